@@ -1,0 +1,50 @@
+"""Measure, explain, bound and repair global and local unfairness in federated learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fl_fair.errors import FlFairError, FlFairWarning, InputError, RunError, SolverError
+
+if TYPE_CHECKING:
+    from fl_fair.analysis.audit import audit
+    from fl_fair.analysis.bound import bound
+    from fl_fair.analysis.counts import Counts
+    from fl_fair.analysis.decomposition import decompose
+    from fl_fair.analysis.frontier import frontier
+    from fl_fair.runs.reading import load_run
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Counts",
+    "FlFairError",
+    "FlFairWarning",
+    "InputError",
+    "RunError",
+    "SolverError",
+    "audit",
+    "bound",
+    "decompose",
+    "frontier",
+    "load_run",
+]
+
+# Loaded on first use, so that `fl-fair --help` and each new client process start quickly.
+_HOMES = {
+    "Counts": "analysis.counts",
+    "audit": "analysis.audit",
+    "bound": "analysis.bound",
+    "decompose": "analysis.decomposition",
+    "frontier": "analysis.frontier",
+    "load_run": "runs.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fl_fair' has no attribute {name!r}")
+    return getattr(import_module(f"fl_fair.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Files in, each client's arrays out."""

@@ -1,0 +1,1 @@
+"""The parts put together: the apps, one run, sweeps and the paper's experiments."""

@@ -1,0 +1,1 @@
+"""Flower: what a client and the server do, and where they run."""

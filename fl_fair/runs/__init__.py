@@ -1,0 +1,1 @@
+"""What is stored: run directories and counts files."""

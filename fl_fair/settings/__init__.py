@@ -1,0 +1,1 @@
+"""The typed settings that the config becomes."""
