@@ -1,0 +1,66 @@
+"""Finds the header under title rows, and a column by its name."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from fl_fair.data.reading.source import CellError, Source
+from fl_fair.data.reading.spelling import merge_key, tidy
+
+SEARCHED_ROWS = 100
+
+
+def column_key(name: str) -> str:
+    return merge_key(name).replace(" ", "").replace("_", "")
+
+
+def rate_header(rows: Sequence[list[str]], required: Sequence[str]) -> tuple[tuple[int, int], int]:
+    """The likeliest header: how many required names and filled cells it has, and its place."""
+    wanted = set(map(column_key, required))
+    best, place = (0, 0), 0
+    for number, row in enumerate(rows):
+        keys = [key for key in map(column_key, row) if key]
+        rating = len(wanted.intersection(keys)), len(keys)
+        # Without a name to go by, a row of data can be wider than a header with an unnamed index.
+        slack = 1 if not rating[0] and best[1] > 1 else 0
+        if rating > (best[0], best[1] + slack):
+            best, place = rating, number
+    return best, place
+
+
+def header_names(row: Sequence[str]) -> list[str]:
+    names = [tidy(cell) for cell in row]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def locate(source: Source, names: Sequence[str], column: str) -> int:
+    """The column's place. The exact name wins over one that differs in case or spaces."""
+    for key in (tidy, column_key):
+        wanted = key(column)
+        places = [place for place, name in enumerate(names) if name and key(name) == wanted]
+        if len(places) == 1:
+            return places[0]
+        if places:
+            cause = f"has {len(places)} columns called {column!r}. Rename or delete all but one."
+            raise CellError(f"{source.path} {cause}", f"The file {cause}")
+    by_key = {column_key(name): name for name in names if name}
+    close = [by_key[key] for key in get_close_matches(column_key(column), by_key, cutoff=0.5)]
+    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+    listed = ", ".join(repr(name[:40]) for name in list(by_key.values())[:30])
+    # Where a file has no header, these names are a person's row.
+    raise CellError(
+        f"{source.path} has no column {column!r}.{hint} "
+        f"Its columns are {listed}{', ...' if len(by_key) > 30 else '.'}",
+        f"The file has no column {column!r}.",
+    )
+
+
+def select(
+    source: Source, names: Sequence[str], required: Sequence[str], columns: Sequence[str] | None
+) -> list[int]:
+    """The places of the columns to read, in the file's order."""
+    places = {locate(source, names, column) for column in (*required, *(columns or ()))}
+    if columns is None:
+        return [place for place, name in enumerate(names) if name]
+    return sorted(places)
