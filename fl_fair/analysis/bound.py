@@ -1,0 +1,124 @@
+"""The best accuracy that a fairness budget allows (the AGLFOP of Hamman and Dutta, 2024)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.information import Floats
+from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.solve import solve
+from fl_fair.errors import InputError, InputTypeError
+from fl_fair.settings.budget import FAMILIES, Budget, Family, Notion, Unit
+from fl_fair.settings.checks import check_choice
+from fl_fair.settings.names import as_name, display
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """The optimum lies from `accuracy` to `upper_bound`, which are at most 1e-5 apart.
+
+    Attributes:
+        accuracy: Reached by `joint`, which is within the budget.
+        upper_bound: Proven: nothing in the family does better within the budget.
+        joint: A distribution shaped like the counts.
+        rule: The chance of each decision, by `[group, client, signal, decision]`. The signal is
+            the model's prediction for the family `derived`, and the true label otherwise.
+    """
+
+    accuracy: float
+    upper_bound: float
+    family: Family
+    budget: Budget = field(repr=False)
+    joint: Floats = field(repr=False)
+    rule: Floats = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        budget = {option.name: getattr(self.budget, option.name) for option in fields(Budget)}
+        for name in ("global_budget", "local_budget"):
+            budget[name] = _plain(budget[name])
+        return {
+            "accuracy": self.accuracy,
+            "upper_bound": self.upper_bound,
+            "family": self.family,
+            **budget,
+            "joint": self.joint.tolist(),
+            "rule": self.rule.tolist(),
+        }
+
+
+def bound(
+    counts: Counts,
+    *,
+    global_budget: float | None = None,
+    local_budget: float | Mapping[Any, float | None] | None = None,
+    family: Family = "any",
+    global_notion: Notion = "statistical_parity",
+    local_notion: Notion = "statistical_parity",
+    unit: Unit = "bits",
+    worst_client: bool = False,
+    group_blind: bool = False,
+) -> Bound:
+    """The best accuracy on these rows within a global and a local budget.
+
+    Args:
+        global_budget: The most global disparity; `None` for no limit.
+        local_budget: The most local disparity, or a mapping from client to its own limit. A
+            client that the mapping leaves out has no limit.
+        family: `any` is a ceiling for every model. `derived` is the best rule applied to this
+            model's predictions, in sample. `hull` is `any` with each group's pooled confusion
+            matrix held to a garbling of the model's.
+        global_notion, local_notion: The notion of fairness that each budget limits.
+        unit: With `gap`, budgets are differences in rates, the local one at every client.
+        worst_client: Hold every client to the local budget, not their weighted mean.
+        group_blind: The rule is the same for every group.
+
+    Raises:
+        SolverError: If no solver's answer passes the checks.
+    """
+    budget = Budget(
+        global_budget=global_budget,
+        local_budget=local_budget,
+        global_notion=global_notion,
+        local_notion=local_notion,
+        unit=unit,
+        worst_client=worst_client,
+        group_blind=group_blind,
+    )
+    return bound_within(counts, budget, family)
+
+
+def bound_within(
+    counts: Counts, budget: Budget, family: Family = "any", *, least_disparity: bool = False
+) -> Bound:
+    """`bound` for a `Budget`. With `least_disparity`, ties are broken as in `frontier`."""
+    best = solve(problem_of(counts, family), budget, least_disparity=least_disparity)
+    best.joint.flags.writeable = best.rule.flags.writeable = False
+    return Bound(best.accuracy, best.upper_bound, family, budget, best.joint, best.rule)
+
+
+def problem_of(counts: Counts, family: Family) -> Problem:
+    """The family as a choice of what the rule may look at."""
+    if not isinstance(counts, Counts):
+        raise InputTypeError(
+            f"counts must be a Counts; got {type(counts).__name__}. Wrap an array in Counts(...)."
+        )
+    check_choice("family", family, FAMILIES)
+    if not counts.has_labels:
+        raise InputError("A bound on accuracy needs the true labels, and these counts have none.")
+    table = counts.array / counts.array.max()
+    by_label = table.sum(axis=3, keepdims=True) * np.eye(len(counts.classes))
+    return Problem(
+        mass=table if family == "derived" else by_label,
+        clients=counts.clients,
+        positive=counts.positive,
+        model=table.sum(axis=1) if family == "hull" else None,
+    )
+
+
+def _plain(limit: Any) -> Any:
+    if isinstance(limit, Mapping):
+        return {display(as_name(client)): _plain(own) for client, own in limit.items()}
+    return None if limit is None else float(limit)

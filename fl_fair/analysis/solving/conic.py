@@ -1,0 +1,104 @@
+"""The same program through cvxpy: slower, and unreliable for many clients, but independent."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fl_fair.analysis.information import Floats, ratio
+from fl_fair.analysis.solving.program import Candidate, Program, Side
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "CLARABEL": {"max_step_fraction": 0.8, "tol_feas": 1e-10, "tol_gap_abs": 1e-9},
+    "ECOS": {"max_iters": 300, "feastol": 1e-10, "abstol": 1e-9},
+}
+SOLVERS = tuple(_OPTIONS)
+
+
+def solve(program: Program, index: int, solver: str) -> Candidate | None:
+    """The solver's answer for one budget, whatever its status; `None` if it has none."""
+    import cvxpy as cp
+
+    gain = program.choices.gain
+    # Masses of order one suit the solvers' absolute tolerances.
+    scale = len(gain)
+    x = cp.Variable((gain[..., 0].size, gain.shape[-1]), nonneg=True)
+    constraints = [cp.sum(x, axis=1) == 1]
+    links, limits = [], []
+    for side in program.sides:
+        live = np.flatnonzero(np.broadcast_to(side.weights, side.shape))
+        rates, limit, others = _limited_rates(side, side.limits[index], live, scale)
+        supply = _matrix(side.features, pooled=side.scope == "global")[live]
+        links.append((live, supply @ cp.vec(x, order="C") == rates))
+        limits.append(limit)
+        constraints += [links[-1][1], *others]
+    if program.hull is not None:
+        garbling = cp.Variable(program.hull.garbling_features.shape[1:3], nonneg=True)
+        supply = _matrix(program.hull.features, pooled=True) @ cp.vec(x, order="C")
+        demand = _matrix(program.hull.garbling_features, pooled=True) @ cp.vec(garbling, order="C")
+        constraints += [cp.sum(garbling, axis=1) == 1, supply == demand]
+    problem = cp.Problem(cp.Maximize(scale * gain.ravel() @ cp.vec(x, order="C")), constraints)
+    with warnings.catch_warnings():
+        # An answer is judged by its certificate, not by the solver's doubts.
+        warnings.simplefilter("ignore")
+        try:
+            problem.solve(solver=solver, **_OPTIONS[solver])
+        except cp.SolverError:
+            return None
+    if x.value is None:
+        return None
+
+    prices = []
+    for side, (live, link) in zip(program.sides, links, strict=True):
+        prices.append(np.zeros(side.shape))
+        prices[-1].flat[live] = link.dual_value / scale
+    multipliers = [None if limit is None else np.ravel(limit.dual_value) for limit in limits]
+    mixtures = _distributions(x.value).reshape(gain.shape)
+    if program.hull is None:
+        return Candidate(mixtures, prices, multipliers)
+    hull_prices = constraints[-1].dual_value / scale
+    return Candidate(mixtures, prices, multipliers, _distributions(garbling.value), hull_prices)
+
+
+def _limited_rates(
+    side: Side, limits: Floats, live: np.ndarray, scale: int
+) -> tuple[Any, Any, list[Any]]:
+    """The side's rates, its constraint on information if it has one, and all its constraints."""
+    import cvxpy as cp
+    from scipy import sparse
+
+    block = np.unravel_index(live, side.shape)[0] if side.scope == "each" else np.zeros_like(live)
+    levels, level = np.unique(live // side.shape[-1], return_inverse=True)
+    if side.kind == "gap":
+        lowest = cp.Variable(len(levels), nonneg=True)[level]
+        if not limits[block].any():
+            return lowest, None, []
+        above = cp.Variable(len(live), nonneg=True)
+        return lowest + cp.multiply(limits[block], above), None, [above <= 1]
+
+    weights = np.broadcast_to(side.weights, side.shape).ravel()[live]
+    column = np.arange(len(live))
+    mean = sparse.csr_array((weights / np.bincount(level, weights)[level], (level, column)))
+    sums = sparse.csr_array((weights, (block, column)), shape=(len(limits), len(live)))
+    rates = cp.Variable(len(live))
+    limit = scale * (sums @ cp.rel_entr(rates, (mean @ rates)[level])) <= scale * limits
+    return rates, limit, [limit]
+
+
+def _matrix(features: Floats, *, pooled: bool) -> Any:
+    """The sparse map from `x` to the rates of each client, or of all together."""
+    from scipy import sparse
+
+    clients, rates = len(features), features.shape[-1]
+    flat = features.reshape(-1, rates)
+    column, row = np.nonzero(flat)
+    values = flat[column, row]
+    if not pooled:
+        row = row + column // (len(flat) // clients) * rates
+    shape = (rates if pooled else clients * rates, len(flat))
+    return sparse.csr_array((values, (row, column)), shape=shape)
+
+
+def _distributions(values: Floats) -> Floats:
+    values = np.maximum(values, 0)
+    return ratio(values, values.sum(axis=-1, keepdims=True))

@@ -1,0 +1,71 @@
+"""What is asked: the rows that a rule decides on, and the limits that it must keep."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.analysis.information import Floats
+from fl_fair.analysis.limits import client_limits
+from fl_fair.errors import InputError
+from fl_fair.settings.budget import Budget
+from fl_fair.settings.names import Name
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """Choose `rule[group, client, signal, prediction]` for the rows in `mass`.
+
+    Attributes:
+        mass: Counts or weights by `[group, client, label, signal]`. The signal is what the rule
+            looks at: the label, a prediction or a score bin. It may have any number of values.
+        clients: The clients' names, for budgets that are given client by client.
+        positive: The position of the favourable class.
+        ordered: A higher signal never gets a lower chance of the favourable class.
+        model: If given, a `[group, label, prediction]` table with the labels of `mass`. Each
+            group's pooled confusion matrix must be a garbling of this one.
+    """
+
+    mass: NDArray[Any]
+    clients: tuple[Name, ...]
+    positive: int
+    ordered: bool = False
+    model: NDArray[Any] | None = None
+
+    def __post_init__(self) -> None:
+        mass = np.asarray(self.mass, dtype=np.float64)
+        if mass.ndim != 4 or mass.shape[1] != len(self.clients) or mass.shape[2] < 2:
+            raise InputError(
+                f"mass must have the shape [groups, {len(self.clients)} clients, two or more "
+                f"labels, signals]; got {list(mass.shape)}."
+            )
+        if not (np.isfinite(mass).all() and (mass >= 0).all() and mass.any()):
+            raise InputError("mass must be finite, not negative, and not all zero.")
+        if self.ordered and mass.shape[2] != 2:
+            raise InputError(
+                f"Score bins need two classes; got {mass.shape[2]}. Use hard predictions."
+            )
+        object.__setattr__(self, "mass", _shares(mass))
+        if self.model is not None:
+            object.__setattr__(self, "model", _shares(self.model))
+
+    def joint(self, rule: Floats) -> Floats:
+        """The distribution `[group, client, label, prediction]` that a rule gives."""
+        return self.mass @ rule
+
+    def local_limits(self, budget: Budget) -> Floats | None:
+        return client_limits(budget, self.clients)
+
+    def pooled(self) -> "Problem":
+        """The model's own predictions as the signal, with all rows at one client."""
+        assert self.model is not None
+        return replace(self, mass=self.model[:, None], clients=(0,), ordered=False, model=None)
+
+
+def _shares(table: NDArray[Any]) -> Floats:
+    # Scaling by the largest cell first keeps the sum finite. Dividing by a share that is
+    # denormal would overflow later, and no figure can depend on one that small.
+    scaled = table / table.max()
+    scaled[scaled < 1e-100] = 0
+    return scaled / scaled.sum()

@@ -1,0 +1,89 @@
+"""From a solver's rough rule to one that is valid everywhere and within the budget."""
+
+import numpy as np
+
+from fl_fair.analysis import information
+from fl_fair.analysis.information import Floats, ratio, total
+from fl_fair.analysis.solving.problem import Problem
+from fl_fair.settings.budget import Budget
+
+# What rounding may add to a budget. Accuracy grows with the square root of a small budget in
+# bits, so that one has to be far below the 1e-9 that is promised.
+_ROUNDING = {"bits": 1e-14, "gap": 5e-10}
+
+
+def constant_rule(problem: Problem) -> Floats:
+    """Predict the commonest label for everybody. That is within every budget and family."""
+    groups, clients, classes, signals = problem.mass.shape
+    choice = best_options(problem.mass.sum(axis=(0, 1, 3)))
+    return np.broadcast_to(choice, (groups, clients, signals, classes)).copy()
+
+
+def best_options(gain: Floats) -> Floats:
+    """An even mixture of the best options along the last axis, so that order breaks no tie."""
+    best = gain >= gain.max(axis=-1, keepdims=True) * (1 - 1e-12)
+    return best / total(best.astype(np.float64), -1)[..., None]
+
+
+def allowed_share(problem: Problem, budget: Budget, rule: Floats) -> float:
+    """The share of a rule that a mixture with a constant can hold; 1 if it is within budget.
+
+    Disparities and gaps are convex in the rule, and zero for a constant.
+    """
+    joint, positive, bits = problem.joint(rule), problem.positive, budget.unit == "bits"
+    pairs: list[tuple[object, object]] = []
+    if budget.global_budget is not None:
+        measure = information.global_disparity if bits else information.global_gap
+        pairs.append((measure(joint, budget.global_notion, positive), budget.global_budget))
+    if (each := problem.local_limits(budget)) is None:
+        if budget.local_budget is not None:
+            mean = information.local_disparity(joint, budget.local_notion, positive)
+            pairs.append((mean, budget.local_budget))
+    elif np.isfinite(each).any():
+        measures = information.client_disparities if bits else information.client_gaps
+        pairs.append((measures(joint, budget.local_notion, positive), each))
+    share = 1.0
+    for pair in pairs:
+        measured, limit = (np.array(part, dtype=np.float64, ndmin=1) for part in pair)
+        over = measured > limit + _ROUNDING[budget.unit]
+        share = (limit[over] / measured[over]).min(initial=share)
+    return float(share)
+
+
+def within_budget(problem: Problem, budget: Budget, rule: Floats) -> Floats | None:
+    """The rule, mixed with as little of a constant as it takes; `None` if that fails."""
+    share = allowed_share(problem, budget, rule)
+    if share == 1:
+        return rule
+    mixed = share * rule + (1 - share) * constant_rule(problem)
+    return mixed if allowed_share(problem, budget, mixed) == 1 else None
+
+
+def is_garbling(problem: Problem, rule: Floats, garbling: Floats) -> bool:
+    """Whether `garbling[group, model's prediction, class]` gives the rule's confusion matrices."""
+    assert problem.model is not None
+    difference = problem.joint(rule).sum(axis=1) - problem.model @ garbling
+    return bool(np.abs(difference).max() <= _ROUNDING["gap"])
+
+
+def fill_empty_cells(problem: Problem, rule: Floats, *, group_blind: bool) -> Floats:
+    """Decide where there were no rows as is decided, on average, for the most similar rows.
+
+    Those are the rows with the same group and signal at any client, then those with the same
+    signal. A signal that never occurs is taken as a prediction if it can be one. Ordered rules
+    are filled a whole group and client at a time, which keeps them in order.
+    """
+    mass = total(problem.mass, 2)[..., None]
+    if problem.ordered:
+        mass = np.broadcast_to(mass.sum(axis=2, keepdims=True), mass.shape)
+    if group_blind:
+        mass = np.broadcast_to(mass.sum(axis=0), mass.shape)
+    if mass.all():
+        return rule
+    signals, classes = rule.shape[2:]
+    filled = np.eye(classes) if signals == classes else constant_rule(problem)
+    for axes in ((0, 1), (1,)):
+        behind = mass.sum(axis=axes, keepdims=True)
+        average = ratio((mass * rule).sum(axis=axes, keepdims=True), behind)
+        filled = np.where(behind > 0, average, filled)
+    return np.where(mass > 0, rule, filled)

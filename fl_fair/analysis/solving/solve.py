@@ -1,0 +1,186 @@
+"""Try solvers in turn until each budget has a checked rule and a proof that it is the best."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fl_fair.analysis.information import Floats
+from fl_fair.analysis.solving import conic, interior, repair
+from fl_fair.analysis.solving.certificate import upper_bound
+from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.program import Candidate, Choices, Program, batch_key, build
+from fl_fair.errors import SolverError
+from fl_fair.settings.budget import Budget
+
+# The distance from accuracy to upper bound at which a solver stops, at which no other is tried,
+# and beyond which there is no answer.
+_AIM, _GOOD, _ACCEPTABLE = 1e-7, 1e-6, 1e-5
+# The accuracy to give for a nat less of disparity, when ties are broken.
+_PENALTIES = (1e-4, 1e-6)
+# The numbers in a batch's largest array. Beyond the processor's cache, batching gains nothing.
+_BATCH = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A rule `[group, client, signal, prediction]` within the budget, and its joint."""
+
+    accuracy: float
+    upper_bound: float
+    joint: Floats
+    rule: Floats
+
+
+class _Search:
+    """The best checked rule and the lowest proven bound so far, for one budget."""
+
+    def __init__(self, problem: Problem, budget: Budget, choices: Choices) -> None:
+        self.problem, self.budget = problem, budget
+        self.upper_bound = float(choices.gain.max(axis=-1).sum())
+        self.rule = repair.constant_rule(problem)
+        self.accuracy = self._accuracy(self.rule)
+        self.tried: list[str] = []
+
+    @property
+    def gap(self) -> float:
+        return self.upper_bound - self.accuracy
+
+    def _accuracy(self, rule: Floats) -> float:
+        return float(np.einsum("zsyw,zswy->", self.problem.mass, rule))
+
+    def consider(self, rule: Floats, *, least: float | None = None) -> bool:
+        """Keep the rule if, once within the budget, it beats `least` or else the best so far."""
+        # By a margin, so that rounding does not displace an exact rule such as a constant.
+        least = self.accuracy + 1e-10 if least is None else least
+        if not self._accuracy(rule) > least:
+            return False
+        checked = repair.within_budget(self.problem, self.budget, rule)
+        if checked is None or not self._accuracy(checked) > least:
+            return False
+        self.rule, self.accuracy = checked, self._accuracy(checked)
+        return True
+
+    def take(self, program: Program, candidate: Candidate, *, least: float | None = None) -> bool:
+        rule = program.choices.rule(candidate.x)
+        if candidate.garbling is not None:
+            classes = rule.shape[-1]
+            garbling = candidate.garbling.reshape(-1, classes, classes)
+            if not repair.is_garbling(self.problem, rule, garbling):
+                return False
+        return self.consider(rule, least=least)
+
+    def solution(self) -> Solution:
+        if not -_GOOD <= self.gap <= _ACCEPTABLE:
+            raise SolverError(
+                f"No solver proved the best accuracy to within {_ACCEPTABLE:g}; it lies from "
+                f"{self.accuracy:.6f} to {self.upper_bound:.6f}. Tried: {'; '.join(self.tried)}. "
+                "A slightly larger budget, or merging the smallest clients or groups, may help."
+            )
+        problem = self.problem
+        rule = repair.fill_empty_cells(problem, self.rule, group_blind=self.budget.group_blind)
+        accuracy = min(self.accuracy, 1.0)
+        return Solution(
+            accuracy, min(max(self.upper_bound, accuracy), 1.0), problem.joint(rule), rule
+        )
+
+
+def solve(problem: Problem, budget: Budget, *, least_disparity: bool = False) -> Solution:
+    """The most accurate rule within the budget.
+
+    With `least_disparity`, a second solve picks, among equally accurate rules, the one with the
+    least disparity in the totals that the budget leaves open.
+    """
+    return solve_each(problem, [budget], least_disparity=least_disparity)[0]
+
+
+def solve_each(
+    problem: Problem, budgets: Sequence[Budget], *, least_disparity: bool = False
+) -> list[Solution]:
+    """`solve` for each budget, with like budgets solved together as one array."""
+    batches: dict[object, list[int]] = defaultdict(list)
+    for position, budget in enumerate(budgets):
+        batches[batch_key(problem, budget)].append(position)
+    groups, _, classes, _ = problem.mass.shape
+    size = max(1, _BATCH // (problem.mass.size * groups * classes * 2))
+    solutions = {}
+    for positions in batches.values():
+        for start in range(0, len(positions), size):
+            chunk = positions[start : start + size]
+            searches = _search(problem, [budgets[position] for position in chunk])
+            if least_disparity:
+                _break_ties(problem, searches)
+            solutions |= {at: search.solution() for at, search in zip(chunk, searches, strict=True)}
+    return [solutions[position] for position in range(len(budgets))]
+
+
+def _search(problem: Problem, budgets: list[Budget]) -> list[_Search]:
+    choices = Choices(problem, group_blind=budgets[0].group_blind)
+    searches = [_Search(problem, budget, choices) for budget in budgets]
+    if problem.model is None:
+        # These two are exact where they are best: no limit at all, and the signal as it is.
+        plain = [choices.rule(repair.best_options(choices.gain))]
+        if not problem.ordered and plain[0].shape[-2] == plain[0].shape[-1]:
+            plain.append(np.broadcast_to(np.eye(plain[0].shape[-1]), plain[0].shape).copy())
+        for search in searches:
+            for rule in plain:
+                search.consider(rule)
+    enough = _AIM
+    for name, attempt in ATTEMPTS.items():
+        if unsolved := [search for search in searches if search.gap > enough]:
+            program = build(problem, [search.budget for search in unsolved])
+            attempt(program, partial(_judge, program, unsolved))
+            for search in unsolved:
+                search.tried.append(f"{name}, which left {search.gap:.1e}")
+        enough = _GOOD
+    return searches
+
+
+def _judge(program: Program, searches: list[_Search], index: int, candidate: Candidate) -> bool:
+    search = searches[index]
+    search.upper_bound = min(search.upper_bound, upper_bound(program, index, candidate))
+    search.take(program, candidate)
+    return search.gap <= _AIM
+
+
+def _break_ties(problem: Problem, searches: list[_Search]) -> None:
+    """Solve again with a faint price on disparity, and keep what loses next to no accuracy."""
+    for penalty in _PENALTIES:
+        program = build(problem, [search.budget for search in searches], penalty=penalty)
+        if not any(side.kind == "penalty" for side in program.sides):
+            return
+        searches = _with_penalty(program, searches)
+        if not searches:
+            return
+
+
+def _with_penalty(program: Program, searches: list[_Search]) -> list[_Search]:
+    """Returns the searches whose rule stays as it was."""
+    left = dict(enumerate(searches))
+
+    def offer(index: int, candidate: Candidate) -> bool:
+        search = searches[index]
+        least = min(search.accuracy, search.upper_bound - _GOOD)
+        if search.take(program, candidate, least=least):
+            del left[index]
+        return index not in left
+
+    interior.solve(program, offer, pace=interior.Pace(), precision=1e-10)
+    return list(left.values())
+
+
+def _through_cvxpy(program: Program, offer: interior.Offer, *, solver: str) -> None:
+    for index in range(program.size):
+        if (candidate := conic.solve(program, index, solver)) is not None:
+            with np.errstate(all="ignore"):
+                offer(index, candidate)
+
+
+_CAUTIOUS = interior.Pace(reach=0.7, least_centring=0.3, steps=250)
+ATTEMPTS: dict[str, Callable[[Program, interior.Offer], None]] = {
+    "interior point": partial(interior.solve, pace=interior.Pace(), precision=_AIM),
+    "interior point with short steps": partial(interior.solve, pace=_CAUTIOUS, precision=_GOOD),
+    **{f"cvxpy with {name}": partial(_through_cvxpy, solver=name) for name in conic.SOLVERS},
+}
