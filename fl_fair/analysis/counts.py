@@ -57,6 +57,33 @@ class Counts:
             row_counts=plain,
         )
 
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sensitive_features: Any,
+        clients: Any = None,
+        pos_label: Any = None,
+        sample_weight: Any = None,
+    ) -> "Counts":
+        """Count rows given as lists, arrays or Series, matched by position. Names are sorted.
+
+        Args:
+            y_true: The labels, or `None` if they are unknown.
+            y_pred: The predicted classes, not scores.
+            sensitive_features: Each row's group. Several columns (a data frame, a 2-D array or a
+                dict of columns) give their intersections, named by tuples.
+            clients: Each row's client; all rows are one client by default.
+            pos_label: The favourable class; the last in sorted order by default.
+            sample_weight: Each row's weight. Weighted counts get no p-values or intervals.
+        """
+        from fl_fair.analysis.tabulation import tabulate  # pandas is slow to import
+
+        arguments = tabulate(y_true, y_pred, sensitive_features, clients, pos_label, sample_weight)
+        return cls(**arguments, pos_label=pos_label)
+
     @property
     def positive(self) -> int:
         """The position of `pos_label` among the classes."""
@@ -113,6 +140,14 @@ class Counts:
         return (
             f"Counts({size}, groups={len(self.groups)}, clients={len(self.clients)}, "
             f"classes={list(self.classes)})"
+        )
+
+
+def check_counts(counts: object) -> None:
+    if not isinstance(counts, Counts):
+        raise InputTypeError(
+            f"counts must be a Counts; got {type(counts).__name__}. "
+            "Use Counts(array) or Counts.from_predictions(...)."
         )
 
 

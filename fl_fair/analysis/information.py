@@ -42,7 +42,7 @@ def total(array: Table, axis: int) -> Table:
 
 def ratio(numerator: Any, denominator: Any, *, undefined: float = np.nan) -> Floats:
     """The quotient, with `undefined` wherever the denominator is zero."""
-    result = np.full(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)), undefined)
+    result = np.full(np.broadcast(numerator, denominator).shape, float(undefined))
     return np.divide(numerator, denominator, out=result, where=np.greater(denominator, 0))
 
 

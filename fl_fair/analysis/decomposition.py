@@ -1,0 +1,93 @@
+"""Global and local disparity, split into unique, redundant and masked parts."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from fl_fair.analysis.counts import Counts, check_counts
+from fl_fair.analysis.information import Floats, Table, information_mass, slices, total
+from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
+from fl_fair.errors import InputError
+from fl_fair.settings.budget import Notion
+from fl_fair.settings.checks import check_choice
+
+TOTALS = ("global_disparity", "local_disparity")
+PARTS = ("unique", "redundant", "masked")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decomposition:
+    """Disparities in bits. Zero means that the predictions tell nothing about the group.
+
+    Attributes:
+        global_disparity: I(Z; Ŷ), which is `unique + redundant`.
+        local_disparity: I(Z; Ŷ | S), which is `unique + masked`.
+        unique: Disparity that counts in both totals.
+        redundant: Global disparity that the clients' group mix could account for.
+        masked: Local disparity that the pooled table does not show.
+        solver_gap: A proven limit on each part's numerical error; not sampling noise.
+    """
+
+    notion: Notion
+    global_disparity: float
+    local_disparity: float
+    unique: float
+    redundant: float
+    masked: float
+    solver_gap: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def decompose(
+    counts: Counts, *, notion: Notion = "statistical_parity", solver: Solver = "auto"
+) -> Decomposition:
+    """Split global and local disparity into their parts (Hamman and Dutta 2024, Proposition 1).
+
+    Args:
+        notion: `equalized_odds` averages the decompositions of each label's rows, and
+            `equal_opportunity` takes the rows of `counts.pos_label` alone.
+        solver: `auto` is exact for two groups, and proven to 1e-6 bits for more. `dit` uses that
+            library's cone method, and checks its answer.
+    """
+    check_choice("solver", solver, SOLVERS)
+    figures = decompose_slices(compared_slices(counts, notion)[None], solver=solver)
+    return Decomposition(notion=notion, **{key: float(value[0]) for key, value in figures.items()})
+
+
+def compared_slices(counts: Counts, notion: Notion) -> Table:
+    """The notion's `[slice, group, client, prediction]` tables, which must hold some rows."""
+    check_counts(counts)
+    tables = slices(counts.array, notion, counts.positive)
+    if not tables.any():
+        raise InputError(
+            f"The notion {notion} compares rows with the label {counts.pos_label!r}, and there are "
+            "none; choose another pos_label or notion."
+        )
+    return tables
+
+
+def decompose_slices(
+    samples: Table, *, solver: Solver = "auto", tolerance: float = 1e-9
+) -> dict[str, Floats]:
+    """The figures of `Decomposition` for each of the `[sample, slice, z, s, ŷ]` samples."""
+    masses = np.einsum("nlzsp->nl", samples)
+    sizes = masses.sum(axis=1)
+    pooled = information_mass(total(samples, 3)).sum(axis=1) / sizes
+    local = information_mass(samples.swapaxes(2, 3)).sum(axis=(1, 2)) / sizes
+    tables = samples.reshape(-1, *samples.shape[2:])
+    unique, error = (
+        (figure.reshape(masses.shape) * masses).sum(axis=1) / sizes
+        for figure in unique_information(tables, solver=solver, tolerance=tolerance)
+    )
+    unique = np.minimum(unique, np.minimum(pooled, local))
+    return {
+        "global_disparity": pooled,
+        "local_disparity": local,
+        "unique": unique,
+        "redundant": pooled - unique,
+        "masked": local - unique,
+        "solver_gap": error,
+    }

@@ -1,0 +1,88 @@
+"""The figures that every round records: exact functions of the table, with no random draws."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from fl_fair.analysis import information
+from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.decomposition import Decomposition, decompose
+from fl_fair.analysis.information import Floats, Table, conditional_information, defined, total
+from fl_fair.settings.budget import Notion
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measures(Decomposition):
+    """The decomposition and its companions. A figure with no rows behind it is `None`.
+
+    Attributes:
+        global_gap: The largest difference between two groups' rates of one prediction.
+        worst_client_gap: The largest such difference at any one client.
+        global_gap_bound: The most that `global_gap` can be at this global disparity, for two
+            groups (Lemma 1).
+        selection_rate_ratio: The lowest group's rate of favourable predictions over the highest's,
+            on all rows. The four-fifths rule asks for at least 0.8.
+        group_client_information: I(Z; S), how much the clients' group mixes differ.
+        prediction_client_information: I(Ŷ; S), how much the clients' predictions differ.
+        interaction_information: Global minus local disparity.
+    """
+
+    rows: int | None
+    accuracy: float | None
+    global_gap: float | None
+    worst_client_gap: float | None
+    global_gap_bound: float | None
+    selection_rate_ratio: float | None
+    group_client_information: float
+    prediction_client_information: float
+    interaction_information: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows, "accuracy": self.accuracy} | asdict(self)
+
+
+def measure(counts: Counts, *, notion: Notion = "statistical_parity") -> Measures:
+    """Measure a table. Like the disparities, the information terms are within the notion's slices."""
+    parts = decompose(counts, notion=notion)
+    arguments = (counts.array, notion, counts.positive)
+    tables = information.slices(*arguments)
+    rates = selection_rates(total(counts.array, 1), counts.positive)
+    rates = rates[~np.isnan(rates)]
+    return Measures(
+        **parts.to_dict(),
+        rows=counts.rows,
+        accuracy=counts.accuracy,
+        global_gap=defined(information.global_gap(*arguments)),
+        worst_client_gap=defined(np.fmax.reduce(information.client_gaps(*arguments))),
+        global_gap_bound=defined(gap_bounds(total(tables, 2))),
+        selection_rate_ratio=(
+            float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None
+        ),
+        group_client_information=conditional_information(total(tables, 3)),
+        prediction_client_information=conditional_information(total(tables, 1)),
+        interaction_information=parts.global_disparity - parts.local_disparity,
+    )
+
+
+def selection_rates(tables: Table, positive: int) -> Floats:
+    """The share of favourable predictions in each `[label, prediction]` table."""
+    predictions = total(tables, -2)
+    return information.ratio(predictions[..., positive], total(predictions, -1))
+
+
+def gap_bounds(tables: Table) -> Floats:
+    """√(I/2) / (2α(1−α)) for each `[slice, group, prediction]` table, at its worst slice.
+
+    This is Lemma 1 for the pooled table and Corollary 1 for a client's, with I in nats and α one
+    group's share. It is NaN unless the slices that compare groups hold exactly two.
+    """
+    sizes = total(tables, -1)
+    masses = total(sizes, -1)
+    present = np.count_nonzero(sizes, axis=-1)
+    shares = information.ratio(sizes, masses[..., None])
+    nats = information.ratio(information.information_mass(tables), masses) * math.log(2)
+    balance = np.where(present == 2, 2 * np.prod(shares, axis=-1, where=sizes > 0), 0)
+    bounds = np.fmax.reduce(information.ratio(np.sqrt(nats / 2), balance), axis=-1)
+    return np.where((present > 2).any(axis=-1), np.nan, np.minimum(bounds, 1))

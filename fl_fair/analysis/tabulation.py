@@ -1,0 +1,193 @@
+"""Rows to counts: reads columns of any type, and says which argument is wrong."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fl_fair.errors import InputError, InputTypeError
+from fl_fair.settings.names import Name, as_name
+from fl_fair.settings.size_limits import check_size
+
+
+class _Column(NamedTuple):
+    codes: NDArray[np.intp]
+    names: list[Name]
+
+
+def tabulate(
+    y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
+) -> dict[str, Any]:
+    """The arguments of `Counts` for these rows."""
+    predicted = _encode("y_pred", y_pred, None, "classes")
+    rows = len(predicted.codes)
+    true = None if y_true is None else _encode("y_true", y_true, rows, "classes")
+    groups = _encode_groups(sensitive_features, rows)
+    constant = _Column(np.zeros(rows, dtype=np.intp), [0])
+    sites = constant if clients is None else _encode("clients", clients, rows, "clients")
+    classes = _classes(true, predicted, pos_label)
+    check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
+
+    shape = (len(groups.names), len(sites.names), len(classes) if true else 1, len(classes))
+    cells = groups.codes * shape[1] + sites.codes
+    for column in filter(None, (true, predicted)):
+        cells *= len(classes)
+        cells += np.array([classes.index(name) for name in column.names])[column.codes]
+    size = int(np.prod(shape))
+    table = np.bincount(cells, minlength=size).reshape(shape)
+    arguments = {"groups": groups.names, "clients": sites.names, "classes": classes}
+    if weights is None:
+        return arguments | {"array": table}
+    weighted = np.bincount(cells, _weights(weights, rows), minlength=size).reshape(shape)
+    return arguments | {"array": weighted, "row_counts": table}
+
+
+def _vector(argument: str, values: Any, rows: int | None) -> Any:
+    """One value a row, in an array that keeps each value's type."""
+    if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
+        raise InputTypeError(
+            f"{argument} must be a list, array or Series with a value for each row; "
+            f"got {type(values).__name__} {values!r:.40}."
+        )
+    if isinstance(values, list | tuple | range):
+        # NumPy would turn [1, "a"] into strings, and NaN among strings into "nan".
+        nested = len(values) > 0 and isinstance(values[0], list | np.ndarray)
+        values = pd.DataFrame(values) if nested else pd.Series(values, dtype=object)
+    if np.ma.is_masked(values):
+        values = np.where(values.mask, None, values.data)  # type: ignore[call-overload]
+    if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        values = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        if values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+        if values.ndim != 1:
+            advice = " Give classes, not scores for each class." if argument[:2] == "y_" else ""
+            raise InputError(
+                f"{argument} must have one value a row; got the shape {values.shape}.{advice}"
+            )
+    if rows is not None and len(values) != rows:
+        raise InputError(f"{argument} has {len(values):,} rows, but y_pred has {rows:,}.")
+    if not len(values):
+        raise InputError(f"{argument} is empty: there are no rows to count.")
+    return values
+
+
+def _encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
+    """Number a column's distinct values in sorted order."""
+    try:
+        codes, distinct = pd.factorize(_vector(argument, values, rows))
+    except InputError:
+        raise
+    except TypeError as error:
+        raise InputTypeError(f"{argument} holds a value that is no name: {error}") from None
+    _refuse_rows(argument, codes < 0, "a missing value", "Drop those rows, or fill them in.")
+    if axis == "classes":
+        _refuse_scores(argument, distinct)
+    try:
+        check_size(**{axis: len(distinct)})
+    except InputError as error:
+        raise InputError(f"{argument} has too many distinct values. {error}") from None
+    names = [as_name(value) for value in distinct]
+    infinite = np.array([isinstance(name, float) and np.isinf(name) for name in names])
+    if infinite.any():
+        _refuse_rows(argument, infinite[codes], "an infinite value", "Give it a name instead.")
+    order = sorted(range(len(names)), key=lambda index: _sort_key(names[index]))
+    return _Column(np.argsort(order)[codes], [names[index] for index in order])
+
+
+def _encode_groups(features: Any, rows: int) -> _Column:
+    """Several columns give the intersections that occur, named by tuples."""
+    if isinstance(features, list | tuple) and features and _is_row(features[0]):
+        features = pd.DataFrame(list(features), dtype=object)
+    elif isinstance(features, pd.MultiIndex):
+        features = features.to_frame()
+    elif getattr(features, "ndim", 1) == 2 and not isinstance(features, pd.DataFrame):
+        features = dict(enumerate(np.asanyarray(features).T))
+    if not isinstance(features, Mapping | pd.DataFrame):
+        return _encode("sensitive_features", features, rows, "groups")
+    columns = [
+        _encode(f"sensitive_features[{key!r}]", values, rows, "groups")
+        for key, values in features.items()
+    ]
+    if not columns:
+        raise InputError("sensitive_features has no columns.")
+    if len(columns) == 1:
+        return columns[0]
+    codes, names = columns[0].codes, [(name,) for name in columns[0].names]
+    combined: list[Any] = names
+    for column in columns[1:]:
+        width = len(column.names)
+        codes, pairs = pd.factorize(codes * width + column.codes, sort=True)
+        check_size(groups=len(pairs))
+        combined = [(*combined[pair // width], column.names[pair % width]) for pair in pairs]
+    return _Column(codes, combined)
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray | pd.Series)
+
+
+def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[Name]:
+    """All values of both columns. 1, 1.0 and True are one class, spelled as in `y_true`."""
+    names = list(dict.fromkeys([*(true.names if true else []), *predicted.names]))
+    if true and len(names) == len(true.names) + len(predicted.names):
+        # Two constant columns may differ: a small site where the model is always wrong.
+        kinds = {isinstance(name, str) for name in names}
+        if len(names) > 2 or len(kinds) > 1:
+            raise InputError(
+                f"y_true and y_pred share no value: y_true has {true.names[:5]} and y_pred has "
+                f"{predicted.names[:5]}. Spell the classes the same way in both."
+            )
+    if len(names) == 1:
+        if names[0] in (0, 1):
+            names.append(type(names[0])(names[0] == 0))  # type: ignore[call-overload,arg-type]
+        elif pos_label is not None and as_name(pos_label) != names[0]:
+            names.append(as_name(pos_label))
+        else:
+            raise InputError(
+                f"y_true and y_pred hold only the class {names[0]!r}, so the other is unknown. "
+                "Give the classes as 0 and 1, or name the other as pos_label."
+            )
+    return sorted(names, key=_sort_key)
+
+
+def _sort_key(name: Name) -> tuple[Any, ...]:
+    if isinstance(name, tuple):
+        return (2, [_sort_key(part) for part in name])
+    return (isinstance(name, str), name)
+
+
+def _refuse_scores(argument: str, distinct: Any) -> None:
+    for value in distinct[:1000]:
+        if isinstance(value, float | np.floating) and np.isfinite(value) and value % 1:
+            raise InputError(
+                f"{argument} must hold classes, but {value:g} looks like a score. "
+                "Apply a threshold first, as in `scores >= 0.5`."
+            )
+
+
+def _weights(values: Any, rows: int) -> NDArray[np.float64]:
+    vector = _vector("sample_weight", values, rows)
+    try:
+        weights = pd.Series(vector).to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"sample_weight must hold numbers: {error}") from None
+    wrong = ~np.isfinite(weights) | (weights < 0)
+    _refuse_rows(
+        "sample_weight",
+        wrong,
+        "a missing, infinite or negative value",
+        "Give 0 to leave a row out.",
+    )
+    if not weights.any():
+        raise InputError("sample_weight is zero in every row: there is nothing to analyse.")
+    return weights
+
+
+def _refuse_rows(argument: str, wrong: NDArray[np.bool_], what: str, advice: str) -> None:
+    if wrong.any():
+        raise InputError(
+            f"{argument} has {what} in {wrong.sum():,} of {len(wrong):,} rows, "
+            f"first at position {wrong.argmax()}. {advice}"
+        )
