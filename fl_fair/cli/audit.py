@@ -1,0 +1,102 @@
+"""`fl-fair audit`: the audit of files of predictions, or of sites' counts files."""
+
+import warnings
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from fl_fair.cli import file_arguments
+from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.settings.budget import NOTIONS, UNITS, Budget
+from fl_fair.settings.checks import check_whole
+from fl_fair.settings.text import printable
+
+if TYPE_CHECKING:
+    from fl_fair.experiments.inputs import Inputs
+
+
+def main(arguments: list[str]) -> int:
+    given = _parser().parse_intermixed_args(arguments)
+    # Only what was given, so that the defaults stay those of `audit`. Checked before the reading.
+    budget = {f.name: getattr(given, f.name) for f in fields(Budget) if f.name in given}
+    Budget(**budget)
+    check_whole("--seed", given.seed, least=0)
+    notions = {given.notion, *(budget.get(key) for key in ("global_notion", "local_notion"))}
+
+    from fl_fair.analysis.audit import audit
+    from fl_fair.experiments.pooling import pool
+    from fl_fair.runs.atomic import to_json
+
+    inputs = _read(given)
+    counts = pool(inputs, positive=given.positive, needs_positive="equal_opportunity" in notions)
+    if not counts.has_labels and (others := notions - {"statistical_parity", None}):
+        raise InputError(f"{others.pop()} needs the true classes. Give --label, at each site too.")
+    result = audit(counts, notion=given.notion, seed=given.seed, **budget)
+    if given.json:
+        read: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
+        print(to_json(result.to_dict() | read), end="")
+        return 0
+    print("\n".join(map(printable, str(result).split("\n"))))
+    if inputs.dropped_rows:
+        print(f"Rows dropped for missing values: {inputs.dropped_rows:,}")
+    return 0
+
+
+def _read(given: Namespace) -> "Inputs":
+    from fl_fair.experiments.inputs import read_inputs
+    from fl_fair.runs.counts_file import is_counts_file
+
+    only_counts = all(map(is_counts_file, given.files))
+    if only_counts and (unused := file_arguments.column_options_in(given)):
+        warnings.warn(
+            f"Ignored {', '.join(unused)}: counts files are used as they were counted.",
+            FlFairWarning,
+            stacklevel=1,
+        )
+    return read_inputs(
+        given.files,
+        None if only_counts else file_arguments.columns_of(given),
+        options=file_arguments.read_options_of(given),
+        mixed_thresholds=given.mixed_thresholds,
+    )
+
+
+def budget(text: str) -> float | None:
+    return None if text.lower() in ("none", "null") else file_arguments.number(text)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="fl-fair audit",
+        description="Measure and explain the global and local disparity of predictions.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        type=file_arguments.file_path,
+        metavar="FILE",
+        help="CSV, TSV, Parquet or xlsx with a row a person, or files from `fl-fair count`",
+    )
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")
+    add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
+    file_arguments.add_column_arguments(parser)
+
+    add = parser.add_argument_group("fairness", argument_default=SUPPRESS).add_argument
+    add(
+        "--notion",
+        choices=NOTIONS,
+        default=NOTIONS[0],
+        metavar="NOTION",
+        help=f"{NOTIONS[0]} (default), {' or '.join(NOTIONS[1:])}",
+    )
+    for side in ("global", "local"):
+        add(f"--{side}-budget", type=budget, metavar="LIMIT", help=f"on {side} disparity, or none")
+        add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
+    add("--unit", choices=UNITS, help="of the budgets (default: bits)")
+    add("--worst-client", action="store_true", help="hold every client to the local budget")
+    add("--group-blind", action="store_true", help="price only fixes that do not use the group")
+    file_arguments.add_reading_arguments(parser)
+    return parser

@@ -1,0 +1,101 @@
+"""`fl-fair count`: one site's rows to a counts file that can be sent instead of them."""
+
+import warnings
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from fl_fair.cli import file_arguments
+from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.settings.checks import check_whole
+from fl_fair.settings.text import printable
+
+SMALL_CELL = 10
+
+
+def main(arguments: list[str]) -> int:
+    given = _parser().parse_intermixed_args(arguments)
+    _check(given)
+
+    from fl_fair.experiments.inputs import read_inputs
+    from fl_fair.experiments.pooling import one_site
+    from fl_fair.runs.counts_file import cell_records, is_counts_file, write_counts_file
+
+    for path in filter(is_counts_file, given.files):
+        raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
+    inputs = read_inputs(
+        given.files,
+        file_arguments.columns_of(given),
+        options=file_arguments.read_options_of(given),
+        name=given.name,
+    )
+    site = one_site(inputs)
+    cells = cell_records(site)
+    if given.min_cell_size and (small := _small(cells, given.min_cell_size)):
+        raise InputError(
+            f"Nothing was written: {small}. Merge small groups, give fewer --sensitive columns, "
+            "or leave out --label."
+        )
+    write_counts_file(given.output, site)
+    if not given.min_cell_size and (small := _small(cells, SMALL_CELL)):
+        warnings.warn(
+            f"Small cells can identify a person: {small}. Read the file before you send it, or "
+            "set --min-cell-size.",
+            FlFairWarning,
+            stacklevel=1,
+        )
+    rows = sum(cell["rows"] for cell in cells)
+    dropped = f" ({site.dropped_rows:,} more dropped)" if site.dropped_rows else ""
+    print(printable(f"Wrote {given.output}: {rows:,} rows{dropped} in {len(cells):,} cells."))
+    return 0
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="fl-fair count",
+        description="Count a site's predictions into a small file that `fl-fair audit` can merge "
+        "with those of other sites. No row leaves the site.",
+        allow_abbrev=False,
+    )
+    add, path = parser.add_argument, file_arguments.file_path
+    add("files", nargs="+", type=path, metavar="FILE", help="CSV, TSV, Parquet or xlsx")
+    add("-o", "--output", required=True, type=path, metavar="COUNTS.json", help="the file to write")
+    add("--overwrite", action="store_true", help="replace the output if it exists")
+    add("--name", help="the site's name in the audit (default: the file's name)")
+    add(
+        "--min-cell-size",
+        type=int,
+        metavar="ROWS",
+        help=f"write nothing if a cell has fewer rows (default: warn below {SMALL_CELL})",
+    )
+    file_arguments.add_column_arguments(parser)
+    file_arguments.add_reading_arguments(parser)
+    return parser
+
+
+def _check(given: Namespace) -> None:
+    output = given.output
+    if given.min_cell_size is not None:
+        check_whole("--min-cell-size", given.min_cell_size, least=1)
+    if given.name is not None and (given.client is not None or not given.name.strip()):
+        raise InputError("--name must not be empty, and goes only with files that lack --client.")
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: name a file in a folder that exists.")
+    if output.exists():
+        if any(path.exists() and path.samefile(output) for path in given.files):
+            raise InputError(f"{output} is one of the files to count. Name another output.")
+        if not given.overwrite:
+            raise InputError(f"{output} exists. Name another output, or give --overwrite.")
+
+
+def _small(cells: list[dict[str, Any]], least: int) -> str | None:
+    """The cells with fewer rows than `least`, in words."""
+    small = [cell for cell in cells if cell["rows"] < least]
+    if not small:
+        return None
+    smallest = min(small, key=lambda cell: cell["rows"])
+    names = (f"{key} {smallest[key]!r}" for key in ("label", "prediction") if key in smallest)
+    return (
+        f"{len(small):,} of {len(cells):,} cells {'has' if len(small) == 1 else 'have'} fewer than "
+        f"{least} rows. The smallest has {smallest['rows']}: client {smallest['client']!r}, group "
+        f"{' / '.join(smallest['group'])!r}, {', '.join(names)}"
+    )

@@ -1,0 +1,134 @@
+"""Reads the files of an audit, and gives each value one spelling over all of them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fl_fair.analysis.cells import group_columns, merge_cells
+from fl_fair.data.reading import MISSING_MARKERS, ReadOptions, merge_key, unify
+from fl_fair.errors import FlFairWarning
+from fl_fair.experiments import sites
+from fl_fair.experiments.tally import Columns, tally_file
+from fl_fair.runs.counts_file import Tally, is_counts_file, read_counts_file
+
+
+@dataclass
+class Inputs:
+    """Files that were read and found fit to add up, with one spelling for each value."""
+
+    tallies: dict[Path, Tally] = field(default_factory=dict)
+    merged_spellings: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def sensitive(self) -> tuple[str, ...]:
+        return next(iter(self.tallies.values())).sensitive
+
+    @property
+    def dropped_rows(self) -> int:
+        return sum(tally.dropped_rows for tally in self.tallies.values())
+
+    def values(self, role: str) -> set[str]:
+        """The names in one column of the cells, over all files."""
+        columns = (tally.cells[role] for tally in self.tallies.values() if role in tally.cells)
+        return {name for column in columns for name in column.unique()}
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+        warnings.warn(message, FlFairWarning, stacklevel=2)
+
+    def to_dict(self) -> dict[str, Any]:
+        files = [
+            {
+                "path": str(path),
+                "rows": int(tally.cells["rows"].sum()),
+                "dropped_rows": tally.dropped_rows,
+                "threshold": tally.threshold,
+            }
+            for path, tally in self.tallies.items()
+        ]
+        return {
+            "files": files,
+            "sensitive": list(self.sensitive),
+            "merged_spellings": self.merged_spellings,
+            "notes": self.notes,
+        }
+
+
+def read_inputs(
+    paths: Sequence[Path],
+    columns: Columns | None = None,
+    *,
+    options: ReadOptions | None = None,
+    name: str | None = None,
+    mixed_thresholds: bool = False,
+) -> Inputs:
+    """Read counts files, and files of predictions if `columns` says what theirs mean.
+
+    Args:
+        name: The one client that all rows belong to. By default, each file is named after itself.
+    """
+    options = options or ReadOptions()
+    sites.refuse_copies(paths)
+    inputs = Inputs()
+    of_rows = [path for path in paths if not is_counts_file(path)]
+    names = sites.client_names(of_rows)
+    for path in paths:
+        if path not in names or columns is None:
+            inputs.tallies[path] = read_counts_file(path)
+        else:
+            inputs.tallies[path], notes = tally_file(
+                path, columns, options, name=name or names[path]
+            )
+            inputs.notes += notes
+    inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
+    if options.merge_spellings:
+        _respell(inputs)
+    _note_markers(inputs)
+    shards = of_rows if name or (columns and columns.client is not None) else []
+    sites.check_clients(inputs.tallies, shards=shards, note=inputs.note)
+    sites.check_codes(inputs.tallies, inputs.note)
+    return inputs
+
+
+def _respell(inputs: Inputs) -> None:
+    """Give each value one spelling over all files. Labels and predictions share theirs."""
+    subjects = zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True)
+    renames: dict[str, dict[str, str]] = {}
+    for role, subject in (("client", "clients"), *subjects, ("classes", "classes")):
+        label = role == "classes"
+        tallies = inputs.tallies.values()
+        texts = set().union(*map(sites.class_names, tallies)) if label else inputs.values(role)
+        spellings = unify(texts, label=label)
+        renames[role] = {text: spellings.names[code] for text, code in spellings.codes.items()}
+        inputs.merged_spellings += [
+            {"of": subject, "name": name, "spellings": same}
+            for name, same in spellings.merged.items()
+        ]
+        if spellings.merged:
+            where = f"the column {subject!r}" if role.startswith("group") else f"the {subject}"
+            inputs.note(
+                f"Merged spellings in {where}: {spellings.describe()}. "
+                "Give --no-merge-spellings to keep them apart."
+            )
+    classes = renames.pop("classes")
+    for path, tally in inputs.tallies.items():
+        columns = renames | dict.fromkeys(sites.class_roles(tally), classes)
+        cells = tally.cells.assign(
+            **{role: [names[text] for text in tally.cells[role]] for role, names in columns.items()}
+        )
+        inputs.tallies[path] = replace(tally, cells=merge_cells([cells]))
+
+
+def _note_markers(inputs: Inputs) -> None:
+    """Say where a value that often means "missing" is counted as a name."""
+    roles = dict.fromkeys(group_columns(len(inputs.sensitive)), "a group")
+    for role, kind in (roles | {"client": "a client", "label": "a class"}).items():
+        for name in sorted(inputs.values(role)):
+            if merge_key(name) in MISSING_MARKERS:
+                inputs.note(
+                    f"{name!r} counts as {kind}. If it marks a missing value, give "
+                    f"--missing {name!r}."
+                )
