@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.counts import Counts, check_counts
 from fl_fair.analysis.information import Floats
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
-from fl_fair.errors import InputError, InputTypeError
+from fl_fair.errors import InputError
 from fl_fair.settings.budget import FAMILIES, Budget, Family, Notion, Unit
 from fl_fair.settings.checks import check_choice
 from fl_fair.settings.names import as_name, display
@@ -101,10 +101,7 @@ def bound_within(
 
 def problem_of(counts: Counts, family: Family) -> Problem:
     """The family as a choice of what the rule may look at."""
-    if not isinstance(counts, Counts):
-        raise InputTypeError(
-            f"counts must be a Counts; got {type(counts).__name__}. Wrap an array in Counts(...)."
-        )
+    check_counts(counts)
     check_choice("family", family, FAMILIES)
     if not counts.has_labels:
         raise InputError("A bound on accuracy needs the true labels, and these counts have none.")

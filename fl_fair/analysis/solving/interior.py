@@ -30,20 +30,23 @@ def solve(program: Program, offer: Offer, *, pace: Pace, precision: float) -> No
     """Offer each budget's iterates, from when their duality gap is below `precision`."""
     method = _Method(program)
     active = np.arange(program.size)
+    # A gap far below what is needed only adds rounding, while the other equations catch up.
+    floor = np.full(program.size, precision / 5)
     with np.errstate(all="ignore"):
         for remaining in reversed(range(pace.steps)):
             try:
-                method.step(pace)
+                method.step(pace, floor)
             except np.linalg.LinAlgError:
                 return
             gap = method.gap()
-            done = ~(gap > precision * 1e-8)
+            floor[gap < precision] *= 0.6
+            done = ~np.isfinite(gap) | (floor < precision * 1e-6)
             for position in np.flatnonzero((gap < precision) | (remaining == 0)):
                 done[position] |= offer(int(active[position]), method.candidate(position))
             if done.all():
                 return
             if done.any():
-                active = active[~done]
+                active, floor = active[~done], floor[~done]
                 method.keep(~done)
 
 
@@ -98,23 +101,23 @@ class _Method:
                 result += _per_budget(values[0] * values[1])
         return result
 
-    def step(self, pace: Pace) -> None:
+    def step(self, pace: Pace, floor: Floats) -> None:
         self._linearise()
         gap = self.gap()
         targets = [
             {name: -part.state[name] * part.state[dual] for name, dual in part.pairs}
             for part in self.parts
         ]
-        _, guesses = self._direction(targets, [None] * len(self.parts))
+        _, guesses = self._direction(targets)
         reached = self.gap(guesses, np.minimum(self._longest(guesses), 1))
-        aim = np.clip((reached / gap) ** 3, pace.least_centring, 1) * gap / self.weight
+        aim = np.clip((reached / gap) ** 3, pace.least_centring, 1) * gap
+        aim = np.maximum(aim, floor) / self.weight
         for part, target, guess in zip(self.parts, targets, guesses, strict=True):
             for name, dual in part.pairs:
                 weight = part.state[f"{name}_weight"]
                 target[name] += along(aim, weight) * weight - guess[name] * guess[dual]
-        change, steps = self._direction(targets, list(guesses))
+        change, steps = self._direction(targets)
         length = np.minimum(pace.reach * self._longest(steps), 1)
-        self.length = length
         self.prices = self.prices + along(length, change) * change
         for part, step in zip(self.parts, steps, strict=True):
             part.advance(step, length)
@@ -137,15 +140,11 @@ class _Method:
         self.coupling = np.linalg.solve(self.blocks, self.border)
         self.schur = (matrix[..., own:, own:] - self.border.swapaxes(-1, -2) @ self.coupling).sum(1)
 
-    def _direction(
-        self, targets: list[State], guesses: list[State | None]
-    ) -> tuple[Floats, list[State]]:
+    def _direction(self, targets: list[State]) -> tuple[Floats, list[State]]:
         def respond(change: Floats) -> list[State]:
             return [
-                part.respond(change[:, : part.blocks, rows], target, guess)
-                for part, rows, target, guess in zip(
-                    self.parts, self.rows, targets, guesses, strict=True
-                )
+                part.respond(change[:, : part.blocks, rows], target)
+                for part, rows, target in zip(self.parts, self.rows, targets, strict=True)
             ]
 
         balance = np.zeros_like(self.prices)
@@ -159,9 +158,13 @@ class _Method:
         return balance, respond(balance)
 
     def _longest(self, steps: list[State]) -> Floats:
-        """The length at which the first unknown reaches zero."""
+        """The length at which the first unknown reaches zero.
+
+        A multiplier divides the prices, so it may lose only nine tenths: more spoils the next step.
+        """
         fastest = [
             (step[name] / part.state[name]).reshape(len(self.prices), -1).min(axis=1)
+            / (0.9 if name == "multiplier" else 1)
             for part, step in zip(self.parts, steps, strict=True)
             for pair in part.pairs
             for name in pair

@@ -31,11 +31,8 @@ class Part(ABC):
         """How much the balance falls as the prices rise."""
 
     @abstractmethod
-    def respond(self, change: Floats, targets: State, guess: State | None) -> State:
-        """The step that goes with a change in prices, and that adds `targets` to the products.
-
-        `guess` is an earlier step, whose second-order terms are made up for.
-        """
+    def respond(self, change: Floats, targets: State) -> State:
+        """The step that goes with a change in prices, and that adds `targets` to the products."""
 
     @abstractmethod
     def balance(self, step: State) -> Floats:
@@ -81,11 +78,13 @@ class Mixtures(Part):
         self.centred = self.centred.reshape(flat)
         return scaled.swapaxes(-1, -2) @ scaled
 
-    def respond(self, change: Floats, targets: State, guess: State | None) -> State:
+    def respond(self, change: Floats, targets: State) -> State:
         push = targets["x"] / self.state["shortfall"]
         charge = (self.centred @ change[..., None]).reshape(push.shape)
         shortfall = charge + _sum(push) / _sum(self.give)
-        return {"x": push - self.give * shortfall, "shortfall": shortfall}
+        x = push - self.give * shortfall
+        # Rounding is largest for the leading option, so take the error in the sum out there.
+        return {"x": x - self.share * _sum(x), "shortfall": shortfall}
 
     def balance(self, step: State) -> Floats:
         x = self.state["x"] + step["x"]
@@ -152,7 +151,7 @@ class Gaps(Rates):
         self.stiffness = state["above_dual"] / state["above"] + state["below_dual"] / state["below"]
         return self._matrix(self.live * state["gap"] ** 2 / self.stiffness, self.live)
 
-    def respond(self, change: Floats, targets: State, guess: State | None) -> State:
+    def respond(self, change: Floats, targets: State) -> State:
         state, change = self.state, self._by_rate(change)
         slack = self.error - _sum(change)
         step = {"slack": slack, "level": targets["level"] / state["slack"] - self.give * slack}
@@ -195,11 +194,12 @@ class Information(Rates):
         self.sharing = self.blocks // limits.shape[1]
         limits = np.maximum(limits, 1e-20)
         # Accuracy grows with about the square root of the budget, so this is about its slope.
-        multiplier = 0.5 / np.sqrt(limits)
+        multiplier = 1 / np.sqrt(limits)
         if side.scope == "each":
             multiplier = multiplier * importance[:, None, None, None]
         self.state |= {"limit": limits, "spare": limits, "multiplier": multiplier}
-        self.state["spare_weight"] = limits * multiplier
+        # A heavy weight keeps the iterates off this curved boundary until the end.
+        self.state["spare_weight"] = 5 * limits * multiplier
 
     def linearise(self, prices: Floats) -> Floats:
         state = self.state
@@ -221,7 +221,7 @@ class Information(Rates):
             matrix[..., -1, -1] = self._by_block(corner, state["spare"] / multiplier)
         return matrix
 
-    def respond(self, change: Floats, targets: State, guess: State | None) -> State:
+    def respond(self, change: Floats, targets: State) -> State:
         state, step = self.state, {}
         multiplier = state["multiplier"]
         lift = self.drift + self._by_rate(change) * self.inverse / multiplier

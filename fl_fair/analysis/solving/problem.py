@@ -1,7 +1,7 @@
 """What is asked: the rows that a rule decides on, and the limits that it must keep."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from fl_fair.analysis.information import Floats
 from fl_fair.analysis.limits import client_limits
 from fl_fair.errors import InputError
-from fl_fair.settings.budget import Budget
+from fl_fair.settings.budget import Budget, Notion
 from fl_fair.settings.names import Name
+
+Scope = Literal["global", "mean", "each"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,6 +58,20 @@ class Problem:
 
     def local_limits(self, budget: Budget) -> Floats | None:
         return client_limits(budget, self.clients)
+
+    def limits(self, budget: Budget) -> list[tuple[Scope, Notion, Floats]]:
+        """The local limits and then the global one, with `inf` for none."""
+
+        def single(limit: object) -> Floats:
+            return np.array([np.inf if limit is None else limit], dtype=np.float64)
+
+        each = self.local_limits(budget)
+        return [
+            ("mean", budget.local_notion, single(budget.local_budget))
+            if each is None
+            else ("each", budget.local_notion, each),
+            ("global", budget.global_notion, single(budget.global_budget)),
+        ]
 
     def pooled(self) -> "Problem":
         """The model's own predictions as the signal, with all rows at one client."""

@@ -15,10 +15,8 @@ from typing import Literal
 import numpy as np
 
 from fl_fair.analysis.information import Floats, ratio, slices, total
-from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.problem import Problem, Scope
 from fl_fair.settings.budget import Budget, Notion
-
-Scope = Literal["global", "mean", "each"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +132,8 @@ class Program:
 def batch_key(problem: Problem, budget: Budget) -> tuple[object, ...]:
     """Budgets with the same key can share a program."""
     kinds = [
-        (scope, notion, np.isfinite(limits).tobytes(), _as_gap(budget, limits))
-        for scope, notion, limits in _limits(problem, budget)
+        (scope, notion, np.isfinite(limits).tobytes(), (limits > 0).tobytes())
+        for scope, notion, limits in problem.limits(budget)
     ]
     return (*kinds, budget.unit, budget.group_blind)
 
@@ -143,52 +141,31 @@ def batch_key(problem: Problem, budget: Budget) -> tuple[object, ...]:
 def build(problem: Problem, budgets: Sequence[Budget], *, penalty: float = 0) -> Program:
     """The program of budgets with one `batch_key`.
 
-    With a `penalty`, it also shuns each total that no budget in bits settles.
+    With a `penalty`, it also shuns each total that no budget on that total settles.
     """
-    first = budgets[0]
-    choices = Choices(problem, group_blind=first.group_blind)
+    bits = budgets[0].unit == "bits"
+    choices = Choices(problem, group_blind=budgets[0].group_blind)
     sides = []
-    for per_budget in zip(*(_limits(problem, budget) for budget in budgets), strict=True):
+    for per_budget in zip(*(problem.limits(budget) for budget in budgets), strict=True):
         scope, notion, example = per_budget[0]
         limits = np.array([limits for _, _, limits in per_budget])
         limited = np.isfinite(example)
-        settled = limited.all() and (not example.any() or (first.unit, scope) in _TOTALS)
-        if penalty and not settled:
+        if penalty and example.any() and not (bits and scope != "each" and limited.all()):
             whole: Scope = "global" if scope == "global" else "mean"
-            features, weights = _compared(choices, whole, notion, np.ones(1, dtype=bool))
-            prices = np.full((len(budgets), 1), penalty)
-            sides.append(Side(whole, features, weights, prices, "penalty"))
-        if limited.any():
-            features, weights = _compared(choices, scope, notion, limited)
-            # No gap is above 1, and no information above ln(classes): more changes nothing.
-            if _as_gap(first, example):
-                sides.append(Side(scope, features, weights, np.minimum(limits, 1), "gap"))
-            else:
-                nats = np.minimum(limits, problem.mass.shape[2]) * np.log(2)
-                sides.append(Side(scope, features, weights, nats, "information"))
+            compared = _compared(choices, whole, notion, np.ones(1, dtype=bool))
+            sides.append(Side(whole, *compared, np.full((len(budgets), 1), penalty), "penalty"))
+        # Zero bits leave a solver no interior, but they mean the same as a gap of zero.
+        in_bits = limited & (example > 0) & bits
+        # No gap is above 1, and no information above the number of classes.
+        if (as_gap := limited & ~in_bits).any():
+            gaps = np.minimum(limits, 1) * as_gap
+            sides.append(Side(scope, *_compared(choices, scope, notion, as_gap), gaps, "gap"))
+        if in_bits.any():
+            nats = np.where(in_bits, np.minimum(limits, problem.mass.shape[2]), 1) * np.log(2)
+            compared = _compared(choices, scope, notion, in_bits)
+            sides.append(Side(scope, *compared, nats, "information"))
     hull = None if problem.model is None else _hull(choices)
     return Program(choices, [side for side in sides if side.weights.any()], hull, len(budgets))
-
-
-_TOTALS = {("bits", "global"), ("bits", "mean")}
-
-
-def _limits(problem: Problem, budget: Budget) -> list[tuple[Scope, Notion, Floats]]:
-    def single(limit: object) -> Floats:
-        return np.array([np.inf if limit is None else limit], dtype=np.float64)
-
-    each = problem.local_limits(budget)
-    return [
-        ("mean", budget.local_notion, single(budget.local_budget))
-        if each is None
-        else ("each", budget.local_notion, each),
-        ("global", budget.global_notion, single(budget.global_budget)),
-    ]
-
-
-def _as_gap(budget: Budget, limits: Floats) -> bool:
-    """Zero bits leave a solver no interior, but they mean the same as a gap of zero."""
-    return budget.unit == "gap" or not limits[np.isfinite(limits)].any()
 
 
 def _compared(

@@ -5,6 +5,7 @@ import numpy as np
 from fl_fair.analysis import information
 from fl_fair.analysis.information import Floats, ratio, total
 from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.program import Candidate, Program
 from fl_fair.settings.budget import Budget
 
 # What rounding may add to a budget. Accuracy grows with the square root of a small budget in
@@ -25,45 +26,48 @@ def best_options(gain: Floats) -> Floats:
     return best / total(best.astype(np.float64), -1)[..., None]
 
 
-def allowed_share(problem: Problem, budget: Budget, rule: Floats) -> float:
+def usage(problem: Problem, budget: Budget, joint: Floats) -> tuple[float, Floats]:
+    """What the global and the local limits are compared with; 0 where nothing is compared."""
+    bits, positive = budget.unit == "bits", problem.positive
+    overall = information.global_disparity if bits else information.global_gap
+    if problem.local_limits(budget) is None:
+        local = np.array([information.local_disparity(joint, budget.local_notion, positive)])
+    else:
+        each = information.client_disparities if bits else information.client_gaps
+        local = each(joint, budget.local_notion, positive)
+    return float(np.fmax(overall(joint, budget.global_notion, positive), 0)), np.fmax(local, 0)
+
+
+def allowed_share(problem: Problem, budget: Budget, used: tuple[float, Floats]) -> float:
     """The share of a rule that a mixture with a constant can hold; 1 if it is within budget.
 
     Disparities and gaps are convex in the rule, and zero for a constant.
     """
-    joint, positive, bits = problem.joint(rule), problem.positive, budget.unit == "bits"
-    pairs: list[tuple[object, object]] = []
-    if budget.global_budget is not None:
-        measure = information.global_disparity if bits else information.global_gap
-        pairs.append((measure(joint, budget.global_notion, positive), budget.global_budget))
-    if (each := problem.local_limits(budget)) is None:
-        if budget.local_budget is not None:
-            mean = information.local_disparity(joint, budget.local_notion, positive)
-            pairs.append((mean, budget.local_budget))
-    elif np.isfinite(each).any():
-        measures = information.client_disparities if bits else information.client_gaps
-        pairs.append((measures(joint, budget.local_notion, positive), each))
-    share = 1.0
-    for pair in pairs:
-        measured, limit = (np.array(part, dtype=np.float64, ndmin=1) for part in pair)
-        over = measured > limit + _ROUNDING[budget.unit]
-        share = (limit[over] / measured[over]).min(initial=share)
-    return float(share)
+    local, overall = (limits for _, _, limits in problem.limits(budget))
+    measured, limits = np.append(used[1], used[0]), np.append(local, overall)
+    over = measured > limits + _ROUNDING[budget.unit]
+    return float((limits[over] / measured[over]).min(initial=1.0))
 
 
 def within_budget(problem: Problem, budget: Budget, rule: Floats) -> Floats | None:
     """The rule, mixed with as little of a constant as it takes; `None` if that fails."""
-    share = allowed_share(problem, budget, rule)
-    if share == 1:
+    for _ in range(2):
+        share = allowed_share(problem, budget, usage(problem, budget, problem.joint(rule)))
+        if share == 1:
+            return rule
+        rule = share * rule + (1 - share) * constant_rule(problem)
+    return None
+
+
+def rule_in_family(program: Program, candidate: Candidate) -> Floats | None:
+    """The candidate's rule; `None` if it has to match a garbling of the model, and does not."""
+    problem, rule = program.choices.problem, program.choices.rule(candidate.x)
+    if problem.model is None:
         return rule
-    mixed = share * rule + (1 - share) * constant_rule(problem)
-    return mixed if allowed_share(problem, budget, mixed) == 1 else None
-
-
-def is_garbling(problem: Problem, rule: Floats, garbling: Floats) -> bool:
-    """Whether `garbling[group, model's prediction, class]` gives the rule's confusion matrices."""
-    assert problem.model is not None
-    difference = problem.joint(rule).sum(axis=1) - problem.model @ garbling
-    return bool(np.abs(difference).max() <= _ROUNDING["gap"])
+    assert candidate.garbling is not None
+    garbled = problem.model @ candidate.garbling.reshape(problem.model.shape)
+    matches = np.abs(problem.joint(rule).sum(axis=1) - garbled).max() <= _ROUNDING["gap"]
+    return rule if matches else None
 
 
 def fill_empty_cells(problem: Problem, rule: Floats, *, group_blind: bool) -> Floats:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats
+from fl_fair.analysis.information import Floats, global_disparity, local_disparity
 from fl_fair.analysis.solving import conic, interior, repair
 from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
@@ -51,26 +51,29 @@ class _Search:
     def _accuracy(self, rule: Floats) -> float:
         return float(np.einsum("zsyw,zswy->", self.problem.mass, rule))
 
-    def consider(self, rule: Floats, *, least: float | None = None) -> bool:
-        """Keep the rule if, once within the budget, it beats `least` or else the best so far."""
+    def consider(self, rule: Floats | None) -> None:
+        """Keep the rule if, once within the budget, it is the best so far."""
         # By a margin, so that rounding does not displace an exact rule such as a constant.
-        least = self.accuracy + 1e-10 if least is None else least
-        if not self._accuracy(rule) > least:
-            return False
-        checked = repair.within_budget(self.problem, self.budget, rule)
-        if checked is None or not self._accuracy(checked) > least:
-            return False
-        self.rule, self.accuracy = checked, self._accuracy(checked)
-        return True
+        if (checked := self.checked(rule, least=self.accuracy + 1e-10)) is not None:
+            self.keep(checked)
 
-    def take(self, program: Program, candidate: Candidate, *, least: float | None = None) -> bool:
-        rule = program.choices.rule(candidate.x)
-        if candidate.garbling is not None:
-            classes = rule.shape[-1]
-            garbling = candidate.garbling.reshape(-1, classes, classes)
-            if not repair.is_garbling(self.problem, rule, garbling):
-                return False
-        return self.consider(rule, least=least)
+    def checked(self, rule: Floats | None, *, least: float) -> Floats | None:
+        """The rule brought within the budget, if its accuracy is then above `least`."""
+        if rule is None or not self._accuracy(rule) > least:
+            return None
+        rule = repair.within_budget(self.problem, self.budget, rule)
+        return rule if rule is not None and self._accuracy(rule) > least else None
+
+    def keep(self, rule: Floats) -> None:
+        self.rule, self.accuracy = rule, self._accuracy(rule)
+
+    def disparity(self, rule: Floats) -> float:
+        """Global plus local, in bits."""
+        joint, positive = self.problem.joint(rule), self.problem.positive
+        overall = global_disparity(joint, self.budget.global_notion, positive)
+        return float(
+            np.nansum([overall, local_disparity(joint, self.budget.local_notion, positive)])
+        )
 
     def solution(self) -> Solution:
         if not -_GOOD <= self.gap <= _ACCEPTABLE:
@@ -141,7 +144,7 @@ def _search(problem: Problem, budgets: list[Budget]) -> list[_Search]:
 def _judge(program: Program, searches: list[_Search], index: int, candidate: Candidate) -> bool:
     search = searches[index]
     search.upper_bound = min(search.upper_bound, upper_bound(program, index, candidate))
-    search.take(program, candidate)
+    search.consider(repair.rule_in_family(program, candidate))
     return search.gap <= _AIM
 
 
@@ -163,9 +166,14 @@ def _with_penalty(program: Program, searches: list[_Search]) -> list[_Search]:
     def offer(index: int, candidate: Candidate) -> bool:
         search = searches[index]
         least = min(search.accuracy, search.upper_bound - _GOOD)
-        if search.take(program, candidate, least=least):
-            del left[index]
-        return index not in left
+        rule = search.checked(repair.rule_in_family(program, candidate), least=least)
+        if rule is None:
+            return False
+        # An optimum that was unique stays as it is, since it may be exact.
+        if search.disparity(rule) < search.disparity(search.rule) - 1e-6:
+            search.keep(rule)
+        del left[index]
+        return True
 
     interior.solve(program, offer, pace=interior.Pace(), precision=1e-10)
     return list(left.values())

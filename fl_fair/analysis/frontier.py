@@ -1,0 +1,179 @@
+"""The best accuracy over a grid of global and local budgets (Figure 3 of Hamman and Dutta)."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fl_fair.analysis import information
+from fl_fair.analysis.bound import problem_of
+from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
+from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.repair import allowed_share, usage
+from fl_fair.analysis.solving.solve import Solution, solve_each
+from fl_fair.errors import InputError, InputTypeError
+from fl_fair.settings.budget import Budget, Family, Notion, Unit
+from fl_fair.settings.checks import check_number, check_whole
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Budgets = Iterable[float | None]
+_Point = tuple[float | None, float | None]
+
+_COLUMNS = ["global_budget", "local_budget", "accuracy", "upper_bound", *TOTALS, *PARTS]
+
+
+def frontier(
+    counts: Counts,
+    *,
+    family: Family = "any",
+    global_budgets: Budgets | None = None,
+    local_budgets: Budgets | None = None,
+    size: int = 10,
+    global_notion: Notion = "statistical_parity",
+    local_notion: Notion = "statistical_parity",
+    unit: Unit = "bits",
+    worst_client: bool = False,
+    group_blind: bool = False,
+) -> "pd.DataFrame":
+    """`bound` at each pair of budgets, a row a pair, with the optimum's disparities in bits.
+
+    Of equally accurate optima, a row shows the one with the least global plus local disparity.
+    The three parts are NaN if the two notions differ, since the totals then share no part.
+
+    Args:
+        global_budgets, local_budgets: The grid's axes. `None` among them is no limit, shown as
+            `inf`. By default an axis runs from 0 to where its budget stops costing accuracy.
+        size: The number of budgets on a default axis.
+
+    The other options are those of `bound`.
+    """
+    options = Budget(
+        global_notion=global_notion,
+        local_notion=local_notion,
+        unit=unit,
+        worst_client=worst_client,
+        group_blind=group_blind,
+    )
+    return frontier_of(
+        problem_of(counts, family),
+        options,
+        global_budgets=global_budgets,
+        local_budgets=local_budgets,
+        size=size,
+    )
+
+
+def frontier_of(
+    problem: Problem,
+    options: Budget,
+    *,
+    global_budgets: Budgets | None = None,
+    local_budgets: Budgets | None = None,
+    size: int = 10,
+) -> "pd.DataFrame":
+    """`frontier` for any signal, such as score bins. The limits in `options` are ignored."""
+    import pandas as pd
+
+    check_whole("size", size, least=2)
+    overall = _checked_axis("global_budgets", global_budgets)
+    local = _checked_axis("local_budgets", local_budgets)
+    optima = _Optima(problem, options)
+    optima.find([(None, None)])
+    if overall is None or local is None:
+        # Holding one total at zero can raise the other above its value without any limit.
+        optima.find([(0.0, None), (None, 0.0)])
+        most_global, most_local = optima.most_used()
+        overall = overall or _axis(most_global, size, options.unit)
+        local = local or _axis(most_local, size, options.unit)
+    optima.find([*product(overall, [None]), *product([None], local)])
+    points = list(product(overall, local))
+    optima.find(points)
+
+    distinct = list(dict.fromkeys(optima.found[point] for point in points))
+    figures = dict(zip(distinct, _figures(problem, options, distinct), strict=True))
+    rows = [
+        [*(np.inf if limit is None else limit for limit in point), *figures[optima.found[point]]]
+        for point in points
+    ]
+    return pd.DataFrame(rows, columns=_COLUMNS, dtype=np.float64)
+
+
+class _Optima:
+    """An optimum without one of the limits is the answer wherever it happens to keep that limit."""
+
+    def __init__(self, problem: Problem, options: Budget) -> None:
+        self.problem, self.options = problem, options
+        self.found: dict[_Point, Solution] = {}
+        self.used: dict[Solution, tuple[float, information.Floats]] = {}
+
+    def find(self, points: list[_Point]) -> None:
+        unsolved = {}
+        for point in points:
+            budget = replace(self.options, global_budget=point[0], local_budget=point[1])
+            if point not in self.found and not self._reuse(point, budget):
+                unsolved[point] = budget
+        solutions = solve_each(self.problem, list(unsolved.values()), least_disparity=True)
+        for point, best in zip(unsolved, solutions, strict=True):
+            self.found[point] = best
+            if None in point:
+                self.used[best] = usage(self.problem, unsolved[point], best.joint)
+
+    def _reuse(self, point: _Point, budget: Budget) -> bool:
+        for looser in ((None, None), (point[0], None), (None, point[1])):
+            best = self.found.get(looser)
+            if best is not None and allowed_share(self.problem, budget, self.used[best]) == 1:
+                self.found[point] = best
+                return True
+        return False
+
+    def most_used(self) -> tuple[float, float]:
+        used = self.used.values()
+        return max(overall for overall, _ in used), max(float(local.max()) for _, local in used)
+
+
+def _checked_axis(name: str, budgets: Budgets | None) -> list[float | None] | None:
+    if budgets is None:
+        return None
+    if isinstance(budgets, str | dict) or not isinstance(budgets, Iterable):
+        raise InputTypeError(f"{name} must be a list of budgets; got {budgets!r}.")
+    axis = list(budgets)
+    if not axis:
+        raise InputError(f"{name} is empty. Give at least one budget, or leave it out.")
+    for position, limit in enumerate(axis):
+        if limit is not None:
+            check_number(f"{name}[{position}]", limit)
+    return [None if limit is None else float(limit) for limit in axis]
+
+
+def _axis(most: float, size: int, unit: Unit) -> list[float | None]:
+    # Rounded up to two digits, so that solver noise does not move the grid.
+    most = max(round(most, 6), 0.001)
+    digit = 10.0 ** (math.floor(math.log10(most)) - 1)
+    top = math.ceil(round(most / digit, 6)) * digit
+    # Bits grow with the square of a gap, and accuracy about in step with the gap.
+    steps = np.linspace(0, 1, size) ** (2 if unit == "bits" else 1)
+    return [float(f"{top * step:.6g}") for step in steps]
+
+
+def _figures(problem: Problem, options: Budget, optima: list[Solution]) -> information.Floats:
+    """The columns after the budgets, a row for each optimum."""
+    positive, notion = problem.positive, options.global_notion
+    figures = np.full((len(optima), len(_COLUMNS) - 2), np.nan)
+    for row, best in zip(figures, optima, strict=True):
+        row[:4] = (
+            best.accuracy,
+            best.upper_bound,
+            information.global_disparity(best.joint, notion, positive),
+            information.local_disparity(best.joint, options.local_notion, positive),
+        )
+    if notion == options.local_notion and not np.isnan(figures[:, :4]).any():
+        samples = np.array([information.slices(best.joint, notion, positive) for best in optima])
+        split = decompose_slices(samples)
+        figures[:, 4:] = np.transpose([split[part] for part in PARTS])
+    return figures
