@@ -9,7 +9,6 @@ from fl_fair.cli import file_arguments
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.budget import NOTIONS, UNITS, Budget
 from fl_fair.settings.checks import check_whole
-from fl_fair.settings.text import printable
 
 if TYPE_CHECKING:
     from fl_fair.experiments.inputs import Inputs
@@ -36,7 +35,7 @@ def main(arguments: list[str]) -> int:
         read: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
         print(to_json(result.to_dict() | read), end="")
         return 0
-    print("\n".join(map(printable, str(result).split("\n"))))
+    print(result)
     if inputs.dropped_rows:
         print(f"Rows dropped for missing values: {inputs.dropped_rows:,}")
     return 0
@@ -93,7 +92,12 @@ def _parser() -> ArgumentParser:
         help=f"{NOTIONS[0]} (default), {' or '.join(NOTIONS[1:])}",
     )
     for side in ("global", "local"):
-        add(f"--{side}-budget", type=budget, metavar="LIMIT", help=f"on {side} disparity, or none")
+        add(
+            f"--{side}-budget",
+            type=budget,
+            metavar="LIMIT",
+            help=f"on {side} disparity, or none (default: 0.001)",
+        )
         add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
     add("--unit", choices=UNITS, help="of the budgets (default: bits)")
     add("--worst-client", action="store_true", help="hold every client to the local budget")

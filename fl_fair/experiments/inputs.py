@@ -10,6 +10,7 @@ from fl_fair.analysis.cells import group_columns, merge_cells
 from fl_fair.data.reading import MISSING_MARKERS, ReadOptions, merge_key, unify
 from fl_fair.errors import FlFairWarning
 from fl_fair.experiments import sites
+from fl_fair.experiments.classes import listed
 from fl_fair.experiments.tally import Columns, tally_file
 from fl_fair.runs.counts_file import Tally, is_counts_file, read_counts_file
 
@@ -86,6 +87,7 @@ def read_inputs(
     inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
     if options.merge_spellings:
         _respell(inputs)
+        _note_lookalikes(inputs)
     _note_markers(inputs)
     shards = of_rows if name or (columns and columns.client is not None) else []
     sites.check_clients(inputs.tallies, shards=shards, note=inputs.note)
@@ -120,6 +122,16 @@ def _respell(inputs: Inputs) -> None:
             **{role: [names[text] for text in tally.cells[role]] for role, names in columns.items()}
         )
         inputs.tallies[path] = replace(tally, cells=merge_cells([cells]))
+
+
+def _note_lookalikes(inputs: Inputs) -> None:
+    """Groups may be codes, so 1 and yes are not merged there as labels are. Say so."""
+    for role, column in zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True):
+        for same in unify(inputs.values(role), label=True).merged.values():
+            inputs.note(
+                f"In the column {column!r}, {listed(same)} count as separate groups. If they are "
+                "one, write them alike."
+            )
 
 
 def _note_markers(inputs: Inputs) -> None:

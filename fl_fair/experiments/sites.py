@@ -124,8 +124,15 @@ def check_codes(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> N
         names = {path: frozenset(tally.cells[role]) for path, tally in tallies.items()}
         if clash := _clash(names):
             note(f"Sites share no value of {column!r}: {clash}. These count as separate groups.")
-    if clash := _clash({path: class_names(tally) for path, tally in tallies.items()}, pairs=True):
-        raise InputError(f"Sites name the classes differently: {clash}. Write all in one code.")
+    names = {path: class_names(tally) for path, tally in tallies.items()}
+    if clash := _clash(names, pairs=True):
+        # Sites may each see a few of many classes, but these are not numbers here and words there.
+        numeric = {
+            any(class_key(name).isdecimal() for name in seen) for seen in names.values() if seen
+        }
+        if len(numeric) > 1:
+            raise InputError(f"Sites name the classes differently: {clash}. Write all in one code.")
+        note(f"Sites differ in their classes: {clash}. If these mean the same, write them alike.")
 
 
 def class_names(tally: Tally) -> frozenset[str]:

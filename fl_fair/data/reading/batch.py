@@ -19,10 +19,14 @@ class Batch:
 
 @dataclass(frozen=True)
 class Sheet:
-    """An open file: its header, and a function that reads the columns at some places."""
+    """An open file: its header, and a function that reads the columns at some places.
+
+    `editable` formats are those where people add totals, or paste one table under another.
+    """
 
     names: list[str]
     read: Callable[[Sequence[int]], Iterator[Batch]]
+    editable: bool = True
 
 
 def batches_of(rows: Iterable[tuple[int, list[str]]], places: Sequence[int]) -> Iterator[Batch]:

@@ -9,21 +9,17 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fl_fair.data.reading.batch import Batch, Sheet
+from fl_fair.data.reading.batch import Sheet
 from fl_fair.data.reading.delimited import open_delimited
+from fl_fair.data.reading.extra_rows import without_footer, without_headers
 from fl_fair.data.reading.header import select
-from fl_fair.data.reading.source import CellError, ReadOptions, Source, name_rows
-from fl_fair.data.reading.spelling import merge_key
+from fl_fair.data.reading.source import CellError, ReadOptions, Source
 from fl_fair.data.reading.table import Table
 from fl_fair.errors import InputError, MissingFileError
 
 _DEFAULTS = ReadOptions()
-_TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?:| \(.*\))?")
-_FOOTER_ROWS = 5
 
 
 def read_table(
@@ -53,21 +49,7 @@ def read_chunks(
     source = Source(Path(path).expanduser(), options)
     try:
         with _open(source, [*required, *(columns or ())]) as sheet:
-            if not sheet.names:
-                raise InputError(f"{source.path} is empty.")
-            places = select(source, sheet.names, required, columns)
-            # The first column is where a row of totals says what it is.
-            first = next(place for place, name in enumerate(sheet.names) if name)
-            read = sorted({first, *places})
-            names = [sheet.names[place] for place in read]
-            batches = _without_headers(source, names, sheet.read(read))
-            empty = True
-            for batch in _without_footer(source, batches):
-                empty = False
-                arrays = [batch.arrays[read.index(place)].dictionary_encode() for place in places]
-                yield Table(source, [sheet.names[p] for p in places], arrays, batch.row_numbers)
-            if empty:
-                raise InputError(f"{source.path} has a header, but no rows.")
+            yield from _tables(source, sheet, required, columns)
     except UnicodeError:
         raise InputError(
             f"{source.path} is cut short, or is not in the encoding that it was read with. "
@@ -106,58 +88,23 @@ def _open(source: Source, required: Sequence[str]) -> AbstractContextManager[She
     return open_delimited(source, required)
 
 
-def _without_headers(source: Source, names: list[str], batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Leave out the header where it comes again, as it does in files joined with `cat`."""
-    repeats: list[int] = []
+def _tables(
+    source: Source, sheet: Sheet, required: Sequence[str], columns: Sequence[str] | None
+) -> Iterator[Table]:
+    if not sheet.names:
+        raise InputError(f"{source.path} is empty.")
+    read = places = select(source, sheet.names, required, columns)
+    if sheet.editable:
+        # The first column is where a row of totals says what it is.
+        read = sorted({next(place for place, name in enumerate(sheet.names) if name), *places})
+    batches = sheet.read(read)
+    if sheet.editable:
+        batches = without_headers(source, [sheet.names[place] for place in read], batches)
+        batches = without_footer(source, batches)
+    names, empty = [sheet.names[place] for place in places], True
     for batch in batches:
-        same = np.ones(len(batch.row_numbers), dtype=bool)
-        for name, array in zip(names, batch.arrays, strict=True):
-            if same.any():
-                texts = pc.utf8_lower(pc.utf8_trim(array, ' \t\ufeff"'))
-                same &= pc.equal(texts, name.lower()).to_numpy(zero_copy_only=False)
-        if same.any() and len(names) > 1:
-            repeats += batch.row_numbers[same].tolist()
-            keep = pa.array(~same)
-            batch = Batch([array.filter(keep) for array in batch.arrays], batch.row_numbers[~same])
-        if len(batch.row_numbers):
-            yield batch
-    if repeats:
-        source.note(f"left out the header where it is repeated, in {name_rows(repeats)}.")
-
-
-def _without_footer(source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Hold the last rows back until it is known that they are the last."""
-    skip = source.options.skip_footer
-    held = next(batches, None)
-    if held is None:
-        return
-    for batch in batches:
-        if len(batch.row_numbers) > max(skip or 0, _FOOTER_ROWS):
-            yield held
-            held = batch
-        else:
-            arrays = [pa.concat_arrays(two) for two in zip(held.arrays, batch.arrays, strict=True)]
-            held = Batch(arrays, np.concatenate([held.row_numbers, batch.row_numbers]))
-    if skip is None:
-        _refuse_totals(source, held)
-    elif skip:
-        source.note(f"left out the footer, {name_rows(held.row_numbers[-skip:].tolist())}.")
-        held = Batch([array[:-skip] for array in held.arrays], held.row_numbers[:-skip])
-    if len(held.row_numbers):
-        yield held
-
-
-def _refuse_totals(source: Source, last: Batch) -> None:
-    rows = len(last.row_numbers)
-    for row in range(max(rows - _FOOTER_ROWS, 1), rows):
-        for array in last.arrays:
-            text = array[row].as_py()
-            # A word that other rows hold too is a name or a category, such as "average".
-            if _TOTALS.fullmatch(merge_key(text)) and pc.sum(pc.equal(array, text)).as_py() == 1:
-                cause = (
-                    f"row {last.row_numbers[row]} looks like a row of totals. Delete it, or give "
-                    f"--skip-footer {rows - row} to leave it out, or 0 if it is data."
-                )
-                raise InputError(f"{source.path}, {cause}")
-            if text.strip():
-                break
+        empty = False
+        arrays = [batch.arrays[read.index(place)].dictionary_encode() for place in places]
+        yield Table(source, names, arrays, batch.row_numbers)
+    if empty:
+        raise InputError(f"{source.path} has a header, but no rows.")

@@ -21,7 +21,7 @@ _WRITTEN_WITH = {
     rf"|[1-9][0-9]{{0,2}}([{other} '’][0-9]{{3}})+([{mark}][0-9]*)?)"
     for mark, other in (".,", ",.")
 }
-_SPACES = r"[\s\x{a0}\x{2009}\x{202f}\x{200b}\x{feff}]+"
+_SPACES = r"[\s\x{200b}\x{feff}]+"
 
 
 class Numerals:
@@ -33,6 +33,7 @@ class Numerals:
         # Millions of scores are all distinct, so the usual column takes a shorter way.
         plain = _matches(texts, _PLAIN).all()
         if not plain:
+            texts = pc.utf8_normalize(texts, "NFKC")
             texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _SPACES, " "))
         self.missing = _flags(pc.is_in(pc.utf8_lower(texts), markers))
         if plain:

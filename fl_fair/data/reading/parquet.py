@@ -29,7 +29,7 @@ def open_parquet(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
 
         # pandas stores its index as a column, which is no more data than an unnamed one in a CSV.
         names = ["" if name.startswith("__index_level_") else name for name in stored]
-        yield Sheet(header_names(names), read)
+        yield Sheet(header_names(names), read, editable=False)
 
 
 def _text(source: Source, name: str, array: pa.Array) -> pa.Array:

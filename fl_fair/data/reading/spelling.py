@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 # Never a number. A client or a category may really be called one of these.
 MISSING_MARKERS = frozenset(
-    {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "none", "?", ".", "-", "–", "—"}
+    {"na", "n/a", "n.a", "n.a.", "<na>", "nan", "null", "\\n", "none", "?", ".", "-", "–", "—"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 
+_TYPOGRAPHY = str.maketrans("‘’‚ʼ“”„‐‑–—−", "''''\"\"\"-----")
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 # How a column of whole numbers looks after a trip through floats. `007` and `1.10` do not match.
@@ -29,7 +31,11 @@ def tidy(text: str, *, label: bool = False) -> str:
 
 def merge_key(text: str, *, label: bool = False) -> str:
     """What two spellings of a value share. Among labels, 1, 1.0, TRUE and yes all give "1"."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     key = tidy(text, label=label).casefold()
+    # As in `>50K.`, which is how the test file of Adult writes its label.
+    key = key.removesuffix(".") or key
     return _TRUTH.get(key, key) if label else key
 
 
@@ -83,6 +89,7 @@ def unify(texts: Iterable[str], *, label: bool = False, merge: bool = True) -> S
     )
 
 
-def _plainness(name: str) -> tuple[bool, bool, bool, str]:
+def _plainness(name: str) -> tuple[tuple[bool, ...], str]:
     """Prefer `1` to `yes`, and `Female` to `FEMALE` and `female`."""
-    return name.casefold() in _TRUTH, name.islower(), name.isupper(), name
+    flaws = name.endswith("."), name.casefold() in _TRUTH, not name.isascii()
+    return (*flaws, name.islower(), name.isupper()), name

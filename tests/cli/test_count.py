@@ -1,0 +1,79 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.cli.predictions import COLUMNS, command, predictions
+
+COUNT = f"count north.csv {COLUMNS}"
+
+
+@pytest.fixture(autouse=True)
+def site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("north.csv").write_text("id,sex,y,p\n" + "17,M,1,1\n" * 12 + "4711,F,0,1\n" * 2)
+
+
+def test_the_file_holds_the_cells_and_nothing_else(capsys):
+    outcome = command(capsys, f"{COUNT} -o counts.json --name North")
+    assert outcome.out == "Wrote counts.json: 14 rows in 2 cells.\n"
+    assert "1 of 2 cells has fewer than 10 rows. The smallest has 2" in outcome.err
+    assert json.loads(Path("counts.json").read_text()) == {
+        "format": "fl-fair counts",
+        "format_version": 1,
+        "sensitive": ["sex"],
+        "threshold": None,
+        "score_for": None,
+        "positive": None,
+        "rows": 14,
+        "dropped_rows": 0,
+        "cells": [
+            {"client": "North", "group": ["F"], "label": "0", "prediction": "1", "rows": 2},
+            {"client": "North", "group": ["M"], "label": "1", "prediction": "1", "rows": 12},
+        ],
+    }
+
+
+def test_below_the_minimum_cell_size_nothing_is_written(capsys):
+    outcome = command(capsys, f"{COUNT} -o counts.json --min-cell-size 3")
+    assert (outcome.status, list(Path().iterdir())) == (2, [Path("north.csv")])
+    assert "Nothing was written" in outcome.err
+    assert command(capsys, f"{COUNT} -o counts.json --min-cell-size 2")[::2] == (0, "")
+
+
+def test_large_cells_get_no_warning(capsys):
+    predictions().to_csv("north.csv")
+    assert command(capsys, f"{COUNT} -o counts.json")[::2] == (0, "")
+
+
+def test_nothing_is_overwritten_unasked_and_the_rows_never(capsys):
+    Path("counts.json").write_text("mine")
+    rows = Path("north.csv").read_text()
+    assert "--overwrite" in command(capsys, f"{COUNT} -o counts.json").err
+    assert command(capsys, f"{COUNT} -o ./north.csv --overwrite").status == 2
+    assert (Path("counts.json").read_text(), Path("north.csv").read_text()) == ("mine", rows)
+    assert command(capsys, f"{COUNT} -o counts.json --overwrite").status == 0
+    assert "cells" in Path("counts.json").read_text()
+
+
+def test_several_files_can_be_one_site(capsys):
+    Path("later.csv").write_text("sex,y,p\nf,no,yes\n")
+    command(capsys, f"count north.csv later.csv {COLUMNS} --name North -o counts.json")
+    cells = json.loads(Path("counts.json").read_text())["cells"]
+    assert [(cell["client"], cell["rows"]) for cell in cells] == [("North", 3), ("North", 12)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-o nowhere/counts.json", "folder that exists"),
+        ("-o counts.json --min-cell-size 0", "at least 1"),
+        ("-o counts.json --name a --client id", "--name"),
+        ("-o counts.json --positive good", "one of the classes '0', '1'"),
+        ("-o counts.json --prediction id", "share no value"),
+    ],
+)
+def test_bad_arguments_write_nothing(capsys, arguments, message):
+    outcome = command(capsys, f"{COUNT} {arguments}")
+    assert (outcome.status, list(Path().iterdir())) == (2, [Path("north.csv")])
+    assert message in outcome.err
