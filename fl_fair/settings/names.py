@@ -18,3 +18,10 @@ def as_name(value: Any) -> Name:
 def display(name: Name) -> str:
     """The name as people read it. It is still the user's text: escape it for the medium."""
     return " / ".join(map(display, name)) if isinstance(name, tuple) else str(name)
+
+
+def sort_key(name: Name) -> tuple[Any, ...]:
+    """Orders names of mixed types: numbers, then text, then intersections."""
+    if isinstance(name, tuple):
+        return (2, [sort_key(part) for part in name])
+    return (isinstance(name, str), name)

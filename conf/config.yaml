@@ -1,0 +1,48 @@
+defaults:
+  - _self_
+  # Before `data`, so that a data set with natural clients can change it.
+  - partition: iid
+  - data: adult
+  - model: mlp
+  - regularizer: none
+  - strategy: fedavg
+  - reweighing: none
+  - postprocess: none
+  - runtime: inprocess
+
+rounds: 10
+seed: 0
+output_dir: null  # a new folder under outputs/
+resume: false
+evaluate_on: test  # or all: train and evaluate on every row, as the paper does
+notion: statistical_parity  # or equalized_odds, equal_opportunity
+
+split:
+  validation: 0.1
+  test: 0.2
+
+training:
+  epochs: 2
+  batch_size: 64
+  learning_rate: 0.001
+  device: cpu  # or auto, cuda, cuda:1, mps
+  threads: 1  # a client; another number may round differently
+  finetune_epochs: 0  # above 0, each client is evaluated on its own fine-tuned model
+  report_loss: false  # also send the training loss, which Flower's QFedAvg needs
+
+federation:
+  fraction: 1.0  # of the clients, drawn anew for each round's training
+  min_clients: 1  # the run fails when fewer answer
+  nodes: null  # how many to wait for under `flwr run`; fl-fair's own runtimes know
+  node_timeout: 120  # seconds
+  round_timeout: 3600  # seconds, for a round's training and again for its evaluation
+
+bound:
+  global_budget: 0.001
+  local_budget: 0.001
+  family: any  # of the ceiling: any, hull or derived
+  global_notion: ${notion}
+  local_notion: ${notion}
+  unit: bits  # or gap
+  worst_client: false
+  group_blind: false

@@ -1,0 +1,2 @@
+name: logistic
+_target_: null

@@ -1,0 +1,3 @@
+name: mlp
+_target_: null
+hidden: [32, 32]

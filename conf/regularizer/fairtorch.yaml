@@ -1,0 +1,3 @@
+name: fairtorch
+_target_: null
+beta: 0.1

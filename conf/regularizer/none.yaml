@@ -1,0 +1,3 @@
+name: none
+_target_: null
+beta: 0.1

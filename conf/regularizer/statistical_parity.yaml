@@ -1,0 +1,3 @@
+name: statistical_parity
+_target_: null
+beta: 0.1

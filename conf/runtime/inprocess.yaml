@@ -1,0 +1,2 @@
+name: inprocess
+vectorize: true  # train a round's clients together; false trains them one by one

@@ -1,0 +1,3 @@
+name: ray
+address: null  # of a Ray cluster to join; null starts one on this machine
+client_gpus: 0.0  # the share of a GPU that Ray reserves for a client

@@ -1,0 +1,3 @@
+name: fairfed
+_target_: null
+beta: 1.0

@@ -1,0 +1,2 @@
+name: fedavg
+_target_: null

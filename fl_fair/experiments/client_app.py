@@ -1,0 +1,11 @@
+"""The one ClientApp, for every runtime."""
+
+from flwr.clientapp import ClientApp
+
+from fl_fair.federation import client, messages
+
+app = ClientApp(mods=[client.report_failures])
+app.query(messages.DESCRIBE)(client.introduce)
+app.query(messages.TRAINING_COUNTS)(client.count_training_rows)
+app.train()(client.train)
+app.evaluate()(client.evaluate)

@@ -1,0 +1,95 @@
+"""Before the first round: who the clients are, and the encoding that they agree on."""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fl_fair.errors import FlFairWarning, InputError, RunError
+from fl_fair.federation import messages
+from fl_fair.federation.link import Link
+from fl_fair.federation.messages import Instructions, Introduction
+from fl_fair.federation.roster import Roster
+from fl_fair.federation.screening import Screening
+from fl_fair.settings.participation import Participation
+
+
+class Enrolment:
+    """Keeps the roster in step with the nodes that are connected."""
+
+    def __init__(self, link: Link, roster: Roster, instructions: Instructions) -> None:
+        self._link, self._roster, self._instructions = link, roster, instructions
+        self._seen: set[int] = set()
+        # By client: a digest of its introduction, by which it is known again on its return.
+        self._digests: dict[str, str] = {}
+
+    def open(
+        self, participation: Participation, nodes: int | None, earlier: Mapping[str, Any] | None
+    ) -> dict[str, Introduction]:
+        """Wait for the nodes, and enrol them. `earlier` is the `state()` of a run to continue."""
+        wanted = nodes or (len(earlier["rows"]) if earlier else participation.min_clients)
+        connected = self._link.wait_for_nodes(wanted, timeout=participation.node_timeout)
+        if len(connected) < wanted:
+            shortfall = (
+                f"Only {len(connected)} of {wanted} nodes connected within "
+                f"federation.node_timeout={participation.node_timeout:g} seconds"
+            )
+            if len(connected) < participation.min_clients:
+                raise RunError(f"{shortfall}, and at least {participation.min_clients} must.")
+            warnings.warn(f"{shortfall}. The run goes on without the others.", FlFairWarning, 2)
+        screening = self._ask(connected)
+        if screening.bad_input:
+            raise InputError(screening.explain(screening.bad_input))
+        if earlier:
+            self._digests = dict(earlier["digests"])
+            if strangers := self._strangers(screening):
+                raise InputError(f"Cannot resume. {screening.explain(strangers)}")
+        screening.conclude("Enrolment", minimum=participation.min_clients)
+        self._enrol(screening)
+        if earlier:
+            self._roster.rows.update(earlier["rows"])
+        else:
+            # Their names and sizes are unknown, so every round is partial by an unknown share.
+            for number in range(max(wanted, len(connected)) - len(screening.accepted)):
+                self._roster.rows[f"(absent node {number + 1})"] = None
+        return {entry.name: entry for entry in screening.accepted.values()}
+
+    def connected(self) -> list[int]:
+        """The enrolled nodes that are there now, by name. A restarted client is taken back."""
+        nodes = set(self._link.grid.get_node_ids())
+        if newcomers := nodes - self._seen:
+            screening = self._ask(newcomers)
+            screening.reject(self._strangers(screening))
+            screening.conclude("The run", minimum=0)
+            self._enrol(screening)
+        return self._roster.in_order(nodes & self._roster.names.keys())
+
+    def state(self) -> dict[str, Any]:
+        return {"digests": self._digests, "rows": self._roster.rows}
+
+    def _ask(self, nodes: Iterable[int]) -> Screening[Introduction]:
+        self._seen.update(nodes)
+        replies = self._link.exchange(messages.query(messages.DESCRIBE, nodes, self._instructions))
+        screening = Screening(nodes, replies, Introduction.read, self._roster)
+        claims = {node: entry.name for node, entry in screening.accepted.items()}
+        screening.reject(self._roster.conflicts(claims))
+        return screening
+
+    def _strangers(self, screening: Screening[Introduction]) -> dict[int, str]:
+        return {
+            node: f"the client {entry.name!r} "
+            + ("holds other data than" if entry.name in self._digests else "was not there")
+            + " when the run began"
+            for node, entry in screening.accepted.items()
+            if self._digests.get(entry.name) != _digest(entry)
+        }
+
+    def _enrol(self, screening: Screening[Introduction]) -> None:
+        for node, entry in screening.accepted.items():
+            self._roster.enrol(node, entry.name, entry.test_rows)
+            self._digests[entry.name] = _digest(entry)
+
+
+def _digest(introduction: Introduction) -> str:
+    return hashlib.sha256(json.dumps(vars(introduction), sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,79 @@
+"""The server's side of the connection: every wait has an end."""
+
+import time
+from collections.abc import Iterable, Sequence
+from threading import Event
+from typing import Any, cast
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fl_fair.errors import RunError
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_MOST_LOOKS = 10
+
+
+class Link:
+    """Polls the grid itself, because Flower's own waits are slow to notice and cannot be ended.
+
+    Setting `stop` ends a wait from another thread.
+    """
+
+    def __init__(self, grid: Grid, *, timeout: float, stop: Event) -> None:
+        self.grid = grid
+        self._timeout, self._stop = timeout, stop
+
+    def wait_for_nodes(self, wanted: int, *, timeout: float) -> list[int]:
+        """The connected nodes, as soon as there are enough, or else when the time is up."""
+        nodes: list[int] = []
+        for _ in self._polls(timeout):
+            nodes = list(self.grid.get_node_ids())
+            if len(nodes) >= wanted:
+                break
+        return nodes
+
+    def exchange(self, outgoing: Iterable[Message]) -> list[Message]:
+        """Send messages, and return the replies that arrive in time."""
+        waiting = set(self.grid.push_messages(outgoing))
+        replies: list[Message] = []
+        for _ in self._polls(self._timeout):
+            arrived = list(self.grid.pull_messages(waiting)) if waiting else []
+            replies += arrived
+            waiting -= {reply.metadata.reply_to_message_id for reply in arrived}
+            if not waiting:
+                break
+        return replies
+
+    def showing(self, nodes: Sequence[int]) -> Grid:
+        """The grid with only these nodes, which is how the server decides whom a strategy asks."""
+        return cast(Grid, _Selection(self.grid, nodes))
+
+    def _polls(self, timeout: float) -> Iterable[None]:
+        deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE
+        while not self._stop.is_set():
+            yield
+            if time.monotonic() >= deadline:
+                return
+            self._stop.wait(pause)
+            pause = min(1.2 * pause, _LONGEST_PAUSE)
+        raise KeyboardInterrupt
+
+
+class _Selection:
+    def __init__(self, grid: Grid, nodes: Sequence[int]) -> None:
+        self._grid, self._nodes = grid, list(nodes)
+        self._times_asked = 0
+
+    def get_node_ids(self) -> list[int]:
+        # A strategy that wants more nodes asks again every second, for ever.
+        self._times_asked += 1
+        if self._times_asked > _MOST_LOOKS:
+            raise RunError(
+                f"The strategy waits for more than the {len(self._nodes)} clients of this round. "
+                "Lower its min_train_nodes, min_evaluate_nodes or min_available_nodes."
+            )
+        return list(self._nodes)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._grid, name)

@@ -1,0 +1,223 @@
+"""The layout of every message. Nothing else in the package knows a record's name or keys.
+
+Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `ConfigRecord`.
+
+| Message | Reply |
+| --- | --- |
+| `query.describe` | the client's name, its numbers of rows, and aggregates of its training rows |
+| `query.training_counts` | the counts of its training rows |
+| `train` | its name, its weights, and its number of training rows |
+| `evaluate` | the counts of its test rows; on request, those of its training rows too |
+
+Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from numpy.typing import NDArray
+
+from fl_fair.analysis.counts import Counts
+from fl_fair.errors import InputError, RunError
+from fl_fair.federation.tables import UNNAMED, ClientTable
+from fl_fair.settings.names import Name, as_name
+
+DESCRIBE = "describe"
+TRAINING_COUNTS = "training_counts"
+EXAMPLES = "num-examples"
+
+_PREFIX = "fl-fair."
+_TEST_TABLE = "fl-fair.counts"
+_TRAINING_TABLE = "fl-fair.training-counts"
+_SENDER = "fl-fair.sender"
+# Keys that Flower's own strategies add and that the client honours.
+_ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
+# Flower's own error codes are small numbers.
+_BAD_INPUT, _FAILED = 1002, 1001
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instructions:
+    """What the server tells a client. The JSON stays text, as the key to the client's caches."""
+
+    run: str  # a token that no other run shares
+    config: str
+    encoding: str = ""
+    round: int = 0
+    proximal_mu: float = 0.0
+    # Factors in the loss by [group, label], flattened: from reweighing and from the strategy.
+    reweighing: tuple[float, ...] = ()
+    cell_weights: tuple[float, ...] = ()
+    training_counts: bool = False
+
+    def to_record(self) -> ConfigRecord:
+        record = ConfigRecord({_PREFIX + key: getattr(self, key) for key in ("run", "config")})
+        record[_PREFIX + "encoding"] = self.encoding
+        if self.reweighing:
+            record[_PREFIX + "reweighing"] = list(self.reweighing)
+        return record
+
+    @classmethod
+    def read(cls, message: Message) -> "Instructions":
+        values: dict[str, Any] = {}
+        for record in message.content.config_records.values():
+            values.update(record)
+        known = {"round": values.pop(_ROUND, 0), "proximal_mu": values.pop(_PROXIMAL_MU, 0.0)}
+        for key, value in values.items():
+            if not key.startswith(_PREFIX):
+                # To ignore it would silently run another algorithm, or drop a privacy guarantee.
+                raise InputError(
+                    f"The strategy sends clients the setting {key!r}, which fl-fair's client does "
+                    "not implement. Use it in a Flower app of your own, inside FairnessMonitor."
+                )
+            known[key.removeprefix(_PREFIX)] = tuple(value) if isinstance(value, list) else value
+        return cls(**known)
+
+
+def ask_for_training_counts(config: ConfigRecord) -> None:
+    config[_PREFIX + "training_counts"] = True
+
+
+def set_cell_weights(config: ConfigRecord, weights: NDArray[np.float64]) -> None:
+    config[_PREFIX + "cell_weights"] = weights.ravel().tolist()
+
+
+def query(
+    action: str, nodes: Iterable[int], instructions: Instructions, arrays: ArrayRecord | None = None
+) -> list[Message]:
+    content = RecordDict({"config": instructions.to_record()})
+    if arrays is not None:
+        content["arrays"] = arrays
+    return [Message(content, node, f"query.{action}") for node in nodes]
+
+
+def weights_record(weights: Mapping[str, NDArray[Any]]) -> ArrayRecord:
+    return ArrayRecord({name: Array.from_numpy_ndarray(array) for name, array in weights.items()})
+
+
+def read_weights(record: ArrayRecord) -> dict[str, NDArray[Any]]:
+    return {name: array.numpy() for name, array in record.items()}
+
+
+def arrays_of(message: Message) -> ArrayRecord:
+    records = list(message.content.array_records.values())
+    if len(records) != 1:
+        raise ValueError(f"it holds {len(records)} ArrayRecords instead of one")
+    return records[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Introduction:
+    """A client's answer to `query.describe`."""
+
+    name: str
+    training_rows: int
+    test_rows: int
+    description: dict[str, Any]
+
+    def reply_to(self, message: Message) -> Message:
+        record = ConfigRecord({"json": json.dumps(vars(self), allow_nan=False)})
+        return Message(RecordDict({_SENDER: record}), reply_to=message)
+
+    @classmethod
+    def read(cls, reply: Message) -> "Introduction":
+        result = cls(**json.loads(str(reply.content.config_records[_SENDER]["json"])))
+        sizes = (result.training_rows, result.test_rows)
+        if not isinstance(result.name, str) or not all(type(n) is int and n >= 0 for n in sizes):
+            raise ValueError("its name or its numbers of rows are malformed")
+        return result
+
+
+def train_reply(
+    message: Message, name: str, weights: Mapping[str, NDArray[Any]], rows: int, loss: float | None
+) -> Message:
+    metrics = MetricRecord({EXAMPLES: rows})
+    if loss is not None:
+        metrics["train_loss"] = loss
+    sender = ConfigRecord({"name": name})
+    content = RecordDict({"arrays": weights_record(weights), "metrics": metrics, _SENDER: sender})
+    return Message(content, reply_to=message)
+
+
+def read_sender(reply: Message) -> str | None:
+    """The name on a train reply. Other people's Flower apps give none."""
+    record = reply.content.config_records.get(_SENDER)
+    return None if record is None else str(record["name"])
+
+
+def read_rows(reply: Message) -> float:
+    return cast(float, reply.content.metric_records["metrics"][EXAMPLES])
+
+
+def set_averaging_weight(reply: Message, weight: float) -> None:
+    """Make FedAvg weigh this reply by something other than its rows."""
+    reply.content.metric_records["metrics"][EXAMPLES] = weight
+
+
+def counts_reply(
+    message: Message, *, test: ClientTable | None = None, training: ClientTable | None = None
+) -> Message:
+    content = RecordDict()
+    for kind, table in ((_TRAINING_TABLE, training), (_TEST_TABLE, test)):
+        if table is not None:
+            content[kind] = ConfigRecord({kind: table.to_json()})
+            content["metrics"] = MetricRecord({EXAMPLES: table.rows})
+    return Message(content, reply_to=message)
+
+
+def counts_record(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    client: Name | None = None,
+    pos_label: Any = None,
+) -> ConfigRecord:
+    """A client's count table, to put in its evaluate reply under any key.
+
+    The arguments are those of `Counts.from_predictions`. The record holds only the counts and the
+    names of the groups and classes. Without `client`, the server names the client by its node id.
+    """
+    counts = Counts.from_predictions(
+        y_true, y_pred, sensitive_features=sensitive_features, pos_label=pos_label
+    )
+    table = ClientTable(
+        client=UNNAMED if client is None else as_name(client),
+        groups=counts.groups,
+        classes=counts.classes,
+        pos_label=None if pos_label is None else counts.pos_label,
+        array=counts.array[:, 0],
+    )
+    return ConfigRecord({_TEST_TABLE: table.to_json()})
+
+
+def take_test_table(reply: Message) -> ClientTable:
+    """Read a reply's counts and remove them, so that no strategy can steer by test rows."""
+    keys = [key for key, record in reply.content.config_records.items() if _TEST_TABLE in record]
+    if len(keys) != 1:
+        raise ValueError(f"it holds {len(keys)} records from counts_record() instead of one")
+    text = reply.content.config_records[keys[0]][_TEST_TABLE]
+    del reply.content[keys[0]]
+    return ClientTable.from_json(str(text), unnamed=f"node {reply.metadata.src_node_id}")
+
+
+def has_training_table(reply: Message) -> bool:
+    return _TRAINING_TABLE in reply.content
+
+
+def read_training_table(reply: Message) -> ClientTable:
+    record = reply.content.config_records[_TRAINING_TABLE]
+    return ClientTable.from_json(str(record[_TRAINING_TABLE]))
+
+
+def error_reply(message: Message, reason: str, *, bad_input: bool) -> Message:
+    return Message(Error(_BAD_INPUT if bad_input else _FAILED, reason), reply_to=message)
+
+
+def read_error(reply: Message) -> InputError | RunError:
+    kind = InputError if reply.error.code == _BAD_INPUT else RunError
+    return kind(reply.error.reason or f"Flower's error code {reply.error.code}")

@@ -1,0 +1,195 @@
+"""The strategy that adds the fairness analysis to any other."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from fl_fair.errors import FlFairWarning, InputTypeError, RunError
+from fl_fair.federation import messages
+from fl_fair.federation.roster import Roster
+from fl_fair.federation.screening import Screening, check_metrics, check_weights, gather_counts
+from fl_fair.federation.tables import ClientTable
+from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.round import Round, RoundAnalysis
+from fl_fair.settings.budget import FAMILIES, NOTIONS, Budget, Family, Notion, Unit
+from fl_fair.settings.checks import check_choice, check_whole
+
+
+class _Variant(TypedDict, total=False):
+    family: Family
+    global_notion: Notion
+    local_notion: Notion
+    unit: Unit
+    worst_client: bool
+    group_blind: bool
+
+
+class FairnessMonitor(Strategy):
+    """Wraps a Flower strategy, and analyses the clients' counts after every round.
+
+    Clients put a `counts_record` in their evaluate reply. A client that fails, stays silent or
+    sends a malformed reply is left out with a warning, and the round is marked as partial.
+
+    Args:
+        strategy: Does the sampling and the aggregation. It never sees the counts of test rows.
+        global_budget, local_budget, **variant: As in `fl_fair.bound`. `family` is that of the
+            ceiling, and the two notions default to `notion`.
+        notion: What is measured and decomposed.
+        output_dir: Where `start` writes a run directory, if anywhere.
+        min_clients: The run fails when fewer give a usable answer.
+        seed: Of the noise floors and p-values.
+
+    Attributes:
+        rounds: So far, each round's `counts`, and its figures from `to_dict()`. The figures that
+            are numbers are also added to the strategy's evaluation metrics.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        *,
+        global_budget: float | None = 0.001,
+        local_budget: float | Mapping[Any, float | None] | None = 0.001,
+        notion: Notion = "statistical_parity",
+        output_dir: str | os.PathLike[str] | None = None,
+        min_clients: int = 1,
+        seed: int = 0,
+        **variant: Unpack[_Variant],
+    ) -> None:
+        if not isinstance(strategy, Strategy):
+            raise InputTypeError(
+                f"strategy must be a flwr.serverapp.strategy.Strategy; got {strategy!r}."
+            )
+        if unknown := variant.keys() - _Variant.__annotations__.keys():
+            raise InputTypeError(f"FairnessMonitor has no option {min(unknown)!r}.")
+        options: dict[str, Any] = {"global_notion": notion, "local_notion": notion, **variant}
+        family = options.pop("family", "any")
+        check_choice("notion", notion, NOTIONS)
+        check_choice("family", family, FAMILIES)
+        check_whole("min_clients", min_clients, least=1)
+        check_whole("seed", seed, least=0)
+        budget = Budget(global_budget=global_budget, local_budget=local_budget, **options)
+        self.strategy = strategy
+        self.rounds: list[Round] = []
+        self._analysis = RoundAnalysis(notion=notion, budget=budget, family=family, seed=seed)
+        self._roster = Roster()
+        self._min_clients = min_clients
+        self._output_dir = None if output_dir is None else Path(output_dir)
+        self._directory: RunDirectory | None = None
+        self._sent = ArrayRecord()
+        self._asked: list[int] = []
+        self._connected: list[int] = []
+        self._untrained: list[int] = []
+
+    def start(self, *args: Any, **kwargs: Any) -> Result:
+        """`Strategy.start`, which also writes the run directory if there is to be one."""
+        if self._output_dir is None:
+            return super().start(*args, **kwargs)
+        analysis = self._analysis
+        config = {
+            "strategy": {"name": type(self.strategy).__name__},
+            "seed": analysis.seed,
+            "notion": analysis.notion,
+            "bound": asdict(analysis.budget) | {"family": analysis.family},
+        }
+        with RunDirectory(self._output_dir, config) as self._directory:
+            result = super().start(*args, **kwargs)
+            self._directory.complete(
+                analysis.conclude(self.rounds[-1].counts) if self.rounds else {}
+            )
+        return result
+
+    def summary(self) -> None:
+        self.strategy.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._sent, self._untrained = arrays, []
+        return self._note(self.strategy.configure_train(server_round, arrays, config, grid))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if not self._asked:
+            return self.strategy.aggregate_train(server_round, replies)
+        stage = f"Training in round {server_round}"
+        screening = Screening(self._asked, replies, self._read_update, self._roster)
+        claims = {node: name for node, name in screening.accepted.items() if name is not None}
+        screening.reject(self._roster.conflicts(claims))
+        screening.conclude(stage, minimum=min(self._min_clients, len(self._asked)))
+        self._untrained = list(screening.problems)
+        arrays, metrics = self.strategy.aggregate_train(server_round, screening.sound_replies())
+        if arrays is None:
+            message = f"{stage}: the strategy gave no new model, so the last one is kept."
+            warnings.warn(message, FlFairWarning, stacklevel=2)
+            self._untrained = self._asked
+            return arrays, metrics
+        try:
+            check_weights(arrays, self._sent)
+        except ValueError as flaw:
+            raise RunError(f"{stage}: the aggregated model is unusable: {flaw}.") from None
+        return arrays, metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        outgoing = self._note(self.strategy.configure_evaluate(server_round, arrays, config, grid))
+        # A node that the strategy did not sample is missing from the counts too.
+        self._connected = list(grid.get_node_ids())
+        return outgoing
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        if not self._asked:
+            return self.strategy.aggregate_evaluate(server_round, replies)
+        stage = f"Evaluation in round {server_round}"
+        screening = Screening(self._asked, replies, self._read_counts, self._roster)
+        counts = gather_counts(screening, self._roster, stage, minimum=self._min_clients)
+        for node, table in screening.accepted.items():
+            self._roster.enrol(node, table.client, table.rows)
+        attendance = self._roster.attendance(
+            asked=self._connected, answered=screening.accepted, untrained=self._untrained
+        )
+        figures = self._analysis.figures(counts)
+        result = Round(number=server_round, counts=counts, figures=figures, attendance=attendance)
+        self.rounds.append(result)
+        if self._directory is not None:
+            self._directory.add_round(result)
+        metrics = self.strategy.aggregate_evaluate(server_round, screening.sound_replies())
+        numbers = {key: value for key, value in result.to_dict().items() if type(value) is float}
+        return MetricRecord({**numbers, **(metrics or {})})
+
+    def _note(self, outgoing: Iterable[Message]) -> list[Message]:
+        outgoing = list(outgoing)
+        self._asked = [message.metadata.dst_node_id for message in outgoing]
+        return outgoing
+
+    def _read_update(self, reply: Message) -> str | None:
+        check_metrics(reply, _weighting_key(self.strategy))
+        check_weights(messages.arrays_of(reply), self._sent)
+        return messages.read_sender(reply)
+
+    def _read_counts(self, reply: Message) -> ClientTable:
+        check_metrics(reply, _weighting_key(self.strategy))
+        table = messages.take_test_table(reply)
+        if messages.has_training_table(reply):
+            training = messages.read_training_table(reply)
+            if (training.client, training.axes) != (table.client, table.axes):
+                raise ValueError("its two tables of counts differ in their names or shape")
+        return table
+
+
+def _weighting_key(strategy: object) -> str | None:
+    """The metric that the innermost strategy weighs clients by."""
+    while hasattr(strategy, "strategy"):
+        strategy = strategy.strategy
+    return getattr(strategy, "weighted_by_key", None)

@@ -1,0 +1,29 @@
+"""Runtimes decide where the two apps run: one module each, whose `build` is a `Runtime`."""
+
+from dataclasses import dataclass
+from threading import Event
+from typing import Protocol
+
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+
+from fl_fair.settings.component import Component
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    server_app: ServerApp
+    client_app: ClientApp
+    nodes: int
+    threads: int  # a client
+    # Ends the server's waits, for a runtime that runs the server in another thread.
+    stop: Event
+
+
+class Runtime(Protocol):
+    def run(self, launch: Launch) -> None:
+        """Return when the server is done, or raise what it raised."""
+
+
+def build_runtime(runtime: Component) -> Runtime:
+    return runtime.build(__name__)

@@ -1,0 +1,132 @@
+"""Sorts a round's replies into the sound ones and those that are left out."""
+
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Generic, TypeVar
+
+import numpy as np
+from flwr.app import ArrayRecord, Message
+
+from fl_fair.analysis.counts import Counts
+from fl_fair.errors import FlFairWarning, InputError, RunError
+from fl_fair.federation import messages
+from fl_fair.federation.roster import Roster, name_order
+from fl_fair.federation.tables import ClientTable, combine
+from fl_fair.settings.names import display
+
+T = TypeVar("T")
+
+_NAMES_SHOWN = 5
+_REASONS_SHOWN = 3
+
+
+class Screening(Generic[T]):
+    """Reads each reply with `read`, which raises on a malformed one.
+
+    Flower drops failed replies quietly, and says nothing of those that never came.
+    """
+
+    def __init__(
+        self,
+        asked: Iterable[int],
+        replies: Iterable[Message],
+        read: Callable[[Message], T],
+        roster: Roster,
+    ) -> None:
+        self.accepted: dict[int, T] = {}
+        self.replies = {reply.metadata.src_node_id: reply for reply in replies}
+        self.problems: dict[int, str] = {}
+        self.bad_input: dict[int, str] = {}
+        self._roster = roster
+        for node in asked:
+            reply = self.replies.get(node)
+            if reply is None:
+                self.problems[node] = "no answer in time"
+            elif reply.has_error():
+                error = messages.read_error(reply)
+                self.problems[node] = str(error)
+                if isinstance(error, InputError):
+                    self.bad_input[node] = str(error)
+            else:
+                try:
+                    self.accepted[node] = read(reply)
+                except (ValueError, TypeError, LookupError, EOFError) as flaw:
+                    cause = flaw if type(flaw) is ValueError else repr(flaw)
+                    self.problems[node] = f"unusable reply: {cause}"
+
+    def reject(self, problems: Mapping[int, str]) -> None:
+        for node, problem in problems.items():
+            del self.accepted[node]
+            self.problems[node] = problem
+
+    def conclude(self, stage: str, *, minimum: int) -> None:
+        """Warn of the clients that are left out, or fail if too few remain."""
+        if len(self.accepted) < minimum:
+            all_input = self.problems and self.problems.keys() == self.bad_input.keys()
+            raise (InputError if all_input and not self.accepted else RunError)(
+                f"{stage}: {len(self.accepted)} clients gave a usable answer, and at least "
+                f"{minimum} must. {self.explain(self.problems) or 'The others are not connected.'}"
+            )
+        if self.problems:
+            message = f"{stage} goes on without {self.explain(self.problems)}"
+            warnings.warn(message, FlFairWarning, stacklevel=2)
+
+    def sound_replies(self) -> list[Message]:
+        return [self.replies[node] for node in self._roster.in_order(self.accepted)]
+
+    def explain(self, problems: Mapping[int, str]) -> str:
+        by_reason = defaultdict(list)
+        for node in self._roster.in_order(problems):
+            by_reason[problems[node].rstrip(".")].append(display(self._roster.label(node)))
+        sentences = [
+            f"{', '.join(names[:_NAMES_SHOWN])}"
+            + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
+            + f": {reason}."
+            for reason, names in by_reason.items()
+        ]
+        others = len(sentences) - _REASONS_SHOWN
+        return " ".join(sentences[:_REASONS_SHOWN] + [f"And {others} more causes."] * (others > 0))
+
+
+def gather_counts(
+    screening: Screening[ClientTable], roster: Roster, stage: str, *, minimum: int
+) -> Counts:
+    """The sound replies' counts, as one table."""
+    if roster.axes is not None:
+        odd = [node for node, table in screening.accepted.items() if table.axes != roster.axes]
+        screening.reject(dict.fromkeys(odd, "its counts do not have the agreed groups and classes"))
+    screening.reject(roster.conflicts({node: t.client for node, t in screening.accepted.items()}))
+    screening.conclude(stage, minimum=minimum)
+    tables = sorted(screening.accepted.values(), key=lambda table: name_order(table.client))
+    if not any(table.rows for table in tables):
+        raise RunError(f"{stage}: the clients that answered have no rows to count.")
+    return combine(tables)
+
+
+def check_weights(record: ArrayRecord, sent: ArrayRecord) -> None:
+    if record.keys() != sent.keys():
+        raise ValueError("its weights have other names than the model's")
+    for name, array in record.items():
+        values = array.numpy()
+        # Bytes are a serialised model, such as a tree ensemble, and have no fixed size.
+        if values.shape != tuple(sent[name].shape) and values.dtype != np.uint8:
+            raise ValueError(
+                f"its weights {name!r} have the shape {list(values.shape)}, "
+                f"not {list(sent[name].shape)}"
+            )
+        if not np.isfinite(values).all():
+            raise ValueError(
+                "its weights are NaN or infinite, as after too high a learning rate or penalty"
+            )
+
+
+def check_metrics(reply: Message, weighted_by: str | None) -> None:
+    """Flower would fail the whole round on a missing weight, and accept a negative one."""
+    if weighted_by is None:
+        return
+    records = list(reply.content.metric_records.values())
+    weight = records[0].get(weighted_by) if len(records) == 1 else None
+    if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
+        raise ValueError(f"it needs one MetricRecord, with a number of rows under {weighted_by!r}")

@@ -1,0 +1,157 @@
+"""What the server does, from enrolment to the last round. It never sees a client's rows."""
+
+import json
+import random
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+import numpy as np
+from flwr.app import ArrayRecord
+
+from fl_fair.analysis.limits import client_limits
+from fl_fair.data.encoding import Encoding
+from fl_fair.errors import RunError
+from fl_fair.federation import messages, strategy_state
+from fl_fair.federation.enrolment import Enrolment
+from fl_fair.federation.link import Link
+from fl_fair.federation.messages import Instructions
+from fl_fair.federation.monitor import FairnessMonitor
+from fl_fair.federation.screening import Screening, gather_counts
+from fl_fair.federation.strategies import build_strategy
+from fl_fair.learning.models import build_model
+from fl_fair.learning.regularizers import build_regularizer
+from fl_fair.learning.reweighing import reweigh
+from fl_fair.learning.weights import get_weights
+from fl_fair.runs import layout
+from fl_fair.runs.atomic import to_json
+from fl_fair.runs.checkpoint import Checkpoint
+from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.reading import load_run, read_file
+from fl_fair.runs.round import Round
+from fl_fair.settings.run import Settings
+from fl_fair.settings.seeds import derive_seed
+
+
+class Server:
+    """Runs the rounds itself, since Flower's `Strategy.start` can neither resume nor stop."""
+
+    def __init__(
+        self,
+        link: Link,
+        settings: Settings,
+        directory: RunDirectory,
+        *,
+        nodes: int | None,
+        token: str,
+    ) -> None:
+        """Enrol the clients, and start afresh or from the directory's checkpoint."""
+        self._link, self._settings, self._directory = link, settings, directory
+        self._monitor = FairnessMonitor(
+            build_strategy(settings.strategy, notion=settings.notion),
+            notion=settings.notion,
+            min_clients=settings.federation.min_clients,
+            seed=settings.seed,
+            family=settings.family,
+            **asdict(settings.budget),
+        )
+        self._roster = self._monitor._roster
+        self._instructions = Instructions(run=token, config=json.dumps(settings.config))
+        self._enrolment = Enrolment(link, self._roster, self._instructions)
+        if directory.checkpoint is None:
+            self._begin(nodes)
+        else:
+            self._continue(nodes, directory.checkpoint)
+
+    def run(self, on_round: Callable[[Round], None]) -> None:
+        while self._done < self._settings.rounds:
+            result = self._play(self._done + 1)
+            self._done += 1
+            self._directory.add_round(result, self._checkpoint())
+            on_round(result)
+        conclusions = self._monitor._analysis.conclude(load_run(self._directory.path).counts[-1])
+        self._directory.complete(conclusions | {"dropped_rows": self._encoding.dropped_rows})
+
+    def _begin(self, nodes: int | None) -> None:
+        settings = self._settings
+        clients = self._enrolment.open(settings.federation, nodes, None)
+        client_limits(settings.budget, list(clients))  # refuses the name of an unknown client
+        self._adopt(Encoding.agree({name: entry.description for name, entry in clients.items()}))
+        groups, classes = len(self._encoding.groups), len(self._encoding.classes)
+        build_regularizer(settings.regularizer, groups=groups, classes=classes)  # to check it
+        model = build_model(
+            settings.model, inputs=self._encoding.width, classes=classes, seed=settings.seed
+        )
+        self._arrays, self._done = messages.weights_record(get_weights(model)), 0
+        if settings.reweighing == "global":
+            self._instructions = replace(self._instructions, reweighing=self._pooled_reweighing())
+        self._directory.write(layout.ENCODING, to_json(self._encoding.to_dict()))
+
+    def _continue(self, nodes: int | None, checkpoint: Checkpoint) -> None:
+        state = checkpoint.state
+        strategy_state.restore(self._monitor.strategy, state["strategy"], checkpoint.arrays)
+        self._enrolment.open(self._settings.federation, nodes, state["clients"])
+        self._adopt(
+            Encoding.from_dict(read_file(self._directory.path / layout.ENCODING, json.loads))
+        )
+        self._instructions = replace(self._instructions, reweighing=tuple(state["reweighing"]))
+        self._arrays, self._done = messages.weights_record(checkpoint.weights), checkpoint.round
+
+    def _adopt(self, encoding: Encoding) -> None:
+        self._encoding = encoding
+        self._roster.axes = (encoding.groups, encoding.classes, encoding.pos_label, True)
+        self._instructions = replace(self._instructions, encoding=json.dumps(encoding.to_dict()))
+
+    def _checkpoint(self) -> Checkpoint:
+        strategy, arrays = strategy_state.capture(self._monitor.strategy)
+        state = {
+            "strategy": strategy,
+            "clients": self._enrolment.state(),
+            "reweighing": self._instructions.reweighing,
+        }
+        weights = messages.read_weights(self._arrays)
+        return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
+
+    def _play(self, number: int) -> Round:
+        monitor, link = self._monitor, self._link
+        # Flower's strategies sample with the global generator.
+        random.seed(derive_seed(self._settings.seed, "strategy", number))
+        grid = link.showing(self._sample(self._connected(number), number))
+        requests = monitor.configure_train(
+            number, self._arrays, self._instructions.to_record(), grid
+        )
+        arrays, _ = monitor.aggregate_train(number, link.exchange(requests))
+        if arrays is not None:
+            self._arrays = ArrayRecord({name: arrays[name] for name in self._arrays})
+
+        grid = link.showing(self._connected(number))
+        requests = monitor.configure_evaluate(
+            number, self._arrays, self._instructions.to_record(), grid
+        )
+        monitor.aggregate_evaluate(number, link.exchange(requests))
+        if not monitor.rounds:
+            raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
+        return monitor.rounds.pop()
+
+    def _connected(self, number: int) -> list[int]:
+        nodes, minimum = self._enrolment.connected(), self._settings.federation.min_clients
+        if len(nodes) < minimum:
+            raise RunError(
+                f"Round {number}: {len(nodes)} clients are still connected, "
+                f"and federation.min_clients is {minimum}."
+            )
+        return nodes
+
+    def _sample(self, nodes: list[int], number: int) -> list[int]:
+        size = max(1, round(self._settings.federation.fraction * len(nodes)))
+        generator = np.random.default_rng(derive_seed(self._settings.seed, "sampling", number))
+        return [nodes[position] for position in sorted(generator.permutation(len(nodes))[:size])]
+
+    def _pooled_reweighing(self) -> tuple[float, ...]:
+        nodes = self._enrolment.connected()
+        requests = messages.query(messages.TRAINING_COUNTS, nodes, self._instructions, self._arrays)
+        screening = Screening(
+            nodes, self._link.exchange(requests), messages.read_training_table, self._roster
+        )
+        minimum = self._settings.federation.min_clients
+        counts = gather_counts(screening, self._roster, "Global reweighing", minimum=minimum)
+        return tuple(reweigh(counts.array.sum(axis=(1, 3))).ravel().tolist())

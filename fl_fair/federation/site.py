@@ -1,0 +1,80 @@
+"""What a node holds during a run: its rows, and the settings and model to work on them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from fl_fair.data.clients import ClientRows, load_clients, load_site
+from fl_fair.data.encoding import EncodedRows, Encoding
+from fl_fair.errors import InputError
+from fl_fair.settings.run import Settings
+
+# The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
+DATA_PATH, NAME, PARTITION_ID, PARTITIONS = "data-path", "name", "partition-id", "num-partitions"
+
+
+class Session:
+    """One run in one process. Simulated nodes share it, so that the data is loaded once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._sites: dict[tuple[str, str | None], ClientRows] = {}
+        self._encoded: dict[tuple[int, str], EncodedRows] = {}
+
+    def rows(self, node_config: Mapping[str, Any]) -> ClientRows:
+        """A node with a file of its own reads that file, whatever the server says about paths."""
+        if DATA_PATH in node_config:
+            name = node_config.get(NAME)
+            return self._site(str(node_config[DATA_PATH]), None if name is None else str(name))
+        if PARTITION_ID not in node_config:
+            raise InputError(
+                f"The node's --node-config needs {DATA_PATH}, the site's own file, "
+                f"or {PARTITION_ID} to take part in a simulation."
+            )
+        clients, position = self.simulated, int(node_config[PARTITION_ID])
+        nodes = node_config.get(PARTITIONS, len(clients))
+        if nodes != len(clients) or not 0 <= position < len(clients):
+            raise InputError(
+                f"The partition has {len(clients)} clients, but the simulation has {nodes} nodes. "
+                "Make partition.clients and the number of nodes the same."
+            )
+        return clients[position]
+
+    def encoded(self, client: ClientRows, split: str, encoding: Encoding) -> EncodedRows:
+        rows = getattr(client, split)
+        key = (id(client), "train" if rows is client.train else split)
+        if key not in self._encoded:
+            self._encoded[key] = encoding.apply(rows)
+        return self._encoded[key]
+
+    @cached_property
+    def simulated(self) -> Sequence[ClientRows]:
+        settings = self.settings
+        return load_clients(
+            settings.data,
+            settings.partition,
+            settings.split,
+            seed=settings.seed,
+            evaluate_on=settings.evaluate_on,
+        )
+
+    def _site(self, path: str, name: str | None) -> ClientRows:
+        if (path, name) not in self._sites:
+            settings = self.settings
+            self._sites[path, name] = load_site(
+                settings.data,
+                Path(path),
+                settings.split,
+                name=name,
+                seed=settings.seed,
+                evaluate_on=settings.evaluate_on,
+            )
+        return self._sites[path, name]
+
+
+@lru_cache(maxsize=1)
+def open_session(run: str, config: str) -> Session:
+    """Keyed by the run's token too, since a file may change between two runs of one config."""
+    return Session(Settings.from_config(json.loads(config)))

@@ -1,0 +1,102 @@
+"""One client's counts as they travel, and many of them as one table."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.analysis.counts import Counts
+from fl_fair.errors import InputError
+from fl_fair.settings.names import Name, as_name, sort_key
+from fl_fair.settings.size_limits import check_size
+
+# Far above any client's rows, and low enough that no sum of cells overflows.
+_LARGEST_COUNT = 2**40
+
+UNNAMED = ""
+# Groups, classes, the positive class, and whether the labels are known.
+Axes = tuple[tuple[Name, ...], tuple[Name, ...], Name | None, bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientTable:
+    """Unlike `Counts`, it may be all zero: a tiny client can have no test rows."""
+
+    client: Name
+    groups: tuple[Name, ...]
+    classes: tuple[Name, ...]
+    pos_label: Name | None
+    array: NDArray[np.int64]  # [group, label, prediction]
+
+    @property
+    def rows(self) -> int:
+        return int(self.array.sum())
+
+    @property
+    def axes(self) -> Axes:
+        return self.groups, self.classes, self.pos_label, self.array.shape[1] > 1
+
+    def to_json(self) -> str:
+        return json.dumps({**vars(self), "array": self.array.tolist()}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str, *, unnamed: Name = UNNAMED) -> "ClientTable":
+        """Raises ValueError, TypeError or KeyError on a malformed table."""
+        plain = json.loads(text)
+        groups, classes = (tuple(map(as_name, plain[key])) for key in ("groups", "classes"))
+        array = np.array(plain["array"])
+        size = len(classes)
+        if array.shape not in ((len(groups), size, size), (len(groups), 1, size)) or size < 2:
+            raise ValueError(
+                f"its counts have the shape {list(array.shape)}, "
+                f"for {len(groups)} groups and {size} classes"
+            )
+        if array.dtype.kind != "i" or array.min() < 0 or array.max() > _LARGEST_COUNT:
+            raise ValueError("its counts are negative, or are not whole numbers of rows")
+        if len(set(groups)) < len(groups) or len(set(classes)) < size:
+            raise ValueError("its counts name a group or a class twice")
+        return cls(
+            client=unnamed if plain["client"] == UNNAMED else as_name(plain["client"]),
+            groups=groups,
+            classes=classes,
+            pos_label=None if plain["pos_label"] is None else as_name(plain["pos_label"]),
+            array=array,
+        )
+
+
+def combine(tables: Sequence[ClientTable]) -> Counts:
+    """The clients' tables side by side, with groups and classes matched by name."""
+    first = tables[0]
+    if any(table.axes != first.axes for table in tables):
+        if len({table.axes[2:] for table in tables}) > 1:
+            raise InputError(
+                "The clients' counts differ in pos_label, or only some have labels. "
+                "Call counts_record in the same way at every client."
+            )
+        groups = _union(table.groups for table in tables)
+        classes = _union(table.classes for table in tables)
+        check_size(groups=len(groups), clients=len(tables), classes=len(classes))
+        tables = [_widen(table, groups, classes) for table in tables]
+        first = tables[0]
+    return Counts(
+        np.stack([table.array for table in tables], axis=1),
+        groups=first.groups,
+        clients=[table.client for table in tables],
+        classes=first.classes,
+        pos_label=first.pos_label,
+    )
+
+
+def _union(lists: Iterable[tuple[Name, ...]]) -> tuple[Name, ...]:
+    return tuple(sorted({name for names in lists for name in names}, key=sort_key))
+
+
+def _widen(table: ClientTable, groups: tuple[Name, ...], classes: tuple[Name, ...]) -> ClientTable:
+    predictions = [classes.index(name) for name in table.classes]
+    labelled = table.array.shape[1] > 1
+    array = np.zeros((len(groups), len(classes) if labelled else 1, len(classes)), dtype=np.int64)
+    rows = [groups.index(name) for name in table.groups]
+    array[np.ix_(rows, predictions if labelled else [0], predictions)] = table.array
+    return replace(table, groups=groups, classes=classes, array=array)

@@ -1,0 +1,36 @@
+"""Where torch computes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fl_fair.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return found or torch.device("cpu")
+    available = ["cpu", "auto"]
+    if found is not None:
+        numbered = (f"{found.type}:{index}" for index in range(torch.accelerator.device_count()))
+        available += [found.type, *numbered]
+    if name not in available:
+        raise InputError(
+            f"training.device={name} is not available here. Choose from: {', '.join(available)}."
+        )
+    return torch.device(name)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Fix the number of threads for a while: sums are rounded differently with another number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

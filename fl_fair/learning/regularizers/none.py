@@ -1,0 +1,5 @@
+"""No regulariser. It accepts `beta` all the same, so that one sweep covers every choice."""
+
+
+def build() -> None:
+    return None

@@ -1,0 +1,119 @@
+"""Opens a run directory, finished or not."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import yaml
+
+from fl_fair.analysis.counts import Counts
+from fl_fair.errors import InputError, MissingFileError
+from fl_fair.runs import layout
+from fl_fair.settings.names import as_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A stored run, up to its last complete round.
+
+    Attributes:
+        path: Its directory.
+        config: `config.yaml`, as plain data.
+        summary: `summary.json`.
+        counts: Each round's table, so `counts[-1]` is the last one.
+        rounds: `rounds.csv`, as a data frame.
+    """
+
+    path: Path
+    config: dict[str, Any]
+    summary: dict[str, Any]
+    counts: tuple[Counts, ...]
+    _rounds_csv: str
+
+    @property
+    def status(self) -> str:
+        """`completed`, `failed`, `interrupted` or `running`. A killed run stays `running`."""
+        return self.summary["status"]
+
+    @cached_property
+    def rounds(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        if not self.counts:
+            return pd.DataFrame()
+        return pd.read_csv(
+            StringIO(self._rounds_csv),
+            converters=dict.fromkeys(layout.NAME_COLUMNS, _parse_names),
+            float_precision="round_trip",
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = [table.to_dict() for table in self.counts]
+        return {"config": self.config, "summary": self.summary, "counts": counts}
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, status={self.status!r}, rounds={len(self.counts)})"
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run directory. It may be unfinished, or still being written."""
+    folder = Path(path)
+    summary = read_summary(folder)
+    done = summary["rounds"]
+    lines = read_lines(folder / layout.COUNTS, done)
+    try:
+        counts = tuple(Counts.from_dict(json.loads(line)) for line in lines)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{folder / layout.COUNTS} is damaged: {error}") from error
+    table = "\n".join(read_lines(folder / layout.ROUNDS, done + 1 if done else 0))
+    return Run(folder, read_config(folder), summary, counts, table)
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    path = folder / layout.SUMMARY
+    if not folder.exists():
+        raise MissingFileError(f"There is no run directory {folder}.")
+    if not path.is_file():
+        raise MissingFileError(f"{folder} is not a run directory: it has no {layout.SUMMARY}.")
+    summary = read_file(path, json.loads)
+    layout.check_format(path, summary)
+    if not isinstance(summary.get("rounds"), int) or not isinstance(summary.get("status"), str):
+        raise InputError(f"{path} is damaged: it lacks `rounds` or `status`.")
+    return summary
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return read_file(folder / layout.CONFIG, lambda text: dict(yaml.safe_load(text)))
+
+
+def read_lines(path: Path, count: int) -> list[str]:
+    """The first lines of a file. Any others belong to a round that is not complete."""
+    if not count:
+        return []
+    lines = read_file(path, lambda text: text.split("\n")[:-1])
+    if len(lines) < count:
+        raise InputError(f"{path} is damaged: it has {len(lines)} whole lines, not {count}.")
+    return lines[:count]
+
+
+def read_file(path: Path, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(path.read_text(encoding="utf-8"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def _parse_names(cell: str) -> list[Any]:
+    return [as_name(name) for name in json.loads(cell)]
