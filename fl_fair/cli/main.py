@@ -16,6 +16,11 @@ COMMANDS = {
     "run": "train a federation, and analyse every round",
     "audit": "audit files of predictions, or counts files",
     "count": "write one site's count table",
+    "frontier": "write the accuracy that each pair of budgets allows",
+    "report": "rebuild a run's HTML report",
+    "compare": "compare the runs of a sweep",
+    "predict": "apply a run's model and rule to new rows",
+    "reproduce": "repeat the paper's experiments",
 }
 
 
