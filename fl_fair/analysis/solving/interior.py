@@ -19,11 +19,12 @@ Offer = Callable[[int, Candidate], bool]
 
 @dataclass(frozen=True)
 class Pace:
-    """How much of the way to the boundary a step goes, and how far it may aim."""
+    """How near the boundary a step goes, how far it may aim, and how much it is damped."""
 
     reach: float = 0.99
     least_centring: float = 1e-3
     steps: int = 80
+    ridge: float = 1e-14
 
 
 def solve(program: Program, offer: Offer, *, pace: Pace, precision: float) -> None:
@@ -102,7 +103,7 @@ class _Method:
         return result
 
     def step(self, pace: Pace, floor: Floats) -> None:
-        self._linearise()
+        self._linearise(pace.ridge)
         gap = self.gap()
         targets = [
             {name: -part.state[name] * part.state[dual] for name, dual in part.pairs}
@@ -122,7 +123,7 @@ class _Method:
         for part, step in zip(self.parts, steps, strict=True):
             part.advance(step, length)
 
-    def _linearise(self) -> None:
+    def _linearise(self, ridge: float) -> None:
         own = self.own
         matrix = self.parts[-1].linearise(self.prices)
         # A part of one block joins the first client: only the sum over clients counts there.
@@ -132,10 +133,10 @@ class _Method:
         # Rates sum to 1 and many cells are empty, so rows repeat or vanish. A ridge settles them.
         diagonal = np.einsum("...ii->...i", matrix)
         if self.ridge is None:
-            self.ridge = 1e-13 * diagonal
+            self.ridge = 10 * ridge * diagonal
             self.ridge[..., :own] += diagonal[..., :own] == 0
             self.ridge[:, 0, own:] += diagonal[..., own:].sum(axis=1) == 0
-        diagonal += 1e-14 * diagonal + self.ridge
+        diagonal += ridge * diagonal + self.ridge
         self.blocks, self.border = matrix[..., :own, :own], matrix[..., :own, own:]
         self.coupling = np.linalg.solve(self.blocks, self.border)
         self.schur = (matrix[..., own:, own:] - self.border.swapaxes(-1, -2) @ self.coupling).sum(1)

@@ -105,7 +105,7 @@ class Rates(Part):
         self.shape = (-1, *side.shape)
         self.weights = side.weights
         self.live = (side.weights > 0).astype(np.float64)
-        level = np.full((self.blocks, slices, classes, 1), 1 / classes)
+        level = np.full((self.blocks, slices, classes, 1), 1 / max(classes, 2))
         weight = level * importance[:, None, None, None] / slices
         # Where nothing is compared, a fixed slack lets the level fade away.
         self.idle = weight * (_sum(self.live) == 0)
@@ -137,9 +137,9 @@ class Gaps(Rates):
         self.open = bool(side.limits.any())
         if self.open:
             self.pairs += (("above", "above_dual"), ("below", "below_dual"))
-            gap = self.state["gap"] = side.limits[:, :, None, None, None]
+            self.state["gap"] = side.limits[:, :, None, None, None]
             half = np.full((size, *side.shape), 0.5)
-            weight = half * self.state["level_weight"] * np.maximum(gap, 1e-20) / side.shape[-1]
+            weight = half * self.state["level_weight"] / side.shape[-1]
             for name in ("above", "below"):
                 self.state |= {name: half, f"{name}_dual": 2 * weight, f"{name}_weight": weight}
 

@@ -9,7 +9,7 @@ A program holds a batch of budgets that differ only in their numbers.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -138,12 +138,22 @@ def batch_key(problem: Problem, budget: Budget) -> tuple[object, ...]:
     return (*kinds, budget.unit, budget.group_blind)
 
 
+def footprint(problem: Problem, budget: Budget) -> int:
+    """About how many numbers the largest arrays of one budget's program hold."""
+    groups, clients, classes, signals = problem.mass.shape
+    options = signals + 1 if problem.ordered else signals * classes
+    notions = [notion for _, notion, limits in problem.limits(budget) if np.isfinite(limits).any()]
+    notions += ["equalized_odds"] * (problem.model is not None)
+    rates = groups * classes * sum(classes if one == "equalized_odds" else 1 for one in notions)
+    return clients * (groups * options * (rates + classes**2) + rates**2) + (signals * classes) ** 2
+
+
 def build(problem: Problem, budgets: Sequence[Budget], *, penalty: float = 0) -> Program:
     """The program of budgets with one `batch_key`.
 
     With a `penalty`, it also shuns each total that no budget on that total settles.
     """
-    bits = budgets[0].unit == "bits"
+    bits, classes = budgets[0].unit == "bits", problem.mass.shape[2]
     choices = Choices(problem, group_blind=budgets[0].group_blind)
     sides = []
     for per_budget in zip(*(problem.limits(budget) for budget in budgets), strict=True):
@@ -159,9 +169,11 @@ def build(problem: Problem, budgets: Sequence[Budget], *, penalty: float = 0) ->
         # No gap is above 1, and no information above the number of classes.
         if (as_gap := limited & ~in_bits).any():
             gaps = np.minimum(limits, 1) * as_gap
-            sides.append(Side(scope, *_compared(choices, scope, notion, as_gap), gaps, "gap"))
+            side = Side(scope, *_compared(choices, scope, notion, as_gap), gaps, "gap")
+            # Rates sum to 1, so here the other classes' limits imply the first one's.
+            sides.append(_without_first_class(side) if classes == 2 or not gaps.any() else side)
         if in_bits.any():
-            nats = np.where(in_bits, np.minimum(limits, problem.mass.shape[2]), 1) * np.log(2)
+            nats = np.where(in_bits, np.minimum(limits, classes), 1) * np.log(2)
             compared = _compared(choices, scope, notion, in_bits)
             sides.append(Side(scope, *compared, nats, "information"))
     hull = None if problem.model is None else _hull(choices)
@@ -177,6 +189,12 @@ def _compared(
     several = np.count_nonzero(sizes, axis=-1, keepdims=True) > 1
     sizes = sizes * (several & limited[:, None, None])
     return choices.features(notion, sizes), ratio(sizes, whole, undefined=0.0)[:, :, None]
+
+
+def _without_first_class(side: Side) -> Side:
+    lead = side.features.shape[:-1]
+    kept = side.features.reshape(*lead, *side.shape[1:])[..., 1:, :]
+    return replace(side, features=kept.reshape(*lead, -1))
 
 
 def _hull(choices: Choices) -> Hull:

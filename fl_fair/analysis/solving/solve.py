@@ -11,7 +11,14 @@ from fl_fair.analysis.information import Floats, global_disparity, local_dispari
 from fl_fair.analysis.solving import conic, interior, repair
 from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
-from fl_fair.analysis.solving.program import Candidate, Choices, Program, batch_key, build
+from fl_fair.analysis.solving.program import (
+    Candidate,
+    Choices,
+    Program,
+    batch_key,
+    build,
+    footprint,
+)
 from fl_fair.errors import SolverError
 from fl_fair.settings.budget import Budget
 
@@ -22,6 +29,8 @@ _AIM, _GOOD, _ACCEPTABLE = 1e-7, 1e-6, 1e-5
 _PENALTIES = (1e-4, 1e-6)
 # The numbers in a batch's largest array. Beyond the processor's cache, batching gains nothing.
 _BATCH = 500_000
+# The most numbers in one program. Solving takes about 25 bytes for each.
+_LARGEST = 150_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +115,9 @@ def solve_each(
     batches: dict[object, list[int]] = defaultdict(list)
     for position, budget in enumerate(budgets):
         batches[batch_key(problem, budget)].append(position)
-    groups, _, classes, _ = problem.mass.shape
-    size = max(1, _BATCH // (problem.mass.size * groups * classes * 2))
     solutions = {}
     for positions in batches.values():
+        size = _batch_size(problem, budgets[positions[0]])
         for start in range(0, len(positions), size):
             chunk = positions[start : start + size]
             searches = _search(problem, [budgets[position] for position in chunk])
@@ -117,6 +125,18 @@ def solve_each(
                 _break_ties(problem, searches)
             solutions |= {at: search.solution() for at, search in zip(chunk, searches, strict=True)}
     return [solutions[position] for position in range(len(budgets))]
+
+
+def _batch_size(problem: Problem, budget: Budget) -> int:
+    numbers = footprint(problem, budget)
+    if numbers > _LARGEST:
+        groups, clients, classes, _ = problem.mass.shape
+        raise SolverError(
+            f"The bound for {groups:,} groups, {clients:,} clients and {classes:,} classes needs "
+            f"arrays of {numbers:,} numbers, and the limit is {_LARGEST:,}. No solver was tried. "
+            "Merge small groups, clients or classes."
+        )
+    return max(1, _BATCH // numbers)
 
 
 def _search(problem: Problem, budgets: list[Budget]) -> list[_Search]:
@@ -132,6 +152,8 @@ def _search(problem: Problem, budgets: list[Budget]) -> list[_Search]:
                 search.consider(rule)
     enough = _AIM
     for name, attempt in ATTEMPTS.items():
+        if name.startswith("cvxpy") and choices.gain.size > conic.MOST_UNKNOWNS:
+            continue
         if unsolved := [search for search in searches if search.gap > enough]:
             program = build(problem, [search.budget for search in unsolved])
             attempt(program, partial(_judge, program, unsolved))
@@ -186,7 +208,7 @@ def _through_cvxpy(program: Program, offer: interior.Offer, *, solver: str) -> N
                 offer(index, candidate)
 
 
-_CAUTIOUS = interior.Pace(reach=0.7, least_centring=0.3, steps=250)
+_CAUTIOUS = interior.Pace(reach=0.7, least_centring=0.3, steps=250, ridge=5e-16)
 ATTEMPTS: dict[str, Callable[[Program, interior.Offer], None]] = {
     "interior point": partial(interior.solve, pace=interior.Pace(), precision=_AIM),
     "interior point with short steps": partial(interior.solve, pace=_CAUTIOUS, precision=_GOOD),
