@@ -15,7 +15,7 @@ from fl_fair.settings.checks import check_whole
 LEVEL = 0.05
 
 # Each step has its own stream, so that leaving one out does not change the others.
-_STREAMS = ("global", "local", "mix", "resampling", "folds")
+_STREAMS = ("global", "local", "resampling", "folds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,10 @@ class Significance:
     site_p_values: Floats
     site_floors: Floats
     site_lows: Floats
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value <= LEVEL
 
 
 def p_values(

@@ -1,0 +1,1 @@
+"""The pieces of an audit: its breakdowns, flags, budget checks, fixes and diagnosis."""

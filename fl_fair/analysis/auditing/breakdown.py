@@ -1,0 +1,162 @@
+"""An audit's figures for each group and for each client."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fl_fair.analysis import information
+from fl_fair.analysis.auditing.flags import client_flags, plain_counts
+from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.information import Floats, Table, ratio, total
+from fl_fair.analysis.measures import gap_bounds, selection_rates
+from fl_fair.analysis.noise.assessment import Noise
+from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.settings.budget import Notion
+from fl_fair.settings.names import Name
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupFigures:
+    """One group over all clients. The rates are those of the favourable prediction."""
+
+    name: Name
+    rows: int | None
+    accuracy: float | None
+    selection_rate: float | None
+    true_positive_rate: float | None
+    false_positive_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientFigures:
+    """One client. Tuples follow the order of `counts.groups`, and `None` is undefined.
+
+    Attributes:
+        disparity, noise_floor: In bits.
+        share: Its share of local disparity.
+        p_value: Adjusted for the number of clients, so it can be compared with 0.05 as it is.
+        significant: Whether its disparity is beyond noise; `None` for weighted counts.
+        gap_low, gap_high: The gap's interval; `gap_low` holds for all clients at once.
+        gap_bound: The most that the gap can be at this disparity (Corollary 1).
+        flags: Any of `empty`, `one_group` and `small`.
+    """
+
+    name: Name
+    rows: int | None
+    accuracy: float | None
+    disparity: float | None
+    noise_floor: float | None
+    share: float | None
+    p_value: float | None
+    significant: bool | None
+    gap: float | None
+    gap_low: float | None
+    gap_high: float | None
+    gap_bound: float | None
+    group_rows: tuple[int, ...] | None
+    selection_rates: tuple[float | None, ...]
+    true_positive_rates: tuple[float | None, ...]
+    false_positive_rates: tuple[float | None, ...]
+    flags: tuple[str, ...]
+
+
+def group_figures(counts: Counts) -> tuple[GroupFigures, ...]:
+    pooled, plain = total(counts.array, 1), plain_counts(counts)
+    columns = {
+        "rows": None if plain is None else np.einsum("zsyp->z", plain),
+        "accuracy": _accuracies(pooled),
+        **_rates(pooled, counts.positive),
+    }
+    return tuple(GroupFigures(**record) for record in _records(counts.groups, columns))
+
+
+def client_figures(
+    counts: Counts, notion: Notion, noise: Noise | None
+) -> tuple[ClientFigures, ...]:
+    """Worst first: those beyond noise, then the rest, each by disparity net of its floor."""
+    arguments = (counts.array, notion, counts.positive)
+    tables, plain = information.by_client(*arguments), plain_counts(counts)
+    disparities = information.client_disparities(*arguments)
+    masses = information.information_mass(tables).sum(axis=1)
+    rates = _rates(counts.array.swapaxes(0, 1), counts.positive)
+    columns: dict[str, Any] = {
+        "rows": None if plain is None else np.einsum("zsyp->s", plain),
+        "accuracy": _accuracies(total(counts.array, 0)),
+        "disparity": disparities,
+        "share": ratio(masses, masses.sum()),
+        "gap": information.gaps(tables),
+        "gap_bound": gap_bounds(tables),
+        "group_rows": None if plain is None else np.einsum("zsyp->sz", plain),
+        **{f"{key}s": values for key, values in rates.items()},
+    }
+    columns |= dict.fromkeys(("noise_floor", "p_value", "significant", "gap_low", "gap_high"))
+    order = np.argsort(-disparities, kind="stable")
+    if noise is not None:
+        significant = noise.local.site_p_values <= LEVEL
+        columns |= {
+            "noise_floor": noise.local.site_floors,
+            "p_value": np.where(np.isnan(columns["gap"]), np.nan, noise.local.site_p_values),
+            "significant": significant,
+            "gap_low": noise.client_gaps.low,
+            "gap_high": noise.client_gaps.high,
+        }
+        order = np.lexsort((noise.local.site_floors - disparities, ~significant))
+    records, flags = _records(counts.clients, columns), client_flags(counts, notion)
+    return tuple(
+        ClientFigures(**records[index], flags=tuple(key for key in flags if flags[key][index]))
+        for index in order.tolist()
+    )
+
+
+def unusual_clients(counts: Counts, notion: Notion) -> tuple[Name, ...]:
+    """Those whose group mix and whose predictions both differ from the pool's, most unusual first.
+
+    Redundant disparity needs both. Each is a G-test, with Bonferroni's correction.
+    """
+    tables = information.slices(counts.array, notion, counts.positive)
+    statistics, p_values = [], []
+    for margins in (total(tables, 3).swapaxes(1, 2), total(tables, 1)):
+        pool = total(margins, 1)[:, None]
+        against_the_rest = np.stack([margins, pool - margins], axis=2)
+        statistic = 2 * math.log(2) * information.information_mass(against_the_rest).sum(axis=0)
+        freedom = np.maximum(np.count_nonzero(pool, axis=2) - 1, 0).sum()
+        statistics.append(statistic)
+        p_values.append(chdtrc(max(freedom, 1), statistic) * len(counts.clients))
+    unusual = np.maximum(*p_values) <= LEVEL
+    order = np.argsort(-np.minimum(*statistics), kind="stable")
+    return tuple(counts.clients[index] for index in order[unusual[order]])
+
+
+def _accuracies(tables: Table) -> Floats | None:
+    if tables.shape[1] == 1:
+        return None
+    return ratio(np.einsum("nyy->n", tables), np.einsum("nyp->n", tables))
+
+
+def _rates(tables: Table, positive: int) -> dict[str, Floats]:
+    """The rates of the favourable prediction in `[..., label, prediction]` tables."""
+    labels = np.arange(tables.shape[-2])
+    known = len(labels) > 1
+    return {
+        key: selection_rates(tables[..., chosen, :], positive)
+        for key, chosen in (
+            ("selection_rate", labels >= 0),
+            ("true_positive_rate", known & (labels == positive)),
+            ("false_positive_rate", known & (labels != positive)),
+        )
+    }
+
+
+def _records(names: tuple[Name, ...], columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """Turn columns of arrays, or `None` for an unknown column, into rows of plain values."""
+    plain: dict[str, Any] = {"name": names}
+    for key, values in columns.items():
+        if values is None:
+            plain[key] = [None] * len(names)
+        else:
+            cells = np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
+            plain[key] = map(tuple, cells) if values.ndim == 2 else cells
+    return [dict(zip(plain, row, strict=True)) for row in zip(*plain.values(), strict=True)]
