@@ -104,7 +104,8 @@ def _respell(inputs: Inputs) -> None:
         tallies = inputs.tallies.values()
         texts = set().union(*map(sites.class_names, tallies)) if label else inputs.values(role)
         spellings = unify(texts, label=label)
-        renames[role] = {text: spellings.names[code] for text, code in spellings.codes.items()}
+        names = ((text, spellings.names[code]) for text, code in spellings.codes.items())
+        renames[role] = {text: name for text, name in names if text != name}
         inputs.merged_spellings += [
             {"of": subject, "name": name, "spellings": same}
             for name, same in spellings.merged.items()
@@ -118,10 +119,15 @@ def _respell(inputs: Inputs) -> None:
     classes = renames.pop("classes")
     for path, tally in inputs.tallies.items():
         columns = renames | dict.fromkeys(sites.class_roles(tally), classes)
-        cells = tally.cells.assign(
-            **{role: [names[text] for text in tally.cells[role]] for role, names in columns.items()}
-        )
-        inputs.tallies[path] = replace(tally, cells=merge_cells([cells]))
+        changed = {
+            role: [names.get(text, text) for text in tally.cells[role]]
+            for role, names in columns.items()
+            if names
+        }
+        if changed:
+            inputs.tallies[path] = replace(
+                tally, cells=merge_cells([tally.cells.assign(**changed)])
+            )
 
 
 def _note_lookalikes(inputs: Inputs) -> None:

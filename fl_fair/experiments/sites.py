@@ -1,6 +1,6 @@
 """The files of an audit: what each is called, and whether they may be added up."""
 
-import filecmp
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -22,17 +22,19 @@ def refuse_copies(paths: Sequence[Path]) -> None:
     for path in filter(Path.is_file, paths):
         by_size[path.stat().st_size].append(path)
     by_size.pop(0, None)
-    for same_size in by_size.values():
-        for first, second in combinations(same_size, 2):
-            try:
-                copy = filecmp.cmp(first, second, shallow=False)
-            except OSError as error:
-                raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-            if copy:
-                raise InputError(
-                    f"The same site is given twice: {first} and {second} have the same content. "
-                    "Leave one out."
-                )
+    originals: dict[bytes, Path] = {}
+    for path in (path for same in by_size.values() if len(same) > 1 for path in same):
+        try:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        if digest in originals:
+            raise InputError(
+                f"The same site is given twice: {originals[digest]} and {path} have the same "
+                "content. Leave one out."
+            )
+        originals[digest] = path
 
 
 def client_names(paths: Sequence[Path]) -> dict[Path, str]:

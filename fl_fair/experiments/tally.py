@@ -75,9 +75,9 @@ def tally_file(
         parts.append(merge_cells([_complete_rows(table, columns, readers, gaps)]))
         if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
             parts = [merge_cells(parts)]
-            groups = parts[0][group_columns(len(sensitive))]
+            groups = parts[0][group_columns(len(sensitive))].drop_duplicates()
             check_size(groups=len(groups.map(merge_key).drop_duplicates()))
-    cells = merge_cells(parts)
+    cells = merge_cells(parts) if len(parts) > 1 else parts[0]
     if gaps.rows and (not columns.drop_missing or cells.empty):
         way_out = "Fill them in, or give --drop-missing." if len(cells) else "No row is complete."
         raise InputError(f"{path}: values are missing in {gaps}. {way_out}")

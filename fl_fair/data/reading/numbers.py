@@ -65,8 +65,14 @@ class Numerals:
             mark = _decimal_mark(source, seen, written)
             if mark is None:
                 unclear |= either
-            elif mark == ",":
+                continue
+            if mark == ",":
                 use_comma |= either
+            if mark != written and either.any() and not (seen or source.options.decimal):
+                source.note(
+                    f"read {written!r} in the column {column!r} as a thousands separator, since "
+                    f"other columns have {mark!r} as the decimal mark. If not, give --decimal."
+                )
         values = np.full(len(self._texts), np.nan)
         for mark, chosen in ((".", self._reads["."] & ~use_comma), (",", use_comma)):
             texts = self._texts.filter(pa.array(chosen))
@@ -75,6 +81,10 @@ class Numerals:
         # Dividing by 100 would leave 57.3% a hair away from the threshold 0.573.
         for place in np.flatnonzero(self._percent & np.isfinite(values)):
             values[place] = float(f"{values[place] / 100:.15g}")
+        # The marker -999 stands for -999.0 too.
+        for marker in source.options.missing:
+            if re.fullmatch(_PLAIN, marker.strip()):
+                values[values == float(marker)] = np.nan
         return values, unclear
 
 

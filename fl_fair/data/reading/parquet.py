@@ -23,6 +23,7 @@ def open_parquet(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
         def read(places: Sequence[int]) -> Iterator[Batch]:
             wanted, row = [stored[place] for place in places], 1
             for batch in file.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False):
+                batch.validate(full=True)
                 arrays = [_text(source, name, batch.column(name)) for name in wanted]
                 yield Batch(arrays, np.arange(row, row + len(batch)))
                 row += len(batch)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
+from zipfile import BadZipFile
 
 import openpyxl
 
@@ -20,7 +21,7 @@ from fl_fair.errors import InputError
 def open_workbook(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
     source.typed = True
     with source.path.open("rb") as file:
-        with warnings.catch_warnings():
+        with _damage(), warnings.catch_warnings():
             # It warns of styles and extensions that it would lose on saving.
             warnings.simplefilter("ignore", UserWarning)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
@@ -34,6 +35,8 @@ def open_workbook(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
 
 
 def _choose(source: Source, sheets: list[Any], required: Sequence[str]) -> Any:
+    if not sheets:
+        raise BadZipFile("it has no sheet of cells")
     if (wanted := source.options.sheet) is not None:
         for key in (str, column_key):
             for sheet in sheets:
@@ -53,13 +56,30 @@ def _choose(source: Source, sheets: list[Any], required: Sequence[str]) -> Any:
             f"{source.path} has the columns on {len(fitting)} sheets: "
             f"{', '.join(repr(sheet.title) for sheet in fitting)}. Name one with --sheet."
         )
-    return sheets[ratings.index(max(ratings))]
+    chosen = sheets[ratings.index(max(ratings))]
+    for sheet, (found, _) in zip(sheets, ratings, strict=True):
+        if fitting and sheet is not chosen and found > needed / 2:
+            source.note(
+                f"read only the sheet {chosen.title!r}. {sheet.title!r} lacks some of the columns."
+            )
+    return chosen
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
     # Some programs state a size that is too small, which would cut rows off.
     sheet.reset_dimensions()
-    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+    with _damage():
+        for row in sheet.iter_rows():
+            yield [_text(cell) for cell in row]
+
+
+@contextmanager
+def _damage() -> Iterator[None]:
+    """openpyxl has no error of its own for a workbook with a broken or missing part."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, NotImplementedError) as error:
+        raise BadZipFile(error) from error
 
 
 def _text(cell: Any) -> str:

@@ -204,6 +204,12 @@ def test_a_sheet_can_be_named(read):
         read(content, sheet="east")
 
 
+def test_a_sheet_that_nearly_fits_is_not_passed_over_silently(read):
+    content = workbook(north=ROWS, south=[["site", "gender", "score"], ["a", "F", 1]])
+    with pytest.warns(FlFairWarning, match="only the sheet 'north'. 'south' lacks"):
+        assert_clean(read(content, required=ROWS[0]))
+
+
 def test_typed_cells_read_as_their_author_sees_them(read):
     book = openpyxl.Workbook()
     for row in (["site", "sex", "x"], [7, True, 1.234], [7.0, "#N/A", 2.5]):

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -49,7 +51,9 @@ def test_a_number_that_reads_in_two_ways_is_never_guessed(column, cells, delimit
     for mark in ".,":
         expected = 1.234 if mark == written else 1234
         assert column(*cells, delimiter=delimiter, decimal=mark).numbers("x")[1] == expected
-        assert column(*cells, delimiter=delimiter, beside=f"0{mark}5").numbers("x")[1] == expected
+        settled = column(*cells, delimiter=delimiter, beside=f"0{mark}5")
+        with nullcontext() if mark == written else pytest.warns(FlFairWarning, match="thousands"):
+            assert settled.numbers("x")[1] == expected
 
 
 @pytest.mark.parametrize("cell", ["about 12", "1e999", "1,2,3", "12-3", "0x12"])
@@ -61,7 +65,7 @@ def test_what_is_no_number_is_quoted_only_to_the_files_owner(column, cell):
 
 
 def test_a_marker_of_the_users_is_missing_everywhere(column):
-    table = column("-999", "3", missing=("-999",))
+    table = column("-999.0", "3", missing=("-999",))
     np.testing.assert_array_equal(table.numbers("x"), [np.nan, 3])
     assert table.categories("x")[0].tolist() == [-1, 0]
 
