@@ -1,0 +1,36 @@
+"""Renders the package's templates. Every value is escaped unless it is `Markup`."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fl_fair import __version__
+from fl_fair.report import palette
+from fl_fair.settings.text import printable
+
+
+def render(template: str, /, **values: Any) -> str:
+    """`template` is a path under `templates/`. Pages extend `base.html`."""
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("fl_fair.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"version": __version__, "palette": palette}
+    return environment
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return "\n".join(map(printable, value.split("\n")))
+    return "–" if value is None else value

@@ -1,0 +1,143 @@
+"""How figures are made and saved: no pyplot, and matplotlib's settings are left as they were.
+
+@styled
+def my_figure() -> Figure:
+    figure = new_figure(4.6, 3)
+    figure.subplots().set_title(literal(users_text))
+    return figure
+"""
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from io import BytesIO
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib
+from cycler import cycler
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from fl_fair.errors import InputError
+from fl_fair.report.palette import FAINT, INK, MUTED, RULE, SERIES
+from fl_fair.runs.atomic import write_atomically
+from fl_fair.settings.text import printable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Without dates, so that the same result gives the same file.
+_METADATA: dict[str, dict[str, None]] = {
+    "png": {},
+    "svg": dict.fromkeys(("Date", "Creator", "Format", "Type")),
+    "pdf": {"CreationDate": None},
+}
+_SETTINGS: dict[Any, Any] = {
+    # From matplotlib's own defaults, so that a user's matplotlibrc changes nothing.
+    **{
+        key: value
+        for key, value in dict.items(matplotlib.rcParamsDefault)
+        if not key.startswith(("backend", "interactive"))
+    },
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "text.color": INK,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": FAINT,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.prop_cycle": cycler(color=SERIES),
+    "grid.color": RULE,
+    "xtick.color": FAINT,
+    "ytick.color": FAINT,
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": MUTED,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
+    "lines.linewidth": 1.7,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "legend.handlelength": 1.5,
+    "legend.handletextpad": 0.5,
+    "legend.columnspacing": 1.2,
+    "savefig.dpi": 200,
+    "svg.fonttype": "none",  # Text stays text, so a browser finds a font for any script.
+    "svg.hashsalt": "fl-fair",
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+}
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def _house_style() -> Iterator[None]:
+    with _LOCK, matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not")
+        yield
+
+
+def styled(draw: Callable[P, T]) -> Callable[P, T]:
+    """Decorates every function that makes a figure or draws into one."""
+
+    @wraps(draw)
+    def within_style(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _house_style():
+            return draw(*args, **kwargs)
+
+    return within_style
+
+
+@styled
+def new_figure(width: float, height: float, *, fit: bool = True) -> Figure:
+    """Sizes are in inches: a page's column is 9.4 wide, and half of it 4.6.
+
+    Fitting the margins to the labels doubles the time to draw.
+    """
+    return Figure(figsize=(width, height), layout="constrained" if fit else None)
+
+
+def literal(text: str, *, longest: int | None = None) -> str:
+    """A user's text as a label, which matplotlib then shows as it is and not as a formula."""
+    text = printable(text)
+    if longest is not None and len(text) > longest:
+        # Names often differ only at their ends.
+        tail = longest // 3
+        text = f"{text[: longest - tail - 1]}…{text[-tail:]}"
+    return text.replace("$", r"\$")
+
+
+def inline_svg(figure: Figure, description: str) -> Markup:
+    """The figure as an element of a page. Screen readers get the description."""
+    svg = _rendered(figure, "svg").decode()
+    body = svg[svg.index(">", svg.index("<svg")) + 1 :]
+    body = re.sub(r'<g id="[^"]*"', "<g", body)  # Every figure would have the same ones.
+    width, height = figure.get_size_inches() * 72
+    start = Markup(
+        '<svg viewBox="0 0 {:g} {:g}" style="max-width:{:.0f}px" role="img" aria-label="{}">'
+    )
+    return start.format(width, height, width * 1.5, description) + Markup(body)
+
+
+def save_figure(figure: Figure, path: Path) -> Path:
+    """Write it in the format that the name ends in."""
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in _METADATA:
+        raise InputError(f"A figure's name must end in .png, .svg or .pdf; got {path.name!r}.")
+    write_atomically(path, _rendered(figure, kind))
+    return path
+
+
+@styled
+def _rendered(figure: Figure, kind: str) -> bytes:
+    content = BytesIO()
+    figure.savefig(content, format=kind, metadata=_METADATA[kind])
+    return content.getvalue()
