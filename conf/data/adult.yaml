@@ -1,0 +1,7 @@
+# UCI Adult, shipped with the package. The label is an income above $50,000.
+name: adult
+_target_: null
+sensitive: sex  # or another column, or several: [sex,race]
+use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
+exclude: []  # other columns to keep out of the inputs
+min_count: 1  # the fewest rows behind a statistic that a client sends; these rows are public

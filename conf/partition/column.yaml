@@ -1,0 +1,4 @@
+# Natural clients.
+name: column
+_target_: null
+column: null  # the column that names each row's client; null for the data set's own clients

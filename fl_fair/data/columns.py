@@ -1,0 +1,113 @@
+"""What a data set's columns look like before they are given their roles."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.errors import InputError
+from fl_fair.settings.checks import suggest
+
+
+class Coded(NamedTuple):
+    """A column of names. Row i holds `names[codes[i]]`, or nothing where the code is -1."""
+
+    codes: NDArray[np.integer]
+    names: tuple[str, ...]
+
+    def renamed(self, names: Iterable[str | None]) -> "Coded":
+        """Give each name a new one. Equal names become one, and `None` becomes missing."""
+        known: dict[str, int] = {}
+        new = [-1 if name is None else known.setdefault(name, len(known)) for name in names]
+        return Coded(np.array([*new, -1], dtype=np.int32)[self.codes], tuple(known))
+
+
+class Columns(Protocol):
+    """A table, from a file or from memory."""
+
+    @property
+    def origin(self) -> str:
+        """What to call the table in a message."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def row_numbers(self) -> NDArray[np.integer]: ...
+
+    def is_numeric(self, name: str) -> bool: ...
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """The column as numbers, with NaN where it is missing."""
+
+    def coded(self, name: str, *, identifiers: bool = False) -> Coded:
+        """The column as names. With `identifiers`, 007 is not 7."""
+
+
+def column_key(name: str) -> str:
+    """Equal for two headers that differ only in letter case and spacing."""
+    return " ".join(name.split()).casefold()
+
+
+def find_column(columns: Columns, name: str, *, setting: str) -> str:
+    """The table's own spelling of the column that `setting` names."""
+    if name in columns.names:
+        return name
+    for known in columns.names:
+        if column_key(known) == column_key(name):
+            return known
+    raise InputError(
+        f"{setting} names the column {name!r}, which {columns.origin} does not have."
+        + (suggest(name, columns.names) or f" It has: {', '.join(columns.names[:30])}.")
+    )
+
+
+def code_texts(texts: Sequence[str]) -> Coded:
+    positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}
+    codes = np.fromiter(map(positions.__getitem__, texts), np.int32, len(texts))
+    return Coded(codes, tuple(positions))
+
+
+def number_name(number: float) -> str:
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+@dataclass(frozen=True)
+class ArrayColumns:
+    """Columns in memory: arrays of numbers, and `Coded` text."""
+
+    origin: str
+    arrays: Mapping[str, NDArray[Any] | Coded]
+
+    @property
+    def names(self) -> Sequence[str]:
+        return tuple(self.arrays)
+
+    @property
+    def row_numbers(self) -> NDArray[np.integer]:
+        first = next(iter(self.arrays.values()))
+        return np.arange(1, len(first.codes if isinstance(first, Coded) else first) + 1)
+
+    def is_numeric(self, name: str) -> bool:
+        return not isinstance(self.arrays[name], Coded)
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        column = self.arrays[name]
+        if not isinstance(column, Coded):
+            return np.asarray(column, dtype=np.float64)
+        try:
+            return np.array([*map(float, column.names), np.nan])[column.codes]
+        except ValueError:
+            raise InputError(f"The column {name!r} of {self.origin} is not numeric.") from None
+
+    def coded(self, name: str, *, identifiers: bool = False) -> Coded:
+        column = self.arrays[name]
+        if isinstance(column, Coded):
+            return column
+        values, codes = np.unique(column, return_inverse=True)
+        if values.dtype.kind != "f":
+            return Coded(codes, tuple(map(str, values.tolist())))
+        names = (None if np.isnan(value) else number_name(value) for value in values.tolist())
+        return Coded(codes, ()).renamed(names)

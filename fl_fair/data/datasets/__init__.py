@@ -1,0 +1,1 @@
+"""The data sets. `data=NAME` is the attribute `build` of the module NAME: a `Source`."""

@@ -1,0 +1,62 @@
+"""The synthetic data of Hamman and Dutta (2024): a two-dimensional Gaussian for each label."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_fair.data.columns import ArrayColumns, Columns
+from fl_fair.data.datasets._source import Source
+from fl_fair.data.roles import Conventions, Roles
+from fl_fair.data.splitting import generator
+from fl_fair.errors import InputError
+from fl_fair.settings.checks import check_choice, check_number, check_whole
+
+_MEANS = np.array([[-2.0, -2.0], [2.0, 2.0]])
+_COVARIANCES = np.array([[[10.0, 1.0], [1.0, 3.0]], [[5.0, 1.0], [1.0, 5.0]]])
+_MAX_ROWS = 50_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Synthetic(Source):
+    """The group is 1 where x0 > 0 (`feature`), or the label with probability `agreement`."""
+
+    rows: int
+    group_from: str
+    agreement: float
+    use_sensitive: bool
+    min_count: int
+
+    def __post_init__(self) -> None:
+        check_whole("data.rows", self.rows, least=2)
+        if self.rows > _MAX_ROWS:
+            raise InputError(f"data.rows can be at most {_MAX_ROWS:,}; got {self.rows:,}.")
+        check_choice("data.group_from", self.group_from, ("feature", "label"))
+        check_number("data.agreement", self.agreement, most=1)
+
+    def roles(self) -> Roles:
+        return Roles(
+            conventions=Conventions(label="y", sensitive=("z",), positive="1"),
+            use_sensitive=self.use_sensitive,
+            min_count=self.min_count,
+            public=True,
+        )
+
+    def version(self, *, seed: int) -> Hashable:
+        return seed
+
+    def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
+        rng = generator(seed, "synthetic")
+        y = rng.permutation(self.rows) % 2
+        x = rng.standard_normal((self.rows, 2))
+        for label, factor in enumerate(np.linalg.cholesky(_COVARIANCES)):
+            x[y == label] = x[y == label] @ factor.T + _MEANS[label]
+        if self.group_from == "feature":
+            z = (x[:, 0] > 0).astype(np.int64)
+        else:
+            z = np.where(rng.random(self.rows) < self.agreement, y, 1 - y)
+        arrays = {"x0": x[:, 0], "x1": x[:, 1], "z": z, "y": y}
+        return {"synthetic": ArrayColumns("the synthetic data", arrays)}
+
+
+build = Synthetic

@@ -1,0 +1,131 @@
+"""What a client says about its table, so that the server can choose one encoding for all."""
+
+from functools import cache
+from typing import Annotated, Any, Literal, NotRequired
+
+import numpy as np
+from pydantic import Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from fl_fair.data.rows import ClientRows, Rows
+from fl_fair.errors import InputError
+
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
+_Number = Annotated[float, Field(ge=-1e100, le=1e100)]
+_Names = list[str | tuple[str, ...]]
+
+
+class Moments(TypedDict):
+    count: Annotated[int, Field(ge=1, lt=2**53)]
+    mean: _Number
+    variance: Annotated[float, Field(ge=0, le=1e201)]
+
+
+class ColumnDescription(TypedDict):
+    kind: Literal["numeric", "categorical", "empty"]
+    missing: bool
+    moments: NotRequired[Moments]
+    declared: NotRequired[tuple[_Number, Annotated[float, Field(gt=0, le=1e100)]]]
+    categories: NotRequired[tuple[str, ...]]
+
+
+class Description(TypedDict):
+    format_version: Literal[1]
+    conventions: dict[str, Any]
+    dropped_rows: _Count
+    groups: _Names
+    classes: _Names
+    columns: dict[str, ColumnDescription]
+
+
+def describe(client: ClientRows) -> dict[str, Any]:
+    """The plain data that a client sends before training.
+
+    A mean, a variance, a category's name or the word that values are missing is sent only if
+    `min_count` training rows are behind it. Groups and classes are named for all rows, since
+    they are the axes of the client's count tables.
+    """
+    dataset = client.train.dataset
+    held = np.concatenate([client.train.index, client.validation.index, client.test.index])
+    columns = _numeric_columns(client.train)
+    for name, column in _categorical_columns(client.train).items():
+        columns[name] = (
+            {"kind": "empty", "missing": column["missing"]} if name in columns else column
+        )
+    groups, classes = (
+        [names[code] for code in np.bincount(codes[held]).nonzero()[0].tolist()]
+        for names, codes in (
+            (dataset.group_names, dataset.groups),
+            (dataset.class_names, dataset.labels),
+        )
+    )
+    return {
+        "format_version": 1,
+        "conventions": dataset.conventions.to_dict(),
+        "dropped_rows": client.dropped_rows,
+        "groups": [list(name) if isinstance(name, tuple) else name for name in groups],
+        "classes": classes,
+        "columns": columns,
+    }
+
+
+def checked_description(site: str, plain: object) -> Description:
+    try:
+        return _adapter().validate_python(plain)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(
+            f"The description from site {site!r} is malformed at "
+            f"{'.'.join(map(str, first['loc'])) or 'its top level'}: {first['msg']}. "
+            "Check that it runs the same version of fl-fair."
+        ) from None
+
+
+@cache
+def _adapter() -> TypeAdapter[Description]:
+    return TypeAdapter(Description)
+
+
+def _numeric_columns(rows: Rows) -> dict[str, dict[str, Any]]:
+    dataset = rows.dataset
+    numbers = dataset.numbers.take(rows.index, axis=0)
+    present = ~np.isnan(numbers)
+    counts = present.sum(axis=0)
+    divisors = np.maximum(counts, 1)
+    means = np.where(present, numbers, 0).sum(axis=0) / divisors
+    variances = np.square(np.where(present, numbers - means, 0)).sum(axis=0) / divisors
+    columns = {}
+    for (name, declared), count, mean, variance in zip(
+        dataset.layout.numeric.items(),
+        counts.tolist(),
+        means.tolist(),
+        variances.tolist(),
+        strict=True,
+    ):
+        column = {"kind": "numeric", "missing": len(numbers) - count >= dataset.min_count}
+        if declared is not None:
+            column["declared"] = [declared.mean, declared.scale]
+        elif count >= dataset.min_count:
+            column["moments"] = {"count": count, "mean": mean, "variance": variance}
+        columns[name] = column
+    return columns
+
+
+def _categorical_columns(rows: Rows) -> dict[str, dict[str, Any]]:
+    dataset, starts = rows.dataset, rows.dataset.layout.starts
+    codes, counts = np.unique(dataset.codes.take(rows.index, axis=0), return_counts=True)
+    common = codes[counts >= dataset.min_count]
+    edges = np.searchsorted(common, starts).tolist()
+    common_codes = common.tolist()
+    columns = {}
+    for position, (name, vocabulary) in enumerate(dataset.layout.categorical.items()):
+        start = starts[position]
+        own = common_codes[edges[position] : edges[position + 1]]
+        if vocabulary.public is not None:
+            categories = list(vocabulary.public)
+        else:
+            # Sorted, since the order of first appearance would tell of single rows.
+            categories = sorted(vocabulary.names[code - start - 1] for code in own if code > start)
+        missing = bool(own) and own[0] == start
+        columns[name] = {"kind": "categorical", "missing": missing, "categories": categories}
+    return columns

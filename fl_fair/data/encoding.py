@@ -1,0 +1,123 @@
+"""The one encoding that all clients share, agreed without anyone seeing another's rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.data import agreement
+from fl_fair.data.columns import column_key
+from fl_fair.data.description import describe
+from fl_fair.data.features import EncodedRows, Features
+from fl_fair.data.inputs import CategoricalInput, NumericInput, translation
+from fl_fair.data.ordering import name_key
+from fl_fair.data.roles import Conventions
+from fl_fair.data.rows import Rows
+from fl_fair.errors import InputError
+from fl_fair.settings.names import Name, as_name
+
+__all__ = ["EncodedRows", "Encoding", "Features", "describe"]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Encoding:
+    """The model's inputs, and the names of the groups and classes.
+
+    Of two classes, the positive one is last. `dropped_rows` is the sum over all sites.
+    """
+
+    conventions: Conventions
+    groups: tuple[Name, ...]
+    classes: tuple[Name, ...]
+    pos_label: Name
+    numeric: tuple[NumericInput, ...]
+    categorical: tuple[CategoricalInput, ...]
+    dropped_rows: int
+
+    @classmethod
+    def agree(cls, descriptions: Mapping[str, Any]) -> "Encoding":
+        """Combine what `describe` gave at each site. The order of the sites does not matter."""
+        return cls(**agreement.agree(descriptions))
+
+    @property
+    def width(self) -> int:
+        return sum(c.width for c in self.numeric) + sum(c.width for c in self.categorical)
+
+    @property
+    def uses_group(self) -> bool:
+        """Whether a sensitive column is among the inputs."""
+        sensitive = set(map(column_key, self.conventions.sensitive))
+        return any(column_key(column.name) in sensitive for column in self.categorical)
+
+    def apply(self, rows: Rows) -> EncodedRows:
+        dataset, index = rows.dataset, rows.index
+        translate = translation(dataset.layout, self.numeric, self.categorical, self.conventions)
+        groups = positions(dataset.group_names, self.groups, self.conventions)[
+            dataset.groups[index]
+        ]
+        labels = positions(dataset.class_names, self.classes, self.conventions)[
+            dataset.labels[index]
+        ]
+        if len(index) and min(groups.min(), labels.min()) < 0:
+            raise InputError(
+                "These rows hold a group or a class that no site had when the encoding was "
+                "agreed. Start a new run with all sites present."
+            )
+        features = translate(dataset.numbers.take(index, axis=0), dataset.codes.take(index, axis=0))
+        return EncodedRows(features, groups, labels)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": 1,
+            "conventions": self.conventions.to_dict(),
+            "groups": [list(name) if isinstance(name, tuple) else name for name in self.groups],
+            "classes": list(self.classes),
+            "pos_label": self.pos_label,
+            "numeric": [dict(vars(column)) for column in self.numeric],
+            "categorical": [
+                {**vars(column), "categories": list(column.categories)}
+                for column in self.categorical
+            ],
+            "dropped_rows": self.dropped_rows,
+        }
+
+    @classmethod
+    def from_dict(cls, plain: Mapping[str, Any]) -> "Encoding":
+        version = plain.get("format_version") if isinstance(plain, Mapping) else None
+        if version != 1:
+            raise InputError(f"The encoding has format {version!r}; this fl-fair reads format 1.")
+        try:
+            conventions = plain["conventions"]
+            return cls(
+                conventions=Conventions(
+                    **{**conventions, "sensitive": tuple(conventions["sensitive"])}
+                ),
+                groups=tuple(map(as_name, plain["groups"])),
+                classes=tuple(map(as_name, plain["classes"])),
+                pos_label=as_name(plain["pos_label"]),
+                numeric=tuple(NumericInput(**column) for column in plain["numeric"]),
+                categorical=tuple(
+                    CategoricalInput(**{**column, "categories": tuple(column["categories"])})
+                    for column in plain["categorical"]
+                ),
+                dropped_rows=plain["dropped_rows"],
+            )
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The encoding is damaged: {error!r}.") from None
+
+    def __repr__(self) -> str:
+        return (
+            f"Encoding(width={self.width}, groups={len(self.groups)}, classes={list(self.classes)})"
+        )
+
+
+@lru_cache(maxsize=64)
+def positions(
+    own: tuple[Name, ...], agreed: tuple[Name, ...], conventions: Conventions
+) -> NDArray[np.int64]:
+    """Where each of a table's own names is among the agreed ones, or -1."""
+    known = {name_key(name, conventions): position for position, name in enumerate(agreed)}
+    return np.array([known.get(name_key(name, conventions), -1) for name in own], dtype=np.int64)

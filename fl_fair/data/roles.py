@@ -1,0 +1,70 @@
+"""What each column of a table is for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fl_fair.settings.checks import check_whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """How a table is to be understood. It is saved with a model, so new rows are read alike.
+
+    Attributes:
+        positive: The favourable class, if the user or the data set names one.
+        value_names: For a column of codes, what each code is called.
+        missing_codes: For a column of numbers, those that stand for a missing value.
+        file_options: The reader's options.
+    """
+
+    label: str
+    sensitive: tuple[str, ...]
+    positive: str | None = None
+    merge_spellings: bool = True
+    value_names: dict[str, dict[str, str]] = field(default_factory=dict, hash=False)
+    missing_codes: dict[str, list[float]] = field(default_factory=dict, hash=False)
+    file_options: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def value_key(self) -> Callable[[str], object]:
+        """A function that is equal for two spellings of one value."""
+        return str.casefold if self.merge_spellings else str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "sensitive": list(self.sensitive)}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A number x is given to the model as (x − mean) / scale."""
+
+    mean: float
+    scale: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """The columns' roles. A column that is given none is an input.
+
+    Attributes:
+        features: The only inputs, if not all other columns are.
+        schema: A column's categories or scale, where they are known without looking at rows.
+        public: The rows are published, so every category in them counts as part of the schema.
+        min_count: The fewest training rows behind any statistic that a client sends.
+    """
+
+    conventions: Conventions
+    use_sensitive: bool
+    min_count: int
+    client: str | None = None
+    features: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    schema: Mapping[str, tuple[str, ...] | Scale] = field(default_factory=dict)
+    public: bool = False
+    drop_missing: bool = False
+
+    def __post_init__(self) -> None:
+        check_whole("data.min_count", self.min_count, least=1)

@@ -1,0 +1,84 @@
+"""Rows as arrays, before the sites have agreed on an encoding."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.data.roles import Conventions, Scale
+from fl_fair.settings.names import Name
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A categorical column's values, and those that are public knowledge, if any."""
+
+    names: tuple[str, ...]
+    public: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What the input arrays of one table mean.
+
+    A column with no value at all is both numeric and categorical: other sites decide.
+    """
+
+    numeric: dict[str, Scale | None]
+    categorical: dict[str, Vocabulary]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Where each categorical column's codes begin, and the last one's end.
+
+        A column's first code means missing, and its names follow.
+        """
+        sizes = [len(vocabulary.names) + 1 for vocabulary in self.categorical.values()]
+        return np.cumsum([0, *sizes]).tolist()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dataset:
+    """One table. Missing numbers are NaN, and the other arrays hold codes."""
+
+    conventions: Conventions
+    min_count: int
+    layout: Layout
+    numbers: NDArray[np.float64]
+    codes: NDArray[np.int32]
+    groups: NDArray[np.int64]
+    group_names: tuple[Name, ...]
+    labels: NDArray[np.int64]
+    class_names: tuple[Name, ...]
+    clients: NDArray[np.int64] | None
+    client_names: tuple[str, ...]
+    dropped_rows: int
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rows:
+    """Some rows of a table. Clients in one process share the table, which is never changed."""
+
+    dataset: Dataset
+    index: NDArray[np.intp]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        return f"Rows({len(self)})"
+
+
+@dataclass(frozen=True, eq=False)
+class ClientRows:
+    """One client's rows. `dropped_rows` were left out, on request, for want of a group or label."""
+
+    name: str
+    train: Rows
+    validation: Rows
+    test: Rows
+    dropped_rows: int = 0
