@@ -80,7 +80,7 @@ def test_a_gap_budget_by_hand():
 
 
 def test_each_client_keeps_its_own_budget():
-    counts = Counts(label_is_group(4).array, clients="a b c d".split())
+    counts = Counts(label_is_group(4).array, clients=["a", "b", "c", "d"])
     best = checked_bound(counts, local_budget={"a": 0, "b": 0.2, "c": None}, unit="gap")
     assert best.accuracy == pytest.approx((0.5 + 0.6 + 1 + 1) / 4, abs=1e-6)
     best = checked_bound(counts, local_budget={"a": 0, "b": 1 - entropy([0.9, 0.1], base=2)})

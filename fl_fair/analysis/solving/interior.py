@@ -42,7 +42,7 @@ def solve(program: Program, offer: Offer, *, pace: Pace, precision: float) -> No
             gap = method.gap()
             floor[gap < precision] *= 0.6
             done = ~np.isfinite(gap) | (floor < precision * 1e-6)
-            for position in np.flatnonzero((gap < precision) | (remaining == 0)):
+            for position in np.flatnonzero((gap < precision) | (remaining == 0)).tolist():
                 done[position] |= offer(int(active[position]), method.candidate(position))
             if done.all():
                 return
@@ -80,10 +80,13 @@ class _Method:
         self._add(Mixtures(size, choices.gain, np.concatenate(features, axis=-1), weights), 0)
         self.prices = np.zeros((size, len(weights), self.parts[-1].width))
         self.ridge: Floats | None = None
-        self.weight = sum(
-            _per_budget(part.state[f"{name}_weight"])
-            for part in self.parts
-            for name, _ in part.pairs
+        self.weight: Floats = np.sum(
+            [
+                _per_budget(part.state[f"{name}_weight"])
+                for part in self.parts
+                for name, _ in part.pairs
+            ],
+            axis=0,
         )
 
     def _add(self, part: Part, start: int) -> None:

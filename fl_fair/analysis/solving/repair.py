@@ -70,6 +70,15 @@ def rule_in_family(program: Program, candidate: Candidate) -> Floats | None:
     return rule if matches else None
 
 
+def without_rounding(problem: Problem, rule: Floats) -> Floats:
+    """Undo the last-digit errors that put a chance above 1, or an ordered rule out of order."""
+    rule = np.minimum(rule, 1)
+    if problem.ordered:
+        chance = np.maximum.accumulate(rule[..., problem.positive], axis=-1)
+        rule[..., problem.positive], rule[..., 1 - problem.positive] = chance, 1 - chance
+    return rule
+
+
 def fill_empty_cells(problem: Problem, rule: Floats, *, group_blind: bool) -> Floats:
     """Decide where there were no rows as is decided, on average, for the most similar rows.
 

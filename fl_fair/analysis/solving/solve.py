@@ -29,8 +29,8 @@ _AIM, _GOOD, _ACCEPTABLE = 1e-7, 1e-6, 1e-5
 _PENALTIES = (1e-4, 1e-6)
 # The numbers in a batch's largest array. Beyond the processor's cache, batching gains nothing.
 _BATCH = 500_000
-# The most numbers in one program. Solving takes about 25 bytes for each.
-_LARGEST = 150_000_000
+# The most numbers in one program. Solving takes about 35 bytes for each.
+_LARGEST = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +93,7 @@ class _Search:
             )
         problem = self.problem
         rule = repair.fill_empty_cells(problem, self.rule, group_blind=self.budget.group_blind)
+        rule = repair.without_rounding(problem, rule)
         accuracy = min(self.accuracy, 1.0)
         return Solution(
             accuracy, min(max(self.upper_bound, accuracy), 1.0), problem.joint(rule), rule
@@ -115,7 +116,7 @@ def solve_each(
     batches: dict[object, list[int]] = defaultdict(list)
     for position, budget in enumerate(budgets):
         batches[batch_key(problem, budget)].append(position)
-    solutions = {}
+    solutions: dict[int, Solution] = {}
     for positions in batches.values():
         size = _batch_size(problem, budgets[positions[0]])
         for start in range(0, len(positions), size):

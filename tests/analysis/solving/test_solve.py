@@ -117,7 +117,7 @@ def test_a_higher_bin_never_gets_a_lower_chance(positive, notion, option):
     problem = Problem(mass=mass, clients=(0, 1, 2, 3), positive=positive, ordered=True)
     budget = replace(BUDGET, global_notion=notion, local_notion=notion, **option)
     best = solve.solve(problem, budget)
-    assert np.diff(best.rule[..., positive]).min() >= -1e-12
+    assert np.diff(best.rule[..., positive]).min() >= 0
     assert excess(problem, budget, best.joint) <= 1e-9
     assert best.accuracy <= solve.solve(replace(problem, ordered=False), budget).upper_bound + 1e-9
 
