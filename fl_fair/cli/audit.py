@@ -1,5 +1,6 @@
 """`fl-fair audit`: the audit of files of predictions, or of sites' counts files."""
 
+import json
 import warnings
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import fields
@@ -24,7 +25,6 @@ def main(arguments: list[str]) -> int:
 
     from fl_fair.analysis.audit import audit
     from fl_fair.experiments.pooling import pool
-    from fl_fair.runs.atomic import to_json
 
     inputs = _read(given)
     counts = pool(inputs, positive=given.positive, needs_positive="equal_opportunity" in notions)
@@ -33,7 +33,8 @@ def main(arguments: list[str]) -> int:
     result = audit(counts, notion=given.notion, seed=given.seed, **budget)
     if given.json:
         read: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
-        print(to_json(result.to_dict() | read), end="")
+        # In ASCII, so that it stays valid whatever the encoding of a pipe.
+        print(json.dumps(result.to_dict() | read, indent=2, allow_nan=False))
         return 0
     print(result)
     if inputs.dropped_rows:

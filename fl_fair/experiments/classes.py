@@ -42,6 +42,8 @@ def check_agreement(
         raise InputError(f"Labels and predictions name the classes differently. {found} Use one.")
     if unlabelled and len(labels) > 1:
         note(f"No label is {listed(unlabelled)}, so these predictions all count as wrong.")
+    if unpredicted and len(labels) > 2:
+        note(f"No prediction is {listed(unpredicted)}. If that is no class, give it as --missing.")
 
 
 def find_class(option: str, wanted: str, classes: Sequence[str]) -> str:

@@ -79,9 +79,11 @@ def test_without_labels_only_statistical_parity_is_given(capsys, rows):
 
 def test_merges_and_dropped_rows_are_in_the_output(capsys, rows):
     rows.loc[[3, 7], "sex"] = ["", "FEMALE"]
+    rows["site"] = rows.site.replace("a", "Łódź")
     rows.to_csv("rows.csv", index=False)
-    line = f"audit rows.csv {COLUMNS} --drop-missing"
+    line = f"audit rows.csv {COLUMNS} --client site --drop-missing"
     outcome = command(capsys, f"{line} {QUICK}")
+    assert outcome.out.isascii()
     assert (outcome.json["rows"], outcome.json["dropped_rows"]) == (len(rows) - 1, 1)
     merge = {"of": "sex", "name": "Female", "spellings": ["FEMALE", "Female"]}
     assert outcome.json["input"]["merged_spellings"] == [merge]

@@ -210,6 +210,7 @@ def test_sites_with_other_codes():
         ("F,1,1 NA,0,0", {}, "'NA' counts as a group"),
         ("1,1,1 yes,0,0", {}, "'1', 'yes' count as separate groups"),
         ("F,1,80 M,0,12", SCORE, "every score is at least 0.5"),
+        ("F,1,1 M,0,0 M,unknown,0", {"positive": "1"}, "No prediction is 'unknown'"),
         ("F,1,0 M,0,1", {}, "classes swapped"),
         ("F,1,1 M,0,0 M,0,9", {"positive": "1"}, "No label is '9'"),
     ],

@@ -116,3 +116,9 @@ def test_sites_that_unify_apart_agree_with_their_pooled_rows():
             apart = [name for site in sites for name in unify(site, label=label).names]
             pooled = [text for site in sites for text in site]
             assert unify(apart, label=label).names == unify(pooled, label=label).names
+
+
+def test_taken_rows_keep_their_numbers_and_forget_the_others_values(column):
+    table = column("1", "word", "3").take(np.array([True, False, True]))
+    assert (table.numbers("x").tolist(), table.row_numbers.tolist()) == ([1, 3], [2, 4])
+    assert table.categories("x")[1] == ("1", "3")
