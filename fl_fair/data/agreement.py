@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fl_fair.data.columns import column_key
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
-from fl_fair.data.ordering import is_positive, name_key, name_order, ordered_classes
+from fl_fair.data.ordering import is_positive, name_order, ordered_classes
+from fl_fair.data.reading import CellError
+from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.conversion import convert
@@ -25,7 +26,9 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
     sites = {site: checked_description(site, descriptions[site]) for site in sorted(descriptions)}
     conventions = _conventions(sites)
     groups = _merged((n for d in sites.values() for n in d["groups"]), conventions, "the groups")
-    classes = _merged((n for d in sites.values() for n in d["classes"]), conventions, "the labels")
+    classes = _merged(
+        (n for d in sites.values() for n in d["classes"]), conventions, "the labels", label=True
+    )
     classes = ordered_classes(classes, conventions)
     check_names(groups, classes, conventions, clients=len(sites))
 
@@ -69,9 +72,8 @@ def check_names(
             "learn. Check data.label."
         )
     if conventions.positive is not None and not any(is_positive(n, conventions) for n in classes):
-        raise InputError(
-            f"data.positive={conventions.positive} is not among the labels: {_listed(classes)}."
-        )
+        cause = f"data.positive={conventions.positive} is not among the labels"
+        raise CellError(f"{cause}: {_listed(classes)}.", f"{cause}.")
 
 
 def _conventions(sites: Mapping[str, Description]) -> Conventions:
@@ -87,10 +89,12 @@ def _conventions(sites: Mapping[str, Description]) -> Conventions:
         raise InputError(f"The description from site {first!r} is malformed: {error}") from None
 
 
-def _merged(names: Iterable[Name], conventions: Conventions, where: str) -> list[Name]:
+def _merged(
+    names: Iterable[Name], conventions: Conventions, where: str, *, label: bool = False
+) -> list[Name]:
     spellings: dict[object, list[Name]] = {}
     for name in sorted(set(names), key=lambda name: (isinstance(name, tuple), name_order(name))):
-        spellings.setdefault(name_key(name, conventions), []).append(name)
+        spellings.setdefault(conventions.key(name, label=label), []).append(name)
     merges = [" = ".join(repr(display(n)) for n in s) for s in spellings.values() if len(s) > 1]
     if merges:
         _warn(
@@ -147,6 +151,13 @@ def _input(
             "data.numeric, and the sites will name the rows that do not."
         )
     columns = list(by_site.values())
+    sensitive = column_key(name) in map(column_key, conventions.sensitive)
+    if not sensitive and _tells_the_site(columns):
+        _warn(
+            f"The column {name!r} is not used: each site has one value of its own in it, so it "
+            "seems to name the site. Put it in data.exclude, or in data.schema to use it."
+        )
+        return None
     missing = any(column["missing"] for column in columns)
     if numeric and (scale := _scale(name, columns)):
         return NumericInput(name, *scale, missing)
@@ -160,6 +171,15 @@ def _input(
         "describe it in data.schema, or lower data.min_count."
     )
     return None
+
+
+def _tells_the_site(columns: Sequence[ColumnDescription]) -> bool:
+    values: set[object] = set()
+    for column in columns:
+        if not column.get("constant"):
+            return False
+        values.add(column["moments"]["mean"] if "moments" in column else column.get("categories"))
+    return len(values) == len(columns) > 1
 
 
 def _scale(name: str, columns: Sequence[ColumnDescription]) -> tuple[float, float] | None:

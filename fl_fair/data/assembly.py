@@ -1,21 +1,22 @@
 """Turns a table's columns into a data set, given their roles."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.data.columns import Coded, Columns, column_key, find_column
+from fl_fair.data.columns import Coded, Columns, find_column
 from fl_fair.data.ordering import name_order, ordered_classes
+from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions, Roles, Scale
 from fl_fair.data.rows import Dataset, Layout, Vocabulary
+from fl_fair.data.values import read_names, read_numbers
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.names import Name
 from fl_fair.settings.size_limits import check_size
-
-T = TypeVar("T")
 
 
 def assemble(columns: Columns, roles: Roles) -> Dataset:
@@ -24,12 +25,15 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
     sensitive = _find_all(columns, conventions.sensitive, "data.sensitive")
     if label in sensitive or len(set(sensitive)) < len(sensitive):
         raise InputError("data.label and each of data.sensitive must be a different column.")
-    needed = {name: read_names(columns, name, conventions) for name in (label, *sensitive)}
+    needed = {
+        name: read_names(columns, name, conventions, label=name == label)
+        for name in (label, *sensitive)
+    }
     clients = None
     withheld = {label, *(() if roles.use_sensitive else sensitive)}
     if roles.client is not None:
         client = find_column(columns, roles.client, setting="partition.column or data.client")
-        clients = read_names(columns, client, conventions, identifiers=True)
+        clients = read_names(columns, client, conventions)
         withheld.add(client)
         keep = _complete_rows(columns, [*needed.items(), (client, clients)], roles)
     else:
@@ -45,6 +49,12 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
     if roles.features is not None:
         offered = [*_find_all(columns, roles.features, "data.features"), *sensitive]
     inputs = [name for name in dict.fromkeys(offered) if name not in withheld]
+    if len(set(map(column_key, inputs))) < len(inputs):
+        twice = Counter(map(column_key, inputs)).most_common(1)[0][0]
+        raise InputError(
+            f"{columns.origin} has columns that differ only in case or spacing: "
+            f"{[name for name in inputs if column_key(name) == twice]}. Rename or exclude one."
+        )
     layout, numbers, codes = stack_inputs(*_read_inputs(columns, inputs, needed, roles), keep)
     return Dataset(
         conventions=conventions,
@@ -60,28 +70,6 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
         client_names=tuple(map(str, client_names)),
         dropped_rows=len(keep) - len(labels),
     )
-
-
-def read_names(
-    columns: Columns, name: str, conventions: Conventions, *, identifiers: bool = False
-) -> Coded:
-    column = columns.coded(name, identifiers=identifiers)
-    key = conventions.value_key
-    called = {key(code): to for code, to in _of_column(conventions.value_names, name, {}).items()}
-    return column.renamed(called.get(key(n), n) for n in column.names) if called else column
-
-
-def read_numbers(columns: Columns, name: str, conventions: Conventions) -> NDArray[np.float64]:
-    numbers = columns.numbers(name)
-    if missing_codes := _of_column(conventions.missing_codes, name, []):
-        numbers = np.where(np.isin(numbers, missing_codes), np.nan, numbers)
-    too_large = np.abs(numbers) > 1e100
-    if too_large.any():
-        raise InputError(
-            f"The column {name!r} of {columns.origin} is infinite or beyond 1e100 in "
-            f"{list_rows(columns, too_large)}. Correct those cells, or leave them empty."
-        )
-    return numbers
 
 
 def combine(
@@ -117,22 +105,16 @@ def stack_inputs(
     return layout, numbers, codes
 
 
-def list_rows(columns: Columns, chosen: NDArray[np.bool_]) -> str:
-    numbers = columns.row_numbers[chosen]
-    rest = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
-    return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:5]))}{rest}"
-
-
 def _complete_rows(
     columns: Columns, needed: Sequence[tuple[str, Coded]], roles: Roles
 ) -> NDArray[np.bool_]:
-    keep = np.ones(len(columns.row_numbers), dtype=bool)
+    keep = np.ones(len(columns), dtype=bool)
     for name, column in needed:
         missing = column.codes < 0
         if missing.any() and not roles.drop_missing:
             raise InputError(
-                f"The column {name!r} of {columns.origin} has no value in "
-                f"{list_rows(columns, missing)}. Fill it in, or leave such rows out with "
+                f"The column {name!r} has no value in "
+                f"{columns.locate(missing)}. Fill it in, or leave such rows out with "
                 "data.drop_missing=true."
             )
         keep &= ~missing
@@ -181,6 +163,10 @@ def _read_inputs(
                 continue
             column = Coded(np.full(len(numbers), -1), ())
         column = column or read_names(columns, name, roles.conventions)
+        if doubt := _doubt(column, declared, name not in as_names, roles.conventions):
+            warnings.warn(
+                f"The column {name!r} of {columns.origin} {doubt}", FlFairWarning, stacklevel=2
+            )
         if declared is None and roles.public:
             declared = column.names
         layout.categorical[name] = Vocabulary(column.names, declared)
@@ -188,9 +174,26 @@ def _read_inputs(
     return layout, numeric, categorical
 
 
+def _doubt(
+    column: Coded, declared: Sequence[str] | None, guessed: bool, conventions: Conventions
+) -> str | None:
+    """What may be wrong with taking this column as categories."""
+    if declared is not None:
+        known = set(map(conventions.key, declared))
+        outside = [i for i, name in enumerate(column.names) if conventions.key(name) not in known]
+        if rows := np.count_nonzero(np.isin(column.codes, outside)):
+            return f"has a value outside its schema in {rows:,} rows, which sets no input."
+    elif guessed and len(column.names) > 10:
+        numbers = sum(
+            name.lstrip("+-").replace(",", "").replace(".", "").isdigit() for name in column.names
+        )
+        if numbers >= 0.8 * len(column.names):
+            return (
+                "holds mostly numbers but also text, so it is taken as categories. Add it to "
+                "data.numeric to find the text, or to data.categorical if this is right."
+            )
+    return None
+
+
 def _find_all(columns: Columns, names: Sequence[str], setting: str) -> list[str]:
     return [find_column(columns, name, setting=setting) for name in names]
-
-
-def _of_column(by_column: Mapping[str, T], name: str, default: T) -> T:
-    return next((v for n, v in by_column.items() if column_key(n) == column_key(name)), default)

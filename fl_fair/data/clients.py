@@ -1,29 +1,37 @@
 """Each client's rows: all of them for a simulation, or one site's for a real node."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fl_fair.data.agreement import check_names
 from fl_fair.data.assembly import assemble
+from fl_fair.data.columns import Coded
+from fl_fair.data.datasets._plugin import PluginTable
 from fl_fair.data.datasets._source import Source
+from fl_fair.data.file_columns import PooledColumns
+from fl_fair.data.ordering import name_order
+from fl_fair.data.partitions._plugin import deal_by_plugin
 from fl_fair.data.partitions.auto import Auto
 from fl_fair.data.partitions.column import Natural
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows
 from fl_fair.data.splitting import generator, split_rows
-from fl_fair.errors import InputError
+from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.checks import check_choice
 from fl_fair.settings.component import Component
+from fl_fair.settings.size_limits import check_size
 from fl_fair.settings.split import Split
 
 __all__ = ["ClientRows", "load_clients", "load_site"]
 
 _PARTITIONS = "fl_fair.data.partitions"
 # The data set that was parsed last, which the next job of a sweep is likely to want again.
-_parsed: dict[Hashable, dict[str, Dataset]] = {}
+_parsed: dict[Hashable, tuple[dict[str, Dataset], bool]] = {}
 
 
 def load_clients(
@@ -34,42 +42,68 @@ def load_clients(
     Every client has at least one training row.
     """
     check_choice("evaluate_on", evaluate_on, ("test", "all"))
-    dealer = None if partition.target else partition.build(_PARTITIONS)
-    source = data.build("fl_fair.data.datasets")
+    source, dealer = _source(data), _dealer(partition)
     roles = _roles(source, dealer)
-    datasets = _parse(source, roles, seed)
-    dataset = next(iter(datasets.values()))
-    if len(datasets) > 1:
-        raise InputError("Several files are not supported yet.")
-    check_names(dataset.group_names, dataset.class_names, roles.conventions, clients=1)
+    datasets, has_clients = _parse(source, roles, seed, pool=not isinstance(dealer, Natural))
     if isinstance(dealer, Auto):
-        dealer = dealer.dealer(natural_clients=dataset.clients is not None) or dealer
-    if isinstance(dealer, Natural):
-        if dataset.clients is None:
-            raise InputError("partition=column needs partition.column.")
-        owners, names = dataset.clients, dataset.client_names
-    else:
-        owners = dealer(dataset.groups, dataset.labels, generator(seed, "partition"))
-        names = tuple(map(str, range(owners.max() + 1)))
-    parts = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    return [
-        split_rows(
-            name, Rows(dataset, part), split, seed=seed, evaluate_on=evaluate_on, dropped_rows=0
+        dealer = dealer.dealer(natural_clients=has_clients) or dealer
+    if has_clients and not isinstance(dealer, Natural):
+        warnings.warn(
+            f"This data has clients of its own. partition={partition.target or partition.name} "
+            "pools their rows and deals them anew; partition=column keeps them.",
+            FlFairWarning,
+            stacklevel=2,
         )
-        for name, part in zip(names, parts, strict=True)
+    if len(datasets) > 1:
+        parts = {name: _every_row(datasets[name]) for name in sorted(datasets, key=name_order)}
+    else:
+        parts = _deal(next(iter(datasets.values())), dealer, seed)
+    # A table's dropped rows are reported once, by the first of its clients.
+    dropped = {dataset: dataset.dropped_rows for dataset in datasets.values()}
+    clients = [
+        split_rows(
+            name,
+            rows,
+            split,
+            seed=seed,
+            evaluate_on=evaluate_on,
+            dropped_rows=dropped.pop(rows.dataset, 0),
+        )
+        for name, rows in parts.items()
     ]
+    if not any(len(client.test) for client in clients):
+        raise InputError(
+            "Every client has a single row, which leaves none to test on. Use fewer clients, and "
+            "check that the client column is not an ID of rows."
+        )
+    return clients
 
 
 def load_site(
-    data: Component, path: Path, split: Split, *, name: str | None, seed: int, evaluate_on: str
+    data: Component,
+    path: Path,
+    split: Split,
+    *,
+    name: str | None,
+    seed: int,
+    evaluate_on: str,
+    partition: Component | None = None,
 ) -> ClientRows:
-    source = data.build("fl_fair.data.datasets")
-    roles = source.roles()
-    own_name, columns = source.read_site(path, roles)
+    """Load one site from this file alone, whatever `data` says about paths.
+
+    The site is called `name`, or else as in a simulation: by the one value in its client column,
+    or by its file. Of `partition`, only the column is read, to keep it out of the inputs.
+    """
+    check_choice("evaluate_on", evaluate_on, ("test", "all"))
+    source = _source(data)
+    roles = _roles(source, partition and _dealer(partition))
+    own_name, columns = source.read_site(Path(path).expanduser(), roles, seed=seed)
     dataset = assemble(columns, roles)
+    if len(dataset.client_names) == 1:
+        (own_name,) = dataset.client_names
     return split_rows(
         name or own_name,
-        Rows(dataset, np.arange(len(dataset))),
+        _every_row(dataset),
         split,
         seed=seed,
         evaluate_on=evaluate_on,
@@ -77,16 +111,65 @@ def load_site(
     )
 
 
+def _source(data: Component) -> Source:
+    return PluginTable.of(data) if data.target else data.build("fl_fair.data.datasets")
+
+
+def _dealer(partition: Component) -> Any:
+    if not partition.target:
+        return partition.build(_PARTITIONS)
+    # An option that is null is not set, and the user's function need not take it.
+    return replace(partition, options={k: v for k, v in partition.options.items() if v is not None})
+
+
 def _roles(source: Source, dealer: object) -> Roles:
     roles = source.roles()
-    if isinstance(dealer, Natural) and dealer.column is not None:
-        return replace(roles, client=str(dealer.column))
-    return roles
+    if not isinstance(dealer, Natural) or dealer.column is None:
+        return roles
+    column = str(dealer.column)
+    # The data set's own client column stays out of the inputs when another takes its place.
+    return replace(roles, client=column, exclude=(*roles.exclude, *filter(None, [roles.client])))
 
 
-def _parse(source: Source, roles: Roles, seed: int) -> dict[str, Dataset]:
-    key = (repr(source), roles.client, source.version(seed=seed))
-    if key not in _parsed:
+def _parse(
+    source: Source, roles: Roles, seed: int, *, pool: bool
+) -> tuple[dict[str, Dataset], bool]:
+    """The tables, and whether the data has clients of its own."""
+    key = (repr(source), roles.client, pool)
+    if (key, source.version(seed=seed)) not in _parsed:
         _parsed.clear()
-        _parsed[key] = {n: assemble(c, roles) for n, c in source.read(roles, seed=seed).items()}
-    return _parsed[key]
+        tables = source.read(roles, seed=seed)
+        has_clients = len(tables) > 1 or roles.client is not None
+        if len(tables) > 1 and (pool or roles.client is not None):
+            tables = {"pooled": PooledColumns(list(tables.values()))}
+        datasets = {name: assemble(columns, roles) for name, columns in tables.items()}
+        # The version is taken again, since reading may have downloaded the files.
+        _parsed[key, source.version(seed=seed)] = datasets, has_clients
+    return next(iter(_parsed.values()))
+
+
+def _every_row(dataset: Dataset) -> Rows:
+    return Rows(dataset, np.arange(len(dataset)))
+
+
+def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
+    check_names(dataset.group_names, dataset.class_names, dataset.conventions, clients=1)
+    rng = generator(seed, "partition")
+    if isinstance(dealer, Component):
+        owners = deal_by_plugin(dealer, dataset.groups, dataset.labels, rng)
+    elif not isinstance(dealer, Natural):
+        codes = dealer(dataset.groups, dataset.labels, rng)
+        owners = Coded(codes, tuple(map(str, range(codes.max() + 1))))
+    elif dataset.clients is not None:
+        owners = Coded(dataset.clients, dataset.client_names)
+    else:
+        raise InputError(
+            "partition=column needs partition.column, the column that names each row's client, "
+            "or one file for each client in data.path."
+        )
+    check_size(
+        groups=len(dataset.group_names), clients=len(owners.names), classes=len(dataset.class_names)
+    )
+    ends = np.cumsum(np.bincount(owners.codes))
+    parts = np.split(np.argsort(owners.codes, kind="stable"), ends[:-1])
+    return {name: Rows(dataset, part) for name, part in zip(owners.names, parts, strict=True)}

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.data.reading import name_rows
+from fl_fair.data.reading.header import column_key
 from fl_fair.errors import InputError
 from fl_fair.settings.checks import suggest
 
@@ -34,21 +36,18 @@ class Columns(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
-    @property
-    def row_numbers(self) -> NDArray[np.integer]: ...
+    def __len__(self) -> int: ...
+
+    def locate(self, chosen: NDArray[np.bool_]) -> str:
+        """Where these rows are, such as "rows 3, 8 of north.csv"."""
 
     def is_numeric(self, name: str) -> bool: ...
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """The column as numbers, with NaN where it is missing."""
 
-    def coded(self, name: str, *, identifiers: bool = False) -> Coded:
-        """The column as names. With `identifiers`, 007 is not 7."""
-
-
-def column_key(name: str) -> str:
-    """Equal for two headers that differ only in letter case and spacing."""
-    return " ".join(name.split()).casefold()
+    def coded(self, name: str, *, label: bool = False) -> Coded:
+        """The column as names. As a `label`, 1, 1.0, TRUE and yes are one."""
 
 
 def find_column(columns: Columns, name: str, *, setting: str) -> str:
@@ -85,10 +84,12 @@ class ArrayColumns:
     def names(self) -> Sequence[str]:
         return tuple(self.arrays)
 
-    @property
-    def row_numbers(self) -> NDArray[np.integer]:
+    def __len__(self) -> int:
         first = next(iter(self.arrays.values()))
-        return np.arange(1, len(first.codes if isinstance(first, Coded) else first) + 1)
+        return len(first.codes if isinstance(first, Coded) else first)
+
+    def locate(self, chosen: NDArray[np.bool_]) -> str:
+        return f"{name_rows((np.flatnonzero(chosen) + 1).tolist())} of {self.origin}"
 
     def is_numeric(self, name: str) -> bool:
         return not isinstance(self.arrays[name], Coded)
@@ -102,7 +103,7 @@ class ArrayColumns:
         except ValueError:
             raise InputError(f"The column {name!r} of {self.origin} is not numeric.") from None
 
-    def coded(self, name: str, *, identifiers: bool = False) -> Coded:
+    def coded(self, name: str, *, label: bool = False) -> Coded:
         column = self.arrays[name]
         if isinstance(column, Coded):
             return column

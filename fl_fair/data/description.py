@@ -24,6 +24,7 @@ class Moments(TypedDict):
 class ColumnDescription(TypedDict):
     kind: Literal["numeric", "categorical", "empty"]
     missing: bool
+    constant: NotRequired[bool]
     moments: NotRequired[Moments]
     declared: NotRequired[tuple[_Number, Annotated[float, Field(gt=0, le=1e100)]]]
     categories: NotRequired[tuple[str, ...]]
@@ -107,6 +108,8 @@ def _numeric_columns(rows: Rows) -> dict[str, dict[str, Any]]:
             column["declared"] = [declared.mean, declared.scale]
         elif count >= dataset.min_count:
             column["moments"] = {"count": count, "mean": mean, "variance": variance}
+            if count > 1 and variance == 0:
+                column["constant"] = True
         columns[name] = column
     return columns
 
@@ -115,6 +118,7 @@ def _categorical_columns(rows: Rows) -> dict[str, dict[str, Any]]:
     dataset, starts = rows.dataset, rows.dataset.layout.starts
     codes, counts = np.unique(dataset.codes.take(rows.index, axis=0), return_counts=True)
     common = codes[counts >= dataset.min_count]
+    everywhere = codes[counts == max(len(rows), 2)].tolist()
     edges = np.searchsorted(common, starts).tolist()
     common_codes = common.tolist()
     columns = {}
@@ -128,4 +132,6 @@ def _categorical_columns(rows: Rows) -> dict[str, dict[str, Any]]:
             categories = sorted(vocabulary.names[code - start - 1] for code in own if code > start)
         missing = bool(own) and own[0] == start
         columns[name] = {"kind": "categorical", "missing": missing, "categories": categories}
+        if vocabulary.public is None and categories and own[-1] in everywhere:
+            columns[name]["constant"] = True
     return columns

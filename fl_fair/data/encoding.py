@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.data import agreement
-from fl_fair.data.columns import column_key
 from fl_fair.data.description import describe
 from fl_fair.data.features import EncodedRows, Features
 from fl_fair.data.inputs import CategoricalInput, NumericInput, translation
-from fl_fair.data.ordering import name_key
+from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Rows
 from fl_fair.errors import InputError
@@ -55,12 +54,10 @@ class Encoding:
     def apply(self, rows: Rows) -> EncodedRows:
         dataset, index = rows.dataset, rows.index
         translate = translation(dataset.layout, self.numeric, self.categorical, self.conventions)
-        groups = positions(dataset.group_names, self.groups, self.conventions)[
-            dataset.groups[index]
-        ]
-        labels = positions(dataset.class_names, self.classes, self.conventions)[
-            dataset.labels[index]
-        ]
+        group_positions = _positions(dataset.group_names, self.groups, self.conventions, False)
+        class_positions = _positions(dataset.class_names, self.classes, self.conventions, True)
+        groups = group_positions[dataset.groups[index]]
+        labels = class_positions[dataset.labels[index]]
         if len(index) and min(groups.min(), labels.min()) < 0:
             raise InputError(
                 "These rows hold a group or a class that no site had when the encoding was "
@@ -91,10 +88,9 @@ class Encoding:
             raise InputError(f"The encoding has format {version!r}; this fl-fair reads format 1.")
         try:
             conventions = plain["conventions"]
+            tuples = {key: tuple(conventions[key]) for key in ("sensitive", "missing")}
             return cls(
-                conventions=Conventions(
-                    **{**conventions, "sensitive": tuple(conventions["sensitive"])}
-                ),
+                conventions=Conventions(**(conventions | tuples)),
                 groups=tuple(map(as_name, plain["groups"])),
                 classes=tuple(map(as_name, plain["classes"])),
                 pos_label=as_name(plain["pos_label"]),
@@ -115,9 +111,9 @@ class Encoding:
 
 
 @lru_cache(maxsize=64)
-def positions(
-    own: tuple[Name, ...], agreed: tuple[Name, ...], conventions: Conventions
+def _positions(
+    own: tuple[Name, ...], agreed: tuple[Name, ...], conventions: Conventions, label: bool
 ) -> NDArray[np.int64]:
     """Where each of a table's own names is among the agreed ones, or -1."""
-    known = {name_key(name, conventions): position for position, name in enumerate(agreed)}
-    return np.array([known.get(name_key(name, conventions), -1) for name in own], dtype=np.int64)
+    known = {conventions.key(name, label=label): place for place, name in enumerate(agreed)}
+    return np.array([known.get(conventions.key(n, label=label), -1) for n in own], dtype=np.int64)

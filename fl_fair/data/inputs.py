@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.data.columns import column_key
 from fl_fair.data.features import Features
+from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout
 from fl_fair.errors import InputError
@@ -78,7 +78,7 @@ def translation(
     categorical: tuple[CategoricalInput, ...],
     conventions: Conventions,
 ) -> Translation:
-    key = conventions.value_key
+    key = conventions.key
     code_columns = _positions(list(layout.categorical), categorical, "categorical")
     vocabularies = list(layout.categorical.values())
     ones = np.full(layout.starts[-1], -1, dtype=np.int32)

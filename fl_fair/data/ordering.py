@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from fl_fair.data.reading.spelling import merge_key, natural_order
 from fl_fair.data.roles import Conventions
 from fl_fair.settings.names import Name
 
@@ -16,21 +17,14 @@ def name_order(name: Name) -> tuple[Any, ...]:
         number = float(name)
     except ValueError:
         number = math.nan
-    return (number if math.isfinite(number) else math.inf, str(name).casefold(), str(name))
-
-
-def name_key(name: Name, conventions: Conventions) -> object:
-    """Equal for two spellings of one group or class."""
-    if isinstance(name, tuple):
-        return tuple(name_key(part, conventions) for part in name)
-    return conventions.value_key(str(name))
+    return (number if math.isfinite(number) else math.inf, *natural_order(str(name)))
 
 
 def is_positive(name: Name, conventions: Conventions) -> bool:
     """Whether this class is the one named as favourable, or else one that says yes."""
     if conventions.positive is None:
-        return str(name).casefold() in ("1", "1.0", "true", "yes")
-    return name_key(name, conventions) == name_key(conventions.positive, conventions)
+        return merge_key(str(name), label=True) == "1"
+    return conventions.key(name, label=True) == conventions.key(conventions.positive, label=True)
 
 
 def ordered_classes(names: Iterable[Name], conventions: Conventions) -> list[Name]:

@@ -1,10 +1,12 @@
 """What each column of a table is for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fl_fair.settings.checks import check_whole
+from fl_fair.data.reading import ReadOptions, merge_key
+from fl_fair.settings.checks import check_number, check_whole
+from fl_fair.settings.names import Name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +17,8 @@ class Conventions:
         positive: The favourable class, if the user or the data set names one.
         value_names: For a column of codes, what each code is called.
         missing_codes: For a column of numbers, those that stand for a missing value.
-        file_options: The reader's options.
+        missing: Texts that stand for a missing value in any column.
+        decimal: The decimal mark, where the file does not show it.
     """
 
     label: str
@@ -24,15 +27,21 @@ class Conventions:
     merge_spellings: bool = True
     value_names: dict[str, dict[str, str]] = field(default_factory=dict, hash=False)
     missing_codes: dict[str, list[float]] = field(default_factory=dict, hash=False)
-    file_options: dict[str, Any] = field(default_factory=dict, hash=False)
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
 
-    @property
-    def value_key(self) -> Callable[[str], object]:
-        """A function that is equal for two spellings of one value."""
-        return str.casefold if self.merge_spellings else str
+    def key(self, name: Name, *, label: bool = False) -> Name:
+        """What two spellings of one category, group or class have in common."""
+        if isinstance(name, tuple):
+            return tuple(map(self.key, name))
+        return merge_key(str(name), label=label) if self.merge_spellings else name
+
+    def read_options(self, **others: Any) -> ReadOptions:
+        own = {key: getattr(self, key) for key in ("merge_spellings", "missing", "decimal")}
+        return ReadOptions(**(own | others))
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "sensitive": list(self.sensitive)}
+        return {**vars(self), "sensitive": list(self.sensitive), "missing": list(self.missing)}
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,10 @@ class Scale:
 
     mean: float
     scale: float
+
+    def __post_init__(self) -> None:
+        check_number("A mean in data.schema", self.mean, least=-1e100, most=1e100)
+        check_number("A scale in data.schema", self.scale, most=1e100, above=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ class Source(ABC):
     def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
         """The tables by name. If there are several, each is a client."""
 
-    def read_site(self, path: Path, roles: Roles) -> tuple[str, Columns]:
+    def read_site(self, path: Path, roles: Roles, *, seed: int) -> tuple[str, Columns]:
         """One site's name and table, from this file alone."""
         raise InputError(
             "This data set is not read from a site's file. Use data=table, or take the file out "

@@ -1,0 +1,14 @@
+# ACSIncome from the US Census: a client a state. The label is an income above $50,000.
+defaults:
+  - override /partition: column
+  - _self_
+
+name: acs_income
+_target_: null
+path: null  # a folder of Census files, or one prepared table; null downloads into the cache
+year: 2018  # of the Census files
+states: null  # such as [CA,TX]; null for all
+sensitive: SEX  # or RAC1P, another column, or several: [SEX,RAC1P]
+use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
+exclude: []  # other columns to keep out of the inputs
+min_count: 1  # the fewest rows behind a statistic that a client sends; these rows are public

@@ -1,0 +1,11 @@
+# UCI Heart Disease: four hospitals. The group is sex.
+defaults:
+  - override /partition: column
+  - _self_
+
+name: heart
+_target_: null
+path: null  # a folder with the four processed.*.data files; null downloads them into the cache
+use_sensitive: true  # false keeps sex out of the model's inputs
+exclude: []  # other columns to keep out of the inputs
+min_count: 5  # the fewest training rows behind a statistic that a hospital sends

@@ -1,0 +1,30 @@
+# Your own table: CSV, TSV, Parquet or xlsx.
+defaults:
+  - override /partition: auto
+  - _self_
+
+name: table
+_target_: null  # a function of your own that returns a pandas DataFrame, in place of the reader
+path: null  # required: a file, or a list, folder or pattern of files, of which each is a client
+label: null  # required: the column to predict
+sensitive: null  # required: the column that holds the group, or a list of columns
+client: null  # the column that names each row's client; never an input
+positive: null  # the favourable class; 1, true or yes if there is one
+
+use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
+features: null  # the input columns; null for all that have no other role
+exclude: []  # columns to keep out of the inputs
+categorical: []  # columns whose numbers are codes
+numeric: []  # columns in which text is an error
+schema: null  # what is known without the rows: {job: [nurse, cook], age: {mean: 40, scale: 12}}
+min_count: 5  # the fewest training rows behind a mean or a category's name that a client sends
+
+drop_missing: false  # leave out and count rows without a label, a group or a client
+merge_spellings: true  # read `Female` and `female `, or the labels 1 and yes, as one value
+missing: []  # texts that mean "missing" in every column, beside the empty cell
+missing_codes: null  # numbers that mean "missing" in one column: {chol: [0]}
+decimal: null  # "." or ",", where the file does not show it
+encoding: null  # of a text file that is not UTF-8, UTF-16 or Windows-1252
+sheet: null  # of a workbook
+skip_footer: null  # how many rows at the bottom are not data
+header: null  # the columns' names, for a file that has none

@@ -1,0 +1,120 @@
+"""The user's own table: one file, or one file for each client."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fl_fair.data.columns import Columns
+from fl_fair.data.datasets._site_files import refuse_copies, site_files, site_name
+from fl_fair.data.datasets._source import (
+    ColumnNames,
+    Source,
+    column_names,
+    file_versions,
+    sensitive_columns,
+)
+from fl_fair.data.file_columns import FileColumns
+from fl_fair.data.reading import read_table
+from fl_fair.data.roles import Conventions, Roles, Scale
+from fl_fair.errors import InputError
+
+Value = str | bool | int | float
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnTable(Source):
+    """conf/data/table.yaml explains the options."""
+
+    path: str | list[str] | None
+    label: str | int | None
+    sensitive: ColumnNames
+    client: str | int | None
+    positive: Value | None
+    use_sensitive: bool
+    features: ColumnNames
+    exclude: ColumnNames
+    categorical: ColumnNames
+    numeric: ColumnNames
+    schema: dict[str | int, list[Value] | dict[str, float]] | None
+    min_count: int
+    drop_missing: bool
+    merge_spellings: bool
+    missing: list[Value] | Value | None
+    missing_codes: dict[str | int, list[float]] | None
+    decimal: str | None
+    encoding: str | None
+    sheet: str | int | None
+    skip_footer: int | None
+    header: list[str | int] | None
+
+    def __post_init__(self) -> None:
+        self.roles()
+
+    def roles(self) -> Roles:
+        if self.label is None:
+            raise InputError("data=table needs data.label, the column to predict.")
+        missing = self.missing if isinstance(self.missing, list) else [self.missing]
+        return Roles(
+            conventions=Conventions(
+                label=str(self.label),
+                sensitive=sensitive_columns(self.sensitive),
+                positive=None if self.positive is None else str(self.positive),
+                merge_spellings=self.merge_spellings,
+                missing_codes={str(n): codes for n, codes in (self.missing_codes or {}).items()},
+                missing=tuple(str(marker) for marker in missing if marker is not None),
+                decimal=self.decimal,
+            ),
+            use_sensitive=self.use_sensitive,
+            min_count=self.min_count,
+            client=None if self.client is None else str(self.client),
+            features=None if self.features is None else column_names(self.features),
+            exclude=column_names(self.exclude),
+            categorical=column_names(self.categorical),
+            numeric=column_names(self.numeric),
+            schema={str(n): _declared(n, entry) for n, entry in (self.schema or {}).items()},
+            drop_missing=self.drop_missing,
+        )
+
+    def version(self, *, seed: int) -> Hashable:
+        return file_versions(self._files().values())
+
+    def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
+        files = self._files()
+        tables = {name: self._read(path, roles) for name, path in files.items()}
+        refuse_copies(list(files.values()))
+        return tables
+
+    def read_site(self, path: Path, roles: Roles, *, seed: int) -> tuple[str, Columns]:
+        return site_name(path), self._read(path, roles)
+
+    def _files(self) -> dict[str, Path]:
+        if not self.path:
+            raise InputError(
+                "data=table needs data.path: a file, or a list, folder or pattern of files."
+            )
+        return site_files(self.path)
+
+    def _read(self, path: Path, roles: Roles) -> Columns:
+        conventions = roles.conventions
+        options = conventions.read_options(
+            encoding=self.encoding,
+            sheet=None if self.sheet is None else str(self.sheet),
+            skip_footer=self.skip_footer,
+            header=None if self.header is None else column_names(self.header),
+        )
+        required = [conventions.label, *conventions.sensitive, *column_names(roles.client)]
+        return FileColumns(read_table(path, required=required, options=options))
+
+
+def _declared(name: str | int, entry: list[Value] | dict[str, float]) -> tuple[str, ...] | Scale:
+    if isinstance(entry, list) and entry:
+        return tuple(map(str, entry))
+    if isinstance(entry, dict) and set(entry) == {"mean", "scale"}:
+        return Scale(**entry)
+    raise InputError(
+        f"data.schema.{name} must be a list of categories, or {{mean: ..., scale: ...}}; "
+        f"got {entry!r}."
+    )
+
+
+build = OwnTable

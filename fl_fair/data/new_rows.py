@@ -1,0 +1,94 @@
+"""Reads rows to predict for, with nothing but a saved encoding."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.data.assembly import stack_inputs
+from fl_fair.data.columns import Coded
+from fl_fair.data.encoding import Encoding, Features
+from fl_fair.data.file_columns import FileColumns
+from fl_fair.data.inputs import translation
+from fl_fair.data.reading import read_table
+from fl_fair.data.reading.header import column_key
+from fl_fair.data.rows import Layout, Vocabulary
+from fl_fair.data.values import read_names, read_numbers
+from fl_fair.errors import FlFairWarning
+from fl_fair.settings.names import Name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NewRows:
+    """A file's rows, in its order.
+
+    Attributes:
+        groups: Each row's group, spelled as in the encoding if it is known there, and `None`
+            where a cell is empty. `None` altogether if the file lacks a sensitive column.
+        clients: Likewise each row's client, if a column was named.
+        row_numbers: Each row's number as a spreadsheet shows it.
+    """
+
+    features: Features
+    groups: list[Name | None] | None
+    clients: list[str | None] | None
+    row_numbers: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+
+def read_new_rows(
+    path: Path,
+    encoding: Encoding,
+    *,
+    client: str | None = None,
+    read_as: dict[str, Any] | None = None,
+) -> NewRows:
+    """Encode a file that needs no labels. `read_as` holds fields of the reader's options."""
+    conventions = encoding.conventions
+    required = [c.name for c in encoding.numeric] + [c.name for c in encoding.categorical]
+    options = conventions.read_options(**(read_as or {}))
+    table = read_table(path, required=[*required, *([client] if client else [])], options=options)
+    columns = FileColumns(table)
+    numeric = {c.name: read_numbers(columns, c.name, conventions) for c in encoding.numeric}
+    coded = {c.name: read_names(columns, c.name, conventions) for c in encoding.categorical}
+    layout = Layout(dict.fromkeys(numeric), {n: Vocabulary(c.names) for n, c in coded.items()})
+    every_row = np.ones(len(table), dtype=bool)
+    _, numbers, codes = stack_inputs(layout, [*numeric.values()], [*coded.values()], every_row)
+    features = translation(layout, encoding.numeric, encoding.categorical, conventions)(
+        numbers, codes
+    )
+    unseen = np.count_nonzero(features.ones < 0, axis=0).tolist()
+    _warn_of(
+        "a category that is empty, or was unseen or rare in training, which sets no input",
+        dict(zip(coded, unseen, strict=True)),
+    )
+    gaps = {c.name: int(np.isnan(numeric[c.name]).sum()) for c in encoding.numeric if not c.missing}
+    _warn_of("no number, and get the mean of the training rows", gaps)
+
+    groups: list[Name | None] | None = None
+    if set(map(column_key, conventions.sensitive)) <= set(map(column_key, table.columns)):
+        parts = [_per_row(read_names(columns, n, conventions)) for n in conventions.sensitive]
+        found: list[Any] = list(zip(*parts, strict=True))
+        known = {conventions.key(name): name for name in encoding.groups}
+        names = {row: row if len(row) > 1 else row[0] for row in set(found) if None not in row}
+        spelled = {row: known.get(conventions.key(name), name) for row, name in names.items()}
+        groups = [spelled.get(row) for row in found]
+    clients = _per_row(read_names(columns, client, conventions)) if client else None
+    return NewRows(features, groups, clients, table.row_numbers)
+
+
+def _per_row(column: Coded) -> list[str | None]:
+    names = [*column.names, None]
+    return [names[code] for code in column.codes.tolist()]
+
+
+def _warn_of(problem: str, rows: dict[str, int]) -> None:
+    if counts := [f"{count:,} in {name!r}" for name, count in rows.items() if count]:
+        warnings.warn(
+            f"Some rows have {problem}: {', '.join(counts)}.", FlFairWarning, stacklevel=3
+        )
