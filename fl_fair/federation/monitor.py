@@ -11,7 +11,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fl_fair.errors import FlFairWarning, InputTypeError, RunError
+from fl_fair.analysis.limits import client_limits
+from fl_fair.errors import FlFairWarning, InputError, InputTypeError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.roster import Roster
 from fl_fair.federation.screening import Screening, check_metrics, check_weights, gather_counts
@@ -156,6 +157,12 @@ class FairnessMonitor(Strategy):
         counts = gather_counts(screening, self._roster, stage, minimum=self._min_clients)
         for node, table in screening.accepted.items():
             self._roster.enrol(node, table.client, table.rows)
+        try:
+            client_limits(self._analysis.budget, list(self._roster.rows))
+        except InputError as unknown:
+            warnings.warn(
+                f"{stage}: {unknown} That limit is left out.", FlFairWarning, stacklevel=2
+            )
         attendance = self._roster.attendance(
             asked=self._connected, answered=screening.accepted, untrained=self._untrained
         )

@@ -1,0 +1,61 @@
+import copy
+import json
+
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord
+
+from tests.small_runs import intercept, small_run
+
+
+def entries(value):
+    """How many numbers and words a value holds, also inside JSON text."""
+    if isinstance(value, str):
+        assert len(value) < 100 or value[0] == "{"
+        return entries(json.loads(value)) if value.startswith("{") else 1
+    if isinstance(value, dict | list):
+        return sum(map(entries, value.values() if isinstance(value, dict) else value))
+    assert value is None or isinstance(value, int | float)
+    return 1
+
+
+def census(reply):
+    return {
+        name: sum(array.numpy().size for array in record.values())
+        if isinstance(record, ArrayRecord)
+        else entries(dict(record))
+        for name, record in reply.content.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [],
+        ["runtime.vectorize=false", "strategy=fairgrad", "reweighing=global", "postprocess=budget"],
+    ],
+)
+def test_no_message_grows_with_the_rows(overrides, tmp_path, monkeypatch):
+    sent = []
+    intercept(monkeypatch, lambda reply, *_: sent.append(copy.deepcopy(reply)) or reply)
+    small_run(tmp_path / "few", "model=logistic", "data.rows=9000", *overrides)
+    few, sent[:] = list(sent), []
+    small_run(tmp_path / "many", "model=logistic", "data.rows=27000", *overrides)
+
+    assert {"query.describe", "train", "evaluate"} <= {r.metadata.message_type for r in sent}
+    assert [census(reply) for reply in few] == [census(reply) for reply in sent]
+    # The smallest split of a client has 300 rows.
+    assert max(size for reply in few for size in census(reply).values()) < 300
+
+
+def test_by_default_only_weights_and_counts_follow_the_introduction(tmp_path, monkeypatch):
+    sent = []
+    intercept(monkeypatch, lambda reply, *_: sent.append(copy.deepcopy(reply)) or reply)
+    run = small_run(tmp_path, "rounds=1")
+    assert [(reply.metadata.message_type, sorted(reply.content)) for reply in sent[::3]] == [
+        ("query.describe", ["fl-fair.sender"]),
+        ("train", ["arrays", "fl-fair.sender", "metrics"]),
+        ("evaluate", ["fl-fair.counts", "metrics"]),
+    ]
+    assert {key for reply in sent[3:] for key in reply.content["metrics"]} == {"num-examples"}
+    assert np.array_equal(run.counts[0].array.sum(axis=(0, 2, 3)), [60, 60, 60])
