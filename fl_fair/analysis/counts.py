@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fl_fair.errors import InputError, InputTypeError
 from fl_fair.settings.names import Name, as_name
+from fl_fair.settings.size_limits import check_size
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -41,6 +42,7 @@ class Counts:
         row_counts: ArrayLike | None = None,
     ) -> None:
         table = _checked_table("counts", array)
+        check_size(groups=table.shape[0], clients=table.shape[1], classes=table.shape[3])
         class_names = _checked_names("classes", classes, table.shape[3])
         positive = class_names[-1] if pos_label is None else as_name(pos_label)
         if positive not in class_names:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fl_fair.analysis.counts import Counts, check_counts
-from fl_fair.analysis.information import Floats, Table, information_mass, slices, total
+from fl_fair.analysis.information import Floats, Table, information_mass, ratio, slices, total
 from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
 from fl_fair.errors import InputError
 from fl_fair.settings.budget import Notion
@@ -73,15 +73,14 @@ def decompose_slices(
     samples: Table, *, solver: Solver = "auto", tolerance: float = 1e-9
 ) -> dict[str, Floats]:
     """The figures of `Decomposition` for each of the `[sample, slice, z, s, ŷ]` samples."""
-    masses = np.einsum("nlzsp->nl", samples)
-    sizes = masses.sum(axis=1)
-    pooled = information_mass(total(samples, 3)).sum(axis=1) / sizes
-    local = information_mass(samples.swapaxes(2, 3)).sum(axis=(1, 2)) / sizes
     tables = samples.reshape(-1, *samples.shape[2:])
-    unique, error = (
-        (figure.reshape(masses.shape) * masses).sum(axis=1) / sizes
-        for figure in unique_information(tables, solver=solver, tolerance=tolerance)
-    )
+    masses = np.einsum("tzsp->t", tables)
+    totals = information_mass(total(tables, 2)), information_mass(tables.swapaxes(1, 2)).sum(axis=1)
+    ceilings = ratio(np.minimum(*totals), masses, undefined=0)
+    solved = unique_information(tables, ceilings, solver=solver, tolerance=tolerance)
+    by_slice = np.array([masses, *totals, *(masses * figure for figure in solved)])
+    sums = by_slice.reshape(-1, *samples.shape[:2]).sum(axis=2)
+    pooled, local, unique, error = sums[1:] / sums[0]
     unique = np.minimum(unique, np.minimum(pooled, local))
     return {
         "global_disparity": pooled,

@@ -44,7 +44,7 @@ class Measures(Decomposition):
 
 
 def measure(counts: Counts, *, notion: Notion = "statistical_parity") -> Measures:
-    """Measure a table. Like the disparities, the information terms are within the notion's slices."""
+    """Measure a table. All information terms are taken within the notion's slices."""
     parts = decompose(counts, notion=notion)
     arguments = (counts.array, notion, counts.positive)
     tables = information.slices(*arguments)

@@ -55,8 +55,8 @@ def _vector(argument: str, values: Any, rows: int | None) -> Any:
         # NumPy would turn [1, "a"] into strings, and NaN among strings into "nan".
         nested = len(values) > 0 and isinstance(values[0], list | np.ndarray)
         values = pd.DataFrame(values) if nested else pd.Series(values, dtype=object)
-    if np.ma.is_masked(values):
-        values = np.where(values.mask, None, values.data)  # type: ignore[call-overload]
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(object).filled(np.nan)
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
         if values.ndim == 2 and values.shape[1] == 1:
@@ -141,7 +141,7 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
             )
     if len(names) == 1:
         if names[0] in (0, 1):
-            names.append(type(names[0])(names[0] == 0))  # type: ignore[call-overload,arg-type]
+            names.append(type(names[0])(names[0] == 0))
         elif pos_label is not None and as_name(pos_label) != names[0]:
             names.append(as_name(pos_label))
         else:

@@ -157,6 +157,7 @@ def _records(names: tuple[Name, ...], columns: dict[str, Any]) -> list[dict[str,
         if values is None:
             plain[key] = [None] * len(names)
         else:
-            cells = np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
-            plain[key] = map(tuple, cells) if values.ndim == 2 else cells
+            cells = values.astype(object)
+            cells[np.isnan(values)] = None
+            plain[key] = map(tuple, cells.tolist()) if values.ndim == 2 else cells.tolist()
     return [dict(zip(plain, row, strict=True)) for row in zip(*plain.values(), strict=True)]

@@ -58,7 +58,7 @@ def diagnosis(findings: Findings) -> tuple[str, ...]:
         if any(fix.accuracy is not None for fix in findings.fixes):
             sentences.append(
                 "These fixes adjust the model's decisions at each client, partly at random. Their "
-                "accuracy is measured on rows they were not fitted on; what they leave is in-sample."
+                "accuracy comes from rows they were not fitted on; what they leave is in-sample."
             )
     return tuple(sentences)
 
@@ -92,7 +92,7 @@ def _total(findings: Findings, side: Side) -> Iterator[str]:
 
 
 def _check(findings: Findings, side: Side, check: BudgetCheck, measured: float) -> str:
-    subject = "That"
+    subject = "The measured value"
     if check.unit == "gap" or check.client is not None or check.notion != findings.notion:
         figure = "gap between groups" if check.unit == "gap" else "disparity"
         if check.notion != findings.notion:
@@ -106,7 +106,7 @@ def _check(findings: Findings, side: Side, check: BudgetCheck, measured: float) 
     if check.status == "met":
         return f"{subject} is within {budget}."
     if check.status == "unclear":
-        return f"{subject} is over {budget} as measured, but it would take more rows to be sure."
+        return f"{subject} is over {budget}, but it would take more rows to be sure."
     several = len(check.clients_over) > 1
     others = f" In all, {len(check.clients_over):,} clients are over their limit." * several
     return f"{subject} is over {budget}.{others}"
@@ -157,12 +157,14 @@ def _clients(findings: Findings) -> Iterator[str]:
     if drivers := findings.driving_clients:
         share = sum(client.share or 0 for client in findings.clients if client.significant)
         if len(drivers) == count:
-            yield f"Every client shows disparity beyond noise; client {listed(drivers[:1])} adds most."
+            yield f"Every client shows disparity beyond noise, led by client {listed(drivers[:1])}."
         else:
             yield (
                 f"Disparity is beyond noise at {len(drivers):,} of {count:,} clients, with "
                 f"{share:.0%} of the local total: {listed(drivers)}."
             )
+            if share < 0.5 and findings.is_real("local_disparity"):
+                yield "Most of it is spread over the others, so it is not down to these alone."
     elif findings.is_real("local_disparity"):
         yield "No single client stands out from the noise; the disparity shows only in their sum."
     if findings.unusual_clients:

@@ -75,13 +75,13 @@ def find_flags(counts: Counts, notion: Notion) -> list[Flag]:
 
 def _group_flags(counts: Counts, notion: Notion) -> list[Flag]:
     flags = []
-    empty = ~_sizes(counts.array, counts, notion).any(axis=(0, 2))
+    empty = ~_sizes(counts.array, counts, notion).sum(axis=(0, 2)).astype(bool)
     if groups := _chosen(counts.groups, empty):
         message = f"There are no rows to compare in {named('group', groups)}."
         flags.append(Flag("empty_groups", message, groups))
     if (plain := plain_counts(counts)) is not None:
         sizes = _sizes(plain, counts, notion).sum(axis=2)
-        if groups := _chosen(counts.groups, ((sizes > 0) & (sizes < FEW_ROWS)).any(axis=0)):
+        if groups := _chosen(counts.groups, ((sizes > 0) & (sizes < FEW_ROWS)).max(axis=0)):
             message = (
                 f"Even over all clients, there are fewer than {FEW_ROWS} rows to compare in "
                 f"{named('group', groups)}."

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, Table, information_mass, total
+from fl_fair.analysis.information import Floats, Table
 from fl_fair.analysis.unique.certificate import ACCEPTED_GAP
 from fl_fair.analysis.unique.external import solve_with_cvxpy, solve_with_dit
 from fl_fair.analysis.unique.interior_point import solve_many_groups
@@ -16,23 +16,19 @@ SOLVERS: tuple[Solver, ...] = get_args(Solver)
 
 
 def unique_information(
-    tables: Table, *, solver: Solver = "auto", tolerance: float = 1e-9
+    tables: Table, ceilings: Floats, *, solver: Solver, tolerance: float
 ) -> tuple[Floats, Floats]:
     """Each table's unique information in bits, and how far above the true value it can be.
 
-    `tables` is `[table, group, client, prediction]`; a table with no rows gets zero. The solver
-    stops once its proven error is under `tolerance`.
+    `tables` is `[table, group, client, prediction]`, and `ceilings` is the lesser of each one's two
+    totals, which is zero if it has no rows. The solver stops once its error is under `tolerance`.
     """
-    # Q = P is feasible, and unique information is part of the global total too.
-    masses = np.einsum("tzsp->t", tables)
-    ceilings = np.minimum(
-        information_mass(total(tables, 2)), information_mass(tables.swapaxes(1, 2)).sum(axis=1)
-    ) / np.where(masses > 0, masses, 1)
     values, errors = np.zeros(len(tables)), np.zeros(len(tables))
     needed = np.flatnonzero(ceilings > 0)
     if not needed.size:
         return values, errors
-    joints = _without_empty_values(tables[needed] / masses[needed, None, None, None])
+    joints = tables[needed]
+    joints = _without_empty_values(joints / joints.sum(axis=(1, 2, 3), keepdims=True))
     if solver == "dit":
         values[needed] = [solve_with_dit(joint) for joint in joints]
     if joints.shape[1] == 2:
@@ -43,8 +39,8 @@ def unique_information(
         _check_dit(values[needed], lower, upper)
     else:
         values[needed] = upper
-    values = np.clip(values, 0, ceilings)
-    errors[needed] = abs(values[needed] - np.clip(lower, 0, ceilings[needed]))
+    values = np.minimum(np.maximum(values, 0), ceilings)
+    errors[needed] = abs(values[needed] - np.maximum(lower, 0))
     return values, errors
 
 

@@ -29,7 +29,7 @@ def solve_with_cvxpy(joint: Floats) -> Iterator[tuple[float, float, str]]:
     objective = sum(
         cvxpy.sum(cvxpy.rel_entr(part, cvxpy.multiply(shares, ones @ part))) for part in parts
     )
-    priced = [scale * outcomes[:, k] == cvxpy.sum(part, axis=1) for k, part in enumerate(parts)]
+    priced = [cvxpy.sum(part, axis=1) == scale * outcomes[:, k] for k, part in enumerate(parts)]
     problem = cvxpy.Problem(cvxpy.Minimize(objective), [*priced, sum(parts) == scale * mix])
     for solver, options in _ATTEMPTS:
         try:
@@ -43,7 +43,7 @@ def solve_with_cvxpy(joint: Floats) -> Iterator[tuple[float, float, str]]:
             yield 0.0, np.inf, f"{solver} ended as {problem.status}"
             continue
         candidate = np.stack([part.value for part in parts], axis=-1) / scale
-        prices = np.column_stack([constraint.dual_value for constraint in priced])
+        prices = -np.column_stack([constraint.dual_value for constraint in priced])
         lower = _lower_bound_from(prices, candidate, mix, outcomes)
         upper = float(upper_bound(candidate[None], mix[None], outcomes[None])[0])
         yield lower, upper, f"{solver} left a gap of {upper - lower:.1e} bits"

@@ -1,0 +1,187 @@
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks.noise_simulation import population, sample
+from fl_fair import Counts, FlFairWarning, InputError, SolverError, audit
+from fl_fair.analysis.auditing import fixes
+from fl_fair.analysis.noise import p_values
+from fl_fair.settings.budget import NOTIONS
+from tests.analysis.examples import exact_counts, reference_counts, sparse_counts
+
+NO_BUDGETS = {"global_budget": None, "local_budget": None}
+# Only the client "b" treats the groups differently.
+ONE_BAD_CLIENT = exact_counts(
+    np.full((2, 3), 1000), [[0.3, 0.2, 0.3], [0.3, 0.5, 0.31]], clients=["a", "b", "c"]
+)
+
+
+def statuses(result):
+    return [check.status for check in result.checks.values()]
+
+
+def flags(result):
+    return {flag.kind: flag.names for flag in result.flags}
+
+
+@pytest.mark.parametrize(
+    ("part", "expected", "enough"),
+    [
+        ("unique", ["exceeded", "exceeded"], [True, True, True]),
+        ("redundant", ["exceeded", "met"], [False, False, True]),
+        ("masked", ["met", "exceeded"], [False, True, True]),
+    ],
+)
+def test_the_papers_examples(part, expected, enough):
+    result = audit(reference_counts(f"pure {part}"))
+    assert (result.dominant_part, statuses(result)) == (part, expected)
+    significant = [result.global_p_value < 0.05, result.local_p_value < 0.05]
+    assert significant == [status == "exceeded" for status in expected]
+    assert [fix.meets_all_budgets for fix in result.fixes] == enough
+    text = " ".join(result.diagnosis)
+    assert [name for name in ("unique", "redundant", "masked") if name in text] == [part]
+    assert ("cancel" in text) == (part == "masked")
+
+
+def test_masked_disparity_is_not_called_cancelling_when_no_gaps_are_opposite():
+    result = audit(exact_counts(np.array([[2000, 11_000], [18_000, 9000]]), [[0.08], [0.26]]))
+    assert result.is_real("masked")
+    assert "cancel" not in str(result)
+
+
+def test_noise_is_not_a_finding_and_cross_fitting_is_not_flattered():
+    coin_flips = sample(np.ones((2, 200, 2, 2)), 6000, np.random.default_rng(0))
+    result = audit(coin_flips)
+    assert result.masked > 0.02
+    assert (result.dominant_part, result.checks["local"].status) == (None, "unclear")
+    assert "masked" not in " ".join(result.diagnosis)
+    assert result.fixes[0].in_sample_accuracy > 0.57
+    assert [fix.accuracy for fix in result.fixes] == pytest.approx([0.5] * 3, abs=0.025)
+
+
+def test_chance_differences_in_the_group_mix_are_not_called_redundant():
+    counts = sample(population("unique", 2, 200), 6000, np.random.default_rng(0))
+    result = audit(counts, **NO_BUDGETS)
+    assert min(result.redundant, result.masked) > 0.01
+    assert [result.is_real(part) for part in ("unique", "redundant", "masked")] == [1, 0, 0]
+
+
+def test_significant_is_not_large():
+    result = audit(exact_counts(np.full((2, 2), 10**6), [[0.30], [0.31]]))
+    assert statuses(result) == ["met", "met"]
+    assert "real but small" in result.diagnosis[0]
+
+
+def test_the_client_that_drives_it_is_named_and_comes_first():
+    result = audit(ONE_BAD_CLIENT, **NO_BUDGETS)
+    worst = result.clients[0]
+    assert result.driving_clients == (worst.name,) == ("b",)
+    assert (worst.selection_rates, worst.group_rows) == ((0.2, 0.5), (1000, 1000))
+    assert worst.gap_low < 0.3 < min(worst.gap_high, worst.gap_bound)
+
+
+@pytest.mark.parametrize(
+    ("budget", "status", "over"),
+    [
+        ({"local_budget": 0.04}, "met", ()),
+        ({"local_budget": 0.04, "worst_client": True}, "exceeded", ("b",)),
+        ({"local_budget": {"a": 0.001, "b": None}}, "met", ()),
+        ({"local_budget": 0.29, "unit": "gap"}, "unclear", ()),
+        ({"local_budget": 0.005, "unit": "gap", "group_blind": True}, "exceeded", ("b",)),
+        ({"local_budget": 0, "local_notion": "equalized_odds"}, "met", ()),
+    ],
+)
+def test_each_kind_of_local_budget(budget, status, over):
+    result = audit(ONE_BAD_CLIENT, global_budget=None, **budget)
+    assert (result.checks["local"].status, result.checks["local"].clients_over) == (status, over)
+    assert [(fix.target, fix.meets_all_budgets) for fix in result.fixes] == [("local", True)]
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False)) == result.to_dict()
+
+
+def test_the_cost_of_parity_by_hand():
+    # The cheapest way to equal rates overrules a tenth of all rows, all of them right.
+    counts = exact_counts(np.full((2, 1), 100_000), [[0.2], [0.4]])
+    (fix,) = audit(counts, global_budget=0, local_budget=None).fixes
+    assert fix.in_sample_accuracy == pytest.approx(0.9, abs=1e-5)
+    assert fix.cost == pytest.approx(0.1, abs=0.003)
+
+
+@pytest.mark.parametrize("notion", NOTIONS)
+def test_sparse_and_tiny_tables_give_strict_json_and_text(notion):
+    tiny = [Counts(np.eye(1, 16, 3).reshape(2, 2, 2, 2) * rows) for rows in (1, 2)]
+    lone_positive = Counts([[[[9, 2], [0, 1]]], [[[7, 5], [0, 0]]]])
+    for counts in [*tiny, lone_positive, *(sparse_counts(seed) for seed in range(3))]:
+        result = audit(counts, notion=notion, seed=3)
+        plain = json.loads(json.dumps(result.to_dict(), allow_nan=False))
+        assert p_values(counts, notion=notion, seed=3).items() <= plain.items()
+        assert str(result).startswith(result.verdict)
+        assert all(0 <= limits.low <= limits.high for limits in result.intervals.values())
+
+
+def test_the_seed_fixes_the_result():
+    first, again, other = (audit(ONE_BAD_CLIENT, seed=seed).to_dict() for seed in (1, 1, 2))
+    assert first == again
+    assert first["local_noise_floor"] != other["local_noise_floor"]
+
+
+def test_flags_and_names_as_text():
+    sizes = np.array([[50, 50, 0, 5], [50, 0, 0, 50]])
+    result = audit(exact_counts(sizes, 0, clients=["ok", "\x1b[2J", "empty", "small"]))
+    assert flags(result) == {
+        "constant_model": (),
+        "empty_clients": ("empty",),
+        "one_group_clients": ("\x1b[2J",),
+        "small_clients": ("small",),
+    }
+    assert "only by predicting one class" in result.verdict
+    assert "\x1b" not in str(result)
+
+
+def test_segregated_clients_do_not_pass_the_local_budget_by_default():
+    assert statuses(audit(exact_counts(100 * np.eye(2), [[0.1], [0.6]])))[1] == "undefined"
+
+
+def test_without_labels():
+    result = audit(Counts(ONE_BAD_CLIENT.array.sum(axis=2, keepdims=True)))
+    assert (result.accuracy, result.fixes, result.driving_clients) == (None, (), (1,))
+    assert "no_labels" in flags(result)
+
+
+@pytest.mark.parametrize("rows", [ONE_BAD_CLIENT.array, None])
+def test_weights_withhold_the_noise_and_say_why(rows):
+    result = audit(Counts(ONE_BAD_CLIENT.array / 7, row_counts=rows))
+    assert (result.local_p_value, result.intervals, result.dominant_part) == (None, {}, None)
+    assert "weighted" in flags(result)
+    assert (result.fixes[0].accuracy is None) == (rows is None)
+    assert ("optimistic" in str(result)) == (rows is None)
+
+
+def test_a_solver_failure_costs_only_the_fix(monkeypatch):
+    def fail(*arguments):
+        raise SolverError("nothing worked")
+
+    monkeypatch.setattr(fixes, "bound_within", fail)
+    with pytest.warns(FlFairWarning, match="nothing worked"):
+        result = audit(ONE_BAD_CLIENT)
+    assert {(fix.accuracy, fix.failure) for fix in result.fixes} == {(None, "nothing worked")}
+    assert "could not be priced" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seed": -1}, "seed"),
+        ({"global_budget": -1}, "global_budget"),
+        ({"notion": "parity"}, "^notion"),
+        ({"local_budget": {"d": 0.1}}, "client 'd'"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        audit(ONE_BAD_CLIENT, **options)
+
+
+def test_one_group_is_refused():
+    with pytest.raises(InputError, match="only one group"):
+        audit(Counts(ONE_BAD_CLIENT.array[:1]))
