@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns errors into messages and exit statuses."""
 
+import io
 import os
 import sys
 import warnings
@@ -35,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         _say("error", f"there is no command {command!r}.\n\n{_usage()}")
         return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A client's name may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("always", FlFairWarning)
         warnings.showwarning = _show_warning
