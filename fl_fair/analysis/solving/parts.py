@@ -198,8 +198,7 @@ class Information(Rates):
         if side.scope == "each":
             multiplier = multiplier * importance[:, None, None, None]
         self.state |= {"limit": limits, "spare": limits, "multiplier": multiplier}
-        # A heavy weight keeps the iterates off this curved boundary until the end.
-        self.state["spare_weight"] = 5 * limits * multiplier
+        self.state["spare_weight"] = limits * multiplier
 
     def linearise(self, prices: Floats) -> Floats:
         state = self.state
