@@ -56,7 +56,7 @@ def _vector(argument: str, values: Any, rows: int | None) -> Any:
         nested = len(values) > 0 and isinstance(values[0], list | np.ndarray)
         values = pd.DataFrame(values) if nested else pd.Series(values, dtype=object)
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(object).filled(np.nan)
+        values = np.ma.filled(values.astype(object), np.nan)
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
         if values.ndim == 2 and values.shape[1] == 1:

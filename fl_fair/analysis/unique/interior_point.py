@@ -127,5 +127,5 @@ def _eliminate(
     alone = (inverses @ many_side[..., None]).reshape(tables, -1, 1)
     system = flat @ reach
     np.einsum("tiaib->tiab", system.reshape(tables, blocks, classes, blocks, classes))[...] += few
-    x: Floats = np.linalg.solve(system, few_side.reshape(tables, size, 1) - flat @ alone)
+    x = np.linalg.solve(system, few_side.reshape(tables, size, 1) - flat @ alone).astype(float)
     return x.reshape(few_side.shape), (alone + reach @ x).reshape(many_side.shape)
