@@ -1,14 +1,135 @@
-"""Writes the report of a run."""
+"""Writes the report of a run or an audit, and its figures as files."""
 
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from matplotlib.figure import Figure
+
+from fl_fair.analysis.bound import problem_of
+from fl_fair.analysis.decomposition import PARTS
+from fl_fair.errors import FlFairWarning, InputError, SolverError
+from fl_fair.report import formats, history, tables
+from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.html import render
+from fl_fair.report.style import inline_svg, save_figure
+from fl_fair.report.subject import Subject, subject_of_run
+from fl_fair.report.tradeoff import Tradeoff, find_tradeoff
 from fl_fair.runs import layout
 from fl_fair.runs.atomic import write_atomically
 from fl_fair.runs.reading import Run
+from fl_fair.settings.budget import Budget
+
+_MOST_LISTED = 2_000
+_LARGEST_FRONTIER = 50_000  # cells
 
 
 def write_run_report(run: Run) -> Path:
+    """Write `report.html` into the directory of a run, finished or not."""
     path = run.path / layout.REPORT
-    write_atomically(path, render("report.html", verdict=run.summary.get("verdict", run.status)))
+    draw_report(subject_of_run(run)).write(path)
     return path
+
+
+@dataclass(frozen=True)
+class Report:
+    """`no_frontier` says why the frontier is left out, if it is."""
+
+    subject: Subject
+    figures: dict[str, Figure] = field(default_factory=dict)
+    no_frontier: str = ""
+
+    def write(self, path: Path) -> None:
+        subject = self.subject
+        page = render(
+            "report.html",
+            subject=subject,
+            summary=subject.summary,
+            figures=self.figures,
+            no_frontier=self.no_frontier,
+            from_scores=False,
+            settings=_grouped(subject.settings),
+            svg=inline_svg,
+            formats=formats,
+            tables=tables,
+            history=history,
+            parts=PARTS,
+            most_named=clients.MOST_NAMED,
+            most_listed=_MOST_LISTED,
+        )
+        write_atomically(path, page)
+
+    def save_figures(self, folder: Path, kind: str) -> list[Path]:
+        return [save_figure(f, folder / f"{name}.{kind}") for name, f in self.figures.items()]
+
+
+def draw_report(subject: Subject) -> Report:
+    if (summary := subject.summary) is None:
+        return Report(subject)
+    figures = {"decomposition": decomposition.decomposition_figure({"": summary})}
+    if subject.before is not None:
+        stages = {"before": subject.before, "after": summary}
+        figures["before_and_after"] = decomposition.decomposition_figure(stages)
+    if subject.run is not None:
+        by_round = subject.run.rounds
+        figures["disparity_by_round"] = rounds.disparity_rounds_figure(by_round, summary)
+        if summary["accuracy"] is not None:
+            figures["accuracy_by_round"] = rounds.accuracy_rounds_figure(by_round)
+    if len(summary["clients"]) > 1:
+        figures["worst_clients"] = clients.worst_clients_figure(summary)
+        figures["client_rates"] = clients.client_rates_figure(summary)
+    compared = [client for client in summary["clients"] if client["gap"] is not None]
+    if len(compared) > clients.MOST_NAMED and summary["rows"] is not None:
+        figures["all_clients"] = clients.all_clients_figure(summary)
+
+    found = _tradeoff(subject)
+    if isinstance(found, str):
+        return Report(subject, figures, found)
+    figures["frontier_curves"] = tradeoff.curves_figure(found)
+    if found.surface is not None:
+        figures["frontier_surface"] = tradeoff.map_figure(found)
+    return Report(subject, figures)
+
+
+def _tradeoff(subject: Subject) -> Tradeoff | str:
+    """The frontier, or why there is none."""
+    counts, summary, run = subject.counts, subject.summary, subject.run
+    assert counts is not None and summary is not None
+    if not counts.has_labels:
+        return "The frontier needs the true labels, and these counts have none."
+    problem, models = problem_of(counts, "derived"), {"This model": counts}
+    if problem.mass.size > _LARGEST_FRONTIER:
+        return (
+            "This table is too large for a quick frontier. The command fl-fair frontier draws it."
+        )
+    try:
+        return find_tradeoff(problem, Budget(**summary["budget"]), models)
+    except (SolverError, InputError) as error:
+        warnings.warn(f"The report leaves out the frontier. {error}", FlFairWarning, stacklevel=2)
+        return f"The frontier is left out. {error}"
+
+
+def _grouped(settings: Mapping[str, Any]) -> dict[str, list[tuple[str, str]]]:
+    """The settings by their top-level key, with the single values first."""
+    groups = {"general": {k: v for k, v in settings.items() if not isinstance(v, Mapping)}}
+    groups |= {key: dict(value) for key, value in settings.items() if isinstance(value, Mapping)}
+    return {key: list(_flat(values)) for key, values in groups.items() if values}
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and 0 < len(value) <= 20:
+            yield from _flat(value, f"{prefix}{key}.")
+        elif key != "_target_" or value is not None:
+            yield f"{prefix}{key}", _setting(value)
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, Mapping):
+        value = [f"{key}: {_setting(item)}" for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        more = [f"and {len(value) - 20:,} more"] * (len(value) > 20)
+        return ", ".join([*map(_setting, value[:20]), *more]) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

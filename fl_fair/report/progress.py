@@ -7,6 +7,10 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from fl_fair.report.formats import coverage
+from fl_fair.report.subject import subject_of_run
+from fl_fair.report.terminal import print_brief
+from fl_fair.runs import layout
 from fl_fair.runs.reading import Run
 from fl_fair.runs.round import Round
 from fl_fair.settings.text import printable
@@ -69,8 +73,7 @@ def round_line(row: dict[str, Any]) -> str:
     cells = [f"{row['round']:>5}", _cell(row["accuracy"], ".2%", 8)]
     cells += [_cell(row[key], ".4f") for key in _BITS] + [_cell(row[key], ".2%") for key in _BOUNDS]
     if row["partial"]:
-        share = "an unknown share" if row["coverage"] is None else f"{row['coverage']:.1%}"
-        cells.append(f" partial: covers {share} of the rows")
+        cells.append(f" partial: covers {coverage(row['coverage'])} of the rows")
     return " ".join(cells)
 
 
@@ -79,4 +82,8 @@ def _cell(value: float | None, style: str, width: int = 7) -> str:
 
 
 def print_closing_summary(run: Run) -> None:
-    print(f"\n{printable(str(run.summary.get('verdict')))}\nSaved in {printable(str(run.path))}")
+    print_brief(subject_of_run(run))
+    report = run.path / layout.REPORT
+    print(f"\nSaved in {printable(str(run.path))}")
+    if report.is_file():
+        print(f"Report:  {printable(str(report))}")

@@ -10,7 +10,7 @@ def my_figure() -> Figure:
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from io import BytesIO
@@ -20,6 +20,8 @@ from typing import Any, ParamSpec, TypeVar
 import matplotlib
 from cycler import cycler
 from markupsafe import Markup
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fl_fair.errors import InputError
@@ -71,6 +73,7 @@ _SETTINGS: dict[Any, Any] = {
     "legend.handletextpad": 0.5,
     "legend.columnspacing": 1.2,
     "savefig.dpi": 200,
+    "hatch.linewidth": 0.7,
     "svg.fonttype": "none",  # Text stays text, so a browser finds a font for any script.
     "svg.hashsalt": "fl-fair",
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
@@ -103,6 +106,28 @@ def new_figure(width: float, height: float, *, fit: bool = True) -> Figure:
     Fitting the margins to the labels doubles the time to draw.
     """
     return Figure(figsize=(width, height), layout="constrained" if fit else None)
+
+
+@styled
+def new_panel(
+    height: float, *, width: float = 4.6, left: float = 0.62, top: float = 0.32, bottom: float = 0.5
+) -> tuple[Figure, Axes]:
+    """A figure with fixed margins, in inches. It is quick, and lines up with its neighbour."""
+    figure = new_figure(width, height, fit=False)
+    area = (left / width, bottom / height, 1 - (left + 0.2) / width, 1 - (top + bottom) / height)
+    return figure, figure.add_axes(area)
+
+
+@styled
+def add_heading(
+    figure: Figure, title: str, legend: Mapping[str, Artist] | None = None, columns: int = 3
+) -> None:
+    """The title in the top left corner, and the legend along the bottom edge."""
+    figure.text(0.004, 1 - 0.06 / figure.get_figheight(), title, size=10, weight="bold", va="top")
+    if legend:
+        figure.legend(
+            list(legend.values()), list(legend), loc="lower left", ncols=columns, borderaxespad=0
+        )
 
 
 def literal(text: str, *, longest: int | None = None) -> str:

@@ -1,0 +1,164 @@
+"""`fl-fair frontier`: the accuracy that each pair of budgets allows, as a figure and a CSV."""
+
+import warnings
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fl_fair.cli import file_arguments, report_arguments
+from fl_fair.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.settings.budget import FAMILIES, NOTIONS, UNITS, Budget
+from fl_fair.settings.checks import check_whole
+from fl_fair.settings.text import printable
+
+if TYPE_CHECKING:
+    from fl_fair.analysis.counts import Counts
+
+_OPTIONS = ("family", "global_notion", "local_notion", "unit", "worst_client", "group_blind")
+_FAMILIES = {
+    "any": "Ceiling for any model",
+    "hull": "Ceiling within this model's confusion matrices",
+    "derived": "Best rule on this model's predictions",
+}
+_LARGEST_SIZE = 100
+
+
+def main(arguments: list[str]) -> int:
+    given = _parser().parse_intermixed_args(arguments)
+    check_whole("--size", given.size, least=2)
+    if given.size > _LARGEST_SIZE:
+        raise InputError(f"--size must be at most {_LARGEST_SIZE}; got {given.size}.")
+    for side in ("global", "local"):
+        if (axis := getattr(given, f"{side}_budgets")) and len(set(axis)) < 2:
+            raise InputError(f"A surface needs at least two different --{side}-budgets.")
+    first = given.sources[0]
+    figure = given.output or (first if first.is_dir() else Path()) / "frontier.png"
+    table = _checked_table_path(figure)
+
+    from fl_fair.analysis.frontier import frontier
+    from fl_fair.report.figures.frontier import surface_figure
+    from fl_fair.report.style import save_figure
+    from fl_fair.runs.atomic import write_atomically
+
+    counts, options = _read_run(given) if first.is_dir() else _read_counts(given)
+    axes = {key: getattr(given, key) for key in ("global_budgets", "local_budgets", "size")}
+    surface = frontier(counts, **options, **axes)
+    report_arguments.make_folder(figure.parent)
+    rows = surface.assign(**options, format_version=1)
+    write_atomically(table, rows.to_csv(index=False, lineterminator="\n"))
+    save_figure(surface_figure(surface, unit=options["unit"], title=_title(options)), figure)
+    low, high = surface["accuracy"].agg(["min", "max"])
+    print(f"{_title(options)}: from {low:.2%} to {high:.2%}.")
+    print(printable(str(figure)), printable(str(table)), sep="\n")
+    return 0
+
+
+def _checked_table_path(figure: Path) -> Path:
+    if figure.suffix.lower()[1:] not in report_arguments.FIGURE_FORMATS:
+        raise InputError(f"-o names the figure, and must end in .png, .svg or .pdf; got {figure}.")
+    report_arguments.check_folder(figure.parent)
+    table = figure.with_suffix(".csv")
+    # The user did not name this file, so it may be their data.
+    if table.is_file():
+        with table.open("rb") as file:
+            if not file.read(100).startswith(b"global_budget,local_budget,"):
+                raise InputError(f"{table} exists, and is not a frontier. Choose another -o.")
+    return table
+
+
+def _read_run(given: Namespace) -> tuple["Counts", dict[str, Any]]:
+    from fl_fair.report.subject import analysis_of, run_alerts
+    from fl_fair.report.tradeoff import common_limit
+    from fl_fair.runs.reading import load_run
+
+    if len(given.sources) > 1 or given.positive is not None:
+        raise InputError("A run directory comes alone, with no other source and no --positive.")
+    run = load_run(given.sources[0])
+    if not run.counts:
+        raise InputError(f"{run.path} has no complete round, so there are no counts to use.")
+    for alert in run_alerts(run):
+        warnings.warn(alert, FlFairWarning, stacklevel=1)
+    analysis = analysis_of(run)
+    own = asdict(common_limit(analysis.budget)) | {"family": analysis.family}
+    # As in the run's own ceiling: a blind model can still use proxies.
+    own["group_blind"] &= getattr(given, "family", analysis.family) == "derived"
+    return run.counts[-1], _options(given, own)
+
+
+def _read_counts(given: Namespace) -> tuple["Counts", dict[str, Any]]:
+    from fl_fair.experiments.inputs import read_inputs
+    from fl_fair.experiments.pooling import pool
+    from fl_fair.runs.counts_file import is_counts_file
+
+    for path in given.sources:
+        if not path.exists():
+            raise MissingFileError(f"There is no run directory or counts file {path}.")
+        if not is_counts_file(path):
+            raise InputError(
+                f"{path} is not a counts file. Give one run directory, or files that "
+                "`fl-fair count` has written."
+            )
+    options = _options(given, asdict(Budget()) | {"family": "any"})
+    directed = "equal_opportunity" in options.values()
+    return pool(
+        read_inputs(given.sources), positive=given.positive, needs_positive=directed
+    ), options
+
+
+def _options(given: Namespace, defaults: dict[str, Any]) -> dict[str, Any]:
+    if "notion" in given:
+        defaults = defaults | dict.fromkeys(("global_notion", "local_notion"), given.notion)
+    return {key: getattr(given, key, defaults[key]) for key in _OPTIONS}
+
+
+def _title(options: dict[str, Any]) -> str:
+    overall, local = (options[f"{side}_notion"].replace("_", " ") for side in ("global", "local"))
+    details = ["in-sample", overall if overall == local else f"global {overall}, local {local}"]
+    details += ["local budget at every client"] * options["worst_client"]
+    details += ["group-blind rules only"] * options["group_blind"]
+    return f"{_FAMILIES[options['family']]} ({', '.join(details)})"
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="fl-fair frontier",
+        description="Write the best accuracy at each pair of budgets, as a figure and a CSV.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add(
+        "sources",
+        nargs="+",
+        type=file_arguments.file_path,
+        metavar="RUN_OR_COUNTS",
+        help="a run directory, or files from `fl-fair count`",
+    )
+    add(
+        "-o",
+        "--output",
+        type=file_arguments.file_path,
+        metavar="FILE",
+        help="a .png, .svg or .pdf; the CSV goes beside it (default: frontier.png, in RUN or here)",
+    )
+    add("--size", type=int, default=10, help="the number of budgets on each axis (default: 10)")
+    for side in ("global", "local"):
+        add(
+            f"--{side}-budgets",
+            nargs="+",
+            type=file_arguments.number,
+            metavar="LIMIT",
+            help="default: from 0 to where the budget stops costing accuracy",
+        )
+    add("--positive", metavar="CLASS", help="the favourable class, for counts files")
+
+    group = "fairness (by default a run's own settings, or those of fl_fair.bound)"
+    add = parser.add_argument_group(group, argument_default=SUPPRESS).add_argument
+    add("--family", choices=FAMILIES, help="any: every model; derived: rules on this model")
+    add("--notion", choices=NOTIONS, metavar="NOTION", help=", ".join(NOTIONS))
+    for side in ("global", "local"):
+        add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
+    add("--unit", choices=UNITS, help="of the budgets")
+    add("--worst-client", action=BooleanOptionalAction, help="the local budget at every client")
+    add("--group-blind", action=BooleanOptionalAction, help="only rules that ignore the group")
+    return parser

@@ -1,0 +1,34 @@
+"""`fl-fair report`: rebuild a run's report, and save its figures."""
+
+from argparse import ArgumentParser
+
+from fl_fair.cli import report_arguments
+from fl_fair.cli.file_arguments import file_path
+from fl_fair.runs import layout
+
+
+def main(arguments: list[str]) -> int:
+    given = _parser().parse_args(arguments)
+
+    from fl_fair.report.subject import subject_of_run
+    from fl_fair.runs.reading import load_run
+
+    run = load_run(given.run)
+    page = given.output or run.path / layout.REPORT
+    report_arguments.check_outputs(page, given)
+    for path in report_arguments.write_outputs(subject_of_run(run), page, given):
+        print(path)
+    return 0
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="fl-fair report",
+        description="Rebuild the HTML report of a run, finished or not.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("run", type=file_path, metavar="RUN", help="a run directory")
+    add("-o", "--output", type=file_path, metavar="FILE", help="default: RUN/report.html")
+    report_arguments.add_figure_arguments(parser)
+    return parser

@@ -1,0 +1,145 @@
+"""The worst clients by name, and all clients by size."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from rich.cells import cell_len
+
+from fl_fair.report.formats import Summary, counted, name
+from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
+from fl_fair.report.style import add_heading, literal, new_panel, styled
+
+MOST_NAMED = 15
+_MOST_GROUPS = 6
+_KINDS = {
+    True: ("Beyond noise", COLOURS["local_disparity"]),
+    False: ("Within noise", FAINT),
+    None: ("Weighted, so not tested", COLOURS["local_disparity"]),
+}
+
+
+@styled
+def worst_clients_figure(summary: Summary) -> Figure:
+    clients = summary["clients"][:MOST_NAMED]
+    figure, axes = _panel_of_clients(summary)
+    legend: dict[str, Artist] = {}
+    for place, client in enumerate(clients):
+        if client["gap"] is None:
+            axes.text(0, place, "  nothing to compare", va="center", color=MUTED, size=8)
+            continue
+        label, colour = _KINDS[client["significant"]]
+        axes.barh(place, client["disparity"], 0.62, color=colour)
+        legend[label] = Patch(color=colour)
+    floors = np.array([None if c["gap"] is None else c["noise_floor"] for c in clients], float)
+    if not np.isnan(floors).all():
+        legend["Noise floor"] = axes.plot(
+            floors, range(len(clients)), "|", color=INK, ms=11, mew=1.4, clip_on=False
+        )[0]
+    axes.set(xlabel="Disparity (bits)", xlim=(0, max(axes.get_xlim()[1], 1e-4)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    count = len(summary["clients"])
+    title = (
+        f"The {len(clients)} worst of {count:,} clients"
+        if count > len(clients)
+        else "Disparity at each client"
+    )
+    add_heading(figure, title, legend)
+    return figure
+
+
+@styled
+def client_rates_figure(summary: Summary) -> Figure:
+    """Each group's rate at the worst clients, or with many groups, the lowest and the highest."""
+    clients = summary["clients"][:MOST_NAMED]
+    figure, axes = _panel_of_clients(summary)
+    parity = summary["notion"] == "statistical_parity"
+    rates = np.array(
+        [c["selection_rates" if parity else "true_positive_rates"] for c in clients], float
+    )
+    low, high, places = np.fmin.reduce(rates, 1), np.fmax.reduce(rates, 1), np.arange(len(clients))
+    axes.hlines(places, low, high, color=RULE, lw=3.5)
+    names = [literal(name(group["name"]), longest=14) for group in summary["groups"]]
+    series = dict(zip(names, rates.T, strict=True))
+    if len(names) > _MOST_GROUPS or len(series) < len(names):
+        axes.plot(rates, places[:, None].repeat(len(names), 1), "o", color=FAINT, ms=3) if len(
+            names
+        ) <= 30 else None
+        series = {"Lowest group": low, "Highest group": high}
+    colours = (SKY, INK) if len(series) == 2 else SERIES
+    legend: dict[str, Artist] = {
+        # The space keeps matplotlib from hiding a name that starts with an underscore.
+        f" {label}": axes.plot(values, places, marker, color=colour, ms=5.5, clip_on=False)[0]
+        for (label, values), colour, marker in zip(series.items(), colours, MARKERS, strict=False)
+    }
+    favourable = literal(name(summary["pos_label"]), longest=16)
+    among = "rows" if parity else f"true {favourable} rows"
+    axes.set(
+        xlabel=f"Share of {among} predicted {favourable}",
+        xlim=(0, min(max(axes.get_xlim()[1], 0.01), 1)),
+    )
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    add_heading(figure, f"{'Selection' if parity else 'True positive'} rate of each group", legend)
+    return figure
+
+
+@styled
+def all_clients_figure(summary: Summary) -> Figure:
+    """A funnel plot: small clients show large disparities by chance alone."""
+    figure, axes = new_panel(3.1, width=9.4, left=0.7, bottom=0.75)
+    clients = [client for client in summary["clients"] if client["gap"] is not None]
+    rows, disparities, floors = np.array(
+        [[c["rows"], c["disparity"], c["noise_floor"]] for c in clients], float
+    ).T
+    legend: dict[str, Artist] = {}
+    many = len(clients) > 200
+    for kind in (False, True, None):
+        if (chosen := np.array([client["significant"] is kind for client in clients])).any():
+            label, colour = _KINDS[kind]
+            axes.plot(
+                rows[chosen],
+                disparities[chosen],
+                "o",
+                color=colour,
+                ms=3.5 if many and not kind else 5.5,
+                mew=0,
+                alpha=0.8,
+                rasterized=len(clients) > 2000,
+            )
+            legend[f"{label} ({chosen.sum():,})"] = Line2D([], [], color=colour, marker="o", ls="")
+    if not np.isnan(floors).all():
+        bands = np.array_split(np.argsort(rows, kind="stable"), min(10, len(rows) // 4 or 1))
+        typical = np.array([[np.median(rows[band]), floors[band].mean()] for band in bands])
+        legend["Mean noise floor"] = axes.plot(*typical.T, color=INK, lw=1.2, ls=":")[0]
+    if rows.max() > 8 * rows.min():
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if rows.max() < 1e3 * rows.min() else (1,))
+        )
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="Rows at the client", ylabel="Disparity (bits)", ylim=(0, None))
+    axes.grid(axis="y")
+    add_heading(figure, f"{counted(len(clients), 'client')} by size", legend)
+    return figure
+
+
+def _panel_of_clients(summary: Summary) -> tuple[Figure, Axes]:
+    names = [literal(name(c["name"]), longest=20) for c in summary["clients"][:MOST_NAMED]]
+    if all(text.isdigit() for text in names):
+        names = [f"Client {text}" for text in names]
+    left = min(0.2 + 0.075 * max(map(cell_len, names)), 2.2)
+    bottom = 0.95 if 3 < len(summary["groups"]) <= _MOST_GROUPS else 0.76
+    figure, axes = new_panel(0.55 + bottom + 0.21 * max(len(names), 3), left=left, bottom=bottom)
+    axes.set_yticks(range(len(names)), names, color=INK)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0, pad=6)
+    axes.xaxis.set_major_locator(MaxNLocator(5 if left < 1.2 else 4, steps=[1, 2, 5, 10]))
+    axes.grid(axis="x")
+    return figure, axes

@@ -1,0 +1,130 @@
+"""An audit, or the end of a run, in the terminal. Users' text is never read as markup."""
+
+import sys
+import textwrap
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from fl_fair.analysis.decomposition import PARTS
+from fl_fair.report import tables
+from fl_fair.report.formats import Summary, paragraphs
+from fl_fair.report.palette import COLOURS, SKY, VERMILION
+from fl_fair.report.subject import Subject
+from fl_fair.report.tables import Badge, Table
+from fl_fair.settings.text import printable
+
+_MOST_GROUPS = 12
+_MOST_CLIENTS = 8
+_WIDEST = 100
+_TONES = {"good": SKY, "bad": VERMILION, "plain": "dim"}
+
+
+def print_audit(subject: Subject) -> None:
+    """The verdict, the figures, the groups, the worst clients and the diagnosis."""
+    view = _View()
+    with view.console.capture() as captured:
+        view.opening(subject)
+        if (summary := subject.summary) is not None:
+            groups = tables.groups_table(summary)
+            view.table(Table(groups.headings, groups.rows[:_MOST_GROUPS]), len(groups.rows))
+            if (count := len(summary["clients"])) > 1:
+                view.table(tables.clients_table(summary, _MOST_CLIENTS, brief=True), count)
+            view.sentences("-", paragraphs(summary["diagnosis"]))
+        view.sentences("!", subject.cautions)
+    _write(captured.get())
+
+
+def print_brief(subject: Subject) -> None:
+    """The verdict and the figures, with only the sentences that they do not already show."""
+    view = _View()
+    with view.console.capture() as captured:
+        view.console.print()
+        view.opening(subject)
+        if subject.summary is not None:
+            view.sentences("-", _next_steps(subject.summary))
+        view.sentences("!", subject.cautions)
+    _write(captured.get())
+
+
+def _next_steps(summary: Summary) -> list[str]:
+    if "rule" in summary:
+        return list(summary["rule"]["notes"])
+    exceeded = any(check["status"] == "exceeded" for check in summary["checks"].values())
+    fix = summary["fixes"][-1] if exceeded and summary["fixes"] else {}
+    if fix.get("cost") is None:
+        return []
+    target = "both budgets" if fix["target"] == "both" else f"the {fix['target']} budget"
+    return [
+        f"Adjusting the model's decisions to meet {target} "
+        f"would leave about {fix['accuracy']:.1%} accuracy."
+    ]
+
+
+class _View:
+    def __init__(self) -> None:
+        self.console = Console(markup=False, emoji=False, highlight=False)
+        self.console.width = min(self.console.width, _WIDEST) if sys.stdout.isatty() else _WIDEST
+
+    def opening(self, subject: Subject) -> None:
+        self._paragraph("", subject.verdict, "bold")
+        self._paragraph("", ", ".join(subject.facts), "dim")
+        self.sentences("!", subject.alerts)
+        if subject.summary is None:
+            return
+        if budgets := tables.budget_rows(subject.summary):
+            self.table(Table(["", "Measured", "Budget"], budgets))
+        self.table(tables.figures_table(subject.summary, subject.before))
+
+    def table(self, table: Table, of: int = 0) -> None:
+        drawn = RichTable(
+            box=box.SIMPLE_HEAD,
+            show_edge=False,
+            padding=(0, 1, 0, 0),
+            header_style="",
+            border_style="dim",
+        )
+        drawn.add_column(table.headings[0], max_width=40, overflow="fold")
+        for heading in table.headings[1:]:
+            drawn.add_column(heading, justify="right", overflow="fold")
+        if has_badges := any(row.badges for row in table.rows):
+            drawn.add_column(overflow="fold")
+        for row in table.rows:
+            title = Text(printable(row.title))
+            if row.key in PARTS:
+                title = Text(f"  {row.title}", COLOURS[row.key])
+            drawn.add_row(title, *row.cells, *[_badges(row.badges)] * has_badges)
+        self.console.print()
+        self.console.print(drawn)
+        if of > len(table.rows):
+            more = f"and {of - len(table.rows):,} more; --report and --json list them"
+            self._paragraph("", more, "dim")
+
+    def sentences(self, mark: str, sentences: Iterable[str]) -> None:
+        for position, sentence in enumerate(sentences):
+            if not position:
+                self.console.print()
+            self._paragraph(f"{mark} ", sentence, "")
+
+    def _paragraph(self, mark: str, text: str, style: str) -> None:
+        lines = [printable(text)]
+        if sys.stdout.isatty():  # In a pipe, a sentence stays on one line, for grep.
+            lines = textwrap.wrap(lines[0], self.console.width - 2, break_on_hyphens=False)
+        body = Text(f"\n{' ' * len(mark)}".join(lines), style)
+        self.console.print(
+            Text.assemble((mark, VERMILION if "!" in mark else "dim"), body), soft_wrap=True
+        )
+
+
+def _badges(badges: tuple[Badge, ...]) -> Text:
+    return Text(", ").join(Text(badge.text, _TONES[badge.tone]) for badge in badges)
+
+
+def _write(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    if not encoding.lower().startswith("utf"):
+        text = text.replace("–", "-").encode(encoding, "backslashreplace").decode(encoding)
+    print("\n".join(line.rstrip() for line in text.split("\n")), end="")

@@ -1,0 +1,100 @@
+"""The numbers behind a report's frontier: budgets around the model's own, and its place."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fl_fair.analysis.auditing.budget_checks import check_budget
+from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.solve import solve_each
+from fl_fair.settings.budget import Budget
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# In cells of the table. Every run writes a report, so a larger one gets the curves alone.
+_LARGEST_SURFACE = 2_000
+
+
+@dataclass(frozen=True)
+class Place:
+    """A model's accuracy, and the least global and local budgets that it meets."""
+
+    name: str
+    overall: float
+    local: float
+    accuracy: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tradeoff:
+    """`curves` has the best accuracy at each of `budgets`, for `global`, `local` and `both`."""
+
+    budget: Budget
+    limits: tuple[float | None, float | None]
+    budgets: list[float]
+    curves: dict[str, list[float]]
+    surface: "pd.DataFrame | None"
+    places: list[Place]
+
+
+def common_limit(budget: Budget) -> Budget:
+    """A frontier varies one local budget, so clients' own limits become one for each of them."""
+    if isinstance(budget.local_budget, Mapping):
+        return replace(budget, local_budget=None, worst_client=True)
+    return budget
+
+
+def find_tradeoff(problem: Problem, budget: Budget, models: Mapping[str, Counts]) -> Tradeoff:
+    import pandas as pd
+
+    budget = common_limit(budget)
+    assert not isinstance(budget.local_budget, Mapping)
+    limits = (budget.global_budget, budget.local_budget)
+    places = [_place(name, counts, budget) for name, counts in models.items()]
+    axis = _axis(places[0], places[-1], limits, 2 if budget.unit == "bits" else 1)
+    curves: dict[str, list[tuple[float | None, float | None]]] = {
+        "global": [(limit, None) for limit in axis],
+        "local": [(None, limit) for limit in axis],
+        "both": [(limit, limit) for limit in axis],
+    }
+    grid = list(product(axis, axis)) if problem.mass.size <= _LARGEST_SURFACE else []
+    points = list(dict.fromkeys([*(point for curve in curves.values() for point in curve), *grid]))
+    budgets = [
+        replace(budget, global_budget=overall, local_budget=local) for overall, local in points
+    ]
+    best = {p: s.accuracy for p, s in zip(points, solve_each(problem, budgets), strict=True)}
+    columns = ["global_budget", "local_budget", "accuracy"]
+    return Tradeoff(
+        budget=budget,
+        limits=limits,
+        budgets=axis,
+        curves={key: [best[point] for point in curve] for key, curve in curves.items()},
+        surface=pd.DataFrame([(*p, best[p]) for p in grid], columns=columns) if grid else None,
+        places=places,
+    )
+
+
+def _place(name: str, counts: Counts, budget: Budget) -> Place:
+    zero = replace(budget, global_budget=0.0, local_budget=0.0)
+    overall = check_budget(counts.array, counts, zero, "global", None).measured
+    local = check_budget(counts.array, counts, zero, "local", None).measured
+    return Place(name, max(overall or 0.0, 0.0), max(local or 0.0, 0.0), counts.accuracy or 0.0)
+
+
+def _axis(first: Place, last: Place, limits: tuple[float | None, ...], power: int) -> list[float]:
+    """Evenly spaced as drawn, but through the model's own values, where the frontier bends."""
+    own = sorted([first.overall, first.local], reverse=True)
+    most = max(*own, last.overall, last.local, *(limit or 0 for limit in limits), 0.001)
+    drawn = most ** (1 / power) * 1.2
+    axis = [0.0, drawn**power]
+    candidates = [(value, 0.02) for value in own]
+    candidates += [((drawn * step) ** power, 0.08) for step in np.linspace(0, 1, 7).tolist()]
+    for value, room in candidates:
+        if all(abs(value ** (1 / power) - x ** (1 / power)) > room * drawn for x in axis):
+            axis.append(value)
+    return sorted(axis)
