@@ -46,7 +46,7 @@ def download_members(
     except (OSError, EOFError, HTTPException, zipfile.BadZipFile, zlib.error) as error:
         raise MissingFileError(
             f"Could not download {url} ({error}). Fetch it another way, and put "
-            f"{', '.join(names)} from it into {folder}, or into a folder that you name in data.path."
+            f"{', '.join(names)} from it into {folder}, or into the folder in data.path."
         ) from None
 
 

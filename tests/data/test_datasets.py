@@ -1,0 +1,155 @@
+import gzip
+import hashlib
+import io
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fl_fair.data.clients import load_site
+from fl_fair.data.datasets import acs_income, heart
+from fl_fair.data.encoding import describe
+from fl_fair.errors import InputError
+from tests.data.config import ROOT, SPLIT, agree, data, load, partition, shared_data
+
+ONE = partition("iid", clients=1)
+
+
+@pytest.fixture(autouse=True)
+def publisher(monkeypatch, tmp_path):
+    """A loopback server in the publishers' place. Maps an address's path to a zip's members."""
+    zips = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path not in zips:
+                self.send_error(404)
+                return
+            packed = io.BytesIO()
+            with zipfile.ZipFile(packed, "w") as archive:
+                for name, content in zips[self.path].items():
+                    archive.writestr(name, content)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(packed.getvalue())
+
+        def log_message(self, *arguments):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(heart, "URL", f"{address}/heart.zip")
+        monkeypatch.setattr(acs_income, "URL", address + "/{year}/{state}.zip")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        yield zips
+        server.shutdown()
+
+
+def cells(clients):
+    encoding = agree(clients)
+    rows = [encoding.apply(client.train) for client in clients]
+    return [np.bincount(2 * r.groups + r.labels, minlength=4).tolist() for r in rows]
+
+
+def test_adult_is_the_published_data():
+    folder = ROOT / "fl_fair/data/datasets/_adult_files"
+    for name, digest in (
+        ("adult.data", "5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d"),
+        ("adult.test", "a2a9044bc167a35b2361efbabec64e89d69ce82d9790d2980119aac5fd7e9c05"),
+    ):
+        content = gzip.decompress((folder / f"{name}.gz").read_bytes())
+        assert hashlib.sha256(content).hexdigest() == digest
+    clients = load(data("adult"), ONE, evaluate_on="all")
+    assert cells(clients) == [[14423, 1769, 22732, 9918]]
+    assert (agree(clients).groups, agree(clients).uses_group) == (("Female", "Male"), True)
+
+
+def test_adult_loses_no_input_to_tiny_clients():
+    assert agree(load(data("adult"), partition("iid", clients=1000))).width == 108
+    blind = agree(load(data("adult", sensitive=["sex", "race"], use_sensitive=False)))
+    assert (blind.width, blind.uses_group, blind.groups[-1]) == (101, False, ("Male", "White"))
+
+
+def test_synthetic_data():
+    rows = load(data("synthetic", rows=200_000), ONE)[0].train.dataset
+    assert np.array_equal(rows.groups, rows.numbers[:, 0] > 0)
+    for label, mean, covariance in ((0, -2, [[10, 1], [1, 3]]), (1, 2, [[5, 1], [1, 5]])):
+        x = rows.numbers[rows.labels == label]
+        np.testing.assert_allclose(x.mean(axis=0), mean, atol=0.05)
+        np.testing.assert_allclose(np.cov(x.T), covariance, atol=0.2)
+    rows = load(data("synthetic", group_from="label"), ONE)[0].train.dataset
+    assert np.mean(rows.groups == rows.labels) == pytest.approx(0.85, abs=0.015)
+
+
+def test_heart_download(publisher, monkeypatch, tmp_path, capsys):
+    text = "".join(f"{40 + n},{n % 2},1,120,0,0,?,150,0,.7,1,0,3,{n % 5}\n" for n in range(20))
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    monkeypatch.setattr(heart, "SHA256", dict.fromkeys(heart.SHA256, digest))
+    names = [f"processed.{hospital}.data" for hospital in heart.SHA256]
+    with pytest.raises(InputError, match=r"404.*put processed\.cleveland\.data, .* into .*heart"):
+        load(data("heart"))
+    publisher["/heart.zip"] = dict.fromkeys(names, text + text)
+    with pytest.raises(InputError, match="checksum"):
+        load(data("heart"))
+    assert not list((tmp_path / "cache/fl-fair/heart").iterdir())
+    publisher["/heart.zip"] = dict.fromkeys(names, text)
+    load(data("heart"))
+    output = capsys.readouterr()
+    assert (output.out, "Downloading" in output.err) == ("", True)
+    publisher.clear()
+    assert cells(load(data("heart", exclude="chol"), evaluate_on="all")) == [[2, 8, 2, 8]] * 4
+    with pytest.raises(InputError, match=r"not a folder with processed\.cleveland\.data"):
+        load(data("heart", path=str(tmp_path)))
+
+
+def test_the_real_hospitals(tmp_path):
+    folder = shared_data("heart")
+    source = data("heart", path=str(folder))
+    counts = cells(load(source, evaluate_on="all"))
+    assert [sum(hospital) for hospital in counts] == [303, 294, 123, 200]
+    assert (counts[2][:2], sum(counts[3][:2])) == ([0, 10], 6)
+    packed = tmp_path / "processed.va.data.gz"
+    packed.write_bytes(gzip.compress((folder / "processed.va.data").read_bytes()))
+    site = load_site(data("heart"), packed, SPLIT, name=None, seed=0, evaluate_on="test")
+    assert (site.name, describe(site)) == ("va", describe(load(source)[3]))
+
+
+@pytest.mark.parametrize(("year", "relation"), [(2018, "RELP"), (2019, "RELSHIPP")])
+def test_acs_download_gives_the_task_of_folktables(publisher, year, relation):
+    folktables = pytest.importorskip("folktables")
+    rng, expected = np.random.default_rng(0), []
+    for state, code in (("ak", "02"), ("wy", "56")):
+        names = [*folktables.ACSIncome.features, "PWGTP"]
+        raw = pd.DataFrame(rng.integers(1, 3, (80, len(names))), columns=names).assign(
+            RT="P", AGEP=rng.integers(10, 60, 80), PINCP=rng.choice([np.nan, 50, 5e4, 9e4], 80)
+        )
+        text = raw.rename(columns={"RELP": relation}).to_csv(index=False)
+        publisher[f"/{year}/{state}.zip"] = {f"psam_p{code}.csv": text}
+        inputs, labels, _ = folktables.ACSIncome.df_to_numpy(raw)
+        expected.append(np.bincount(2 * (inputs[:, 8] == 1) + labels).tolist())
+    clients = load(data("acs_income", year=year, states=["wy", "AK"]), evaluate_on="all")
+    assert ([client.name for client in clients], cells(clients)) == (["AK", "WY"], expected)
+    with pytest.raises(InputError, match=r"put psam_p06\.csv from it into .*1-Year"):
+        load(data("acs_income", year=year, states="CA"))
+    with pytest.raises(InputError, match="may hold AK, AL"):
+        load(data("acs_income", states="XX"))
+
+
+def test_prepared_acs_file():
+    path = shared_data("acs") / "acsincome_2018_46states.csv.gz"
+    clients = load(data("acs_income", path=str(path), sensitive="RAC1P"), evaluate_on="all")
+    assert (len(clients), sum(len(client.train) for client in clients)) == (46, 1_121_894)
+    assert len(agree(clients).groups) == 9
+
+
+def test_the_bank_file_as_it_is():
+    path = shared_data("bank") / "bank-full.csv.gz"
+    source = data("table", path=str(path), label="y", sensitive="marital", exclude="duration")
+    clients = load(source, ONE, evaluate_on="all")
+    rows = agree(clients).apply(clients[0].train)
+    assert (len(rows), rows.labels.sum(), rows.features.numbers.shape[1]) == (45211, 5289, 6)
