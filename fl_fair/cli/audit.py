@@ -1,12 +1,13 @@
 """`fl-fair audit`: the audit of files of predictions, or of sites' counts files."""
 
 import json
+import sys
 import warnings
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.cli import file_arguments
+from fl_fair.cli import file_arguments, report_arguments
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.budget import NOTIONS, UNITS, Budget
 from fl_fair.settings.checks import check_whole
@@ -21,24 +22,29 @@ def main(arguments: list[str]) -> int:
     budget = {f.name: getattr(given, f.name) for f in fields(Budget) if f.name in given}
     Budget(**budget)
     check_whole("--seed", given.seed, least=0)
+    report_arguments.check_outputs(given.report, given)
     notions = {given.notion, *(budget.get(key) for key in ("global_notion", "local_notion"))}
 
     from fl_fair.analysis.audit import audit
     from fl_fair.experiments.pooling import pool
+    from fl_fair.report.subject import subject_of_audit
+    from fl_fair.report.terminal import print_audit
 
     inputs = _read(given)
     counts = pool(inputs, positive=given.positive, needs_positive="equal_opportunity" in notions)
     if not counts.has_labels and (others := notions - {"statistical_parity", None}):
         raise InputError(f"{others.pop()} needs the true classes. Give --label, at each site too.")
     result = audit(counts, notion=given.notion, seed=given.seed, **budget)
+    columns = ("label", "prediction", "score", "threshold", "client", "weight")
+    subject = subject_of_audit(result, inputs.to_dict(), {key: vars(given)[key] for key in columns})
     if given.json:
         read: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
         # In ASCII, so that it stays valid whatever the encoding of a pipe.
         print(json.dumps(result.to_dict() | read, indent=2, allow_nan=False))
-        return 0
-    print(result)
-    if inputs.dropped_rows:
-        print(f"Rows dropped for missing values: {inputs.dropped_rows:,}")
+    else:
+        print_audit(subject)
+    for path in report_arguments.write_outputs(subject, given.report, given):
+        print(f"Wrote {path}", file=sys.stderr)
     return 0
 
 
@@ -80,6 +86,8 @@ def _parser() -> ArgumentParser:
         help="CSV, TSV, Parquet or xlsx with a row a person, or files from `fl-fair count`",
     )
     add("--json", action="store_true", help="print the result as JSON")
+    add("--report", type=file_arguments.file_path, metavar="FILE", help="write an HTML report")
+    report_arguments.add_figure_arguments(parser)
     add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")
     add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
     file_arguments.add_column_arguments(parser)
