@@ -3,6 +3,8 @@
 import json
 import logging
 import shutil
+import signal
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,22 +12,29 @@ from pathlib import Path
 
 from fl_fair.errors import InputError
 from fl_fair.federation.site import open_session
+from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim, fresh_path
 from fl_fair.runs.reading import Run, load_run, read_summary
 from fl_fair.runs.round import Round
 from fl_fair.settings.run import Settings
 
 
-def run(settings: Settings, *, on_round: Callable[[Round], None] = lambda result: None) -> Run:
-    """Train, and return the stored run. With `resume`, a finished run is left as it is."""
-    path = None if settings.output_dir is None else Path(settings.output_dir).expanduser()
-    if path is not None:
-        summary = check_claim(path, settings.config, resume=settings.resume)
-        if summary and (summary["status"], summary["rounds"]) == ("completed", settings.rounds):
-            return load_run(path)
+def run(
+    settings: Settings,
+    *,
+    on_round: Callable[[Round], None] = lambda result: None,
+    report: bool = True,
+) -> Run:
+    """Train, and return the stored run. With `resume`, a finished run is left as it is.
+
+    `report=False` leaves out report.html, which `fl-fair report` can still draw later.
+    """
+    if (finished := finished_run(settings, report=report)) is not None:
+        return finished
     token = uuid.uuid4().hex
     # The launcher deals the rows, as the simulated nodes will, to learn how many to start.
-    nodes = len(open_session(token, json.dumps(settings.config)).simulated)
+    session = open_session(token, json.dumps(settings.config))
+    nodes = len(session.simulated)
     if settings.federation.min_clients > nodes:
         raise InputError(
             f"federation.min_clients is {settings.federation.min_clients}, "
@@ -33,39 +42,85 @@ def run(settings: Settings, *, on_round: Callable[[Round], None] = lambda result
         )
 
     # Flower and torch take seconds to import, which a mistyped setting should not wait for.
-    from fl_fair.experiments import client_app
+    from fl_fair.experiments import client_app, launched
     from fl_fair.experiments.server_app import Assignment, build_server_app
     from fl_fair.federation.runtimes import Launch, build_runtime
 
     runtime = build_runtime(settings.runtime)
+    with _sigterm_interrupts(), _quiet_flower(), claimed(settings) as path:
+        assignment = Assignment(
+            settings=settings, path=path, token=token, nodes=nodes, report=report, on_round=on_round
+        )
+        launch = Launch(
+            server_app=build_server_app(assignment),
+            client_app=client_app.app,
+            nodes=nodes,
+            threads=settings.training.threads,
+            stop=assignment.stop,
+            bundle=launched.bundle(assignment),
+            node_configs=session.node_configs,
+            on_round=on_round,
+        )
+        runtime.run(launch)
+    return load_run(path)
+
+
+def finished_run(settings: Settings, *, report: bool) -> Run | None:
+    """The run to resume, if it has nothing left to do. Refuses a directory that is not free."""
+    if (path := _named_path(settings)) is None:
+        return None
+    summary = check_claim(path, settings.config, resume=settings.resume)
+    if not summary or (summary["status"], summary["rounds"]) != ("completed", settings.rounds):
+        return None
+    if report and not (path / layout.REPORT).exists():
+        from fl_fair.experiments.server_app import write_report
+
+        write_report(path)
+    return load_run(path)
+
+
+@contextmanager
+def claimed(settings: Settings) -> Iterator[Path]:
+    """The run's directory. A new one goes again if the run never starts."""
+    path = _named_path(settings)
     is_new = path is None or not path.exists()
     path = path or fresh_path(Path("outputs"))
-    assignment = Assignment(
-        settings=settings, path=path, token=token, nodes=nodes, on_round=on_round
-    )
-    launch = Launch(
-        server_app=build_server_app(lambda context: assignment),
-        client_app=client_app.app,
-        nodes=nodes,
-        threads=settings.training.threads,
-        stop=assignment.stop,
-    )
     try:
-        with _quiet_flower():
-            runtime.run(launch)
-    except InputError:
+        yield path
+    except BaseException:
         if is_new:
             _discard_if_never_started(path)
         raise
-    return load_run(path)
+
+
+def _named_path(settings: Settings) -> Path | None:
+    return None if settings.output_dir is None else Path(settings.output_dir).expanduser()
 
 
 def _discard_if_never_started(path: Path) -> None:
     """So that the corrected command can use the same directory."""
+    with suppress(OSError):
+        path.rmdir()
     with suppress(InputError):
         summary = read_summary(path)
         if summary["rounds"] == 0 and summary.get("error_kind") == "input":
             shutil.rmtree(path)
+
+
+@contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
+    """Let SIGTERM end the run as Ctrl-C does, unless the caller has a handler of its own."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+    ):
+        yield
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @contextmanager

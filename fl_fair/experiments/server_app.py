@@ -1,16 +1,17 @@
 """The one ServerApp, for every runtime."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fl_fair.errors import FlFairWarning
 from fl_fair.federation.link import Link
-from fl_fair.federation.server import Server
 from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.reading import load_run
 from fl_fair.runs.round import Round
 from fl_fair.settings.run import Settings
 
@@ -23,22 +24,40 @@ class Assignment:
     path: Path
     token: str  # tells this run's messages from any other's
     nodes: int | None
+    report: bool
     on_round: Callable[[Round], None]
     stop: Event = field(default_factory=Event)
 
 
-def build_server_app(assign: Callable[[Context], Assignment]) -> ServerApp:
+def build_server_app(assignment: Assignment) -> ServerApp:
     app = ServerApp()
-
-    @app.main()
-    def main(grid: Grid, context: Context) -> None:
-        assignment = assign(context)
-        settings = assignment.settings
-        link = Link(grid, timeout=settings.federation.round_timeout, stop=assignment.stop)
-        with RunDirectory(assignment.path, settings.config, resume=settings.resume) as directory:
-            server = Server(
-                link, settings, directory, nodes=assignment.nodes, token=assignment.token
-            )
-            server.run(assignment.on_round)
-
+    app.main()(lambda grid, context: serve(grid, assignment))
     return app
+
+
+def serve(grid: Grid, assignment: Assignment) -> None:
+    # Here, so that a launcher whose server runs elsewhere does not wait for torch.
+    from fl_fair.federation.server import Server
+
+    settings = assignment.settings
+    link = Link(grid, timeout=settings.federation.round_timeout, stop=assignment.stop)
+    with RunDirectory(assignment.path, settings.config, resume=settings.resume) as directory:
+        server = Server(link, settings, directory, nodes=assignment.nodes, token=assignment.token)
+        server.run(assignment.on_round)
+        if assignment.report:
+            write_report(assignment.path)
+
+
+def write_report(path: Path) -> None:
+    """The run is complete and stored by now, and no failure to draw may change that."""
+    try:
+        from fl_fair.report.pages import write_run_report
+
+        write_run_report(load_run(path))
+    except Exception as error:
+        warnings.warn(
+            f"The run is saved, but its report could not be written: {error!r}. "
+            f"Try again with `fl-fair report {path}`.",
+            FlFairWarning,
+            stacklevel=2,
+        )

@@ -57,7 +57,7 @@ class Link:
                 return
             self._stop.wait(pause)
             pause = min(1.2 * pause, _LONGEST_PAUSE)
-        raise KeyboardInterrupt
+        raise SystemExit  # the one exception that ends a thread without a traceback
 
 
 class _Selection:

@@ -1,6 +1,7 @@
 """What a node holds during a run: its rows, and the settings and model to work on them."""
 
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 
 from fl_fair.data.clients import ClientRows, load_clients, load_site
 from fl_fair.data.encoding import EncodedRows, Encoding
-from fl_fair.errors import InputError
+from fl_fair.data.file_columns import FileColumns
+from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.run import Settings
 
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
@@ -42,6 +44,13 @@ class Session:
             )
         return clients[position]
 
+    def node_configs(self) -> list[dict[str, str | int]]:
+        """What makes real nodes the simulated clients: each its own file, if the data has such."""
+        clients = self.simulated
+        if files := self._site_files():
+            return [{DATA_PATH: str(files[c.name].absolute()), NAME: c.name} for c in clients]
+        return [{PARTITION_ID: number, PARTITIONS: len(clients)} for number in range(len(clients))]
+
     def encoded(self, client: ClientRows, split: str, encoding: Encoding) -> EncodedRows:
         rows = getattr(client, split)
         key = (id(client), "train" if rows is client.train else split)
@@ -60,6 +69,16 @@ class Session:
             evaluate_on=settings.evaluate_on,
         )
 
+    def _site_files(self) -> dict[str, Path]:
+        if len({client.train.dataset for client in self.simulated}) == 1:
+            return {}
+        source = self.settings.data.build("fl_fair.data.datasets")
+        with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # given once already
+            tables = source.read(source.roles(), seed=self.settings.seed)
+        if not all(isinstance(table, FileColumns) for table in tables.values()):
+            return {}
+        return {name: Path(table.origin) for name, table in tables.items()}
+
     def _site(self, path: str, name: str | None) -> ClientRows:
         if (path, name) not in self._sites:
             settings = self.settings
@@ -70,6 +89,7 @@ class Session:
                 name=name,
                 seed=settings.seed,
                 evaluate_on=settings.evaluate_on,
+                partition=settings.partition,
             )
         return self._sites[path, name]
 

@@ -1,13 +1,24 @@
 """Flower's simulation engine: the clients run in Ray's worker processes."""
 
 import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from fl_fair.errors import FlFairError, RunError
-from fl_fair.federation.isolation import quiet_ray
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fl_fair.errors import FlFairError, InputError, RunError
+from fl_fair.federation.isolation import environment, local_ray_switches, ray_switches
 from fl_fair.federation.runtimes import Launch
 from fl_fair.settings.checks import check_number
 
@@ -21,25 +32,16 @@ class Ray:
         check_number("runtime.client_gpus", self.client_gpus)
 
     def run(self, launch: Launch) -> None:
-        # "local" starts a cluster of our own even if RAY_ADDRESS names another.
-        init_args = {
-            "address": self.address or "local",
-            "logging_level": logging.ERROR,
-            "log_to_driver": False,
-        }
-        backend: dict[str, Any] = {
-            "init_args": init_args,
-            "client_resources": {"num_cpus": launch.threads, "num_gpus": self.client_gpus},
-        }
+        resources = {"num_cpus": launch.threads, "num_gpus": self.client_gpus}
+        backend: dict[str, Any] = {"client_resources": resources}
+        client_app = launch.client_app if self.address else _AtHome(launch.client_app)
         before = set(threading.enumerate())
-        with quiet_ray(local=self.address is None), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=FutureWarning, module="ray")
+        with _cluster(self.address):
             from flwr.simulation import run_simulation
 
+            self._check_room(launch.threads)
             try:
-                run_simulation(
-                    launch.server_app, launch.client_app, launch.nodes, backend_config=backend
-                )
+                run_simulation(launch.server_app, client_app, launch.nodes, backend_config=backend)
             except FlFairError:
                 raise
             except RuntimeError as error:
@@ -50,6 +52,101 @@ class Ray:
                 for thread in set(threading.enumerate()) - before:
                     if not thread.daemon:
                         thread.join(timeout=30)
+
+    def _check_room(self, threads: int) -> None:
+        import ray
+
+        machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(
+            machine.get("CPU", 0) >= threads and machine.get("GPU", 0) >= self.client_gpus
+            for machine in machines
+        ):
+            raise InputError(
+                f"No machine of the Ray cluster has room for one client, with {threads} CPUs and "
+                f"{self.client_gpus:g} GPUs. Lower training.threads or runtime.client_gpus."
+            )
+
+
+class _AtHome(ClientApp):
+    """Gives a local worker the user's home back, so that `~` and the caches are the user's."""
+
+    def __init__(self, app: ClientApp) -> None:
+        super().__init__()
+        self._app, self._home = app, str(Path.home())
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        os.environ["HOME"] = self._home
+        return self._app(message, context)
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    """Start Ray before Flower does.
+
+    Flower would ask for a runtime environment, which makes Ray discard the workers that it has
+    just started, and start others.
+    """
+    if address is not None:
+        _check_reachable(address)
+    with tempfile.TemporaryDirectory(prefix="fl-fair-home-") as home:
+        switches = ray_switches()
+        if address is None:
+            # So that a `_target_` which this process can import is found by the workers too.
+            switches |= local_ray_switches(Path(home)) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        with environment(switches):
+            import ray
+        try:
+            with environment(switches), _own_sigterm(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", category=FutureWarning, module="ray")
+                _connect(address)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _connect(address: str | None) -> None:
+    import ray
+
+    try:
+        # "local" starts a cluster of our own even if RAY_ADDRESS names another.
+        ray.init(
+            address or "local",
+            include_dashboard=False,
+            ignore_reinit_error=True,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+    except Exception as error:  # Ray raises many kinds, and plain `Exception` too
+        if address is None:
+            raise RunError(f"Ray did not start: {error}") from error
+        raise InputError(
+            f"Cannot join the Ray cluster runtime.address={address}: {error}"
+        ) from error
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would keep trying for many minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not host or not port.isdecimal():
+        return  # such as "auto"
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"No Ray cluster answers at runtime.address={address}: {error}. Give the address that "
+            "`ray start --head` printed, or leave it out to start Ray on this machine."
+        ) from None
+
+
+@contextmanager
+def _own_sigterm() -> Iterator[None]:
+    """Undo the handler that Ray installs, which prints a stack dump and exits."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -1,0 +1,90 @@
+"""The ServerApp as `flwr run` starts it: its run config becomes Hydra overrides."""
+
+import shlex
+import uuid
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.experiments.config import load_settings
+from fl_fair.experiments.run import claimed, finished_run
+from fl_fair.experiments.server_app import Assignment, serve
+from fl_fair.federation.private import is_simulation
+from fl_fair.report.progress import RoundProgress, print_closing_summary
+from fl_fair.runs.reading import load_run
+from fl_fair.settings.run import Settings
+
+# The run config's keys that are not a setting's own name. TOML cannot hold both `partition` and
+# `partition.clients`.
+_RENAMED = {"clients": "partition.clients", "nodes": "federation.nodes"}
+_REST = "overrides"
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    simulation = is_simulation(grid)
+    settings = read_run_config(context.run_config, simulation=simulation)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", FlFairWarning)
+        warnings.showwarning = lambda message, *origin, **more: print(f"warning: {message}")
+        result = finished_run(settings, report=True)
+        if result is None:
+            with claimed(settings) as path:
+                _serve(grid, settings, path.absolute(), simulation=simulation)
+            result = load_run(path.absolute())
+    print_closing_summary(result)
+
+
+def read_run_config(run_config: Mapping[str, object], *, simulation: bool) -> Settings:
+    """A key that is "" is not set, so the defaults stay in conf/ alone."""
+    overrides = [
+        f"{_RENAMED.get(key, key)}={_quoted(value)}"
+        for key, value in run_config.items()
+        if key != _REST and value != ""
+    ]
+    try:
+        overrides += shlex.split(str(run_config.get(_REST, "")))
+    except ValueError as error:
+        raise InputError(f"Cannot split the run config's {_REST}: {error}.") from None
+    if chosen := [entry for entry in overrides if entry.lstrip("+~").startswith("runtime")]:
+        raise InputError(f"Under `flwr run`, the SuperLink is the runtime. Leave out {chosen[0]}.")
+    # The stored config names the runtime in which `fl-fair run` would repeat the run.
+    return load_settings([*overrides, f"runtime={'ray' if simulation else 'processes'}"])
+
+
+def _quoted(value: object) -> str:
+    """Text stays as it is, whatever Hydra's grammar would make of its characters."""
+    if not isinstance(value, str):
+        return str(value).lower()
+    if value.isalnum():  # so that rounds="3" is still a number
+        return value
+    return "'" + value.replace("'", "\\'").replace("${", "\\${") + "'"
+
+
+def _serve(grid: Grid, settings: Settings, path: Path, *, simulation: bool) -> None:
+    # A relative path starts from the SuperLink's folder, which need not be the user's.
+    print(f"Writing to {path}")
+    nodes = settings.federation.nodes
+    if nodes is None and not simulation and not settings.resume:
+        warnings.warn(
+            "The run config does not set `nodes`, so the federation is whoever is connected now. "
+            "A site that is late will not be missed.",
+            FlFairWarning,
+            stacklevel=2,
+        )
+    with RoundProgress(settings.rounds) as progress:
+        assignment = Assignment(
+            settings=settings,
+            path=path,
+            token=uuid.uuid4().hex,
+            nodes=nodes,
+            report=True,
+            on_round=progress.show,
+        )
+        serve(grid, assignment)

@@ -1,0 +1,110 @@
+"""A SuperLink and its SuperNodes, as processes on this machine."""
+
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Self
+
+from fl_fair.errors import RunError
+from fl_fair.federation.isolation import LOOPBACK, environment, local_flower_switches
+from fl_fair.federation.private import Control
+from fl_fair.federation.runtimes._keys import write_certificates, write_node_key
+from fl_fair.federation.runtimes._services import Service, Services, free_ports, node_config_text
+
+PAUSE = 0.25  # seconds between two looks
+# A start fails when this many seconds, for each process, pass without it being ready.
+_PATIENCE = 60
+
+
+class Deployment:
+    """On entry, every node is connected. The caller's `Services` stops the processes."""
+
+    def __init__(
+        self,
+        services: Services,
+        node_configs: Sequence[Mapping[str, str | int]],
+        *,
+        tls: bool,
+        port: int | None,
+    ) -> None:
+        self._services, self._node_configs = services, node_configs
+        self._port, *self._node_ports = free_ports(1 + len(node_configs), first=port)
+        self._certificates = write_certificates(services.scratch) if tls else None
+        self._nodes: list[Service] = []
+        self._lost: list[Service] = []
+        self.address = f"{LOOPBACK}:{self._port}"
+
+    def __enter__(self) -> Self:
+        authority = None if self._certificates is None else self._certificates.authority
+        with environment(local_flower_switches()):
+            self.control = Control(self.address, authority)
+        try:
+            self._superlink = self._start_superlink()
+            self._wait("The SuperLink", self.control.is_ready)
+            self._nodes = [self._start_node(number) for number in range(len(self._node_configs))]
+            self._wait("The nodes", lambda: self.control.count_online() == len(self._nodes))
+        except BaseException:
+            self.control.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with closing(self.control):
+            self._services.stop()
+
+    def watch(self) -> list[Service]:
+        """Fail if the SuperLink has stopped. Return the nodes that stopped since the last call."""
+        self._superlink.check_running()
+        lost = [n for n in self._nodes if n.exit_status is not None and n not in self._lost]
+        for node in lost:
+            # Left to itself, the SuperLink takes a minute to miss the node's heartbeat.
+            if found := re.search(r"SuperNode ID: (\d+)", node.output()):
+                with suppress(RunError):  # a node that left in good order has done this itself
+                    self.control.unregister(int(found[1]))
+        self._lost += lost
+        return lost
+
+    def _start_superlink(self) -> Service:
+        security: list[object] = ["--insecure"]
+        if files := self._certificates:
+            security = [
+                *("--ssl-ca-certfile", files.authority),
+                *("--ssl-certfile", files.certificate),
+                *("--ssl-keyfile", files.key),
+                "--enable-supernode-auth",
+            ]
+        return self._services.start(
+            "The SuperLink",
+            "flower-superlink",
+            *security,
+            *("--host", LOOPBACK, "--port", self._port),
+            "--disable-runtime-dependency-installation",
+        )
+
+    def _start_node(self, number: int) -> Service:
+        security: list[object] = ["--insecure"]
+        if files := self._certificates:
+            key = self._services.scratch / f"node-{number}.key"
+            self.control.register(write_node_key(key))
+            security = ["--root-certificates", files.authority, "--auth-supernode-private-key", key]
+        return self._services.start(
+            f"Node {number}",
+            "flower-supernode",
+            *security,
+            *("--superlink", self.address),
+            *("--host", LOOPBACK, "--port", self._node_ports[number]),
+            *("--node-config", node_config_text(self._node_configs[number])),
+        )
+
+    def _wait(self, subject: str, is_ready: Callable[[], bool]) -> None:
+        patience = _PATIENCE * (1 + len(self._nodes))
+        deadline = time.monotonic() + patience
+        while True:
+            for service in (self._superlink, *self._nodes):
+                service.check_running()
+            if is_ready():
+                return
+            if time.monotonic() > deadline:
+                raise RunError(f"{subject} did not start within {patience} seconds.")
+            time.sleep(PAUSE)
