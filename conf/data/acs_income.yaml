@@ -1,6 +1,6 @@
 # ACSIncome from the US Census: a client a state. The label is an income above $50,000.
 defaults:
-  - override /partition: column
+  - override /partition@_global_.partition: column
   - _self_
 
 name: acs_income

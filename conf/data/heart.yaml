@@ -1,6 +1,6 @@
 # UCI Heart Disease: four hospitals. The group is sex.
 defaults:
-  - override /partition: column
+  - override /partition@_global_.partition: column
   - _self_
 
 name: heart

@@ -1,6 +1,6 @@
 # Your own table: CSV, TSV, Parquet or xlsx.
 defaults:
-  - override /partition: auto
+  - override /partition@_global_.partition: auto
   - _self_
 
 name: table

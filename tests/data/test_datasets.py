@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pandas as pd
 import pytest
+from hydra import compose, initialize_config_dir
 
 from fl_fair.data.clients import load_site
 from fl_fair.data.datasets import acs_income, heart
@@ -153,3 +154,13 @@ def test_the_bank_file_as_it_is():
     clients = load(source, ONE, evaluate_on="all")
     rows = agree(clients).apply(clients[0].train)
     assert (len(rows), rows.labels.sum(), rows.features.numbers.shape[1]) == (45211, 5289, 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "dealer"),
+    [("adult", "iid"), ("heart", "column"), ("acs_income", "column"), ("table", "auto")],
+)
+def test_a_data_set_chooses_its_partition_unless_the_user_does(name, dealer):
+    with initialize_config_dir(str(ROOT / "conf"), version_base=None):
+        assert compose("config", [f"data={name}"]).partition.name == dealer
+        assert compose("config", [f"data={name}", "partition=synergy"]).partition.name == "synergy"
