@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from fl_fair.analysis.counts import Counts
     from fl_fair.analysis.decomposition import decompose
     from fl_fair.analysis.frontier import frontier
+    from fl_fair.experiments.classifier import BudgetClassifier
     from fl_fair.runs.reading import load_run
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BudgetClassifier",
     "Counts",
     "FlFairError",
     "FlFairWarning",
@@ -31,6 +33,7 @@ __all__ = [
 
 # Loaded on first use, so that `fl-fair --help` and each new client process start quickly.
 _HOMES = {
+    "BudgetClassifier": "experiments.classifier",
     "Counts": "analysis.counts",
     "audit": "analysis.audit",
     "bound": "analysis.bound",

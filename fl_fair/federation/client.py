@@ -68,6 +68,19 @@ def count_training_rows(message: Message, context: Context) -> Message:
     return messages.counts_reply(message, training=worker.count(client, "train"))
 
 
+def count_scores(message: Message, context: Context) -> Message:
+    worker, client, instructions = _prepare(message, context)
+    worker.personalise(client, instructions)
+    return messages.score_counts_reply(message, worker.count_scores(client))
+
+
+def apply_rule(message: Message, context: Context) -> Message:
+    worker, client, instructions = _prepare(message, context)
+    worker.personalise(client, instructions)
+    table = worker.count_decisions(client, messages.read_rule_part(message))
+    return messages.counts_reply(message, test=table)
+
+
 def report_failures(
     message: Message, context: Context, handle: Callable[[Message, Context], Message]
 ) -> Message:

@@ -8,13 +8,15 @@ Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `C
 | `query.training_counts` | the counts of its training rows |
 | `train` | its name, its weights, and its number of training rows |
 | `evaluate` | the counts of its test rows; on request, those of its training rows too |
+| `query.score_counts` | the counts by score bin of the rows that a rule is fitted on |
+| `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
 
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
 """
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -23,16 +25,19 @@ from numpy.typing import NDArray
 
 from fl_fair.analysis.counts import Counts
 from fl_fair.errors import InputError, RunError
-from fl_fair.federation.tables import UNNAMED, ClientTable
+from fl_fair.federation.tables import _LARGEST_COUNT, UNNAMED, ClientTable
 from fl_fair.settings.names import Name, as_name
 
 DESCRIBE = "describe"
 TRAINING_COUNTS = "training_counts"
+SCORE_COUNTS = "score_counts"
+APPLY_RULE = "apply_rule"
 EXAMPLES = "num-examples"
 
 _PREFIX = "fl-fair."
 _TEST_TABLE = "fl-fair.counts"
 _TRAINING_TABLE = "fl-fair.training-counts"
+_SCORE_TABLE = "fl-fair.score-counts"
 _SENDER = "fl-fair.sender"
 # Keys that Flower's own strategies add and that the client honours.
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
@@ -53,12 +58,17 @@ class Instructions:
     reweighing: tuple[float, ...] = ()
     cell_weights: tuple[float, ...] = ()
     training_counts: bool = False
+    rule: str = ""  # the client's own chances, by [group, signal, decision]
 
     def to_record(self) -> ConfigRecord:
         record = ConfigRecord({_PREFIX + key: getattr(self, key) for key in ("run", "config")})
         record[_PREFIX + "encoding"] = self.encoding
         if self.reweighing:
             record[_PREFIX + "reweighing"] = list(self.reweighing)
+        if self.round:
+            record[_ROUND] = self.round
+        if self.rule:
+            record[_PREFIX + "rule"] = self.rule
         return record
 
     @classmethod
@@ -212,6 +222,32 @@ def has_training_table(reply: Message) -> bool:
 def read_training_table(reply: Message) -> ClientTable:
     record = reply.content.config_records[_TRAINING_TABLE]
     return ClientTable.from_json(str(record[_TRAINING_TABLE]))
+
+
+def score_counts_reply(message: Message, table: NDArray[np.int64]) -> Message:
+    text = json.dumps({"array": table.tolist()}, separators=(",", ":"))
+    return Message(RecordDict({_SCORE_TABLE: ConfigRecord({"json": text})}), reply_to=message)
+
+
+def read_score_counts(reply: Message, *, shape: tuple[int, int, int]) -> NDArray[np.int64]:
+    table = np.array(json.loads(str(reply.content.config_records[_SCORE_TABLE]["json"]))["array"])
+    if table.shape != shape:
+        raise ValueError(f"its counts have the shape {list(table.shape)}, not {list(shape)}")
+    if table.dtype.kind != "i" or table.min() < 0 or table.max() > _LARGEST_COUNT:
+        raise ValueError("its counts are negative, or are not whole numbers of rows")
+    return table
+
+
+def rule_requests(
+    parts: Mapping[int, NDArray[np.float64]], instructions: Instructions, arrays: ArrayRecord
+) -> list[Message]:
+    """A message for each node, with its own part of the rule and no other."""
+    own = {node: replace(instructions, rule=json.dumps(p.tolist())) for node, p in parts.items()}
+    return [query(APPLY_RULE, [node], told, arrays)[0] for node, told in own.items()]
+
+
+def read_rule_part(message: Message) -> NDArray[np.float64]:
+    return np.array(json.loads(Instructions.read(message).rule), dtype=np.float64)
 
 
 def error_reply(message: Message, reason: str, *, bad_input: bool) -> Message:

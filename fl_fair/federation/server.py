@@ -4,6 +4,7 @@ import json
 import random
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord
@@ -16,6 +17,7 @@ from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions
 from fl_fair.federation.monitor import FairnessMonitor
+from fl_fair.federation.postprocessing import Postprocessor
 from fl_fair.federation.screening import Screening, gather_counts
 from fl_fair.federation.strategies import build_strategy
 from fl_fair.learning.models import build_model
@@ -69,6 +71,8 @@ class Server:
             self._directory.add_round(result, self._checkpoint())
             on_round(result)
         conclusions = self._monitor._analysis.conclude(load_run(self._directory.path).counts[-1])
+        if self._settings.postprocess is not None:
+            conclusions["postprocessed"] = self._postprocess()
         self._directory.complete(conclusions | {"dropped_rows": self._encoding.dropped_rows})
 
     def _begin(self, nodes: int | None) -> None:
@@ -131,6 +135,22 @@ class Server:
         if not monitor.rounds:
             raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
         return monitor.rounds.pop()
+
+    def _postprocess(self) -> dict[str, Any]:
+        postprocessor = Postprocessor(
+            link=self._link,
+            roster=self._roster,
+            connected=self._enrolment.connected,
+            settings=self._settings,
+            encoding=self._encoding,
+            # The round seeds the fine-tuning, so each client gets the model that it evaluated.
+            instructions=replace(self._instructions, round=self._done),
+            arrays=self._arrays,
+        )
+        result, summary = postprocessor.run(self._monitor._analysis.conclude)
+        for name, text in result.files().items():
+            self._directory.write(name, text)
+        return summary
 
     def _connected(self, number: int) -> list[int]:
         nodes, minimum = self._enrolment.connected(), self._settings.federation.min_clients

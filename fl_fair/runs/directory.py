@@ -133,8 +133,9 @@ class RunDirectory:
     def _reopen(self) -> None:
         self._write_summary(self.checkpoint.state["summary"] if self.checkpoint else self._summary)
         self.write(layout.CONFIG, self._config_text())
-        # It would describe an earlier state of the run.
-        (self.path / layout.REPORT).unlink(missing_ok=True)
+        # They would describe an earlier state of the run.
+        for name in (layout.RULE, layout.RULE_COUNTS, layout.REPORT):
+            (self.path / name).unlink(missing_ok=True)
 
     def _record_failure(self, error: BaseException) -> None:
         if not isinstance(error, Exception):

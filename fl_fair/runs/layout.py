@@ -13,6 +13,8 @@ SUMMARY = "summary.json"
 MODEL = "model.safetensors"
 ENCODING = "encoding.json"
 CHECKPOINT = "checkpoint.safetensors"
+RULE = "rule.json"
+RULE_COUNTS = "rule_counts.json"
 REPORT = "report.html"
 LOCK = ".lock"
 

@@ -19,6 +19,8 @@ from fl_fair.settings.names import as_name
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fl_fair.runs.postprocessing import Postprocessing
+
 T = TypeVar("T")
 
 
@@ -32,6 +34,7 @@ class Run:
         summary: `summary.json`.
         counts: Each round's table, so `counts[-1]` is the last one.
         rounds: `rounds.csv`, as a data frame.
+        postprocessing: `None`, or the `rule`, its `score_counts` and its `counts` on test rows.
     """
 
     path: Path
@@ -39,6 +42,7 @@ class Run:
     summary: dict[str, Any]
     counts: tuple[Counts, ...]
     _rounds_csv: str
+    postprocessing: "Postprocessing | None" = None
 
     @property
     def status(self) -> str:
@@ -54,12 +58,13 @@ class Run:
         return pd.read_csv(
             StringIO(self._rounds_csv),
             converters=dict.fromkeys(layout.NAME_COLUMNS, _parse_names),
-            float_precision="round_trip",
         )
 
     def to_dict(self) -> dict[str, Any]:
         counts = [table.to_dict() for table in self.counts]
-        return {"config": self.config, "summary": self.summary, "counts": counts}
+        after = self.postprocessing and self.postprocessing.to_dict()
+        plain = {"config": self.config, "summary": self.summary, "counts": counts}
+        return plain | ({"postprocessing": after} if after else {})
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, status={self.status!r}, rounds={len(self.counts)})"
@@ -76,7 +81,12 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     except (ValueError, TypeError) as error:
         raise InputError(f"{folder / layout.COUNTS} is damaged: {error}") from error
     table = "\n".join(read_lines(folder / layout.ROUNDS, done + 1 if done else 0))
-    return Run(folder, read_config(folder), summary, counts, table)
+    postprocessing = None
+    if "postprocessed" in summary:
+        from fl_fair.runs.postprocessing import Postprocessing
+
+        postprocessing = Postprocessing.read(folder)
+    return Run(folder, read_config(folder), summary, counts, table, postprocessing)
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

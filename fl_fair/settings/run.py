@@ -7,13 +7,14 @@ from typing import Any
 
 from fl_fair.errors import InputError
 from fl_fair.settings.budget import FAMILIES, NOTIONS, Budget, Family, Notion
-from fl_fair.settings.checks import check_choice, check_flag, check_keys, check_whole
+from fl_fair.settings.checks import check_choice, check_flag, check_keys, check_number, check_whole
 from fl_fair.settings.component import Component
 from fl_fair.settings.participation import Participation
+from fl_fair.settings.postprocess import Postprocess
 from fl_fair.settings.split import Split
 from fl_fair.settings.training import Training
 
-_COMPONENTS = ("data", "partition", "model", "regularizer", "strategy", "postprocess", "runtime")
+_COMPONENTS = ("data", "partition", "model", "regularizer", "strategy", "runtime")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class Settings:
     model: Component
     regularizer: Component
     strategy: Component
-    postprocess: Component
+    postprocess: Postprocess | None
     runtime: Component
     reweighing: str
     rounds: int
@@ -49,6 +50,12 @@ class Settings:
         check_choice("bound.family", self.family, FAMILIES)
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
+        if self.postprocess and self.postprocess.fit_on == "validation":
+            check_number(
+                "With postprocess.fit_on=validation, split.validation",
+                self.split.validation,
+                above=True,
+            )
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
@@ -60,6 +67,7 @@ class Settings:
         check_choice("notion", values["notion"], NOTIONS)
         for group in _COMPONENTS:
             values[group] = Component.from_config(group, values[group])
+        values["postprocess"] = Postprocess.from_config(values["postprocess"])
         values["reweighing"] = check_keys("reweighing", values["reweighing"], ["name"])["name"]
         for key, schema in (
             ("split", Split),

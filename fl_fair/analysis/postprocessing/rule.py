@@ -1,0 +1,90 @@
+"""A decision rule: the chance of each decision for a group, a client and a signal."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.information import Floats
+from fl_fair.analysis.postprocessing.score_counts import Axes, ScoreCounts
+from fl_fair.errors import InputError
+from fl_fair.settings.budget import Budget
+from fl_fair.settings.seeds import derive_seed
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Rule(Axes):
+    """A fitted rule.
+
+    Attributes:
+        chances: By `[group, client, signal, decision]`.
+        rows: The rows that it was fitted on, by `[group, client]`.
+        uses_group: False only if the rule is group-blind and the scores are known to be so too.
+        random_share: The share of the fitting rows whose decision is drawn at random.
+        constant: On the fitting rows, no client's decision depends on the score or the group.
+        notes: Plain sentences for whoever deploys it.
+    """
+
+    chances: Floats
+    rows: NDArray[np.int64]
+    budget: Budget
+    uses_group: bool
+    random_share: float
+    constant: bool
+    notes: tuple[str, ...]
+
+    def chances_for(
+        self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
+    ) -> Floats:
+        """`[row, decision]`, for positions along the axes. -1 takes the mean over that axis."""
+        chances, weights = self.chances, self.rows[..., None, None] + 1e-9
+        for axis, positions in enumerate((groups, clients)):
+            if (positions < 0).any():
+                behind = weights.sum(axis, keepdims=True)
+                mean = (chances * weights).sum(axis, keepdims=True) / behind
+                chances = np.concatenate([chances, mean], axis)
+                weights = np.concatenate([weights, behind], axis)
+        return chances[groups, clients, signals]
+
+    def expected(self, counts: ScoreCounts) -> Counts:
+        """The decisions to expect on these rows, as weighted counts."""
+        if counts.axes() != self.axes():
+            raise InputError("These counts have other groups, clients, classes or bins.")
+        names = {key: value for key, value in self.axes().items() if key != "edges"}
+        return Counts(counts.array @ self.chances, **names)
+
+    def about(self) -> dict[str, Any]:
+        """What the summary of a run says of its rule."""
+        return {
+            "uses_group": self.uses_group,
+            "random_share": self.random_share,
+            "constant": self.constant,
+            "notes": list(self.notes),
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"Rule(groups={len(self.groups)}, clients={len(self.clients)}, "
+            f"uses_group={self.uses_group}, random_share={self.random_share:.3g})"
+        )
+
+
+def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
+    """A decision for each row of `[row, decision]`."""
+    cumulative = chances.cumsum(axis=1)
+    luck = np.random.default_rng(seed).random((len(chances), 1)) * cumulative[:, -1:]
+    return (luck >= cumulative[:, :-1]).sum(axis=1)
+
+
+def two_classes(chance: Floats, positive: int) -> Floats:
+    """Add a last axis for both classes to the chances of the positive one."""
+    return np.stack([1 - chance, chance] if positive else [chance, 1 - chance], axis=-1)
+
+
+def batch_seed(seed: int, *inputs: NDArray[Any]) -> int:
+    """A seed for these rows alone. With one seed for all, rows sent singly would share a draw."""
+    digests = (hashlib.sha256(array.tobytes()).hexdigest() for array in inputs)
+    return derive_seed(int(seed), "decisions", *digests)

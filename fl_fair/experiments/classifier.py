@@ -1,0 +1,134 @@
+"""Post-processing for any model's scores, in the manner of scikit-learn."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.analysis.information import Floats
+from fl_fair.analysis.postprocessing import Rule, arguments, fit_rule
+from fl_fair.analysis.postprocessing.lookup import UNKNOWN_CHOICES
+from fl_fair.analysis.postprocessing.rule import batch_seed, draw
+from fl_fair.analysis.postprocessing.rule_file import read_rule, rule_text
+from fl_fair.errors import InputError
+from fl_fair.runs.atomic import write_atomically
+from fl_fair.settings.budget import Budget, Notion, Unit
+from fl_fair.settings.checks import check_choice, check_whole, suggest
+from fl_fair.settings.postprocess import check_bins
+
+
+@dataclass(kw_only=True, eq=False)
+class BudgetClassifier:
+    """Turns a model's scores into the most accurate decisions within a global and a local budget.
+
+    Unless `group_blind` is set, a decision uses the person's group. Some decisions are random.
+
+    Args:
+        global_budget, local_budget, global_notion, local_notion, unit, worst_client, group_blind:
+            As in `bound`. They hold in expectation on the rows given to `fit`.
+        bins: The most bins that the scores are counted in.
+        pos_label: The class that a high score stands for; the last in sorted order by default.
+        handle_unknown: With `average`, a client or group that `fit` did not see gets the mean
+            rule of the known ones, and a warning.
+        seed: The same seed and rows give the same decisions. With `None`, each call draws anew.
+
+    Attributes:
+        classes_: The classes, in the order of the columns of `predict_proba`.
+        rule_: The fitted rule, with `uses_group`, `random_share`, `constant` and `notes`.
+    """
+
+    global_budget: float | None = 0.001
+    local_budget: float | Mapping[Any, float | None] | None = 0.001
+    global_notion: Notion = "statistical_parity"
+    local_notion: Notion = "statistical_parity"
+    unit: Unit = "bits"
+    worst_client: bool = False
+    group_blind: bool = False
+    bins: int = 64
+    pos_label: Any = None
+    handle_unknown: Literal["error", "average"] = "error"
+    seed: int | None = 0
+
+    def fit(self, scores: Any, y: Any, *, sensitive_features: Any, clients: Any = None) -> Self:
+        """Fit the rule, best on rows that the model was not trained on.
+
+        Args:
+            scores: A real number for each row that rises with the chance of `pos_label`, or a
+                matrix as from `predict_proba`. With more than two classes, such a matrix or the
+                predicted classes.
+            y, sensitive_features, clients: As in `Counts.from_predictions`.
+        """
+        budget = Budget(**{option.name: getattr(self, option.name) for option in fields(Budget)})
+        check_bins("bins", self.bins)
+        self._check_decision_options()
+        counts = arguments.count_scores(
+            scores, y, sensitive_features, clients, bins=self.bins, pos_label=self.pos_label
+        )
+        return self._adopt(fit_rule(counts, budget))
+
+    def predict_proba(
+        self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
+    ) -> Floats:
+        """The chance of each decision, by `[row, class]`. It is not an estimate of the label.
+
+        A group-blind rule needs no `sensitive_features`, and a rule of one client no `clients`.
+        """
+        return self._chances(scores, sensitive_features, clients)[0]
+
+    def predict(
+        self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
+    ) -> NDArray[Any]:
+        """Each row's decision, drawn with the chances of `predict_proba`."""
+        chances, values = self._chances(scores, sensitive_features, clients)
+        seed = None if self.seed is None else batch_seed(self.seed, values, chances)
+        return self.classes_[draw(chances, seed)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the rule as JSON."""
+        write_atomically(Path(path), rule_text(self._fitted()))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote, or a run's `rule.json`. `set_params` sets the seed afterwards."""
+        rule = read_rule(Path(path))
+        return cls(**vars(rule.budget), pos_label=rule.pos_label)._adopt(rule)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {option.name: getattr(self, option.name) for option in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        for name in params.keys() - (known := self.get_params()).keys():
+            raise InputError(f"BudgetClassifier has no option {name!r}.{suggest(name, known)}")
+        vars(self).update(params)
+        return self
+
+    def _adopt(self, rule: Rule) -> Self:
+        mixed = len({type(name) for name in rule.classes}) > 1
+        self.rule_, self.classes_ = rule, np.array(rule.classes, dtype=object if mixed else None)
+        return self
+
+    def _fitted(self) -> Rule:
+        if not hasattr(self, "rule_"):
+            raise InputError("This BudgetClassifier has no rule yet. Call fit, or use load.")
+        return self.rule_
+
+    def _check_decision_options(self) -> None:
+        check_choice("handle_unknown", self.handle_unknown, UNKNOWN_CHOICES)
+        if self.seed is not None:
+            check_whole("seed", self.seed, least=0)
+
+    def _chances(self, scores: Any, features: Any, clients: Any) -> tuple[Floats, NDArray[Any]]:
+        rule = self._fitted()
+        self._check_decision_options()
+        values = arguments.read_scores(scores, rule.classes, rule.positive)
+        options: dict[str, Any] = {"rows": len(values), "average": self.handle_unknown == "average"}
+        groups = sites = np.zeros(len(values), dtype=np.intp)
+        if not rule.budget.group_blind:
+            groups = arguments.positions("sensitive_features", features, rule.groups, **options)
+        if clients is not None or len(rule.clients) > 1:
+            sites = arguments.positions("clients", clients, rule.clients, **options)
+        return rule.chances_for(groups, sites, arguments.signals_of(values, rule)), values

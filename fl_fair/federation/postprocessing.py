@@ -1,0 +1,140 @@
+"""The server's side of post-processing: one exchange to fit the rule, and one to judge it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord
+
+from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.postprocessing import Rule, ScoreCounts, fit_rule
+from fl_fair.analysis.postprocessing.signals import model_edges, signal_count
+from fl_fair.data.encoding import Encoding
+from fl_fair.errors import RunError
+from fl_fair.federation import messages
+from fl_fair.federation.link import Link
+from fl_fair.federation.messages import Instructions
+from fl_fair.federation.roster import Roster, name_order
+from fl_fair.federation.screening import Screening, gather_counts
+from fl_fair.runs.postprocessing import Postprocessing
+from fl_fair.runs.round import Attendance
+from fl_fair.settings.names import Name, display
+from fl_fair.settings.run import Settings
+
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Postprocessor:
+    link: Link
+    roster: Roster
+    connected: Callable[[], list[int]]
+    settings: Settings
+    encoding: Encoding
+    instructions: Instructions
+    arrays: ArrayRecord
+
+    def run(self, audit: Callable[[Counts], dict[str, Any]]) -> tuple[Postprocessing, Any]:
+        """The result, and its entry in the summary."""
+        score_counts, unheard = self._gather()
+        rule = fit_rule(
+            score_counts, self.settings.budget, scores_use_group=self.encoding.uses_group
+        )
+        counts, attendance = self._judge(rule)
+        rule = replace(rule, notes=(*rule.notes, *self._setting_notes(), *_unheard_note(unheard)))
+        about = rule.about()
+        about["notes"] += _missing_note(attendance.missing)
+        about["notes"] += self._overfitting_note(rule.expected(score_counts), counts)
+        summary = audit(counts) | {
+            "partial": bool(unheard or attendance.missing),
+            "coverage": attendance.coverage,
+            "clients_missing": list(attendance.missing),
+            "clients_missing_in_fitting": unheard,
+            "rule": about,
+        }
+        return Postprocessing(rule=rule, score_counts=score_counts, counts=counts), summary
+
+    def _gather(self) -> tuple[ScoreCounts, list[Name]]:
+        """Every enrolled client's counts by score bin, and those whose counts are left at zero."""
+        assert self.settings.postprocess is not None
+        encoding, stage = self.encoding, "Fitting the rule"
+        classes = len(encoding.classes)
+        edges = model_edges(bins=self.settings.postprocess.bins, classes=classes)
+        shape = (len(encoding.groups), classes, signal_count(edges, classes=classes))
+        nodes = self.connected()
+        requests = messages.query(messages.SCORE_COUNTS, nodes, self.instructions, self.arrays)
+        read = partial(messages.read_score_counts, shape=shape)
+        screening = Screening(nodes, self.link.exchange(requests), read, self.roster)
+        screening.conclude(stage, minimum=self.settings.federation.min_clients)
+        tables = {self.roster.label(node): table for node, table in screening.accepted.items()}
+        if not any(table.any() for table in tables.values()):
+            raise RunError(
+                f"{stage}: the clients that answered have no rows to fit it on. "
+                "Raise split.validation, or set postprocess.fit_on=training_and_validation."
+            )
+        enrolled = (name for name, rows in self.roster.rows.items() if rows is not None)
+        clients = tuple(sorted(enrolled, key=name_order))
+        nothing = np.zeros(shape, dtype=np.int64)
+        counts = ScoreCounts(
+            array=np.stack([tables.get(name, nothing) for name in clients], axis=1),
+            groups=encoding.groups,
+            clients=clients,
+            classes=encoding.classes,
+            pos_label=encoding.pos_label,
+            edges=edges,
+        )
+        return counts, [name for name in clients if name not in tables]
+
+    def _judge(self, rule: Rule) -> tuple[Counts, Attendance]:
+        nodes, positions = self.connected(), {name: at for at, name in enumerate(rule.clients)}
+        parts = {node: rule.chances[:, positions[self.roster.label(node)]] for node in nodes}
+        replies = self.link.exchange(messages.rule_requests(parts, self.instructions, self.arrays))
+        screening = Screening(nodes, replies, messages.take_test_table, self.roster)
+        minimum = self.settings.federation.min_clients
+        counts = gather_counts(screening, self.roster, "Judging the rule", minimum=minimum)
+        return counts, self.roster.attendance(
+            asked=nodes, answered=screening.accepted, untrained=()
+        )
+
+    def _setting_notes(self) -> list[str]:
+        notes = []
+        if self.settings.evaluate_on == "all":
+            notes.append(
+                "With evaluate_on=all, the rule is judged on the rows that it was fitted on, "
+                "which flatters it."
+            )
+        if self.settings.training.finetune_epochs:
+            notes.append(
+                "The rule is for each client's own fine-tuned model. Those models stay with the "
+                "clients, so the rule does not fit the model in the run directory."
+            )
+        return notes
+
+    def _overfitting_note(self, fitted: Counts, judged: Counts) -> list[str]:
+        assert self.settings.postprocess is not None
+        inside, outside = fitted.accuracy or 0, judged.accuracy or 0
+        # Three times the most that the standard error can be, and enough to matter.
+        noticeable = max(1.5 / math.sqrt(judged.array.sum()), 0.02)
+        if self.settings.postprocess.fit_on == "validation" or inside - outside < noticeable:
+            return []
+        return [
+            f"Accuracy is {inside:.1%} on the fitting rows and {outside:.1%} on the test rows, so "
+            "the model may overfit its training rows. Consider postprocess.fit_on=validation."
+        ]
+
+
+def _unheard_note(clients: list[Name]) -> list[str]:
+    return [f"The rule was fitted without the rows of {_listed(clients)}."] if clients else []
+
+
+def _missing_note(clients: tuple[Name, ...]) -> list[str]:
+    return [f"The figures after the rule leave out {_listed(list(clients))}."] if clients else []
+
+
+def _listed(clients: list[Name]) -> str:
+    more = f" and {len(clients) - _NAMES_SHOWN:,} more" if len(clients) > _NAMES_SHOWN else ""
+    names = ", ".join(map(display, clients[:_NAMES_SHOWN]))
+    return f"client{'s' * (len(clients) > 1)} {names}{more}, which gave no usable answer"
