@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fl_fair.analysis.counts import Counts
     from fl_fair.analysis.decomposition import decompose
     from fl_fair.analysis.frontier import frontier
-    from fl_fair.experiments.classifier import BudgetClassifier
+    from fl_fair.runs.classifier import BudgetClassifier
     from fl_fair.runs.reading import load_run
 
 __version__ = "0.1.0"
@@ -33,7 +33,7 @@ __all__ = [
 
 # Loaded on first use, so that `fl-fair --help` and each new client process start quickly.
 _HOMES = {
-    "BudgetClassifier": "experiments.classifier",
+    "BudgetClassifier": "runs.classifier",
     "Counts": "analysis.counts",
     "audit": "analysis.audit",
     "bound": "analysis.bound",

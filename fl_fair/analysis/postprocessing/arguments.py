@@ -137,7 +137,7 @@ def _numbers(scores: Any) -> Floats:
         ) from None
     if (wrong := ~np.isfinite(values.reshape(len(values), -1)).all(axis=1)).any():
         raise InputError(
-            f"scores has a missing or infinite value in {wrong.sum():,} of {len(wrong):,} rows, "
+            f"scores has a missing or infinite value in {wrong.sum():,} of {wrong.size:,} rows, "
             f"first at position {wrong.argmax()}. Drop those rows, or fill them in."
         )
     return values
