@@ -1,7 +1,12 @@
 """`fl-fair run`: train a federation, and analyse every round."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fl_fair.experiments.config import ConfigSource
 
 
 def main(arguments: list[str]) -> int:
@@ -11,11 +16,11 @@ def main(arguments: list[str]) -> int:
 
     flags = ("config_path", "config_name", "config_dir")
     source = ConfigSource(**{flag: vars(options)[flag] for flag in flags if vars(options)[flag]})
+    if options.multirun:
+        return _sweep(options, source)
     settings = load_settings(options.overrides, source)
     if options.cfg:
-        import yaml
-
-        print(yaml.safe_dump(settings.config, sort_keys=False, allow_unicode=True), end="")
+        _print_configs([settings.config])
         return 0
 
     from fl_fair.experiments.run import run
@@ -25,6 +30,29 @@ def main(arguments: list[str]) -> int:
         result = run(settings, on_round=progress.show)
     print_closing_summary(result)
     return 0
+
+
+def _sweep(options: argparse.Namespace, source: "ConfigSource") -> int:
+    from fl_fair.cli.compare import print_comparison
+    from fl_fair.cli.sweep_progress import closing_status, run_with_progress
+    from fl_fair.experiments.sweeps.launching import Sweep
+    from fl_fair.experiments.sweeps.planning import plan
+    from fl_fair.runs.comparison import compare
+
+    jobs = plan(options.overrides, source)
+    if options.cfg:
+        _print_configs([job.config for job in jobs])
+        return 0
+    outcomes = run_with_progress(Sweep.of(jobs, source))
+    if finished := [outcome.path for outcome in outcomes if outcome.error is None]:
+        print_comparison(compare(finished))
+    return closing_status(outcomes)
+
+
+def _print_configs(configs: list[Mapping[str, Any]]) -> None:
+    import yaml
+
+    print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="Hydra overrides; --cfg job lists the keys",
     )
+    add("-m", "--multirun", action="store_true", help="sweep over lists, as in seed=0,1,2")
     add("-c", "--cfg", choices=["job"], help="print the resolved config, and stop")
     add("--resolve", action="store_true", help=argparse.SUPPRESS)  # Hydra's; always on here
     add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups")

@@ -4,11 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-from hydra import compose, initialize_config_dir
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -24,34 +30,63 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 @dataclass(frozen=True, kw_only=True)
 class ConfigSource:
-    """Where configs are found, as with Hydra's flags of the same names."""
+    """Where configs are found, as with Hydra's flags of the same names.
 
-    config_path: Path = CONF  # the folder of the primary config
+    A user's file comes before a built-in one of the same name, so a changed copy takes effect.
+    """
+
+    config_path: Path | None = None  # the folder of the primary config
     config_name: str = "config"
     config_dir: Path | None = None  # a further folder of the user's config groups
 
-    def folders(self) -> list[Path]:
-        """Those to search after `config_path`."""
-        for folder in (self.config_path, self.config_dir):
-            if folder is not None and not folder.is_dir():
+    @cached_property
+    def loader(self) -> ConfigLoaderImpl:
+        # Not `hydra.initialize`: it takes one folder, and fails inside a user's own Hydra app.
+        version.setbase("1.3")
+        setup_globals()
+        JobRuntime().set("name", "fl-fair")
+        search = create_config_search_path(None)
+        for folder in filter(None, (self.config_path, self.config_dir, CONF)):
+            if not folder.is_dir():
                 raise MissingFileError(f"There is no config folder {folder}.")
-        further = [folder.resolve() for folder in (self.config_dir, CONF) if folder is not None]
-        return [folder for folder in further if folder != self.config_path.resolve()]
+            search.prepend("main", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
+        primary = f"{self.config_name.removesuffix('.yaml')}.yaml"
+        if self.config_path is not None and not (self.config_path / primary).is_file():
+            raise MissingFileError(
+                f"{self.config_path} has no {primary}. A folder of config groups is --config-dir."
+            )
+        return ConfigLoaderImpl(search)
 
-    def search_override(self) -> str:
-        quoted = (str(folder).replace("'", "\\'") for folder in self.folders())
-        return "hydra.searchpath=[" + ",".join(f"'file://{folder}'" for folder in quoted) + "]"
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """One job's config, with Hydra's own section."""
+        return self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+
+    def choices(self, overrides: Sequence[str]) -> list[str]:
+        """The overrides that pick from a config group."""
+        return [text for text in overrides if self.loader.repository.group_exists(key_of(text))]
+
+
+def key_of(override: str) -> str:
+    return re.split("[=@]", override.lstrip("+~"))[0]
 
 
 def load_settings(overrides: Sequence[str] = (), source: ConfigSource | None = None) -> Settings:
     source = source or ConfigSource()
     with explained_errors(overrides, source):
-        return settings_from(_compose(overrides, source))
+        config = source.compose(overrides)
+        if config.hydra.sweeper.get("params"):
+            raise InputError("This config describes a sweep. Add -m to run it.")
+        return Settings.from_config(plain(config))
 
 
-def settings_from(config: DictConfig) -> Settings:
-    plain = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    return Settings.from_config(cast(dict[str, Any], plain))
+def plain(config: DictConfig, *, cache: DictConfig | None = None) -> dict[str, Any]:
+    """The resolved settings, without Hydra's own. `cache` carries resolvers' values along."""
+    ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    OmegaConf.copy_cache(config if cache is None else cache, ours)
+    resolved = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
+    if cache is not None:
+        OmegaConf.copy_cache(ours, cache)
+    return cast(dict[str, Any], resolved)
 
 
 @contextmanager
@@ -75,31 +110,20 @@ def explained_errors(overrides: Sequence[str], source: ConfigSource) -> Iterator
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         unknown = re.match(r"Could not override '([^']+)'\.\s+To append", str(error))
         raise InputError(
-            _no_such_key(unknown[1], overrides, source) if unknown else str(error)
+            _no_such_key(unknown[1], overrides, source)
+            if unknown
+            else str(error) or str(error.__cause__)
         ) from None
 
 
-def _compose(overrides: Sequence[str], source: ConfigSource) -> DictConfig:
-    search = source.search_override()
-    with initialize_config_dir(str(source.config_path.resolve()), version_base="1.3"):
-        return compose(source.config_name, [*overrides, search])
-
-
 def _no_such_key(key: str, overrides: Sequence[str], source: ConfigSource) -> str:
-    folders = [source.config_path, *source.folders()]
-    choices = [
-        override
-        for override in overrides
-        if "," not in override
-        and any((folder / override.lstrip("+").partition("=")[0]).is_dir() for folder in folders)
-    ]
-    section: Any = OmegaConf.to_container(_compose(choices, source))
+    section: Any = OmegaConf.to_container(source.compose(source.choices(overrides)))
     path = []
     for part in key.split(".")[:-1]:
         if isinstance(section.get(part), dict):
             section = section[part]
             path.append(part)
-    allowed = [".".join([*path, name]) for name in section if name != "name"]
+    allowed = [".".join([*path, name]) for name in section if name not in ("name", "hydra")]
     under = f" with {path[0]}={section['name']}" if len(path) == 1 and "name" in section else ""
     hint = (
         f" An option of your own _target_ is added as +{key}=..." if "_target_" in section else ""

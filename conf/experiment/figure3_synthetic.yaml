@@ -1,0 +1,12 @@
+# @package _global_
+# Figure 3, rows 1 to 3: the synthetic data as the paper describes it (`feature`), and as the
+# authors' code draws it (`label`).
+defaults:
+  - paper
+  - override /data: synthetic
+
+hydra:
+  sweeper:
+    params:
+      data.group_from: feature,label
+      +experiment/scenario: iid,segregated,synergy

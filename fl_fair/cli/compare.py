@@ -1,0 +1,117 @@
+"""`fl-fair compare`: one table, and one page, for the runs of a sweep."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from fl_fair.errors import FlFairWarning, InputError, RunError
+from fl_fair.report.comparison import table
+from fl_fair.runs import layout
+from fl_fair.runs.atomic import write_atomically
+from fl_fair.runs.comparison import Comparison, compare
+from fl_fair.settings.text import printable
+
+_PAGE = "comparison.html"
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    if options.report and (options.report.suffix != ".html" or not options.report.parent.is_dir()):
+        raise InputError(
+            f"--report must be an .html file in a folder that exists: {options.report}"
+        )
+    comparison = compare(options.folders)
+    table.check_columns(comparison, options.columns)
+
+    from fl_fair.report.comparison.figures import swept_setting
+
+    against = swept_setting(comparison, options.against)
+    print_comparison(comparison, options.format, options.columns)
+    _write_files(comparison, against, options)
+    return 0
+
+
+def print_comparison(
+    comparison: Comparison, form: str = "text", columns: Sequence[str] = table.COLUMNS
+) -> None:
+    if form == "csv":
+        print(table.comparison_csv(comparison, columns), end="")
+    else:
+        print(getattr(table.comparison_grid(comparison, columns), form)(), end="")
+    if form == "text":
+        print(f"\n{table.CAPTION}")
+    sys.stdout.flush()
+    left_out = [f"Left out {each.path}: {each.reason}" for each in comparison.left_out]
+    for message in (*left_out, *comparison.notes):
+        warnings.warn(printable(message), FlFairWarning, 2)
+
+
+def _write_files(comparison: Comparison, against: str | None, options: argparse.Namespace) -> None:
+    from fl_fair.report.comparison.figures import MOST_SERIES, comparison_figures
+    from fl_fair.report.comparison.page import comparison_page
+    from fl_fair.report.style import save_figure
+
+    page, (folder, *others) = options.report, options.folders
+    if page is None and not others and not (folder / layout.SUMMARY).exists():
+        page = folder / _PAGE
+    if not (page or options.figures):
+        return
+    figures = comparison_figures(comparison, against)
+    if options.figures:
+        if not figures:
+            raise InputError(f"A figure holds at most {MOST_SERIES} series. Compare fewer runs.")
+        if not options.figures.parent.is_dir():
+            raise InputError(f"There is no folder {options.figures.parent} for --figures.")
+        for name, figure in figures.items():
+            path = options.figures.with_stem(f"{options.figures.stem}-{name}")
+            _announce(save_figure(figure, path))
+    if page:
+        try:
+            write_atomically(page, comparison_page(comparison, options.columns, figures, against))
+        except RunError as error:
+            if options.report:
+                raise
+            warnings.warn(f"{error} Name another place with --report.", FlFairWarning, 2)
+        else:
+            _announce(page)
+
+
+def _announce(path: Path) -> None:
+    print(f"Wrote {printable(str(path))}", file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fl-fair compare",
+        description="Find what varies between runs, and give each figure's mean and spread.",
+        epilog="example: fl-fair compare outputs/sweep --format latex --figures plot.pdf",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="FOLDER", help="a sweep's folder, or a run's")
+    add(
+        "--format",
+        choices=["text", "csv", "markdown", "latex"],
+        default="text",
+        help="of the table on standard output (default: text)",
+    )
+    add(
+        "--columns",
+        type=lambda text: text.split(","),
+        default=table.COLUMNS,
+        metavar="KEY,...",
+        help="figures of summary.json (default: accuracy, both totals and the three parts)",
+    )
+    add("--against", metavar="SETTING", help="the numeric setting to plot against")
+    add(
+        "--report", type=Path, metavar="FILE", help=f"the page (default for one sweep: its {_PAGE})"
+    )
+    add(
+        "--figures",
+        type=Path,
+        metavar="NAME.pdf",
+        help="write NAME-decomposition.pdf and NAME-tradeoff.pdf; or .png, or .svg",
+    )
+    return parser

@@ -1,0 +1,1 @@
+"""Hydra's multirun: a plan of jobs, checked whole, and then handed to a launcher."""

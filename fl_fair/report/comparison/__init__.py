@@ -1,0 +1,1 @@
+"""A set of runs side by side: one table, and its figures."""
