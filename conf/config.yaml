@@ -14,7 +14,7 @@ rounds: 10
 seed: 0
 output_dir: null  # a new folder under outputs/
 resume: false
-evaluate_on: test  # or all: train and evaluate on every row, as the paper does
+evaluate_on: test  # validation, to pick settings; all, to train and evaluate on every row
 notion: statistical_parity  # or equalized_odds, equal_opportunity
 
 split:

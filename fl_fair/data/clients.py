@@ -20,10 +20,10 @@ from fl_fair.data.partitions.auto import Auto
 from fl_fair.data.partitions.column import Natural
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows
-from fl_fair.data.splitting import generator, split_rows
+from fl_fair.data.splitting import split_rows
 from fl_fair.errors import FlFairWarning, InputError
-from fl_fair.settings.checks import check_choice
 from fl_fair.settings.component import Component
+from fl_fair.settings.seeds import generator
 from fl_fair.settings.size_limits import check_size
 from fl_fair.settings.split import Split
 
@@ -41,7 +41,6 @@ def load_clients(
 
     Every client has at least one training row.
     """
-    check_choice("evaluate_on", evaluate_on, ("test", "all"))
     source, dealer = _source(data), _dealer(partition)
     roles = _roles(source, dealer)
     datasets, has_clients = _parse(source, roles, seed, pool=not isinstance(dealer, Natural))
@@ -73,7 +72,7 @@ def load_clients(
     ]
     if not any(len(client.test) for client in clients):
         raise InputError(
-            "Every client has a single row, which leaves none to test on. Use fewer clients, and "
+            "Every client has too few rows to leave any to evaluate on. Use fewer clients, and "
             "check that the client column is not an ID of rows."
         )
     return clients
@@ -94,7 +93,6 @@ def load_site(
     The site is called `name`, or else as in a simulation: by the one value in its client column,
     or by its file. Of `partition`, only the column is read, to keep it out of the inputs.
     """
-    check_choice("evaluate_on", evaluate_on, ("test", "all"))
     source = _source(data)
     roles = _roles(source, partition and _dealer(partition))
     own_name, columns = source.read_site(Path(path).expanduser(), roles, seed=seed)

@@ -1,17 +1,10 @@
 """A client's own division into training, validation and test rows."""
 
-import hashlib
-
 import numpy as np
 
 from fl_fair.data.rows import ClientRows, Rows
+from fl_fair.settings.seeds import generator
 from fl_fair.settings.split import Split
-
-
-def generator(seed: int, *purpose: str) -> np.random.Generator:
-    """Random numbers that depend on the seed and the purpose, and on nothing else."""
-    digest = hashlib.sha256(ascii((int(seed), *purpose)).encode()).digest()
-    return np.random.default_rng(int.from_bytes(digest[:16]))
 
 
 def split_rows(
@@ -26,4 +19,7 @@ def split_rows(
     order = generator(seed, "split", name).permutation(rows.index)
     parts = order[held_out:], order[test:held_out], order[:test]
     train, validation, testing = (Rows(rows.dataset, np.sort(part)) for part in parts)
+    if evaluate_on == "validation":
+        # The test rows are left out altogether, and nothing is fitted on the rows that judge it.
+        validation, testing = Rows(rows.dataset, order[:0]), validation
     return ClientRows(name, train, validation, testing, dropped_rows)

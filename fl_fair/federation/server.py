@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
 from flwr.app import ArrayRecord
 
 from fl_fair.analysis.limits import client_limits
@@ -31,7 +30,7 @@ from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import load_run, read_file
 from fl_fair.runs.round import Round
 from fl_fair.settings.run import Settings
-from fl_fair.settings.seeds import derive_seed
+from fl_fair.settings.seeds import derive_seed, generator
 
 
 class Server:
@@ -163,8 +162,8 @@ class Server:
 
     def _sample(self, nodes: list[int], number: int) -> list[int]:
         size = max(1, round(self._settings.federation.fraction * len(nodes)))
-        generator = np.random.default_rng(derive_seed(self._settings.seed, "sampling", number))
-        return [nodes[position] for position in sorted(generator.permutation(len(nodes))[:size])]
+        order = generator(self._settings.seed, "sampling", number).permutation(len(nodes))
+        return [nodes[position] for position in sorted(order[:size])]
 
     def _pooled_reweighing(self) -> tuple[float, ...]:
         nodes = self._enrolment.connected()

@@ -46,7 +46,9 @@ class Settings:
         check_whole("rounds", self.rounds, least=1)
         check_whole("seed", self.seed, least=0)
         check_flag("resume", self.resume)
-        check_choice("evaluate_on", self.evaluate_on, ("test", "all"))
+        check_choice("evaluate_on", self.evaluate_on, ("test", "validation", "all"))
+        if self.evaluate_on == "validation" and not self.split.validation:
+            raise InputError("evaluate_on=validation needs split.validation above 0.")
         check_choice("bound.family", self.family, FAMILIES)
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")

@@ -129,6 +129,14 @@ def test_fine_tuning_changes_the_evaluation_and_not_the_global_model(tmp_path):
     assert personal.summary["accuracy"] > 0.97 > shared.summary["accuracy"]
 
 
+def test_validation_rows_judge_the_same_model(tmp_path):
+    assert small_run(tmp_path / "test").summary["rows"] == 180
+    checked = small_run(tmp_path / "validation", "evaluate_on=validation", "postprocess=budget")
+    assert checked.summary["rows"] == 90
+    assert checked.postprocessing.score_counts.array.sum() == 630
+    assert stored(tmp_path / "test")[2] == stored(tmp_path / "validation")[2]
+
+
 def test_a_single_client_runs(tmp_path):
     summary = small_run(tmp_path, "partition.clients=1").summary
     assert summary["global_disparity"] == pytest.approx(summary["unique"])

@@ -8,9 +8,9 @@ import numpy as np
 from fl_fair.data.columns import ArrayColumns, Columns
 from fl_fair.data.datasets._source import Source
 from fl_fair.data.roles import Conventions, Roles
-from fl_fair.data.splitting import generator
 from fl_fair.errors import InputError
 from fl_fair.settings.checks import check_choice, check_number, check_whole
+from fl_fair.settings.seeds import generator
 
 _MEANS = np.array([[-2.0, -2.0], [2.0, 2.0]])
 _COVARIANCES = np.array([[[10.0, 1.0], [1.0, 3.0]], [[5.0, 1.0], [1.0, 5.0]]])
