@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli import file_arguments, report_arguments
 from fl_fair.errors import FlFairWarning, InputError, MissingFileError
-from fl_fair.settings.budget import FAMILIES, NOTIONS, UNITS, Budget
+from fl_fair.settings.budget import NOTIONS, UNITS, Budget
 from fl_fair.settings.checks import check_whole
 from fl_fair.settings.text import printable
 
 if TYPE_CHECKING:
-    from fl_fair.analysis.counts import Counts
+    from fl_fair.analysis.solving.problem import Problem
 
 _OPTIONS = ("family", "global_notion", "local_notion", "unit", "worst_client", "group_blind")
 _FAMILIES = {
     "any": "Ceiling for any model",
     "hull": "Ceiling within this model's confusion matrices",
     "derived": "Best rule on this model's predictions",
+    "scores": "Best rule on this model's scores",
 }
 _LARGEST_SIZE = 100
+_NO_SCORES = "--family scores needs a finished run with postprocess=budget."
 
 
 def main(arguments: list[str]) -> int:
@@ -36,14 +38,14 @@ def main(arguments: list[str]) -> int:
     figure = given.output or (first if first.is_dir() else Path()) / "frontier.png"
     table = _checked_table_path(figure)
 
-    from fl_fair.analysis.frontier import frontier
+    from fl_fair.analysis.frontier import frontier_of
     from fl_fair.report.figures.frontier import surface_figure
     from fl_fair.report.style import save_figure
     from fl_fair.runs.atomic import write_atomically
 
-    counts, options = _read_run(given) if first.is_dir() else _read_counts(given)
+    problem, options = _read_run(given) if first.is_dir() else _read_counts(given)
     axes = {key: getattr(given, key) for key in ("global_budgets", "local_budgets", "size")}
-    surface = frontier(counts, **options, **axes)
+    surface = frontier_of(problem, Budget(**{key: options[key] for key in _OPTIONS[1:]}), **axes)
     report_arguments.make_folder(figure.parent)
     rows = surface.assign(**options, format_version=1)
     write_atomically(table, rows.to_csv(index=False, lineterminator="\n"))
@@ -67,9 +69,10 @@ def _checked_table_path(figure: Path) -> Path:
     return table
 
 
-def _read_run(given: Namespace) -> tuple["Counts", dict[str, Any]]:
+def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
+    from fl_fair.analysis.bound import problem_of
     from fl_fair.report.subject import analysis_of, run_alerts
-    from fl_fair.report.tradeoff import common_limit
+    from fl_fair.report.tradeoff import common_limit, score_problem
     from fl_fair.runs.reading import load_run
 
     if len(given.sources) > 1 or given.positive is not None:
@@ -82,11 +85,17 @@ def _read_run(given: Namespace) -> tuple["Counts", dict[str, Any]]:
     analysis = analysis_of(run)
     own = asdict(common_limit(analysis.budget)) | {"family": analysis.family}
     # As in the run's own ceiling: a blind model can still use proxies.
-    own["group_blind"] &= getattr(given, "family", analysis.family) == "derived"
-    return run.counts[-1], _options(given, own)
+    own["group_blind"] &= getattr(given, "family", analysis.family) in ("derived", "scores")
+    options = _options(given, own)
+    if options["family"] != "scores":
+        return problem_of(run.counts[-1], options["family"]), options
+    if run.postprocessing is None:
+        raise InputError(_NO_SCORES)
+    return score_problem(run.postprocessing.score_counts), options
 
 
-def _read_counts(given: Namespace) -> tuple["Counts", dict[str, Any]]:
+def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
+    from fl_fair.analysis.bound import problem_of
     from fl_fair.experiments.inputs import read_inputs
     from fl_fair.experiments.pooling import pool
     from fl_fair.runs.counts_file import is_counts_file
@@ -100,10 +109,11 @@ def _read_counts(given: Namespace) -> tuple["Counts", dict[str, Any]]:
                 "`fl-fair count` has written."
             )
     options = _options(given, asdict(Budget()) | {"family": "any"})
+    if options["family"] == "scores":
+        raise InputError(_NO_SCORES)
     directed = "equal_opportunity" in options.values()
-    return pool(
-        read_inputs(given.sources), positive=given.positive, needs_positive=directed
-    ), options
+    counts = pool(read_inputs(given.sources), positive=given.positive, needs_positive=directed)
+    return problem_of(counts, options["family"]), options
 
 
 def _options(given: Namespace, defaults: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +164,11 @@ def _parser() -> ArgumentParser:
 
     group = "fairness (by default a run's own settings, or those of fl_fair.bound)"
     add = parser.add_argument_group(group, argument_default=SUPPRESS).add_argument
-    add("--family", choices=FAMILIES, help="any: every model; derived: rules on this model")
+    add(
+        "--family",
+        choices=_FAMILIES,
+        help="any model, or rules on this one's predictions (derived) or scores",
+    )
     add("--notion", choices=NOTIONS, metavar="NOTION", help=", ".join(NOTIONS))
     for side in ("global", "local"):
         add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")

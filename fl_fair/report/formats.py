@@ -9,6 +9,7 @@ Summary = dict[str, Any]
 
 UNDEFINED = "–"
 SIDES = ("global", "local")
+STACKS = {"global": ("unique", "redundant"), "local": ("unique", "masked")}
 MEANINGS = {
     "unique": "Shows both overall and within clients. Both kinds of fairness need it gone.",
     "redundant": "Shows only overall, and the clients’ group mixes could account for it. "
@@ -73,7 +74,7 @@ def paragraphs(sentences: list[str]) -> list[str]:
     """The diagnosis, with each sentence that points back kept beside the one that it points to."""
     joined: list[str] = []
     for sentence in sentences:
-        if joined and sentence.startswith("That "):
+        if joined and sentence.startswith("The measured value "):
             joined[-1] += f" {sentence}"
         else:
             joined.append(sentence)

@@ -16,7 +16,7 @@ from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject, subject_of_run
-from fl_fair.report.tradeoff import Tradeoff, find_tradeoff
+from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, score_problem
 from fl_fair.runs import layout
 from fl_fair.runs.atomic import write_atomically
 from fl_fair.runs.reading import Run
@@ -40,6 +40,7 @@ class Report:
     subject: Subject
     figures: dict[str, Figure] = field(default_factory=dict)
     no_frontier: str = ""
+    from_scores: bool = False
 
     def write(self, path: Path) -> None:
         subject = self.subject
@@ -49,7 +50,7 @@ class Report:
             summary=subject.summary,
             figures=self.figures,
             no_frontier=self.no_frontier,
-            from_scores=False,
+            from_scores=self.from_scores,
             settings=_grouped(subject.settings),
             svg=inline_svg,
             formats=formats,
@@ -90,7 +91,7 @@ def draw_report(subject: Subject) -> Report:
     figures["frontier_curves"] = tradeoff.curves_figure(found)
     if found.surface is not None:
         figures["frontier_surface"] = tradeoff.map_figure(found)
-    return Report(subject, figures)
+    return Report(subject, figures, from_scores=found.from_scores)
 
 
 def _tradeoff(subject: Subject) -> Tradeoff | str:
@@ -100,6 +101,9 @@ def _tradeoff(subject: Subject) -> Tradeoff | str:
     if not counts.has_labels:
         return "The frontier needs the true labels, and these counts have none."
     problem, models = problem_of(counts, "derived"), {"This model": counts}
+    if run is not None and subject.before is not None and run.postprocessing is not None:
+        problem = score_problem(run.postprocessing.score_counts)
+        models = {"Before": run.counts[-1], "After": counts}
     if problem.mass.size > _LARGEST_FRONTIER:
         return (
             "This table is too large for a quick frontier. The command fl-fair frontier draws it."

@@ -12,7 +12,7 @@ MUTED = "#5b6675"
 FAINT = "#aab2bd"
 RULE = "#e3e7ec"
 
-# By the name of the figure. The parts keep their hues to themselves.
+# By the name of the figure.
 COLOURS = {
     "unique": BLUE,
     "redundant": ORANGE,

@@ -130,6 +130,10 @@ def add_heading(
         )
 
 
+def tick_percent(share: float, _: object = None) -> str:
+    return f"{100 * share:g}%"
+
+
 def literal(text: str, *, longest: int | None = None) -> str:
     """A user's text as a label, which matplotlib then shows as it is and not as a formula."""
     text = printable(text)

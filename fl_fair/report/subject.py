@@ -144,11 +144,13 @@ def run_alerts(run: Run) -> Iterator[str]:
         yield f"{_ENDINGS.get(run.status, 'This run ended')} {when}.{basis}{cause}"
     if not done:
         return
-    if missing := summary.get("clients_missing"):
-        yield (
-            f"The last round is partial: it covers {coverage(summary['coverage'])} of the rows, "
-            f"without {named('client', [name(client) for client in missing])}."
-        )
+    stages = {"The last round": summary, "The test of the rule": summary.get("postprocessed", {})}
+    for stage, result in stages.items():
+        if missing := result.get("clients_missing"):
+            yield (
+                f"{stage} is partial: it covers {coverage(result['coverage'])} of the rows, "
+                f"without {named('client', [name(client) for client in missing])}."
+            )
     if run.config.get("evaluate_on") == "all":
         yield (
             "Every figure is in-sample: with evaluate_on=all, the model is judged on the rows that "

@@ -55,7 +55,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 _STATUSES = {
     "met": Badge("within budget", "good"),
     "exceeded": Badge("over budget", "bad"),
-    "unclear": Badge("over budget, but not for sure"),
+    "unclear": Badge("over, perhaps by chance"),
     "undefined": Badge("cannot be judged"),
 }
 _CLIENT_FLAGS = {"empty": "no rows", "one_group": "one group", "small": "small group"}
@@ -140,6 +140,20 @@ def headlines(summary: Summary, before: Summary | None) -> list[Row]:
         cells = [f"{ratio:.2f}", "lowest group to highest"]
         rows.append(Row("Selection rate ratio", cells, (Badge("within noise"),) * noise))
     return rows
+
+
+def is_exceeded(summary: Summary) -> bool:
+    return any(check["status"] == "exceeded" for check in summary["checks"].values())
+
+
+def unsplit_sides(summary: Summary) -> list[str]:
+    """The totals that are beyond noise although neither of their parts is."""
+    return [
+        side
+        for side, parts in formats.STACKS.items()
+        if all(formats.within_noise(summary, part) for part in parts)
+        and not formats.within_noise(summary, f"{side}_disparity")
+    ]
 
 
 def changes_table(summary: Summary, before: Summary) -> Table:

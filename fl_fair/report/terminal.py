@@ -53,8 +53,7 @@ def print_brief(subject: Subject) -> None:
 def _next_steps(summary: Summary) -> list[str]:
     if "rule" in summary:
         return list(summary["rule"]["notes"])
-    exceeded = any(check["status"] == "exceeded" for check in summary["checks"].values())
-    fix = summary["fixes"][-1] if exceeded and summary["fixes"] else {}
+    fix = summary["fixes"][-1] if tables.is_exceeded(summary) and summary["fixes"] else {}
     if fix.get("cost") is None:
         return []
     target = "both budgets" if fix["target"] == "both" else f"the {fix['target']} budget"

@@ -9,6 +9,7 @@ import numpy as np
 
 from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.postprocessing import ScoreCounts
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve_each
 from fl_fair.settings.budget import Budget
@@ -40,6 +41,7 @@ class Tradeoff:
     curves: dict[str, list[float]]
     surface: "pd.DataFrame | None"
     places: list[Place]
+    from_scores: bool
 
 
 def common_limit(budget: Budget) -> Budget:
@@ -47,6 +49,14 @@ def common_limit(budget: Budget) -> Budget:
     if isinstance(budget.local_budget, Mapping):
         return replace(budget, local_budget=None, worst_client=True)
     return budget
+
+
+def score_problem(counts: ScoreCounts) -> Problem:
+    """The rules that post-processing chooses from. With many classes, there are no score bins."""
+    ordered = counts.edges is not None
+    return Problem(
+        mass=counts.array, clients=counts.clients, positive=counts.positive, ordered=ordered
+    )
 
 
 def find_tradeoff(problem: Problem, budget: Budget, models: Mapping[str, Counts]) -> Tradeoff:
@@ -76,6 +86,7 @@ def find_tradeoff(problem: Problem, budget: Budget, models: Mapping[str, Counts]
         curves={key: [best[point] for point in curve] for key, curve in curves.items()},
         surface=pd.DataFrame([(*p, best[p]) for p in grid], columns=columns) if grid else None,
         places=places,
+        from_scores=problem.ordered,
     )
 
 
@@ -87,12 +98,12 @@ def _place(name: str, counts: Counts, budget: Budget) -> Place:
 
 
 def _axis(first: Place, last: Place, limits: tuple[float | None, ...], power: int) -> list[float]:
-    """Evenly spaced as drawn, but through the model's own values, where the frontier bends."""
+    """Evenly spaced as drawn, but through the budgets and the model's own values."""
     own = sorted([first.overall, first.local], reverse=True)
     most = max(*own, last.overall, last.local, *(limit or 0 for limit in limits), 0.001)
     drawn = most ** (1 / power) * 1.2
     axis = [0.0, drawn**power]
-    candidates = [(value, 0.02) for value in own]
+    candidates = [(value, 0.02) for value in (*own, *filter(None, limits))]
     candidates += [((drawn * step) ** power, 0.08) for step in np.linspace(0, 1, 7).tolist()]
     for value, room in candidates:
         if all(abs(value ** (1 / power) - x ** (1 / power)) > room * drawn for x in axis):

@@ -6,12 +6,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from rich.cells import cell_len
 
-from fl_fair.report.formats import Summary, counted, name
+from fl_fair.report.formats import Summary, name
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
-from fl_fair.report.style import add_heading, literal, new_panel, styled
+from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_percent
 
 MOST_NAMED = 15
 _MOST_GROUPS = 6
@@ -62,12 +62,10 @@ def client_rates_figure(summary: Summary) -> Figure:
     )
     low, high, places = np.fmin.reduce(rates, 1), np.fmax.reduce(rates, 1), np.arange(len(clients))
     axes.hlines(places, low, high, color=RULE, lw=3.5)
-    names = [literal(name(group["name"]), longest=14) for group in summary["groups"]]
+    names = _labels("Group", summary["groups"], 14)
     series = dict(zip(names, rates.T, strict=True))
     if len(names) > _MOST_GROUPS or len(series) < len(names):
-        axes.plot(rates, places[:, None].repeat(len(names), 1), "o", color=FAINT, ms=3) if len(
-            names
-        ) <= 30 else None
+        axes.plot(rates.ravel(), places.repeat(len(names)), "o", color=FAINT, ms=3)
         series = {"Lowest group": low, "Highest group": high}
     colours = (SKY, INK) if len(series) == 2 else SERIES
     legend: dict[str, Artist] = {
@@ -75,13 +73,13 @@ def client_rates_figure(summary: Summary) -> Figure:
         f" {label}": axes.plot(values, places, marker, color=colour, ms=5.5, clip_on=False)[0]
         for (label, values), colour, marker in zip(series.items(), colours, MARKERS, strict=False)
     }
-    favourable = literal(name(summary["pos_label"]), longest=16)
-    among = "rows" if parity else f"true {favourable} rows"
+    favourable = literal(name(summary["pos_label"]), longest=12)
+    among = "rows" if parity else f"rows labelled {favourable} that are"
     axes.set(
         xlabel=f"Share of {among} predicted {favourable}",
         xlim=(0, min(max(axes.get_xlim()[1], 0.01), 1)),
     )
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(tick_percent)
     add_heading(figure, f"{'Selection' if parity else 'True positive'} rate of each group", legend)
     return figure
 
@@ -107,6 +105,7 @@ def all_clients_figure(summary: Summary) -> Figure:
                 ms=3.5 if many and not kind else 5.5,
                 mew=0,
                 alpha=0.8,
+                clip_on=False,
                 rasterized=len(clients) > 2000,
             )
             legend[f"{label} ({chosen.sum():,})"] = Line2D([], [], color=colour, marker="o", ls="")
@@ -126,14 +125,17 @@ def all_clients_figure(summary: Summary) -> Figure:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="Rows at the client", ylabel="Disparity (bits)", ylim=(0, None))
     axes.grid(axis="y")
-    add_heading(figure, f"{counted(len(clients), 'client')} by size", legend)
+    add_heading(figure, f"All {len(clients):,} clients with groups to compare, by size", legend)
     return figure
 
 
+def _labels(noun: str, entries: list[Summary], longest: int) -> list[str]:
+    names = [literal(name(entry["name"]), longest=longest) for entry in entries]
+    return [f"{noun} {text}" for text in names] if all(map(str.isdigit, names)) else names
+
+
 def _panel_of_clients(summary: Summary) -> tuple[Figure, Axes]:
-    names = [literal(name(c["name"]), longest=20) for c in summary["clients"][:MOST_NAMED]]
-    if all(text.isdigit() for text in names):
-        names = [f"Client {text}" for text in names]
+    names = _labels("Client", summary["clients"][:MOST_NAMED], 22)
     left = min(0.2 + 0.075 * max(map(cell_len, names)), 2.2)
     bottom = 0.95 if 3 < len(summary["groups"]) <= _MOST_GROUPS else 0.76
     figure, axes = new_panel(0.55 + bottom + 0.21 * max(len(names), 3), left=left, bottom=bottom)

@@ -10,20 +10,16 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.report.formats import SIDES, Summary, bits, is_defined, within_noise
+from fl_fair.report.formats import SIDES, STACKS, Summary, bits, is_defined, within_noise
 from fl_fair.report.palette import COLOURS, INK, MUTED, VERMILION
 from fl_fair.report.style import add_heading, new_panel, styled
-
-STACKS = {"global": ("unique", "redundant"), "local": ("unique", "masked")}
 
 
 @styled
 def decomposition_figure(stages: Mapping[str, Summary]) -> Figure:
     """Two bars for each stage, such as before and after. A single stage needs no name."""
     bars = [(stage, summary, side) for side in SIDES for stage, summary in stages.items()]
-    figure, axes = new_panel(1.75 + 0.56 * len(bars), left=0.62, bottom=0.95)
-    for place, (_, summary, side) in enumerate(bars):
-        _draw_total(axes, place, summary, side)
+    figure, axes = new_panel(1.75 + 0.56 * len(bars), left=0.62, bottom=0.9)
     labels = [f"{side.capitalize()}\n{stage}".strip() for stage, _, side in bars]
     axes.set_yticks(range(len(bars)), labels, color=INK)
     widest = max(
@@ -35,6 +31,8 @@ def decomposition_figure(stages: Mapping[str, Summary]) -> Figure:
         ylim=(len(bars) - 0.35, -0.45),
         xlabel="Disparity (bits)",
     )
+    for place, (_, summary, side) in enumerate(bars):
+        _draw_total(axes, place, summary, side)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="y", length=0)
@@ -42,7 +40,7 @@ def decomposition_figure(stages: Mapping[str, Summary]) -> Figure:
 
     legend: dict[str, Artist] = {part.capitalize(): Patch(color=COLOURS[part]) for part in PARTS}
     if any(within_noise(s, part) and s[part] > widest / 100 for _, s, _ in bars for part in PARTS):
-        legend["Within noise"] = Patch(
+        legend["Part within noise"] = Patch(
             facecolor="white", edgecolor=MUTED, hatch="/////", linewidth=0.7
         )
     if any(budget_in_bits(summary, side) is not None for _, summary, side in bars):
@@ -84,10 +82,11 @@ def _draw_total(axes: Axes, place: int, summary: Summary, side: str) -> None:
         start += summary[part]
     total, limit = summary[f"{side}_disparity"], budget_in_bits(summary, side)
     if limit is not None:
-        for colour, width in (("white", 3.6), (VERMILION, 1.8)):
+        halo = [("white", 3.6)] * (total > limit + 0.05 * axes.get_xlim()[1])
+        for colour, width in (*halo, (VERMILION, 1.8)):
             axes.plot([limit] * 2, [place - 0.28, place + 0.24], color=colour, lw=width)
     # The label steps past a budget that would strike through it.
-    crowded = limit is not None and 0.72 * limit < total < limit
+    crowded = limit is not None and 0 < limit - total < 0.18 * axes.get_xlim()[1]
     label(bits(total), limit if crowded and limit else total, place, INK, 9.5)
     if (floor := summary[f"{side}_noise_floor"]) is not None:
         axes.barh(place + 0.36, floor, 0.13, color=COLOURS["noise"])

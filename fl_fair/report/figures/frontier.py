@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.information import Floats
-from fl_fair.report.formats import bits
+from fl_fair.report.formats import bits, percent
 from fl_fair.report.palette import COLOURS, INK, MUTED
-from fl_fair.report.style import new_figure, styled
+from fl_fair.report.style import new_figure, styled, tick_percent
 from fl_fair.settings.budget import Unit
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _SLATE = "#5f7d9c"
 
 
 def position(budgets: ArrayLike, unit: Unit) -> Floats:
-    """Where budgets lie on an axis. Bits grow with the square of a gap, so theirs is a root scale."""
+    """Where budgets lie on an axis. Bits grow as the square of a gap, so they get a root scale."""
     values = np.asarray(budgets, dtype=float)
     return np.sqrt(values) if unit == "bits" else values
 
@@ -38,9 +38,9 @@ def label_budgets(axis: Axis, title: str, least: float, most: float, unit: Unit)
         axis.set_major_formatter(lambda value, _: f"{100 * value:g}")
         axis.set_label_text(f"{title} (gap in points)")
         return
-    room, ticks = 0.15 * (most**0.5 - least**0.5), [least]
+    room, ticks = 0.13 * (most**0.5 - least**0.5), [least]
     for tick in (digit * 10.0**power for power in range(-9, 2) for digit in (1, 2, 5)):
-        if tick <= most and tick**0.5 - ticks[-1] ** 0.5 >= room * (0.9 if len(ticks) == 1 else 1):
+        if tick <= most and tick**0.5 - ticks[-1] ** 0.5 >= room * max(1, len(f"{tick:g}") / 5):
             ticks.append(tick)
     axis.set_ticks(position(ticks, unit), [f"{tick:g}" for tick in ticks])
     axis.set_label_text(f"{title} (bits, root scale)")
@@ -58,29 +58,30 @@ def draw_surface(
     """One column of `fl_fair.frontier` as labelled contours. Place marks with `position`.
 
     Args:
-        most: For a part, the top of its colour scale, so that panels can share one.
+        most: For a part, the value of the deepest colour, so that panels can share one.
     """
     finite = frontier[np.isfinite(frontier["global_budget"] + frontier["local_budget"])]
     grid = finite.pivot_table(column, "local_budget", "global_budget")
     values, accuracy = grid.to_numpy().ravel(), column == "accuracy"
-    low, high = (values.min() if accuracy else 0.0), max(values.max(), most or 0)
-    locator = MaxNLocator(7, steps=[1, 2, 5, 10])
-    levels = np.array(locator.tick_values(low, max(high, low + (0.005 if accuracy else 0.0005))))
+    low, narrowest = (values.min(), 0.005) if accuracy else (0.0, 0.001)
+    locator = MaxNLocator(8, steps=[1, 2, 5, 10])
+    levels = np.array(locator.tick_values(low, max(values.max(), low + narrowest)))
+    depths = (levels[:-1] - levels[0]) / (max(levels[-2], most or 0) - levels[0])
     hue = _SLATE if accuracy else COLOURS.get(column, MUTED)
-    shades = LinearSegmentedColormap.from_list("", ["white", hue])(
-        np.linspace(0.05, 0.7, len(levels) - 1)
-    )
+    shades = LinearSegmentedColormap.from_list("", ["white", hue])(0.05 + 0.65 * depths)
     mesh = _mesh(position(grid.columns, unit), position(grid.index, unit))
     # Solver noise on a plateau at a round value must not draw a contour.
     values = np.clip(values.round(6) + 1e-9, levels[0] + 1e-9, levels[-1] - 1e-9)
     axes.tricontourf(mesh, values, levels, colors=shades)
-    shown = (lambda v: f"{100 * v:g}%") if accuracy else (lambda v: f"{v:g}")
+    axes.set(xlim=(mesh.x.min(), mesh.x.max()), ylim=(mesh.y.min(), mesh.y.max()))
+    shown = tick_percent if accuracy else "{:g}".format
     if len(crossed := levels[(levels > values.min() + 1e-6) & (levels < values.max())]):
         lines = axes.tricontour(mesh, values, crossed, colors=INK, linewidths=0.5)
-        axes.clabel(lines, fmt=shown, fontsize=8)
+        for level, segments in zip(crossed, lines.allsegs, strict=True):
+            _label_contour(axes, shown(level), segments)
     else:
-        top = f"{values.max():.1%}" if accuracy else bits(values.max()).lstrip("<")
-        flat = f"{'about' if accuracy else 'at most'} {top} throughout"
+        ends = dict.fromkeys(map(percent if accuracy else bits, (values.min(), values.max())))
+        flat = " to ".join(ends) + " throughout"
         axes.text(0.5, 0.5, flat, transform=axes.transAxes, ha="center", color=MUTED)
     label_budgets(axes.xaxis, "Global budget", grid.columns.min(), grid.columns.max(), unit)
     label_budgets(axes.yaxis, "Local budget", grid.index.min(), grid.index.max(), unit)
@@ -91,7 +92,7 @@ def draw_surface(
 def draw_surface_and_parts(
     axes: Sequence[Axes], frontier: "pd.DataFrame", *, unit: Unit = "bits"
 ) -> None:
-    """Into four axes: the accuracy, and the optimum's three parts on one scale."""
+    """Into four axes: the accuracy, and the optimum's three parts on one scale of colour."""
     most = float(frontier[list(PARTS)].max().max())
     draw_surface(axes[0], frontier, unit=unit)
     for panel, part in zip(axes[1:], PARTS, strict=True):
@@ -111,6 +112,24 @@ def surface_figure(frontier: "pd.DataFrame", *, unit: Unit = "bits", title: str 
     if title:
         figure.suptitle(title, x=0.008, ha="left", size=9.5, color=MUTED)
     return figure
+
+
+def _label_contour(axes: Axes, text: str, segments: Sequence[Floats]) -> None:
+    """Level, at the free point nearest a guide line. `clabel` would tilt it around a corner."""
+    to_share = axes.transLimits
+    lines = [to_share.transform(segment) for segment in segments if len(segment) > 1]
+    if not lines:
+        return
+    points = np.vstack([np.linspace(line[:-1], line[1:], 8).reshape(-1, 2) for line in lines])
+    free = (np.abs(points - 0.5) < (0.45, 0.475)).all(axis=1)
+    for label in axes.texts:
+        free &= (np.abs(points - label.get_position()) > (0.13, 0.06)).any(axis=1)
+    if free.any():
+        x, y = min(
+            points[free].tolist(), key=lambda point: abs(point[0] - 0.62) + abs(point[1] - 0.55) / 3
+        )
+        pad = {"boxstyle": "round,pad=0.18", "facecolor": "white", "linewidth": 0, "alpha": 0.9}
+        axes.text(x, y, text, transform=axes.transAxes, size=8, ha="center", va="center", bbox=pad)
 
 
 def _mesh(across: Floats, up: Floats) -> Triangulation:

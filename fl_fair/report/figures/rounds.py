@@ -7,12 +7,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
-from fl_fair.report.figures.decomposition import STACKS, budget_in_bits
-from fl_fair.report.formats import Summary
+from fl_fair.report.figures.decomposition import budget_in_bits
+from fl_fair.report.formats import STACKS, Summary
 from fl_fair.report.palette import COLOURS, INK, MUTED, RULE, SKY, VERMILION
-from fl_fair.report.style import add_heading, new_figure, new_panel, styled
+from fl_fair.report.style import add_heading, new_figure, new_panel, styled, tick_percent
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,7 +87,7 @@ def accuracy_rounds_figure(rounds: "pd.DataFrame") -> Figure:
         )[0]
     _draw_rounds(axes, rounds)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(tick_percent)
     axes.set_title("The three bounds are in-sample", size=9, weight="normal", y=1, pad=4)
     add_heading(figure, "Accuracy by round", legend, columns=2)
     return figure

@@ -4,15 +4,15 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from fl_fair.report.figures.frontier import draw_surface, label_budgets, position
 from fl_fair.report.palette import COLOURS, INK, SKY, VERMILION
-from fl_fair.report.style import add_heading, new_panel, styled
+from fl_fair.report.style import add_heading, new_panel, styled, tick_percent
 from fl_fair.report.tradeoff import Tradeoff
 
 _CURVES = {
-    "both": ("Both budgets", SKY, "-", 3.2),
+    "both": ("Both", SKY, "-", 3.2),
     "global": ("Global only", COLOURS["global_disparity"], (0, (4, 2)), 1.3),
     "local": ("Local only", COLOURS["local_disparity"], (0, (1, 1.2)), 1.9),
 }
@@ -21,24 +21,31 @@ _CURVES = {
 @styled
 def curves_figure(tradeoff: Tradeoff) -> Figure:
     """The best accuracy against one budget. A model stands at the least budget that it meets."""
-    figure, axes = new_panel(3.8, bottom=0.97)
+    alone = tradeoff.surface is None
+    figure, axes = new_panel(3.4, width=9.4, bottom=0.75) if alone else new_panel(3.8, bottom=0.97)
     unit, legend = tradeoff.budget.unit, {}
     for key, (label, colour, dashes, width) in _CURVES.items():
         x = position(tradeoff.budgets, unit)
         legend[label] = axes.plot(x, tradeoff.curves[key], color=colour, ls=dashes, lw=width)[0]
     marks = {p.name: (position(max(p.overall, p.local), unit), p.accuracy) for p in tradeoff.places}
     handles: dict[str, Artist] = {**legend, **_draw_models(axes, marks)}
-    for limit in set(tradeoff.limits) - {None}:
-        handles["Budget"] = axes.axvline(float(position(limit or 0, unit)), color=VERMILION, lw=1.2)
+    overall, local = tradeoff.limits
+    lines = [("Global budget", overall, "-"), ("Local budget", local, "--")]
+    for label, limit, style in [("Budget", overall, "-")] if overall == local else lines:
+        if limit is not None:
+            at = float(position(limit, unit))
+            handles[label] = axes.axvline(at, color=VERMILION, lw=1.2, ls=style)
     most = tradeoff.budgets[-1]
     label_budgets(axes.xaxis, "Budget", 0, most, unit)
     low, high = axes.get_ylim()
     margin = max(0.0, 0.01 - (high - low)) / 2  # A flat frontier must look flat.
     axes.set(xlim=(0, position(most, unit)), ylim=(low - margin, high + margin))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(tick_percent)
     axes.grid(axis="y")
-    add_heading(figure, "Best accuracy within a budget (in-sample)", handles)
+    add_heading(
+        figure, "Best accuracy within a budget (in-sample)", handles, columns=7 if alone else 4
+    )
     return figure
 
 
