@@ -2,6 +2,8 @@
 
 import os
 import site
+import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,27 +22,33 @@ def local_flower_switches() -> dict[str, str]:
     """The environment of Flower's programs in a federation that stays on this machine."""
     switches = {name: os.environ.get(name, value) for name, value in FLOWER_SWITCHES.items()}
     # Flower's HTTP client would send even loopback traffic to the user's proxy.
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = exempt if exempt == "*" else ",".join(filter(None, [exempt, LOOPBACK]))
     return switches | {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
-def ray_switches() -> dict[str, str]:
-    """The environment in which to import Ray, and to start or join a cluster."""
+@contextmanager
+def quiet_ray(*, local: bool) -> Iterator[None]:
+    """The environment in which to import and start Ray. `local` also keeps it on loopback."""
     # Under `uv run`, Ray would copy the working directory to its workers.
-    return {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    switches = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    if not local:
+        with environment(switches):
+            yield
+        return
+    with tempfile.TemporaryDirectory(prefix="fl-fair-home-") as home:
+        # Ray's daemons ask the cloud metadata addresses where they run unless they find this
+        # file in their home. There is no switch for it, and the user's own home is not ours.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        switches |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HOME": home}
+        # So that the workers find whatever this process can import, also under the real home.
+        switches |= {"PYTHONPATH": import_path(), "PYTHONUSERBASE": site.getuserbase()}
+        with environment(switches):
+            yield
 
 
-def local_ray_switches(home: Path) -> dict[str, str]:
-    """What keeps a cluster of our own on loopback. `home` is an empty folder for its daemons."""
-    # They ask the cloud metadata addresses where they run unless they find this file in their
-    # home. There is no switch for it, and the user's own home is not ours to write to.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    return {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "HOME": str(home),
-        "PYTHONUSERBASE": site.getuserbase(),  # packages installed under the real home
-    }
+def import_path() -> str:
+    return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from threading import Event
 from typing import Any, cast
 
-from flwr.app import Message
+from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fl_fair.errors import RunError
@@ -35,12 +36,15 @@ class Link:
 
     def exchange(self, outgoing: Iterable[Message]) -> list[Message]:
         """Send messages, and return the replies that arrive in time."""
-        waiting = set(self.grid.push_messages(outgoing))
+        requests = list(outgoing)
+        ids = self.grid.push_messages(requests)
+        # A message for a node that has just left gets no id.
+        waiting = {key: request for key, request in zip(ids, requests, strict=False) if key}
         replies: list[Message] = []
         for _ in self._polls(self._timeout):
-            arrived = list(self.grid.pull_messages(waiting)) if waiting else []
-            replies += arrived
-            waiting -= {reply.metadata.reply_to_message_id for reply in arrived}
+            for reply in list(self.grid.pull_messages(set(waiting))) if waiting else []:
+                if request := waiting.pop(reply.metadata.reply_to_message_id, None):
+                    replies.append(_from_the_node(reply, request))
             if not waiting:
                 break
         return replies
@@ -58,6 +62,15 @@ class Link:
             self._stop.wait(pause)
             pause = min(1.2 * pause, _LONGEST_PAUSE)
         raise SystemExit  # the one exception that ends a thread without a traceback
+
+
+def _from_the_node(reply: Message, request: Message) -> Message:
+    """The SuperLink answers for a lost node in its own name, which would hide the cause."""
+    if not reply.has_error() or reply.metadata.src_node_id == request.metadata.dst_node_id:
+        return reply
+    lost = reply.error.code == ErrorCode.NODE_UNAVAILABLE
+    reason = "its node is no longer connected" if lost else reply.error.reason
+    return Message(Error(reply.error.code, reason), reply_to=request)
 
 
 class _Selection:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from fl_fair.errors import InputError, RunError
-from fl_fair.federation.isolation import LOOPBACK, local_flower_switches
+from fl_fair.federation.isolation import LOOPBACK, import_path, local_flower_switches
 
 _KEEPER = Path(__file__).with_name("_keeper.py")
 
@@ -96,7 +96,7 @@ class Services:
             **local_flower_switches(),
             "PATH": path,
             # So that a `_target_` which the launcher can import is found there too.
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            "PYTHONPATH": import_path(),
             # One each, or two nodes would unpack the bundle into the same folder at once.
             "FLWR_HOME": str(self.scratch / label),
             "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",  # seconds; every message waits for it

@@ -4,8 +4,6 @@ import logging
 import os
 import signal
 import socket
-import sys
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,7 +16,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fl_fair.errors import FlFairError, InputError, RunError
-from fl_fair.federation.isolation import environment, local_ray_switches, ray_switches
+from fl_fair.federation.isolation import environment, quiet_ray
 from fl_fair.federation.runtimes import Launch
 from fl_fair.settings.checks import check_number
 
@@ -88,18 +86,15 @@ def _cluster(address: str | None) -> Iterator[None]:
     """
     if address is not None:
         _check_reachable(address)
-    with tempfile.TemporaryDirectory(prefix="fl-fair-home-") as home:
-        switches = ray_switches()
-        if address is None:
-            # So that a `_target_` which this process can import is found by the workers too.
-            switches |= local_ray_switches(Path(home)) | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        with environment(switches):
-            import ray
+    home = {"HOME": str(Path.home())}
+    with quiet_ray(local=address is None):
+        import ray
+
         try:
-            with environment(switches), _own_sigterm(), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", category=FutureWarning, module="ray")
+            with _own_sigterm(), warnings.catch_warnings(action="ignore", category=FutureWarning):
                 _connect(address)
-            yield
+            with environment(home):  # only the daemons are to have another
+                yield
         finally:
             ray.shutdown()
 
