@@ -176,6 +176,21 @@ def test_degenerate_tables(family, options):
         assert accuracy(awkward, 0) <= accuracy(awkward, 1e-4) + 1e-6
 
 
+def test_a_tiny_budget_that_an_exact_rule_meets():
+    # Each client's majority label is within both budgets, but only with rates of exactly 0 and 1.
+    labels = np.zeros((2, 8, 2))
+    labels[0, [0, 6]] = [[1, 1], [0, 1]]
+    labels[1] = [[0, 2], [1, 1], [0, 0], [0, 1], [2, 0], [0, 1], [0, 0], [1, 1]]
+    best = checked_bound(
+        Counts(labels[..., None] * [0, 1]),
+        family="derived",
+        global_budget=0,
+        local_budget=1e-8,
+        global_notion="equal_opportunity",
+    )
+    assert best.accuracy == pytest.approx(10 / 13, abs=1e-6)
+
+
 def test_a_constant_is_returned_exactly_when_nothing_beats_it():
     array = label_is_group().array * np.array([3, 1])[:, None, None, None]
     best = bound(Counts(array), global_budget=0, family="derived")

@@ -1,5 +1,7 @@
 """From a solver's rough rule to one that is valid everywhere and within the budget."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fl_fair.analysis import information
@@ -57,6 +59,12 @@ def within_budget(problem: Problem, budget: Budget, rule: Floats) -> Floats | No
             return rule
         rule = share * rule + (1 - share) * constant_rule(problem)
     return None
+
+
+def without_traces(candidate: Candidate) -> Candidate:
+    """Drop chances that stand for zero: one group's rate of 1e-8 can use up a budget of 1e-8."""
+    x = np.where(candidate.x < 1e-6, 0.0, candidate.x)
+    return replace(candidate, x=ratio(x, total(x, -1)[..., None]))
 
 
 def rule_in_family(program: Program, candidate: Candidate) -> Floats | None:

@@ -168,6 +168,8 @@ def _judge(program: Program, searches: list[_Search], index: int, candidate: Can
     search = searches[index]
     search.upper_bound = min(search.upper_bound, upper_bound(program, index, candidate))
     search.consider(repair.rule_in_family(program, candidate))
+    if search.gap > _AIM:
+        search.consider(repair.rule_in_family(program, repair.without_traces(candidate)))
     return search.gap <= _AIM
 
 
