@@ -57,7 +57,7 @@ def job(folder, overrides):
     name = re.sub(r"data\.path=\S+", "", overrides)
     path = folder / "_".join(name.split())
     return run(
-        load_settings([*overrides.split(), f"output_dir={path}", "resume=true"]), report=False
+        load_settings([*overrides.split(), f"output_dir='{path}'", "resume=true"]), report=False
     )
 
 
