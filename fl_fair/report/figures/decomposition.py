@@ -82,7 +82,7 @@ def _draw_total(axes: Axes, place: int, summary: Summary, side: str) -> None:
         start += summary[part]
     total, limit = summary[f"{side}_disparity"], budget_in_bits(summary, side)
     if limit is not None:
-        halo = [("white", 3.6)] * (total > limit + 0.05 * axes.get_xlim()[1])
+        halo = [("white", 3.6)] if total > limit + 0.05 * axes.get_xlim()[1] else []
         for colour, width in (*halo, (VERMILION, 1.8)):
             axes.plot([limit] * 2, [place - 0.28, place + 0.24], color=colour, lw=width)
     # The label steps past a budget that would strike through it.
