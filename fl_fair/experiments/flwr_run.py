@@ -1,6 +1,7 @@
 """The ServerApp as `flwr run` starts it: its run config becomes Hydra overrides."""
 
 import shlex
+import sys
 import uuid
 import warnings
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from fl_fair.federation.private import is_simulation
 from fl_fair.report.progress import RoundProgress, print_closing_summary
 from fl_fair.runs.reading import load_run
 from fl_fair.settings.run import Settings
+from fl_fair.settings.text import printable
 
 # The run config's keys that are not a setting's own name. TOML cannot hold both `partition` and
 # `partition.clients`.
@@ -32,7 +34,8 @@ def main(grid: Grid, context: Context) -> None:
     settings = read_run_config(context.run_config, simulation=simulation)
     with warnings.catch_warnings():
         warnings.simplefilter("always", FlFairWarning)
-        warnings.showwarning = lambda message, *origin, **more: print(f"warning: {message}")
+        warnings.filterwarnings("ignore", category=FutureWarning, module="ray")
+        warnings.showwarning = lambda message, *origin, **more: _warn(str(message))
         result = finished_run(settings, report=True)
         if result is None:
             with claimed(settings) as path:
@@ -56,6 +59,10 @@ def read_run_config(run_config: Mapping[str, object], *, simulation: bool) -> Se
         raise InputError(f"Under `flwr run`, the SuperLink is the runtime. Leave out {chosen[0]}.")
     # The stored config names the runtime in which `fl-fair run` would repeat the run.
     return load_settings([*overrides, f"runtime={'ray' if simulation else 'processes'}"])
+
+
+def _warn(message: str) -> None:
+    print(f"fl-fair: warning: {printable(message)}", file=sys.stderr)
 
 
 def _quoted(value: object) -> str:

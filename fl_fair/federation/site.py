@@ -7,9 +7,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fl_fair.data.clients import ClientRows, load_clients, load_site
 from fl_fair.data.encoding import EncodedRows, Encoding
 from fl_fair.data.file_columns import FileColumns
+from fl_fair.data.reading import CellError
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.run import Settings
 
@@ -82,16 +85,33 @@ class Session:
     def _site(self, path: str, name: str | None) -> ClientRows:
         if (path, name) not in self._sites:
             settings = self.settings
-            self._sites[path, name] = load_site(
-                settings.data,
-                Path(path),
-                settings.split,
-                name=name,
-                seed=settings.seed,
-                evaluate_on=settings.evaluate_on,
-                partition=settings.partition,
-            )
+            _check_header_can_be_told(settings.data.options)
+            try:
+                self._sites[path, name] = load_site(
+                    settings.data,
+                    Path(path),
+                    settings.split,
+                    name=name,
+                    seed=settings.seed,
+                    evaluate_on=settings.evaluate_on,
+                    partition=settings.partition,
+                )
+            except CellError as error:
+                # The server knows this node only by a random id so far.
+                site = name or Path(path).name
+                raise CellError(str(error), f"{site}: {error.without_values}") from None
         return self._sites[path, name]
+
+
+def _check_header_can_be_told(options: Mapping[str, Any]) -> None:
+    """A row that holds the required names is taken for the header, and column names are sent."""
+    required = [options.get("label"), *np.ravel(options.get("sensitive"))]
+    if not options.get("header") and all(str(name).isdecimal() for name in required):
+        raise InputError(
+            "data.label and data.sensitive are numbers, so a person's row could pass for the "
+            "header and leave the site. Give the columns names: in the files' header, or in "
+            "data.header if the files have none."
+        )
 
 
 @lru_cache(maxsize=1)

@@ -11,6 +11,7 @@ from fl_fair.federation.isolation import LOOPBACK, environment, local_flower_swi
 from fl_fair.federation.private import Control
 from fl_fair.federation.runtimes._keys import write_certificates, write_node_key
 from fl_fair.federation.runtimes._services import Service, Services, free_ports, node_config_text
+from fl_fair.federation.site import NAME
 
 PAUSE = 0.25  # seconds between two looks
 # A start fails when this many seconds, for each process, pass without it being ready.
@@ -83,18 +84,19 @@ class Deployment:
         )
 
     def _start_node(self, number: int) -> Service:
+        config = self._node_configs[number]
         security: list[object] = ["--insecure"]
         if files := self._certificates:
             key = self._services.scratch / f"node-{number}.key"
             self.control.register(write_node_key(key))
             security = ["--root-certificates", files.authority, "--auth-supernode-private-key", key]
         return self._services.start(
-            f"Node {number}",
+            f"The node of {config.get(NAME, f'partition {number}')}",
             "flower-supernode",
             *security,
             *("--superlink", self.address),
             *("--host", LOOPBACK, "--port", self._node_ports[number]),
-            *("--node-config", node_config_text(self._node_configs[number])),
+            *("--node-config", node_config_text(config)),
         )
 
     def _wait(self, subject: str, is_ready: Callable[[], bool]) -> None:

@@ -90,7 +90,7 @@ class Services:
         path = os.pathsep.join(folders)
         if (found := shutil.which(program, path=path)) is None:
             raise RunError(f"Cannot find {program}. Add the folder of Flower's programs to PATH.")
-        label = f"{len(self._started)}-{program}"
+        label = f"{len(self._started)}-{Path(program).name}"
         environment = {
             **os.environ,
             **local_flower_switches(),

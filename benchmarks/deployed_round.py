@@ -1,0 +1,85 @@
+"""A round of `runtime=processes`, against a round of a stock Flower app on the same processes."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import tomli_w
+
+from benchmarks.training_speed import encoded_adult
+from fl_fair.experiments.config import load_settings
+from fl_fair.experiments.run import run
+from fl_fair.federation.runtimes._deployment import PAUSE, Deployment
+from fl_fair.federation.runtimes._services import Services
+
+
+def now():
+    """The time, and the CPU seconds of all the federation's processes, past and present."""
+    used = 0.0
+    for process in psutil.Process().children(recursive=True):
+        try:
+            used += sum(process.cpu_times()[:4])
+        except psutil.NoSuchProcess:
+            return now()
+    return time.perf_counter(), used
+
+
+def ours(folder, clients, rounds):
+    ends = []
+    overrides = [f"partition.clients={clients}", f"rounds={rounds}", f"output_dir={folder}/run"]
+    settings = load_settings(["runtime=processes", *overrides])
+    result = run(settings, on_round=lambda _: ends.append(now()), report=False)
+    assert not result.summary["partial_rounds"]
+    return ends, result.summary["accuracy"]
+
+
+def stock(folder, clients, rounds):
+    np.savez(data := folder / "adult.npz", **encoded_adult(clients))
+    (log := folder / "accuracy.txt").touch()
+    app = {
+        "publisher": "stock",
+        "components": {
+            "serverapp": "benchmarks.stock_deployment:server_app",
+            "clientapp": "benchmarks.stock_simulation:client_app",
+        },
+        "config": {"data": str(data), "log": str(log), "clients": clients, "rounds": rounds},
+    }
+    project = {"project": {"name": "stock", "version": "1.0.0"}, "tool": {"flwr": {"app": app}}}
+    configs = [{"partition-id": number, "num-partitions": clients} for number in range(clients)]
+    ends = []
+    with Services() as services, Deployment(services, configs, tls=False, port=None) as deployment:
+        run_id = deployment.control.start_run(tomli_w.dumps(project))
+        while len(ends) < rounds:
+            ending = deployment.control.ending(run_id)
+            if len(log.read_text().split()) > len(ends):
+                ends.append(now())
+            elif ending:
+                raise SystemExit(f"The stock app ended early: {ending}")
+            time.sleep(PAUSE)
+    return ends, float(log.read_text().split()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clients", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=4, help="the first one is not timed")
+    options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error("--rounds must be at least 2")
+    print(f"Adult, {options.clients} nodes; the median of {options.rounds - 1} rounds")
+    costs = []
+    for name, app in (("stock", stock), ("fl-fair", ours)):
+        with tempfile.TemporaryDirectory() as folder:
+            ends, accuracy = app(Path(folder), options.clients, options.rounds)
+        wall, cpu = map(statistics.median, np.diff(ends, axis=0).T)
+        print(f"{name:8} {wall:6.1f} s, {cpu:6.1f} s of CPU, accuracy {accuracy:.1%}", flush=True)
+        costs.append(np.array([wall, cpu]))
+    print("stock / fl-fair: {:.2f} in time, {:.2f} in CPU".format(*costs[0] / costs[1]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""Made-up sites, and ways to start and watch real processes."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from fl_fair.experiments.config import load_settings
+from fl_fair.experiments.run import run
+
+CHECKOUT = Path(__file__).parents[2]
+SITES = ["site-a", "site-b", "site-c"]
+TABLE = ["data=table", "data.label=approved", "data.sensitive=sex", "training.learning_rate=0.01"]
+SYNTHETIC = ["data=synthetic", "data.rows=900", "partition.clients=2"]
+PATIENCE = 900  # seconds; only a fault or a very busy machine comes near it
+
+
+def write_sites(folder):
+    """Three files, of 200, 300 and 400 rows."""
+    folder.mkdir(exist_ok=True)
+    for number, site in enumerate(SITES):
+        generator = np.random.default_rng(number)
+        lines = ["income,job,sex,approved"]
+        for _ in range(200 + 100 * number):
+            sex, job = generator.choice(["F", "M"]), generator.choice(["cook", "nurse", "pilot"])
+            income = generator.normal(50 + 8 * (sex == "M"), 10)
+            lines.append(f"{income:.1f},{job},{sex},{int(generator.normal(income, 5) > 54)}")
+        (folder / f"{site}.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def one_by_one(path, *overrides):
+    """The in-process run that every other runtime must match."""
+    settings = load_settings([*overrides, "runtime.vectorize=false", f"output_dir={path}"])
+    return run(settings, report=False)
+
+
+def numbers(path):
+    return [(path / name).read_bytes() for name in ("counts.jsonl", "model.safetensors")]
+
+
+def wait_for(find, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := find()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
+        time.sleep(0.2)
+    return found
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Launcher:
+    """`fl-fair run` as a user starts it. It notes every process that descends from it."""
+
+    def __init__(self, folder, *overrides):
+        self.path, self.temporary = folder / "run", folder / "tmp"
+        self.temporary.mkdir(exist_ok=True)
+        self._out, self._err = folder / "stdout", folder / "stderr"
+        environment = psutil.Process().environ()
+        if "runtime=processes" in overrides:  # Ray's socket paths would be too long
+            environment["TMPDIR"] = str(self.temporary)
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "fl_fair", "run", *overrides, "output_dir=run"],
+                cwd=folder,
+                env=environment,
+                stdout=out,
+                stderr=err,
+            )
+        self.commands = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.terminate()
+        self.process.wait()
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
+
+    @property
+    def stderr(self):
+        return self._err.read_text()
+
+    def look(self):
+        with suppress(psutil.NoSuchProcess):
+            for process in psutil.Process(self.process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    self.commands[process] = process.cmdline() or self.commands.get(process, [])
+
+    def running(self, program):
+        """The live processes of one of Flower's programs, without their keepers."""
+        return [
+            process
+            for process, command in self.commands.items()
+            if command[1:] and Path(command[1]).name == program and is_alive(process)
+        ]
+
+    def wait_for(self, find, what):
+        def look_and_find():
+            self.look()
+            found = find()
+            assert found or self.process.poll() is None, f"Ended before {what}: {self.stderr}"
+            return found
+
+        return wait_for(look_and_find, what)
+
+    def wait_for_round(self, number):
+        self.wait_for(lambda: f"\n{number:>5} " in self.stdout, f"round {number}")
+
+    def finish(self):
+        wait_for(lambda: self.look() or self.process.poll() is not None, "the launcher to end")
+        return self.process.returncode
+
+    def survivors(self):
+        assert self.commands
+        return [command for process, command in self.commands.items() if is_alive(process)]
+
+
+def finish(service):
+    """Wait for a program that ends by itself, and return its output."""
+    wait_for(lambda: service.exit_status is not None, service.name)
+    return service.output()

@@ -1,0 +1,84 @@
+"""Too slow for every run of the suite, so pytest collects this file only when it is named."""
+
+import signal
+
+import pytest
+
+import fl_fair as ff
+from fl_fair.federation.isolation import quiet_ray
+from fl_fair.federation.runtimes._services import Services, free_ports
+from tests.deployment.federations import (
+    SYNTHETIC,
+    TABLE,
+    Launcher,
+    numbers,
+    one_by_one,
+    wait_for,
+    write_sites,
+)
+
+pytestmark = pytest.mark.processes
+
+
+def test_a_killed_launcher_leaves_nothing_and_its_run_resumes(tmp_path):
+    settings = [*SYNTHETIC, "rounds=2", "postprocess=budget"]
+    with Launcher(tmp_path, *settings, "runtime=processes", "runtime.tls=true") as launcher:
+        launcher.wait_for_round(1)
+        launcher.process.kill()
+        wait_for(lambda: not launcher.survivors(), "the federation to end")
+    assert list(launcher.temporary.glob("fl-fair-*")) == []
+    assert len(ff.load_run(launcher.path).counts) == 1
+
+    again = [*settings, "runtime=processes", "runtime.tls=true", "resume=true"]
+    with Launcher(tmp_path, *again) as launcher:
+        assert launcher.finish() == 0, launcher.stderr
+    expected = one_by_one(tmp_path / "expected", *settings)
+    assert numbers(launcher.path) == numbers(expected.path)
+    assert ff.load_run(launcher.path).summary["postprocessed"] == expected.summary["postprocessed"]
+
+
+def test_a_ray_head_and_worker_give_the_same_counts(tmp_path):
+    (port,) = free_ports(1)
+    address = f"127.0.0.1:{port}"
+    with quiet_ray(local=True), Services() as services:
+
+        def start(name, *arguments):
+            service = services.start(name, "ray", "start", "--block", *arguments)
+            wait_for(lambda: service.check_running() or "started" in service.output(), name)
+
+        # The head has no CPU to give, so every client has to run on the worker.
+        start("the head", "--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false")
+        start("the worker", f"--address={address}", "--num-cpus=1")
+        settings = [*SYNTHETIC, "rounds=2"]
+        with Launcher(tmp_path, *settings, "runtime=ray", f"runtime.address={address}") as launcher:
+            assert launcher.finish() == 0, launcher.stderr
+    assert numbers(launcher.path) == numbers(one_by_one(tmp_path / "expected", *settings).path)
+
+
+def test_ctrl_c_while_the_nodes_start_leaves_nothing(tmp_path):
+    with Launcher(tmp_path, *SYNTHETIC, "runtime=processes") as launcher:
+        launcher.wait_for(lambda: launcher.running("flower-supernode"), "a node started")
+        launcher.process.send_signal(signal.SIGINT)
+        assert launcher.finish() == 130
+    assert (launcher.survivors(), list(launcher.temporary.glob("fl-fair-*"))) == ([], [])
+    assert not launcher.path.exists()
+
+
+def test_a_killed_superlink_fails_the_run(tmp_path):
+    with Launcher(tmp_path, *SYNTHETIC, "runtime=processes") as launcher:
+        launcher.wait_for(lambda: launcher.running("flwr-clientapp"), "a client started")
+        launcher.running("flower-superlink")[0].kill()
+        assert launcher.finish() == 1
+    assert "error: The SuperLink" in launcher.stderr
+    assert launcher.survivors() == []
+
+
+def test_sites_whose_columns_differ_exit_with_2(tmp_path):
+    sites = write_sites(tmp_path / "sites")
+    (sites / "site-c.csv").unlink()
+    (sites / "site-b.csv").write_text("income,sex,approved\n" + "5,M,0\n6,F,1\n" * 20)
+    with Launcher(tmp_path, *TABLE, "data.path=sites", "runtime=processes") as launcher:
+        assert launcher.finish() == 2
+    assert "The sites' columns differ: 'job' is at 'site-a' but not at 'site-b'" in launcher.stderr
+    assert launcher.survivors() == []
+    assert not launcher.path.exists()
