@@ -9,8 +9,8 @@ from fl_fair.federation.runtimes.inprocess import InProcessGrid
 SMALL = ["data=synthetic", "data.rows=900", "partition=iid", "partition.clients=3", "rounds=2"]
 
 
-def small_run(path, *overrides, **options):
-    return run(load_settings([*SMALL, f"output_dir={path}", *overrides]), **options)
+def small_run(path, *overrides, report=False, **options):
+    return run(load_settings([*SMALL, f"output_dir={path}", *overrides]), report=report, **options)
 
 
 def intercept(monkeypatch, change):

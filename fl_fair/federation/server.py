@@ -24,6 +24,7 @@ from fl_fair.learning.regularizers import build_regularizer
 from fl_fair.learning.reweighing import reweigh
 from fl_fair.learning.weights import get_weights
 from fl_fair.runs import layout
+from fl_fair.runs.advice import next_step
 from fl_fair.runs.atomic import to_json
 from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
@@ -70,8 +71,10 @@ class Server:
             self._directory.add_round(result, self._checkpoint())
             on_round(result)
         conclusions = self._monitor._analysis.conclude(load_run(self._directory.path).counts[-1])
-        if self._settings.postprocess is not None:
-            conclusions["postprocessed"] = self._postprocess()
+        delivered, settings = conclusions, self._settings
+        if settings.postprocess is not None:
+            delivered = conclusions["postprocessed"] = self._postprocess()
+        delivered["diagnosis"].append(next_step(delivered, settings))
         self._directory.complete(conclusions | {"dropped_rows": self._encoding.dropped_rows})
 
     def _begin(self, nodes: int | None) -> None:
