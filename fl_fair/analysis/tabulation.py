@@ -1,5 +1,6 @@
 """Rows to counts: reads columns of any type, and says which argument is wrong."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fl_fair.errors import InputError, InputTypeError
-from fl_fair.settings.names import Name, as_name
+from fl_fair.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.settings.names import Name, as_name, sort_key
 from fl_fair.settings.size_limits import check_size
 
 
@@ -29,6 +30,8 @@ def tabulate(
     sites = constant if clients is None else _encode("clients", clients, rows, "clients")
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
+    if pos_label is None:
+        _warn_of_guess(classes[-1])
 
     shape = (len(groups.names), len(sites.names), len(classes) if true else 1, len(classes))
     cells = groups.codes * shape[1] + sites.codes
@@ -92,7 +95,7 @@ def _encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
     infinite = np.array([isinstance(name, float) and np.isinf(name) for name in names])
     if infinite.any():
         _refuse_rows(argument, infinite[codes], "an infinite value", "Give it a name instead.")
-    order = sorted(range(len(names)), key=lambda index: _sort_key(names[index]))
+    order = sorted(range(len(names)), key=lambda index: sort_key(names[index]))
     return _Column(np.argsort(order)[codes], [names[index] for index in order])
 
 
@@ -149,13 +152,18 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
                 f"y_true and y_pred hold only the class {names[0]!r}, so the other is unknown. "
                 "Give the classes as 0 and 1, or name the other as pos_label."
             )
-    return sorted(names, key=_sort_key)
+    return sorted(names, key=sort_key)
 
 
-def _sort_key(name: Name) -> tuple[Any, ...]:
-    if isinstance(name, tuple):
-        return (2, [_sort_key(part) for part in name])
-    return (isinstance(name, str), name)
+def _warn_of_guess(last: Name) -> None:
+    # Of "approved" and "denied", the last in order is the wrong one.
+    if isinstance(last, str) and last.casefold() not in ("1", "true", "y", "yes"):
+        warnings.warn(
+            f"{last!r} is taken as the favourable class, since it sorts last. Selection rates and "
+            "equal opportunity depend on that, so give pos_label.",
+            FlFairWarning,
+            stacklevel=4,
+        )
 
 
 def _refuse_scores(argument: str, distinct: Any) -> None:

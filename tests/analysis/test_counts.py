@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_fair import Counts, InputError
+from fl_fair import Counts, FlFairWarning, InputError
 
 ROWS = {"y_true": [0, 1, 1, 0], "y_pred": [0, 1, 0, 1], "sensitive_features": list("baab")}
 
@@ -112,3 +112,10 @@ def test_bad_rows_name_the_argument(changes, message):
 def test_bad_counts_are_refused(cell, message):
     with pytest.raises(InputError, match=message):
         Counts(np.full((2, 1, 2, 2), cell))
+
+
+def test_a_favourable_class_that_is_only_a_guess_is_named():
+    decisions = ["approved", "denied"]
+    with pytest.warns(FlFairWarning, match="'denied' is taken as the favourable class"):
+        Counts.from_predictions(decisions, decisions, sensitive_features=[0, 1])
+    assert Counts.from_predictions(None, ["Yes", "No"], sensitive_features=[0, 1]).positive == 1
