@@ -1,6 +1,9 @@
 """Too slow for every run of the suite, so pytest collects this file only when it is named."""
 
+import re
 import signal
+from contextlib import chdir
+from textwrap import dedent
 
 import pytest
 
@@ -8,9 +11,11 @@ import fl_fair as ff
 from fl_fair.federation.isolation import quiet_ray
 from fl_fair.federation.runtimes._services import Services, free_ports
 from tests.deployment.federations import (
+    CHECKOUT,
     SYNTHETIC,
     TABLE,
     Launcher,
+    finish,
     numbers,
     one_by_one,
     wait_for,
@@ -82,3 +87,44 @@ def test_sites_whose_columns_differ_exit_with_2(tmp_path):
     assert "The sites' columns differ: 'job' is at 'site-a' but not at 'site-b'" in launcher.stderr
     assert launcher.survivors() == []
     assert not launcher.path.exists()
+
+
+def test_the_manuals_commands_for_sites_across_machines(tmp_path):
+    """Its text is run as it stands, but for the host, the ports and the site's file."""
+    manual = (CHECKOUT / "docs" / "deployment.md").read_text()
+    section = manual.split("## Sites across machines")[1].split("\n## ")[0]
+    port, node_port = free_ports(2)
+    for theirs, ours in {
+        "superlink.example.org:": "127.0.0.1:",
+        "0.0.0.0": "127.0.0.1",
+        "8000": str(port),
+        "/absolute/path/to": str(tmp_path),
+        "/data/loans.csv": str(write_sites(tmp_path / "sites") / "site-a.csv"),
+        "flower-supernode": f"flower-supernode --port {node_port}",
+        "flwr run .": f"flwr run {CHECKOUT}",
+        "nodes=4": "nodes=1 rounds=1",
+    }.items():
+        section = section.replace(theirs, ours)
+    blocks = re.findall(r"```\w+\n(.*?)```", section, flags=re.DOTALL)
+    certificates, superlink, connection, node, submit = map(dedent, blocks)
+    make_key, register = re.findall(r"`((?:ssh-keygen|flwr supernode) .*?)`", section)
+    (tmp_path / "config.toml").write_text(connection)
+
+    with chdir(tmp_path), Services() as services:
+
+        def shell(script):
+            return services.start(script, "env", f"FLWR_HOME={tmp_path}", "bash", "-ec", script)
+
+        def complete(script):
+            output = finish(service := shell(script))
+            assert service.exit_status == 0, output
+            return output
+
+        complete(f"{certificates}\n{make_key}")
+        link = shell(superlink)
+        wait_for(lambda: link.check_running() or "running on" in link.output(), "the SuperLink")
+        complete(register)
+        shell(node)
+        output = complete(submit)
+    run = ff.load_run(tmp_path / "loans")
+    assert (run.status, run.counts[0].clients) == ("completed", ("north",)), output

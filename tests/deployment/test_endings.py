@@ -110,10 +110,8 @@ def test_the_relay_carries_rounds_and_warnings_whole(tmp_path, monkeypatch):
         assert receiver.receive()
     assert receiver.partial
     for ours, theirs in zip(sent, received, strict=True):
-        assert (ours.to_dict(), ours.counts.to_dict()) == (
-            theirs.to_dict(),
-            theirs.counts.to_dict(),
-        )
+        assert ours.to_dict() == theirs.to_dict()
+        assert ours.counts.to_dict() == theirs.counts.to_dict()
 
 
 def test_a_full_disk_is_named_though_the_summary_cannot_say_so(tmp_path, monkeypatch):
