@@ -70,9 +70,10 @@ def find_fixes(
     for target in targets:
         fix = Fix(target=target)
         try:
-            fix = _in_sample(
-                target, bound_within(counts, budgets[target], "derived"), counts, budget
-            )
+            # Otherwise a tie could leave disparity that buys no accuracy.
+            ties = target != "both"
+            best = bound_within(counts, budgets[target], "derived", least_disparity=ties)
+            fix = _in_sample(target, best, counts, budget)
             if halves:
                 accuracy = _cross_fitted(halves, budgets[target])
                 cost = None if unconstrained is None else max(unconstrained - accuracy, 0.0)
