@@ -108,7 +108,7 @@ class AcsIncome(Source):
             from folktables.load_acs import _STATE_CODES as codes
         except ImportError:
             raise InputError(
-                "Reading the Census's files needs folktables: pip install 'fl-fair[acs]'."
+                "Reading the Census's files needs folktables: pip install folktables."
             ) from None
         _check_states(self._states, sorted(codes))
         flat = any(self._root.glob("psam_p*.csv"))
