@@ -85,13 +85,14 @@ def _settings(run: Run) -> dict[str, Any]:
         if key not in _NOT_SETTINGS
     }
     versions = run.summary.get("versions")
+    partial = run.summary.get("partial") or delivered(run).get("partial")
     return settings | {
         # A data file can change under the same name.
         "groups": list(run.counts[-1].groups),
         "classes": list(run.counts[-1].classes),
         "version": versions.get("fl-fair") if isinstance(versions, Mapping) else None,
         FIGURES_OF: "post-processed model" if "postprocessed" in run.summary else "trained model",
-        LAST_ROUND: "partial" if run.summary.get("partial") else "whole",
+        LAST_ROUND: "partial" if partial else "whole",
     }
 
 
@@ -144,7 +145,7 @@ def _order(row: Row, key: str) -> tuple[int, float, str]:
 def _notes(rows: Sequence[Row]) -> list[str]:
     runs = [run for row in rows for run in row.runs]
     notes = []
-    if any(run.summary.get("partial") for run in runs):
+    if any(row.settings[LAST_ROUND] == "partial" for row in rows):
         notes.append("A partial last round lacks some clients. Such runs have rows of their own.")
     for run in runs:
         if run.summary.get("partial_rounds") and not run.summary.get("partial"):

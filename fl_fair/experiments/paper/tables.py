@@ -65,7 +65,9 @@ def means(row: Row) -> dict[str, float]:
 
 
 def dominant(figures: Mapping[str, float]) -> str:
-    return max(PARTS, key=lambda part: figures[part])
+    """Nothing dominates where every part rounds to zero."""
+    largest = max(PARTS, key=lambda part: figures[part])
+    return largest if round(figures[largest], 4) else "no part"
 
 
 def parts_text(figures: Mapping[str, float]) -> str:

@@ -107,11 +107,11 @@ class Sweep:
             config = self.source.compose(overrides)
             callbacks = Callbacks(config)
             launcher_context = HydraContext(config_loader=self.source.loader, callbacks=callbacks)
-        make_folder(self.folder)
         batch = [[text for text in job.overrides if not is_hydra(text)] for job in jobs]
         with _shared_cores(config.hydra.launcher, jobs):
             with explained_errors(overrides, self.source):
                 launcher = Plugins.instance().instantiate_launcher(launcher_context, task, config)
+            make_folder(self.folder)
             callbacks.on_multirun_start(config=config, config_name=self.source.config_name)
             results = launcher.launch(batch, initial_job_idx=0)
             callbacks.on_multirun_end(config=config, config_name=self.source.config_name)

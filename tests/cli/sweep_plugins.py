@@ -1,0 +1,23 @@
+"""What a researcher might plug in, and some ways for it to go wrong."""
+
+import os
+import signal
+from pathlib import Path
+
+import torch
+
+
+def round_robin(groups, rng, clients, fault=None, note=None):
+    if note:
+        Path(note).write_text(str(torch.get_num_threads()))
+    if fault == "raise":
+        raise ZeroDivisionError("a bug")
+    if fault == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if fault == "interrupt":
+        raise KeyboardInterrupt
+    return rng.permutation(len(groups)) % clients
+
+
+def small_logits():
+    return lambda x, logits, z, y: logits.square().mean()

@@ -1,0 +1,144 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import pytest
+
+from fl_fair import load_run
+from fl_fair.cli.main import main
+from fl_fair.experiments.config import ConfigSource
+from fl_fair.experiments.sweeps.launching import Sweep
+from fl_fair.experiments.sweeps.planning import plan
+from tests.small_runs import stored
+
+SMALL = ["data=synthetic", "data.rows=600", "rounds=2"]
+PARALLEL = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+
+
+@pytest.fixture(autouse=True)
+def own_configs(tmp_path, monkeypatch):
+    files = {
+        "partition": "_target_: sweep_plugins.round_robin\nclients: 2\nfault: null\nnote: null",
+        "regularizer": "_target_: sweep_plugins.small_logits\nbeta: 1.0",
+    }
+    for group, text in files.items():
+        (tmp_path / "mine" / group).mkdir(parents=True)
+        (tmp_path / "mine" / group / "own.yaml").write_text(f"name: own\n{text}\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+
+
+@pytest.fixture(autouse=True)
+def _end_joblibs_processes():
+    yield
+    joblib.externals.loky.get_reusable_executor().shutdown()
+
+
+def names_in(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+def sweep(folder, *overrides):
+    source = ConfigSource(config_dir=Path("mine"))
+    jobs = plan([*SMALL, *overrides], source)
+    return Sweep(jobs=jobs, folder=Path(folder), source=source, resume=True, report=False).run()
+
+
+def test_a_failed_job_is_listed_and_resuming_skips_the_finished(tmp_path, capsys):
+    folder = tmp_path / "it's ${x}"
+    quoted = r'''output_dir="it's \${x}"'''
+    command = ["run", "-m", "-cd", "mine", *SMALL, quoted, "partition=own"]
+    command.append("partition.fault=raise,null")
+    assert main(command) == 1
+    output, messages = capsys.readouterr()
+    assert "accuracy (%)" in output
+    assert messages.splitlines()[-2] == "fl-fair: error: 1 of 2 jobs failed:"
+    assert "partition.fault=raise" in messages.splitlines()[-1]
+    assert "a bug" in messages.splitlines()[-1]
+    assert names_in(".") == [folder.name, "mine"]
+    (finished,) = folder.iterdir()
+    assert (
+        finished.name == "data.rows=600,data=synthetic,partition.fault=null,partition=own,rounds=2"
+    )
+    files = {path: path.stat().st_mtime_ns for path in finished.iterdir()}
+    assert finished / "report.html" in files
+
+    assert main(command) == 2
+    assert "resume=true" in capsys.readouterr().err
+    assert main([*command, "resume=true"]) == 1
+    assert "Jobs: 2, of which 1 finished before" in capsys.readouterr().err
+    assert files == {path: path.stat().st_mtime_ns for path in finished.iterdir()}
+
+
+def test_parallel_gives_the_same_files_as_sequential_on_a_share_of_the_cores(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    overrides = ["regularizer=glob([none,own])", "seed=0,1", "partition=own", "partition.note=note"]
+    sequential = [stored(outcome.path) for outcome in sweep("one", *overrides)]
+    parallel = [stored(outcome.path) for outcome in sweep("two", *overrides, *PARALLEL)]
+    assert parallel == sequential
+    assert len({files[-1] for files in parallel}) == 4
+    assert int(Path("note").read_text()) <= max(1, joblib.cpu_count() // 2)
+
+
+def test_a_process_that_dies_does_not_cost_the_other_job():
+    died, other = sweep("out", "partition=own", "partition.fault=die,null", *PARALLEL)
+    assert "process died" in died.error
+    assert other.error is None
+    assert load_run(other.path).status == "completed"
+
+
+def test_an_interruption_starts_no_further_job():
+    overrides = ["partition=own", "partition.fault=interrupt,null", "output_dir=out"]
+    assert main(["run", "-m", "-cd", "mine", *SMALL, *overrides]) == 130
+    assert not names_in("out")
+
+
+def test_ctrl_c_ends_a_parallel_sweep_and_its_processes():
+    overrides = [*SMALL[:2], "rounds=1,100000,100001", "output_dir=out", *PARALLEL]
+    with subprocess.Popen(
+        [sys.executable, "-m", "fl_fair", "run", "-m", *overrides],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        try:
+            assert any(line.startswith("finished") for line in process.stderr)
+            os.killpg(process.pid, signal.SIGINT)
+            # The pipe closes only when every process that shares it has ended.
+            _, messages = process.communicate(timeout=120)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    assert process.returncode == 130
+    assert "Traceback" not in messages
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["sead=0,1"], "Did you mean 'seed'"),
+        (["partition=segregated,iid", "partition.alpha=0.9"], "no setting partition.alpha with"),
+        (["regularizer=none,fairtorhc"], "Did you mean 'fairtorch'"),
+        (["rounds=1,0"], "rounds must be"),
+        (["+colour=red,blue"], "colour"),
+        (["seed=0,(1"], "Cannot read the override"),
+        (["seed=range(0)"], "no jobs"),
+        (["seed=range(1000000000)"], "more than 100,000 jobs"),
+        (["seed=interval(0,1)"], "does not support"),
+        (["seed=0,1", "output_dir=a,b"], "one value for the whole sweep"),
+        (["seed=0,1", "output_dir=a${seed}"], "the same for all jobs"),
+        (["seed=0,1", "resume=true"], "needs output_dir"),
+        (["hydra/launcher=slurm"], "There is no hydra/launcher=slurm"),
+        (["hydra.launcher.n_jobs=2"], "hydra.launcher.n_jobs"),
+        (["hydra/launcher=joblib", "hydra.launcher.n_jobs=0", "output_dir=a"], "cannot be 0"),
+        (["hydra.sweep.dir=a"], "output_dir"),
+    ],
+)
+def test_bad_input_is_refused_before_any_job(capsys, overrides, message):
+    assert main(["run", "-m", *overrides]) == 2
+    assert message in capsys.readouterr().err
+    assert names_in(".") == ["mine"]

@@ -1,0 +1,101 @@
+import shutil
+
+import pytest
+
+from fl_fair.errors import InputError
+from fl_fair.runs.comparison import compare
+from tests.runs.made_up import made_up_run
+
+
+def reasons(comparison):
+    return {each.path.name: each.reason for each in comparison.left_out}
+
+
+def test_mean_and_sample_deviation_over_seeds(tmp_path):
+    for seed, right in enumerate((70, 80, 90)):
+        made_up_run(tmp_path / f"a{seed}", seed=seed, right=right, partition={"alpha": 10})
+    made_up_run(tmp_path / "b", right=60, partition={"alpha": 9})
+    comparison = compare([tmp_path])
+    assert comparison.varying == ["partition.alpha"]
+    one, three = (row.figure("accuracy") for row in comparison.rows)
+    assert (one.mean, one.deviation) == (0.6, None)
+    assert (three.mean, three.deviation) == pytest.approx((0.8, 0.1))
+    assert comparison.notes == ["The rows do not all have the same seeds."]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "column"),
+    [
+        ({"model": {"hidden": [8]}}, {"model": {"hidden": [8, 8]}}, "model.hidden"),
+        ({"model": {"_target_": "a.b"}}, {"model": {"_target_": None}}, "model._target_"),
+        ({"data": {"x": 1}}, {"data": {"x": "1"}}, "data.x"),
+        ({"data": {"x": None}}, {}, "data.x"),
+        ({"bound": {"local_notion": "a"}}, {"bound": {"local_notion": "b"}}, "bound.local_notion"),
+        ({"summary": {"partial": True}}, {}, "last_round"),
+        ({"summary": {"versions": {"fl-fair": "9"}}}, {}, "version"),
+    ],
+)
+def test_any_other_difference_makes_another_row(tmp_path, one, other, column):
+    made_up_run(tmp_path / "a", seed=0, **one)
+    made_up_run(tmp_path / "b", seed=1, **other)
+    comparison = compare([tmp_path])
+    assert [len(row.runs) for row in comparison.rows] == [1, 1]
+    assert comparison.varying == [column]
+
+
+def test_what_follows_from_a_choice_gets_no_column(tmp_path):
+    made_up_run(tmp_path / "a", strategy={"name": "fairfed", "_target_": None, "beta": 1})
+    made_up_run(tmp_path / "b", strategy={"name": "fedavg", "_target_": None})
+    made_up_run(tmp_path / "c", strategy={"name": "own", "_target_": "own.Own"})
+    comparison = compare([tmp_path])
+    assert comparison.varying == ["strategy"]
+    assert [row.shown("strategy") for row in comparison.rows] == ["fedavg", "fairfed", "own"]
+
+
+def test_no_seed_counts_twice(tmp_path):
+    made_up_run(tmp_path / "a", regularizer={"beta": 1})
+    made_up_run(tmp_path / "b", regularizer={"beta": 1.0}, right=60)
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    comparison = compare([tmp_path, tmp_path / "a"])
+    (row,) = comparison.rows
+    assert row.figure("accuracy").mean == 0.8
+    assert list(reasons(comparison)) == ["b"]
+
+
+def test_a_figure_that_one_seed_lacks_is_undefined(tmp_path):
+    made_up_run(tmp_path / "a")
+    made_up_run(tmp_path / "b", seed=1, summary={"global_gap": None})
+    assert compare([tmp_path]).rows[0].figure("global_gap") is None
+
+
+def test_what_is_unsound_is_listed_and_the_rest_is_used(tmp_path):
+    made_up_run(tmp_path / "deep" / "sound")
+    broken = {
+        "killed": ({"summary": {"status": "running"}}, "status is running"),
+        "failed": ({"summary": {"status": "failed", "error": "Disk full."}}, "Disk full."),
+        "newer": ({"summary": {"format_version": 2}}, "Upgrade"),
+        "edited": ({"summary": {"accuracy": 0.99}}, "does not agree"),
+        "nan": ({"summary": {"unique": float("nan")}}, "damaged"),
+        "monitor": ({"postprocess": None}, "settings are unknown"),
+        "short": ({"rounds": 5}, "does not ask for"),
+        "unrepaired": ({"postprocess": {"name": "budget"}}, "post-processing"),
+    }
+    expected = {name: reason for name, (_, reason) in broken.items()}
+    for seed, (name, (changes, _)) in enumerate(broken.items(), 1):
+        made_up_run(tmp_path / name, seed=seed, **changes)
+    for name in ("summary.json", "counts.jsonl", "config.yaml", "rounds.csv"):
+        (made_up_run(tmp_path / f"cut {name}", seed=20) / name).write_text("{")
+        (made_up_run(tmp_path / f"no {name}", seed=21) / name).unlink()
+        expected |= {f"cut {name}": name, f"no {name}": name}
+    (tmp_path / "photos" / "2024").mkdir(parents=True)
+    comparison = compare([tmp_path])
+    assert [run.path.name for row in comparison.rows for run in row.runs] == ["sound"]
+    found = reasons(comparison)
+    assert found.pop("photos") == "It holds no run."
+    assert {name: text for name, text in expected.items() if text in found[name]} == expected
+    assert found.keys() == expected.keys()
+
+    shutil.rmtree(tmp_path / "deep")
+    with pytest.raises(InputError, match=r"(?s)no finished run.*Disk full"):
+        compare([tmp_path])
