@@ -78,7 +78,7 @@ class Receiver:
         elif "error" in event:
             raise (InputError if event["bad_input"] else RunError)(event["error"])
         elif "round" in event:
-            attendance = {
+            attendance: dict[str, Any] = {
                 key: tuple(map(as_name, value)) if isinstance(value, list) else value
                 for key, value in event["attendance"].items()
             }

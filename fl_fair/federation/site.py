@@ -7,8 +7,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fl_fair.data.clients import ClientRows, load_clients, load_site
 from fl_fair.data.encoding import EncodedRows, Encoding
 from fl_fair.data.file_columns import FileColumns
@@ -105,7 +103,8 @@ class Session:
 
 def _check_header_can_be_told(options: Mapping[str, Any]) -> None:
     """A row that holds the required names is taken for the header, and column names are sent."""
-    required = [options.get("label"), *np.ravel(options.get("sensitive"))]
+    sensitive = options.get("sensitive")
+    required = [options.get("label"), *(sensitive if isinstance(sensitive, list) else [sensitive])]
     if not options.get("header") and all(str(name).isdecimal() for name in required):
         raise InputError(
             "data.label and data.sensitive are numbers, so a person's row could pass for the "

@@ -1,5 +1,6 @@
 """Made-up sites, and ways to start and watch real processes."""
 
+import os
 import subprocess
 import sys
 import time
@@ -64,7 +65,7 @@ class Launcher:
         self.path, self.temporary = folder / "run", folder / "tmp"
         self.temporary.mkdir(exist_ok=True)
         self._out, self._err = folder / "stdout", folder / "stderr"
-        environment = psutil.Process().environ()
+        environment = os.environ.copy()
         if "runtime=processes" in overrides:  # Ray's socket paths would be too long
             environment["TMPDIR"] = str(self.temporary)
         with self._out.open("w") as out, self._err.open("w") as err:

@@ -31,7 +31,17 @@ class Certificates:
 def write_certificates(folder: Path) -> Certificates:
     """The authority's own key is never stored, so nothing else can be signed with it."""
     authority_key, key = _new_key(), _new_key()
-    signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
+    signs_certificates = x509.KeyUsage(
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=True,
+        crl_sign=True,
+        encipher_only=False,
+        decipher_only=False,
+    )
     authority = (
         _draft("fl-fair authority", authority_key, authority_key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
