@@ -15,6 +15,7 @@ from fl_fair.runs.reading import Run
 from fl_fair.runs.round import RoundAnalysis
 from fl_fair.settings.budget import Budget
 
+_NEEDED = ("diagnosis", "budget", "intervals", "checks", "fixes", "flags", "groups", "clients")
 _ENDINGS = {
     "failed": "This run failed",
     "interrupted": "This run was interrupted",
@@ -106,6 +107,9 @@ def subject_of_run(run: Run) -> Subject:
     )
     if not run.counts:
         return subject
+    for stored in filter(None, (run.summary, run.summary.get("postprocessed"))):
+        if "verdict" in stored and (lacking := [key for key in _NEEDED if key not in stored]):
+            raise InputError(f"{run.path / layout.SUMMARY} is damaged: it lacks {lacking[0]}.")
     if "postprocessed" in run.summary and run.postprocessing is not None:
         after = run.summary["postprocessed"]
         return replace(subject, summary=after, counts=run.postprocessing.counts, before=run.summary)

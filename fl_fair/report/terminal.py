@@ -45,12 +45,16 @@ def print_brief(subject: Subject) -> None:
         view.console.print()
         view.opening(subject)
         if subject.summary is not None:
-            view.sentences("-", _next_steps(subject.summary))
+            view.sentences("-", [*_remedy(subject.summary), *_overrides(subject.summary)])
         view.sentences("!", subject.cautions)
     _write(captured.get())
 
 
-def _next_steps(summary: Summary) -> list[str]:
+def _overrides(summary: Summary) -> list[str]:
+    return [sentence for sentence in summary["diagnosis"][-1:] if "try next:" in sentence]
+
+
+def _remedy(summary: Summary) -> list[str]:
     if "rule" in summary:
         return list(summary["rule"]["notes"])
     fix = summary["fixes"][-1] if tables.is_exceeded(summary) and summary["fixes"] else {}
