@@ -7,7 +7,7 @@ from typing import Any
 
 from fl_fair.errors import InputError
 from fl_fair.settings.budget import FAMILIES, NOTIONS, Budget, Family, Notion
-from fl_fair.settings.checks import check_choice, check_flag, check_keys, check_number, check_whole
+from fl_fair.settings.checks import check_choice, check_flag, check_keys, check_whole
 from fl_fair.settings.component import Component
 from fl_fair.settings.participation import Participation
 from fl_fair.settings.postprocess import Postprocess
@@ -52,11 +52,11 @@ class Settings:
         check_choice("bound.family", self.family, FAMILIES)
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
-        if self.postprocess and self.postprocess.fit_on == "validation":
-            check_number(
-                "With postprocess.fit_on=validation, split.validation",
-                self.split.validation,
-                above=True,
+        fit_on = self.postprocess and self.postprocess.fit_on
+        if fit_on == "validation" and (self.evaluate_on == fit_on or not self.split.validation):
+            raise InputError(
+                "postprocess.fit_on=validation needs validation rows of its own: "
+                "split.validation must be above 0, and evaluate_on must not be validation."
             )
 
     @classmethod

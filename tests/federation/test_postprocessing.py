@@ -152,6 +152,7 @@ def test_a_client_that_is_silent_at_the_test_is_named(tmp_path, monkeypatch):
         (["postprocess.bins=1"], "postprocess.bins must be"),
         (["postprocess.fit_on=test"], "postprocess.fit_on must be one of"),
         (["postprocess.fit_on=validation", "split.validation=0"], "split.validation must be"),
+        (["postprocess.fit_on=validation", "evaluate_on=validation"], "rows of its own"),
     ],
 )
 def test_bad_settings_stop_before_training(tmp_path, overrides, message):
