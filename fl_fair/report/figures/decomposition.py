@@ -77,7 +77,7 @@ def _draw_total(axes: Axes, place: int, summary: Summary, side: str) -> None:
     start = 0.0
     for part in STACKS[side]:
         bar = axes.barh(place, summary[part], 0.42, start, color=COLOURS[part])[0]
-        if within_noise(summary, part):
+        if within_noise(summary, part) and summary[part] > axes.get_xlim()[1] / 200:
             bar.set(facecolor="white", edgecolor=COLOURS[part], hatch="/////", linewidth=0.7)
         start += summary[part]
     total, limit = summary[f"{side}_disparity"], budget_in_bits(summary, side)

@@ -56,7 +56,7 @@ def disparity_rounds_figure(rounds: "pd.DataFrame", summary: Summary) -> Figure:
         lines |= _draw_rounds(axes, rounds)
         axes.set_title(side.capitalize(), size=9, weight="normal", y=1, pad=4)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    panels[0].set_ylim(0, max(panels[0].get_ylim()[1], 1e-4))
+    panels[0].set_ylim(0, max(1.08 * panels[0].get_ylim()[1], 1e-4))
     panels[0].yaxis.set_major_formatter("{x:g}")
     panels[1].tick_params(axis="y", length=0)
     add_heading(figure, "Disparity by round (bits)", parts | lines)

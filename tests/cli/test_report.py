@@ -1,0 +1,132 @@
+import io
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import fl_fair as ff
+from fl_fair.cli.main import main
+from tests.cli.predictions import COLUMNS, command, predictions
+from tests.report.pages import ODD_NAMES, Page
+from tests.small_runs import small_run
+
+AUDIT = f"audit rows.csv {COLUMNS} --client site"
+
+
+@pytest.fixture(autouse=True)
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = predictions()
+    frame["site"] = ODD_NAMES * 200
+    frame.to_csv("rows.csv", index=False)
+    return frame
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    path = tmp_path_factory.mktemp("runs") / "run"
+    settings = ("postprocess=budget", "bound.family=derived", "bound.unit=gap")
+    return small_run(path, *settings, report=False)
+
+
+def test_the_terminal_shows_names_as_they_are(capsys):
+    out = command(capsys, AUDIT).out
+    assert out.startswith("The model exceeds both fairness budgets.\n1,200 rows, 6 clients")
+    for name in ODD_NAMES:
+        assert any(line.startswith(f"{name} ") for line in out.splitlines())
+    assert "\x1b" not in out
+
+
+def test_the_terminal_spells_out_controls_and_what_it_cannot_encode(rows, monkeypatch):
+    rows.replace({"site": {"[red]": "a\x1b[31mb"}}).to_csv("rows.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    assert main(AUDIT.split()) == 0
+    sys.stdout.seek(0)
+    out = sys.stdout.read()
+    assert "a\\x1b[31mb" in out and "\\u5317" in out and "\x1b" not in out
+
+
+def test_an_audits_report_says_what_was_done_to_the_input(rows, capsys, tmp_path):
+    rows.loc[:2, "sex"] = [None, None, "MALE"]
+    rows.to_csv("rows.csv", index=False)
+    outcome = command(capsys, f"{AUDIT} --drop-missing --json --report new/a.html")
+    assert outcome.json["rows"] == 1198
+    page = Page(tmp_path / "new" / "a.html")
+    assert "Audit rows.csv" in page.text("header")
+    assert "dropped for missing values: 2." in page.text("header")
+    assert "Merged spellings in the column 'sex'" in page.text("header")
+
+
+def test_an_audit_with_a_report_needs_no_torch_or_flower(tmp_path):
+    arguments = f"{AUDIT} --report a.html --figures figures --format svg".split()
+    code = (
+        f"import sys; from fl_fair.cli.main import main; assert main({arguments}) == 0; "
+        "assert not {'torch', 'flwr', 'hydra', 'matplotlib.pyplot'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+    assert "$x^$" in (tmp_path / "figures" / "worst_clients.svg").read_text(encoding="utf-8")
+
+
+def test_report_rebuilds_the_page_and_saves_each_figure(run, capsys, tmp_path):
+    outcome = command(capsys, f"report {run.path} --figures figures --format pdf")
+    page, *figures = outcome.out.splitlines()
+    assert (outcome.status, page) == (0, str(run.path / "report.html"))
+    assert len(figures) == Page(run.path / "report.html").tags.count("svg") == 8
+    assert all((tmp_path / figure).read_bytes().startswith(b"%PDF") for figure in figures)
+
+
+def test_frontier_takes_a_runs_own_settings(run, capsys):
+    assert command(capsys, f"frontier {run.path} --size 3").status == 0
+    table = pd.read_csv(run.path / "frontier.csv")
+    assert len(table) == 9 and (run.path / "frontier.png").read_bytes().startswith(b"\x89PNG")
+    row = table.iloc[4]
+    limits = row[["global_budget", "local_budget"]].to_dict()
+    best = ff.bound(run.counts[-1], family="derived", unit="gap", **limits)
+    assert row["accuracy"] == pytest.approx(best.accuracy, abs=1e-5)
+
+    assert command(capsys, f"frontier {run.path} --size 3 --family scores -o s.svg").status == 0
+    # With no budget to speak of, the best rule takes each bin's commoner label.
+    bins = run.postprocessing.score_counts.array
+    assert pd.read_csv("s.csv")["accuracy"].max() <= bins.max(axis=2).sum() / bins.sum() + 1e-6
+    assert pd.read_csv("s.csv")["accuracy"].max() != table["accuracy"].max()
+
+
+def test_frontier_of_counts_holds_no_users_text(rows, capsys):
+    command(capsys, f"count rows.csv {COLUMNS} --client site -o counts.json")
+    budgets = "--global-budgets 0 0.01 --local-budgets 0 0.01 1 --local-notion equalized_odds"
+    assert command(capsys, f"frontier counts.json {budgets} --family derived").status == 0
+    counts = ff.Counts.from_predictions(
+        rows.y, rows.p, sensitive_features=rows.sex, clients=rows.site
+    )
+    options = {"family": "derived", "local_notion": "equalized_odds"}
+    table = pd.read_csv("frontier.csv")
+    best = ff.bound(counts, global_budget=0.01, local_budget=1, **options)
+    assert table["accuracy"].iloc[-1] == pytest.approx(best.accuracy, abs=1e-5)
+    assert not table.isin(ODD_NAMES).any(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("report nowhere", "no run directory nowhere"),
+        ("report .", "not a run directory"),
+        ("report RUN -o rows.csv", "ends in .html"),
+        ("report RUN --format pdf", "give --figures DIR too"),
+        ("report RUN --figures rows.csv/figures", "is a file, not a folder"),
+        (f"{AUDIT} --report rows.csv", "ends in .html"),
+        ("frontier nowhere", "no run directory or counts file"),
+        ("frontier rows.csv", "fl-fair count"),
+        ("frontier RUN rows.csv", "comes alone"),
+        ("frontier RUN -o a.jpg", ".png, .svg or .pdf"),
+        ("frontier RUN -o rows.png", "rows.csv exists, and is not a frontier"),
+        ("frontier RUN --size 1", "--size"),
+        ("frontier RUN --local-budgets 0.1", "at least two"),
+        ("frontier RUN --local-budgets 0.1 -1", "local_budgets[1]"),
+    ],
+)
+def test_bad_input_names_its_cause_and_writes_nothing(run, capsys, tmp_path, line, cause):
+    before = (tmp_path / "rows.csv").read_bytes()
+    outcome = command(capsys, line.replace("RUN", str(run.path)))
+    assert (outcome.status, outcome.out) == (2, "") and cause in outcome.err
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]

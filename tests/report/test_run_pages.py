@@ -1,0 +1,149 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import pytest
+
+import fl_fair as ff
+from fl_fair.report.pages import write_run_report
+from fl_fair.report.progress import print_closing_summary
+from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.round import Attendance, Round, RoundAnalysis
+from fl_fair.settings.budget import Budget
+from tests.report.pages import Page, unfair
+from tests.small_runs import small_run
+
+ANALYSIS = RoundAnalysis(
+    notion="statistical_parity",
+    budget=Budget(global_budget=0.001, local_budget=0.001),
+    family="any",
+    seed=0,
+)
+# All that FairnessMonitor knows of somebody else's app.
+CONFIG = {
+    "strategy": {"name": "FedAvg"},
+    "seed": 0,
+    "notion": ANALYSIS.notion,
+    "bound": asdict(ANALYSIS.budget) | {"family": "any"},
+}
+
+
+def stored(path, attendances, *, error=None, config=None, conclusions=None):
+    counts = unfair()
+    figures = ANALYSIS.figures(counts)
+    try:
+        with RunDirectory(path, CONFIG | (config or {})) as directory:
+            for number, attendance in enumerate(attendances, 1):
+                directory.add_round(
+                    Round(number=number, counts=counts, figures=figures, attendance=attendance)
+                )
+            if error:
+                raise error
+            directory.complete(ANALYSIS.conclude(counts) | (conclusions or {}))
+    except (ff.RunError, KeyboardInterrupt):
+        pass
+    return ff.load_run(path)
+
+
+def test_a_monitors_directory_gets_a_report_from_any_thread(tmp_path):
+    run = stored(tmp_path / "run", [Attendance()])
+    with ThreadPoolExecutor() as pool:
+        page = Page(pool.submit(write_run_report, run).result())
+    assert page.path == tmp_path / "run" / "report.html"
+    assert page.text("h1") == "The model exceeds both fairness budgets."
+    assert "2,000 rows" in page.text("header")  # Nobody knows whether they are test rows.
+    bounds = {"Ceiling within budget", "Best rule within budget", "Best rule at own disparity"}
+    assert bounds | {"The three bounds are in-sample"} <= set(page.pieces("rounds", "svg"))
+    assert "partial" not in page.text("rounds").lower() + page.text("header")
+    first = page.path.read_bytes()
+    assert write_run_report(run).read_bytes() == first
+
+
+def test_partial_rounds_are_marked_with_their_coverage(tmp_path, capsys):
+    attendances = [
+        Attendance(),
+        Attendance(missing_in_training=("[red]",)),
+        Attendance(missing=("=1+1",), coverage=None),
+        Attendance(missing=("<script>",), coverage=0.99996),
+    ]
+    run = stored(tmp_path / "run", attendances)
+    page = Page(write_run_report(run))
+    assert page.pieces("rounds", "li") == [
+        "Round 2 is partial: it covers 100.0% of the rows; client [red] missed its training.",
+        "Round 3 is partial: it covers an unknown share of the rows, without client =1+1.",
+        "Round 4 is partial: it covers 99.9% of the rows, without client <script>.",
+    ]
+    assert "Partial round" in page.pieces("rounds", "svg")
+    alert = "The last round is partial: it covers 99.9% of the rows, without client <script>."
+    print_closing_summary(run)
+    assert alert in page.text("header") and alert in capsys.readouterr().out
+
+
+def test_a_failed_run_is_audited_at_its_last_round(tmp_path):
+    error = ff.RunError("The weights are NaN.")
+    run = stored(tmp_path / "run", [Attendance()] * 32, error=error, config={"rounds": 50})
+    page = Page(write_run_report(run))
+    assert "This run failed after round 32 of 50." in page.text("header")
+    assert "The weights are NaN." in page.text("header")
+    assert page.row("Global disparity (bits)")[0] == "0.1245"
+
+
+def test_a_run_with_no_round_says_so(tmp_path):
+    page = Page(write_run_report(stored(tmp_path / "run", [], error=KeyboardInterrupt())))
+    assert "interrupted before its first round ended" in page.text("header")
+    assert "svg" not in page.tags and "FedAvg" in page.text("settings")
+
+
+def test_what_changes_the_meaning_of_the_figures_is_stated(tmp_path, capsys):
+    config = {"evaluate_on": "all", "training": {"finetune_epochs": 2}}
+    run = stored(
+        tmp_path / "run", [Attendance()], config=config, conclusions={"dropped_rows": 1234}
+    )
+    print_closing_summary(run)
+    for text in (Page(write_run_report(run)).text("header"), capsys.readouterr().out):
+        for fact in ("Every figure is in-sample", "personalised models", "missing values: 1,234"):
+            assert fact in text
+        assert "test rows" not in text
+
+
+def test_the_closing_summary_reads_the_stored_audit(tmp_path, capsys):
+    run = stored(tmp_path / "run", [Attendance()], conclusions={"verdict": "As stored."})
+    print_closing_summary(run)
+    lines = capsys.readouterr().out.strip().splitlines()
+    assert (lines[0], lines[-1]) == ("As stored.", f"Saved in {tmp_path / 'run'}")
+    assert len(lines) <= 24 and any("0.1245" in line for line in lines)
+
+
+@pytest.fixture(scope="module")
+def postprocessed(tmp_path_factory):
+    return small_run(tmp_path_factory.mktemp("runs") / "run", "postprocess=budget")
+
+
+def test_the_delivered_model_leads_and_the_trained_one_stands_beside_it(postprocessed, capsys):
+    page = Page(write_run_report(postprocessed))
+    tables = (postprocessed.counts[-1], postprocessed.postprocessing.counts)
+    before, after = (f"{ff.decompose(table).global_disparity:.4f}" for table in tables)
+    assert before != after
+    assert ["Global disparity (bits)", before, after] in page.rows
+    assert page.row("Global disparity (bits)")[0] == after
+    summary = postprocessed.summary["postprocessed"]
+    assert page.text("h1") == f"After post-processing, t{summary['verdict'][1:]}"
+    assert page.pieces("postprocessing", "li") == summary["rule"]["notes"] != []
+    assert "score bins" in page.text("frontier")
+    assert {"Before", "After"} <= set(page.pieces("frontier", "svg"))
+
+    print_closing_summary(postprocessed)
+    out = " ".join(capsys.readouterr().out.split())
+    assert out.startswith(page.text("h1")) and f"(bits) {before} {after}" in out
+    assert all(note in out for note in summary["rule"]["notes"])
+    assert "try next:" in summary["diagnosis"][-1] and summary["diagnosis"][-1] in out
+
+
+def test_a_damaged_summary_is_bad_input(postprocessed, tmp_path):
+    path = shutil.copytree(postprocessed.path, tmp_path / "run") / "summary.json"
+    summary = json.loads(path.read_text())
+    del summary["intervals"]
+    path.write_text(json.dumps(summary))
+    with pytest.raises(ff.InputError, match=r"summary\.json is damaged: it lacks intervals"):
+        write_run_report(ff.load_run(path.parent))
