@@ -83,7 +83,7 @@ def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     for alert in run_alerts(run):
         warnings.warn(alert, FlFairWarning, stacklevel=1)
     analysis = analysis_of(run)
-    own = asdict(common_limit(analysis.budget)) | {"family": analysis.family}
+    own: dict[str, Any] = asdict(common_limit(analysis.budget)) | {"family": analysis.family}
     # As in the run's own ceiling: a blind model can still use proxies.
     own["group_blind"] &= getattr(given, "family", analysis.family) in ("derived", "scores")
     options = _options(given, own)

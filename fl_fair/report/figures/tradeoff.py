@@ -1,5 +1,7 @@
 """The frontier of one model, with the model's place on it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -70,7 +72,7 @@ def map_figure(tradeoff: Tradeoff) -> Figure:
     return figure
 
 
-def _draw_models(axes: Axes, marks: dict[str, tuple[object, ...]]) -> dict[str, Artist]:
+def _draw_models(axes: Axes, marks: Mapping[str, tuple[object, ...]]) -> dict[str, Artist]:
     """The delivered model comes last, and is filled."""
     fills = [*["white"] * (len(marks) - 1), COLOURS["model"]]
     return {
