@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, cast
 
-from fl_fair.data.reading.source import Source
+from fl_fair.data.reading.source import Source, option
 from fl_fair.errors import InputError
 
 # Longer marks first: UTF-32's begins with UTF-16's.
@@ -52,7 +52,9 @@ class Text:
                 "The formats are CSV and TSV (gzipped too), Parquet and xlsx."
             )
         if self._lenient and not text.isascii() and re.search("[\udc80-\udcff]", text):
-            self._source.note("read as Windows-1252. If names look wrong, give --encoding.")
+            self._source.note(
+                f"read as Windows-1252. If names look wrong, give {option('encoding')}."
+            )
             text = text.translate(_WINDOWS_1252)
         # DOS programs end a file with Ctrl-Z.
         text = text.removesuffix("\x1a")

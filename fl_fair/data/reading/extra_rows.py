@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fl_fair.data.reading.batch import Batch
-from fl_fair.data.reading.source import Source, name_rows
+from fl_fair.data.reading.source import Source, name_rows, option
 from fl_fair.data.reading.spelling import merge_key
 from fl_fair.errors import InputError
 
@@ -66,7 +66,7 @@ def _refuse_totals(source: Source, last: Batch) -> None:
             if _TOTALS.fullmatch(merge_key(text)) and pc.sum(pc.equal(array, text)).as_py() == 1:
                 cause = (
                     f"row {last.row_numbers[row]} looks like a row of totals. Delete it, or give "
-                    f"--skip-footer {rows - row} to leave it out, or 0 if it is data."
+                    f"{option('skip_footer', rows - row)} to leave it out, or 0 if it is data."
                 )
                 raise InputError(f"{source.path}, {cause}")
             if text.strip():

@@ -15,7 +15,7 @@ from fl_fair.data.reading.batch import Sheet
 from fl_fair.data.reading.delimited import open_delimited
 from fl_fair.data.reading.extra_rows import without_footer, without_headers
 from fl_fair.data.reading.header import select
-from fl_fair.data.reading.source import CellError, ReadOptions, Source
+from fl_fair.data.reading.source import CellError, ReadOptions, Source, option
 from fl_fair.data.reading.table import Table
 from fl_fair.errors import InputError, MissingFileError
 
@@ -53,7 +53,7 @@ def read_chunks(
     except UnicodeError:
         raise InputError(
             f"{source.path} is cut short, or is not in the encoding that it was read with. "
-            "Give the right one with --encoding, or save it as UTF-8."
+            f"Give the right one with {option('encoding')}, or save it as UTF-8."
         ) from None
     except (EOFError, OSError, ParseError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as e:
         if isinstance(e, InputError):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fl_fair.data.reading.source import Source
+from fl_fair.data.reading.source import Source, option
 from fl_fair.data.reading.spelling import MISSING_MARKERS
 
 _EXPONENT = r"([eE][+-]?[0-9]+)?"
@@ -71,7 +71,8 @@ class Numerals:
             if mark != written and either.any() and not (seen or source.options.decimal):
                 source.note(
                     f"read {written!r} in the column {column!r} as a thousands separator, since "
-                    f"other columns have {mark!r} as the decimal mark. If not, give --decimal."
+                    f"other columns have {mark!r} as the decimal mark. "
+                    f"If not, give {option('decimal')}."
                 )
         values = np.full(len(self._texts), np.nan)
         for mark, chosen in ((".", self._reads["."] & ~use_comma), (",", use_comma)):

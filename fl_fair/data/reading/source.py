@@ -45,6 +45,12 @@ class ReadOptions:
                 raise InputError(f"There is no encoding {self.encoding!r}; try cp1250.") from None
 
 
+def option(name: str, value: object = None) -> str:
+    """How a user sets one of the `ReadOptions`: as a flag, or in a run's config."""
+    flag, key = f"--{name.replace('_', '-')}", f"data.{name}"
+    return f"{flag} ({key} in a run)" if value is None else f"{flag} {value} ({key} in a run)"
+
+
 class CellError(InputError):
     """An error that quotes the file's content. Only `without_values` may leave a client."""
 

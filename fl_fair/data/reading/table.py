@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fl_fair.data.reading.header import locate
 from fl_fair.data.reading.numbers import Numerals
-from fl_fair.data.reading.source import Source
+from fl_fair.data.reading.source import Source, option
 from fl_fair.data.reading.spelling import is_missing, unify
 
 
@@ -59,7 +59,7 @@ class Table:
         values, unclear = numerals.convert(self.source, name)
         for wrong, cause in (
             (numerals.other | np.isinf(values), "is not a finite number. Correct it or empty it."),
-            (unclear, "may be a fraction or a thousand. Give the decimal mark (--decimal)."),
+            (unclear, f"may be a fraction or a thousand. Give the mark with {option('decimal')}."),
         ):
             if wrong.any():
                 row = int(wrong[codes].argmax())

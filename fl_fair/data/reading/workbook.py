@@ -13,7 +13,7 @@ import openpyxl
 
 from fl_fair.data.reading.batch import Sheet, batches_of
 from fl_fair.data.reading.header import SEARCHED_ROWS, column_key, header_names, rate_header
-from fl_fair.data.reading.source import Source
+from fl_fair.data.reading.source import Source, option
 from fl_fair.errors import InputError
 
 
@@ -54,7 +54,8 @@ def _choose(source: Source, sheets: list[Any], required: Sequence[str]) -> Any:
     if len(fitting) > 1:
         raise InputError(
             f"{source.path} has the columns on {len(fitting)} sheets: "
-            f"{', '.join(repr(sheet.title) for sheet in fitting)}. Name one with --sheet."
+            f"{', '.join(repr(sheet.title) for sheet in fitting)}. "
+            f"Name one with {option('sheet')}."
         )
     chosen = sheets[ratings.index(max(ratings))]
     for sheet, (found, _) in zip(sheets, ratings, strict=True):
