@@ -6,7 +6,6 @@ Finished jobs are kept in the folder, so the comparison can be interrupted and c
 """
 
 import argparse
-import json
 import re
 import warnings
 from pathlib import Path
@@ -16,15 +15,11 @@ import numpy as np
 from fl_fair import FlFairWarning
 from fl_fair.analysis.postprocessing import fit_rule
 from fl_fair.analysis.postprocessing.signals import model_signals
-from fl_fair.data.encoding import Encoding
 from fl_fair.experiments.config import load_settings
+from fl_fair.experiments.prediction import Predictor
 from fl_fair.experiments.run import run
-from fl_fair.federation.messages import weights_record
 from fl_fair.federation.site import Session
-from fl_fair.federation.worker import Worker
 from fl_fair.learning.prediction import tabulate
-from fl_fair.runs import layout
-from fl_fair.runs.checkpoint import unpack
 from fl_fair.settings.budget import Budget
 from fl_fair.settings.run import Settings
 
@@ -71,14 +66,11 @@ def search(folder, federation, method, key, values):
 
 def held_out_scores(result):
     """A post-processed run's test rows by `[group, client, label, score bin]`."""
-    session = Session(Settings.from_config(result.config))
-    encoding = Encoding.from_dict(json.loads((result.path / layout.ENCODING).read_text()))
-    worker, fitted = Worker(session, encoding), result.postprocessing.score_counts
-    worker.load(weights_record(unpack(result.path / layout.MODEL)[0]))
+    predictor, fitted = Predictor(result.path), result.postprocessing.score_counts
     tables = {}
-    for client in session.simulated:
-        rows = session.encoded(client, "test", encoding)
-        signals = model_signals(worker.logits(rows).numpy(), fitted.edges)
+    for client in Session(Settings.from_config(result.config)).simulated:
+        rows = predictor.encoding.apply(client.test)
+        signals = model_signals(predictor.logits(rows.features), fitted.edges)
         tables[client.name] = tabulate(rows, signals, fitted.array[:, 0].shape)
     return np.stack([tables[name] for name in fitted.clients], axis=1)
 

@@ -22,12 +22,12 @@ def tabulate(
     y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
 ) -> dict[str, Any]:
     """The arguments of `Counts` for these rows."""
-    predicted = _encode("y_pred", y_pred, None, "classes")
+    predicted = encode("y_pred", y_pred, None, "classes")
     rows = len(predicted.codes)
-    true = None if y_true is None else _encode("y_true", y_true, rows, "classes")
-    groups = _encode_groups(sensitive_features, rows)
+    true = None if y_true is None else encode("y_true", y_true, rows, "classes")
+    groups = encode_groups(sensitive_features, rows)
     constant = _Column(np.zeros(rows, dtype=np.intp), [0])
-    sites = constant if clients is None else _encode("clients", clients, rows, "clients")
+    sites = constant if clients is None else encode("clients", clients, rows, "clients")
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
     if pos_label is None:
@@ -76,7 +76,7 @@ def _vector(argument: str, values: Any, rows: int | None) -> Any:
     return values
 
 
-def _encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
+def encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
     """Number a column's distinct values in sorted order."""
     try:
         codes, distinct = pd.factorize(_vector(argument, values, rows))
@@ -99,7 +99,7 @@ def _encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
     return _Column(np.argsort(order)[codes], [names[index] for index in order])
 
 
-def _encode_groups(features: Any, rows: int) -> _Column:
+def encode_groups(features: Any, rows: int) -> _Column:
     """Several columns give the intersections that occur, named by tuples."""
     if isinstance(features, list | tuple) and features and _is_row(features[0]):
         features = pd.DataFrame(list(features), dtype=object)
@@ -108,9 +108,9 @@ def _encode_groups(features: Any, rows: int) -> _Column:
     elif getattr(features, "ndim", 1) == 2 and not isinstance(features, pd.DataFrame):
         features = dict(enumerate(np.asanyarray(features).T))
     if not isinstance(features, Mapping | pd.DataFrame):
-        return _encode("sensitive_features", features, rows, "groups")
+        return encode("sensitive_features", features, rows, "groups")
     columns = [
-        _encode(f"sensitive_features[{key!r}]", values, rows, "groups")
+        encode(f"sensitive_features[{key!r}]", values, rows, "groups")
         for key, values in features.items()
     ]
     if not columns:

@@ -13,7 +13,7 @@ from fl_fair.settings.names import Name, as_name, sort_key
 from fl_fair.settings.size_limits import check_size
 
 # Far above any client's rows, and low enough that no sum of cells overflows.
-_LARGEST_COUNT = 2**40
+LARGEST_COUNT = 2**40
 
 UNNAMED = ""
 # Groups, classes, the positive class, and whether the labels are known.
@@ -53,7 +53,7 @@ class ClientTable:
                 f"its counts have the shape {list(array.shape)}, "
                 f"for {len(groups)} groups and {size} classes"
             )
-        if array.dtype.kind != "i" or array.min() < 0 or array.max() > _LARGEST_COUNT:
+        if array.dtype.kind != "i" or array.min() < 0 or array.max() > LARGEST_COUNT:
             raise ValueError("its counts are negative, or are not whole numbers of rows")
         if len(set(groups)) < len(groups) or len(set(classes)) < size:
             raise ValueError("its counts name a group or a class twice")

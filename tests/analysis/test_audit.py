@@ -158,7 +158,7 @@ def test_weights_withhold_the_noise_and_say_why(rows):
 
 
 def test_a_solver_failure_costs_only_the_fix(monkeypatch):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise SolverError("nothing worked")
 
     monkeypatch.setattr(fixes, "bound_within", fail)

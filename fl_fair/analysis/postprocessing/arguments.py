@@ -118,10 +118,10 @@ def column(argument: str, values: Any, rows: int | None) -> tuple[NDArray[Any], 
     """Each row's code and the sorted names, read as `Counts.from_predictions` reads them."""
     try:
         if argument == "sensitive_features":
-            codes, names = tabulation._encode_groups(values, rows or 0)
+            codes, names = tabulation.encode_groups(values, rows or 0)
         else:
             axis = "clients" if argument == "clients" else "classes"
-            codes, names = tabulation._encode(argument, values, rows, axis)
+            codes, names = tabulation.encode(argument, values, rows, axis)
     except InputError as error:
         raise type(error)(str(error).replace("but y_pred has", "but scores has")) from None
     return codes, tuple(names)
