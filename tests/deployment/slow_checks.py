@@ -128,3 +128,15 @@ def test_the_manuals_commands_for_sites_across_machines(tmp_path):
         output = complete(submit)
     run = ff.load_run(tmp_path / "loans")
     assert (run.status, run.counts[0].clients) == ("completed", ("north",)), output
+
+
+def test_sigterm_keeps_the_finished_rounds_and_leaves_nothing(tmp_path):
+    with Launcher(tmp_path, *SYNTHETIC, "runtime=processes") as launcher:
+        launcher.wait_for_round(1)
+        launcher.process.send_signal(signal.SIGTERM)
+        assert launcher.finish() == 130
+    assert (launcher.survivors(), list(launcher.temporary.glob("fl-fair-*"))) == ([], [])
+    assert launcher.stderr == "fl-fair: error: interrupted.\n"
+    assert ff.load_run(launcher.path).status == "interrupted"
+    expected = one_by_one(tmp_path / "expected", *SYNTHETIC, "rounds=1")
+    assert numbers(launcher.path) == numbers(expected.path)
