@@ -144,7 +144,7 @@ def _checks(table: Table, pairs: Sequence[Pair]) -> Iterator[Check]:
     if table.group_mix_within and matched:
         yield _within("I(Z;S)", matched, [GROUP_MIX], table.group_mix_within)
     if close:
-        where = "" if close == matched else f" of {', '.join(pair.label for pair in close)}"
+        where = "" if close == matched else f" ({'; '.join(pair.label for pair in close)})"
         yield _within(f"Each disparity{where}", close, DISPARITIES, _CLOSE)
     for pair in matched:
         if pair not in close:
@@ -161,10 +161,10 @@ def _within(what: str, pairs: Sequence[Pair], keys: Sequence[str], limit: float)
     }
     ranked = sorted(differences, key=lambda place: -abs(differences[place]))
     beyond = [place for place in ranked if abs(differences[place]) > limit]
-    lead = f"{len(beyond)} of {len(ranked)} are not" if beyond else "the furthest"
+    lead = f"{len(beyond)} of {len(ranked)} are not:" if beyond else "at worst"
     listed = "; ".join(f"{place} ({differences[place]:+z.4f})" for place in beyond or ranked[:1])
     claim = f"{what} is within {limit} bits"
-    return Check(claim, len(ranked) == len(pairs) * len(keys) and not beyond, f"{lead}: {listed}")
+    return Check(claim, len(ranked) == len(pairs) * len(keys) and not beyond, f"{lead} {listed}")
 
 
 def _regularizer_checks(pairs: Sequence[Pair]) -> Iterator[Check]:

@@ -36,6 +36,7 @@ def surfaces(rows: Sequence[tuple[str, "pd.DataFrame"]]) -> Figure:
         strip.suptitle(literal(label), x=0.003, ha="left", weight="bold", size=11)
         for axes in panels:
             axes.set_title(axes.get_title("left"), weight="normal", size=9)
+            axes.tick_params(labelsize=7)
             axes.label_outer()
     return figure
 
