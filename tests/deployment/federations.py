@@ -1,6 +1,7 @@
 """Made-up sites, and ways to start and watch real processes."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -75,6 +76,8 @@ class Launcher:
                 env=environment,
                 stdout=out,
                 stderr=err,
+                # A shell's background job, as pytest may be, starts out ignoring Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self.commands = {}
 

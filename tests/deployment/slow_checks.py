@@ -3,8 +3,10 @@
 import re
 import signal
 from contextlib import chdir
+from tempfile import TemporaryDirectory
 from textwrap import dedent
 
+import psutil
 import pytest
 
 import fl_fair as ff
@@ -42,18 +44,27 @@ def test_a_killed_launcher_leaves_nothing_and_its_run_resumes(tmp_path):
     assert ff.load_run(launcher.path).summary["postprocessed"] == expected.summary["postprocessed"]
 
 
+@pytest.mark.skipif(
+    [name for name, link in psutil.net_if_stats().items() if link.isup] != ["lo"],
+    reason="a Ray cluster listens on every interface, so this needs a network of loopback alone",
+)
 def test_a_ray_head_and_worker_give_the_same_counts(tmp_path):
     (port,) = free_ports(1)
-    address = f"127.0.0.1:{port}"
-    with quiet_ray(local=True), Services() as services:
+    # Ray would replace 127.0.0.1 with what it takes for the machine's outer address.
+    address = f"127.0.0.2:{port}"
+    with quiet_ray(local=True), TemporaryDirectory() as session, Services() as services:
 
-        def start(name, *arguments):
-            service = services.start(name, "ray", "start", "--block", *arguments)
-            wait_for(lambda: service.check_running() or "started" in service.output(), name)
+        def start(ip, *arguments):
+            several_nodes = ["env", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1"]  # Linux's default
+            command = ["ray", "start", "--block", f"--node-ip-address={ip}", *arguments]
+            service = services.start(ip, *several_nodes, *command)
+            wait_for(lambda: service.check_running() or "started" in service.output(), ip)
 
-        # The head has no CPU to give, so every client has to run on the worker.
-        start("the head", "--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false")
-        start("the worker", f"--address={address}", "--num-cpus=1")
+        # In a folder of its own, the head leaves no address for a later `ray.init()` to find.
+        head = ["--head", f"--port={port}", f"--temp-dir={session}", "--include-dashboard=false"]
+        # It has no CPU to give, so every client has to run on the worker.
+        start("127.0.0.2", *head, "--num-cpus=0")
+        start("127.0.0.3", f"--address={address}", "--num-cpus=1")
         settings = [*SYNTHETIC, "rounds=2"]
         with Launcher(tmp_path, *settings, "runtime=ray", f"runtime.address={address}") as launcher:
             assert launcher.finish() == 0, launcher.stderr
