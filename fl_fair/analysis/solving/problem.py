@@ -1,6 +1,6 @@
 """What is asked: the rows that a rule decides on, and the limits that it must keep."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -27,6 +27,8 @@ class Problem:
         ordered: A higher signal never gets a lower chance of the favourable class.
         model: If given, a `[group, label, prediction]` table with the labels of `mass`. Each
             group's pooled confusion matrix must be a garbling of this one.
+        objective: The table on which accuracy is counted, if not `mass`. It has the same rows with
+            other labels, and the limits still hold on `mass`.
     """
 
     mass: NDArray[Any]
@@ -34,6 +36,7 @@ class Problem:
     positive: int
     ordered: bool = False
     model: NDArray[Any] | None = None
+    objective: NDArray[Any] | None = None
 
     def __post_init__(self) -> None:
         mass = np.asarray(self.mass, dtype=np.float64)
@@ -49,8 +52,16 @@ class Problem:
                 f"Score bins need two classes; got {mass.shape[2]}. Use hard predictions."
             )
         object.__setattr__(self, "mass", _shares(mass))
-        if self.model is not None:
-            object.__setattr__(self, "model", _shares(self.model))
+        for name in ("model", "objective"):
+            if (table := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _shares(table))
+
+    @property
+    def scored(self) -> Floats:
+        return self.mass if self.objective is None else self.objective
+
+    def accuracy(self, rule: Floats) -> float:
+        return float(np.einsum("zsyw,zswy->", self.scored, rule))
 
     def joint(self, rule: Floats) -> Floats:
         """The distribution `[group, client, label, prediction]` that a rule gives."""
@@ -76,7 +87,7 @@ class Problem:
     def pooled(self) -> "Problem":
         """The model's own predictions as the signal, with all rows at one client."""
         assert self.model is not None
-        return replace(self, mass=self.model[:, None], clients=(0,), ordered=False, model=None)
+        return Problem(mass=self.model[:, None], clients=(0,), positive=self.positive)
 
 
 def _shares(table: NDArray[Any]) -> Floats:

@@ -84,7 +84,8 @@ class Choices:
             self.decisions = np.einsum("jw,vk->jvwk", np.eye(signals), np.eye(classes))
         # [group, client, label, choice, option, class]
         self.confusion = np.tensordot(problem.mass, self.decisions, ([3], [2]))
-        self.gain = self._by_client(np.einsum("zsyjvy,zg->sgjv", self.confusion, self.follows))
+        right = np.tensordot(problem.scored, self.decisions, ([2, 3], [3, 2]))
+        self.gain = self._by_client(np.einsum("zsjv,zg->sgjv", right, self.follows))
         self.mass = (
             self._by_client(
                 np.einsum("zsw,zg->sgw", total(problem.mass, 2), self.follows)[..., None]

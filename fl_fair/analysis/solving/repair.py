@@ -18,7 +18,7 @@ _ROUNDING = {"bits": 1e-14, "gap": 5e-10}
 def constant_rule(problem: Problem) -> Floats:
     """Predict the commonest label for everybody. That is within every budget and family."""
     groups, clients, classes, signals = problem.mass.shape
-    choice = best_options(problem.mass.sum(axis=(0, 1, 3)))
+    choice = best_options(problem.scored.sum(axis=(0, 1, 3)))
     return np.broadcast_to(choice, (groups, clients, signals, classes)).copy()
 
 

@@ -50,15 +50,12 @@ class _Search:
         self.problem, self.budget = problem, budget
         self.upper_bound = float(choices.gain.max(axis=-1).sum())
         self.rule = repair.constant_rule(problem)
-        self.accuracy = self._accuracy(self.rule)
+        self.accuracy = self.problem.accuracy(self.rule)
         self.tried: list[str] = []
 
     @property
     def gap(self) -> float:
         return self.upper_bound - self.accuracy
-
-    def _accuracy(self, rule: Floats) -> float:
-        return float(np.einsum("zsyw,zswy->", self.problem.mass, rule))
 
     def consider(self, rule: Floats | None) -> None:
         """Keep the rule if, once within the budget, it is the best so far."""
@@ -68,13 +65,13 @@ class _Search:
 
     def checked(self, rule: Floats | None, *, least: float) -> Floats | None:
         """The rule brought within the budget, if its accuracy is then above `least`."""
-        if rule is None or not self._accuracy(rule) > least:
+        if rule is None or not self.problem.accuracy(rule) > least:
             return None
         rule = repair.within_budget(self.problem, self.budget, rule)
-        return rule if rule is not None and self._accuracy(rule) > least else None
+        return rule if rule is not None and self.problem.accuracy(rule) > least else None
 
     def keep(self, rule: Floats) -> None:
-        self.rule, self.accuracy = rule, self._accuracy(rule)
+        self.rule, self.accuracy = rule, self.problem.accuracy(rule)
 
     def disparity(self, rule: Floats) -> float:
         """Global plus local, in bits."""

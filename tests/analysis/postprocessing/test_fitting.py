@@ -7,10 +7,11 @@ from scipy.optimize import linprog
 
 from fl_fair import Counts, FlFairWarning, bound
 from fl_fair.analysis import information
-from fl_fair.analysis.postprocessing import ScoreCounts, fit_rule, score_frontier
+from fl_fair.analysis.postprocessing import ScoreCounts, fit_rule, score_problem
 from fl_fair.analysis.postprocessing.rule import draw
 from fl_fair.analysis.postprocessing.shrinkage import shrunk_counts
 from fl_fair.analysis.postprocessing.signals import edges_for, model_edges, model_signals, to_bins
+from fl_fair.analysis.solving.solve import solve
 from fl_fair.settings.budget import NOTIONS, Budget
 
 
@@ -142,7 +143,7 @@ def test_coin_flips_at_small_clients_are_not_learnt(notion):
     counts = score_counts(sample(shares(positive=0.5), [30] * 200))
     budget = Budget(global_budget=0.001, global_notion=notion)
     assert accuracy(counts.array, quietly(counts, budget)) < 0.52
-    assert score_frontier(counts, budget, size=2).accuracy.min() > 0.6
+    assert solve(score_problem(counts), budget).accuracy > 0.6
 
 
 @pytest.mark.parametrize("local_budget", [None, 0.001])

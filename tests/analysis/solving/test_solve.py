@@ -150,3 +150,14 @@ def test_ordered_bins_match_a_linear_program(seed):
 def test_bad_mass(mass, message):
     with pytest.raises(InputError, match=message):
         Problem(mass=mass, clients=(0,), positive=1, ordered=True)
+
+
+def test_the_limits_hold_on_the_mass_and_accuracy_is_counted_on_the_objective():
+    # Equal opportunity on `mass` ties the groups' decisions at signal 1. On `objective`, accepting
+    # them wins 30 rows in group 0 and loses 10 in group 1; rejecting signal 0 gets 80 right.
+    mass = np.array([[[50, 0], [0, 50]]] * 2)[:, None]
+    objective = np.array([[[40, 10], [10, 40]], [[40, 30], [10, 20]]])[:, None]
+    problem = Problem(mass=mass, objective=objective, clients=(0,), positive=1)
+    best = solve.solve(problem, Budget(global_budget=0, global_notion="equal_opportunity"))
+    assert (best.accuracy, best.upper_bound) == pytest.approx((0.7, 0.7), abs=1e-6)
+    assert best.rule[:, 0, :, 1] == pytest.approx(np.array([[0, 1], [0, 1]]), abs=1e-5)
