@@ -9,7 +9,7 @@ import numpy as np
 
 from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.postprocessing import ScoreCounts
+from fl_fair.analysis.postprocessing import score_problem as score_problem
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve_each
 from fl_fair.settings.budget import Budget
@@ -49,14 +49,6 @@ def common_limit(budget: Budget) -> Budget:
     if isinstance(budget.local_budget, Mapping):
         return replace(budget, local_budget=None, worst_client=True)
     return budget
-
-
-def score_problem(counts: ScoreCounts) -> Problem:
-    """The rules that post-processing chooses from. With many classes, there are no score bins."""
-    ordered = counts.edges is not None
-    return Problem(
-        mass=counts.array, clients=counts.clients, positive=counts.positive, ordered=ordered
-    )
 
 
 def find_tradeoff(problem: Problem, budget: Budget, models: Mapping[str, Counts]) -> Tradeoff:
