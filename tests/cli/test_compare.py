@@ -40,7 +40,7 @@ def test_table_page_and_figures(sweep, tmp_path, capsys):
     assert "unfinished: Its status is interrupted" in messages
     page = (sweep / "comparison.html").read_text()
     assert page.count("<svg") == 2
-    assert "80.00 ± 14.14" in page
+    assert '80.00<span class="muted"> ± 14.14' in page
     assert "&lt;b&gt;unfinished" in page
     assert "<script>" not in page
     for name in ("decomposition", "tradeoff"):

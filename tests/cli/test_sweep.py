@@ -90,6 +90,12 @@ def test_a_process_that_dies_does_not_cost_the_other_job():
     assert load_run(other.path).status == "completed"
 
 
+def test_a_launchers_own_failure_is_explained(capsys):
+    overrides = [*PARALLEL, "hydra.launcher.batch_size=many", "output_dir=out"]
+    assert main(["run", "-m", *SMALL, *overrides]) == 1
+    assert "The launcher failed" in capsys.readouterr().err
+
+
 def test_an_interruption_starts_no_further_job():
     overrides = ["partition=own", "partition.fault=interrupt,null", "output_dir=out"]
     assert main(["run", "-m", "-cd", "mine", *SMALL, *overrides]) == 130

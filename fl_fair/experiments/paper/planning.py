@@ -39,9 +39,12 @@ def plan_experiments(
 
 def _name(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
     return job_name(
-        f"{key.removesuffix('.name')}={str(value).removesuffix('.0').lower()}"
-        if isinstance(value, int | float)
-        else f"{key.removesuffix('.name')}={value}"
+        f"{key.removesuffix('.name')}={_whole(value)}"
         for key, value in flatten(config)
         if value != defaults.get(key) and key not in ("output_dir", "resume")
     )
+
+
+def _whole(value: Any) -> Any:
+    """1.0 and 1 are the same setting."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value

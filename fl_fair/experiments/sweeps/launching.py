@@ -13,7 +13,7 @@ from hydra.core.utils import env_override
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from fl_fair.errors import InputError
+from fl_fair.errors import InputError, RunError
 from fl_fair.experiments.config import ConfigSource, explained_errors
 from fl_fair.experiments.sweeps.job import Outcome, Task
 from fl_fair.experiments.sweeps.planning import Job, is_hydra
@@ -113,7 +113,15 @@ class Sweep:
                 launcher = Plugins.instance().instantiate_launcher(launcher_context, task, config)
             make_folder(self.folder)
             callbacks.on_multirun_start(config=config, config_name=self.source.config_name)
-            results = launcher.launch(batch, initial_job_idx=0)
+            try:
+                results = launcher.launch(batch, initial_job_idx=0)
+            except BrokenExecutor:
+                raise
+            except Exception as error:  # such as a cluster's time limit
+                raise RunError(
+                    f"The launcher failed: {error!r}. The runs so far are kept in {self.folder}, "
+                    "and resume=true continues them."
+                ) from error
             callbacks.on_multirun_end(config=config, config_name=self.source.config_name)
         return [result.return_value for result in results]
 
@@ -130,7 +138,7 @@ def _shared_cores(launcher: DictConfig, jobs: list[Job]) -> Iterator[None]:
     """Divide the cores among joblib's processes. A cluster's launcher reserves its own."""
     limits = {}
     if "n_jobs" in launcher:
-        import joblib
+        import joblib  # type: ignore[import-untyped]
 
         if launcher.n_jobs == 0:
             raise InputError("hydra.launcher.n_jobs cannot be 0. Use -1 for every core.")

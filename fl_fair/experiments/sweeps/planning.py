@@ -44,6 +44,7 @@ def plan(overrides: Sequence[str], source: ConfigSource) -> list[Job]:
 def job_name(overrides: Iterable[str]) -> str:
     """A file name on any system. Where it cannot spell the overrides, a hash tells jobs apart."""
     text = ",".join(sorted(override.lstrip("+") for override in overrides)) or "default"
+    text = re.sub(r"=(True|False)\b", lambda flag: flag[0].lower(), text)  # as it was typed
     safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", text).rstrip(".")[:_LONGEST_NAME]
     # Some file systems ignore case.
     if safe.lower() == text:

@@ -16,6 +16,7 @@ def test_names_hold_the_settings_alone_in_any_order():
     found = names("seed=range(2)", "rounds=3,3", *bookkeeping, "hydra.launcher.n_jobs=2")
     assert found == ["rounds=3,seed=0", "rounds=3,seed=1"]
     assert names() == ["default"]
+    assert names("data.use_sensitive=false") == ["data.use_sensitive=false"]
 
 
 def test_any_value_gives_a_safe_name_of_its_own():
