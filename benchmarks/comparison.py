@@ -29,7 +29,7 @@ FEDERATIONS = {
     "Adult, synergy 0.803": "partition=synergy partition.level=0.803",
     "Adult, Dirichlet 0.5": "partition=dirichlet partition.clients=5 partition.concentration=0.5",
     # A lighter schedule, for over twenty times the rows of Adult.
-    "ACS by state": "data=acs_income training.epochs=1 training.batch_size=256",
+    "ACS by state": "data=acs_income rounds=5 training.epochs=1 training.batch_size=256",
 }
 # Each method's overrides, and the setting to search with its values.
 BASELINES = {
