@@ -14,7 +14,8 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.repair import allowed_share, usage
-from fl_fair.analysis.solving.solve import Solution, solve_each
+from fl_fair.analysis.solving.search import Solution
+from fl_fair.analysis.solving.solve import solve_each
 from fl_fair.errors import InputError, InputTypeError
 from fl_fair.settings.budget import Budget, Family, Notion, Unit
 from fl_fair.settings.checks import check_number, check_whole

@@ -11,6 +11,7 @@ from fl_fair.settings.budget import NOTIONS
 from tests.analysis.examples import exact_counts, reference_counts, sparse_counts
 
 NO_BUDGETS = {"global_budget": None, "local_budget": None}
+PARITY = {"global_notion": "statistical_parity", "local_notion": "statistical_parity"}
 # Only the client "b" treats the groups differently.
 ONE_BAD_CLIENT = exact_counts(
     np.full((2, 3), 1000), [[0.3, 0.2, 0.3], [0.3, 0.5, 0.31]], clients=["a", "b", "c"]
@@ -107,6 +108,59 @@ def test_the_cost_of_parity_by_hand():
     assert fix.cost == pytest.approx(0.1, abs=0.003)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fix_is_no_worse_than_a_constant_and_no_better_than_the_optimum(seed):
+    # The label is the group, so parity leaves a coin's accuracy.
+    result = audit(reference_counts("pure unique"), global_budget=0, local_budget=0, seed=seed)
+    figures = [figure for fix in result.fixes for figure in (fix.accuracy, fix.cost)]
+    assert figures == pytest.approx([0.5] * 6, abs=1e-6)
+    assert "no more than always predicting the commonest label" in str(result)
+
+
+def test_the_cost_is_steady_and_a_budget_that_is_met_costs_nothing():
+    # Closing each bank's gap of 20 points overrules a tenth of its rows, nine in ten of them right.
+    low, high = [[540, 40], [60, 360]], [[360, 60], [40, 540]]
+    counts = Counts([[low, high], [high, low]])
+    for seed in range(4):
+        pooled, local, both = audit(counts, global_budget=0, local_budget=0, seed=seed).fixes
+        assert (pooled.accuracy, pooled.cost) == pytest.approx((0.9, 0), abs=1e-9)
+        assert 0.817 < both.accuracy <= 0.82 + 1e-9
+        assert local.accuracy == pytest.approx(both.accuracy, abs=1e-6)
+
+
+def test_the_diagnosis_says_where_costs_are_counted_from_and_what_a_fix_looks_at():
+    # The model is always right at the first client, and always wrong at the second.
+    table = exact_counts(np.full((2, 2), 10_000), [[0.2], [0.4]]).array.copy()
+    table[:, 1] = table[:, 1, ::-1]
+    text = str(audit(Counts(table)))
+    assert "counted from 100.0%" in text
+    assert "as it is reaches 50.0%" in text
+    assert "by each person's group" in text
+    assert "alike for all groups" in str(audit(Counts(table), group_blind=True))
+    assert "counted from" not in str(audit(ONE_BAD_CLIENT))
+
+
+def test_what_a_fix_leaves_is_in_the_terms_of_the_budget():
+    masked = reference_counts("pure masked")
+    assert "leave a gap of 100.0 points at the worst client" in str(audit(masked, unit="gap"))
+    low, high = [[540, 40], [60, 360]], [[360, 60], [40, 540]]
+    text = str(audit(Counts([[low, high], [high, low]]), notion="equalized_odds", **PARITY))
+    assert "leave 0.029 bits of local disparity in statistical parity" in text
+
+
+def test_disparity_at_a_client_without_a_limit_is_not_called_small():
+    text = str(audit(ONE_BAD_CLIENT, global_budget=None, local_budget={"a": 0.001}))
+    assert "Local disparity (within clients) is real:" in text
+    assert "at its worst" not in text
+
+
+def test_a_real_disparity_exceeds_a_budget_of_zero():
+    result = audit(exact_counts(np.full((2, 1), 500), [[0.46], [0.54]]), global_budget=0)
+    assert result.intervals["global_disparity"].low == 0
+    assert result.global_p_value < 0.05  # Fisher's exact test gives 0.014.
+    assert result.checks["global"].status == "exceeded"
+
+
 @pytest.mark.parametrize("notion", NOTIONS)
 def test_sparse_and_tiny_tables_give_strict_json_and_text(notion):
     tiny = [Counts(np.eye(1, 16, 3).reshape(2, 2, 2, 2) * rows) for rows in (1, 2)]
@@ -139,7 +193,9 @@ def test_flags_and_names_as_text():
 
 
 def test_segregated_clients_do_not_pass_the_local_budget_by_default():
-    assert statuses(audit(exact_counts(100 * np.eye(2), [[0.1], [0.6]])))[1] == "undefined"
+    result = audit(exact_counts(100 * np.eye(2), [[0.1], [0.6]]))
+    assert statuses(result) == ["exceeded", "undefined"]
+    assert "the local budget" not in " ".join(result.diagnosis)
 
 
 def test_without_labels():

@@ -10,6 +10,7 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.information import Floats, Table, defined
 from fl_fair.analysis.limits import client_limits
 from fl_fair.analysis.noise.assessment import Noise
+from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.settings.budget import Budget, Notion, Unit
 from fl_fair.settings.names import Name
 
@@ -65,16 +66,19 @@ def check_budget(
     else:
         gaps = np.array([information.global_gap(*arguments)])
         measured = np.array([information.global_disparity(*arguments)]) if in_bits else gaps
-    least = measured
+    least, real = measured, np.zeros(len(measured), dtype=bool)
     if noise is not None and each_client:
         least = noise.local.site_lows if in_bits else noise.client_gaps.low
+        real = noise.local.site_p_values <= LEVEL
     elif noise is not None:
         interval = noise.intervals.get(f"{side}_disparity" if in_bits else "global_gap")
         least = np.array([interval.low if interval else np.nan])
+        real[:] = (noise.pooled if side == "global" else noise.local).significant
 
     judged = ~np.isnan(gaps) & np.isfinite(limits)
     excess = np.where(judged, measured - limits, -np.inf)
-    over = (excess > _ROUNDING) & (least - limits > _ROUNDING)
+    # A test can rule out zero although the wider interval reaches it.
+    over = (excess > _ROUNDING) & ((least - limits > _ROUNDING) | (real & (limits == 0)))
     order = np.lexsort((limits, -excess, ~over))
     worst = order[0]
     status: Status = "met" if judged.any() else "undefined"

@@ -1,12 +1,14 @@
 """Findings in plain words. Nothing within the noise is named as a finding."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
-from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side, Status, notion_of
+from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side, Status
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.fixes import Fix
+from fl_fair.analysis.auditing.remedies import remedies
 from fl_fair.analysis.auditing.wording import amount, listed, named
 from fl_fair.analysis.decomposition import PARTS
+from fl_fair.analysis.limits import client_limits
 
 _SIDES: tuple[Side, ...] = ("global", "local")
 _PLACES = {"global": "over all clients together", "local": "within clients"}
@@ -15,7 +17,6 @@ _MEANINGS = {
     "redundant": "it shows overall, and the clients' different group mixes could account for it",
     "masked": "it shows within clients, and the overall figures hide it",
 }
-_TARGETS = {"global": "the global budget", "local": "the local budget", "both": "both budgets"}
 
 
 def verdict(findings: Findings) -> str:
@@ -54,12 +55,7 @@ def diagnosis(findings: Findings) -> tuple[str, ...]:
         sentences += _total(findings, side)
     sentences += [*_rates(findings), *_parts(findings), *_clients(findings)]
     if any(check.status == "exceeded" for check in findings.checks.values()):
-        sentences += [_fix(findings, fix) for fix in findings.fixes]
-        if any(fix.accuracy is not None for fix in findings.fixes):
-            sentences.append(
-                "These fixes adjust the model's decisions at each client, partly at random. Their "
-                "accuracy comes from rows they were not fitted on; what they leave is in-sample."
-            )
+        sentences += remedies(findings)
     return tuple(sentences)
 
 
@@ -82,6 +78,9 @@ def _total(findings: Findings, side: Side) -> Iterator[str]:
         )
     else:
         small = check and check.status == "met" and check.notion == findings.notion
+        limits = client_limits(findings.budget, findings.counts.clients)
+        if side == "local" and limits is not None and math.inf in limits:
+            small = False  # The disparity may lie at a client that has no limit.
         yield (
             f"{subject} is real{' but small' if small else ''}: it measures "
             f"{amount(getattr(findings, key))}, and net of noise it lies between "
@@ -99,8 +98,12 @@ def _check(findings: Findings, side: Side, check: BudgetCheck, measured: float) 
             figure += f" in {check.notion.replace('_', ' ')}"
         if check.client is None:
             place = _PLACES[side]
-        else:  # A client is named only when it is beyond noise.
-            place = f"at client {listed([check.client])}" if check.clients_over else "at its worst"
+        elif check.clients_over:  # A client is named only when it is beyond noise.
+            place = f"at client {listed([check.client])}"
+        elif isinstance(findings.budget.local_budget, Mapping):
+            place = "where it is highest against a client's own limit"
+        else:
+            place = "at its worst"
         subject = f"The {figure} {place}, {amount(measured, check.unit)},"
     budget = f"the {side} budget of {amount(check.limit, check.unit)}"
     if check.status == "met":
@@ -170,38 +173,3 @@ def _clients(findings: Findings) -> Iterator[str]:
     if findings.unusual_clients:
         clients = named("client", findings.unusual_clients)
         yield f"Both the group mix and the predictions differ from the other clients' at {clients}."
-
-
-def _fix(findings: Findings, fix: Fix) -> str:
-    alone = " alone" if len(findings.fixes) > 1 and fix.target != "both" else ""
-    subject = f"Meeting {_TARGETS[fix.target]}{alone}"
-    if fix.in_sample_accuracy is None:
-        return f"{subject} could not be priced, as the solver failed."
-    if fix.accuracy is None or fix.cost is None:
-        price = f"allows an in-sample accuracy of {fix.in_sample_accuracy:.1%}, which is optimistic"
-    elif fix.cost < 0.0005:
-        price = f"would cost no measurable accuracy (about {fix.accuracy:.1%} remains)"
-    else:
-        price = (
-            f"would cost about {amount(fix.cost, 'gap')} of accuracy ({fix.accuracy:.1%} remains)"
-        )
-    if fix.target == "both":
-        return f"{subject} {price}."
-    other: Side = "local" if fix.target == "global" else "global"
-    return f"{subject} {price}{_left(findings, fix, other)}."
-
-
-def _left(findings: Findings, fix: Fix, side: Side) -> str:
-    left = getattr(fix, f"{side}_disparity")
-    if left is None:
-        return ""
-    if side in findings.checks and fix.meets_all_budgets:
-        return f", and would meet the {side} budget too"
-    ceiling = getattr(findings, f"{side}_noise_ceiling")
-    if (
-        ceiling is not None
-        and notion_of(findings.budget, side) == findings.notion
-        and left <= ceiling
-    ):
-        return f", and leave no more {side} disparity than noise can show"
-    return f", and leave {amount(left)} of {side} disparity"

@@ -8,10 +8,11 @@ import numpy as np
 
 from fl_fair.analysis import information
 from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides
-from fl_fair.analysis.auditing.flags import plain_counts
+from fl_fair.analysis.auditing.cross_fitting import Split, cross_fitted, random_splits
 from fl_fair.analysis.bound import Bound, bound_within
 from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.information import defined, ratio
+from fl_fair.analysis.information import Table, defined
+from fl_fair.analysis.solving.search import GOOD
 from fl_fair.errors import FlFairWarning, SolverError
 from fl_fair.settings.budget import Budget
 
@@ -24,6 +25,7 @@ class Fix:
 
     Attributes:
         accuracy: Cross-fitted: each half of the rows is scored by a rule fitted on the other.
+            It is at least that of a constant, and at most `in_sample_accuracy`.
         cost: How far that is below the audit's `unconstrained_accuracy`.
         in_sample_accuracy: Fitted and scored on the same rows, so small clients flatter it.
         global_disparity, local_disparity, global_gap, worst_client_gap: What is left, in sample,
@@ -51,42 +53,58 @@ def find_fixes(
     sides = limited_sides(budget, counts)
     if counts.accuracy is None or not sides:
         return None, ()
-    budgets: dict[Target, Budget] = {
+    splits = random_splits(counts, rng)
+    if len(sides) == 1:
+        fixes = [_fix(sides[0], counts, budget, splits)]
+    else:
+        both = _fix("both", counts, budget, splits)
+        fixes = [*(_fix(side, counts, budget, splits, both) for side in sides), both]
+    if not splits:
+        return None, tuple(fixes)
+    try:
+        free = cross_fitted(counts, splits, Budget(group_blind=budget.group_blind))
+    except SolverError as error:
+        _warn("the accuracy with no budget", error)
+        return None, tuple(fixes)
+    # Leaving the model alone is a rule too, and beats one overfitted to small clients.
+    free = max(free, counts.accuracy, *(fix.accuracy or 0.0 for fix in fixes))
+    return free, tuple(
+        fix if fix.accuracy is None else replace(fix, cost=free - fix.accuracy) for fix in fixes
+    )
+
+
+def constant_accuracy(counts: Counts) -> float:
+    """That of predicting the commonest label for everybody, which meets every budget."""
+    return float(np.einsum("zsyp->y", counts.array).max() / counts.array.sum())
+
+
+def _fix(
+    target: Target, counts: Counts, budget: Budget, splits: list[Split], both: Fix | None = None
+) -> Fix:
+    own = {
         "global": replace(budget, local_budget=None),
         "local": replace(budget, global_budget=None),
         "both": budget,
-    }
-    targets: list[Target] = [*sides, "both"] if len(sides) == 2 else [*sides]
-    halves = _halves(counts, rng)
-    unconstrained = None
-    if halves:
-        free = Budget(group_blind=budget.group_blind)
-        # Leaving the model alone is a rule too, and beats one overfitted to small clients.
-        try:
-            unconstrained = max(_cross_fitted(halves, free), counts.accuracy)
-        except SolverError as error:
-            _warn("the accuracy with no budget", error)
-    fixes = []
-    for target in targets:
-        fix = Fix(target=target)
-        try:
-            # Otherwise a tie could leave disparity that buys no accuracy.
-            ties = target != "both"
-            best = bound_within(counts, budgets[target], "derived", least_disparity=ties)
-            fix = _in_sample(target, best, counts, budget)
-            if halves:
-                accuracy = _cross_fitted(halves, budgets[target])
-                cost = None if unconstrained is None else max(unconstrained - accuracy, 0.0)
-                fix = replace(fix, accuracy=accuracy, cost=cost)
-        except SolverError as error:
-            _warn(f"figures of the fix {target!r}", error)
-            fix = replace(fix, failure=str(error))
-        fixes.append(fix)
-    return unconstrained, tuple(fixes)
-
-
-def _warn(what: str, error: SolverError) -> None:
-    warnings.warn(f"The audit leaves out {what}: {error}", FlFairWarning, stacklevel=5)
+    }[target]
+    fix = Fix(target=target)
+    try:
+        # Otherwise a tie could leave disparity that buys no accuracy.
+        best = bound_within(counts, own, "derived", least_disparity=target != "both")
+        fix = _in_sample(target, best, counts, budget)
+        if not splits:
+            return fix
+        # A half that is lucky leaves the other unlucky, so few rows can put the estimate below
+        # rules that are known to meet the budget, or above the best that does.
+        known = [constant_accuracy(counts), both.accuracy if both else None]
+        known.append(counts.accuracy if _meets(counts.array, counts, own) else None)
+        accuracy = max(filter(None, known))
+        same_rule = both is not None and both.accuracy is not None and fix.meets_all_budgets
+        if best.accuracy - accuracy > GOOD and not same_rule:
+            accuracy = max(accuracy, cross_fitted(counts, splits, own))
+        return replace(fix, accuracy=min(accuracy, best.accuracy))
+    except SolverError as error:
+        _warn(f"figures of the fix {target!r}", error)
+        return replace(fix, failure=str(error))
 
 
 def _in_sample(target: Target, best: Bound, counts: Counts, budget: Budget) -> Fix:
@@ -99,29 +117,16 @@ def _in_sample(target: Target, best: Bound, counts: Counts, budget: Budget) -> F
         local_disparity=defined(information.local_disparity(*local)),
         global_gap=defined(information.global_gap(*pooled)),
         worst_client_gap=defined(np.fmax.reduce(information.client_gaps(*local))),
-        meets_all_budgets=all(
-            check_budget(best.joint, counts, budget, side, None).status != "exceeded"
-            for side in limited_sides(budget, counts)
-        ),
+        meets_all_budgets=_meets(best.joint, counts, budget),
     )
 
 
-def _halves(counts: Counts, rng: np.random.Generator) -> list[Counts]:
-    """The rows dealt at random to two tables; none if that cannot be done."""
-    rows = plain_counts(counts)
-    if rows is None:
-        return []
-    first = rng.binomial(rows, 0.5)
-    weights = ratio(counts.array, rows, undefined=0)  # Each row gets its cell's mean weight.
-    tables = [first * weights, (rows - first) * weights]
-    if not all(table.any() for table in tables):
-        return []
-    return [Counts(table, clients=counts.clients, pos_label=counts.positive) for table in tables]
-
-
-def _cross_fitted(halves: list[Counts], budget: Budget) -> float:
-    right = sum(
-        np.einsum("zsyw,zswy->", scored.array, bound_within(fitted, budget, "derived").rule)
-        for fitted, scored in (halves, halves[::-1])
+def _meets(table: Table, counts: Counts, budget: Budget) -> bool:
+    return all(
+        check_budget(table, counts, budget, side, None).status != "exceeded"
+        for side in limited_sides(budget, counts)
     )
-    return float(right / sum(half.array.sum() for half in halves))
+
+
+def _warn(what: str, error: SolverError) -> None:
+    warnings.warn(f"The audit leaves out {what}: {error}", FlFairWarning, stacklevel=5)

@@ -4,7 +4,7 @@ Newton's equations couple the clients only through a few shared prices. So each 
 small system a client, all as one array, and then a Schur complement for the shared prices.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,10 +29,19 @@ class Pace:
 
 def solve(program: Program, offer: Offer, *, pace: Pace, precision: float) -> None:
     """Offer each budget's iterates, from when their duality gap is below `precision`."""
-    method = _Method(program)
-    active = np.arange(program.size)
+    solve_together([program], offer, pace=pace, precision=precision)
+
+
+def solve_together(
+    programs: Sequence[Program], offer: Offer, *, pace: Pace, precision: float
+) -> None:
+    """`solve` for programs with one `layout`. Their budgets are numbered through."""
+    method = _Method(programs[0])
+    if len(programs) > 1:
+        method.join([_Method(program) for program in programs[1:]])
+    active = np.arange(len(method.prices))
     # A gap far below what is needed only adds rounding, while the other equations catch up.
-    floor = np.full(program.size, precision / 5)
+    floor = np.full(len(active), precision / 5)
     with np.errstate(all="ignore"):
         for remaining in reversed(range(pace.steps)):
             try:
@@ -174,6 +183,17 @@ class _Method:
             for name in pair
         ]
         return 1 / np.maximum(-np.min(fastest, axis=0), 1e-9)
+
+    def join(self, others: list["_Method"]) -> None:
+        """Take their budgets into this batch, before the first step."""
+        methods = [self, *others]
+        self.prices = np.concatenate([method.prices for method in methods])
+        self.weight = np.concatenate([method.weight for method in methods])
+        for alike in zip(*(method.parts for method in methods), strict=True):
+            alike[0].state = {
+                name: np.concatenate([part.state[name] for part in alike])
+                for name in alike[0].state
+            }
 
     def keep(self, kept: np.ndarray) -> None:
         assert self.ridge is not None

@@ -19,6 +19,7 @@ class Part(ABC):
     """`pairs` names the unknowns that stay positive, each with its dual.
 
     The product of a pair is steered to `state[name + "_weight"]` times a number that falls to 0.
+    Whatever depends on the table is in `state` too, so that a batch may hold several tables.
     """
 
     pairs: tuple[tuple[str, str], ...]
@@ -57,22 +58,27 @@ def _repeat(size: int, **arrays: Floats) -> State:
     return {name: np.repeat(array[None], size, axis=0) for name, array in arrays.items()}
 
 
+def _fixed(size: int, **arrays: Floats) -> State:
+    return {name: np.broadcast_to(array, (size, *array.shape)) for name, array in arrays.items()}
+
+
 class Mixtures(Part):
     """Distributions `x` over options, with each option's shortfall from the best as the dual."""
 
     pairs = (("x", "shortfall"),)
 
     def __init__(self, size: int, gain: Floats, features: Floats, weights: Floats) -> None:
-        self.features = features
         self.blocks, _, options, self.width = features.shape
         x = np.full(gain.shape, 1 / options)
         shortfall = gain.max(axis=-1, keepdims=True) - gain + weights[..., None]
         self.state = _repeat(size, x=x, shortfall=shortfall, x_weight=x * weights[..., None])
+        self.state |= _fixed(size, features=features)
 
     def linearise(self, prices: Floats) -> Floats:
         self.give = self.state["x"] / self.state["shortfall"]
         self.share = self.give / _sum(self.give)
-        self.centred = self.features - self.share[..., None, :] @ self.features
+        features = self.state["features"]
+        self.centred = features - self.share[..., None, :] @ features
         flat = (*self.give.shape[:2], -1, self.width)
         scaled = (self.centred * np.sqrt(self.give)[..., None]).reshape(flat)
         self.centred = self.centred.reshape(flat)
@@ -88,7 +94,7 @@ class Mixtures(Part):
 
     def balance(self, step: State) -> Floats:
         x = self.state["x"] + step["x"]
-        features = self.features.reshape(self.blocks, -1, self.width)
+        features = self.state["features"].reshape(*x.shape[:2], -1, self.width)
         return (x.reshape(*x.shape[:2], 1, -1) @ features)[..., 0, :]
 
     def advance(self, step: State, length: Floats) -> None:
@@ -103,13 +109,13 @@ class Rates(Part):
         self.blocks, slices, classes, groups = side.shape
         self.rates = self.width = slices * classes * groups
         self.shape = (-1, *side.shape)
-        self.weights = side.weights
-        self.live = (side.weights > 0).astype(np.float64)
+        live = (side.weights > 0).astype(np.float64)
         level = np.full((self.blocks, slices, classes, 1), 1 / max(classes, 2))
         weight = level * importance[:, None, None, None] / slices
         # Where nothing is compared, a fixed slack lets the level fade away.
-        self.idle = weight * (_sum(self.live) == 0)
+        idle = weight * (_sum(live) == 0)
         self.state = _repeat(size, level=level, slack=weight / level, level_weight=weight)
+        self.state |= _fixed(size, weights=side.weights, live=live, idle=idle)
 
     def _matrix(self, diagonal: Floats, direction: Floats) -> Floats:
         """diag(diagonal) + (level / slack)·direction·directionᵀ for each slice and class."""
@@ -145,11 +151,11 @@ class Gaps(Rates):
 
     def linearise(self, prices: Floats) -> Floats:
         state, prices = self.state, self._by_rate(prices)
-        self.error = self.idle - state["slack"] - _sum(prices)
+        self.error = state["idle"] - state["slack"] - _sum(prices)
         if not self.open:
-            return self._matrix(np.zeros_like(prices), self.live)
+            return self._matrix(np.zeros_like(prices), state["live"])
         self.stiffness = state["above_dual"] / state["above"] + state["below_dual"] / state["below"]
-        return self._matrix(self.live * state["gap"] ** 2 / self.stiffness, self.live)
+        return self._matrix(state["live"] * state["gap"] ** 2 / self.stiffness, state["live"])
 
     def respond(self, change: Floats, targets: State) -> State:
         state, change = self.state, self._by_rate(change)
@@ -168,7 +174,7 @@ class Gaps(Rates):
         rates = self.state["level"] + step["level"]
         if self.open:
             rates = rates + self.state["gap"] * (self.state["above"] + step["above"])
-        return -(rates * self.live).reshape(*rates.shape[:2], -1)
+        return -(rates * self.state["live"]).reshape(*rates.shape[:2], -1)
 
 
 class Information(Rates):
@@ -182,7 +188,7 @@ class Information(Rates):
     def __init__(self, size: int, side: Side, importance: Floats) -> None:
         super().__init__(size, side, importance)
         self.pairs = (("level", "slack"),)
-        self.inverse = ratio(1.0, side.weights, undefined=0.0)
+        self.state |= _fixed(size, inverse=ratio(1.0, side.weights, undefined=0.0))
         self.state |= {"lift": np.zeros((size, *side.shape))}
         limits = side.limits[:, :, None, None, None]
         self.limited = side.kind == "information"
@@ -204,33 +210,33 @@ class Information(Rates):
         state = self.state
         lift, multiplier = state["lift"], state["multiplier"]
         excess = np.expm1(lift)
-        self.factor = (1 + excess) * self.live
+        self.factor = (1 + excess) * state["live"]
         series = lift * lift * (1 / 2 + lift * (1 / 3 + lift / 8))
         divergence = np.where(np.abs(lift) < 1e-4, series, lift * (1 + excess) - excess)
-        self.cost = _sum(self.weights * divergence)
-        self.drift = self._by_rate(prices) * self.inverse / multiplier - lift
-        self.error = self.idle - state["slack"] - multiplier * _sum(self.weights * excess)
+        self.cost = _sum(state["weights"] * divergence)
+        self.drift = self._by_rate(prices) * state["inverse"] / multiplier - lift
+        self.error = state["idle"] - state["slack"] - multiplier * _sum(state["weights"] * excess)
         self.rate = state["level"] * self.factor
-        matrix = self._matrix(self.rate * self.inverse / multiplier, self.factor)
+        matrix = self._matrix(self.rate * state["inverse"] / multiplier, self.factor)
         if self.limited:
             bend = self.rate * lift / multiplier
             border = -(bend + self.give * self.cost * self.factor).reshape(*lift.shape[:2], -1)
             matrix[..., -1, :-1] = matrix[..., :-1, -1] = border
-            corner = _sum(bend * self.weights * lift) + self.give * self.cost**2
+            corner = _sum(bend * state["weights"] * lift) + self.give * self.cost**2
             matrix[..., -1, -1] = self._by_block(corner, state["spare"] / multiplier)
         return matrix
 
     def respond(self, change: Floats, targets: State) -> State:
         state, step = self.state, {}
         multiplier = state["multiplier"]
-        lift = self.drift + self._by_rate(change) * self.inverse / multiplier
+        lift = self.drift + self._by_rate(change) * state["inverse"] / multiplier
         slack = self.error
         if self.limited:
             rise = step["multiplier"] = change[:, : multiplier.shape[1], -1, None, None, None]
             step["spare"] = (targets["spare"] - state["spare"] * rise) / multiplier
             lift = lift - state["lift"] * rise / multiplier
-            slack = slack - rise * _sum(self.weights * np.expm1(state["lift"]))
-        slack = slack - multiplier * _sum(self.weights * self.factor * lift)
+            slack = slack - rise * _sum(state["weights"] * np.expm1(state["lift"]))
+        slack = slack - multiplier * _sum(state["weights"] * self.factor * lift)
         level = targets["level"] / state["slack"] - self.give * slack
         return step | {"lift": lift, "slack": slack, "level": level}
 
@@ -241,7 +247,7 @@ class Information(Rates):
         balance = -rates.reshape(*rates.shape[:2], -1)
         if not self.limited:
             return balance
-        used = level * self.cost + _sum(self.rate * self.weights * state["lift"] * step["lift"])
+        used = level * self.cost + _sum(self.rate * state["weights"] * state["lift"] * step["lift"])
         over = self._by_block(used, state["spare"] + step["spare"] - state["limit"])
         return np.concatenate([balance, over[..., None]], axis=-1)
 

@@ -129,6 +129,12 @@ class Program:
     hull: Hull | None
     size: int
 
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """Programs of different tables can share a batch if this is the same."""
+        sides = [(side.scope, side.kind, side.shape, side.limits.any()) for side in self.sides]
+        return (self.choices.gain.shape, self.hull is None, *sides)
+
 
 def batch_key(problem: Problem, budget: Budget) -> tuple[object, ...]:
     """Budgets with the same key can share a program."""

@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, global_disparity, local_disparity
 from fl_fair.analysis.solving import conic, interior, repair
 from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
@@ -19,82 +17,16 @@ from fl_fair.analysis.solving.program import (
     build,
     footprint,
 )
+from fl_fair.analysis.solving.search import AIM, GOOD, Search, Solution
 from fl_fair.errors import SolverError
 from fl_fair.settings.budget import Budget
 
-# The distance from accuracy to upper bound at which a solver stops, at which no other is tried,
-# and beyond which there is no answer.
-_AIM, _GOOD, _ACCEPTABLE = 1e-7, 1e-6, 1e-5
 # The accuracy to give for a nat less of disparity, when ties are broken.
 _PENALTIES = (1e-4, 1e-6)
 # The numbers in a batch's largest array. Beyond the processor's cache, batching gains nothing.
 _BATCH = 500_000
 # The most numbers in one program. Solving takes about 35 bytes for each.
 _LARGEST = 100_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """A rule `[group, client, signal, prediction]` within the budget, and its joint."""
-
-    accuracy: float
-    upper_bound: float
-    joint: Floats
-    rule: Floats
-
-
-class _Search:
-    """The best checked rule and the lowest proven bound so far, for one budget."""
-
-    def __init__(self, problem: Problem, budget: Budget, choices: Choices) -> None:
-        self.problem, self.budget = problem, budget
-        self.upper_bound = float(choices.gain.max(axis=-1).sum())
-        self.rule = repair.constant_rule(problem)
-        self.accuracy = self.problem.accuracy(self.rule)
-        self.tried: list[str] = []
-
-    @property
-    def gap(self) -> float:
-        return self.upper_bound - self.accuracy
-
-    def consider(self, rule: Floats | None) -> None:
-        """Keep the rule if, once within the budget, it is the best so far."""
-        # By a margin, so that rounding does not displace an exact rule such as a constant.
-        if (checked := self.checked(rule, least=self.accuracy + 1e-10)) is not None:
-            self.keep(checked)
-
-    def checked(self, rule: Floats | None, *, least: float) -> Floats | None:
-        """The rule brought within the budget, if its accuracy is then above `least`."""
-        if rule is None or not self.problem.accuracy(rule) > least:
-            return None
-        rule = repair.within_budget(self.problem, self.budget, rule)
-        return rule if rule is not None and self.problem.accuracy(rule) > least else None
-
-    def keep(self, rule: Floats) -> None:
-        self.rule, self.accuracy = rule, self.problem.accuracy(rule)
-
-    def disparity(self, rule: Floats) -> float:
-        """Global plus local, in bits."""
-        joint, positive = self.problem.joint(rule), self.problem.positive
-        overall = global_disparity(joint, self.budget.global_notion, positive)
-        return float(
-            np.nansum([overall, local_disparity(joint, self.budget.local_notion, positive)])
-        )
-
-    def solution(self) -> Solution:
-        if not -_GOOD <= self.gap <= _ACCEPTABLE:
-            raise SolverError(
-                f"No solver proved the best accuracy to within {_ACCEPTABLE:g}; it lies from "
-                f"{self.accuracy:.6f} to {self.upper_bound:.6f}. Tried: {'; '.join(self.tried)}. "
-                "A slightly larger budget, or merging the smallest clients or groups, may help."
-            )
-        problem = self.problem
-        rule = repair.fill_empty_cells(problem, self.rule, group_blind=self.budget.group_blind)
-        rule = repair.without_rounding(problem, rule)
-        accuracy = min(self.accuracy, 1.0)
-        return Solution(
-            accuracy, min(max(self.upper_bound, accuracy), 1.0), problem.joint(rule), rule
-        )
 
 
 def solve(problem: Problem, budget: Budget, *, least_disparity: bool = False) -> Solution:
@@ -118,11 +50,38 @@ def solve_each(
         size = _batch_size(problem, budgets[positions[0]])
         for start in range(0, len(positions), size):
             chunk = positions[start : start + size]
-            searches = _search(problem, [budgets[position] for position in chunk])
+            searches = _start(problem, [budgets[position] for position in chunk])
+            _close_gaps(problem, searches)
             if least_disparity:
                 _break_ties(problem, searches)
             solutions |= {at: search.solution() for at, search in zip(chunk, searches, strict=True)}
     return [solutions[position] for position in range(len(budgets))]
+
+
+def solve_tables(problems: Sequence[Problem], budget: Budget) -> list[Solution]:
+    """`solve` for each of several tables of one shape, solved together as one array."""
+    size = _batch_size(problems[0], budget)
+    searches = [search for problem in problems for search in _start(problem, [budget])]
+    for start in range(0, len(searches), size):
+        batches: dict[object, list[tuple[Program, Search]]] = defaultdict(list)
+        for search in searches[start : start + size]:
+            if search.gap > AIM:
+                program = build(search.problem, [budget])
+                batches[program.layout].append((program, search))
+        for batch in batches.values():
+            _first_attempt(batch)
+    for search in searches:
+        _close_gaps(search.problem, [search])
+    return [search.solution() for search in searches]
+
+
+def _first_attempt(batch: list[tuple[Program, Search]]) -> None:
+    def offer(index: int, candidate: Candidate) -> bool:
+        program, search = batch[index]
+        return _judge(program, [search], 0, candidate)
+
+    programs = [program for program, _ in batch]
+    interior.solve_together(programs, offer, pace=interior.Pace(), precision=AIM)
 
 
 def _batch_size(problem: Problem, budget: Budget) -> int:
@@ -137,9 +96,9 @@ def _batch_size(problem: Problem, budget: Budget) -> int:
     return max(1, _BATCH // numbers)
 
 
-def _search(problem: Problem, budgets: list[Budget]) -> list[_Search]:
+def _start(problem: Problem, budgets: list[Budget]) -> list[Search]:
     choices = Choices(problem, group_blind=budgets[0].group_blind)
-    searches = [_Search(problem, budget, choices) for budget in budgets]
+    searches = [Search(problem, budget, choices) for budget in budgets]
     if problem.model is None:
         # These two are exact where they are best: no limit at all, and the signal as it is.
         plain = [choices.rule(repair.best_options(choices.gain))]
@@ -148,29 +107,32 @@ def _search(problem: Problem, budgets: list[Budget]) -> list[_Search]:
         for search in searches:
             for rule in plain:
                 search.consider(rule)
-    enough = _AIM
+    return searches
+
+
+def _close_gaps(problem: Problem, searches: list[Search]) -> None:
+    enough = AIM
     for name, attempt in ATTEMPTS.items():
-        if name.startswith("cvxpy") and choices.gain.size > conic.MOST_UNKNOWNS:
+        if name.startswith("cvxpy") and searches[0].unknowns > conic.MOST_UNKNOWNS:
             continue
         if unsolved := [search for search in searches if search.gap > enough]:
             program = build(problem, [search.budget for search in unsolved])
             attempt(program, partial(_judge, program, unsolved))
             for search in unsolved:
                 search.tried.append(f"{name}, which left {search.gap:.1e}")
-        enough = _GOOD
-    return searches
+        enough = GOOD
 
 
-def _judge(program: Program, searches: list[_Search], index: int, candidate: Candidate) -> bool:
+def _judge(program: Program, searches: list[Search], index: int, candidate: Candidate) -> bool:
     search = searches[index]
     search.upper_bound = min(search.upper_bound, upper_bound(program, index, candidate))
     search.consider(repair.rule_in_family(program, candidate))
-    if search.gap > _AIM:
+    if search.gap > AIM:
         search.consider(repair.rule_in_family(program, repair.without_traces(candidate)))
-    return search.gap <= _AIM
+    return search.gap <= AIM
 
 
-def _break_ties(problem: Problem, searches: list[_Search]) -> None:
+def _break_ties(problem: Problem, searches: list[Search]) -> None:
     """Solve again with a faint price on disparity, and keep what loses next to no accuracy."""
     for penalty in _PENALTIES:
         program = build(problem, [search.budget for search in searches], penalty=penalty)
@@ -181,13 +143,13 @@ def _break_ties(problem: Problem, searches: list[_Search]) -> None:
             return
 
 
-def _with_penalty(program: Program, searches: list[_Search]) -> list[_Search]:
+def _with_penalty(program: Program, searches: list[Search]) -> list[Search]:
     """Returns the searches whose rule stays as it was."""
     left = dict(enumerate(searches))
 
     def offer(index: int, candidate: Candidate) -> bool:
         search = searches[index]
-        least = min(search.accuracy, search.upper_bound - _GOOD)
+        least = min(search.accuracy, search.upper_bound - GOOD)
         rule = search.checked(repair.rule_in_family(program, candidate), least=least)
         if rule is None:
             return False
@@ -210,7 +172,7 @@ def _through_cvxpy(program: Program, offer: interior.Offer, *, solver: str) -> N
 
 _CAUTIOUS = interior.Pace(reach=0.7, least_centring=0.3, steps=250, ridge=5e-16)
 ATTEMPTS: dict[str, Callable[[Program, interior.Offer], None]] = {
-    "interior point": partial(interior.solve, pace=interior.Pace(), precision=_AIM),
-    "interior point with short steps": partial(interior.solve, pace=_CAUTIOUS, precision=_GOOD),
+    "interior point": partial(interior.solve, pace=interior.Pace(), precision=AIM),
+    "interior point with short steps": partial(interior.solve, pace=_CAUTIOUS, precision=GOOD),
     **{f"cvxpy with {name}": partial(_through_cvxpy, solver=name) for name in conic.SOLVERS},
 }

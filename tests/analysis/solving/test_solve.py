@@ -161,3 +161,14 @@ def test_the_limits_hold_on_the_mass_and_accuracy_is_counted_on_the_objective():
     best = solve.solve(problem, Budget(global_budget=0, global_notion="equal_opportunity"))
     assert (best.accuracy, best.upper_bound) == pytest.approx((0.7, 0.7), abs=1e-6)
     assert best.rule[:, 0, :, 1] == pytest.approx(np.array([[0, 1], [0, 1]]), abs=1e-5)
+
+
+@pytest.mark.parametrize("option", [{}, {"unit": "gap"}, {"worst_client": True}])
+def test_a_batch_gives_each_table_its_own_answer(option, monkeypatch):
+    budget = replace(BUDGET, **option)
+    apart = binned(0).mass * np.array([[1, 1, 0, 0], [0, 0, 1, 1]])[..., None, None]
+    problems = [binned(1), replace(binned(0), mass=apart), binned(2), binned(3)]
+    alone = [solve.solve(problem, budget).accuracy for problem in problems]
+    only(monkeypatch)  # So that no second attempt can cover for the batch.
+    together = [best.accuracy for best in solve.solve_tables(problems, budget)]
+    assert together == pytest.approx(alone, abs=1e-6)
