@@ -42,6 +42,12 @@ def add_column_arguments(parser: ArgumentParser) -> None:
     add("--client", metavar="COLUMN", help="the site; without it, each file is one client")
     add("--weight", metavar="COLUMN", help="each row's weight")
     add("--drop-missing", action="store_true", help="leave out, and count, rows that lack a value")
+    add(
+        "--no-merge-spellings",
+        dest="merge_spellings",
+        action="store_false",
+        help="keep apart values such as Female and female, or 1 and yes",
+    )
 
 
 def add_reading_arguments(parser: ArgumentParser) -> None:
@@ -52,12 +58,6 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
         default=[],
         metavar="VALUE",
         help="a value that means missing, such as NA; may be repeated",
-    )
-    add(
-        "--no-merge-spellings",
-        dest="merge_spellings",
-        action="store_false",
-        help="keep apart values such as Female and female, or 1 and yes",
     )
     add("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ',', for numbers like 1,234")
     add("--encoding", metavar="NAME", help="if not UTF-8, UTF-16 or Windows-1252")

@@ -104,13 +104,12 @@ def _check(given: Namespace) -> None:
 def _reading_options(given: Namespace, *, missing: tuple[str, ...]) -> dict[str, Any]:
     """Those that were given. The rest are the ones that the run's own files were read with."""
     options = {key: vars(given)[key] for key in ("decimal", "encoding", "sheet", "skip_footer")}
-    options["merge_spellings"] = None if given.merge_spellings else False
     options["missing"] = (*missing, *given.missing)
     return {key: value for key, value in options.items() if value is not None}
 
 
 def _kept_columns(given: Namespace, inputs: list[str], options: "ReadOptions") -> dict[str, Any]:
-    from fl_fair.data.reading import read_table
+    from fl_fair.data.reading.files import read_table
 
     if not given.keep:
         return {}

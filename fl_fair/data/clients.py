@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.data.agreement import check_names
 from fl_fair.data.assembly import assemble
 from fl_fair.data.columns import Coded
 from fl_fair.data.datasets._plugin import PluginTable
@@ -20,6 +19,7 @@ from fl_fair.data.partitions.auto import Auto
 from fl_fair.data.partitions.column import Natural
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows
+from fl_fair.data.shared_names import check_names
 from fl_fair.data.splitting import split_rows
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.component import Component

@@ -25,7 +25,8 @@ __all__ = ["EncodedRows", "Encoding", "Features", "describe"]
 class Encoding:
     """The model's inputs, and the names of the groups and classes.
 
-    Of two classes, the positive one is last. `dropped_rows` is the sum over all sites.
+    Of two classes, the positive one is last. `dropped_rows` is the sum over all sites, and
+    `notes` are the warnings that the agreement gave.
     """
 
     conventions: Conventions
@@ -35,6 +36,7 @@ class Encoding:
     numeric: tuple[NumericInput, ...]
     categorical: tuple[CategoricalInput, ...]
     dropped_rows: int
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def agree(cls, descriptions: Mapping[str, Any]) -> "Encoding":
@@ -50,6 +52,11 @@ class Encoding:
         """Whether a sensitive column is among the inputs."""
         sensitive = set(map(column_key, self.conventions.sensitive))
         return any(column_key(column.name) in sensitive for column in self.categorical)
+
+    @property
+    def remarks(self) -> dict[str, Any]:
+        """What a run's summary says was done to the data."""
+        return {"dropped_rows": self.dropped_rows, "notes": list(self.notes)}
 
     def apply(self, rows: Rows) -> EncodedRows:
         dataset, index = rows.dataset, rows.index
@@ -79,6 +86,7 @@ class Encoding:
                 for column in self.categorical
             ],
             "dropped_rows": self.dropped_rows,
+            "notes": list(self.notes),
         }
 
     @classmethod
@@ -100,6 +108,7 @@ class Encoding:
                     for column in plain["categorical"]
                 ),
                 dropped_rows=plain["dropped_rows"],
+                notes=tuple(plain.get("notes", ())),
             )
         except (KeyError, TypeError) as error:
             raise InputError(f"The encoding is damaged: {error!r}.") from None

@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.data.columns import Coded, Columns, find_column
-from fl_fair.data.reading import Table, name_rows
+from fl_fair.data.reading import name_rows
 from fl_fair.data.reading.header import column_key
 from fl_fair.errors import InputError
+
+if TYPE_CHECKING:
+    from fl_fair.data.reading.table import Table
 
 
 @dataclass(frozen=True)
 class FileColumns:
-    table: Table
+    table: "Table"
 
     @property
     def origin(self) -> str:

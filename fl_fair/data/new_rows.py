@@ -13,7 +13,7 @@ from fl_fair.data.columns import Coded
 from fl_fair.data.encoding import Encoding, Features
 from fl_fair.data.file_columns import FileColumns
 from fl_fair.data.inputs import translation
-from fl_fair.data.reading import read_table
+from fl_fair.data.reading.files import read_table
 from fl_fair.data.reading.header import column_key
 from fl_fair.data.rows import Layout, Vocabulary
 from fl_fair.data.values import read_names, read_numbers

@@ -10,14 +10,14 @@ from fl_fair.settings.names import Name
 
 
 def name_order(name: Name) -> tuple[Any, ...]:
-    """A sort key: numbers by value, then text alphabetically."""
+    """A sort key: numbers by value, then text (`site 2` before `site 10`), then tuples."""
     if isinstance(name, tuple):
-        return tuple(map(name_order, name))
+        return (1, tuple(map(name_order, name)))
     try:
         number = float(name)
     except ValueError:
         number = math.nan
-    return (number if math.isfinite(number) else math.inf, *natural_order(str(name)))
+    return (0, number if math.isfinite(number) else math.inf, *natural_order(str(name)), repr(name))
 
 
 def is_positive(name: Name, conventions: Conventions) -> bool:

@@ -66,9 +66,3 @@ def complete(classes: Sequence[str], named: Iterable[str]) -> list[str]:
     if len(result) == 1:
         result.append(_OPPOSITES.get(result[0].casefold(), f"not {result[0]}"))
     return result
-
-
-def evident_positive(classes: Sequence[str]) -> str | None:
-    """The class 1, TRUE or yes, where the other is its opposite."""
-    by_key = {class_key(name): name for name in classes}
-    return by_key["1"] if len(classes) == 2 and set(by_key) in ({"0", "1"}, {"-1", "1"}) else None

@@ -8,6 +8,7 @@ import pandas as pd
 from fl_fair.analysis.cells import counts_of, group_columns, merge_cells
 from fl_fair.analysis.counts import Counts
 from fl_fair.data.reading import unify
+from fl_fair.data.shared_names import evident_positive
 from fl_fair.errors import InputError
 from fl_fair.experiments import classes as naming
 from fl_fair.experiments import sites
@@ -54,7 +55,7 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
     named = [name for name in (positive, *(tally.score_for for tally in tallies)) if name]
     classes = sorted(naming.complete(_ordered(set(seen)), named), key=_class_order)
     chosen = (
-        naming.evident_positive(classes)
+        evident_positive(classes)
         if positive is None
         else naming.find_class("--positive", positive, classes)
     )
@@ -108,7 +109,7 @@ def _decided(inputs: Inputs, classes: Sequence[str], positive: str | None) -> li
         cells = tally.cells
         if tally.threshold is not None:
             # An audit's own --positive must not turn round what a site counted with the default.
-            high = tally.score_for or tally.positive or naming.evident_positive(classes) or positive
+            high = tally.score_for or tally.positive or evident_positive(classes) or positive
             if high is None:
                 raise InputError(
                     f"Which of {naming.listed(classes)} does a high score predict? Give it as "

@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 from fl_fair.analysis.cells import group_columns
 from fl_fair.data.reading import column_key, merge_key
+from fl_fair.data.shared_names import different_codes
 from fl_fair.errors import InputError
 from fl_fair.experiments.classes import class_key, listed
 from fl_fair.runs.counts_file import Tally
@@ -100,7 +100,8 @@ def check_clients(
         if home not in shards or path not in shards:
             raise InputError(
                 f"The same site is given twice: {listed(clients)} is in {home} and in {path}. "
-                "Leave one out. If they are two sites, rename a file of rows, or count with --name."
+                "Leave one out. If they are two sites, rename a file of rows, count with --name, "
+                'or replace the name after each "client" in a counts file.'
             )
         if _cell_set(tallies[home]) == _cell_set(tallies[path]):
             raise InputError(
@@ -125,9 +126,12 @@ def check_codes(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> N
     for role, column in zip(group_columns(len(sensitive)), sensitive, strict=True):
         names = {path: frozenset(tally.cells[role]) for path, tally in tallies.items()}
         if clash := _clash(names):
-            note(f"Sites share no value of {column!r}: {clash}. These count as separate groups.")
+            note(
+                f"Sites share no value of {column!r}: {clash}. These count as separate groups. If "
+                "they mean the same, write them alike; a counts file can be edited as text."
+            )
     names = {path: class_names(tally) for path, tally in tallies.items()}
-    if clash := _clash(names, pairs=True):
+    if clash := _clash(names, classes=True):
         # Sites may each see a few of many classes, but these are not numbers here and words there.
         numeric = {
             any(class_key(name).isdecimal() for name in seen) for seen in names.values() if seen
@@ -165,14 +169,8 @@ def _cell_set(tally: Tally, *without: str) -> frozenset[tuple[object, ...]]:
     return frozenset(tally.cells[columns].itertuples(index=False, name=None))
 
 
-def _clash(names: Mapping[Path, frozenset[str]], *, pairs: bool = False) -> str | None:
-    """Two sites with several names each and none in common.
-
-    With `pairs`, also sites that each have two names at most, and three in all, as 0/1 and -1/1.
-    """
-    sites = {seen: path for path, seen in names.items() if len(seen) > 1}
-    binary = pairs and all(len(seen) == 2 for seen in sites)
-    for first, second in combinations(sites, 2):
-        if binary or not any(seen & first and seen & second for seen in (first, *sites)):
-            return f"{sites[first]} has {listed(first)}, and {sites[second]} has {listed(second)}"
+def _clash(names: Mapping[Path, frozenset[str]], *, classes: bool = False) -> str | None:
+    sites = {seen: path for path, seen in names.items()}
+    if pair := different_codes(sites, classes=classes):
+        return ", and ".join(f"{sites[seen]} has {listed(seen)}" for seen in pair)
     return None

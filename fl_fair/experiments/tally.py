@@ -11,7 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.analysis.cells import group_columns, merge_cells
-from fl_fair.data.reading import ReadOptions, Table, is_missing, merge_key, name_rows, read_chunks
+from fl_fair.data.reading import ReadOptions, is_missing, merge_key, name_rows
+from fl_fair.data.reading.files import read_chunks
+from fl_fair.data.reading.table import Table
 from fl_fair.errors import InputError
 from fl_fair.experiments.classes import refuse_scores
 from fl_fair.runs.counts_file import HIGH, LOW, Tally

@@ -13,11 +13,12 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.postprocessing import Rule, ScoreCounts, fit_rule
 from fl_fair.analysis.postprocessing.signals import model_edges, signal_count
 from fl_fair.data.encoding import Encoding
+from fl_fair.data.ordering import name_order
 from fl_fair.errors import RunError
 from fl_fair.federation import messages
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.roster import Roster, name_order
+from fl_fair.federation.roster import Roster
 from fl_fair.federation.screening import Screening, gather_counts
 from fl_fair.runs.postprocessing import Postprocessing
 from fl_fair.runs.round import Attendance

@@ -1,19 +1,13 @@
 """Who belongs to the federation, so that a round can tell who is missing."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from fl_fair.data.ordering import name_order
 from fl_fair.federation.tables import Axes
 from fl_fair.runs.round import Attendance
-from fl_fair.settings.names import Name, display
-
-
-def name_order(name: Name) -> tuple[list[str | int], str]:
-    """A sort key that puts client 2 before client 10."""
-    pieces = re.split(r"([0-9]{1,30})", display(name))
-    return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], repr(name)
+from fl_fair.settings.names import Name
 
 
 @dataclass

@@ -10,9 +10,10 @@ import numpy as np
 from flwr.app import ArrayRecord, Message
 
 from fl_fair.analysis.counts import Counts
+from fl_fair.data.ordering import name_order
 from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation import messages
-from fl_fair.federation.roster import Roster, name_order
+from fl_fair.federation.roster import Roster
 from fl_fair.federation.tables import ClientTable, combine
 from fl_fair.settings.names import display
 

@@ -75,7 +75,7 @@ class Server:
         if settings.postprocess is not None:
             delivered = conclusions["postprocessed"] = self._postprocess()
         delivered["diagnosis"].append(next_step(delivered, settings))
-        self._directory.complete(conclusions | {"dropped_rows": self._encoding.dropped_rows})
+        self._directory.complete(conclusions | self._encoding.remarks)
 
     def _begin(self, nodes: int | None) -> None:
         settings = self._settings

@@ -16,6 +16,7 @@ from fl_fair.runs.round import RoundAnalysis
 from fl_fair.settings.budget import Budget
 
 _NEEDED = ("diagnosis", "budget", "intervals", "checks", "fixes", "flags", "groups", "clients")
+_ROW_NOUNS = {"test": "test row", "validation": "validation row"}
 _ENDINGS = {
     "failed": "This run failed",
     "interrupted": "This run was interrupted",
@@ -84,7 +85,7 @@ def subject_of_audit(
         settings={
             "input": {key: value for key, value in given.items() if value not in (None, [])},
             "notion": audit.notion,
-            "favourable_class": name(audit.counts.pos_label),
+            "positive_class": name(audit.counts.pos_label),
             "seed": audit.seed,
             "budget": summary["budget"],
         },
@@ -101,7 +102,7 @@ def subject_of_run(run: Run) -> Subject:
         title=run.path.resolve().name,
         settings=run.config | {"versions": run.summary.get("versions", {})},
         run=run,
-        row_noun="test row" if run.config.get("evaluate_on") == "test" else "row",
+        row_noun=_ROW_NOUNS.get(run.config.get("evaluate_on", ""), "row"),
         alerts=list(run_alerts(run)),
         notes=[*_dropped(run.summary.get("dropped_rows", 0)), *run.summary.get("notes", [])],
     )
@@ -159,6 +160,11 @@ def run_alerts(run: Run) -> Iterator[str]:
         yield (
             "Every figure is in-sample: with evaluate_on=all, the model is judged on the rows that "
             "it was trained on, so its accuracy is optimistic."
+        )
+    if run.config.get("evaluate_on") == "validation":
+        yield (
+            "The figures are those of the validation rows, which are for picking settings. "
+            "Report those of a run with evaluate_on=test."
         )
     if epochs := run.config.get("training", {}).get("finetune_epochs"):
         yield (

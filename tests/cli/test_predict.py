@@ -41,9 +41,9 @@ def edited(stored, tmp_path):
     return copy
 
 
-def counted(table, result):
+def counted(table, result, **options):
     return Counts.from_predictions(
-        table.repaid, result.prediction, sensitive_features=table.sex, clients=table.bank
+        table.repaid, result.prediction, sensitive_features=table.sex, clients=table.bank, **options
     ).array
 
 
@@ -88,7 +88,7 @@ def test_three_classes(predict, tmp_path):
     run = loans_run(tmp_path, "evaluate_on=all", "rounds=1", classes=3)
     table = loans(classes=3)
     alone, _ = predict(table, "--no-rule", run=run.path)
-    assert np.array_equal(counted(table, alone), run.counts[-1].array)
+    assert np.array_equal(counted(table, alone, pos_label="top"), run.counts[-1].array)
     ruled, _ = predict(table, *BY_BANK, run=run.path)
     shares = pd.crosstab(table.sex, ruled.prediction, normalize="index")
     assert shares.diff().abs().max().max() < 0.07

@@ -111,7 +111,7 @@ def test_split_sizes(rows, sizes):
         (ADULT, partition("column", column="rase"), "Did you mean 'race'"),
         (data("adult", sensitive="race"), partition("segregated"), "two groups.* has 5"),
         (data("adult", sensitive="fnlwgt"), partition("iid"), "limit is 1,000"),
-        (data("synthetic", rows=20), partition("iid", clients=20), "none to test on"),
+        (data("synthetic", rows=20), partition("iid", clients=20), "too few rows to leave any"),
     ],
 )
 def test_a_split_that_cannot_be_given(source, dealer, message):

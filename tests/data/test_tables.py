@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 from fl_fair.data.clients import load_site
 from fl_fair.data.encoding import Encoding, Features, describe
 from fl_fair.data.new_rows import read_new_rows
+from fl_fair.data.ordering import name_order
 from fl_fair.data.reading import CellError
 from fl_fair.errors import FlFairWarning, InputError
 from tests.data.config import SPLIT, agree, data, load, partition
@@ -243,3 +246,43 @@ def test_new_rows(sites, tmp_path):
     rows.drop(columns="age").to_csv(path, index=False)
     with pytest.raises(InputError, match="no column 'age'"):
         read_new_rows(path, encoding)
+
+
+@pytest.mark.parametrize(
+    ("changes", "note"),
+    [
+        (
+            {"f": "Female", "m": "Male"},
+            "share no group: one has 'f', 'm', and another 'Female', 'Male'",
+        ),
+        ({"no": -1}, "differ in their labels: one has 'no', 'yes', and another '-1', 'yes'"),
+        ({"f": "NA"}, "'NA' counts as a group"),
+        ({"f": "F"}, "were merged: 'F' = 'f'"),
+    ],
+)
+def test_doubts_about_names_are_warned_of_and_kept(sites, changes, note):
+    clients = load(sites({"a": frame(0), "b": frame(1).replace(changes)}, positive="yes"))
+    with pytest.warns(FlFairWarning, match=note) as caught:
+        encoding = agree(clients)
+    assert encoding.notes == tuple(str(warning.message) for warning in caught)
+    assert Encoding.from_dict(json.loads(json.dumps(encoding.to_dict()))) == encoding
+
+
+@pytest.mark.parametrize(("labels", "guess"), [([1, 2], "1"), ([0, 1, 2], "2")])
+def test_a_guessed_positive_class_is_never_silent(sites, labels, guess):
+    clients = load(sites({"a": frame().assign(y=np.resize(labels, 120))}))
+    with pytest.warns(FlFairWarning, match=f"'{guess}' is taken to be the favourable"):
+        assert agree(clients).pos_label == guess
+
+
+def test_names_of_any_type_have_one_order():
+    names = ["-1", 2, "2.5", "10", "east", "North", "site 2", "site 10", ("a", 2), ("a", "10")]
+    assert sorted(names[1::2] + names[::2], key=name_order) == names
+
+
+def test_only_reading_a_file_loads_pyarrow():
+    code = (
+        "import sys, fl_fair.data.clients, fl_fair.data.encoding, fl_fair.data.datasets.adult\n"
+        "sys.exit('pyarrow' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -6,11 +6,14 @@ from dataclasses import asdict
 import pytest
 
 import fl_fair as ff
+from fl_fair.experiments.config import load_settings
+from fl_fair.experiments.run import run as train
 from fl_fair.report.pages import write_run_report
 from fl_fair.report.progress import print_closing_summary
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.round import Attendance, Round, RoundAnalysis
 from fl_fair.settings.budget import Budget
+from tests.cli.predictions import predictions
 from tests.report.pages import Page, unfair
 from tests.small_runs import small_run
 
@@ -147,3 +150,20 @@ def test_a_damaged_summary_is_bad_input(postprocessed, tmp_path):
     path.write_text(json.dumps(summary))
     with pytest.raises(ff.InputError, match=r"summary\.json is damaged: it lacks intervals"):
         write_run_report(ff.load_run(path.parent))
+
+
+def test_a_run_states_its_rows_and_what_was_done_to_its_data(tmp_path, capsys):
+    for site, women in (("north", "F"), ("south", "f")):
+        rows = predictions(300, seed=ord(women))[["sex", "score", "y"]]
+        rows.replace({"Female": women}).assign(ward=site).to_csv(
+            tmp_path / f"{site}.csv", index=False
+        )
+    table = ["data=table", f"data.path={tmp_path}", "data.label=y", "data.sensitive=sex"]
+    settings = [*table, "rounds=1", "evaluate_on=validation", f"output_dir={tmp_path / 'run'}"]
+    with pytest.warns(ff.FlFairWarning):
+        result = train(load_settings(settings), report=False)
+    print_closing_summary(result)
+    for text in (Page(write_run_report(result)).text("header"), capsys.readouterr().out):
+        for fact in ("60 validation rows", "merged: 'F' = 'f'", "'ward' is not used"):
+            assert fact in text
+        assert "test rows" not in text

@@ -18,7 +18,7 @@ from fl_fair.data.datasets._source import (
     file_versions,
     sensitive_columns,
 )
-from fl_fair.data.reading import read_table
+from fl_fair.data.reading.files import read_table
 from fl_fair.data.roles import Conventions, Roles
 from fl_fair.errors import InputError, MissingFileError
 from fl_fair.settings.checks import check_whole

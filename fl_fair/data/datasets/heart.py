@@ -12,7 +12,7 @@ from fl_fair.data.datasets._download import cache_folder, download_members
 from fl_fair.data.datasets._site_files import site_name
 from fl_fair.data.datasets._source import ColumnNames, Source, column_names, file_versions
 from fl_fair.data.file_columns import FileColumns
-from fl_fair.data.reading import read_table
+from fl_fair.data.reading.files import read_table
 from fl_fair.data.roles import Conventions, Roles
 from fl_fair.errors import InputError, MissingFileError
 

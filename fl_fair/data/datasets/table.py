@@ -14,7 +14,6 @@ from fl_fair.data.datasets._source import (
     sensitive_columns,
 )
 from fl_fair.data.file_columns import FileColumns
-from fl_fair.data.reading import read_table
 from fl_fair.data.roles import Conventions, Roles, Scale
 from fl_fair.errors import InputError
 
@@ -95,6 +94,8 @@ class OwnTable(Source):
         return site_files(self.path)
 
     def _read(self, path: Path, roles: Roles) -> Columns:
+        from fl_fair.data.reading.files import read_table
+
         conventions = roles.conventions
         options = conventions.read_options(
             encoding=self.encoding,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fl_fair.data.reading.batch import Batch
 from fl_fair.data.reading.source import Source, name_rows, option
@@ -16,16 +17,19 @@ _TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?
 _FOOTER_ROWS = 5
 
 
-def without_headers(source: Source, names: list[str], batches: Iterator[Batch]) -> Iterator[Batch]:
+def without_headers(
+    source: Source, header: list[str], places: list[int], batches: Iterator[Batch]
+) -> Iterator[Batch]:
     """Leave out the header where it comes again, as it does in files joined with `cat`."""
+    names = [name.lower() for name in header]
+    # One word, or a header such as 0,1,2, could as well be a row of data.
+    if len(places) < 2 or all(names[place].isdigit() for place in places):
+        yield from batches
+        return
     repeats: list[int] = []
     for batch in batches:
-        same = np.ones(len(batch.row_numbers), dtype=bool)
-        for name, array in zip(names, batch.arrays, strict=True):
-            if same.any():
-                texts = pc.utf8_lower(pc.utf8_trim(array, ' \t\ufeff"'))
-                same &= pc.equal(texts, name.lower()).to_numpy(zero_copy_only=False)
-        if same.any() and len(names) > 1:
+        same = _header_rows(source, names, places, batch)
+        if same.any():
             repeats += batch.row_numbers[same].tolist()
             keep = pa.array(~same)
             batch = Batch([array.filter(keep) for array in batch.arrays], batch.row_numbers[~same])
@@ -33,6 +37,27 @@ def without_headers(source: Source, names: list[str], batches: Iterator[Batch]) 
             yield batch
     if repeats:
         source.note(f"left out the header where it is repeated, in {name_rows(repeats)}.")
+
+
+def _header_rows(
+    source: Source, names: list[str], places: list[int], batch: Batch
+) -> NDArray[np.bool_]:
+    """The rows that repeat the header. One that has its names in another order is an error."""
+    known = pa.array([name for name in names if name])
+    found, columns = np.ones(len(batch.row_numbers), dtype=bool), []
+    for array in batch.arrays:
+        if found.any():
+            columns.append(pc.utf8_lower(pc.utf8_trim(array, ' \t\ufeff"')))
+            found &= pc.is_in(columns[-1], known).to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero(found).tolist():
+        cells = [column[row].as_py() for column in columns]
+        found[row] = cells == [names[place] for place in places]
+        if not found[row] and len(set(cells)) == len(cells):
+            raise InputError(
+                f"{source.path}, row {batch.row_numbers[row]} is a header with the columns in "
+                "another order. Save the rows from there on as a file of their own."
+            )
+    return found
 
 
 def without_footer(source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:

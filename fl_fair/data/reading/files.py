@@ -99,7 +99,7 @@ def _tables(
         read = sorted({next(place for place, name in enumerate(sheet.names) if name), *places})
     batches = sheet.read(read)
     if sheet.editable:
-        batches = without_headers(source, [sheet.names[place] for place in read], batches)
+        batches = without_headers(source, sheet.names, read, batches)
         batches = without_footer(source, batches)
     names, empty = [sheet.names[place] for place in places], True
     for batch in batches:

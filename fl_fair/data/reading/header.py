@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from fl_fair.data.reading.source import CellError, Source
+from fl_fair.data.reading.source import CellError, Source, name_rows
 from fl_fair.data.reading.spelling import merge_key, tidy
 
 SEARCHED_ROWS = 100
@@ -25,6 +25,22 @@ def rate_header(rows: Sequence[list[str]], required: Sequence[str]) -> tuple[tup
         if rating > (best[0], best[1] + slack):
             best, place = rating, number
     return best, place
+
+
+def note_rows_above(
+    source: Source, rows: Sequence[list[str]], place: int, required: Sequence[str]
+) -> None:
+    """Say so if rows above the header are as wide as data, as when it was sorted with them."""
+    if not rows or not set(map(column_key, required)) <= set(map(column_key, rows[place])):
+        return  # An error about the missing column follows.
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows[: place + 1]]
+    least = max(2, min(filled[-1], 3), filled[-1] // 2)
+    widths = range(least, len(rows[place]) + 1)
+    if wide := [number for number, cells in enumerate(filled[:-1], 1) if cells in widths]:
+        source.note(
+            f"the header is in row {place + 1}, so {name_rows(wide)} above it "
+            f"{'was' if len(wide) == 1 else 'were'} left out. If that is data, move the header up."
+        )
 
 
 def header_names(row: Sequence[str]) -> list[str]:

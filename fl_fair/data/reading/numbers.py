@@ -99,8 +99,9 @@ def _decimal_mark(source: Source, seen: set[str], written: str) -> str | None:
     """The decimal mark for values like `1.234` or `1,234`, or `None` if nothing settles it."""
     if written == "." and source.typed:
         return None if seen == {","} else "."
-    if source.options.decimal:
-        return source.options.decimal
+    if given := source.options.decimal:
+        # The option holds for all files, and is saved with a model, so it may not fit this one.
+        return None if seen and given not in seen else given
     if marks := seen or source.marks:
         return next(iter(marks)) if len(marks) == 1 else None
     return "." if written == "." and not source.semicolons else None

@@ -57,9 +57,12 @@ class Table:
         codes = array.indices.to_numpy()
         numerals = Numerals(array.dictionary, self.source.options.missing)
         values, unclear = numerals.convert(self.source, name)
+        way_out = f"Give the mark with {option('decimal')}."
+        if given := self.source.options.decimal:
+            way_out = f"Other values in the column contradict {option('decimal', repr(given))}."
         for wrong, cause in (
             (numerals.other | np.isinf(values), "is not a finite number. Correct it or empty it."),
-            (unclear, f"may be a fraction or a thousand. Give the mark with {option('decimal')}."),
+            (unclear, f"may be a fraction or a thousand. {way_out}"),
         ):
             if wrong.any():
                 row = int(wrong[codes].argmax())

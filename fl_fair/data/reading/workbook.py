@@ -12,7 +12,13 @@ from zipfile import BadZipFile
 import openpyxl
 
 from fl_fair.data.reading.batch import Sheet, batches_of
-from fl_fair.data.reading.header import SEARCHED_ROWS, column_key, header_names, rate_header
+from fl_fair.data.reading.header import (
+    SEARCHED_ROWS,
+    column_key,
+    header_names,
+    note_rows_above,
+    rate_header,
+)
 from fl_fair.data.reading.source import Source, option
 from fl_fair.errors import InputError
 
@@ -31,6 +37,7 @@ def open_workbook(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
             above = rate_header(start, required)[1] + 1
             rows = islice(enumerate(_rows(sheet), 1), above, None)
             names = header_names(start[above - 1]) if start else []
+            note_rows_above(source, start, above - 1, required)
             yield Sheet(names, lambda places: batches_of(rows, places))
 
 

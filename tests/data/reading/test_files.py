@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from fl_fair import FlFairWarning, InputError
-from fl_fair.data.reading import CellError, ReadOptions, delimited, read_chunks, read_table
+from fl_fair.data.reading import CellError, ReadOptions, delimited
+from fl_fair.data.reading.files import read_chunks, read_table
 
 CLEAN = "site,sex,score\nZürich,F,0.25\n007,M,1.5\nNA,F,-3\n"
 ROWS = [["site", "sex", "score"], ["Zürich", "F", 0.25], ["007", "M", 1.5], ["NA", "F", -3]]
@@ -225,3 +226,28 @@ def test_parquet_nulls_and_nans_are_missing(read):
     with warnings.catch_warnings(action="error"):
         table = read(frame.to_parquet())
     assert (values(table, "site"), values(table, "sex")) == (["a", None], ["1", None])
+
+
+@pytest.mark.parametrize("as_workbook", [False, True])
+def test_data_above_the_header_is_not_lost_silently(read, as_workbook):
+    rows = [["Report of May"], *ROWS[1:3], ROWS[0], ROWS[3]]
+    text = "".join(",".join(map(str, row)) + "\n" for row in rows)
+    with pytest.warns(FlFairWarning, match="header is in row 4, so rows 2, 3 above it were left"):
+        assert len(read(workbook(rows=rows) if as_workbook else text)) == 1
+
+
+def test_a_second_header_in_another_order_is_refused(read):
+    with pytest.raises(InputError, match="row 5 is a header with the columns in another order"):
+        read(CLEAN + "sex,site,score\nF,Bern,1\n")
+
+
+def test_a_row_that_equals_a_header_of_numbers_is_data(read):
+    table = read("0,1\n1,1\n0,1\n1,0\n", required=("0", "1"))
+    assert table.numbers("0").tolist() == [1, 0, 1]
+
+
+def test_a_decimal_option_that_the_column_contradicts_is_refused(read):
+    text = "site,sex,score\na,F,1.234\nb,M,{}\n"
+    assert read(text.format(7), decimal=",").numbers("score").tolist() == [1234, 7]
+    with pytest.raises(CellError, match=r"row 2.*'1\.234'.*contradict --decimal ','"):
+        read(text.format(1.25), decimal=",").numbers("score")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from fl_fair import FlFairWarning
-from fl_fair.data.reading import CellError, ReadOptions, merge_key, read_table, unify
+from fl_fair.data.reading import CellError, ReadOptions, merge_key, unify
+from fl_fair.data.reading.files import read_table
 
 
 @pytest.fixture

@@ -1,0 +1,135 @@
+"""The names that sites must share: groups, classes and categories, however each spells them."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain, combinations
+from typing import TypeAlias, TypeVar
+
+from fl_fair.data.ordering import is_positive, name_order, ordered_classes
+from fl_fair.data.reading import MISSING_MARKERS, CellError, merge_key
+from fl_fair.data.roles import Conventions
+from fl_fair.errors import InputError
+from fl_fair.settings.names import Name, display
+from fl_fair.settings.size_limits import check_size
+
+T = TypeVar("T")
+# Notes go to every client with the encoding, so they do not say which site holds what.
+Note: TypeAlias = Callable[[str], None]
+
+
+def agree_groups(
+    by_site: Sequence[Sequence[Name]], conventions: Conventions, note: Note
+) -> list[Name]:
+    groups = merged(by_site, conventions, "the groups", note)
+    if clash := _clash(by_site, conventions, label=False):
+        note(
+            f"Sites share no group: {clash}. These count as separate groups. If they mean the "
+            "same, write them alike."
+        )
+    values = {part for name in groups for part in (name if isinstance(name, tuple) else [name])}
+    for value in sorted(map(str, values)):
+        if merge_key(value) in MISSING_MARKERS:
+            note(f"{value!r} counts as a group. If it marks a missing value, see data.missing.")
+    return groups
+
+
+def agree_classes(
+    by_site: Sequence[Sequence[Name]], conventions: Conventions, note: Note
+) -> list[Name]:
+    classes = merged(by_site, conventions, "the labels", note, label=True)
+    if clash := _clash(by_site, conventions, label=True):
+        note(
+            f"Sites differ in their labels: {clash}. The model has {len(classes)} classes. If they "
+            "mean the same, write them alike."
+        )
+    return ordered_classes(classes, conventions)
+
+
+def positive_class(classes: Sequence[Name], conventions: Conventions, note: Note) -> Name:
+    """The class that the user named, or else the last. A guess is noted."""
+    if conventions.positive is not None:
+        return [name for name in classes if is_positive(name, conventions)][-1]
+    if evident_positive(list(map(str, classes))) is None:
+        note(
+            f"Of the labels {listed(classes)}, {classes[-1]!r} is taken to be the favourable "
+            "one. Say which is with data.positive."
+        )
+    return classes[-1]
+
+
+def evident_positive(classes: Sequence[str]) -> str | None:
+    """The class 1, TRUE or yes, where the other is its opposite."""
+    by_key = {merge_key(name, label=True): name for name in classes}
+    return by_key["1"] if len(classes) == 2 and set(by_key) in ({"0", "1"}, {"-1", "1"}) else None
+
+
+def check_names(
+    groups: Sequence[Name], classes: Sequence[Name], conventions: Conventions, *, clients: int
+) -> None:
+    """Refuse groups and classes of a whole federation that leave nothing to measure."""
+    check_size(groups=len(groups), clients=clients, classes=len(classes))
+    if len(groups) < 2:
+        raise InputError(
+            f"All rows are of one group in {listed(conventions.sensitive)}, so there is no "
+            "disparity to measure. Check data.sensitive."
+        )
+    if len(classes) < 2:
+        raise InputError(
+            f"All rows have the same label in {conventions.label!r}, so there is nothing to "
+            "learn. Check data.label."
+        )
+    if conventions.positive is not None and not any(is_positive(n, conventions) for n in classes):
+        cause = f"data.positive={conventions.positive} is not among the labels"
+        raise CellError(f"{cause}: {listed(classes)}.", f"{cause}.")
+
+
+def merged(
+    by_site: Iterable[Iterable[Name]],
+    conventions: Conventions,
+    where: str,
+    note: Note,
+    *,
+    label: bool = False,
+) -> list[Name]:
+    """All sites' names in order, with one spelling for each."""
+    spellings: dict[object, list[Name]] = {}
+    for name in sorted(set(chain.from_iterable(by_site)), key=name_order):
+        spellings.setdefault(conventions.key(name, label=label), []).append(name)
+    merges = [" = ".join(repr(display(n)) for n in s) for s in spellings.values() if len(s) > 1]
+    if merges:
+        note(
+            f"Sites spell values of {where} differently, and they were merged: "
+            f"{'; '.join(merges[:5])}. Set data.merge_spellings=false to keep them apart."
+        )
+    return [same[0] for same in spellings.values()]
+
+
+def different_codes(
+    names: Collection[frozenset[T]], *, classes: bool = False
+) -> tuple[frozenset[T], frozenset[T]] | None:
+    """Two sites' names that seem to be in two codes: several each, and no site has some of both.
+
+    Among `classes`, also any two where no site has more than two, as with 0/1 and -1/1.
+    """
+    sites = [seen for seen in dict.fromkeys(names) if len(seen) > 1]
+    binary = classes and all(len(seen) == 2 for seen in sites)
+    for first, second in combinations(sites, 2):
+        if binary or not any(seen & first and seen & second for seen in (first, *sites)):
+            return first, second
+    return None
+
+
+def listed(names: Sequence[Name]) -> str:
+    rest = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(repr(display(name)) for name in names[:5]) + rest
+
+
+def _clash(
+    by_site: Sequence[Sequence[Name]], conventions: Conventions, *, label: bool
+) -> str | None:
+    by_keys = {
+        frozenset(conventions.key(name, label=label) for name in names): names
+        for names in dict.fromkeys(map(tuple, by_site))
+    }
+    if pair := different_codes(by_keys, classes=label):
+        return f"one has {listed(by_keys[pair[0]])}, and another {listed(by_keys[pair[1]])}"
+    return None
