@@ -45,7 +45,10 @@ def main(arguments: list[str]) -> int:
         )
     rows = sum(cell["rows"] for cell in cells)
     dropped = f" ({site.dropped_rows:,} more dropped)" if site.dropped_rows else ""
-    print(printable(f"Wrote {given.output}: {rows:,} rows{dropped} in {len(cells):,} cells."))
+    clients = {cell["client"] for cell in cells}
+    whose = f"the client {clients.pop()!r}" if len(clients) == 1 else f"{len(clients):,} clients"
+    size = f"{rows:,} rows{dropped} in {len(cells):,} cells"
+    print(printable(f"Wrote {given.output}: {size}, as {whose}."))
     return 0
 
 

@@ -112,7 +112,8 @@ def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     if options["family"] == "scores":
         raise InputError(_NO_SCORES)
     directed = "equal_opportunity" in options.values()
-    counts = pool(read_inputs(given.sources), positive=given.positive, needs_positive=directed)
+    inputs = read_inputs(given.sources, mixed_thresholds=given.mixed_thresholds)
+    counts = pool(inputs, positive=given.positive, needs_positive=directed)
     return problem_of(counts, options["family"]), options
 
 
@@ -161,6 +162,7 @@ def _parser() -> ArgumentParser:
             help="default: from 0 to where the budget stops costing accuracy",
         )
     add("--positive", metavar="CLASS", help="the favourable class, for counts files")
+    add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
 
     group = "fairness (by default a run's own settings, or those of fl_fair.bound)"
     add = parser.add_argument_group(group, argument_default=SUPPRESS).add_argument

@@ -130,3 +130,19 @@ def test_bad_input_names_its_cause_and_writes_nothing(run, capsys, tmp_path, lin
     outcome = command(capsys, line.replace("RUN", str(run.path)))
     assert (outcome.status, outcome.out) == (2, "") and cause in outcome.err
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_an_auditor_prices_a_fix_for_sites_with_their_own_thresholds(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, (site, threshold) in enumerate({"north": 0.5, "south": 0.6}.items()):
+        predictions(seed=seed).to_csv(f"{site}.csv", index=False)
+        columns = f"--label y --sensitive sex --score score --threshold {threshold}"
+        assert command(capsys, f"count {site}.csv {columns} -o {site}.json").status == 0
+    frontier = "frontier north.json south.json --family derived --size 2"
+    assert "give --mixed-thresholds" in command(capsys, frontier).err
+    assert command(capsys, f"{frontier} --mixed-thresholds").status == 0
+
+    audit = "audit north.json south.json --mixed-thresholds --report a.html --json"
+    best = command(capsys, audit).json["accuracy"]
+    assert pd.read_csv("frontier.csv").accuracy.max() == pytest.approx(best, abs=1e-5)
+    assert "use each person’s group at decision time" in Page(tmp_path / "a.html").text("frontier")
