@@ -13,13 +13,14 @@ from fl_fair.analysis.auditing.flags import find_flags
 from fl_fair.analysis.auditing.wording import amount
 from fl_fair.analysis.counts import Counts, check_counts
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, decompose
+from fl_fair.analysis.limits import budget_of, plain_budget
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
 from fl_fair.analysis.noise.significance import stream
 from fl_fair.errors import InputError
 from fl_fair.settings.budget import Budget, Notion, Unit
 from fl_fair.settings.checks import check_whole
-from fl_fair.settings.names import as_name, display
+from fl_fair.settings.names import as_name
 from fl_fair.settings.text import printable
 
 
@@ -86,7 +87,7 @@ def audit(
         seed: Fixes the random draws behind the p-values, the intervals and the cross-fitting.
     """
     compared_slices(counts, notion)
-    budget = Budget(
+    budget = budget_of(
         global_budget=global_budget,
         local_budget=local_budget,
         global_notion=notion if global_notion is None else global_notion,
@@ -168,6 +169,8 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, Budget):
+        return plain_budget(value)
     if isinstance(value, Mapping):
-        return {display(as_name(key)): _plain(item) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     return _plain(vars(value)) if is_dataclass(value) else as_name(value)

@@ -1,19 +1,19 @@
 """The best accuracy that a fairness budget allows (the AGLFOP of Hamman and Dutta, 2024)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fl_fair.analysis.counts import Counts, check_counts
 from fl_fair.analysis.information import Floats
+from fl_fair.analysis.limits import budget_of, plain_budget
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.errors import InputError
 from fl_fair.settings.budget import FAMILIES, Budget, Family, Notion, Unit
 from fl_fair.settings.checks import check_choice
-from fl_fair.settings.names import as_name, display
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +36,17 @@ class Bound:
     rule: Floats = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        budget = {option.name: getattr(self.budget, option.name) for option in fields(Budget)}
-        for name in ("global_budget", "local_budget"):
-            budget[name] = _plain(budget[name])
         return {
             "accuracy": self.accuracy,
             "upper_bound": self.upper_bound,
             "family": self.family,
-            **budget,
+            **plain_budget(self.budget),
             "joint": self.joint.tolist(),
             "rule": self.rule.tolist(),
         }
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bound) and self.to_dict() == other.to_dict()
 
 
 def bound(
@@ -78,7 +78,7 @@ def bound(
     Raises:
         SolverError: If no solver's answer passes the checks.
     """
-    budget = Budget(
+    budget = budget_of(
         global_budget=global_budget,
         local_budget=local_budget,
         global_notion=global_notion,
@@ -113,9 +113,3 @@ def problem_of(counts: Counts, family: Family) -> Problem:
         positive=counts.positive,
         model=table.sum(axis=1) if family == "hull" else None,
     )
-
-
-def _plain(limit: Any) -> Any:
-    if isinstance(limit, Mapping):
-        return {display(as_name(client)): _plain(own) for client, own in limit.items()}
-    return None if limit is None else float(limit)

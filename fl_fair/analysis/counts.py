@@ -50,6 +50,8 @@ class Counts:
         plain = None if row_counts is None else _checked_table("row_counts", row_counts)
         if plain is not None and (plain.shape != table.shape or plain.dtype.kind != "i"):
             raise InputError(f"row_counts must be whole numbers of shape {table.shape}.")
+        if plain is not None and table[plain == 0].any():
+            raise InputError("row_counts has no rows in a cell where the counts have weight.")
         vars(self).update(
             array=table,
             groups=_checked_names("groups", groups, table.shape[0]),
@@ -179,11 +181,13 @@ def _checked_table(argument: str, values: ArrayLike) -> NDArray[Any]:
 def _checked_names(argument: str, names: Iterable[Any] | None, length: int) -> tuple[Name, ...]:
     if names is None:
         return tuple(range(length))
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        raise InputTypeError(f"{argument} must be a list of names; got {names!r}.")
+    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
+        raise InputTypeError(f"{argument} must be a list of names, in order; got {names!r}.")
     result = tuple(as_name(name) for name in names)
     if len(result) != length:
         raise InputError(f"{argument} has {len(result)} names, but the counts have {length}.")
+    if any(isinstance(name, float) and not np.isfinite(name) for name in result):
+        raise InputError(f"{argument} holds a missing or infinite name. Give it a proper name.")
     if len(set(result)) < length:
         repeated = Counter(result).most_common(1)[0][0]
         raise InputError(f"{argument} holds the name {repeated!r} more than once.")

@@ -12,6 +12,7 @@ from fl_fair.analysis import information
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
+from fl_fair.analysis.limits import budget_of
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.repair import allowed_share, usage
 from fl_fair.analysis.solving.search import Solution
@@ -48,13 +49,13 @@ def frontier(
     The three parts are NaN if the two notions differ, since the totals then share no part.
 
     Args:
-        global_budgets, local_budgets: The grid's axes. `None` among them is no limit, shown as
-            `inf`. By default an axis runs from 0 to where its budget stops costing accuracy.
+        global_budgets, local_budgets: The grid's axes. `None` or `inf` among them is no
+            limit. By default an axis runs from 0 to where its budget stops costing accuracy.
         size: The number of budgets on a default axis.
 
     The other options are those of `bound`.
     """
-    options = Budget(
+    options = budget_of(
         global_notion=global_notion,
         local_notion=local_notion,
         unit=unit,
@@ -143,7 +144,7 @@ def _checked_axis(name: str, budgets: Budgets | None) -> list[float | None] | No
         return None
     if isinstance(budgets, str | dict) or not isinstance(budgets, Iterable):
         raise InputTypeError(f"{name} must be a list of budgets; got {budgets!r}.")
-    axis = list(budgets)
+    axis = [None if isinstance(limit, float) and limit == np.inf else limit for limit in budgets]
     if not axis:
         raise InputError(f"{name} is empty. Give at least one budget, or leave it out.")
     for position, limit in enumerate(axis):

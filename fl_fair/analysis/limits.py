@@ -1,6 +1,8 @@
-"""Which local limit each client is held to."""
+"""A budget from a caller's options, as plain data, and as the limit of each client."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +11,28 @@ from fl_fair.errors import InputError
 from fl_fair.settings.budget import Budget
 from fl_fair.settings.checks import suggest
 from fl_fair.settings.names import Name, as_name, display
+
+
+def budget_of(**options: Any) -> Budget:
+    """A budget of Python's own types, which later changes to the caller's mapping do not reach."""
+    return Budget(**{name: _own(value) for name, value in options.items()})
+
+
+def plain_budget(budget: Budget) -> dict[str, Any]:
+    plain = {name: _own(value) for name, value in vars(budget).items()}
+    if isinstance(local := plain["local_budget"], dict):
+        plain["local_budget"] = {display(as_name(key)): limit for key, limit in local.items()}
+    return plain
+
+
+def _own(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, Real) and not isinstance(value, int):
+        return float(value)
+    if hasattr(value, "items"):  # A mapping, or a Series by client.
+        return {key: _own(limit) for key, limit in value.items()}
+    return value
 
 
 def client_limits(budget: Budget, clients: Sequence[Name]) -> NDArray[np.float64] | None:

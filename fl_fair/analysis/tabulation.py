@@ -31,7 +31,7 @@ def tabulate(
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
     if pos_label is None:
-        _warn_of_guess(classes[-1])
+        warn_of_guess(classes[-1], stacklevel=4)
 
     shape = (len(groups.names), len(sites.names), len(classes) if true else 1, len(classes))
     cells = groups.codes * shape[1] + sites.codes
@@ -155,14 +155,14 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
     return sorted(names, key=sort_key)
 
 
-def _warn_of_guess(last: Name) -> None:
+def warn_of_guess(last: Name, *, stacklevel: int) -> None:
     # Of "approved" and "denied", the last in order is the wrong one.
     if isinstance(last, str) and last.casefold() not in ("1", "true", "y", "yes"):
         warnings.warn(
             f"{last!r} is taken as the favourable class, since it sorts last. Selection rates and "
             "equal opportunity depend on that, so give pos_label.",
             FlFairWarning,
-            stacklevel=4,
+            stacklevel=stacklevel,
         )
 
 

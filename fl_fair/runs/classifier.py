@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.analysis.information import Floats
+from fl_fair.analysis.limits import budget_of
 from fl_fair.analysis.postprocessing import Rule, arguments, fit_rule
 from fl_fair.analysis.postprocessing.lookup import UNKNOWN_CHOICES
 from fl_fair.analysis.postprocessing.rule import batch_seed, draw
 from fl_fair.analysis.postprocessing.rule_file import read_rule, rule_text
+from fl_fair.analysis.tabulation import warn_of_guess
 from fl_fair.errors import InputError
 from fl_fair.runs.atomic import write_atomically
 from fl_fair.settings.budget import Budget, Notion, Unit
@@ -62,12 +64,17 @@ class BudgetClassifier:
                 predicted classes.
             y, sensitive_features, clients: As in `Counts.from_predictions`.
         """
-        budget = Budget(**{option.name: getattr(self, option.name) for option in fields(Budget)})
+        budget = budget_of(**{field.name: getattr(self, field.name) for field in fields(Budget)})
         check_bins("bins", self.bins)
         self._check_decision_options()
         counts = arguments.count_scores(
             scores, y, sensitive_features, clients, bins=self.bins, pos_label=self.pos_label
         )
+        if self.pos_label is None and "equal_opportunity" in (
+            self.global_notion,
+            self.local_notion,
+        ):
+            warn_of_guess(counts.pos_label, stacklevel=3)
         return self._adopt(fit_rule(counts, budget))
 
     def predict_proba(

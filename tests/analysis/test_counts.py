@@ -119,3 +119,16 @@ def test_a_favourable_class_that_is_only_a_guess_is_named():
     with pytest.warns(FlFairWarning, match="'denied' is taken as the favourable class"):
         Counts.from_predictions(decisions, decisions, sensitive_features=[0, 1])
     assert Counts.from_predictions(None, ["Yes", "No"], sensitive_features=[0, 1]).positive == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": {"f", "m"}}, "groups must be a list of names, in order"),
+        ({"groups": ["f", np.nan]}, "groups holds a missing"),
+        ({"row_counts": np.eye(1, 8).reshape(2, 1, 2, 2)}, "row_counts has no rows in a cell"),
+    ],
+)
+def test_names_and_rows_that_would_mislead_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        Counts(np.ones((2, 1, 2, 2)), **options)

@@ -132,3 +132,9 @@ def test_score_bins():
 def test_bad_input(options, message):
     with pytest.raises(InputError, match=message):
         frontier(COUNTS, **options)
+
+
+def test_a_frontiers_own_budgets_can_be_given_back():
+    counts = Counts([[[[80, 5], [6, 9]]], [[[50, 10], [10, 30]]]])
+    first = frontier(counts, global_budgets=[None, 0.01], local_budgets=[0.02])
+    assert first.equals(frontier(counts, global_budgets=first.global_budget, local_budgets=[0.02]))

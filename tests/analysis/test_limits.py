@@ -1,9 +1,14 @@
+import json
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 
-from fl_fair import InputError
+from fl_fair import InputError, audit, bound
 from fl_fair.analysis.limits import client_limits
 from fl_fair.settings.budget import Budget
+from tests.analysis.examples import exact_counts
 
 
 @pytest.mark.parametrize(
@@ -36,3 +41,18 @@ def test_an_unknown_client_is_an_error():
 def test_a_client_named_twice_is_an_error():
     with pytest.raises(InputError, match="twice"):
         client_limits(Budget(local_budget={1: 0.1, "1": 0.2}), (0, 1))
+
+
+@pytest.mark.parametrize("function", [audit, bound])
+def test_budgets_of_numpy_and_pandas_give_the_same_plain_result(function):
+    counts = exact_counts(np.full((2, 2), 200), [[0.2], [0.5]], clients=["a", "b"])
+    limits = {"a": 0.125}
+    result = function(counts, global_budget=0.25, local_budget=limits, group_blind=True)
+    other = function(
+        counts, global_budget=np.float32(0.25), local_budget=pd.Series(limits), group_blind=np.True_
+    )
+    limits["a"] = 1
+    assert result == other == pickle.loads(pickle.dumps(other))
+    assert result != function(counts)
+    plain = json.loads(json.dumps(other.to_dict(), allow_nan=False))
+    assert plain.get("budget", plain)["local_budget"] == {"a": 0.125}

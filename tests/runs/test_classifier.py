@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -210,3 +211,23 @@ def test_a_damaged_rule_is_refused(fitted, tmp_path, damage, message):
     path.write_text(json.dumps(plain))
     with pytest.raises(InputError, match=message):
         BudgetClassifier.load(path)
+
+
+def test_scores_that_stand_for_the_other_class_are_not_blamed_on_the_model():
+    logits, labels, who = rows()
+    labels = np.where(labels == "yes", "approved", "denied")
+    with pytest.warns(FlFairWarning, match="Higher scores go with fewer labels 'denied'"):
+        BudgetClassifier().fit(logits, labels, **who)
+    assert not BudgetClassifier(pos_label="approved").fit(logits, labels, **who).rule_.constant
+    matrix = np.column_stack([expit(logits), expit(-logits)])
+    with pytest.warns(FlFairWarning, match="'denied' is taken as the favourable class"):
+        BudgetClassifier(global_notion="equal_opportunity").fit(matrix, labels, **who)
+
+
+def test_a_rule_is_plain_data_and_equals_its_copies(fitted, tmp_path):
+    fitted.save(path := tmp_path / "rule.json")
+    plain = json.loads(json.dumps(fitted.rule_.to_dict(), allow_nan=False))
+    assert plain.items() < json.loads(path.read_text()).items()
+    assert fitted.rule_ == BudgetClassifier.load(path).rule_ == copy.deepcopy(fitted).rule_
+    logits, labels, who = rows(seed=1)
+    assert fitted.rule_ != BudgetClassifier().fit(expit(logits), labels, **who).rule_

@@ -9,6 +9,7 @@ from fl_fair.settings.budget import Budget
 # A decision counts as random if its likeliest outcome has a lower chance than this.
 _CERTAIN = 0.999
 _SMALL_CELL = 30
+_STANDARD_ERRORS = 4
 
 
 def random_share(counts: ScoreCounts, chances: Floats) -> float:
@@ -32,6 +33,24 @@ def constant_note(*, by_budget: bool) -> str:
     return (
         f"The rule is a constant prediction: {effect} The budget is not the cause: the model "
         "is no more accurate than that on the fitting rows."
+    )
+
+
+def direction_note(counts: ScoreCounts) -> str | None:
+    """A caution if the scores clearly fall with the favourable label."""
+    if counts.edges is None:
+        return None
+    # Cochran and Armitage's test for trend, summed over the pairs of a group and a client.
+    rows, positives = counts.array.sum(axis=2), counts.array[:, :, counts.positive]
+    shares = ratio(rows, rows.sum(axis=-1, keepdims=True), undefined=0.0)
+    centred = np.arange(counts.signals) - (shares @ np.arange(counts.signals))[..., None]
+    rate = ratio(positives.sum(axis=-1), rows.sum(axis=-1), undefined=0.0)[..., None]
+    variance = (rate * (1 - rate) * rows * centred**2).sum()
+    if (positives * centred).sum() >= -_STANDARD_ERRORS * np.sqrt(variance) - 1e-6:
+        return None
+    return (
+        f"Higher scores go with fewer labels {counts.pos_label!r}, but a rule takes a high score "
+        "to stand for that class. Check pos_label, or reverse the scores."
     )
 
 

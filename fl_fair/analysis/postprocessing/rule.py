@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.information import Floats
+from fl_fair.analysis.limits import plain_budget
 from fl_fair.analysis.postprocessing.score_counts import Axes, ScoreCounts
 from fl_fair.errors import InputError
 from fl_fair.settings.budget import Budget
@@ -64,6 +66,26 @@ class Rule(Axes):
             "constant": self.constant,
             "notes": list(self.notes),
         }
+
+    def to_dict(self) -> dict[str, Any]:
+        """What a rule file holds, but for its format."""
+        cells = [
+            {"client": client, "group": group, "rows": int(self.rows[z, s])}
+            | self._describe(self.chances[z, s])
+            for (s, client), (z, group) in product(enumerate(self.clients), enumerate(self.groups))
+        ]
+        return {**self.about(), "budget": plain_budget(self.budget), **self.axes(), "cells": cells}
+
+    def _describe(self, chances: Floats) -> dict[str, Any]:
+        if self.edges is None:
+            return {"chances": chances.tolist()}
+        chance = chances[:, self.positive].tolist()
+        rises = np.flatnonzero(np.diff(chance))
+        steps = [{"above": self.edges[at], "chance": chance[at + 1]} for at in rises]
+        return {"chance": chance[0], "steps": steps}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and self.to_dict() == other.to_dict()
 
     def __repr__(self) -> str:
         return (

@@ -13,22 +13,15 @@ from fl_fair.analysis.postprocessing.score_counts import Axes
 from fl_fair.errors import InputError, MissingFileError
 from fl_fair.settings.budget import Budget
 from fl_fair.settings.checks import check_flag, check_number, check_whole
-from fl_fair.settings.names import as_name, display
+from fl_fair.settings.names import as_name
 
 FORMAT, FORMAT_VERSION = "fl-fair rule", 1
 
 
 def rule_text(rule: Rule) -> str:
-    budget = dict(vars(rule.budget))
-    if hasattr(limits := budget["local_budget"], "items"):
-        budget["local_budget"] = {display(as_name(key)): limit for key, limit in limits.items()}
-    head = {"format": FORMAT, "format_version": FORMAT_VERSION, **rule.about(), "budget": budget}
-    lines = [f'  "{key}": {_json(value)},' for key, value in (head | rule.axes()).items()]
-    cells = (
-        {"client": client, "group": group, "rows": int(rule.rows[z, s])}
-        | _describe(rule, rule.chances[z, s])
-        for (s, client), (z, group) in product(enumerate(rule.clients), enumerate(rule.groups))
-    )
+    plain = {"format": FORMAT, "format_version": FORMAT_VERSION, **rule.to_dict()}
+    cells = plain.pop("cells")
+    lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
     body = ",\n".join(f"    {_json(cell)}" for cell in cells)
     return "\n".join(["{", *lines, '  "cells": [', body, "  ]", "}", ""])
 
@@ -58,16 +51,7 @@ def read_rule(path: Path) -> Rule:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, default=float)
-
-
-def _describe(axes: Axes, chances: Floats) -> dict[str, Any]:
-    if axes.edges is None:
-        return {"chances": chances.tolist()}
-    chance = chances[:, axes.positive].tolist()
-    rises = np.flatnonzero(np.diff(chance))
-    steps = [{"above": axes.edges[at], "chance": chance[at + 1]} for at in rises]
-    return {"chance": chance[0], "steps": steps}
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
 def _rule(plain: dict[str, Any]) -> Rule:
