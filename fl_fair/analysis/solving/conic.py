@@ -13,8 +13,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "ECOS": {"max_iters": 300, "feastol": 1e-10, "abstol": 1e-9},
 }
 SOLVERS = tuple(_OPTIONS)
-# Beyond this, the solvers take minutes to fail.
-MOST_UNKNOWNS = 200_000
+# Up to the first, the solvers take seconds. Beyond the second, they take many minutes to fail.
+QUICK_UNKNOWNS, MOST_UNKNOWNS = 2_000, 200_000
 
 
 def solve(program: Program, index: int, solver: str) -> Candidate | None:

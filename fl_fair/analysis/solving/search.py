@@ -13,7 +13,7 @@ from fl_fair.settings.budget import Budget
 
 # The distance from accuracy to upper bound at which a solver stops, at which no other is tried,
 # and beyond which there is no answer.
-AIM, GOOD, _ACCEPTABLE = 1e-7, 1e-6, 1e-5
+AIM, GOOD, ACCEPTABLE = 1e-7, 1e-6, 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,9 @@ class Search:
         )
 
     def solution(self) -> Solution:
-        if not -GOOD <= self.gap <= _ACCEPTABLE:
+        if not -GOOD <= self.gap <= ACCEPTABLE:
             raise SolverError(
-                f"No solver proved the best accuracy to within {_ACCEPTABLE:g}; it lies from "
+                f"No solver proved the best accuracy to within {ACCEPTABLE:g}; it lies from "
                 f"{self.accuracy:.6f} to {self.upper_bound:.6f}. Tried: {'; '.join(self.tried)}. "
                 "A slightly larger budget, or merging the smallest clients or groups, may help."
             )

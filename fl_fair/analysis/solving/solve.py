@@ -17,7 +17,7 @@ from fl_fair.analysis.solving.program import (
     build,
     footprint,
 )
-from fl_fair.analysis.solving.search import AIM, GOOD, Search, Solution
+from fl_fair.analysis.solving.search import ACCEPTABLE, AIM, GOOD, Search, Solution
 from fl_fair.errors import SolverError
 from fl_fair.settings.budget import Budget
 
@@ -115,6 +115,8 @@ def _close_gaps(problem: Problem, searches: list[Search]) -> None:
     for name, attempt in ATTEMPTS.items():
         if name.startswith("cvxpy") and searches[0].unknowns > conic.MOST_UNKNOWNS:
             continue
+        if name.startswith("cvxpy") and searches[0].unknowns > conic.QUICK_UNKNOWNS:
+            enough = ACCEPTABLE  # One more digit is not worth minutes.
         if unsolved := [search for search in searches if search.gap > enough]:
             program = build(problem, [search.budget for search in unsolved])
             attempt(program, partial(_judge, program, unsolved))

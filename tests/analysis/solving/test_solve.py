@@ -1,3 +1,4 @@
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -172,3 +173,14 @@ def test_a_batch_gives_each_table_its_own_answer(option, monkeypatch):
     only(monkeypatch)  # So that no second attempt can cover for the batch.
     together = [best.accuracy for best in solve.solve_tables(problems, budget)]
     assert together == pytest.approx(alone, abs=1e-6)
+
+
+@pytest.mark.parametrize(("gap", "calls"), [(5e-6, 0), (5e-5, 2)])
+def test_a_large_program_goes_to_cvxpy_only_for_want_of_an_answer(gap, calls, monkeypatch):
+    solvers = []
+    monkeypatch.setattr(conic, "QUICK_UNKNOWNS", 10)
+    monkeypatch.setattr(conic, "solve", lambda program, index, solver: solvers.append(solver))
+    monkeypatch.setattr(solve, "upper_bound", lambda *given: upper_bound(*given) + gap)
+    with contextlib.suppress(SolverError):
+        solve.solve(binned(0), BUDGET)
+    assert len(solvers) == calls
