@@ -8,25 +8,25 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli import file_arguments, report_arguments
-from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.settings.budget import NOTIONS, UNITS, Budget
 from fl_fair.settings.checks import check_whole
 
 if TYPE_CHECKING:
-    from fl_fair.experiments.inputs import Inputs
+    from fl_fair.experiments.auditing.inputs import Inputs
 
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     # Only what was given, so that the defaults stay those of `audit`. Checked before the reading.
     budget = {f.name: getattr(given, f.name) for f in fields(Budget) if f.name in given}
-    Budget(**budget)
+    _check_budget(budget)
     check_whole("--seed", given.seed, least=0)
     report_arguments.check_outputs(given.report, given)
     notions = {given.notion, *(budget.get(key) for key in ("global_notion", "local_notion"))}
 
     from fl_fair.analysis.audit import audit
-    from fl_fair.experiments.pooling import pool
+    from fl_fair.experiments.auditing.pooling import pool
     from fl_fair.report.subject import subject_of_audit
     from fl_fair.report.terminal import print_audit
 
@@ -48,10 +48,34 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
+def _check_budget(given: dict[str, Any]) -> None:
+    if Budget(**given).unit != "gap":
+        return
+    for side in ("global", "local"):
+        if f"{side}_budget" not in given:
+            raise InputError(
+                f"The default budgets are meant in bits. With --unit gap, give --{side}-budget "
+                "too, such as 0.05 for 5 percentage points, or none."
+            )
+        if (given[f"{side}_budget"] or 0) >= 1:
+            raise InputError(
+                f"No gap can exceed a --{side}-budget of {given[f'{side}_budget']:g}. It is a "
+                "difference of two rates: 5 percentage points are 0.05."
+            )
+
+
 def _read(given: Namespace) -> "Inputs":
-    from fl_fair.experiments.inputs import read_inputs
+    from fl_fair.experiments.auditing.inputs import read_inputs
     from fl_fair.runs.counts_file import is_counts_file
 
+    # Before the columns, which a mistyped counts file does not need.
+    for path in given.files:
+        if not path.exists():
+            raise MissingFileError(f"There is no file {path}.")
+        if path.is_dir():
+            raise InputError(
+                f"{path} is a folder. Name its files, or for a run use `fl-fair report`."
+            )
     only_counts = all(map(is_counts_file, given.files))
     if only_counts and (unused := file_arguments.column_options_in(given)):
         warnings.warn(

@@ -16,8 +16,8 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     _check(given)
 
-    from fl_fair.experiments.inputs import read_inputs
-    from fl_fair.experiments.pooling import one_site
+    from fl_fair.experiments.auditing.inputs import read_inputs
+    from fl_fair.experiments.auditing.pooling import one_site
     from fl_fair.runs.counts_file import cell_records, is_counts_file, write_counts_file
 
     for path in filter(is_counts_file, given.files):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fl_fair.data.reading import ReadOptions
-    from fl_fair.experiments.tally import Columns
+    from fl_fair.experiments.auditing.tally import Columns
 
 
 def file_path(text: str) -> Path:
@@ -66,7 +66,7 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
 
 
 def columns_of(given: Namespace) -> "Columns":
-    from fl_fair.experiments.tally import Columns
+    from fl_fair.experiments.auditing.tally import Columns
 
     values = {field.name: getattr(given, field.name) for field in fields(Columns)}
     return Columns(sensitive=tuple(values.pop("sensitive") or ()), **values)
@@ -74,7 +74,7 @@ def columns_of(given: Namespace) -> "Columns":
 
 def column_options_in(given: Namespace) -> list[str]:
     """The options that were given and apply only to files of rows."""
-    from fl_fair.experiments.tally import Columns
+    from fl_fair.experiments.auditing.tally import Columns
 
     names = [*(field.name for field in fields(Columns) if field.name != "positive"), "missing"]
     values = {f"--{name.replace('_', '-')}": getattr(given, name) for name in names}

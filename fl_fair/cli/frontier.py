@@ -96,8 +96,8 @@ def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
 
 def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of
-    from fl_fair.experiments.inputs import read_inputs
-    from fl_fair.experiments.pooling import pool
+    from fl_fair.experiments.auditing.inputs import read_inputs
+    from fl_fair.experiments.auditing.pooling import pool
     from fl_fair.runs.counts_file import is_counts_file
 
     for path in given.sources:

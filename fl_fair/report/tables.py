@@ -224,4 +224,4 @@ def _value(summary: Summary, key: str) -> float | None:
     side = key.removesuffix("_disparity")
     if side in formats.SIDES and not formats.is_defined(summary, side):
         return None
-    return summary[key]
+    return None if key in PARTS and not formats.is_defined(summary, "global") else summary[key]

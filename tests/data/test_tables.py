@@ -185,7 +185,7 @@ def test_text_among_numbers(sites):
     [
         (frame(1).drop(columns="job"), {}, "'job' is at 'a' but not at 'b'|'job'.*b.csv does not"),
         (frame(1).assign(job=3), {}, "'job' is numeric .*b.* and text .*a"),
-        (frame(0), {}, "same site's rows twice"),
+        (frame(0), {}, "same site is given twice"),
         (frame(1), {"label": None}, "needs data.label"),
         (frame(1), {"sensitive": None}, "data.sensitive must name"),
         (frame(1), {"path": None}, "needs data.path"),

@@ -102,3 +102,11 @@ def test_a_failed_solver_costs_only_the_frontier(tmp_path, monkeypatch):
         page = audit_page(tmp_path, unfair())
     assert "The frontier is left out. No answer passed." in page.text("frontier")
     assert page.pieces("clients", "svg") and not page.pieces("frontier", "svg")
+
+
+def test_the_parts_of_an_undefined_disparity_are_not_shown_as_zero(tmp_path):
+    array = np.zeros((2, 1, 2, 2), dtype=int)
+    array[0, 0] = [[40, 10], [10, 40]]
+    page = audit_page(tmp_path, ff.Counts(array))
+    assert [page.row(part)[0] for part in ("Unique", "Redundant", "Masked")] == ["–"] * 3
+    assert "0.0000 bits" not in page.text("decomposition")

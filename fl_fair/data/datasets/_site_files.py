@@ -1,7 +1,6 @@
 """Finds the files that `data.path` names, and the name of each one's site."""
 
 import glob
-import hashlib
 from pathlib import Path
 
 from fl_fair.errors import InputError, MissingFileError
@@ -24,15 +23,6 @@ def site_files(given: str | list[str]) -> dict[str, Path]:
                 )
             sites[name] = path
     return sites
-
-
-def refuse_copies(paths: list[Path]) -> None:
-    seen: dict[bytes, Path] = {}
-    for path in paths if len(paths) > 1 else ():
-        with path.open("rb") as file:
-            first = seen.setdefault(hashlib.file_digest(file, "sha256").digest(), path)
-        if first != path:
-            raise InputError(f"{first} and {path} are the same site's rows twice. Remove one.")
 
 
 def _expand(path: Path) -> list[Path]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fl_fair.data.columns import Columns
-from fl_fair.data.datasets._site_files import refuse_copies, site_files, site_name
+from fl_fair.data.copies import refuse_copies
+from fl_fair.data.datasets._site_files import site_files, site_name
 from fl_fair.data.datasets._source import (
     ColumnNames,
     Source,
@@ -80,7 +81,7 @@ class OwnTable(Source):
     def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
         files = self._files()
         tables = {name: self._read(path, roles) for name, path in files.items()}
-        refuse_copies(list(files.values()))
+        refuse_copies(files.values())
         return tables
 
     def read_site(self, path: Path, roles: Roles, *, seed: int) -> tuple[str, Columns]:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fl_fair.analysis.cells import group_columns, merge_cells
+from fl_fair.data.copies import refuse_copies
 from fl_fair.data.reading import MISSING_MARKERS, ReadOptions, merge_key, unify
 from fl_fair.errors import FlFairWarning
-from fl_fair.experiments import sites
-from fl_fair.experiments.classes import listed
-from fl_fair.experiments.tally import Columns, tally_file
+from fl_fair.experiments.auditing import sites
+from fl_fair.experiments.auditing.classes import listed
+from fl_fair.experiments.auditing.tally import Columns, tally_file
 from fl_fair.runs.counts_file import Tally, is_counts_file, read_counts_file
 
 
@@ -72,7 +73,7 @@ def read_inputs(
         name: The one client that all rows belong to. By default, each file is named after itself.
     """
     options = options or ReadOptions()
-    sites.refuse_copies(paths)
+    refuse_copies(paths)
     inputs = Inputs()
     of_rows = [path for path in paths if not is_counts_file(path)]
     names = sites.client_names(of_rows)

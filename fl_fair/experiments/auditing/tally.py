@@ -15,7 +15,7 @@ from fl_fair.data.reading import ReadOptions, is_missing, merge_key, name_rows
 from fl_fair.data.reading.files import read_chunks
 from fl_fair.data.reading.table import Table
 from fl_fair.errors import InputError
-from fl_fair.experiments.classes import refuse_scores
+from fl_fair.experiments.auditing.classes import refuse_scores
 from fl_fair.runs.counts_file import HIGH, LOW, Tally
 from fl_fair.settings.size_limits import check_size
 
@@ -74,6 +74,12 @@ def tally_file(
         sensitive = tuple(map(table.find, columns.sensitive))
         if len(set(sensitive)) < len(sensitive):
             raise InputError(f"--sensitive names a column twice: {', '.join(columns.sensitive)}.")
+        decision = columns.prediction or columns.score
+        if columns.label and decision and table.find(columns.label) == table.find(decision):
+            raise InputError(
+                f"{columns.label!r} cannot be both the label and what the model gave. To audit "
+                "the outcomes themselves, give it as --prediction and leave out --label."
+            )
         parts.append(merge_cells([_complete_rows(table, columns, readers, gaps)]))
         if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
             parts = [merge_cells(parts)]

@@ -10,9 +10,9 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.data.reading import unify
 from fl_fair.data.shared_names import evident_positive
 from fl_fair.errors import InputError
-from fl_fair.experiments import classes as naming
-from fl_fair.experiments import sites
-from fl_fair.experiments.inputs import Inputs
+from fl_fair.experiments.auditing import classes as naming
+from fl_fair.experiments.auditing import sites
+from fl_fair.experiments.auditing.inputs import Inputs
 from fl_fair.runs.counts_file import HIGH, LOW, Tally
 
 

@@ -1,6 +1,5 @@
 """The files of an audit: what each is called, and whether they may be added up."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,30 +10,10 @@ from fl_fair.analysis.cells import group_columns
 from fl_fair.data.reading import column_key, merge_key
 from fl_fair.data.shared_names import different_codes
 from fl_fair.errors import InputError
-from fl_fair.experiments.classes import class_key, listed
+from fl_fair.experiments.auditing.classes import class_key, listed
 from fl_fair.runs.counts_file import Tally
 
 _EXTENSIONS = re.compile(r"(?i)(?<=.)(\.(csv|tsv|tab|txt|data?|parquet|pq|xls[xm]))?(\.gz)?$")
-
-
-def refuse_copies(paths: Sequence[Path]) -> None:
-    by_size = defaultdict(list)
-    for path in filter(Path.is_file, paths):
-        by_size[path.stat().st_size].append(path)
-    by_size.pop(0, None)
-    originals: dict[bytes, Path] = {}
-    for path in (path for same in by_size.values() if len(same) > 1 for path in same):
-        try:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").digest()
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        if digest in originals:
-            raise InputError(
-                f"The same site is given twice: {originals[digest]} and {path} have the same "
-                "content. Leave one out."
-            )
-        originals[digest] = path
 
 
 def client_names(paths: Sequence[Path]) -> dict[Path, str]:

@@ -6,9 +6,9 @@ import pytest
 
 from fl_fair import Counts, FlFairWarning, InputError
 from fl_fair.data.reading import delimited
-from fl_fair.experiments import tally
-from fl_fair.experiments.inputs import read_inputs
-from fl_fair.experiments.pooling import one_site, pool
+from fl_fair.experiments.auditing import tally
+from fl_fair.experiments.auditing.inputs import read_inputs
+from fl_fair.experiments.auditing.pooling import one_site, pool
 from fl_fair.runs.counts_file import write_counts_file
 from tests.cli.predictions import predictions
 
