@@ -21,6 +21,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+wheel-check: $(READY)
+	.ci/wheel-check $(VENV)
+
 bench: $(READY)
 	$(ISOLATE) $(BIN)/python -m benchmarks
 
