@@ -1,0 +1,208 @@
+"""The manual is true: its examples run, its links lead somewhere, and its names exist."""
+
+import re
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import yaml
+
+import fl_fair as ff
+from fl_fair.cli.main import COMMANDS, main
+from fl_fair.experiments import server_app
+from fl_fair.experiments.config import CONF
+from fl_fair.federation.private import server_identity
+from tests.docs import samples
+from tests.docs.pages import CHECKOUT, PAGES, anchors, blocks, links, quoted
+
+# By page and first words. Any other block has to run. The arguments of `fl-fair` are still checked.
+NOT_RUN = {
+    "README.md": {"make demo": "creates an environment, and runs these tests"},
+    "architecture.md": {"rows → partition": "a diagram"},
+    "bound.md": {"accuracy = (": "a formula"},
+    "concepts.md": {"global = ": "a formula"},
+    "deployment.md": {
+        "fl-fair run runtime=processes": "downloads its data; deployment/test_processes.py",
+        "export FLWR_DISABLE": "deployment/test_flwr_run.py",
+        'key="-newkey': "deployment/slow_checks.py",
+        "flower-superlink": "deployment/slow_checks.py",
+        "[superlink.sites]": "deployment/slow_checks.py",
+        "flower-supernode": "deployment/slow_checks.py",
+        "flwr run . sites": "deployment/slow_checks.py",
+        "ray start": "needs other machines; deployment/slow_checks.py",
+        "cd docker": "needs Docker; deployment/test_flwr_run.py",
+    },
+    "monitor.md": {"flwr run examples": "deployment/test_flwr_run.py"},
+    "paper.md": {"fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few"},
+    "sweeps.md": {"pip install hydra-submitit": "needs a cluster, and its launcher"},
+}
+SHORT = ["rounds=1", "training.epochs=1", "training.batch_size=512"]
+
+
+def parser(command):
+    return import_module(f"fl_fair.cli.{command}")._parser()
+
+
+def provide(words):
+    for word in words:
+        if not Path(name := word.rpartition("=")[2]).exists():
+            samples.write_file(name)
+
+
+def run_command(words, monkeypatch, capsys):
+    if words[0].startswith("PYTHONPATH="):
+        monkeypatch.syspath_prepend(Path(words.pop(0).partition("=")[2]).resolve())
+    output = words[-1] if words[-2] == ">" else None
+    program, *arguments = words[:-2] if output else words
+    assert program == "fl-fair", f"Cannot run {words}. List its block in NOT_RUN, with the reason."
+    provide(word for at, word in enumerate(arguments) if arguments[at - 1] != "-o")
+    if arguments[0] == "run" and "--config-path" not in arguments:
+        arguments = [re.sub(r"^(seed=\d+),.*", r"\1", word) for word in arguments] + SHORT
+    capsys.readouterr()
+    status, printed = main(arguments), capsys.readouterr()
+    assert status == 0, f"{' '.join(words)}\n{printed.err}"
+    if output:
+        assert printed.out
+        Path(output).write_text(printed.out)
+
+
+def check_arguments(block):
+    for program, *arguments in block.commands():
+        if program == "fl-fair":
+            parser(arguments[0]).parse_intermixed_args(arguments[1:])
+            if arguments[0] == "run" and "-m" not in arguments:
+                assert main([*arguments, "--cfg", "job"]) == 0
+        elif program == "make":
+            assert f"\n{arguments[0]}:" in (CHECKOUT / "Makefile").read_text()
+
+
+def use_fragment(page, block):
+    """Each block of data is given to the code that reads such data."""
+    match page, block.language:
+        case "audit.md", "json":
+            Path("example.json").write_text(block.text)
+            assert main(["audit", "example.json"]) == 0
+        case "postprocessing.md", "json":
+            lines = Path("fair/rule.json").read_text().splitlines()
+            real = next(line for line in lines if '"steps"' in line and '"above"' in line)
+            assert set(re.findall(r'"(\w+)":', block.text)) == set(re.findall(r'"(\w+)":', real))
+        case "data.md", "yaml":
+            roles = "defaults: [table, _self_]\npath: rows.csv\nlabel: y\nsensitive: sex\n"
+            write("mine/data/known.yaml", roles + block.text)
+            provide(["rows.csv"])
+            assert main(["run", "--config-dir", "mine", "data=known", "output_dir=k", *SHORT]) == 0
+            assert ff.load_run("k").config["data"]["schema"] == yaml.safe_load(block.text)["schema"]
+        case _:
+            pytest.fail(f"Say here how to use this block, or list it in NOT_RUN:\n{block.text}")
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+@pytest.mark.parametrize("page", [name for name, path in PAGES.items() if blocks(path)])
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    if page != "README.md":  # drawing takes longer than these runs
+        monkeypatch.setattr(server_app, "write_report", lambda path: None)
+    variables = samples.variables(page)
+    for block in blocks(PAGES[page]):
+        if block.text.startswith(tuple(NOT_RUN.get(page, ()))):
+            check_arguments(block)
+        elif block.file_name:
+            write(block.file_name, block.text)
+            provide(re.findall(r'"([\w.]+)"', block.text))
+            monkeypatch.delitem(sys.modules, Path(block.file_name).stem, raising=False)
+            if "on PYTHONPATH" in block.text:
+                monkeypatch.syspath_prepend(tmp_path)
+        elif block.language == "python":
+            with server_identity(1):
+                exec(compile(block.text, page, "exec"), variables)
+        elif block.language in ("sh", "bash", "console", "text", ""):
+            for words in block.commands():
+                run_command(words, monkeypatch, capsys)
+        else:
+            use_fragment(page, block)
+
+
+def test_each_excuse_is_for_one_block():
+    for page, excuses in NOT_RUN.items():
+        for start, reason in excuses.items():
+            assert sum(block.text.startswith(start) for block in blocks(PAGES[page])) == 1, start
+            for test in re.findall(r"\S+\.py", reason):
+                assert (CHECKOUT / "tests" / test).is_file()
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page, path in PAGES.items():
+        for link in links(path):
+            name, _, anchor = link.partition("#")
+            target = path.parent / name if name else path
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page}: {link}")
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {Path(link.partition("#")[0]).name for link in links(PAGES["README.md"])}
+    assert PAGES.keys() - linked == {"README.md"}
+
+
+def config_keys():
+    """The keys of the primary config's sections, and those of every group's choices."""
+    primary = yaml.safe_load((CONF / "config.yaml").read_text())
+    sections = [(name, values) for name, values in primary.items() if isinstance(values, dict)]
+    groups = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "experiment"]
+    choices = [(path.parent.name, yaml.safe_load(path.read_text())) for path in groups]
+    return [
+        {f"{name}.{key}" for name, values in found if isinstance(values, dict) for key in values}
+        for found in (sections, choices)
+    ]
+
+
+def named_keys(page, sections):
+    """In a list such as `training.epochs`, `.batch_size`, the section is written once."""
+    for spans in quoted(PAGES[page]):
+        section = None
+        for word in " ".join(spans).split():
+            match = re.fullmatch(r"(\w*)\.(\w+)(=.*)?", word)
+            if match and match[2] != "safetensors":
+                section = match[1] or section
+                if section in sections:
+                    yield f"{section}.{match[2]}"
+
+
+def test_the_config_keys_and_choices_exist():
+    keys = set.union(*config_keys())
+    sections = {key.partition(".")[0] for key in keys}
+    named = {(page, key) for page in PAGES for key in named_keys(page, sections)}
+    # Python names that look like config keys.
+    python = {("api.md", "federation.FairnessMonitor"), ("monitor.md", "strategy.rounds")}
+    assert {(page, key) for page, key in named - python if key not in keys} == set()
+    assert config_keys()[0] <= {key for page, key in named if page == "config.md"}
+
+    for page, path in PAGES.items():
+        for word in " ".join(span for spans in quoted(path) for span in spans).split():
+            match = re.fullmatch(r"\+?(\w+)=([a-z]\w*)", word)
+            if match and (CONF / match[1]).is_dir():
+                assert (CONF / match[1] / f"{match[2]}.yaml").is_file(), f"{page}: {word}"
+
+
+def test_the_commands_and_flags_exist():
+    flags = {command: set(parser(command)._option_string_actions) for command in COMMANDS}
+    for page, path in PAGES.items():
+        for span in (span for spans in quoted(path) for span in spans):
+            words = span.replace("[no-]", "no-").split()
+            if words[0] == "fl-fair" and len(words) > 1 and not words[1].startswith("-"):
+                assert words[1] in COMMANDS, f"{page}: {span}"
+                known = flags[words[1]]
+            elif words[0].startswith("-"):
+                known = set.union(*flags.values())
+            else:
+                continue
+            assert {word for word in words if re.match("--?[a-z]", word)} <= known, (
+                f"{page}: {span}"
+            )
