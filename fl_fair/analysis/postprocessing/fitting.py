@@ -25,11 +25,11 @@ def fit_rule(counts: ScoreCounts, budget: Budget, *, scores_use_group: bool | No
         notes.random_note(random_share),
         *notes.cell_notes(counts, budget),
     ]
-    if backwards := notes.direction_note(counts):
-        sentences.insert(0, backwards)
-    elif constant:
+    if constant:
         free = solve(problem, Budget(group_blind=budget.group_blind)).rule
         sentences.insert(0, notes.constant_note(by_budget=not notes.is_constant(counts, free)))
+    if backwards := notes.direction_note(counts):
+        sentences.insert(0, backwards)
     if backwards or constant:
         warnings.warn(sentences[0], FlFairWarning, stacklevel=3)
     return Rule(
