@@ -217,8 +217,11 @@ def test_scores_that_stand_for_the_other_class_are_not_blamed_on_the_model():
     logits, labels, who = rows()
     labels = np.where(labels == "yes", "approved", "denied")
     with pytest.warns(FlFairWarning, match="Higher scores go with fewer labels 'denied'"):
-        notes = BudgetClassifier().fit(logits, labels, **who).rule_.notes
-    assert "constant prediction" in notes[1]
+        BudgetClassifier().fit(logits, labels, **who)
+    # Without the group to go by, reversed scores leave only a constant.
+    with pytest.warns(FlFairWarning, match="Higher scores"):
+        blind = BudgetClassifier(group_blind=True).fit(logits, labels, **who)
+    assert "constant prediction" in blind.rule_.notes[1]
     assert not BudgetClassifier(pos_label="approved").fit(logits, labels, **who).rule_.constant
     matrix = np.column_stack([expit(logits), expit(-logits)])
     with pytest.warns(FlFairWarning, match="'denied' is taken as the favourable class"):
