@@ -34,3 +34,12 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def torch_seed(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch for a while, for models that draw random numbers themselves, as dropout does."""
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng(devices=[] if on_cpu else None):
+        (torch.default_generator if on_cpu else torch).manual_seed(seed)
+        yield

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fl_fair.data.encoding import EncodedRows, Features
 from fl_fair.errors import RunError
+from fl_fair.learning.devices import torch_seed
 
 _ROWS_AT_ONCE = 4096
 
@@ -16,7 +17,9 @@ def predict_logits(model: nn.Module, features: Features, device: torch.device) -
     model.eval()
     index = np.arange(len(features))
     pieces = np.split(index, range(_ROWS_AT_ONCE, len(index), _ROWS_AT_ONCE))
-    logits = torch.cat([model(torch.from_numpy(features.dense(at)).to(device)) for at in pieces])
+    with torch_seed(0, device):
+        outputs = [model(torch.from_numpy(features.dense(at)).to(device)) for at in pieces]
+    logits = torch.cat(outputs)
     # NaN would pass for a negative prediction.
     if logits.isnan().any():
         raise RunError("The model's outputs are NaN. Try a smaller training.learning_rate.")
