@@ -43,8 +43,12 @@ class Enrolment:
             raise InputError(screening.explain(screening.bad_input))
         if earlier:
             self._digests = dict(earlier["digests"])
-            if strangers := self._strangers(screening):
+            strangers = self._strangers(screening)
+            known = any(screening.accepted[node].name in self._digests for node in strangers)
+            # Those who were absent at the start are left out, as in an undisturbed run.
+            if known or len(strangers) > list(earlier["rows"].values()).count(None):
                 raise InputError(f"Cannot resume. {screening.explain(strangers)}")
+            screening.reject(strangers)
         screening.conclude("Enrolment", minimum=participation.min_clients)
         self._enrol(screening)
         if earlier:

@@ -15,7 +15,15 @@ from fl_fair.analysis.limits import client_limits
 from fl_fair.errors import FlFairWarning, InputError, InputTypeError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.roster import Roster
-from fl_fair.federation.screening import Screening, check_metrics, check_weights, gather_counts
+from fl_fair.federation.screening import (
+    Screening,
+    Shapes,
+    check_metrics,
+    check_weights,
+    gather_counts,
+    shapes_of,
+    usual_shapes,
+)
 from fl_fair.federation.tables import ClientTable
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.round import Round, RoundAnalysis
@@ -84,7 +92,7 @@ class FairnessMonitor(Strategy):
         self._min_clients = min_clients
         self._output_dir = None if output_dir is None else Path(output_dir)
         self._directory: RunDirectory | None = None
-        self._sent = ArrayRecord()
+        self._shapes: Shapes | None = None  # what the round's updates must look like
         self._asked: list[int] = []
         self._connected: list[int] = []
         self._untrained: list[int] = []
@@ -92,7 +100,7 @@ class FairnessMonitor(Strategy):
     def start(self, *args: Any, **kwargs: Any) -> Result:
         """`Strategy.start`, which also writes the run directory if there is to be one."""
         if self._output_dir is None:
-            return super().start(*args, **kwargs)
+            return self._play(*args, **kwargs)
         analysis = self._analysis
         config = {
             "strategy": {"name": type(self.strategy).__name__},
@@ -101,7 +109,7 @@ class FairnessMonitor(Strategy):
             "bound": asdict(analysis.budget) | {"family": analysis.family},
         }
         with RunDirectory(self._output_dir, config) as self._directory:
-            result = super().start(*args, **kwargs)
+            result = self._play(*args, **kwargs)
             self._directory.complete(
                 analysis.conclude(self.rounds[-1].counts) if self.rounds else {}
             )
@@ -113,7 +121,7 @@ class FairnessMonitor(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._sent, self._untrained = arrays, []
+        self._shapes, self._untrained = shapes_of(arrays), []
         return self._note(self.strategy.configure_train(server_round, arrays, config, grid))
 
     def aggregate_train(
@@ -122,19 +130,26 @@ class FairnessMonitor(Strategy):
         if not self._asked:
             return self.strategy.aggregate_train(server_round, replies)
         stage = f"Training in round {server_round}"
+        replies = list(replies)
+        if self._roster.axes is None:
+            # In another app, only Flower's own aggregation is known to need replies that are alike.
+            alike = _innermost(self.strategy).aggregate_train.__module__.startswith("flwr.")
+            self._shapes = usual_shapes(replies, self._shapes or {}) if alike else None
         screening = Screening(self._asked, replies, self._read_update, self._roster)
         claims = {node: name for node, name in screening.accepted.items() if name is not None}
         screening.reject(self._roster.conflicts(claims))
         screening.conclude(stage, minimum=min(self._min_clients, len(self._asked)))
         self._untrained = list(screening.problems)
-        arrays, metrics = self.strategy.aggregate_train(server_round, screening.sound_replies())
+        # A private strategy releases nothing after an error: its noise is for the whole sample.
+        replies = screening.sound_replies() + screening.error_replies()
+        arrays, metrics = self.strategy.aggregate_train(server_round, replies)
         if arrays is None:
             message = f"{stage}: the strategy gave no new model, so the last one is kept."
             warnings.warn(message, FlFairWarning, stacklevel=2)
             self._untrained = self._asked
             return arrays, metrics
         try:
-            check_weights(arrays, self._sent)
+            check_weights(arrays, self._shapes)
         except ValueError as flaw:
             raise RunError(f"{stage}: the aggregated model is unusable: {flaw}.") from None
         return arrays, metrics
@@ -175,6 +190,20 @@ class FairnessMonitor(Strategy):
         numbers = {key: value for key, value in result.to_dict().items() if type(value) is float}
         return MetricRecord({**numbers, **(metrics or {})})
 
+    def _play(self, *args: Any, **kwargs: Any) -> Result:
+        if type(self.strategy).start is not Strategy.start:
+            warnings.warn(
+                f"{type(self.strategy).__name__}.start is not called, since the monitor runs the "
+                "rounds. Move that method to a subclass of FairnessMonitor.",
+                FlFairWarning,
+                stacklevel=3,
+            )
+        result = super().start(*args, **kwargs)
+        if not self.rounds:
+            message = "The strategy evaluated on no client, so there is nothing to analyse."
+            warnings.warn(message, FlFairWarning, stacklevel=3)
+        return result
+
     def _note(self, outgoing: Iterable[Message]) -> list[Message]:
         outgoing = list(outgoing)
         self._asked = [message.metadata.dst_node_id for message in outgoing]
@@ -182,7 +211,9 @@ class FairnessMonitor(Strategy):
 
     def _read_update(self, reply: Message) -> str | None:
         check_metrics(reply, _weighting_key(self.strategy))
-        check_weights(messages.arrays_of(reply), self._sent)
+        records = reply.content.array_records.values()
+        for record in records if self._shapes is None else [messages.arrays_of(reply)]:
+            check_weights(record, self._shapes)
         return messages.read_sender(reply)
 
     def _read_counts(self, reply: Message) -> ClientTable:
@@ -195,8 +226,11 @@ class FairnessMonitor(Strategy):
         return table
 
 
-def _weighting_key(strategy: object) -> str | None:
-    """The metric that the innermost strategy weighs clients by."""
-    while hasattr(strategy, "strategy"):
-        strategy = strategy.strategy
-    return getattr(strategy, "weighted_by_key", None)
+def _innermost(strategy: Strategy) -> Strategy:
+    inner = getattr(strategy, "strategy", None)
+    return _innermost(inner) if isinstance(inner, Strategy) else strategy
+
+
+def _weighting_key(strategy: Strategy) -> str | None:
+    """The metric that clients are weighed by."""
+    return getattr(_innermost(strategy), "weighted_by_key", None)

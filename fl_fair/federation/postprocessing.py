@@ -19,13 +19,11 @@ from fl_fair.federation import messages
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions
 from fl_fair.federation.roster import Roster
-from fl_fair.federation.screening import Screening, gather_counts
+from fl_fair.federation.screening import Screening, gather_counts, listed
 from fl_fair.runs.postprocessing import Postprocessing
 from fl_fair.runs.round import Attendance
-from fl_fair.settings.names import Name, display
+from fl_fair.settings.names import Name
 from fl_fair.settings.run import Settings
-
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +134,4 @@ def _missing_note(clients: tuple[Name, ...]) -> list[str]:
 
 
 def _listed(clients: list[Name]) -> str:
-    more = f" and {len(clients) - _NAMES_SHOWN:,} more" if len(clients) > _NAMES_SHOWN else ""
-    names = ", ".join(map(display, clients[:_NAMES_SHOWN]))
-    return f"client{'s' * (len(clients) > 1)} {names}{more}, which gave no usable answer"
+    return f"client{'s' * (len(clients) > 1)} {listed(clients)}, which gave no usable answer"

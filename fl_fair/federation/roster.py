@@ -17,9 +17,15 @@ class Roster:
     rows: dict[Name, int | None] = field(default_factory=dict)
     # fl-fair's own server fixes these before the first round. In other apps they are learnt.
     axes: Axes | None = None
+    _former_names: dict[int, Name] = field(default_factory=dict)  # of nodes that were replaced
 
     def label(self, node: int) -> Name:
-        return self.names.get(node, f"node {node}")
+        return self.names.get(node, self._former_names.get(node, f"node {node}"))
+
+    def away(self, connected: Iterable[int]) -> list[Name]:
+        """The enrolled clients that have none of these nodes."""
+        enrolled = {name for name, rows in self.rows.items() if rows is not None}
+        return sorted(enrolled - set(map(self.label, connected)), key=name_order)
 
     def in_order(self, nodes: Iterable[int]) -> list[int]:
         """Node ids are random, so only an order by name gives the same sums on every run."""
@@ -28,6 +34,7 @@ class Roster:
     def enrol(self, node: int, name: Name, rows: int) -> None:
         if self.names.get(node) != name:
             if name in self.rows:  # back under a new node id
+                self._former_names |= {at: name for at in self.names if self.names[at] == name}
                 self.names = {at: known for at, known in self.names.items() if known != name}
             self.names[node] = name
         self.rows[name] = rows

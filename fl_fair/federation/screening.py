@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -15,9 +15,10 @@ from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.roster import Roster
 from fl_fair.federation.tables import ClientTable, combine
-from fl_fair.settings.names import display
+from fl_fair.settings.names import Name, display
 
 T = TypeVar("T")
+Shapes = Mapping[str, tuple[int, ...]]
 
 _NAMES_SHOWN = 5
 _REASONS_SHOWN = 3
@@ -77,18 +78,21 @@ class Screening(Generic[T]):
     def sound_replies(self) -> list[Message]:
         return [self.replies[node] for node in self._roster.in_order(self.accepted)]
 
+    def error_replies(self) -> list[Message]:
+        return [reply for reply in self.replies.values() if reply.has_error()]
+
     def explain(self, problems: Mapping[int, str]) -> str:
         by_reason = defaultdict(list)
         for node in self._roster.in_order(problems):
-            by_reason[problems[node].rstrip(".")].append(display(self._roster.label(node)))
-        sentences = [
-            f"{', '.join(names[:_NAMES_SHOWN])}"
-            + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
-            + f": {reason}."
-            for reason, names in by_reason.items()
-        ]
+            by_reason[problems[node].rstrip(".")].append(self._roster.label(node))
+        sentences = [f"{listed(names)}: {reason}." for reason, names in by_reason.items()]
         others = len(sentences) - _REASONS_SHOWN
         return " ".join(sentences[:_REASONS_SHOWN] + [f"And {others} more causes."] * (others > 0))
+
+
+def listed(clients: Sequence[Name]) -> str:
+    more = f" and {len(clients) - _NAMES_SHOWN:,} more" if len(clients) > _NAMES_SHOWN else ""
+    return ", ".join(map(display, clients[:_NAMES_SHOWN])) + more
 
 
 def gather_counts(
@@ -106,21 +110,38 @@ def gather_counts(
     return combine(tables)
 
 
-def check_weights(record: ArrayRecord, sent: ArrayRecord) -> None:
-    if record.keys() != sent.keys():
-        raise ValueError("its weights have other names than the model's")
-    for name, array in record.items():
-        values = array.numpy()
-        # Bytes are a serialised model, such as a tree ensemble, and have no fixed size.
-        if values.shape != tuple(sent[name].shape) and values.dtype != np.uint8:
-            raise ValueError(
-                f"its weights {name!r} have the shape {list(values.shape)}, "
-                f"not {list(sent[name].shape)}"
-            )
-        if not np.isfinite(values).all():
-            raise ValueError(
-                "its weights are NaN or infinite, as after too high a learning rate or penalty"
-            )
+def check_weights(record: ArrayRecord, shapes: Shapes | None) -> None:
+    """Without `shapes`, any finite weights will do."""
+    if shapes is not None:
+        found = shapes_of(record)
+        if found.keys() != shapes.keys():
+            raise ValueError("its weights have other names than the model's")
+        for name, shape in found.items():
+            if shape != shapes[name]:
+                raise ValueError(
+                    f"its weights {name!r} have the shape {list(shape)}, not {list(shapes[name])}"
+                )
+    if not all(np.isfinite(array.numpy()).all() for array in record.values()):
+        raise ValueError(
+            "its weights are NaN or infinite, as after too high a learning rate or penalty"
+        )
+
+
+def shapes_of(record: ArrayRecord) -> Shapes:
+    # Bytes are a serialised model, such as a tree ensemble, and have no fixed size.
+    return {name: () if a.dtype == "uint8" else tuple(a.shape) for name, a in record.items()}
+
+
+def usual_shapes(replies: Iterable[Message], sent: Shapes) -> Shapes:
+    """Those that most replies have, since clients may keep some layers. A tie goes to `sent`."""
+    votes = Counter(
+        frozenset(shapes_of(record).items())
+        for reply in replies
+        if not reply.has_error()
+        for record in reply.content.array_records.values()
+    )
+    usual = max([frozenset(sent.items()), *votes], key=votes.__getitem__)
+    return dict(usual)
 
 
 def check_metrics(reply: Message, weighted_by: str | None) -> None:

@@ -2,22 +2,25 @@
 
 import json
 import random
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 from flwr.app import ArrayRecord
+from flwr.app.exception import AppExitException
 
 from fl_fair.analysis.limits import client_limits
 from fl_fair.data.encoding import Encoding
-from fl_fair.errors import RunError
+from fl_fair.data.ordering import name_order
+from fl_fair.errors import FlFairWarning, RunError
 from fl_fair.federation import messages, strategy_state
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions
 from fl_fair.federation.monitor import FairnessMonitor
 from fl_fair.federation.postprocessing import Postprocessor
-from fl_fair.federation.screening import Screening, gather_counts
+from fl_fair.federation.screening import Screening, gather_counts, listed
 from fl_fair.federation.strategies import build_strategy
 from fl_fair.learning.models import build_model
 from fl_fair.learning.regularizers import build_regularizer
@@ -56,6 +59,7 @@ class Server:
             family=settings.family,
             **asdict(settings.budget),
         )
+        self._strategy_name = type(self._monitor.strategy).__name__
         self._roster = self._monitor._roster
         self._instructions = Instructions(run=token, config=json.dumps(settings.config))
         self._enrolment = Enrolment(link, self._roster, self._instructions)
@@ -66,7 +70,10 @@ class Server:
 
     def run(self, on_round: Callable[[Round], None]) -> None:
         while self._done < self._settings.rounds:
-            result = self._play(self._done + 1)
+            try:
+                result = self._play(self._done + 1)
+            except AppExitException as refusal:
+                raise RunError(f"{self._strategy_name} stopped the run: {refusal}") from refusal
             self._done += 1
             self._directory.add_round(result, self._checkpoint())
             on_round(result)
@@ -121,22 +128,32 @@ class Server:
         monitor, link = self._monitor, self._link
         # Flower's strategies sample with the global generator.
         random.seed(derive_seed(self._settings.seed, "strategy", number))
-        grid = link.showing(self._sample(self._connected(number), number))
+        nodes = self._connected(f"Training in round {number}")
+        away = self._roster.away(nodes)
+        grid = link.showing(self._sample(nodes, number))
         requests = monitor.configure_train(
             number, self._arrays, self._instructions.to_record(), grid
         )
         arrays, _ = monitor.aggregate_train(number, link.exchange(requests))
         if arrays is not None:
             self._arrays = ArrayRecord({name: arrays[name] for name in self._arrays})
+        elif number == 1:
+            raise RunError(
+                f"{self._strategy_name} gave no model in round 1, so there is none to evaluate. "
+                "Check that its options fit the number of clients."
+            )
 
-        grid = link.showing(self._connected(number))
+        grid = link.showing(self._connected(f"Evaluation in round {number}"))
         requests = monitor.configure_evaluate(
             number, self._arrays, self._instructions.to_record(), grid
         )
         monitor.aggregate_evaluate(number, link.exchange(requests))
         if not monitor.rounds:
             raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
-        return monitor.rounds.pop()
+        result = monitor.rounds.pop()
+        untrained = sorted({*result.attendance.missing_in_training, *away}, key=name_order)
+        attendance = replace(result.attendance, missing_in_training=tuple(untrained))
+        return replace(result, attendance=attendance)
 
     def _postprocess(self) -> dict[str, Any]:
         postprocessor = Postprocessor(
@@ -154,13 +171,16 @@ class Server:
             self._directory.write(name, text)
         return summary
 
-    def _connected(self, number: int) -> list[int]:
+    def _connected(self, stage: str) -> list[int]:
         nodes, minimum = self._enrolment.connected(), self._settings.federation.min_clients
         if len(nodes) < minimum:
             raise RunError(
-                f"Round {number}: {len(nodes)} clients are still connected, "
+                f"{stage}: {len(nodes)} clients are still connected, "
                 f"and federation.min_clients is {minimum}."
             )
+        if away := self._roster.away(nodes):
+            message = f"{stage} goes on without {listed(away)}: its node is no longer connected."
+            warnings.warn(message, FlFairWarning, stacklevel=2)
         return nodes
 
     def _sample(self, nodes: list[int], number: int) -> list[int]:

@@ -4,6 +4,8 @@ Flower's strategies keep their state (momentum, say) in plain attributes and hav
 it. So this goes through the attributes, and those of any strategy inside.
 """
 
+import inspect
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ def capture(strategy: Strategy) -> tuple[Any, Arrays]:
         if isinstance(value, ArrayRecord):
             return ["record", plain(read_weights(value))]
         if isinstance(value, Strategy):
-            return ["strategy", {k: plain(v) for k, v in vars(value).items() if not callable(v)}]
+            return ["strategy", {k: plain(v) for k, v in vars(value).items() if not _is_code(v)}]
         if type(value) is dict:
             return ["dict", [[plain(key), plain(entry)] for key, entry in value.items()]]
         if type(value) in (list, tuple):
@@ -35,6 +37,11 @@ def capture(strategy: Strategy) -> tuple[Any, Arrays]:
         return ["unsaved", type(value).__name__]
 
     return plain(strategy), arrays
+
+
+def _is_code(value: Any) -> bool:
+    """The strategy is built with these again. Other callables, such as models, may hold state."""
+    return inspect.isroutine(value) or isinstance(value, type | partial)
 
 
 def restore(strategy: Strategy, state: Any, arrays: Arrays) -> None:

@@ -10,7 +10,8 @@ def as_name(value: Any) -> Name:
     """Turn a NumPy scalar, a list from JSON or any other label into a name that JSON can hold."""
     if isinstance(value, list | tuple):
         return tuple(as_name(part) for part in value)
-    if hasattr(value, "dtype") and value.dtype.kind in "biufU":
+    # A tensor's dtype has no kind.
+    if hasattr(value, "dtype") and getattr(value.dtype, "kind", "f") in "biufU":
         value = value.item()
     return value if isinstance(value, str | int | float) else str(value)
 

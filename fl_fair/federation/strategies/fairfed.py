@@ -44,7 +44,7 @@ class FairFed(SteeredFedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        replies = list(replies)
+        replies = [reply for reply in replies if not reply.has_error()]
         if self.weights:
             weights = [
                 self.weights.get(
