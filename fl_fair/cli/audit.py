@@ -57,11 +57,6 @@ def _check_budget(given: dict[str, Any]) -> None:
                 f"The default budgets are meant in bits. With --unit gap, give --{side}-budget "
                 "too, such as 0.05 for 5 percentage points, or none."
             )
-        if (given[f"{side}_budget"] or 0) >= 1:
-            raise InputError(
-                f"No gap can exceed a --{side}-budget of {given[f'{side}_budget']:g}. It is a "
-                "difference of two rates: 5 percentage points are 0.05."
-            )
 
 
 def _read(given: Namespace) -> "Inputs":

@@ -71,8 +71,9 @@ def _checked_table_path(figure: Path) -> Path:
 
 def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of
+    from fl_fair.analysis.postprocessing import score_problem
     from fl_fair.report.subject import analysis_of, run_alerts
-    from fl_fair.report.tradeoff import common_limit, score_problem
+    from fl_fair.report.tradeoff import common_limit
     from fl_fair.runs.reading import load_run
 
     if len(given.sources) > 1 or given.positive is not None:

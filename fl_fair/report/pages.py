@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.decomposition import PARTS
+from fl_fair.analysis.postprocessing import score_problem
 from fl_fair.errors import FlFairWarning, InputError, SolverError
 from fl_fair.report import formats, history, tables
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject, subject_of_run
-from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, score_problem
+from fl_fair.report.tradeoff import Tradeoff, find_tradeoff
 from fl_fair.runs import layout
 from fl_fair.runs.atomic import write_atomically
 from fl_fair.runs.reading import Run

@@ -9,7 +9,6 @@ import numpy as np
 
 from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.postprocessing import score_problem as score_problem
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve_each
 from fl_fair.settings.budget import Budget

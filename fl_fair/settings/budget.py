@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
+from fl_fair.errors import InputError
 from fl_fair.settings.checks import check_choice, check_flag, check_number
 
 Notion = Literal["statistical_parity", "equalized_odds", "equal_opportunity"]
@@ -39,6 +40,11 @@ class Budget:
         for name, limit in limits.items():
             if limit is not None:
                 check_number(name, limit)
+                if self.unit == "gap" and round(cast(float, limit), 9) > 1:
+                    raise InputError(
+                        f"{name} is {limit}, and no gap can exceed 1. It is a difference of two "
+                        "rates: 5 percentage points are 0.05."
+                    )
         check_choice("global_notion", self.global_notion, NOTIONS)
         check_choice("local_notion", self.local_notion, NOTIONS)
         check_choice("unit", self.unit, UNITS)

@@ -156,7 +156,7 @@ def test_disparity_at_a_client_without_a_limit_is_not_called_small():
 
 def test_a_real_disparity_exceeds_a_budget_of_zero():
     result = audit(exact_counts(np.full((2, 1), 500), [[0.46], [0.54]]), global_budget=0)
-    assert result.intervals["global_disparity"].low == 0
+    assert result.intervals["global_disparity"].low < 0.001
     assert result.global_p_value < 0.05  # Fisher's exact test gives 0.014.
     assert result.checks["global"].status == "exceeded"
 
@@ -241,3 +241,22 @@ def test_bad_options_are_named(options, message):
 def test_one_group_is_refused():
     with pytest.raises(InputError, match="only one group"):
         audit(Counts(ONE_BAD_CLIENT.array[:1]))
+
+
+def test_a_clear_disparity_on_few_rows_exceeds_the_budget():
+    # 8 of 38 women and 81 of 147 men: G = 14.9 on one degree of freedom.
+    result = audit(Counts([[[[30, 8]]], [[[66, 81]]]]))
+    assert statuses(result) == ["exceeded", "exceeded"]
+    least = (14.9**0.5 - 1.96) ** 2 / (2 * 185 * np.log(2))
+    assert result.intervals["global_disparity"].low == pytest.approx(least, rel=0.25)
+
+
+def test_a_met_budget_does_not_hide_a_low_selection_ratio():
+    result = audit(exact_counts(np.full((2, 1), 100_000), [[0.01], [0.015]]))
+    assert statuses(result) == ["met", "met"]
+    assert "ratio of 0.67 is below the four-fifths" in str(result)
+
+
+def test_a_gap_budget_in_percent_is_refused():
+    with pytest.raises(InputError, match="global_budget is 5, and no gap can exceed 1"):
+        audit(ONE_BAD_CLIENT, unit="gap", global_budget=5)

@@ -11,6 +11,7 @@ from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.limits import client_limits
 
 _SIDES: tuple[Side, ...] = ("global", "local")
+_FOUR_FIFTHS = 0.8
 _PLACES = {"global": "over all clients together", "local": "within clients"}
 _MEANINGS = {
     "unique": "it shows both overall and within clients",
@@ -135,6 +136,14 @@ def _rates(findings: Findings) -> Iterator[str]:
             f"Groups' prediction rates differ by up to {amount(findings.global_gap, 'gap')}{among};"
             f" net of noise, by at least {least}."
         )
+    check, ratio = findings.checks.get("global"), findings.selection_rate_ratio
+    parity = findings.notion == "statistical_parity"
+    if parity and check and check.status == "met" and ratio is not None and ratio < _FOUR_FIFTHS:
+        yield (
+            f"The budget is met, yet the selection-rate ratio of {ratio:.2f} is below the "
+            "four-fifths that regulators often ask for: a rare outcome or a small group weighs "
+            "little in the budget."
+        )
 
 
 def _parts(findings: Findings) -> Iterator[str]:
@@ -150,7 +159,13 @@ def _parts(findings: Findings) -> Iterator[str]:
     for part in filter(findings.is_real, others):
         yield f"There is also {part} disparity: {_MEANINGS[part]}."
     if findings.is_real("masked") and findings.opposite_gaps:
-        yield "Clients favour opposite groups, so their disparities cancel in the overall figures."
+        some, extent = (
+            ("Some clients", "partly ") if findings.is_real("global_disparity") else ("Clients", "")
+        )
+        yield (
+            f"{some} favour opposite groups, so their disparities {extent}cancel in the "
+            "overall figures."
+        )
 
 
 def _clients(findings: Findings) -> Iterator[str]:

@@ -82,6 +82,10 @@ def disparity_intervals(
 
     intervals = {}
     for whole, part, test in zip(TOTALS, ("redundant", "masked"), tests, strict=True):
+        # √I behaves as a length, so noise adds at most its own length to it. On few rows this
+        # is the tighter limit, and it is above zero whenever the test rejects.
+        beyond = max(math.sqrt(values[whole]) - math.sqrt(test.ceiling), 0)
+        low[whole] = max(low[whole], beyond**2)
         low[part] = max(low[part], low[whole] - high["unique"])
         high[part] = min(high[part], high[whole])
         if not test.significant:
