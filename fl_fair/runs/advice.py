@@ -15,16 +15,7 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
             return "To check this on held-out rows, try next: evaluate_on=test"
         return f"To see whether this holds on another split, try next: seed={settings.seed + 1}"
     if settings.postprocess is not None:
-        # The rule aims at the budget itself, so on new rows it lands on either side of it.
-        tighter = " ".join(
-            f"bound.{side}_budget={_with_margin(check['limit'], check['measured']):.2g}"
-            for side, check in exceeded.items()
-            if check["limit"]
-            and not isinstance(getattr(settings.budget, f"{side}_budget"), Mapping)
-        )
-        if tighter:
-            return f"To fit the rule with a margin for new rows, try next: {tighter}"
-        return "To fit the rule on held-out rows only, try next: postprocess.fit_on=validation"
+        return _after_the_rule(exceeded, settings)
     advice = "To get a model within the budgets, try next: postprocess=budget"
     if settings.budget.group_blind:
         return advice
@@ -34,6 +25,20 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
     )
 
 
-def _with_margin(limit: float, measured: float) -> float:
-    """Lower the limit by the factor that it was missed by."""
-    return limit * limit / measured
+def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:
+    """The rule aims at the budget itself, so on new rows it lands on either side of it."""
+    limits = {side: _with_margin(check) for side, check in exceeded.items()}
+    per_client = "local" in exceeded and isinstance(settings.budget.local_budget, Mapping)
+    if all(limits.values()) and not per_client:
+        tighter = " ".join(f"bound.{side}_budget={limit:.2g}" for side, limit in limits.items())
+        return f"To fit the rule with a margin for new rows, try next: {tighter}"
+    return (
+        "A tighter budget would not remove this excess. To fit a coarser rule, on held-out rows "
+        "only, try next: postprocess.bins=8 postprocess.fit_on=validation split.validation=0.3"
+    )
+
+
+def _with_margin(check: Mapping[str, Any]) -> float:
+    """The limit lowered by as much as it was missed by. Bits grow as the square of a gap."""
+    power = 2 if check["unit"] == "bits" else 1
+    return max(2 * check["limit"] ** (1 / power) - check["measured"] ** (1 / power), 0) ** power

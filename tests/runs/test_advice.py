@@ -17,20 +17,21 @@ def test_the_diagnosis_ends_with_overrides_that_work(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "status", "ending"),
+    ("overrides", "status", "measured", "ending"),
     [
-        (["seed=3"], "met", "seed=4"),
-        (["evaluate_on=all"], "unclear", "evaluate_on=test"),
-        (["bound.group_blind=true"], "exceeded", "postprocess=budget"),
-        (["postprocess=budget"], "exceeded", "bound.local_budget=0.00025"),
-        (
-            ["postprocess=budget", "bound.local_budget={0:0.001}"],
-            "exceeded",
-            "postprocess.fit_on=validation",
-        ),
+        (["seed=3"], "met", 0, "seed=4"),
+        (["evaluate_on=all"], "unclear", 0.02, "evaluate_on=test"),
+        (["bound.group_blind=true"], "exceeded", 0.02, "postprocess=budget"),
+        # √0.0225 is 0.05 above √0.01, and 0.05 below that is √0.0025.
+        (["postprocess=budget"], "exceeded", 0.0225, "bound.local_budget=0.0025"),
+        (["postprocess=budget", "bound.unit=gap"], "exceeded", 0.013, "bound.local_budget=0.007"),
+        (["postprocess=budget"], "exceeded", 0.05, "split.validation=0.3"),
+        (["postprocess=budget", "bound.local_budget={0:0.01}"], "exceeded", 0.02, "validation=0.3"),
     ],
 )
-def test_each_outcome_has_its_next_step(overrides, status, ending):
-    audit = {"checks": {"local": {"status": status, "limit": 0.001, "measured": 0.004}}}
-    assert next_step(audit, load_settings(overrides)).endswith(f"try next: {ending}")
-    load_settings([*overrides, ending])
+def test_each_outcome_has_its_next_step(overrides, status, measured, ending):
+    settings = load_settings(overrides)
+    check = {"status": status, "limit": 0.01, "measured": measured, "unit": settings.budget.unit}
+    advice = next_step({"checks": {"local": check}}, settings)
+    assert advice.endswith(ending)
+    assert load_settings([*overrides, *advice.partition("try next: ")[2].split()]) != settings
