@@ -17,6 +17,7 @@ from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Rows
 from fl_fair.errors import InputError
 from fl_fair.settings.names import Name, as_name
+from fl_fair.settings.versions import check_format
 
 __all__ = ["EncodedRows", "Encoding", "Features", "describe"]
 
@@ -91,9 +92,7 @@ class Encoding:
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Encoding":
-        version = plain.get("format_version") if isinstance(plain, Mapping) else None
-        if version != 1:
-            raise InputError(f"The encoding has format {version!r}; this fl-fair reads format 1.")
+        check_format("The encoding", plain, newest=1)
         try:
             conventions = plain["conventions"]
             tuples = {key: tuple(conventions[key]) for key in ("sensitive", "missing")}

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from fl_fair.errors import InputError
-from fl_fair.runs.layout import FORMAT_VERSION, check_format
+from fl_fair.runs.layout import FORMAT_VERSION
+from fl_fair.settings.versions import check_format
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -55,5 +56,5 @@ def unpack(path: Path) -> tuple[Arrays, dict[str, Any]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from error
-    check_format(path, notes)
+    check_format(path, notes, newest=FORMAT_VERSION)
     return arrays, notes

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 from fl_fair.analysis.cells import group_columns, merge_cells
 from fl_fair.errors import InputError
 from fl_fair.runs.atomic import to_json, write_atomically
+from fl_fair.settings.versions import check_format
 
 FORMAT = "fl-fair counts"
 FORMAT_VERSION = 1
@@ -148,14 +149,7 @@ def _checked(path: Path, plain: Any) -> _File:
             f"{path} is not a counts file from `fl-fair count`. Rows of predictions must be in "
             "CSV, TSV, Parquet or xlsx."
         )
-    version = plain.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, from a newer fl-fair; this one reads version "
-            f"{FORMAT_VERSION}. Upgrade fl-fair."
-        )
-    if version != FORMAT_VERSION:
-        raise _damaged(path, f"its format_version is {version!r}")
+    check_format(path, plain, newest=FORMAT_VERSION)
     try:
         return TypeAdapter(_File).validate_python(plain)
     except ValidationError as error:

@@ -1,9 +1,5 @@
 """The files of a run directory."""
 
-from pathlib import Path
-
-from fl_fair.errors import InputError
-
 FORMAT_VERSION = 1
 
 CONFIG = "config.yaml"
@@ -20,14 +16,3 @@ LOCK = ".lock"
 
 # The columns of rounds.csv that hold a JSON list of names.
 NAME_COLUMNS = ("clients_answered", "clients_missing", "clients_missing_in_training")
-
-
-def check_format(path: Path, header: object) -> None:
-    version = header.get("format_version") if isinstance(header, dict) else None
-    if not isinstance(version, int) or version < 1:
-        raise InputError(f"{path} has no format_version, so it is not from an fl-fair run.")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this fl-fair reads up to format {FORMAT_VERSION}. "
-            "Upgrade fl-fair to open it."
-        )

@@ -11,6 +11,7 @@ from fl_fair.analysis.postprocessing.rule_file import read_rule, rule_text
 from fl_fair.errors import InputError
 from fl_fair.runs import layout
 from fl_fair.runs.reading import read_file
+from fl_fair.settings.versions import check_format
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class Postprocessing:
     def read(cls, folder: Path) -> "Postprocessing":
         rule, path = read_rule(folder / layout.RULE), folder / layout.RULE_COUNTS
         tables = read_file(path, json.loads)
-        layout.check_format(path, tables)
+        check_format(path, tables, newest=layout.FORMAT_VERSION)
         try:
             score_counts = ScoreCounts.from_dict(tables["score_counts"])
             counts = Counts.from_dict(tables["counts"])

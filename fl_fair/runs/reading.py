@@ -15,6 +15,7 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.errors import InputError, MissingFileError
 from fl_fair.runs import layout
 from fl_fair.settings.names import as_name
+from fl_fair.settings.versions import check_format
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,7 +97,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         raise MissingFileError(f"{folder} is not a run directory: it has no {layout.SUMMARY}.")
     summary = read_file(path, json.loads)
-    layout.check_format(path, summary)
+    check_format(path, summary, newest=layout.FORMAT_VERSION)
     if not isinstance(summary.get("rounds"), int) or not isinstance(summary.get("status"), str):
         raise InputError(f"{path} is damaged: it lacks `rounds` or `status`.")
     return summary

@@ -14,6 +14,7 @@ from fl_fair.errors import InputError, MissingFileError
 from fl_fair.settings.budget import Budget
 from fl_fair.settings.checks import check_flag, check_number, check_whole
 from fl_fair.settings.names import as_name
+from fl_fair.settings.versions import check_format
 
 FORMAT, FORMAT_VERSION = "fl-fair rule", 1
 
@@ -37,11 +38,7 @@ def read_rule(path: Path) -> Rule:
         raise InputError(f"{path} is not JSON, so it is not a rule: {error}") from None
     if not isinstance(plain, dict) or plain.get("format") != FORMAT:
         raise InputError(f"{path} is not an fl-fair rule. A run keeps its rule in rule.json.")
-    if plain.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {plain.get('format_version')!r}, and this fl-fair reads format "
-            f"{FORMAT_VERSION}. Upgrade fl-fair to open it."
-        )
+    check_format(path, plain, newest=FORMAT_VERSION)
     try:
         return _rule(plain)
     except KeyError as error:

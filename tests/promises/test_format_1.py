@@ -1,0 +1,93 @@
+"""What users stored must open in every later release. Never edit or remake `format_1/`."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import fl_fair as ff
+from fl_fair.cli.main import main
+
+LAST_ROUND = [[[[20, 1], [3, 6]], [[22, 3], [0, 4]]], [[[4, 4], [2, 20]], [[6, 4], [1, 20]]]]
+
+
+@pytest.fixture(autouse=True)
+def copy_of_the_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "stored"))
+    Path("new.csv").write_text("x0,x1,z\n6,6,1\n-9,-9,0\n")
+
+
+def test_the_run_opens_whole():
+    run = ff.load_run("run")
+    assert (run.status, run.config["strategy"]["name"]) == ("completed", "fairgrad")
+    assert run.counts[-1].array.tolist() == LAST_ROUND
+    assert run.rounds["accuracy"].tolist() == pytest.approx([100 / 120, 102 / 120])
+    assert run.summary["postprocessed"]["accuracy"] == run.postprocessing.counts.accuracy == 0.6
+    assert run.postprocessing.score_counts.array.sum() == 480
+
+
+def test_the_run_can_be_reported_and_compared(capsys):
+    assert main(["report", "run"]) == main(["compare", "run"]) == 0
+    assert "After post-processing" in Path("run/report.html").read_text()
+    assert "60.0" in capsys.readouterr().out
+
+
+def test_the_run_can_be_continued_and_repeated():
+    assert main(["run", "--config-path", "run", "rounds=3", "resume=true"]) == 0
+    assert main(["run", "--config-path", "run", "output_dir=again", "resume=false"]) == 0
+    continued, again = ff.load_run("run"), ff.load_run("again")
+    assert continued.counts[1].array.tolist() == LAST_ROUND
+    assert continued.counts[2].accuracy == pytest.approx(again.counts[2].accuracy, abs=0.02)
+
+
+def test_the_model_predicts(capsys):
+    assert main(["predict", "run", "new.csv", "--client", "0"]) == 0
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert [row["prediction"] for row in rows] == ["1", "0"]
+    weights = load_file("run/model.safetensors")
+    inputs = [(6 + 0.271385) / 3.447903, (6 + 0.091584) / 2.770884, 0, 1]
+    logit = (weights["0.weight"] @ inputs + weights["0.bias"]).item()
+    assert float(rows[0]["score"]) == pytest.approx(1 / (1 + np.exp(-logit)), abs=1e-5)
+
+
+def test_the_rule_decides():
+    rule = ff.BudgetClassifier.load("run/rule.json")
+    chances = rule.predict_proba(
+        [0.1, 0.2, 0.3, 0.7], sensitive_features=["0", "0", "0", "1"], clients=["0", "0", "0", "1"]
+    )
+    assert chances[:, 1] == pytest.approx([0, 0.330806956, 1, 0.924994155])
+
+
+def test_the_counts_file_is_audited(capsys):
+    assert main(["audit", "counts.json", "--json"]) == 0
+    audit = json.loads(capsys.readouterr().out)
+    assert (audit["rows"], audit["accuracy"], audit["global_gap"]) == (8, 0.75, 0.5)
+
+
+PREDICT = "predict run new.csv --client 0"
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("counts.json", "audit counts.json"),
+        ("run/summary.json", "report run"),
+        ("run/rule_counts.json", "report run"),
+        ("run/rule.json", PREDICT),
+        ("run/encoding.json", PREDICT),
+        ("run/model.safetensors", PREDICT),
+    ],
+)
+def test_a_newer_format_is_named(name, command, capsys):
+    if name.endswith(".json"):
+        newer = json.loads(Path(name).read_text()) | {"format_version": 99}
+        Path(name).write_text(json.dumps(newer))
+    else:
+        save_file({}, name, metadata={"fl-fair": '{"format_version": 99}'})
+    assert main(command.split()) == 2
+    message = capsys.readouterr().err
+    assert "format 99" in message and "upgrade fl-fair" in message.lower()
