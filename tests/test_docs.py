@@ -180,8 +180,7 @@ def test_the_config_keys_and_choices_exist():
     sections = {key.partition(".")[0] for key in keys}
     named = {(page, key) for page in PAGES for key in named_keys(page, sections)}
     # Python names that look like config keys.
-    python = {("api.md", "federation.FairnessMonitor")}
-    python |= {("monitor.md", "strategy.rounds"), ("monitor.md", "strategy.strategy")}
+    python = {("api.md", "federation.FairnessMonitor"), ("monitor.md", "strategy.rounds")}
     assert {(page, key) for page, key in named - python if key not in keys} == set()
     assert config_keys()[0] <= {key for page, key in named if page == "config.md"}
 

@@ -13,7 +13,6 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.postprocessing import Rule, ScoreCounts, fit_rule
 from fl_fair.analysis.postprocessing.signals import model_edges, signal_count
 from fl_fair.data.encoding import Encoding
-from fl_fair.data.ordering import name_order
 from fl_fair.errors import RunError
 from fl_fair.federation import messages
 from fl_fair.federation.link import Link
@@ -74,8 +73,7 @@ class Postprocessor:
                 f"{stage}: the clients that answered have no rows to fit it on. "
                 "Raise split.validation, or set postprocess.fit_on=training_and_validation."
             )
-        enrolled = (name for name, rows in self.roster.rows.items() if rows is not None)
-        clients = tuple(sorted(enrolled, key=name_order))
+        clients = tuple(self.roster.enrolled())
         nothing = np.zeros(shape, dtype=np.int64)
         counts = ScoreCounts(
             array=np.stack([tables.get(name, nothing) for name in clients], axis=1),

@@ -22,10 +22,13 @@ class Roster:
     def label(self, node: int) -> Name:
         return self.names.get(node, self._former_names.get(node, f"node {node}"))
 
+    def enrolled(self) -> list[Name]:
+        return sorted((name for name in self.rows if self.rows[name] is not None), key=name_order)
+
     def away(self, connected: Iterable[int]) -> list[Name]:
         """The enrolled clients that have none of these nodes."""
-        enrolled = {name for name, rows in self.rows.items() if rows is not None}
-        return sorted(enrolled - set(map(self.label, connected)), key=name_order)
+        present = set(map(self.label, connected))
+        return [name for name in self.enrolled() if name not in present]
 
     def in_order(self, nodes: Iterable[int]) -> list[int]:
         """Node ids are random, so only an order by name gives the same sums on every run."""
