@@ -22,6 +22,8 @@ def tabulate(
     y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
 ) -> dict[str, Any]:
     """The arguments of `Counts` for these rows."""
+    columns = y_true, y_pred, sensitive_features, clients, weights
+    y_true, y_pred, sensitive_features, clients, weights = map(_joined, columns)
     predicted = encode("y_pred", y_pred, None, "classes")
     rows = len(predicted.codes)
     true = None if y_true is None else encode("y_true", y_true, rows, "classes")
@@ -45,6 +47,13 @@ def tabulate(
         return arguments | {"array": table}
     weighted = np.bincount(cells, _weights(weights, rows), minlength=size).reshape(shape)
     return arguments | {"array": weighted, "row_counts": table}
+
+
+def _joined(column: Any) -> Any:
+    """An evaluation loop often leaves a list of torch tensors, one for each batch or row."""
+    if isinstance(column, list | tuple) and column and hasattr(column[0], "detach"):
+        return np.concatenate([np.atleast_1d(part.detach().cpu().numpy()) for part in column])
+    return column
 
 
 def _vector(argument: str, values: Any, rows: int | None) -> Any:

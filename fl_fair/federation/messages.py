@@ -189,14 +189,13 @@ def counts_record(
 ) -> ConfigRecord:
     """A client's count table, to put in its evaluate reply under any key.
 
-    The arguments are those of `Counts.from_predictions`, or lists of torch tensors. The record
-    holds only the counts and the names of the groups and classes. Without `client`, the server
-    names the client by its node id.
+    The arguments are those of `Counts.from_predictions`. The record holds only the counts and the
+    names of the groups and classes. Without `client`, the server names the client by its node id.
     """
     counts = Counts.from_predictions(
-        _joined(y_true),
-        _joined(y_pred),
-        sensitive_features=_joined(sensitive_features),
+        y_true,
+        y_pred,
+        sensitive_features=sensitive_features,
         pos_label=pos_label,
     )
     table = ClientTable(
@@ -207,13 +206,6 @@ def counts_record(
         array=counts.array[:, 0],
     )
     return ConfigRecord({_TEST_TABLE: table.to_json()})
-
-
-def _joined(column: Any) -> Any:
-    """An evaluation loop often leaves a list of torch tensors, one for each batch or row."""
-    if isinstance(column, list | tuple) and column and hasattr(column[0], "detach"):
-        return np.concatenate([np.atleast_1d(part.detach().cpu().numpy()) for part in column])
-    return column
 
 
 def take_test_table(reply: Message) -> ClientTable:

@@ -121,7 +121,7 @@ def test_a_full_disk_is_named_and_keeps_the_finished_rounds(tmp_path, monkeypatc
     [
         ("summary.json", json.dumps({"format_version": 2}), "Upgrade fl-fair"),
         ("summary.json", "{", "summary.json is damaged"),
-        ("summary.json", "[]", "no format_version"),
+        ("summary.json", "[]", "format_version is None"),
         ("counts.jsonl", "{}\n", "1 whole lines, not 2"),
         ("counts.jsonl", "7\n7\n", "counts.jsonl is damaged"),
         ("config.yaml", "!!python/object/apply:os.getpid []", "config.yaml is damaged"),
