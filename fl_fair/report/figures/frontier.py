@@ -63,7 +63,8 @@ def draw_surface(
     finite = frontier[np.isfinite(frontier["global_budget"] + frontier["local_budget"])]
     grid = finite.pivot_table(column, "local_budget", "global_budget")
     values, accuracy = grid.to_numpy().ravel(), column == "accuracy"
-    low, narrowest = (values.min(), 0.005) if accuracy else (0.0, 0.001)
+    # A part that is negligible beside another gets no crowd of contours of its own.
+    low, narrowest = (values.min(), 0.005) if accuracy else (0.0, max(0.001, (most or 0) / 4))
     locator = MaxNLocator(8, steps=[1, 2, 5, 10])
     levels = np.array(locator.tick_values(low, max(values.max(), low + narrowest)))
     depths = (levels[:-1] - levels[0]) / (max(levels[-2], most or 0) - levels[0])
