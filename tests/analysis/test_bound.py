@@ -106,10 +106,11 @@ def test_a_thousand_clients_and_a_tiny_budget():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_accuracy_never_falls_as_a_budget_grows(family, options):
     counts = Counts(table(1))
+    loosest = 1 if options.get("unit") == "gap" else 1e300  # a gap above 1 is refused
     for grown, fixed in (("global_budget", "local_budget"), ("local_budget", "global_budget")):
         accuracies = [
             checked_bound(counts, family=family, **{grown: limit, fixed: 0.003}, **options).accuracy
-            for limit in (0, 1e-17, 1e-8, 1e-4, 0.01, 1e300, None)
+            for limit in (0, 1e-17, 1e-8, 1e-4, 0.01, loosest, None)
         ]
         assert np.diff(accuracies).min() >= -1e-6
         assert accuracies[1] == pytest.approx(accuracies[0], abs=1e-6)
