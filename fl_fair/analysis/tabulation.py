@@ -56,8 +56,14 @@ def _joined(column: Any) -> Any:
     return column
 
 
+def _from_arrow(values: Any) -> Any:
+    """As NumPy reads an Arrow dictionary, a missing value becomes its last entry."""
+    return values.to_pandas() if type(values).__module__.startswith("pyarrow") else values
+
+
 def _vector(argument: str, values: Any, rows: int | None) -> Any:
     """One value a row, in an array that keeps each value's type."""
+    values = _from_arrow(values)
     if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
         raise InputTypeError(
             f"{argument} must be a list, array or Series with a value for each row; "
@@ -69,8 +75,12 @@ def _vector(argument: str, values: Any, rows: int | None) -> Any:
         values = pd.DataFrame(values) if nested else pd.Series(values, dtype=object)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(object), np.nan)
+    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        values = values.astype(object)  # or a dictionary's unused entries would become names
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        if not values.dtype.isnative:
+            values = values.astype(values.dtype.newbyteorder("="))
         if values.ndim == 2 and values.shape[1] == 1:
             values = values[:, 0]
         if values.ndim != 1:
@@ -93,7 +103,10 @@ def encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
         raise
     except TypeError as error:
         raise InputTypeError(f"{argument} holds a value that is no name: {error}") from None
-    _refuse_rows(argument, codes < 0, "a missing value", "Drop those rows, or fill them in.")
+    missing = codes < 0
+    if distinct.dtype == object:
+        missing = np.array([*map(_lacks_a_part, distinct), True])[codes]
+    _refuse_rows(argument, missing, "a missing value", "Drop those rows, or fill them in.")
     if axis == "classes":
         _refuse_scores(argument, distinct)
     try:
@@ -108,12 +121,17 @@ def encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
     return _Column(np.argsort(order)[codes], [names[index] for index in order])
 
 
+def _lacks_a_part(name: Any) -> bool:
+    return isinstance(name, tuple) and any(pd.isna(part) is True for part in name)
+
+
 def encode_groups(features: Any, rows: int) -> _Column:
     """Several columns give the intersections that occur, named by tuples."""
+    features = _from_arrow(features)
     if isinstance(features, list | tuple) and features and _is_row(features[0]):
         features = pd.DataFrame(list(features), dtype=object)
     elif isinstance(features, pd.MultiIndex):
-        features = features.to_frame()
+        features = features.to_frame(allow_duplicates=True)
     elif getattr(features, "ndim", 1) == 2 and not isinstance(features, pd.DataFrame):
         features = dict(enumerate(np.asanyarray(features).T))
     if not isinstance(features, Mapping | pd.DataFrame):

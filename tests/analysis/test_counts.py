@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from fl_fair import Counts, FlFairWarning, InputError
@@ -132,3 +133,33 @@ def test_a_favourable_class_that_is_only_a_guess_is_named():
 def test_names_and_rows_that_would_mislead_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         Counts(np.ones((2, 1, 2, 2)), **options)
+
+
+GAPPY = pa.chunked_array([pa.array(["a", None, "b", "b"]).dictionary_encode()])
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        GAPPY,
+        pa.table({"sex": GAPPY}),
+        pa.table({"sex": GAPPY, "age": [1, 2, 1, 2]}),
+        pd.Series(pd.arrays.ArrowExtensionArray(GAPPY)),
+        pd.Series([("a", 1), ("a", None), ("b", 1), ("b", 1)]),
+        pd.Series([("a", 1), ("a", np.nan), ("b", 1), ("b", 1)]),
+    ],
+)
+def test_a_missing_group_is_found_in_any_container(groups):
+    with pytest.raises(InputError, match="missing value in 1 of 4 rows, first at position 1"):
+        count(sensitive_features=groups)
+
+
+def test_an_arrow_dictionarys_unused_entries_are_no_classes():
+    coded = pa.DictionaryArray.from_arrays(ROWS["y_true"], [0, 1, 2])
+    assert count(y_true=pd.Series(pd.arrays.ArrowExtensionArray(coded))) == count()
+
+
+def test_byte_order_and_repeated_level_names_change_nothing():
+    assert count(y_true=np.array(ROWS["y_true"], dtype=">i4")) == count()
+    both = pd.MultiIndex.from_arrays([list("baab"), [1, 1, 2, 1]], names=["x", "x"])
+    assert count(sensitive_features=both).groups == (("a", 1), ("a", 2), ("b", 1))

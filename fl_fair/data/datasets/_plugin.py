@@ -72,6 +72,6 @@ def frame_columns(frame: Any, origin: str) -> Columns:
         elif column.dtype.kind in "iuf":
             arrays[name] = column.to_numpy(dtype=np.float64, na_value=np.nan)
         else:
-            codes, values = pd.factorize(column)
+            codes, values = pd.factorize(column.astype(object))  # only the values that occur
             arrays[name] = Coded(codes, ()).renamed(map(str, values))
     return ArrayColumns(origin, arrays)

@@ -21,7 +21,8 @@ def without_headers(
     source: Source, header: list[str], places: list[int], batches: Iterator[Batch]
 ) -> Iterator[Batch]:
     """Leave out the header where it comes again, as it does in files joined with `cat`."""
-    names = [name.lower() for name in header]
+    # Not `str.lower`, which differs from the cells' lowering on İ and a final Σ.
+    names = pc.utf8_lower(pa.array(header, pa.string())).to_pylist()
     # One word, or a header such as 0,1,2, could as well be a row of data.
     if len(places) < 2 or all(names[place].isdigit() for place in places):
         yield from batches

@@ -29,12 +29,11 @@ class Numerals:
 
     def __init__(self, texts: pa.Array, missing: Iterable[str]) -> None:
         self._percent = np.zeros(len(texts), dtype=bool)
-        markers = pa.array(["", *MISSING_MARKERS, *(text.strip().lower() for text in missing)])
+        markers = pc.utf8_lower(_tidied(pa.array(["", *MISSING_MARKERS, *missing])))
         # Millions of scores are all distinct, so the usual column takes a shorter way.
         plain = _matches(texts, _PLAIN).all()
         if not plain:
-            texts = pc.utf8_normalize(texts, "NFKC")
-            texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _SPACES, " "))
+            texts = _tidied(texts)
         self.missing = _flags(pc.is_in(pc.utf8_lower(texts), markers))
         if plain:
             point = ~self.missing
@@ -105,6 +104,11 @@ def _decimal_mark(source: Source, seen: set[str], written: str) -> str | None:
     if marks := seen or source.marks:
         return next(iter(marks)) if len(marks) == 1 else None
     return "." if written == "." and not source.semicolons else None
+
+
+def _tidied(texts: pa.Array) -> pa.Array:
+    texts = pc.utf8_normalize(texts, "NFKC")
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _SPACES, " "))
 
 
 def _matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -251,3 +252,22 @@ def test_a_decimal_option_that_the_column_contradicts_is_refused(read):
     assert read(text.format(7), decimal=",").numbers("score").tolist() == [1234, 7]
     with pytest.raises(CellError, match=r"row 2.*'1\.234'.*contradict --decimal ','"):
         read(text.format(1.25), decimal=",").numbers("score")
+
+
+@pytest.mark.parametrize("name", ["İl", "ΝΟΜΟΣ"])
+def test_a_repeated_header_is_found_in_any_script(read, name):
+    with pytest.warns(FlFairWarning, match="repeated, in row 3"):
+        assert len(read(f"{name},site,sex\n1,a,F\n" * 2)) == 2
+
+
+@pytest.mark.parametrize(
+    ("stored", "texts"),
+    [
+        ([12345678901.0, -0.0, 0.25, np.inf], ["12345678901", "0", "0.25", "inf"]),
+        (np.float16([1, 0.5]), ["1", "0.5"]),
+        ([Decimal(0), Decimal(10), Decimal("1e-18"), None], ["0", "10", "1E-18", None]),
+    ],
+)
+def test_parquet_spells_a_whole_number_as_an_integer(read, stored, texts):
+    frame = pd.DataFrame({"site": stored, "sex": "F"})
+    assert values(read(frame.to_parquet()), "site") == texts

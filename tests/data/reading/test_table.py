@@ -123,3 +123,8 @@ def test_taken_rows_keep_their_numbers_and_forget_the_others_values(column):
     table = column("1", "word", "3").take(np.array([True, False, True]))
     assert (table.numbers("x").tolist(), table.row_numbers.tolist()) == ([1, 3], [2, 4])
     assert table.categories("x")[1] == ("1", "3")
+
+
+@pytest.mark.parametrize("marker", ["BİLİNMİYOR", "ΑΓΝΩΣΤΟΣ", "…"])
+def test_a_missing_marker_is_found_in_any_script(column, marker):
+    np.testing.assert_array_equal(column("1", marker, missing=(marker,)).numbers("x"), [1, np.nan])
