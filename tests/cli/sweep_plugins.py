@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -14,6 +15,8 @@ def round_robin(groups, rng, clients, fault=None, note=None):
         raise ZeroDivisionError("a bug")
     if fault == "die":
         os.kill(os.getpid(), signal.SIGKILL)
+    if fault == "exit":
+        raise SystemExit(-1)
     if fault == "interrupt":
         raise KeyboardInterrupt
     return rng.permutation(len(groups)) % clients
@@ -21,3 +24,13 @@ def round_robin(groups, rng, clients, fault=None, note=None):
 
 def small_logits():
     return lambda x, logits, z, y: logits.square().mean()
+
+
+def dies_once(mark):
+    def loss(x, logits, z, y):
+        with suppress(FileExistsError):
+            Path(mark).touch(exist_ok=False)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return logits.square().mean()
+
+    return loss

@@ -1,14 +1,28 @@
+import os
+
 import pytest
 
 import fl_fair as ff
-from tests.deployment.federations import TABLE, Launcher, numbers, one_by_one, wait_for, write_sites
+from tests.deployment.federations import (
+    CHECKOUT,
+    TABLE,
+    Launcher,
+    numbers,
+    one_by_one,
+    wait_for,
+    write_sites,
+)
 
 
 @pytest.mark.processes
 def test_ray_has_the_counts_of_the_in_process_run_and_ends_on_sigterm(tmp_path, monkeypatch):
     # The workers have to find the user's home, though Ray's daemons are given another.
     monkeypatch.setenv("HOME", str(write_sites(tmp_path / "home")))
-    settings = [*TABLE, "data.path='~/*.csv'"]
+    # One worker dies in its first round, as if it had run out of memory.
+    monkeypatch.syspath_prepend(plugins := CHECKOUT / "tests" / "cli")
+    monkeypatch.setenv("PYTHONPATH", str(plugins), prepend=os.pathsep)
+    fault = ["regularizer._target_=sweep_plugins.dies_once", f"+regularizer.mark={tmp_path}/died"]
+    settings = [*TABLE, "data.path='~/*.csv'", *fault]
     with Launcher(tmp_path, *settings, "runtime=ray", "rounds=10000") as launcher:
         launcher.wait_for_round(2)
         launcher.process.terminate()
@@ -17,5 +31,6 @@ def test_ray_has_the_counts_of_the_in_process_run_and_ends_on_sigterm(tmp_path, 
     wait_for(lambda: not launcher.survivors(), "Ray's processes to end")
     run = ff.load_run(launcher.path)
     assert run.status == "interrupted"
+    assert (tmp_path / "died").exists()
     expected = one_by_one(tmp_path / "expected", *settings, f"rounds={len(run.counts)}")
     assert numbers(run.path) == numbers(expected.path)

@@ -31,7 +31,10 @@ class Ray:
 
     def run(self, launch: Launch) -> None:
         resources = {"num_cpus": launch.threads, "num_gpus": self.client_gpus}
-        backend: dict[str, Any] = {"client_resources": resources}
+        # Flower hands these to Ray's actors. It keeps using a dead actor, which fails at once and
+        # so takes nearly every message.
+        recovery = {"max_restarts": -1, "max_task_retries": 1}
+        backend: dict[str, Any] = {"client_resources": resources | recovery}
         client_app = launch.client_app if self.address else _AtHome(launch.client_app)
         before = set(threading.enumerate())
         with _cluster(self.address):
