@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fl_fair.cli.sweep_progress import closing_status, run_with_progress
 from fl_fair.errors import InputError
-from fl_fair.experiments.config import ConfigSource, key_of
+from fl_fair.experiments.config import ConfigSource
+from fl_fair.experiments.overrides import is_hydra, key_of
 from fl_fair.experiments.paper.planning import EXPERIMENTS, QUICK, plan_experiments
 from fl_fair.experiments.sweeps.launching import Sweep, make_folder
-from fl_fair.experiments.sweeps.planning import is_hydra
 from fl_fair.settings.checks import suggest
 from fl_fair.settings.text import printable
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.utils import JobRuntime, setup_globals
@@ -20,6 +21,9 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from fl_fair.errors import InputError, MissingFileError
+from fl_fair.experiments.overrides import as_typed, key_of, refuse_unused
+from fl_fair.experiments.stored_config import StoredRun
+from fl_fair.runs import layout
 from fl_fair.settings.checks import suggest
 from fl_fair.settings.run import Settings
 
@@ -45,12 +49,15 @@ class ConfigSource:
         version.setbase("1.3")
         setup_globals()
         JobRuntime().set("name", "fl-fair")
+        SourcesRegistry.instance().register(StoredRun)
         search = create_config_search_path(None)
+        primary = f"{self.config_name.removesuffix('.yaml')}.yaml"
         for folder in filter(None, (self.config_path, self.config_dir, CONF)):
             if not folder.is_dir():
                 raise MissingFileError(f"There is no config folder {folder}.")
-            search.prepend("main", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
-        primary = f"{self.config_name.removesuffix('.yaml')}.yaml"
+            is_run = primary == layout.CONFIG and (folder / layout.SUMMARY).is_file()
+            place = f"{StoredRun.scheme() if is_run else 'file'}://{folder.resolve()}"
+            search.prepend("main", place, SearchPathQuery(provider="schema"))
         if self.config_path is not None and not (self.config_path / primary).is_file():
             raise MissingFileError(
                 f"{self.config_path} has no {primary}. A folder of config groups is --config-dir."
@@ -66,17 +73,15 @@ class ConfigSource:
         return [text for text in overrides if self.loader.repository.group_exists(key_of(text))]
 
 
-def key_of(override: str) -> str:
-    return re.split("[=@]", override.lstrip("+~"))[0]
-
-
 def load_settings(overrides: Sequence[str] = (), source: ConfigSource | None = None) -> Settings:
     source = source or ConfigSource()
+    refuse_unused(overrides, sweep=False)
     with explained_errors(overrides, source):
-        config = source.compose(overrides)
+        config = source.compose(as_typed(overrides))
         if config.hydra.sweeper.get("params"):
             raise InputError("This config describes a sweep. Add -m to run it.")
-        return Settings.from_config(plain(config))
+        resolved = plain(config)
+    return Settings.from_config(resolved)
 
 
 def plain(config: DictConfig, *, cache: DictConfig | None = None) -> dict[str, Any]:
@@ -108,12 +113,15 @@ def explained_errors(overrides: Sequence[str], source: ConfigSource) -> Iterator
             """Write KEY=VALUE, and quote a value with special characters: "KEY='a (b)'"."""
         ) from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        unknown = re.match(r"Could not override '([^']+)'\.\s+To append", str(error))
-        raise InputError(
-            _no_such_key(unknown[1], overrides, source)
-            if unknown
-            else str(error) or str(error.__cause__)
-        ) from None
+        message = str(error) or str(error.__cause__)
+        if unknown := re.match(r"Could not override '([^']+)'\.\s+To append", message):
+            with suppress(HydraException):
+                message = _no_such_key(unknown[1], overrides, source)
+        raise InputError(message) from None
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError) as error:  # Hydra raises these too
+        raise InputError(f"Cannot apply the overrides {' '.join(overrides)}: {error}") from None
 
 
 def _no_such_key(key: str, overrides: Sequence[str], source: ConfigSource) -> str:

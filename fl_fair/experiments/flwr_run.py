@@ -12,6 +12,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.experiments.config import load_settings
+from fl_fair.experiments.overrides import quoted
 from fl_fair.experiments.run import claimed, finished_run
 from fl_fair.experiments.server_app import Assignment, serve
 from fl_fair.federation.private import is_simulation
@@ -47,7 +48,7 @@ def main(grid: Grid, context: Context) -> None:
 def read_run_config(run_config: Mapping[str, object], *, simulation: bool) -> Settings:
     """A key that is "" is not set, so the defaults stay in conf/ alone."""
     overrides = [
-        f"{_RENAMED.get(key, key)}={_quoted(value)}"
+        f"{_RENAMED.get(key, key)}={_spelled(key, value)}"
         for key, value in run_config.items()
         if key != _REST and value != ""
     ]
@@ -65,13 +66,12 @@ def _warn(message: str) -> None:
     print(f"fl-fair: warning: {printable(message)}", file=sys.stderr)
 
 
-def _quoted(value: object) -> str:
-    """Text stays as it is, whatever Hydra's grammar would make of its characters."""
+def _spelled(key: str, value: object) -> str:
     if not isinstance(value, str):
         return str(value).lower()
-    if value.isalnum():  # so that rounds="3" is still a number
-        return value
-    return "'" + value.replace("'", "\\'").replace("${", "\\${") + "'"
+    # Unquoted, rounds="3" is still a number, and resume="true" a flag.
+    bare = key != "output_dir" and value.isascii() and value.isalnum()
+    return value if bare else quoted(value)
 
 
 def _serve(grid: Grid, settings: Settings, path: Path, *, simulation: bool) -> None:

@@ -90,6 +90,13 @@ def test_a_process_that_dies_does_not_cost_the_other_job():
     assert load_run(other.path).status == "completed"
 
 
+def test_an_exit_fails_one_job_unless_submitit_is_putting_it_back_in_the_queue(monkeypatch):
+    assert "SystemExit" in sweep("out", "partition=own", "partition.fault=exit")[0].error
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    with pytest.raises(SystemExit):
+        sweep("out", "partition=own", "partition.fault=exit")
+
+
 def test_a_launchers_own_failure_is_explained(capsys):
     overrides = [*PARALLEL, "hydra.launcher.batch_size=many", "output_dir=out"]
     assert main(["run", "-m", *SMALL, *overrides]) == 1

@@ -40,6 +40,11 @@ def test_the_run_config_has_no_defaults_of_its_own():
     assert read_run_config(UNSET, simulation=True) == load_settings(["runtime=ray"])
 
 
+@pytest.mark.parametrize("name", ["résultats", "1e3", "null"])
+def test_the_run_configs_output_dir_is_always_text(name):
+    assert read_run_config({"output_dir": name}, simulation=True).output_dir == name
+
+
 def test_every_key_of_the_run_config_reaches_its_setting():
     given = {
         "data": "synthetic",

@@ -1,8 +1,9 @@
 """One job of a sweep, in whichever process the launcher gives it."""
 
+import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
@@ -39,8 +40,11 @@ class Task:
             warnings.simplefilter("always", FlFairWarning)
             try:
                 own = plain(config) | {"output_dir": str(path), "resume": self.resume}
-                run(Settings.from_config(own), report=self.report)
+                # The sweep has checked the directory, and a cluster may start a job again.
+                run(replace(Settings.from_config(own), resume=True), report=self.report)
             except (Exception, SystemExit) as error:  # A user's plug-in can raise anything.
+                if isinstance(error, SystemExit) and "SUBMITIT_EXECUTOR" in os.environ:
+                    raise  # how submitit ends a job that it has put back in the queue
                 cause = str(error) if isinstance(error, FlFairError) else repr(error)
         messages = tuple(dict.fromkeys(str(warning.message) for warning in caught))
         outcome = Outcome(path=path, error=cause, warnings=messages)

@@ -15,8 +15,9 @@ from omegaconf import DictConfig
 
 from fl_fair.errors import InputError, RunError
 from fl_fair.experiments.config import ConfigSource, explained_errors
+from fl_fair.experiments.overrides import is_hydra, quoted
 from fl_fair.experiments.sweeps.job import Outcome, Task
-from fl_fair.experiments.sweeps.planning import Job, is_hydra
+from fl_fair.experiments.sweeps.planning import Job
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim, fresh_path
 
@@ -102,7 +103,7 @@ class Sweep:
             report=self.report,
             on_job=self.on_job,
         )
-        overrides = [*_NO_FILES, f"hydra.sweep.dir={_quoted(self.folder)}", *jobs[0].overrides]
+        overrides = [*_NO_FILES, f"hydra.sweep.dir={quoted(str(self.folder))}", *jobs[0].overrides]
         with explained_errors(overrides, self.source):
             config = self.source.compose(overrides)
             callbacks = Callbacks(config)
@@ -153,8 +154,3 @@ def _shared_cores(launcher: DictConfig, jobs: list[Job]) -> Iterator[None]:
             limits[name] = str(min(share, int(given) or share) if given.isdecimal() else share)
     with env_override(limits):
         yield
-
-
-def _quoted(path: Path) -> str:
-    """As a value in Hydra's grammar, and not as an interpolation."""
-    return "'" + str(path).replace("'", "\\'").replace("${", "\\${") + "'"

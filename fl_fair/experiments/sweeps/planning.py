@@ -4,15 +4,18 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, RangeSweep
 from omegaconf import OmegaConf
 
 from fl_fair.errors import InputError
-from fl_fair.experiments.config import ConfigSource, explained_errors, key_of, plain
+from fl_fair.experiments.config import ConfigSource, explained_errors, plain
+from fl_fair.experiments.overrides import as_typed, is_hydra, key_of, refuse_unused
 from fl_fair.settings.run import Settings
 
 _MOST_JOBS = 100_000
@@ -52,10 +55,6 @@ def job_name(overrides: Iterable[str]) -> str:
     return f"{safe}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:10]}"
 
 
-def is_hydra(override: str) -> bool:
-    return key_of(override).startswith(("hydra.", "hydra/"))
-
-
 def _is_bookkeeping(override: str) -> bool:
     return is_hydra(override) or key_of(override) in ("output_dir", "resume")
 
@@ -74,21 +73,40 @@ def _combinations(overrides: Sequence[str], source: ConfigSource) -> Iterator[li
     for given in _expand(overrides, source):
         # Other settings may belong to a choice that only the configured sweep makes.
         choices = [text for text in given if is_hydra(text) or source.choices([text])]
-        yield from _expand([*configured(*choices), *given], source)
+        named = set(map(key_of, given))
+        others = [text for text in configured(*choices) if key_of(text) not in named]
+        yield from _expand([*others, *given], source)
 
 
 def _expand(overrides: Sequence[str], source: ConfigSource) -> list[list[str]]:
+    refuse_unused(overrides, sweep=True)
     with explained_errors(overrides, source):
-        parsed = OverridesParser.create(source.loader).parse_overrides(list(overrides))
+        parsed = OverridesParser.create(source.loader).parse_overrides(as_typed(overrides))
+        _refuse_repeated_mappings(parsed)
         size = 1
         for text, override in zip(overrides, parsed, strict=True):
             if override.is_sweep_override() and _is_bookkeeping(text):
                 raise InputError(f"{key_of(text)} has one value for the whole sweep; got {text}.")
-            if key_of(text).startswith(("hydra.sweep.", "hydra.run.", "hydra.job.chdir")):
-                raise InputError(f"{key_of(text)} is not used. Name the folder with output_dir.")
+            if isinstance(steps := override.value(), RangeSweep):
+                _count_in_decimals(steps)
             if override.is_discrete_sweep():
                 values = zip(range(_MOST_JOBS + 1), override.sweep_iterator(), strict=False)
                 size *= len(list(values))
         if size > _MOST_JOBS:
             raise InputError(f"This sweep has more than {_MOST_JOBS:,} jobs. Split it up.")
         return BasicSweeper.split_arguments(parsed, None)[0]
+
+
+def _refuse_repeated_mappings(overrides: Sequence[Override]) -> None:
+    """A single run merges them, but Hydra's sweeper keeps only the last."""
+    keys = [each.get_key_element() for each in overrides if isinstance(each.value(), dict)]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InputError(f"{key} is given twice. In a sweep, put all its entries in one.")
+
+
+def _count_in_decimals(steps: RangeSweep) -> None:
+    """In binary fractions, range(0.1,0.4,0.1) holds 0.30000000000000004, and 0.4 too."""
+    limits = {name: getattr(steps, name) for name in ("start", "stop", "step")}
+    if any(isinstance(value, float) for value in limits.values()):
+        vars(steps).update({name: Decimal(str(value)) for name, value in limits.items()})
