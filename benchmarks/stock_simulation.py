@@ -44,7 +44,8 @@ def load(message, context, split):
 @client_app.train()
 def train(message, context):
     model, batches = load(message, context, "train")
-    optimiser, loss = torch.optim.Adam(model.parameters(), lr=1e-3), nn.BCEWithLogitsLoss()
+    optimiser = torch.optim.Adam(model.parameters(), lr=message.content["config"].get("lr", 1e-3))
+    loss = nn.BCEWithLogitsLoss()
     for _ in range(2):
         for inputs, labels in batches:
             optimiser.zero_grad()
@@ -74,7 +75,7 @@ class ReportingFedAvg(FedAvg):
         return metrics
 
 
-def simulate(data, clients, rounds):
+def simulate(data, clients, rounds, rate):
     server_app = ServerApp()
 
     @server_app.main()
@@ -85,7 +86,7 @@ def simulate(data, clients, rounds):
             grid,
             ArrayRecord(model.state_dict()),
             num_rounds=rounds,
-            train_config=ConfigRecord({"data": data}),
+            train_config=ConfigRecord({"data": data, "lr": rate}),
             evaluate_config=ConfigRecord({"data": data}),
         )
 
@@ -101,4 +102,5 @@ if __name__ == "__main__":
     parser.add_argument("data", help="the encoded rows, as training_speed.py stores them")
     parser.add_argument("clients", type=int)
     parser.add_argument("rounds", type=int)
+    parser.add_argument("rate", type=float, help="the learning rate")
     stock_simulation.simulate(**vars(parser.parse_args()))

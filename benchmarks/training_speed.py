@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,10 @@ from fl_fair.federation.isolation import quiet_ray
 
 ROUND_LINE = re.compile(r"\s*\d+\s+(\d+\.\d+)%")
 FL_FAIR = [sys.executable, "-m", "fl_fair"]
+DEFAULT_RATE = 0.001
+# Small clients take few steps. At the default rate their model would still predict one class, and
+# that is cheaper to analyse.
+QUICK_RATE = 0.03
 
 
 @dataclass
@@ -83,16 +87,48 @@ def encoded_adult(clients):
     return arrays
 
 
-def stock(clients, rounds):
+def stock(clients, rounds, rate):
     with tempfile.TemporaryDirectory() as folder, quiet_ray(local=True):
         np.savez(path := Path(folder, "adult.npz"), **encoded_adult(clients))
-        return watch(
-            [
-                sys.executable,
-                "-m",
-                "benchmarks.stock_simulation",
-                *map(str, (path, clients, rounds)),
-            ]
+        arguments = map(str, (path, clients, rounds, rate))
+        return watch([sys.executable, "-m", "benchmarks.stock_simulation", *arguments])
+
+
+def in_turn(repeats, *runs):
+    """Each run's median cost. They take turns, since a shared machine's speed drifts."""
+    costs = [[astuple(run()) for run in runs] for _ in range(repeats)]
+    return [Cost(*figures) for figures in np.median(costs, axis=0)]
+
+
+def against_stock(clients, repeats, arithmetic):
+    rounds, rate = (10, DEFAULT_RATE) if clients == 2 else (4, QUICK_RATE)
+    overrides = f"partition.clients={clients} rounds={rounds} training.learning_rate={rate}"
+    us, them = in_turn(
+        repeats, lambda: ours(*overrides.split()), lambda: stock(clients, rounds, rate)
+    )
+    print(f"Adult, {clients} clients, {rounds} rounds (fl-fair, stock, ratio)")
+    rows = {"whole process, s": "whole", "a round, s": "round", "memory, MB": "megabytes"}
+    for label, key in rows.items():
+        mine, theirs = getattr(us, key), getattr(them, key)
+        print(f"  {label:<18}{mine:9.2f}{theirs:9.2f}{theirs / mine:7.1f}")
+    print(f"  {'accuracy, %':<18}{us.accuracy:9.2f}{them.accuracy:9.2f}")
+    print(f"  not arithmetic: {1 - arithmetic / us.round:.1%} of our round", flush=True)
+    return us, them
+
+
+def growth(repeats):
+    def synthetic(rows, clients):
+        size = f"data.rows={rows}", f"partition.clients={clients}"
+        rate = f"training.learning_rate={QUICK_RATE}"
+        return lambda: ours("data=synthetic", "partition=iid", "rounds=4", rate, *size)
+
+    for sizes in (((50_000, 10), (500_000, 10)), ((20_000, 200), (200_000, 2000))):
+        small, large = in_turn(repeats, *(synthetic(*size) for size in sizes))
+        print(
+            f"Synthetic, (rows, clients) from {sizes[0]} to {sizes[1]}: "
+            f"{large.round / small.round:.1f} times the time a round, "
+            f"{large.megabytes / small.megabytes:.1f} times the memory",
+            flush=True,
         )
 
 
@@ -145,50 +181,18 @@ def plot(costs, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", type=int, nargs="+", default=[2, 10, 100, 1000])
-    parser.add_argument("--rows", type=int, default=50_000, help="the smaller of the scaled runs")
+    parser.add_argument("--repeats", type=int, default=3, help="below 1,000 clients")
     parser.add_argument("--plot", type=Path, help="where to draw cost against clients")
     options = parser.parse_args()
 
-    arithmetic, costs = arithmetic_seconds(), {}
-    for clients in options.clients:
-        rounds = 10 if clients == 2 else 4
-        us, them = costs[clients] = (
-            ours(f"partition.clients={clients}", f"rounds={rounds}"),
-            stock(clients, rounds),
-        )
-        print(f"Adult, {clients} clients, {rounds} rounds (fl-fair, stock, ratio)")
-        for label, key in (
-            ("whole process, s", "whole"),
-            ("a round, s", "round"),
-            ("memory, MB", "megabytes"),
-        ):
-            mine, theirs = getattr(us, key), getattr(them, key)
-            print(f"  {label:<18}{mine:9.2f}{theirs:9.2f}{theirs / mine:7.1f}")
-        print(f"  {'accuracy, %':<18}{us.accuracy:9.2f}{them.accuracy:9.2f}")
-        print(f"  not arithmetic: {1 - arithmetic / us.round:.0%} of our round", flush=True)
+    arithmetic = arithmetic_seconds()
+    costs = {
+        clients: against_stock(clients, options.repeats if clients < 1000 else 1, arithmetic)
+        for clients in options.clients
+    }
     if options.plot:
         plot(costs, options.plot)
-
-    def scaled(rows, clients):
-        return ours(
-            "data=synthetic",
-            f"data.rows={rows}",
-            "partition=iid",
-            f"partition.clients={clients}",
-            "rounds=5",
-        )
-
-    base = scaled(options.rows, 500)
-    print(
-        f"Synthetic, {options.rows:,} rows, 500 clients: "
-        f"{base.round:.2f} s a round, {base.megabytes:.0f} MB"
-    )
-    for label, rows, clients in (("rows", 10, 1), ("clients", 1, 10), ("rows and clients", 10, 10)):
-        cost = scaled(rows * options.rows, clients * 500)
-        print(
-            f"  ten times the {label}: {cost.round / base.round:.1f} times the time, "
-            f"{cost.megabytes / base.megabytes:.1f} the memory"
-        )
+    growth(options.repeats)
 
     start_up = [
         fastest(

@@ -1,5 +1,7 @@
 """The entry point: picks the command, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -36,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         _say("error", f"there is no command {command!r}.\n\n{_usage()}")
         return 2
+    if argv is None:
+        _collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A client's name may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -43,6 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", FlFairWarning)
         warnings.showwarning = _show_warning
         return _dispatch(command, arguments)
+
+
+def _collect_less() -> None:
+    """Python would search torch's many objects for cycles while importing, and again at exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _dispatch(command: str, arguments: list[str]) -> int:

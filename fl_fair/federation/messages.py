@@ -20,11 +20,12 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
 from fl_fair.analysis.counts import Counts
 from fl_fair.errors import InputError, RunError
+from fl_fair.federation.arrays import to_array
 from fl_fair.federation.tables import LARGEST_COUNT, UNNAMED, ClientTable
 from fl_fair.settings.names import Name, as_name
 
@@ -106,7 +107,7 @@ def query(
 
 
 def weights_record(weights: Mapping[str, NDArray[Any]]) -> ArrayRecord:
-    return ArrayRecord({name: Array.from_numpy_ndarray(array) for name, array in weights.items()})
+    return ArrayRecord({name: to_array(array) for name, array in weights.items()})
 
 
 def read_weights(record: ArrayRecord) -> dict[str, NDArray[Any]]:

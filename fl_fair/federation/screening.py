@@ -13,6 +13,7 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.data.ordering import name_order
 from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation import messages
+from fl_fair.federation.arrays import values_of
 from fl_fair.federation.roster import Roster
 from fl_fair.federation.tables import ClientTable, combine
 from fl_fair.settings.names import Name, display
@@ -121,7 +122,7 @@ def check_weights(record: ArrayRecord, shapes: Shapes | None) -> None:
                 raise ValueError(
                     f"its weights {name!r} have the shape {list(shape)}, not {list(shapes[name])}"
                 )
-    if not all(np.isfinite(array.numpy()).all() for array in record.values()):
+    if not all(np.isfinite(values_of(array)).all() for array in record.values()):
         raise ValueError(
             "its weights are NaN or infinite, as after too high a learning rate or penalty"
         )
