@@ -66,11 +66,13 @@ def timed(function, *arguments, **options):
 
 def report_growth(clients, tables):
     for family in ("any", "derived"):
-        seconds = {}
-        for count in (2, 46, clients, 10 * clients):
-            options = {"global_budget": 0.001, "local_budget": 0.005, "family": family}
-            runs = [timed(bound, federation(seed, count), **options) for seed in range(tables)]
-            seconds[count] = np.mean([spent for spent, _ in runs])
+        options = {"global_budget": 0.001, "local_budget": 0.005, "family": family}
+        sizes = (2, 46, clients, 10 * clients)
+        turns = [
+            [timed(bound, federation(seed, count), **options)[0] for count in sizes]
+            for seed in range(tables)
+        ]
+        seconds = dict(zip(sizes, np.mean(turns, axis=0), strict=True))
         listed = ", ".join(f"{count}: {1000 * spent:.0f}" for count, spent in seconds.items())
         growth = seconds[10 * clients] / seconds[clients]
         print(f"bound, {family}: CPU ms by clients {listed}; ten times the clients: {growth:.1f}x")

@@ -1,11 +1,12 @@
 """The decomposition against dit and direct cvxpy, and its growth with the clients.
 
-python -m benchmarks.decomposition_speed [--clients N] [--dit-default]
+python -m benchmarks.decomposition_speed [--clients N]
 """
 
 import argparse
 import time
 import warnings
+from functools import partial
 
 import cvxpy
 import dit
@@ -76,15 +77,15 @@ def compare(name, counts, baseline, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", type=int, default=100_000, help="the largest federation")
-    parser.add_argument("--dit-default", action="store_true", help="also time dit's slow default")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # The baselines warn of their own accuracy.
     compare("dit's cone method", random_counts(2, 50), solve_with_dit, 3)
-    if arguments.dit_default:
-        compare("dit's default method", random_counts(2, 50), dit_default, 1)
+    compare("dit's default method", random_counts(2, 50), dit_default, 3)
     compare("direct cvxpy", random_counts(9, arguments.clients // 100), direct_cvxpy, 2)
     small, large = (random_counts(2, arguments.clients // part) for part in (10, 1))
-    short, long = timed(lambda: decompose(small))[0], timed(lambda: decompose(large))[0]
+    # In turn, since a shared machine's speed drifts.
+    turns = [[timed(partial(decompose, size))[0] for size in (small, large)] for _ in range(5)]
+    short, long = np.median(turns, axis=0)
     print(
         f"2 groups, {arguments.clients:,} clients: {1000 * long:.1f} ms, "
         f"{long / short:.1f} times the cost of a tenth as many"

@@ -15,6 +15,8 @@ from fl_fair.settings.checks import check_choice
 TOTALS = ("global_disparity", "local_disparity")
 PARTS = ("unique", "redundant", "masked")
 
+_CLIENTS_AT_ONCE = 8192
+
 
 @dataclass(frozen=True, kw_only=True)
 class Decomposition:
@@ -75,7 +77,7 @@ def decompose_slices(
     """The figures of `Decomposition` for each of the `[sample, slice, z, s, ŷ]` samples."""
     tables = samples.reshape(-1, *samples.shape[2:])
     masses = np.einsum("tzsp->t", tables)
-    totals = information_mass(total(tables, 2)), information_mass(tables.swapaxes(1, 2)).sum(axis=1)
+    totals = information_mass(total(tables, 2)), _local_mass(tables)
     ceilings = ratio(np.minimum(*totals), masses, undefined=0)
     solved = unique_information(tables, ceilings, solver=solver, tolerance=tolerance)
     by_slice = np.array([masses, *totals, *(masses * figure for figure in solved)])
@@ -90,3 +92,9 @@ def decompose_slices(
         "masked": local - unique,
         "solver_gap": error,
     }
+
+
+def _local_mass(tables: Table) -> Floats:
+    """In blocks, since fresh memory for all clients' interim arrays costs more than the sums."""
+    blocks = np.split(tables, range(_CLIENTS_AT_ONCE, tables.shape[2], _CLIENTS_AT_ONCE), axis=2)
+    return np.sum([information_mass(block.swapaxes(1, 2)).sum(axis=1) for block in blocks], axis=0)

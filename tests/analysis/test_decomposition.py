@@ -82,3 +82,10 @@ def test_no_heavy_library_loads_for_many_groups():
         "print({'cvxpy', 'dit', 'pandas', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_copies_of_each_client_change_no_part_however_many():
+    few = np.random.default_rng(0).integers(1, 50, (2, 3, 2, 2))
+    parts, many = decompose(Counts(few)), decompose(Counts(np.repeat(few, 7000, axis=1)))
+    for key in ("global_disparity", "local_disparity", "unique"):
+        assert getattr(many, key) == pytest.approx(getattr(parts, key), abs=1e-10)

@@ -27,7 +27,7 @@ def unique_information(
     needed = np.flatnonzero(ceilings > 0)
     if not needed.size:
         return values, errors
-    joints = tables[needed]
+    joints = tables if needed.size == len(tables) else tables[needed]
     joints = _without_empty_values(joints / joints.sum(axis=(1, 2, 3), keepdims=True))
     if solver == "dit":
         values[needed] = [solve_with_dit(joint) for joint in joints]
