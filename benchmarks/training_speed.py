@@ -175,6 +175,7 @@ def plot(costs, path):
     axes.yaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
 
 
@@ -182,7 +183,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", type=int, nargs="+", default=[2, 10, 100, 1000])
     parser.add_argument("--repeats", type=int, default=3, help="below 1,000 clients")
-    parser.add_argument("--plot", type=Path, help="where to draw cost against clients")
+    parser.add_argument("--plot", type=Path, default=Path("outputs/round_cost.png"))
     options = parser.parse_args()
 
     arithmetic = arithmetic_seconds()
@@ -190,8 +191,7 @@ def main():
         clients: against_stock(clients, options.repeats if clients < 1000 else 1, arithmetic)
         for clients in options.clients
     }
-    if options.plot:
-        plot(costs, options.plot)
+    plot(costs, options.plot)
     growth(options.repeats)
 
     start_up = [
