@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli import file_arguments, report_arguments
 from fl_fair.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.runs.folders import make_folder
 from fl_fair.settings.budget import NOTIONS, UNITS, Budget
 from fl_fair.settings.checks import check_whole
 from fl_fair.settings.text import printable
@@ -46,7 +47,7 @@ def main(arguments: list[str]) -> int:
     problem, options = _read_run(given) if first.is_dir() else _read_counts(given)
     axes = {key: getattr(given, key) for key in ("global_budgets", "local_budgets", "size")}
     surface = frontier_of(problem, Budget(**{key: options[key] for key in _OPTIONS[1:]}), **axes)
-    report_arguments.make_folder(figure.parent)
+    make_folder(figure.parent)
     rows = surface.assign(**options, format_version=1)
     write_atomically(table, rows.to_csv(index=False, lineterminator="\n"))
     save_figure(surface_figure(surface, unit=options["unit"], title=_title(options)), figure)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fl_fair.cli.file_arguments import file_path
 from fl_fair.errors import InputError
+from fl_fair.runs.folders import make_folder
 from fl_fair.settings.text import printable
 
 if TYPE_CHECKING:
@@ -34,13 +35,6 @@ def check_folder(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"Cannot write into {folder}: {nearest} is a file, not a folder.")
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
 
 
 def write_outputs(subject: "Subject", page: Path | None, given: Namespace) -> list[str]:

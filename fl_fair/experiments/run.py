@@ -13,7 +13,8 @@ from pathlib import Path
 from fl_fair.errors import InputError
 from fl_fair.federation.site import open_session
 from fl_fair.runs import layout
-from fl_fair.runs.claiming import check_claim, fresh_path
+from fl_fair.runs.claiming import check_claim
+from fl_fair.runs.folders import fresh_path
 from fl_fair.runs.reading import Run, load_run, read_summary
 from fl_fair.runs.round import Round
 from fl_fair.settings.run import Settings

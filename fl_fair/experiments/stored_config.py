@@ -10,7 +10,6 @@ from omegaconf import OmegaConf
 
 from fl_fair.experiments.overrides import escaped
 from fl_fair.runs import layout
-from fl_fair.runs.reading import read_config
 
 _CHOICE = "stored"
 
@@ -27,6 +26,8 @@ class StoredRun(ConfigSource):
 
     @cached_property
     def _configs(self) -> dict[str, dict[str, Any]]:
+        from fl_fair.runs.reading import read_config  # loads NumPy, which other configs need not
+
         config = _as_values(read_config(Path(self.path)))
         bound = config.get("bound")
         for key in ("global_notion", "local_notion") if isinstance(bound, dict) else ():

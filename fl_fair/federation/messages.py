@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from fl_fair.analysis.counts import Counts
 from fl_fair.errors import InputError, RunError
 from fl_fair.federation.arrays import to_array
-from fl_fair.federation.tables import LARGEST_COUNT, UNNAMED, ClientTable
+from fl_fair.federation.tables import UNNAMED, ClientTable, check_row_counts
 from fl_fair.settings.names import Name, as_name
 
 DESCRIBE = "describe"
@@ -237,8 +237,7 @@ def read_score_counts(reply: Message, *, shape: tuple[int, int, int]) -> NDArray
     table = np.array(json.loads(str(reply.content.config_records[_SCORE_TABLE]["json"]))["array"])
     if table.shape != shape:
         raise ValueError(f"its counts have the shape {list(table.shape)}, not {list(shape)}")
-    if table.dtype.kind != "i" or table.min() < 0 or table.max() > LARGEST_COUNT:
-        raise ValueError("its counts are negative, or are not whole numbers of rows")
+    check_row_counts(table)
     return table
 
 

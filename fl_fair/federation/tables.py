@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from fl_fair.settings.names import Name, as_name, sort_key
 from fl_fair.settings.size_limits import check_size
 
 # Far above any client's rows, and low enough that no sum of cells overflows.
-LARGEST_COUNT = 2**40
+_LARGEST_COUNT = 2**40
 
 UNNAMED = ""
 # Groups, classes, the positive class, and whether the labels are known.
@@ -53,8 +54,7 @@ class ClientTable:
                 f"its counts have the shape {list(array.shape)}, "
                 f"for {len(groups)} groups and {size} classes"
             )
-        if array.dtype.kind != "i" or array.min() < 0 or array.max() > LARGEST_COUNT:
-            raise ValueError("its counts are negative, or are not whole numbers of rows")
+        check_row_counts(array)
         if len(set(groups)) < len(groups) or len(set(classes)) < size:
             raise ValueError("its counts name a group or a class twice")
         return cls(
@@ -64,6 +64,11 @@ class ClientTable:
             pos_label=None if plain["pos_label"] is None else as_name(plain["pos_label"]),
             array=array,
         )
+
+
+def check_row_counts(array: NDArray[Any]) -> None:
+    if array.dtype.kind != "i" or array.min() < 0 or array.max() > _LARGEST_COUNT:
+        raise ValueError("its counts are negative, or are not whole numbers of rows")
 
 
 def combine(tables: Sequence[ClientTable]) -> Counts:

@@ -1,8 +1,6 @@
 """Decides whether a run may write to a directory."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,23 +20,6 @@ _FREE_ON_RESUME = {
     "runtime.address",
     "runtime.port",
 }
-
-
-def fresh_path(parent: Path) -> Path:
-    """Make a new, empty directory, named after the present time."""
-    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    for attempt in count(1):
-        path = parent / (stamp if attempt == 1 else f"{stamp}_{attempt}")
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            if path.exists():
-                continue
-            raise InputError(f"{parent} is not a folder. Name an output_dir.") from None
-        except OSError as error:
-            raise InputError(f"Cannot make {path}: {error.strerror}. Name an output_dir.") from None
-        break
-    return path
 
 
 def check_claim(path: Path, config: Mapping[str, Any], *, resume: bool) -> dict[str, Any] | None:

@@ -19,7 +19,8 @@ from fl_fair.experiments.overrides import is_hydra, quoted
 from fl_fair.experiments.sweeps.job import Outcome, Task
 from fl_fair.experiments.sweeps.planning import Job
 from fl_fair.runs import layout
-from fl_fair.runs.claiming import check_claim, fresh_path
+from fl_fair.runs.claiming import check_claim
+from fl_fair.runs.folders import fresh_path, make_folder
 
 # A job writes its own directory, and Hydra nothing.
 _NO_FILES = (
@@ -125,13 +126,6 @@ class Sweep:
                 ) from error
             callbacks.on_multirun_end(config=config, config_name=self.source.config_name)
         return [result.return_value for result in results]
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
 
 
 @contextmanager
