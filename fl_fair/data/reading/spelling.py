@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fl_fair.data.reading.bands import band_limits
+
 # Never a number. A client or a category may really be called one of these.
 MISSING_MARKERS = frozenset(
     {"na", "n/a", "n.a", "n.a.", "<na>", "nan", "null", "\\n", "none", "?", ".", "-", "–", "—"}
@@ -47,8 +49,11 @@ def is_missing(text: str, markers: Iterable[str], *, label: bool = False) -> boo
     return not key or any(key == merge_key(marker) for marker in markers)
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts `site 2` before `site 10`, and ignores case."""
+def natural_order(name: str) -> tuple[list[str | float], str]:
+    """A sort key that puts `site 2` before `site 10` and bands in their order, and ignores case."""
+    if " to <" in name and (limits := band_limits(name)):
+        # "=" comes after the "<" of the lowest band, and before the "≥" of the highest.
+        return ["=", *limits[:1]], name
     parts = re.split(r"([0-9]{1,18})", name.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
