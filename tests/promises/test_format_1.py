@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -91,3 +92,54 @@ def test_a_newer_format_is_named(name, command, capsys):
     assert main(command.split()) == 2
     message = capsys.readouterr().err
     assert "format 99" in message and "upgrade fl-fair" in message.lower()
+
+
+def test_the_monitors_directory_opens_whole(capsys):
+    run = ff.load_run("monitor")
+    assert (run.status, run.config["strategy"]["name"]) == ("completed", "FedAvg")
+    assert run.rounds["accuracy"].tolist() == [14 / 16, 14 / 16]
+    counts = run.counts[-1]
+    assert (counts.groups, counts.clients) == (("f", "m"), ("north", "south"))
+    right = [[2, 0], [0, 2]]
+    assert counts.array.tolist() == [[[[2, 0], [1, 1]], right], [[[1, 1], [0, 2]], right]]
+    assert main(["report", "monitor"]) == main(["compare", "monitor"]) == 0
+    assert "north" in Path("monitor/report.html").read_text()
+    assert "87.5" in capsys.readouterr().out
+
+
+PEOPLE = pd.DataFrame({"sex": list("ffmm"), "age": ["old", "young"] * 2})
+
+
+@pytest.mark.parametrize("people", [PEOPLE, PEOPLE.to_numpy()], ids=["frame", "array"])
+@pytest.mark.parametrize(
+    ("name", "classes", "scores", "last_chances"),
+    [
+        (
+            "rule_two_classes.json",
+            ["no", "yes"],
+            [0.4, 0.4, 0.6, 0.6],
+            [[0.563696511], [0.67513376], [0], [0.084220003]],
+        ),
+        (
+            "rule_three_classes.json",
+            ["a", "b", "c"],
+            [[0.6, 0.3, 0.1], [0.25, 0.5, 0.25], [0.1, 0.3, 0.6], [0.25, 0.5, 0.25]],
+            [[0, 0], [0.505551263, 0.494448737], [0.050703118, 0.949296882], [0.686035187, 0]],
+        ),
+    ],
+)
+def test_a_saved_classifier_decides(name, classes, scores, last_chances, people):
+    ff.BudgetClassifier.load(name).save("again.json")
+    for rule in map(ff.BudgetClassifier.load, (name, "again.json")):
+        assert list(rule.classes_) == classes
+        clients = ["north", "south"] * 2
+        chances = rule.predict_proba(scores, sensitive_features=people, clients=clients)
+        np.testing.assert_allclose(chances[:, 1:], last_chances, atol=1e-8)
+
+
+def test_counts_with_a_threshold_weights_and_two_columns_are_audited(capsys):
+    assert main(["audit", "counts_weighted.json", "--json"]) == 0
+    audit = json.loads(capsys.readouterr().out)
+    # By weight, 8 of 12 are right; 1 of 4 older women is selected, and 3 of 4 older men.
+    figures = [audit[key] for key in ("rows", "accuracy", "global_gap", "selection_rate_ratio")]
+    assert figures == pytest.approx([8, 8 / 12, 1 / 2, 1 / 3])
