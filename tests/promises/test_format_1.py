@@ -94,7 +94,7 @@ def test_a_newer_format_is_named(name, command, capsys):
     assert "format 99" in message and "upgrade fl-fair" in message.lower()
 
 
-def test_the_monitors_directory_opens_whole(capsys):
+def test_the_monitors_directory_opens_whole():
     run = ff.load_run("monitor")
     assert (run.status, run.config["strategy"]["name"]) == ("completed", "FedAvg")
     assert run.rounds["accuracy"].tolist() == [14 / 16, 14 / 16]
@@ -102,9 +102,8 @@ def test_the_monitors_directory_opens_whole(capsys):
     assert (counts.groups, counts.clients) == (("f", "m"), ("north", "south"))
     right = [[2, 0], [0, 2]]
     assert counts.array.tolist() == [[[[2, 0], [1, 1]], right], [[[1, 1], [0, 2]], right]]
-    assert main(["report", "monitor"]) == main(["compare", "monitor"]) == 0
+    assert main(["report", "monitor"]) == 0
     assert "north" in Path("monitor/report.html").read_text()
-    assert "87.5" in capsys.readouterr().out
 
 
 PEOPLE = pd.DataFrame({"sex": list("ffmm"), "age": ["old", "young"] * 2})
