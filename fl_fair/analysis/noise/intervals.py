@@ -8,6 +8,7 @@ from scipy.special import betaincinv
 
 from fl_fair.analysis.information import Floats, Table, ratio, total
 from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.analysis.progress import working
 
 
 @dataclass(frozen=True)
@@ -60,21 +61,70 @@ def gap_limits(tables: Table) -> GapLimits:
     successes = tables[..., 1:] if tables.shape[3] == 2 else tables
     present = np.count_nonzero(trials, axis=2)
     comparisons = max(int((present * (present - 1)).sum()) * successes.shape[3], 1)
-    rates = ratio(successes, trials)
-    wide_low, wide_high = rate_limits(successes, trials, LEVEL / comparisons)
-    low, high = rate_limits(successes, trials, LEVEL / 2)
 
-    lows, highs = np.full(len(tables), np.nan), np.full(len(tables), np.nan)
-    ahead = []
-    for group in range(tables.shape[2]):
-        own = np.s_[:, :, [group]]
-        lead = rates[own] - rates
-        lead[own] = np.nan
-        least = lead - np.hypot(rates[own] - wide_low[own], wide_high - rates)
-        most = lead + np.hypot(high[own] - rates[own], rates - low)
-        lows = np.fmax(lows, np.fmax.reduce(least, axis=(1, 2, 3)))
-        highs = np.fmax(highs, np.fmax.reduce(most, axis=(1, 2, 3)))
-        ahead.append((least > 0).any(axis=0))
-    leads = np.stack(ahead, axis=1)  # [slice, group, other group, prediction]
-    opposite = bool((leads & leads.swapaxes(1, 2)).any())
+    def by_group(values: Floats) -> Floats:
+        return np.moveaxis(values, 2, 0).reshape(tables.shape[2], len(tables), -1)
+
+    with working("bracketing gaps"):
+        rates = by_group(ratio(successes, trials))
+        wide_low, wide_high = map(by_group, rate_limits(successes, trials, LEVEL / comparisons))
+        low, high = map(by_group, rate_limits(successes, trials, LEVEL / 2))
+        below, above = rates - wide_low, wide_high - rates
+        least = _largest_lead(rates, below, above, sign=-1)
+        most = _largest_lead(rates, high - rates, rates - low, sign=1)
+        opposite = _opposite(rates, below, above)
+    lows, highs = np.fmax.reduce(least, axis=1), np.fmax.reduce(most, axis=1)
     return GapLimits(np.maximum(lows, 0), np.minimum(highs, 1), opposite)
+
+
+def _largest_lead(rates: Floats, own: Floats, other: Floats, *, sign: int) -> Floats:
+    """The largest rate_i − rate_j + sign · hypot(own_i, other_j) of two groups, along axis 0.
+
+    A group leads by no more than one whose rate and limit are both as high. So only a few groups
+    are compared with the rest: the one with the highest limit, then those with a higher rate.
+    """
+    shape = rates.shape[1:]
+    rates, own, other = (array.reshape(len(array), -1) for array in (rates, own, other))
+    largest = np.full(rates.shape[1], np.nan)
+    places, open_groups = np.arange(len(largest)), ~np.isnan(rates)
+    while len(places):
+        limits = np.where(open_groups, rates + sign * own, -np.inf)
+        chosen = limits.argmax(axis=0), np.arange(len(places))
+        lead = rates[chosen] - rates
+        lead[chosen] = np.nan
+        ahead = lead + sign * np.hypot(own[chosen], other)
+        # The chosen group cannot stand in for those that it is itself compared with.
+        behind = sign * np.hypot(own, other[chosen]) - lead
+        largest[places] = np.fmax(largest[places], np.fmax.reduce(np.fmax(ahead, behind)))
+        open_groups &= lead < 0
+        going = open_groups.any(axis=0)
+        places, open_groups, rates, own, other = (
+            array[..., going] for array in (places, open_groups, rates, own, other)
+        )
+    return largest.reshape(shape)
+
+
+def _opposite(rates: Floats, below: Floats, above: Floats) -> bool:
+    """Whether one group surely leads another at a site, and trails it at another site.
+
+    The arrays are `[group, site, outcome]`. However the groups are ranked, one of those two leads
+    is over a group of higher rank, so only groups that may have such a lead are looked at.
+    """
+    typical = ratio(np.nansum(rates, axis=1), np.count_nonzero(~np.isnan(rates), axis=1))
+    order = np.argsort(-typical, axis=0)
+    # hypot(a, b) is at least (a + b) / √2.
+    floors, ceilings = (
+        np.take_along_axis(values, order[:, None], axis=0)
+        for values in (rates - 0.707 * below, rates + 0.707 * above)
+    )
+    upsets = np.zeros(order.shape, dtype=bool)
+    beats_higher = (floors[1:] > np.fmin.accumulate(ceilings)[:-1]).any(axis=1)
+    np.put_along_axis(upsets, order[1:], beats_higher, axis=0)
+    for group in np.flatnonzero(upsets.any(axis=1)):
+        rate, down, up = (array[..., upsets[group]] for array in (rates, below, above))
+        lead = rate[group] - rate
+        ahead = (lead > np.hypot(down[group], up)).any(axis=1)
+        behind = (-lead > np.hypot(down, up[group])).any(axis=1)
+        if (ahead & behind).any():
+            return True
+    return False

@@ -9,6 +9,7 @@ from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.decomposition import compared_slices
 from fl_fair.analysis.information import Floats, Table, information_mass, ratio, total
 from fl_fair.analysis.noise.shuffling import rounding_error, shuffled_information
+from fl_fair.analysis.progress import working
 from fl_fair.settings.budget import Notion
 from fl_fair.settings.checks import check_whole
 
@@ -85,11 +86,13 @@ def significance(tables: Table, rng: np.random.Generator) -> Significance:
     levels = [np.maximum(np.count_nonzero(total(tables, axis), axis=-1) - 1, 0) for axis in (2, 3)]
     freedom = (levels[0] * levels[1]).sum(axis=1)
     totals, extremes, sums = [], [], np.zeros(sites)
-    for batch in shuffled_information(tables.reshape(-1, *tables.shape[2:]), draws, rng):
-        by_site = total(batch.reshape(len(batch), sites, -1), 2)
-        totals.append(by_site.sum(axis=1))
-        extremes.append(_scores(by_site, freedom).max(axis=1))
-        sums += by_site.sum(axis=0)
+    with working("shuffling", draws) as work:
+        for batch in shuffled_information(tables.reshape(-1, *tables.shape[2:]), draws, rng):
+            by_site = total(batch.reshape(len(batch), sites, -1), 2)
+            totals.append(by_site.sum(axis=1))
+            extremes.append(_scores(by_site, freedom).max(axis=1))
+            sums += by_site.sum(axis=0)
+            work.done += len(batch)
     null_totals, null_extremes = np.sort(np.concatenate(totals)), np.sort(np.concatenate(extremes))
 
     tie = rounding_error(rows)
