@@ -51,8 +51,9 @@ def decompose(
     Args:
         notion: `equalized_odds` averages the decompositions of each label's rows, and
             `equal_opportunity` takes the rows of `counts.pos_label` alone.
-        solver: `auto` is exact for two groups, and proven to 1e-6 bits for more. `dit` uses that
-            library's cone method, and checks its answer.
+        solver: `auto` is exact for two groups, and proven to 1e-6 bits for more; a warning
+            says if a table is too large for that. `dit` uses that library's cone method, and checks
+            its answer.
     """
     check_choice("solver", solver, SOLVERS)
     figures = decompose_slices(compared_slices(counts, notion)[None], solver=solver)
@@ -72,14 +73,14 @@ def compared_slices(counts: Counts, notion: Notion) -> Table:
 
 
 def decompose_slices(
-    samples: Table, *, solver: Solver = "auto", tolerance: float = 1e-9
+    samples: Table, *, solver: Solver = "auto", tolerance: float = 1e-9, rough: bool = False
 ) -> dict[str, Floats]:
     """The figures of `Decomposition` for each of the `[sample, slice, z, s, ŷ]` samples."""
     tables = samples.reshape(-1, *samples.shape[2:])
     masses = np.einsum("tzsp->t", tables)
     totals = information_mass(total(tables, 2)), _local_mass(tables)
     ceilings = ratio(np.minimum(*totals), masses, undefined=0)
-    solved = unique_information(tables, ceilings, solver=solver, tolerance=tolerance)
+    solved = unique_information(tables, ceilings, solver=solver, tolerance=tolerance, rough=rough)
     by_slice = np.array([masses, *totals, *(masses * figure for figure in solved)])
     sums = by_slice.reshape(-1, *samples.shape[:2]).sum(axis=2)
     pooled, local, unique, error = sums[1:] / sums[0]

@@ -21,6 +21,8 @@ from fl_fair.analysis.information import (
 )
 from fl_fair.analysis.noise.intervals import Interval
 from fl_fair.analysis.noise.significance import LEVEL, Significance
+from fl_fair.analysis.progress import working
+from fl_fair.analysis.unique.certificate import ACCEPTED_GAP
 
 _CELLS_IN_ALL = 200_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 20, 200
@@ -58,8 +60,11 @@ def disparity_intervals(
     # Unique is a convex function less I(Z; S), so only noise in the group mix biases it downward.
     # It also has a kink at zero, beside which the spread understates the way up.
     kink = np.quantile(samples["unique"], 1 - LEVEL / 2) - parts.unique - spread["unique"]
+    # A solver that stopped short overstates unique, and so understates the bootstrap's shift too.
+    unproven = 2 * parts.solver_gap if parts.solver_gap > ACCEPTED_GAP else 0
     unique = _Bias(
-        min(pooled.least, 0) - mixing.most - max(kink, 0), max(pooled.most, shift["unique"])
+        min(pooled.least, 0) - mixing.most - max(kink, 0),
+        max(pooled.most, shift["unique"]) + unproven,
     )
     biases = {
         "global_disparity": pooled,
@@ -101,14 +106,16 @@ def _resample(tables: Table, rng: np.random.Generator) -> dict[str, Floats]:
     batch = max(1, _CELLS_IN_ALL // tables.size)
     independent = _expected(total(tables, 3))
     results = []
-    for done in range(0, count, batch):
-        size = min(batch, count - done)
-        samples = _draw(tables, rows, size, rng)
-        # A hundredth of one row's worth is far below the noise being measured.
-        figures = decompose_slices(samples, tolerance=max(0.01 / rows, 1e-9))
-        figures["mix"] = information_mass(total(samples, 4)).sum(axis=1) / rows
-        figures["mix_floor"] = information_mass(_draw(independent, rows, size, rng)).sum(1) / rows
-        results.append(figures)
+    with working("resampling", count) as work:
+        while size := min(batch, count - work.done):
+            samples = _draw(tables, rows, size, rng)
+            # A hundredth of one row's worth is far below the noise being measured.
+            figures = decompose_slices(samples, tolerance=max(0.01 / rows, 1e-9), rough=True)
+            figures["mix"] = information_mass(total(samples, 4)).sum(axis=1) / rows
+            mixes = _draw(independent, rows, size, rng)
+            figures["mix_floor"] = information_mass(mixes).sum(axis=1) / rows
+            results.append(figures)
+            work.done += size
     return {key: np.concatenate([figures[key] for figures in results]) for key in results[0]}
 
 

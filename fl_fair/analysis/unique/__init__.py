@@ -1,5 +1,6 @@
 """Unique information (Bertschinger et al. 2014) of `[group, client, prediction]` tables."""
 
+import warnings
 from typing import Literal, get_args
 
 import numpy as np
@@ -8,20 +9,32 @@ from fl_fair.analysis.information import Floats, Table
 from fl_fair.analysis.unique.certificate import ACCEPTED_GAP
 from fl_fair.analysis.unique.external import solve_with_cvxpy, solve_with_dit
 from fl_fair.analysis.unique.interior_point import solve_many_groups
+from fl_fair.analysis.unique.scaling import solve_by_scaling
 from fl_fair.analysis.unique.two_groups import solve_two_groups
-from fl_fair.errors import SolverError
+from fl_fair.errors import FlFairWarning, SolverError
 
 Solver = Literal["auto", "dit"]
 SOLVERS: tuple[Solver, ...] = get_args(Solver)
 
+# Newton's method goes first if its work is this little for each entry of the tables, or in all.
+_LINEAR_WORK, _QUICK_WORK = 1_000, 20_000_000
+# It finishes what scaling leaves unproven up to this much work, which takes some ten seconds.
+_MOST_WORK = 4_000_000_000
+_SCALING_STEPS, _ROUGH_SCALING_STEPS = 1_000, 150
+# The numbers in Newton's largest array, unless one table needs more.
+_BATCH = 4_000_000
+# Groups² × clients × classes, beyond which cvxpy takes many minutes.
+_LARGEST_FOR_CVXPY = 1_000_000
+
 
 def unique_information(
-    tables: Table, ceilings: Floats, *, solver: Solver, tolerance: float
+    tables: Table, ceilings: Floats, *, solver: Solver, tolerance: float, rough: bool = False
 ) -> tuple[Floats, Floats]:
     """Each table's unique information in bits, and how far above the true value it can be.
 
     `tables` is `[table, group, client, prediction]`, and `ceilings` is the lesser of each one's two
     totals, which is zero if it has no rows. The solver stops once its error is under `tolerance`.
+    A very large table can be left with more. That gets a warning, unless `rough` allows it.
     """
     values, errors = np.zeros(len(tables)), np.zeros(len(tables))
     needed = np.flatnonzero(ceilings > 0)
@@ -34,13 +47,22 @@ def unique_information(
     if joints.shape[1] == 2:
         upper = lower = np.array([solve_two_groups(joint) for joint in joints])
     else:
-        lower, upper = _solve_with_retry(joints, tolerance)
+        lower, upper = _solve(joints, tolerance, rough)
     if solver == "dit":
         _check_dit(values[needed], lower, upper)
     else:
         values[needed] = upper
     values = np.minimum(np.maximum(values, 0), ceilings)
     errors[needed] = abs(values[needed] - np.maximum(lower, 0))
+    if not rough and joints.shape[1] > 2 and errors.max() > max(tolerance, 1e-6):
+        groups, clients, classes = tables.shape[1:]
+        warnings.warn(
+            f"With {groups:,} groups, {clients:,} clients and {classes:,} classes, unique, "
+            f"redundant and masked disparity are proven only to {errors.max():.1e} bits. Both "
+            "totals are exact. Merge small groups, clients or classes for a closer split.",
+            FlFairWarning,
+            stacklevel=4,
+        )
     return values, errors
 
 
@@ -52,9 +74,33 @@ def _without_empty_values(joints: Floats) -> Floats:
     return joints
 
 
+def _solve(joints: Floats, tolerance: float, rough: bool) -> tuple[Floats, Floats]:
+    """Proven bounds, from the methods that the tables' size allows."""
+    _, groups, clients, classes = joints.shape
+    work_per_entry = min(groups, clients) * classes**2
+    if work_per_entry <= _LINEAR_WORK or work_per_entry * joints.size <= _QUICK_WORK:
+        return _solve_in_batches(joints, tolerance)
+    steps = _ROUGH_SCALING_STEPS if rough else _SCALING_STEPS
+    lower, upper = solve_by_scaling(joints, tolerance, steps)
+    left = np.flatnonzero(~(upper - lower <= max(tolerance, ACCEPTED_GAP)))
+    if not rough and 0 < work_per_entry * joints[0].size * len(left) <= _MOST_WORK:
+        low, high = _solve_in_batches(joints[left], tolerance)
+        lower[left], upper[left] = np.fmax(lower[left], low), np.fmin(upper[left], high)
+    return lower, upper
+
+
+def _solve_in_batches(joints: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    size = max(1, _BATCH // (joints[0].size * joints.shape[3]))
+    batches = np.split(joints, range(size, len(joints), size))
+    lower, upper = np.hstack([_solve_with_retry(batch, tolerance) for batch in batches])
+    return lower, upper
+
+
 def _solve_with_retry(joints: Floats, tolerance: float) -> tuple[Floats, Floats]:
     accepted = max(tolerance, ACCEPTED_GAP)
     lower, upper = solve_many_groups(joints, tolerance)
+    if joints[0].size * joints.shape[1] > _LARGEST_FOR_CVXPY:
+        return lower, upper
     for index in np.flatnonzero(~(upper - lower <= accepted)):
         tried = [f"the interior-point method left a gap of {upper[index] - lower[index]:.1e} bits"]
         for low, high, outcome in solve_with_cvxpy(_without_empty_values(joints[[index]])[0]):

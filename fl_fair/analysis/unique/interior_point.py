@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fl_fair.analysis.information import Floats, ratio, total
+from fl_fair.analysis.progress import working
 from fl_fair.analysis.unique.certificate import lower_bound, upper_bound
 
 MAX_STEPS = 150
@@ -35,8 +36,9 @@ def solve_many_groups(joints: Floats, tolerance: float) -> tuple[Floats, Floats]
     active = np.arange(len(joints))
     point = _start(joints)
     # A step that overflows only yields bounds that are ignored.
-    with np.errstate(all="ignore"):
+    with working("solving for unique disparity") as work, np.errstate(all="ignore"):
         for _ in range(MAX_STEPS):
+            work.done += 1
             mix, outcomes, tilts, rates, slacks, _ = point
             choices = tilts[:, :, None] * rates[:, None]
             choices /= (tilts @ rates.swapaxes(1, 2))[..., None]
