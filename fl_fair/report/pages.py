@@ -17,14 +17,13 @@ from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject, subject_of_run
-from fl_fair.report.tradeoff import Tradeoff, find_tradeoff
+from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
 from fl_fair.runs import layout
 from fl_fair.runs.atomic import write_atomically
 from fl_fair.runs.reading import Run
 from fl_fair.settings.budget import Budget
 
 _MOST_LISTED = 2_000
-_LARGEST_FRONTIER = 50_000  # cells
 
 
 def write_run_report(run: Run) -> Path:
@@ -105,12 +104,14 @@ def _tradeoff(subject: Subject) -> Tradeoff | str:
     if run is not None and subject.before is not None and run.postprocessing is not None:
         problem = score_problem(run.postprocessing.score_counts)
         models = {"Before": run.counts[-1], "After": counts}
-    if problem.mass.size > _LARGEST_FRONTIER:
+    budget = Budget(**summary["budget"])
+    if not is_quick(problem, budget):
         return (
-            "This table is too large for a quick frontier. The command fl-fair frontier draws it."
+            "This table is too large for a quick frontier. The command fl-fair frontier draws it, "
+            "or says what to merge first."
         )
     try:
-        return find_tradeoff(problem, Budget(**summary["budget"]), models)
+        return find_tradeoff(problem, budget, models)
     except (SolverError, InputError) as error:
         warnings.warn(f"The report leaves out the frontier. {error}", FlFairWarning, stacklevel=2)
         return f"The frontier is left out. {error}"

@@ -10,14 +10,17 @@ import numpy as np
 from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.program import footprint
 from fl_fair.analysis.solving.solve import solve_each
 from fl_fair.settings.budget import Budget
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# In cells of the table. Every run writes a report, so a larger one gets the curves alone.
-_LARGEST_SURFACE = 2_000
+# Every run writes a report, so a large table gets the curves alone, and a larger one nothing.
+# Each limit is in cells of the table, and in numbers of one budget's program.
+_LARGEST_SURFACE = (2_000, 500_000)
+_LARGEST_CURVES = (50_000, 4_000_000)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,12 @@ def common_limit(budget: Budget) -> Budget:
     return budget
 
 
+def is_quick(problem: Problem, budget: Budget, largest: tuple[int, int] = _LARGEST_CURVES) -> bool:
+    """Whether a report can wait for this frontier, which limits both sides whatever the budget."""
+    both = replace(common_limit(budget), global_budget=0.0, local_budget=0.0)
+    return problem.mass.size <= largest[0] and footprint(problem, both) <= largest[1]
+
+
 def find_tradeoff(problem: Problem, budget: Budget, models: Mapping[str, Counts]) -> Tradeoff:
     import pandas as pd
 
@@ -63,7 +72,7 @@ def find_tradeoff(problem: Problem, budget: Budget, models: Mapping[str, Counts]
         "local": [(None, limit) for limit in axis],
         "both": [(limit, limit) for limit in axis],
     }
-    grid = list(product(axis, axis)) if problem.mass.size <= _LARGEST_SURFACE else []
+    grid = list(product(axis, axis)) if is_quick(problem, budget, _LARGEST_SURFACE) else []
     points = list(dict.fromkeys([*(point for curve in curves.values() for point in curve), *grid]))
     budgets = [
         replace(budget, global_budget=overall, local_budget=local) for overall, local in points

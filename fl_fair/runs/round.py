@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fl_fair.analysis.audit import audit_within
-from fl_fair.analysis.bound import bound_within
+from fl_fair.analysis.bound import bound_within, problem_of
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise import p_values
+from fl_fair.analysis.solving.solve import excess_load
 from fl_fair.errors import FlFairWarning, SolverError
 from fl_fair.settings.budget import Budget, Family, Notion
 from fl_fair.settings.names import Name, as_name, display
@@ -57,6 +58,8 @@ class RoundAnalysis:
     budget: Budget
     family: Family
     seed: int
+    # Every round has about the same size, so one warning does for all.
+    _warned_of_size: list[str] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def figures(self, counts: Counts) -> dict[str, Any]:
         """The measures, their noise and the three bounds, which are in-sample."""
@@ -74,9 +77,9 @@ class RoundAnalysis:
         return {
             **measures.to_dict(),
             **p_values(counts, notion=self.notion, seed=self.seed),
-            "ceiling_accuracy": _best_accuracy(counts, ceiling, self.family),
-            "derived_accuracy": _best_accuracy(counts, budget, "derived"),
-            "derived_accuracy_at_own_disparity": _best_accuracy(counts, own, "derived"),
+            "ceiling_accuracy": self._best_accuracy(counts, ceiling, self.family),
+            "derived_accuracy": self._best_accuracy(counts, budget, "derived"),
+            "derived_accuracy_at_own_disparity": self._best_accuracy(counts, own, "derived"),
         }
 
     def conclude(self, counts: Counts) -> dict[str, Any]:
@@ -93,12 +96,17 @@ class RoundAnalysis:
         kept = {key: limit for key, limit in limits.items() if display(as_name(key)) in present}
         return replace(self.budget, local_budget=kept)
 
-
-def _best_accuracy(counts: Counts, budget: Budget, family: Family) -> float | None:
-    if not counts.has_labels:
-        return None
-    try:
-        return bound_within(counts, budget, family).accuracy
-    except SolverError as error:
-        warnings.warn(f"This round's {family} bound is left empty. {error}", FlFairWarning, 2)
-        return None
+    def _best_accuracy(self, counts: Counts, budget: Budget, family: Family) -> float | None:
+        if not counts.has_labels:
+            return None
+        if excess := excess_load(problem_of(counts, family), budget):
+            if not self._warned_of_size:
+                self._warned_of_size.append(excess)
+                message = f"Bounds on accuracy are left empty in rounds of this size. {excess}"
+                warnings.warn(message, FlFairWarning, 2)
+            return None
+        try:
+            return bound_within(counts, budget, family).accuracy
+        except SolverError as error:
+            warnings.warn(f"This round's {family} bound is left empty. {error}", FlFairWarning, 2)
+            return None

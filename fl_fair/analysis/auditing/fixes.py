@@ -9,10 +9,12 @@ import numpy as np
 from fl_fair.analysis import information
 from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides
 from fl_fair.analysis.auditing.cross_fitting import Split, cross_fitted, random_splits
-from fl_fair.analysis.bound import Bound, bound_within
+from fl_fair.analysis.bound import Bound, bound_within, problem_of
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.information import Table, defined
+from fl_fair.analysis.progress import working
 from fl_fair.analysis.solving.search import GOOD
+from fl_fair.analysis.solving.solve import excess_load
 from fl_fair.errors import FlFairWarning, SolverError
 from fl_fair.settings.budget import Budget
 
@@ -31,7 +33,7 @@ class Fix:
         global_disparity, local_disparity, global_gap, worst_client_gap: What is left, in sample,
             each under its budget's notion.
         meets_all_budgets: Whether that is within the other budget too.
-        failure: Why figures are missing, if a solver failed.
+        failure: Why figures are missing, if the table is too large or a solver failed.
     """
 
     target: Target
@@ -53,12 +55,17 @@ def find_fixes(
     sides = limited_sides(budget, counts)
     if counts.accuracy is None or not sides:
         return None, ()
+    targets: list[Target] = [*sides, "both"] if len(sides) > 1 else [*sides]
+    if excess := excess_load(problem_of(counts, "derived"), budget):
+        _warn("the fixes", excess)
+        return None, tuple(Fix(target=target, failure=excess) for target in targets)
     splits = random_splits(counts, rng)
-    if len(sides) == 1:
-        fixes = [_fix(sides[0], counts, budget, splits)]
-    else:
-        both = _fix("both", counts, budget, splits)
-        fixes = [*(_fix(side, counts, budget, splits, both) for side in sides), both]
+    found: dict[Target, Fix] = {}
+    with working("pricing fixes", len(targets)) as work:
+        for target in reversed(targets):
+            found[target] = _fix(target, counts, budget, splits, found.get("both"))
+            work.done += 1
+    fixes = [found[target] for target in targets]
     if not splits:
         return None, tuple(fixes)
     try:
@@ -79,7 +86,7 @@ def constant_accuracy(counts: Counts) -> float:
 
 
 def _fix(
-    target: Target, counts: Counts, budget: Budget, splits: list[Split], both: Fix | None = None
+    target: Target, counts: Counts, budget: Budget, splits: list[Split], both: Fix | None
 ) -> Fix:
     own = {
         "global": replace(budget, local_budget=None),
@@ -128,5 +135,5 @@ def _meets(table: Table, counts: Counts, budget: Budget) -> bool:
     )
 
 
-def _warn(what: str, error: SolverError) -> None:
-    warnings.warn(f"The audit leaves out {what}: {error}", FlFairWarning, stacklevel=5)
+def _warn(what: str, cause: SolverError | str) -> None:
+    warnings.warn(f"The audit leaves out {what}: {cause}", FlFairWarning, stacklevel=5)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_fair.analysis.information import Floats
+from fl_fair.analysis.progress import working
 from fl_fair.analysis.solving.parts import Gaps, Information, Mixtures, Part, State, along
 from fl_fair.analysis.solving.program import Candidate, Program
 
@@ -42,8 +43,9 @@ def solve_together(
     active = np.arange(len(method.prices))
     # A gap far below what is needed only adds rounding, while the other equations catch up.
     floor = np.full(len(active), precision / 5)
-    with np.errstate(all="ignore"):
+    with working("solver") as work, np.errstate(all="ignore"):
         for remaining in reversed(range(pace.steps)):
+            work.done += 1
             try:
                 method.step(pace, floor)
             except np.linalg.LinAlgError:

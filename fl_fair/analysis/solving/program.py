@@ -85,14 +85,9 @@ class Choices:
         # [group, client, label, choice, option, class]
         self.confusion = np.tensordot(problem.mass, self.decisions, ([3], [2]))
         right = np.tensordot(problem.scored, self.decisions, ([2, 3], [3, 2]))
-        self.gain = self._by_client(np.einsum("zsjv,zg->sgjv", right, self.follows))
-        self.mass = (
-            self._by_client(
-                np.einsum("zsw,zg->sgw", total(problem.mass, 2), self.follows)[..., None]
-            )
-            .reshape(*self.gain.shape[:2], -1)
-            .sum(axis=-1)
-        )
+        self.gain = self._by_client(right)
+        by_signal = self._by_client(total(problem.mass, 2)[..., None])
+        self.mass = by_signal.reshape(*self.gain.shape[:2], -1).sum(axis=-1)
 
     def rule(self, x: Floats) -> Floats:
         choices, options, signals, classes = self.decisions.shape
@@ -115,9 +110,11 @@ class Choices:
         spread = np.einsum("tzsjvk,zg->sgjvtkz", rates, self.follows)
         return spread.reshape(*self.gain.shape, -1)
 
-    @staticmethod
-    def _by_client(array: Floats) -> Floats:
-        return array.reshape(len(array), -1, array.shape[-1])
+    def _by_client(self, array: Floats) -> Floats:
+        """`[group, client, choice, option]` as `[client, choice, option]`."""
+        if self.follows.shape[1] == 1:
+            return total(array, 0)
+        return array.swapaxes(0, 1).reshape(array.shape[1], -1, array.shape[-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from fl_fair.analysis.progress import working
 from fl_fair.analysis.solving import conic, interior, repair
 from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
@@ -27,6 +28,8 @@ _PENALTIES = (1e-4, 1e-6)
 _BATCH = 500_000
 # The most numbers in one program. Solving takes about 35 bytes for each.
 _LARGEST = 100_000_000
+# A program that nobody asked for by name holds so few numbers, or so few for each cell.
+_QUICK, _MOST_PER_CELL = 3_000_000, 500
 
 
 def solve(problem: Problem, budget: Budget, *, least_disparity: bool = False) -> Solution:
@@ -46,15 +49,18 @@ def solve_each(
     for position, budget in enumerate(budgets):
         batches[batch_key(problem, budget)].append(position)
     solutions: dict[int, Solution] = {}
+    chunks = []
     for positions in batches.values():
         size = _batch_size(problem, budgets[positions[0]])
-        for start in range(0, len(positions), size):
-            chunk = positions[start : start + size]
+        chunks += [positions[start : start + size] for start in range(0, len(positions), size)]
+    with working("finding best rules", len(budgets)) as work:
+        for chunk in chunks:
             searches = _start(problem, [budgets[position] for position in chunk])
             _close_gaps(problem, searches)
             if least_disparity:
                 _break_ties(problem, searches)
             solutions |= {at: search.solution() for at, search in zip(chunk, searches, strict=True)}
+            work.done = len(solutions)
     return [solutions[position] for position in range(len(budgets))]
 
 
@@ -73,6 +79,25 @@ def solve_tables(problems: Sequence[Problem], budget: Budget) -> list[Solution]:
     for search in searches:
         _close_gaps(search.problem, [search])
     return [search.solution() for search in searches]
+
+
+def excess_load(problem: Problem, budget: Budget) -> str | None:
+    """Why solving would cost far more than the table's size suggests; `None` if it would not.
+
+    The rule reads sizes and no clock, so that a table gets the same results on every machine.
+    """
+    numbers = footprint(problem, budget)
+    most = min(max(_QUICK, _MOST_PER_CELL * problem.mass.size), _LARGEST)
+    if numbers <= most:
+        return None
+    groups, clients, classes, _ = problem.mass.shape
+    cause = (
+        f"With {groups:,} groups, {clients:,} clients and {classes:,} classes, the best rule needs "
+        f"arrays of {numbers:,} numbers, and the limit for this table is {most:,}."
+    )
+    if numbers > _LARGEST:
+        return f"{cause} Merge small groups, clients or classes."
+    return f"{cause} Merge small groups or classes, or wait for fl_fair.bound, which allows more."
 
 
 def _first_attempt(batch: list[tuple[Program, Search]]) -> None:
