@@ -1,0 +1,84 @@
+"""How an audit's time and peak memory grow with its cells, along each axis of the table.
+
+python -m benchmarks.audit_load [--quick] [--notion NOTION] [--unit UNIT] [--no-labels]
+
+Each audit runs in a fresh process. Growth is the cost for each cell over that of the first table
+in its series, so 1 is linear.
+"""
+
+import argparse
+import resource
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from fl_fair import Counts, audit
+from fl_fair.settings.budget import NOTIONS
+
+# Groups, clients and classes.
+SERIES = {
+    "groups": [(10, 5, 2), (30, 5, 2), (100, 5, 2), (300, 5, 2), (1000, 5, 2)],
+    "classes": [(3, 5, 5), (3, 5, 10), (3, 5, 20), (3, 5, 50), (3, 5, 200)],
+    "clients": [(2, 1000, 2), (2, 4000, 2), (2, 16_000, 2)],
+    "groups and clients": [(100, 100, 2), (300, 300, 2), (1000, 1000, 2)],
+    "all three": [(20, 20, 20), (40, 40, 40), (70, 70, 70)],
+}
+
+
+def table(groups, clients, classes):
+    """About 30 rows for each group, client and label, from a model that favours some groups."""
+    rng = np.random.default_rng(0)
+    means = (1 + 1.5 * classes * np.eye(classes)) * rng.gamma(4, size=(groups, 1, 1, classes))
+    means = means * rng.gamma(8, size=(groups, clients, 1, classes))
+    means *= rng.gamma(2, size=(groups, clients, classes, 1))
+    return rng.poisson(means * (30 / classes / means.mean()))
+
+
+def peak_megabytes():
+    unit = 1e6 if sys.platform == "darwin" else 1e3
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+
+
+def trial(shape, labels, options):
+    """Cells, CPU seconds, megabytes beyond those of a tiny audit, and what became of the fixes."""
+    warnings.simplefilter("ignore")
+    audit(Counts(table(3, 2, 2)))  # Leaves lazy imports out of the figures.
+    before = peak_megabytes()
+    array = table(*shape) if labels else table(*shape).sum(axis=2, keepdims=True)
+    start = time.process_time()
+    result = audit(Counts(array), **options)
+    seconds = time.process_time() - start
+    fixes = "none" if not result.fixes else "left out" if result.fixes[0].failure else "priced"
+    return array.size, seconds, max(peak_megabytes() - before, 1), fixes, result.solver_gap
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="leave out each series' last table")
+    parser.add_argument("--notion", choices=NOTIONS, default=NOTIONS[0])
+    parser.add_argument("--unit", choices=("bits", "gap"), default="bits")
+    parser.add_argument("--no-labels", action="store_true")
+    given = parser.parse_args()
+    options = {"notion": given.notion, "unit": given.unit}
+    print("groups × clients × classes      cells  seconds growth      MB growth  fixes     error")
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for axis, shapes in SERIES.items():
+            print(axis)
+            first = None
+            for shape in shapes[:-1] if given.quick else shapes:
+                job = pool.submit(trial, shape, not given.no_labels, options)
+                cells, seconds, megabytes, fixes, gap = job.result()
+                first = first or (seconds / cells, megabytes / cells)
+                print(
+                    f"{' × '.join(map(str, shape)):>26} {cells:>10,} "
+                    f"{seconds:>8.2f} {seconds / cells / first[0]:>6.2f} "
+                    f"{megabytes:>7.0f} {megabytes / cells / first[1]:>6.2f}  {fixes:<9} {gap:.0e}",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
