@@ -7,9 +7,10 @@ from typing import Any
 
 from fl_fair.analysis.auditing import breakdown, diagnosis
 from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides, notion_of
+from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import find_fixes
-from fl_fair.analysis.auditing.flags import find_flags
+from fl_fair.analysis.auditing.flags import find_flags, has_flag
 from fl_fair.analysis.auditing.wording import amount
 from fl_fair.analysis.counts import Counts, check_counts
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, decompose
@@ -30,7 +31,7 @@ class Audit(Findings):
 
     @property
     def verdict(self) -> str:
-        """One sentence. Like all text here it holds users' names, so escape it for the medium."""
+        """The headline, led by the outcome. It holds users' names, so escape it for the medium."""
         return diagnosis.verdict(self)
 
     @property
@@ -42,7 +43,7 @@ class Audit(Findings):
         """Everything but the counts, as plain data that strict JSON can hold."""
         names = [field.name for field in fields(self) if field.name != "counts"]
         plain = {"rows": self.rows, "accuracy": self.accuracy}
-        for name in ("verdict", "diagnosis", *names):
+        for name in ("outcome", "verdict", "diagnosis", *names):
             plain[name] = _plain(getattr(self, name))
         return plain | {"pos_label": _plain(self.counts.pos_label)}
 
@@ -53,10 +54,14 @@ class Audit(Findings):
     def __str__(self) -> str:
         lines = [self.verdict, "", f"{self.notion.replace('_', ' '):<20}{'measured':<16}"]
         lines[-1] += "true value (95%)" if self.intervals else ""
-        for key in ("accuracy", *TOTALS, *PARTS, "global_gap", "worst_client_gap"):
+        keys = ("accuracy", *TOTALS, *PARTS, "global_gap", "worst_client_gap")
+        titles = {key: key.replace("_", " ") for key in keys}
+        if has_flag(self.flags, "one_client"):
+            titles = {"accuracy": "accuracy", "global_disparity": "disparity", "global_gap": "gap"}
+        for key, title in titles.items():
             if (value := getattr(self, key)) is None:
                 continue
-            lines.append(f"  {key.replace('_', ' '):<18}{_shown(key, value):<16}")
+            lines.append(f"  {title:<18}{_shown(key, value):<16}")
             if interval := self.intervals.get(key):
                 start = "within noise, up" if interval.within_noise else _shown(key, interval.low)
                 lines[-1] += f"{start} to {_shown(key, interval.high)}"
@@ -128,6 +133,9 @@ def audit_within(
     clients = breakdown.client_figures(counts, notion, noise)
     drivers = sorted((c for c in clients if c.significant), key=lambda c: -(c.share or 0))
     unconstrained, fixes = find_fixes(counts, budget, stream(seed, "folds"))
+    notions = {"global": [notion], "local": [notion]}
+    for side in sides:
+        notions[side].append(notion_of(budget, side))
     return Audit(
         **measures.to_dict(),
         counts=counts,
@@ -146,6 +154,7 @@ def audit_within(
             )
             for side in sides
         },
+        concerns=tuple(find_concerns(counts, notions["global"], notions["local"])),
         dominant_part=max(real, key=lambda part: intervals[part].low, default=None),
         driving_clients=tuple(client.name for client in drivers),
         unusual_clients=breakdown.unusual_clients(counts, notion) if "redundant" in real else (),

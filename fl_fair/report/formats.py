@@ -70,6 +70,11 @@ def is_defined(summary: Summary, side: str) -> bool:
     return summary["global_gap" if side == "global" else "worst_client_gap"] is not None
 
 
+def one_client(summary: Summary) -> bool:
+    """Whether all rows are at one client, where global, local and unique are one figure."""
+    return any(flag["kind"] == "one_client" for flag in summary["flags"])
+
+
 def paragraphs(sentences: list[str]) -> list[str]:
     """The diagnosis, with each sentence that points back kept beside the one that it points to."""
     joined: list[str] = []

@@ -51,7 +51,7 @@ class Subject:
         verdict: str = self.summary["verdict"]
         if self.before is None:
             return verdict
-        return f"After post-processing, {verdict[0].lower()}{verdict[1:]}"
+        return verdict.replace(": ", ": after post-processing, ", 1)
 
     @property
     def facts(self) -> list[str]:
@@ -96,7 +96,7 @@ def subject_of_audit(
 
 
 def subject_of_run(run: Run) -> Subject:
-    """A finished run's audit is in its summary. Any other's is made from its last round."""
+    """A finished run's audit is in its summary. Any other's is made from its counts."""
     subject = Subject(
         kind="Run",
         title=run.path.resolve().name,
@@ -111,18 +111,21 @@ def subject_of_run(run: Run) -> Subject:
     for stored in filter(None, (run.summary, run.summary.get("postprocessed"))):
         if "verdict" in stored and (lacking := [key for key in _NEEDED if key not in stored]):
             raise InputError(f"{run.path / layout.SUMMARY} is damaged: it lacks {lacking[0]}.")
+    stages = [(run.summary, run.counts[-1])]
     if "postprocessed" in run.summary and run.postprocessing is not None:
-        after = run.summary["postprocessed"]
-        return replace(subject, summary=after, counts=run.postprocessing.counts, before=run.summary)
-    summary = run.summary
-    if "verdict" not in summary:
-        analysis = analysis_of(run)
-        try:
-            summary = analysis.conclude(run.counts[-1])
-        except (InputError, SolverError) as error:
-            problem = f"The last round cannot be audited. {error}"
-            return replace(subject, alerts=[*subject.alerts, problem])
-    return replace(subject, summary=summary, counts=run.counts[-1])
+        stages.append((run.summary["postprocessed"], run.postprocessing.counts))
+    analysis = None if all("outcome" in stored for stored, _ in stages) else analysis_of(run)
+    try:
+        *before, summary = [_audited(stored, counts, analysis) for stored, counts in stages]
+    except (InputError, SolverError) as error:
+        problem = f"The last round cannot be audited. {error}"
+        return replace(subject, alerts=[*subject.alerts, problem])
+    return replace(subject, summary=summary, counts=stages[-1][1], before=next(iter(before), None))
+
+
+def _audited(stored: Summary, counts: Counts, analysis: RoundAnalysis | None) -> Summary:
+    """An unfinished run has no audit, and a stored audit without an outcome may be too calm."""
+    return stored if analysis is None else stored | analysis.conclude(counts)
 
 
 def analysis_of(run: Run) -> RoundAnalysis:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from fl_fair.analysis.auditing.wording import amount
+from fl_fair.analysis.auditing.wording import amount, rate
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.report import formats
 from fl_fair.report.formats import UNDEFINED, Summary, bits, percent, points, whole
@@ -58,6 +58,16 @@ _STATUSES = {
     "unclear": Badge("over, perhaps by chance"),
     "undefined": Badge("cannot be judged"),
 }
+# By a check's status and whether it is proven, where the two point different ways.
+_DOUBTS = {
+    ("met", False): Badge("within as measured, unproven"),
+    ("unclear", True): Badge("within budget, net of noise", "good"),
+}
+_AT_ONE_CLIENT = {
+    "accuracy": "Accuracy",
+    "global_disparity": "Disparity (bits)",
+    "global_gap": "Gap (points)",
+}
 _CLIENT_FLAGS = {"empty": "no rows", "one_group": "one group", "small": "small group"}
 
 
@@ -66,6 +76,8 @@ def figures_table(summary: Summary, before: Summary | None = None) -> Table:
     rows = []
     for key, (title, shown) in _FIGURES.items():
         if key == "accuracy" and summary[key] is None:
+            continue
+        if formats.one_client(summary) and not (title := _AT_ONE_CLIENT.get(key, "")):
             continue
         earlier = "" if before is None else shown(_value(before, key))
         floor = summary.get(key.replace("disparity", "noise_floor")) if key in TOTALS else None
@@ -98,14 +110,25 @@ def budget_rows(summary: Summary) -> list[Row]:
         title = f"{side.capitalize()} {figure}"
         if check["client"] is not None:
             title = f"Worst client's {figure}"
+        if _one_figure(summary):
+            if rows:
+                break
+            title = figure.capitalize()
         if check["notion"] != summary["notion"]:
             title += f", {formats.words(check['notion'])}"
         measured = (
             UNDEFINED if check["measured"] is None else amount(check["measured"], check["unit"])
         )
         cells = [measured, amount(check["limit"], check["unit"])]
-        rows.append(Row(title, cells, (_STATUSES[check["status"]],), side))
+        badge = _DOUBTS.get((check["status"], check["proven"]), _STATUSES[check["status"]])
+        rows.append(Row(title, cells, (badge,), side))
     return rows
+
+
+def _one_figure(summary: Summary) -> bool:
+    """Whether one line says all there is to say of both sides, as at a single client."""
+    terms = {(check["notion"], check["limit"]) for check in summary["checks"].values()}
+    return formats.one_client(summary) and len(terms) < 2
 
 
 def headlines(summary: Summary, before: Summary | None) -> list[Row]:
@@ -118,7 +141,7 @@ def headlines(summary: Summary, before: Summary | None) -> list[Row]:
         )
         rows.append(Row("Accuracy", [percent(accuracy), context]))
     budgets = {row.key: row for row in budget_rows(summary)}
-    for side in formats.SIDES:
+    for side in [next(iter(budgets), "global")] if _one_figure(summary) else formats.SIDES:
         key = f"{side}_disparity"
         if row := budgets.get(side):
             check = summary["checks"][side]
@@ -128,12 +151,14 @@ def headlines(summary: Summary, before: Summary | None) -> list[Row]:
         else:
             value = _value(summary, key)
             row = Row(
-                formats.words(key).capitalize(),
+                "Disparity" if _one_figure(summary) else formats.words(key).capitalize(),
                 [UNDEFINED if value is None else amount(value), "no budget"],
             )
         noise = formats.is_defined(summary, side) and formats.within_noise(summary, key)
         rows.append(replace(row, badges=row.badges + (Badge("within noise"),) * noise))
-    if (ratio := summary["selection_rate_ratio"]) is not None:
+    if concerns := summary["concerns"]:
+        rows.append(_concern_row(concerns[0]))
+    elif (ratio := summary["selection_rate_ratio"]) is not None:
         noise = summary["notion"] == "statistical_parity" and formats.within_noise(
             summary, "global_gap"
         )
@@ -142,8 +167,14 @@ def headlines(summary: Summary, before: Summary | None) -> list[Row]:
     return rows
 
 
-def is_exceeded(summary: Summary) -> bool:
-    return any(check["status"] == "exceeded" for check in summary["checks"].values())
+def _concern_row(concern: Summary) -> Row:
+    """It stands for the selection rate ratio, which can be near 1 beside a concern."""
+    less, more = sorted((concern["rate"], concern["other_rate"]))
+    context = f"{rate(concern['rate'])} against {rate(concern['other_rate'])}"
+    place = "" if concern["client"] is None else " at a client"
+    return Row(
+        f"Ratio of rates{place}", [f"{less / more:.2f}", context], (Badge("concern", "bad"),)
+    )
 
 
 def unsplit_sides(summary: Summary) -> list[str]:

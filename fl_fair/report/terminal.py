@@ -57,7 +57,7 @@ def _overrides(summary: Summary) -> list[str]:
 def _remedy(summary: Summary) -> list[str]:
     if "rule" in summary:
         return list(summary["rule"]["notes"])
-    fix = summary["fixes"][-1] if tables.is_exceeded(summary) and summary["fixes"] else {}
+    fix = summary["fixes"][-1] if summary["outcome"] == "over" and summary["fixes"] else {}
     if fix.get("cost") is None:
         return []
     target = "both budgets" if fix["target"] == "both" else f"the {fix['target']} budget"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP
 from fl_fair.settings.run import Settings
 
 
@@ -10,19 +11,28 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
     """`audit` is the summary's entry for the delivered model."""
     checks = audit["checks"]
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
-    if not exceeded:
-        if settings.evaluate_on != "test":
-            return "To check this on held-out rows, try next: evaluate_on=test"
-        return f"To see whether this holds on another split, try next: seed={settings.seed + 1}"
-    if settings.postprocess is not None:
+    if exceeded and settings.postprocess is not None:
         return _after_the_rule(exceeded, settings)
-    advice = "To get a model within the budgets, try next: postprocess=budget"
-    if settings.budget.group_blind:
-        return advice
-    return (
-        f"{advice} (or, for decisions that do not use the group: "
-        "postprocess=budget bound.group_blind=true data.use_sensitive=false)"
-    )
+    if exceeded and settings.budget.group_blind:
+        # A rule that sees only the score can even out the groups only by drawing lots.
+        name = "statistical_parity" if settings.notion == "statistical_parity" else "equalized_odds"
+        return (
+            "To lower the disparity without using the group in a decision, try next: "
+            f"regularizer={name} data.use_sensitive=false"
+        )
+    if exceeded:
+        return "To get a model within the budgets, try next: postprocess=budget"
+    if concerns := audit["concerns"]:
+        # Half of what would be a concern, which leaves a margin for new rows.
+        rate = min(max(concern["rate"], concern["other_rate"]) for concern in concerns)
+        gap = f"{min(LARGE_GAP, (1 - FOUR_FIFTHS) * rate) / 2:.2g}"
+        return (
+            "To bring the groups' rates together, try next: postprocess=budget bound.unit=gap "
+            f"bound.global_budget={gap} bound.local_budget={gap}"
+        )
+    if settings.evaluate_on != "test":
+        return "To check this on held-out rows, try next: evaluate_on=test"
+    return f"To see whether this holds on another split, try next: seed={settings.seed + 1}"
 
 
 def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:

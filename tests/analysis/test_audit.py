@@ -251,10 +251,11 @@ def test_a_clear_disparity_on_few_rows_exceeds_the_budget():
     assert result.intervals["global_disparity"].low == pytest.approx(least, rel=0.25)
 
 
-def test_a_met_budget_does_not_hide_a_low_selection_ratio():
-    result = audit(exact_counts(np.full((2, 1), 100_000), [[0.01], [0.015]]))
-    assert statuses(result) == ["met", "met"]
-    assert "ratio of 0.67 is below the four-fifths" in str(result)
+def test_a_low_selection_ratio_that_noise_could_explain_is_still_shown():
+    result = audit(exact_counts(np.full((2, 1), 20_000), [[0.01], [0.0135]]))
+    assert (statuses(result), result.concerns) == (["met", "met"], ())
+    assert "ratio of 0.74 is below the four-fifths" in str(result)
+    assert "small" not in str(result)
 
 
 def test_a_gap_budget_in_percent_is_refused():

@@ -32,7 +32,7 @@ def run(tmp_path_factory):
 
 def test_the_terminal_shows_names_as_they_are(capsys):
     out = command(capsys, AUDIT).out
-    assert out.startswith("The model exceeds both fairness budgets.\n1,200 rows, 6 clients")
+    assert out.startswith("Over") and out.splitlines()[1].startswith("1,200 rows, 6 clients")
     for name in ODD_NAMES:
         assert any(line.startswith(f"{name} ") for line in out.splitlines())
     assert "\x1b" not in out

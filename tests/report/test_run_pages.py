@@ -54,7 +54,7 @@ def test_a_monitors_directory_gets_a_report_from_any_thread(tmp_path):
     with ThreadPoolExecutor() as pool:
         page = Page(pool.submit(write_run_report, run).result())
     assert page.path == tmp_path / "run" / "report.html"
-    assert page.text("h1") == "The model exceeds both fairness budgets."
+    assert page.text("h1").startswith("Over") and "both" in page.text("h1")
     assert "2,000 rows" in page.text("header")  # Nobody knows whether they are test rows.
     bounds = {"Ceiling within budget", "Best rule within budget", "Best rule at own disparity"}
     assert bounds | {"The three bounds are in-sample"} <= set(page.pieces("rounds", "svg"))
@@ -110,6 +110,13 @@ def test_what_changes_the_meaning_of_the_figures_is_stated(tmp_path, capsys):
         assert "test rows" not in text
 
 
+def test_a_stored_audit_without_an_outcome_is_made_again(tmp_path, capsys):
+    run = stored(tmp_path / "run", [Attendance()], conclusions={"verdict": "Too calm."})
+    del run.summary["outcome"], run.summary["concerns"]
+    print_closing_summary(run)
+    assert capsys.readouterr().out.strip().startswith("Over")
+
+
 def test_the_closing_summary_reads_the_stored_audit(tmp_path, capsys):
     run = stored(tmp_path / "run", [Attendance()], conclusions={"verdict": "As stored."})
     print_closing_summary(run)
@@ -131,7 +138,8 @@ def test_the_delivered_model_leads_and_the_trained_one_stands_beside_it(postproc
     assert ["Global disparity (bits)", before, after] in page.rows
     assert page.row("Global disparity (bits)")[0] == after
     summary = postprocessed.summary["postprocessed"]
-    assert page.text("h1") == f"After post-processing, t{summary['verdict'][1:]}"
+    assert page.text("h1").replace("after post-processing, ", "") == summary["verdict"]
+    assert page.text("h1").lower().startswith(f"{summary['outcome']}: after post-processing")
     assert page.pieces("postprocessing", "li") == summary["rule"]["notes"] != []
     assert "score bins" in page.text("frontier")
     assert {"Before", "After"} <= set(page.pieces("frontier", "svg"))

@@ -1,13 +1,16 @@
 """Whether a table is within each budget, and whether noise could explain an excess."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from fl_fair.analysis import information
 from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.information import Floats, Table, defined
+from fl_fair.analysis.information import Floats, Table, defined, ratio
 from fl_fair.analysis.limits import client_limits
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.noise.significance import LEVEL
@@ -18,6 +21,8 @@ Side = Literal["global", "local"]
 Status = Literal["met", "unclear", "exceeded", "undefined"]
 
 _ROUNDING = 1e-9
+# New rows bring new noise, so the rows that would just do for these ones would often fail.
+_SPARE_ROWS = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +35,10 @@ class BudgetCheck:
             no two groups can be compared.
         limit, measured: If each client has a limit, those of `client`, the one furthest over.
         clients_over: If each client has a limit, those beyond noise over theirs, worst first.
+        proven: Whether even the upper limit of the true figure is within the budget, at every
+            client that has a limit. It never is for weighted counts.
+        rows_needed: If the budget is neither proven nor exceeded, about how many rows in all
+            would settle it. It is `None` if no number would, as for a budget of zero.
     """
 
     status: Status
@@ -39,6 +48,16 @@ class BudgetCheck:
     measured: float | None
     client: Name | None = None
     clients_over: tuple[Name, ...] = ()
+    proven: bool = False
+    rows_needed: int | None = None
+
+
+class _Range(NamedTuple):
+    """Where the true figures lie, and whether each is known to be above zero."""
+
+    low: Floats
+    high: Floats
+    real: NDArray[np.bool_]
 
 
 def notion_of(budget: Budget, side: Side) -> Notion:
@@ -66,14 +85,13 @@ def check_budget(
     else:
         gaps = np.array([information.global_gap(*arguments)])
         measured = np.array([information.global_disparity(*arguments)]) if in_bits else gaps
-    least, real = measured, np.zeros(len(measured), dtype=bool)
-    if noise is not None and each_client:
-        least = noise.local.site_lows if in_bits else noise.client_gaps.low
-        real = noise.local.site_p_values <= LEVEL
-    elif noise is not None:
-        interval = noise.intervals.get(f"{side}_disparity" if in_bits else "global_gap")
-        least = np.array([interval.low if interval else np.nan])
-        real[:] = (noise.pooled if side == "global" else noise.local).significant
+    if noise is None:
+        least, most, real = measured, np.full(len(measured), np.inf), np.zeros(len(measured), bool)
+    elif each_client:
+        rows = np.einsum("slzp->s", information.by_client(*arguments))
+        least, most, real = _client_ranges(noise, measured, rows, in_bits=in_bits)
+    else:
+        least, most, real = _total_range(noise, side, in_bits=in_bits)
 
     judged = ~np.isnan(gaps) & np.isfinite(limits)
     excess = np.where(judged, measured - limits, -np.inf)
@@ -84,6 +102,13 @@ def check_budget(
     status: Status = "met" if judged.any() else "undefined"
     if excess[worst] > _ROUNDING:
         status = "exceeded" if over[worst] else "unclear"
+
+    rows_needed, unproven = None, judged & ~(most <= limits)
+    if noise is not None and unproven.any() and status != "exceeded":
+        floors = noise.local.site_floors if each_client else noise.test_of(side).floor
+        expected = np.where(real, np.maximum(measured - floors * in_bits, least), 0)
+        figures = np.array([expected, most, limits])[:, unproven]
+        rows_needed = _rows_needed(int(table.sum()), *np.sqrt(figures) if in_bits else figures)
     return BudgetCheck(
         status=status,
         notion=notion,
@@ -92,7 +117,37 @@ def check_budget(
         measured=defined(measured[worst]) if judged.any() else None,
         client=counts.clients[worst] if each_client and judged.any() else None,
         clients_over=tuple(counts.clients[i] for i in order[over[order]]) if each_client else (),
+        proven=bool(judged.any() and not unproven.any()),
+        rows_needed=rows_needed,
     )
+
+
+def _total_range(noise: Noise, side: Side, *, in_bits: bool) -> _Range:
+    interval = noise.intervals.get(f"{side}_disparity" if in_bits else "global_gap")
+    low, high = (interval.low, interval.high) if interval else (np.nan, np.nan)
+    return _Range(np.array([low]), np.array([high]), np.array([noise.test_of(side).significant]))
+
+
+def _client_ranges(noise: Noise, measured: Floats, rows: Table, *, in_bits: bool) -> _Range:
+    """The upper limits need no correction for their number, since all must hold."""
+    real = noise.local.site_p_values <= LEVEL
+    if not in_bits:
+        return _Range(noise.client_gaps.low, noise.client_gaps.high, real)
+    if np.count_nonzero(rows) == 1:  # Its disparity is the local total, and has that interval.
+        low, high, _ = _total_range(noise, "local", in_bits=True)
+        return _Range(np.resize(low, len(rows)), np.resize(high, len(rows)), real)
+    # √(2 · rows · nats) is its true value, plus a unit normal, plus a bias that is not negative.
+    margin = ndtri(1 - LEVEL / 2) * np.sqrt(ratio(1, 2 * math.log(2) * rows))
+    return _Range(noise.local.site_lows, (np.sqrt(measured) + margin) ** 2, real)
+
+
+def _rows_needed(rows: int, expected: Floats, most: Floats, limits: Floats) -> int | None:
+    """The rows at which each interval, shrinking with their square root, clears its limit."""
+    room = np.abs(limits - expected)
+    if not (limits > 0).all() or not (room > _ROUNDING).all():
+        return None
+    factor = _SPARE_ROWS * max((((most - expected) / room) ** 2).max(), 1)
+    return int(float(f"{rows * factor:.2g}"))
 
 
 def _limits(budget: Budget, counts: Counts, side: Side) -> tuple[Floats, bool]:

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side, Status
+from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
+from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP, Concern
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.remedies import remedies
-from fl_fair.analysis.auditing.wording import amount, listed, named
+from fl_fair.analysis.auditing.flags import has_flag
+from fl_fair.analysis.auditing.remedies import one_budget, remedies
+from fl_fair.analysis.auditing.wording import amount, listed, named, rate
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.limits import client_limits
 
 _SIDES: tuple[Side, ...] = ("global", "local")
-_FOUR_FIFTHS = 0.8
 _PLACES = {"global": "over all clients together", "local": "within clients"}
 _MEANINGS = {
     "unique": "it shows both overall and within clients",
@@ -21,52 +22,116 @@ _MEANINGS = {
 
 
 def verdict(findings: Findings) -> str:
-    """The one sentence to read first."""
-    sides: dict[Status, list[Side]] = {}
-    for side, check in findings.checks.items():
-        sides.setdefault(check.status, []).append(side)
-    clauses = []
-    if "exceeded" in sides:
-        basis = " as measured with weights" if findings.counts.weighted else ""
-        clauses.append(f"exceeds {_budgets(sides['exceeded'])}{basis}")
-    if "met" in sides:
-        constant = any(flag.kind == "constant_model" for flag in findings.flags)
-        basis = ", but only by predicting one class" if constant else " on these rows"
-        clauses.append(f"meets {_budgets(sides['met'])}{basis}")
-    if "unclear" in sides:
-        clauses.append(f"is over {_budgets(sides['unclear'])} by no more than noise could explain")
-    if "undefined" in sides:
-        clauses.append(
-            f"cannot be judged against {_budgets(sides['undefined'])}, "
-            "as no two groups can be compared"
-        )
-    if clauses:
-        return f"The model {', and '.join(clauses)}."
-    if findings.counts.weighted:
-        return "No budget is set, and with weights a disparity cannot be told from noise."
-    real = [side for side in _SIDES if findings.is_real(f"{side}_disparity")]
-    shown = f"real {' and '.join(real)} disparity" if real else "no disparity beyond noise"
-    return f"No budget is set; the model shows {shown}."
+    """The headline: the outcome, a colon, and its cause."""
+    checks = findings.checks
+    match findings.outcome:
+        case "over":
+            sides = [side for side in checks if checks[side].status == "exceeded"]
+            basis = " as measured with weights" * findings.counts.weighted
+            cause = f"the model exceeds {_budgets(findings, sides)}{basis}."
+        case "concern":
+            cause = _concern(findings, findings.concerns[0])
+        case "unproven":
+            cause = _why_unproven(findings)
+        case "within":
+            cause = f"the model meets {_budgets(findings, list(checks))}, allowing for noise."
+    return f"{findings.outcome.capitalize()}: {cause}"
 
 
 def diagnosis(findings: Findings) -> tuple[str, ...]:
-    """Short sentences: each total, the main part, the clients behind it, and the fixes."""
+    """Short sentences: each total, the rates, the main part, the clients, and the fixes."""
     sentences: list[str] = []
+    alone = has_flag(findings.flags, "one_client")
     for side in _SIDES:
-        sentences += _total(findings, side)
-    sentences += [*_rates(findings), *_parts(findings), *_clients(findings)]
-    if any(check.status == "exceeded" for check in findings.checks.values()):
+        if side == "global" or not alone:
+            sentences += _total(findings, side)
+        check = findings.checks.get(side)
+        if check and check.measured is not None and (side == "global" or not one_budget(findings)):
+            sentences.append(_check(findings, side, check, check.measured))
+    sentences += [*_rates(findings), *_concerns(findings)]
+    if not alone:
+        sentences += [*_parts(findings), *_clients(findings)]
+    if findings.outcome == "over":
         sentences += remedies(findings)
     return tuple(sentences)
 
 
-def _budgets(sides: list[Side]) -> str:
+def _budgets(findings: Findings, sides: list[Side]) -> str:
+    if one_budget(findings):
+        return "the fairness budget"
     return "both fairness budgets" if len(sides) == 2 else f"the {sides[0]} fairness budget"
 
 
+def _why_unproven(findings: Findings) -> str:
+    checks = findings.checks
+    if has_flag(findings.flags, "constant_model"):
+        return "the model treats the groups alike only by predicting one class for everybody."
+    if not checks:
+        real = [side for side in _SIDES if findings.is_real(f"{side}_disparity")]
+        if findings.counts.weighted:
+            return "no budget is set, and with weights a disparity cannot be told from noise."
+        shown = f"real {' and '.join(real)} disparity" if real else "no disparity beyond noise"
+        return f"no budget is set; the model shows {shown}."
+    if undefined := [side for side in checks if checks[side].status == "undefined"]:
+        budgets = _budgets(findings, undefined)
+        return f"the model cannot be judged against {budgets}, as no two groups can be compared."
+    sides = [side for side in checks if not checks[side].proven]
+    problem = f"cannot show that the model meets {_budgets(findings, sides)}."
+    if findings.counts.weighted:
+        return f"weighted rows {problem} Audit without the weights to learn how many rows would."
+    problem = f"these rows {problem}"
+    if over := [side for side in sides if checks[side].status == "unclear"]:
+        budgets = _budgets(findings, over)
+        problem = f"the model is over {budgets}, but by no more than noise could explain."
+    needed = max(checks[side].rows_needed or math.inf for side in sides)
+    if needed == math.inf:
+        zero = any(checks[side].limit == 0 for side in sides)
+        cause = "the budget is zero" if zero else "the disparity lies right at the budget"
+        return f"{problem} No number of rows can prove that it is met, as {cause}."
+    if any(findings.is_real(f"{side}_disparity") for side in sides):
+        return f"{problem} At this disparity, about {needed:,} rows would settle it."
+    return f"{problem} If the model is fair, about {needed:,} rows would show it."
+
+
+def _concern(findings: Findings, concern: Concern) -> str:
+    """The place, the groups and their rates, as a clause that ends a sentence."""
+    if concern.client is not None:
+        place = f"at client {listed([concern.client])}"
+    else:
+        place = "overall" if has_flag(findings.flags, "one_client") else "over all clients"
+    if concern.label is not None:
+        place += f", among rows with the label {listed([concern.label])}"
+    less, more = sorted((concern.rate, concern.other_rate))
+    return (
+        f"{place}, the model predicts {listed([concern.prediction])} for {rate(concern.rate)} of "
+        f"group {listed([concern.group])} and for {rate(concern.other_rate)} of group "
+        f"{listed([concern.other_group])}, a ratio of {less / more:.2f}"
+        f"{' with the weights' * findings.counts.weighted}."
+    )
+
+
+def _concerns(findings: Findings) -> Iterator[str]:
+    """Those that the headline does not hold: the overall one, and the gravest client's."""
+    headline = findings.concerns[0] if findings.outcome == "concern" else None
+    local = [concern for concern in findings.concerns if concern.client is not None]
+    for concern in dict.fromkeys([*findings.concerns[:1], *local[:1]]):
+        if concern is not headline:
+            clause = _concern(findings, concern)
+            yield clause[0].upper() + clause[1:]
+    if others := [concern.client for concern in local[1:] if concern.client is not None]:
+        yield f"Groups' rates are also far apart at {named('client', others)}."
+    if headline and findings.checks and findings.budget.unit == "bits":
+        yield (
+            "A budget in bits can miss such a difference, since a rare outcome, a minority or one "
+            "client among many weighs little in it. A budget on the gap would catch it."
+        )
+
+
 def _total(findings: Findings, side: Side) -> Iterator[str]:
-    key, check = f"{side}_disparity", findings.checks.get(side)
+    key = f"{side}_disparity"
     subject = f"{side.capitalize()} disparity ({_PLACES[side]})"
+    if has_flag(findings.flags, "one_client"):
+        subject = "The disparity"
     if (findings.global_gap if side == "global" else findings.worst_client_gap) is None:
         yield f"{subject} cannot show, as no two groups can be compared."
     elif (interval := findings.intervals.get(key)) is None:
@@ -78,17 +143,24 @@ def _total(findings: Findings, side: Side) -> Iterator[str]:
             f" The true value could be anything up to {amount(interval.high)}."
         )
     else:
-        small = check and check.status == "met" and check.notion == findings.notion
-        limits = client_limits(findings.budget, findings.counts.clients)
-        if side == "local" and limits is not None and math.inf in limits:
-            small = False  # The disparity may lie at a client that has no limit.
         yield (
-            f"{subject} is real{' but small' if small else ''}: it measures "
+            f"{subject} is real{' but small' * _is_small(findings, side)}: it measures "
             f"{amount(getattr(findings, key))}, and net of noise it lies between "
             f"{amount(interval.low).removesuffix(' bits')} and {amount(interval.high)}."
         )
-    if check is not None and check.measured is not None:
-        yield _check(findings, side, check, check.measured)
+
+
+def _is_small(findings: Findings, side: Side) -> bool:
+    """It is proven within a budget that covers every client, and no rates look far apart."""
+    check = findings.checks.get(side)
+    limits = client_limits(findings.budget, findings.counts.clients)
+    if findings.concerns or not check or not check.proven or check.notion != findings.notion:
+        return False
+    if side == "local" and limits is not None and math.inf in limits:
+        return False
+    gap = findings.global_gap if side == "global" else findings.worst_client_gap
+    ratio = findings.selection_rate_ratio
+    return (gap or 0) < LARGE_GAP and (ratio is None or ratio >= FOUR_FIFTHS)
 
 
 def _check(findings: Findings, side: Side, check: BudgetCheck, measured: float) -> str:
@@ -106,9 +178,13 @@ def _check(findings: Findings, side: Side, check: BudgetCheck, measured: float) 
         else:
             place = "at its worst"
         subject = f"The {figure} {place}, {amount(measured, check.unit)},"
-    budget = f"the {side} budget of {amount(check.limit, check.unit)}"
+    whose = "" if one_budget(findings) else f"{side} "
+    budget = f"the {whose}budget of {amount(check.limit, check.unit)}"
     if check.status == "met":
-        return f"{subject} is within {budget}."
+        doubt = "" if check.proven else ", but the true value could be over it"
+        return f"{subject} is within {budget}{doubt}."
+    if check.status == "unclear" and check.proven:
+        return f"{subject} is over {budget} only through noise: the true value is within it."
     if check.status == "unclear":
         return f"{subject} is over {budget}, but it would take more rows to be sure."
     several = len(check.clients_over) > 1
@@ -120,13 +196,15 @@ def _rates(findings: Findings) -> Iterator[str]:
     """The size of the global disparity, in the terms that a decision maker knows."""
     if findings.global_gap is None or not findings.is_real("global_gap"):
         return
+    if findings.concerns and findings.concerns[0].client is None:
+        return  # That concern gives the rates.
     rates = [(g.selection_rate, g.name) for g in findings.groups if g.selection_rate is not None]
     binary = len(rates) == len(findings.counts.classes) == 2
     if findings.notion == "statistical_parity" and binary:
-        (low, behind), (high, ahead) = sorted(rates, key=lambda rate: rate[0])
+        (low, behind), (high, ahead) = sorted(rates, key=lambda entry: entry[0])
         yield (
-            f"The model predicts {listed([findings.counts.pos_label])} for {high:.1%} of group "
-            f"{listed([ahead])} and for {low:.1%} of group {listed([behind])}, a ratio of "
+            f"The model predicts {listed([findings.counts.pos_label])} for {rate(high)} of group "
+            f"{listed([ahead])} and for {rate(low)} of group {listed([behind])}, a ratio of "
             f"{low / high:.2f}."
         )
     else:
@@ -138,11 +216,11 @@ def _rates(findings: Findings) -> Iterator[str]:
         )
     check, ratio = findings.checks.get("global"), findings.selection_rate_ratio
     parity = findings.notion == "statistical_parity"
-    if parity and check and check.status == "met" and ratio is not None and ratio < _FOUR_FIFTHS:
+    if parity and check and check.status == "met" and ratio is not None and ratio < FOUR_FIFTHS:
         yield (
             f"The budget is met, yet the selection-rate ratio of {ratio:.2f} is below the "
-            "four-fifths that regulators often ask for: a rare outcome or a small group weighs "
-            "little in the budget."
+            "four-fifths that regulators often ask for. These rows cannot tell whether the true "
+            "ratio is."
         )
 
 
@@ -170,8 +248,6 @@ def _parts(findings: Findings) -> Iterator[str]:
 
 def _clients(findings: Findings) -> Iterator[str]:
     count = len(findings.clients)
-    if count == 1:
-        return
     if drivers := findings.driving_clients:
         share = sum(client.share or 0 for client in findings.clients if client.significant)
         if len(drivers) == count:

@@ -1,5 +1,6 @@
 """What limits an audit: too few rows, missing groups, weights, or a constant model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,10 @@ class Flag:
     kind: str
     message: str
     names: tuple[Name, ...] = ()
+
+
+def has_flag(flags: Iterable[Flag], kind: str) -> bool:
+    return any(flag.kind == kind for flag in flags)
 
 
 def plain_counts(counts: Counts) -> Table | None:
@@ -63,7 +68,10 @@ def find_flags(counts: Counts, notion: Notion) -> list[Flag]:
     if not counts.has_labels:
         flags.append(Flag("no_labels", "Without true labels, accuracy and fixes are unknown."))
     if np.count_nonzero(np.einsum("zsyp->s", counts.array)) == 1:
-        message = "All rows are at one client, so global and local disparity are the same."
+        message = (
+            "All rows are at one client, so global, local and unique disparity are one figure, "
+            "and differences between sites cannot show."
+        )
         flags.append(Flag("one_client", message))
     flags += _group_flags(counts, notion)
     for kind, applies in client_flags(counts, notion).items():

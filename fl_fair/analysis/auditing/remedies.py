@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fl_fair.analysis.auditing.budget_checks import Side, notion_of
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
+from fl_fair.analysis.auditing.flags import has_flag
 from fl_fair.analysis.auditing.wording import amount
 
 _TARGETS = {"global": "the global budget", "local": "the local budget", "both": "both budgets"}
@@ -12,8 +13,14 @@ _TARGETS = {"global": "the global budget", "local": "the local budget", "both": 
 _VISIBLE = 0.0005
 
 
+def one_budget(findings: Findings) -> bool:
+    """Whether the two budgets are the same limit on the same figure, as at a single client."""
+    terms = [(check.notion, check.limit) for check in findings.checks.values()]
+    return has_flag(findings.flags, "one_client") and len(terms) == 2 and terms[0] == terms[1]
+
+
 def remedies(findings: Findings) -> Iterator[str]:
-    for fix in findings.fixes:
+    for fix in findings.fixes[-1:] if one_budget(findings) else findings.fixes:
         if fix.target == "both" or findings.checks[fix.target].status != "undefined":
             yield _fix(findings, fix)
     free, own = findings.unconstrained_accuracy, findings.accuracy
@@ -32,7 +39,7 @@ def remedies(findings: Findings) -> Iterator[str]:
 
 def _fix(findings: Findings, fix: Fix) -> str:
     alone = " alone" if len(findings.fixes) > 1 and fix.target != "both" else ""
-    subject = f"Meeting {_TARGETS[fix.target]}{alone}"
+    subject = f"Meeting {'the budget' if one_budget(findings) else _TARGETS[fix.target]}{alone}"
     if fix.in_sample_accuracy is None:
         return f"{subject} could not be priced, as the solver failed."
     if fix.accuracy is None or fix.cost is None:

@@ -1,5 +1,6 @@
 """Numbers and names as the audit's sentences show them."""
 
+import math
 from collections.abc import Sequence
 
 from fl_fair.settings.budget import Unit
@@ -16,6 +17,13 @@ def amount(value: float, unit: Unit = "bits") -> str:
     if value < 1e-9:
         return "0 bits"
     return f"{value:.3g} bits" if value >= 1e-4 else f"{value:.1e} bits"
+
+
+def rate(share: float) -> str:
+    """A percentage, with the digits that it takes to tell two rare outcomes apart."""
+    rarer = min(share, 1 - share)
+    decimals = 1 if not 0 < rarer < 0.003 else -1 - math.floor(math.log10(rarer))
+    return f"{share:.{decimals}%}"
 
 
 def listed(names: Sequence[Name]) -> str:

@@ -19,6 +19,9 @@ class Noise:
     client_gaps: GapLimits
     intervals: dict[str, Interval]
 
+    def test_of(self, side: str) -> Significance:
+        return self.pooled if side == "global" else self.local
+
 
 def assess_noise(counts: Counts, parts: Decomposition, seed: int) -> Noise:
     """Test and bracket the figures of unweighted counts. An undefined figure gets no interval."""
@@ -26,6 +29,10 @@ def assess_noise(counts: Counts, parts: Decomposition, seed: int) -> Noise:
     tests = significance_of_totals(tables, seed)
     intervals = {"accuracy": accuracy_interval(counts.array)} if counts.has_labels else {}
     intervals |= disparity_intervals(tables, parts, tests, stream(seed, "resampling"))
+    if np.count_nonzero(np.einsum("lzsp->s", tables)) == 1:
+        # At one client the totals and the unique part are one figure, and the rest is zero.
+        intervals |= dict.fromkeys(("local_disparity", "unique"), intervals["global_disparity"])
+        intervals |= dict.fromkeys(("redundant", "masked"), Interval.of_disparity(0, 0))
     client_gaps = gap_limits(np.moveaxis(tables, 2, 0))
     gaps = {"global_gap": gap_limits(total(tables, 2)[None]), "worst_client_gap": client_gaps}
     for key, limits in gaps.items():
