@@ -62,6 +62,8 @@ class ConfigSource:
             raise MissingFileError(
                 f"{self.config_path} has no {primary}. A folder of config groups is --config-dir."
             )
+        if self.config_path is not None and not (self.config_path / primary).read_bytes().strip():
+            raise InputError(f"{self.config_path / primary} is empty, so it holds no settings.")
         return ConfigLoaderImpl(search)
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
@@ -77,7 +79,7 @@ def load_settings(overrides: Sequence[str] = (), source: ConfigSource | None = N
     source = source or ConfigSource()
     refuse_unused(overrides, sweep=False)
     with explained_errors(overrides, source):
-        config = source.compose(as_typed(overrides))
+        config = source.compose(as_typed(overrides, sweep=False))
         if config.hydra.sweeper.get("params"):
             raise InputError("This config describes a sweep. Add -m to run it.")
         resolved = plain(config)

@@ -1,5 +1,6 @@
 """The ServerApp as `flwr run` starts it: its run config becomes Hydra overrides."""
 
+import re
 import shlex
 import sys
 import uuid
@@ -25,6 +26,8 @@ from fl_fair.settings.text import printable
 # `partition.clients`.
 _RENAMED = {"clients": "partition.clients", "nodes": "federation.nodes"}
 _REST = "overrides"
+# The backslashes of a Windows path: the two before a server's name, and one before any other name.
+_SEPARATORS = re.compile(r"(?<!\\)(?:\\\\(?=[\w.?-]+\\\w)|\\(?=\w|\.))")
 
 app = ServerApp()
 
@@ -53,13 +56,19 @@ def read_run_config(run_config: Mapping[str, object], *, simulation: bool) -> Se
         if key != _REST and value != ""
     ]
     try:
-        overrides += shlex.split(str(run_config.get(_REST, "")))
+        overrides += _words(str(run_config.get(_REST, "")))
     except ValueError as error:
         raise InputError(f"Cannot split the run config's {_REST}: {error}.") from None
     if chosen := [entry for entry in overrides if entry.lstrip("+~").startswith("runtime")]:
         raise InputError(f"Under `flwr run`, the SuperLink is the runtime. Leave out {chosen[0]}.")
     # The stored config names the runtime in which `fl-fair run` would repeat the run.
     return load_settings([*overrides, f"runtime={'ray' if simulation else 'processes'}"])
+
+
+def _words(line: str) -> list[str]:
+    """Split as a shell does, except that a Windows path keeps its backslashes."""
+    hidden = _SEPARATORS.sub(lambda found: "\0" * len(found[0]), line)
+    return [word.replace("\0", "\\") for word in shlex.split(hidden)]
 
 
 def _warn(message: str) -> None:

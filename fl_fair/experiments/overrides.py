@@ -2,12 +2,22 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import accumulate
 
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
 
 from fl_fair.errors import InputError
 
-_NUMBER_LIKE_PATH = re.compile(r"(\+*(?:output_dir|data\.path))=([-+]?[\d_.]+(?:[eE][-+]?\d+)?)")
+_PATHS = ("output_dir", "data.path")
+# Hydra would read 2024_01 as the number 202401, 1.10 as 1.1, and \\server as \server.
+_MISREAD_PATH = re.compile(r"[-+]?[\d_.]+(?:[eE][-+]?\d+)?|\\\\[^\\]+\\[^\\].*")
+_CALL = re.compile(r"\s*\w+\(.*\)\s*")
+# A quotation starts only where a value does, so an apostrophe within a name opens none.
+_TOKEN = re.compile(r"""(?<![^,:=(\[{])\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\\.|.""", re.S)
+_DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
 def key_of(override: str) -> str:
@@ -28,12 +38,65 @@ def quoted(text: str) -> str:
     return QuotedString(escaped(text), Quote.single).with_quotes()
 
 
-def as_typed(overrides: Iterable[str]) -> list[str]:
-    """Hydra would read the folder 2024_01 as the number 202401, and 1.10 as 1.1."""
-    return [
-        f"{path[1]}={quoted(path[2])}" if (path := _NUMBER_LIKE_PATH.fullmatch(text)) else text
-        for text in overrides
-    ]
+def as_typed(overrides: Iterable[str], *, sweep: bool) -> list[str]:
+    """Quote the text that Hydra's grammar would refuse, and the paths that it would change."""
+    return [_override_as_typed(text, sweep=sweep) for text in overrides]
+
+
+def _override_as_typed(override: str, *, sweep: bool) -> str:
+    key, equals, value = override.partition("=")
+    is_path = key.lstrip("+") in _PATHS
+    if not equals or (not is_path and _parsed(value)):
+        return override
+    if is_path and not sweep:
+        return f"{key}={_value(value, is_path=True)}"
+    if (found := _parsed(value)) and found.is_sweep_override() and len(_split(value)) == 1:
+        return override  # such as choice(a.csv,b.csv)
+    return f"{key}={_values(value, is_path=is_path)}"
+
+
+def _values(text: str, *, is_path: bool) -> str:
+    return ",".join(_value(part, is_path=is_path) for part in _split(text))
+
+
+def _value(text: str, *, is_path: bool) -> str:
+    bare = text.strip(" \t")
+    if bare.startswith("[") and bare.endswith("]") and _is_balanced(bare[1:-1]):
+        return f"[{_values(bare[1:-1], is_path=is_path)}]"
+    found = _parsed(bare)
+    if is_path:
+        is_text = not found or found.is_sweep_override() or bool(_MISREAD_PATH.fullmatch(bare))
+    else:
+        # A slip in a list, a mapping, a quotation or a call must stay an error.
+        is_syntax = bare.startswith(tuple("[{'\"")) or _CALL.fullmatch(bare)
+        is_text = not found and not is_syntax and _is_balanced(bare)
+    # An interpolation stays one, as it does in text that needs no quotes.
+    return QuotedString(bare, Quote.single).with_quotes() if is_text else text
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas that are not escaped, quoted or within brackets."""
+    parts, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth = max(0, depth + _DEPTH.get(token, 0))
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts
+
+
+def _is_balanced(text: str) -> bool:
+    depths = [0, *accumulate(_DEPTH.get(token, 0) for token in _TOKEN.findall(text))]
+    return min(depths) == depths[-1] == 0
+
+
+@lru_cache(maxsize=1024)  # A sweep asks again for each job.
+def _parsed(value: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return None
 
 
 def refuse_unused(overrides: Iterable[str], *, sweep: bool) -> None:

@@ -81,7 +81,8 @@ def _combinations(overrides: Sequence[str], source: ConfigSource) -> Iterator[li
 def _expand(overrides: Sequence[str], source: ConfigSource) -> list[list[str]]:
     refuse_unused(overrides, sweep=True)
     with explained_errors(overrides, source):
-        parsed = OverridesParser.create(source.loader).parse_overrides(as_typed(overrides))
+        typed = as_typed(overrides, sweep=True)
+        parsed = OverridesParser.create(source.loader).parse_overrides(typed)
         _refuse_repeated_mappings(parsed)
         size = 1
         for text, override in zip(overrides, parsed, strict=True):
