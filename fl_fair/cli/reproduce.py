@@ -9,12 +9,14 @@ from fl_fair.errors import InputError
 from fl_fair.experiments.config import ConfigSource
 from fl_fair.experiments.overrides import is_hydra, key_of
 from fl_fair.experiments.paper.planning import EXPERIMENTS, QUICK, plan_experiments
+from fl_fair.experiments.run import sigterm_interrupts
 from fl_fair.experiments.sweeps.launching import Sweep
 from fl_fair.runs.folders import make_folder
 from fl_fair.settings.checks import suggest
 from fl_fair.settings.text import printable
 
 
+@sigterm_interrupts()
 def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     overrides = [word for word in options.words if "=" in word]

@@ -35,6 +35,7 @@ def main(arguments: list[str]) -> int:
 def _sweep(options: argparse.Namespace, source: "ConfigSource") -> int:
     from fl_fair.cli.compare import print_comparison
     from fl_fair.cli.sweep_progress import closing_status, run_with_progress
+    from fl_fair.experiments.run import sigterm_interrupts
     from fl_fair.experiments.sweeps.launching import Sweep
     from fl_fair.experiments.sweeps.planning import plan
     from fl_fair.runs.comparison import compare
@@ -43,9 +44,10 @@ def _sweep(options: argparse.Namespace, source: "ConfigSource") -> int:
     if options.cfg:
         _print_configs([job.config for job in jobs])
         return 0
-    outcomes = run_with_progress(Sweep.of(jobs, source))
-    if finished := [outcome.path for outcome in outcomes if outcome.error is None]:
-        print_comparison(compare(finished))
+    with sigterm_interrupts():
+        outcomes = run_with_progress(Sweep.of(jobs, source))
+        if finished := [outcome.path for outcome in outcomes if outcome.error is None]:
+            print_comparison(compare(finished))
     return closing_status(outcomes)
 
 

@@ -48,7 +48,7 @@ def run(
     from fl_fair.federation.runtimes import Launch, build_runtime
 
     runtime = build_runtime(settings.runtime)
-    with _sigterm_interrupts(), _quiet_flower(), claimed(settings) as path:
+    with sigterm_interrupts(), _quiet_flower(), claimed(settings) as path:
         assignment = Assignment(
             settings=settings, path=path, token=token, nodes=nodes, report=report, on_round=on_round
         )
@@ -109,8 +109,8 @@ def _discard_if_never_started(path: Path) -> None:
 
 
 @contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    """Let SIGTERM end the run as Ctrl-C does, unless the caller has a handler of its own."""
+def sigterm_interrupts() -> Iterator[None]:
+    """Let SIGTERM end the work as Ctrl-C does, unless the caller has a handler of its own."""
     if (
         threading.current_thread() is not threading.main_thread()
         or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL

@@ -3,10 +3,14 @@
 import contextlib
 import json
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fl_fair.errors import RunError
+
+_PAUSES = (0.01, 0.04, 0.15, 0.3, *[0.5] * 9)  # five seconds in all
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -16,12 +20,22 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        despite_readers(draft.replace, path)
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def despite_readers(change: Callable[..., object], *arguments: object, **options: object) -> None:
+    """Windows refuses to replace or delete a file while a reader has it open, so wait a little."""
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            change(*arguments, **options)
+            return
+        time.sleep(pause)
+    change(*arguments, **options)
 
 
 def to_json(plain: Any) -> str:

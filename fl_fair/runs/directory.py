@@ -24,10 +24,10 @@ import yaml
 from fl_fair import __version__
 from fl_fair.errors import FlFairError, InputError, RunError
 from fl_fair.runs import layout
-from fl_fair.runs.atomic import to_json, write_atomically
+from fl_fair.runs.atomic import despite_readers, to_json, write_atomically
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.claiming import check_claim
-from fl_fair.runs.reading import read_lines
+from fl_fair.runs.reading import read_lines, read_summary
 from fl_fair.runs.round import Round
 
 
@@ -107,7 +107,7 @@ class RunDirectory:
             draft.mkdir(parents=True)
             write_atomically(draft / layout.CONFIG, self._config_text())
             write_atomically(draft / layout.SUMMARY, to_json(self._summary))
-            draft.rename(self.path)
+            despite_readers(draft.rename, self.path)
         except OSError as error:
             if self.path.exists():
                 return False
@@ -135,7 +135,7 @@ class RunDirectory:
         self.write(layout.CONFIG, self._config_text())
         # They would describe an earlier state of the run.
         for name in (layout.RULE, layout.RULE_COUNTS, layout.REPORT):
-            (self.path / name).unlink(missing_ok=True)
+            despite_readers((self.path / name).unlink, missing_ok=True)
 
     def _record_failure(self, error: BaseException) -> None:
         if not isinstance(error, Exception):
@@ -154,6 +154,18 @@ class RunDirectory:
 
     def _config_text(self) -> str:
         return yaml.safe_dump(self._config, sort_keys=False, allow_unicode=True)
+
+
+def mark_interrupted(path: Path) -> None:
+    """Record the ending of a run whose process was killed. One that is being written is left."""
+    if not (path / layout.SUMMARY).is_file():
+        return
+    with (
+        contextlib.suppress(FlFairError, OSError),
+        filelock.FileLock(path / layout.LOCK, timeout=0),
+    ):
+        if (summary := read_summary(path))["status"] == "running":
+            write_atomically(path / layout.SUMMARY, to_json(summary | {"status": "interrupted"}))
 
 
 def _summary(status: str, *, rounds: int) -> dict[str, Any]:

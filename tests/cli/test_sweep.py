@@ -1,7 +1,10 @@
+import json
 import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import joblib
@@ -9,9 +12,11 @@ import pytest
 
 from fl_fair import load_run
 from fl_fair.cli.main import main
-from fl_fair.experiments.config import ConfigSource
+from fl_fair.experiments.config import ConfigSource, load_settings
+from fl_fair.experiments.run import run
 from fl_fair.experiments.sweeps.launching import Sweep
 from fl_fair.experiments.sweeps.planning import plan
+from fl_fair.runs.directory import RunDirectory, mark_interrupted
 from tests.small_runs import stored
 
 SMALL = ["data=synthetic", "data.rows=600", "rounds=2"]
@@ -109,25 +114,62 @@ def test_an_interruption_starts_no_further_job():
     assert not names_in("out")
 
 
-def test_ctrl_c_ends_a_parallel_sweep_and_its_processes():
-    overrides = [*SMALL[:2], "rounds=1,100000,100001", "output_dir=out", *PARALLEL]
+def summaries():
+    return [
+        json.loads(path.read_text()) for path in sorted(Path("out").rglob("[!.]*/summary.json"))
+    ]
+
+
+SWEEP = ["run", "-m", "output_dir=out"]
+
+
+@pytest.mark.parametrize(
+    ("command", "at_once", "send", "number"),
+    [
+        ([*SWEEP, *PARALLEL], 2, os.killpg, signal.SIGINT),
+        ([*SWEEP, *PARALLEL], 2, os.kill, signal.SIGTERM),
+        (SWEEP, 1, os.kill, signal.SIGTERM),
+        (["reproduce", "table1", "-j", "2", "-o", "out"], 2, os.kill, signal.SIGTERM),
+    ],
+    ids=["ctrl-c", "joblib", "serial", "reproduce"],
+)
+def test_a_signal_ends_a_sweep_and_its_processes(command, at_once, send, number):
+    command = [*command, *SMALL[:2], "seed=0,1"]
     with subprocess.Popen(
-        [sys.executable, "-m", "fl_fair", "run", "-m", *overrides],
+        [sys.executable, "-m", "fl_fair", *command, "rounds=100000"],
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         try:
-            assert any(line.startswith("finished") for line in process.stderr)
-            os.killpg(process.pid, signal.SIGINT)
+            while sum(summary["rounds"] > 0 for summary in summaries()) < at_once:
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.1)
+            send(process.pid, number)
             # The pipe closes only when every process that shares it has ended.
             _, messages = process.communicate(timeout=120)
         except BaseException:
-            os.killpg(process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             raise
     assert process.returncode == 130
     assert "Traceback" not in messages
+    assert [summary["status"] for summary in summaries()] == ["interrupted"] * at_once
+    for path in Path("out").rglob("config.yaml"):
+        rounds = load_run(path.parent).summary["rounds"] + 2
+        again = [f"output_dir={path.parent}", "resume=true", f"rounds={rounds}"]
+        settings = load_settings(again, ConfigSource(config_path=path.parent))
+        assert run(settings, report=False).status == "completed"
+
+
+def test_only_a_run_that_nobody_writes_is_marked_interrupted(tmp_path):
+    with RunDirectory(tmp_path / "run", {"rounds": 1}) as directory:
+        mark_interrupted(directory.path)
+        assert load_run(directory.path).status == "running"
+        directory.complete({})
+    mark_interrupted(directory.path)
+    assert load_run(directory.path).status == "completed"
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from fl_fair.experiments.sweeps.job import Outcome, Task
 from fl_fair.experiments.sweeps.planning import Job
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
+from fl_fair.runs.directory import mark_interrupted
 from fl_fair.runs.folders import fresh_path, make_folder
 
 # A job writes its own directory, and Hydra nothing.
@@ -117,6 +118,11 @@ class Sweep:
             callbacks.on_multirun_start(config=config, config_name=self.source.config_name)
             try:
                 results = launcher.launch(batch, initial_job_idx=0)
+            except KeyboardInterrupt:
+                # joblib has killed its processes, which had no time to say how their runs ended.
+                for job in jobs if "n_jobs" in config.hydra.launcher else ():
+                    mark_interrupted(self.folder / job.name)
+                raise
             except BrokenExecutor:
                 raise
             except Exception as error:  # such as a cluster's time limit
