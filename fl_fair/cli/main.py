@@ -7,8 +7,10 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
-from typing import TextIO
+from pathlib import Path
+from typing import Any, TextIO
 
 from fl_fair import __version__
 from fl_fair.errors import FlFairError, FlFairWarning, InputError
@@ -28,7 +30,65 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if argv is None:
+        _collect_less()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal keeps its own encoding, which may lack characters of a client's name.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    output, messages = _Stream(sys.stdout, "standard output"), _Stream(sys.stderr, "standard error")
+    with redirect_stdout(output), redirect_stderr(messages):
+        try:
+            status = _main(*(sys.argv[1:] if argv is None else argv))
+        except SystemExit as ending:  # as after a command's --help
+            output.flush()
+            if ending.code or not output.failed:
+                raise
+            return 1
+        output.flush()
+    return status or int(output.failed)
+
+
+class _Stream:
+    """A standard stream whose failure is reported once, and does not stop the work."""
+
+    def __init__(self, stream: TextIO | None, name: str) -> None:
+        # A closed descriptor would go to the next file that is opened. Its stand-in refuses writes.
+        self._stream = stream or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", encoding="utf-8")
+        self._name = name
+        self.failed = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+        except OSError as error:
+            self._give_up(error)
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        if self.failed:
+            return
+        self.failed = True
+        # Python flushes once more as it exits, and would complain again.
+        with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), self._stream.fileno())
+        _say(
+            "error",
+            f"Cannot write to {self._name}: {error.strerror or error}. "
+            "The rest of that output is dropped, and any other work goes on.",
+        )
+
+
+def _main(command: str = "--help", *arguments: str) -> int:
     if command in ("-h", "--help"):
         print(_usage())
         return 0
@@ -38,15 +98,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         _say("error", f"there is no command {command!r}.\n\n{_usage()}")
         return 2
-    if argv is None:
-        _collect_less()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A client's name may hold characters that the terminal's encoding lacks.
-        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("always", FlFairWarning)
         warnings.showwarning = _show_warning
-        return _dispatch(command, arguments)
+        return _dispatch(command, list(arguments))
 
 
 def _collect_less() -> None:
@@ -64,9 +119,10 @@ def _dispatch(command: str, arguments: list[str]) -> int:
     except KeyboardInterrupt:
         _say("error", "interrupted.")
         return 130
-    except BrokenPipeError:
-        # The reader has gone, as after `| head`. Python would complain again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # Even to look for a file fails in a folder that is closed to us.
+        if error.filename is None:
+            raise
+        _say("error", f"Cannot use {error.filename}: {error.strerror}.")
         return 1
 
 
@@ -93,4 +149,4 @@ def _show_warning(
 
 def _say(kind: str, message: str) -> None:
     lines = "\n".join(printable(line) for line in message.split("\n"))
-    print(f"fl-fair: {kind}: {lines}", file=sys.stderr)
+    print(f"fl-fair: {kind}: {lines}", file=sys.stderr, flush=True)

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from fl_fair.errors import FlFairWarning
@@ -40,6 +41,7 @@ def _show(outcome: Outcome) -> None:
 
 
 def _say(line: str) -> None:
-    # One write, so that the lines of parallel jobs stay whole.
-    sys.stderr.write(f"{printable(line)}\n")
-    sys.stderr.flush()
+    # In a job's own process, a full log must not end the sweep.
+    with suppress(OSError):
+        # One write, so that the lines of parallel jobs stay whole.
+        print(f"{printable(line)}\n", end="", file=sys.stderr, flush=True)

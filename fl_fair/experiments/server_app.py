@@ -1,5 +1,6 @@
 """The one ServerApp, for every runtime."""
 
+import shlex
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from threading import Event
 
 from flwr.serverapp import Grid, ServerApp
 
-from fl_fair.errors import FlFairWarning
+from fl_fair.errors import FlFairError, FlFairWarning
 from fl_fair.federation.link import Link
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import load_run
@@ -55,9 +56,10 @@ def write_report(path: Path) -> None:
 
         write_run_report(load_run(path))
     except Exception as error:
+        cause = str(error) if isinstance(error, FlFairError) else f"{type(error).__name__}: {error}"
         warnings.warn(
-            f"The run is saved, but its report could not be written: {error!r}. "
-            f"Try again with `fl-fair report {path}`.",
+            f"The run is saved, but its report could not be written. {cause.rstrip('.')}. "
+            f"Try again with `fl-fair report {shlex.quote(str(path))}`.",
             FlFairWarning,
             stacklevel=2,
         )

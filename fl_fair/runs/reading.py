@@ -104,7 +104,11 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    return read_file(folder / layout.CONFIG, lambda text: dict(yaml.safe_load(text)))
+    config = read_file(path := folder / layout.CONFIG, yaml.safe_load)
+    if not config or not isinstance(config, dict):
+        cause = "it holds no settings" if config else "it is empty"
+        raise InputError(f"{path} is damaged: {cause}.")
+    return config
 
 
 def read_lines(path: Path, count: int) -> list[str]:
