@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fl_fair.analysis.counts import in_other_codes, warn_of_codes
 from fl_fair.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.settings.names import Name, as_name, sort_key
 from fl_fair.settings.size_limits import check_size
@@ -22,8 +24,13 @@ def tabulate(
     y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
 ) -> dict[str, Any]:
     """The arguments of `Counts` for these rows."""
-    columns = y_true, y_pred, sensitive_features, clients, weights
-    y_true, y_pred, sensitive_features, clients, weights = map(_joined, columns)
+    warn_of_order(
+        y_true=y_true,
+        y_pred=y_pred,
+        sensitive_features=sensitive_features,
+        clients=clients,
+        sample_weight=weights,
+    )
     predicted = encode("y_pred", y_pred, None, "classes")
     rows = len(predicted.codes)
     true = None if y_true is None else encode("y_true", y_true, rows, "classes")
@@ -32,6 +39,8 @@ def tabulate(
     sites = constant if clients is None else encode("clients", clients, rows, "clients")
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
+    if true and in_other_codes(true.names, predicted.names):
+        warn_of_codes({"y_true": true.names, "y_pred": predicted.names}, stacklevel=3)
     if pos_label is None:
         warn_of_guess(classes[-1], stacklevel=4)
 
@@ -45,25 +54,52 @@ def tabulate(
     arguments = {"groups": groups.names, "clients": sites.names, "classes": classes}
     if weights is None:
         return arguments | {"array": table}
-    weighted = np.bincount(cells, _weights(weights, rows), minlength=size).reshape(shape)
+    weighted = np.bincount(cells, read_weights(weights, rows), minlength=size).reshape(shape)
     return arguments | {"array": weighted, "row_counts": table}
 
 
-def _joined(column: Any) -> Any:
+def warn_of_order(**arguments: Any) -> None:
+    """Rows are matched by position, which pandas users may not expect."""
+    indexes = {}
+    for argument, values in arguments.items():
+        parts = values.items() if isinstance(values, Mapping) else [(None, values)]
+        for key, part in parts:
+            if isinstance(part, pd.Series | pd.DataFrame):
+                indexes[argument if key is None else f"{argument}[{key!r}]"] = part.index
+    for (first, one), (second, other) in combinations(indexes.items(), 2):
+        alike = (len(one), one.nlevels) == (len(other), other.nlevels)
+        if alike and not one.equals(other) and one.isin(other).all() and other.isin(one).all():
+            warnings.warn(
+                f"{first} and {second} have the same index in different orders, but rows are "
+                "matched by position. To match them by index, call .sort_index() on each "
+                "argument. If the positions are right, give .to_numpy().",
+                FlFairWarning,
+                stacklevel=4,
+            )
+            return
+
+
+def native(values: Any) -> Any:
+    """The containers of torch, polars and Arrow as those of NumPy and pandas."""
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        # NumPy has no bfloat16.
+        return np.asarray(tensor.double() if tensor.is_floating_point() else tensor)
+    if is_tensor_list(values):
+        return np.concatenate([np.atleast_1d(native(part)) for part in values])
+    # As NumPy reads an Arrow dictionary, a missing value becomes its last entry.
+    foreign = type(values).__module__.partition(".")[0] in ("pyarrow", "polars")
+    return values.to_pandas() if foreign and hasattr(values, "to_pandas") else values
+
+
+def is_tensor_list(values: Any) -> bool:
     """An evaluation loop often leaves a list of torch tensors, one for each batch or row."""
-    if isinstance(column, list | tuple) and column and hasattr(column[0], "detach"):
-        return np.concatenate([np.atleast_1d(part.detach().cpu().numpy()) for part in column])
-    return column
-
-
-def _from_arrow(values: Any) -> Any:
-    """As NumPy reads an Arrow dictionary, a missing value becomes its last entry."""
-    return values.to_pandas() if type(values).__module__.startswith("pyarrow") else values
+    return isinstance(values, list | tuple) and bool(values) and hasattr(values[0], "detach")
 
 
 def _vector(argument: str, values: Any, rows: int | None) -> Any:
     """One value a row, in an array that keeps each value's type."""
-    values = _from_arrow(values)
+    values = native(values)
     if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
         raise InputTypeError(
             f"{argument} must be a list, array or Series with a value for each row; "
@@ -78,7 +114,7 @@ def _vector(argument: str, values: Any, rows: int | None) -> Any:
     if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
         values = values.astype(object)  # or a dictionary's unused entries would become names
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        values = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        values = np.asarray(values)
         if not values.dtype.isnative:
             values = values.astype(values.dtype.newbyteorder("="))
         if values.ndim == 2 and values.shape[1] == 1:
@@ -127,7 +163,7 @@ def _lacks_a_part(name: Any) -> bool:
 
 def encode_groups(features: Any, rows: int) -> _Column:
     """Several columns give the intersections that occur, named by tuples."""
-    features = _from_arrow(features)
+    features = native(features)
     if isinstance(features, list | tuple) and features and _is_row(features[0]):
         features = pd.DataFrame(list(features), dtype=object)
     elif isinstance(features, pd.MultiIndex):
@@ -202,7 +238,7 @@ def _refuse_scores(argument: str, distinct: Any) -> None:
             )
 
 
-def _weights(values: Any, rows: int) -> NDArray[np.float64]:
+def read_weights(values: Any, rows: int) -> NDArray[np.float64]:
     vector = _vector("sample_weight", values, rows)
     try:
         weights = pd.Series(vector).to_numpy(dtype=np.float64, na_value=np.nan)

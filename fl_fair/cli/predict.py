@@ -15,6 +15,7 @@ from fl_fair.settings.names import display
 from fl_fair.settings.text import printable, spreadsheet_text
 
 if TYPE_CHECKING:
+    from fl_fair.analysis.postprocessing import Rule
     from fl_fair.data.reading import ReadOptions
 
 _OWN_COLUMNS = ("row", "prediction", "score", "positive_chance")
@@ -45,7 +46,7 @@ def main(arguments: list[str]) -> int:
             columns[name] = [f"{value:.6g}" for value in values.tolist()]
     text = StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-    for note in predictor.rule.notes if predictor.rule else ():
+    for note in _notes(predictor.rule, len(rows), given.seed) if predictor.rule else ():
         print(printable(note), file=sys.stderr)
     if given.output is None:
         sys.stdout.write(text.getvalue())
@@ -54,6 +55,20 @@ def main(arguments: list[str]) -> int:
         source = "model and rule" if predictor.rule else "model alone"
         print(printable(f"Wrote {given.output}: {len(rows):,} rows, decided by the {source}."))
     return 0
+
+
+def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:
+    from fl_fair.analysis.postprocessing.notes import NEW_ROWS
+    from fl_fair.analysis.postprocessing.rule import BATCH_ROWS
+
+    warned = rule.warning or ""
+    notes = [note for note in dict.fromkeys([*rule.notes, NEW_ROWS]) if note not in warned]
+    if seed is None and rows < BATCH_ROWS:
+        notes.append(
+            f"The file has under {BATCH_ROWS} rows, so its random decisions are drawn anew each "
+            "time. Give --seed to repeat them."
+        )
+    return notes
 
 
 def _parser() -> ArgumentParser:
@@ -78,7 +93,11 @@ def _parser() -> ArgumentParser:
         help="for an unknown client or group: stop (default), or use the mean of the known ones",
     )
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy a column, as an ID")
-    add("--seed", type=int, default=0, help="of the random decisions (default: 0)")
+    add(
+        "--seed",
+        type=int,
+        help="of the random decisions (default: 0, but new draws for a file of under 100 rows)",
+    )
     add("--no-rule", dest="rule", action="store_false", help="use the model alone")
     add("--trust-code", action="store_true", help="import the model._target_ that the run names")
     file_arguments.add_reading_arguments(parser)
@@ -86,7 +105,8 @@ def _parser() -> ArgumentParser:
 
 
 def _check(given: Namespace) -> None:
-    check_whole("--seed", given.seed, least=0)
+    if given.seed is not None:
+        check_whole("--seed", given.seed, least=0)
     for name in set(given.keep).intersection(_OWN_COLUMNS):
         raise InputError(f"Cannot --keep {name!r}: the output has a column of that name.")
     if (output := given.output) is None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fl_fair.analysis.information import Floats
 from fl_fair.analysis.postprocessing import Rule
 from fl_fair.analysis.postprocessing.lookup import find
-from fl_fair.analysis.postprocessing.rule import batch_seed, draw
+from fl_fair.analysis.postprocessing.rule import DEFAULT_SEED, decide, warn_of_stored
 from fl_fair.analysis.postprocessing.rule_file import read_rule
 from fl_fair.analysis.postprocessing.signals import model_scores, model_signals
 from fl_fair.data.encoding import Encoding, Features
@@ -68,7 +68,12 @@ class Predictor:
             _warn(f"The run is unfinished, so this is the model after round {summary['rounds']}.")
 
     def predict(
-        self, rows: NewRows, *, client: str | None = None, average: bool = False, seed: int = 0
+        self,
+        rows: NewRows,
+        *,
+        client: str | None = None,
+        average: bool = False,
+        seed: int | None = None,
     ) -> Predictions:
         """`client` is that of all rows. With `average`, unknown clients and groups are no error."""
         rule, features = self.rule, rows.features
@@ -80,7 +85,8 @@ class Predictor:
             decisions = (logits[:, 0] > 0).astype(np.int64) if binary else logits.argmax(axis=1)
             return Predictions(decisions=decisions, scores=scores, chances=None)
         chances = rule.chances_for(groups, clients, model_signals(logits, rule.edges))
-        decisions = draw(chances, batch_seed(seed, features.numbers, features.ones))
+        seed = DEFAULT_SEED if seed is None else seed
+        decisions = decide(chances, seed, features.numbers, features.ones)
         return Predictions(decisions=decisions, scores=scores, chances=chances[:, rule.positive])
 
     def logits(self, features: Features) -> NDArray[np.float32]:
@@ -113,6 +119,7 @@ class Predictor:
             raise InputError(
                 f"{self._path / layout.RULE} has other groups or classes than the run."
             )
+        warn_of_stored(rule)
         return rule
 
     def _positions(

@@ -39,7 +39,10 @@ class Postprocessor:
         """The result, and its entry in the summary."""
         score_counts, unheard = self._gather()
         rule = fit_rule(
-            score_counts, self.settings.budget, scores_use_group=self.encoding.uses_group
+            score_counts,
+            self.settings.budget,
+            scores_use_group=self.encoding.uses_group,
+            sensitive_columns=self.encoding.conventions.sensitive,
         )
         counts, attendance = self._judge(rule)
         rule = replace(rule, notes=(*rule.notes, *self._setting_notes(), *_unheard_note(unheard)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.counts import Counts, in_other_codes, warn_of_codes
 from fl_fair.errors import InputError
 from fl_fair.settings.names import Name, as_name, sort_key
 from fl_fair.settings.size_limits import check_size
@@ -73,7 +73,7 @@ def check_row_counts(array: NDArray[Any]) -> None:
 
 def combine(tables: Sequence[ClientTable]) -> Counts:
     """The clients' tables side by side, with groups and classes matched by name."""
-    first = tables[0]
+    first, given = tables[0], tables
     if any(table.axes != first.axes for table in tables):
         if len({table.axes[2:] for table in tables}) > 1:
             raise InputError(
@@ -85,13 +85,49 @@ def combine(tables: Sequence[ClientTable]) -> Counts:
         check_size(groups=len(groups), clients=len(tables), classes=len(classes))
         tables = [_widen(table, groups, classes) for table in tables]
         first = tables[0]
-    return Counts(
+    counts = Counts(
         np.stack([table.array for table in tables], axis=1),
         groups=first.groups,
         clients=[table.client for table in tables],
         classes=first.classes,
         pos_label=first.pos_label,
     )
+    if sides := _other_codes(given, counts):
+        warn_of_codes(sides, stacklevel=2)
+    return counts
+
+
+def _other_codes(tables: Sequence[ClientTable], counts: Counts) -> dict[str, Sequence[Name]]:
+    """Two sets of classes that look like different codes, by where they were found."""
+    if len(counts.classes) == 2:
+        return {}
+    holders: dict[tuple[Name, ...], Name] = {}
+    for table in tables:
+        holders.setdefault(table.classes, table.client)
+    if counts.has_labels:
+        labels, predictions = _used(counts.array, counts.classes)
+        if in_other_codes(labels, predictions):
+            return {"the clients' labels": labels, "their predictions": predictions}
+        # A small client can look odd by chance, but not in a class that all lack on one side.
+        one_sided = set(labels) ^ set(predictions)
+        for table in tables if one_sided and len(holders) > 1 else ():
+            own, predicted = _used(table.array, table.classes)
+            if one_sided & {*own, *predicted} and in_other_codes(own, predicted):
+                return {f"the labels of client {table.client!r}": own, "its predictions": predicted}
+    widest = max(holders, key=len)
+    if len(widest) < len(counts.classes):
+        for classes, client in holders.items():
+            if in_other_codes(widest, classes):
+                where = "the counts of client {!r}".format
+                return {where(holders[widest]): widest, where(client): classes}
+    return {}
+
+
+def _used(array: NDArray[Any], classes: tuple[Name, ...]) -> tuple[list[Name], list[Name]]:
+    """The classes that occur as labels, and those that occur as predictions."""
+    confusion = array.reshape(-1, *array.shape[-2:]).sum(axis=0)
+    labels, predictions = (np.flatnonzero(confusion.sum(axis)) for axis in (1, 0))
+    return [classes[at] for at in labels], [classes[at] for at in predictions]
 
 
 def _union(lists: Iterable[tuple[Name, ...]]) -> tuple[Name, ...]:

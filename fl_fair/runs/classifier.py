@@ -1,8 +1,10 @@
 """Post-processing for any model's scores, in the manner of scikit-learn."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,17 +15,18 @@ from fl_fair.analysis.information import Floats
 from fl_fair.analysis.limits import budget_of
 from fl_fair.analysis.postprocessing import Rule, arguments, fit_rule
 from fl_fair.analysis.postprocessing.lookup import UNKNOWN_CHOICES
-from fl_fair.analysis.postprocessing.rule import batch_seed, draw
-from fl_fair.analysis.postprocessing.rule_file import read_rule, rule_text
-from fl_fair.analysis.tabulation import warn_of_guess
+from fl_fair.analysis.postprocessing.rule import DEFAULT_SEED, decide, warn_of_stored
+from fl_fair.analysis.postprocessing.rule_file import rule_text
+from fl_fair.analysis.tabulation import warn_of_guess, warn_of_order
 from fl_fair.errors import InputError
 from fl_fair.runs.atomic import write_atomically
+from fl_fair.runs.postprocessing import load_rule
 from fl_fair.settings.budget import Budget, Notion, Unit
 from fl_fair.settings.checks import check_choice, check_whole, suggest
 from fl_fair.settings.postprocess import check_bins
 
 
-@dataclass(kw_only=True, eq=False)
+@dataclass(kw_only=True, eq=False, repr=False)
 class BudgetClassifier:
     """Turns a model's scores into the most accurate decisions within a global and a local budget.
 
@@ -36,7 +39,9 @@ class BudgetClassifier:
         pos_label: The class that a high score stands for; the last in sorted order by default.
         handle_unknown: With `average`, a client or group that `fit` did not see gets the mean
             rule of the known ones, and a warning.
-        seed: The same seed and rows give the same decisions. With `None`, each call draws anew.
+        seed: With a seed that you give, the same rows get the same decisions, so give none to
+            decide rows one at a time. By default, a call of under 100 rows draws anew, and a
+            larger one uses the seed 0. With `None`, every call draws anew.
 
     Attributes:
         classes_: The classes, in the order of the columns of `predict_proba`.
@@ -53,9 +58,19 @@ class BudgetClassifier:
     bins: int = 64
     pos_label: Any = None
     handle_unknown: Literal["error", "average"] = "error"
-    seed: int | None = 0
+    seed: int | None = DEFAULT_SEED
 
-    def fit(self, scores: Any, y: Any, *, sensitive_features: Any, clients: Any = None) -> Self:
+    _estimator_type = "classifier"  # scikit-learn before 1.6 reads this in place of the tags
+
+    def fit(
+        self,
+        scores: Any,
+        y: Any,
+        *,
+        sensitive_features: Any,
+        clients: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Fit the rule, best on rows that the model was not trained on.
 
         Args:
@@ -63,19 +78,35 @@ class BudgetClassifier:
                 matrix as from `predict_proba`. With more than two classes, such a matrix or the
                 predicted classes.
             y, sensitive_features, clients: As in `Counts.from_predictions`.
+            sample_weight: Each row's weight, in the accuracy and in the budgets. Whole weights
+                count as repeated rows.
         """
         budget = budget_of(**{field.name: getattr(self, field.name) for field in fields(Budget)})
         check_bins("bins", self.bins)
         self._check_decision_options()
+        warn_of_order(
+            scores=scores,
+            y=y,
+            sensitive_features=sensitive_features,
+            clients=clients,
+            sample_weight=sample_weight,
+        )
         counts = arguments.count_scores(
-            scores, y, sensitive_features, clients, bins=self.bins, pos_label=self.pos_label
+            scores,
+            y,
+            sensitive_features,
+            clients,
+            sample_weight,
+            bins=self.bins,
+            pos_label=self.pos_label,
         )
         if self.pos_label is None and "equal_opportunity" in (
             self.global_notion,
             self.local_notion,
         ):
             warn_of_guess(counts.pos_label, stacklevel=3)
-        return self._adopt(fit_rule(counts, budget))
+        columns = arguments.column_names(sensitive_features)
+        return self._adopt(fit_rule(counts, budget, sensitive_columns=columns))
 
     def predict_proba(
         self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
@@ -83,16 +114,18 @@ class BudgetClassifier:
         """The chance of each decision, by `[row, class]`. It is not an estimate of the label.
 
         A group-blind rule needs no `sensitive_features`, and a rule of one client no `clients`.
+        Sensitive columns that have names are matched by name.
         """
+        warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
         return self._chances(scores, sensitive_features, clients)[0]
 
     def predict(
         self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
     ) -> NDArray[Any]:
         """Each row's decision, drawn with the chances of `predict_proba`."""
+        warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
         chances, values = self._chances(scores, sensitive_features, clients)
-        seed = None if self.seed is None else batch_seed(self.seed, values, chances)
-        return self.classes_[draw(chances, seed)]
+        return self.classes_[decide(chances, self.seed, values, chances)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rule as JSON."""
@@ -101,7 +134,8 @@ class BudgetClassifier:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote, or a run's `rule.json`. `set_params` sets the seed afterwards."""
-        rule = read_rule(Path(path))
+        rule = load_rule(Path(path))
+        warn_of_stored(rule)
         return cls(**vars(rule.budget), pos_label=rule.pos_label)._adopt(rule)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -113,14 +147,39 @@ class BudgetClassifier:
         vars(self).update(params)
         return self
 
+    def __repr__(self) -> str:
+        defaults = {option.name: option.default for option in fields(self)}
+        changed = (
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if (type(value), repr(value)) != (type(defaults[name]), repr(defaults[name]))
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "rule_")
+
+    def __sklearn_tags__(self) -> Any:
+        utils = import_module("sklearn.utils")  # only scikit-learn asks for its tags
+        return utils.Tags(
+            estimator_type="classifier",
+            target_tags=utils.TargetTags(required=True),
+            classifier_tags=utils.ClassifierTags(),
+            input_tags=utils.InputTags(one_d_array=True),
+            non_deterministic=True,
+        )
+
     def _adopt(self, rule: Rule) -> Self:
         mixed = len({type(name) for name in rule.classes}) > 1
         self.rule_, self.classes_ = rule, np.array(rule.classes, dtype=object if mixed else None)
         return self
 
     def _fitted(self) -> Rule:
-        if not hasattr(self, "rule_"):
-            raise InputError("This BudgetClassifier has no rule yet. Call fit, or use load.")
+        if not self.__sklearn_is_fitted__():
+            error = InputError
+            if theirs := sys.modules.get("sklearn.exceptions"):  # its users catch this one
+                error = type("NotFittedError", (InputError, theirs.NotFittedError), {})
+            raise error("This BudgetClassifier has no rule yet. Call fit, or use load.")
         return self.rule_
 
     def _check_decision_options(self) -> None:
@@ -135,6 +194,7 @@ class BudgetClassifier:
         options: dict[str, Any] = {"rows": len(values), "average": self.handle_unknown == "average"}
         groups = sites = np.zeros(len(values), dtype=np.intp)
         if not rule.budget.group_blind:
+            features = arguments.in_fitted_order(features, rule.sensitive_columns, rule.groups)
             groups = arguments.positions("sensitive_features", features, rule.groups, **options)
         if clients is not None or len(rule.clients) > 1:
             sites = arguments.positions("clients", clients, rule.clients, **options)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from fl_fair import BudgetClassifier, Counts
+from fl_fair import BudgetClassifier, Counts, FlFairWarning
 from fl_fair.cli.main import main
 from tests.postprocessed_runs import loans, loans_run
 
@@ -85,11 +85,13 @@ def test_one_client_for_all_rows(predict):
 
 
 def test_three_classes(predict, tmp_path):
-    run = loans_run(tmp_path, "evaluate_on=all", "rounds=1", classes=3)
+    with pytest.warns(FlFairWarning, match="mostly random"):
+        run = loans_run(tmp_path, "evaluate_on=all", "rounds=1", classes=3)
     table = loans(classes=3)
     alone, _ = predict(table, "--no-rule", run=run.path)
     assert np.array_equal(counted(table, alone, pos_label="top"), run.counts[-1].array)
-    ruled, _ = predict(table, *BY_BANK, run=run.path)
+    ruled, error = predict(table, *BY_BANK, run=run.path)
+    assert error.count("lottery") == 1
     shares = pd.crosstab(table.sex, ruled.prediction, normalize="index")
     assert shares.diff().abs().max().max() < 0.07
 

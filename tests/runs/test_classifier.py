@@ -53,7 +53,7 @@ def test_scores_may_come_in_any_form(fitted):
     logits, labels, who = rows()
     scores = expit(logits)
     expected = fitted.predict_proba(scores, **who)
-    series = {key: pd.Series(v, index=np.arange(len(v))[::-1]) for key, v in who.items()}
+    series = {key: pd.Series(v, index=np.arange(len(v)) + 1) for key, v in who.items()}
     matrix = np.column_stack([1 - scores, scores])
     for form in (matrix, pd.DataFrame(matrix), scores.tolist(), pd.Series(scores), scores[:, None]):
         model = BudgetClassifier().fit(form, list(labels), **series)
@@ -82,19 +82,6 @@ def test_more_classes_use_the_predicted_class(tmp_path):
     assert np.array_equal(chances, model.predict_proba(matrix, sensitive_features=sex))
     assert np.abs(chances[sex == 0].mean(0) - chances[sex == 1].mean(0)).max() < 0.04
     assert (model.predict(matrix, sensitive_features=sex) == labels).mean() > 0.65
-
-
-def test_the_seed_repeats_a_batch_but_single_rows_do_not_share_a_draw():
-    labels, groups = [0, 1, 0, 0, 0, 1, 1, 1] * 500, list("aaaabbbb") * 500
-    model = BudgetClassifier(global_budget=0).fit(labels, labels, sensitive_features=groups)
-    scores, group = np.linspace(0.6, 1, 150), {"sensitive_features": ["b"] * 150}
-    chance = model.predict_proba(scores, **group)[0, 1]
-    assert 0.3 < chance < 0.8
-    singly = [model.predict([score], sensitive_features=["b"])[0] for score in scores]
-    assert np.mean(singly) == pytest.approx(chance, abs=0.13)
-    first = model.predict(scores, **group)
-    assert np.array_equal(first, model.predict(scores, **group))
-    assert not np.array_equal(first, model.set_params(seed=1).predict(scores, **group))
 
 
 def test_scikit_learn_can_clone_it(fitted):
@@ -136,8 +123,10 @@ def test_unknown_names_are_refused_or_get_the_average(fitted):
 def test_a_group_blind_rule_needs_no_groups():
     logits, labels, who = rows()
     model = BudgetClassifier(global_budget=0.05, local_budget=None, group_blind=True)
-    model.fit(logits, labels, sensitive_features=who["sensitive_features"])
-    assert model.predict([-9, 9]).tolist() == ["no", "yes"]
+    with pytest.warns(FlFairWarning, match="mostly random.* let the rule use the group"):
+        model.fit(logits, labels, sensitive_features=who["sensitive_features"])
+    low, high = (model.predict([score] * 100) == "yes" for score in (-9, 9))
+    assert low.mean() < 0.5 < high.mean()
 
 
 def test_scores_on_another_scale_get_a_warning(fitted):

@@ -10,10 +10,20 @@ from fl_fair.settings.budget import Budget
 _CERTAIN = 0.999
 _SMALL_CELL = 30
 _STANDARD_ERRORS = 4
+# A rule barely beats a constant if it avoids less than this share of the constant's errors.
+_LEAST_GAIN = 0.1
+
+NEW_ROWS = (
+    "The budgets hold on the fitting rows. On new rows, a rule fitted at its budget is over it "
+    "about half the time overall, and most of the time locally. To leave room, fit it to a tighter "
+    "budget than you must meet."
+)
 
 
 def random_share(counts: ScoreCounts, chances: Floats) -> float:
-    return float(counts.array.sum(axis=2)[chances.max(axis=-1) < _CERTAIN].sum() / counts.rows)
+    return float(
+        counts.array.sum(axis=2)[chances.max(axis=-1) < _CERTAIN].sum() / counts.array.sum()
+    )
 
 
 def is_constant(counts: ScoreCounts, chances: Floats) -> bool:
@@ -33,6 +43,31 @@ def constant_note(*, by_budget: bool) -> str:
     return (
         f"The rule is a constant prediction: {effect} The budget is not the cause: the model "
         "is no more accurate than that on the fitting rows."
+    )
+
+
+def lottery_note(share: float, budget: Budget) -> str | None:
+    """A caution if most decisions are random."""
+    if share <= 0.5:
+        return None
+    other = ", or let the rule use the group" if budget.group_blind else ""
+    return (
+        f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
+        f"chance. Before you deploy it, loosen the budget{other}."
+    )
+
+
+def weakness_note(counts: ScoreCounts, chances: Floats) -> str | None:
+    """A caution if the rule is hardly more accurate than the commonest label."""
+    labels = counts.array.sum(axis=(0, 1, 3))
+    constant = labels.max() / labels.sum()
+    accuracy = np.einsum("zsyw,zswy->", counts.array, chances) / labels.sum()
+    if accuracy - constant >= _LEAST_GAIN * (1 - constant):
+        return None
+    verb = "barely beats" if accuracy > constant else "does not beat"
+    return (
+        f"The rule {verb} a constant: it is right for {accuracy:.1%} of the fitting rows, and "
+        f"deciding {counts.classes[labels.argmax()]!r} for everybody is right for {constant:.1%}."
     )
 
 

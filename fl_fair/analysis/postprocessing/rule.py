@@ -1,6 +1,7 @@
 """A decision rule: the chance of each decision for a group, a client and a signal."""
 
 import hashlib
+import warnings
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -11,10 +12,23 @@ from numpy.typing import NDArray
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.information import Floats
 from fl_fair.analysis.limits import plain_budget
+from fl_fair.analysis.postprocessing.notes import lottery_note
 from fl_fair.analysis.postprocessing.score_counts import Axes, ScoreCounts
-from fl_fair.errors import InputError
+from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.budget import Budget
+from fl_fair.settings.names import Name
 from fl_fair.settings.seeds import derive_seed
+
+# Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
+BATCH_ROWS = 100
+_FEW_ROWS = 10
+
+
+class _DefaultSeed(int):
+    """A seed that nobody chose. It keeps its type through copies and pickles."""
+
+
+DEFAULT_SEED: int = _DefaultSeed(0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -28,6 +42,8 @@ class Rule(Axes):
         random_share: The share of the fitting rows whose decision is drawn at random.
         constant: On the fitting rows, no client's decision depends on the score or the group.
         notes: Plain sentences for whoever deploys it.
+        warning: The first of the notes, as far as they speak against deploying it.
+        sensitive_columns: The columns that the groups were made of, if they had names.
     """
 
     chances: Floats
@@ -37,6 +53,8 @@ class Rule(Axes):
     random_share: float
     constant: bool
     notes: tuple[str, ...]
+    warning: str | None = None
+    sensitive_columns: tuple[Name, ...] | None = None
 
     def chances_for(
         self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
@@ -74,7 +92,14 @@ class Rule(Axes):
             | self._describe(self.chances[z, s])
             for (s, client), (z, group) in product(enumerate(self.clients), enumerate(self.groups))
         ]
-        return {**self.about(), "budget": plain_budget(self.budget), **self.axes(), "cells": cells}
+        optional = {"warning": self.warning, "sensitive_columns": self.sensitive_columns}
+        return {
+            **self.about(),
+            **{key: value for key, value in optional.items() if value},
+            "budget": plain_budget(self.budget),
+            **self.axes(),
+            "cells": cells,
+        }
 
     def _describe(self, chances: Floats) -> dict[str, Any]:
         if self.edges is None:
@@ -94,6 +119,32 @@ class Rule(Axes):
         )
 
 
+def warn_of_stored(rule: Rule) -> None:
+    """Repeat the warning of the fit. A file without one may still hold a mostly random rule."""
+    if message := rule.warning or lottery_note(rule.random_share, rule.budget):
+        warnings.warn(message, FlFairWarning, stacklevel=3)
+
+
+def decide(chances: Floats, seed: int | None, *inputs: NDArray[Any]) -> NDArray[np.int64]:
+    """Decisions for one call's rows, which `seed` and `inputs` fix together.
+
+    Equal calls then get equal draws, so the default seed holds only for a batch. Nothing is kept
+    between calls, since forked workers and freshly loaded rules would all start alike.
+    """
+    if seed is None or (isinstance(seed, _DefaultSeed) and len(chances) < BATCH_ROWS):
+        return draw(chances, None)
+    if len(chances) < _FEW_ROWS and (chances.max(axis=1) < 1).any():
+        warnings.warn(
+            "With a given seed, equal rows that are decided one or a few at a time all get the "
+            "same random draw, which can undo the rule's fairness. Leave the seed out, or decide "
+            "all rows at once.",
+            FlFairWarning,
+            stacklevel=3,
+        )
+    digests = (hashlib.sha256(array.tobytes()).hexdigest() for array in inputs)
+    return draw(chances, derive_seed(int(seed), "decisions", *digests))
+
+
 def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
     """A decision for each row of `[row, decision]`."""
     cumulative = chances.cumsum(axis=1)
@@ -104,9 +155,3 @@ def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
 def two_classes(chance: Floats, positive: int) -> Floats:
     """Add a last axis for both classes to the chances of the positive one."""
     return np.stack([1 - chance, chance] if positive else [chance, 1 - chance], axis=-1)
-
-
-def batch_seed(seed: int, *inputs: NDArray[Any]) -> int:
-    """A seed for these rows alone. With one seed for all, rows sent singly would share a draw."""
-    digests = (hashlib.sha256(array.tobytes()).hexdigest() for array in inputs)
-    return derive_seed(int(seed), "decisions", *digests)

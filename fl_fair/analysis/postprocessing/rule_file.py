@@ -68,6 +68,9 @@ def _rule(plain: dict[str, Any]) -> Rule:
     check_flag("uses_group", plain["uses_group"])
     check_flag("constant", plain["constant"])
     check_number("random_share", plain["random_share"], most=1)
+    warning, columns = plain.get("warning"), plain.get("sensitive_columns")
+    if columns is not None and not isinstance(columns, list):
+        raise ValueError("sensitive_columns must be a list of names.")
     return Rule(
         **axes.axes(),
         chances=chances,
@@ -77,6 +80,8 @@ def _rule(plain: dict[str, Any]) -> Rule:
         random_share=plain["random_share"],
         constant=plain["constant"],
         notes=tuple(map(str, plain["notes"])),
+        warning=str(warning) if warning else None,
+        sensitive_columns=tuple(map(as_name, columns)) if columns else None,
     )
 
 

@@ -62,20 +62,22 @@ class ScoreCounts(Axes):
     """Rows counted by `[group, client, label, signal]`.
 
     The signal is the bin between `edges` of the positive class's score or, if `edges` is None,
-    the predicted class.
+    the predicted class. If `weighted`, the cells hold sums of weights, each worth that many rows.
     """
 
-    array: NDArray[np.int64]
+    array: NDArray[Any]
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         shape = (len(self.groups), len(self.clients), len(self.classes), self.signals)
-        if self.array.shape != shape or self.array.dtype.kind != "i" or self.array.min() < 0:
+        kinds = "if" if self.weighted else "i"
+        if self.array.shape != shape or self.array.dtype.kind not in kinds or self.array.min() < 0:
             raise InputError(f"Score counts must be numbers of rows, in the shape {list(shape)}.")
 
     @property
     def rows(self) -> int:
-        return int(self.array.sum())
+        return round(self.array.sum())
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.axes(), "counts": self.array.tolist()}

@@ -25,16 +25,20 @@ def model_signals(logits: NDArray[Any], edges: Edges) -> NDArray[np.int64]:
     return logits.argmax(axis=1) if edges is None else to_bins(model_scores(logits), edges)
 
 
-def edges_for(scores: Floats, *, bins: int) -> tuple[float, ...]:
+def edges_for(
+    scores: Floats, *, bins: int, weights: NDArray[Any] | None = None
+) -> tuple[float, ...]:
     """Edges for scores on any scale.
 
     Half of them are quantiles, which follow crowded scores. The others are equal steps, which
-    resolve the thin tail where a rare class lies.
+    resolve the thin tail where a rare class lies. A weight counts as that many rows.
     """
-    distinct = np.unique(scores)
+    distinct, codes = np.unique(scores, return_inverse=True)
     if len(distinct) <= bins:
         return tuple(np.unique(distinct[:-1] / 2 + distinct[1:] / 2).tolist())
-    quantiles = np.quantile(scores, np.linspace(0, 1, bins // 2 + 1)[1:-1], method="lower")
+    rows = np.bincount(codes, weights).cumsum()
+    ranks = np.floor(np.linspace(0, 1, bins // 2 + 1)[1:-1] * (rows[-1] - 1))
+    quantiles = distinct[np.searchsorted(rows, ranks, side="right")]
     shares = np.linspace(0, 1, bins - len(quantiles) + 1)[1:-1]
     steps = distinct[0] * (1 - shares) + distinct[-1] * shares
     return tuple(np.union1d(quantiles, steps).tolist())

@@ -169,7 +169,7 @@ def test_a_cell_without_rows_gets_its_groups_rule():
     rule = fit_rule(score_counts(table), Budget(global_budget=0.001))
     assert rule.chances[0, 1:] == pytest.approx(np.array([rule.chances[0, 0]] * 2))
     assert not np.allclose(rule.chances[0, 1], rule.chances[1, 1])
-    assert "no fitting rows for 3 of the 6" in rule.notes[2]
+    assert "no fitting rows for 3 of the 6" in rule.notes[3]
 
 
 def test_a_budget_that_leaves_only_a_constant_is_reported():

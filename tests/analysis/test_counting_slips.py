@@ -1,0 +1,91 @@
+"""Rows that can be counted, but hardly as the caller meant them."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+
+from fl_fair import Counts, FlFairWarning
+from fl_fair.federation import counts_record
+from fl_fair.federation.tables import ClientTable, combine
+
+SEX = list("ffmm")
+
+
+@pytest.mark.parametrize("count", [Counts.from_predictions, counts_record])
+@pytest.mark.parametrize(
+    ("labels", "predictions"),
+    [([1, 2], [0, 1]), ([-1, 1], [0, 1]), ([0, 1], [-1, 1]), ([1, 2, 3, 4], [0, 1, 2])],
+)
+def test_other_codes_are_named(count, labels, predictions):
+    with pytest.warns(FlFairWarning, match="different codes") as caught:
+        count(np.resize(labels, 4), np.resize(predictions, 4), sensitive_features=SEX)
+    assert f"{labels} in y_true and {predictions} in y_pred" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("predictions", [[0, 1, 1, 1], [0, 2, 7, 7]])
+def test_classes_that_few_rows_lack_are_no_other_code(predictions):
+    counts = Counts.from_predictions([0, 1, 2, 5], predictions, sensitive_features=SEX)
+    assert counts.rows == 4
+
+
+def tables(*clients):
+    records = (
+        counts_record(labels, predictions, sensitive_features=SEX, client=name)
+        for name, (labels, predictions) in zip("ab", clients, strict=True)
+    )
+    return [ClientTable.from_json(*record.values()) for record in records]
+
+
+@pytest.mark.parametrize(
+    ("clients", "found"),
+    [
+        ([([0, 1] * 2,) * 2, ([1, 2] * 2,) * 2], r"\[0, 1\] .* client 'a' and \[1, 2\] .* 'b'"),
+        ([(None, [0, 1] * 2), (None, [-1, 1] * 2)], r"\[0, 1\] .* client 'a' and \[-1, 1\]"),
+        (
+            [([1] * 4, [0, 1] * 2), ([2] * 4, [1] * 4)],
+            r"\[1, 2\] in the clients' labels and \[0, 1",
+        ),
+    ],
+)
+def test_codes_that_differ_only_across_clients(clients, found):
+    parts = tables(*clients)
+    with pytest.warns(FlFairWarning, match=found):
+        combine(parts)
+
+
+def test_the_server_names_a_client_whose_own_codes_differ():
+    with pytest.warns(FlFairWarning):
+        parts = tables(([0, 1] * 2,) * 2, ([1, 2] * 2, [0, 1] * 2))
+    with pytest.warns(FlFairWarning, match="labels of client 'b'"):
+        combine(parts)
+
+
+def test_a_client_that_lacks_a_class_is_no_other_code():
+    assert combine(tables(([0, 1, 2, 2],) * 2, ([1, 2] * 2,) * 2)).accuracy == 1
+
+
+@pytest.mark.parametrize("form", [pd.Series, pd.DataFrame, lambda column: {"sex": column}])
+def test_one_index_in_two_orders(form):
+    labels, sex = pd.Series([0, 0, 1, 1], index=list("wxyz")), pd.Series(SEX, index=list("wxyz"))
+    with pytest.warns(FlFairWarning, match="y_true and sensitive_features.* same index"):
+        counts = Counts.from_predictions(labels, [0, 0, 1, 1], sensitive_features=form(sex[::-1]))
+    assert counts.array[0, 0].tolist() == [[0, 0], [0, 2]]
+    for quiet in (sex, sex.reset_index(drop=True)):
+        counts = Counts.from_predictions(labels, labels, sensitive_features=form(quiet))
+        assert counts.array[0, 0].tolist() == [[2, 0], [0, 0]]
+
+
+def test_polars_and_tensors_are_counted_as_lists_are():
+    labels, old = [0, 1, 1, 1], [0, 1, 0, 0]
+    expected = Counts.from_predictions(labels, labels, sensitive_features={"sex": SEX, "old": old})
+    batches = list(torch.tensor(labels, dtype=torch.bfloat16).split(3))
+    for features in (
+        pl.DataFrame({"sex": pl.Series(SEX, dtype=pl.Enum(["x", "m", "f"])), "old": old}),
+        {"sex": pl.Series(SEX), "old": list(torch.tensor(old).split(3))},
+    ):
+        assert (
+            Counts.from_predictions(pl.Series(labels), batches, sensitive_features=features)
+            == expected
+        )
