@@ -1,6 +1,7 @@
 """The counts file: one site's cells and how they were counted, as JSON that a person can check."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
@@ -10,6 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from typing_extensions import TypedDict
 
 from fl_fair.analysis.cells import group_columns, merge_cells
+from fl_fair.data.reading.formats import READABLE, START_BYTES, format_of
 from fl_fair.errors import InputError
 from fl_fair.runs.atomic import to_json, write_atomically
 from fl_fair.settings.versions import check_format
@@ -104,9 +106,13 @@ def is_counts_file(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            start = file.read(200).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+            start = file.read(START_BYTES)
     except OSError:
         return False
+    named = path.suffix.lower() in (".jsonl", ".ndjson")
+    if format_of(start) == "json lines" and (named or re.search(rb"\}\s*\n\s*\{", start)):
+        return FORMAT.encode() in start
+    start = start[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     return path.suffix.lower() == ".json" or (start.startswith(b"{") and b'"format' in start)
 
 
@@ -147,7 +153,7 @@ def _checked(path: Path, plain: Any) -> _File:
     if not isinstance(plain, dict) or plain.get("format") != FORMAT:
         raise InputError(
             f"{path} is not a counts file from `fl-fair count`. Rows of predictions must be in "
-            "CSV, TSV, Parquet or xlsx."
+            f"{READABLE}."
         )
     check_format(path, plain, newest=FORMAT_VERSION)
     try:

@@ -1,4 +1,4 @@
-"""The one reader of users' tables: CSV and TSV (gzipped too), Parquet and xlsx.
+"""The one reader of users' tables: CSV, TSV, xlsx, Parquet, JSON Lines, ARFF and Stata.
 
 It starts at `files.read_table`. That loads pyarrow, so only the light names are gathered here.
 """

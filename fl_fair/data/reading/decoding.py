@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, cast
 
+from fl_fair.data.reading.formats import READABLE
 from fl_fair.data.reading.source import Source, option
 from fl_fair.errors import InputError
 
@@ -49,7 +50,7 @@ class Text:
         if "\0" in text:
             raise InputError(
                 f"{self._source.path} is not a table in text, or is damaged: it holds zero bytes. "
-                "The formats are CSV and TSV (gzipped too), Parquet and xlsx."
+                f"fl-fair reads {READABLE}."
             )
         if self._lenient and not text.isascii() and re.search("[\udc80-\udcff]", text):
             self._source.note(

@@ -14,7 +14,13 @@ import pyarrow.csv
 
 from fl_fair.data.reading.batch import Batch, Sheet, batches_of
 from fl_fair.data.reading.decoding import Text, open_bytes
-from fl_fair.data.reading.header import SEARCHED_ROWS, header_names, note_rows_above, rate_header
+from fl_fair.data.reading.header import (
+    SEARCHED_ROWS,
+    header_names,
+    note_rows_above,
+    rate_header,
+    refuse_headerless,
+)
 from fl_fair.data.reading.numbers import marks_in
 from fl_fair.data.reading.source import Source, name_rows
 from fl_fair.errors import InputError
@@ -36,6 +42,7 @@ def open_delimited(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
             delimiter = max(ratings, key=lambda key: ratings[key][0])
             above = ratings[delimiter][1] + 1
             names = header_names(samples[delimiter][above - 1]) if samples[delimiter] else []
+            refuse_headerless(source, samples[delimiter], above - 1, required)
             note_rows_above(source, samples[delimiter], above - 1, required)
         else:
             names, above = list(source.options.header), 0

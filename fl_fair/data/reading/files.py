@@ -1,7 +1,6 @@
 """Opens a file by what it holds, whatever its name, and turns its batches into tables."""
 
 import os
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -12,8 +11,10 @@ from xml.etree.ElementTree import ParseError
 import pyarrow as pa
 
 from fl_fair.data.reading.batch import Sheet
+from fl_fair.data.reading.decoding import open_bytes
 from fl_fair.data.reading.delimited import open_delimited
 from fl_fair.data.reading.extra_rows import without_footer, without_headers
+from fl_fair.data.reading.formats import START_BYTES, format_of, parquet_parts, refuse_other_formats
 from fl_fair.data.reading.header import select
 from fl_fair.data.reading.source import CellError, ReadOptions, Source, option
 from fl_fair.data.reading.table import Table
@@ -35,7 +36,8 @@ def read_table(
         required: Columns that must exist. They also tell the header from title rows above it.
         columns: The other columns to read, which must exist too. `None` reads all named ones.
     """
-    return Table.join(list(read_chunks(path, required=required, columns=columns, options=options)))
+    table = Table.join(list(_chunks(path, required, columns, options)))
+    return table.without_copies([*required, *(columns or ())])
 
 
 def read_chunks(
@@ -46,6 +48,16 @@ def read_chunks(
     options: ReadOptions = _DEFAULTS,
 ) -> Iterator[Table]:
     """Like `read_table`, in chunks of a few megabytes. Each chunk has its own category codes."""
+    for table in _chunks(path, required, columns, options):
+        yield table.without_copies([*required, *(columns or ())])
+
+
+def _chunks(
+    path: str | os.PathLike[str],
+    required: Sequence[str],
+    columns: Sequence[str] | None,
+    options: ReadOptions,
+) -> Iterator[Table]:
     source = Source(Path(path).expanduser(), options)
     try:
         with _open(source, [*required, *(columns or ())]) as sheet:
@@ -68,24 +80,30 @@ def _open(source: Source, required: Sequence[str]) -> AbstractContextManager[She
     path = source.path
     if not path.exists():
         raise MissingFileError(f"There is no file {path}.")
-    if not path.is_file():
-        raise InputError(f"{path} is a folder or a pipe. Name a file.")
-    with path.open("rb") as file:
-        start = file.read(8)
-    if start.startswith((b"PAR1\x15", b"PAR1\x00")):
-        from fl_fair.data.reading.parquet import open_parquet
-
-        return open_parquet(source, required)
-    if start.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(path) as archive:
-            if not any(re.fullmatch(r"xl/workbook.*\.xml", name) for name in archive.namelist()):
-                raise InputError(f"{path} is a zip file but not xlsx. Unpack it, or save as xlsx.")
+    if path.is_file():
+        with open_bytes(source) as file:
+            start = file.read(START_BYTES)
+        refuse_other_formats(path, start)
+        kind = format_of(start)
+    elif parquet_parts(path):
+        kind = "parquet"
+    else:
+        raise InputError(f"{path} is a pipe, or a folder that is no Parquet table. Name a file.")
+    if kind == "text":
+        return open_delimited(source, required)
+    if kind == "zip":
         from fl_fair.data.reading.workbook import open_workbook
 
         return open_workbook(source, required)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path} is an old or password-protected Excel file. Save it as xlsx.")
-    return open_delimited(source, required)
+    from fl_fair.data.reading import parquet, records
+
+    readers = {
+        "parquet": parquet.open_parquet,
+        "json lines": records.open_json_lines,
+        "arff": records.open_arff,
+        "stata": records.open_stata,
+    }
+    return readers[kind](source, required)
 
 
 def _tables(
@@ -102,7 +120,7 @@ def _tables(
         batches = without_headers(source, sheet.names, read, batches)
         batches = without_footer(source, batches)
     names, empty = [sheet.names[place] for place in places], True
-    for batch in batches:
+    for batch in (batch for batch in batches if len(batch.row_numbers)):
         empty = False
         arrays = [batch.arrays[read.index(place)].dictionary_encode() for place in places]
         yield Table(source, names, arrays, batch.row_numbers)

@@ -1,5 +1,6 @@
 """Finds the header under title rows, and a column by its name."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -27,6 +28,32 @@ def rate_header(rows: Sequence[list[str]], required: Sequence[str]) -> tuple[tup
     return best, place
 
 
+def refuse_headerless(
+    source: Source, rows: Sequence[list[str]], place: int, required: Sequence[str]
+) -> None:
+    """Refuse a file whose likeliest header has none of the names, and looks like a row of data."""
+    if (
+        not rows
+        or not required
+        or set(map(column_key, required)) & set(map(column_key, rows[place]))
+    ):
+        return
+    first, below = rows[place], [row for row in rows[place + 1 :] if row != rows[place]]
+    filled = [(at, cell) for at, cell in enumerate(first) if cell.strip()]
+    like_data = [
+        re.fullmatch(r"[-+]?[0-9.,]+", cell.strip())
+        or any(row[at : at + 1] == [cell] for row in below)
+        for at, cell in filled
+    ]
+    if filled and sum(map(bool, like_data)) >= len(filled) / 2:
+        cause = (
+            f"has no column {required[0]!r}, and seems to have no header: row {place + 1} looks "
+            "like data. Add a first row that names the columns. For a text file in a run, you can "
+            "list them in data.header instead."
+        )
+        raise CellError(f"{source.path} {cause}", f"The file {cause}")
+
+
 def note_rows_above(
     source: Source, rows: Sequence[list[str]], place: int, required: Sequence[str]
 ) -> None:
@@ -51,15 +78,23 @@ def header_names(row: Sequence[str]) -> list[str]:
 
 
 def locate(source: Source, names: Sequence[str], column: str) -> int:
-    """The column's place. The exact name wins over one that differs in case or spaces."""
+    """The place of a column that must be there once."""
+    place, *others = _places(source, names, column)
+    if others:
+        cause = (
+            f"has {len(others) + 1} columns called {column!r}, and they are not identical. "
+            "Rename or delete all but one."
+        )
+        raise CellError(f"{source.path} {cause}", f"The file {cause}")
+    return place
+
+
+def _places(source: Source, names: Sequence[str], column: str) -> list[int]:
+    """Where a column is. The exact name wins over one that differs in case or spaces."""
     for key in (tidy, column_key):
         wanted = key(column)
-        places = [place for place, name in enumerate(names) if name and key(name) == wanted]
-        if len(places) == 1:
-            return places[0]
-        if places:
-            cause = f"has {len(places)} columns called {column!r}. Rename or delete all but one."
-            raise CellError(f"{source.path} {cause}", f"The file {cause}")
+        if places := [place for place, name in enumerate(names) if name and key(name) == wanted]:
+            return places
     by_key = {column_key(name): name for name in names if name}
     close = [by_key[key] for key in get_close_matches(column_key(column), by_key, cutoff=0.5)]
     hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
@@ -76,7 +111,9 @@ def select(
     source: Source, names: Sequence[str], required: Sequence[str], columns: Sequence[str] | None
 ) -> list[int]:
     """The places of the columns to read, in the file's order."""
-    places = {locate(source, names, column) for column in (*required, *(columns or ()))}
+    places = {
+        at for column in (*required, *(columns or ())) for at in _places(source, names, column)
+    }
     if columns is None:
         return [place for place, name in enumerate(names) if name]
     return sorted(places)

@@ -1,7 +1,9 @@
-"""Parquet files. Values become text, so that they merge with those of other formats."""
+"""Parquet files and folders. Values become text, so that they merge with those of other formats."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from fl_fair.data.reading.batch import BATCH_ROWS, Batch, Sheet
+from fl_fair.data.reading.formats import parquet_parts
 from fl_fair.data.reading.header import header_names
 from fl_fair.data.reading.source import Source
 from fl_fair.errors import InputError
@@ -17,23 +20,53 @@ from fl_fair.errors import InputError
 @contextmanager
 def open_parquet(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
     source.typed = True
-    with source.path.open("rb") as raw, pyarrow.parquet.ParquetFile(raw, pre_buffer=False) as file:
-        stored = file.schema_arrow.names
+    parts = parquet_parts(source.path) or [source.path]
+    with parts[0].open("rb") as raw:
+        stored = _names(pyarrow.parquet.ParquetFile(raw), _partition(source, parts[0]))
 
-        def read(places: Sequence[int]) -> Iterator[Batch]:
-            wanted, row = [stored[place] for place in places], 1
-            for batch in file.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False):
-                batch.validate(full=True)
-                arrays = [_text(source, name, batch.column(name)) for name in wanted]
-                yield Batch(arrays, np.arange(row, row + len(batch)))
-                row += len(batch)
+    def read(places: Sequence[int]) -> Iterator[Batch]:
+        # Each column by its name, and by how many of that name come before it.
+        wanted, row = [(stored[at], stored[:at].count(stored[at])) for at in places], 1
+        for part in parts:
+            fixed = _partition(source, part)
+            with part.open("rb") as raw, pyarrow.parquet.ParquetFile(raw, pre_buffer=False) as file:
+                if odd := set(_names(file, fixed)).symmetric_difference(stored):
+                    raise InputError(
+                        f"{parts[0]} and {part} are not parts of one table: only one has the "
+                        f"column {min(odd)!r}."
+                    )
+                inside = [name for name in dict(wanted) if name in file.schema_arrow.names]
+                for batch in file.iter_batches(BATCH_ROWS, columns=inside, use_threads=False):
+                    batch.validate(full=True)
+                    arrays = [
+                        as_text(source, name, batch[batch.schema.get_all_field_indices(name)[copy]])
+                        if name in inside
+                        else pa.repeat(fixed[name], len(batch))
+                        for name, copy in wanted
+                    ]
+                    yield Batch(arrays, np.arange(row, row + len(batch)))
+                    row += len(batch)
 
-        # pandas stores its index as a column, which is no more data than an unnamed one in a CSV.
-        names = ["" if name.startswith("__index_level_") else name for name in stored]
-        yield Sheet(header_names(names), read, editable=False)
+    yield Sheet(header_names(stored), read, editable=False)
 
 
-def _text(source: Source, name: str, array: pa.Array) -> pa.Array:
+def _names(file: pyarrow.parquet.ParquetFile, partition: dict[str, str]) -> list[str]:
+    names = [*file.schema_arrow.names]
+    names += [name for name in partition if name not in names]
+    # pandas and Dask store their index, which is no more data than an unnamed column in a CSV.
+    return [name for name in names if not name.startswith(("__index_level_", "__null_dask_index"))]
+
+
+def _partition(source: Source, part: Path) -> dict[str, str]:
+    """The values that the folders above a part give to all its rows, as `site=007` does."""
+    pairs = (folder.partition("=") for folder in part.relative_to(source.path).parts[:-1])
+    return {
+        unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, _, value in pairs
+    }
+
+
+def as_text(source: Source, name: str, array: pa.Array) -> pa.Array:
     if pa.types.is_floating(array.type) or pa.types.is_decimal(array.type):
         return _number_text(array)
     try:

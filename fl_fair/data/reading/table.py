@@ -96,6 +96,19 @@ class Table:
         arrays = [a.filter(mask).dictionary_decode().dictionary_encode() for a in self._arrays]
         return Table(self.source, self.columns, arrays, self.row_numbers[rows])
 
+    def without_copies(self, needed: Iterable[str]) -> "Table":
+        """The table with identical columns of one name kept once. No needed one may stay twice."""
+        first = {name: place for place, name in reversed(list(enumerate(self.columns)))}
+        kept = [
+            place
+            for place, name in enumerate(self.columns)
+            if place == first[name] or not self._arrays[place].equals(self._arrays[first[name]])
+        ]
+        names = [self.columns[place] for place in kept]
+        for column in needed:
+            locate(self.source, names, column)
+        return Table(self.source, names, [self._arrays[place] for place in kept], self.row_numbers)
+
     @classmethod
     def join(cls, chunks: Sequence["Table"]) -> "Table":
         """Chunks of one file as one table."""

@@ -23,7 +23,7 @@ def test_an_edge_belongs_to_the_band_above_it():
 def test_names_sort_in_band_order_and_state_their_limits(edges):
     names = band_names(edges)
     assert unify(names).names == unify(names, merge=False).names == names
-    assert tuple(sorted(names[::-1], key=name_order)) == names
+    assert tuple(sorted(set(names), key=name_order)) == names
     limits = zip([-np.inf, *edges], [*edges, np.inf], strict=True)
     assert [band_limits(name) for name in names] == list(limits)
 
