@@ -24,6 +24,7 @@ from fl_fair.errors import InputError, MissingFileError
 from fl_fair.settings.checks import check_whole
 
 URL = "https://www2.census.gov/programs-surveys/acs/data/pums/{year}/1-Year/csv_p{state}.zip"
+URL_2020 = URL.replace("/pums/{year}/", "/experimental/{year}/data/pums/")
 _CODED = ("COW", "MAR", "OCCP", "POBP", "RELP", "SEX", "RAC1P")
 _COLUMNS = ("AGEP", "SCHL", "WKHP", *_CODED, "PINCP")
 _RACES = (
@@ -79,7 +80,9 @@ class AcsIncome(Source):
         files = self._census_files()
         for state, path in files.items():
             if not path.is_file():
-                url = URL.format(year=self.year, state=state.lower())
+                # The Census published 2020, which the pandemic disturbed, as experimental data.
+                address = URL_2020 if self.year == 2020 else URL
+                url = address.format(year=self.year, state=state.lower())
                 if self.path is not None:
                     raise MissingFileError(
                         f"There is no file {path}. Put it there from {url}, choose data.states, "
