@@ -4,7 +4,7 @@ A site may have seen one group or one class, which no `Counts` can hold. So site
 as *cells* until all are in: a data frame with a row for each combination of names that occurs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,19 @@ def merge_cells(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     names = [column for column in cells.columns if column not in AMOUNTS]
     merged = cells.groupby(names, observed=True, sort=False, as_index=False).sum()
     return merged.astype(dict.fromkeys(names, object))
+
+
+def places_of(cells: pd.DataFrame, counts: Counts) -> tuple[np.ndarray, ...]:
+    """Each cell's group, client and label, as places along the axes of a table that has them."""
+    groups = [group if isinstance(group, tuple) else (group,) for group in counts.groups]
+    named = cells[group_columns(len(groups[0]))].itertuples(index=False, name=None)
+    axes = (groups, named), (counts.clients, cells["client"]), (counts.classes, cells["label"])
+    return tuple(_places(axis, names) for axis, names in axes)
+
+
+def _places(axis: Iterable[object], names: Iterable[object]) -> np.ndarray:
+    places = {name: place for place, name in enumerate(axis)}
+    return np.array([places[name] for name in names])
 
 
 def counts_of(

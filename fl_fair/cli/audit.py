@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli import file_arguments, report_arguments
+from fl_fair.data.reading.formats import READABLE, parquet_parts
 from fl_fair.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.settings.budget import NOTIONS, UNITS, Budget
 from fl_fair.settings.checks import check_whole
@@ -67,9 +68,10 @@ def _read(given: Namespace) -> "Inputs":
     for path in given.files:
         if not path.exists():
             raise MissingFileError(f"There is no file {path}.")
-        if path.is_dir():
+        if path.is_dir() and not parquet_parts(path):
             raise InputError(
-                f"{path} is a folder. Name its files, or for a run use `fl-fair report`."
+                f"{path} is a folder, and not one Parquet table. Name its files, or for a run use "
+                "`fl-fair report`."
             )
     only_counts = all(map(is_counts_file, given.files))
     if only_counts and (unused := file_arguments.column_options_in(given)):
@@ -83,6 +85,8 @@ def _read(given: Namespace) -> "Inputs":
         None if only_counts else file_arguments.columns_of(given),
         options=file_arguments.read_options_of(given),
         mixed_thresholds=given.mixed_thresholds,
+        bands=file_arguments.bands_of(given),
+        bin_scores=True,
     )
 
 
@@ -102,7 +106,7 @@ def _parser() -> ArgumentParser:
         nargs="+",
         type=file_arguments.file_path,
         metavar="FILE",
-        help="CSV, TSV, Parquet or xlsx with a row a person, or files from `fl-fair count`",
+        help=f"{READABLE} with a row a person, or files from `fl-fair count`",
     )
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=file_arguments.file_path, metavar="FILE", help="write an HTML report")

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from fl_fair.cli import file_arguments
+from fl_fair.data.reading.formats import READABLE
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.checks import check_whole
 from fl_fair.settings.text import printable
@@ -27,6 +28,7 @@ def main(arguments: list[str]) -> int:
         file_arguments.columns_of(given),
         options=file_arguments.read_options_of(given),
         name=given.name,
+        bands=file_arguments.bands_of(given),
     )
     site = one_site(inputs)
     cells = cell_records(site)
@@ -60,7 +62,7 @@ def _parser() -> ArgumentParser:
         allow_abbrev=False,
     )
     add, path = parser.add_argument, file_arguments.file_path
-    add("files", nargs="+", type=path, metavar="FILE", help="CSV, TSV, Parquet or xlsx")
+    add("files", nargs="+", type=path, metavar="FILE", help=READABLE)
     add("-o", "--output", required=True, type=path, metavar="COUNTS.json", help="the file to write")
     add("--overwrite", action="store_true", help="replace the output if it exists")
     add("--name", help="the site's name in the audit (default: the file's name)")

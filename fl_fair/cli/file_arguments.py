@@ -5,6 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fl_fair.errors import InputError
+
 if TYPE_CHECKING:
     from fl_fair.data.reading import ReadOptions
     from fl_fair.experiments.auditing.tally import Columns
@@ -27,6 +29,13 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         action="extend",
         metavar="COLUMN",
         help="the groups; with several columns, each combination is a group",
+    )
+    add(
+        "--bands",
+        action="append",
+        default=[],
+        metavar="COLUMN=EDGES",
+        help="bands for a numeric sensitive column, such as age=26,60; may be repeated",
     )
     add("--prediction", metavar="COLUMN", help="the predicted class")
     add("--score", metavar="COLUMN", help="a score, in place of --prediction")
@@ -70,6 +79,27 @@ def columns_of(given: Namespace) -> "Columns":
 
     values = {field.name: getattr(given, field.name) for field in fields(Columns)}
     return Columns(sensitive=tuple(values.pop("sensitive") or ()), **values)
+
+
+def bands_of(given: Namespace) -> dict[str, tuple[float, ...]]:
+    from fl_fair.data.reading import column_key
+    from fl_fair.data.reading.bands import checked_edges
+
+    bands: dict[str, tuple[float, ...]] = {}
+    for text in given.bands:
+        column, _, edges = text.rpartition("=")
+        try:
+            numbers = [float(edge) for edge in edges.strip("[]").split(",")]
+        except ValueError:
+            numbers = []
+        if not column or not numbers:
+            raise InputError(
+                f"--bands needs a column and its edges, as in age=26,60; got {text!r}."
+            )
+        if column_key(column) in map(column_key, bands):
+            raise InputError(f"--bands names {column!r} twice. Give all its edges at once.")
+        bands[column] = checked_edges(f"--bands {column}", numbers)
+    return bands
 
 
 def column_options_in(given: Namespace) -> list[str]:

@@ -6,12 +6,13 @@ MAX_GROUPS = 1_000
 MAX_CLIENTS = 1_000_000
 MAX_CLASSES = 200
 MAX_CELLS = 50_000_000
+_MANY_GROUPS = "Is a sensitive column an ID, or a number that needs --bands (data.bands in a run)?"
 
 
 def check_size(*, groups: int = 1, clients: int = 1, classes: int = 2) -> None:
     """Refuse a table beyond the limits. Leave out the sizes that are not known yet."""
     for name, size, limit, cause in (
-        ("groups", groups, MAX_GROUPS, "Is a sensitive column an ID, or a number that needs bins?"),
+        ("groups", groups, MAX_GROUPS, _MANY_GROUPS),
         ("clients", clients, MAX_CLIENTS, "Is the client column an ID of rows?"),
         ("classes", classes, MAX_CLASSES, "Are the labels or predictions scores, or IDs?"),
     ):

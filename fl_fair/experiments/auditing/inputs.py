@@ -9,10 +9,13 @@ from typing import Any
 from fl_fair.analysis.cells import group_columns, merge_cells
 from fl_fair.data.copies import refuse_copies
 from fl_fair.data.reading import MISSING_MARKERS, ReadOptions, merge_key, unify
+from fl_fair.data.reading.bands import suggest_bands
+from fl_fair.data.reading.formats import parquet_parts
 from fl_fair.errors import FlFairWarning
 from fl_fair.experiments.auditing import sites
 from fl_fair.experiments.auditing.classes import listed
-from fl_fair.experiments.auditing.tally import Columns, tally_file
+from fl_fair.experiments.auditing.scores import ScoreTally
+from fl_fair.experiments.auditing.tally import Bands, Columns, tally_file
 from fl_fair.runs.counts_file import Tally, is_counts_file, read_counts_file
 
 
@@ -23,6 +26,7 @@ class Inputs:
     tallies: dict[Path, Tally] = field(default_factory=dict)
     merged_spellings: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    by_score: ScoreTally | None = None
 
     @property
     def sensitive(self) -> tuple[str, ...]:
@@ -66,23 +70,34 @@ def read_inputs(
     options: ReadOptions | None = None,
     name: str | None = None,
     mixed_thresholds: bool = False,
+    bands: Bands | None = None,
+    bin_scores: bool = False,
 ) -> Inputs:
     """Read counts files, and files of predictions if `columns` says what theirs mean.
 
     Args:
         name: The one client that all rows belong to. By default, each file is named after itself.
+        bin_scores: Whether to keep what `pooling.score_counts` needs, where the files allow it.
     """
-    options = options or ReadOptions()
+    options, bands = options or ReadOptions(), bands or {}
     refuse_copies(paths)
     inputs = Inputs()
     of_rows = [path for path in paths if not is_counts_file(path)]
     names = sites.client_names(of_rows)
+    plain = columns and columns.label and columns.weight is None and len(of_rows) == len(paths)
+    if bin_scores and plain and columns and columns.threshold is not None:
+        inputs.by_score = ScoreTally(columns.threshold)
     for path in paths:
         if path not in names or columns is None:
-            inputs.tallies[path] = read_counts_file(path)
+            inputs.tallies[path] = sites.banded(path, read_counts_file(path), bands, options)
         else:
             inputs.tallies[path], notes = tally_file(
-                path, columns, options, name=name or names[path]
+                path,
+                columns,
+                options,
+                name=name or names[path],
+                bands=bands,
+                by_score=inputs.by_score,
             )
             inputs.notes += notes
     inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
@@ -90,7 +105,14 @@ def read_inputs(
         _respell(inputs)
         _note_lookalikes(inputs)
     _note_markers(inputs)
+    sites.check_bands(inputs.tallies)
+    _note_numbers(inputs)
     shards = of_rows if name or (columns and columns.client is not None) else []
+    if len(of_rows) > 1 and not shards and of_rows[1] in parquet_parts(of_rows[0].parent):
+        inputs.note(
+            f"The files in {of_rows[0].parent} are parts of one table, and each counts as a "
+            "client. To read them as one, name that folder."
+        )
     sites.check_clients(inputs.tallies, shards=shards, note=inputs.note)
     sites.check_codes(inputs.tallies, inputs.note)
     return inputs
@@ -118,6 +140,8 @@ def _respell(inputs: Inputs) -> None:
                 "Give --no-merge-spellings to keep them apart."
             )
     classes = renames.pop("classes")
+    if inputs.by_score is not None:
+        inputs.by_score.respell(renames | {"label": classes})
     for path, tally in inputs.tallies.items():
         columns = renames | dict.fromkeys(sites.class_roles(tally), classes)
         changed = {
@@ -139,6 +163,12 @@ def _note_lookalikes(inputs: Inputs) -> None:
                 f"In the column {column!r}, {listed(same)} count as separate groups. If they are "
                 "one, write them alike."
             )
+
+
+def _note_numbers(inputs: Inputs) -> None:
+    for role, column in zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True):
+        if advice := suggest_bands(column, inputs.values(role)):
+            inputs.note(advice)
 
 
 def _note_markers(inputs: Inputs) -> None:

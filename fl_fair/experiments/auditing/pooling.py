@@ -7,6 +7,7 @@ import pandas as pd
 
 from fl_fair.analysis.cells import counts_of, group_columns, merge_cells
 from fl_fair.analysis.counts import Counts
+from fl_fair.analysis.postprocessing.score_counts import ScoreCounts
 from fl_fair.data.reading import unify
 from fl_fair.data.shared_names import evident_positive
 from fl_fair.errors import InputError
@@ -80,6 +81,19 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
     return counts
 
 
+def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
+    """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
+
+    It is `None` unless all files held scores and labels without weights and were read with
+    `bin_scores`, and it is `None` where the table would be too large.
+    """
+    if inputs.by_score is None:
+        return None
+    tally, classes = next(iter(inputs.tallies.values())), list(map(str, counts.classes))
+    high = _high_class(tally, classes, str(counts.pos_label))
+    return inputs.by_score.binned(counts, high_is_positive=high == counts.pos_label)
+
+
 def _ordered(names: set[str]) -> tuple[str, ...]:
     return unify(names, merge=False).names
 
@@ -108,14 +122,7 @@ def _decided(inputs: Inputs, classes: Sequence[str], positive: str | None) -> li
     for path, tally in inputs.tallies.items():
         cells = tally.cells
         if tally.threshold is not None:
-            # An audit's own --positive must not turn round what a site counted with the default.
-            high = tally.score_for or tally.positive or evident_positive(classes) or positive
-            if high is None:
-                raise InputError(
-                    f"Which of {naming.listed(classes)} does a high score predict? Give it as "
-                    "--positive, or as --score-for if it is not the favourable class."
-                )
-            high = naming.find_class("--score-for", high, classes)
+            high = _high_class(tally, classes, positive)
             (low,) = set(classes) - {high}
             highs[high] = path
             cells = cells.assign(prediction=cells["prediction"].map({HIGH: high, LOW: low}))
@@ -124,6 +131,17 @@ def _decided(inputs: Inputs, classes: Sequence[str], positive: str | None) -> li
         found = ", and ".join(f"{high!r} in {path}" for high, path in highs.items())
         inputs.note(f"A high score predicts {found}. Do the sites' scores really differ so?")
     return parts
+
+
+def _high_class(tally: Tally, classes: Sequence[str], positive: str | None) -> str:
+    # An audit's own --positive must not turn round what a site counted with the default.
+    high = tally.score_for or tally.positive or evident_positive(classes) or positive
+    if high is None:
+        raise InputError(
+            f"Which of {naming.listed(classes)} does a high score predict? Give it as "
+            "--positive, or as --score-for if it is not the favourable class."
+        )
+    return naming.find_class("--score-for", high, classes)
 
 
 def _note_direction(inputs: Inputs) -> None:

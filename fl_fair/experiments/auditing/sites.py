@@ -4,23 +4,33 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
-from fl_fair.analysis.cells import group_columns
-from fl_fair.data.reading import column_key, merge_key
+import numpy as np
+import pyarrow as pa
+
+from fl_fair.analysis.cells import group_columns, merge_cells
+from fl_fair.data.reading import ReadOptions, column_key, merge_key
+from fl_fair.data.reading.bands import band_codes, band_limits, band_names
+from fl_fair.data.reading.numbers import Numerals
+from fl_fair.data.reading.source import Source
 from fl_fair.data.shared_names import different_codes
 from fl_fair.errors import InputError
 from fl_fair.experiments.auditing.classes import class_key, listed
+from fl_fair.experiments.auditing.tally import Bands, bands_by_role
 from fl_fair.runs.counts_file import Tally
 
-_EXTENSIONS = re.compile(r"(?i)(?<=.)(\.(csv|tsv|tab|txt|data?|parquet|pq|xls[xm]))?(\.gz)?$")
+_EXTENSIONS = re.compile(
+    r"(?i)(?<=.)(\.(csv|tsv|tab|txt|data?|parquet|pq|jsonl?|ndjson|arff|dta|xls[xm]))?(\.gz)?$"
+)
 
 
 def client_names(paths: Sequence[Path]) -> dict[Path, str]:
     """Each file's name without its extension, with as many folders as tell it from the others."""
     namesakes = defaultdict(list)
     for path in paths:
-        stem = _EXTENSIONS.sub("", path.name, count=1)
+        stem = _EXTENSIONS.sub("", path.name or path.resolve().name, count=1)
         namesakes[merge_key(stem)].append((path, (*path.resolve().parent.parts, stem)))
     names: dict[Path, str] = {}
     for same in namesakes.values():
@@ -63,6 +73,56 @@ def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Pa
             tally = replace(tally, cells=tally.cells.rename(columns=moves))
         result[path] = replace(tally, sensitive=first.sensitive)
     return result
+
+
+def banded(path: Path, tally: Tally, bands: Bands, options: ReadOptions) -> Tally:
+    """A counts file with the numbers among its groups put in bands."""
+    columns = dict(zip(group_columns(len(tally.sensitive)), tally.sensitive, strict=True))
+    for role, edges in bands_by_role(bands, tally.sensitive).items():
+        names, texts = band_names(edges), list(tally.cells[role].unique())
+        codes = band_codes(_numbers(texts, Source(path, options)), edges)
+        moves = {t: names[code] if code >= 0 else t for t, code in zip(texts, codes, strict=True)}
+        if others := set(moves.values()) - set(names):
+            raise InputError(
+                f"{path} has {listed(others)} in {columns[role]!r}, which cannot be put in the "
+                f"bands {', '.join(names)}. Count that site again with the same --bands."
+            )
+        cells = tally.cells.assign(**{role: tally.cells[role].map(moves)})
+        tally = replace(tally, cells=merge_cells([cells]))
+    return tally
+
+
+def check_bands(tallies: Mapping[Path, Tally]) -> None:
+    """Refuse sites where one's band overlaps another's, or holds a number that it left as it is."""
+    sensitive = next(iter(tallies.values())).sensitive
+    for role, column in zip(group_columns(len(sensitive)), sensitive, strict=True):
+        sites = {frozenset(tally.cells[role]): path for path, tally in tallies.items()}
+        in_bands = [names for names in sites if all(map(band_limits, names))]
+        for own, other in product(in_bands, sites):
+            theirs = _ranges(other - own, sites[other])
+            for low, high in _ranges(own - other, sites[own]):
+                if any(start < high and low < end for start, end in theirs):
+                    raise InputError(
+                        f"Sites differ in their bands of {column!r}: {sites[own]} has "
+                        f"{listed(own)}, and {sites[other]} has {listed(other)}. Give the same "
+                        "--bands for all sites."
+                    )
+
+
+def _ranges(names: frozenset[str], path: Path) -> list[tuple[float, float]]:
+    """The numbers that each name stands for, from the first up to but without the second."""
+    numbers = _numbers(list(names), Source(path, ReadOptions(decimal=".")))
+    return [
+        band_limits(name) or (number, np.nextafter(number, np.inf))
+        for name, number in zip(names, numbers, strict=True)
+    ]
+
+
+def _numbers(texts: list[str], source: Source) -> np.ndarray:
+    """Each text's number, or NaN if it is none or could be read in two ways."""
+    numerals = Numerals(pa.array(texts, pa.string()), source.options.missing)
+    values, unclear = numerals.convert(source, "group")
+    return np.where(unclear, np.nan, values)
 
 
 def check_clients(

@@ -1,7 +1,7 @@
 """Counts one file of predictions, a chunk at a time."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.analysis.cells import group_columns, merge_cells
-from fl_fair.data.reading import ReadOptions, is_missing, merge_key, name_rows
+from fl_fair.data.reading import ReadOptions, column_key, is_missing, merge_key, name_rows
+from fl_fair.data.reading.bands import band_codes, band_names, suggest_bands
 from fl_fair.data.reading.files import read_chunks
 from fl_fair.data.reading.table import Table
 from fl_fair.errors import InputError
-from fl_fair.experiments.auditing.classes import refuse_scores
+from fl_fair.experiments.auditing.classes import listed, refuse_scores
+from fl_fair.experiments.auditing.scores import ScoreTally
 from fl_fair.runs.counts_file import HIGH, LOW, Tally
 from fl_fair.settings.size_limits import check_size
 
 _CELLS_BEFORE_MERGING = 200_000
+
+# The edges of the bands of each sensitive column that has some.
+Bands = Mapping[str, Sequence[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,15 +62,41 @@ class Columns:
         return {role: column for role, column in roles.items() if column is not None}
 
 
+def bands_by_role(bands: Bands, sensitive: Sequence[str]) -> dict[str, Sequence[float]]:
+    """The edges for each column of the cells that is put in bands."""
+    roles = group_columns(len(sensitive))
+    exact = dict(zip(sensitive, roles, strict=True))
+    alike = dict(zip(map(column_key, sensitive), roles, strict=True))
+    result = {}
+    for column, edges in bands.items():
+        if (role := exact.get(column) or alike.get(column_key(column))) is None:
+            raise InputError(
+                f"--bands names {column!r}, but the sensitive columns are {listed(sensitive)}."
+            )
+        result[role] = edges
+    return result
+
+
 def tally_file(
-    path: Path, columns: Columns, options: ReadOptions, *, name: str
+    path: Path,
+    columns: Columns,
+    options: ReadOptions,
+    *,
+    name: str,
+    bands: Bands,
+    by_score: ScoreTally | None,
 ) -> tuple[Tally, list[str]]:
     """The file's cells, spelled as in the file, and the reader's notes.
 
     Args:
         name: The client's name, if no column gives it.
+        by_score: Where to count the rows by their score too.
     """
-    readers = {role: _Names(role, column, options) for role, column in columns.of_names().items()}
+    edges = bands_by_role(bands, columns.sensitive)
+    readers = {
+        role: _Names(role, column, options, edges.get(role))
+        for role, column in columns.of_names().items()
+    }
     numeric = [column for column in (columns.score, columns.weight) if column is not None]
     required = [*columns.of_names().values(), *numeric]
     parts: list[pd.DataFrame] = []
@@ -80,7 +111,15 @@ def tally_file(
                 f"{columns.label!r} cannot be both the label and what the model gave. To audit "
                 "the outcomes themselves, give it as --prediction and leave out --label."
             )
-        parts.append(merge_cells([_complete_rows(table, columns, readers, gaps)]))
+        rows = _complete_rows(table, columns, readers, gaps)
+        if columns.score is not None:
+            scores = rows.pop("score").to_numpy()
+            if by_score is not None:
+                site = pd.Categorical.from_codes(np.zeros(len(rows), np.int8), pd.Index([name]))
+                by_score.add(
+                    rows if columns.client is not None else rows.assign(client=site), scores
+                )
+        parts.append(merge_cells([rows]))
         if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
             parts = [merge_cells(parts)]
             groups = parts[0][group_columns(len(sensitive))].drop_duplicates()
@@ -108,12 +147,17 @@ def tally_file(
 class _Names:
     """Reads one column of names, and remembers what it has seen in earlier chunks."""
 
-    def __init__(self, role: str, column: str, options: ReadOptions) -> None:
-        self.column, self._role, self._options = column, role, options
+    def __init__(
+        self, role: str, column: str, options: ReadOptions, edges: Sequence[float] | None
+    ) -> None:
+        self.column, self._role, self._options, self._edges = column, role, options, edges
         self._missing: dict[str, bool] = {}
         self.values: set[str] = set()
 
     def read(self, table: Table, labels: Iterable[str]) -> pd.Categorical:
+        if self._edges is not None:
+            bands = band_codes(table.numbers(self.column), self._edges)
+            return pd.Categorical.from_codes(bands, pd.Index(band_names(self._edges), dtype=object))
         codes, texts = table.cells(self.column)
         label = self._role in ("label", "prediction")
         new = [text for text in texts if text not in self._missing]
@@ -129,7 +173,8 @@ class _Names:
             check_size(**{kind: len(self.values)})
         except InputError as error:
             place = f"{table.source.path}, column {self.column!r}, to row {table.row_numbers[-1]}"
-            raise InputError(f"{place}: {error}") from None
+            advice = suggest_bands(self.column, self.values) if kind == "groups" else None
+            raise InputError(f"{place}: {error} {advice or ''}".rstrip()) from None
         missing = np.array([self._missing[text] for text in texts])
         categories = pd.Index(texts, dtype=object)
         return pd.Categorical.from_codes(np.where(missing[codes], -1, codes), categories)
@@ -160,12 +205,12 @@ class _Gaps:
 def _complete_rows(
     table: Table, columns: Columns, readers: dict[str, _Names], gaps: _Gaps
 ) -> pd.DataFrame:
-    """The chunk's rows that lack no value, each as a cell of its own."""
+    """The chunk's rows that lack no value, each as a cell of its own, with any score."""
     labels = readers["label"].values if "label" in readers else set()
     rows: dict[str, Any] = {role: reader.read(table, labels) for role, reader in readers.items()}
     missing = {reader.column: rows[role].isna() for role, reader in readers.items()}
     if columns.score is not None and columns.threshold is not None:
-        scores = table.numbers(columns.score)
+        rows["score"] = scores = table.numbers(columns.score)
         missing[columns.score] = np.isnan(scores)
         high = (scores >= columns.threshold).astype(np.int8)
         rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
