@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -39,7 +40,14 @@ def torch_threads(count: int) -> Iterator[None]:
 @contextmanager
 def torch_seed(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch for a while, for models that draw random numbers themselves, as dropout does."""
+    # Left to themselves, `fork_rng` would start every GPU, and `torch.manual_seed` seed them all.
     on_cpu = device.type == "cpu"
-    with torch.random.fork_rng(devices=[] if on_cpu else None):
-        (torch.default_generator if on_cpu else torch).manual_seed(seed)
+    forked: dict[str, Any] = (
+        {"devices": []} if on_cpu else {"devices": [device], "device_type": device.type}
+    )
+    with torch.random.fork_rng(**forked):
+        torch.default_generator.manual_seed(seed)
+        if not on_cpu:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
         yield

@@ -48,6 +48,8 @@ class Adam:
 
     def __init__(self, weights: Sequence[Tensor], learning_rate: float) -> None:
         self._learning_rate = learning_rate
+        # The fused kernel walks through memory, so it needs every tensor laid out alike.
+        self._fused = all(tensor.is_contiguous() for tensor in weights)
         self._means = [torch.zeros_like(tensor) for tensor in weights]
         self._squares = [torch.zeros_like(tensor) for tensor in weights]
         self._steps = [tensor.new_zeros(()) for tensor in weights]
@@ -62,13 +64,12 @@ class Adam:
         with torch.no_grad():
             adam(
                 weights,
-                # The fused kernel walks through memory, so it needs every tensor laid out alike.
                 [gradient.contiguous() for gradient in gradients],
                 self._means,
                 self._squares,
                 [],
                 self._steps,
-                fused=True,
+                fused=self._fused,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
