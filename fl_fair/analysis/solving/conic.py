@@ -1,6 +1,7 @@
 """The same program through cvxpy: slower, and unreliable for many clients, but independent."""
 
 import warnings
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "CLARABEL": {"max_step_fraction": 0.8, "tol_feas": 1e-10, "tol_gap_abs": 1e-9},
     "ECOS": {"max_iters": 300, "feastol": 1e-10, "abstol": 1e-9},
 }
-SOLVERS = tuple(_OPTIONS)
+# ECOS is installed only where it has wheels.
+SOLVERS = tuple(name for name in _OPTIONS if find_spec(name.lower()))
 # Up to the first, the solvers take seconds. Beyond the second, they take many minutes to fail.
 QUICK_UNKNOWNS, MOST_UNKNOWNS = 2_000, 200_000
 

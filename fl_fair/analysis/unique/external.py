@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -32,6 +33,9 @@ def solve_with_cvxpy(joint: Floats) -> Iterator[tuple[float, float, str]]:
     priced = [cvxpy.sum(part, axis=1) == scale * outcomes[:, k] for k, part in enumerate(parts)]
     problem = cvxpy.Problem(cvxpy.Minimize(objective), [*priced, sum(parts) == scale * mix])
     for solver, options in _ATTEMPTS:
+        if not find_spec(solver.lower()):  # ECOS is installed only where it has wheels.
+            yield 0.0, np.inf, f"{solver} is not installed"
+            continue
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The certificate judges the answer.
@@ -64,6 +68,11 @@ def _lower_bound_from(prices: Floats, candidate: Floats, mix: Floats, outcomes: 
 
 def solve_with_dit(joint: Floats) -> float:
     """dit's BROJA measure by its cone method; its default method is off by up to 10%."""
+    if not find_spec("ecos"):
+        raise SolverError(
+            "solver='dit' needs the package ecos, which is not installed. Use solver='auto', or "
+            "run `pip install ecos`, which needs a C compiler on ARM and from Python 3.13 on."
+        )
     import dit
 
     cells = np.argwhere(joint > 0)
