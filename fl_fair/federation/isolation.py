@@ -40,11 +40,16 @@ def quiet_ray(*, local: bool) -> Iterator[None]:
         # Ray's daemons ask the cloud metadata addresses where they run unless they find this
         # file in their home. There is no switch for it, and the user's own home is not ours.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        switches |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HOME": home}
+        switches |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", **home_at(home)}
         # So that the workers find whatever this process can import, also under the real home.
         switches |= {"PYTHONPATH": import_path(), "PYTHONUSERBASE": site.getuserbase()}
         with environment(switches):
             yield
+
+
+def home_at(folder: str | Path) -> dict[str, str]:
+    """The environment that makes `~` this folder. Windows reads the second name."""
+    return dict.fromkeys(("HOME", "USERPROFILE"), str(folder))
 
 
 def import_path() -> str:

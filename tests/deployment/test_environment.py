@@ -68,10 +68,19 @@ def test_a_local_ray_stays_on_loopback_and_asks_nobody(ray, home, tmp_path, monk
     assert ray.environment["RAY_USAGE_STATS_ENABLED"] == "0"
     assert ray.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert ray.home_files == {"ray_bootstrap_config.yaml": "{}\n"}
+    assert ray.environment["USERPROFILE"] == ray.environment["HOME"]  # which Windows reads
     assert (ray.later_home, list(home.iterdir())) == (home, [])
     assert ray.on_sigterm is signal.default_int_handler
     assert ray.stopped
     assert dict(os.environ) == before
+
+
+def test_a_missing_ray_is_named_with_another_runtime(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ff.InputError, match=r"needs Ray.*Windows.*runtime=inprocess"):
+        small_run(tmp_path / "ray", "runtime=ray")
+    small_run(tmp_path / "run", "runtime=inprocess", "rounds=1")
+    assert ff.load_run(tmp_path / "run").status == "completed"
 
 
 def test_a_cluster_is_joined_by_its_address(ray, home, tmp_path):

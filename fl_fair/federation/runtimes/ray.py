@@ -16,7 +16,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fl_fair.errors import FlFairError, InputError, RunError
-from fl_fair.federation.isolation import environment, quiet_ray
+from fl_fair.federation.isolation import environment, home_at, quiet_ray
 from fl_fair.federation.runtimes import Launch
 from fl_fair.settings.checks import check_number
 
@@ -73,10 +73,10 @@ class _AtHome(ClientApp):
 
     def __init__(self, app: ClientApp) -> None:
         super().__init__()
-        self._app, self._home = app, str(Path.home())
+        self._app, self._home = app, home_at(Path.home())
 
     def __call__(self, message: Message, context: Context) -> Message:
-        os.environ["HOME"] = self._home
+        os.environ.update(self._home)
         return self._app(message, context)
 
 
@@ -89,9 +89,16 @@ def _cluster(address: str | None) -> Iterator[None]:
     """
     if address is not None:
         _check_reachable(address)
-    home = {"HOME": str(Path.home())}
+    home = home_at(Path.home())
     with quiet_ray(local=address is None):
-        import ray
+        try:
+            import ray
+        except ImportError as error:
+            raise InputError(
+                f"runtime=ray needs Ray, which cannot be imported: {error}. Flower installs it "
+                "everywhere but on Windows with Python 3.13 or later, and with Python 3.15 or "
+                "later. Use runtime=inprocess, or install fl-fair with Python 3.12."
+            ) from None
 
         try:
             with _own_sigterm(), warnings.catch_warnings(action="ignore", category=FutureWarning):
