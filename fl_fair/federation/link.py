@@ -11,8 +11,16 @@ from flwr.serverapp import Grid
 
 from fl_fair.errors import RunError
 
+# Such a node exits with status 0, so nothing at its site tells that it failed.
+WHY_ABSENT = (
+    "A node may have stopped, lost the network, or been refused because its clock is over "
+    "5 seconds ahead of the SuperLink's"
+)
+NODE_LOST = f"its node is no longer connected. {WHY_ABSENT}"
+
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _MOST_LOOKS = 10
+_LONGEST_LIFE = 1e9  # seconds, for a wait without end
 
 
 class Link:
@@ -36,7 +44,7 @@ class Link:
 
     def exchange(self, outgoing: Iterable[Message]) -> list[Message]:
         """Send messages, and return the replies that arrive in time."""
-        requests = list(outgoing)
+        requests = kept_alive(outgoing, self._timeout)
         ids = self.grid.push_messages(requests)
         # A message for a node that has just left gets no id.
         waiting = {key: request for key, request in zip(ids, requests, strict=False) if key}
@@ -64,12 +72,24 @@ class Link:
         raise SystemExit  # the one exception that ends a thread without a traceback
 
 
+def kept_alive(outgoing: Iterable[Message], timeout: float | None) -> list[Message]:
+    """The messages, made to last as long as the wait for them. Flower gives them 12 hours."""
+    requests = list(outgoing)
+    seconds = _LONGEST_LIFE if timeout is None else min(timeout, _LONGEST_LIFE)
+    for request in requests:
+        request.metadata.ttl = float(max(request.metadata.ttl, seconds))
+    return requests
+
+
+def is_lost(reply: Message) -> bool:
+    return reply.has_error() and reply.error.code == ErrorCode.NODE_UNAVAILABLE
+
+
 def _from_the_node(reply: Message, request: Message) -> Message:
     """The SuperLink answers for a lost node in its own name, which would hide the cause."""
     if not reply.has_error() or reply.metadata.src_node_id == request.metadata.dst_node_id:
         return reply
-    lost = reply.error.code == ErrorCode.NODE_UNAVAILABLE
-    reason = "its node is no longer connected" if lost else reply.error.reason
+    reason = NODE_LOST if is_lost(reply) else reply.error.reason
     return Message(Error(reply.error.code, reason), reply_to=request)
 
 

@@ -15,6 +15,9 @@ Counts travel in a `ConfigRecord`, because strategies average whatever is in a `
 """
 
 import json
+import re
+import traceback
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -24,7 +27,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, Re
 from numpy.typing import NDArray
 
 from fl_fair.analysis.counts import Counts
-from fl_fair.errors import InputError, RunError
+from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation.arrays import to_array
 from fl_fair.federation.tables import UNNAMED, ClientTable, check_row_counts
 from fl_fair.settings.names import Name, as_name
@@ -34,6 +37,12 @@ TRAINING_COUNTS = "training_counts"
 SCORE_COUNTS = "score_counts"
 APPLY_RULE = "apply_rule"
 EXAMPLES = "num-examples"
+WAY_OUT = (
+    "FairnessMonitor and counts_record need Flower's Message API. On the server, wrap a strategy "
+    "from flwr.serverapp.strategy, and call the monitor's start() in @app.main(). In the client, "
+    "call your fit and evaluate from @app.train() and @app.evaluate(), and put counts_record() in "
+    "the reply's RecordDict. See 'An app on the legacy API' in fl-fair's docs/monitor.md."
+)
 
 _PREFIX = "fl-fair."
 _TEST_TABLE = "fl-fair.counts"
@@ -42,6 +51,8 @@ _SCORE_TABLE = "fl-fair.score-counts"
 _SENDER = "fl-fair.sender"
 # Keys that Flower's own strategies add and that the client honours.
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
+# The records that a legacy client fails to find in a message, and those that it replies with.
+_LEGACY_RECORD = re.compile(r"\b(fit|evaluate)(ins|res)\.(parameters|config|status)\b")
 # Flower's own error codes are small numbers.
 _BAD_INPUT, _FAILED = 1002, 1001
 
@@ -193,6 +204,11 @@ def counts_record(
     The arguments are those of `Counts.from_predictions`. The record holds only the counts and the
     names of the groups and classes. Without `client`, the server names the client by its node id.
     """
+    # Flower would refuse the record in a NumPyClient's metrics, and name only its type.
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    if "flwr.compat.client.numpy_client" in callers:
+        message = f"A legacy NumPyClient cannot send counts_record() in its metrics. {WAY_OUT}"
+        warnings.warn(message, FlFairWarning, stacklevel=2)
     counts = Counts.from_predictions(
         y_true,
         y_pred,
@@ -255,6 +271,11 @@ def read_rule_part(message: Message) -> NDArray[np.float64]:
 
 def error_reply(message: Message, reason: str, *, bad_input: bool) -> Message:
     return Message(Error(_BAD_INPUT if bad_input else _FAILED, reason), reply_to=message)
+
+
+def is_from_legacy_client(reply: Message) -> bool:
+    text = reply.error.reason if reply.has_error() else " ".join(reply.content)
+    return _LEGACY_RECORD.search(text or "") is not None
 
 
 def read_error(reply: Message) -> InputError | RunError:

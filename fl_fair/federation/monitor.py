@@ -1,19 +1,22 @@
 """The strategy that adds the fairness analysis to any other."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fl_fair.analysis.limits import client_limits
 from fl_fair.errors import FlFairWarning, InputError, InputTypeError, RunError
 from fl_fair.federation import messages
+from fl_fair.federation.link import kept_alive
 from fl_fair.federation.roster import Roster
 from fl_fair.federation.screening import (
     Screening,
@@ -21,6 +24,7 @@ from fl_fair.federation.screening import (
     check_metrics,
     check_weights,
     gather_counts,
+    negative_variances,
     shapes_of,
     usual_shapes,
 )
@@ -72,6 +76,11 @@ class FairnessMonitor(Strategy):
         seed: int = 0,
         **variant: Unpack[_Variant],
     ) -> None:
+        if isinstance(strategy, LegacyStrategy):
+            raise InputTypeError(
+                f"This {type(strategy).__name__} is a legacy strategy, from flwr.server.strategy. "
+                + messages.WAY_OUT
+            )
         if not isinstance(strategy, Strategy):
             raise InputTypeError(
                 f"strategy must be a flwr.serverapp.strategy.Strategy; got {strategy!r}."
@@ -96,6 +105,16 @@ class FairnessMonitor(Strategy):
         self._asked: list[int] = []
         self._connected: list[int] = []
         self._untrained: list[int] = []
+        self._timeout: float | None = 0  # that of `start`
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "initialize_parameters":  # the first thing that a legacy server asks for
+                raise InputTypeError(
+                    f"The monitor was given to a legacy server. {messages.WAY_OUT}"
+                )
+            return object.__getattribute__(self, name)
 
     def start(self, *args: Any, **kwargs: Any) -> Result:
         """`Strategy.start`, which also writes the run directory if there is to be one."""
@@ -152,6 +171,16 @@ class FairnessMonitor(Strategy):
             check_weights(arrays, self._shapes)
         except ValueError as flaw:
             raise RunError(f"{stage}: the aggregated model is unusable: {flaw}.") from None
+        if negative := negative_variances(arrays):
+            warnings.warn(
+                f"{stage}: {type(self.strategy).__name__} made batch norm's variance "
+                f"{negative[0]!r} negative, so the model gives NaN and this round's figures mean "
+                "nothing. A server optimiser's step or added noise does that to running "
+                "statistics. Send the strategy only the trainable parameters, or use GroupNorm or "
+                "LayerNorm.",
+                FlFairWarning,
+                stacklevel=2,
+            )
         return arrays, metrics
 
     def configure_evaluate(
@@ -198,6 +227,9 @@ class FairnessMonitor(Strategy):
                 FlFairWarning,
                 stacklevel=3,
             )
+        call = inspect.signature(super().start).bind(*args, **kwargs)
+        call.apply_defaults()
+        self._timeout = call.arguments["timeout"]
         result = super().start(*args, **kwargs)
         if not self.rounds:
             message = "The strategy evaluated on no client, so there is nothing to analyse."
@@ -205,7 +237,7 @@ class FairnessMonitor(Strategy):
         return result
 
     def _note(self, outgoing: Iterable[Message]) -> list[Message]:
-        outgoing = list(outgoing)
+        outgoing = kept_alive(outgoing, self._timeout)
         self._asked = [message.metadata.dst_node_id for message in outgoing]
         return outgoing
 

@@ -14,6 +14,7 @@ from fl_fair.data.ordering import name_order
 from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.arrays import values_of
+from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, is_lost
 from fl_fair.federation.roster import Roster
 from fl_fair.federation.tables import ClientTable, combine
 from fl_fair.settings.names import Name, display
@@ -43,10 +44,13 @@ class Screening(Generic[T]):
         self.problems: dict[int, str] = {}
         self.bad_input: dict[int, str] = {}
         self._roster = roster
+        # Outside a `Link`, the SuperLink answers for a lost node without saying which it is.
+        asked = list(asked)
+        some_lost = any(is_lost(self.replies[node]) for node in self.replies.keys() - set(asked))
         for node in asked:
             reply = self.replies.get(node)
             if reply is None:
-                self.problems[node] = "no answer in time"
+                self.problems[node] = "no answer in time" + f", or {NODE_LOST}" * some_lost
             elif reply.has_error():
                 error = messages.read_error(reply)
                 self.problems[node] = str(error)
@@ -58,6 +62,8 @@ class Screening(Generic[T]):
                 except (ValueError, TypeError, LookupError, EOFError) as flaw:
                     cause = flaw if type(flaw) is ValueError else repr(flaw)
                     self.problems[node] = f"unusable reply: {cause}"
+            if node in self.problems and reply and messages.is_from_legacy_client(reply):
+                self.problems[node] = f"it is a legacy NumPyClient or Client. {messages.WAY_OUT}"
 
     def reject(self, problems: Mapping[int, str]) -> None:
         for node, problem in problems.items():
@@ -68,9 +74,10 @@ class Screening(Generic[T]):
         """Warn of the clients that are left out, or fail if too few remain."""
         if len(self.accepted) < minimum:
             all_input = self.problems and self.problems.keys() == self.bad_input.keys()
+            causes = self.explain(self.problems) or f"The others are not connected. {WHY_ABSENT}."
             raise (InputError if all_input and not self.accepted else RunError)(
                 f"{stage}: {len(self.accepted)} clients gave a usable answer, and at least "
-                f"{minimum} must. {self.explain(self.problems) or 'The others are not connected.'}"
+                f"{minimum} must. {causes}"
             )
         if self.problems:
             message = f"{stage} goes on without {self.explain(self.problems)}"
@@ -126,6 +133,15 @@ def check_weights(record: ArrayRecord, shapes: Shapes | None) -> None:
         raise ValueError(
             "its weights are NaN or infinite, as after too high a learning rate or penalty"
         )
+
+
+def negative_variances(record: ArrayRecord) -> list[str]:
+    """Batch norm's variances that are below zero, known by PyTorch's and Keras's names for them."""
+    return [
+        name
+        for name, array in record.items()
+        if name.endswith(("running_var", "moving_variance")) and (values_of(array) < 0).any()
+    ]
 
 
 def shapes_of(record: ArrayRecord) -> Shapes:

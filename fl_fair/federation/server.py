@@ -16,16 +16,17 @@ from fl_fair.data.ordering import name_order
 from fl_fair.errors import FlFairWarning, RunError
 from fl_fair.federation import messages, strategy_state
 from fl_fair.federation.enrolment import Enrolment
-from fl_fair.federation.link import Link
+from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
 from fl_fair.federation.monitor import FairnessMonitor
 from fl_fair.federation.postprocessing import Postprocessor
 from fl_fair.federation.screening import Screening, gather_counts, listed
 from fl_fair.federation.strategies import build_strategy
+from fl_fair.federation.strategies._buffers import spare_buffers
 from fl_fair.learning.models import build_model
 from fl_fair.learning.regularizers import build_regularizer
 from fl_fair.learning.reweighing import reweigh
-from fl_fair.learning.weights import get_weights
+from fl_fair.learning.weights import get_weights, untrained_names
 from fl_fair.runs import layout
 from fl_fair.runs.advice import next_step
 from fl_fair.runs.atomic import to_json
@@ -91,10 +92,7 @@ class Server:
         self._adopt(Encoding.agree({name: entry.description for name, entry in clients.items()}))
         groups, classes = len(self._encoding.groups), len(self._encoding.classes)
         build_regularizer(settings.regularizer, groups=groups, classes=classes)  # to check it
-        model = build_model(
-            settings.model, inputs=self._encoding.width, classes=classes, seed=settings.seed
-        )
-        self._arrays, self._done = messages.weights_record(get_weights(model)), 0
+        self._arrays, self._done = messages.weights_record(get_weights(self._model)), 0
         if settings.reweighing == "global":
             self._instructions = replace(self._instructions, reweighing=self._pooled_reweighing())
         self._directory.write(layout.ENCODING, to_json(self._encoding.to_dict()))
@@ -113,6 +111,11 @@ class Server:
         self._encoding = encoding
         self._roster.axes = (encoding.groups, encoding.classes, encoding.pos_label, True)
         self._instructions = replace(self._instructions, encoding=json.dumps(encoding.to_dict()))
+        settings, classes = self._settings, len(encoding.classes)
+        self._model = build_model(
+            settings.model, inputs=encoding.width, classes=classes, seed=settings.seed
+        )
+        spare_buffers(self._monitor.strategy, untrained_names(self._model))
 
     def _checkpoint(self) -> Checkpoint:
         strategy, arrays = strategy_state.capture(self._monitor.strategy)
@@ -176,10 +179,10 @@ class Server:
         if len(nodes) < minimum:
             raise RunError(
                 f"{stage}: {len(nodes)} clients are still connected, "
-                f"and federation.min_clients is {minimum}."
+                f"and federation.min_clients is {minimum}. {WHY_ABSENT}."
             )
         if away := self._roster.away(nodes):
-            message = f"{stage} goes on without {listed(away)}: its node is no longer connected."
+            message = f"{stage} goes on without {listed(away)}: {NODE_LOST}."
             warnings.warn(message, FlFairWarning, stacklevel=2)
         return nodes
 

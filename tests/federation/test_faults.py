@@ -129,3 +129,17 @@ def test_the_stacked_path_answers_for_all_clients_at_once(tmp_path, monkeypatch)
     monkeypatch.setattr(client_side, "train_together", lambda *arguments: None)
     with pytest.raises(RunError, match="ZeroDivisionError"):
         small_run(tmp_path / "alone")
+
+
+def test_every_message_lasts_as_long_as_the_round_may(tmp_path, monkeypatch):
+    lives = {}
+
+    def keep(reply, client, number):
+        lives[reply.metadata.message_type] = reply.metadata.ttl  # what its request had left
+        return reply
+
+    intercept(monkeypatch, keep)
+    small_run(tmp_path, "rounds=1", "federation.round_timeout=200000")
+    assert lives == pytest.approx(
+        dict.fromkeys(["query.describe", "train", "evaluate"], 200_000), rel=0.01
+    )

@@ -5,6 +5,7 @@ import pytest
 import torch
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.server.superlink.linkstate.utils import create_message_error_unavailable_res_message
 from flwr.serverapp import strategy as flower
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -156,3 +157,40 @@ def test_a_start_of_the_strategys_own_is_not_dropped_silently():
 def test_a_strategy_that_never_evaluates_is_reported():
     with pytest.warns(ff.FlFairWarning, match="evaluated on no client"):
         final_weights(FairnessMonitor(flower.FedAvg(fraction_evaluate=0.0)), torch_app()[0])
+
+
+def test_a_negative_running_variance_is_named():
+    monitor = FairnessMonitor(flower.FedAdam(eta=2.0))
+    with pytest.warns(ff.FlFairWarning, match=r"FedAdam.*'1\.running_var' negative.*optimiser"):
+        final_weights(monitor, torch_app()[0])
+    parameters = dict(network().named_parameters())
+    initial = ArrayRecord({name: tensor.detach() for name, tensor in parameters.items()})
+    monitor = FairnessMonitor(flower.FedAdam(eta=2.0))
+    weights = final_weights(monitor, torch_app(parameters.__contains__)[0], initial)
+    assert weights.keys() == parameters.keys()
+
+
+@pytest.mark.parametrize(("timeout", "life"), [(60, 43_200), (200_000, 200_000), (None, 1e9)])
+def test_a_message_lasts_as_long_as_the_timeout(timeout, life):
+    (app, _), lives = torch_app(), []
+
+    def node(message, context):
+        lives.append(message.metadata.ttl)
+        return app(message, context)
+
+    with server_identity(1):
+        initial = ArrayRecord(network().state_dict())
+        FairnessMonitor(flower.FedAvg()).start(InProcessGrid(node, 2), initial, 1, timeout)
+    assert lives == [life] * 4
+
+
+def test_a_node_that_the_superlink_lost_may_have_a_fast_clock():
+    app, _ = torch_app()
+
+    def node(message, context):
+        if context.node_config["partition-id"]:
+            return app(message, context)
+        return create_message_error_unavailable_res_message(message.metadata, "node_unavail")
+
+    with pytest.warns(ff.FlFairWarning, match="no longer connected.*clock"):
+        final_weights(FairnessMonitor(flower.FedAvg()), node)
