@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fl_fair.data.dates import ORDER_PROBLEMS, DateOrder, shared_order
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
 from fl_fair.data.reading.header import column_key
@@ -58,8 +59,7 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
         "groups": tuple(groups),
         "classes": tuple(classes),
         "pos_label": positive_class(classes, conventions, note),
-        "numeric": tuple(column for column in usable if isinstance(column, NumericInput)),
-        "categorical": tuple(column for column in usable if isinstance(column, CategoricalInput)),
+        "inputs": tuple(usable),
         "dropped_rows": sum(description["dropped_rows"] for description in sites.values()),
         "notes": tuple(notes),
     }
@@ -79,7 +79,7 @@ def _conventions(sites: Mapping[str, Description]) -> Conventions:
 
 
 def _columns(sites: Mapping[str, Description]) -> list[tuple[str, dict[str, ColumnDescription]]]:
-    """Each column's name and its description at every site, in the order of the names."""
+    """Each column's name and its description at every site, in the first site's order."""
     by_spelling: dict[str, dict[str, ColumnDescription]] = {}
     for site, description in sites.items():
         for name, column in description["columns"].items():
@@ -98,20 +98,13 @@ def _columns(sites: Mapping[str, Description]) -> list[tuple[str, dict[str, Colu
             f"The sites' columns differ: {'; '.join(differences[:5])}. Give every file the same "
             "columns, or name the shared ones in data.features."
         )
-    return list(columns.values())
+    return [columns[key] for key in dict.fromkeys(map(column_key, by_spelling))]
 
 
 def _input(
     name: str, by_site: Mapping[str, ColumnDescription], conventions: Conventions, note: Note
 ) -> NumericInput | CategoricalInput | None:
-    numeric = [site for site, column in by_site.items() if column["kind"] == "numeric"]
-    text = [site for site, column in by_site.items() if column["kind"] == "categorical"]
-    if numeric and text:
-        raise InputError(
-            f"The column {name!r} is numeric at {listed(numeric)} and text at {listed(text)}. "
-            "If it holds codes, add it to data.categorical. If it holds numbers, add it to "
-            "data.numeric, and the sites will name the rows that do not."
-        )
+    kind = _kind(name, by_site)
     columns = list(by_site.values())
     sensitive = column_key(name) in map(column_key, conventions.sensitive)
     if not sensitive and _tells_the_site(columns):
@@ -121,18 +114,71 @@ def _input(
         )
         return None
     missing = any(column["missing"] for column in columns)
-    if numeric and (scale := _scale(name, columns)):
-        return NumericInput(name, *scale, missing)
-    lists = {column.get("categories", ()) for column in columns}
-    categories = merged(lists, conventions, repr(name), note)
-    if categories:
-        return CategoricalInput(name, tuple(map(str, categories)), missing)
-    note(
-        f"The column {name!r} is not used: no site has data.min_count training rows "
-        f"{'of any one category' if text else 'with a value'} in it. Put it in data.exclude, "
-        "describe it in data.schema, or lower data.min_count."
-    )
-    return None
+    is_id = any(column.get("id") for column in columns)
+    way_out = "Put it in data.exclude, or leave it out of data.features"
+    found: NumericInput | CategoricalInput
+    if kind != "categorical" and (scale := _scale(name, columns)):
+        dates = _date_order(name, by_site) if kind == "date" else None
+        found = NumericInput(name, *scale, missing, dates)
+    else:
+        lists = {column.get("categories", ()) for column in columns}
+        categories = merged(lists, conventions, repr(name), note)
+        found = CategoricalInput(name, tuple(map(str, categories)), missing)
+        if not categories:
+            note(
+                f"The column {name!r} is not used: it looks like an ID or free text. {way_out}."
+                if is_id
+                else f"The column {name!r} is not used: no site has data.min_count training rows "
+                f"{'of any one category' if kind == 'categorical' else 'with a value'} in it. "
+                "Put it in data.exclude, describe it in data.schema, or lower data.min_count."
+            )
+            return None
+    if is_id:
+        note(
+            f"The column {name!r} looks like an ID, and the model learns from it. {way_out}. "
+            f"If it is a real input, add it to data.{kind}."
+        )
+    if any(column.get("text") for column in columns):
+        note(
+            f"A few cells of the column {name!r} hold text, and count as missing. The warning at "
+            "the site that holds them names their rows and values."
+        )
+    return found
+
+
+def _kind(name: str, by_site: Mapping[str, ColumnDescription]) -> str:
+    """What the column holds at every site where it is not empty."""
+    words = {"numeric": "numeric", "date": "dates", "categorical": "text"}
+    sites = {
+        kind: found
+        for kind in words
+        if (found := [site for site, column in by_site.items() if column["kind"] == kind])
+    }
+    if len(sites) > 1:
+        places = " and ".join(f"{words[kind]} at {listed(found)}" for kind, found in sites.items())
+        raise InputError(
+            f"The column {name!r} is {places}. If it holds codes, add it to data.categorical. "
+            + (
+                "If it holds dates, write them as YYYY-MM-DD at every site."
+                if "date" in sites
+                else "If it holds numbers, add it to data.numeric, and the sites will name the "
+                "rows that do not."
+            )
+        )
+    return next(iter(sites), "empty")
+
+
+def _date_order(name: str, by_site: Mapping[str, ColumnDescription]) -> DateOrder:
+    orders = {site: column.get("dates", "plain") for site, column in by_site.items()}
+    order = shared_order(list(orders.values()))
+    if order in ORDER_PROBLEMS:
+        sites = [site for site in orders if orders[site] == order]
+        where = f" at {listed(sites)}" if len(sites) < len(orders) else ""
+        raise InputError(
+            f"The dates in the column {name!r}{where} {ORDER_PROBLEMS[order]}. Write them as "
+            "YYYY-MM-DD, or put the column in data.exclude or data.categorical."
+        )
+    return order
 
 
 def _tells_the_site(columns: Sequence[ColumnDescription]) -> bool:

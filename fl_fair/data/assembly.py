@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.data import kinds
 from fl_fair.data.columns import Coded, Columns, find_column
+from fl_fair.data.file_columns import PooledColumns
 from fl_fair.data.ordering import name_order, ordered_classes
 from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions, Roles, Scale
-from fl_fair.data.rows import Dataset, Layout, Vocabulary
+from fl_fair.data.rows import Converted, Dataset, Layout, Vocabulary
 from fl_fair.data.values import read_names, read_numbers
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.names import Name
@@ -154,45 +156,70 @@ def _read_inputs(
     layout, numeric, categorical = Layout({}, {}), [], []
     for name in inputs:
         declared: Any = schema.get(name)
-        column = already_read.get(name)
-        if name in as_numbers or (name not in as_names and columns.is_numeric(name)):
-            numbers = read_numbers(columns, name, roles.conventions)
+        guessed = name not in as_names and name not in as_numbers
+        numbers, column, converted = (
+            (None, already_read.get(name) or read_names(columns, name, roles.conventions), None)
+            if name in as_names
+            else _read_input(columns, name, roles.conventions, guessed=guessed)
+        )
+        if converted:
+            layout.converted[name] = converted
+        if numbers is not None:
             layout.numeric[name] = declared
             numeric.append(numbers)
-            if name in as_numbers or not np.isnan(numbers).all():
-                continue
-            column = Coded(np.full(len(numbers), -1), ())
-        column = column or read_names(columns, name, roles.conventions)
-        if doubt := _doubt(column, declared, name not in as_names, roles.conventions):
-            warnings.warn(
-                f"The column {name!r} of {columns.origin} {doubt}", FlFairWarning, stacklevel=2
-            )
-        if declared is None and roles.public:
-            declared = column.names
-        layout.categorical[name] = Vocabulary(column.names, declared)
-        categorical.append(column)
+        if column is not None:
+            if declared is not None:
+                _warn_of_undeclared(columns, name, column, declared, roles.conventions)
+            elif roles.public:
+                declared = column.names
+            layout.categorical[name] = Vocabulary(column.names, declared)
+            categorical.append(column)
+        values: Any = column if numbers is None else numbers
+        dates = converted and converted.dates
+        if guessed and not (roles.public or dates) and kinds.looks_like_id(name, values):
+            layout.ids.add(name)
+    layout.order.extend(inputs)
+    if not roles.keep_order:
+        layout.order.sort(key=lambda name: (name not in layout.numeric, column_key(name)))
     return layout, numeric, categorical
 
 
-def _doubt(
-    column: Coded, declared: Sequence[str] | None, guessed: bool, conventions: Conventions
-) -> str | None:
-    """What may be wrong with taking this column as categories."""
-    if declared is not None:
-        known = set(map(conventions.key, declared))
-        outside = [i for i, name in enumerate(column.names) if conventions.key(name) not in known]
-        if rows := np.count_nonzero(np.isin(column.codes, outside)):
-            return f"has a value outside its schema in {rows:,} rows, which sets no input."
-    elif guessed and len(column.names) > 10:
-        numbers = sum(
-            name.lstrip("+-").replace(",", "").replace(".", "").isdigit() for name in column.names
+def _read_input(
+    columns: Columns, name: str, conventions: Conventions, *, guessed: bool
+) -> tuple[NDArray[np.float64] | None, Coded | None, Converted | None]:
+    """A column that is not declared categorical: as numbers, as names, or as both."""
+    if columns.is_numeric(name):
+        numbers = read_numbers(columns, name, conventions)
+        empty = guessed and np.isnan(numbers).all()
+        return numbers, Coded(np.full(len(numbers), -1), ()) if empty else None, None
+    column = read_names(columns, name, conventions)
+    if not guessed:
+        if dates := kinds.as_dates(columns, name, column, strict=True):
+            return dates[0], None, dates[1]
+        return read_numbers(columns, name, conventions), None, None
+    found = kinds.as_dates(columns, name, column) or kinds.as_numbers(
+        columns, name, column, conventions
+    )
+    if found:
+        return found[0], column, found[1]
+    if isinstance(columns, PooledColumns):
+        columns.refuse_mixed(name)
+    kinds.warn_of_numbers(columns, name, column)
+    return None, column, None
+
+
+def _warn_of_undeclared(
+    columns: Columns, name: str, column: Coded, declared: Sequence[str], conventions: Conventions
+) -> None:
+    known = set(map(conventions.key, declared))
+    outside = [i for i, text in enumerate(column.names) if conventions.key(text) not in known]
+    if rows := np.count_nonzero(np.isin(column.codes, outside)):
+        warnings.warn(
+            f"The column {name!r} of {columns.origin} has a value outside its schema in "
+            f"{rows:,} rows, which sets no input.",
+            FlFairWarning,
+            stacklevel=2,
         )
-        if numbers >= 0.8 * len(column.names):
-            return (
-                "holds mostly numbers but also text, so it is taken as categories. Add it to "
-                "data.numeric to find the text, or to data.categorical if this is right."
-            )
-    return None
 
 
 def _find_all(columns: Columns, names: Sequence[str], setting: str) -> list[str]:

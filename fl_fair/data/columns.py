@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.data.reading import name_rows
+from fl_fair.data.reading import MISSING_MARKERS, CellError, merge_key, name_rows
 from fl_fair.data.reading.header import column_key
 from fl_fair.errors import InputError
 from fl_fair.settings.checks import suggest
@@ -43,8 +43,11 @@ class Columns(Protocol):
 
     def is_numeric(self, name: str) -> bool: ...
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        """The column as numbers, with NaN where it is missing."""
+    def text(self, name: str) -> NDArray[np.bool_]:
+        """The rows whose cell is neither a number nor missing."""
+
+    def numbers(self, name: str, *, skip_text: bool = False) -> NDArray[np.float64]:
+        """The column as numbers, with NaN where it is missing. Text is an error unless skipped."""
 
     def coded(self, name: str, *, label: bool = False) -> Coded:
         """The column as names. As a `label`, 1, 1.0, TRUE and yes are one."""
@@ -73,6 +76,13 @@ def number_name(number: float) -> str:
     return str(int(number)) if number.is_integer() else repr(number)
 
 
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan if merge_key(text) in ("", *MISSING_MARKERS) else None
+
+
 @dataclass(frozen=True)
 class ArrayColumns:
     """Columns in memory: arrays of numbers, and `Coded` text."""
@@ -94,14 +104,21 @@ class ArrayColumns:
     def is_numeric(self, name: str) -> bool:
         return not isinstance(self.arrays[name], Coded)
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
+    def text(self, name: str) -> NDArray[np.bool_]:
+        column = self.arrays[name]
+        if not isinstance(column, Coded):
+            return np.zeros(len(column), dtype=bool)
+        return np.array([*(_number(text) is None for text in column.names), False])[column.codes]
+
+    def numbers(self, name: str, *, skip_text: bool = False) -> NDArray[np.float64]:
         column = self.arrays[name]
         if not isinstance(column, Coded):
             return np.asarray(column, dtype=np.float64)
-        try:
-            return np.array([*map(float, column.names), np.nan])[column.codes]
-        except ValueError:
-            raise InputError(f"The column {name!r} of {self.origin} is not numeric.") from None
+        if not skip_text and (text := self.text(name)).any():
+            where = f"The column {name!r} is not numeric in {self.locate(text)}"
+            first = column.names[column.codes[text.argmax()]]
+            raise CellError(f"{where}, starting with {first[:60]!r}.", f"{where}.")
+        return np.array([*map(_number, column.names), None], dtype=np.float64)[column.codes]
 
     def coded(self, name: str, *, label: bool = False) -> Coded:
         column = self.arrays[name]

@@ -1,5 +1,6 @@
 """What a client says about its table, so that the server can choose one encoding for all."""
 
+from collections.abc import Collection
 from functools import cache
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -7,8 +8,11 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from fl_fair.data.dates import DateOrder
 from fl_fair.data.rows import ClientRows, Rows
 from fl_fair.errors import InputError
+
+ENCODING_FORMAT = 2
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _Number = Annotated[float, Field(ge=-1e100, le=1e100)]
@@ -22,9 +26,12 @@ class Moments(TypedDict):
 
 
 class ColumnDescription(TypedDict):
-    kind: Literal["numeric", "categorical", "empty"]
+    kind: Literal["numeric", "date", "categorical", "empty"]
     missing: bool
     constant: NotRequired[bool]
+    id: NotRequired[bool]
+    text: NotRequired[bool]
+    dates: NotRequired[DateOrder]
     moments: NotRequired[Moments]
     declared: NotRequired[tuple[_Number, Annotated[float, Field(gt=0, le=1e100)]]]
     categories: NotRequired[tuple[str, ...]]
@@ -39,20 +46,19 @@ class Description(TypedDict):
     columns: dict[str, ColumnDescription]
 
 
-def describe(client: ClientRows) -> dict[str, Any]:
+def describe(client: ClientRows, *, encoding_format: int = ENCODING_FORMAT) -> dict[str, Any]:
     """The plain data that a client sends before training.
 
     A mean, a variance, a category's name or the word that values are missing is sent only if
     `min_count` training rows are behind it. Groups and classes are named for all rows, since
-    they are the axes of the client's count tables.
+    they are the axes of the client's count tables. The columns are in the order of the inputs.
+
+    For an `encoding_format` of 1, no column is converted or flagged. That gives, to the last bit,
+    the description by which a stored run of that format knows this client again.
     """
     dataset = client.train.dataset
     held = np.concatenate([client.train.index, client.validation.index, client.test.index])
-    columns = _numeric_columns(client.train)
-    for name, column in _categorical_columns(client.train).items():
-        columns[name] = (
-            {"kind": "empty", "missing": column["missing"]} if name in columns else column
-        )
+    columns = _columns(client.train, plain=encoding_format == 1)
     groups, classes = (
         [names[code] for code in np.bincount(codes[held]).nonzero()[0].tolist()]
         for names, codes in (
@@ -87,9 +93,33 @@ def _adapter() -> TypeAdapter[Description]:
     return TypeAdapter(Description)
 
 
-def _numeric_columns(rows: Rows) -> dict[str, dict[str, Any]]:
+def _columns(rows: Rows, *, plain: bool) -> dict[str, dict[str, Any]]:
+    layout = rows.dataset.layout
+    columns = _numeric_columns(rows, without=layout.converted if plain else ())
+    for name, column in _categorical_columns(rows).items():
+        if name not in columns:
+            columns[name] = column
+        elif name not in layout.converted:
+            columns[name] = {"kind": "empty", "missing": column["missing"]}
+    if plain:
+        return columns
+    for name, converted in layout.converted.items():
+        if converted.dates:
+            columns[name] |= {"kind": "date", "dates": converted.dates}
+        if converted.text:
+            columns[name]["text"] = True
+    for name in layout.ids:
+        columns[name]["id"] = True
+    return {name: columns[name] for name in layout.order}
+
+
+def _numeric_columns(rows: Rows, *, without: Collection[str]) -> dict[str, dict[str, Any]]:
     dataset = rows.dataset
     numbers = dataset.numbers.take(rows.index, axis=0)
+    scales = {name: scale for name, scale in dataset.layout.numeric.items() if name not in without}
+    if without:
+        # Before the sums, whose rounding depends on the shape of the array.
+        numbers = numbers.compress([name in scales for name in dataset.layout.numeric], axis=1)
     present = ~np.isnan(numbers)
     counts = present.sum(axis=0)
     divisors = np.maximum(counts, 1)
@@ -97,7 +127,7 @@ def _numeric_columns(rows: Rows) -> dict[str, dict[str, Any]]:
     variances = np.square(np.where(present, numbers - means, 0)).sum(axis=0) / divisors
     columns = {}
     for (name, declared), count, mean, variance in zip(
-        dataset.layout.numeric.items(),
+        scales.items(),
         counts.tolist(),
         means.tolist(),
         variances.tolist(),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.data import agreement
-from fl_fair.data.description import describe
+from fl_fair.data.description import ENCODING_FORMAT, describe
 from fl_fair.data.features import EncodedRows, Features
 from fl_fair.data.inputs import CategoricalInput, NumericInput, translation
 from fl_fair.data.reading.header import column_key
@@ -34,8 +34,7 @@ class Encoding:
     groups: tuple[Name, ...]
     classes: tuple[Name, ...]
     pos_label: Name
-    numeric: tuple[NumericInput, ...]
-    categorical: tuple[CategoricalInput, ...]
+    inputs: tuple[NumericInput | CategoricalInput, ...]
     dropped_rows: int
     notes: tuple[str, ...] = ()
 
@@ -45,8 +44,16 @@ class Encoding:
         return cls(**agreement.agree(descriptions))
 
     @property
+    def numeric(self) -> tuple[NumericInput, ...]:
+        return tuple(column for column in self.inputs if isinstance(column, NumericInput))
+
+    @property
+    def categorical(self) -> tuple[CategoricalInput, ...]:
+        return tuple(column for column in self.inputs if isinstance(column, CategoricalInput))
+
+    @property
     def width(self) -> int:
-        return sum(c.width for c in self.numeric) + sum(c.width for c in self.categorical)
+        return sum(column.width for column in self.inputs)
 
     @property
     def uses_group(self) -> bool:
@@ -61,7 +68,7 @@ class Encoding:
 
     def apply(self, rows: Rows) -> EncodedRows:
         dataset, index = rows.dataset, rows.index
-        translate = translation(dataset.layout, self.numeric, self.categorical, self.conventions)
+        translate = translation(dataset.layout, self.inputs, self.conventions)
         group_positions = _positions(dataset.group_names, self.groups, self.conventions, False)
         class_positions = _positions(dataset.class_names, self.classes, self.conventions, True)
         groups = group_positions[dataset.groups[index]]
@@ -76,11 +83,12 @@ class Encoding:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "format_version": 1,
+            "format_version": ENCODING_FORMAT,
             "conventions": self.conventions.to_dict(),
             "groups": [list(name) if isinstance(name, tuple) else name for name in self.groups],
             "classes": list(self.classes),
             "pos_label": self.pos_label,
+            "order": [column.name for column in self.inputs],
             "numeric": [dict(vars(column)) for column in self.numeric],
             "categorical": [
                 {**vars(column), "categories": list(column.categories)}
@@ -92,20 +100,26 @@ class Encoding:
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Encoding":
-        check_format("The encoding", plain, newest=1)
+        check_format("The encoding", plain, newest=ENCODING_FORMAT)
         try:
             conventions = plain["conventions"]
             tuples = {key: tuple(conventions[key]) for key in ("sensitive", "missing")}
+            columns: dict[str, NumericInput | CategoricalInput] = {
+                column["name"]: NumericInput(**column) for column in plain["numeric"]
+            }
+            for column in plain["categorical"]:
+                columns[column["name"]] = CategoricalInput(
+                    **{**column, "categories": tuple(column["categories"])}
+                )
+            order = list(columns) if plain["format_version"] == 1 else plain["order"]
+            if sorted(order) != sorted(columns):
+                raise InputError("The encoding is damaged: its order does not fit its columns.")
             return cls(
                 conventions=Conventions(**(conventions | tuples)),
                 groups=tuple(map(as_name, plain["groups"])),
                 classes=tuple(map(as_name, plain["classes"])),
                 pos_label=as_name(plain["pos_label"]),
-                numeric=tuple(NumericInput(**column) for column in plain["numeric"]),
-                categorical=tuple(
-                    CategoricalInput(**{**column, "categories": tuple(column["categories"])})
-                    for column in plain["categorical"]
-                ),
+                inputs=tuple(columns[name] for name in order),
                 dropped_rows=plain["dropped_rows"],
                 notes=tuple(plain.get("notes", ())),
             )

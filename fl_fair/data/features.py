@@ -9,16 +9,18 @@ from numpy.typing import ArrayLike, NDArray
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Features:
-    """Rows of `width` inputs: first `numbers`, then indicators, of which few are 1.
+    """Rows of `width` inputs: `numbers`, and indicators, of which few are 1.
 
     Attributes:
         numbers: The standardised numbers, `[rows, numbers]`.
         ones: For each categorical column, which input is 1, or -1 if none is.
+        places: Which input each of the numbers is, unless they are the first ones.
     """
 
     numbers: NDArray[np.float32]
     ones: NDArray[np.int32]
     width: int
+    places: NDArray[np.intp] | None = None
 
     def dense(self, index: ArrayLike) -> NDArray[np.float32]:
         """The inputs of the rows at `index`, in an array of shape `index.shape + (width,)`."""
@@ -32,7 +34,8 @@ class Features:
         targets[ones < 0] = size
         cells[targets.reshape(-1)] = 1
         inputs = cells[:size].reshape(rows.size, self.width)
-        inputs[:, : self.numbers.shape[1]] = self.numbers.take(rows, axis=0)
+        places = slice(self.numbers.shape[1]) if self.places is None else self.places
+        inputs[:, places] = self.numbers.take(rows, axis=0)
         return inputs.reshape(*index.shape, self.width)
 
     @classmethod
@@ -40,7 +43,7 @@ class Features:
         """The rows of all parts, in order. They must come from one encoding."""
         (width,) = {part.width for part in parts}
         numbers = np.concatenate([part.numbers for part in parts])
-        return cls(numbers, np.concatenate([part.ones for part in parts]), width)
+        return cls(numbers, np.concatenate([part.ones for part in parts]), width, parts[0].places)
 
     def __len__(self) -> int:
         return len(self.numbers)

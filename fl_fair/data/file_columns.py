@@ -37,8 +37,22 @@ class FileColumns:
     def is_numeric(self, name: str) -> bool:
         return self.table.is_numeric(name)
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        return self.table.numbers(name)
+    def text(self, name: str) -> NDArray[np.bool_]:
+        import pyarrow as pa
+
+        from fl_fair.data.reading.numbers import Numerals
+
+        codes, texts = self.table.cells(name)
+        return Numerals(pa.array(texts, pa.string()), self.table.source.options.missing).other[
+            codes
+        ]
+
+    def numbers(self, name: str, *, skip_text: bool = False) -> NDArray[np.float64]:
+        if not skip_text:
+            return self.table.numbers(name)
+        numbers, kept = np.full(len(self), np.nan), ~self.text(name)
+        numbers[kept] = self.table.take(kept).numbers(name)
+        return numbers
 
     def coded(self, name: str, *, label: bool = False) -> Coded:
         return Coded(*self.table.categories(name, label=label))
@@ -67,6 +81,10 @@ class PooledColumns:
         return "; ".join(places[:3]) + (", and in more files" if len(places) > 3 else "")
 
     def is_numeric(self, name: str) -> bool:
+        return all(part.is_numeric(own) for part, own in self._each(name))
+
+    def refuse_mixed(self, name: str) -> None:
+        """Refuse a column that is numeric in one file and text in another."""
         text = [part for part, own in self._each(name) if not part.is_numeric(own)]
         for part, own in self._each(name) if text else ():
             if part.is_numeric(own) and not np.isnan(part.numbers(own)).all():
@@ -74,10 +92,14 @@ class PooledColumns:
                     f"The column {name!r} is numeric in {part.origin} and text in "
                     f"{text[0].origin}. Add it to data.categorical or to data.numeric."
                 )
-        return not text
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        return np.concatenate([part.numbers(own) for part, own in self._each(name)])
+    def text(self, name: str) -> NDArray[np.bool_]:
+        return np.concatenate([part.text(own) for part, own in self._each(name)])
+
+    def numbers(self, name: str, *, skip_text: bool = False) -> NDArray[np.float64]:
+        return np.concatenate(
+            [part.numbers(own, skip_text=skip_text) for part, own in self._each(name)]
+        )
 
     def coded(self, name: str, *, label: bool = False) -> Coded:
         codes, names = [], list[str]()

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.data.dates import DateOrder
 from fl_fair.data.features import Features
 from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions
@@ -19,12 +20,16 @@ _LARGEST_INPUT = 1e6
 
 @dataclass(frozen=True)
 class NumericInput:
-    """Standardised, and 0 where missing. With `missing`, a second input marks those rows."""
+    """Standardised, and 0 where missing. With `missing`, a second input marks those rows.
+
+    With `dates`, the numbers are days since 1970, and it says how the training files wrote them.
+    """
 
     name: str
     mean: float
     scale: float
     missing: bool
+    dates: DateOrder | None = None
 
     def __post_init__(self) -> None:
         check_number(f"The mean of {self.name!r}", self.mean, least=-1e101, most=1e101)
@@ -59,6 +64,7 @@ class Translation:
     code_columns: NDArray[np.intp]
     ones: NDArray[np.int32]
     width: int
+    places: NDArray[np.intp] | None
 
     def __call__(self, numbers: NDArray[np.float64], codes: NDArray[np.int32]) -> Features:
         values = (numbers.take(self.number_columns, axis=1) - self.means) / self.scales
@@ -67,37 +73,50 @@ class Translation:
         np.minimum(values, _LARGEST_INPUT, out=values)
         np.maximum(values, -_LARGEST_INPUT, out=values)
         both = np.concatenate([values, missing.take(self.marked, axis=1)], axis=1, dtype=np.float32)
-        return Features(both, self.ones.take(codes.take(self.code_columns, axis=1)), self.width)
+        return Features(
+            both, self.ones.take(codes.take(self.code_columns, axis=1)), self.width, self.places
+        )
 
 
 # Cached, since thousands of simulated clients share one layout.
 @lru_cache(maxsize=64)
 def translation(
     layout: Layout,
-    numeric: tuple[NumericInput, ...],
-    categorical: tuple[CategoricalInput, ...],
+    inputs: tuple[NumericInput | CategoricalInput, ...],
     conventions: Conventions,
 ) -> Translation:
+    """The columns keep their order. The marks of missing numbers follow the last number."""
+    numeric = tuple(column for column in inputs if isinstance(column, NumericInput))
+    categorical = tuple(column for column in inputs if isinstance(column, CategoricalInput))
+    marked = np.flatnonzero([column.missing for column in numeric])
+    starts, width = {}, 0
+    for each in inputs:
+        starts[each.name] = width
+        width += each.width if isinstance(each, CategoricalInput) else 1
+        if numeric and each is numeric[-1]:
+            width += len(marked)
+    places = [starts[column.name] for column in numeric]
+    places += [places[-1] + 1 + offset for offset in range(len(marked))]
     key = conventions.key
     code_columns = _positions(list(layout.categorical), categorical, "categorical")
     vocabularies = list(layout.categorical.values())
     ones = np.full(layout.starts[-1], -1, dtype=np.int32)
-    width = sum(column.width for column in numeric)
     for column, position in zip(categorical, code_columns, strict=True):
-        inputs = {key(name): width + offset for offset, name in enumerate(column.categories)}
-        width += column.width
+        start = starts[column.name]
+        known = {key(name): start + offset for offset, name in enumerate(column.categories)}
         ones[layout.starts[position] : layout.starts[position + 1]] = [
-            width - 1 if column.missing else -1,
-            *(inputs.get(key(name), -1) for name in vocabularies[position].names),
+            start + column.width - 1 if column.missing else -1,
+            *(known.get(key(name), -1) for name in vocabularies[position].names),
         ]
     return Translation(
         number_columns=_positions(list(layout.numeric), numeric, "numeric"),
         means=np.array([column.mean for column in numeric]),
         scales=np.array([column.scale for column in numeric]),
-        marked=np.flatnonzero([column.missing for column in numeric]),
+        marked=marked,
         code_columns=code_columns,
         ones=ones,
         width=width,
+        places=None if places == list(range(len(places))) else np.array(places, dtype=np.intp),
     )
 
 

@@ -10,14 +10,17 @@ from numpy.typing import NDArray
 
 from fl_fair.data.assembly import stack_inputs
 from fl_fair.data.columns import Coded
+from fl_fair.data.dates import ORDER_PROBLEMS, Dates
 from fl_fair.data.encoding import Encoding, Features
 from fl_fair.data.file_columns import FileColumns
-from fl_fair.data.inputs import translation
+from fl_fair.data.inputs import NumericInput, translation
+from fl_fair.data.kinds import not_dates, warn_of_short_years
 from fl_fair.data.reading.files import read_table
 from fl_fair.data.reading.header import column_key
+from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout, Vocabulary
 from fl_fair.data.values import read_names, read_numbers
-from fl_fair.errors import FlFairWarning
+from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.names import Name
 
 
@@ -50,18 +53,21 @@ def read_new_rows(
 ) -> NewRows:
     """Encode a file that needs no labels. `read_as` holds fields of the reader's options."""
     conventions = encoding.conventions
-    required = [c.name for c in encoding.numeric] + [c.name for c in encoding.categorical]
+    required = [column.name for column in encoding.inputs]
     options = conventions.read_options(**(read_as or {}))
     table = read_table(path, required=[*required, *([client] if client else [])], options=options)
     columns = FileColumns(table)
-    numeric = {c.name: read_numbers(columns, c.name, conventions) for c in encoding.numeric}
+    numeric = {
+        c.name: _read_dates(columns, c, conventions)
+        if c.dates
+        else read_numbers(columns, c.name, conventions)
+        for c in encoding.numeric
+    }
     coded = {c.name: read_names(columns, c.name, conventions) for c in encoding.categorical}
     layout = Layout(dict.fromkeys(numeric), {n: Vocabulary(c.names) for n, c in coded.items()})
     every_row = np.ones(len(table), dtype=bool)
     _, numbers, codes = stack_inputs(layout, [*numeric.values()], [*coded.values()], every_row)
-    features = translation(layout, encoding.numeric, encoding.categorical, conventions)(
-        numbers, codes
-    )
+    features = translation(layout, encoding.inputs, conventions)(numbers, codes)
     unseen = np.count_nonzero(features.ones < 0, axis=0).tolist()
     _warn_of(
         "a category that is empty, or was unseen or rare in training, which sets no input",
@@ -80,6 +86,33 @@ def read_new_rows(
         groups = [spelled.get(row) for row in found]
     clients = _per_row(read_names(columns, client, conventions)) if client else None
     return NewRows(features, groups, clients, table.row_numbers)
+
+
+def _read_dates(
+    columns: FileColumns, wanted: NumericInput, conventions: Conventions
+) -> NDArray[np.float64]:
+    """Days since 1970. A file that does not show its order takes that of the training files."""
+    name, column = wanted.name, read_names(columns, wanted.name, conventions)
+    dates = Dates.parse(column.names)
+    if (text := not_dates(dates, column)).any():
+        row, table = int(text.argmax()), columns.table
+        cause = "is not a date. Write it as YYYY-MM-DD, or empty it."
+        value = column.names[column.codes[row]]
+        raise table.source.cell_error(name, int(table.row_numbers[row]), value, cause)
+    order = dates.order(column.codes)
+    if order in ORDER_PROBLEMS:
+        problem = f"The dates in the column {name!r} of {columns.origin} {ORDER_PROBLEMS[order]}."
+        if order == "mixed" or wanted.dates not in ("day first", "month first"):
+            raise InputError(f"{problem} Write them as YYYY-MM-DD.")
+        order = wanted.dates
+        warnings.warn(
+            f"{problem} They are read {order}, as in training. If that is wrong, write them as "
+            "YYYY-MM-DD.",
+            FlFairWarning,
+            stacklevel=3,
+        )
+    warn_of_short_years(columns, name, dates)
+    return dates.days(column.codes, order)
 
 
 def _per_row(column: Coded) -> list[str | None]:

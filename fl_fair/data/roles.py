@@ -62,6 +62,8 @@ class Roles:
 
     Attributes:
         features: The only inputs, if not all other columns are.
+        keep_order: The model gets the columns as given. Otherwise the numeric ones come first,
+            and each kind is sorted by name.
         schema: A column's categories or scale, where they are known without looking at rows.
         public: The rows are published, so every category in them counts as part of the schema.
         min_count: The fewest training rows behind any statistic that a client sends.
@@ -72,6 +74,7 @@ class Roles:
     min_count: int
     client: str | None = None
     features: tuple[str, ...] | None = None
+    keep_order: bool = False
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()

@@ -1,11 +1,12 @@
 """Rows as arrays, before the sites have agreed on an encoding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.data.dates import DateOrder
 from fl_fair.data.roles import Conventions, Scale
 from fl_fair.settings.names import Name
 
@@ -18,15 +19,36 @@ class Vocabulary:
     public: tuple[str, ...] | None = None
 
 
+@dataclass(frozen=True)
+class Converted:
+    """How a column of text became numbers.
+
+    Attributes:
+        dates: How its dates are written, if it holds dates.
+        text: Whether a few cells held other text, and count as missing.
+    """
+
+    dates: DateOrder | None
+    text: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """What the input arrays of one table mean.
 
-    A column with no value at all is both numeric and categorical: other sites decide.
+    A column with no value at all is both numeric and categorical: other sites decide. So is
+    a converted column, since an encoding of format 1 takes it as categories.
+
+    Attributes:
+        order: The columns in the order in which the model is to get them.
+        ids: The columns that look like IDs.
     """
 
     numeric: dict[str, Scale | None]
     categorical: dict[str, Vocabulary]
+    order: list[str] = field(default_factory=list)
+    converted: dict[str, Converted] = field(default_factory=dict)
+    ids: set[str] = field(default_factory=set)
 
     @cached_property
     def starts(self) -> list[int]:

@@ -37,8 +37,10 @@ def read_names(
     return column.renamed(map(unified.get, column.names))
 
 
-def read_numbers(columns: Columns, name: str, conventions: Conventions) -> NDArray[np.float64]:
-    numbers = columns.numbers(name)
+def read_numbers(
+    columns: Columns, name: str, conventions: Conventions, *, skip_text: bool = False
+) -> NDArray[np.float64]:
+    numbers = columns.numbers(name, skip_text=skip_text)
     if missing_codes := _of_column(conventions.missing_codes, name, []):
         numbers = np.where(np.isin(numbers, missing_codes), np.nan, numbers)
     too_large = np.abs(numbers) > 1e100

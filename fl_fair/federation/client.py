@@ -1,5 +1,6 @@
 """What a client does with each message. `messages` lists what its replies hold."""
 
+import json
 import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
 def introduce(message: Message, context: Context) -> Message:
     instructions = Instructions.read(message)
     client = open_session(instructions.run, instructions.config).rows(context.node_config)
+    # Of the encoding, a client is told only the format at this point.
+    wanted = json.loads(instructions.encoding or "{}").get("format_version", 1)
     introduction = Introduction(
         name=client.name,
         training_rows=len(client.train),
         test_rows=len(client.test),
-        description=describe(client),
+        description=describe(client, encoding_format=wanted),
     )
     return introduction.reply_to(message)
 

@@ -4,8 +4,10 @@ import hashlib
 import json
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from fl_fair.data.description import ENCODING_FORMAT
 from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.link import Link
@@ -23,6 +25,8 @@ class Enrolment:
         self._seen: set[int] = set()
         # By client: a digest of its introduction, by which it is known again on its return.
         self._digests: dict[str, str] = {}
+        # A description depends on the format of the encoding, so a run keeps that of its start.
+        self._format = ENCODING_FORMAT
 
     def open(
         self, participation: Participation, nodes: int | None, earlier: Mapping[str, Any] | None
@@ -38,6 +42,8 @@ class Enrolment:
             if len(connected) < participation.min_clients:
                 raise RunError(f"{shortfall}, and at least {participation.min_clients} must.")
             warnings.warn(f"{shortfall}. The run goes on without the others.", FlFairWarning, 2)
+        if earlier:
+            self._format = earlier.get("encoding_format", 1)
         screening = self._ask(connected)
         if screening.bad_input:
             raise InputError(screening.explain(screening.bad_input))
@@ -70,11 +76,16 @@ class Enrolment:
         return self._roster.in_order(nodes & self._roster.names.keys())
 
     def state(self) -> dict[str, Any]:
-        return {"digests": self._digests, "rows": self._roster.rows}
+        return {
+            "digests": self._digests,
+            "rows": self._roster.rows,
+            "encoding_format": self._format,
+        }
 
     def _ask(self, nodes: Iterable[int]) -> Screening[Introduction]:
         self._seen.update(nodes)
-        replies = self._link.exchange(messages.query(messages.DESCRIBE, nodes, self._instructions))
+        wanted = replace(self._instructions, encoding=json.dumps({"format_version": self._format}))
+        replies = self._link.exchange(messages.query(messages.DESCRIBE, nodes, wanted))
         screening = Screening(nodes, replies, Introduction.read, self._roster)
         claims = {node: entry.name for node, entry in screening.accepted.items()}
         screening.reject(self._roster.conflicts(claims))

@@ -122,7 +122,7 @@ def test_roles_of_columns(sites):
     clients = load(source)
     assert [client.name for client in clients] == ["007", "7", "NA"]
     encoding = agree(clients)
-    assert [c.name for c in encoding.numeric + encoding.categorical] == ["age", "code", "job"]
+    assert [c.name for c in encoding.numeric + encoding.categorical] == ["age", "job", "code"]
     assert not encoding.uses_group
 
 

@@ -68,6 +68,7 @@ class OwnTable(Source):
             min_count=self.min_count,
             client=None if self.client is None else str(self.client),
             features=None if self.features is None else column_names(self.features),
+            keep_order=True,
             exclude=column_names(self.exclude),
             categorical=column_names(self.categorical),
             numeric=column_names(self.numeric),
