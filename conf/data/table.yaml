@@ -8,11 +8,12 @@ _target_: null  # a function of your own that returns a pandas DataFrame, in pla
 path: null  # required: a file, or a list, folder or pattern of files, of which each is a client
 label: null  # required: the column to predict
 sensitive: null  # required: the column that holds the group, or a list of columns
+bands: null  # edges that divide a sensitive column of numbers into groups: {age: [26, 60]}
 client: null  # the column that names each row's client; never an input
 positive: null  # the favourable class; 1, true or yes if there is one
 
 use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
-features: null  # the input columns; null for all that have no other role
+features: null  # the input columns, in order; null for all that have no other role
 exclude: []  # columns to keep out of the inputs
 categorical: []  # columns whose numbers are codes
 numeric: []  # columns in which text is an error

@@ -12,9 +12,11 @@ from fl_fair.data import kinds
 from fl_fair.data.columns import Coded, Columns, find_column
 from fl_fair.data.file_columns import PooledColumns
 from fl_fair.data.ordering import name_order, ordered_classes
+from fl_fair.data.reading import CellError
 from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions, Roles, Scale
 from fl_fair.data.rows import Converted, Dataset, Layout, Vocabulary
+from fl_fair.data.shared_names import band_advice
 from fl_fair.data.values import read_names, read_numbers
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.names import Name
@@ -44,7 +46,12 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
     labels, class_names = combine([needed[label]], keep, lambda n: ordered_classes(n, conventions))
     groups, group_names = combine([needed[name] for name in sensitive], keep)
     client_codes, client_names = (None, ()) if clients is None else combine([clients], keep)
-    check_size(groups=len(group_names), clients=len(client_names), classes=len(class_names))
+    try:
+        check_size(groups=len(group_names), clients=len(client_names), classes=len(class_names))
+    except InputError as error:
+        # The advice suggests edges, which are values of the column.
+        advice = band_advice(group_names, conventions)
+        raise CellError(" ".join([str(error), *advice]), str(error)) from None
 
     withheld.update(_find_all(columns, roles.exclude, "data.exclude"))
     offered = columns.names

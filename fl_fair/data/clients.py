@@ -1,7 +1,7 @@
 """Each client's rows: all of them for a simulation, or one site's for a real node."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ from fl_fair.data.ordering import name_order
 from fl_fair.data.partitions._plugin import deal_by_plugin
 from fl_fair.data.partitions.auto import Auto
 from fl_fair.data.partitions.column import Natural
+from fl_fair.data.reading.bands import checked_edges
+from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows
-from fl_fair.data.shared_names import check_names
+from fl_fair.data.shared_names import check_names, listed
 from fl_fair.data.splitting import split_rows
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.component import Component
@@ -41,8 +43,8 @@ def load_clients(
 
     Every client has at least one training row.
     """
-    source, dealer = _source(data), _dealer(partition)
-    roles = _roles(source, dealer)
+    source, dealer = data_source(data), _dealer(partition)
+    roles = _roles(source, dealer, data)
     datasets, has_clients = _parse(source, roles, seed, pool=not isinstance(dealer, Natural))
     if isinstance(dealer, Auto):
         dealer = dealer.dealer(natural_clients=has_clients) or dealer
@@ -93,8 +95,8 @@ def load_site(
     The site is called `name`, or else as in a simulation: by the one value in its client column,
     or by its file. Of `partition`, only the column is read, to keep it out of the inputs.
     """
-    source = _source(data)
-    roles = _roles(source, partition and _dealer(partition))
+    source = data_source(data)
+    roles = _roles(source, partition and _dealer(partition), data)
     own_name, columns = source.read_site(Path(path).expanduser(), roles, seed=seed)
     dataset = assemble(columns, roles)
     if len(dataset.client_names) == 1:
@@ -109,7 +111,9 @@ def load_site(
     )
 
 
-def _source(data: Component) -> Source:
+def data_source(data: Component) -> Source:
+    """The data set that `data` names. `data.bands` applies to any, so it is not passed on."""
+    data = replace(data, options={k: v for k, v in data.options.items() if k != "bands"})
     return PluginTable.of(data) if data.target else data.build("fl_fair.data.datasets")
 
 
@@ -120,8 +124,10 @@ def _dealer(partition: Component) -> Any:
     return replace(partition, options={k: v for k, v in partition.options.items() if v is not None})
 
 
-def _roles(source: Source, dealer: object) -> Roles:
+def _roles(source: Source, dealer: object, data: Component) -> Roles:
     roles = source.roles()
+    bands = _bands(data.options.get("bands") or {}, roles.conventions.sensitive)
+    roles = replace(roles, conventions=replace(roles.conventions, bands=bands))
     if not isinstance(dealer, Natural) or dealer.column is None:
         return roles
     column = str(dealer.column)
@@ -129,11 +135,25 @@ def _roles(source: Source, dealer: object) -> Roles:
     return replace(roles, client=column, exclude=(*roles.exclude, *filter(None, [roles.client])))
 
 
+def _bands(given: object, sensitive: Sequence[str]) -> dict[str, list[float]]:
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f'data.bands needs a form such as "data.bands={{age:[26,60]}}"; got {given!r}.'
+        )
+    for name in given:
+        if column_key(str(name)) not in map(column_key, sensitive):
+            raise InputError(
+                f"data.bands names the column {name!r}, which is not in data.sensitive: "
+                f"{listed(sensitive)}."
+            )
+    return {str(n): list(checked_edges(f"data.bands.{n}", edges)) for n, edges in given.items()}
+
+
 def _parse(
     source: Source, roles: Roles, seed: int, *, pool: bool
 ) -> tuple[dict[str, Dataset], bool]:
     """The tables, and whether the data has clients of its own."""
-    key = (repr(source), roles.client, pool)
+    key = (repr(source), repr(roles), pool)
     if (key, source.version(seed=seed)) not in _parsed:
         _parsed.clear()
         tables = source.read(roles, seed=seed)

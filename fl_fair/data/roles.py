@@ -17,6 +17,7 @@ class Conventions:
         positive: The favourable class, if the user or the data set names one.
         value_names: For a column of codes, what each code is called.
         missing_codes: For a column of numbers, those that stand for a missing value.
+        bands: For a sensitive column of numbers, the edges that divide it into groups.
         missing: Texts that stand for a missing value in any column.
         decimal: The decimal mark, where the file does not show it.
     """
@@ -27,6 +28,7 @@ class Conventions:
     merge_spellings: bool = True
     value_names: dict[str, dict[str, str]] = field(default_factory=dict, hash=False)
     missing_codes: dict[str, list[float]] = field(default_factory=dict, hash=False)
+    bands: dict[str, list[float]] = field(default_factory=dict, hash=False)
     missing: tuple[str, ...] = ()
     decimal: str | None = None
 
@@ -41,7 +43,9 @@ class Conventions:
         return ReadOptions(**(own | others))
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "sensitive": list(self.sensitive), "missing": list(self.missing)}
+        plain = {**vars(self), "sensitive": list(self.sensitive), "missing": list(self.missing)}
+        # Stored runs know their clients by a digest of this, which may predate the key.
+        return {key: value for key, value in plain.items() if key != "bands" or value}
 
 
 @dataclass(frozen=True)

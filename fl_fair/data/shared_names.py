@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from fl_fair.data.ordering import is_positive, name_order, ordered_classes
 from fl_fair.data.reading import MISSING_MARKERS, CellError, merge_key
+from fl_fair.data.reading.bands import suggest_bands
 from fl_fair.data.roles import Conventions
 from fl_fair.errors import InputError
 from fl_fair.settings.names import Name, display
@@ -29,7 +30,16 @@ def agree_groups(
     for value in sorted(map(str, values)):
         if merge_key(value) in MISSING_MARKERS:
             note(f"{value!r} counts as a group. If it marks a missing value, see data.missing.")
+    for advice in band_advice(groups, conventions):
+        note(advice)
     return groups
+
+
+def band_advice(groups: Sequence[Name], conventions: Conventions) -> list[str]:
+    """A suggestion of `data.bands` for each sensitive column that holds many numbers."""
+    by_column = zip(*(n if isinstance(n, tuple) else (n,) for n in groups), strict=False)
+    pairs = zip(conventions.sensitive, by_column, strict=False)
+    return [text for name, values in pairs if (text := suggest_bands(name, values, run=True))]
 
 
 def agree_classes(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.data.columns import Coded, Columns
+from fl_fair.data.reading.bands import band_codes, band_names
 from fl_fair.data.reading.header import column_key
 from fl_fair.data.reading.spelling import is_missing, merge_key, unify
 from fl_fair.data.roles import Conventions
@@ -19,6 +20,9 @@ T = TypeVar("T")
 def read_names(
     columns: Columns, name: str, conventions: Conventions, *, label: bool = False
 ) -> Coded:
+    if edges := _of_column(conventions.bands, name, []):
+        codes = band_codes(read_numbers(columns, name, conventions), edges)
+        return Coded(codes, band_names(edges))
     column = columns.coded(name, label=label)
     called = {merge_key(c): to for c, to in _of_column(conventions.value_names, name, {}).items()}
     if called:

@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 
 from fl_fair.experiments.overrides import escaped
 from fl_fair.runs import layout
+from fl_fair.settings.defaults import with_defaults
 
 _CHOICE = "stored"
 
@@ -28,7 +29,7 @@ class StoredRun(ConfigSource):
     def _configs(self) -> dict[str, dict[str, Any]]:
         from fl_fair.runs.reading import read_config  # loads NumPy, which other configs need not
 
-        config = _as_values(read_config(Path(self.path)))
+        config = _as_values(with_defaults(read_config(Path(self.path))))
         bound = config.get("bound")
         for key in ("global_notion", "local_notion") if isinstance(bound, dict) else ():
             if bound.get(key) == config.get("notion"):

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from fl_fair.data.clients import ClientRows, load_clients, load_site
+from fl_fair.data.clients import ClientRows, data_source, load_clients, load_site
 from fl_fair.data.encoding import EncodedRows, Encoding
 from fl_fair.data.file_columns import FileColumns
 from fl_fair.data.reading import CellError
@@ -73,7 +73,7 @@ class Session:
     def _site_files(self) -> dict[str, Path]:
         if len({client.train.dataset for client in self.simulated}) == 1:
             return {}
-        source = self.settings.data.build("fl_fair.data.datasets")
+        source = data_source(self.settings.data)
         with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # given once already
             tables = source.read(source.roles(), seed=self.settings.seed)
         if not all(isinstance(table, FileColumns) for table in tables.values()):

@@ -7,6 +7,7 @@ from typing import Any
 from fl_fair.errors import InputError
 from fl_fair.runs import layout
 from fl_fair.runs.reading import read_config, read_summary
+from fl_fair.settings.defaults import with_defaults
 
 # These say where and how patiently a run works, and cannot change a finished round's numbers.
 _FREE_ON_RESUME = {
@@ -48,7 +49,9 @@ def _is_ours(entry: Path) -> bool:
 
 
 def _check_same_run(path: Path, config: Mapping[str, Any], done: int) -> None:
-    before, now = dict(flatten(read_config(path))), dict(flatten(config))
+    before, now = (
+        dict(flatten(with_defaults(each, to_compare=True))) for each in (read_config(path), config)
+    )
     changes = [
         f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
         for key in sorted({*before, *now} - _FREE_ON_RESUME)

@@ -11,6 +11,7 @@ from fl_fair.errors import InputError
 from fl_fair.runs.claiming import flatten
 from fl_fair.runs.collecting import LeftOut, collect_runs, delivered, is_number
 from fl_fair.runs.reading import Run
+from fl_fair.settings.defaults import with_defaults
 
 _NOT_SETTINGS = ("seed", "output_dir", "resume")
 # What a run turned out to be. These set rows apart and are shown, as settings are.
@@ -81,7 +82,7 @@ def compare(paths: Iterable[Path]) -> Comparison:
 def _settings(run: Run) -> dict[str, Any]:
     settings = {
         key.removesuffix(".name") if key.count(".") == 1 else key: value
-        for key, value in flatten(run.config)
+        for key, value in flatten(with_defaults(run.config, to_compare=True))
         if key not in _NOT_SETTINGS
     }
     versions = run.summary.get("versions")

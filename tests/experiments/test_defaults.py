@@ -1,0 +1,31 @@
+import pytest
+
+from fl_fair.experiments.config import load_settings
+from fl_fair.settings.defaults import CONF, with_defaults
+
+CHOICES = [
+    f"{path.parent.name}={path.stem}"
+    for path in sorted(CONF.glob("*/*.yaml"))
+    if path.parent.name != "experiment"
+]
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_missing_keys_get_what_hydra_gives_them(choice):
+    config = load_settings([choice, "notion=equalized_odds"]).config
+    named = {"data", "model", "partition", choice.partition("=")[0]}
+    bare = {group: {"name": config[group]["name"]} for group in named}
+    assert with_defaults(bare | {"notion": "equalized_odds", "bound": {}}) == config
+
+
+def test_given_values_and_other_peoples_sections_stay():
+    config = {
+        "data": {"name": "adult", "min_count": 7},
+        "model": {"name": "mlp", "_target_": "m.f"},
+    }
+    filled = with_defaults(config)
+    assert (filled["data"]["min_count"], filled["data"]["bands"]) == (7, None)
+    assert filled["model"] == config["model"]
+    assert "bands" not in config["data"]
+    assert "hidden" in with_defaults(config, to_compare=True)["model"]
+    assert with_defaults({"notion": "equalized_odds"}) == {"notion": "equalized_odds"}
