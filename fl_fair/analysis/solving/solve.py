@@ -97,7 +97,7 @@ def excess_load(problem: Problem, budget: Budget) -> str | None:
     )
     if numbers > _LARGEST:
         return f"{cause} Merge small groups, clients or classes."
-    return f"{cause} Merge small groups or classes, or wait for fl_fair.bound, which allows more."
+    return f"{cause} Merge small groups or classes, or call fl_fair.bound and wait for it."
 
 
 def _first_attempt(batch: list[tuple[Program, Search]]) -> None:
