@@ -24,7 +24,7 @@ from fl_fair.errors import InputError, MissingFileError
 from fl_fair.settings.checks import check_whole
 
 URL = "https://www2.census.gov/programs-surveys/acs/data/pums/{year}/1-Year/csv_p{state}.zip"
-URL_2020 = URL.replace("/pums/{year}/", "/experimental/{year}/data/pums/")
+URL_2020 = URL.replace("/data/pums/{year}/", "/experimental/{year}/data/pums/")
 _CODED = ("COW", "MAR", "OCCP", "POBP", "RELP", "SEX", "RAC1P")
 _COLUMNS = ("AGEP", "SCHL", "WKHP", *_CODED, "PINCP")
 _RACES = (
