@@ -43,12 +43,12 @@ _OTHERS = (
     ),
 )
 
-# How Spark, Dask, Arrow, Polars, Hive and Hugging Face name the parts of one table.
+# How Spark, Dask, Arrow, Hive and Hugging Face name the parts of one table.
 _PART = re.compile(
-    r"(part[-.][0-9]+([-.].*)?|[0-9a-f]{32}(-[0-9]+)?|0[0-9]{5}_[0-9]+|0[0-9]{7}"
+    r"(part[-.][0-9]+([-.].*)?|[0-9a-f]{32}(-[0-9]+|\.snappy)|0000[0-9]{2}_[0-9]"
     r"|.*-[0-9]{5}-of-[0-9]{5}.*)\.(parquet|parq|pq)"
 )
-_TABLE_MARKS = ("_SUCCESS", "_metadata", "_common_metadata")
+_TABLE_MARKS = ("_metadata", "_common_metadata")
 _PARQUET = (".parquet", ".parq", ".pq")
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,9 @@ from fl_fair.data.reading.decoding import Text, open_bytes
 from fl_fair.data.reading.header import header_names
 from fl_fair.data.reading.parquet import as_text
 from fl_fair.data.reading.source import CellError, Source
+from fl_fair.errors import InputError
 
+_QUOTED = re.compile(r"""(['"])(\\.|[^\\])*?\1""")
 # Numbers keep their digits, and NaN is missing.
 _JSON = json.JSONDecoder(
     parse_float=str, parse_int=str, parse_constant=lambda word: None if word == "NaN" else word
@@ -70,10 +73,15 @@ def open_arff(source: Source, required: Sequence[str]) -> Iterator[Sheet]:
 
     source.typed = True
     with open_bytes(source) as file:
-        text = io.StringIO("".join(Text(source, file).lines()))
+        text = "".join(Text(source, file).lines())
     faults = ValueError, IndexError, NotImplementedError, StopIteration, csv.Error, arff.ArffError
     with _unreadable(source, "ARFF", faults):
-        rows, meta = arff.loadarff(text)
+        rows, meta = arff.loadarff(io.StringIO(text))
+    # SciPy drops values beyond the last attribute, as it would the 5 of 0,5 or a row's weight.
+    lines = re.split(r"(?im)^[ \t]*@data\b.*\n", text, maxsplit=1)[-1].split("\n")
+    for row, line in enumerate((line for line in lines if line.strip()[:1] not in ("", "%")), 1):
+        if _QUOTED.sub("", line).partition("%")[0].rstrip(", ").count(",") >= len(meta.names()):
+            raise InputError(f"{source.path}, row {row} has more values than there are attributes.")
 
     def column(name: str) -> pa.Array:
         if rows[name].dtype.kind != "S":

@@ -14,6 +14,7 @@ import pytest
 from fl_fair import FlFairWarning, InputError
 from fl_fair.data.copies import refuse_copies
 from fl_fair.data.datasets._site_files import site_files
+from fl_fair.data.datasets.acs_income import AcsIncome
 from fl_fair.data.reading import records
 from fl_fair.data.reading.files import read_table
 from fl_fair.runs.counts_file import is_counts_file
@@ -79,6 +80,24 @@ def test_a_question_mark_is_missing_in_arff():
     assert texts(written(head + "'a b',1.5\n?,?\n")) == {"sex": ["a b", ""], "x": ["1.5", ""]}
     with pytest.raises(InputError, match="ARFF"):
         texts(written(head + "c\n"))
+    assert texts(written(head.replace("a b", "a,b") + "'a,b',1\n"))["sex"] == ["a,b"]
+    with pytest.raises(InputError, match="row 2 has more values"):
+        texts(written(head + "c,1\n% a note, no row\nc,0,5\n"))
+
+
+@pytest.mark.parametrize("kept", [30, -200])
+def test_a_stata_file_that_is_cut_short_is_refused(kept):
+    with pytest.raises(InputError, match="damaged"):
+        texts(written((CASES / "loans.dta").read_bytes()[:kept]))
+
+
+def test_the_census_keeps_2020_at_another_address(tmp_path):
+    pytest.importorskip("folktables")
+    unused = {"sensitive": "SEX", "use_sensitive": False, "exclude": [], "min_count": 1}
+    for year, folder in ((2020, "experimental/2020/data/pums"), (2021, "data/pums/2021")):
+        source = AcsIncome(path=str(tmp_path), year=year, states="CA", **unused)
+        with pytest.raises(InputError, match=f"/acs/{folder}/1-Year/csv_pca.zip"):
+            source.read(source.roles(), seed=0)
 
 
 def test_partitions_become_a_column_and_the_folder_is_one_site():
@@ -101,7 +120,9 @@ def test_parts_are_one_site_and_named_files_are_several():
         assert len(site_files("sites/east.parquet/*.parquet")) == 2
     for name in ("north", "south"):
         pq.write_table(pa.table({"sex": [name]}), f"sites/{name}.parquet")
-    assert list(site_files("sites")) == list(site_files("sites/*")) == ["east", "north", "south"]
+    assert list(site_files("sites/*")) == ["east", "north", "south"]
+    Path("sites/_SUCCESS").touch()
+    assert list(site_files("sites")) == ["east", "north", "south"]
     shutil.copy("sites/north.parquet", "sites/east.parquet/part-00002.parquet")
     with pytest.raises(InputError, match="not parts of one table"):
         texts("sites/east.parquet")
