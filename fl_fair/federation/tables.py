@@ -117,7 +117,8 @@ def _other_codes(tables: Sequence[ClientTable], counts: Counts) -> dict[str, Seq
     widest = max(holders, key=len)
     if len(widest) < len(counts.classes):
         for classes, client in holders.items():
-            if in_other_codes(widest, classes):
+            # Codes that start alike, as 0 and 1 beside 0 and 2, are clients with different classes.
+            if classes[0] != widest[0] and in_other_codes(widest, classes):
                 where = "the counts of client {!r}".format
                 return {where(holders[widest]): widest, where(client): classes}
     return {}
