@@ -176,7 +176,7 @@ class BudgetClassifier:
 
     def _fitted(self) -> Rule:
         if not self.__sklearn_is_fitted__():
-            error = InputError
+            error: Any = InputError
             if theirs := sys.modules.get("sklearn.exceptions"):  # its users catch this one
                 error = type("NotFittedError", (InputError, theirs.NotFittedError), {})
             raise error("This BudgetClassifier has no rule yet. Call fit, or use load.")
