@@ -18,6 +18,7 @@ from fl_fair.analysis.limits import budget_of, plain_budget
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
 from fl_fair.analysis.noise.significance import stream
+from fl_fair.analysis.postprocessing import ScoreCounts
 from fl_fair.errors import InputError
 from fl_fair.settings.budget import Budget, Notion, Unit
 from fl_fair.settings.checks import check_whole
@@ -105,9 +106,14 @@ def audit(
 
 
 def audit_within(
-    counts: Counts, budget: Budget, *, notion: Notion = "statistical_parity", seed: int = 0
+    counts: Counts,
+    budget: Budget,
+    *,
+    notion: Notion = "statistical_parity",
+    seed: int = 0,
+    scores: ScoreCounts | None = None,
 ) -> Audit:
-    """`audit` for a `Budget`."""
+    """`audit` for a `Budget`. With `scores`, the same rows by score bin, fixes are priced on them."""
     check_counts(counts)
     check_whole("seed", seed, least=0)
     if len(counts.groups) < 2:
@@ -132,7 +138,7 @@ def audit_within(
     real = [part for part in PARTS if noise and not intervals[part].within_noise]
     clients = breakdown.client_figures(counts, notion, noise)
     drivers = sorted((c for c in clients if c.significant), key=lambda c: -(c.share or 0))
-    unconstrained, fixes = find_fixes(counts, budget, stream(seed, "folds"))
+    unconstrained, fixes = find_fixes(counts, budget, stream(seed, "folds"), scores)
     notions = {"global": [notion], "local": [notion]}
     for side in sides:
         notions[side].append(notion_of(budget, side))

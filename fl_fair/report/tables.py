@@ -204,7 +204,7 @@ def fixes_table(summary: Summary) -> Table:
         Row(
             fix["target"].capitalize(),
             [shown(fix[key]) for key, shown in columns.values()],
-            (Badge("the solver failed"),) * bool(fix["failure"]),
+            (Badge("not priced"),) * bool(fix["failure"]),
         )
         for fix in summary["fixes"]
     ]

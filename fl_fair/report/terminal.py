@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from fl_fair.analysis.auditing.remedies import FROM_DECISIONS
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.report import tables
 from fl_fair.report.formats import Summary, paragraphs
@@ -61,9 +62,11 @@ def _remedy(summary: Summary) -> list[str]:
     if fix.get("cost") is None:
         return []
     target = "both budgets" if fix["target"] == "both" else f"the {fix['target']} budget"
+    limit = FROM_DECISIONS in summary["diagnosis"]
     return [
-        f"Adjusting the model's decisions to meet {target} "
-        f"would leave about {fix['accuracy']:.1%} accuracy."
+        f"Adjusting the model's decisions to meet {target} would leave {'at least ' * limit}about "
+        f"{fix['accuracy']:.1%} accuracy.",
+        *[FROM_DECISIONS] * limit,
     ]
 
 

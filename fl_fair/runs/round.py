@@ -10,6 +10,7 @@ from fl_fair.analysis.bound import bound_within, problem_of
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise import p_values
+from fl_fair.analysis.postprocessing import ScoreCounts
 from fl_fair.analysis.solving.solve import excess_load
 from fl_fair.errors import FlFairWarning, SolverError
 from fl_fair.settings.budget import Budget, Family, Notion
@@ -82,10 +83,11 @@ class RoundAnalysis:
             "derived_accuracy_at_own_disparity": self._best_accuracy(counts, own, "derived"),
         }
 
-    def conclude(self, counts: Counts) -> dict[str, Any]:
-        """The audit of the last round, for the summary."""
+    def conclude(self, counts: Counts, scores: ScoreCounts | None = None) -> dict[str, Any]:
+        """The audit of the last round, for the summary. `scores` are its rows by score bin."""
         budget = self.budget_for(counts)
-        return audit_within(counts, budget, notion=self.notion, seed=self.seed).to_dict()
+        audit = audit_within(counts, budget, notion=self.notion, seed=self.seed, scores=scores)
+        return audit.to_dict()
 
     def budget_for(self, counts: Counts) -> Budget:
         """The budget without the limits of clients that did not answer."""

@@ -217,7 +217,7 @@ def test_a_solver_failure_costs_only_the_fix(monkeypatch):
     def fail(*arguments, **options):
         raise SolverError("nothing worked")
 
-    monkeypatch.setattr(fixes, "bound_within", fail)
+    monkeypatch.setattr(fixes, "solve", fail)
     with pytest.warns(FlFairWarning, match="nothing worked"):
         result = audit(ONE_BAD_CLIENT)
     assert {(fix.accuracy, fix.failure) for fix in result.fixes} == {(None, "nothing worked")}

@@ -11,6 +11,10 @@ from fl_fair.analysis.auditing.wording import amount
 _TARGETS = {"global": "the global budget", "local": "the local budget", "both": "both budgets"}
 # Less than this does not show in a percentage with one decimal.
 _VISIBLE = 0.0005
+FROM_DECISIONS = (
+    "That is the most that a fix should cost, since it is priced from the decisions alone. A fix "
+    "that uses the model's scores usually costs far less."
+)
 
 
 def one_budget(findings: Findings) -> bool:
@@ -31,17 +35,25 @@ def remedies(findings: Findings) -> Iterator[str]:
         )
     if any(fix.in_sample_accuracy is not None for fix in findings.fixes):
         by = "alike for all groups" if findings.budget.group_blind else "by each person's group"
-        how = f"These fixes adjust the model's decisions at each client, {by} and partly at random."
+        what = "thresholds on the scores" if findings.fixes[0].from_scores else "decisions"
+        how = f"These fixes adjust the model's {what} at each client, {by} and partly at random."
         if any(fix.accuracy is not None for fix in findings.fixes):
             how += " Their accuracy is cross-fitted; what they leave is in-sample."
         yield how
+        if _is_upper_limit(findings):
+            yield FROM_DECISIONS
+
+
+def _is_upper_limit(findings: Findings) -> bool:
+    """With more than two classes, post-processing looks at no scores either."""
+    return len(findings.counts.classes) == 2 and not findings.fixes[0].from_scores
 
 
 def _fix(findings: Findings, fix: Fix) -> str:
     alone = " alone" if len(findings.fixes) > 1 and fix.target != "both" else ""
     subject = f"Meeting {'the budget' if one_budget(findings) else _TARGETS[fix.target]}{alone}"
     if fix.in_sample_accuracy is None:
-        return f"{subject} could not be priced, as the solver failed."
+        return f"{subject} could not be priced. {fix.failure}"
     if fix.accuracy is None or fix.cost is None:
         price = f"allows an in-sample accuracy of {fix.in_sample_accuracy:.1%}, which is optimistic"
     else:
@@ -51,7 +63,8 @@ def _fix(findings: Findings, fix: Fix) -> str:
         if fix.cost < _VISIBLE:
             price = f"would cost no measurable accuracy (about {remains})"
         else:
-            price = f"would cost about {amount(fix.cost, 'gap')} of accuracy ({remains})"
+            about = "at most about" if _is_upper_limit(findings) else "about"
+            price = f"would cost {about} {amount(fix.cost, 'gap')} of accuracy ({remains})"
     if fix.target == "both":
         return f"{subject} {price}."
     other: Side = "local" if fix.target == "global" else "global"

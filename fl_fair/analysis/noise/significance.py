@@ -64,10 +64,10 @@ def p_values(
 
 def significance_of_totals(tables: Table, seed: int) -> tuple[Significance, Significance]:
     """Test global disparity on the pooled `[slice, z, s, ŷ]` tables, and local within clients."""
-    return (
-        significance(total(tables, 2)[None], stream(seed, "global")),
-        significance(np.moveaxis(tables, 2, 0), stream(seed, "local")),
-    )
+    local = significance(np.moveaxis(tables, 2, 0), stream(seed, "local"))
+    if np.count_nonzero(np.einsum("lzsp->s", tables)) == 1:
+        return local, local  # At one client they are one figure, which gets one test.
+    return significance(total(tables, 2)[None], stream(seed, "global")), local
 
 
 def stream(seed: int, step: str) -> np.random.Generator:
