@@ -20,7 +20,7 @@ from fl_fair.analysis.noise.assessment import Noise, assess_noise
 from fl_fair.analysis.noise.significance import stream
 from fl_fair.analysis.postprocessing import ScoreCounts
 from fl_fair.errors import InputError
-from fl_fair.settings.budget import Budget, Notion, Unit
+from fl_fair.settings.budget import DEFAULT_BUDGET, Budget, Notion, Unit
 from fl_fair.settings.checks import check_whole
 from fl_fair.settings.names import as_name
 from fl_fair.settings.text import printable
@@ -75,8 +75,8 @@ def audit(
     counts: Counts,
     *,
     notion: Notion = "statistical_parity",
-    global_budget: float | None = 0.001,
-    local_budget: float | Mapping[Any, float | None] | None = 0.001,
+    global_budget: float | None = DEFAULT_BUDGET,
+    local_budget: float | Mapping[Any, float | None] | None = DEFAULT_BUDGET,
     global_notion: Notion | None = None,
     local_notion: Notion | None = None,
     unit: Unit = "bits",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fl_fair.cli import file_arguments, report_arguments
 from fl_fair.data.reading.formats import READABLE, parquet_parts
 from fl_fair.errors import FlFairWarning, InputError, MissingFileError
-from fl_fair.settings.budget import NOTIONS, UNITS, Budget
+from fl_fair.settings.budget import DEFAULT_BUDGET, NOTIONS, UNITS, Budget
 from fl_fair.settings.checks import check_whole
 
 if TYPE_CHECKING:
@@ -19,23 +19,22 @@ if TYPE_CHECKING:
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
-    # Only what was given, so that the defaults stay those of `audit`. Checked before the reading.
-    budget = {f.name: getattr(given, f.name) for f in fields(Budget) if f.name in given}
-    _check_budget(budget)
+    budget = _budget(given)
     check_whole("--seed", given.seed, least=0)
     report_arguments.check_outputs(given.report, given)
-    notions = {given.notion, *(budget.get(key) for key in ("global_notion", "local_notion"))}
+    notions = {given.notion, budget.global_notion, budget.local_notion}
 
-    from fl_fair.analysis.audit import audit
-    from fl_fair.experiments.auditing.pooling import pool
+    from fl_fair.analysis.audit import audit_within
+    from fl_fair.experiments.auditing.pooling import pool, score_counts
     from fl_fair.report.subject import subject_of_audit
     from fl_fair.report.terminal import print_audit
 
     inputs = _read(given)
     counts = pool(inputs, positive=given.positive, needs_positive="equal_opportunity" in notions)
-    if not counts.has_labels and (others := notions - {"statistical_parity", None}):
+    if not counts.has_labels and (others := notions - {"statistical_parity"}):
         raise InputError(f"{others.pop()} needs the true classes. Give --label, at each site too.")
-    result = audit(counts, notion=given.notion, seed=given.seed, **budget)
+    scores = score_counts(inputs, counts)
+    result = audit_within(counts, budget, notion=given.notion, seed=given.seed, scores=scores)
     columns = ("label", "prediction", "score", "threshold", "client", "weight")
     subject = subject_of_audit(result, inputs.to_dict(), {key: vars(given)[key] for key in columns})
     if given.json:
@@ -49,15 +48,18 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _check_budget(given: dict[str, Any]) -> None:
-    if Budget(**given).unit != "gap":
-        return
-    for side in ("global", "local"):
-        if f"{side}_budget" not in given:
+def _budget(given: Namespace) -> Budget:
+    defaults: dict[str, Any] = dict.fromkeys(("global_budget", "local_budget"), DEFAULT_BUDGET)
+    defaults |= dict.fromkeys(("global_notion", "local_notion"), given.notion)
+    chosen = {f.name: getattr(given, f.name) for f in fields(Budget) if f.name in given}
+    budget = Budget(**defaults | chosen)
+    for side in ("global", "local") if budget.unit == "gap" else ():
+        if f"{side}_budget" not in chosen:
             raise InputError(
                 f"The default budgets are meant in bits. With --unit gap, give --{side}-budget "
                 "too, such as 0.05 for 5 percentage points, or none."
             )
+    return budget
 
 
 def _read(given: Namespace) -> "Inputs":

@@ -7,7 +7,13 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import (
+    AbstractContextManager,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+    suppress,
+)
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
@@ -98,10 +104,18 @@ def _main(command: str = "--help", *arguments: str) -> int:
     if command not in COMMANDS:
         _say("error", f"there is no command {command!r}.\n\n{_usage()}")
         return 2
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _progress():
         warnings.simplefilter("always", FlFairWarning)
         warnings.showwarning = _show_warning
         return _dispatch(command, list(arguments))
+
+
+def _progress() -> AbstractContextManager[None]:
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from fl_fair.report.waiting import show_progress
+
+    return show_progress()
 
 
 def _collect_less() -> None:

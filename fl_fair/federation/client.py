@@ -73,6 +73,8 @@ def count_training_rows(message: Message, context: Context) -> Message:
 
 def count_scores(message: Message, context: Context) -> Message:
     worker, client, instructions = _prepare(message, context)
+    if DATA_PATH in context.node_config and worker.session.settings.postprocess is None:
+        raise InputError("A site counts its rows by score only under postprocess=budget.")
     worker.personalise(client, instructions)
     return messages.score_counts_reply(message, worker.count_scores(client))
 

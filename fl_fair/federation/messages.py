@@ -8,7 +8,7 @@ Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `C
 | `query.training_counts` | the counts of its training rows |
 | `train` | its name, its weights, and its number of training rows |
 | `evaluate` | the counts of its test rows; on request, those of its training rows too |
-| `query.score_counts` | the counts by score bin of the rows that a rule is fitted on |
+| `query.score_counts` | the counts by score bin of the rows that a rule is fitted or priced on |
 | `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
 
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from flwr.app import ArrayRecord
 
+from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.postprocessing import Rule, ScoreCounts, fit_rule
 from fl_fair.analysis.postprocessing.signals import model_edges, signal_count
 from fl_fair.data.encoding import Encoding
-from fl_fair.errors import RunError
+from fl_fair.errors import FlFairError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions
@@ -37,7 +38,7 @@ class Postprocessor:
 
     def run(self, audit: Callable[[Counts], dict[str, Any]]) -> tuple[Postprocessing, Any]:
         """The result, and its entry in the summary."""
-        score_counts, unheard = self._gather()
+        score_counts, unheard = self._gather("Fitting the rule")
         rule = fit_rule(
             score_counts,
             self.settings.budget,
@@ -58,12 +59,26 @@ class Postprocessor:
         }
         return Postprocessing(rule=rule, score_counts=score_counts, counts=counts), summary
 
-    def _gather(self) -> tuple[ScoreCounts, list[Name]]:
+    def scores_of(self, counts: Counts) -> ScoreCounts | None:
+        """The rows of `counts` by score bin, to price a fix in a simulation that fits no rule.
+
+        Real sites are not asked, since they send score bins only under postprocess=budget.
+        """
+        cells = counts.array.size // 2 * self.settings.score_bins
+        if not self.settings.simulated or len(counts.classes) > 2 or cells > MOST_SCORE_CELLS:
+            return None
+        try:
+            scores, _ = self._gather("Pricing a fix")
+        except FlFairError:  # The run is done, and its decisions give a price too.
+            return None
+        same = scores.clients == counts.clients and scores.rows == counts.rows
+        return scores if same else None
+
+    def _gather(self, stage: str) -> tuple[ScoreCounts, list[Name]]:
         """Every enrolled client's counts by score bin, and those whose counts are left at zero."""
-        assert self.settings.postprocess is not None
-        encoding, stage = self.encoding, "Fitting the rule"
+        encoding = self.encoding
         classes = len(encoding.classes)
-        edges = model_edges(bins=self.settings.postprocess.bins, classes=classes)
+        edges = model_edges(bins=self.settings.score_bins, classes=classes)
         shape = (len(encoding.groups), classes, signal_count(edges, classes=classes))
         nodes = self.connected()
         requests = messages.query(messages.SCORE_COUNTS, nodes, self.instructions, self.arrays)

@@ -78,8 +78,9 @@ class Server:
             self._done += 1
             self._directory.add_round(result, self._checkpoint())
             on_round(result)
-        conclusions = self._monitor._analysis.conclude(load_run(self._directory.path).counts[-1])
-        delivered, settings = conclusions, self._settings
+        counts, settings = load_run(self._directory.path).counts[-1], self._settings
+        scores = None if settings.postprocess else self._postprocessor().scores_of(counts)
+        delivered = conclusions = self._monitor._analysis.conclude(counts, scores)
         if settings.postprocess is not None:
             delivered = conclusions["postprocessed"] = self._postprocess()
         delivered["diagnosis"].append(next_step(delivered, settings))
@@ -158,8 +159,8 @@ class Server:
         attendance = replace(result.attendance, missing_in_training=tuple(untrained))
         return replace(result, attendance=attendance)
 
-    def _postprocess(self) -> dict[str, Any]:
-        postprocessor = Postprocessor(
+    def _postprocessor(self) -> Postprocessor:
+        return Postprocessor(
             link=self._link,
             roster=self._roster,
             connected=self._enrolment.connected,
@@ -169,7 +170,9 @@ class Server:
             instructions=replace(self._instructions, round=self._done),
             arrays=self._arrays,
         )
-        result, summary = postprocessor.run(self._monitor._analysis.conclude)
+
+    def _postprocess(self) -> dict[str, Any]:
+        result, summary = self._postprocessor().run(self._monitor._analysis.conclude)
         for name, text in result.files().items():
             self._directory.write(name, text)
         return summary

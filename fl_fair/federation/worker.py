@@ -13,7 +13,6 @@ from fl_fair.analysis.postprocessing.rule import draw
 from fl_fair.analysis.postprocessing.signals import Edges, model_edges, model_signals, signal_count
 from fl_fair.data.clients import ClientRows
 from fl_fair.data.encoding import EncodedRows, Encoding
-from fl_fair.errors import InputError
 from fl_fair.federation.messages import Instructions, read_weights
 from fl_fair.federation.site import Session, open_session
 from fl_fair.federation.tables import ClientTable
@@ -27,7 +26,6 @@ from fl_fair.learning.reweighing import reweigh
 from fl_fair.learning.stacked import can_stack, train_stacked
 from fl_fair.learning.training import train
 from fl_fair.learning.weights import Weights, get_weights, set_weights
-from fl_fair.settings.postprocess import Postprocess
 from fl_fair.settings.seeds import derive_seed
 
 
@@ -87,20 +85,22 @@ class Worker:
         return self.table(client, rows, decide(self.logits(rows)))
 
     def count_scores(self, client: ClientRows) -> NDArray[np.int64]:
-        """The rows that a rule is fitted on, by `[group, label, signal]`."""
-        postprocess, edges = self._postprocessing()
+        """By `[group, label, signal]`: the rows that a rule is fitted on, or else the test rows."""
+        postprocess, edges = self._settings.postprocess, self._edges()
+        splits = ["test"] if postprocess is None else ["validation"]
         # Under evaluate_on=all, both splits are the same rows.
-        once = postprocess.fit_on == "validation" or client.validation is client.train
+        if postprocess and postprocess.fit_on != "validation":
+            splits += ["train"] * (client.validation is not client.train)
         shape = (*self._cells, signal_count(edges, classes=self._cells[1]))
         table = np.zeros(shape, dtype=np.int64)
-        for split in ("validation",) if once else ("train", "validation"):
+        for split in splits:
             rows = self.session.encoded(client, split, self.encoding)
             table += tabulate(rows, model_signals(self.logits(rows).numpy(), edges), shape)
         return table
 
     def count_decisions(self, client: ClientRows, part: NDArray[np.float64]) -> ClientTable:
         """The counts of test rows under the client's part of a rule."""
-        _, edges = self._postprocessing()
+        edges = self._edges()
         rows = self.session.encoded(client, "test", self.encoding)
         chances = part[rows.groups, model_signals(self.logits(rows).numpy(), edges)]
         seed = derive_seed(self._settings.seed, "decisions", client.name)
@@ -128,11 +128,8 @@ class Worker:
         with torch_threads(self._settings.training.threads):
             return predict_logits(self._model, rows.features, self._device)
 
-    def _postprocessing(self) -> tuple[Postprocess, Edges]:
-        postprocess = self._settings.postprocess
-        if postprocess is None:
-            raise InputError("A client counts rows by score only under postprocess=budget.")
-        return postprocess, model_edges(bins=postprocess.bins, classes=self._cells[1])
+    def _edges(self) -> Edges:
+        return model_edges(bins=self._settings.score_bins, classes=self._cells[1])
 
     def _fit(self, job: Job, objective: Objective) -> None:
         self._loaded = None

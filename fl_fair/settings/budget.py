@@ -15,6 +15,8 @@ NOTIONS: tuple[Notion, ...] = get_args(Notion)
 FAMILIES: tuple[Family, ...] = get_args(Family)
 UNITS: tuple[Unit, ...] = get_args(Unit)
 
+DEFAULT_BUDGET = 0.001  # bits
+
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:

@@ -7,6 +7,8 @@ from fl_fair.errors import InputError
 from fl_fair.settings.checks import check_choice, check_keys, check_whole
 
 MAX_BINS = 1_000
+# A simulation that fits no rule counts its test rows in so many bins, to say what one would cost.
+PRICING_BINS = 64
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from fl_fair.settings.budget import FAMILIES, NOTIONS, Budget, Family, Notion
 from fl_fair.settings.checks import check_choice, check_flag, check_keys, check_whole
 from fl_fair.settings.component import Component
 from fl_fair.settings.participation import Participation
-from fl_fair.settings.postprocess import Postprocess
+from fl_fair.settings.postprocess import PRICING_BINS, Postprocess
 from fl_fair.settings.split import Split
 from fl_fair.settings.training import Training
 
@@ -58,6 +58,15 @@ class Settings:
                 "postprocess.fit_on=validation needs validation rows of its own: "
                 "split.validation must be above 0, and evaluate_on must not be validation."
             )
+
+    @property
+    def score_bins(self) -> int:
+        return PRICING_BINS if self.postprocess is None else self.postprocess.bins
+
+    @property
+    def simulated(self) -> bool:
+        """Whether one user holds all clients' rows, so that nothing really leaves a client."""
+        return self.runtime.name in ("inprocess", "ray")
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from flwr.app import ArrayRecord
 
+from fl_fair.settings.run import Settings
 from tests.small_runs import intercept, small_run
 
 
@@ -51,7 +52,9 @@ def test_no_message_grows_with_the_rows(overrides, tmp_path, monkeypatch):
 def test_by_default_only_weights_and_counts_follow_the_introduction(tmp_path, monkeypatch):
     sent = []
     intercept(monkeypatch, lambda reply, *_: sent.append(copy.deepcopy(reply)) or reply)
+    monkeypatch.setattr(Settings, "simulated", False)  # as between real sites
     run = small_run(tmp_path, "rounds=1")
+    assert not any(fix["from_scores"] for fix in run.summary["fixes"])
     assert [(reply.metadata.message_type, sorted(reply.content)) for reply in sent[::3]] == [
         ("query.describe", ["fl-fair.sender"]),
         ("train", ["arrays", "fl-fair.sender", "metrics"]),
