@@ -113,7 +113,7 @@ def audit_within(
     seed: int = 0,
     scores: ScoreCounts | None = None,
 ) -> Audit:
-    """`audit` for a `Budget`. With `scores`, the same rows by score bin, fixes are priced on them."""
+    """`audit` for a `Budget`. Fixes are priced on `scores`, the same rows by score bin, if given."""
     check_counts(counts)
     check_whole("seed", seed, least=0)
     if len(counts.groups) < 2:

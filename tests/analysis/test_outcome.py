@@ -2,10 +2,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.noise_simulation import audits, false_alarms, false_calm, population
-from fl_fair import Counts, audit
+from fl_fair import BudgetClassifier, Counts, audit
 from fl_fair.cli.main import main
 from tests.analysis.examples import exact_counts
 
@@ -147,3 +148,22 @@ def test_the_error_rates_on_known_populations(size):
     # At a true rate of 5%, more than 4 of 25 happens under once in a hundred.
     assert false_alarms(*size, 25, "bits") <= 4 / 25
     assert false_calm(*size, 25, "gap", "slight") <= 4 / 25
+
+
+def test_a_fix_is_priced_from_scores_and_from_decisions_only_as_a_limit(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=40_000)
+    score = rng.beta(3 - group, 3)
+    label, decided = (rng.random(len(score)) < score).astype(int), (score >= 0.5).astype(int)
+    path = tmp_path / "rows.csv"
+    pd.DataFrame({"z": group, "s": score, "y": label, "p": decided}).to_csv(path)
+    roles = [str(path), "--sensitive", "z", "--label", "y"]
+    by_score, _ = audited(capsys, *roles, "--score", "s", "--threshold", "0.5")
+    by_decision, text = audited(capsys, *roles, "--prediction", "p")
+    rule = BudgetClassifier().fit(score, label, sensitive_features=group)
+    chance = rule.predict_proba(score, sensitive_features=group)[:, 1]
+    delivered = np.mean(chance * score + (1 - chance) * (1 - score))
+    assert by_score["fixes"][-1]["accuracy"] == pytest.approx(delivered, abs=0.006)
+    assert by_decision["fixes"][-1]["accuracy"] < delivered - 0.01
+    assert "at most" in text and "far less" in text
+    assert "far less" not in " ".join(by_score["diagnosis"])
