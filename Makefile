@@ -13,7 +13,7 @@ demo: $(READY)
 install: $(READY)
 
 test: $(READY)
-	$(ISOLATE) $(BIN)/pytest $(TESTS)
+	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-# Your own table: CSV, TSV, Parquet or xlsx.
+# Your own table: CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or Stata.
 defaults:
   - override /partition@_global_.partition: auto
   - _self_

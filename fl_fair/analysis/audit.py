@@ -113,7 +113,7 @@ def audit_within(
     seed: int = 0,
     scores: ScoreCounts | None = None,
 ) -> Audit:
-    """`audit` for a `Budget`. Fixes are priced on `scores`, the same rows by score bin, if given."""
+    """`audit` for a `Budget`. Any `scores` are the same rows by score bin, to price the fixes."""
     check_counts(counts)
     check_whole("seed", seed, least=0)
     if len(counts.groups) < 2:

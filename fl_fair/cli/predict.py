@@ -9,6 +9,7 @@ from io import StringIO
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli import file_arguments
+from fl_fair.data.reading.formats import READABLE
 from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.settings.checks import check_whole
 from fl_fair.settings.names import display
@@ -80,7 +81,7 @@ def _parser() -> ArgumentParser:
     )
     add, path = parser.add_argument, file_arguments.file_path
     add("run", type=path, metavar="RUN", help="a run directory")
-    add("file", type=path, metavar="FILE", help="CSV, TSV, Parquet or xlsx; it needs no labels")
+    add("file", type=path, metavar="FILE", help=f"{READABLE}; it needs no labels")
     add("-o", "--output", type=path, metavar="OUT.csv", help="default: standard output")
     add("--overwrite", action="store_true", help="replace the output if it exists")
     either = parser.add_mutually_exclusive_group().add_argument

@@ -77,8 +77,10 @@ def figures_table(summary: Summary, before: Summary | None = None) -> Table:
     for key, (title, shown) in _FIGURES.items():
         if key == "accuracy" and summary[key] is None:
             continue
-        if formats.one_client(summary) and not (title := _AT_ONE_CLIENT.get(key, "")):
-            continue
+        if formats.one_client(summary):
+            if key not in _AT_ONE_CLIENT:
+                continue
+            title = _AT_ONE_CLIENT[key]
         earlier = "" if before is None else shown(_value(before, key))
         floor = summary.get(key.replace("disparity", "noise_floor")) if key in TOTALS else None
         defined = _value(summary, key) is not None

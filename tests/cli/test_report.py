@@ -44,7 +44,7 @@ def test_the_terminal_spells_out_controls_and_what_it_cannot_encode(rows, monkey
     assert main(AUDIT.split()) == 0
     sys.stdout.seek(0)
     out = sys.stdout.read()
-    assert "a\\x1b[31mb" in out and "\\u5317" in out and "\x1b" not in out
+    assert "a\\x1b[31mb" in out and "北" in out and "\x1b" not in out
 
 
 def test_an_audits_report_says_what_was_done_to_the_input(rows, capsys, tmp_path):

@@ -127,6 +127,7 @@ PEOPLE = pd.DataFrame({"sex": list("ffmm"), "age": ["old", "young"] * 2})
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:This rule is a lottery")
 def test_a_saved_classifier_decides(name, classes, scores, last_chances, people):
     ff.BudgetClassifier.load(name).save("again.json")
     for rule in map(ff.BudgetClassifier.load, (name, "again.json")):

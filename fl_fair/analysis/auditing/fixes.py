@@ -113,9 +113,8 @@ class _Rules:
         self.problem = score_problem(scores) if scores else problem_of(counts, "derived")
         # Each half, as the problem that is fitted on it, with the other half to score it on.
         self.halves: list[tuple[Problem, Floats]] = []
-        mass, rows = (
-            (scores.array, scores.array) if scores else (counts.array, plain_counts(counts))
-        )
+        mass = scores.array if scores else counts.array
+        rows = scores.array if scores else plain_counts(counts)
         if rows is None:
             return
         weights = ratio(mass, rows, undefined=0)  # Each row gets its cell's mean weight.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from fl_fair.data.columns import Columns
+from fl_fair.data.reading.formats import parquet_parts
 from fl_fair.data.roles import Roles
 from fl_fair.errors import InputError
 
@@ -46,5 +47,6 @@ def sensitive_columns(given: ColumnNames) -> tuple[str, ...]:
 
 
 def file_versions(paths: Iterable[Path]) -> Hashable:
-    found = [(path.resolve(), path.stat()) for path in paths if path.is_file()]
+    files = [path for given in paths for path in parquet_parts(given) or [given]]
+    found = [(path.resolve(), path.stat()) for path in files if path.is_file()]
     return tuple((path, status.st_mtime_ns, status.st_size) for path, status in found)
