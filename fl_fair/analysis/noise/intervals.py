@@ -86,7 +86,8 @@ def _largest_lead(rates: Floats, own: Floats, other: Floats, *, sign: int) -> Fl
     shape = rates.shape[1:]
     rates, own, other = (array.reshape(len(array), -1) for array in (rates, own, other))
     largest = np.full(rates.shape[1], np.nan)
-    places, open_groups = np.arange(len(largest)), ~np.isnan(rates)
+    places: Table = np.arange(len(largest))
+    open_groups = ~np.isnan(rates)
     while len(places):
         limits = np.where(open_groups, rates + sign * own, -np.inf)
         chosen = limits.argmax(axis=0), np.arange(len(places))
@@ -98,9 +99,8 @@ def _largest_lead(rates: Floats, own: Floats, other: Floats, *, sign: int) -> Fl
         largest[places] = np.fmax(largest[places], np.fmax.reduce(np.fmax(ahead, behind)))
         open_groups &= lead < 0
         going = open_groups.any(axis=0)
-        places, open_groups, rates, own, other = (
-            array[..., going] for array in (places, open_groups, rates, own, other)
-        )
+        places, open_groups = places[going], open_groups[:, going]
+        rates, own, other = rates[:, going], own[:, going], other[:, going]
     return largest.reshape(shape)
 
 
