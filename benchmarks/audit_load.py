@@ -28,12 +28,13 @@ SERIES = {
 }
 
 
-def table(groups, clients, classes):
+def table(groups, clients, classes, labels=True):
     """About 30 rows for each group, client and label, from a model that favours some groups."""
     rng = np.random.default_rng(0)
-    means = (1 + 1.5 * classes * np.eye(classes)) * rng.gamma(4, size=(groups, 1, 1, classes))
+    confusion = 1 + 1.5 * classes * np.eye(classes) if labels else np.ones((1, classes))
+    means = confusion * rng.gamma(4, size=(groups, 1, 1, classes))
     means = means * rng.gamma(8, size=(groups, clients, 1, classes))
-    means *= rng.gamma(2, size=(groups, clients, classes, 1))
+    means *= rng.gamma(2, size=(groups, clients, len(confusion), 1))
     return rng.poisson(means * (30 / classes / means.mean()))
 
 
@@ -47,7 +48,7 @@ def trial(shape, labels, options):
     warnings.simplefilter("ignore")
     audit(Counts(table(3, 2, 2)))  # Leaves lazy imports out of the figures.
     before = peak_megabytes()
-    array = table(*shape) if labels else table(*shape).sum(axis=2, keepdims=True)
+    array = table(*shape, labels)
     start = time.process_time()
     result = audit(Counts(array), **options)
     seconds = time.process_time() - start
