@@ -10,6 +10,7 @@ BENCHMARKS = (
     "bound_speed",
     "audit_speed",
     "audit_file",
+    "audit_load",
 )
 
 failed = False

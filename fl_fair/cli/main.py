@@ -104,14 +104,15 @@ def _main(command: str = "--help", *arguments: str) -> int:
     if command not in COMMANDS:
         _say("error", f"there is no command {command!r}.\n\n{_usage()}")
         return 2
-    with warnings.catch_warnings(), _progress():
+    with warnings.catch_warnings(), _progress(command):
         warnings.simplefilter("always", FlFairWarning)
         warnings.showwarning = _show_warning
         return _dispatch(command, list(arguments))
 
 
-def _progress() -> AbstractContextManager[None]:
-    if not sys.stderr.isatty():
+def _progress(command: str) -> AbstractContextManager[None]:
+    # A command that trains shows its rounds instead.
+    if command in ("run", "reproduce") or not sys.stderr.isatty():
         return nullcontext()
     from fl_fair.report.waiting import show_progress
 

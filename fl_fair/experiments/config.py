@@ -25,11 +25,8 @@ from fl_fair.experiments.overrides import as_typed, key_of, refuse_unused
 from fl_fair.experiments.stored_config import StoredRun
 from fl_fair.runs import layout
 from fl_fair.settings.checks import suggest
+from fl_fair.settings.defaults import CONF
 from fl_fair.settings.run import Settings
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package when installed from a wheel, and beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 @dataclass(frozen=True, kw_only=True)

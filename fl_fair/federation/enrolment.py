@@ -10,7 +10,7 @@ from typing import Any
 from fl_fair.data.description import ENCODING_FORMAT
 from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation import messages
-from fl_fair.federation.link import Link
+from fl_fair.federation.link import WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions, Introduction
 from fl_fair.federation.roster import Roster
 from fl_fair.federation.screening import Screening
@@ -40,8 +40,10 @@ class Enrolment:
                 f"federation.node_timeout={participation.node_timeout:g} seconds"
             )
             if len(connected) < participation.min_clients:
-                raise RunError(f"{shortfall}, and at least {participation.min_clients} must.")
-            warnings.warn(f"{shortfall}. The run goes on without the others.", FlFairWarning, 2)
+                least = participation.min_clients
+                raise RunError(f"{shortfall}, and at least {least} must. {WHY_ABSENT}.")
+            message = f"{shortfall}. The run goes on without the others. {WHY_ABSENT}."
+            warnings.warn(message, FlFairWarning, 2)
         if earlier:
             self._format = earlier.get("encoding_format", 1)
         screening = self._ask(connected)

@@ -106,7 +106,7 @@ def interval(summary: Summary, key: str, shown: Callable[[float | None], str]) -
 
 def budget_rows(summary: Summary) -> list[Row]:
     """For each budget: the figure that it limits, that figure's value, the limit and the result."""
-    rows = []
+    rows: list[Row] = []
     for side, check in summary["checks"].items():
         figure = "gap" if check["unit"] == "gap" else "disparity"
         title = f"{side.capitalize()} {figure}"

@@ -38,7 +38,7 @@ def test_the_terminal_shows_names_as_they_are(capsys):
     assert "\x1b" not in out
 
 
-def test_the_terminal_spells_out_controls_and_what_it_cannot_encode(rows, monkeypatch):
+def test_the_terminal_spells_out_controls_and_a_pipe_gets_utf_8(rows, monkeypatch):
     rows.replace({"site": {"[red]": "a\x1b[31mb"}}).to_csv("rows.csv", index=False)
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
     assert main(AUDIT.split()) == 0

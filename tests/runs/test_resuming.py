@@ -102,7 +102,10 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
 
 
 def test_two_runs_cannot_share_a_directory(tmp_path):
-    with RunDirectory(tmp_path / "run", {}), pytest.raises(InputError, match="Another run"):
+    with (
+        RunDirectory(tmp_path / "run", {"seed": 0}),
+        pytest.raises(InputError, match="Another run"),
+    ):
         small_run(tmp_path / "run", "resume=true")
     assert load_run(tmp_path / "run").status == "running"
 
