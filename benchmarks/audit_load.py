@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from fl_fair import Counts, audit
-from fl_fair.settings.budget import NOTIONS
+from fl_fair.core.notions import NOTIONS
 
 # Groups, clients and classes.
 SERIES = {

@@ -14,7 +14,8 @@ from fl_fair.analysis import information
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
-from fl_fair.settings.budget import NOTIONS, Budget
+from fl_fair.core.budget import Budget
+from fl_fair.core.notions import NOTIONS
 
 BUDGETS = (None, 0, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1)
 PLAIN = "two classes, parity"

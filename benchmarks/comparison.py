@@ -13,15 +13,15 @@ from pathlib import Path
 import numpy as np
 
 from fl_fair import FlFairWarning
-from fl_fair.analysis.postprocessing import fit_rule
-from fl_fair.analysis.postprocessing.signals import model_signals
+from fl_fair.core.budget import Budget
+from fl_fair.core.score_counts import model_signals
+from fl_fair.core.settings import Settings
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.prediction import Predictor
 from fl_fair.experiments.run import run
 from fl_fair.federation.site import Session
-from fl_fair.learning.prediction import tabulate
-from fl_fair.settings.budget import Budget
-from fl_fair.settings.run import Settings
+from fl_fair.rules.fitting import fit_rule
+from fl_fair.training.prediction import tabulate
 
 FEDERATIONS = {
     "Adult, iid": "partition=iid",

@@ -12,14 +12,14 @@ import numpy as np
 
 from fl_fair import FlFairWarning
 from fl_fair.analysis import information
-from fl_fair.analysis.postprocessing import ScoreCounts, fit_rule
-from fl_fair.analysis.postprocessing.signals import model_edges
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.repair import usage
 from fl_fair.analysis.solving.solve import solve
+from fl_fair.core.budget import Budget
+from fl_fair.core.score_counts import ScoreCounts, model_edges
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
-from fl_fair.settings.budget import Budget
+from fl_fair.rules.fitting import fit_rule
 
 PARITY = "statistical_parity"
 # Each partition's overrides, and the least mean accuracy at budgets of 0.001 bits.

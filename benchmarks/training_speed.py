@@ -16,7 +16,8 @@ import numpy as np
 import psutil
 
 from fl_fair.data.clients import load_clients
-from fl_fair.data.encoding import Encoding, describe
+from fl_fair.data.description import describe
+from fl_fair.data.encoding import Encoding
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation.isolation import quiet_ray
 

@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.errors import FlFairError, FlFairWarning, InputError, RunError, SolverError
+from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError, SolverError
+from fl_fair.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fl_fair.analysis.audit import audit
     from fl_fair.analysis.bound import bound
-    from fl_fair.analysis.counts import Counts
     from fl_fair.analysis.decomposition import decompose
     from fl_fair.analysis.frontier import frontier
-    from fl_fair.runs.classifier import BudgetClassifier
+    from fl_fair.core.counts import Counts
+    from fl_fair.rules.classifier import BudgetClassifier
     from fl_fair.runs.reading import load_run
 
-__version__ = "0.1.0"
 
 __all__ = [
     "BudgetClassifier",
@@ -33,8 +33,8 @@ __all__ = [
 
 # Loaded on first use, so that `fl-fair --help` and each new client process start quickly.
 _HOMES = {
-    "BudgetClassifier": "runs.classifier",
-    "Counts": "analysis.counts",
+    "BudgetClassifier": "rules.classifier",
+    "Counts": "core.counts",
     "audit": "analysis.audit",
     "bound": "analysis.bound",
     "decompose": "analysis.decomposition",

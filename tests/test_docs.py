@@ -10,8 +10,8 @@ import yaml
 
 import fl_fair as ff
 from fl_fair.cli.main import COMMANDS, main
+from fl_fair.core.defaults import CONF
 from fl_fair.experiments import server_app
-from fl_fair.experiments.config import CONF
 from fl_fair.federation.private import server_identity
 from tests.docs import samples
 from tests.docs.pages import CHECKOUT, PAGES, anchors, blocks, links, quoted

@@ -6,24 +6,24 @@ from functools import cache
 from typing import Any
 
 from fl_fair.analysis.auditing import breakdown, diagnosis
+from fl_fair.analysis.auditing.breakdown import find_flags, has_flag
 from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides, notion_of
 from fl_fair.analysis.auditing.concerns import find_concerns
+from fl_fair.analysis.auditing.diagnosis import amount
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import find_fixes
-from fl_fair.analysis.auditing.flags import find_flags, has_flag
-from fl_fair.analysis.auditing.wording import amount
-from fl_fair.analysis.counts import Counts, check_counts
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, decompose
-from fl_fair.analysis.limits import budget_of, plain_budget
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
 from fl_fair.analysis.noise.significance import stream
-from fl_fair.analysis.postprocessing import ScoreCounts
-from fl_fair.errors import InputError
-from fl_fair.settings.budget import DEFAULT_BUDGET, Budget, Notion, Unit
-from fl_fair.settings.checks import check_whole
-from fl_fair.settings.names import as_name
-from fl_fair.settings.text import printable
+from fl_fair.core.budget import DEFAULT_BUDGET, Budget, Unit, budget_of, plain_budget
+from fl_fair.core.checks import check_whole
+from fl_fair.core.counts import Counts, check_counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import as_name
+from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
+from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.core.text import printable
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -53,7 +53,7 @@ class Audit(Findings):
         return f"Audit({self.verdict!r}, rows={self.rows}, {figures})"
 
     def __str__(self) -> str:
-        lines = [self.verdict, "", f"{self.notion.replace('_', ' '):<20}{'measured':<16}"]
+        lines = [self.verdict, "", f"{NOTIONS[self.notion].words:<20}{'measured':<16}"]
         lines[-1] += "true value (95%)" if self.intervals else ""
         keys = ("accuracy", *TOTALS, *PARTS, "global_gap", "worst_client_gap")
         titles = {key: key.replace("_", " ") for key in keys}
@@ -74,11 +74,11 @@ class Audit(Findings):
 def audit(
     counts: Counts,
     *,
-    notion: Notion = "statistical_parity",
+    notion: NotionName = DEFAULT_NOTION,
     global_budget: float | None = DEFAULT_BUDGET,
     local_budget: float | Mapping[Any, float | None] | None = DEFAULT_BUDGET,
-    global_notion: Notion | None = None,
-    local_notion: Notion | None = None,
+    global_notion: NotionName | None = None,
+    local_notion: NotionName | None = None,
     unit: Unit = "bits",
     worst_client: bool = False,
     group_blind: bool = False,
@@ -109,7 +109,7 @@ def audit_within(
     counts: Counts,
     budget: Budget,
     *,
-    notion: Notion = "statistical_parity",
+    notion: NotionName = DEFAULT_NOTION,
     seed: int = 0,
     scores: ScoreCounts | None = None,
 ) -> Audit:
@@ -127,7 +127,7 @@ def audit_within(
     measures = measure(counts, notion=notion)
 
     @cache
-    def noise_under(chosen: Notion) -> Noise | None:
+    def noise_under(chosen: NotionName) -> Noise | None:
         if counts.weighted:
             return None
         parts = measures if chosen == notion else decompose(counts, notion=chosen)

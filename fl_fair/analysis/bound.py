@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.counts import Counts, check_counts
-from fl_fair.analysis.information import Floats
-from fl_fair.analysis.limits import budget_of, plain_budget
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
-from fl_fair.errors import InputError
-from fl_fair.settings.budget import FAMILIES, Budget, Family, Notion, Unit
-from fl_fair.settings.checks import check_choice
+from fl_fair.core.arrays import Floats
+from fl_fair.core.budget import FAMILIES, Budget, Family, Unit, budget_of, plain_budget
+from fl_fair.core.checks import check_choice
+from fl_fair.core.counts import Counts, check_counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.core.score_counts import ScoreCounts
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +56,8 @@ def bound(
     global_budget: float | None = None,
     local_budget: float | Mapping[Any, float | None] | None = None,
     family: Family = "any",
-    global_notion: Notion = "statistical_parity",
-    local_notion: Notion = "statistical_parity",
+    global_notion: NotionName = DEFAULT_NOTION,
+    local_notion: NotionName = DEFAULT_NOTION,
     unit: Unit = "bits",
     worst_client: bool = False,
     group_blind: bool = False,
@@ -112,4 +113,12 @@ def problem_of(counts: Counts, family: Family) -> Problem:
         clients=counts.clients,
         positive=counts.positive,
         model=table.sum(axis=1) if family == "hull" else None,
+    )
+
+
+def score_problem(counts: ScoreCounts) -> Problem:
+    """The rules that post-processing chooses from. With many classes, there are no score bins."""
+    ordered = counts.edges is not None
+    return Problem(
+        mass=counts.array, clients=counts.clients, positive=counts.positive, ordered=ordered
     )

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.counts import Counts, check_counts
-from fl_fair.analysis.information import Floats, Table, information_mass, ratio, slices, total
+from fl_fair.analysis.information import information_mass, slices
 from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
-from fl_fair.errors import InputError
-from fl_fair.settings.budget import Notion
-from fl_fair.settings.checks import check_choice
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.checks import check_choice
+from fl_fair.core.counts import Counts, check_counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 
 TOTALS = ("global_disparity", "local_disparity")
 PARTS = ("unique", "redundant", "masked")
@@ -31,7 +32,7 @@ class Decomposition:
         solver_gap: A proven limit on each part's numerical error; not sampling noise.
     """
 
-    notion: Notion
+    notion: NotionName
     global_disparity: float
     local_disparity: float
     unique: float
@@ -44,7 +45,7 @@ class Decomposition:
 
 
 def decompose(
-    counts: Counts, *, notion: Notion = "statistical_parity", solver: Solver = "auto"
+    counts: Counts, *, notion: NotionName = DEFAULT_NOTION, solver: Solver = "auto"
 ) -> Decomposition:
     """Split global and local disparity into their parts (Hamman and Dutta 2024, Proposition 1).
 
@@ -60,7 +61,7 @@ def decompose(
     return Decomposition(notion=notion, **{key: float(value[0]) for key, value in figures.items()})
 
 
-def compared_slices(counts: Counts, notion: Notion) -> Table:
+def compared_slices(counts: Counts, notion: NotionName) -> Table:
     """The notion's `[slice, group, client, prediction]` tables, which must hold some rows."""
     check_counts(counts)
     tables = slices(counts.array, notion, counts.positive)

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fl_fair.analysis import information
 from fl_fair.analysis.bound import problem_of
-from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
-from fl_fair.analysis.limits import budget_of
+from fl_fair.analysis.information import global_disparity, local_disparity, slices
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.repair import allowed_share, usage
 from fl_fair.analysis.solving.search import Solution
 from fl_fair.analysis.solving.solve import solve_each
-from fl_fair.errors import InputError, InputTypeError
-from fl_fair.settings.budget import Budget, Family, Notion, Unit
-from fl_fair.settings.checks import check_number, check_whole
+from fl_fair.core.arrays import Floats
+from fl_fair.core.budget import Budget, Family, Unit, budget_of
+from fl_fair.core.checks import check_number, check_whole
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import InputError, InputTypeError
+from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,8 +38,8 @@ def frontier(
     global_budgets: Budgets | None = None,
     local_budgets: Budgets | None = None,
     size: int = 10,
-    global_notion: Notion = "statistical_parity",
-    local_notion: Notion = "statistical_parity",
+    global_notion: NotionName = DEFAULT_NOTION,
+    local_notion: NotionName = DEFAULT_NOTION,
     unit: Unit = "bits",
     worst_client: bool = False,
     group_blind: bool = False,
@@ -112,7 +113,7 @@ class _Optima:
     def __init__(self, problem: Problem, options: Budget) -> None:
         self.problem, self.options = problem, options
         self.found: dict[_Point, Solution] = {}
-        self.used: dict[Solution, tuple[float, information.Floats]] = {}
+        self.used: dict[Solution, tuple[float, Floats]] = {}
 
     def find(self, points: list[_Point]) -> None:
         unsolved = {}
@@ -163,7 +164,7 @@ def _axis(most: float, size: int, unit: Unit) -> list[float | None]:
     return [float(f"{top * step:.6g}") for step in steps]
 
 
-def _figures(problem: Problem, options: Budget, optima: list[Solution]) -> information.Floats:
+def _figures(problem: Problem, options: Budget, optima: list[Solution]) -> Floats:
     """The columns after the budgets, a row for each optimum."""
     positive, notion = problem.positive, options.global_notion
     figures = np.full((len(optima), len(_COLUMNS) - 2), np.nan)
@@ -171,11 +172,11 @@ def _figures(problem: Problem, options: Budget, optima: list[Solution]) -> infor
         row[:4] = (
             best.accuracy,
             best.upper_bound,
-            information.global_disparity(best.joint, notion, positive),
-            information.local_disparity(best.joint, options.local_notion, positive),
+            global_disparity(best.joint, notion, positive),
+            local_disparity(best.joint, options.local_notion, positive),
         )
     if notion == options.local_notion and not np.isnan(figures[:, :4]).any():
-        samples = np.array([information.slices(best.joint, notion, positive) for best in optima])
+        samples = np.array([slices(best.joint, notion, positive) for best in optima])
         split = decompose_slices(samples)
         figures[:, 4:] = np.transpose([split[part] for part in PARTS])
     return figures

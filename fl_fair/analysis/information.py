@@ -4,46 +4,15 @@ A table may hold counts, weights or probabilities. `positive` is the position of
 class. A figure with no rows behind it is NaN, never zero.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from fl_fair.errors import InputError
-from fl_fair.settings.budget import NOTIONS, Notion
-from fl_fair.settings.checks import check_choice
-
-Table = NDArray[Any]
-Floats = NDArray[np.float64]
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.notions import NotionName, notion_named
 
 
-def slices(table: Table, notion: Notion, positive: int) -> Table:
-    """The `[slice, group, client, prediction]` tables within which a notion compares groups.
-
-    Statistical parity has one slice of all rows, equalized odds one for each label, and equal
-    opportunity the positive label's alone.
-    """
-    check_choice("notion", notion, NOTIONS)
-    if notion == "statistical_parity":
-        return total(table, 2)[None]
-    if table.shape[2] == 1:
-        raise InputError(
-            f"The notion {notion} needs the true labels; give them, or use statistical_parity."
-        )
-    by_label = np.moveaxis(table, 2, 0)
-    return by_label if notion == "equalized_odds" else by_label[positive][None]
-
-
-def total(array: Table, axis: int) -> Table:
-    """`array.sum(axis)`, several times faster when the axis is short."""
-    axes = list(range(array.ndim))
-    return np.einsum(array, axes, [other for other in axes if other != axis % array.ndim])
-
-
-def ratio(numerator: Any, denominator: Any, *, undefined: float = np.nan) -> Floats:
-    """The quotient, with `undefined` wherever the denominator is zero."""
-    result = np.full(np.broadcast(numerator, denominator).shape, float(undefined))
-    return np.divide(numerator, denominator, out=result, where=np.greater(denominator, 0))
+def slices(table: Table, notion: NotionName, positive: int) -> Table:
+    """The `[slice, group, client, prediction]` tables within which a notion compares groups."""
+    return notion_named(notion).slices(table, positive)
 
 
 def information_mass(tables: Table) -> Floats:
@@ -61,33 +30,33 @@ def conditional_information(tables: Table) -> float:
     return float(ratio(information_mass(tables).sum(), tables.sum()))
 
 
-def global_disparity(table: Table, notion: Notion, positive: int) -> float:
+def global_disparity(table: Table, notion: NotionName, positive: int) -> float:
     """I(Z; Ŷ | slice)."""
     return conditional_information(total(slices(table, notion, positive), 2))
 
 
-def local_disparity(table: Table, notion: Notion, positive: int) -> float:
+def local_disparity(table: Table, notion: NotionName, positive: int) -> float:
     """I(Z; Ŷ | slice, S): the clients' disparities, weighted by their rows in the slices."""
     return conditional_information(by_client(table, notion, positive))
 
 
-def client_disparities(table: Table, notion: Notion, positive: int) -> Floats:
+def client_disparities(table: Table, notion: NotionName, positive: int) -> Floats:
     """I(Z; Ŷ | slice, S = s) for each client: 0 if it has one group, NaN if it has no rows."""
     tables = by_client(table, notion, positive)
     return ratio(information_mass(tables).sum(axis=1), np.einsum("slzp->s", tables))
 
 
-def global_gap(table: Table, notion: Notion, positive: int) -> float:
+def global_gap(table: Table, notion: NotionName, positive: int) -> float:
     """The largest difference between two groups' rates of one prediction, within a slice."""
     return float(gaps(total(slices(table, notion, positive), 2)))
 
 
-def client_gaps(table: Table, notion: Notion, positive: int) -> Floats:
+def client_gaps(table: Table, notion: NotionName, positive: int) -> Floats:
     """Each client's gap: NaN if none of its slices holds two groups."""
     return gaps(by_client(table, notion, positive))
 
 
-def by_client(table: Table, notion: Notion, positive: int) -> Table:
+def by_client(table: Table, notion: NotionName, positive: int) -> Table:
     """The slices as `[client, slice, group, prediction]`."""
     return np.moveaxis(slices(table, notion, positive), 2, 0)
 
@@ -99,8 +68,3 @@ def gaps(tables: Table) -> Floats:
     spread = np.fmax.reduce(rates) - np.fmin.reduce(rates)
     spread[np.count_nonzero(sizes, axis=-1) < 2] = np.nan
     return np.fmax.reduce(spread, axis=(-2, -1))
-
-
-def defined(value: Any) -> float | None:
-    """A figure as results hold it: `None` in place of NaN."""
-    return float(value) if np.isfinite(value) else None

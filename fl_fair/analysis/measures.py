@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis import information
-from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.decomposition import Decomposition, decompose
-from fl_fair.analysis.information import Floats, Table, conditional_information, defined, total
-from fl_fair.settings.budget import Notion
+from fl_fair.analysis.information import (
+    client_gaps,
+    conditional_information,
+    global_gap,
+    information_mass,
+    slices,
+)
+from fl_fair.core.arrays import Floats, Table, defined, ratio, total
+from fl_fair.core.counts import Counts
+from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,19 +49,19 @@ class Measures(Decomposition):
         return {"rows": self.rows, "accuracy": self.accuracy} | asdict(self)
 
 
-def measure(counts: Counts, *, notion: Notion = "statistical_parity") -> Measures:
+def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
     """Measure a table. All information terms are taken within the notion's slices."""
     parts = decompose(counts, notion=notion)
     arguments = (counts.array, notion, counts.positive)
-    tables = information.slices(*arguments)
+    tables = slices(*arguments)
     rates = selection_rates(total(counts.array, 1), counts.positive)
     rates = rates[~np.isnan(rates)]
     return Measures(
         **parts.to_dict(),
         rows=counts.rows,
         accuracy=counts.accuracy,
-        global_gap=defined(information.global_gap(*arguments)),
-        worst_client_gap=defined(np.fmax.reduce(information.client_gaps(*arguments))),
+        global_gap=defined(global_gap(*arguments)),
+        worst_client_gap=defined(np.fmax.reduce(client_gaps(*arguments))),
         global_gap_bound=defined(gap_bounds(total(tables, 2))),
         selection_rate_ratio=(
             float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None
@@ -69,7 +75,7 @@ def measure(counts: Counts, *, notion: Notion = "statistical_parity") -> Measure
 def selection_rates(tables: Table, positive: int) -> Floats:
     """The share of favourable predictions in each `[label, prediction]` table."""
     predictions = total(tables, -2)
-    return information.ratio(predictions[..., positive], total(predictions, -1))
+    return ratio(predictions[..., positive], total(predictions, -1))
 
 
 def gap_bounds(tables: Table) -> Floats:
@@ -81,8 +87,8 @@ def gap_bounds(tables: Table) -> Floats:
     sizes = total(tables, -1)
     masses = total(sizes, -1)
     present = np.count_nonzero(sizes, axis=-1)
-    shares = information.ratio(sizes, masses[..., None])
-    nats = information.ratio(information.information_mass(tables), masses) * math.log(2)
+    shares = ratio(sizes, masses[..., None])
+    nats = ratio(information_mass(tables), masses) * math.log(2)
     balance = np.where(present == 2, 2 * np.prod(shares, axis=-1, where=sizes > 0), 0)
-    bounds = np.fmax.reduce(information.ratio(np.sqrt(nats / 2), balance), axis=-1)
+    bounds = np.fmax.reduce(ratio(np.sqrt(nats / 2), balance), axis=-1)
     return np.where((present > 2).any(axis=-1), np.nan, np.minimum(bounds, 1))

@@ -7,32 +7,46 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.cli import file_arguments, report_arguments
-from fl_fair.data.reading.formats import READABLE, parquet_parts
-from fl_fair.errors import FlFairWarning, InputError, MissingFileError
-from fl_fair.settings.budget import DEFAULT_BUDGET, NOTIONS, UNITS, Budget
-from fl_fair.settings.checks import check_whole
+from fl_fair.cli.arguments import (
+    add_column_arguments,
+    add_figure_arguments,
+    add_reading_arguments,
+    bands_of,
+    check_outputs,
+    column_options_in,
+    columns_of,
+    file_path,
+    number,
+    read_options_of,
+    write_outputs,
+)
+from fl_fair.core.budget import DEFAULT_BUDGET, UNITS, Budget
+from fl_fair.core.checks import check_whole
+from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
+from fl_fair.files.formats import READABLE, parquet_parts
 
 if TYPE_CHECKING:
-    from fl_fair.experiments.auditing.inputs import Inputs
+    from fl_fair.files.inputs import Inputs
 
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     budget = _budget(given)
     check_whole("--seed", given.seed, least=0)
-    report_arguments.check_outputs(given.report, given)
-    notions = {given.notion, budget.global_notion, budget.local_notion}
+    check_outputs(given.report, given)
+    notions = [NOTIONS[name] for name in (given.notion, budget.global_notion, budget.local_notion)]
+    directed = any(notion.needs_positive for notion in notions)
 
     from fl_fair.analysis.audit import audit_within
-    from fl_fair.experiments.auditing.pooling import pool, score_counts
+    from fl_fair.files.pooling import pool, score_counts
     from fl_fair.report.subject import subject_of_audit
     from fl_fair.report.terminal import print_audit
 
     inputs = _read(given)
-    counts = pool(inputs, positive=given.positive, needs_positive="equal_opportunity" in notions)
-    if not counts.has_labels and (others := notions - {"statistical_parity"}):
-        raise InputError(f"{others.pop()} needs the true classes. Give --label, at each site too.")
+    counts = pool(inputs, positive=given.positive, needs_positive=directed)
+    if not counts.has_labels and (others := [each.name for each in notions if each.needs_labels]):
+        raise InputError(f"{others[0]} needs the true classes. Give --label, at each site too.")
     scores = score_counts(inputs, counts)
     result = audit_within(counts, budget, notion=given.notion, seed=given.seed, scores=scores)
     columns = ("label", "prediction", "score", "threshold", "client", "weight")
@@ -43,7 +57,7 @@ def main(arguments: list[str]) -> int:
         print(json.dumps(result.to_dict() | read, indent=2, allow_nan=False))
     else:
         print_audit(subject)
-    for path in report_arguments.write_outputs(subject, given.report, given):
+    for path in write_outputs(subject, given.report, given):
         print(f"Wrote {path}", file=sys.stderr)
     return 0
 
@@ -63,8 +77,8 @@ def _budget(given: Namespace) -> Budget:
 
 
 def _read(given: Namespace) -> "Inputs":
-    from fl_fair.experiments.auditing.inputs import read_inputs
-    from fl_fair.runs.counts_file import is_counts_file
+    from fl_fair.files.counts_file import is_counts_file
+    from fl_fair.files.inputs import read_inputs
 
     # Before the columns, which a mistyped counts file does not need.
     for path in given.files:
@@ -76,7 +90,7 @@ def _read(given: Namespace) -> "Inputs":
                 "`fl-fair report`."
             )
     only_counts = all(map(is_counts_file, given.files))
-    if only_counts and (unused := file_arguments.column_options_in(given)):
+    if only_counts and (unused := column_options_in(given)):
         warnings.warn(
             f"Ignored {', '.join(unused)}: counts files are used as they were counted.",
             FlFairWarning,
@@ -84,16 +98,16 @@ def _read(given: Namespace) -> "Inputs":
         )
     return read_inputs(
         given.files,
-        None if only_counts else file_arguments.columns_of(given),
-        options=file_arguments.read_options_of(given),
+        None if only_counts else columns_of(given),
+        options=read_options_of(given),
         mixed_thresholds=given.mixed_thresholds,
-        bands=file_arguments.bands_of(given),
+        bands=bands_of(given),
         bin_scores=True,
     )
 
 
 def budget(text: str) -> float | None:
-    return None if text.lower() in ("none", "null") else file_arguments.number(text)
+    return None if text.lower() in ("none", "null") else number(text)
 
 
 def _parser() -> ArgumentParser:
@@ -106,24 +120,24 @@ def _parser() -> ArgumentParser:
     add(
         "files",
         nargs="+",
-        type=file_arguments.file_path,
+        type=file_path,
         metavar="FILE",
         help=f"{READABLE} with a row a person, or files from `fl-fair count`",
     )
     add("--json", action="store_true", help="print the result as JSON")
-    add("--report", type=file_arguments.file_path, metavar="FILE", help="write an HTML report")
-    report_arguments.add_figure_arguments(parser)
+    add("--report", type=file_path, metavar="FILE", help="write an HTML report")
+    add_figure_arguments(parser)
     add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")
     add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
-    file_arguments.add_column_arguments(parser)
+    add_column_arguments(parser)
 
     add = parser.add_argument_group("fairness", argument_default=SUPPRESS).add_argument
     add(
         "--notion",
         choices=NOTIONS,
-        default=NOTIONS[0],
+        default=DEFAULT_NOTION,
         metavar="NOTION",
-        help=f"{NOTIONS[0]} (default), {' or '.join(NOTIONS[1:])}",
+        help=f"{', '.join(NOTIONS)} (default: {DEFAULT_NOTION})",
     )
     for side in ("global", "local"):
         add(
@@ -136,5 +150,5 @@ def _parser() -> ArgumentParser:
     add("--unit", choices=UNITS, help="of the budgets (default: bits)")
     add("--worst-client", action="store_true", help="hold every client to the local budget")
     add("--group-blind", action="store_true", help="price only fixes that do not use the group")
-    file_arguments.add_reading_arguments(parser)
+    add_reading_arguments(parser)
     return parser

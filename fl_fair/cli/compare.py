@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from fl_fair.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.storage import write_atomically
+from fl_fair.core.text import printable
 from fl_fair.report.comparison import table
 from fl_fair.runs import layout
-from fl_fair.runs.atomic import write_atomically
 from fl_fair.runs.comparison import Comparison, compare
-from fl_fair.settings.text import printable
 
 _PAGE = "comparison.html"
 

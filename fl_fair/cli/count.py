@@ -4,11 +4,18 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from fl_fair.cli import file_arguments
-from fl_fair.data.reading.formats import READABLE
-from fl_fair.errors import FlFairWarning, InputError
-from fl_fair.settings.checks import check_whole
-from fl_fair.settings.text import printable
+from fl_fair.cli.arguments import (
+    add_column_arguments,
+    add_reading_arguments,
+    bands_of,
+    columns_of,
+    file_path,
+    read_options_of,
+)
+from fl_fair.core.checks import check_whole
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.text import printable
+from fl_fair.files.formats import READABLE
 
 SMALL_CELL = 10
 
@@ -17,18 +24,18 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     _check(given)
 
-    from fl_fair.experiments.auditing.inputs import read_inputs
-    from fl_fair.experiments.auditing.pooling import one_site
-    from fl_fair.runs.counts_file import cell_records, is_counts_file, write_counts_file
+    from fl_fair.files.counts_file import cell_records, is_counts_file, write_counts_file
+    from fl_fair.files.inputs import read_inputs
+    from fl_fair.files.pooling import one_site
 
     for path in filter(is_counts_file, given.files):
         raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
     inputs = read_inputs(
         given.files,
-        file_arguments.columns_of(given),
-        options=file_arguments.read_options_of(given),
+        columns_of(given),
+        options=read_options_of(given),
         name=given.name,
-        bands=file_arguments.bands_of(given),
+        bands=bands_of(given),
     )
     site = one_site(inputs)
     cells = cell_records(site)
@@ -61,7 +68,7 @@ def _parser() -> ArgumentParser:
         "with those of other sites. No row leaves the site.",
         allow_abbrev=False,
     )
-    add, path = parser.add_argument, file_arguments.file_path
+    add, path = parser.add_argument, file_path
     add("files", nargs="+", type=path, metavar="FILE", help=READABLE)
     add("-o", "--output", required=True, type=path, metavar="COUNTS.json", help="the file to write")
     add("--overwrite", action="store_true", help="replace the output if it exists")
@@ -72,8 +79,8 @@ def _parser() -> ArgumentParser:
         metavar="ROWS",
         help=f"write nothing if a cell has fewer rows (default: warn below {SMALL_CELL})",
     )
-    file_arguments.add_column_arguments(parser)
-    file_arguments.add_reading_arguments(parser)
+    add_column_arguments(parser)
+    add_reading_arguments(parser)
     return parser
 
 

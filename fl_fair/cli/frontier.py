@@ -6,12 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.cli import file_arguments, report_arguments
-from fl_fair.errors import FlFairWarning, InputError, MissingFileError
-from fl_fair.runs.folders import make_folder
-from fl_fair.settings.budget import NOTIONS, UNITS, Budget
-from fl_fair.settings.checks import check_whole
-from fl_fair.settings.text import printable
+from fl_fair.cli.arguments import FIGURE_FORMATS, check_folder, file_path, number
+from fl_fair.core.budget import UNITS, Budget
+from fl_fair.core.checks import check_whole
+from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.notions import NOTIONS
+from fl_fair.core.storage import make_folder
+from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
     from fl_fair.analysis.solving.problem import Problem
@@ -40,9 +41,9 @@ def main(arguments: list[str]) -> int:
     table = _checked_table_path(figure)
 
     from fl_fair.analysis.frontier import frontier_of
+    from fl_fair.core.storage import write_atomically
     from fl_fair.report.figures.frontier import surface_figure
     from fl_fair.report.style import save_figure
-    from fl_fair.runs.atomic import write_atomically
 
     problem, options = _read_run(given) if first.is_dir() else _read_counts(given)
     axes = {key: getattr(given, key) for key in ("global_budgets", "local_budgets", "size")}
@@ -58,9 +59,9 @@ def main(arguments: list[str]) -> int:
 
 
 def _checked_table_path(figure: Path) -> Path:
-    if figure.suffix.lower()[1:] not in report_arguments.FIGURE_FORMATS:
+    if figure.suffix.lower()[1:] not in FIGURE_FORMATS:
         raise InputError(f"-o names the figure, and must end in .png, .svg or .pdf; got {figure}.")
-    report_arguments.check_folder(figure.parent)
+    check_folder(figure.parent)
     table = figure.with_suffix(".csv")
     # The user did not name this file, so it may be their data.
     if table.is_file():
@@ -71,8 +72,7 @@ def _checked_table_path(figure: Path) -> Path:
 
 
 def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
-    from fl_fair.analysis.bound import problem_of
-    from fl_fair.analysis.postprocessing import score_problem
+    from fl_fair.analysis.bound import problem_of, score_problem
     from fl_fair.report.subject import analysis_of, run_alerts
     from fl_fair.report.tradeoff import common_limit
     from fl_fair.runs.reading import load_run
@@ -98,9 +98,9 @@ def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
 
 def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of
-    from fl_fair.experiments.auditing.inputs import read_inputs
-    from fl_fair.experiments.auditing.pooling import pool
-    from fl_fair.runs.counts_file import is_counts_file
+    from fl_fair.files.counts_file import is_counts_file
+    from fl_fair.files.inputs import read_inputs
+    from fl_fair.files.pooling import pool
 
     for path in given.sources:
         if not path.exists():
@@ -113,7 +113,9 @@ def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     options = _options(given, asdict(Budget()) | {"family": "any"})
     if options["family"] == "scores":
         raise InputError(_NO_SCORES)
-    directed = "equal_opportunity" in options.values()
+    directed = any(
+        NOTIONS[options[f"{side}_notion"]].needs_positive for side in ("global", "local")
+    )
     inputs = read_inputs(given.sources, mixed_thresholds=given.mixed_thresholds)
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
     return problem_of(counts, options["family"]), options
@@ -126,7 +128,7 @@ def _options(given: Namespace, defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def _title(options: dict[str, Any]) -> str:
-    overall, local = (options[f"{side}_notion"].replace("_", " ") for side in ("global", "local"))
+    overall, local = (NOTIONS[options[f"{side}_notion"]].words for side in ("global", "local"))
     details = ["in-sample", overall if overall == local else f"global {overall}, local {local}"]
     details += ["local budget at every client"] * options["worst_client"]
     details += ["group-blind rules only"] * options["group_blind"]
@@ -143,14 +145,14 @@ def _parser() -> ArgumentParser:
     add(
         "sources",
         nargs="+",
-        type=file_arguments.file_path,
+        type=file_path,
         metavar="RUN_OR_COUNTS",
         help="a run directory, or files from `fl-fair count`",
     )
     add(
         "-o",
         "--output",
-        type=file_arguments.file_path,
+        type=file_path,
         metavar="FILE",
         help="a .png, .svg or .pdf; the CSV goes beside it (default: frontier.png, in RUN or here)",
     )
@@ -159,7 +161,7 @@ def _parser() -> ArgumentParser:
         add(
             f"--{side}-budgets",
             nargs="+",
-            type=file_arguments.number,
+            type=number,
             metavar="LIMIT",
             help="default: from 0 to where the budget stops costing accuracy",
         )

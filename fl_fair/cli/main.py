@@ -18,9 +18,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
 
-from fl_fair import __version__
-from fl_fair.errors import FlFairError, FlFairWarning, InputError
-from fl_fair.settings.text import printable
+from fl_fair.core.errors import FlFairError, FlFairWarning, InputError
+from fl_fair.core.text import printable
+from fl_fair.core.version import __version__
 
 # Each is a module of this package with `main(arguments: list[str]) -> int`.
 COMMANDS = {

@@ -8,16 +8,16 @@ from argparse import ArgumentParser, Namespace
 from io import StringIO
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.cli import file_arguments
-from fl_fair.data.reading.formats import READABLE
-from fl_fair.errors import FlFairWarning, InputError
-from fl_fair.settings.checks import check_whole
-from fl_fair.settings.names import display
-from fl_fair.settings.text import printable, spreadsheet_text
+from fl_fair.cli.arguments import add_reading_arguments, file_path
+from fl_fair.core.checks import check_whole
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.names import display
+from fl_fair.core.text import printable, spreadsheet_text
+from fl_fair.files.formats import READABLE
 
 if TYPE_CHECKING:
-    from fl_fair.analysis.postprocessing import Rule
-    from fl_fair.data.reading import ReadOptions
+    from fl_fair.files.source import ReadOptions
+    from fl_fair.rules.rule import Rule
 
 _OWN_COLUMNS = ("row", "prediction", "score", "positive_chance")
 
@@ -26,9 +26,9 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     _check(given)
 
+    from fl_fair.core.storage import write_atomically
     from fl_fair.data.new_rows import read_new_rows
     from fl_fair.experiments.prediction import Predictor
-    from fl_fair.runs.atomic import write_atomically
 
     predictor = Predictor(given.run, use_rule=given.rule, trust=given.trust_code)
     encoding = predictor.encoding
@@ -59,8 +59,8 @@ def main(arguments: list[str]) -> int:
 
 
 def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:
-    from fl_fair.analysis.postprocessing.notes import NEW_ROWS
-    from fl_fair.analysis.postprocessing.rule import BATCH_ROWS
+    from fl_fair.rules.fitting import NEW_ROWS
+    from fl_fair.rules.rule import BATCH_ROWS
 
     warned = rule.warning or ""
     notes = [note for note in dict.fromkeys([*rule.notes, NEW_ROWS]) if note not in warned]
@@ -79,7 +79,7 @@ def _parser() -> ArgumentParser:
         "the rows in their order.",
         allow_abbrev=False,
     )
-    add, path = parser.add_argument, file_arguments.file_path
+    add, path = parser.add_argument, file_path
     add("run", type=path, metavar="RUN", help="a run directory")
     add("file", type=path, metavar="FILE", help=f"{READABLE}; it needs no labels")
     add("-o", "--output", type=path, metavar="OUT.csv", help="default: standard output")
@@ -101,7 +101,7 @@ def _parser() -> ArgumentParser:
     )
     add("--no-rule", dest="rule", action="store_false", help="use the model alone")
     add("--trust-code", action="store_true", help="import the model._target_ that the run names")
-    file_arguments.add_reading_arguments(parser)
+    add_reading_arguments(parser)
     return parser
 
 
@@ -130,7 +130,7 @@ def _reading_options(given: Namespace, *, missing: tuple[str, ...]) -> dict[str,
 
 
 def _kept_columns(given: Namespace, inputs: list[str], options: "ReadOptions") -> dict[str, Any]:
-    from fl_fair.data.reading.files import read_table
+    from fl_fair.files.reader import read_table
 
     if not given.keep:
         return {}

@@ -2,8 +2,7 @@
 
 from argparse import ArgumentParser
 
-from fl_fair.cli import report_arguments
-from fl_fair.cli.file_arguments import file_path
+from fl_fair.cli.arguments import add_figure_arguments, check_outputs, file_path, write_outputs
 from fl_fair.runs import layout
 
 
@@ -15,8 +14,8 @@ def main(arguments: list[str]) -> int:
 
     run = load_run(given.run)
     page = given.output or run.path / layout.REPORT
-    report_arguments.check_outputs(page, given)
-    for path in report_arguments.write_outputs(subject_of_run(run), page, given):
+    check_outputs(page, given)
+    for path in write_outputs(subject_of_run(run), page, given):
         print(path)
     return 0
 
@@ -30,5 +29,5 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument
     add("run", type=file_path, metavar="RUN", help="a run directory")
     add("-o", "--output", type=file_path, metavar="FILE", help="default: RUN/report.html")
-    report_arguments.add_figure_arguments(parser)
+    add_figure_arguments(parser)
     return parser

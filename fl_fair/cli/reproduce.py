@@ -5,15 +5,15 @@ import sys
 from pathlib import Path
 
 from fl_fair.cli.sweep_progress import closing_status, run_with_progress
-from fl_fair.errors import InputError
+from fl_fair.core.checks import suggest
+from fl_fair.core.errors import InputError
+from fl_fair.core.storage import make_folder
+from fl_fair.core.text import printable
 from fl_fair.experiments.config import ConfigSource
 from fl_fair.experiments.overrides import is_hydra, key_of
-from fl_fair.experiments.paper.planning import EXPERIMENTS, QUICK, plan_experiments
 from fl_fair.experiments.run import sigterm_interrupts
-from fl_fair.experiments.sweeps.launching import Sweep
-from fl_fair.runs.folders import make_folder
-from fl_fair.settings.checks import suggest
-from fl_fair.settings.text import printable
+from fl_fair.experiments.sweeps import Sweep
+from fl_fair.paper.planning import EXPERIMENTS, QUICK, plan_experiments
 
 
 @sigterm_interrupts()
@@ -33,8 +33,8 @@ def main(arguments: list[str]) -> int:
     make_folder(folder)
     outcomes = run_with_progress(sweep) if jobs else []
 
-    from fl_fair.experiments.paper.results import section
-    from fl_fair.report.paper.page import Reproduction
+    from fl_fair.paper.page import Reproduction
+    from fl_fair.paper.sections import section
 
     runs = {config: [sweep.folder / job.name for job in each] for config, each in planned.items()}
     changes = [text for text in overrides if not is_hydra(text)]

@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
         return 0
 
     from fl_fair.experiments.run import run
-    from fl_fair.report.progress import RoundProgress, print_closing_summary
+    from fl_fair.report.terminal import RoundProgress, print_closing_summary
 
     with RoundProgress(settings.rounds) as progress:
         result = run(settings, on_round=progress.show)
@@ -36,8 +36,7 @@ def _sweep(options: argparse.Namespace, source: "ConfigSource") -> int:
     from fl_fair.cli.compare import print_comparison
     from fl_fair.cli.sweep_progress import closing_status, run_with_progress
     from fl_fair.experiments.run import sigterm_interrupts
-    from fl_fair.experiments.sweeps.launching import Sweep
-    from fl_fair.experiments.sweeps.planning import plan
+    from fl_fair.experiments.sweeps import Sweep, plan
     from fl_fair.runs.comparison import compare
 
     jobs = plan(options.overrides, source)

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from fl_fair.errors import FlFairWarning
-from fl_fair.experiments.sweeps.job import Outcome
-from fl_fair.experiments.sweeps.launching import Sweep
-from fl_fair.settings.text import printable
+from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.text import printable
+from fl_fair.experiments.sweeps import JobResult, Sweep
 
 
-def run_with_progress(sweep: Sweep) -> list[Outcome]:
+def run_with_progress(sweep: Sweep) -> list[JobResult]:
     total, left = len(sweep.jobs), len(sweep.pending())
     _say(f"Jobs: {total}, of which {total - left} finished before. Folder: {sweep.folder}")
     outcomes = replace(sweep, on_job=_show).run()
@@ -26,7 +25,7 @@ def run_with_progress(sweep: Sweep) -> list[Outcome]:
     return outcomes
 
 
-def closing_status(outcomes: Sequence[Outcome]) -> int:
+def closing_status(outcomes: Sequence[JobResult]) -> int:
     """List the failed jobs, and return the exit status."""
     failed = [outcome for outcome in outcomes if outcome.error is not None]
     if failed:
@@ -36,7 +35,7 @@ def closing_status(outcomes: Sequence[Outcome]) -> int:
     return 1 if failed else 0
 
 
-def _show(outcome: Outcome) -> None:
+def _show(outcome: JobResult) -> None:
     _say(f"{'finished' if outcome.error is None else 'FAILED':<8}  {outcome.path.name}")
 
 

@@ -5,22 +5,22 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fl_fair.core.conversion import convert
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.names import listed
 from fl_fair.data.dates import ORDER_PROBLEMS, DateOrder, shared_order
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
-from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Conventions
 from fl_fair.data.shared_names import (
     Note,
     agree_classes,
     agree_groups,
     check_names,
-    listed,
     merged,
     positive_class,
 )
-from fl_fair.errors import FlFairWarning, InputError
-from fl_fair.settings.conversion import convert
+from fl_fair.files.header import column_key
 
 MAX_WIDTH = 20_000
 

@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import Name, name_order
 from fl_fair.data import kinds
-from fl_fair.data.columns import Coded, Columns, find_column
-from fl_fair.data.file_columns import PooledColumns
-from fl_fair.data.ordering import name_order, ordered_classes
-from fl_fair.data.reading import CellError
-from fl_fair.data.reading.header import column_key
-from fl_fair.data.roles import Conventions, Roles, Scale
+from fl_fair.data.columns import Coded, Columns, PooledColumns, find_column
+from fl_fair.data.roles import Conventions, Roles, Scale, ordered_classes
 from fl_fair.data.rows import Converted, Dataset, Layout, Vocabulary
 from fl_fair.data.shared_names import band_advice
 from fl_fair.data.values import read_names, read_numbers
-from fl_fair.errors import FlFairWarning, InputError
-from fl_fair.settings.names import Name
-from fl_fair.settings.size_limits import check_size
+from fl_fair.files.header import column_key
+from fl_fair.files.source import CellError
 
 
 def assemble(columns: Columns, roles: Roles) -> Dataset:

@@ -8,26 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from fl_fair.core.bands import checked_edges
+from fl_fair.core.component import Component
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import listed, name_order
+from fl_fair.core.seeds import generator
+from fl_fair.core.settings import Split
 from fl_fair.data.assembly import assemble
-from fl_fair.data.columns import Coded
+from fl_fair.data.columns import Coded, PooledColumns
 from fl_fair.data.datasets._plugin import PluginTable
-from fl_fair.data.datasets._source import Source
-from fl_fair.data.file_columns import PooledColumns
-from fl_fair.data.ordering import name_order
+from fl_fair.data.datasets._source import DataSource
 from fl_fair.data.partitions._plugin import deal_by_plugin
 from fl_fair.data.partitions.auto import Auto
 from fl_fair.data.partitions.column import Natural
-from fl_fair.data.reading.bands import checked_edges
-from fl_fair.data.reading.header import column_key
 from fl_fair.data.roles import Roles
-from fl_fair.data.rows import ClientRows, Dataset, Rows
-from fl_fair.data.shared_names import check_names, listed
-from fl_fair.data.splitting import split_rows
-from fl_fair.errors import FlFairWarning, InputError
-from fl_fair.settings.component import Component
-from fl_fair.settings.seeds import generator
-from fl_fair.settings.size_limits import check_size
-from fl_fair.settings.split import Split
+from fl_fair.data.rows import ClientRows, Dataset, Rows, split_rows
+from fl_fair.data.shared_names import check_names
+from fl_fair.files.header import column_key
 
 __all__ = ["ClientRows", "load_clients", "load_site"]
 
@@ -111,7 +109,7 @@ def load_site(
     )
 
 
-def data_source(data: Component) -> Source:
+def data_source(data: Component) -> DataSource:
     """The data set that `data` names. `data.bands` applies to any, so it is not passed on."""
     data = replace(data, options={k: v for k, v in data.options.items() if k != "bands"})
     return PluginTable.of(data) if data.target else data.build("fl_fair.data.datasets")
@@ -124,7 +122,7 @@ def _dealer(partition: Component) -> Any:
     return replace(partition, options={k: v for k, v in partition.options.items() if v is not None})
 
 
-def _roles(source: Source, dealer: object, data: Component) -> Roles:
+def _roles(source: DataSource, dealer: object, data: Component) -> Roles:
     roles = source.roles()
     bands = _bands(data.options.get("bands") or {}, roles.conventions.sensitive)
     roles = replace(roles, conventions=replace(roles.conventions, bands=bands))
@@ -150,7 +148,7 @@ def _bands(given: object, sensitive: Sequence[str]) -> dict[str, list[float]]:
 
 
 def _parse(
-    source: Source, roles: Roles, seed: int, *, pool: bool
+    source: DataSource, roles: Roles, seed: int, *, pool: bool
 ) -> tuple[dict[str, Dataset], bool]:
     """The tables, and whether the data has clients of its own."""
     key = (repr(source), repr(roles), pool)

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.checks import check_format
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name, as_name
 from fl_fair.data import agreement
 from fl_fair.data.description import ENCODING_FORMAT, describe
-from fl_fair.data.features import EncodedRows, Features
-from fl_fair.data.inputs import CategoricalInput, NumericInput, translation
-from fl_fair.data.reading.header import column_key
+from fl_fair.data.inputs import CategoricalInput, EncodedRows, Features, NumericInput, translation
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Rows
-from fl_fair.errors import InputError
-from fl_fair.settings.names import Name, as_name
-from fl_fair.settings.versions import check_format
+from fl_fair.files.header import column_key
 
 __all__ = ["EncodedRows", "Encoding", "Features", "describe"]
 

@@ -6,14 +6,13 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.data.columns import Coded, Columns
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.data.columns import Coded, Columns, PooledColumns
 from fl_fair.data.dates import FIRST_SHORT_YEAR, Dates, shared_order
-from fl_fair.data.file_columns import PooledColumns
-from fl_fair.data.reading import MISSING_MARKERS, merge_key
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Converted
 from fl_fair.data.values import read_numbers
-from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.files.spelling import MISSING_MARKERS, merge_key
 
 # With fewer distinct values, a column passes for codes, and with fewer rows, for an ID by chance.
 _MANY_VALUES, _ID_ROWS = 11, 20

@@ -1,12 +1,13 @@
 """What each column of a table is for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fl_fair.data.reading import ReadOptions, merge_key
-from fl_fair.settings.checks import check_number, check_whole
-from fl_fair.settings.names import Name
+from fl_fair.core.checks import check_number, check_whole
+from fl_fair.core.names import Name, name_order
+from fl_fair.files.source import ReadOptions
+from fl_fair.files.spelling import merge_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,3 +89,18 @@ class Roles:
 
     def __post_init__(self) -> None:
         check_whole("data.min_count", self.min_count, least=1)
+
+
+def is_positive(name: Name, conventions: Conventions) -> bool:
+    """Whether this class is the one named as favourable, or else one that says yes."""
+    if conventions.positive is None:
+        return merge_key(str(name), label=True) == "1"
+    return conventions.key(name, label=True) == conventions.key(conventions.positive, label=True)
+
+
+def ordered_classes(names: Iterable[Name], conventions: Conventions) -> list[Name]:
+    """The classes in order. Of two, the positive one is last."""
+    classes = sorted(names, key=name_order)
+    if len(classes) == 2:
+        classes.sort(key=lambda name: is_positive(name, conventions))
+    return classes

@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.names import Name
+from fl_fair.core.seeds import generator
+from fl_fair.core.settings import Split
 from fl_fair.data.dates import DateOrder
 from fl_fair.data.roles import Conventions, Scale
-from fl_fair.settings.names import Name
 
 
 @dataclass(frozen=True)
@@ -104,3 +106,21 @@ class ClientRows:
     validation: Rows
     test: Rows
     dropped_rows: int = 0
+
+
+def split_rows(
+    name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str, dropped_rows: int
+) -> ClientRows:
+    """Shares are rounded, but one row is always kept to train on, and the next to test on."""
+    if evaluate_on == "all":
+        return ClientRows(name, rows, rows, rows, dropped_rows)
+    size = len(rows)
+    test = min(max(round(size * split.test), 1), size - 1)
+    held_out = min(test + round(size * split.validation), size - 1)
+    order = generator(seed, "split", name).permutation(rows.index)
+    parts = order[held_out:], order[test:held_out], order[:test]
+    train, validation, testing = (Rows(rows.dataset, np.sort(part)) for part in parts)
+    if evaluate_on == "validation":
+        # The test rows are left out altogether, and nothing is fitted on the rows that judge it.
+        validation, testing = Rows(rows.dataset, order[:0]), validation
+    return ClientRows(name, train, validation, testing, dropped_rows)

@@ -1,16 +1,17 @@
 """The names that sites must share: groups, classes and categories, however each spells them."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import chain, combinations
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import TypeAlias, TypeVar
 
-from fl_fair.data.ordering import is_positive, name_order, ordered_classes
-from fl_fair.data.reading import MISSING_MARKERS, CellError, merge_key
-from fl_fair.data.reading.bands import suggest_bands
-from fl_fair.data.roles import Conventions
-from fl_fair.errors import InputError
-from fl_fair.settings.names import Name, display
-from fl_fair.settings.size_limits import check_size
+from fl_fair.core.bands import suggest_bands
+from fl_fair.core.errors import InputError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import Name, display, listed, name_order
+from fl_fair.data.roles import Conventions, is_positive, ordered_classes
+from fl_fair.files.classes import different_codes, evident_positive
+from fl_fair.files.source import CellError
+from fl_fair.files.spelling import MISSING_MARKERS, merge_key
 
 T = TypeVar("T")
 # Notes go to every client with the encoding, so they do not say which site holds what.
@@ -66,12 +67,6 @@ def positive_class(classes: Sequence[Name], conventions: Conventions, note: Note
     return classes[-1]
 
 
-def evident_positive(classes: Sequence[str]) -> str | None:
-    """The class 1, TRUE or yes, where the other is its opposite."""
-    by_key = {merge_key(name, label=True): name for name in classes}
-    return by_key["1"] if len(classes) == 2 and set(by_key) in ({"0", "1"}, {"-1", "1"}) else None
-
-
 def check_names(
     groups: Sequence[Name], classes: Sequence[Name], conventions: Conventions, *, clients: int
 ) -> None:
@@ -111,26 +106,6 @@ def merged(
             f"{'; '.join(merges[:5])}. Set data.merge_spellings=false to keep them apart."
         )
     return [same[0] for same in spellings.values()]
-
-
-def different_codes(
-    names: Collection[frozenset[T]], *, classes: bool = False
-) -> tuple[frozenset[T], frozenset[T]] | None:
-    """Two sites' names that seem to be in two codes: several each, and no site has some of both.
-
-    Among `classes`, also any two where no site has more than two, as with 0/1 and -1/1.
-    """
-    sites = [seen for seen in dict.fromkeys(names) if len(seen) > 1]
-    binary = classes and all(len(seen) == 2 for seen in sites)
-    for first, second in combinations(sites, 2):
-        if binary or not any(seen & first and seen & second for seen in (first, *sites)):
-            return first, second
-    return None
-
-
-def listed(names: Sequence[Name]) -> str:
-    rest = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return ", ".join(repr(display(name)) for name in names[:5]) + rest
 
 
 def _clash(

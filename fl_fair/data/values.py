@@ -7,12 +7,12 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.bands import band_codes, band_names
+from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.data.columns import Coded, Columns
-from fl_fair.data.reading.bands import band_codes, band_names
-from fl_fair.data.reading.header import column_key
-from fl_fair.data.reading.spelling import is_missing, merge_key, unify
 from fl_fair.data.roles import Conventions
-from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.files.header import column_key
+from fl_fair.files.spelling import is_missing, merge_key, unify
 
 T = TypeVar("T")
 

@@ -20,13 +20,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from fl_fair.errors import InputError, MissingFileError
+from fl_fair.core.checks import suggest
+from fl_fair.core.defaults import CONF
+from fl_fair.core.errors import InputError, MissingFileError
+from fl_fair.core.settings import Settings
 from fl_fair.experiments.overrides import as_typed, key_of, refuse_unused
 from fl_fair.experiments.stored_config import StoredRun
 from fl_fair.runs import layout
-from fl_fair.settings.checks import suggest
-from fl_fair.settings.defaults import CONF
-from fl_fair.settings.run import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

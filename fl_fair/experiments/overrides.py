@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from fl_fair.errors import InputError
+from fl_fair.core.errors import InputError
 
 _PATHS = ("output_dir", "data.path")
 # Hydra would read 2024_01 as the number 202401, 1.10 as 1.1, and \\server as \server.

@@ -10,19 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.analysis.information import Floats
-from fl_fair.analysis.postprocessing import Rule
-from fl_fair.analysis.postprocessing.lookup import find
-from fl_fair.analysis.postprocessing.rule import DEFAULT_SEED, decide, warn_of_stored
-from fl_fair.analysis.postprocessing.rule_file import read_rule
-from fl_fair.analysis.postprocessing.signals import model_scores, model_signals
-from fl_fair.data.encoding import Encoding, Features
+from fl_fair.core.arrays import Floats
+from fl_fair.core.component import Component
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.score_counts import model_scores, model_signals
+from fl_fair.data.encoding import Encoding
+from fl_fair.data.inputs import Features
 from fl_fair.data.new_rows import NewRows
-from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.rules.arguments import find
+from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, read_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
 from fl_fair.runs.reading import read_config, read_file, read_summary
-from fl_fair.settings.component import Component
 
 _AVERAGE = "Or give --unknown average for the mean rule of the known ones."
 
@@ -93,9 +92,9 @@ class Predictor:
         """The shared model's outputs."""
         import torch
 
-        from fl_fair.learning.models import build_model
-        from fl_fair.learning.prediction import predict_logits
-        from fl_fair.learning.weights import set_weights
+        from fl_fair.training.models import build_model
+        from fl_fair.training.prediction import predict_logits
+        from fl_fair.training.weights import set_weights
 
         path, classes = self._path / layout.MODEL, len(self.encoding.classes)
         model = build_model(self._model, inputs=self.encoding.width, classes=classes, seed=0)

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fl_fair.errors import InputError
+from fl_fair.core.errors import InputError
+from fl_fair.core.settings import Settings
+from fl_fair.core.storage import fresh_path
 from fl_fair.federation.site import open_session
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
-from fl_fair.runs.folders import fresh_path
 from fl_fair.runs.reading import Run, load_run, read_summary
-from fl_fair.runs.round import Round
-from fl_fair.settings.run import Settings
+from fl_fair.runs.recorder import Round
 
 
 def run(
@@ -43,8 +43,8 @@ def run(
         )
 
     # Flower and torch take seconds to import, which a mistyped setting should not wait for.
-    from fl_fair.experiments import client_app, launched
-    from fl_fair.experiments.server_app import Assignment, build_server_app
+    from fl_fair.experiments import client_app
+    from fl_fair.experiments.server_app import Assignment, build_server_app, bundle
     from fl_fair.federation.runtimes import Launch, build_runtime
 
     runtime = build_runtime(settings.runtime)
@@ -58,7 +58,7 @@ def run(
             nodes=nodes,
             threads=settings.training.threads,
             stop=assignment.stop,
-            bundle=launched.bundle(assignment),
+            bundle=bundle(assignment),
             node_configs=session.node_configs,
             on_round=on_round,
         )

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
+import yaml
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fl_fair.errors import FlFairError, FlFairWarning
+from fl_fair.core.errors import FlFairError, FlFairWarning
+from fl_fair.core.settings import Settings
+from fl_fair.experiments import client_app
+from fl_fair.federation import relay
 from fl_fair.federation.link import Link
+from fl_fair.federation.runtimes import Bundle
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import load_run
-from fl_fair.runs.round import Round
-from fl_fair.settings.run import Settings
+from fl_fair.runs.recorder import Round
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +68,32 @@ def write_report(path: Path) -> None:
             FlFairWarning,
             stacklevel=2,
         )
+
+
+_KEY = "assignment"
+
+launched_app = ServerApp()
+
+
+def bundle(assignment: Assignment) -> Bundle:
+    plain = {
+        "config": assignment.settings.config,
+        "path": str(assignment.path.absolute()),
+        "token": assignment.token,
+        "nodes": assignment.nodes,
+        "report": assignment.report,
+    }
+    # YAML, since JSON would turn a key that is a number, such as a client's, into text.
+    return Bundle(
+        server_app=f"{__name__}:launched_app",
+        client_app=f"{client_app.__name__}:app",
+        run_config={_KEY: yaml.safe_dump(plain, sort_keys=False)},
+    )
+
+
+@launched_app.main()
+def _launched(grid: Grid, context: Context) -> None:
+    with relay.sending(Path(str(context.run_config[relay.KEY]))) as send_round:
+        plain = yaml.safe_load(str(context.run_config[_KEY]))
+        settings, path = Settings.from_config(plain.pop("config")), Path(plain.pop("path"))
+        serve(grid, Assignment(settings=settings, path=path, on_round=send_round, **plain))

@@ -8,9 +8,9 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
+from fl_fair.core.defaults import with_defaults
 from fl_fair.experiments.overrides import escaped
 from fl_fair.runs import layout
-from fl_fair.settings.defaults import with_defaults
 
 _CHOICE = "stored"
 
@@ -27,7 +27,7 @@ class StoredRun(ConfigSource):
 
     @cached_property
     def _configs(self) -> dict[str, dict[str, Any]]:
-        from fl_fair.runs.reading import read_config  # loads NumPy, which other configs need not
+        from fl_fair.runs.reading import read_config
 
         config = _as_values(with_defaults(read_config(Path(self.path))))
         bound = config.get("bound")

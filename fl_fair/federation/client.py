@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from flwr.app import Context, Message
 
-from fl_fair.data.clients import ClientRows
-from fl_fair.data.encoding import describe
-from fl_fair.data.reading import CellError
-from fl_fair.errors import FlFairError, InputError
+from fl_fair.core.errors import FlFairError, InputError
+from fl_fair.data.description import describe
+from fl_fair.data.rows import ClientRows
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Introduction
 from fl_fair.federation.site import DATA_PATH, open_session
+from fl_fair.files.source import CellError
 
 if TYPE_CHECKING:
     from fl_fair.federation.worker import Worker

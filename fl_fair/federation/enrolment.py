@@ -7,14 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.settings import Participation
 from fl_fair.data.description import ENCODING_FORMAT
-from fl_fair.errors import FlFairWarning, InputError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.link import WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions, Introduction
-from fl_fair.federation.roster import Roster
-from fl_fair.federation.screening import Screening
-from fl_fair.settings.participation import Participation
+from fl_fair.federation.screening import Roster, Screening
 
 
 class Enrolment:

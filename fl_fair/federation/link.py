@@ -9,7 +9,7 @@ from flwr.app import Error, Message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-from fl_fair.errors import RunError
+from fl_fair.core.errors import RunError
 
 # Such a node exits with status 0, so nothing at its site tells that it failed.
 WHY_ABSENT = (

@@ -20,17 +20,18 @@ import traceback
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from io import BytesIO
 from typing import Any, cast
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
-from fl_fair.analysis.counts import Counts
-from fl_fair.errors import FlFairWarning, InputError, RunError
-from fl_fair.federation.arrays import to_array
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.names import Name, as_name
 from fl_fair.federation.tables import UNNAMED, ClientTable, check_row_counts
-from fl_fair.settings.names import Name, as_name
 
 DESCRIBE = "describe"
 TRAINING_COUNTS = "training_counts"
@@ -281,3 +282,37 @@ def is_from_legacy_client(reply: Message) -> bool:
 def read_error(reply: Message) -> InputError | RunError:
     kind = InputError if reply.error.code == _BAD_INPUT else RunError
     return kind(reply.error.reason or f"Flower's error code {reply.error.code}")
+
+
+# Flower's `Array`, to and from NumPy.
+#
+# Its own methods write or parse an NPY header for each array, which with many small clients takes
+# longer than the training. All clients' headers are the same, so they are made once.
+
+
+_NUMPY = Array.from_numpy_ndarray(np.zeros(0)).stype
+
+
+def to_array(values: NDArray[Any]) -> Array:
+    dtype = str(values.dtype)
+    return Array(dtype, values.shape, _NUMPY, _header(dtype, values.shape) + values.tobytes())
+
+
+def values_of(array: Array) -> NDArray[Any]:
+    """A view that may be read-only. Raises ValueError if the data is not what the array says."""
+    if not array.dtype:  # as Flower's legacy conversions leave it, along with the shape
+        return array.numpy()
+    shape = tuple(array.shape)
+    if array.stype == _NUMPY and array.data.startswith(header := _header(array.dtype, shape)):
+        return np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(shape)
+    values = array.numpy()
+    if values.shape != shape:
+        raise ValueError(f"an array of the shape {list(shape)} holds {list(values.shape)}")
+    return values
+
+
+@lru_cache(maxsize=1024)
+def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    layout = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer := BytesIO(), layout)
+    return buffer.getvalue()

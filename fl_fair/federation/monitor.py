@@ -13,12 +13,14 @@ from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fl_fair.analysis.limits import client_limits
-from fl_fair.errors import FlFairWarning, InputError, InputTypeError, RunError
+from fl_fair.core.budget import FAMILIES, Budget, Family, Unit, client_limits
+from fl_fair.core.checks import check_choice, check_whole
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError, RunError
+from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.federation import messages
 from fl_fair.federation.link import kept_alive
-from fl_fair.federation.roster import Roster
 from fl_fair.federation.screening import (
+    Roster,
     Screening,
     Shapes,
     check_metrics,
@@ -30,15 +32,13 @@ from fl_fair.federation.screening import (
 )
 from fl_fair.federation.tables import ClientTable
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.round import Round, RoundAnalysis
-from fl_fair.settings.budget import FAMILIES, NOTIONS, Budget, Family, Notion, Unit
-from fl_fair.settings.checks import check_choice, check_whole
+from fl_fair.runs.recorder import Round, RoundAnalysis
 
 
 class _Variant(TypedDict, total=False):
     family: Family
-    global_notion: Notion
-    local_notion: Notion
+    global_notion: NotionName
+    local_notion: NotionName
     unit: Unit
     worst_client: bool
     group_blind: bool
@@ -70,7 +70,7 @@ class FairnessMonitor(Strategy):
         *,
         global_budget: float | None = 0.001,
         local_budget: float | Mapping[Any, float | None] | None = 0.001,
-        notion: Notion = "statistical_parity",
+        notion: NotionName = DEFAULT_NOTION,
         output_dir: str | os.PathLike[str] | None = None,
         min_clients: int = 1,
         seed: int = 0,

@@ -10,20 +10,20 @@ import numpy as np
 from flwr.app import ArrayRecord
 
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
-from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.postprocessing import Rule, ScoreCounts, fit_rule
-from fl_fair.analysis.postprocessing.signals import model_edges, signal_count
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import FlFairError, RunError
+from fl_fair.core.names import Name, named
+from fl_fair.core.score_counts import ScoreCounts, model_edges, signal_count
+from fl_fair.core.settings import Settings
 from fl_fair.data.encoding import Encoding
-from fl_fair.errors import FlFairError, RunError
 from fl_fair.federation import messages
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.roster import Roster
-from fl_fair.federation.screening import Screening, gather_counts, listed
-from fl_fair.runs.postprocessing import Postprocessing
-from fl_fair.runs.round import Attendance
-from fl_fair.settings.names import Name
-from fl_fair.settings.run import Settings
+from fl_fair.federation.screening import Roster, Screening, gather_counts
+from fl_fair.rules.fitting import fit_rule
+from fl_fair.rules.rule import Rule
+from fl_fair.runs.reading import Postprocessing
+from fl_fair.runs.recorder import Attendance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,12 +142,12 @@ class Postprocessor:
 
 
 def _unheard_note(clients: list[Name]) -> list[str]:
-    return [f"The rule was fitted without the rows of {_listed(clients)}."] if clients else []
+    return [f"The rule was fitted without the rows of {_silent(clients)}."] if clients else []
 
 
 def _missing_note(clients: tuple[Name, ...]) -> list[str]:
-    return [f"The figures after the rule leave out {_listed(list(clients))}."] if clients else []
+    return [f"The figures after the rule leave out {_silent(list(clients))}."] if clients else []
 
 
-def _listed(clients: list[Name]) -> str:
-    return f"client{'s' * (len(clients) > 1)} {listed(clients)}, which gave no usable answer"
+def _silent(clients: list[Name]) -> str:
+    return f"{named('client', clients)}, which gave no usable answer"

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 
-from fl_fair.errors import RunError
+from fl_fair.core.errors import RunError
 
 SERVER_NODE_ID = 1
 

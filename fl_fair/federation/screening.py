@@ -1,28 +1,86 @@
-"""Sorts a round's replies into the sound ones and those that are left out."""
+"""Who belongs to the federation, and which of a round's replies are sound."""
 
 import math
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
 from flwr.app import ArrayRecord, Message
 
-from fl_fair.analysis.counts import Counts
-from fl_fair.data.ordering import name_order
-from fl_fair.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.names import Name, listed, name_order
 from fl_fair.federation import messages
-from fl_fair.federation.arrays import values_of
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, is_lost
-from fl_fair.federation.roster import Roster
-from fl_fair.federation.tables import ClientTable, combine
-from fl_fair.settings.names import Name, display
+from fl_fair.federation.messages import values_of
+from fl_fair.federation.tables import ClientTable, TableAxes, combine
+from fl_fair.runs.recorder import Attendance
+
+
+@dataclass
+class Roster:
+    names: dict[int, Name] = field(default_factory=dict)  # by node id
+    # Each client's evaluation rows, as last heard. None for one that has never been heard.
+    rows: dict[Name, int | None] = field(default_factory=dict)
+    # fl-fair's own server fixes these before the first round. In other apps they are learnt.
+    axes: TableAxes | None = None
+    _former_names: dict[int, Name] = field(default_factory=dict)  # of nodes that were replaced
+
+    def label(self, node: int) -> Name:
+        return self.names.get(node, self._former_names.get(node, f"node {node}"))
+
+    def enrolled(self) -> list[Name]:
+        return sorted((name for name in self.rows if self.rows[name] is not None), key=name_order)
+
+    def away(self, connected: Iterable[int]) -> list[Name]:
+        """The enrolled clients that have none of these nodes."""
+        present = set(map(self.label, connected))
+        return [name for name in self.enrolled() if name not in present]
+
+    def in_order(self, nodes: Iterable[int]) -> list[int]:
+        """Node ids are random, so only an order by name gives the same sums on every run."""
+        return sorted(nodes, key=lambda node: name_order(self.label(node)))
+
+    def enrol(self, node: int, name: Name, rows: int) -> None:
+        if self.names.get(node) != name:
+            if name in self.rows:  # back under a new node id
+                self._former_names |= {at: name for at in self.names if self.names[at] == name}
+                self.names = {at: known for at, known in self.names.items() if known != name}
+            self.names[node] = name
+        self.rows[name] = rows
+
+    def conflicts(self, claims: Mapping[int, Name]) -> dict[int, str]:
+        """The nodes whose name cannot be accepted, each with the reason."""
+        claimants = Counter(claims.values())
+        problems = {}
+        for node, name in claims.items():
+            if self.names.get(node, name) != name:
+                problems[node] = f"it now calls itself {name!r}"
+            elif claimants[name] > 1 and node not in self.names:
+                problems[node] = f"another node has the same name, {name!r}"
+        return problems
+
+    def attendance(
+        self, *, asked: Iterable[int], answered: Iterable[int], untrained: Iterable[int]
+    ) -> Attendance:
+        present = {self.names[node] for node in answered}
+        everyone = {self.label(node): None for node in asked} | self.rows
+        missing = sorted(everyone.keys() - present, key=name_order)
+        sizes = [size for size in everyone.values() if size is not None]
+        covered = sum(self.rows[name] or 0 for name in present)
+        return Attendance(
+            missing=tuple(missing),
+            missing_in_training=tuple(map(self.label, self.in_order(untrained))),
+            coverage=covered / sum(sizes) if len(sizes) == len(everyone) else None,
+        )
+
 
 T = TypeVar("T")
 Shapes = Mapping[str, tuple[int, ...]]
 
-_NAMES_SHOWN = 5
 _REASONS_SHOWN = 3
 
 
@@ -93,14 +151,11 @@ class Screening(Generic[T]):
         by_reason = defaultdict(list)
         for node in self._roster.in_order(problems):
             by_reason[problems[node].rstrip(".")].append(self._roster.label(node))
-        sentences = [f"{listed(names)}: {reason}." for reason, names in by_reason.items()]
+        sentences = [
+            f"{listed(names, quoted=False)}: {reason}." for reason, names in by_reason.items()
+        ]
         others = len(sentences) - _REASONS_SHOWN
         return " ".join(sentences[:_REASONS_SHOWN] + [f"And {others} more causes."] * (others > 0))
-
-
-def listed(clients: Sequence[Name]) -> str:
-    more = f" and {len(clients) - _NAMES_SHOWN:,} more" if len(clients) > _NAMES_SHOWN else ""
-    return ", ".join(map(display, clients[:_NAMES_SHOWN])) + more
 
 
 def gather_counts(

@@ -10,32 +10,31 @@ from typing import Any
 from flwr.app import ArrayRecord
 from flwr.app.exception import AppExitException
 
-from fl_fair.analysis.limits import client_limits
+from fl_fair.core.budget import client_limits
+from fl_fair.core.errors import FlFairWarning, RunError
+from fl_fair.core.names import listed, name_order
+from fl_fair.core.seeds import derive_seed, generator
+from fl_fair.core.settings import Settings
+from fl_fair.core.storage import to_json
 from fl_fair.data.encoding import Encoding
-from fl_fair.data.ordering import name_order
-from fl_fair.errors import FlFairWarning, RunError
-from fl_fair.federation import messages, strategy_state
+from fl_fair.federation import messages
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
 from fl_fair.federation.monitor import FairnessMonitor
 from fl_fair.federation.postprocessing import Postprocessor
-from fl_fair.federation.screening import Screening, gather_counts, listed
-from fl_fair.federation.strategies import build_strategy
-from fl_fair.federation.strategies._buffers import spare_buffers
-from fl_fair.learning.models import build_model
-from fl_fair.learning.regularizers import build_regularizer
-from fl_fair.learning.reweighing import reweigh
-from fl_fair.learning.weights import get_weights, untrained_names
+from fl_fair.federation.screening import Screening, gather_counts
+from fl_fair.federation.strategy import build_strategy, capture, restore, spare_buffers
 from fl_fair.runs import layout
 from fl_fair.runs.advice import next_step
-from fl_fair.runs.atomic import to_json
 from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import load_run, read_file
-from fl_fair.runs.round import Round
-from fl_fair.settings.run import Settings
-from fl_fair.settings.seeds import derive_seed, generator
+from fl_fair.runs.recorder import Round
+from fl_fair.training.models import build_model
+from fl_fair.training.regularizers import build_regularizer
+from fl_fair.training.trainer import reweigh
+from fl_fair.training.weights import get_weights, untrained_names
 
 
 class Server:
@@ -100,7 +99,7 @@ class Server:
 
     def _continue(self, nodes: int | None, checkpoint: Checkpoint) -> None:
         state = checkpoint.state
-        strategy_state.restore(self._monitor.strategy, state["strategy"], checkpoint.arrays)
+        restore(self._monitor.strategy, state["strategy"], checkpoint.arrays)
         self._enrolment.open(self._settings.federation, nodes, state["clients"])
         self._adopt(
             Encoding.from_dict(read_file(self._directory.path / layout.ENCODING, json.loads))
@@ -119,7 +118,7 @@ class Server:
         spare_buffers(self._monitor.strategy, untrained_names(self._model))
 
     def _checkpoint(self) -> Checkpoint:
-        strategy, arrays = strategy_state.capture(self._monitor.strategy)
+        strategy, arrays = capture(self._monitor.strategy)
         state = {
             "strategy": strategy,
             "clients": self._enrolment.state(),
@@ -185,7 +184,7 @@ class Server:
                 f"and federation.min_clients is {minimum}. {WHY_ABSENT}."
             )
         if away := self._roster.away(nodes):
-            message = f"{stage} goes on without {listed(away)}: {NODE_LOST}."
+            message = f"{stage} goes on without {listed(away, quoted=False)}: {NODE_LOST}."
             warnings.warn(message, FlFairWarning, stacklevel=2)
         return nodes
 

@@ -7,12 +7,14 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from fl_fair.data.clients import ClientRows, data_source, load_clients, load_site
-from fl_fair.data.encoding import EncodedRows, Encoding
-from fl_fair.data.file_columns import FileColumns
-from fl_fair.data.reading import CellError
-from fl_fair.errors import FlFairWarning, InputError
-from fl_fair.settings.run import Settings
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.settings import Settings
+from fl_fair.data.clients import data_source, load_clients, load_site
+from fl_fair.data.columns import FileColumns
+from fl_fair.data.encoding import Encoding
+from fl_fair.data.inputs import EncodedRows
+from fl_fair.data.rows import ClientRows
+from fl_fair.files.source import CellError
 
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
 DATA_PATH, NAME, PARTITION_ID, PARTITIONS = "data-path", "name", "partition-id", "num-partitions"

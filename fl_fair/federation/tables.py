@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.analysis.counts import Counts, in_other_codes, warn_of_codes
-from fl_fair.errors import InputError
-from fl_fair.settings.names import Name, as_name, sort_key
-from fl_fair.settings.size_limits import check_size
+from fl_fair.core.counts import Counts, in_other_codes, warn_of_codes
+from fl_fair.core.errors import InputError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import Name, as_name, sort_key
 
 # Far above any client's rows, and low enough that no sum of cells overflows.
 _LARGEST_COUNT = 2**40
 
 UNNAMED = ""
 # Groups, classes, the positive class, and whether the labels are known.
-Axes = tuple[tuple[Name, ...], tuple[Name, ...], Name | None, bool]
+TableAxes = tuple[tuple[Name, ...], tuple[Name, ...], Name | None, bool]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class ClientTable:
         return int(self.array.sum())
 
     @property
-    def axes(self) -> Axes:
+    def axes(self) -> TableAxes:
         return self.groups, self.classes, self.pos_label, self.array.shape[1] > 1
 
     def to_json(self) -> str:

@@ -9,24 +9,23 @@ import torch
 from flwr.app import ArrayRecord
 from numpy.typing import NDArray
 
-from fl_fair.analysis.postprocessing.rule import draw
-from fl_fair.analysis.postprocessing.signals import Edges, model_edges, model_signals, signal_count
-from fl_fair.data.clients import ClientRows
-from fl_fair.data.encoding import EncodedRows, Encoding
+from fl_fair.core.score_counts import Edges, model_edges, model_signals, signal_count
+from fl_fair.core.seeds import derive_seed
+from fl_fair.data.encoding import Encoding
+from fl_fair.data.inputs import EncodedRows
+from fl_fair.data.rows import ClientRows
 from fl_fair.federation.messages import Instructions, read_weights
 from fl_fair.federation.site import Session, open_session
 from fl_fair.federation.tables import ClientTable
-from fl_fair.learning.devices import choose_device, torch_threads
-from fl_fair.learning.job import Job
-from fl_fair.learning.models import build_model
-from fl_fair.learning.objective import Objective, cross_entropy
-from fl_fair.learning.prediction import decide, predict_logits, tabulate
-from fl_fair.learning.regularizers import build_regularizer
-from fl_fair.learning.reweighing import reweigh
-from fl_fair.learning.stacked import can_stack, train_stacked
-from fl_fair.learning.training import train
-from fl_fair.learning.weights import Weights, get_weights, set_weights
-from fl_fair.settings.seeds import derive_seed
+from fl_fair.rules.rule import draw
+from fl_fair.training.batches import TrainingJob
+from fl_fair.training.devices import choose_device, torch_threads
+from fl_fair.training.models import build_model
+from fl_fair.training.prediction import decide, predict_logits, tabulate
+from fl_fair.training.regularizers import build_regularizer
+from fl_fair.training.stacked import can_stack, train_stacked
+from fl_fair.training.trainer import Objective, cross_entropy, reweigh, train
+from fl_fair.training.weights import Weights, get_weights, set_weights
 
 
 class Worker:
@@ -131,14 +130,14 @@ class Worker:
     def _edges(self) -> Edges:
         return model_edges(bins=self._settings.score_bins, classes=self._cells[1])
 
-    def _fit(self, job: Job, objective: Objective) -> None:
+    def _fit(self, job: TrainingJob, objective: Objective) -> None:
         self._loaded = None
         with torch_threads(self._settings.training.threads):
             train(self._model, job, objective, self._settings.training, self._device)
 
     def _job(
         self, client: ClientRows, instructions: Instructions, *, finetuning: bool = False
-    ) -> Job:
+    ) -> TrainingJob:
         settings = self._settings
         rows = self.session.encoded(client, "train", self.encoding)
         weights = np.ones(self._cells)
@@ -148,7 +147,7 @@ class Worker:
             if factors:
                 weights = weights * np.reshape(factors, self._cells)
         purpose = "finetuning" if finetuning else "training"
-        return Job(
+        return TrainingJob(
             rows=rows,
             row_weights=weights.astype(np.float32)[rows.groups, rows.labels],
             epochs=settings.training.finetune_epochs if finetuning else settings.training.epochs,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fl_fair.settings.names import as_name, display
+from fl_fair.core.names import as_name, display
 
 # An audit as plain data: `Audit.to_dict()`, or a finished run's summary.
 Summary = dict[str, Any]

@@ -6,9 +6,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fl_fair import __version__
+from fl_fair.core.notions import NOTIONS
+from fl_fair.core.text import printable
+from fl_fair.core.version import __version__
 from fl_fair.report import palette
-from fl_fair.settings.text import printable
 
 
 def render(template: str, /, **values: Any) -> str:
@@ -26,7 +27,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"version": __version__, "palette": palette}
+    environment.globals |= {"version": __version__, "palette": palette, "notions": NOTIONS}
     return environment
 
 

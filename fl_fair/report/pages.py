@@ -8,20 +8,20 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fl_fair.analysis.bound import problem_of
+from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.analysis.postprocessing import score_problem
-from fl_fair.errors import FlFairWarning, InputError, SolverError
-from fl_fair.report import formats, history, tables
+from fl_fair.core.budget import Budget
+from fl_fair.core.errors import FlFairWarning, InputError, SolverError
+from fl_fair.core.storage import write_atomically
+from fl_fair.report import formats, tables
+from fl_fair.report import tables as history
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject, subject_of_run
 from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
 from fl_fair.runs import layout
-from fl_fair.runs.atomic import write_atomically
 from fl_fair.runs.reading import Run
-from fl_fair.settings.budget import Budget
 
 _MOST_LISTED = 2_000
 

@@ -24,10 +24,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fl_fair.errors import InputError
+from fl_fair.core.errors import InputError
+from fl_fair.core.storage import write_atomically
+from fl_fair.core.text import printable
 from fl_fair.report.palette import FAINT, INK, MUTED, RULE, SERIES
-from fl_fair.runs.atomic import write_atomically
-from fl_fair.settings.text import printable
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from fl_fair.analysis.audit import Audit
-from fl_fair.analysis.auditing.wording import named
-from fl_fair.analysis.counts import Counts
-from fl_fair.errors import InputError, SolverError
-from fl_fair.report.formats import Summary, counted, coverage, name, words
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import InputError, SolverError
+from fl_fair.core.names import named
+from fl_fair.core.notions import NOTIONS
+from fl_fair.report.formats import Summary, counted, coverage, name
 from fl_fair.runs import layout
 from fl_fair.runs.reading import Run
-from fl_fair.runs.round import RoundAnalysis
-from fl_fair.settings.budget import Budget
+from fl_fair.runs.recorder import RoundAnalysis
 
 _NEEDED = ("diagnosis", "budget", "intervals", "checks", "fixes", "flags", "groups", "clients")
 _ROW_NOUNS = {"test": "test row", "validation": "validation row"}
@@ -63,7 +64,7 @@ class Subject:
             "weighted rows" if rows is None else counted(rows, weighted + self.row_noun),
             counted(len(self.counts.clients), "client"),
             counted(len(self.counts.groups), "group"),
-            words(self.summary["notion"]),
+            NOTIONS[self.summary["notion"]].words,
         ]
 
     @property

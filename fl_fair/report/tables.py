@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from fl_fair.analysis.auditing.wording import amount, rate
+from fl_fair.analysis.auditing.diagnosis import amount, rate
 from fl_fair.analysis.decomposition import PARTS, TOTALS
+from fl_fair.core.names import named
+from fl_fair.core.notions import NOTIONS
 from fl_fair.report import formats
-from fl_fair.report.formats import UNDEFINED, Summary, bits, percent, points, whole
+from fl_fair.report.formats import UNDEFINED, Summary, bits, coverage, percent, points, whole
+from fl_fair.runs.reading import Run
 
 Tone = Literal["good", "bad", "plain"]
 
@@ -29,16 +32,16 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """The first heading is that of the rows' titles."""
 
     headings: list[str]
     rows: list[Row]
 
-    def without_empty_columns(self) -> "Table":
+    def without_empty_columns(self) -> "TextTable":
         columns = range(len(self.headings) - 1)
         kept = [i for i in columns if any(r.cells[i] not in ("", UNDEFINED) for r in self.rows)]
-        return Table(
+        return TextTable(
             [self.headings[0], *(self.headings[i + 1] for i in kept)],
             [Row(r.title, [r.cells[i] for i in kept], r.badges, r.key) for r in self.rows],
         )
@@ -71,7 +74,7 @@ _AT_ONE_CLIENT = {
 _CLIENT_FLAGS = {"empty": "no rows", "one_group": "one group", "small": "small group"}
 
 
-def figures_table(summary: Summary, before: Summary | None = None) -> Table:
+def figures_table(summary: Summary, before: Summary | None = None) -> TextTable:
     """The main figures, each with its interval and its noise floor."""
     rows = []
     for key, (title, shown) in _FIGURES.items():
@@ -93,7 +96,7 @@ def figures_table(summary: Summary, before: Summary | None = None) -> Table:
         noise = (Badge("within noise"),) * (defined and formats.within_noise(summary, key))
         rows.append(Row(title, cells, noise, key))
     headings = ["", "Before", "After" if before else "Measured", "True value (95%)", "Noise floor"]
-    return Table(headings, rows).without_empty_columns()
+    return TextTable(headings, rows).without_empty_columns()
 
 
 def interval(summary: Summary, key: str, shown: Callable[[float | None], str]) -> str:
@@ -117,7 +120,7 @@ def budget_rows(summary: Summary) -> list[Row]:
                 break
             title = figure.capitalize()
         if check["notion"] != summary["notion"]:
-            title += f", {formats.words(check['notion'])}"
+            title += f", {NOTIONS[check['notion']].words}"
         measured = (
             UNDEFINED if check["measured"] is None else amount(check["measured"], check["unit"])
         )
@@ -161,7 +164,7 @@ def headlines(summary: Summary, before: Summary | None) -> list[Row]:
     if concerns := summary["concerns"]:
         rows.append(_concern_row(concerns[0]))
     elif (ratio := summary["selection_rate_ratio"]) is not None:
-        noise = summary["notion"] == "statistical_parity" and formats.within_noise(
+        noise = not NOTIONS[summary["notion"]].needs_labels and formats.within_noise(
             summary, "global_gap"
         )
         cells = [f"{ratio:.2f}", "lowest group to highest"]
@@ -189,12 +192,12 @@ def unsplit_sides(summary: Summary) -> list[str]:
     ]
 
 
-def changes_table(summary: Summary, before: Summary) -> Table:
+def changes_table(summary: Summary, before: Summary) -> TextTable:
     table = figures_table(summary, before)
-    return Table(table.headings[:3], [Row(r.title, r.cells[:2], key=r.key) for r in table.rows])
+    return TextTable(table.headings[:3], [Row(r.title, r.cells[:2], key=r.key) for r in table.rows])
 
 
-def fixes_table(summary: Summary) -> Table:
+def fixes_table(summary: Summary) -> TextTable:
     columns = {
         "Held-out accuracy": ("accuracy", percent),
         "Cost (points)": ("cost", points),
@@ -210,10 +213,10 @@ def fixes_table(summary: Summary) -> Table:
         )
         for fix in summary["fixes"]
     ]
-    return Table(["Budget met", *columns], rows).without_empty_columns()
+    return TextTable(["Budget met", *columns], rows).without_empty_columns()
 
 
-def groups_table(summary: Summary) -> Table:
+def groups_table(summary: Summary) -> TextTable:
     """The least favoured first."""
     rates = ("selection_rate", "true_positive_rate", "false_positive_rate", "accuracy")
     groups = sorted(summary["groups"], key=lambda g: (g[rates[0]] is None, g[rates[0]] or 0))
@@ -224,10 +227,10 @@ def groups_table(summary: Summary) -> Table:
         for group in groups
     ]
     headings = ["Group", "Rows", *(formats.words(rate).capitalize() for rate in rates)]
-    return Table(headings, rows).without_empty_columns()
+    return TextTable(headings, rows).without_empty_columns()
 
 
-def clients_table(summary: Summary, most: int, *, brief: bool = False) -> Table:
+def clients_table(summary: Summary, most: int, *, brief: bool = False) -> TextTable:
     """The `most` worst clients."""
     columns: dict[str, tuple[str, Callable[[Any], str]]] = {
         "Rows": ("rows", whole),
@@ -250,7 +253,7 @@ def clients_table(summary: Summary, most: int, *, brief: bool = False) -> Table:
             badges.insert(0, Badge("beyond noise", "bad") if real else Badge("within noise"))
         cells = [shown(client[key]) for key, shown in columns.values()]
         rows.append(Row(formats.name(client["name"]), cells, tuple(badges)))
-    return Table(["Client", *columns], rows).without_empty_columns()
+    return TextTable(["Client", *columns], rows).without_empty_columns()
 
 
 def _value(summary: Summary, key: str) -> float | None:
@@ -258,3 +261,49 @@ def _value(summary: Summary, key: str) -> float | None:
     if side in formats.SIDES and not formats.is_defined(summary, side):
         return None
     return None if key in PARTS and not formats.is_defined(summary, "global") else summary[key]
+
+
+_MOST_SENTENCES = 5
+_COLUMNS = {
+    "Accuracy": ("accuracy", percent),
+    "Global": ("global_disparity", bits),
+    "Local": ("local_disparity", bits),
+    **{part.capitalize(): (part, bits) for part in PARTS},
+    "Ceiling": ("ceiling_accuracy", percent),
+    "Best rule within budget": ("derived_accuracy", percent),
+    "Best rule at own disparity": ("derived_accuracy_at_own_disparity", percent),
+}
+
+
+def rounds_table(run: Run) -> TextTable:
+    rows = [
+        Row(
+            str(row["round"]),
+            [shown(row[key]) for key, shown in _COLUMNS.values()],
+            (Badge(f"partial: {coverage(row['coverage'])} of the rows"),) * row["partial"],
+        )
+        for row in _records(run)
+    ]
+    return TextTable(["Round", *_COLUMNS], rows).without_empty_columns()
+
+
+def partial_rounds(run: Run) -> list[str]:
+    """A sentence for each of the first few partial rounds, and one for the rest."""
+    partial = [row for row in _records(run) if row["partial"]]
+    sentences = [_partial_round(row) for row in partial[:_MOST_SENTENCES]]
+    if rest := len(partial) - len(sentences):
+        sentences.append(f"The table gives the coverage of the other {rest:,}.")
+    return sentences
+
+
+def _partial_round(row: dict[str, Any]) -> str:
+    sentence = f"Round {row['round']} is partial: it covers {coverage(row['coverage'])} of the rows"
+    if row["clients_missing"]:
+        sentence += f", without {named('client', row['clients_missing'])}"
+    if row["clients_missing_in_training"]:
+        sentence += f"; {named('client', row['clients_missing_in_training'])} missed its training"
+    return f"{sentence}."
+
+
+def _records(run: Run) -> list[Any]:
+    return run.rounds.astype(object).where(run.rounds.notna(), None).to_dict("records")

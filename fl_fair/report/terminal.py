@@ -1,22 +1,28 @@
-"""An audit, or the end of a run, in the terminal. Users' text is never read as markup."""
+"""An audit or a run in the terminal. Users' text is never read as markup."""
 
 import sys
 import textwrap
 from collections.abc import Iterable
+from types import TracebackType
+from typing import Any, Self
 
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fl_fair.analysis.auditing.remedies import FROM_DECISIONS
+from fl_fair.analysis.auditing.diagnosis import FROM_DECISIONS
 from fl_fair.analysis.decomposition import PARTS
+from fl_fair.core.text import printable
 from fl_fair.report import tables
-from fl_fair.report.formats import Summary, paragraphs
+from fl_fair.report.formats import Summary, coverage, paragraphs
 from fl_fair.report.palette import COLOURS, SKY, VERMILION
-from fl_fair.report.subject import Subject
-from fl_fair.report.tables import Badge, Table
-from fl_fair.settings.text import printable
+from fl_fair.report.subject import Subject, subject_of_run
+from fl_fair.report.tables import Badge, TextTable
+from fl_fair.runs import layout
+from fl_fair.runs.reading import Run
+from fl_fair.runs.recorder import Round
 
 _MOST_GROUPS = 12
 _MOST_CLIENTS = 8
@@ -31,7 +37,7 @@ def print_audit(subject: Subject) -> None:
         view.opening(subject)
         if (summary := subject.summary) is not None:
             groups = tables.groups_table(summary)
-            view.table(Table(groups.headings, groups.rows[:_MOST_GROUPS]), len(groups.rows))
+            view.table(TextTable(groups.headings, groups.rows[:_MOST_GROUPS]), len(groups.rows))
             if (count := len(summary["clients"])) > 1:
                 view.table(tables.clients_table(summary, _MOST_CLIENTS, brief=True), count)
             view.sentences("-", paragraphs(summary["diagnosis"]))
@@ -82,10 +88,10 @@ class _View:
         if subject.summary is None:
             return
         if budgets := tables.budget_rows(subject.summary):
-            self.table(Table(["", "Measured", "Budget"], budgets))
+            self.table(TextTable(["", "Measured", "Budget"], budgets))
         self.table(tables.figures_table(subject.summary, subject.before))
 
-    def table(self, table: Table, of: int = 0) -> None:
+    def table(self, table: TextTable, of: int = 0) -> None:
         drawn = RichTable(
             box=box.SIMPLE_HEAD,
             show_edge=False,
@@ -134,3 +140,77 @@ def _write(text: str) -> None:
     if not encoding.lower().startswith("utf"):
         text = text.replace("–", "-").encode(encoding, "backslashreplace").decode(encoding)
     print("\n".join(line.rstrip() for line in text.split("\n")), end="")
+
+
+_BITS = {
+    "global_disparity": "global",
+    "local_disparity": "local",
+    "unique": "unique",
+    "redundant": "redund.",
+    "masked": "masked",
+}
+_BOUNDS = {
+    "ceiling_accuracy": "ceiling",
+    "derived_accuracy": "derived",
+    "derived_accuracy_at_own_disparity": "at own",
+}
+_HEADER = (
+    f"{'':15}{' disparity in bits ':-^39} {' best accuracy ':-^23}\n"
+    f"round accuracy {' '.join(f'{title:>7}' for title in (*_BITS.values(), *_BOUNDS.values()))}"
+)
+
+
+class RoundProgress:
+    """The lines go to standard output, and the bar to standard error if that is a terminal."""
+
+    def __init__(self, rounds: int) -> None:
+        console = Console(stderr=True)
+        self._bar = Progress(
+            "round",
+            MofNCompleteColumn(),
+            BarColumn(),
+            TimeElapsedColumn(),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        self._task = self._bar.add_task("", total=rounds)
+        self._started = False
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def show(self, result: Round) -> None:
+        if not self._started:
+            print(_HEADER)
+            self._started = True
+        print(round_line(result.to_dict()), flush=True)
+        self._bar.update(self._task, completed=result.number)
+
+
+def round_line(row: dict[str, Any]) -> str:
+    cells = [f"{row['round']:>5}", _cell(row["accuracy"], ".2%", 8)]
+    cells += [_cell(row[key], ".4f") for key in _BITS] + [_cell(row[key], ".2%") for key in _BOUNDS]
+    if row["partial"]:
+        cells.append(f" partial: covers {coverage(row['coverage'])} of the rows")
+    return " ".join(cells)
+
+
+def _cell(value: float | None, style: str, width: int = 7) -> str:
+    return ("-" if value is None else format(value, style)).rjust(width)
+
+
+def print_closing_summary(run: Run) -> None:
+    print_brief(subject_of_run(run))
+    report = run.path / layout.REPORT
+    print(f"\nSaved in {printable(str(run.path))}")
+    if report.is_file():
+        print(f"Report:  {printable(str(report))}")

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fl_fair.analysis.auditing.budget_checks import check_budget
-from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import footprint
 from fl_fair.analysis.solving.solve import solve_each
-from fl_fair.settings.budget import Budget
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
 
 if TYPE_CHECKING:
     import pandas as pd

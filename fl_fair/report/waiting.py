@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from fl_fair.analysis.progress import Work, watched_by
+from fl_fair.core.progress import Work, watched_by
 
 # Seconds until a command shows the line, and until each later piece of its work does.
 _PATIENCE, _MOMENT = 1.5, 0.2

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP
-from fl_fair.settings.run import Settings
+from fl_fair.core.notions import NOTIONS
+from fl_fair.core.settings import Settings
 
 
 def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
@@ -15,7 +16,7 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
         return _after_the_rule(exceeded, settings)
     if exceeded and settings.budget.group_blind:
         # A rule that sees only the score can even out the groups only by drawing lots.
-        name = "statistical_parity" if settings.notion == "statistical_parity" else "equalized_odds"
+        name = NOTIONS[settings.notion].regularizer
         return (
             "To lower the disparity without using the group in a decision, try next: "
             f"regularizer={name} data.use_sensitive=false"

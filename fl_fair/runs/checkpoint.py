@@ -10,9 +10,9 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from fl_fair.errors import InputError
+from fl_fair.core.checks import check_format
+from fl_fair.core.errors import InputError
 from fl_fair.runs.layout import FORMAT_VERSION
-from fl_fair.settings.versions import check_format
 
 Arrays = dict[str, NDArray[Any]]
 

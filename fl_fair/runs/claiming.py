@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from fl_fair.errors import InputError
+from fl_fair.core.defaults import with_defaults
+from fl_fair.core.errors import InputError
 from fl_fair.runs import layout
 from fl_fair.runs.reading import read_config, read_summary
-from fl_fair.settings.defaults import with_defaults
 
 # These say where and how patiently a run works, and cannot change a finished round's numbers.
 _FREE_ON_RESUME = {

@@ -1,17 +1,113 @@
-"""Groups the runs that differ only in their seed, and finds what varies between the groups."""
+"""Finds the finished runs under some folders, and groups those that differ only in their seed."""
 
 import json
+import math
+import os
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fl_fair.errors import InputError
+from fl_fair.analysis import information
+from fl_fair.analysis.decomposition import PARTS, TOTALS
+from fl_fair.core.defaults import with_defaults
+from fl_fair.core.errors import InputError, MissingFileError
+from fl_fair.core.notions import NOTIONS
+from fl_fair.runs import layout
 from fl_fair.runs.claiming import flatten
-from fl_fair.runs.collecting import LeftOut, collect_runs, delivered, is_number
-from fl_fair.runs.reading import Run
-from fl_fair.settings.defaults import with_defaults
+from fl_fair.runs.reading import Run, load_run
+
+_SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOINT}
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    path: Path
+    reason: str
+
+
+def collect_runs(paths: Iterable[Path]) -> tuple[list[Run], list[LeftOut]]:
+    runs, left_out, seen = [], [], set()
+    for path in paths:
+        if not path.is_dir():
+            raise MissingFileError(f"There is no folder {path}. Name a sweep's folder, or runs.")
+        for found in _search(path, frozenset()):
+            if isinstance(found, LeftOut):
+                left_out.append(found)
+            elif found.resolve() not in seen:
+                seen.add(found.resolve())
+                try:
+                    runs.append(_checked(load_run(found)))
+                except InputError as error:
+                    reason = str(error).replace(f"{found}{os.sep}", "").replace(f"{found} ", "It ")
+                    left_out.append(LeftOut(found, reason.split("\n")[0]))
+    return runs, left_out
+
+
+def delivered(run: Run) -> Mapping[str, Any]:
+    """The figures of the model that the run delivers: after post-processing, if it has any."""
+    return run.summary.get("postprocessed", run.summary)
+
+
+def _search(folder: Path, above: frozenset[Path]) -> Iterator[Path | LeftOut]:
+    """The folders that look like runs, and the largest ones that hold none."""
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        yield LeftOut(folder, f"It cannot be read: {error.strerror}.")
+        return
+    above |= {folder.resolve()}
+    inner = [entry for entry in entries if entry.is_dir() and entry.resolve() not in above]
+    found = [each for entry in inner for each in _search(entry, above)]
+    has_runs = any(isinstance(each, Path) for each in found)
+    if _SIGNS_OF_A_RUN & {entry.name for entry in entries}:
+        yield folder
+    elif not has_runs:
+        yield LeftOut(folder, "It holds no run.")
+    if has_runs:
+        yield from found
+
+
+def _checked(run: Run) -> Run:
+    if run.status != "completed":
+        cause = f" {run.summary['error']}" if "error" in run.summary else ""
+        raise InputError(f"Its status is {run.status}, after {len(run.counts)} rounds.{cause}")
+    postprocess = run.config.get("postprocess")
+    if not isinstance(run.config.get("seed"), int) or not isinstance(postprocess, Mapping):
+        raise InputError("Its config is not from `fl-fair run`, so its settings are unknown.")
+    if not run.counts or run.config.get("rounds") != len(run.counts):
+        raise InputError(f"It has {len(run.counts)} rounds, which its config does not ask for.")
+    if postprocess.get("name") != "none" and "postprocessed" not in run.summary:
+        raise InputError("It asks for post-processing, and has no figures from it.")
+    for figures in (run.summary, delivered(run)):
+        if not isinstance(figures, Mapping) or not all(
+            is_number(figures.get(key)) for key in ("accuracy", *TOTALS, *PARTS)
+        ):
+            raise InputError(f"{layout.SUMMARY} is damaged: it lacks some of its figures.")
+    if not _matches_counts(run):
+        raise InputError(f"{layout.SUMMARY} does not agree with {layout.COUNTS}.")
+    return run
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _matches_counts(run: Run) -> bool:
+    summary, counts = run.summary, run.counts[-1]
+    if str(summary.get("notion")) not in NOTIONS or counts.accuracy is None:
+        return False
+    table = (counts.array, summary["notion"], counts.positive)
+    pairs = (
+        (summary["accuracy"], counts.accuracy),
+        (summary["global_disparity"], information.global_disparity(*table)),
+        (summary["local_disparity"], information.local_disparity(*table)),
+        (summary["global_disparity"], summary["unique"] + summary["redundant"]),
+        (summary["local_disparity"], summary["unique"] + summary["masked"]),
+    )
+    return all(abs(stored - expected) < 1e-6 for stored, expected in pairs)
+
 
 _NOT_SETTINGS = ("seed", "output_dir", "resume")
 # What a run turned out to be. These set rows apart and are shown, as settings are.
@@ -32,7 +128,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Row:
+class SeedGroup:
     """Runs with the same settings and different seeds."""
 
     settings: Mapping[str, Any]
@@ -56,7 +152,7 @@ class Row:
 @dataclass(frozen=True)
 class Comparison:
     varying: Sequence[str]  # the settings that tell the rows apart
-    rows: Sequence[Row]
+    rows: Sequence[SeedGroup]
     left_out: Sequence[LeftOut]
     notes: Sequence[str]
 
@@ -73,7 +169,7 @@ def compare(paths: Iterable[Path]) -> Comparison:
         reasons = "".join(f"\n  {each.path}: {each.reason}" for each in left_out)
         raise InputError(f"There is no finished run to compare.{reasons}")
     by_seed = ([group[seed] for seed in sorted(group)] for group in groups.values())
-    rows = [Row(_settings(each[0]), each) for each in by_seed]
+    rows = [SeedGroup(_settings(each[0]), each) for each in by_seed]
     varying = _varying(rows)
     rows.sort(key=lambda row: [_order(row, key) for key in varying])
     return Comparison(varying, rows, left_out, _notes(rows))
@@ -106,12 +202,12 @@ def _identity(value: Any) -> str:
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _varying(rows: Sequence[Row]) -> list[str]:
+def _varying(rows: Sequence[SeedGroup]) -> list[str]:
     keys = list(dict.fromkeys(key for row in rows for key in row.settings))
     sections = [key.split(".")[0] for key in keys]
     keys.sort(key=lambda key: sections.index(key.split(".")[0]))
 
-    def distinct(among: Iterable[Row], *chosen: str) -> int:
+    def distinct(among: Iterable[SeedGroup], *chosen: str) -> int:
         parts = ({key: row.settings[key] for key in chosen if key in row.settings} for row in among)
         return len(set(map(_identity, parts)))
 
@@ -135,7 +231,7 @@ def _varying(rows: Sequence[Row]) -> list[str]:
     return sorted(set(shown), key=lambda key: (key in last, "." in key, keys.index(key)))
 
 
-def _order(row: Row, key: str) -> tuple[int, float, str]:
+def _order(row: SeedGroup, key: str) -> tuple[int, float, str]:
     """Baselines first, then numbers by size, then the rest by name."""
     value = row.settings.get(key, "none")
     if is_number(value):
@@ -143,7 +239,7 @@ def _order(row: Row, key: str) -> tuple[int, float, str]:
     return (0 if value in ("none", "fedavg", "whole") else 2, 0, row.shown(key))
 
 
-def _notes(rows: Sequence[Row]) -> list[str]:
+def _notes(rows: Sequence[SeedGroup]) -> list[str]:
     runs = [run for row in rows for run in row.runs]
     notes = []
     if any(row.settings[LAST_ROUND] == "partial" for row in rows):

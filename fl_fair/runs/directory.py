@@ -21,14 +21,14 @@ from typing import Any, Self
 import filelock
 import yaml
 
-from fl_fair import __version__
-from fl_fair.errors import FlFairError, InputError, RunError
+from fl_fair.core.errors import FlFairError, InputError, RunError
+from fl_fair.core.storage import despite_readers, to_json, write_atomically
+from fl_fair.core.version import __version__
 from fl_fair.runs import layout
-from fl_fair.runs.atomic import despite_readers, to_json, write_atomically
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.claiming import check_claim
 from fl_fair.runs.reading import read_lines, read_summary
-from fl_fair.runs.round import Round
+from fl_fair.runs.recorder import Round
 
 
 class RunDirectory:

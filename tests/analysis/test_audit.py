@@ -6,8 +6,8 @@ import pytest
 from benchmarks.noise_simulation import population, sample
 from fl_fair import Counts, FlFairWarning, InputError, SolverError, audit
 from fl_fair.analysis.auditing import fixes
-from fl_fair.analysis.noise import p_values
-from fl_fair.settings.budget import NOTIONS
+from fl_fair.analysis.noise.significance import p_values
+from fl_fair.core.notions import NOTIONS
 from tests.analysis.examples import exact_counts, reference_counts, sparse_counts
 
 NO_BUDGETS = {"global_budget": None, "local_budget": None}

@@ -13,7 +13,8 @@ from fl_fair import Counts, InputError, SolverError, bound
 from fl_fair.analysis import information
 from fl_fair.analysis.bound import bound_within, problem_of
 from fl_fair.analysis.solving.solve import solve
-from fl_fair.settings.budget import FAMILIES, NOTIONS, Budget
+from fl_fair.core.budget import FAMILIES, Budget
+from fl_fair.core.notions import NOTIONS
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/bound_cases.json").read_text())
 OPTIONS = [

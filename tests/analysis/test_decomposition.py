@@ -8,7 +8,7 @@ from fl_fair import Counts, InputError, decompose
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.information import conditional_information
 from fl_fair.analysis.measures import measure
-from fl_fair.settings.budget import NOTIONS
+from fl_fair.core.notions import NOTIONS
 from tests.analysis.examples import PID_CASES, exact_counts, reference_counts, sparse_counts
 
 

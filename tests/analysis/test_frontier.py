@@ -10,7 +10,7 @@ from fl_fair.analysis.frontier import frontier_of
 from fl_fair.analysis.information import local_disparity
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
-from fl_fair.settings.budget import Budget
+from fl_fair.core.budget import Budget
 
 COUNTS = federation(0, 5)
 

@@ -12,15 +12,16 @@ import pytest
 import fl_fair as ff
 from fl_fair.analysis import unique
 from fl_fair.analysis.bound import problem_of
-from fl_fair.analysis.progress import working
 from fl_fair.analysis.solving.solve import excess_load
 from fl_fair.analysis.unique.interior_point import solve_many_groups
 from fl_fair.analysis.unique.scaling import solve_by_scaling
-from fl_fair.errors import FlFairWarning
+from fl_fair.core.budget import Budget
+from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.notions import NOTIONS
+from fl_fair.core.progress import working
 from fl_fair.report import waiting
 from fl_fair.report.tradeoff import is_quick
-from fl_fair.runs.round import RoundAnalysis
-from fl_fair.settings.budget import NOTIONS, Budget
+from fl_fair.runs.recorder import RoundAnalysis
 
 BUDGET = Budget(global_budget=0.001, local_budget=0.001)
 

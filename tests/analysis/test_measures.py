@@ -8,7 +8,7 @@ from fairlearn import metrics
 from fl_fair import Counts
 from fl_fair.analysis import information
 from fl_fair.analysis.measures import measure
-from fl_fair.settings.budget import NOTIONS
+from fl_fair.core.notions import NOTIONS
 from tests.analysis.examples import exact_counts, reference_counts, sparse_counts
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from fl_fair import load_run
 from fl_fair.cli.main import COMMANDS, main
-from fl_fair.errors import FlFairWarning, InputError, RunError
-from fl_fair.runs import atomic
+from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.storage import time, write_atomically
 from tests.small_runs import SMALL, small_run
 
 LOANS = str(Path(__file__).parents[1] / "cases" / "loans.csv")
@@ -116,7 +116,7 @@ def refuse(monkeypatch, name, times):
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", refusing)
-    monkeypatch.setattr(atomic.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     return refused
 
 
@@ -130,7 +130,7 @@ def test_a_reader_that_stays_is_an_error_that_keeps_the_old_file(tmp_path, monke
     (path := tmp_path / "a").write_text("old")
     refuse(monkeypatch, "a", times=1000)
     with pytest.raises(RunError, match="Access is denied"):
-        atomic.write_atomically(path, "new")
+        write_atomically(path, "new")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
 

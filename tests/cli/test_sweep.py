@@ -14,8 +14,7 @@ from fl_fair import load_run
 from fl_fair.cli.main import main
 from fl_fair.experiments.config import ConfigSource, load_settings
 from fl_fair.experiments.run import run
-from fl_fair.experiments.sweeps.launching import Sweep
-from fl_fair.experiments.sweeps.planning import plan
+from fl_fair.experiments.sweeps import Sweep, plan
 from fl_fair.runs.directory import RunDirectory, mark_interrupted
 from tests.small_runs import stored
 

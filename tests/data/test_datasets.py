@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 from hydra import compose, initialize_config_dir
 
+from fl_fair.core.errors import InputError
 from fl_fair.data.clients import load_site
 from fl_fair.data.datasets import acs_income, heart
-from fl_fair.data.encoding import describe
-from fl_fair.errors import InputError
+from fl_fair.data.description import describe
 from tests.data.config import ROOT, SPLIT, agree, data, load, partition, shared_data
 
 ONE = partition("iid", clients=1)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_fair.data.encoding import Encoding, describe
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.data.description import describe
+from fl_fair.data.encoding import Encoding
 from fl_fair.data.new_rows import read_new_rows
-from fl_fair.data.reading import CellError
-from fl_fair.errors import FlFairWarning, InputError
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
+from fl_fair.files.source import CellError
 from tests.data.config import ROOT, agree, data, load, partition
 
 CASES = ROOT / "tests" / "cases"

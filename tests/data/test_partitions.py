@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from fl_fair.errors import InputError
+from fl_fair.core.errors import InputError
 from tests.data.config import agree, data, load, partition
 
 ADULT = data("adult")

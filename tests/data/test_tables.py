@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.names import name_order
 from fl_fair.data.clients import load_site
-from fl_fair.data.encoding import Encoding, Features, describe
+from fl_fair.data.description import describe
+from fl_fair.data.encoding import Encoding
+from fl_fair.data.inputs import Features
 from fl_fair.data.new_rows import read_new_rows
-from fl_fair.data.ordering import name_order
-from fl_fair.data.reading import CellError
-from fl_fair.errors import FlFairWarning, InputError
+from fl_fair.files.source import CellError
 from tests.data.config import SPLIT, agree, data, load, partition
 
 

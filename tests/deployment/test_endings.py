@@ -17,7 +17,6 @@ from fl_fair.cli.main import main
 from fl_fair.federation import relay
 from fl_fair.federation.runtimes._services import Services, node_config_text
 from fl_fair.report import pages
-from fl_fair.runs import atomic
 from tests.deployment.federations import is_alive, wait_for
 from tests.small_runs import SMALL, intercept, small_run
 
@@ -119,7 +118,7 @@ def test_a_full_disk_is_named_though_the_summary_cannot_say_so(tmp_path, monkeyp
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def fill_disk(result):
-        monkeypatch.setattr(atomic.os, "fsync", fail)
+        monkeypatch.setattr(os, "fsync", fail)
 
     receiver = relay.Receiver(tmp_path / "relay", print)
     with pytest.raises(ff.RunError), relay.sending(receiver.path):

@@ -3,7 +3,7 @@ import pytest
 from fl_fair import InputError
 from fl_fair.experiments.config import ConfigSource, load_settings
 from fl_fair.experiments.overrides import quoted
-from fl_fair.experiments.sweeps.planning import plan
+from fl_fair.experiments.sweeps import plan
 from fl_fair.runs.directory import RunDirectory
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from fl_fair.core.defaults import CONF, with_defaults
 from fl_fair.experiments.config import load_settings
-from fl_fair.settings.defaults import CONF, with_defaults
 
 CHOICES = [
     f"{path.parent.name}={path.stem}"

@@ -4,11 +4,11 @@ import pytest
 
 from fl_fair import load_run
 from fl_fair.cli.main import main
-from fl_fair.errors import InputError
+from fl_fair.core.errors import InputError
 from fl_fair.experiments.config import ConfigSource, load_settings
 from fl_fair.experiments.flwr_run import read_run_config
 from fl_fair.experiments.overrides import as_typed
-from fl_fair.experiments.sweeps.planning import plan
+from fl_fair.experiments.sweeps import plan
 
 TABLE = ["data=table", "data.label=y", "data.sensitive=z"]
 UNC = r"\\server\share\a.csv"

@@ -3,8 +3,8 @@
 import pytest
 
 from fl_fair import FlFairWarning
-from fl_fair.federation.roster import Roster
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
+from fl_fair.federation.screening import Roster
 from tests.small_runs import intercept, small_run, stored
 
 

@@ -7,7 +7,7 @@ from flwr.app import Array
 from fl_fair import FlFairWarning, RunError, SolverError, load_run
 from fl_fair.federation import client as client_side
 from fl_fair.federation.worker import Worker
-from fl_fair.runs import round as rounds
+from fl_fair.runs import recorder as rounds
 from tests.small_runs import edit_json, intercept, small_run
 
 

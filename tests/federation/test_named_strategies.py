@@ -7,8 +7,8 @@ from safetensors.numpy import load_file
 from torch import nn
 
 from fl_fair import FlFairWarning, InputError, RunError
-from fl_fair.federation import strategy_state
 from fl_fair.federation.messages import read_weights
+from fl_fair.federation.strategy import capture, restore
 from tests.small_runs import intercept, small_run, stored
 
 
@@ -67,4 +67,4 @@ def test_a_model_inside_a_strategy_is_not_forgotten_silently():
     strategy = FedAvg()
     strategy.teacher = nn.Linear(1, 1)
     with pytest.raises(InputError, match="holds a Linear"):
-        strategy_state.restore(FedAvg(), *strategy_state.capture(strategy))
+        restore(FedAvg(), *capture(strategy))

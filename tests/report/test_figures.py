@@ -7,6 +7,7 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.analysis.bound import problem_of
+from fl_fair.core.budget import Budget
 from fl_fair.report.figures.clients import worst_clients_figure
 from fl_fair.report.figures.decomposition import decomposition_figure
 from fl_fair.report.figures.frontier import draw_surface_and_parts
@@ -14,7 +15,6 @@ from fl_fair.report.figures.tradeoff import map_figure
 from fl_fair.report.palette import COLOURS
 from fl_fair.report.style import new_figure, save_figure
 from fl_fair.report.tradeoff import find_tradeoff
-from fl_fair.settings.budget import Budget
 from tests.report.pages import ODD_NAMES, unfair
 
 COUNTS = ff.Counts(np.random.default_rng(4).integers(10, 400, (2, 3, 2, 2)))

@@ -6,13 +6,13 @@ from dataclasses import asdict
 import pytest
 
 import fl_fair as ff
+from fl_fair.core.budget import Budget
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run as train
 from fl_fair.report.pages import write_run_report
-from fl_fair.report.progress import print_closing_summary
+from fl_fair.report.terminal import print_closing_summary
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.round import Attendance, Round, RoundAnalysis
-from fl_fair.settings.budget import Budget
+from fl_fair.runs.recorder import Attendance, Round, RoundAnalysis
 from tests.cli.predictions import predictions
 from tests.report.pages import Page, unfair
 from tests.small_runs import small_run

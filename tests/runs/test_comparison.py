@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from fl_fair.errors import InputError
+from fl_fair.core.errors import InputError
 from fl_fair.runs.comparison import compare
 from tests.runs.made_up import made_up_run
 

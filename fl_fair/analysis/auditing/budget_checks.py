@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from fl_fair.analysis import information
-from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.information import Floats, Table, defined, ratio
-from fl_fair.analysis.limits import client_limits
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.settings.budget import Budget, Notion, Unit
-from fl_fair.settings.names import Name
+from fl_fair.core.arrays import Floats, Table, defined, ratio
+from fl_fair.core.budget import Budget, Unit, client_limits
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
+from fl_fair.core.notions import NotionName
 
 Side = Literal["global", "local"]
 Status = Literal["met", "unclear", "exceeded", "undefined"]
@@ -42,7 +42,7 @@ class BudgetCheck:
     """
 
     status: Status
-    notion: Notion
+    notion: NotionName
     unit: Unit
     limit: float
     measured: float | None
@@ -60,7 +60,7 @@ class _Range(NamedTuple):
     real: NDArray[np.bool_]
 
 
-def notion_of(budget: Budget, side: Side) -> Notion:
+def notion_of(budget: Budget, side: Side) -> NotionName:
     return budget.global_notion if side == "global" else budget.local_notion
 
 

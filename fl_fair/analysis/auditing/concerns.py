@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.auditing.flags import plain_counts
-from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.information import Floats, Table, by_client, ratio, total
+from fl_fair.analysis.auditing.breakdown import plain_counts
+from fl_fair.analysis.information import by_client
 from fl_fair.analysis.noise.intervals import rate_limits
 from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.settings.budget import Notion
-from fl_fair.settings.names import Name
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
+from fl_fair.core.notions import NOTIONS, NotionName
 
 LARGE_GAP, FOUR_FIFTHS = 0.1, 0.8
 
@@ -42,7 +43,9 @@ class Concern:
     other_rate: float
 
 
-def find_concerns(counts: Counts, overall: list[Notion], local: list[Notion]) -> list[Concern]:
+def find_concerns(
+    counts: Counts, overall: list[NotionName], local: list[NotionName]
+) -> list[Concern]:
     """The clearest concern over all clients, and then that of each client, the gravest first.
 
     `overall` and `local` are the notions whose slices are compared there.
@@ -57,7 +60,7 @@ def find_concerns(counts: Counts, overall: list[Notion], local: list[Notion]) ->
     return list(by_place.values())
 
 
-def _search(counts: Counts, notion: Notion, pooled: bool, *, level: float) -> Iterator[Concern]:
+def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -> Iterator[Concern]:
     """The chance of any false concern, over all places, slices and pairs, is at most `level`."""
 
     def by_place(table: Table) -> Table:
@@ -89,14 +92,14 @@ def _search(counts: Counts, notion: Notion, pooled: bool, *, level: float) -> It
     (found,) = np.nonzero(gravity >= 1)
     found = found[np.lexsort((-gravity[found], predicted[found] != counts.positive))]
     found = found[np.unique(place[found], return_index=True)[1]]
-    labels = {"equalized_odds": counts.classes, "equal_opportunity": (counts.pos_label,)}
+    labels = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)
     for at in found[np.argsort(-gravity[found], kind="stable")]:
         worse, better = behind[at], ahead[at]
         if len(counts.classes) == 2 and predicted[at] != counts.positive:
             worse, better = better, worse
         yield Concern(
             client=None if pooled else counts.clients[place[at]],
-            label=labels[notion][part[at]] if notion in labels else None,
+            label=None if (label := labels[part[at]]) is None else counts.classes[label],
             prediction=counts.classes[predicted[at]],
             group=counts.groups[worse],
             rate=float(rates[at, worse]),

@@ -1,16 +1,37 @@
-"""Findings in plain words. Nothing within the noise is named as a finding."""
+"""An audit's findings in plain words: the headline, the diagnosis, and the price of each fix.
+
+Nothing that is within the noise is named as a finding.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
 
-from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
+from fl_fair.analysis.auditing.breakdown import has_flag
+from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side, notion_of
 from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP, Concern
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.flags import has_flag
-from fl_fair.analysis.auditing.remedies import one_budget, remedies
-from fl_fair.analysis.auditing.wording import amount, listed, named, rate
+from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.analysis.limits import client_limits
+from fl_fair.core.budget import Unit, client_limits
+from fl_fair.core.names import brief, listed, named
+from fl_fair.core.notions import NOTIONS
+
+
+def amount(value: float, unit: Unit = "bits") -> str:
+    """A disparity in bits, or a difference of two rates in percentage points."""
+    if unit == "gap":
+        return f"{100 * value:.{1 if value == 0 or value >= 0.001 else 3}f} points"
+    if value < 1e-9:
+        return "0 bits"
+    return f"{value:.3g} bits" if value >= 1e-4 else f"{value:.1e} bits"
+
+
+def rate(share: float) -> str:
+    """A percentage, with the digits that it takes to tell two rare outcomes apart."""
+    rarer = min(share, 1 - share)
+    decimals = 1 if not 0 < rarer < 0.003 else -1 - math.floor(math.log10(rarer))
+    return f"{share:.{decimals}%}"
+
 
 _SIDES: tuple[Side, ...] = ("global", "local")
 _PLACES = {"global": "over all clients together", "local": "within clients"}
@@ -96,16 +117,16 @@ def _why_unproven(findings: Findings) -> str:
 def _concern(findings: Findings, concern: Concern) -> str:
     """The place, the groups and their rates, as a clause that ends a sentence."""
     if concern.client is not None:
-        place = f"at client {listed([concern.client])}"
+        place = f"at client {brief(concern.client)}"
     else:
         place = "overall" if has_flag(findings.flags, "one_client") else "over all clients"
     if concern.label is not None:
-        place += f", among rows with the label {listed([concern.label])}"
+        place += f", among rows with the label {brief(concern.label)}"
     less, more = sorted((concern.rate, concern.other_rate))
     return (
-        f"{place}, the model predicts {listed([concern.prediction])} for {rate(concern.rate)} of "
-        f"group {listed([concern.group])} and for {rate(concern.other_rate)} of group "
-        f"{listed([concern.other_group])}, a ratio of {less / more:.2f}"
+        f"{place}, the model predicts {brief(concern.prediction)} for {rate(concern.rate)} of "
+        f"group {brief(concern.group)} and for {rate(concern.other_rate)} of group "
+        f"{brief(concern.other_group)}, a ratio of {less / more:.2f}"
         f"{' with the weights' * findings.counts.weighted}."
     )
 
@@ -168,11 +189,11 @@ def _check(findings: Findings, side: Side, check: BudgetCheck, measured: float) 
     if check.unit == "gap" or check.client is not None or check.notion != findings.notion:
         figure = "gap between groups" if check.unit == "gap" else "disparity"
         if check.notion != findings.notion:
-            figure += f" in {check.notion.replace('_', ' ')}"
+            figure += f" in {NOTIONS[check.notion].words}"
         if check.client is None:
             place = _PLACES[side]
         elif check.clients_over:  # A client is named only when it is beyond noise.
-            place = f"at client {listed([check.client])}"
+            place = f"at client {brief(check.client)}"
         elif isinstance(findings.budget.local_budget, Mapping):
             place = "where it is highest against a client's own limit"
         else:
@@ -200,22 +221,22 @@ def _rates(findings: Findings) -> Iterator[str]:
         return  # That concern gives the rates.
     rates = [(g.selection_rate, g.name) for g in findings.groups if g.selection_rate is not None]
     binary = len(rates) == len(findings.counts.classes) == 2
-    if findings.notion == "statistical_parity" and binary:
+    parity = not NOTIONS[findings.notion].needs_labels
+    if parity and binary:
         (low, behind), (high, ahead) = sorted(rates, key=lambda entry: entry[0])
         yield (
-            f"The model predicts {listed([findings.counts.pos_label])} for {rate(high)} of group "
-            f"{listed([ahead])} and for {rate(low)} of group {listed([behind])}, a ratio of "
+            f"The model predicts {brief(findings.counts.pos_label)} for {rate(high)} of group "
+            f"{brief(ahead)} and for {rate(low)} of group {brief(behind)}, a ratio of "
             f"{low / high:.2f}."
         )
     else:
-        among = "" if findings.notion == "statistical_parity" else ", among rows of the same label"
+        among = "" if parity else ", among rows of the same label"
         least = amount(findings.intervals["global_gap"].low, "gap")
         yield (
             f"Groups' prediction rates differ by up to {amount(findings.global_gap, 'gap')}{among};"
             f" net of noise, by at least {least}."
         )
     check, ratio = findings.checks.get("global"), findings.selection_rate_ratio
-    parity = findings.notion == "statistical_parity"
     if parity and check and check.status == "met" and ratio is not None and ratio < FOUR_FIFTHS:
         yield (
             f"The budget is met, yet the selection-rate ratio of {ratio:.2f} is below the "
@@ -251,11 +272,11 @@ def _clients(findings: Findings) -> Iterator[str]:
     if drivers := findings.driving_clients:
         share = sum(client.share or 0 for client in findings.clients if client.significant)
         if len(drivers) == count:
-            yield f"Every client shows disparity beyond noise, led by client {listed(drivers[:1])}."
+            yield f"Every client shows disparity beyond noise, led by client {brief(drivers[0])}."
         else:
             yield (
                 f"Disparity is beyond noise at {len(drivers):,} of {count:,} clients, with "
-                f"{share:.0%} of the local total: {listed(drivers)}."
+                f"{share:.0%} of the local total: {listed(drivers, quoted=False, most=3)}."
             )
             if share < 0.5 and findings.is_real("local_disparity"):
                 yield "Most of it is spread over the others, so it is not down to these alone."
@@ -264,3 +285,85 @@ def _clients(findings: Findings) -> Iterator[str]:
     if findings.unusual_clients:
         clients = named("client", findings.unusual_clients)
         yield f"Both the group mix and the predictions differ from the other clients' at {clients}."
+
+
+_TARGETS = {"global": "the global budget", "local": "the local budget", "both": "both budgets"}
+# Less than this does not show in a percentage with one decimal.
+_VISIBLE = 0.0005
+FROM_DECISIONS = (
+    "That is the most that a fix should cost, since it is priced from the decisions alone. A fix "
+    "that uses the model's scores usually costs far less."
+)
+
+
+def one_budget(findings: Findings) -> bool:
+    """Whether the two budgets are the same limit on the same figure, as at a single client."""
+    terms = [(check.notion, check.limit) for check in findings.checks.values()]
+    return has_flag(findings.flags, "one_client") and len(terms) == 2 and terms[0] == terms[1]
+
+
+def remedies(findings: Findings) -> Iterator[str]:
+    for fix in findings.fixes[-1:] if one_budget(findings) else findings.fixes:
+        if fix.target == "both" or findings.checks[fix.target].status != "undefined":
+            yield _fix(findings, fix)
+    free, own = findings.unconstrained_accuracy, findings.accuracy
+    if free is not None and own is not None and free - own >= 2 * _VISIBLE:
+        yield (
+            f"Costs are counted from {free:.1%}, which adjusted decisions reach with no budget; "
+            f"the model as it is reaches {own:.1%}."
+        )
+    if any(fix.in_sample_accuracy is not None for fix in findings.fixes):
+        by = "alike for all groups" if findings.budget.group_blind else "by each person's group"
+        what = "thresholds on the scores" if findings.fixes[0].from_scores else "decisions"
+        how = f"These fixes adjust the model's {what} at each client, {by} and partly at random."
+        if any(fix.accuracy is not None for fix in findings.fixes):
+            how += " Their accuracy is cross-fitted; what they leave is in-sample."
+        yield how
+        if _is_upper_limit(findings):
+            yield FROM_DECISIONS
+
+
+def _is_upper_limit(findings: Findings) -> bool:
+    """With more than two classes, post-processing looks at no scores either."""
+    return len(findings.counts.classes) == 2 and not findings.fixes[0].from_scores
+
+
+def _fix(findings: Findings, fix: Fix) -> str:
+    alone = " alone" if len(findings.fixes) > 1 and fix.target != "both" else ""
+    subject = f"Meeting {'the budget' if one_budget(findings) else _TARGETS[fix.target]}{alone}"
+    if fix.in_sample_accuracy is None:
+        return f"{subject} could not be priced. {fix.failure}"
+    if fix.accuracy is None or fix.cost is None:
+        price = f"allows an in-sample accuracy of {fix.in_sample_accuracy:.1%}, which is optimistic"
+    else:
+        remains = f"{fix.accuracy:.1%} remains"
+        if fix.accuracy - constant_accuracy(findings.counts) < _VISIBLE:
+            remains += ", no more than always predicting the commonest label gives"
+        if fix.cost < _VISIBLE:
+            price = f"would cost no measurable accuracy (about {remains})"
+        else:
+            about = "at most about" if _is_upper_limit(findings) else "about"
+            price = f"would cost {about} {amount(fix.cost, 'gap')} of accuracy ({remains})"
+    if fix.target == "both":
+        return f"{subject} {price}."
+    other: Side = "local" if fix.target == "global" else "global"
+    return f"{subject} {price}{_left(findings, fix, other)}."
+
+
+def _left(findings: Findings, fix: Fix, side: Side) -> str:
+    """What is left on the other side, in the unit and under the notion of its budget."""
+    gap = fix.global_gap if side == "global" else fix.worst_client_gap
+    if gap is None:  # No two groups can be compared.
+        return ""
+    if side in findings.checks and fix.meets_all_budgets:
+        return f", and would meet the {side} budget too"
+    notion = notion_of(findings.budget, side)
+    under = "" if notion == findings.notion else f" in {NOTIONS[notion].words}"
+    bits = getattr(fix, f"{side}_disparity")
+    ceiling = getattr(findings, f"{side}_noise_ceiling")
+    if ceiling is not None and not under and bits <= ceiling:
+        return f", and leave no more {side} disparity than noise can show"
+    if findings.budget.unit == "gap":
+        place = "overall" if side == "global" else "at the worst client"
+        return f", and leave a gap{under} of {amount(gap, 'gap')} {place}"
+    return f", and leave {amount(bits)} of {side} disparity{under}"

@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fl_fair.analysis.auditing.breakdown import ClientFigures, GroupFigures
+from fl_fair.analysis.auditing.breakdown import ClientFigures, Flag, GroupFigures, has_flag
 from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
 from fl_fair.analysis.auditing.concerns import Concern
 from fl_fair.analysis.auditing.fixes import Fix
-from fl_fair.analysis.auditing.flags import Flag, has_flag
-from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.measures import Measures
 from fl_fair.analysis.noise.intervals import Interval
-from fl_fair.settings.budget import Budget
-from fl_fair.settings.names import Name
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
 
 Outcome = Literal["over", "concern", "unproven", "within"]
 

@@ -7,19 +7,19 @@ from typing import Literal
 import numpy as np
 
 from fl_fair.analysis import information
+from fl_fair.analysis.auditing.breakdown import plain_counts
 from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides
-from fl_fair.analysis.auditing.flags import plain_counts
-from fl_fair.analysis.bound import problem_of
-from fl_fair.analysis.counts import Counts
-from fl_fair.analysis.information import Floats, Table, defined, ratio
-from fl_fair.analysis.postprocessing import ScoreCounts, score_problem
-from fl_fair.analysis.postprocessing.shrinkage import shrunk_counts
-from fl_fair.analysis.progress import working
+from fl_fair.analysis.bound import problem_of, score_problem
+from fl_fair.analysis.shrinkage import shrunk_counts
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.search import GOOD, Solution
 from fl_fair.analysis.solving.solve import excess_load, solve, solve_tables
-from fl_fair.errors import FlFairWarning, SolverError
-from fl_fair.settings.budget import Budget
+from fl_fair.core.arrays import Floats, Table, defined, ratio
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.progress import working
+from fl_fair.core.score_counts import ScoreCounts
 
 # Repeats steady a small table. A table of many cells is slow to solve, and steady by itself.
 _MOST_SPLITS, _CELLS_IN_ALL = 5, 800

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.decomposition import Decomposition, compared_slices
-from fl_fair.analysis.information import total
 from fl_fair.analysis.noise.intervals import GapLimits, Interval, accuracy_interval, gap_limits
 from fl_fair.analysis.noise.resampling import disparity_intervals
 from fl_fair.analysis.noise.significance import Significance, significance_of_totals, stream
+from fl_fair.core.arrays import total
+from fl_fair.core.counts import Counts
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from fl_fair.analysis.information import Floats, Table, ratio, total
 from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.analysis.progress import working
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.progress import working
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fl_fair.analysis.decomposition import PARTS, TOTALS, Decomposition, decompose_slices
-from fl_fair.analysis.information import (
-    Floats,
-    Table,
-    conditional_information,
-    information_mass,
-    ratio,
-    total,
-)
+from fl_fair.analysis.information import conditional_information, information_mass
 from fl_fair.analysis.noise.intervals import Interval
 from fl_fair.analysis.noise.significance import LEVEL, Significance
-from fl_fair.analysis.progress import working
 from fl_fair.analysis.unique.certificate import ACCEPTED_GAP
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.progress import working
 
 _CELLS_IN_ALL = 200_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 20, 200

@@ -1,17 +1,18 @@
 """Noise floors and p-values, by permutation tests that need only the counts."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.counts import Counts
 from fl_fair.analysis.decomposition import compared_slices
-from fl_fair.analysis.information import Floats, Table, information_mass, ratio, total
-from fl_fair.analysis.noise.shuffling import rounding_error, shuffled_information
-from fl_fair.analysis.progress import working
-from fl_fair.settings.budget import Notion
-from fl_fair.settings.checks import check_whole
+from fl_fair.analysis.information import information_mass
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.checks import check_whole
+from fl_fair.core.counts import Counts
+from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.core.progress import working
 
 LEVEL = 0.05
 
@@ -45,7 +46,7 @@ class Significance:
 
 
 def p_values(
-    counts: Counts, *, notion: Notion = "statistical_parity", seed: int = 0
+    counts: Counts, *, notion: NotionName = DEFAULT_NOTION, seed: int = 0
 ) -> dict[str, float | None]:
     """Both totals' p-values and noise floors: what a fair model would show on as many rows.
 
@@ -117,3 +118,54 @@ def _scores(information: Floats, freedom: Table) -> Floats:
 def _tail(ordered: Floats, observed: Floats) -> Floats:
     """The share of draws at or above the observed value, which counts as a draw itself."""
     return (1 + len(ordered) - np.searchsorted(ordered, observed)) / (1 + len(ordered))
+
+
+_CELLS_AT_ONCE = 500_000
+_HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's own
+
+
+def shuffled_information(tables: Table, draws: int, rng: np.random.Generator) -> Iterator[Floats]:
+    """Yield `[draw, table]` batches of rows times I(A; B) in bits, for `[table, a, b]` counts.
+
+    Each draw is the table that shuffling B among a table's rows would give.
+    """
+    rows, columns = total(tables, 2), total(tables, 1)
+    # With the margins fixed, only the cells' Σ n log n changes from draw to draw.
+    offset = information_mass(tables) - _n_log_n(tables).sum(axis=(1, 2))
+    batch = max(1, _CELLS_AT_ONCE // columns.size)
+    for done in range(0, draws, batch):
+        shape = (min(batch, draws - done), len(tables))
+        result = np.zeros(shape) + offset
+        left = np.repeat(columns.T[:, None], shape[0], axis=1)
+        for row in rows.T[:-1]:
+            wanted, others = np.broadcast_to(row, shape), left.sum(axis=0)
+            for column in left[:-1]:
+                others = others - column
+                taken = _hypergeometric(column, others, wanted, rng)
+                result += _n_log_n(taken)
+                column -= taken
+                wanted = wanted - taken
+            result += _n_log_n(wanted)
+            left[-1] -= wanted
+        yield np.maximum(result + _n_log_n(left).sum(axis=0), 0)
+
+
+def rounding_error(rows: float) -> float:
+    """How far apart two of these values can be, for that many rows, and still be a tie."""
+    return 1e-14 * rows * math.log2(rows + 1)
+
+
+def _n_log_n(counts: Table) -> Floats:
+    return counts * np.log2(np.maximum(counts, 1))
+
+
+def _hypergeometric(good: Table, bad: Table, wanted: Table, rng: np.random.Generator) -> Table:
+    if max(good.max(), bad.max()) < _HYPERGEOMETRIC_LIMIT:
+        return np.asarray(rng.hypergeometric(good, bad, wanted))
+    # With a billion rows to draw from, the normal law stands in.
+    huge = np.maximum(good, bad) >= _HYPERGEOMETRIC_LIMIT
+    share = ratio(good, good + bad, undefined=0)
+    variance = wanted * share * (1 - share) * (1 - ratio(wanted, good + bad, undefined=0))
+    normal = np.rint(rng.normal(wanted * share, np.sqrt(variance))).astype(np.int64)
+    exact = rng.hypergeometric(good * ~huge, bad * ~huge, wanted * ~huge)
+    return np.where(huge, normal.clip(np.maximum(wanted - bad, 0), np.minimum(wanted, good)), exact)

@@ -7,8 +7,8 @@ budget. Poor prices give a loose bound, never a wrong one.
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, ratio, total
 from fl_fair.analysis.solving.program import Candidate, Program, Side
+from fl_fair.core.arrays import Floats, ratio, total
 
 
 def upper_bound(program: Program, index: int, candidate: Candidate) -> float:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, ratio
 from fl_fair.analysis.solving.program import Candidate, Program, Side
+from fl_fair.core.arrays import Floats, ratio
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "CLARABEL": {"max_step_fraction": 0.8, "tol_feas": 1e-10, "tol_gap_abs": 1e-9},

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats
-from fl_fair.analysis.progress import working
 from fl_fair.analysis.solving.parts import Gaps, Information, Mixtures, Part, State, along
 from fl_fair.analysis.solving.program import Candidate, Program
+from fl_fair.core.arrays import Floats
+from fl_fair.core.progress import working
 
 # Takes a budget's position and a candidate for it, and says whether that budget is done.
 Offer = Callable[[int, Candidate], bool]

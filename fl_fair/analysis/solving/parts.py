@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, ratio
 from fl_fair.analysis.solving.program import Side
+from fl_fair.core.arrays import Floats, ratio
 
 State = dict[str, Floats]
 

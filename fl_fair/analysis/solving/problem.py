@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.analysis.information import Floats
-from fl_fair.analysis.limits import client_limits
-from fl_fair.errors import InputError
-from fl_fair.settings.budget import Budget, Notion
-from fl_fair.settings.names import Name
+from fl_fair.core.arrays import Floats
+from fl_fair.core.budget import Budget, client_limits
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name
+from fl_fair.core.notions import NotionName
 
 Scope = Literal["global", "mean", "each"]
 
@@ -70,7 +70,7 @@ class Problem:
     def local_limits(self, budget: Budget) -> Floats | None:
         return client_limits(budget, self.clients)
 
-    def limits(self, budget: Budget) -> list[tuple[Scope, Notion, Floats]]:
+    def limits(self, budget: Budget) -> list[tuple[Scope, NotionName, Floats]]:
         """The local limits and then the global one, with `inf` for none."""
 
         def single(limit: object) -> Floats:

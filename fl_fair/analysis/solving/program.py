@@ -14,9 +14,14 @@ from typing import Literal
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, ratio, slices, total
+from fl_fair.analysis.information import slices
 from fl_fair.analysis.solving.problem import Problem, Scope
-from fl_fair.settings.budget import Budget, Notion
+from fl_fair.core.arrays import Floats, ratio, total
+from fl_fair.core.budget import Budget
+from fl_fair.core.notions import NOTIONS, NotionName
+
+# Its slices are the rows of a confusion matrix, which the family `hull` constrains.
+_BY_LABEL: NotionName = "equalized_odds"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +100,13 @@ class Choices:
         own = np.moveaxis(own.reshape(len(x), -1, signals, classes), 1, 0)
         return np.broadcast_to(own, (len(self.follows), *own.shape[1:])).copy()
 
-    def sizes(self, notion: Notion, *, pooled: bool) -> Floats:
+    def sizes(self, notion: NotionName, *, pooled: bool) -> Floats:
         """The mass of each `[block, slice, group]`."""
         sizes = total(slices(self.problem.mass, notion, self.problem.positive), 3)
         by_client = sizes.transpose(2, 0, 1)
         return by_client.sum(axis=0, keepdims=True) if pooled else by_client
 
-    def features(self, notion: Notion, sizes: Floats) -> Floats:
+    def features(self, notion: NotionName, sizes: Floats) -> Floats:
         """Each option's part in the rates of the cells whose `sizes` are not zero."""
         flat = self.confusion.reshape(*self.confusion.shape[:3], -1)
         sliced = slices(flat, notion, self.problem.positive)
@@ -147,8 +152,9 @@ def footprint(problem: Problem, budget: Budget) -> int:
     groups, clients, classes, signals = problem.mass.shape
     options = signals + 1 if problem.ordered else signals * classes
     notions = [notion for _, notion, limits in problem.limits(budget) if np.isfinite(limits).any()]
-    notions += ["equalized_odds"] * (problem.model is not None)
-    rates = groups * classes * sum(classes if one == "equalized_odds" else 1 for one in notions)
+    notions += [_BY_LABEL] * (problem.model is not None)
+    parts = sum(len(NOTIONS[name].slice_labels(classes, problem.positive)) for name in notions)
+    rates = groups * classes * parts
     return clients * (groups * options * (rates + classes**2) + rates**2) + (signals * classes) ** 2
 
 
@@ -185,7 +191,7 @@ def build(problem: Problem, budgets: Sequence[Budget], *, penalty: float = 0) ->
 
 
 def _compared(
-    choices: Choices, scope: Scope, notion: Notion, limited: np.ndarray
+    choices: Choices, scope: Scope, notion: NotionName, limited: np.ndarray
 ) -> tuple[Floats, Floats]:
     """The features and weights of the cells that have another group to be compared with."""
     sizes = choices.sizes(notion, pooled=scope == "global")
@@ -202,8 +208,6 @@ def _without_first_class(side: Side) -> Side:
 
 
 def _hull(choices: Choices) -> Hull:
-    sizes = choices.sizes("equalized_odds", pooled=True)
+    sizes = choices.sizes(_BY_LABEL, pooled=True)
     garblings = Choices(choices.problem.pooled(), group_blind=False)
-    return Hull(
-        choices.features("equalized_odds", sizes), garblings.features("equalized_odds", sizes)
-    )
+    return Hull(choices.features(_BY_LABEL, sizes), garblings.features(_BY_LABEL, sizes))

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from fl_fair.analysis import information
-from fl_fair.analysis.information import Floats, ratio, total
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import Candidate, Program
-from fl_fair.settings.budget import Budget
+from fl_fair.core.arrays import Floats, ratio, total
+from fl_fair.core.budget import Budget
 
 # What rounding may add to a budget. Accuracy grows with the square root of a small budget in
 # bits, so that one has to be far below the 1e-9 that is promised.

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, global_disparity, local_disparity
+from fl_fair.analysis.information import global_disparity, local_disparity
 from fl_fair.analysis.solving import repair
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import Choices
-from fl_fair.errors import SolverError
-from fl_fair.settings.budget import Budget
+from fl_fair.core.arrays import Floats
+from fl_fair.core.budget import Budget
+from fl_fair.core.errors import SolverError
 
 # The distance from accuracy to upper bound at which a solver stops, at which no other is tried,
 # and beyond which there is no answer.

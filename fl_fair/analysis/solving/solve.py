@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from fl_fair.analysis.progress import working
 from fl_fair.analysis.solving import conic, interior, repair
 from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
@@ -19,8 +18,9 @@ from fl_fair.analysis.solving.program import (
     footprint,
 )
 from fl_fair.analysis.solving.search import ACCEPTABLE, AIM, GOOD, Search, Solution
-from fl_fair.errors import SolverError
-from fl_fair.settings.budget import Budget
+from fl_fair.core.budget import Budget
+from fl_fair.core.errors import SolverError
+from fl_fair.core.progress import working
 
 # The accuracy to give for a nat less of disparity, when ties are broken.
 _PENALTIES = (1e-4, 1e-6)

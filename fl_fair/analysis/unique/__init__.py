@@ -5,13 +5,13 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, Table
 from fl_fair.analysis.unique.certificate import ACCEPTED_GAP
 from fl_fair.analysis.unique.external import solve_with_cvxpy, solve_with_dit
 from fl_fair.analysis.unique.interior_point import solve_many_groups
 from fl_fair.analysis.unique.scaling import solve_by_scaling
 from fl_fair.analysis.unique.two_groups import solve_two_groups
-from fl_fair.errors import FlFairWarning, SolverError
+from fl_fair.core.arrays import Floats, Table
+from fl_fair.core.errors import FlFairWarning, SolverError
 
 Solver = Literal["auto", "dit"]
 SOLVERS: tuple[Solver, ...] = get_args(Solver)

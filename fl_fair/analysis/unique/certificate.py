@@ -5,7 +5,8 @@ Arrays have a leading axis of tables. `mix` is p(z, s) and `outcomes` is p(z, ŷ
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, information_mass, ratio, total
+from fl_fair.analysis.information import information_mass
+from fl_fair.core.arrays import Floats, ratio, total
 
 # The largest distance between the two bounds, in bits, at which an answer is returned.
 ACCEPTED_GAP = 5e-7

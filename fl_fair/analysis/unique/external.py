@@ -6,9 +6,9 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, total
 from fl_fair.analysis.unique.certificate import lower_bound, upper_bound
-from fl_fair.errors import SolverError
+from fl_fair.core.arrays import Floats, total
+from fl_fair.core.errors import SolverError
 
 _ATTEMPTS = (
     ("CLARABEL", {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11}),

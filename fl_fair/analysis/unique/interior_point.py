@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, ratio, total
-from fl_fair.analysis.progress import working
 from fl_fair.analysis.unique.certificate import lower_bound, upper_bound
+from fl_fair.core.arrays import Floats, ratio, total
+from fl_fair.core.progress import working
 
 MAX_STEPS = 150
 _LARGEST_TILT_STEP = 1.0

@@ -7,9 +7,9 @@ digits come slowly, and the certificate says how many are proven.
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, ratio, total
-from fl_fair.analysis.progress import working
 from fl_fair.analysis.unique.certificate import lower_bound, upper_bound
+from fl_fair.core.arrays import Floats, ratio, total
+from fl_fair.core.progress import working
 
 _STEPS_BETWEEN_PROOFS = 50
 # No rate falls so far that it underflows, or cannot come back.

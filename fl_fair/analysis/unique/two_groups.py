@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fl_fair.analysis.information import Floats, total
+from fl_fair.core.arrays import Floats, total
 
 # A corner no further than rounding error above the hull is on it.
 _ON_THE_HULL = 1e-14

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from fl_fair.errors import MissingFileError
+from fl_fair.core.errors import MissingFileError
 
 _TIMEOUT_SECONDS = 30
 

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from fl_fair.core.component import Component
+from fl_fair.core.conversion import convert
+from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.data.columns import ArrayColumns, Coded, Columns
 from fl_fair.data.datasets._site_files import site_name
-from fl_fair.data.datasets._source import Source
+from fl_fair.data.datasets._source import DataSource
 from fl_fair.data.datasets.table import OwnTable
 from fl_fair.data.roles import Roles
-from fl_fair.errors import InputError, InputTypeError
-from fl_fair.settings.component import Component
-from fl_fair.settings.conversion import convert
 
 
 @dataclass(frozen=True)
-class PluginTable(Source):
+class PluginTable(DataSource):
     """The options of `data=table` give the columns' roles, and the others go to the function."""
 
     table: OwnTable

@@ -4,8 +4,8 @@ import glob
 import warnings
 from pathlib import Path
 
-from fl_fair.data.reading.formats import parquet_parts
-from fl_fair.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.files.formats import parquet_parts
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 # Beside files of the kinds above, these are more often a log, or the original of an export.

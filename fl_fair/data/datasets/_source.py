@@ -5,16 +5,16 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+from fl_fair.core.errors import InputError
 from fl_fair.data.columns import Columns
-from fl_fair.data.reading.formats import parquet_parts
 from fl_fair.data.roles import Roles
-from fl_fair.errors import InputError
+from fl_fair.files.formats import parquet_parts
 
 # In YAML a header such as 2019 arrives as a number, and a single column needs no list.
 ColumnNames: TypeAlias = str | int | list[str | int] | None
 
 
-class Source(ABC):
+class DataSource(ABC):
     @abstractmethod
     def roles(self) -> Roles: ...
 

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from fl_fair.core.checks import check_whole
+from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.data.columns import ArrayColumns, Coded, Columns
 from fl_fair.data.datasets._download import cache_folder, download_members
 from fl_fair.data.datasets._plugin import frame_columns
 from fl_fair.data.datasets._site_files import site_name
 from fl_fair.data.datasets._source import (
     ColumnNames,
-    Source,
+    DataSource,
     column_names,
     file_versions,
     sensitive_columns,
 )
-from fl_fair.data.reading.files import read_table
 from fl_fair.data.roles import Conventions, Roles
-from fl_fair.errors import InputError, MissingFileError
-from fl_fair.settings.checks import check_whole
+from fl_fair.files.reader import read_table
 
 URL = "https://www2.census.gov/programs-surveys/acs/data/pums/{year}/1-Year/csv_p{state}.zip"
 URL_2020 = URL.replace("/data/pums/{year}/", "/experimental/{year}/data/pums/")
@@ -34,7 +34,7 @@ _RACES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class AcsIncome(Source):
+class AcsIncome(DataSource):
     path: str | None
     year: int
     states: list[str] | str | None

@@ -7,14 +7,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_fair.data.columns import Columns
+from fl_fair.core.errors import InputError, MissingFileError
+from fl_fair.data.columns import Columns, FileColumns
 from fl_fair.data.datasets._download import cache_folder, download_members
 from fl_fair.data.datasets._site_files import site_name
-from fl_fair.data.datasets._source import ColumnNames, Source, column_names, file_versions
-from fl_fair.data.file_columns import FileColumns
-from fl_fair.data.reading.files import read_table
+from fl_fair.data.datasets._source import ColumnNames, DataSource, column_names, file_versions
 from fl_fair.data.roles import Conventions, Roles
-from fl_fair.errors import InputError, MissingFileError
+from fl_fair.files.reader import read_table
 
 URL = "https://archive.ics.uci.edu/static/public/45/heart+disease.zip"
 SHA256 = {
@@ -39,7 +38,7 @@ _SCHEMA = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heart(Source):
+class Heart(DataSource):
     path: str | None
     use_sensitive: bool
     exclude: ColumnNames

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fl_fair.core.checks import check_choice, check_number, check_whole
+from fl_fair.core.errors import InputError
+from fl_fair.core.seeds import generator
 from fl_fair.data.columns import ArrayColumns, Columns
-from fl_fair.data.datasets._source import Source
+from fl_fair.data.datasets._source import DataSource
 from fl_fair.data.roles import Conventions, Roles
-from fl_fair.errors import InputError
-from fl_fair.settings.checks import check_choice, check_number, check_whole
-from fl_fair.settings.seeds import generator
 
 _MEANS = np.array([[-2.0, -2.0], [2.0, 2.0]])
 _COVARIANCES = np.array([[[10.0, 1.0], [1.0, 3.0]], [[5.0, 1.0], [1.0, 5.0]]])
@@ -18,7 +18,7 @@ _MAX_ROWS = 50_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Synthetic(Source):
+class Synthetic(DataSource):
     """The group is 1 where x0 > 0 (`feature`), or the label with probability `agreement`."""
 
     rows: int

@@ -4,25 +4,24 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_fair.data.columns import Columns
-from fl_fair.data.copies import refuse_copies
+from fl_fair.core.errors import InputError
+from fl_fair.data.columns import Columns, FileColumns
 from fl_fair.data.datasets._site_files import site_files, site_name
 from fl_fair.data.datasets._source import (
     ColumnNames,
-    Source,
+    DataSource,
     column_names,
     file_versions,
     sensitive_columns,
 )
-from fl_fair.data.file_columns import FileColumns
 from fl_fair.data.roles import Conventions, Roles, Scale
-from fl_fair.errors import InputError
+from fl_fair.files.sites import refuse_copies
 
 Value = str | bool | int | float
 
 
 @dataclass(frozen=True, kw_only=True)
-class OwnTable(Source):
+class OwnTable(DataSource):
     """conf/data/table.yaml explains the options."""
 
     path: str | list[str] | None
@@ -96,7 +95,7 @@ class OwnTable(Source):
         return site_files(self.path)
 
     def _read(self, path: Path, roles: Roles) -> Columns:
-        from fl_fair.data.reading.files import read_table
+        from fl_fair.files.reader import read_table
 
         conventions = roles.conventions
         options = conventions.read_options(

@@ -6,9 +6,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.errors import InputError
-from fl_fair.settings.checks import check_whole
-from fl_fair.settings.size_limits import MAX_CLIENTS
+from fl_fair.core.checks import check_whole
+from fl_fair.core.errors import InputError
+from fl_fair.core.limits import MAX_CLIENTS
 
 Codes: TypeAlias = NDArray[np.int64]
 

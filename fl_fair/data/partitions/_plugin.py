@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fl_fair.core.component import Component
+from fl_fair.core.errors import InputError
 from fl_fair.data.columns import Coded
 from fl_fair.data.partitions._dealing import Codes
-from fl_fair.errors import InputError
-from fl_fair.settings.component import Component
 
 
 def deal_by_plugin(

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from fl_fair.core.errors import InputError
 from fl_fair.data.partitions.column import Natural
 from fl_fair.data.partitions.iid import Iid
-from fl_fair.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fl_fair.core.checks import check_number
 from fl_fair.data.partitions._dealing import Codes, check_clients, check_two, deal_to_sides
-from fl_fair.settings.checks import check_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from typing import Protocol
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from fl_fair.runs.round import Round
-from fl_fair.settings.component import Component
+from fl_fair.core.component import Component
+from fl_fair.runs.recorder import Round
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Self
 
-from fl_fair.errors import RunError
+from fl_fair.core.errors import RunError
 from fl_fair.federation.isolation import LOOPBACK, environment, local_flower_switches
 from fl_fair.federation.private import Control
 from fl_fair.federation.runtimes._keys import write_certificates, write_node_key

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from fl_fair.errors import InputError, RunError
+from fl_fair.core.errors import InputError, RunError
 from fl_fair.federation.isolation import LOOPBACK, import_path, local_flower_switches
 
 _KEEPER = Path(__file__).with_name("_keeper.py")

@@ -10,7 +10,7 @@ from flwr.app import Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fl_fair.errors import FlFairError
+from fl_fair.core.errors import FlFairError
 from fl_fair.federation import client
 from fl_fair.federation.private import SERVER_NODE_ID, server_identity, set_message_id
 from fl_fair.federation.runtimes import Launch

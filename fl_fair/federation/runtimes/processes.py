@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import psutil
 import tomli_w
 
-from fl_fair import __version__
-from fl_fair.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.version import __version__
 from fl_fair.federation import relay
 from fl_fair.federation.runtimes import Bundle, Launch
 from fl_fair.federation.runtimes._deployment import PAUSE, Deployment

@@ -15,10 +15,10 @@ from typing import Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fl_fair.errors import FlFairError, InputError, RunError
+from fl_fair.core.checks import check_number
+from fl_fair.core.errors import FlFairError, InputError, RunError
 from fl_fair.federation.isolation import environment, home_at, quiet_ray
 from fl_fair.federation.runtimes import Launch
-from fl_fair.settings.checks import check_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fl_fair.analysis.decomposition import PARTS, TOTALS
-from fl_fair.errors import InputError
+from fl_fair.core.errors import InputError
 from fl_fair.report.comparison.table import title
 from fl_fair.report.palette import COLOURS, INK, MARKERS, MUTED, SERIES
 from fl_fair.report.style import literal, new_figure, styled
-from fl_fair.runs.collecting import is_number
-from fl_fair.runs.comparison import FIGURES_OF, Comparison, Row
+from fl_fair.runs.comparison import FIGURES_OF, Comparison, SeedGroup, is_number
 
 MOST_SERIES = 24
 
@@ -52,7 +51,7 @@ def comparison_figures(comparison: Comparison, against: str | None) -> dict[str,
 
 
 @styled
-def draw_lines(axes: Axes, positions: Sequence[float], rows: Sequence[Row]) -> None:
+def draw_lines(axes: Axes, positions: Sequence[float], rows: Sequence[SeedGroup]) -> None:
     """The parts and the totals, with a standard deviation either way."""
     for key in TOTALS:
         means = _means(rows, key)[0]
@@ -70,7 +69,7 @@ def draw_lines(axes: Axes, positions: Sequence[float], rows: Sequence[Row]) -> N
 
 
 @styled
-def draw_bars(axes: Axes, labels: Sequence[str], rows: Sequence[Row]) -> None:
+def draw_bars(axes: Axes, labels: Sequence[str], rows: Sequence[SeedGroup]) -> None:
     """For each row, its global total above its local one, each split into its two parts."""
     places = np.arange(len(rows))
     unique = _means(rows, "unique")[0]
@@ -95,9 +94,9 @@ def add_legend(figure: Figure, axes: Axes, columns: int = 6) -> None:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=columns)
 
 
-def _series(comparison: Comparison, against: str | None) -> dict[tuple[str, ...], list[Row]]:
+def _series(comparison: Comparison, against: str | None) -> dict[tuple[str, ...], list[SeedGroup]]:
     """The rows that differ only in `against`, under the values of the other settings."""
-    series: dict[tuple[str, ...], list[Row]] = {}
+    series: dict[tuple[str, ...], list[SeedGroup]] = {}
     for row in comparison.rows:
         others = (key for key in comparison.varying if key != against and key in row.settings)
         name = tuple(
@@ -115,7 +114,7 @@ def _label(name: tuple[str, ...], width: int) -> str:
     return fill(text, width, break_long_words=False, break_on_hyphens=False, max_lines=4)
 
 
-def _means(rows: Sequence[Row], key: str) -> tuple[np.ndarray, np.ndarray]:
+def _means(rows: Sequence[SeedGroup], key: str) -> tuple[np.ndarray, np.ndarray]:
     spreads = [row.figure(key) for row in rows]
     pairs = [(each.mean, each.deviation or 0) if each else (np.nan, 0) for each in spreads]
     means, deviations = np.transpose(pairs)
@@ -123,7 +122,7 @@ def _means(rows: Sequence[Row], key: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 @styled
-def _panels(series: dict[tuple[str, ...], list[Row]], against: str) -> Figure:
+def _panels(series: dict[tuple[str, ...], list[SeedGroup]], against: str) -> Figure:
     across = min(len(series), 2 if len(series) == 4 else 3)
     down = math.ceil(len(series) / across)
     figure = new_figure(9.4 if across > 1 else 6.4, 0.6 + 2.8 * down)
@@ -144,7 +143,7 @@ def _panels(series: dict[tuple[str, ...], list[Row]], against: str) -> Figure:
 
 
 @styled
-def _bars(series: dict[tuple[str, ...], list[Row]]) -> Figure:
+def _bars(series: dict[tuple[str, ...], list[SeedGroup]]) -> Figure:
     labels = [_label(name, 60) for name, rows in series.items() for _ in rows]
     figure = new_figure(9.4, 1.1 + 0.55 * len(labels))
     draw_bars(axes := figure.subplots(), labels, [row for rows in series.values() for row in rows])
@@ -153,7 +152,7 @@ def _bars(series: dict[tuple[str, ...], list[Row]]) -> Figure:
 
 
 @styled
-def _tradeoff(series: dict[tuple[str, ...], list[Row]], against: str | None) -> Figure:
+def _tradeoff(series: dict[tuple[str, ...], list[SeedGroup]], against: str | None) -> Figure:
     figure = new_figure(9.4, 3.5 + 0.12 * len(series))
     panels = figure.subplots(1, 2, sharey=True)
     few = sum(map(len, series.values())) <= 16

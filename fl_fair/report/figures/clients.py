@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from rich.cells import cell_len
 
+from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import Summary, name
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
 from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_percent
@@ -56,7 +57,7 @@ def client_rates_figure(summary: Summary) -> Figure:
     """Each group's rate at the worst clients, or with many groups, the lowest and the highest."""
     clients = summary["clients"][:MOST_NAMED]
     figure, axes = _panel_of_clients(summary)
-    parity = summary["notion"] == "statistical_parity"
+    parity = not NOTIONS[summary["notion"]].needs_labels
     rates = np.array(
         [c["selection_rates" if parity else "true_positive_rates"] for c in clients], float
     )

@@ -13,11 +13,11 @@ from matplotlib.tri import Triangulation
 from numpy.typing import ArrayLike
 
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.analysis.information import Floats
+from fl_fair.core.arrays import Floats
+from fl_fair.core.budget import Unit
 from fl_fair.report.formats import bits, percent
 from fl_fair.report.palette import COLOURS, INK, MUTED
 from fl_fair.report.style import new_figure, styled, tick_percent
-from fl_fair.settings.budget import Unit
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,10 +5,8 @@ from scipy import stats
 from benchmarks.noise_simulation import FIGURES, population, sample, simulate
 from fl_fair import Counts
 from fl_fair.analysis.information import information_mass
-from fl_fair.analysis.noise import p_values
 from fl_fair.analysis.noise.intervals import accuracy_interval
-from fl_fair.analysis.noise.shuffling import shuffled_information
-from fl_fair.analysis.noise.significance import significance
+from fl_fair.analysis.noise.significance import p_values, shuffled_information, significance
 from tests.analysis.examples import exact_counts
 
 

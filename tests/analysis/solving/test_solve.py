@@ -11,7 +11,8 @@ from fl_fair.analysis.solving import conic, interior, solve
 from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import build
-from fl_fair.settings.budget import NOTIONS, Budget
+from fl_fair.core.budget import Budget
+from fl_fair.core.notions import NOTIONS
 
 BUDGET = Budget(global_budget=0.001, local_budget=0.002)
 

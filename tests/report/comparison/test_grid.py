@@ -1,4 +1,4 @@
-from fl_fair.report.comparison.grid import Grid
+from fl_fair.report.comparison.table import Grid
 
 
 def one_cell(text, form):

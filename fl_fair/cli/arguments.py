@@ -1,0 +1,169 @@
+"""The arguments that several commands share: how to read files, and where reports go."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fl_fair.core.errors import InputError
+from fl_fair.core.storage import make_folder
+from fl_fair.core.text import printable
+
+if TYPE_CHECKING:
+    from fl_fair.files.source import ReadOptions
+    from fl_fair.files.tally import Columns
+    from fl_fair.report.subject import Subject
+
+
+def file_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def number(text: str) -> float:
+    """A number with either decimal mark."""
+    return float(text.replace(",", "."))
+
+
+def add_column_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("columns").add_argument
+    add(
+        "--sensitive",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="the groups; with several columns, each combination is a group",
+    )
+    add(
+        "--bands",
+        action="append",
+        default=[],
+        metavar="COLUMN=EDGES",
+        help="bands for a numeric sensitive column, such as age=26,60; may be repeated",
+    )
+    add("--prediction", metavar="COLUMN", help="the predicted class")
+    add("--score", metavar="COLUMN", help="a score, in place of --prediction")
+    add(
+        "--threshold",
+        type=number,
+        metavar="NUMBER",
+        help="a score of at least this predicts the positive class",
+    )
+    add("--score-for", metavar="CLASS", help="what a high score predicts, if not --positive")
+    add("--label", metavar="COLUMN", help="the true class; without it, statistical parity only")
+    add("--positive", metavar="CLASS", help="the favourable class (default: 1, TRUE or yes)")
+    add("--client", metavar="COLUMN", help="the site; without it, each file is one client")
+    add("--weight", metavar="COLUMN", help="each row's weight")
+    add("--drop-missing", action="store_true", help="leave out, and count, rows that lack a value")
+    add(
+        "--no-merge-spellings",
+        dest="merge_spellings",
+        action="store_false",
+        help="keep apart values such as Female and female, or 1 and yes",
+    )
+
+
+def add_reading_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading files").add_argument
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="a value that means missing, such as NA; may be repeated",
+    )
+    add("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ',', for numbers like 1,234")
+    add("--encoding", metavar="NAME", help="if not UTF-8, UTF-16 or Windows-1252")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--skip-footer", type=int, metavar="ROWS", help="rows at the bottom that are not data")
+
+
+def columns_of(given: Namespace) -> "Columns":
+    from fl_fair.files.tally import Columns
+
+    values = {field.name: getattr(given, field.name) for field in fields(Columns)}
+    return Columns(sensitive=tuple(values.pop("sensitive") or ()), **values)
+
+
+def bands_of(given: Namespace) -> dict[str, tuple[float, ...]]:
+    from fl_fair.core.bands import checked_edges
+    from fl_fair.files.header import column_key
+
+    bands: dict[str, tuple[float, ...]] = {}
+    for text in given.bands:
+        column, _, edges = text.rpartition("=")
+        try:
+            numbers = [float(edge) for edge in edges.strip("[]").split(",")]
+        except ValueError:
+            numbers = []
+        if not column or not numbers:
+            raise InputError(
+                f"--bands needs a column and its edges, as in age=26,60; got {text!r}."
+            )
+        if column_key(column) in map(column_key, bands):
+            raise InputError(f"--bands names {column!r} twice. Give all its edges at once.")
+        bands[column] = checked_edges(f"--bands {column}", numbers)
+    return bands
+
+
+def column_options_in(given: Namespace) -> list[str]:
+    """The options that were given and apply only to files of rows."""
+    from fl_fair.files.tally import Columns
+
+    names = [*(field.name for field in fields(Columns) if field.name != "positive"), "missing"]
+    values = {f"--{name.replace('_', '-')}": getattr(given, name) for name in names}
+    return [option for option, value in values.items() if value or isinstance(value, float)]
+
+
+def read_options_of(given: Namespace) -> "ReadOptions":
+    from fl_fair.files.source import ReadOptions
+
+    return ReadOptions(
+        merge_spellings=given.merge_spellings,
+        missing=tuple(given.missing),
+        decimal=given.decimal,
+        encoding=given.encoding,
+        sheet=given.sheet,
+        skip_footer=given.skip_footer,
+    )
+
+
+FIGURE_FORMATS = ("png", "svg", "pdf")
+
+
+def add_figure_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--figures", type=file_path, metavar="DIR", help="save each figure of the report there")
+    add("--format", choices=FIGURE_FORMATS, help="of the figures (default: png)")
+
+
+def check_outputs(page: Path | None, given: Namespace) -> None:
+    """Called before the work. The suffix also keeps a slip from overwriting a file of data."""
+    if page is not None and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
+        raise InputError(f"A report is a file whose name ends in .html; got {page}.")
+    if given.format and given.figures is None:
+        raise InputError("--format is that of the figures, so give --figures DIR too.")
+    for folder in filter(None, (page and page.parent, given.figures)):
+        check_folder(folder)
+
+
+def check_folder(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"Cannot write into {folder}: {nearest} is a file, not a folder.")
+
+
+def write_outputs(subject: "Subject", page: Path | None, given: Namespace) -> list[str]:
+    """Write what was asked for, and return the files' names, ready to print."""
+    if page is None and given.figures is None:
+        return []
+    from fl_fair.report.pages import draw_report
+
+    report, written = draw_report(subject), []
+    if page is not None:
+        make_folder(page.parent)
+        report.write(page)
+        written.append(page)
+    if given.figures is not None:
+        make_folder(given.figures)
+        written += report.save_figures(given.figures, given.format or FIGURE_FORMATS[0])
+    return [printable(str(path)) for path in written]

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, names, limits, notions, budgets, settings and `Counts`."""

@@ -1,0 +1,229 @@
+"""The table of counts that every figure is a function of."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import Name, as_name
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Counts:
+    """Rows counted by `[group, client, label, prediction]`.
+
+    Args:
+        array: The counts. A label axis of length 1 means that the labels are unknown.
+        groups, clients, classes: Names along the axes; 0, 1, ... by default.
+        pos_label: The favourable class; the last one by default.
+        row_counts: If `array` holds sums of sample weights, the plain counts behind them.
+    """
+
+    array: NDArray[Any]
+    groups: tuple[Name, ...]
+    clients: tuple[Name, ...]
+    classes: tuple[Name, ...]
+    pos_label: Name
+    row_counts: NDArray[np.int64] | None
+
+    def __init__(
+        self,
+        array: ArrayLike,
+        *,
+        groups: Iterable[Any] | None = None,
+        clients: Iterable[Any] | None = None,
+        classes: Iterable[Any] | None = None,
+        pos_label: Any = None,
+        row_counts: ArrayLike | None = None,
+    ) -> None:
+        table = _checked_table("counts", array)
+        check_size(groups=table.shape[0], clients=table.shape[1], classes=table.shape[3])
+        class_names = _checked_names("classes", classes, table.shape[3])
+        positive = class_names[-1] if pos_label is None else as_name(pos_label)
+        if positive not in class_names:
+            raise InputError(f"pos_label must be one of {list(class_names)}; got {pos_label!r}.")
+        plain = None if row_counts is None else _checked_table("row_counts", row_counts)
+        if plain is not None and (plain.shape != table.shape or plain.dtype.kind != "i"):
+            raise InputError(f"row_counts must be whole numbers of shape {table.shape}.")
+        if plain is not None and table[plain == 0].any():
+            raise InputError("row_counts has no rows in a cell where the counts have weight.")
+        vars(self).update(
+            array=table,
+            groups=_checked_names("groups", groups, table.shape[0]),
+            clients=_checked_names("clients", clients, table.shape[1]),
+            classes=class_names,
+            pos_label=class_names[class_names.index(positive)],
+            row_counts=plain,
+        )
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sensitive_features: Any,
+        clients: Any = None,
+        pos_label: Any = None,
+        sample_weight: Any = None,
+    ) -> "Counts":
+        """Count rows given as lists, arrays, Series or tensors, matched by position.
+
+        Names are sorted. Series that hold one index in different orders get a warning, and so do
+        labels and predictions that seem to be in different codes.
+
+        Args:
+            y_true: The labels, or `None` if they are unknown.
+            y_pred: The predicted classes, not scores.
+            sensitive_features: Each row's group. Several columns (a data frame, a 2-D array or a
+                dict of columns) give their intersections, named by tuples.
+            clients: Each row's client; all rows are one client by default.
+            pos_label: The favourable class; the last in sorted order by default.
+            sample_weight: Each row's weight. Weighted counts get no p-values or intervals.
+        """
+        from fl_fair.core.tabulation import tabulate
+
+        arguments = tabulate(y_true, y_pred, sensitive_features, clients, pos_label, sample_weight)
+        return cls(**arguments, pos_label=pos_label)
+
+    @property
+    def positive(self) -> int:
+        """The position of `pos_label` among the classes."""
+        return self.classes.index(self.pos_label)
+
+    @property
+    def has_labels(self) -> bool:
+        return self.array.shape[2] > 1
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the cells hold anything but plain counts of rows."""
+        return self.row_counts is not None or self.array.dtype.kind == "f"
+
+    @property
+    def rows(self) -> int | None:
+        """The number of rows, or `None` if only their weights are known."""
+        if self.row_counts is not None:
+            return int(self.row_counts.sum())
+        return None if self.weighted else int(self.array.sum())
+
+    @property
+    def accuracy(self) -> float | None:
+        """The share of right predictions, or `None` without labels."""
+        if not self.has_labels:
+            return None
+        return float(np.einsum("zsyy->", self.array) / self.array.sum())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `from_dict` reads back, also after a trip through JSON."""
+        plain = {
+            "groups": list(self.groups),
+            "clients": list(self.clients),
+            "classes": list(self.classes),
+            "pos_label": self.pos_label,
+            "counts": self.array.tolist(),
+        }
+        if self.row_counts is not None:
+            plain["row_counts"] = self.row_counts.tolist()
+        return plain
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> "Counts":
+        if "counts" not in plain:
+            raise InputError(f"The key 'counts' is missing; found {list(plain)}.")
+        keys = ("groups", "clients", "classes", "pos_label", "row_counts")
+        return cls(plain["counts"], **{key: plain.get(key) for key in keys})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Counts) and self.to_dict() == other.to_dict()
+
+    def __repr__(self) -> str:
+        size = f"rows={self.rows}" if self.rows else f"weight={self.array.sum():g}"
+        return (
+            f"Counts({size}, groups={len(self.groups)}, clients={len(self.clients)}, "
+            f"classes={list(self.classes)})"
+        )
+
+
+def check_counts(counts: object) -> None:
+    if not isinstance(counts, Counts):
+        raise InputTypeError(
+            f"counts must be a Counts; got {type(counts).__name__}. "
+            "Use Counts(array) or Counts.from_predictions(...)."
+        )
+
+
+def in_other_codes(first: Sequence[Name], second: Sequence[Name]) -> bool:
+    """Whether two sets of classes look like two codes for the same classes.
+
+    It is not enough that each has a class of its own, which is usual in few rows of many classes.
+    """
+    one, other = set(first), set(second)
+    if one <= other or other <= one or min(len(one), len(other)) < 2:
+        return False
+    if len(one) == len(other) == 2:
+        return True
+    spellings = {str(name).strip().casefold() for name in one | other}
+    if len(spellings) < len(one | other):
+        return True
+    # Classes that are counted from 0 on one side, and from 1 on the other.
+    low, high = (one, other) if 0 in one else (other, one)
+    shifted = {name + 1 for name in low if isinstance(name, int | float)}
+    return 0 in low and 0 not in high and (shifted <= high or high <= shifted) and bool(shifted)
+
+
+def warn_of_codes(sides: dict[str, Sequence[Name]], *, stacklevel: int) -> None:
+    """`sides` says where each of two sets of classes was found."""
+    found = " and ".join(f"{list(names[:12])} in {where}" for where, names in sides.items())
+    classes = len(set().union(*sides.values()))
+    warnings.warn(
+        f"The classes seem to be in different codes: {found}. They are counted as {classes} "
+        "classes. If the codes stand for the same classes, the figures are wrong, so use one code.",
+        FlFairWarning,
+        stacklevel=stacklevel + 1,
+    )
+
+
+def _checked_table(argument: str, values: ArrayLike) -> NDArray[Any]:
+    try:
+        table = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"{argument} must be a regular array of numbers: {error}") from None
+    if table.ndim != 4 or table.shape[3] < 2 or table.shape[2] not in (1, table.shape[3]):
+        raise InputError(
+            f"{argument} must have the shape [groups, clients, classes, classes], with at least "
+            f"two classes; got {list(table.shape)}."
+        )
+    for wrong, rule in ((~np.isfinite(table), "be finite"), (table < 0, "not be negative")):
+        if wrong.any():
+            cell = np.argwhere(wrong)[0].tolist()
+            raise InputError(f"{argument} must {rule}; cell {cell} is {table[tuple(cell)]:g}.")
+    if not table.any():
+        raise InputError(f"{argument} are all zero: there are no rows to analyse.")
+    # Beyond 2**53 a float is always whole, and no longer an exact count.
+    whole = table.max() < 2**53 / table.size and (table == np.rint(table)).all()
+    result = table.astype(np.int64) if whole else table
+    result.flags.writeable = False
+    return result
+
+
+def _checked_names(argument: str, names: Iterable[Any] | None, length: int) -> tuple[Name, ...]:
+    if names is None:
+        return tuple(range(length))
+    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
+        raise InputTypeError(f"{argument} must be a list of names, in order; got {names!r}.")
+    result = tuple(as_name(name) for name in names)
+    if len(result) != length:
+        raise InputError(f"{argument} has {len(result)} names, but the counts have {length}.")
+    if any(isinstance(name, float) and not np.isfinite(name) for name in result):
+        raise InputError(f"{argument} holds a missing or infinite name. Give it a proper name.")
+    if len(set(result)) < length:
+        repeated = Counter(result).most_common(1)[0][0]
+        raise InputError(f"{argument} holds the name {repeated!r} more than once.")
+    return result

@@ -1,0 +1,88 @@
+"""The notions of fairness. To add one, give it a name and an entry in `NOTIONS`.
+
+A notion divides the rows into *slices*, and asks that the groups get the same predictions within
+each. Every measure, test, bound and rule works on slices, whatever the notion.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from fl_fair.core.checks import check_choice
+from fl_fair.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fl_fair.core.arrays import Table
+
+# Arguments, configs and results hold the name, which is plain data.
+NotionName = Literal["statistical_parity", "equalized_odds", "equal_opportunity"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notion:
+    """Which rows a notion compares, and how to say so.
+
+    Attributes:
+        labels: Given the favourable class's position, it picks the labels that each make a slice.
+            With `None`, all rows are one slice, and the true labels are not needed.
+        among: A clause that says who is compared. `{positive}` is the favourable class.
+        needs_positive: Whether its figures depend on which class is the favourable one.
+        regularizer: The built-in regulariser that lowers its disparity.
+    """
+
+    name: NotionName
+    labels: Callable[[int], slice] | None = None
+    among: str = ""
+    needs_positive: bool = False
+    regularizer: str
+
+    @property
+    def words(self) -> str:
+        return self.name.replace("_", " ")
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.labels is not None
+
+    def slice_labels(self, classes: int, positive: int) -> list[int | None]:
+        """The position of each slice's label, with `None` for a slice of all rows."""
+        return [None] if self.labels is None else [*range(classes)[self.labels(positive)]]
+
+    def slices(self, table: "Table", positive: int) -> "Table":
+        """A `[group, client, label, prediction]` table as `[slice, group, client, prediction]`."""
+        from fl_fair.core.arrays import total  # NumPy is slow to import, and --help needs none.
+
+        if self.labels is None:
+            return total(table, 2)[None]
+        if table.shape[2] == 1:
+            raise InputError(
+                f"The notion {self.name} needs the true labels; give them, or use {DEFAULT_NOTION}."
+            )
+        return table.transpose(2, 0, 1, 3)[self.labels(positive)]
+
+
+NOTIONS: dict[str, Notion] = {
+    notion.name: notion
+    for notion in (
+        Notion(name="statistical_parity", regularizer="statistical_parity"),
+        Notion(
+            name="equalized_odds",
+            labels=lambda positive: slice(None),
+            among=", among people with the same true label",
+            regularizer="equalized_odds",
+        ),
+        Notion(
+            name="equal_opportunity",
+            labels=lambda positive: slice(positive, positive + 1),
+            among=", among people whose true label is {positive}",
+            needs_positive=True,
+            regularizer="equalized_odds",
+        ),
+    )
+}
+DEFAULT_NOTION: NotionName = "statistical_parity"
+
+
+def notion_named(name: object) -> Notion:
+    check_choice("notion", name, NOTIONS)
+    return NOTIONS[str(name)]

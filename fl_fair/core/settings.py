@@ -1,0 +1,187 @@
+"""The typed settings of one run. Their defaults are in `conf/`, and nowhere else."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from fl_fair.core.budget import FAMILIES, Budget, Family
+from fl_fair.core.checks import check_choice, check_flag, check_keys, check_number, check_whole
+from fl_fair.core.component import Component
+from fl_fair.core.errors import InputError
+from fl_fair.core.notions import NOTIONS, NotionName
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """The shares of a client's rows that are held out. The rest are its training rows."""
+
+    validation: float
+    test: float
+
+    def __post_init__(self) -> None:
+        check_number("split.validation", self.validation, most=1)
+        check_number("split.test", self.test, most=1, above=True)
+        if self.validation + self.test >= 1:
+            raise InputError(
+                "split.validation + split.test must be below 1, to leave rows to train on; "
+                f"got {self.validation} + {self.test}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    device: str
+    threads: int
+    finetune_epochs: int
+    report_loss: bool
+
+    def __post_init__(self) -> None:
+        check_whole("training.epochs", self.epochs, least=1)
+        check_whole("training.batch_size", self.batch_size, least=1)
+        check_number("training.learning_rate", self.learning_rate, above=True)
+        check_whole("training.threads", self.threads, least=1)
+        check_whole("training.finetune_epochs", self.finetune_epochs, least=0)
+        check_flag("training.report_loss", self.report_loss)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Participation:
+    """The config's `federation` section."""
+
+    fraction: float
+    min_clients: int
+    nodes: int | None
+    node_timeout: float
+    round_timeout: float
+
+    def __post_init__(self) -> None:
+        check_number("federation.fraction", self.fraction, most=1, above=True)
+        check_whole("federation.min_clients", self.min_clients, least=1)
+        if self.nodes is not None:
+            check_whole("federation.nodes", self.nodes, least=self.min_clients)
+        check_number("federation.node_timeout", self.node_timeout, above=True)
+        check_number("federation.round_timeout", self.round_timeout, above=True)
+
+
+MAX_BINS = 1_000
+# A simulation that fits no rule counts its test rows in so many bins, to say what one would cost.
+PRICING_BINS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Postprocess:
+    """The config's section for `postprocess=budget`."""
+
+    bins: int
+    fit_on: str
+
+    def __post_init__(self) -> None:
+        check_bins("postprocess.bins", self.bins)
+        check_choice("postprocess.fit_on", self.fit_on, ("training_and_validation", "validation"))
+
+    @classmethod
+    def from_config(cls, section: object) -> "Postprocess | None":
+        name = section.get("name") if isinstance(section, Mapping) else section
+        check_choice("postprocess", name, ("none", "budget"))
+        if name == "none":
+            check_keys("postprocess", section, ["name"])
+            return None
+        values = check_keys("postprocess", section, ["name", "bins", "fit_on"])
+        return cls(bins=values["bins"], fit_on=values["fit_on"])
+
+
+def check_bins(name: str, bins: int) -> None:
+    check_whole(name, bins, least=2)
+    if bins > MAX_BINS:
+        raise InputError(f"{name} must be at most {MAX_BINS:,}; got {bins:,}.")
+
+
+_COMPONENTS = ("data", "partition", "model", "regularizer", "strategy", "runtime")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data: Component
+    partition: Component
+    model: Component
+    regularizer: Component
+    strategy: Component
+    postprocess: Postprocess | None
+    runtime: Component
+    reweighing: str
+    rounds: int
+    seed: int
+    output_dir: str | None
+    resume: bool
+    evaluate_on: str
+    notion: NotionName
+    split: Split
+    training: Training
+    federation: Participation
+    budget: Budget
+    family: Family
+    # The resolved config that all of this was read from: what is stored, and sent to clients.
+    config: Mapping[str, Any] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        check_choice("reweighing", self.reweighing, ("none", "local", "global"))
+        check_whole("rounds", self.rounds, least=1)
+        check_whole("seed", self.seed, least=0)
+        check_flag("resume", self.resume)
+        check_choice("evaluate_on", self.evaluate_on, ("test", "validation", "all"))
+        if self.evaluate_on == "validation" and not self.split.validation:
+            raise InputError("evaluate_on=validation needs split.validation above 0.")
+        check_choice("bound.family", self.family, FAMILIES)
+        if self.resume and self.output_dir is None:
+            raise InputError("resume=true needs output_dir, the directory of the run to continue.")
+        fit_on = self.postprocess and self.postprocess.fit_on
+        if fit_on == "validation" and (self.evaluate_on == fit_on or not self.split.validation):
+            raise InputError(
+                "postprocess.fit_on=validation needs validation rows of its own: "
+                "split.validation must be above 0, and evaluate_on must not be validation."
+            )
+
+    @property
+    def score_bins(self) -> int:
+        return PRICING_BINS if self.postprocess is None else self.postprocess.bins
+
+    @property
+    def simulated(self) -> bool:
+        """Whether one user holds all clients' rows, so that nothing really leaves a client."""
+        return self.runtime.name in ("inprocess", "ray")
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Settings":
+        """Validate a resolved config, given as plain data."""
+        values = copy.deepcopy(dict(config))
+        keys = {entry.name for entry in fields(cls)} - {"budget", "family", "config"} | {"bound"}
+        check_keys("", values, sorted(keys))
+        # First, because the budget's notions copy it and would take the blame.
+        check_choice("notion", values["notion"], NOTIONS)
+        for group in _COMPONENTS:
+            values[group] = Component.from_config(group, values[group])
+        values["postprocess"] = Postprocess.from_config(values["postprocess"])
+        values["reweighing"] = check_keys("reweighing", values["reweighing"], ["name"])["name"]
+        for key, schema in (
+            ("split", Split),
+            ("training", Training),
+            ("federation", Participation),
+        ):
+            values[key] = schema(**check_keys(key, values[key], _names(schema)))
+        limits = check_keys("bound", values.pop("bound"), [*_names(Budget), "family"])
+        values["family"] = limits.pop("family")
+        try:
+            values["budget"] = Budget(**limits)
+        except InputError as error:
+            raise InputError(f"bound.{error}") from None
+        if values["output_dir"] is not None:
+            values["output_dir"] = str(values["output_dir"])
+        return cls(**values, config=config)
+
+
+def _names(schema: Any) -> list[str]:
+    return [entry.name for entry in fields(schema)]

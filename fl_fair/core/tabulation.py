@@ -1,0 +1,264 @@
+"""Rows to counts: reads columns of any type, and says which argument is wrong."""
+
+import warnings
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fl_fair.core.counts import in_other_codes, warn_of_codes
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import Name, as_name, sort_key
+
+
+class _Column(NamedTuple):
+    codes: NDArray[np.intp]
+    names: list[Name]
+
+
+def tabulate(
+    y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
+) -> dict[str, Any]:
+    """The arguments of `Counts` for these rows."""
+    warn_of_order(
+        y_true=y_true,
+        y_pred=y_pred,
+        sensitive_features=sensitive_features,
+        clients=clients,
+        sample_weight=weights,
+    )
+    predicted = encode("y_pred", y_pred, None, "classes")
+    rows = len(predicted.codes)
+    true = None if y_true is None else encode("y_true", y_true, rows, "classes")
+    groups = encode_groups(sensitive_features, rows)
+    constant = _Column(np.zeros(rows, dtype=np.intp), [0])
+    sites = constant if clients is None else encode("clients", clients, rows, "clients")
+    classes = _classes(true, predicted, pos_label)
+    check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
+    if true and in_other_codes(true.names, predicted.names):
+        warn_of_codes({"y_true": true.names, "y_pred": predicted.names}, stacklevel=3)
+    if pos_label is None:
+        warn_of_guess(classes[-1], stacklevel=4)
+
+    shape = (len(groups.names), len(sites.names), len(classes) if true else 1, len(classes))
+    cells = groups.codes * shape[1] + sites.codes
+    for column in filter(None, (true, predicted)):
+        cells *= len(classes)
+        cells += np.array([classes.index(name) for name in column.names])[column.codes]
+    size = int(np.prod(shape))
+    table = np.bincount(cells, minlength=size).reshape(shape)
+    arguments = {"groups": groups.names, "clients": sites.names, "classes": classes}
+    if weights is None:
+        return arguments | {"array": table}
+    weighted = np.bincount(cells, read_weights(weights, rows), minlength=size).reshape(shape)
+    return arguments | {"array": weighted, "row_counts": table}
+
+
+def warn_of_order(**arguments: Any) -> None:
+    """Rows are matched by position, which pandas users may not expect."""
+    indexes = {}
+    for argument, values in arguments.items():
+        parts = values.items() if isinstance(values, Mapping) else [(None, values)]
+        for key, part in parts:
+            if isinstance(part, pd.Series | pd.DataFrame):
+                indexes[argument if key is None else f"{argument}[{key!r}]"] = part.index
+    for (first, one), (second, other) in combinations(indexes.items(), 2):
+        alike = (len(one), one.nlevels) == (len(other), other.nlevels)
+        if alike and not one.equals(other) and one.isin(other).all() and other.isin(one).all():
+            warnings.warn(
+                f"{first} and {second} have the same index in different orders, but rows are "
+                "matched by position. To match them by index, call .sort_index() on each "
+                "argument. If the positions are right, give .to_numpy().",
+                FlFairWarning,
+                stacklevel=4,
+            )
+            return
+
+
+def native(values: Any) -> Any:
+    """The containers of torch, polars and Arrow as those of NumPy and pandas."""
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        # NumPy has no bfloat16.
+        return np.asarray(tensor.double() if tensor.is_floating_point() else tensor)
+    if is_tensor_list(values):
+        return np.concatenate([np.atleast_1d(native(part)) for part in values])
+    # As NumPy reads an Arrow dictionary, a missing value becomes its last entry.
+    foreign = type(values).__module__.partition(".")[0] in ("pyarrow", "polars")
+    return values.to_pandas() if foreign and hasattr(values, "to_pandas") else values
+
+
+def is_tensor_list(values: Any) -> bool:
+    """An evaluation loop often leaves a list of torch tensors, one for each batch or row."""
+    return isinstance(values, list | tuple) and bool(values) and hasattr(values[0], "detach")
+
+
+def _vector(argument: str, values: Any, rows: int | None) -> Any:
+    """One value a row, in an array that keeps each value's type."""
+    values = native(values)
+    if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
+        raise InputTypeError(
+            f"{argument} must be a list, array or Series with a value for each row; "
+            f"got {type(values).__name__} {values!r:.40}."
+        )
+    if isinstance(values, list | tuple | range):
+        # NumPy would turn [1, "a"] into strings, and NaN among strings into "nan".
+        nested = len(values) > 0 and isinstance(values[0], list | np.ndarray)
+        values = pd.DataFrame(values) if nested else pd.Series(values, dtype=object)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(object), np.nan)
+    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        values = values.astype(object)  # or a dictionary's unused entries would become names
+    if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        values = np.asarray(values)
+        if not values.dtype.isnative:
+            values = values.astype(values.dtype.newbyteorder("="))
+        if values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+        if values.ndim != 1:
+            advice = " Give classes, not scores for each class." if argument[:2] == "y_" else ""
+            raise InputError(
+                f"{argument} must have one value a row; got the shape {values.shape}.{advice}"
+            )
+    if rows is not None and len(values) != rows:
+        raise InputError(f"{argument} has {len(values):,} rows, but y_pred has {rows:,}.")
+    if not len(values):
+        raise InputError(f"{argument} is empty: there are no rows to count.")
+    return values
+
+
+def encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
+    """Number a column's distinct values in sorted order."""
+    try:
+        codes, distinct = pd.factorize(_vector(argument, values, rows))
+    except InputError:
+        raise
+    except TypeError as error:
+        raise InputTypeError(f"{argument} holds a value that is no name: {error}") from None
+    missing = codes < 0
+    if distinct.dtype == object:
+        missing = np.array([*map(_lacks_a_part, distinct), True])[codes]
+    _refuse_rows(argument, missing, "a missing value", "Drop those rows, or fill them in.")
+    if axis == "classes":
+        _refuse_scores(argument, distinct)
+    try:
+        check_size(**{axis: len(distinct)})
+    except InputError as error:
+        raise InputError(f"{argument} has too many distinct values. {error}") from None
+    names = [as_name(value) for value in distinct]
+    infinite = np.array([isinstance(name, float) and np.isinf(name) for name in names])
+    if infinite.any():
+        _refuse_rows(argument, infinite[codes], "an infinite value", "Give it a name instead.")
+    order = sorted(range(len(names)), key=lambda index: sort_key(names[index]))
+    return _Column(np.argsort(order)[codes], [names[index] for index in order])
+
+
+def _lacks_a_part(name: Any) -> bool:
+    return isinstance(name, tuple) and any(pd.isna(part) is True for part in name)
+
+
+def encode_groups(features: Any, rows: int) -> _Column:
+    """Several columns give the intersections that occur, named by tuples."""
+    features = native(features)
+    if isinstance(features, list | tuple) and features and _is_row(features[0]):
+        features = pd.DataFrame(list(features), dtype=object)
+    elif isinstance(features, pd.MultiIndex):
+        features = features.to_frame(allow_duplicates=True)
+    elif getattr(features, "ndim", 1) == 2 and not isinstance(features, pd.DataFrame):
+        features = dict(enumerate(np.asanyarray(features).T))
+    if not isinstance(features, Mapping | pd.DataFrame):
+        return encode("sensitive_features", features, rows, "groups")
+    columns = [
+        encode(f"sensitive_features[{key!r}]", values, rows, "groups")
+        for key, values in features.items()
+    ]
+    if not columns:
+        raise InputError("sensitive_features has no columns.")
+    if len(columns) == 1:
+        return columns[0]
+    codes, names = columns[0].codes, [(name,) for name in columns[0].names]
+    combined: list[Any] = names
+    for column in columns[1:]:
+        width = len(column.names)
+        codes, pairs = pd.factorize(codes * width + column.codes, sort=True)
+        check_size(groups=len(pairs))
+        combined = [(*combined[pair // width], column.names[pair % width]) for pair in pairs]
+    return _Column(codes, combined)
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray | pd.Series)
+
+
+def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[Name]:
+    """All values of both columns. 1, 1.0 and True are one class, spelled as in `y_true`."""
+    names = list(dict.fromkeys([*(true.names if true else []), *predicted.names]))
+    if true and len(names) == len(true.names) + len(predicted.names):
+        # Two constant columns may differ: a small site where the model is always wrong.
+        kinds = {isinstance(name, str) for name in names}
+        if len(names) > 2 or len(kinds) > 1:
+            raise InputError(
+                f"y_true and y_pred share no value: y_true has {true.names[:5]} and y_pred has "
+                f"{predicted.names[:5]}. Spell the classes the same way in both."
+            )
+    if len(names) == 1:
+        if names[0] in (0, 1):
+            names.append(type(names[0])(names[0] == 0))
+        elif pos_label is not None and as_name(pos_label) != names[0]:
+            names.append(as_name(pos_label))
+        else:
+            raise InputError(
+                f"y_true and y_pred hold only the class {names[0]!r}, so the other is unknown. "
+                "Give the classes as 0 and 1, or name the other as pos_label."
+            )
+    return sorted(names, key=sort_key)
+
+
+def warn_of_guess(last: Name, *, stacklevel: int) -> None:
+    # Of "approved" and "denied", the last in order is the wrong one.
+    if isinstance(last, str) and last.casefold() not in ("1", "true", "y", "yes"):
+        warnings.warn(
+            f"{last!r} is taken as the favourable class, since it sorts last. Selection rates and "
+            "equal opportunity depend on that, so give pos_label.",
+            FlFairWarning,
+            stacklevel=stacklevel,
+        )
+
+
+def _refuse_scores(argument: str, distinct: Any) -> None:
+    for value in distinct[:1000]:
+        if isinstance(value, float | np.floating) and np.isfinite(value) and value % 1:
+            raise InputError(
+                f"{argument} must hold classes, but {value:g} looks like a score. "
+                "Apply a threshold first, as in `scores >= 0.5`."
+            )
+
+
+def read_weights(values: Any, rows: int) -> NDArray[np.float64]:
+    vector = _vector("sample_weight", values, rows)
+    try:
+        weights = pd.Series(vector).to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"sample_weight must hold numbers: {error}") from None
+    wrong = ~np.isfinite(weights) | (weights < 0)
+    _refuse_rows(
+        "sample_weight",
+        wrong,
+        "a missing, infinite or negative value",
+        "Give 0 to leave a row out.",
+    )
+    if not weights.any():
+        raise InputError("sample_weight is zero in every row: there is nothing to analyse.")
+    return weights
+
+
+def _refuse_rows(argument: str, wrong: NDArray[np.bool_], what: str, advice: str) -> None:
+    if wrong.any():
+        raise InputError(
+            f"{argument} has {what} in {wrong.sum():,} of {len(wrong):,} rows, "
+            f"first at position {wrong.argmax()}. {advice}"
+        )

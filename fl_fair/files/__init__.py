@@ -1,0 +1,1 @@
+"""Users' files in, rows or counts out: the readers, counts files, and the merging of sites."""

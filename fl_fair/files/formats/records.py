@@ -1,0 +1,151 @@
+"""JSON Lines, ARFF and Stata. Values become text, so that they merge with other formats'."""
+
+import csv
+import io
+import json
+import re
+import struct
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fl_fair.core.errors import InputError
+from fl_fair.files.formats.delimited import Text, open_bytes
+from fl_fair.files.formats.parquet import as_text
+from fl_fair.files.formats.sheet import BATCH_ROWS, Sheet, TextBatch, batches_of
+from fl_fair.files.header import header_names
+from fl_fair.files.source import CellError, InputFile
+
+_QUOTED = re.compile(r"""(['"])(\\.|[^\\])*?\1""")
+# Numbers keep their digits, and NaN is missing.
+_JSON = json.JSONDecoder(
+    parse_float=str, parse_int=str, parse_constant=lambda word: None if word == "NaN" else word
+)
+
+
+@contextmanager
+def open_json_lines(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
+    source.typed = True
+    # Writers leave out a key whose value is null, so no one row is sure to have all columns.
+    keys = list(dict.fromkeys(key for _, record in _objects(source) for key in record))
+
+    def cell(row: int, key: str, value: Any) -> str:
+        if isinstance(value, list | dict):
+            raise source.cell_error(key, row, json.dumps(value), "is not text or a number.")
+        return "" if value is None else str(value)
+
+    def read(places: Sequence[int]) -> Iterator[TextBatch]:
+        wanted = [keys[place] for place in places]
+        # The last cell keeps a row that lacks all these values from being taken as an empty line.
+        rows = (
+            (row, [*(cell(row, key, record.get(key)) for key in wanted), "row"])
+            for row, record in _objects(source)
+        )
+        return batches_of(rows, range(len(wanted)))
+
+    yield Sheet(header_names(keys), read, editable=False)
+
+
+def _objects(source: InputFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    with open_bytes(source) as file:
+        for row, line in enumerate(Text(source, file).lines(), 1):
+            if not line.strip():
+                continue
+            try:
+                record = _JSON.decode(line)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                cause = f"row {row} is not one JSON object. Is the file cut short?"
+                raise CellError(f"{source.path}, {cause}", f"In the file, {cause}")
+            yield row, record
+
+
+@contextmanager
+def open_arff(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
+    from scipy.io import arff
+
+    source.typed = True
+    with open_bytes(source) as file:
+        text = "".join(Text(source, file).lines())
+    faults = ValueError, IndexError, NotImplementedError, StopIteration, csv.Error, arff.ArffError
+    with _unreadable(source, "ARFF", faults):
+        rows, meta = arff.loadarff(io.StringIO(text))
+    # SciPy drops values beyond the last attribute, as it would the 5 of 0,5 or a row's weight.
+    lines = re.split(r"(?im)^[ \t]*@data\b.*\n", text, maxsplit=1)[-1].split("\n")
+    for row, line in enumerate((line for line in lines if line.strip()[:1] not in ("", "%")), 1):
+        if _QUOTED.sub("", line).partition("%")[0].rstrip(", ").count(",") >= len(meta.names()):
+            raise InputError(f"{source.path}, row {row} has more values than there are attributes.")
+
+    def column(name: str) -> pa.Array:
+        if rows[name].dtype.kind != "S":
+            return as_text(source, name, pa.array(rows[name]))
+        texts = pa.array(rows[name].astype(str))
+        return pc.if_else(pc.equal(texts, "?"), "", texts)
+
+    def read(places: Sequence[int]) -> Iterator[TextBatch]:
+        if len(rows):
+            yield TextBatch(
+                [column(meta.names()[at]) for at in places], np.arange(1, len(rows) + 1)
+            )
+
+    yield Sheet(header_names([name.strip("'\"") for name in meta.names()]), read, editable=False)
+
+
+@contextmanager
+def open_stata(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
+    import pandas as pd
+
+    source.typed = True
+    faults = ValueError, LookupError, struct.error
+    reader: Any  # The type stubs of pandas lack its `read`.
+    with open_bytes(source) as file, pd.read_stata(file, iterator=True) as reader:
+        with _unreadable(source, "Stata", faults):
+            stored = list(reader.variable_labels())
+
+        def column(name: str, values: Any) -> pa.Array:
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                # A value without a label stays its number.
+                names = [
+                    name if isinstance(name, str) else str(name).removesuffix(".0")
+                    for name in values.cat.categories
+                ]
+                return pa.array([*names, ""]).take(
+                    values.cat.codes.to_numpy(int) % (len(names) + 1)
+                )
+            return as_text(source, name, pa.array(values.to_numpy(), from_pandas=True))
+
+        def read(places: Sequence[int]) -> Iterator[TextBatch]:
+            wanted = [stored[place] for place in places]
+            for row in count(1, BATCH_ROWS):
+                with _unreadable(source, "Stata", faults), warnings.catch_warnings():
+                    # It warns that the categories may differ between chunks, which is no harm here.
+                    warnings.simplefilter("ignore", pd.errors.CategoricalConversionWarning)
+                    try:
+                        frame = reader.read(BATCH_ROWS, columns=wanted)
+                    except StopIteration:
+                        return
+                if frame.empty:
+                    return
+                arrays = [column(name, frame[name]) for name in wanted]
+                yield TextBatch(arrays, np.arange(row, row + len(frame)))
+
+        yield Sheet(header_names(stored), read, editable=False)
+
+
+@contextmanager
+def _unreadable(
+    source: InputFile, kind: str, faults: tuple[type[Exception], ...]
+) -> Iterator[None]:
+    try:
+        yield
+    except faults as error:
+        cause = f"is damaged, or uses a part of the {kind} format that is not read. Save it as CSV."
+        detail = " ".join(str(error).split())[:200]
+        raise CellError(f"{source.path} {cause} ({detail})", f"The file {cause}") from None

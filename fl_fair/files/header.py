@@ -1,0 +1,119 @@
+"""Finds the header under title rows, and a column by its name."""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from fl_fair.files.source import CellError, InputFile, name_rows
+from fl_fair.files.spelling import merge_key, tidy
+
+SEARCHED_ROWS = 100
+
+
+def column_key(name: str) -> str:
+    return merge_key(name).replace(" ", "").replace("_", "")
+
+
+def rate_header(rows: Sequence[list[str]], required: Sequence[str]) -> tuple[tuple[int, int], int]:
+    """The likeliest header: how many required names and filled cells it has, and its place."""
+    wanted = set(map(column_key, required))
+    best, place = (0, 0), 0
+    for number, row in enumerate(rows):
+        keys = [key for key in map(column_key, row) if key]
+        rating = len(wanted.intersection(keys)), len(keys)
+        # Without a name to go by, a row of data can be wider than a header with an unnamed index.
+        slack = 1 if not rating[0] and best[1] > 1 else 0
+        if rating > (best[0], best[1] + slack):
+            best, place = rating, number
+    return best, place
+
+
+def refuse_headerless(
+    source: InputFile, rows: Sequence[list[str]], place: int, required: Sequence[str]
+) -> None:
+    """Refuse a file whose likeliest header has none of the names, and looks like a row of data."""
+    if (
+        not rows
+        or not required
+        or set(map(column_key, required)) & set(map(column_key, rows[place]))
+    ):
+        return
+    first, below = rows[place], [row for row in rows[place + 1 :] if row != rows[place]]
+    filled = [(at, cell) for at, cell in enumerate(first) if cell.strip()]
+    like_data = [
+        re.fullmatch(r"[-+]?[0-9.,]+", cell.strip())
+        or any(row[at : at + 1] == [cell] for row in below)
+        for at, cell in filled
+    ]
+    if filled and sum(map(bool, like_data)) >= len(filled) / 2:
+        cause = (
+            f"has no column {required[0]!r}, and seems to have no header: row {place + 1} looks "
+            "like data. Add a first row that names the columns. For a text file in a run, you can "
+            "list them in data.header instead."
+        )
+        raise CellError(f"{source.path} {cause}", f"The file {cause}")
+
+
+def note_rows_above(
+    source: InputFile, rows: Sequence[list[str]], place: int, required: Sequence[str]
+) -> None:
+    """Say so if rows above the header are as wide as data, as when it was sorted with them."""
+    if not rows or not set(map(column_key, required)) <= set(map(column_key, rows[place])):
+        return  # An error about the missing column follows.
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows[: place + 1]]
+    least = max(2, min(filled[-1], 3), filled[-1] // 2)
+    widths = range(least, len(rows[place]) + 1)
+    if wide := [number for number, cells in enumerate(filled[:-1], 1) if cells in widths]:
+        source.note(
+            f"the header is in row {place + 1}, so {name_rows(wide)} above it "
+            f"{'was' if len(wide) == 1 else 'were'} left out. If that is data, move the header up."
+        )
+
+
+def header_names(row: Sequence[str]) -> list[str]:
+    names = [tidy(cell) for cell in row]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def locate(source: InputFile, names: Sequence[str], column: str) -> int:
+    """The place of a column that must be there once."""
+    place, *others = _places(source, names, column)
+    if others:
+        cause = (
+            f"has {len(others) + 1} columns called {column!r}, and they are not identical. "
+            "Rename or delete all but one."
+        )
+        raise CellError(f"{source.path} {cause}", f"The file {cause}")
+    return place
+
+
+def _places(source: InputFile, names: Sequence[str], column: str) -> list[int]:
+    """Where a column is. The exact name wins over one that differs in case or spaces."""
+    for key in (tidy, column_key):
+        wanted = key(column)
+        if places := [place for place, name in enumerate(names) if name and key(name) == wanted]:
+            return places
+    by_key = {column_key(name): name for name in names if name}
+    close = [by_key[key] for key in get_close_matches(column_key(column), by_key, cutoff=0.5)]
+    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+    listed = ", ".join(repr(name[:40]) for name in list(by_key.values())[:30])
+    # Where a file has no header, these names are a person's row.
+    raise CellError(
+        f"{source.path} has no column {column!r}.{hint} "
+        f"Its columns are {listed}{', ...' if len(by_key) > 30 else '.'}",
+        f"The file has no column {column!r}.",
+    )
+
+
+def select(
+    source: InputFile, names: Sequence[str], required: Sequence[str], columns: Sequence[str] | None
+) -> list[int]:
+    """The places of the columns to read, in the file's order."""
+    places = {
+        at for column in (*required, *(columns or ())) for at in _places(source, names, column)
+    }
+    if columns is None:
+        return [place for place, name in enumerate(names) if name]
+    return sorted(places)

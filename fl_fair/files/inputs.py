@@ -1,0 +1,189 @@
+"""Reads the files of an audit, and gives each value one spelling over all of them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fl_fair.core.bands import suggest_bands
+from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.names import listed
+from fl_fair.files import sites
+from fl_fair.files.counts_file import (
+    Tally,
+    group_columns,
+    is_counts_file,
+    merge_cells,
+    read_counts_file,
+)
+from fl_fair.files.formats import parquet_parts
+from fl_fair.files.scores import ScoreTally
+from fl_fair.files.sites import refuse_copies
+from fl_fair.files.source import ReadOptions
+from fl_fair.files.spelling import MISSING_MARKERS, merge_key, unify
+from fl_fair.files.tally import Bands, Columns, tally_file
+
+
+@dataclass
+class Inputs:
+    """Files that were read and found fit to add up, with one spelling for each value."""
+
+    tallies: dict[Path, Tally] = field(default_factory=dict)
+    merged_spellings: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    by_score: ScoreTally | None = None
+
+    @property
+    def sensitive(self) -> tuple[str, ...]:
+        return next(iter(self.tallies.values())).sensitive
+
+    @property
+    def dropped_rows(self) -> int:
+        return sum(tally.dropped_rows for tally in self.tallies.values())
+
+    def values(self, role: str) -> set[str]:
+        """The names in one column of the cells, over all files."""
+        columns = (tally.cells[role] for tally in self.tallies.values() if role in tally.cells)
+        return {name for column in columns for name in column.unique()}
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+        warnings.warn(message, FlFairWarning, stacklevel=2)
+
+    def to_dict(self) -> dict[str, Any]:
+        files = [
+            {
+                "path": str(path),
+                "rows": int(tally.cells["rows"].sum()),
+                "dropped_rows": tally.dropped_rows,
+                "threshold": tally.threshold,
+            }
+            for path, tally in self.tallies.items()
+        ]
+        return {
+            "files": files,
+            "sensitive": list(self.sensitive),
+            "merged_spellings": self.merged_spellings,
+            "notes": self.notes,
+        }
+
+
+def read_inputs(
+    paths: Sequence[Path],
+    columns: Columns | None = None,
+    *,
+    options: ReadOptions | None = None,
+    name: str | None = None,
+    mixed_thresholds: bool = False,
+    bands: Bands | None = None,
+    bin_scores: bool = False,
+) -> Inputs:
+    """Read counts files, and files of predictions if `columns` says what theirs mean.
+
+    Args:
+        name: The one client that all rows belong to. By default, each file is named after itself.
+        bin_scores: Whether to keep what `pooling.score_counts` needs, where the files allow it.
+    """
+    options, bands = options or ReadOptions(), bands or {}
+    refuse_copies(paths)
+    inputs = Inputs()
+    of_rows = [path for path in paths if not is_counts_file(path)]
+    names = sites.client_names(of_rows)
+    plain = columns and columns.label and columns.weight is None and len(of_rows) == len(paths)
+    if bin_scores and plain and columns and columns.threshold is not None:
+        inputs.by_score = ScoreTally(columns.threshold)
+    for path in paths:
+        if path not in names or columns is None:
+            inputs.tallies[path] = sites.banded(path, read_counts_file(path), bands, options)
+        else:
+            inputs.tallies[path], notes = tally_file(
+                path,
+                columns,
+                options,
+                name=name or names[path],
+                bands=bands,
+                by_score=inputs.by_score,
+            )
+            inputs.notes += notes
+    inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
+    if options.merge_spellings:
+        _respell(inputs)
+        _note_lookalikes(inputs)
+    _note_markers(inputs)
+    sites.check_bands(inputs.tallies)
+    _note_numbers(inputs)
+    shards = of_rows if name or (columns and columns.client is not None) else []
+    if len(of_rows) > 1 and not shards and of_rows[1] in parquet_parts(of_rows[0].parent):
+        inputs.note(
+            f"The files in {of_rows[0].parent} are parts of one table, and each counts as a "
+            "client. To read them as one, name that folder."
+        )
+    sites.check_clients(inputs.tallies, shards=shards, note=inputs.note)
+    sites.check_codes(inputs.tallies, inputs.note)
+    return inputs
+
+
+def _respell(inputs: Inputs) -> None:
+    """Give each value one spelling over all files. Labels and predictions share theirs."""
+    subjects = zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True)
+    renames: dict[str, dict[str, str]] = {}
+    for role, subject in (("client", "clients"), *subjects, ("classes", "classes")):
+        label = role == "classes"
+        tallies = inputs.tallies.values()
+        texts = set().union(*map(sites.class_names, tallies)) if label else inputs.values(role)
+        spellings = unify(texts, label=label)
+        names = ((text, spellings.names[code]) for text, code in spellings.codes.items())
+        renames[role] = {text: name for text, name in names if text != name}
+        inputs.merged_spellings += [
+            {"of": subject, "name": name, "spellings": same}
+            for name, same in spellings.merged.items()
+        ]
+        if spellings.merged:
+            where = f"the column {subject!r}" if role.startswith("group") else f"the {subject}"
+            inputs.note(
+                f"Merged spellings in {where}: {spellings.describe()}. "
+                "Give --no-merge-spellings to keep them apart."
+            )
+    classes = renames.pop("classes")
+    if inputs.by_score is not None:
+        inputs.by_score.respell(renames | {"label": classes})
+    for path, tally in inputs.tallies.items():
+        columns = renames | dict.fromkeys(sites.class_roles(tally), classes)
+        changed = {
+            role: [names.get(text, text) for text in tally.cells[role]]
+            for role, names in columns.items()
+            if names
+        }
+        if changed:
+            inputs.tallies[path] = replace(
+                tally, cells=merge_cells([tally.cells.assign(**changed)])
+            )
+
+
+def _note_lookalikes(inputs: Inputs) -> None:
+    """Groups may be codes, so 1 and yes are not merged there as labels are. Say so."""
+    for role, column in zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True):
+        for same in unify(inputs.values(role), label=True).merged.values():
+            inputs.note(
+                f"In the column {column!r}, {listed(same)} count as separate groups. If they are "
+                "one, write them alike."
+            )
+
+
+def _note_numbers(inputs: Inputs) -> None:
+    for role, column in zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True):
+        if advice := suggest_bands(column, inputs.values(role)):
+            inputs.note(advice)
+
+
+def _note_markers(inputs: Inputs) -> None:
+    """Say where a value that often means "missing" is counted as a name."""
+    roles = dict.fromkeys(group_columns(len(inputs.sensitive)), "a group")
+    for role, kind in (roles | {"client": "a client", "label": "a class"}).items():
+        for name in sorted(inputs.values(role)):
+            if merge_key(name) in MISSING_MARKERS:
+                inputs.note(
+                    f"{name!r} counts as {kind}. If it marks a missing value, give "
+                    f"--missing {name!r}."
+                )

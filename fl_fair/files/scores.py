@@ -1,0 +1,117 @@
+"""Counts rows by their score while the files are read, so that a fix can be priced from scores.
+
+Which bins suit the scores is known only after the last row. So the rows are first counted in
+narrow bins, by their distance from the threshold to a number of binary digits. Digits are dropped
+whenever there are too many bins, and the result does not depend on the order of the rows.
+"""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fl_fair.core.arrays import Floats
+from fl_fair.core.counts import Counts
+from fl_fair.core.score_counts import ScoreCounts, edges_for, to_bins
+from fl_fair.files.counts_file import AMOUNTS, places_of
+
+# Of groups × clients × bins. Beyond it, pricing a fix would take much longer than the audit.
+MAX_SCORE_CELLS = 200_000
+_FEWEST_BINS, _MOST_BINS = 32, 64
+_NARROW_BINS, _NARROW_CELLS = 4096, 4_000_000
+# Two labels for each group at each client, with room for spellings that are merged later.
+_MAX_NAMED_CELLS = 4 * MAX_SCORE_CELLS // _FEWEST_BINS
+_SAMPLE_ROWS = 200_000
+
+
+class ScoreTally:
+    """Rows by their client, groups and label, and by narrow bins of their score."""
+
+    def __init__(self, threshold: float) -> None:
+        self._threshold = threshold
+        self._roles: list[str] = []
+        self._cells: dict[tuple[str, ...], int] = {}
+        self._renames: dict[str, dict[str, str]] = {}
+        self._dropped_digits = 0
+        # The lowest and the highest score in each narrow bin, in rising order.
+        self._lows, self._highs = np.empty(0), np.empty(0)
+        self._rows: NDArray[np.int64] | None = np.zeros((0, 0), dtype=np.int64)
+
+    def add(self, rows: pd.DataFrame, scores: Floats) -> None:
+        """Count rows, each of which is given as a cell of its own."""
+        if self._rows is None or rows.empty:
+            return
+        self._roles = [role for role in rows.columns if role not in (*AMOUNTS, "prediction")]
+        own = rows.groupby(self._roles, observed=True, sort=False).ngroup().to_numpy()
+        examples = np.empty(own.max() + 1, dtype=np.int64)
+        examples[own] = np.arange(len(own))
+        names = rows[self._roles].iloc[examples].itertuples(index=False, name=None)
+        cells = np.array([self._cells.setdefault(name, len(self._cells)) for name in names])[own]
+        if len(self._cells) > _MAX_NAMED_CELLS:
+            self._rows = None
+            return
+
+        old, new = self._keys(self._lows), self._keys(scores)
+        keys = np.sort(pd.unique(np.concatenate([old, new])))
+        while len(keys) > min(_NARROW_BINS, _NARROW_CELLS // len(self._cells)):
+            self._dropped_digits += 1
+            old, new, keys = old >> 1, new >> 1, keys >> 1
+            keys = keys[np.r_[True, keys[1:] != keys[:-1]]]
+        old, new = (pd.Index(keys).get_indexer(pd.Index(part)) for part in (old, new))
+        lows, highs = np.full(len(keys), np.inf), np.full(len(keys), -np.inf)
+        np.minimum.at(lows, np.r_[old, new], np.r_[self._lows, scores])
+        np.maximum.at(highs, np.r_[old, new], np.r_[self._highs, scores])
+        if (
+            self._rows.shape != (shape := (len(self._cells), len(keys)))
+            or (old != np.arange(len(old))).any()
+        ):
+            kept, starts = np.unique(old, return_index=True)
+            before, self._rows = self._rows, np.zeros(shape, dtype=np.int64)
+            self._rows[: len(before), kept] = np.add.reduceat(before, starts, axis=1)
+        np.add.at(self._rows.reshape(-1), cells * len(keys) + new, 1)
+        self._lows, self._highs = lows, highs
+
+    def respell(self, renames: dict[str, dict[str, str]]) -> None:
+        """Take the names that the cells of the audit were given, for each of their columns."""
+        self._renames = renames
+
+    def binned(self, counts: Counts, *, high_is_positive: bool) -> ScoreCounts | None:
+        """The rows along the axes of `counts`, or `None` if that table would be too large.
+
+        A higher bin always speaks for the positive class. Where a high score speaks for the other
+        one, the edges are those of the score with its sign turned.
+        """
+        bins = min(_MOST_BINS, MAX_SCORE_CELLS // (len(counts.groups) * len(counts.clients)))
+        if self._rows is None or bins < _FEWEST_BINS:
+            return None
+        # A score on an edge is below it, and a score on the threshold is high.
+        rows, tops, cut = self._rows, self._highs, float(np.nextafter(self._threshold, -np.inf))
+        if not high_is_positive:
+            rows, tops, cut = rows[:, ::-1], -self._lows[::-1], -self._threshold
+        totals = rows.sum(axis=0)
+        sample = np.repeat(tops, np.ceil(totals * min(1, _SAMPLE_ROWS / totals.sum())).astype(int))
+        wide = to_bins(tops, edges_for(sample, bins=bins - 1)) + (tops > cut)
+        starts = np.flatnonzero(np.diff(wide)) + 1
+        edges = np.where((tops[starts - 1] <= cut) & (tops[starts] > cut), cut, tops[starts - 1])
+
+        cells = pd.DataFrame(list(self._cells), columns=self._roles, dtype=object)
+        for role in self._roles:
+            names = self._renames.get(role, {})
+            cells[role] = [names.get(text, text) for text in cells[role]]
+        shape = len(counts.groups), len(counts.clients), len(counts.classes), len(edges) + 1
+        array = np.zeros(shape, dtype=np.int64)
+        np.add.at(array, places_of(cells, counts), np.add.reduceat(rows, np.r_[0, starts], axis=1))
+        return ScoreCounts(
+            groups=counts.groups,
+            clients=counts.clients,
+            classes=counts.classes,
+            pos_label=counts.pos_label,
+            edges=tuple(edges.tolist()),
+            array=array,
+        )
+
+    def _keys(self, scores: Floats) -> NDArray[np.int64]:
+        """Whole numbers that rise with the score, and are negative just below the threshold."""
+        # The bits of a float that is not negative rise with it, when they are read as an integer.
+        with np.errstate(over="ignore"):
+            distances = np.abs(scores - self._threshold).view(np.int64)
+        return np.where(scores >= self._threshold, distances, ~distances) >> self._dropped_digits

@@ -1,0 +1,246 @@
+"""The files of an audit: what each is called, and whether they may be added up."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fl_fair.core.bands import band_codes, band_limits, band_names
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import listed
+from fl_fair.files.classes import class_key, different_codes
+from fl_fair.files.counts_file import Tally, group_columns, merge_cells
+from fl_fair.files.formats import parquet_parts
+from fl_fair.files.header import column_key
+from fl_fair.files.numbers import Numerals
+from fl_fair.files.source import InputFile, ReadOptions
+from fl_fair.files.spelling import merge_key
+from fl_fair.files.tally import Bands, bands_by_role
+
+_EXTENSIONS = re.compile(
+    r"(?i)(?<=.)(\.(csv|tsv|tab|txt|data?|parquet|pq|jsonl?|ndjson|arff|dta|xls[xm]))?(\.gz)?$"
+)
+
+
+def client_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each file's name without its extension, with as many folders as tell it from the others."""
+    namesakes = defaultdict(list)
+    for path in paths:
+        stem = _EXTENSIONS.sub("", path.name or path.resolve().name, count=1)
+        namesakes[merge_key(stem)].append((path, (*path.resolve().parent.parts, stem)))
+    names: dict[Path, str] = {}
+    for same in namesakes.values():
+        depths = range(1, max(len(parts) for _, parts in same) + 1)
+        tails = ([("/".join(parts[-depth:])) for _, parts in same] for depth in depths)
+        distinct = (tail for tail in tails if len(set(map(merge_key, tail))) == len(same))
+        chosen = next(distinct, [parts[-1] for _, parts in same])
+        names |= {path: name for (path, _), name in zip(same, chosen, strict=True)}
+    return names
+
+
+def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Path, Tally]:
+    """The tallies with their sensitive columns in one order, if all were counted alike."""
+    (first_path, first), *_ = tallies.items()
+    order = [column_key(column) for column in first.sensitive]
+    groups = group_columns(len(order))
+    again = "Count all sites in the same way."
+    traits: list[tuple[Callable[[Tally], str], str]] = [
+        (lambda tally: "with labels" if "label" in tally.cells else "without labels", again),
+        (lambda tally: "with weights" if "weight" in tally.cells else "without weights", again),
+    ]
+    if not mixed_thresholds:
+        traits.append((_rule, "If each site does decide by its own, give --mixed-thresholds."))
+    result = {}
+    for path, tally in tallies.items():
+        keys = [column_key(column) for column in tally.sensitive]
+        if sorted(keys) != sorted(order):
+            raise InputError(
+                f"{first_path} is counted by {listed(first.sensitive)}, and {path} by "
+                f'{listed(tally.sensitive)}. If these mean the same, edit "sensitive" in the '
+                "counts file; if not, count all sites by the same columns."
+            )
+        for trait, way_out in traits:
+            if trait(tally) != trait(first):
+                raise InputError(
+                    f"{first_path} is counted {trait(first)}, and {path} {trait(tally)}. {way_out}"
+                )
+        if keys != order:
+            moves = {old: groups[order.index(key)] for old, key in zip(groups, keys, strict=True)}
+            tally = replace(tally, cells=tally.cells.rename(columns=moves))
+        result[path] = replace(tally, sensitive=first.sensitive)
+    return result
+
+
+def banded(path: Path, tally: Tally, bands: Bands, options: ReadOptions) -> Tally:
+    """A counts file with the numbers among its groups put in bands."""
+    columns = dict(zip(group_columns(len(tally.sensitive)), tally.sensitive, strict=True))
+    for role, edges in bands_by_role(bands, tally.sensitive).items():
+        names, texts = band_names(edges), list(tally.cells[role].unique())
+        codes = band_codes(_numbers(texts, InputFile(path, options)), edges)
+        moves = {t: names[code] if code >= 0 else t for t, code in zip(texts, codes, strict=True)}
+        if others := set(moves.values()) - set(names):
+            raise InputError(
+                f"{path} has {listed(others)} in {columns[role]!r}, which cannot be put in the "
+                f"bands {', '.join(names)}. Count that site again with the same --bands."
+            )
+        cells = tally.cells.assign(**{role: tally.cells[role].map(moves)})
+        tally = replace(tally, cells=merge_cells([cells]))
+    return tally
+
+
+def check_bands(tallies: Mapping[Path, Tally]) -> None:
+    """Refuse sites where one's band overlaps another's, or holds a number that it left as it is."""
+    sensitive = next(iter(tallies.values())).sensitive
+    for role, column in zip(group_columns(len(sensitive)), sensitive, strict=True):
+        sites = {frozenset(tally.cells[role]): path for path, tally in tallies.items()}
+        in_bands = [names for names in sites if all(map(band_limits, names))]
+        for own, other in product(in_bands, sites):
+            theirs = _ranges(other - own, sites[other])
+            for low, high in _ranges(own - other, sites[own]):
+                if any(start < high and low < end for start, end in theirs):
+                    raise InputError(
+                        f"Sites differ in their bands of {column!r}: {sites[own]} has "
+                        f"{listed(own)}, and {sites[other]} has {listed(other)}. Give the same "
+                        "--bands for all sites."
+                    )
+
+
+def _ranges(names: frozenset[str], path: Path) -> list[tuple[float, float]]:
+    """The numbers that each name stands for, from the first up to but without the second."""
+    numbers = _numbers(list(names), InputFile(path, ReadOptions(decimal=".")))
+    return [
+        band_limits(name) or (number, np.nextafter(number, np.inf))
+        for name, number in zip(names, numbers, strict=True)
+    ]
+
+
+def _numbers(texts: list[str], source: InputFile) -> np.ndarray:
+    """Each text's number, or NaN if it is none or could be read in two ways."""
+    numerals = Numerals(pa.array(texts, pa.string()), source.options.missing)
+    values, unclear = numerals.convert(source, "group")
+    return np.where(unclear, np.nan, values)
+
+
+def check_clients(
+    tallies: Mapping[Path, Tally], *, shards: Sequence[Path], note: Callable[[str], None]
+) -> None:
+    """Refuse a client that is in two files, unless both are `shards`: rows with a client column."""
+    homes: dict[str, Path] = {}
+    shared: dict[tuple[Path, Path], list[str]] = defaultdict(list)
+    for path, tally in tallies.items():
+        for client in tally.cells["client"].unique():
+            if (home := homes.setdefault(client, path)) != path:
+                shared[home, path].append(client)
+    for (home, path), clients in shared.items():
+        if home not in shards or path not in shards:
+            raise InputError(
+                f"The same site is given twice: {listed(clients)} is in {home} and in {path}. "
+                "Leave one out. If they are two sites, rename a file of rows, count with --name, "
+                'or replace the name after each "client" in a counts file.'
+            )
+        if _cell_set(tallies[home]) == _cell_set(tallies[path]):
+            raise InputError(
+                f"The same site is given twice: {home} and {path} have the same clients and the "
+                "same counts. Leave one out."
+            )
+    if shared:
+        clients = list({client for clients in shared.values() for client in clients})
+        note(f"Added up the rows of clients that are in several files: {listed(clients)}.")
+    twins: dict[frozenset[tuple[object, ...]], Path] = {}
+    for path, tally in tallies.items():
+        if (
+            path not in shards
+            and (twin := twins.setdefault(_cell_set(tally, "client"), path)) != path
+        ):
+            note(f"{twin} and {path} have the same counts. Is one site given under two names?")
+
+
+def check_codes(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> None:
+    """Notice sites that write the classes or the groups in different codes, as M and Male."""
+    sensitive = next(iter(tallies.values())).sensitive
+    for role, column in zip(group_columns(len(sensitive)), sensitive, strict=True):
+        names = {path: frozenset(tally.cells[role]) for path, tally in tallies.items()}
+        if clash := _clash(names):
+            note(
+                f"Sites share no value of {column!r}: {clash}. These count as separate groups. If "
+                "they mean the same, write them alike; a counts file can be edited as text."
+            )
+    names = {path: class_names(tally) for path, tally in tallies.items()}
+    if clash := _clash(names, classes=True):
+        # Sites may each see a few of many classes, but these are not numbers here and words there.
+        numeric = {
+            any(class_key(name).isdecimal() for name in seen) for seen in names.values() if seen
+        }
+        if len(numeric) > 1:
+            raise InputError(f"Sites name the classes differently: {clash}. Write all in one code.")
+        note(f"Sites differ in their classes: {clash}. If these mean the same, write them alike.")
+
+
+def class_names(tally: Tally) -> frozenset[str]:
+    return frozenset().union(*(tally.cells[role].unique() for role in class_roles(tally)))
+
+
+def class_roles(tally: Tally) -> list[str]:
+    """The columns of the cells that hold names of classes."""
+    roles = ["label"] if "label" in tally.cells else []
+    return roles if tally.threshold is not None else [*roles, "prediction"]
+
+
+def agreed_positive(tallies: Mapping[Path, Tally]) -> str | None:
+    """The favourable class that the sites named, if any did."""
+    named = {class_key(t.positive): (p, t.positive) for p, t in tallies.items() if t.positive}
+    if len(named) > 1:
+        found = ", and ".join(f"{name!r} in {path}" for path, name in named.values())
+        raise InputError(f"The positive class is {found}. Choose one with --positive.")
+    return next((name for _, name in named.values()), None)
+
+
+def _rule(tally: Tally) -> str:
+    return "from predictions" if tally.threshold is None else f"at the threshold {tally.threshold}"
+
+
+def _cell_set(tally: Tally, *without: str) -> frozenset[tuple[object, ...]]:
+    columns = sorted(set(tally.cells.columns) - {"weight", *without})
+    return frozenset(tally.cells[columns].itertuples(index=False, name=None))
+
+
+def _clash(names: Mapping[Path, frozenset[str]], *, classes: bool = False) -> str | None:
+    sites = {seen: path for path, seen in names.items()}
+    if pair := different_codes(sites, classes=classes):
+        return ", and ".join(f"{sites[seen]} has {listed(seen)}" for seen in pair)
+    return None
+
+
+def refuse_copies(paths: Iterable[Path]) -> None:
+    by_size = defaultdict(list)
+    for path in paths:
+        by_size[sum(file.stat().st_size for file in _files(path))].append(path)
+    by_size.pop(0, None)
+    originals: dict[object, Path] = {}
+    for path in (path for same in by_size.values() if len(same) > 1 for path in same):
+        try:
+            digest = frozenset(_digest(path, file) for file in _files(path))
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        if digest in originals:
+            raise InputError(
+                f"The same site is given twice: {originals[digest]} and {path} have the same "
+                "content. Leave one out."
+            )
+        originals[digest] = path
+
+
+def _files(path: Path) -> list[Path]:
+    return [path] if path.is_file() else parquet_parts(path)
+
+
+def _digest(table: Path, part: Path) -> tuple[Path, bytes]:
+    """The content, and the folders of a partition, since their names are values too."""
+    with part.open("rb") as file:
+        return part.relative_to(table).parent, hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,228 @@
+"""Counts one file of predictions, a chunk at a time."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fl_fair.core.bands import band_codes, band_names, suggest_bands
+from fl_fair.core.errors import InputError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import listed
+from fl_fair.files.classes import refuse_scores
+from fl_fair.files.counts_file import HIGH, LOW, Tally, group_columns, merge_cells
+from fl_fair.files.header import column_key
+from fl_fair.files.reader import read_chunks
+from fl_fair.files.scores import ScoreTally
+from fl_fair.files.source import ReadOptions, name_rows
+from fl_fair.files.spelling import is_missing, merge_key
+from fl_fair.files.table import FileTable
+
+_CELLS_BEFORE_MERGING = 200_000
+
+# The edges of the bands of each sensitive column that has some.
+Bands = Mapping[str, Sequence[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """What the columns of a file of predictions mean. The fields are the command line's options."""
+
+    sensitive: tuple[str, ...]
+    label: str | None = None
+    prediction: str | None = None
+    score: str | None = None
+    threshold: float | None = None
+    score_for: str | None = None
+    positive: str | None = None
+    client: str | None = None
+    weight: str | None = None
+    drop_missing: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.sensitive:
+            raise InputError("Name the column that holds the groups with --sensitive.")
+        if (self.prediction is None) == (self.score is None):
+            raise InputError("Give either --prediction, or --score with --threshold.")
+        if any(name is not None and not name.strip() for name in (self.positive, self.score_for)):
+            raise InputError("--positive and --score-for must name a class, and not be empty.")
+        if self.score is None and (self.threshold, self.score_for) != (None, None):
+            raise InputError("--threshold and --score-for go with --score, not with --prediction.")
+        if self.score is not None and (self.threshold is None or not math.isfinite(self.threshold)):
+            raise InputError("--score needs --threshold, a finite number such as 0.5.")
+
+    def of_names(self) -> dict[str, str]:
+        """The file's column for each column of the cells that is read as names."""
+        groups = dict(zip(group_columns(len(self.sensitive)), self.sensitive, strict=True))
+        roles = {"client": self.client, **groups, "label": self.label}
+        roles["prediction"] = self.prediction
+        return {role: column for role, column in roles.items() if column is not None}
+
+
+def bands_by_role(bands: Bands, sensitive: Sequence[str]) -> dict[str, Sequence[float]]:
+    """The edges for each column of the cells that is put in bands."""
+    roles = group_columns(len(sensitive))
+    exact = dict(zip(sensitive, roles, strict=True))
+    alike = dict(zip(map(column_key, sensitive), roles, strict=True))
+    result = {}
+    for column, edges in bands.items():
+        if (role := exact.get(column) or alike.get(column_key(column))) is None:
+            raise InputError(
+                f"--bands names {column!r}, but the sensitive columns are {listed(sensitive)}."
+            )
+        result[role] = edges
+    return result
+
+
+def tally_file(
+    path: Path,
+    columns: Columns,
+    options: ReadOptions,
+    *,
+    name: str,
+    bands: Bands,
+    by_score: ScoreTally | None,
+) -> tuple[Tally, list[str]]:
+    """The file's cells, spelled as in the file, and the reader's notes.
+
+    Args:
+        name: The client's name, if no column gives it.
+        by_score: Where to count the rows by their score too.
+    """
+    edges = bands_by_role(bands, columns.sensitive)
+    readers = {
+        role: _Names(role, column, options, edges.get(role))
+        for role, column in columns.of_names().items()
+    }
+    numeric = [column for column in (columns.score, columns.weight) if column is not None]
+    required = [*columns.of_names().values(), *numeric]
+    parts: list[pd.DataFrame] = []
+    gaps = _Gaps()
+    for table in read_chunks(path, required=required, columns=(), options=options):
+        sensitive = tuple(map(table.find, columns.sensitive))
+        if len(set(sensitive)) < len(sensitive):
+            raise InputError(f"--sensitive names a column twice: {', '.join(columns.sensitive)}.")
+        decision = columns.prediction or columns.score
+        if columns.label and decision and table.find(columns.label) == table.find(decision):
+            raise InputError(
+                f"{columns.label!r} cannot be both the label and what the model gave. To audit "
+                "the outcomes themselves, give it as --prediction and leave out --label."
+            )
+        rows = _complete_rows(table, columns, readers, gaps)
+        if columns.score is not None:
+            scores = rows.pop("score").to_numpy()
+            if by_score is not None:
+                site = pd.Categorical.from_codes(np.zeros(len(rows), np.int8), pd.Index([name]))
+                by_score.add(
+                    rows if columns.client is not None else rows.assign(client=site), scores
+                )
+        parts.append(merge_cells([rows]))
+        if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
+            parts = [merge_cells(parts)]
+            groups = parts[0][group_columns(len(sensitive))].drop_duplicates()
+            check_size(groups=len(groups.map(merge_key).drop_duplicates()))
+    cells = merge_cells(parts) if len(parts) > 1 else parts[0]
+    if gaps.rows and (not columns.drop_missing or cells.empty):
+        way_out = "Fill them in, or give --drop-missing." if len(cells) else "No row is complete."
+        raise InputError(f"{path}: values are missing in {gaps}. {way_out}")
+    if gaps.rows:
+        table.source.note(f"dropped {gaps.rows:,} of its rows, for values missing in {gaps}.")
+    if columns.score is not None and cells["prediction"].nunique() == 1:
+        side = "at least" if cells["prediction"][0] == HIGH else "below"
+        table.source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
+    tally = Tally(
+        cells=cells if columns.client is not None else cells.assign(client=name),
+        sensitive=sensitive,
+        threshold=columns.threshold,
+        score_for=columns.score_for,
+        positive=columns.positive,
+        dropped_rows=gaps.rows,
+    )
+    return tally, table.source.notes
+
+
+class _Names:
+    """Reads one column of names, and remembers what it has seen in earlier chunks."""
+
+    def __init__(
+        self, role: str, column: str, options: ReadOptions, edges: Sequence[float] | None
+    ) -> None:
+        self.column, self._role, self._options, self._edges = column, role, options, edges
+        self._missing: dict[str, bool] = {}
+        self.values: set[str] = set()
+
+    def read(self, table: FileTable, labels: Iterable[str]) -> pd.Categorical:
+        if self._edges is not None:
+            bands = band_codes(table.numbers(self.column), self._edges)
+            return pd.Categorical.from_codes(bands, pd.Index(band_names(self._edges), dtype=object))
+        codes, texts = table.cells(self.column)
+        label = self._role in ("label", "prediction")
+        new = [text for text in texts if text not in self._missing]
+        if self._role == "prediction":
+            refuse_scores(new, labels, where=f"{table.source.path}, column {self.column!r}")
+        for text in new:
+            self._missing[text] = is_missing(text, self._options.missing, label=label)
+            if not self._missing[text]:
+                merge = self._options.merge_spellings
+                self.values.add(merge_key(text, label=label) if merge else text)
+        kind = "classes" if label else "clients" if self._role == "client" else "groups"
+        try:
+            check_size(**{kind: len(self.values)})
+        except InputError as error:
+            place = f"{table.source.path}, column {self.column!r}, to row {table.row_numbers[-1]}"
+            advice = suggest_bands(self.column, self.values) if kind == "groups" else None
+            raise InputError(f"{place}: {error} {advice or ''}".rstrip()) from None
+        missing = np.array([self._missing[text] for text in texts])
+        categories = pd.Index(texts, dtype=object)
+        return pd.Categorical.from_codes(np.where(missing[codes], -1, codes), categories)
+
+
+@dataclass
+class _Gaps:
+    """The rows with missing values: how many, and for each column its first ones and its total."""
+
+    rows: int = 0
+    columns: dict[str, tuple[list[int], int]] = field(default_factory=dict)
+
+    def add(self, table: FileTable, missing: dict[str, NDArray[np.bool_]]) -> NDArray[np.bool_]:
+        for column, mask in missing.items():
+            if len(numbers := table.row_numbers[mask]):
+                first, total = self.columns.get(column, ([], 0))
+                self.columns[column] = [*first, *numbers[:5].tolist()][:5], total + len(numbers)
+        incomplete = np.logical_or.reduce(list(missing.values()))
+        self.rows += int(incomplete.sum())
+        return incomplete
+
+    def __str__(self) -> str:
+        return " and in ".join(
+            f"the column {column!r} ({name_rows(*rows)})" for column, rows in self.columns.items()
+        )
+
+
+def _complete_rows(
+    table: FileTable, columns: Columns, readers: dict[str, _Names], gaps: _Gaps
+) -> pd.DataFrame:
+    """The chunk's rows that lack no value, each as a cell of its own, with any score."""
+    labels = readers["label"].values if "label" in readers else set()
+    rows: dict[str, Any] = {role: reader.read(table, labels) for role, reader in readers.items()}
+    missing = {reader.column: rows[role].isna() for role, reader in readers.items()}
+    if columns.score is not None and columns.threshold is not None:
+        rows["score"] = scores = table.numbers(columns.score)
+        missing[columns.score] = np.isnan(scores)
+        high = (scores >= columns.threshold).astype(np.int8)
+        rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
+    rows["rows"] = 1
+    if columns.weight is not None:
+        rows["weight"] = weights = table.numbers(columns.weight)
+        missing[columns.weight] = np.isnan(weights)
+        if len(negative := table.row_numbers[weights < 0]):
+            raise InputError(
+                f"{table.source.path}: the weight {columns.weight!r} is negative in "
+                f"{name_rows(negative.tolist())}. Weights must be at least 0."
+            )
+    return pd.DataFrame(rows)[~gaps.add(table, missing)]

@@ -1,0 +1,78 @@
+"""FairFed (Ezzeldin et al. 2023): a client whose gap is far from the global one counts for less.
+
+Δ_k is the distance between client k's signed gap and the global one. Where the client has no gap,
+it is the distance between the accuracies. From w_k = n_k / n, each round sets
+
+    w_k ← max(0, w_k − β·(Δ_k − mean Δ))
+
+and averages with the normalised w. With several gaps (more groups, classes or slices), Δ_k is the
+largest of their distances.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord
+from numpy.typing import NDArray
+
+from fl_fair.analysis.information import slices
+from fl_fair.core.arrays import ratio
+from fl_fair.core.checks import check_number
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
+from fl_fair.core.notions import NotionName
+from fl_fair.federation import messages
+from fl_fair.methods._steered import SteeredFedAvg
+
+
+class FairFed(SteeredFedAvg):
+    def __init__(self, *, beta: float, notion: NotionName) -> None:
+        check_number("strategy.beta", beta)
+        super().__init__()
+        self.beta, self.notion = beta, notion
+        self.weights: dict[Name | None, float] = {}
+        self.first_rows = 0  # n, which a client that is first heard later is measured against
+
+    def observe(self, counts: Counts) -> None:
+        rows = counts.array.sum(axis=(0, 2, 3))
+        self.first_rows = self.first_rows or int(rows.sum())
+        distances = gap_distances(counts, self.notion)
+        steps = self.beta * (distances - distances.mean())
+        for client, size, step in zip(counts.clients, rows, steps, strict=True):
+            before = self.weights.get(client, size / self.first_rows)
+            self.weights[client] = max(0.0, float(before - step))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        replies = [reply for reply in replies if not reply.has_error()]
+        if self.weights:
+            weights = [
+                self.weights.get(
+                    messages.read_sender(reply), messages.read_rows(reply) / self.first_rows
+                )
+                for reply in replies
+            ]
+            # A sample may hold only clients of weight 0. Their rows then decide, as in FedAvg.
+            if any(weights):
+                for reply, weight in zip(replies, weights, strict=True):
+                    messages.set_averaging_weight(reply, weight)
+        return super().aggregate_train(server_round, replies)
+
+
+def gap_distances(counts: Counts, notion: NotionName) -> NDArray[np.float64]:
+    """Δ_k for each client."""
+    tables = slices(counts.array, notion, counts.positive)  # [slice, group, client, prediction]
+    pooled = tables.sum(axis=2, keepdims=True)
+    shifts = ratio(tables, tables.sum(-1, keepdims=True)) - ratio(
+        pooled, pooled.sum(-1, keepdims=True)
+    )
+    # For two groups, the difference of their shifts is the difference of the two signed gaps.
+    spreads = np.fmax.reduce(shifts, axis=1) - np.fmin.reduce(shifts, axis=1)
+    comparable = np.count_nonzero(tables.sum(-1), axis=1) > 1
+    distances = np.fmax.reduce(np.where(comparable[..., None], spreads, np.nan), axis=(0, 2))
+    right, rows = np.einsum("zsyy->s", counts.array), counts.array.sum(axis=(0, 2, 3))
+    return np.where(np.isnan(distances), np.abs(right / rows - right.sum() / rows.sum()), distances)
+
+
+build = FairFed

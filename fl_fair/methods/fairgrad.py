@@ -1,0 +1,90 @@
+"""FairGrad (Maheshwari and Perrot 2023), with the multipliers kept on the server.
+
+For cells g = (group, label), each violation of fairness is linear in the cells' error rates:
+F_g = C⁰_g + Σ_h C_gh·err_h. After each round,
+
+    u ← [u + η·(F − ε)]₊        l ← [l − η·(F + ε)]₊
+
+and a row of cell g then weighs (p_g + Σ_h C_hg·(u_h − l_h)) / p_g, which may be negative.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message
+from flwr.serverapp import Grid
+from numpy.typing import NDArray
+
+from fl_fair.core.checks import check_number
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.federation import messages
+from fl_fair.methods._steered import SteeredFedAvg
+
+Floats = NDArray[np.float64]
+
+
+class FairGrad(SteeredFedAvg):
+    def __init__(self, *, learning_rate: float, tolerance: float, notion: NotionName) -> None:
+        check_number("strategy.learning_rate", learning_rate)
+        check_number("strategy.tolerance", tolerance)
+        super().__init__()
+        self.learning_rate, self.tolerance, self.notion = learning_rate, tolerance, notion
+        self.upper: Floats = np.zeros(1)
+        self.lower: Floats = np.zeros(1)
+        self.cell_weights: Floats | None = None
+
+    def observe(self, counts: Counts) -> None:
+        table = counts.array.sum(axis=1) / counts.array.sum()
+        shares = table.sum(axis=-1)
+        violations, slopes = linear_violations(table, self.notion, counts.positive)
+        self.upper = np.maximum(0, self.upper + self.learning_rate * (violations - self.tolerance))
+        self.lower = np.maximum(0, self.lower - self.learning_rate * (violations + self.tolerance))
+        push = np.tensordot(self.upper - self.lower, slopes, axes=2)
+        self.cell_weights = 1 + _share(push, shares)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        if self.cell_weights is not None:
+            messages.set_cell_weights(config, self.cell_weights)
+        return super().configure_train(server_round, arrays, config, grid)
+
+
+def linear_violations(table: Floats, notion: NotionName, positive: int) -> tuple[Floats, Floats]:
+    """F by `[group, label]`, and C by two such cells, from shares by `[group, label, prediction]`.
+
+    F is positive where a cell is favoured, and 0 where it has no rows to compare.
+    """
+    shares = table.sum(axis=-1)
+    groups, classes = shares.shape
+    same_group = np.eye(groups)[:, None, :, None]
+    same_label = np.eye(classes)[None, :, None, :]
+    if not NOTIONS[notion].needs_labels:
+        if classes > 2:
+            raise InputError(
+                "strategy=fairgrad needs two classes under statistical parity. "
+                "With more, set notion=equalized_odds."
+            )
+        # F = P(Ŷ = y | z) − P(Ŷ = y). An error on label y lowers both; any other raises them.
+        sizes = shares.sum(axis=1, keepdims=True)
+        judged = np.broadcast_to(sizes > 0, shares.shape)
+        violations = _share(table.sum(axis=1), sizes) - table.sum(axis=(0, 1))
+        slopes = (1 - 2 * same_label) * (same_group * _share(shares, sizes) - shares)
+    else:
+        # F = P(Ŷ = y | y, z) − P(Ŷ = y | y)
+        judged = (shares > 0) & np.isin(
+            range(classes), NOTIONS[notion].slice_labels(classes, positive)
+        )
+        right, sizes = np.einsum("zyy->zy", table), shares.sum(axis=0)
+        violations = _share(right, shares) - _share(right.sum(axis=0), sizes)
+        slopes = same_label * (_share(shares, sizes) - same_group)
+    return violations * judged, slopes * judged[:, :, None, None]
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    return np.divide(part, whole, out=np.zeros(part.shape), where=whole > 0)
+
+
+build = FairGrad

@@ -1,0 +1,82 @@
+"""What is shown of one table or figure of the paper."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from fl_fair.core.storage import write_atomically
+from fl_fair.core.text import printable
+from fl_fair.paper.figures import mark_as_quick
+from fl_fair.report.comparison.table import Grid
+from fl_fair.report.html import render
+from fl_fair.report.style import inline_svg, save_figure
+
+
+@dataclass(frozen=True)
+class Check:
+    claim: str
+    met: bool
+    evidence: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    name: str
+    title: str
+    grid: Grid | None = None
+    checks: Sequence[Check] = ()
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    problems: Sequence[str] = ()  # why there is no result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reproduction:
+    sections: Sequence[Section]
+    quick: bool
+    changes: Sequence[str]  # what the user changed in the experiments
+
+    def verdict(self, check: Check) -> str:
+        return "not judged" if self.quick else "met" if check.met else "missed"
+
+    def headline(self) -> str:
+        if self.quick:
+            return "Quick mode: one round and one seed, so these are not the paper's results"
+        checks = [check for section in self.sections for check in section.checks]
+        broken = [section.name for section in self.sections if section.problems]
+        text = f"{sum(check.met for check in checks)} of {len(checks)} checks are met"
+        text += ", with changed settings" if self.changes else ""
+        return text + (f"; there is no result for {', '.join(broken)}" if broken else "")
+
+    def text(self, form: str) -> str:
+        """`form` is a method of `Grid`: text, markdown or latex."""
+        heading = {"text": "", "markdown": "### ", "latex": "% "}[form]
+        blocks = []
+        for section in self.sections:
+            blocks.append(f"{heading}{section.title}\n")
+            if section.grid:
+                blocks.append(getattr(section.grid, form)())
+            lines = [[self.verdict(each), each.claim, each.evidence] for each in section.checks]
+            lines += [["no result", "A run cannot be used", each] for each in section.problems]
+            if form == "markdown":
+                blocks.append(Grid(["", "Check", "Ours"], lines, labels=3).markdown())
+            else:
+                listed = (f"{verdict:<10} {claim}: {ours}" for verdict, claim, ours in lines)
+                blocks.append("".join(f"{heading}{printable(line)}\n" for line in listed))
+        return "\n".join([*blocks, f"{heading}{self.headline()}.\n"])
+
+    def write(self, folder: Path) -> Path:
+        drawn = {}
+        for section in self.sections:
+            for name, figure in section.figures.items():
+                if self.quick:
+                    mark_as_quick(figure)
+                drawn[name] = inline_svg(figure, section.title)
+                # The margins are found now, and finding them is most of the time to draw.
+                figure.set_layout_engine("none")
+                for kind in ("png", "pdf"):
+                    save_figure(figure, folder / f"{name}.{kind}")
+        path = folder / "paper.html"
+        write_atomically(path, render("paper/page.html", reproduction=self, drawn=drawn))
+        return path

@@ -1,0 +1,1 @@
+"""From scores to decisions: fitting a rule, applying it, its file, and `BudgetClassifier`."""

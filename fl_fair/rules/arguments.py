@@ -1,0 +1,305 @@
+"""A caller's scores, labels, groups and clients, as the arrays that a rule works on."""
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fl_fair.core import tabulation
+from fl_fair.core.arrays import Floats
+from fl_fair.core.checks import suggest
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.limits import MAX_CELLS, check_size
+from fl_fair.core.names import Name, as_name, display, listed
+from fl_fair.core.score_counts import Axes, ScoreCounts, edges_for, signal_count, to_bins
+
+# Whole weights that add up to more are no numbers of rows.
+_MOST_ROWS = 2**40
+
+
+def count_scores(
+    scores: Any,
+    y: Any,
+    sensitive_features: Any,
+    clients: Any,
+    sample_weight: Any,
+    *,
+    bins: int,
+    pos_label: Any,
+) -> ScoreCounts:
+    labels, classes = column("y", y, None)
+    if len(classes) < 2:
+        raise InputError(f"y holds only the class {classes[0]!r}, and a rule needs two or more.")
+    positive = classes[-1] if pos_label is None else as_name(pos_label)
+    if positive not in classes:
+        raise InputError(f"pos_label must be one of {list(classes)}; got {pos_label!r}.")
+    at = classes.index(positive)
+    values = read_scores(scores, classes, at)
+    if len(labels) != len(values):
+        raise InputError(f"y has {len(labels):,} rows, but scores has {len(values):,}.")
+    groups, group_names = column("sensitive_features", sensitive_features, len(values))
+    given = np.zeros(len(values), dtype=int) if clients is None else clients
+    sites, client_names = column("clients", given, len(values))
+    weights = None if sample_weight is None else _as_rows(sample_weight, len(values))
+    if weights is not None:
+        kept = weights > 0
+        values, labels, weights = values[kept], labels[kept], weights[kept]
+        groups, group_names = _occurring(groups[kept], group_names)
+        sites, client_names = _occurring(sites[kept], client_names)
+        if (labels == labels[0]).all():
+            raise InputError(
+                f"sample_weight leaves only the class {classes[labels[0]]!r}, and a rule needs two "
+                "or more."
+            )
+    if len(group_names) < 2:
+        raise InputError(
+            f"sensitive_features holds only the group {group_names[0]!r}, so there is nothing "
+            "to make fair."
+        )
+    check_size(groups=len(group_names), clients=len(client_names), classes=len(classes))
+    edges = edges_for(values, bins=bins, weights=weights) if len(classes) == 2 else None
+    signals = signal_count(edges, classes=len(classes))
+    shape = (len(group_names), len(client_names), len(classes), signals)
+    if (size := int(np.prod(shape))) > MAX_CELLS:
+        raise InputError(
+            f"The table of counts would have {size:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Use fewer bins, or merge small groups or clients."
+        )
+    cells = (groups, sites, labels, values if edges is None else to_bins(values, edges))
+    return ScoreCounts(
+        array=np.bincount(np.ravel_multi_index(cells, shape), weights, size).reshape(shape),
+        weighted=weights is not None,
+        groups=group_names,
+        clients=client_names,
+        classes=classes,
+        pos_label=classes[at],
+        edges=edges,
+    )
+
+
+def _as_rows(sample_weight: Any, rows: int) -> Floats:
+    """Weights as the rows that they are worth, which says how far a cell's labels are trusted.
+
+    Whole weights are repeated rows. Others are scaled to add up to Kish's effective sample size.
+    """
+    with _beside_scores():
+        weights = tabulation.read_weights(sample_weight, rows)
+    if weights.max() <= _MOST_ROWS / rows and not (weights % 1).any():
+        return weights
+    weights = weights / weights.max()
+    return weights * (weights.sum() / (weights**2).sum())
+
+
+def _occurring(
+    codes: NDArray[Any], names: tuple[Name, ...]
+) -> tuple[NDArray[Any], tuple[Name, ...]]:
+    used, codes = np.unique(codes, return_inverse=True)
+    return codes, tuple(names[at] for at in used)
+
+
+def read_scores(scores: Any, classes: Sequence[Name], positive: int) -> NDArray[Any]:
+    """The positive class's score of each row or, with more than two classes, its prediction."""
+    try:
+        scores = _score_array(scores, classes)
+        shape = np.shape(scores)
+    except ValueError:
+        raise InputTypeError("scores must have rows of equal length.") from None
+    if not shape or shape[1:] not in ((), (1,), (len(classes),)) or not shape[0]:
+        raise InputError(
+            f"scores must have a value for each row, or a column for each of the {len(classes)} "
+            f"classes {list(classes)}; got the shape {list(shape)}."
+        )
+    by_class = shape[1:] == (len(classes),)
+    if len(classes) > 2 and not by_class:
+        codes, names = column("scores", scores, None)
+        for name in names:
+            if name not in classes:
+                raise InputError(f"scores holds {name!r}, which is not among {list(classes)}.")
+        return np.array([classes.index(name) for name in names])[codes]
+    values = _numbers(scores).reshape(shape[0], -1)
+    if len(classes) > 2:
+        return values.argmax(axis=1)
+    if by_class and not np.allclose(values.sum(axis=1), 1, atol=0.01):
+        raise InputError(
+            "The two columns of scores do not add up to 1, as probabilities do. For logits, give "
+            "the positive class's minus the other's."
+        )
+    return values[:, positive if by_class else 0]
+
+
+def _score_array(scores: Any, classes: Sequence[Name]) -> Any:
+    array, size = tabulation.native(scores), len(classes)
+    if tabulation.is_tensor_list(scores) and all(np.shape(part) == (size,) for part in scores):
+        # Each tensor may be one row's scores by class, and not a batch.
+        matrix = array.reshape(-1, size)
+        if np.allclose(matrix.sum(axis=1), 1, atol=0.01) or (size > 2 and (matrix % 1).any()):
+            return matrix
+    if isinstance(array, pd.DataFrame) and _is_named(names := column_names(array)):
+        places = {display(name): at for at, name in enumerate(names or ())}
+        if places.keys() == set(map(display, classes)):
+            return array.iloc[:, [places[display(name)] for name in classes]]
+    return array
+
+
+def column_names(features: Any) -> tuple[Name, ...] | None:
+    """The names of a frame's, a dict's or a Series' columns, if each has its own."""
+    names = tuple(as_name(name) for name, _ in _named_columns(features))
+    return names if names and len(set(names)) == len(names) else None
+
+
+def _named_columns(features: Any) -> list[tuple[Any, Any]]:
+    features = tabulation.native(features)
+    if isinstance(features, pd.MultiIndex) and None not in features.names:
+        features = features.to_frame(allow_duplicates=True)
+    if isinstance(features, Mapping | pd.DataFrame):
+        return list(features.items())
+    named = isinstance(features, pd.Series | pd.Index) and features.name not in (None, "")
+    return [(features.name, features)] if named else []
+
+
+def _is_named(names: tuple[Name, ...] | None) -> bool:
+    """A frame that is made from an array has the columns 0, 1, ..., which say nothing."""
+    return names is not None and names != tuple(range(len(names)))
+
+
+def in_fitted_order(features: Any, known: tuple[Name, ...] | None, groups: Sequence[Name]) -> Any:
+    """The sensitive columns that a rule was fitted on, picked by name where both have names."""
+    names = column_names(features)
+    width = len(groups[0]) if isinstance(groups[0], tuple) else 1
+    # One column may hold the tuples of several, here or at fitting.
+    if names is None or (len(names) == 1 < width and names[0] not in (known or ())):
+        return features
+    if known and len(known) == 1 < width and names != known:
+        known = None
+    # A run matches the columns of a file without regard to case, spaces and underscores.
+    for key in (display, lambda name: re.sub(r"[\s_]", "", display(name)).casefold()):
+        given, wanted = list(map(key, names)), list(map(key, known or ()))
+        if known and len(set(wanted)) == len(wanted) and all(given.count(k) == 1 for k in wanted):
+            columns = _named_columns(features)
+            return dict(columns[given.index(name)] for name in wanted)
+    if not _is_named(names):
+        return features
+    if known and _is_named(known):
+        problem = (
+            f"The rule was fitted on the sensitive columns {list(known)}, but sensitive_features "
+            f"has {list(names)}."
+        )
+        moved = any(
+            name in wanted and wanted[at : at + 1] != [name] for at, name in enumerate(given)
+        )
+        if moved or len(names) != len(known):
+            raise InputError(f"{problem} Give columns of those names.")
+        message = f"{problem} They are matched by position. If that is right, rename them."
+    elif len(names) > 1 and _can_be_swapped(groups):
+        message = (
+            f"The rule does not hold the names of its sensitive columns, so {list(names)} are "
+            "matched by position, and another order than at fitting would undo the rule. Fit it "
+            "again on named columns or, if the order is right, give an array or a list of rows."
+        )
+    else:
+        return features
+    warnings.warn(message, FlFairWarning, stacklevel=4)
+    return features
+
+
+def _can_be_swapped(groups: Sequence[Name]) -> bool:
+    """If no two columns share a value, a wrong order shows as unknown groups."""
+    rows = [map(display, group) for group in groups if isinstance(group, tuple)]
+    return any(set(a) & set(b) for a, b in combinations(zip(*rows, strict=False), 2))
+
+
+def signals_of(values: NDArray[Any], axes: Axes) -> NDArray[np.int64]:
+    if not axes.edges:
+        return values if axes.edges is None else np.zeros(len(values), dtype=np.int64)
+    if 0 <= axes.edges[0] <= axes.edges[-1] <= 1 and not 0 <= values.min() <= values.max() <= 1:
+        warnings.warn(
+            f"The rule's thresholds lie from 0 to 1, but these scores run from {values.min():g} "
+            f"to {values.max():g}. Give scores on the scale that it was fitted on.",
+            FlFairWarning,
+            stacklevel=2,
+        )
+    return to_bins(values, axes.edges)
+
+
+def positions(
+    argument: str, values: Any, known: Sequence[Name], *, rows: int, average: bool
+) -> NDArray[np.intp]:
+    kind = "client" if argument == "clients" else "group"
+    advice = f'Check {argument}, or set handle_unknown="average".'
+    if values is None:
+        return find(kind, [None] * rows, known, average=average, advice=advice)
+    codes, names = column(argument, values, rows)
+    each = [names[code] for code in codes.tolist()]
+    return find(kind, each, known, average=average, advice=advice)
+
+
+def column(argument: str, values: Any, rows: int | None) -> tuple[NDArray[Any], tuple[Name, ...]]:
+    """Each row's code and the sorted names, read as `Counts.from_predictions` reads them."""
+    with _beside_scores():
+        if argument == "sensitive_features":
+            codes, names = tabulation.encode_groups(values, rows or 0)
+        else:
+            axis = "clients" if argument == "clients" else "classes"
+            codes, names = tabulation.encode(argument, values, rows, axis)
+    return codes, tuple(names)
+
+
+@contextmanager
+def _beside_scores() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(str(error).replace("but y_pred has", "but scores has")) from None
+
+
+def _numbers(scores: Any) -> Floats:
+    try:
+        values = np.ma.filled(np.ma.asarray(scores).astype(np.float64), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(
+            f"scores must be numbers ({error}). For predicted classes, give "
+            "`predictions == pos_label`."
+        ) from None
+    if (wrong := ~np.isfinite(values.reshape(len(values), -1)).all(axis=1)).any():
+        raise InputError(
+            f"scores has a missing or infinite value in {wrong.sum():,} of {wrong.size:,} rows, "
+            f"first at position {wrong.argmax()}. Drop those rows, or fill them in."
+        )
+    return values
+
+
+UNKNOWN_CHOICES = ("error", "average")
+
+
+def find(
+    kind: str, names: Sequence[Name | None], known: Sequence[Name], *, average: bool, advice: str
+) -> NDArray[np.intp]:
+    """Each row's position in `known`. With `average`, it is -1 where the name is not there.
+
+    A name matches itself, or else the one that reads the same, so 3 finds the client "3".
+    """
+    exact = {name: position for position, name in enumerate(known)}
+    by_text = {display(name): position for name, position in exact.items()}
+    found = {
+        name: -1 if name is None else exact.get(name, by_text.get(display(name), -1))
+        for name in dict.fromkeys(names)
+    }
+    positions = np.array([found[name] for name in names], dtype=np.intp)
+    if strangers := [name for name, position in found.items() if position < 0]:
+        shown = ["(none given)" if name is None else name for name in strangers]
+        problem = (
+            f"The rule does not know the {kind} of {np.count_nonzero(positions < 0):,} of "
+            f"{len(names):,} rows: {listed(shown)}."
+        )
+        if not average:
+            hint = suggest(strangers[0], by_text)
+            raise InputError(f"{problem}{hint} It knows {listed(known)}. {advice}")
+        message = f"{problem} They get the average over its {kind}s, with no promise of fairness."
+        warnings.warn(message, FlFairWarning, stacklevel=2)
+    return positions

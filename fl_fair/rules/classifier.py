@@ -1,0 +1,199 @@
+"""Post-processing for any model's scores, in the manner of scikit-learn."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.core.arrays import Floats
+from fl_fair.core.budget import Budget, Unit, budget_of
+from fl_fair.core.checks import check_choice, check_whole, suggest
+from fl_fair.core.errors import InputError
+from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
+from fl_fair.core.settings import check_bins
+from fl_fair.core.storage import write_atomically
+from fl_fair.core.tabulation import warn_of_guess, warn_of_order
+from fl_fair.rules import arguments
+from fl_fair.rules.arguments import UNKNOWN_CHOICES
+from fl_fair.rules.fitting import fit_rule
+from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, rule_text, warn_of_stored
+from fl_fair.runs.reading import load_rule
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BudgetClassifier:
+    """Turns a model's scores into the most accurate decisions within a global and a local budget.
+
+    Unless `group_blind` is set, a decision uses the person's group. Some decisions are random.
+
+    Args:
+        global_budget, local_budget, global_notion, local_notion, unit, worst_client, group_blind:
+            As in `bound`. They hold in expectation on the rows given to `fit`.
+        bins: The most bins that the scores are counted in.
+        pos_label: The class that a high score stands for; the last in sorted order by default.
+        handle_unknown: With `average`, a client or group that `fit` did not see gets the mean
+            rule of the known ones, and a warning.
+        seed: With a seed that you give, the same rows get the same decisions, so give none to
+            decide rows one at a time. By default, a call of under 100 rows draws anew, and a
+            larger one uses the seed 0. With `None`, every call draws anew.
+
+    Attributes:
+        classes_: The classes, in the order of the columns of `predict_proba`.
+        rule_: The fitted rule, with `uses_group`, `random_share`, `constant` and `notes`.
+    """
+
+    global_budget: float | None = 0.001
+    local_budget: float | Mapping[Any, float | None] | None = 0.001
+    global_notion: NotionName = DEFAULT_NOTION
+    local_notion: NotionName = DEFAULT_NOTION
+    unit: Unit = "bits"
+    worst_client: bool = False
+    group_blind: bool = False
+    bins: int = 64
+    pos_label: Any = None
+    handle_unknown: Literal["error", "average"] = "error"
+    seed: int | None = DEFAULT_SEED
+
+    _estimator_type = "classifier"  # scikit-learn before 1.6 reads this in place of the tags
+
+    def fit(
+        self,
+        scores: Any,
+        y: Any,
+        *,
+        sensitive_features: Any,
+        clients: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Fit the rule, best on rows that the model was not trained on.
+
+        Args:
+            scores: A real number for each row that rises with the chance of `pos_label`, or a
+                matrix as from `predict_proba`. With more than two classes, such a matrix or the
+                predicted classes.
+            y, sensitive_features, clients: As in `Counts.from_predictions`.
+            sample_weight: Each row's weight, in the accuracy and in the budgets. Whole weights
+                count as repeated rows.
+        """
+        budget = budget_of(**{field.name: getattr(self, field.name) for field in fields(Budget)})
+        check_bins("bins", self.bins)
+        self._check_decision_options()
+        warn_of_order(
+            scores=scores,
+            y=y,
+            sensitive_features=sensitive_features,
+            clients=clients,
+            sample_weight=sample_weight,
+        )
+        counts = arguments.count_scores(
+            scores,
+            y,
+            sensitive_features,
+            clients,
+            sample_weight,
+            bins=self.bins,
+            pos_label=self.pos_label,
+        )
+        notions = NOTIONS[budget.global_notion], NOTIONS[budget.local_notion]
+        if self.pos_label is None and any(notion.needs_positive for notion in notions):
+            warn_of_guess(counts.pos_label, stacklevel=3)
+        columns = arguments.column_names(sensitive_features)
+        return self._adopt(fit_rule(counts, budget, sensitive_columns=columns))
+
+    def predict_proba(
+        self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
+    ) -> Floats:
+        """The chance of each decision, by `[row, class]`. It is not an estimate of the label.
+
+        A group-blind rule needs no `sensitive_features`, and a rule of one client no `clients`.
+        Sensitive columns that have names are matched by name.
+        """
+        warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
+        return self._chances(scores, sensitive_features, clients)[0]
+
+    def predict(
+        self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
+    ) -> NDArray[Any]:
+        """Each row's decision, drawn with the chances of `predict_proba`."""
+        warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
+        chances, values = self._chances(scores, sensitive_features, clients)
+        return self.classes_[decide(chances, self.seed, values, chances)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the rule as JSON."""
+        write_atomically(Path(path), rule_text(self._fitted()))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote, or a run's `rule.json`. `set_params` sets the seed afterwards."""
+        rule = load_rule(Path(path))
+        warn_of_stored(rule)
+        return cls(**vars(rule.budget), pos_label=rule.pos_label)._adopt(rule)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {option.name: getattr(self, option.name) for option in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        for name in params.keys() - (known := self.get_params()).keys():
+            raise InputError(f"BudgetClassifier has no option {name!r}.{suggest(name, known)}")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = {option.name: option.default for option in fields(self)}
+        changed = (
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if (type(value), repr(value)) != (type(defaults[name]), repr(defaults[name]))
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "rule_")
+
+    def __sklearn_tags__(self) -> Any:
+        utils = import_module("sklearn.utils")  # only scikit-learn asks for its tags
+        return utils.Tags(
+            estimator_type="classifier",
+            target_tags=utils.TargetTags(required=True),
+            classifier_tags=utils.ClassifierTags(),
+            input_tags=utils.InputTags(one_d_array=True),
+            non_deterministic=True,
+        )
+
+    def _adopt(self, rule: Rule) -> Self:
+        mixed = len({type(name) for name in rule.classes}) > 1
+        self.rule_, self.classes_ = rule, np.array(rule.classes, dtype=object if mixed else None)
+        return self
+
+    def _fitted(self) -> Rule:
+        if not self.__sklearn_is_fitted__():
+            error: Any = InputError
+            if theirs := sys.modules.get("sklearn.exceptions"):  # its users catch this one
+                error = type("NotFittedError", (InputError, theirs.NotFittedError), {})
+            raise error("This BudgetClassifier has no rule yet. Call fit, or use load.")
+        return self.rule_
+
+    def _check_decision_options(self) -> None:
+        check_choice("handle_unknown", self.handle_unknown, UNKNOWN_CHOICES)
+        if self.seed is not None:
+            check_whole("seed", self.seed, least=0)
+
+    def _chances(self, scores: Any, features: Any, clients: Any) -> tuple[Floats, NDArray[Any]]:
+        rule = self._fitted()
+        self._check_decision_options()
+        values = arguments.read_scores(scores, rule.classes, rule.positive)
+        options: dict[str, Any] = {"rows": len(values), "average": self.handle_unknown == "average"}
+        groups = sites = np.zeros(len(values), dtype=np.intp)
+        if not rule.budget.group_blind:
+            features = arguments.in_fitted_order(features, rule.sensitive_columns, rule.groups)
+            groups = arguments.positions("sensitive_features", features, rule.groups, **options)
+        if clients is not None or len(rule.clients) > 1:
+            sites = arguments.positions("clients", clients, rule.clients, **options)
+        return rule.chances_for(groups, sites, arguments.signals_of(values, rule)), values

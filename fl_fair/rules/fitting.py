@@ -1,0 +1,231 @@
+"""Fits the most accurate rule within a budget, and says what whoever deploys it must know."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from fl_fair.analysis.bound import score_problem
+from fl_fair.analysis.shrinkage import shrunk_counts
+from fl_fair.analysis.solving import repair
+from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.solve import solve
+from fl_fair.core.arrays import Floats, ratio
+from fl_fair.core.budget import Budget
+from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.names import Name
+from fl_fair.core.score_counts import ScoreCounts, two_classes
+from fl_fair.rules.rule import Rule
+
+
+def fit_rule(
+    counts: ScoreCounts,
+    budget: Budget,
+    *,
+    scores_use_group: bool | None = None,
+    sensitive_columns: tuple[Name, ...] | None = None,
+) -> Rule:
+    """Fit a rule. `scores_use_group` says whether the model has the group among its inputs."""
+    problem = replace(score_problem(counts), objective=shrunk_counts(counts))
+    chances = finish(problem, budget, solve(problem, budget).rule)
+    constant = is_constant(counts, chances)
+    random_share = _random_share(counts, chances)
+    if constant:
+        free = solve(problem, Budget(group_blind=budget.group_blind)).rule
+        weakness: str | None = constant_note(by_budget=not is_constant(counts, free))
+    else:
+        weakness = weakness_note(counts, chances)
+    found = direction_note(counts), lottery_note(random_share, budget), weakness
+    cautions = [sentence for sentence in found if sentence]
+    if cautions:
+        warnings.warn(" ".join(cautions), FlFairWarning, stacklevel=3)
+    sentences = [
+        *cautions,
+        group_note(budget, scores_use_group),
+        random_note(random_share),
+        NEW_ROWS,
+        *cell_notes(counts, budget),
+    ]
+    return Rule(
+        **counts.axes(),
+        chances=chances,
+        rows=np.ceil(counts.array.sum(axis=(2, 3)).round(6)).astype(np.int64),
+        budget=budget,
+        uses_group=not budget.group_blind or scores_use_group is not False,
+        random_share=random_share,
+        constant=constant,
+        notes=tuple(sentences),
+        warning=" ".join(cautions) or None,
+        sensitive_columns=sensitive_columns,
+    )
+
+
+# What tidying may add to a disparity or a gap. The promise is 1e-6.
+_TOLERANCE = 2e-7
+
+
+def finish(problem: Problem, budget: Budget, chances: Floats) -> Floats:
+    """Clear the solver's noise as far as the budget allows, and decide where there were no rows."""
+    local, overall = (limits for _, _, limits in problem.limits(budget))
+    for noise in (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 0):
+        tidy = np.where(chances < noise, 0, chances)
+        tidy /= tidy.sum(axis=-1, keepdims=True)
+        if problem.ordered:
+            chance = _fill_bins(problem, tidy[..., problem.positive], budget.group_blind)
+            tidy = two_classes(np.round(chance, 9), problem.positive)
+        else:
+            tidy = repair.fill_empty_cells(problem, tidy, group_blind=budget.group_blind).round(9)
+        used = repair.usage(problem, budget, problem.joint(tidy))
+        if used[0] <= overall[0] + _TOLERANCE and (used[1] <= local + _TOLERANCE).all():
+            return tidy
+    raise SolverError("The fitted rule is over its budget. Try a slightly different budget.")
+
+
+def _fill_bins(problem: Problem, chance: Floats, group_blind: bool) -> Floats:
+    """An empty bin gets the chance that its group has there at the other clients.
+
+    It is held between the chances of the cell's own bins on either side, to keep the order.
+    """
+    from scipy.optimize import isotonic_regression
+
+    mass = problem.mass.sum(axis=2)
+    if group_blind:
+        mass = np.broadcast_to(mass.sum(axis=0), mass.shape)
+    every_bin = np.arange(mass.shape[-1])
+    usual = np.empty((len(mass), 1, len(every_bin)))
+    for group, own in enumerate(mass):
+        # A group with no rows anywhere is treated as everyone is.
+        weights, seen = (own, chance[group]) if own.any() else (mass, chance)
+        rows, accepted = (a.reshape(-1, len(every_bin)).sum(0) for a in (weights, weights * seen))
+        (bins,) = np.nonzero(rows)
+        rising = isotonic_regression(ratio(accepted, rows)[bins], weights=rows[bins]).x
+        # The nearest bin with rows, since a slope between two would add random decisions.
+        usual[group] = rising[np.searchsorted((bins[:-1] + bins[1:]) / 2, every_bin)]
+    least = np.maximum.accumulate(np.where(mass > 0, chance, 0), axis=-1)
+    most = np.minimum.accumulate(np.where(mass > 0, chance, 1)[..., ::-1], axis=-1)[..., ::-1]
+    return np.maximum.accumulate(np.clip(usual, least, most), axis=-1).clip(0, 1)
+
+
+# A decision counts as random if its likeliest outcome has a lower chance than this.
+_CERTAIN = 0.999
+_SMALL_CELL = 30
+_STANDARD_ERRORS = 4
+# A rule barely beats a constant if it avoids less than this share of the constant's errors.
+_LEAST_GAIN = 0.1
+
+NEW_ROWS = (
+    "The budgets hold on the fitting rows. On new rows, a rule fitted at its budget is over it "
+    "about half the time overall, and most of the time locally. To leave room, fit it to a tighter "
+    "budget than you must meet."
+)
+
+
+def _random_share(counts: ScoreCounts, chances: Floats) -> float:
+    return float(
+        counts.array.sum(axis=2)[chances.max(axis=-1) < _CERTAIN].sum() / counts.array.sum()
+    )
+
+
+def is_constant(counts: ScoreCounts, chances: Floats) -> bool:
+    rows = counts.array.sum(axis=2)[..., None]
+    sums = [table.sum(axis=(0, 2), keepdims=True) for table in (rows * chances, rows)]
+    spread = rows * np.abs(chances - ratio(*sums, undefined=0.0))
+    return bool(spread.sum() < 1e-5 * min(counts.rows, 10_000))
+
+
+def constant_note(*, by_budget: bool) -> str:
+    effect = "each client decides alike for everybody, whatever the score."
+    if by_budget:
+        return (
+            f"Within this budget, nothing is more accurate than a constant prediction: {effect} "
+            "Loosen the budget to make use of the model."
+        )
+    return (
+        f"The rule is a constant prediction: {effect} The budget is not the cause: the model "
+        "is no more accurate than that on the fitting rows."
+    )
+
+
+def lottery_note(share: float, budget: Budget) -> str | None:
+    """A caution if most decisions are random."""
+    if share <= 0.5:
+        return None
+    other = ", or let the rule use the group" if budget.group_blind else ""
+    return (
+        f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
+        f"chance. Before you deploy it, loosen the budget{other}."
+    )
+
+
+def weakness_note(counts: ScoreCounts, chances: Floats) -> str | None:
+    """A caution if the rule is hardly more accurate than the commonest label."""
+    labels = counts.array.sum(axis=(0, 1, 3))
+    constant = labels.max() / labels.sum()
+    accuracy = np.einsum("zsyw,zswy->", counts.array, chances) / labels.sum()
+    if accuracy - constant >= _LEAST_GAIN * (1 - constant):
+        return None
+    verb = "barely beats" if accuracy > constant else "does not beat"
+    return (
+        f"The rule {verb} a constant: it is right for {accuracy:.1%} of the fitting rows, and "
+        f"deciding {counts.classes[labels.argmax()]!r} for everybody is right for {constant:.1%}."
+    )
+
+
+def direction_note(counts: ScoreCounts) -> str | None:
+    """A caution if the scores clearly fall with the favourable label."""
+    if counts.edges is None:
+        return None
+    # Cochran and Armitage's test for trend, summed over the pairs of a group and a client.
+    rows, positives = counts.array.sum(axis=2), counts.array[:, :, counts.positive]
+    shares = ratio(rows, rows.sum(axis=-1, keepdims=True), undefined=0.0)
+    centred = np.arange(counts.signals) - (shares @ np.arange(counts.signals))[..., None]
+    rate = ratio(positives.sum(axis=-1), rows.sum(axis=-1), undefined=0.0)[..., None]
+    variance = (rate * (1 - rate) * rows * centred**2).sum()
+    if (positives * centred).sum() >= -_STANDARD_ERRORS * np.sqrt(variance) - 1e-6:
+        return None
+    return (
+        f"Higher scores go with fewer labels {counts.pos_label!r}, but a rule takes a high score "
+        "to stand for that class. Check pos_label, or reverse the scores."
+    )
+
+
+def group_note(budget: Budget, scores_use_group: bool | None) -> str:
+    if not budget.group_blind:
+        return (
+            "The rule uses each person's group at decision time: two people with the same score "
+            "can get different decisions. Check that this is allowed where it is deployed."
+        )
+    start = "The rule is the same for every group"
+    if scores_use_group is None:
+        return f"{start}. Decisions still use the group if it is among the model's inputs."
+    if scores_use_group:
+        return (
+            f"{start}, but the group is among the model's inputs, so decisions still use it. "
+            "Set data.use_sensitive=false to leave it out."
+        )
+    return f"{start}, and the model's inputs leave the group out, so decisions do not use it."
+
+
+def random_note(share: float) -> str:
+    if not share:
+        return "None of the decisions on the fitting rows is random."
+    shown = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
+    return f"{shown} of the decisions on the fitting rows are drawn at random."
+
+
+def cell_notes(counts: ScoreCounts, budget: Budget) -> list[str]:
+    rows = counts.array.sum(axis=(2, 3))
+    of_all = f"of the {rows.size:,} pairs of a client and a group"
+    sentences = []
+    if empty := np.count_nonzero(rows == 0):
+        source = "the client's rule, or the" if budget.group_blind else "their group's"
+        sentences.append(
+            f"There were no fitting rows for {empty:,} {of_all}. They get {source} average rule "
+            "over the other clients, for which no budget is promised."
+        )
+    if small := np.count_nonzero((rows > 0) & (rows < _SMALL_CELL)):
+        sentences.append(
+            f"There were fewer than {_SMALL_CELL} fitting rows for {small:,} {of_all}. "
+            "On new rows, the gaps at those clients can be well above a local budget."
+        )
+    return sentences

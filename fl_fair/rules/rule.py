@@ -1,0 +1,245 @@
+"""A decision rule, and its file. It gives each decision a chance, by group, client and signal."""
+
+import hashlib
+import json
+import warnings
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.core.arrays import Floats
+from fl_fair.core.budget import Budget, plain_budget
+from fl_fair.core.checks import check_flag, check_format, check_number, check_whole
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.names import Name, as_name
+from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
+from fl_fair.core.seeds import derive_seed
+from fl_fair.rules.fitting import lottery_note
+
+# Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
+BATCH_ROWS = 100
+_FEW_ROWS = 10
+
+
+class _DefaultSeed(int):
+    """A seed that nobody chose. It keeps its type through copies and pickles."""
+
+
+DEFAULT_SEED: int = _DefaultSeed(0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Rule(Axes):
+    """A fitted rule.
+
+    Attributes:
+        chances: By `[group, client, signal, decision]`.
+        rows: The rows that it was fitted on, by `[group, client]`.
+        uses_group: False only if the rule is group-blind and the scores are known to be so too.
+        random_share: The share of the fitting rows whose decision is drawn at random.
+        constant: On the fitting rows, no client's decision depends on the score or the group.
+        notes: Plain sentences for whoever deploys it.
+        warning: The first of the notes, as far as they speak against deploying it.
+        sensitive_columns: The columns that the groups were made of, if they had names.
+    """
+
+    chances: Floats
+    rows: NDArray[np.int64]
+    budget: Budget
+    uses_group: bool
+    random_share: float
+    constant: bool
+    notes: tuple[str, ...]
+    warning: str | None = None
+    sensitive_columns: tuple[Name, ...] | None = None
+
+    def chances_for(
+        self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
+    ) -> Floats:
+        """`[row, decision]`, for positions along the axes. -1 takes the mean over that axis."""
+        chances, weights = self.chances, self.rows[..., None, None] + 1e-9
+        for axis, positions in enumerate((groups, clients)):
+            if (positions < 0).any():
+                behind = weights.sum(axis, keepdims=True)
+                mean = (chances * weights).sum(axis, keepdims=True) / behind
+                chances = np.concatenate([chances, mean], axis)
+                weights = np.concatenate([weights, behind], axis)
+        return chances[groups, clients, signals]
+
+    def expected(self, counts: ScoreCounts) -> Counts:
+        """The decisions to expect on these rows, as weighted counts."""
+        if counts.axes() != self.axes():
+            raise InputError("These counts have other groups, clients, classes or bins.")
+        names = {key: value for key, value in self.axes().items() if key != "edges"}
+        return Counts(counts.array @ self.chances, **names)
+
+    def about(self) -> dict[str, Any]:
+        """What the summary of a run says of its rule."""
+        return {
+            "uses_group": self.uses_group,
+            "random_share": self.random_share,
+            "constant": self.constant,
+            "notes": list(self.notes),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """What a rule file holds, but for its format."""
+        cells = [
+            {"client": client, "group": group, "rows": int(self.rows[z, s])}
+            | self._describe(self.chances[z, s])
+            for (s, client), (z, group) in product(enumerate(self.clients), enumerate(self.groups))
+        ]
+        optional = {"warning": self.warning, "sensitive_columns": self.sensitive_columns}
+        return {
+            **self.about(),
+            **{key: value for key, value in optional.items() if value},
+            "budget": plain_budget(self.budget),
+            **self.axes(),
+            "cells": cells,
+        }
+
+    def _describe(self, chances: Floats) -> dict[str, Any]:
+        if self.edges is None:
+            return {"chances": chances.tolist()}
+        chance = chances[:, self.positive].tolist()
+        rises = np.flatnonzero(np.diff(chance))
+        steps = [{"above": self.edges[at], "chance": chance[at + 1]} for at in rises]
+        return {"chance": chance[0], "steps": steps}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and self.to_dict() == other.to_dict()
+
+    def __repr__(self) -> str:
+        return (
+            f"Rule(groups={len(self.groups)}, clients={len(self.clients)}, "
+            f"uses_group={self.uses_group}, random_share={self.random_share:.3g})"
+        )
+
+
+def warn_of_stored(rule: Rule) -> None:
+    """Repeat the warning of the fit. A file without one may still hold a mostly random rule."""
+    if message := rule.warning or lottery_note(rule.random_share, rule.budget):
+        warnings.warn(message, FlFairWarning, stacklevel=3)
+
+
+def decide(chances: Floats, seed: int | None, *inputs: NDArray[Any]) -> NDArray[np.int64]:
+    """Decisions for one call's rows, which `seed` and `inputs` fix together.
+
+    Equal calls then get equal draws, so the default seed holds only for a batch. Nothing is kept
+    between calls, since forked workers and freshly loaded rules would all start alike.
+    """
+    if seed is None or (isinstance(seed, _DefaultSeed) and len(chances) < BATCH_ROWS):
+        return draw(chances, None)
+    if len(chances) < _FEW_ROWS and (chances.max(axis=1) < 1).any():
+        warnings.warn(
+            "With a given seed, equal rows that are decided one or a few at a time all get the "
+            "same random draw, which can undo the rule's fairness. Leave the seed out, or decide "
+            "all rows at once.",
+            FlFairWarning,
+            stacklevel=3,
+        )
+    digests = (hashlib.sha256(array.tobytes()).hexdigest() for array in inputs)
+    return draw(chances, derive_seed(int(seed), "decisions", *digests))
+
+
+def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
+    """A decision for each row of `[row, decision]`."""
+    cumulative = chances.cumsum(axis=1)
+    luck = np.random.default_rng(seed).random((len(chances), 1)) * cumulative[:, -1:]
+    return (luck >= cumulative[:, :-1]).sum(axis=1)
+
+
+FORMAT, FORMAT_VERSION = "fl-fair rule", 1
+
+
+def rule_text(rule: Rule) -> str:
+    plain = {"format": FORMAT, "format_version": FORMAT_VERSION, **rule.to_dict()}
+    cells = plain.pop("cells")
+    lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
+    body = ",\n".join(f"    {_json(cell)}" for cell in cells)
+    return "\n".join(["{", *lines, '  "cells": [', body, "  ]", "}", ""])
+
+
+def read_rule(path: Path) -> Rule:
+    try:
+        plain = json.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise MissingFileError(f"There is no rule file {path}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON, so it is not a rule: {error}") from None
+    if not isinstance(plain, dict) or plain.get("format") != FORMAT:
+        raise InputError(f"{path} is not an fl-fair rule. A run keeps its rule in rule.json.")
+    check_format(path, plain, newest=FORMAT_VERSION)
+    try:
+        return _rule(plain)
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: it lacks {error}.") from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def _rule(plain: dict[str, Any]) -> Rule:
+    axes = Axes(**Axes.read_axes(plain))
+    cells = {(as_name(cell["group"]), as_name(cell["client"])): cell for cell in plain["cells"]}
+    shape = (len(axes.groups), len(axes.clients))
+    if not len(plain["cells"]) == len(cells) == shape[0] * shape[1]:
+        raise ValueError("it needs exactly one cell for each client and group.")
+    ordered = [cells[key] for key in product(axes.groups, axes.clients)]
+    for cell in ordered:
+        check_whole("rows", cell["rows"], least=0)
+    chances = np.array([_chances(axes, cell) for cell in ordered])
+    chances = chances.reshape(*shape, *chances.shape[1:])
+    budget = Budget(**plain["budget"])
+    if budget.group_blind and (chances != chances[0]).any():
+        raise ValueError("it is marked as group_blind, but treats the groups differently.")
+    check_flag("uses_group", plain["uses_group"])
+    check_flag("constant", plain["constant"])
+    check_number("random_share", plain["random_share"], most=1)
+    warning, columns = plain.get("warning"), plain.get("sensitive_columns")
+    if columns is not None and not isinstance(columns, list):
+        raise ValueError("sensitive_columns must be a list of names.")
+    return Rule(
+        **axes.axes(),
+        chances=chances,
+        rows=np.array([cell["rows"] for cell in ordered], dtype=np.int64).reshape(shape),
+        budget=budget,
+        uses_group=plain["uses_group"],
+        random_share=plain["random_share"],
+        constant=plain["constant"],
+        notes=tuple(map(str, plain["notes"])),
+        warning=str(warning) if warning else None,
+        sensitive_columns=tuple(map(as_name, columns)) if columns else None,
+    )
+
+
+def _chances(axes: Axes, cell: dict[str, Any]) -> Floats:
+    where = f"at client {cell['client']!r} and group {cell['group']!r}"
+    if axes.edges is None:
+        chances = np.array(cell["chances"], dtype=np.float64)
+    else:
+        chance = np.full(axes.signals, cell["chance"], dtype=np.float64)
+        for step in sorted(cell["steps"], key=lambda step: step["above"]):
+            if step["above"] not in axes.edges:
+                raise ValueError(f"{where}, {step['above']!r} is not one of the edges.")
+            chance[axes.edges.index(step["above"]) + 1 :] = step["chance"]
+        if (np.diff(chance) < 0).any():
+            raise ValueError(f"{where}, a higher score gets a lower chance.")
+        chances = two_classes(chance, axes.positive)
+    if not (
+        chances.shape == (axes.signals, len(axes.classes))
+        and (chances >= 0).all()
+        and np.allclose(chances.sum(axis=1), 1, rtol=0, atol=1e-6)
+    ):
+        raise ValueError(f"{where}, the chances must lie from 0 to 1 and add up to 1.")
+    return chances

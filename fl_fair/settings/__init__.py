@@ -1,1 +1,0 @@
-"""The typed settings that the config becomes."""

@@ -1,0 +1,117 @@
+"""Regularisers: penalties on unfair scores, which are added to a batch's loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fl_fair.core.checks import check_number
+from fl_fair.core.component import BuiltIn, Component
+from fl_fair.core.errors import InputError
+from fl_fair.training.batches import Batch
+
+Penalty = Callable[[Tensor, Batch], Tensor]
+
+
+@dataclass(frozen=True)
+class Regularizer:
+    penalty: Penalty
+    beta: float
+    # Whether the penalty takes a leading axis of clients, and padding.
+    stackable: bool
+
+
+def build_regularizer(regularizer: Component, *, groups: int, classes: int) -> Regularizer | None:
+    options = dict(regularizer.options)
+    beta = options.pop("beta", None)
+    check_number("regularizer.beta", beta)
+    built = replace(regularizer, options=options).build(_BUILT_IN, groups=groups, classes=classes)
+    if regularizer.target is None:
+        return None if built is None or beta == 0 else Regularizer(built, beta, stackable=True)
+    if not callable(built):
+        raise InputError(
+            "regularizer._target_ must give a loss to call as loss(x, logits, z, y); "
+            f"got {type(built)}."
+        )
+    return Regularizer(_from_fairtorch_signature(built, groups * classes), beta, stackable=False)
+
+
+def _from_fairtorch_signature(loss: Callable[..., Tensor], cells: int) -> Penalty:
+    def penalty(logits: Tensor, batch: Batch) -> Tensor:
+        groups, labels = batch.groups.to(logits.dtype), batch.labels.to(logits.dtype)
+        value = loss(batch.features, logits.squeeze(-1), groups, labels)
+        # FairTorch's losses are NaN on a batch that lacks a group, or a label within a group.
+        # A NaN with any other cause must still surface.
+        if value.isnan() and len((batch.groups * cells + batch.labels).unique()) < cells:
+            return logits.new_zeros(())
+        return value
+
+    return penalty
+
+
+def scores(logits: Tensor) -> Tensor:
+    """The positive class's probability for one output, and every class's for several."""
+    return logits.sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
+
+
+# FairTorch's `alpha` in the paper. With it, β means the same here as there.
+SCALE = 100.0
+
+
+def squared_distances(logits: Tensor, groups: Tensor, among: Tensor, *, count: int) -> Tensor:
+    """(mean score of z − mean score)² for each of `count` groups, over the rows marked in `among`.
+
+    A group with no such rows gets 0. With more than two classes, their distances are added.
+    """
+    numbers = torch.arange(count, device=groups.device).unsqueeze(-1)
+    members = (groups.unsqueeze(-2) == numbers) * among.unsqueeze(-2)  # [group, row]
+    sizes = members.sum(-1, keepdim=True)
+    contrast = members / sizes.clamp(min=1) - (sizes > 0) * (
+        among / among.sum(-1, keepdim=True).clamp(min=1)
+    ).unsqueeze(-2)
+    return (contrast @ scores(logits)).square().sum(-1)
+
+
+def none() -> None:
+    """No regulariser. It accepts `beta` all the same, so that one sweep covers every choice."""
+    return
+
+
+def statistical_parity(groups: int) -> Penalty:
+    """100 · Σ_z (mean score of z − mean score)², over the groups in the batch."""
+
+    def penalty(logits: Tensor, batch: Batch) -> Tensor:
+        return SCALE * squared_distances(logits, batch.groups, batch.present, count=groups).sum(-1)
+
+    return penalty
+
+
+def equalized_odds(groups: int, classes: int) -> Penalty:
+    """The statistical-parity penalty among the rows of each label, added over the labels."""
+
+    def penalty(logits: Tensor, batch: Batch) -> Tensor:
+        slices = (batch.present * (batch.labels == label) for label in range(classes))
+        distances = [squared_distances(logits, batch.groups, rows, count=groups) for rows in slices]
+        return SCALE * sum(distances[1:], distances[0]).sum(-1)
+
+    return penalty
+
+
+def fairtorch(groups: int) -> Penalty:
+    """The value of FairTorch's `DemographicParityLoss(alpha=100)`, which the paper trains with.
+
+    It is 100 · groups · (mean score of the first group − mean score)². FairTorch looks at the first
+    group alone, however many there are, so prefer `statistical_parity` for more than two.
+    """
+
+    def penalty(logits: Tensor, batch: Batch) -> Tensor:
+        first = squared_distances(logits, batch.groups, batch.present, count=1).squeeze(-1)
+        return SCALE * groups * first
+
+    return penalty
+
+
+_BUILT_IN: BuiltIn = {
+    each.__name__: each for each in (none, statistical_parity, equalized_odds, fairtorch)
+}
