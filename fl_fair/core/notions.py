@@ -50,7 +50,7 @@ class Notion:
 
     def slices(self, table: "Table", positive: int) -> "Table":
         """A `[group, client, label, prediction]` table as `[slice, group, client, prediction]`."""
-        from fl_fair.core.arrays import total  # NumPy is slow to import, and --help needs none.
+        from fl_fair.core.arrays import total
 
         if self.labels is None:
             return total(table, 2)[None]

@@ -15,7 +15,7 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.errors import FlFairWarning, SolverError
 from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts, two_classes
-from fl_fair.rules.rule import Rule
+from fl_fair.rules.rule import Rule, lottery_note
 
 
 def fit_rule(
@@ -143,17 +143,6 @@ def constant_note(*, by_budget: bool) -> str:
     return (
         f"The rule is a constant prediction: {effect} The budget is not the cause: the model "
         "is no more accurate than that on the fitting rows."
-    )
-
-
-def lottery_note(share: float, budget: Budget) -> str | None:
-    """A caution if most decisions are random."""
-    if share <= 0.5:
-        return None
-    other = ", or let the rule use the group" if budget.group_blind else ""
-    return (
-        f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
-        f"chance. Before you deploy it, loosen the budget{other}."
     )
 
 

@@ -19,7 +19,6 @@ from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
 from fl_fair.core.seeds import derive_seed
-from fl_fair.rules.fitting import lottery_note
 
 # Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
 BATCH_ROWS = 100
@@ -243,3 +242,14 @@ def _chances(axes: Axes, cell: dict[str, Any]) -> Floats:
     ):
         raise ValueError(f"{where}, the chances must lie from 0 to 1 and add up to 1.")
     return chances
+
+
+def lottery_note(share: float, budget: Budget) -> str | None:
+    """A caution if most decisions are random."""
+    if share <= 0.5:
+        return None
+    other = ", or let the rule use the group" if budget.group_blind else ""
+    return (
+        f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
+        f"chance. Before you deploy it, loosen the budget{other}."
+    )
