@@ -1,15 +1,14 @@
 """The table of counts that every figure is a function of."""
 
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name
 
@@ -157,37 +156,6 @@ def check_counts(counts: object) -> None:
             f"counts must be a Counts; got {type(counts).__name__}. "
             "Use Counts(array) or Counts.from_predictions(...)."
         )
-
-
-def in_other_codes(first: Sequence[Name], second: Sequence[Name]) -> bool:
-    """Whether two sets of classes look like two codes for the same classes.
-
-    It is not enough that each has a class of its own, which is usual in few rows of many classes.
-    """
-    one, other = set(first), set(second)
-    if one <= other or other <= one or min(len(one), len(other)) < 2:
-        return False
-    if len(one) == len(other) == 2:
-        return True
-    spellings = {str(name).strip().casefold() for name in one | other}
-    if len(spellings) < len(one | other):
-        return True
-    # Classes that are counted from 0 on one side, and from 1 on the other.
-    low, high = (one, other) if 0 in one else (other, one)
-    shifted = {name + 1 for name in low if isinstance(name, int | float)}
-    return 0 in low and 0 not in high and (shifted <= high or high <= shifted) and bool(shifted)
-
-
-def warn_of_codes(sides: dict[str, Sequence[Name]], *, stacklevel: int) -> None:
-    """`sides` says where each of two sets of classes was found."""
-    found = " and ".join(f"{list(names[:12])} in {where}" for where, names in sides.items())
-    classes = len(set().union(*sides.values()))
-    warnings.warn(
-        f"The classes seem to be in different codes: {found}. They are counted as {classes} "
-        "classes. If the codes stand for the same classes, the figures are wrong, so use one code.",
-        FlFairWarning,
-        stacklevel=stacklevel + 1,
-    )
 
 
 def _checked_table(argument: str, values: ArrayLike) -> NDArray[Any]:

@@ -2,10 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable, Set
+import warnings
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, TypeAlias
 
 from fl_fair.core.bands import band_limits
+from fl_fair.core.errors import FlFairWarning
 
 # An intersection of several sensitive columns is a tuple, never a joined string.
 Name: TypeAlias = str | int | float | bool | tuple["Name", ...]
@@ -82,3 +84,34 @@ def natural_order(name: str) -> tuple[list[str | float], str]:
         return ["=", *limits[:1]], name
     parts = re.split(r"([0-9]{1,18})", name.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def in_other_codes(first: Sequence[Name], second: Sequence[Name]) -> bool:
+    """Whether two sets of classes look like two codes for the same classes.
+
+    It is not enough that each has a class of its own, which is usual in few rows of many classes.
+    """
+    one, other = set(first), set(second)
+    if one <= other or other <= one or min(len(one), len(other)) < 2:
+        return False
+    if len(one) == len(other) == 2:
+        return True
+    spellings = {str(name).strip().casefold() for name in one | other}
+    if len(spellings) < len(one | other):
+        return True
+    # Classes that are counted from 0 on one side, and from 1 on the other.
+    low, high = (one, other) if 0 in one else (other, one)
+    shifted = {name + 1 for name in low if isinstance(name, int | float)}
+    return 0 in low and 0 not in high and (shifted <= high or high <= shifted) and bool(shifted)
+
+
+def warn_of_codes(sides: dict[str, Sequence[Name]], *, stacklevel: int) -> None:
+    """Warn of classes in two codes. `sides` maps each place to the classes found there."""
+    found = " and ".join(f"{list(names[:12])} in {where}" for where, names in sides.items())
+    classes = len(set().union(*sides.values()))
+    warnings.warn(
+        f"The classes seem to be in different codes: {found}. They are counted as {classes} "
+        "classes. If the codes stand for the same classes, the figures are wrong, so use one code.",
+        FlFairWarning,
+        stacklevel=stacklevel + 1,
+    )

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fl_fair.core.counts import in_other_codes, warn_of_codes
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, sort_key
+from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
 
 
 class _Column(NamedTuple):

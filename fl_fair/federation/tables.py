@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.counts import Counts, in_other_codes, warn_of_codes
+from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, sort_key
+from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
 
 # Far above any client's rows, and low enough that no sum of cells overflows.
 _LARGEST_COUNT = 2**40

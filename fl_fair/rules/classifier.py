@@ -22,8 +22,7 @@ from fl_fair.core.tabulation import warn_of_guess, warn_of_order
 from fl_fair.rules import arguments
 from fl_fair.rules.arguments import UNKNOWN_CHOICES
 from fl_fair.rules.fitting import fit_rule
-from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, rule_text, warn_of_stored
-from fl_fair.runs.reading import load_rule
+from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, load_rule, rule_text, warn_of_stored
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
 from fl_fair.core.seeds import derive_seed
+
+FORMAT, FORMAT_VERSION = "fl-fair rule", 1
 
 # Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
 BATCH_ROWS = 100
@@ -126,6 +129,17 @@ def warn_of_stored(rule: Rule) -> None:
         warnings.warn(message, FlFairWarning, stacklevel=3)
 
 
+def lottery_note(share: float, budget: Budget) -> str | None:
+    """A caution if most decisions are random."""
+    if share <= 0.5:
+        return None
+    other = ", or let the rule use the group" if budget.group_blind else ""
+    return (
+        f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
+        f"chance. Before you deploy it, loosen the budget{other}."
+    )
+
+
 def decide(chances: Floats, seed: int | None, *inputs: NDArray[Any]) -> NDArray[np.int64]:
     """Decisions for one call's rows, which `seed` and `inputs` fix together.
 
@@ -153,10 +167,8 @@ def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
     return (luck >= cumulative[:, :-1]).sum(axis=1)
 
 
-FORMAT, FORMAT_VERSION = "fl-fair rule", 1
-
-
 def rule_text(rule: Rule) -> str:
+    """The content of a rule file, which is JSON with a line for each client and group."""
     plain = {"format": FORMAT, "format_version": FORMAT_VERSION, **rule.to_dict()}
     cells = plain.pop("cells")
     lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
@@ -164,7 +176,19 @@ def rule_text(rule: Rule) -> str:
     return "\n".join(["{", *lines, '  "cells": [', body, "  ]", "}", ""])
 
 
+def load_rule(path: Path) -> Rule:
+    """Read a rule file. If a run's rule lacks its columns' names, the run's encoding has them."""
+    rule = read_rule(path)
+    if rule.sensitive_columns is None and path.name == "rule.json":
+        with suppress(OSError, ValueError, KeyError, TypeError):  # A rule needs no run around it.
+            encoding = json.loads(path.with_name("encoding.json").read_text(encoding="utf-8"))
+            if as_name(encoding["groups"]) == rule.groups:
+                return replace(rule, sensitive_columns=tuple(encoding["conventions"]["sensitive"]))
+    return rule
+
+
 def read_rule(path: Path) -> Rule:
+    """Read and check a rule file, without a look at the files beside it."""
     try:
         plain = json.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
@@ -242,14 +266,3 @@ def _chances(axes: Axes, cell: dict[str, Any]) -> Floats:
     ):
         raise ValueError(f"{where}, the chances must lie from 0 to 1 and add up to 1.")
     return chances
-
-
-def lottery_note(share: float, budget: Budget) -> str | None:
-    """A caution if most decisions are random."""
-    if share <= 0.5:
-        return None
-    other = ", or let the rule use the group" if budget.group_blind else ""
-    return (
-        f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
-        f"chance. Before you deploy it, loosen the budget{other}."
-    )

@@ -3,8 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from io import StringIO
 from pathlib import Path
@@ -17,7 +16,7 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.names import as_name
 from fl_fair.core.score_counts import ScoreCounts
-from fl_fair.rules.rule import Rule, read_rule, rule_text, warn_of_stored
+from fl_fair.rules.rule import Rule, load_rule, rule_text, warn_of_stored
 from fl_fair.runs import layout
 
 if TYPE_CHECKING:
@@ -163,14 +162,3 @@ class Postprocessing:
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         return cls(rule=rule, score_counts=score_counts, counts=counts)
-
-
-def load_rule(path: Path) -> Rule:
-    """A rule file. If a run's rule lacks the names of its columns, the run's encoding has them."""
-    rule = read_rule(path)
-    if rule.sensitive_columns is None and path.name == layout.RULE:
-        with suppress(InputError, KeyError, TypeError):  # a rule needs no run around it
-            encoding = read_file(path.with_name(layout.ENCODING), json.loads)
-            if as_name(encoding["groups"]) == rule.groups:
-                return replace(rule, sensitive_columns=tuple(encoding["conventions"]["sensitive"]))
-    return rule
