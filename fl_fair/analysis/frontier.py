@@ -13,8 +13,7 @@ from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
 from fl_fair.analysis.information import global_disparity, local_disparity, slices
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.repair import allowed_share, usage
-from fl_fair.analysis.solving.search import Solution
-from fl_fair.analysis.solving.solve import solve_each
+from fl_fair.analysis.solving.solve import Solution, solve_each
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, Family, Unit, budget_of
 from fl_fair.core.checks import check_number, check_whole

@@ -13,8 +13,7 @@ import fl_fair as ff
 from fl_fair.analysis import unique
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.solving.solve import excess_load
-from fl_fair.analysis.unique.interior_point import solve_many_groups
-from fl_fair.analysis.unique.scaling import solve_by_scaling
+from fl_fair.analysis.unique.many_groups import solve_by_scaling, solve_many_groups
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import FlFairWarning
 from fl_fair.core.notions import NOTIONS

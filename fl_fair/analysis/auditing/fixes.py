@@ -12,8 +12,7 @@ from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.shrinkage import shrunk_counts
 from fl_fair.analysis.solving.problem import Problem
-from fl_fair.analysis.solving.search import GOOD, Solution
-from fl_fair.analysis.solving.solve import excess_load, solve, solve_tables
+from fl_fair.analysis.solving.solve import GOOD, Solution, excess_load, solve, solve_tables
 from fl_fair.core.arrays import Floats, Table, defined, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts

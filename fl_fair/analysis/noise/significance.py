@@ -18,6 +18,8 @@ LEVEL = 0.05
 
 # Each step has its own stream, so that leaving one out does not change the others.
 _STREAMS = ("global", "local", "resampling", "folds")
+_CELLS_AT_ONCE = 500_000
+_HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,7 @@ def significance_of_totals(tables: Table, seed: int) -> tuple[Significance, Sign
 
 
 def stream(seed: int, step: str) -> np.random.Generator:
+    """The random numbers for one step of an audit."""
     return np.random.default_rng([seed, _STREAMS.index(step)])
 
 
@@ -118,10 +121,6 @@ def _scores(information: Floats, freedom: Table) -> Floats:
 def _tail(ordered: Floats, observed: Floats) -> Floats:
     """The share of draws at or above the observed value, which counts as a draw itself."""
     return (1 + len(ordered) - np.searchsorted(ordered, observed)) / (1 + len(ordered))
-
-
-_CELLS_AT_ONCE = 500_000
-_HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's own
 
 
 def shuffled_information(tables: Table, draws: int, rng: np.random.Generator) -> Iterator[Floats]:

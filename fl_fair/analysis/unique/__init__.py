@@ -1,16 +1,17 @@
-"""Unique information (Bertschinger et al. 2014) of `[group, client, prediction]` tables."""
+"""Unique information (Bertschinger et al. 2014) of `[group, client, prediction]` tables.
+
+Two groups are solved exactly, here. More groups go to the methods of `many_groups`, and what those
+leave unproven goes to the libraries in `external`.
+"""
 
 import warnings
 from typing import Literal, get_args
 
 import numpy as np
 
-from fl_fair.analysis.unique.certificate import ACCEPTED_GAP
 from fl_fair.analysis.unique.external import solve_with_cvxpy, solve_with_dit
-from fl_fair.analysis.unique.interior_point import solve_many_groups
-from fl_fair.analysis.unique.scaling import solve_by_scaling
-from fl_fair.analysis.unique.two_groups import solve_two_groups
-from fl_fair.core.arrays import Floats, Table
+from fl_fair.analysis.unique.many_groups import ACCEPTED_GAP, solve_by_scaling, solve_many_groups
+from fl_fair.core.arrays import Floats, Table, total
 from fl_fair.core.errors import FlFairWarning, SolverError
 
 Solver = Literal["auto", "dit"]
@@ -25,6 +26,8 @@ _SCALING_STEPS, _ROUGH_SCALING_STEPS = 1_000, 150
 _BATCH = 4_000_000
 # Groups² × clients × classes, beyond which cvxpy takes many minutes.
 _LARGEST_FOR_CVXPY = 1_000_000
+# A corner no further than rounding error above the hull is on it.
+_ON_THE_HULL = 1e-14
 
 
 def unique_information(
@@ -122,3 +125,38 @@ def _check_dit(values: Floats, lower: Floats, upper: Floats) -> None:
         raise SolverError(
             f"dit's cone method is {distance:.1e} bits from the proven value; use solver='auto'."
         )
+
+
+def solve_two_groups(joint: Floats) -> float:
+    """The exact unique information of two groups, from the hull of two ROC curves.
+
+    It is H(Z | S) − H(Z | J), where J is the join of S and Ŷ in the Blackwell order.
+    A curve is held as its `[group, segment]` masses, steepest segment first.
+    """
+    clients = hull = _roc_segments(total(joint, 2))
+    for corner in np.cumsum(_roc_segments(total(joint, 1)), axis=1).T[:-1]:
+        hull = _extend(hull, corner)
+    return _equivocation(clients) - _equivocation(hull)
+
+
+def _roc_segments(masses: Floats) -> Floats:
+    return masses.take(np.argsort(np.arctan2(masses[0], masses[1])), axis=1)
+
+
+def _extend(hull: Floats, corner: Floats) -> Floats:
+    """Replace the segments that `corner` lies above by the two that lead to it and from it."""
+    ends = np.cumsum(hull, axis=1)
+    width, height = hull
+    above = width * (corner[1] - ends[1]) - height * (corner[0] - ends[0])
+    covered = np.flatnonzero(above > _ON_THE_HULL * (width + height))
+    if not covered.size:
+        return hull
+    first, last = covered[0], covered[-1]
+    detour = np.column_stack([corner - ends[:, first] + hull[:, first], ends[:, last] - corner])
+    return np.concatenate([hull[:, :first], np.maximum(detour, 0), hull[:, last + 1 :]], axis=1)
+
+
+def _equivocation(masses: Floats) -> float:
+    """The entropy of the group given the segment."""
+    shares = np.divide(masses, masses[0] + masses[1], out=np.ones_like(masses), where=masses > 0)
+    return -float(np.vdot(masses, np.log2(shares, out=shares)))

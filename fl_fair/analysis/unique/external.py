@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from fl_fair.analysis.unique.certificate import lower_bound, upper_bound
+from fl_fair.analysis.unique.many_groups import lower_bound, upper_bound
 from fl_fair.core.arrays import Floats, total
 from fl_fair.core.errors import SolverError
 
