@@ -1,1 +1,1 @@
-"""Files in, each client's arrays out."""
+"""Turns a data set into each client's arrays: loading, dealing, and the shared encoding."""

@@ -12,16 +12,23 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, name_order
 from fl_fair.data import kinds
-from fl_fair.data.columns import Coded, Columns, PooledColumns, find_column
+from fl_fair.data.agreement import band_advice
+from fl_fair.data.columns import (
+    Coded,
+    Columns,
+    PooledColumns,
+    find_column,
+    read_names,
+    read_numbers,
+)
 from fl_fair.data.roles import Conventions, Roles, Scale, ordered_classes
 from fl_fair.data.rows import Converted, Dataset, Layout, Vocabulary
-from fl_fair.data.shared_names import band_advice
-from fl_fair.data.values import read_names, read_numbers
 from fl_fair.files.header import column_key
 from fl_fair.files.source import CellError
 
 
 def assemble(columns: Columns, roles: Roles) -> Dataset:
+    """Read a table's labels, groups, clients and inputs as arrays, as `roles` assigns them."""
     conventions = roles.conventions
     label = find_column(columns, conventions.label, setting="data.label")
     sensitive = _find_all(columns, conventions.sensitive, "data.sensitive")
@@ -102,6 +109,7 @@ def stack_inputs(
     categorical: Sequence[Coded],
     keep: NDArray[np.bool_],
 ) -> tuple[Layout, NDArray[np.float64], NDArray[np.int32]]:
+    """The layout, and the inputs of the kept rows as an array of numbers and one of codes."""
     rows = np.count_nonzero(keep)
     numbers = np.empty((rows, len(numeric)))
     for position, values in enumerate(numeric):

@@ -15,21 +15,16 @@ from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed, name_order
 from fl_fair.core.seeds import generator
 from fl_fair.core.settings import Split
+from fl_fair.data.agreement import check_names
 from fl_fair.data.assembly import assemble
 from fl_fair.data.columns import Coded, PooledColumns
-from fl_fair.data.datasets._plugin import PluginTable
-from fl_fair.data.datasets._source import DataSource
-from fl_fair.data.partitions._plugin import deal_by_plugin
-from fl_fair.data.partitions.auto import Auto
-from fl_fair.data.partitions.column import Natural
+from fl_fair.data.datasets import DataSource
+from fl_fair.data.datasets.table import PluginTable
+from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows, split_rows
-from fl_fair.data.shared_names import check_names
 from fl_fair.files.header import column_key
 
-__all__ = ["ClientRows", "load_clients", "load_site"]
-
-_PARTITIONS = "fl_fair.data.partitions"
 # The data set that was parsed last, which the next job of a sweep is likely to want again.
 _parsed: dict[Hashable, tuple[dict[str, Dataset], bool]] = {}
 
@@ -117,7 +112,7 @@ def data_source(data: Component) -> DataSource:
 
 def _dealer(partition: Component) -> Any:
     if not partition.target:
-        return partition.build(_PARTITIONS)
+        return partition.build(PARTITIONS)
     # An option that is null is not set, and the user's function need not take it.
     return replace(partition, options={k: v for k, v in partition.options.items() if v is not None})
 

@@ -1,20 +1,26 @@
-"""What a data set's columns look like before they are given their roles."""
+"""A table's columns, from a file or from memory, and how one is read as names or as numbers."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.bands import band_codes, band_names
 from fl_fair.core.checks import suggest
-from fl_fair.core.errors import InputError
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.data.roles import Conventions
 from fl_fair.files.header import column_key
 from fl_fair.files.source import CellError, name_rows
-from fl_fair.files.spelling import MISSING_MARKERS, merge_key
+from fl_fair.files.spelling import MISSING_MARKERS, is_missing, merge_key, unify
 
 if TYPE_CHECKING:
     from fl_fair.files.table import FileTable
+
+
+T = TypeVar("T")
 
 
 class Coded(NamedTuple):
@@ -71,6 +77,7 @@ def find_column(columns: Columns, name: str, *, setting: str) -> str:
 
 
 def code_texts(texts: Sequence[str]) -> Coded:
+    """A column of texts, with its names in the order in which they first occur."""
     positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}
     codes = np.fromiter(map(positions.__getitem__, texts), np.int32, len(texts))
     return Coded(codes, tuple(positions))
@@ -135,8 +142,33 @@ class ArrayColumns:
         return Coded(codes, ()).renamed(names)
 
 
+def frame_columns(frame: Any, origin: str) -> Columns:
+    """The columns of a pandas DataFrame. `origin` is what messages call it."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise InputTypeError(
+            f"Expected a pandas DataFrame as {origin}; got {type(frame).__name__}."
+        )
+    names = list(map(str, frame.columns))
+    if frame.empty or len(set(names)) < len(names):
+        raise InputError(f"Expected some rows, and columns with distinct names, in {origin}.")
+    arrays: dict[str, Any] = {}
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        if column.dtype.kind in "iu" and not column.hasnans:
+            arrays[name] = column.to_numpy()
+        elif column.dtype.kind in "iuf":
+            arrays[name] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        else:
+            codes, values = pd.factorize(column.astype(object))  # only the values that occur
+            arrays[name] = Coded(codes, ()).renamed(map(str, values))
+    return ArrayColumns(origin, arrays)
+
+
 @dataclass(frozen=True)
 class FileColumns:
+    """The columns of a file that was read."""
+
     table: "FileTable"
 
     @property
@@ -179,6 +211,8 @@ class FileColumns:
 
 @dataclass(frozen=True)
 class PooledColumns:
+    """The columns of several tables, with the rows of each under those of the one before."""
+
     parts: Sequence[Columns]
 
     @property
@@ -230,3 +264,48 @@ class PooledColumns:
 
     def _each(self, name: str) -> list[tuple[Columns, str]]:
         return [(part, find_column(part, name, setting="Another file")) for part in self.parts]
+
+
+def read_names(
+    columns: Columns, name: str, conventions: Conventions, *, label: bool = False
+) -> Coded:
+    """A column as names: put in bands, or with its codes named and its spellings merged."""
+    if edges := _of_column(conventions.bands, name, []):
+        codes = band_codes(read_numbers(columns, name, conventions), edges)
+        return Coded(codes, band_names(edges))
+    column = columns.coded(name, label=label)
+    called = {merge_key(c): to for c, to in _of_column(conventions.value_names, name, {}).items()}
+    if called:
+        column = column.renamed(called.get(merge_key(text), text) for text in column.names)
+    # The reader has done this within each file, but not for pooled files or a data frame.
+    present = [t for t in column.names if not is_missing(t, conventions.missing, label=label)]
+    spellings = unify(present, label=label, merge=conventions.merge_spellings)
+    if spellings.merged:
+        warnings.warn(
+            f"In the column {name!r} of {columns.origin}, read {spellings.describe()}. "
+            "Set data.merge_spellings=false to keep them apart.",
+            FlFairWarning,
+            stacklevel=2,
+        )
+    unified = {text: spellings.names[code] for text, code in spellings.codes.items()}
+    return column.renamed(map(unified.get, column.names))
+
+
+def read_numbers(
+    columns: Columns, name: str, conventions: Conventions, *, skip_text: bool = False
+) -> NDArray[np.float64]:
+    """A column as numbers, with NaN where a cell is empty or holds a code for a missing value."""
+    numbers = columns.numbers(name, skip_text=skip_text)
+    if missing_codes := _of_column(conventions.missing_codes, name, []):
+        numbers = np.where(np.isin(numbers, missing_codes), np.nan, numbers)
+    too_large = np.abs(numbers) > 1e100
+    if too_large.any():
+        raise InputError(
+            f"The column {name!r} is infinite or beyond 1e100 in "
+            f"{columns.locate(too_large)}. Correct those cells, or leave them empty."
+        )
+    return numbers
+
+
+def _of_column(by_column: Mapping[str, T], name: str, default: T) -> T:
+    return next((v for n, v in by_column.items() if column_key(n) == column_key(name)), default)

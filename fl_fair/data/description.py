@@ -26,6 +26,8 @@ class Moments(TypedDict):
 
 
 class ColumnDescription(TypedDict):
+    """What a client says about one input column."""
+
     kind: Literal["numeric", "date", "categorical", "empty"]
     missing: bool
     constant: NotRequired[bool]
@@ -38,6 +40,8 @@ class ColumnDescription(TypedDict):
 
 
 class Description(TypedDict):
+    """What `describe` returns, and the server checks before it uses it."""
+
     format_version: Literal[1]
     conventions: dict[str, Any]
     dropped_rows: _Count
@@ -77,6 +81,7 @@ def describe(client: ClientRows, *, encoding_format: int = ENCODING_FORMAT) -> d
 
 
 def checked_description(site: str, plain: object) -> Description:
+    """A site's description, refused with the site's name if it is malformed."""
     try:
         return _adapter().validate_python(plain)
     except ValidationError as error:

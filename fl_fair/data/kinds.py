@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.data.columns import Coded, Columns, PooledColumns
+from fl_fair.data.columns import Coded, Columns, PooledColumns, read_numbers
 from fl_fair.data.dates import FIRST_SHORT_YEAR, Dates, shared_order
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Converted
-from fl_fair.data.values import read_numbers
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key
 
 # With fewer distinct values, a column passes for codes, and with fewer rows, for an ID by chance.
@@ -77,6 +76,7 @@ def not_dates(dates: Dates, column: Coded) -> NDArray[np.bool_]:
 
 
 def warn_of_short_years(columns: Columns, name: str, dates: Dates) -> None:
+    """Say which century was assumed, if the dates have years of two digits."""
     if dates.short_years:
         _warn(
             f"The dates in the column {name!r} of {columns.origin} are taken to end in a year of "

@@ -1,1 +1,1 @@
-"""Users' files in, rows or counts out: the readers, counts files, and the merging of sites."""
+"""Reads users' files as rows or as counts, and adds up the counts of several sites."""

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 
 def class_key(name: str) -> str:
+    """What two spellings of one class share, such as 1 and yes."""
     return merge_key(name, label=True)
 
 
@@ -47,6 +48,7 @@ def check_agreement(
 
 
 def find_class(option: str, wanted: str, classes: Sequence[str]) -> str:
+    """The class that `wanted` means, in any spelling. `option` is the flag that gave it."""
     matches = [name for name in classes if name == wanted]
     matches = matches or [name for name in classes if class_key(name) == class_key(wanted)]
     if len(matches) != 1:
@@ -55,7 +57,10 @@ def find_class(option: str, wanted: str, classes: Sequence[str]) -> str:
 
 
 def complete(classes: Sequence[str], named: Iterable[str]) -> list[str]:
-    """At least two classes, also where the rows show one or none. `named` come from the options."""
+    """The classes, filled up to two where the rows show one or none.
+
+    The classes `named` in the options are added first, and then the opposite of the one there is.
+    """
     result = list(classes)
     for name in named:
         binary = result and class_key(result[0]) in ("0", "1")
@@ -77,9 +82,10 @@ def evident_positive(classes: Sequence[str]) -> str | None:
 def different_codes(
     names: Collection[frozenset[T]], *, classes: bool = False
 ) -> tuple[frozenset[T], frozenset[T]] | None:
-    """Two sites' names that seem to be in two codes: several each, and no site has some of both.
+    """Two sites' sets of names that seem to be in different codes, or `None`.
 
-    Among `classes`, also any two where no site has more than two, as with 0/1 and -1/1.
+    They seem so if each has several names, and no site has names from both. Among `classes`, any
+    two different sets do if no site has more than two names, as with 0/1 and -1/1.
     """
     sites = [seen for seen in dict.fromkeys(names) if len(seen) > 1]
     binary = classes and all(len(seen) == 2 for seen in sites)

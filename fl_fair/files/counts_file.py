@@ -17,7 +17,7 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.storage import to_json, write_atomically
-from fl_fair.files.formats import READABLE, START_BYTES, format_of
+from fl_fair.files.formats import JSON_LINES, READABLE, START_BYTES, format_of
 
 FORMAT = "fl-fair counts"
 FORMAT_VERSION = 1
@@ -30,7 +30,7 @@ class Tally:
     """The counts of one file.
 
     Attributes:
-        cells: As in `fl_fair.files.counts_file`.
+        cells: A row for each combination of names that occurs, with the amounts counted in it.
         sensitive: The names of the sensitive columns.
         threshold: If set, each prediction is `HIGH` (a score at least this) or `LOW`.
         score_for: The class that a high score predicts, if the site named it.
@@ -84,6 +84,7 @@ def cell_records(tally: Tally) -> list[dict[str, Any]]:
 
 
 def write_counts_file(path: Path, tally: Tally) -> None:
+    """Store a site's counts as JSON, with one cell on each line."""
     head = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -112,14 +113,15 @@ def is_counts_file(path: Path) -> bool:
             start = file.read(START_BYTES)
     except OSError:
         return False
-    named = path.suffix.lower() in (".jsonl", ".ndjson")
-    if format_of(start) == "json lines" and (named or re.search(rb"\}\s*\n\s*\{", start)):
+    named = path.suffix.lower() in JSON_LINES.suffixes
+    if format_of(start) is JSON_LINES and (named or re.search(rb"\}\s*\n\s*\{", start)):
         return FORMAT.encode() in start
     start = start[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     return path.suffix.lower() == ".json" or (start.startswith(b"{") and b'"format' in start)
 
 
 def read_counts_file(path: Path) -> Tally:
+    """Read a site's counts, and refuse a file that is damaged or does not add up."""
     plain = _checked(path, _parsed(path))
     first, sensitive = plain["cells"][0], plain["sensitive"]
     for number, cell in enumerate(plain["cells"]):

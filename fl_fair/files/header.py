@@ -11,11 +11,15 @@ SEARCHED_ROWS = 100
 
 
 def column_key(name: str) -> str:
+    """What two spellings of a column's name share, whatever their case, spaces and underscores."""
     return merge_key(name).replace(" ", "").replace("_", "")
 
 
 def rate_header(rows: Sequence[list[str]], required: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """The likeliest header: how many required names and filled cells it has, and its place."""
+    """Find the likeliest header among the rows, and return its rating and its place.
+
+    The rating is how many of the required names it has, and then how many filled cells.
+    """
     wanted = set(map(column_key, required))
     best, place = (0, 0), 0
     for number, row in enumerate(rows):
@@ -71,6 +75,7 @@ def note_rows_above(
 
 
 def header_names(row: Sequence[str]) -> list[str]:
+    """The tidied names in a header row, without the empty cells at its end."""
     names = [tidy(cell) for cell in row]
     while names and not names[-1]:
         names.pop()

@@ -18,8 +18,8 @@ from fl_fair.files.counts_file import (
     read_counts_file,
 )
 from fl_fair.files.formats import parquet_parts
+from fl_fair.files.paths import client_names, refuse_copies
 from fl_fair.files.scores import ScoreTally
-from fl_fair.files.sites import refuse_copies
 from fl_fair.files.source import ReadOptions
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key, unify
 from fl_fair.files.tally import Bands, Columns, tally_file
@@ -89,7 +89,7 @@ def read_inputs(
     refuse_copies(paths)
     inputs = Inputs()
     of_rows = [path for path in paths if not is_counts_file(path)]
-    names = sites.client_names(of_rows)
+    names = client_names(of_rows)
     plain = columns and columns.label and columns.weight is None and len(of_rows) == len(paths)
     if bin_scores and plain and columns and columns.threshold is not None:
         inputs.by_score = ScoreTally(columns.threshold)

@@ -1,6 +1,11 @@
-"""Opens a file by what it holds, whatever its name, and turns its batches into tables."""
+"""Reads a file of any format as tables, whatever its name.
+
+Rows that are not data are left out or refused here: a repeated header, totals and footers.
+"""
 
 import os
+import pkgutil
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -8,18 +13,29 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, MissingFileError
-from fl_fair.files.extra_rows import without_footer, without_headers
-from fl_fair.files.formats import START_BYTES, format_of, parquet_parts, refuse_other_formats
-from fl_fair.files.formats.delimited import open_bytes, open_delimited
-from fl_fair.files.formats.sheet import Sheet
+from fl_fair.files.formats import (
+    PARQUET,
+    START_BYTES,
+    format_of,
+    parquet_parts,
+    refuse_other_formats,
+)
+from fl_fair.files.formats.delimited import open_bytes
+from fl_fair.files.formats.sheet import Sheet, TextBatch
 from fl_fair.files.header import select
-from fl_fair.files.source import CellError, InputFile, ReadOptions, option
+from fl_fair.files.source import CellError, InputFile, ReadOptions, name_rows, option
+from fl_fair.files.spelling import merge_key
 from fl_fair.files.table import FileTable
 
 _DEFAULTS = ReadOptions()
+_TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?:| \(.*\))?")
+_FOOTER_ROWS = 5
 
 
 def read_table(
@@ -85,24 +101,10 @@ def _open(source: InputFile, required: Sequence[str]) -> AbstractContextManager[
         refuse_other_formats(path, start)
         kind = format_of(start)
     elif parquet_parts(path):
-        kind = "parquet"
+        kind = PARQUET
     else:
         raise InputError(f"{path} is a pipe, or a folder that is no Parquet table. Name a file.")
-    if kind == "text":
-        return open_delimited(source, required)
-    if kind == "zip":
-        from fl_fair.files.formats.workbook import open_workbook
-
-        return open_workbook(source, required)
-    from fl_fair.files.formats import parquet, records
-
-    readers = {
-        "parquet": parquet.open_parquet,
-        "json lines": records.open_json_lines,
-        "arff": records.open_arff,
-        "stata": records.open_stata,
-    }
-    return readers[kind](source, required)
+    return pkgutil.resolve_name(f"fl_fair.files.formats.{kind.reader}")(source, required)
 
 
 def _tables(
@@ -116,8 +118,8 @@ def _tables(
         read = sorted({next(place for place, name in enumerate(sheet.names) if name), *places})
     batches = sheet.read(read)
     if sheet.editable:
-        batches = without_headers(source, sheet.names, read, batches)
-        batches = without_footer(source, batches)
+        batches = _without_headers(source, sheet.names, read, batches)
+        batches = _without_footer(source, batches)
     names, empty = [sheet.names[place] for place in places], True
     for batch in (batch for batch in batches if len(batch.row_numbers)):
         empty = False
@@ -125,3 +127,90 @@ def _tables(
         yield FileTable(source, names, arrays, batch.row_numbers)
     if empty:
         raise InputError(f"{source.path} has a header, but no rows.")
+
+
+def _without_headers(
+    source: InputFile, header: list[str], places: list[int], batches: Iterator[TextBatch]
+) -> Iterator[TextBatch]:
+    """Leave out the header where it comes again, as it does in files joined with `cat`."""
+    # Not `str.lower`, which differs from the cells' lowering on İ and a final Σ.
+    names = pc.utf8_lower(pa.array(header, pa.string())).to_pylist()
+    # One word, or a header such as 0,1,2, could as well be a row of data.
+    if len(places) < 2 or all(names[place].isdigit() for place in places):
+        yield from batches
+        return
+    repeats: list[int] = []
+    for batch in batches:
+        same = _header_rows(source, names, places, batch)
+        if same.any():
+            repeats += batch.row_numbers[same].tolist()
+            keep = pa.array(~same)
+            batch = TextBatch(
+                [array.filter(keep) for array in batch.arrays], batch.row_numbers[~same]
+            )
+        if len(batch.row_numbers):
+            yield batch
+    if repeats:
+        source.note(f"left out the header where it is repeated, in {name_rows(repeats)}.")
+
+
+def _header_rows(
+    source: InputFile, names: list[str], places: list[int], batch: TextBatch
+) -> NDArray[np.bool_]:
+    """The rows that repeat the header. One that has its names in another order is an error."""
+    known = pa.array([name for name in names if name])
+    found, columns = np.ones(len(batch.row_numbers), dtype=bool), []
+    for array in batch.arrays:
+        if found.any():
+            columns.append(pc.utf8_lower(pc.utf8_trim(array, ' \t\ufeff"')))
+            found &= pc.is_in(columns[-1], known).to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero(found).tolist():
+        cells = [column[row].as_py() for column in columns]
+        found[row] = cells == [names[place] for place in places]
+        if not found[row] and len(set(cells)) == len(cells):
+            raise InputError(
+                f"{source.path}, row {batch.row_numbers[row]} is a header with the columns in "
+                "another order. Save the rows from there on as a file of their own."
+            )
+    return found
+
+
+def _without_footer(source: InputFile, batches: Iterator[TextBatch]) -> Iterator[TextBatch]:
+    """Leave out the footer, or refuse a row of totals.
+
+    Each batch is held back until it is known whether it has the last rows.
+    """
+    skip = source.options.skip_footer
+    held = next(batches, None)
+    if held is None:
+        return
+    for batch in batches:
+        if len(batch.row_numbers) > max(skip or 0, _FOOTER_ROWS):
+            yield held
+            held = batch
+        else:
+            arrays = [pa.concat_arrays(two) for two in zip(held.arrays, batch.arrays, strict=True)]
+            held = TextBatch(arrays, np.concatenate([held.row_numbers, batch.row_numbers]))
+    if skip is None:
+        _refuse_totals(source, held)
+    elif skip:
+        source.note(f"left out the footer, {name_rows(held.row_numbers[-skip:].tolist())}.")
+        held = TextBatch([array[:-skip] for array in held.arrays], held.row_numbers[:-skip])
+    if len(held.row_numbers):
+        yield held
+
+
+def _refuse_totals(source: InputFile, last: TextBatch) -> None:
+    rows = len(last.row_numbers)
+    for row in range(max(rows - _FOOTER_ROWS, 1), rows):
+        for array in last.arrays:
+            text = array[row].as_py()
+            # A word that other rows hold too is a name or a category, such as "average".
+            if _TOTALS.fullmatch(merge_key(text)) and pc.sum(pc.equal(array, text)).as_py() == 1:
+                cause = (
+                    f"row {last.row_numbers[row]} looks like a row of totals. Delete it, or give "
+                    f"{option('skip_footer', rows - row)} to leave it out, or 0 if it is data."
+                )
+                raise InputError(f"{source.path}, {cause}")
+            if text.strip():
+                break

@@ -1,9 +1,7 @@
-"""The files of an audit: what each is called, and whether they may be added up."""
+"""Checks that the sites of an audit were counted alike, so that they may be added up."""
 
-import hashlib
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -16,32 +14,10 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.files.classes import class_key, different_codes
 from fl_fair.files.counts_file import Tally, group_columns, merge_cells
-from fl_fair.files.formats import parquet_parts
 from fl_fair.files.header import column_key
 from fl_fair.files.numbers import Numerals
 from fl_fair.files.source import InputFile, ReadOptions
-from fl_fair.files.spelling import merge_key
 from fl_fair.files.tally import Bands, bands_by_role
-
-_EXTENSIONS = re.compile(
-    r"(?i)(?<=.)(\.(csv|tsv|tab|txt|data?|parquet|pq|jsonl?|ndjson|arff|dta|xls[xm]))?(\.gz)?$"
-)
-
-
-def client_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each file's name without its extension, with as many folders as tell it from the others."""
-    namesakes = defaultdict(list)
-    for path in paths:
-        stem = _EXTENSIONS.sub("", path.name or path.resolve().name, count=1)
-        namesakes[merge_key(stem)].append((path, (*path.resolve().parent.parts, stem)))
-    names: dict[Path, str] = {}
-    for same in namesakes.values():
-        depths = range(1, max(len(parts) for _, parts in same) + 1)
-        tails = ([("/".join(parts[-depth:])) for _, parts in same] for depth in depths)
-        distinct = (tail for tail in tails if len(set(map(merge_key, tail))) == len(same))
-        chosen = next(distinct, [parts[-1] for _, parts in same])
-        names |= {path: name for (path, _), name in zip(same, chosen, strict=True)}
-    return names
 
 
 def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Path, Tally]:
@@ -140,7 +116,7 @@ def check_clients(
     for (home, path), clients in shared.items():
         if home not in shards or path not in shards:
             raise InputError(
-                f"The same site is given twice: {listed(clients)} is in {home} and in {path}. "
+                f"The same site is given twice: both {home} and {path} have {listed(clients)}. "
                 "Leave one out. If they are two sites, rename a file of rows, count with --name, "
                 'or replace the name after each "client" in a counts file.'
             )
@@ -183,6 +159,7 @@ def check_codes(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> N
 
 
 def class_names(tally: Tally) -> frozenset[str]:
+    """The classes that occur among a file's labels and predictions."""
     return frozenset().union(*(tally.cells[role].unique() for role in class_roles(tally)))
 
 
@@ -215,32 +192,3 @@ def _clash(names: Mapping[Path, frozenset[str]], *, classes: bool = False) -> st
     if pair := different_codes(sites, classes=classes):
         return ", and ".join(f"{sites[seen]} has {listed(seen)}" for seen in pair)
     return None
-
-
-def refuse_copies(paths: Iterable[Path]) -> None:
-    by_size = defaultdict(list)
-    for path in paths:
-        by_size[sum(file.stat().st_size for file in _files(path))].append(path)
-    by_size.pop(0, None)
-    originals: dict[object, Path] = {}
-    for path in (path for same in by_size.values() if len(same) > 1 for path in same):
-        try:
-            digest = frozenset(_digest(path, file) for file in _files(path))
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        if digest in originals:
-            raise InputError(
-                f"The same site is given twice: {originals[digest]} and {path} have the same "
-                "content. Leave one out."
-            )
-        originals[digest] = path
-
-
-def _files(path: Path) -> list[Path]:
-    return [path] if path.is_file() else parquet_parts(path)
-
-
-def _digest(table: Path, part: Path) -> tuple[Path, bytes]:
-    """The content, and the folders of a partition, since their names are values too."""
-    with part.open("rb") as file:
-        return part.relative_to(table).parent, hashlib.file_digest(file, "sha256").digest()

@@ -67,8 +67,11 @@ class Spellings:
 
 
 def unify(texts: Iterable[str], *, label: bool = False, merge: bool = True) -> Spellings:
-    """Group spellings into values. The result depends on neither their order nor their frequency,
-    so sites that count apart agree with their pooled rows."""
+    """Group spellings into values.
+
+    The result depends on neither their order nor their frequency, so sites that count apart agree
+    with their pooled rows.
+    """
     values: dict[str, list[str]] = {}
     for text in sorted(set(texts)):
         values.setdefault(merge_key(text, label=label) if merge else text, []).append(text)

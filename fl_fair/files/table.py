@@ -17,6 +17,7 @@ class FileTable:
 
     Attributes:
         columns: The names in the header.
+        arrays: The cells of each column, as text.
         row_numbers: Each row's number as a spreadsheet shows it, counting titles and empty rows.
     """
 
@@ -30,7 +31,7 @@ class FileTable:
         self.source = source
         self.columns = tuple(columns)
         self.row_numbers = row_numbers
-        self._arrays = list(arrays)
+        self.arrays = list(arrays)
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -93,7 +94,7 @@ class FileTable:
         """The rows where a mask is true."""
         mask = pa.array(rows)
         # Encoded anew, so that no text of a row that is gone stays among the distinct ones.
-        arrays = [a.filter(mask).dictionary_decode().dictionary_encode() for a in self._arrays]
+        arrays = [a.filter(mask).dictionary_decode().dictionary_encode() for a in self.arrays]
         return FileTable(self.source, self.columns, arrays, self.row_numbers[rows])
 
     def without_copies(self, needed: Iterable[str]) -> "FileTable":
@@ -102,13 +103,13 @@ class FileTable:
         kept = [
             place
             for place, name in enumerate(self.columns)
-            if place == first[name] or not self._arrays[place].equals(self._arrays[first[name]])
+            if place == first[name] or not self.arrays[place].equals(self.arrays[first[name]])
         ]
         names = [self.columns[place] for place in kept]
         for column in needed:
             locate(self.source, names, column)
         return FileTable(
-            self.source, names, [self._arrays[place] for place in kept], self.row_numbers
+            self.source, names, [self.arrays[place] for place in kept], self.row_numbers
         )
 
     @classmethod
@@ -116,10 +117,10 @@ class FileTable:
         """Chunks of one file as one table."""
         arrays = [
             pa.chunked_array(parts).unify_dictionaries().combine_chunks()
-            for parts in zip(*(chunk._arrays for chunk in chunks), strict=True)
+            for parts in zip(*(chunk.arrays for chunk in chunks), strict=True)
         ]
         row_numbers = np.concatenate([chunk.row_numbers for chunk in chunks])
         return cls(chunks[0].source, chunks[0].columns, arrays, row_numbers)
 
     def _array(self, column: str) -> pa.DictionaryArray:
-        return self._arrays[locate(self.source, self.columns, column)]
+        return self.arrays[locate(self.source, self.columns, column)]

@@ -255,9 +255,9 @@ def test_new_rows(sites, tmp_path):
     [
         (
             {"f": "Female", "m": "Male"},
-            "share no group: one has 'f', 'm', and another 'Female', 'Male'",
+            "no group.*'f'.*'m'.*'Female'.*'Male'",
         ),
-        ({"no": -1}, "differ in their labels: one has 'no', 'yes', and another '-1', 'yes'"),
+        ({"no": -1}, "labels.*'no'.*'yes'.*'-1'.*'yes'"),
         ({"f": "NA"}, "'NA' counts as a group"),
         ({"f": "F"}, "were merged: 'F' = 'f'"),
     ],

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import fl_fair as ff
-from fl_fair.federation.runtimes._keys import write_node_key
+from fl_fair.federation.runtimes._deployment import write_node_key
 from fl_fair.federation.runtimes._services import Services, free_ports
 from tests.deployment.federations import (
     CHECKOUT,

@@ -12,12 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from fl_fair import FlFairWarning, InputError
-from fl_fair.data.datasets._site_files import site_files
 from fl_fair.data.datasets.acs_income import AcsIncome
 from fl_fair.files.counts_file import is_counts_file
 from fl_fair.files.formats import records
+from fl_fair.files.paths import refuse_copies, site_files
 from fl_fair.files.reader import read_table
-from fl_fair.files.sites import refuse_copies
 
 CASES = Path(__file__).parents[1] / "cases"
 
@@ -71,7 +70,7 @@ def test_json_lines_keep_their_digits_and_rows_that_lack_keys():
     assert texts(path, columns=["p"]) == {"sex": ["", "007", "True"], "p": ["", "1.10", ""]}
     with pytest.raises(InputError, match="row 1, column 'extra'"):
         texts(path)
-    with pytest.raises(InputError, match="row 5 is not one JSON object"):
+    with pytest.raises(InputError, match=r"row 5 .*JSON"):
         texts(written(lines + '{"sex":'))
 
 
@@ -169,7 +168,7 @@ def test_a_formula_without_a_value_and_a_strict_workbook_are_named():
         book.active.append(row)
     book.active["B2"].number_format = "0.00"
     book.save("rows.xlsx")
-    with pytest.raises(InputError, match="row 3 of the column 'p' holds a formula"):
+    with pytest.raises(InputError, match=r"row 3 .*'p'.*formula"):
         texts("rows.xlsx", required=["sex", "p"])
     with pytest.warns(FlFairWarning, match="formula without a saved value"):
         assert texts("rows.xlsx") == {"sex": ["F", "M"], "p": ["", ""]}

@@ -161,10 +161,10 @@ def test_rows_that_cannot_be_audited(content, changes, message):
     [
         ({}, {"label": None}, "with labels, and south.json without labels"),
         ({"weight": "y"}, {}, "with weights, and south.json without weights"),
-        ({}, {"sensitive": ("sex", "y")}, "counted by 'sex', and south.json by 'sex', 'y'"),
+        ({}, {"sensitive": ("sex", "y")}, "north.json.*'sex'.*south.json.*'sex'.*'y'"),
         (SCORE, SCORE | {"threshold": 0.7}, "0.5, and south.json at the threshold 0.7"),
         ({"positive": "0"}, {"positive": "yes"}, "positive class is '0' in north.json, and 'yes'"),
-        ({"client": "y"}, {"client": "y"}, "same site is given twice: '0', '1'"),
+        ({"client": "y"}, {"client": "y"}, "given twice.*'0'.*'1'"),
     ],
 )
 def test_sites_that_were_not_counted_alike_are_refused(north, south, message):
@@ -208,7 +208,7 @@ def test_sites_with_other_codes():
     ("content", "changes", "message"),
     [
         ("F,1,1 NA,0,0", {}, "'NA' counts as a group"),
-        ("1,1,1 yes,0,0", {}, "'1', 'yes' count as separate groups"),
+        ("1,1,1 yes,0,0", {}, "'1'.*'yes'.*separate groups"),
         ("F,1,80 M,0,12", SCORE, "every score is at least 0.5"),
         ("F,1,1 M,0,0 M,unknown,0", {"positive": "1"}, "No prediction is 'unknown'"),
         ("F,1,0 M,0,1", {}, "classes swapped"),

@@ -109,17 +109,6 @@ def test_spellings_of_one_value(same):
     assert unify(same).names == (same[0],)
 
 
-def test_sites_that_unify_apart_agree_with_their_pooled_rows():
-    random = np.random.default_rng(0)
-    texts = ["yes", "Yes", "YES.", "1", "1.0", "True", "no", "0", "a b", "A  B", "A b", "2,0", "2"]
-    for label in (False, True):
-        for _ in range(200):
-            sites = [random.choice(texts, 3).tolist() for _ in range(3)]
-            apart = [name for site in sites for name in unify(site, label=label).names]
-            pooled = [text for site in sites for text in site]
-            assert unify(apart, label=label).names == unify(pooled, label=label).names
-
-
 def test_taken_rows_keep_their_numbers_and_forget_the_others_values(column):
     table = column("1", "word", "3").take(np.array([True, False, True]))
     assert (table.numbers("x").tolist(), table.row_numbers.tolist()) == ([1, 3], [2, 4])

@@ -1,1 +1,114 @@
-"""The data sets. `data=NAME` is the attribute `build` of the module NAME: a `Source`."""
+"""The data sets: what the rest of the package asks of one, and how one is downloaded.
+
+`data=NAME` is the attribute `build` of the module NAME, which is a `DataSource`.
+"""
+
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO, TypeAlias
+
+from fl_fair.core.errors import InputError, MissingFileError
+from fl_fair.data.columns import Columns
+from fl_fair.data.roles import Roles
+
+# In YAML a header such as 2019 arrives as a number, and a single column needs no list.
+ColumnNames: TypeAlias = str | int | list[str | int] | None
+
+_TIMEOUT_SECONDS = 30
+
+
+class DataSource(ABC):
+    """A data set. Its fields are the options in its file in conf/data."""
+
+    @abstractmethod
+    def roles(self) -> Roles:
+        """What each column is for."""
+
+    @abstractmethod
+    def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
+        """The tables by name. If there are several, each is a client."""
+
+    def read_site(self, path: Path, roles: Roles, *, seed: int) -> tuple[str, Columns]:
+        """One site's name and table, from this file alone."""
+        raise InputError(
+            "This data set is not read from a site's file. Use data=table, or take the file out "
+            "of the node's config."
+        )
+
+    def version(self, *, seed: int) -> Hashable:
+        """A value that changes whenever `read` would return other rows for the same options."""
+        return None
+
+
+def column_names(given: ColumnNames) -> tuple[str, ...]:
+    """A setting that names no column, one or several, as a tuple of names."""
+    if given is None:
+        return ()
+    return tuple(map(str, given if isinstance(given, list) else [given]))
+
+
+def sensitive_columns(given: ColumnNames) -> tuple[str, ...]:
+    """The names in `data.sensitive`, of which there must be at least one."""
+    if not (names := column_names(given)):
+        raise InputError("data.sensitive must name the column, or columns, that hold the group.")
+    return names
+
+
+def cache_folder(data_set: str) -> Path:
+    """The folder that holds a data set's downloaded files."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fl-fair" / data_set
+
+
+def download_members(
+    url: str, names: Sequence[str], folder: Path, *, check: Callable[[Path], None] | None = None
+) -> None:
+    """Put these files of the zip into the folder. Each appears whole and checked, or not at all."""
+    from http.client import HTTPException
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            with Path(scratch, "download.zip").open("w+b") as packed:
+                _fetch(url, packed)
+                with zipfile.ZipFile(packed) as archive:
+                    members = {PurePosixPath(member).name: member for member in archive.namelist()}
+                    for name in names:
+                        if name not in members:
+                            raise zipfile.BadZipFile(f"it does not hold {name}")
+                        with (
+                            archive.open(members[name]) as source,
+                            Path(scratch, name).open("wb") as copy,
+                        ):
+                            shutil.copyfileobj(source, copy)
+            for name in names:
+                if check is not None:
+                    check(Path(scratch, name))
+                Path(scratch, name).replace(folder / name)
+    except (OSError, EOFError, HTTPException, zipfile.BadZipFile, zlib.error) as error:
+        raise MissingFileError(
+            f"Could not download {url} ({error}). Fetch it another way, and put "
+            f"{', '.join(names)} from it into {folder}, or into the folder in data.path."
+        ) from None
+
+
+def _fetch(url: str, file: IO[bytes]) -> None:
+    from urllib.request import urlopen
+
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    with (
+        urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
+        Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress,
+    ):
+        task = progress.add_task(f"Downloading {PurePosixPath(url).name}", total=response.length)
+        while block := response.read(1 << 16):
+            file.write(block)
+            progress.advance(task, len(block))

@@ -9,18 +9,17 @@ import numpy as np
 
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import InputError, MissingFileError
-from fl_fair.data.columns import ArrayColumns, Coded, Columns
-from fl_fair.data.datasets._download import cache_folder, download_members
-from fl_fair.data.datasets._plugin import frame_columns
-from fl_fair.data.datasets._site_files import site_name
-from fl_fair.data.datasets._source import (
+from fl_fair.data.columns import ArrayColumns, Coded, Columns, frame_columns
+from fl_fair.data.datasets import (
     ColumnNames,
     DataSource,
+    cache_folder,
     column_names,
-    file_versions,
+    download_members,
     sensitive_columns,
 )
 from fl_fair.data.roles import Conventions, Roles
+from fl_fair.files.paths import file_versions, site_name
 from fl_fair.files.reader import read_table
 
 URL = "https://www2.census.gov/programs-surveys/acs/data/pums/{year}/1-Year/csv_p{state}.zip"

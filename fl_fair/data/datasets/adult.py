@@ -7,7 +7,7 @@ from importlib.resources import files
 import numpy as np
 
 from fl_fair.data.columns import ArrayColumns, Columns, code_texts
-from fl_fair.data.datasets._source import ColumnNames, DataSource, column_names, sensitive_columns
+from fl_fair.data.datasets import ColumnNames, DataSource, column_names, sensitive_columns
 from fl_fair.data.roles import Conventions, Roles
 
 _NUMERIC = ("age", "fnlwgt", "education-num", "capital-gain", "capital-loss", "hours-per-week")

@@ -9,10 +9,15 @@ from pathlib import Path
 
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.data.columns import Columns, FileColumns
-from fl_fair.data.datasets._download import cache_folder, download_members
-from fl_fair.data.datasets._site_files import site_name
-from fl_fair.data.datasets._source import ColumnNames, DataSource, column_names, file_versions
+from fl_fair.data.datasets import (
+    ColumnNames,
+    DataSource,
+    cache_folder,
+    column_names,
+    download_members,
+)
 from fl_fair.data.roles import Conventions, Roles
+from fl_fair.files.paths import file_versions, site_name
 from fl_fair.files.reader import read_table
 
 URL = "https://archive.ics.uci.edu/static/public/45/heart+disease.zip"

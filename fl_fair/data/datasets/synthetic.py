@@ -9,7 +9,7 @@ from fl_fair.core.checks import check_choice, check_number, check_whole
 from fl_fair.core.errors import InputError
 from fl_fair.core.seeds import generator
 from fl_fair.data.columns import ArrayColumns, Columns
-from fl_fair.data.datasets._source import DataSource
+from fl_fair.data.datasets import DataSource
 from fl_fair.data.roles import Conventions, Roles
 
 _MEANS = np.array([[-2.0, -2.0], [2.0, 2.0]])

@@ -1,28 +1,23 @@
-"""The user's own table: one file, or one file for each client."""
+"""The user's own data: one file, one file for each client, or a function that returns a table."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from fl_fair.core.component import Component
+from fl_fair.core.conversion import convert
 from fl_fair.core.errors import InputError
-from fl_fair.data.columns import Columns, FileColumns
-from fl_fair.data.datasets._site_files import site_files, site_name
-from fl_fair.data.datasets._source import (
-    ColumnNames,
-    DataSource,
-    column_names,
-    file_versions,
-    sensitive_columns,
-)
+from fl_fair.data.columns import Columns, FileColumns, frame_columns
+from fl_fair.data.datasets import ColumnNames, DataSource, column_names, sensitive_columns
 from fl_fair.data.roles import Conventions, Roles, Scale
-from fl_fair.files.sites import refuse_copies
+from fl_fair.files.paths import file_versions, refuse_copies, site_files, site_name
 
 Value = str | bool | int | float
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnTable(DataSource):
-    """conf/data/table.yaml explains the options."""
+    """A table in the user's files. conf/data/table.yaml explains the options."""
 
     path: str | list[str] | None
     label: str | int | None
@@ -120,3 +115,44 @@ def _declared(name: str | int, entry: list[Value] | dict[str, float]) -> tuple[s
 
 
 build = OwnTable
+
+
+@dataclass(frozen=True)
+class PluginTable(DataSource):
+    """The pandas DataFrame that the user's function `data._target_` returns.
+
+    The options of `data=table` give the columns' roles, and the others go to the function.
+    """
+
+    table: OwnTable
+    function: Component
+
+    @classmethod
+    def of(cls, data: Component) -> "PluginTable":
+        known = {field.name for field in fields(OwnTable)}
+        if not known <= set(data.options):
+            raise InputError(
+                "data._target_ goes with data=table, whose options say what the columns are. "
+                "In a YAML file of your own, start with `defaults: [table, _self_]`."
+            )
+        table = convert(OwnTable, {key: data.options[key] for key in known}, key="data")
+        others = {key: value for key, value in data.options.items() if key not in known}
+        return cls(table, replace(data, options=others))
+
+    def roles(self) -> Roles:
+        return self.table.roles()
+
+    def version(self, *, seed: int) -> Hashable:
+        # Nothing is known of what the function reads, so it is called every time.
+        return object()
+
+    def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
+        return {"table": self._call(self.table.path, seed)}
+
+    def read_site(self, path: Path, roles: Roles, *, seed: int) -> tuple[str, Columns]:
+        return site_name(path), self._call(str(path), seed)
+
+    def _call(self, path: str | list[str] | None, seed: int) -> Columns:
+        options = {**self.function.options, **({} if path is None else {"path": path})}
+        frame = replace(self.function, options=options).build("fl_fair.data.datasets", seed=seed)
+        return frame_columns(frame, f"the table from {self.function.target}")

@@ -1,15 +1,19 @@
-"""A SuperLink and its SuperNodes, as processes on this machine."""
+"""A SuperLink and its SuperNodes as processes on this machine, with throwaway keys for TLS."""
 
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import trustme
+from cryptography.hazmat.primitives import serialization as keys
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from fl_fair.core.errors import RunError
 from fl_fair.federation.isolation import LOOPBACK, environment, local_flower_switches
 from fl_fair.federation.private import Control
-from fl_fair.federation.runtimes._keys import write_certificates, write_node_key
 from fl_fair.federation.runtimes._services import Service, Services, free_ports, node_config_text
 from fl_fair.federation.site import NAME
 
@@ -31,7 +35,7 @@ class Deployment:
     ) -> None:
         self._services, self._node_configs = services, node_configs
         self._port, *self._node_ports = free_ports(1 + len(node_configs), first=port)
-        self._certificates = write_certificates(services.scratch) if tls else None
+        self._certificates = _write_certificates(services.scratch) if tls else None
         self._nodes: list[Service] = []
         self._lost: list[Service] = []
         self.address = f"{LOOPBACK}:{self._port}"
@@ -110,3 +114,34 @@ class Deployment:
             if time.monotonic() > deadline:
                 raise RunError(f"{subject} did not start within {patience} seconds.")
             time.sleep(PAUSE)
+
+
+class _Certificates(NamedTuple):
+    authority: Path
+    certificate: Path
+    key: Path
+
+
+def _write_certificates(folder: Path) -> _Certificates:
+    """The authority's own key is never stored, so nothing else can be signed with it."""
+    authority = trustme.CA(path_length=0)
+    server = authority.issue_cert(LOOPBACK)
+    return _Certificates(
+        _write_private(folder / "ca.crt", authority.cert_pem.bytes()),
+        _write_private(folder / "server.pem", server.cert_chain_pems[0].bytes()),
+        _write_private(folder / "server.key", server.private_key_pem.bytes()),
+    )
+
+
+def write_node_key(path: Path) -> bytes:
+    """Store a new private key, and return the public one, which is to be registered."""
+    key, pem = ec.generate_private_key(ec.SECP384R1()), keys.Encoding.PEM
+    _write_private(path, key.private_bytes(pem, keys.PrivateFormat.OpenSSH, keys.NoEncryption()))
+    return key.public_key().public_bytes(pem, keys.PublicFormat.SubjectPublicKeyInfo)
+
+
+def _write_private(path: Path, content: bytes) -> Path:
+    """Write a new file that only the user can read."""
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_bytes(content)
+    return path

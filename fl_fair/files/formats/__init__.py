@@ -1,22 +1,75 @@
-"""Tells the format of a file by its content. Each module here reads one format."""
+"""The file formats, and how a file's content tells which one it has.
+
+To add a format, write its reader in a module here and add an entry to `FORMATS`. Recognition, the
+search of folders and the list in messages all follow from that table. A reader is imported only
+when a file needs it, so this module stays light enough for `--help`.
+"""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from fl_fair.core.errors import InputError
 
-READABLE = "CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or Stata"
 START_BYTES = 65_536
 
-_SIGNATURES = {
-    "parquet": rb"PAR1[\x15\0]",
-    "zip": rb"PK\x03\x04",
-    "stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",
-    "arff": rb"(?i)(\xef\xbb\xbf)?(\s|%[^\r\n]*+)*+@relation\s",
-    "json lines": rb'(\xef\xbb\xbf)?\s*\{\s*"[^\r\n]*(\}[ \t]*[\r\n]|\Z)',
-}
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file that can be read.
+
+    Attributes:
+        name: What messages call it.
+        reader: The `module:function` in this package that opens it. The function takes the
+            `InputFile` and the needed columns, and is a context manager that yields a `Sheet`.
+        signature: A regular expression for the first bytes of such a file, after any gzip.
+        suffixes: The endings by which such files are found in a folder of sites.
+        rare_suffixes: Other endings, which are only left out of a client's name.
+        usual: Whether a folder of sites is searched for it first. Beside a file of a usual format,
+            any other is more often a log, or the original of an export.
+    """
+
+    name: str
+    reader: str
+    signature: bytes
+    suffixes: tuple[str, ...]
+    rare_suffixes: tuple[str, ...] = ()
+    usual: bool = False
+
+
+FORMATS = (
+    TEXT := Format(
+        "CSV, TSV",
+        "delimited:open_delimited",
+        rb"",
+        (".csv", ".tsv"),
+        (".tab", ".txt", ".dat", ".data"),
+        usual=True,
+    ),
+    Format("xlsx", "workbook:open_workbook", rb"PK\x03\x04", (".xlsx",), (".xlsm",), usual=True),
+    PARQUET := Format(
+        "Parquet", "parquet:open_parquet", rb"PAR1[\x15\0]", (".parquet",), (".pq",), usual=True
+    ),
+    JSON_LINES := Format(
+        "JSON Lines",
+        "records:open_json_lines",
+        rb'(\xef\xbb\xbf)?\s*\{\s*"[^\r\n]*(\}[ \t]*[\r\n]|\Z)',
+        (".jsonl", ".ndjson"),
+        (".json",),
+    ),
+    Format(
+        "ARFF",
+        "records:open_arff",
+        rb"(?i)(\xef\xbb\xbf)?(\s|%[^\r\n]*+)*+@relation\s",
+        (".arff",),
+    ),
+    Format("Stata", "records:open_stata", rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01", (".dta",)),
+)
+READABLE = f"{', '.join(kind.name for kind in FORMATS[:-1])} or {FORMATS[-1].name}"
+
 _TO_CSV = "Save the table as CSV"
 # For each format that is not read: how it begins, what it is, and the way out.
+# These are tried first, so a format that gets a reader must be taken out here.
 _OTHERS = (
     (rb"RD[ABX][23]\n", "an R data file (.RData)", "In R, load() it and call write.csv()"),
     (rb"[XB]\n\0\0\0[\2\3]|A\n[23]\n\d+\n", "an R file (.rds)", "In R, call write.csv(readRDS())"),
@@ -52,12 +105,13 @@ _TABLE_MARKS = ("_metadata", "_common_metadata")
 _PARQUET = (".parquet", ".parq", ".pq")
 
 
-def format_of(start: bytes) -> str:
-    """The format of a file that begins so. It is "text" if no other is recognised."""
-    return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start)), "text")
+def format_of(start: bytes) -> Format:
+    """The format of a file that begins with these bytes. It is text if no other is recognised."""
+    return next((f for f in FORMATS if f.signature and re.match(f.signature, start)), TEXT)
 
 
 def refuse_other_formats(path: Path, start: bytes) -> None:
+    """Refuse a file of a known format that is not read, and say how to convert it."""
     for mark, what, way_out in _OTHERS:
         if re.match(mark, start):
             raise InputError(f"{path} is {what}. {way_out}. fl-fair reads {READABLE}.")

@@ -44,6 +44,7 @@ _WINDOWS_1252 = {
 
 
 def open_bytes(source: InputFile) -> IO[bytes]:
+    """Open a file for reading, and unpack it on the way if it is gzipped."""
     with source.path.open("rb") as file:
         zipped = file.read(2) == b"\x1f\x8b"
     return cast(IO[bytes], gzip.open(source.path)) if zipped else source.path.open("rb")
@@ -100,6 +101,7 @@ _DELIMITERS = ",;\t|"
 
 @contextmanager
 def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
+    """Open a text file, with the delimiter that gives the likeliest header."""
     # The default of 128 KB would refuse a file for one long comment.
     csv.field_size_limit(max(csv.field_size_limit(), BLOCK_CHARACTERS))
     with open_bytes(source) as file:

@@ -7,12 +7,11 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
 from fl_fair.core.errors import InputError
 from fl_fair.files.formats import parquet_parts
-from fl_fair.files.formats.sheet import BATCH_ROWS, Sheet, TextBatch
+from fl_fair.files.formats.sheet import BATCH_ROWS, Sheet, TextBatch, as_text
 from fl_fair.files.header import header_names
 from fl_fair.files.source import InputFile
 
@@ -64,28 +63,3 @@ def _partition(source: InputFile, part: Path) -> dict[str, str]:
         unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for name, _, value in pairs
     }
-
-
-def as_text(source: InputFile, name: str, array: pa.Array) -> pa.Array:
-    if pa.types.is_floating(array.type) or pa.types.is_decimal(array.type):
-        return _number_text(array)
-    try:
-        return pc.cast(array, pa.string()).fill_null("")
-    except pa.ArrowException:
-        raise InputError(
-            f"{source.path}: the column {name!r} holds {array.type}, not text or numbers."
-        ) from None
-
-
-def _number_text(array: pa.Array) -> pa.Array:
-    """Whole numbers as integers are written: Arrow would give 1e+10, -0 and 1.000."""
-    if pa.types.is_float16(array.type):
-        array = pc.cast(array, pa.float32())
-    texts = pc.cast(array, pa.string())
-    if pa.types.is_decimal(array.type):
-        texts = pc.replace_substring_regex(texts, r"^(-?[0-9]+)\.0+$|^-?(0)E-[0-9]+$", r"\1\2")
-        return texts.fill_null("")
-    values = array.to_numpy(zero_copy_only=False)
-    whole = (values == np.trunc(values)) & (np.abs(values) < 2**53)
-    integers = pc.cast(pa.array(np.where(whole, values, 0).astype(np.int64)), pa.string())
-    return pc.if_else(np.isnan(values), "", pc.if_else(whole, integers, texts))

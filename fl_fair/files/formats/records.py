@@ -17,8 +17,7 @@ import pyarrow.compute as pc
 
 from fl_fair.core.errors import InputError
 from fl_fair.files.formats.delimited import Text, open_bytes
-from fl_fair.files.formats.parquet import as_text
-from fl_fair.files.formats.sheet import BATCH_ROWS, Sheet, TextBatch, batches_of
+from fl_fair.files.formats.sheet import BATCH_ROWS, Sheet, TextBatch, as_text, batches_of
 from fl_fair.files.header import header_names
 from fl_fair.files.source import CellError, InputFile
 

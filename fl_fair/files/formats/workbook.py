@@ -27,6 +27,7 @@ from fl_fair.files.source import InputFile, option
 
 @contextmanager
 def open_workbook(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
+    """Open the sheet that the options name, or else the one with the required columns."""
     source.typed = True
     _check_archive(source)
     with _book(source, data_only=True) as book, ExitStack() as stack:

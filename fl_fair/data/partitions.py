@@ -1,0 +1,250 @@
+"""The ways to deal a table's rows to clients. `PARTITIONS` lists them by name.
+
+A partition is either `Natural`, or is called with each row's group and label and a random
+generator, and returns each row's client. Rows are dealt in exact numbers, so that the seed decides
+only which rows go where. In the formulas, Z is the group, S the client's side and Y the label.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.core.checks import check_number, check_whole
+from fl_fair.core.component import Component
+from fl_fair.core.errors import InputError
+from fl_fair.core.limits import MAX_CLIENTS
+from fl_fair.data.columns import Coded
+
+Codes: TypeAlias = NDArray[np.int64]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Natural:
+    """Keeps the data's own clients: the values of `column`, or else the data set's sites."""
+
+    column: str | int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Iid:
+    """Scenario 1 of Hamman and Dutta (2024): random parts of equal size."""
+
+    clients: int
+
+    def __post_init__(self) -> None:
+        _check_clients(self.clients, least=1)
+
+    def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
+        _check_rows(len(groups), self.clients)
+        return rng.permutation(len(groups)) % self.clients
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dirichlet:
+    """Each group's rows are dealt in shares drawn from Dirichlet(`concentration`)."""
+
+    clients: int
+    concentration: float
+
+    def __post_init__(self) -> None:
+        _check_clients(self.clients, least=1)
+        check_number("partition.concentration", self.concentration, most=1e12, above=True)
+
+    def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
+        _check_rows(len(groups), self.clients)
+        owners = np.empty(len(groups), dtype=np.int64)
+        for group in range(groups.max() + 1):
+            rows = rng.permutation(np.flatnonzero(groups == group))
+            shares = rng.dirichlet(np.full(self.clients, self.concentration))
+            ends = np.rint(np.cumsum(shares[:-1]) * len(rows))
+            owners[rows] = np.searchsorted(ends, np.arange(len(rows)), side="right")
+        return self._fill_empty_clients(owners, rng)
+
+    def _fill_empty_clients(self, owners: Codes, rng: np.random.Generator) -> Codes:
+        """Move one random row to each client that drew none, so that all of them take part."""
+        order = rng.permutation(len(owners))
+        served, first_rows = np.unique(owners[order], return_index=True)
+        empty = np.setdiff1d(np.arange(self.clients), served)
+        owners[rng.choice(np.delete(order, first_rows), len(empty), replace=False)] = empty
+        return owners
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heterogeneous:
+    """Table 2 of Hamman and Dutta (2024): two halves, with `alpha` = P(Z=0 | S=0)."""
+
+    clients: int
+    alpha: float
+
+    def __post_init__(self) -> None:
+        _check_clients(self.clients, least=2)
+        check_number("partition.alpha", self.alpha, most=1)
+
+    def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
+        _check_two("heterogeneous", "groups", groups)
+        first, second = np.bincount(groups).tolist()
+        half = len(groups) // 2
+        count = round(self.alpha * half)
+        least, most = max(0, half - second), min(half, first)
+        if not least <= count <= most:
+            raise InputError(
+                f"partition.alpha must be from {math.ceil(1000 * least / half) / 1000:g} to "
+                f"{1000 * most // half / 1000:g} on this data, where group 0 has {first:,} of "
+                f"{len(groups):,} rows; got {self.alpha}. partition=segregated goes further, "
+                "with clients of unequal size."
+            )
+        return _deal_to_sides(groups, [count, half - count], _halves(self.clients), rng)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segregated:
+    """Scenario 2 of Hamman and Dutta (2024): P(Z=0 | S=0) = P(Z=1 | S=1) = `alpha`."""
+
+    clients: int
+    alpha: float
+
+    def __post_init__(self) -> None:
+        _check_clients(self.clients, least=2)
+        check_number("partition.alpha", self.alpha, most=1)
+
+    def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
+        _check_two("segregated", "groups", groups)
+        first, second = np.bincount(groups).tolist()
+        rows = len(groups)
+        if first == second:
+            size = rows / 2
+        elif min(first, second) / rows <= self.alpha <= max(first, second) / rows:
+            smaller = (math.ceil(1000 * min(first, second) / rows) - 1) / 1000
+            raise InputError(
+                f"partition.alpha must be from {1 - smaller:g} to 1, or from 0 to {smaller:g}, on "
+                f"this data, where group 0 has {first:,} of {rows:,} rows; got {self.alpha}. "
+                "partition=heterogeneous gives milder splits."
+            )
+        else:
+            # Solves alpha·size + (1 − alpha)·(rows − size) = first.
+            size = (first - (1 - self.alpha) * rows) / (2 * self.alpha - 1)
+        counts = [round(self.alpha * size), round((1 - self.alpha) * size)]
+        return _deal_to_sides(groups, counts, _halves(self.clients), rng)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Synergy:
+    """Scenario 3 of Hamman and Dutta (2024): S = Y xor Z for a share `level` of the rows."""
+
+    clients: int
+    level: float
+
+    def __post_init__(self) -> None:
+        _check_clients(self.clients, least=2)
+        check_number("partition.level", self.level, most=1)
+
+    def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
+        _check_two("synergy", "groups", groups)
+        _check_two("synergy", "classes", labels)
+        cells = 2 * groups + labels
+        shares = (self.level, 1 - self.level, 1 - self.level, self.level)
+        counts = np.rint(np.bincount(cells, minlength=4) * shares).astype(int).tolist()
+        # A client's side is the xor of the bits of its index.
+        sides = np.bitwise_count(np.arange(self.clients)).astype(np.int64) % 2
+        return _deal_to_sides(cells, counts, sides, rng)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto(Natural):
+    """The default for users' tables. It keeps natural clients, and otherwise deals as `iid`."""
+
+    clients: int | None
+
+    def dealer(self, *, natural_clients: bool) -> Iid | None:
+        """The partition to use in this one's place, or `None` to keep the natural clients."""
+        if not natural_clients:
+            return Iid(clients=2 if self.clients is None else self.clients)
+        if self.clients is not None:
+            raise InputError(
+                "This data has clients of its own, so partition.clients does not apply. To pool "
+                "their rows and deal them anew, add partition=iid."
+            )
+        return None
+
+
+PARTITIONS = {
+    "auto": Auto,
+    "column": Natural,
+    "dirichlet": Dirichlet,
+    "heterogeneous": Heterogeneous,
+    "iid": Iid,
+    "segregated": Segregated,
+    "synergy": Synergy,
+}
+
+
+def deal_by_plugin(
+    partition: Component, groups: Codes, labels: Codes, rng: np.random.Generator
+) -> Coded:
+    """Call the user's own partition, and check that it gives each row one client."""
+    # Copies, since a function that shuffles in place would part the rows from their labels.
+    returned = partition.build(PARTITIONS, groups=groups.copy(), labels=labels.copy(), rng=rng)
+    owners = np.asarray(returned, dtype=object)
+    problem = None
+    if owners.shape != groups.shape:
+        problem = f"a {type(returned).__name__} of shape {owners.shape}"
+    elif not all(isinstance(owner, str) and owner for owner in owners) and not all(
+        isinstance(owner, int | np.integer) and owner >= 0 for owner in owners
+    ):
+        problem = "other values"
+    if problem:
+        raise InputError(
+            f"partition._target_={partition.target} must return exactly one client for each of "
+            f"the {len(groups):,} rows, all as names or all as whole numbers from 0; got {problem}."
+        )
+    names, codes = np.unique(np.array(owners.tolist()), return_inverse=True)
+    return Coded(codes, tuple(map(str, names.tolist())))
+
+
+def _check_clients(clients: int, *, least: int) -> None:
+    check_whole("partition.clients", clients, least=least)
+    if clients > MAX_CLIENTS:
+        raise InputError(f"partition.clients can be at most {MAX_CLIENTS:,}; got {clients:,}.")
+
+
+def _check_rows(rows: int, clients: int, *, whose: str = "") -> None:
+    if rows < clients:
+        raise InputError(
+            f"This partition has {rows:,} rows for {clients:,} clients{whose}, and each needs at "
+            "least one. Lower partition.clients, or choose a less extreme split."
+        )
+
+
+def _check_two(partition: str, what: str, codes: Codes) -> None:
+    if (found := int(codes.max()) + 1) != 2:
+        raise InputError(
+            f"partition={partition} is defined for two {what}, and the data has {found}. "
+            "Use partition=dirichlet or partition=iid, which take any number."
+        )
+
+
+def _halves(clients: int) -> Codes:
+    """Each client's side: 0 for the first ⌊clients / 2⌋, and 1 for the others."""
+    return (np.arange(clients) >= clients // 2).astype(np.int64)
+
+
+def _deal_to_sides(
+    cells: Codes, to_first_side: Sequence[int], sides: Codes, rng: np.random.Generator
+) -> Codes:
+    """Give side 0 so many random rows of each cell, and side 1 the rest.
+
+    A side's clients take its rows in turn, cell after cell, so that each has the side's mix.
+    """
+    members = [rng.permutation(np.flatnonzero(cells == c)) for c in range(len(to_first_side))]
+    parts = [np.split(rows, [count]) for rows, count in zip(members, to_first_side, strict=True)]
+    owners = np.empty(len(cells), dtype=np.int64)
+    for side in (0, 1):
+        rows = np.concatenate([part[side] for part in parts])
+        clients = np.flatnonzero(sides == side)
+        _check_rows(len(rows), len(clients), whose=" on one of its two sides")
+        owners[rows] = np.resize(clients, len(rows))
+    return owners
