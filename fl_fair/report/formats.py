@@ -1,15 +1,18 @@
-"""Numbers, names and terms, as every page, figure and terminal view writes them."""
+"""Numbers and terms, as every page, figure and terminal view writes them."""
 
-from typing import Any
+from collections.abc import Iterable
 
-from fl_fair.core.names import as_name, display
-
-# An audit as plain data: `Audit.to_dict()`, or a finished run's summary.
-Summary = dict[str, Any]
+from fl_fair.analysis.auditing.breakdown import has_flag
+from fl_fair.analysis.auditing.budget_checks import Side
+from fl_fair.analysis.auditing.findings import Findings
 
 UNDEFINED = "–"
-SIDES = ("global", "local")
-STACKS = {"global": ("unique", "redundant"), "local": ("unique", "masked")}
+SIDES: tuple[Side, ...] = ("global", "local")
+# The two parts that add up to each total.
+STACKS: dict[Side, tuple[str, str]] = {
+    "global": ("unique", "redundant"),
+    "local": ("unique", "masked"),
+}
 MEANINGS = {
     "unique": "Shows both overall and within clients. Both kinds of fairness need it gone.",
     "redundant": "Shows only overall, and the clients’ group mixes could account for it. "
@@ -19,6 +22,7 @@ MEANINGS = {
 
 
 def bits(value: float | None) -> str:
+    """A disparity to four decimals. One that is tiny does not read as zero."""
     if value is None:
         return UNDEFINED
     return "<0.0001" if 1e-9 < value < 0.00005 else f"{abs(value):.4f}"
@@ -44,38 +48,31 @@ def p_value(value: float | None) -> str:
 
 
 def coverage(share: float | None) -> str:
-    """Rounded down, so that a partial round never reads as whole."""
+    """A share of the rows. It is rounded down, so that a partial round never reads as whole."""
     return "an unknown share" if share is None else f"{int(share * 1000 + 1e-9) / 10:.1f}%"
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as "1 client" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def name(value: Any) -> str:
-    """A name from JSON. It is still the user's text: escape it for the medium."""
-    return display(as_name(value))
+def within_noise(audit: Findings, key: str) -> bool:
+    """Whether that figure could be zero. Weighted counts have no intervals, so never are."""
+    return key in audit.intervals and audit.intervals[key].within_noise
 
 
-def words(key: str) -> str:
-    return key.replace("_", " ")
-
-
-def within_noise(summary: Summary, key: str) -> bool:
-    return key in summary["intervals"] and summary["intervals"][key]["within_noise"]
-
-
-def is_defined(summary: Summary, side: str) -> bool:
+def is_defined(audit: Findings, side: str) -> bool:
     """Whether two groups can be compared on that side. If not, its disparity of 0 means nothing."""
-    return summary["global_gap" if side == "global" else "worst_client_gap"] is not None
+    return (audit.global_gap if side == "global" else audit.worst_client_gap) is not None
 
 
-def one_client(summary: Summary) -> bool:
+def one_client(audit: Findings) -> bool:
     """Whether all rows are at one client, where global, local and unique are one figure."""
-    return any(flag["kind"] == "one_client" for flag in summary["flags"])
+    return has_flag(audit.flags, "one_client")
 
 
-def paragraphs(sentences: list[str]) -> list[str]:
+def paragraphs(sentences: Iterable[str]) -> list[str]:
     """The diagnosis, with each sentence that points back kept beside the one that it points to."""
     joined: list[str] = []
     for sentence in sentences:

@@ -8,13 +8,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.core.budget import Budget
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
+from fl_fair.core.names import display
 from fl_fair.core.storage import write_atomically
 from fl_fair.report import formats, tables
-from fl_fair.report import tables as history
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
@@ -35,7 +35,12 @@ def write_run_report(run: Run) -> Path:
 
 @dataclass(frozen=True)
 class Report:
-    """`no_frontier` says why the frontier is left out, if it is."""
+    """A subject with its figures drawn, ready to be written as a page or as files.
+
+    Attributes:
+        no_frontier: Why the frontier is left out, or "" if it is not.
+        from_scores: Whether the frontier's rules look at score bins rather than predictions.
+    """
 
     subject: Subject
     figures: dict[str, Figure] = field(default_factory=dict)
@@ -47,7 +52,8 @@ class Report:
         page = render(
             "report.html",
             subject=subject,
-            summary=subject.summary,
+            audit=subject.audit,
+            positive=subject.audit and display(subject.audit.counts.pos_label),
             figures=self.figures,
             no_frontier=self.no_frontier,
             from_scores=self.from_scores,
@@ -55,7 +61,6 @@ class Report:
             svg=inline_svg,
             formats=formats,
             tables=tables,
-            history=history,
             parts=PARTS,
             most_named=clients.MOST_NAMED,
             most_listed=_MOST_LISTED,
@@ -67,25 +72,26 @@ class Report:
 
 
 def draw_report(subject: Subject) -> Report:
-    if (summary := subject.summary) is None:
+    """Draw each figure that the subject has the numbers for."""
+    if (audit := subject.audit) is None:
         return Report(subject)
-    figures = {"decomposition": decomposition.decomposition_figure({"": summary})}
+    figures = {"decomposition": decomposition.decomposition_figure({"": audit})}
     if subject.before is not None:
-        stages = {"before": subject.before, "after": summary}
+        stages = {"before": subject.before, "after": audit}
         figures["before_and_after"] = decomposition.decomposition_figure(stages)
     if subject.run is not None:
         by_round = subject.run.rounds
-        figures["disparity_by_round"] = rounds.disparity_rounds_figure(by_round, summary)
-        if summary["accuracy"] is not None:
+        figures["disparity_by_round"] = rounds.disparity_rounds_figure(by_round, audit)
+        if audit.accuracy is not None:
             figures["accuracy_by_round"] = rounds.accuracy_rounds_figure(by_round)
-    if len(summary["clients"]) > 1:
-        figures["worst_clients"] = clients.worst_clients_figure(summary)
-        figures["client_rates"] = clients.client_rates_figure(summary)
-    compared = [client for client in summary["clients"] if client["gap"] is not None]
-    if len(compared) > clients.MOST_NAMED and summary["rows"] is not None:
-        figures["all_clients"] = clients.all_clients_figure(summary)
+    if len(audit.clients) > 1:
+        figures["worst_clients"] = clients.worst_clients_figure(audit)
+        figures["client_rates"] = clients.client_rates_figure(audit)
+    compared = [client for client in audit.clients if client.gap is not None]
+    if len(compared) > clients.MOST_NAMED and audit.rows is not None:
+        figures["all_clients"] = clients.all_clients_figure(audit)
 
-    found = _tradeoff(subject)
+    found = _tradeoff(audit, subject.run)
     if isinstance(found, str):
         return Report(subject, figures, found)
     figures["frontier_curves"] = tradeoff.curves_figure(found)
@@ -94,17 +100,15 @@ def draw_report(subject: Subject) -> Report:
     return Report(subject, figures, from_scores=found.from_scores)
 
 
-def _tradeoff(subject: Subject) -> Tradeoff | str:
+def _tradeoff(audit: Findings, run: Run | None) -> Tradeoff | str:
     """The frontier, or why there is none."""
-    counts, summary, run = subject.counts, subject.summary, subject.run
-    assert counts is not None and summary is not None
+    counts, budget = audit.counts, audit.budget
     if not counts.has_labels:
         return "The frontier needs the true labels, and these counts have none."
     problem, models = problem_of(counts, "derived"), {"This model": counts}
-    if run is not None and subject.before is not None and run.postprocessing is not None:
+    if run is not None and run.postprocessing is not None:
         problem = score_problem(run.postprocessing.score_counts)
         models = {"Before": run.counts[-1], "After": counts}
-    budget = Budget(**summary["budget"])
     if not is_quick(problem, budget):
         return (
             "This table is too large for a quick frontier. The command fl-fair frontier draws it, "

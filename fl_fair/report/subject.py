@@ -1,22 +1,21 @@
 """What a report is about: an audit or a run, with all that a reader must know to trust it."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fl_fair.analysis.audit import Audit
-from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
+from fl_fair.analysis.audit import Audit, audit_within
+from fl_fair.core.budget import Budget, plain_budget
 from fl_fair.core.errors import InputError, SolverError
-from fl_fair.core.names import named
+from fl_fair.core.names import display, named
 from fl_fair.core.notions import NOTIONS
-from fl_fair.report.formats import Summary, counted, coverage, name
+from fl_fair.report.formats import counted, coverage
 from fl_fair.runs import layout
 from fl_fair.runs.reading import Run
 from fl_fair.runs.recorder import RoundAnalysis
+from fl_fair.runs.summary import StoredAudit, counts_by_stage, stored_audits, summary_of
 
-_NEEDED = ("diagnosis", "budget", "intervals", "checks", "fixes", "flags", "groups", "clients")
 _ROW_NOUNS = {"test": "test row", "validation": "validation row"}
 _ENDINGS = {
     "failed": "This run failed",
@@ -27,57 +26,62 @@ _ENDINGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """Attributes:
-    summary, counts: Of the delivered model; `None` if there is nothing to show.
-    before: The summary of the trained model, if a rule was put on top of it.
-    alerts: What changes the meaning of every figure, so it stands beside the verdict.
-    notes: What was done to the input.
+    """All that a page or the terminal shows, apart from the figures.
+
+    Attributes:
+        kind: "Audit" or "Run".
+        audit: The audit of the delivered model, or `None` if there is nothing to show.
+        before: The audit of the trained model, if a rule was put on top of it.
+        rule_notes: What a user of that rule should know.
+        row_noun: What to call a row that was counted, such as "test row".
+        alerts: What changes the meaning of every figure, so it stands beside the verdict.
+        notes: What was done to the input.
     """
 
     kind: str
     title: str
     settings: dict[str, Any]
-    summary: Summary | None = None
-    counts: Counts | None = None
-    before: Summary | None = None
+    audit: Audit | StoredAudit | None = None
+    before: Audit | StoredAudit | None = None
+    rule_notes: Sequence[str] = ()
     run: Run | None = None
     row_noun: str = "row"
-    alerts: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    alerts: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     @property
     def verdict(self) -> str:
-        if self.summary is None:
+        if self.audit is None:
             return "There are no figures to report."
-        verdict: str = self.summary["verdict"]
         if self.before is None:
-            return verdict
-        return verdict.replace(": ", ": after post-processing, ", 1)
+            return self.audit.verdict
+        return self.audit.verdict.replace(": ", ": after post-processing, ", 1)
 
     @property
     def facts(self) -> list[str]:
-        if self.summary is None or self.counts is None:
+        """The size of the table, and the notion that is measured."""
+        if self.audit is None:
             return []
-        rows = self.counts.rows
-        weighted = "weighted " * self.counts.weighted
+        counts = self.audit.counts
+        noun = "weighted " * counts.weighted + self.row_noun
         return [
-            "weighted rows" if rows is None else counted(rows, weighted + self.row_noun),
-            counted(len(self.counts.clients), "client"),
-            counted(len(self.counts.groups), "group"),
-            NOTIONS[self.summary["notion"]].words,
+            "weighted rows" if counts.rows is None else counted(counts.rows, noun),
+            counted(len(counts.clients), "client"),
+            counted(len(counts.groups), "group"),
+            NOTIONS[self.audit.notion].words,
         ]
 
     @property
     def cautions(self) -> list[str]:
-        flags = self.summary["flags"] if self.summary else []
-        return [*(flag["message"] for flag in flags), *self.notes]
+        flags = self.audit.flags if self.audit else ()
+        return [*(flag.message for flag in flags), *self.notes]
 
 
 def subject_of_audit(
     audit: Audit, read: Mapping[str, Any] | None = None, options: Mapping[str, Any] | None = None
 ) -> Subject:
-    """`read` describes the files, as `Inputs.to_dict` does, and `options` how they were read."""
-    summary, read = audit.to_dict(), read or {"files": [], "notes": [], "sensitive": []}
+    """An audit of files. `read` is their `Inputs.to_dict()`, and `options` the columns used."""
+    read = read or {"files": [], "notes": [], "sensitive": []}
     paths = [file["path"] for file in read["files"]]
     given = {"files": paths, **(options or {}), "sensitive": read["sensitive"]}
     return Subject(
@@ -86,47 +90,42 @@ def subject_of_audit(
         settings={
             "input": {key: value for key, value in given.items() if value not in (None, [])},
             "notion": audit.notion,
-            "positive_class": name(audit.counts.pos_label),
+            "positive_class": display(audit.counts.pos_label),
             "seed": audit.seed,
-            "budget": summary["budget"],
+            "budget": plain_budget(audit.budget),
         },
-        summary=summary,
-        counts=audit.counts,
+        audit=audit,
         notes=[*_dropped(sum(file["dropped_rows"] for file in read["files"])), *read["notes"]],
     )
 
 
 def subject_of_run(run: Run) -> Subject:
     """A finished run's audit is in its summary. Any other's is made from its counts."""
+    summary = summary_of(run)
     subject = Subject(
         kind="Run",
         title=run.path.resolve().name,
-        settings=run.config | {"versions": run.summary.get("versions", {})},
+        settings=run.config | {"versions": summary.versions},
+        rule_notes=summary.postprocessed.rule.notes if summary.postprocessed else (),
         run=run,
         row_noun=_ROW_NOUNS.get(run.config.get("evaluate_on", ""), "row"),
         alerts=list(run_alerts(run)),
-        notes=[*_dropped(run.summary.get("dropped_rows", 0)), *run.summary.get("notes", [])],
+        notes=[*_dropped(summary.dropped_rows), *summary.notes],
     )
     if not run.counts:
         return subject
-    for stored in filter(None, (run.summary, run.summary.get("postprocessed"))):
-        if "verdict" in stored and (lacking := [key for key in _NEEDED if key not in stored]):
-            raise InputError(f"{run.path / layout.SUMMARY} is damaged: it lacks {lacking[0]}.")
-    stages = [(run.summary, run.counts[-1])]
-    if "postprocessed" in run.summary and run.postprocessing is not None:
-        stages.append((run.summary["postprocessed"], run.postprocessing.counts))
-    analysis = None if all("outcome" in stored for stored, _ in stages) else analysis_of(run)
-    try:
-        *before, summary = [_audited(stored, counts, analysis) for stored, counts in stages]
-    except (InputError, SolverError) as error:
-        problem = f"The last round cannot be audited. {error}"
-        return replace(subject, alerts=[*subject.alerts, problem])
-    return replace(subject, summary=summary, counts=stages[-1][1], before=next(iter(before), None))
-
-
-def _audited(stored: Summary, counts: Counts, analysis: RoundAnalysis | None) -> Summary:
-    """An unfinished run has no audit, and a stored audit without an outcome may be too calm."""
-    return stored if analysis is None else stored | analysis.conclude(counts)
+    audits: Sequence[Audit | StoredAudit] | None = stored_audits(run)
+    if audits is None:
+        how = analysis_of(run)
+        try:
+            audits = [
+                audit_within(counts, how.budget_for(counts), notion=how.notion, seed=how.seed)
+                for counts in counts_by_stage(run)
+            ]
+        except (InputError, SolverError) as error:
+            problem = f"The last round cannot be audited. {error}"
+            return replace(subject, alerts=[*subject.alerts, problem])
+    return replace(subject, audit=audits[-1], before=audits[0] if len(audits) > 1 else None)
 
 
 def analysis_of(run: Run) -> RoundAnalysis:
@@ -144,21 +143,21 @@ def analysis_of(run: Run) -> RoundAnalysis:
 
 def run_alerts(run: Run) -> Iterator[str]:
     """What changes the meaning of all of a run's figures."""
-    done, summary = len(run.counts), run.summary
+    done, summary = len(run.counts), summary_of(run)
     if run.status != "completed":
         planned = f" of {run.config['rounds']}" if "rounds" in run.config else ""
         when = f"after round {done}{planned}" if done else "before its first round ended"
         basis = f" The figures are those of round {done}." * bool(done)
-        cause = f" The cause: {summary['error']}" if summary.get("error") else ""
+        cause = f" The cause: {summary.error}" if summary.error else ""
         yield f"{_ENDINGS.get(run.status, 'This run ended')} {when}.{basis}{cause}"
     if not done:
         return
-    stages = {"The last round": summary, "The test of the rule": summary.get("postprocessed", {})}
+    stages = {"The last round": summary, "The test of the rule": summary.postprocessed}
     for stage, result in stages.items():
-        if missing := result.get("clients_missing"):
+        if result and result.clients_missing:
             yield (
-                f"{stage} is partial: it covers {coverage(result['coverage'])} of the rows, "
-                f"without {named('client', [name(client) for client in missing])}."
+                f"{stage} is partial: it covers {coverage(result.coverage)} of the rows, "
+                f"without {named('client', map(display, result.clients_missing))}."
             )
     if run.config.get("evaluate_on") == "all":
         yield (

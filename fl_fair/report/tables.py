@@ -1,15 +1,17 @@
-"""An audit's tables as text, which the page and the terminal both lay out."""
+"""The tables of an audit and of a run's rounds as text, for the page and the terminal alike."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from fl_fair.analysis.auditing.concerns import Concern
 from fl_fair.analysis.auditing.diagnosis import amount, rate
+from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.decomposition import PARTS, TOTALS
-from fl_fair.core.names import named
+from fl_fair.core.names import display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report import formats
-from fl_fair.report.formats import UNDEFINED, Summary, bits, coverage, percent, points, whole
+from fl_fair.report.formats import UNDEFINED, bits, coverage, percent, points, whole
 from fl_fair.runs.reading import Run
 
 Tone = Literal["good", "bad", "plain"]
@@ -17,13 +19,15 @@ Tone = Literal["good", "bad", "plain"]
 
 @dataclass(frozen=True)
 class Badge:
+    """A few words beside a figure, such as "over budget". The tone sets their colour."""
+
     text: str
     tone: Tone = "plain"
 
 
 @dataclass(frozen=True)
 class Row:
-    """`key` names the colour of the row, if it has one."""
+    """One line of a table. `key` names its figure or side, which may give it a colour."""
 
     title: str
     cells: list[str]
@@ -33,7 +37,7 @@ class Row:
 
 @dataclass(frozen=True)
 class TextTable:
-    """The first heading is that of the rows' titles."""
+    """A table that is ready to show. The first heading stands over the rows' titles."""
 
     headings: list[str]
     rows: list[Row]
@@ -74,193 +78,172 @@ _AT_ONE_CLIENT = {
 _CLIENT_FLAGS = {"empty": "no rows", "one_group": "one group", "small": "small group"}
 
 
-def figures_table(summary: Summary, before: Summary | None = None) -> TextTable:
+def figures_table(audit: Findings, before: Findings | None = None) -> TextTable:
     """The main figures, each with its interval and its noise floor."""
     rows = []
+    floors = dict(zip(TOTALS, (audit.global_noise_floor, audit.local_noise_floor), strict=True))
     for key, (title, shown) in _FIGURES.items():
-        if key == "accuracy" and summary[key] is None:
+        if key == "accuracy" and audit.accuracy is None:
             continue
-        if formats.one_client(summary):
+        if formats.one_client(audit):
             if key not in _AT_ONE_CLIENT:
                 continue
             title = _AT_ONE_CLIENT[key]
         earlier = "" if before is None else shown(_value(before, key))
-        floor = summary.get(key.replace("disparity", "noise_floor")) if key in TOTALS else None
-        defined = _value(summary, key) is not None
+        floor = floors.get(key)
+        defined = _value(audit, key) is not None
         cells = [
             earlier,
-            shown(_value(summary, key)),
-            interval(summary, key, shown) if defined else "",
+            shown(_value(audit, key)),
+            _interval(audit, key, shown) if defined else "",
             bits(floor) if defined and floor is not None else "",
         ]
-        noise = (Badge("within noise"),) * (defined and formats.within_noise(summary, key))
+        noise = (Badge("within noise"),) * (defined and formats.within_noise(audit, key))
         rows.append(Row(title, cells, noise, key))
     headings = ["", "Before", "After" if before else "Measured", "True value (95%)", "Noise floor"]
     return TextTable(headings, rows).without_empty_columns()
 
 
-def interval(summary: Summary, key: str, shown: Callable[[float | None], str]) -> str:
-    if (limits := summary["intervals"].get(key)) is None:
+def _interval(audit: Findings, key: str, shown: Callable[[float | None], str]) -> str:
+    if (limits := audit.intervals.get(key)) is None:
         return ""
-    if limits["within_noise"]:
-        return f"at most {shown(limits['high']).lstrip('<')}"
-    return f"{shown(limits['low'])} to {shown(limits['high'])}"
+    if limits.within_noise:
+        return f"at most {shown(limits.high).lstrip('<')}"
+    return f"{shown(limits.low)} to {shown(limits.high)}"
 
 
-def budget_rows(summary: Summary) -> list[Row]:
+def budget_rows(audit: Findings) -> list[Row]:
     """For each budget: the figure that it limits, that figure's value, the limit and the result."""
     rows: list[Row] = []
-    for side, check in summary["checks"].items():
-        figure = "gap" if check["unit"] == "gap" else "disparity"
+    for side, check in audit.checks.items():
+        figure = "gap" if check.unit == "gap" else "disparity"
         title = f"{side.capitalize()} {figure}"
-        if check["client"] is not None:
+        if check.client is not None:
             title = f"Worst client's {figure}"
-        if _one_figure(summary):
+        if _one_figure(audit):
             if rows:
                 break
             title = figure.capitalize()
-        if check["notion"] != summary["notion"]:
-            title += f", {NOTIONS[check['notion']].words}"
-        measured = (
-            UNDEFINED if check["measured"] is None else amount(check["measured"], check["unit"])
-        )
-        cells = [measured, amount(check["limit"], check["unit"])]
-        badge = _DOUBTS.get((check["status"], check["proven"]), _STATUSES[check["status"]])
+        if check.notion != audit.notion:
+            title += f", {NOTIONS[check.notion].words}"
+        measured = UNDEFINED if check.measured is None else amount(check.measured, check.unit)
+        cells = [measured, amount(check.limit, check.unit)]
+        badge = _DOUBTS.get((check.status, check.proven), _STATUSES[check.status])
         rows.append(Row(title, cells, (badge,), side))
     return rows
 
 
-def _one_figure(summary: Summary) -> bool:
+def _one_figure(audit: Findings) -> bool:
     """Whether one line says all there is to say of both sides, as at a single client."""
-    terms = {(check["notion"], check["limit"]) for check in summary["checks"].values()}
-    return formats.one_client(summary) and len(terms) < 2
+    terms = {(check.notion, check.limit) for check in audit.checks.values()}
+    return formats.one_client(audit) and len(terms) < 2
 
 
-def headlines(summary: Summary, before: Summary | None) -> list[Row]:
+def headlines(audit: Findings, before: Findings | None) -> list[Row]:
     """The few figures to read first: each as a value with its unit, and a line of context."""
     rows = []
-    if (accuracy := summary["accuracy"]) is not None:
-        context = interval(summary, "accuracy", percent)
-        context = (
-            f"{percent(before['accuracy'])} before" if before else context and f"95%: {context}"
-        )
+    if (accuracy := audit.accuracy) is not None:
+        context = _interval(audit, "accuracy", percent)
+        context = f"{percent(before.accuracy)} before" if before else context and f"95%: {context}"
         rows.append(Row("Accuracy", [percent(accuracy), context]))
-    budgets = {row.key: row for row in budget_rows(summary)}
-    for side in [next(iter(budgets), "global")] if _one_figure(summary) else formats.SIDES:
+    budgets = {row.key: row for row in budget_rows(audit)}
+    for side in [*audit.checks, *formats.SIDES][:1] if _one_figure(audit) else formats.SIDES:
         key = f"{side}_disparity"
         if row := budgets.get(side):
-            check = summary["checks"][side]
+            check = audit.checks[side]
             row = replace(row, cells=[row.cells[0], f"budget {row.cells[1]}"])
-            if check["client"] is not None or check["notion"] != summary["notion"]:
+            if check.client is not None or check.notion != audit.notion:
                 key = ""
         else:
-            value = _value(summary, key)
+            value = _value(audit, key)
             row = Row(
-                "Disparity" if _one_figure(summary) else formats.words(key).capitalize(),
+                "Disparity" if _one_figure(audit) else f"{side.capitalize()} disparity",
                 [UNDEFINED if value is None else amount(value), "no budget"],
             )
-        noise = formats.is_defined(summary, side) and formats.within_noise(summary, key)
+        noise = formats.is_defined(audit, side) and formats.within_noise(audit, key)
         rows.append(replace(row, badges=row.badges + (Badge("within noise"),) * noise))
-    if concerns := summary["concerns"]:
+    if concerns := audit.concerns:
         rows.append(_concern_row(concerns[0]))
-    elif (ratio := summary["selection_rate_ratio"]) is not None:
-        noise = not NOTIONS[summary["notion"]].needs_labels and formats.within_noise(
-            summary, "global_gap"
-        )
+    elif (ratio := audit.selection_rate_ratio) is not None:
+        noise = not NOTIONS[audit.notion].needs_labels and formats.within_noise(audit, "global_gap")
         cells = [f"{ratio:.2f}", "lowest group to highest"]
         rows.append(Row("Selection rate ratio", cells, (Badge("within noise"),) * noise))
     return rows
 
 
-def _concern_row(concern: Summary) -> Row:
-    """It stands for the selection rate ratio, which can be near 1 beside a concern."""
-    less, more = sorted((concern["rate"], concern["other_rate"]))
-    context = f"{rate(concern['rate'])} against {rate(concern['other_rate'])}"
-    place = "" if concern["client"] is None else " at a client"
+def _concern_row(concern: Concern) -> Row:
+    """The headline that replaces the selection rate ratio, which can be near 1 beside a concern."""
+    less, more = sorted((concern.rate, concern.other_rate))
+    context = f"{rate(concern.rate)} against {rate(concern.other_rate)}"
+    place = "" if concern.client is None else " at a client"
     return Row(
         f"Ratio of rates{place}", [f"{less / more:.2f}", context], (Badge("concern", "bad"),)
     )
 
 
-def unsplit_sides(summary: Summary) -> list[str]:
+def unsplit_sides(audit: Findings) -> list[str]:
     """The totals that are beyond noise although neither of their parts is."""
     return [
         side
         for side, parts in formats.STACKS.items()
-        if all(formats.within_noise(summary, part) for part in parts)
-        and not formats.within_noise(summary, f"{side}_disparity")
+        if all(formats.within_noise(audit, part) for part in parts)
+        and not formats.within_noise(audit, f"{side}_disparity")
     ]
 
 
-def changes_table(summary: Summary, before: Summary) -> TextTable:
-    table = figures_table(summary, before)
+def changes_table(audit: Findings, before: Findings) -> TextTable:
+    """The main figures before and after post-processing."""
+    table = figures_table(audit, before)
     return TextTable(table.headings[:3], [Row(r.title, r.cells[:2], key=r.key) for r in table.rows])
 
 
-def fixes_table(summary: Summary) -> TextTable:
-    columns = {
-        "Held-out accuracy": ("accuracy", percent),
-        "Cost (points)": ("cost", points),
-        "In-sample accuracy": ("in_sample_accuracy", percent),
-        "Global left, in-sample (bits)": ("global_disparity", bits),
-        "Local left, in-sample (bits)": ("local_disparity", bits),
-    }
-    rows = [
-        Row(
-            fix["target"].capitalize(),
-            [shown(fix[key]) for key, shown in columns.values()],
-            (Badge("not priced"),) * bool(fix["failure"]),
-        )
-        for fix in summary["fixes"]
-    ]
-    return TextTable(["Budget met", *columns], rows).without_empty_columns()
-
-
-def groups_table(summary: Summary) -> TextTable:
-    """The least favoured first."""
-    rates = ("selection_rate", "true_positive_rate", "false_positive_rate", "accuracy")
-    groups = sorted(summary["groups"], key=lambda g: (g[rates[0]] is None, g[rates[0]] or 0))
-    rows = [
-        Row(
-            formats.name(group["name"]), [whole(group["rows"]), *(percent(group[r]) for r in rates)]
-        )
-        for group in groups
-    ]
-    headings = ["Group", "Rows", *(formats.words(rate).capitalize() for rate in rates)]
+def fixes_table(audit: Findings) -> TextTable:
+    """What it costs to meet each budget, and the disparity that is then left."""
+    headings = ["Budget met", "Held-out accuracy", "Cost (points)", "In-sample accuracy"]
+    headings += ["Global left, in-sample (bits)", "Local left, in-sample (bits)"]
+    rows = []
+    for fix in audit.fixes:
+        cells = [percent(fix.accuracy), points(fix.cost), percent(fix.in_sample_accuracy)]
+        cells += [bits(fix.global_disparity), bits(fix.local_disparity)]
+        rows.append(Row(fix.target.capitalize(), cells, (Badge("not priced"),) * bool(fix.failure)))
     return TextTable(headings, rows).without_empty_columns()
 
 
-def clients_table(summary: Summary, most: int, *, brief: bool = False) -> TextTable:
-    """The `most` worst clients."""
-    columns: dict[str, tuple[str, Callable[[Any], str]]] = {
-        "Rows": ("rows", whole),
-        "Accuracy": ("accuracy", percent),
-        "Disparity (bits)": ("disparity", bits),
-        "Noise floor": ("noise_floor", bits),
-        "Share of local": ("share", percent),
-        "Gap (points)": ("gap", points),
-        "p-value": ("p_value", formats.p_value),
-    }
-    if brief:
-        columns = {key: columns[key] for key in ("Rows", "Disparity (bits)", "Gap (points)")}
+def groups_table(audit: Findings) -> TextTable:
+    """Each group's rates over all clients, with the least favoured group first."""
+    headings = ["Group", "Rows", "Selection rate", "True positive rate", "False positive rate"]
     rows = []
-    for client in summary["clients"][:most]:
-        badges = [Badge(_CLIENT_FLAGS.get(flag, flag)) for flag in client["flags"]]
-        if client["gap"] is None:  # Its disparity of 0 is no sign of fairness.
-            client = client | dict.fromkeys(("disparity", "noise_floor", "share"))
-        elif client["significant"] is not None:
-            real = client["significant"]
+    for g in sorted(audit.groups, key=lambda g: (g.selection_rate is None, g.selection_rate or 0)):
+        rates = (g.selection_rate, g.true_positive_rate, g.false_positive_rate, g.accuracy)
+        rows.append(Row(display(g.name), [whole(g.rows), *map(percent, rates)]))
+    return TextTable([*headings, "Accuracy"], rows).without_empty_columns()
+
+
+def clients_table(audit: Findings, most: int, *, brief: bool = False) -> TextTable:
+    """The `most` worst clients. With `brief`, only the columns that fit a terminal are filled."""
+    headings = ["Client", "Rows", "Accuracy", "Disparity (bits)", "Noise floor", "Share of local"]
+    rows = []
+    for client in audit.clients[:most]:
+        badges = [Badge(_CLIENT_FLAGS.get(flag, flag)) for flag in client.flags]
+        if client.gap is None:  # Its disparity of 0 is no sign of fairness.
+            client = replace(client, disparity=None, noise_floor=None, share=None)
+        elif (real := client.significant) is not None:
             badges.insert(0, Badge("beyond noise", "bad") if real else Badge("within noise"))
-        cells = [shown(client[key]) for key, shown in columns.values()]
-        rows.append(Row(formats.name(client["name"]), cells, tuple(badges)))
-    return TextTable(["Client", *columns], rows).without_empty_columns()
+        if brief:
+            client = replace(client, accuracy=None, noise_floor=None, share=None, p_value=None)
+        cells = [whole(client.rows), percent(client.accuracy), bits(client.disparity)]
+        cells += [bits(client.noise_floor), percent(client.share), points(client.gap)]
+        cells.append(formats.p_value(client.p_value))
+        rows.append(Row(display(client.name), cells, tuple(badges)))
+    return TextTable([*headings, "Gap (points)", "p-value"], rows).without_empty_columns()
 
 
-def _value(summary: Summary, key: str) -> float | None:
+def _value(audit: Findings, key: str) -> float | None:
+    """The figure of that name, or `None` if no two groups can be compared for it."""
     side = key.removesuffix("_disparity")
-    if side in formats.SIDES and not formats.is_defined(summary, side):
+    if side in formats.SIDES and not formats.is_defined(audit, side):
         return None
-    return None if key in PARTS and not formats.is_defined(summary, "global") else summary[key]
+    return None if key in PARTS and not formats.is_defined(audit, "global") else getattr(audit, key)
 
 
 _MOST_SENTENCES = 5
@@ -276,6 +259,7 @@ _COLUMNS = {
 
 
 def rounds_table(run: Run) -> TextTable:
+    """The main figures and the three bounds of each round."""
     rows = [
         Row(
             str(row["round"]),

@@ -12,17 +12,19 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from fl_fair.analysis.audit import Audit
 from fl_fair.analysis.auditing.diagnosis import FROM_DECISIONS
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.text import printable
 from fl_fair.report import tables
-from fl_fair.report.formats import Summary, coverage, paragraphs
+from fl_fair.report.formats import coverage, paragraphs
 from fl_fair.report.palette import COLOURS, SKY, VERMILION
 from fl_fair.report.subject import Subject, subject_of_run
 from fl_fair.report.tables import Badge, TextTable
 from fl_fair.runs import layout
 from fl_fair.runs.reading import Run
 from fl_fair.runs.recorder import Round
+from fl_fair.runs.summary import StoredAudit
 
 _MOST_GROUPS = 12
 _MOST_CLIENTS = 8
@@ -31,47 +33,43 @@ _TONES = {"good": SKY, "bad": VERMILION, "plain": "dim"}
 
 
 def print_audit(subject: Subject) -> None:
-    """The verdict, the figures, the groups, the worst clients and the diagnosis."""
+    """Print the verdict, the figures, the groups, the worst clients and the diagnosis."""
     view = _View()
     with view.console.capture() as captured:
         view.opening(subject)
-        if (summary := subject.summary) is not None:
-            groups = tables.groups_table(summary)
+        if (audit := subject.audit) is not None:
+            groups = tables.groups_table(audit)
             view.table(TextTable(groups.headings, groups.rows[:_MOST_GROUPS]), len(groups.rows))
-            if (count := len(summary["clients"])) > 1:
-                view.table(tables.clients_table(summary, _MOST_CLIENTS, brief=True), count)
-            view.sentences("-", paragraphs(summary["diagnosis"]))
+            if (count := len(audit.clients)) > 1:
+                view.table(tables.clients_table(audit, _MOST_CLIENTS, brief=True), count)
+            view.sentences("-", paragraphs(audit.diagnosis))
         view.sentences("!", subject.cautions)
     _write(captured.get())
 
 
-def print_brief(subject: Subject) -> None:
+def _print_brief(subject: Subject) -> None:
     """The verdict and the figures, with only the sentences that they do not already show."""
     view = _View()
     with view.console.capture() as captured:
         view.console.print()
         view.opening(subject)
-        if subject.summary is not None:
-            view.sentences("-", [*_remedy(subject.summary), *_overrides(subject.summary)])
+        if (audit := subject.audit) is not None:
+            remedy = subject.rule_notes if subject.before else _remedy(audit)
+            overrides = [sentence for sentence in audit.diagnosis[-1:] if "try next:" in sentence]
+            view.sentences("-", [*remedy, *overrides])
         view.sentences("!", subject.cautions)
     _write(captured.get())
 
 
-def _overrides(summary: Summary) -> list[str]:
-    return [sentence for sentence in summary["diagnosis"][-1:] if "try next:" in sentence]
-
-
-def _remedy(summary: Summary) -> list[str]:
-    if "rule" in summary:
-        return list(summary["rule"]["notes"])
-    fix = summary["fixes"][-1] if summary["outcome"] == "over" and summary["fixes"] else {}
-    if fix.get("cost") is None:
+def _remedy(audit: Audit | StoredAudit) -> list[str]:
+    """What the fix for all budgets would leave, if the model is over one and it was priced."""
+    if audit.outcome != "over" or not audit.fixes or (fix := audit.fixes[-1]).cost is None:
         return []
-    target = "both budgets" if fix["target"] == "both" else f"the {fix['target']} budget"
-    limit = FROM_DECISIONS in summary["diagnosis"]
+    target = "both budgets" if fix.target == "both" else f"the {fix.target} budget"
+    limit = FROM_DECISIONS in audit.diagnosis
     return [
         f"Adjusting the model's decisions to meet {target} would leave {'at least ' * limit}about "
-        f"{fix['accuracy']:.1%} accuracy.",
+        f"{fix.accuracy:.1%} accuracy.",
         *[FROM_DECISIONS] * limit,
     ]
 
@@ -85,11 +83,11 @@ class _View:
         self._paragraph("", subject.verdict, "bold")
         self._paragraph("", ", ".join(subject.facts), "dim")
         self.sentences("!", subject.alerts)
-        if subject.summary is None:
+        if subject.audit is None:
             return
-        if budgets := tables.budget_rows(subject.summary):
+        if budgets := tables.budget_rows(subject.audit):
             self.table(TextTable(["", "Measured", "Budget"], budgets))
-        self.table(tables.figures_table(subject.summary, subject.before))
+        self.table(tables.figures_table(subject.audit, subject.before))
 
     def table(self, table: TextTable, of: int = 0) -> None:
         drawn = RichTable(
@@ -161,7 +159,7 @@ _HEADER = (
 
 
 class RoundProgress:
-    """The lines go to standard output, and the bar to standard error if that is a terminal."""
+    """Prints a line for each round, and draws a bar on standard error if that is a terminal."""
 
     def __init__(self, rounds: int) -> None:
         console = Console(stderr=True)
@@ -192,11 +190,11 @@ class RoundProgress:
         if not self._started:
             print(_HEADER)
             self._started = True
-        print(round_line(result.to_dict()), flush=True)
+        print(_round_line(result.to_dict()), flush=True)
         self._bar.update(self._task, completed=result.number)
 
 
-def round_line(row: dict[str, Any]) -> str:
+def _round_line(row: dict[str, Any]) -> str:
     cells = [f"{row['round']:>5}", _cell(row["accuracy"], ".2%", 8)]
     cells += [_cell(row[key], ".4f") for key in _BITS] + [_cell(row[key], ".2%") for key in _BOUNDS]
     if row["partial"]:
@@ -209,7 +207,8 @@ def _cell(value: float | None, style: str, width: int = 7) -> str:
 
 
 def print_closing_summary(run: Run) -> None:
-    print_brief(subject_of_run(run))
+    """Print the verdict and the figures of a run that has ended, and where it was saved."""
+    _print_brief(subject_of_run(run))
     report = run.path / layout.REPORT
     print(f"\nSaved in {printable(str(run.path))}")
     if report.is_file():

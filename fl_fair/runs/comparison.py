@@ -1,7 +1,6 @@
 """Finds the finished runs under some folders, and groups those that differ only in their seed."""
 
 import json
-import math
 import os
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,109 +9,29 @@ from pathlib import Path
 from typing import Any
 
 from fl_fair.analysis import information
-from fl_fair.analysis.decomposition import PARTS, TOTALS
+from fl_fair.analysis.measures import Measures
+from fl_fair.core.counts import Counts
 from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError, MissingFileError
-from fl_fair.core.notions import NOTIONS
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import flatten
 from fl_fair.runs.reading import Run, load_run
+from fl_fair.runs.summary import delivered_figures, is_number, stored_measures, summary_of
 
 _SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOINT}
+_NOT_SETTINGS = ("seed", "output_dir", "resume")
+# Two facts about a run that are treated like settings: whether its figures are those of the
+# trained or the post-processed model, and whether its last round was whole.
+FIGURES_OF = "figures_of"
+LAST_ROUND = "last_round"
 
 
 @dataclass(frozen=True)
 class LeftOut:
+    """A folder that is not compared, with the reason as a sentence."""
+
     path: Path
     reason: str
-
-
-def collect_runs(paths: Iterable[Path]) -> tuple[list[Run], list[LeftOut]]:
-    runs, left_out, seen = [], [], set()
-    for path in paths:
-        if not path.is_dir():
-            raise MissingFileError(f"There is no folder {path}. Name a sweep's folder, or runs.")
-        for found in _search(path, frozenset()):
-            if isinstance(found, LeftOut):
-                left_out.append(found)
-            elif found.resolve() not in seen:
-                seen.add(found.resolve())
-                try:
-                    runs.append(_checked(load_run(found)))
-                except InputError as error:
-                    reason = str(error).replace(f"{found}{os.sep}", "").replace(f"{found} ", "It ")
-                    left_out.append(LeftOut(found, reason.split("\n")[0]))
-    return runs, left_out
-
-
-def delivered(run: Run) -> Mapping[str, Any]:
-    """The figures of the model that the run delivers: after post-processing, if it has any."""
-    return run.summary.get("postprocessed", run.summary)
-
-
-def _search(folder: Path, above: frozenset[Path]) -> Iterator[Path | LeftOut]:
-    """The folders that look like runs, and the largest ones that hold none."""
-    try:
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    except OSError as error:
-        yield LeftOut(folder, f"It cannot be read: {error.strerror}.")
-        return
-    above |= {folder.resolve()}
-    inner = [entry for entry in entries if entry.is_dir() and entry.resolve() not in above]
-    found = [each for entry in inner for each in _search(entry, above)]
-    has_runs = any(isinstance(each, Path) for each in found)
-    if _SIGNS_OF_A_RUN & {entry.name for entry in entries}:
-        yield folder
-    elif not has_runs:
-        yield LeftOut(folder, "It holds no run.")
-    if has_runs:
-        yield from found
-
-
-def _checked(run: Run) -> Run:
-    if run.status != "completed":
-        cause = f" {run.summary['error']}" if "error" in run.summary else ""
-        raise InputError(f"Its status is {run.status}, after {len(run.counts)} rounds.{cause}")
-    postprocess = run.config.get("postprocess")
-    if not isinstance(run.config.get("seed"), int) or not isinstance(postprocess, Mapping):
-        raise InputError("Its config is not from `fl-fair run`, so its settings are unknown.")
-    if not run.counts or run.config.get("rounds") != len(run.counts):
-        raise InputError(f"It has {len(run.counts)} rounds, which its config does not ask for.")
-    if postprocess.get("name") != "none" and "postprocessed" not in run.summary:
-        raise InputError("It asks for post-processing, and has no figures from it.")
-    for figures in (run.summary, delivered(run)):
-        if not isinstance(figures, Mapping) or not all(
-            is_number(figures.get(key)) for key in ("accuracy", *TOTALS, *PARTS)
-        ):
-            raise InputError(f"{layout.SUMMARY} is damaged: it lacks some of its figures.")
-    if not _matches_counts(run):
-        raise InputError(f"{layout.SUMMARY} does not agree with {layout.COUNTS}.")
-    return run
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _matches_counts(run: Run) -> bool:
-    summary, counts = run.summary, run.counts[-1]
-    if str(summary.get("notion")) not in NOTIONS or counts.accuracy is None:
-        return False
-    table = (counts.array, summary["notion"], counts.positive)
-    pairs = (
-        (summary["accuracy"], counts.accuracy),
-        (summary["global_disparity"], information.global_disparity(*table)),
-        (summary["local_disparity"], information.local_disparity(*table)),
-        (summary["global_disparity"], summary["unique"] + summary["redundant"]),
-        (summary["local_disparity"], summary["unique"] + summary["masked"]),
-    )
-    return all(abs(stored - expected) < 1e-6 for stored, expected in pairs)
-
-
-_NOT_SETTINGS = ("seed", "output_dir", "resume")
-# What a run turned out to be. These set rows apart and are shown, as settings are.
-FIGURES_OF = "figures_of"
-LAST_ROUND = "last_round"
 
 
 @dataclass(frozen=True)
@@ -135,9 +54,9 @@ class SeedGroup:
     runs: Sequence[Run]
 
     def figure(self, key: str) -> Spread | None:
-        """None unless every seed has the figure, since a mean of the rest would be biased."""
-        values: list[Any] = [delivered(run).get(key) for run in self.runs]
-        return Spread.of(values) if all(map(is_number, values)) else None
+        """The figure over seeds. It is `None` if a seed lacks it, as the rest would be biased."""
+        values = [each[key] for each in map(delivered_figures, self.runs) if key in each]
+        return Spread.of(values) if len(values) == len(self.runs) else None
 
     def shown(self, key: str) -> str:
         """A setting's value, as one would write it in an override."""
@@ -151,6 +70,8 @@ class SeedGroup:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A row for each setting, with the folders that were left out and notes for the reader."""
+
     varying: Sequence[str]  # the settings that tell the rows apart
     rows: Sequence[SeedGroup]
     left_out: Sequence[LeftOut]
@@ -158,7 +79,8 @@ class Comparison:
 
 
 def compare(paths: Iterable[Path]) -> Comparison:
-    runs, left_out = collect_runs(paths)
+    """Compare the runs in or under these folders. It is an error if none has finished."""
+    runs, left_out = _collect_runs(paths)
     groups: dict[str, dict[int, Run]] = {}
     for run in runs:
         seed = run.config["seed"]
@@ -175,20 +97,89 @@ def compare(paths: Iterable[Path]) -> Comparison:
     return Comparison(varying, rows, left_out, _notes(rows))
 
 
+def _collect_runs(paths: Iterable[Path]) -> tuple[list[Run], list[LeftOut]]:
+    runs, left_out, seen = [], [], set()
+    for path in paths:
+        if not path.is_dir():
+            raise MissingFileError(f"There is no folder {path}. Name a sweep's folder, or runs.")
+        for found in _search(path, frozenset()):
+            if isinstance(found, LeftOut):
+                left_out.append(found)
+            elif found.resolve() not in seen:
+                seen.add(found.resolve())
+                try:
+                    runs.append(_checked(load_run(found)))
+                except InputError as error:
+                    reason = str(error).replace(f"{found}{os.sep}", "").replace(f"{found} ", "It ")
+                    left_out.append(LeftOut(found, reason.split("\n")[0]))
+    return runs, left_out
+
+
+def _search(folder: Path, above: frozenset[Path]) -> Iterator[Path | LeftOut]:
+    """The folders that look like runs, and the largest ones that hold none."""
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        yield LeftOut(folder, f"It cannot be read: {error.strerror}.")
+        return
+    above |= {folder.resolve()}
+    inner = [entry for entry in entries if entry.is_dir() and entry.resolve() not in above]
+    found = [each for entry in inner for each in _search(entry, above)]
+    has_runs = any(isinstance(each, Path) for each in found)
+    if _SIGNS_OF_A_RUN & {entry.name for entry in entries}:
+        yield folder
+    elif not has_runs:
+        yield LeftOut(folder, "It holds no run.")
+    if has_runs:
+        yield from found
+
+
+def _checked(run: Run) -> Run:
+    """The run, if it finished as its config asks and its figures agree with its counts."""
+    summary = summary_of(run)
+    if run.status != "completed":
+        cause = f" {summary.error}" if summary.error else ""
+        raise InputError(f"Its status is {run.status}, after {len(run.counts)} rounds.{cause}")
+    postprocess = run.config.get("postprocess")
+    if not isinstance(run.config.get("seed"), int) or not isinstance(postprocess, Mapping):
+        raise InputError("Its config is not from `fl-fair run`, so its settings are unknown.")
+    if not run.counts or run.config.get("rounds") != len(run.counts):
+        raise InputError(f"It has {len(run.counts)} rounds, which its config does not ask for.")
+    if postprocess.get("name") != "none" and not summary.postprocessed:
+        raise InputError("It asks for post-processing, and has no figures from it.")
+    if not _agree(stored_measures(run)[0], run.counts[-1]):
+        raise InputError(f"{layout.SUMMARY} does not agree with {layout.COUNTS}.")
+    return run
+
+
+def _agree(stored: Measures, counts: Counts) -> bool:
+    if stored.accuracy is None or counts.accuracy is None:
+        return False
+    table = (counts.array, stored.notion, counts.positive)
+    pairs = (
+        (stored.accuracy, counts.accuracy),
+        (stored.global_disparity, information.global_disparity(*table)),
+        (stored.local_disparity, information.local_disparity(*table)),
+        (stored.global_disparity, stored.unique + stored.redundant),
+        (stored.local_disparity, stored.unique + stored.masked),
+    )
+    return all(abs(value - expected) < 1e-6 for value, expected in pairs)
+
+
 def _settings(run: Run) -> dict[str, Any]:
     settings = {
         key.removesuffix(".name") if key.count(".") == 1 else key: value
         for key, value in flatten(with_defaults(run.config, to_compare=True))
         if key not in _NOT_SETTINGS
     }
-    versions = run.summary.get("versions")
-    partial = run.summary.get("partial") or delivered(run).get("partial")
+    summary = summary_of(run)
+    partial = summary.partial or (summary.postprocessed and summary.postprocessed.partial)
     return settings | {
         # A data file can change under the same name.
         "groups": list(run.counts[-1].groups),
         "classes": list(run.counts[-1].classes),
-        "version": versions.get("fl-fair") if isinstance(versions, Mapping) else None,
-        FIGURES_OF: "post-processed model" if "postprocessed" in run.summary else "trained model",
+        "version": summary.versions.get("fl-fair"),
+        FIGURES_OF: "post-processed model" if summary.postprocessed else "trained model",
         LAST_ROUND: "partial" if partial else "whole",
     }
 
@@ -245,10 +236,10 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
     if any(row.settings[LAST_ROUND] == "partial" for row in rows):
         notes.append("A partial last round lacks some clients. Such runs have rows of their own.")
     for run in runs:
-        if run.summary.get("partial_rounds") and not run.summary.get("partial"):
+        if (summary := summary_of(run)).partial_rounds and not summary.partial:
             notes.append(f"{run.path} lacked some clients in earlier rounds.")
     if len({tuple(run.config["seed"] for run in row.runs) for row in rows}) > 1:
         notes.append("The rows do not all have the same seeds.")
-    if len({_identity(run.summary.get("versions")) for run in runs}) > 1:
+    if len({_identity(summary_of(run).versions) for run in runs}) > 1:
         notes.append("The runs used different library versions; each summary.json lists its own.")
     return notes

@@ -21,8 +21,9 @@ COUNTS = ff.Counts(np.random.default_rng(4).integers(10, 400, (2, 3, 2, 2)))
 
 
 def test_each_total_is_a_stack_of_its_parts_beside_its_floor():
-    summary = ff.audit(COUNTS).to_dict()
-    bars = decomposition_figure({"": summary}).axes[0].patches
+    audit = ff.audit(COUNTS)
+    summary = audit.to_dict()
+    bars = decomposition_figure({"": audit}).axes[0].patches
     keys = ["unique", "redundant", "global_noise_floor", "unique", "masked", "local_noise_floor"]
     assert [bar.get_width() for bar in bars] == pytest.approx([summary[key] for key in keys])
     assert bars[4].get_x() + bars[4].get_width() == pytest.approx(summary["local_disparity"])
@@ -63,11 +64,11 @@ def test_the_surface_draws_into_given_axes_with_ticks_where_their_budgets_are():
     ("kind", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")]
 )
 def test_any_name_saves_quietly_whatever_the_users_settings(tmp_path, kind, start):
-    summary = ff.audit(unfair(ODD_NAMES)).to_dict()
-    plain = save_figure(worst_clients_figure(summary), tmp_path / f"a.{kind}").read_bytes()
+    audit = ff.audit(unfair(ODD_NAMES))
+    plain = save_figure(worst_clients_figure(audit), tmp_path / f"a.{kind}").read_bytes()
     had_pyplot = "matplotlib.pyplot" in sys.modules
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "figure.facecolor": "k"}):
-        again = save_figure(worst_clients_figure(summary), tmp_path / f"b.{kind}").read_bytes()
+        again = save_figure(worst_clients_figure(audit), tmp_path / f"b.{kind}").read_bytes()
         assert matplotlib.rcParams["font.size"] == 30
     assert plain.startswith(start) and again == plain
     assert ("matplotlib.pyplot" in sys.modules) == had_pyplot

@@ -12,7 +12,9 @@ from fl_fair.experiments.run import run as train
 from fl_fair.report.pages import write_run_report
 from fl_fair.report.terminal import print_closing_summary
 from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.reading import Run
 from fl_fair.runs.recorder import Attendance, Round, RoundAnalysis
+from fl_fair.runs.summary import stored_audits
 from tests.cli.predictions import predictions
 from tests.report.pages import Page, unfair
 from tests.small_runs import small_run
@@ -151,13 +153,30 @@ def test_the_delivered_model_leads_and_the_trained_one_stands_beside_it(postproc
     assert "try next:" in summary["diagnosis"][-1] and summary["diagnosis"][-1] in out
 
 
-def test_a_damaged_summary_is_bad_input(postprocessed, tmp_path):
+@pytest.mark.parametrize(
+    ("damage", "key"),
+    [
+        (lambda summary: summary.pop("intervals"), "intervals"),
+        (lambda summary: summary["clients"][0].update(gap="wide"), "clients.0.gap"),
+        (lambda summary: summary["postprocessed"].pop("rule"), "postprocessed.rule"),
+        (lambda summary: summary.update(unique=float("nan")), "unique"),
+    ],
+)
+def test_a_damaged_summary_is_bad_input(postprocessed, tmp_path, damage, key):
     path = shutil.copytree(postprocessed.path, tmp_path / "run") / "summary.json"
     summary = json.loads(path.read_text())
-    del summary["intervals"]
+    damage(summary)
     path.write_text(json.dumps(summary))
-    with pytest.raises(ff.InputError, match=r"summary\.json is damaged: it lacks intervals"):
+    with pytest.raises(ff.InputError, match=rf"summary\.json is damaged.*{key}"):
         write_run_report(ff.load_run(path.parent))
+
+
+def test_a_stored_audit_comes_back_whole_with_the_types_of_its_names(tmp_path):
+    counts = unfair(clients=(1, "2", 2.5, ("a", 3)), groups=(True, False))
+    audit = ff.audit(counts)
+    run = Run(tmp_path, {}, json.loads(json.dumps(audit.to_dict())), (counts,), "")
+    (found,) = stored_audits(run)
+    assert all(repr(vars(found)[key]) == repr(value) for key, value in vars(audit).items())
 
 
 def test_a_run_states_its_rows_and_what_was_done_to_its_data(tmp_path, capsys):

@@ -15,7 +15,8 @@ from fl_fair.core.errors import InputError
 from fl_fair.report.comparison.table import title
 from fl_fair.report.palette import COLOURS, INK, MARKERS, MUTED, SERIES
 from fl_fair.report.style import literal, new_figure, styled
-from fl_fair.runs.comparison import FIGURES_OF, Comparison, SeedGroup, is_number
+from fl_fair.runs.comparison import FIGURES_OF, Comparison, SeedGroup
+from fl_fair.runs.summary import is_number
 
 MOST_SERIES = 24
 

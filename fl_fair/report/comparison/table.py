@@ -1,4 +1,4 @@
-"""A table of text, written for a terminal, Markdown or LaTeX. In each, a cell stays text."""
+"""The table of a comparison, for a terminal, Markdown, LaTeX or CSV. A cell always stays text."""
 
 import csv
 import re
@@ -12,7 +12,8 @@ from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.text import printable, spreadsheet_text
-from fl_fair.runs.comparison import Comparison, SeedGroup, Spread, delivered, is_number
+from fl_fair.runs.comparison import Comparison, SeedGroup, Spread
+from fl_fair.runs.summary import delivered_figures, is_number
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -33,6 +34,8 @@ _LATEX = {
 
 @dataclass(frozen=True)
 class Grid:
+    """A table of text, which each public method writes in the format of its name."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int  # how many columns come before the numbers
@@ -85,8 +88,9 @@ CAPTION = "Mean ± standard deviation over seeds, in the last round. Disparities
 
 
 def check_columns(comparison: Comparison, columns: Sequence[str]) -> None:
-    summaries = [delivered(run) for row in comparison.rows for run in row.runs]
-    known = list(dict.fromkeys(k for each in summaries for k in each if is_number(each[k])))
+    """Refuse a column that names no figure of any run."""
+    runs = [run for row in comparison.rows for run in row.runs]
+    known = list(dict.fromkeys(key for run in runs for key in delivered_figures(run)))
     for key in columns:
         if key not in known:
             raise InputError(
@@ -96,6 +100,7 @@ def check_columns(comparison: Comparison, columns: Sequence[str]) -> None:
 
 
 def comparison_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> Grid:
+    """A row for each setting, with each figure's mean and deviation over seeds."""
     rows = [
         [
             *(row.shown(key) or "–" for key in comparison.varying),
@@ -109,7 +114,7 @@ def comparison_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) ->
 
 
 def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> str:
-    """In full precision. What is undefined is empty."""
+    """The table in full precision. A figure that is undefined is left empty."""
     text = StringIO()
     writer = csv.writer(text, lineterminator="\n")
     figures = (f"{key}_{statistic}" for key in columns for statistic in ("mean", "std"))
@@ -124,10 +129,12 @@ def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> 
 
 
 def title(key: str) -> str:
+    """The heading of a figure's column."""
     return f"{key} (%)" if key.endswith("accuracy") else key.removesuffix("_disparity")
 
 
 def number_text(key: str, value: float) -> str:
+    """An accuracy in percent, or any other figure to four decimals."""
     return f"{100 * value:z.2f}" if key.endswith("accuracy") else f"{value:z.4f}"
 
 

@@ -9,8 +9,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from rich.cells import cell_len
 
+from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.core.names import Name, display
 from fl_fair.core.notions import NOTIONS
-from fl_fair.report.formats import Summary, name
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
 from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_percent
 
@@ -24,25 +25,26 @@ _KINDS = {
 
 
 @styled
-def worst_clients_figure(summary: Summary) -> Figure:
-    clients = summary["clients"][:MOST_NAMED]
-    figure, axes = _panel_of_clients(summary)
+def worst_clients_figure(audit: Findings) -> Figure:
+    """A bar for the disparity at each of the worst clients, with its noise floor."""
+    clients = audit.clients[:MOST_NAMED]
+    figure, axes = _panel_of_clients(audit)
     legend: dict[str, Artist] = {}
     for place, client in enumerate(clients):
-        if client["gap"] is None:
+        if client.gap is None or client.disparity is None:
             axes.text(0, place, "  nothing to compare", va="center", color=MUTED, size=8)
             continue
-        label, colour = _KINDS[client["significant"]]
-        axes.barh(place, client["disparity"], 0.62, color=colour)
+        label, colour = _KINDS[client.significant]
+        axes.barh(place, client.disparity, 0.62, color=colour)
         legend[label] = Patch(color=colour)
-    floors = np.array([None if c["gap"] is None else c["noise_floor"] for c in clients], float)
+    floors = np.array([None if c.gap is None else c.noise_floor for c in clients], float)
     if not np.isnan(floors).all():
         legend["Noise floor"] = axes.plot(
             floors, range(len(clients)), "|", color=INK, ms=11, mew=1.4, clip_on=False
         )[0]
     axes.set(xlabel="Disparity (bits)", xlim=(0, max(axes.get_xlim()[1], 1e-4)))
     axes.xaxis.set_major_formatter("{x:g}")
-    count = len(summary["clients"])
+    count = len(audit.clients)
     title = (
         f"The {len(clients)} worst of {count:,} clients"
         if count > len(clients)
@@ -53,17 +55,17 @@ def worst_clients_figure(summary: Summary) -> Figure:
 
 
 @styled
-def client_rates_figure(summary: Summary) -> Figure:
+def client_rates_figure(audit: Findings) -> Figure:
     """Each group's rate at the worst clients, or with many groups, the lowest and the highest."""
-    clients = summary["clients"][:MOST_NAMED]
-    figure, axes = _panel_of_clients(summary)
-    parity = not NOTIONS[summary["notion"]].needs_labels
+    clients = audit.clients[:MOST_NAMED]
+    figure, axes = _panel_of_clients(audit)
+    parity = not NOTIONS[audit.notion].needs_labels
     rates = np.array(
-        [c["selection_rates" if parity else "true_positive_rates"] for c in clients], float
+        [c.selection_rates if parity else c.true_positive_rates for c in clients], float
     )
     low, high, places = np.fmin.reduce(rates, 1), np.fmax.reduce(rates, 1), np.arange(len(clients))
     axes.hlines(places, low, high, color=RULE, lw=3.5)
-    names = _labels("Group", summary["groups"], 14)
+    names = _labels("Group", [group.name for group in audit.groups], 14)
     series = dict(zip(names, rates.T, strict=True))
     if len(names) > _MOST_GROUPS or len(series) < len(names):
         axes.plot(rates.ravel(), places.repeat(len(names)), "o", color=FAINT, ms=3)
@@ -74,7 +76,7 @@ def client_rates_figure(summary: Summary) -> Figure:
         f" {label}": axes.plot(values, places, marker, color=colour, ms=5.5, clip_on=False)[0]
         for (label, values), colour, marker in zip(series.items(), colours, MARKERS, strict=False)
     }
-    favourable = literal(name(summary["pos_label"]), longest=12)
+    favourable = literal(display(audit.counts.pos_label), longest=12)
     among = "rows" if parity else f"rows labelled {favourable} that are"
     axes.set(
         xlabel=f"Share of {among} predicted {favourable}",
@@ -86,17 +88,17 @@ def client_rates_figure(summary: Summary) -> Figure:
 
 
 @styled
-def all_clients_figure(summary: Summary) -> Figure:
+def all_clients_figure(audit: Findings) -> Figure:
     """A funnel plot: small clients show large disparities by chance alone."""
     figure, axes = new_panel(3.1, width=9.4, left=0.7, bottom=0.75)
-    clients = [client for client in summary["clients"] if client["gap"] is not None]
+    clients = [client for client in audit.clients if client.gap is not None]
     rows, disparities, floors = np.array(
-        [[c["rows"], c["disparity"], c["noise_floor"]] for c in clients], float
+        [[c.rows, c.disparity, c.noise_floor] for c in clients], float
     ).T
     legend: dict[str, Artist] = {}
     many = len(clients) > 200
     for kind in (False, True, None):
-        if (chosen := np.array([client["significant"] is kind for client in clients])).any():
+        if (chosen := np.array([client.significant is kind for client in clients])).any():
             label, colour = _KINDS[kind]
             axes.plot(
                 rows[chosen],
@@ -130,15 +132,15 @@ def all_clients_figure(summary: Summary) -> Figure:
     return figure
 
 
-def _labels(noun: str, entries: list[Summary], longest: int) -> list[str]:
-    names = [literal(name(entry["name"]), longest=longest) for entry in entries]
+def _labels(noun: str, given: list[Name], longest: int) -> list[str]:
+    names = [literal(display(name), longest=longest) for name in given]
     return [f"{noun} {text}" for text in names] if all(map(str.isdigit, names)) else names
 
 
-def _panel_of_clients(summary: Summary) -> tuple[Figure, Axes]:
-    names = _labels("Client", summary["clients"][:MOST_NAMED], 22)
+def _panel_of_clients(audit: Findings) -> tuple[Figure, Axes]:
+    names = _labels("Client", [client.name for client in audit.clients[:MOST_NAMED]], 22)
     left = min(0.2 + 0.075 * max(map(cell_len, names)), 2.2)
-    bottom = 0.95 if 3 < len(summary["groups"]) <= _MOST_GROUPS else 0.76
+    bottom = 0.95 if 3 < len(audit.groups) <= _MOST_GROUPS else 0.76
     figure, axes = new_panel(0.55 + bottom + 0.21 * max(len(names), 3), left=left, bottom=bottom)
     axes.set_yticks(range(len(names)), names, color=INK)
     axes.set_ylim(len(names) - 0.4, -0.6)

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.report.figures.decomposition import budget_in_bits
-from fl_fair.report.formats import STACKS, Summary
+from fl_fair.report.formats import STACKS
 from fl_fair.report.palette import COLOURS, INK, MUTED, RULE, SKY, VERMILION
 from fl_fair.report.style import add_heading, new_figure, new_panel, styled, tick_percent
 
@@ -27,7 +28,8 @@ _BOUNDS = {
 
 
 @styled
-def disparity_rounds_figure(rounds: "pd.DataFrame", summary: Summary) -> Figure:
+def disparity_rounds_figure(rounds: "pd.DataFrame", audit: Findings) -> Figure:
+    """Both totals in each round, as stacks of their parts. The audit gives the budgets."""
     figure = new_figure(4.6, _HEIGHT, fit=False)
     margins = {"left": 0.145, "right": 0.957, "top": 0.85, "bottom": 0.97 / _HEIGHT, "wspace": 0.1}
     panels = figure.subplots(1, 2, sharey=True, gridspec_kw=margins)
@@ -44,14 +46,13 @@ def disparity_rounds_figure(rounds: "pd.DataFrame", summary: Summary) -> Figure:
                 axes.fill_between(numbers, below, below + values, color=COLOURS[part], lw=0)
             below = below + values
             parts[part.capitalize()] = Patch(color=COLOURS[part])
-        if (floors := rounds[f"{side}_noise_floor"].to_numpy(float)).size and not np.isnan(
-            floors
-        ).all():
+        floors = rounds[f"{side}_noise_floor"].to_numpy(float)
+        if not np.isnan(floors).all():
             edges = np.append(numbers - 0.5, numbers[-1] + 0.5)
             lines["Noise floor"] = axes.stairs(
                 floors, edges, baseline=None, color=INK, lw=1.2, ls=":"
             )
-        if (limit := budget_in_bits(summary, side)) is not None:
+        if (limit := budget_in_bits(audit, side)) is not None:
             lines["Budget"] = axes.axhline(limit, color=VERMILION, lw=1.2)
         lines |= _draw_rounds(axes, rounds)
         axes.set_title(side.capitalize(), size=9, weight="normal", y=1, pad=4)
@@ -65,6 +66,7 @@ def disparity_rounds_figure(rounds: "pd.DataFrame", summary: Summary) -> Figure:
 
 @styled
 def accuracy_rounds_figure(rounds: "pd.DataFrame") -> Figure:
+    """The model's accuracy in each round, beside the three bounds."""
     figure, axes = new_panel(_HEIGHT, top=0.15 * _HEIGHT, bottom=0.97)
     size = 3.5 if len(rounds) <= _MOST_BARS else 0
     legend: dict[str, Artist] = {

@@ -1,0 +1,138 @@
+"""A run's `summary.json` as typed objects. Reports and comparisons read it only through these."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.measures import Measures
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name
+from fl_fair.runs import layout
+from fl_fair.runs.reading import Run
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """Which clients are behind the figures of a model.
+
+    `coverage` is their share of all clients' rows, or `None` if that is not known.
+    """
+
+    partial: bool = False
+    coverage: float | None = None
+    clients_missing: tuple[Name, ...] = ()
+
+
+@dataclass(frozen=True)
+class AboutRule:
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleStage(Stage):
+    """The test of the model with a decision rule on top of it."""
+
+    rule: AboutRule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(Stage):
+    """How a run went. The fields of `Stage` are those of its last round.
+
+    Attributes:
+        error: Why the run failed, if it did.
+        versions: The version of each library that it used.
+        partial_rounds: The numbers of the rounds that lacked a client.
+        dropped_rows, notes: What was done to the data.
+        postprocessed: `None` unless the run has fitted and tested a rule.
+    """
+
+    error: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    partial_rounds: tuple[int, ...] = ()
+    dropped_rows: int = 0
+    notes: tuple[str, ...] = ()
+    postprocessed: RuleStage | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class StoredAudit(Findings):
+    """An audit in the words that its run stored, which include the overrides to try next."""
+
+    verdict: str
+    diagnosis: tuple[str, ...]
+
+
+def summary_of(run: Run) -> Summary:
+    """How the run went. Like each function here, it raises `InputError` for a damaged file."""
+    return _typed(Summary, run.summary, run)
+
+
+def stored_measures(run: Run) -> list[Measures]:
+    """The measures of the trained model, followed by those with its rule if it has one."""
+    return [_typed(Measures, stage, run) for stage in _stages(run)]
+
+
+def stored_audits(run: Run) -> list[StoredAudit] | None:
+    """The audit of the trained model, followed by that with its rule if it has one.
+
+    It is `None` if the counts must be audited again: an unfinished run has no audit, and one that
+    was stored without an outcome may have too calm a verdict.
+    """
+    stages = list(zip(_stages(run), counts_by_stage(run), strict=False))
+    if not all("outcome" in stage for stage, _ in stages):
+        return None
+    return [_typed(StoredAudit, {**stage, "counts": counts}, run) for stage, counts in stages]
+
+
+def counts_by_stage(run: Run) -> list[Counts]:
+    """The counts of the last round, followed by those with the run's rule if it has one."""
+    return [run.counts[-1], *([run.postprocessing.counts] if run.postprocessing else [])]
+
+
+def delivered_figures(run: Run) -> dict[str, float]:
+    """Each number of the model that the run delivers, under the key by which a user asks for it."""
+    return {key: value for key, value in _stages(run)[-1].items() if is_number(value)}
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _stages(run: Run) -> list[Mapping[str, Any]]:
+    return [run.summary, *filter(None, [run.summary.get("postprocessed")])]
+
+
+def _typed(schema: type[T], stored: Mapping[str, Any], run: Run) -> T:
+    from pydantic import ValidationError
+
+    try:
+        return _adapter(schema).validate_python([stored])[0]
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][1:]))
+        cause = f"it lacks {key}" if first["type"] == "missing" else f"{key}: {first['msg']}"
+        raise InputError(f"{run.path / layout.SUMMARY} is damaged: {cause}.") from None
+
+
+@cache
+def _adapter(schema: Any) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter  # It is slow to import, and the audit of files needs none.
+    from typing_extensions import TypeAliasType
+
+    # A name may hold names. pydantic follows such an alias only if it is declared in this way,
+    # and looks for it among its caller's variables first.
+    Name = TypeAliasType("Name", "str | int | float | bool | tuple[Name, ...]")  # type: ignore[misc]
+    # pydantic takes a config for a list of dataclasses, though not for one of them alone.
+    return TypeAdapter(
+        list[schema], config={"arbitrary_types_allowed": True, "allow_inf_nan": False}
+    )
