@@ -1,11 +1,13 @@
-"""The arguments that several commands share: how to read files, and where reports go."""
+"""The arguments that several commands share: columns, notions, and files to read and write."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fl_fair.core.errors import InputError
+from fl_fair.core.notions import NOTIONS
 from fl_fair.core.storage import make_folder
 from fl_fair.core.text import printable
 
@@ -13,6 +15,12 @@ if TYPE_CHECKING:
     from fl_fair.files.source import ReadOptions
     from fl_fair.files.tally import Columns
     from fl_fair.report.subject import Subject
+
+
+def new_parser(command: str, description: str, example: str = "") -> ArgumentParser:
+    """A command's parser. It takes no abbreviated option, so a new option cannot break a script."""
+    epilog = f"example: fl-fair {command} {example}" if example else None
+    return ArgumentParser(f"fl-fair {command}", None, description, epilog, allow_abbrev=False)
 
 
 def file_path(text: str) -> Path:
@@ -77,6 +85,14 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
     add("--skip-footer", type=int, metavar="ROWS", help="rows at the bottom that are not data")
 
 
+def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) -> None:
+    """Add --notion, and an option for each side that overrides it. `add` adds one argument."""
+    choices = ", ".join(NOTIONS) + f" (default: {default})" * (default != SUPPRESS)
+    add("--notion", choices=NOTIONS, default=default, metavar="NOTION", help=choices)
+    for side in ("global", "local"):
+        add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
+
+
 def columns_of(given: Namespace) -> "Columns":
     from fl_fair.files.tally import Columns
 
@@ -85,6 +101,7 @@ def columns_of(given: Namespace) -> "Columns":
 
 
 def bands_of(given: Namespace) -> dict[str, tuple[float, ...]]:
+    """The edges that --bands gives for each column."""
     from fl_fair.core.bands import checked_edges
     from fl_fair.files.header import column_key
 
@@ -137,7 +154,10 @@ def add_figure_arguments(parser: ArgumentParser) -> None:
 
 
 def check_outputs(page: Path | None, given: Namespace) -> None:
-    """Called before the work. The suffix also keeps a slip from overwriting a file of data."""
+    """Refuse a bad place for the page or the figures, before any work is done.
+
+    A page must end in .html, which also keeps a slip from overwriting a file of data.
+    """
     if page is not None and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
         raise InputError(f"A report is a file whose name ends in .html; got {page}.")
     if given.format and given.figures is None:
@@ -146,7 +166,22 @@ def check_outputs(page: Path | None, given: Namespace) -> None:
         check_folder(folder)
 
 
+def check_output_file(given: Namespace, inputs: Iterable[Path], role: str) -> None:
+    """Refuse an --output that cannot be written, or that would replace a file unasked.
+
+    It never replaces one of the `inputs`, which the error describes as `role`.
+    """
+    output = given.output
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: name a file in a folder that exists.")
+    if output.exists() and any(path.exists() and path.samefile(output) for path in inputs):
+        raise InputError(f"{output} is {role}. Name another output.")
+    if output.exists() and not given.overwrite:
+        raise InputError(f"{output} exists. Name another output, or give --overwrite.")
+
+
 def check_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be made because a file is in its way."""
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"Cannot write into {folder}: {nearest} is a file, not a folder.")

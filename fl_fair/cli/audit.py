@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 from fl_fair.cli.arguments import (
     add_column_arguments,
     add_figure_arguments,
+    add_notion_arguments,
     add_reading_arguments,
     bands_of,
     check_outputs,
     column_options_in,
     columns_of,
     file_path,
+    new_parser,
     number,
     read_options_of,
     write_outputs,
@@ -107,14 +109,13 @@ def _read(given: Namespace) -> "Inputs":
 
 
 def budget(text: str) -> float | None:
+    """A limit, or `None` for no limit. argparse shows this function's name in its errors."""
     return None if text.lower() in ("none", "null") else number(text)
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="fl-fair audit",
-        description="Measure and explain the global and local disparity of predictions.",
-        allow_abbrev=False,
+    parser = new_parser(
+        "audit", "Measure and explain the global and local disparity of predictions."
     )
     add = parser.add_argument
     add(
@@ -132,13 +133,7 @@ def _parser() -> ArgumentParser:
     add_column_arguments(parser)
 
     add = parser.add_argument_group("fairness", argument_default=SUPPRESS).add_argument
-    add(
-        "--notion",
-        choices=NOTIONS,
-        default=DEFAULT_NOTION,
-        metavar="NOTION",
-        help=f"{', '.join(NOTIONS)} (default: {DEFAULT_NOTION})",
-    )
+    add_notion_arguments(add, DEFAULT_NOTION)
     for side in ("global", "local"):
         add(
             f"--{side}-budget",
@@ -146,7 +141,6 @@ def _parser() -> ArgumentParser:
             metavar="LIMIT",
             help=f"on {side} disparity, or none (default: 0.001)",
         )
-        add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
     add("--unit", choices=UNITS, help="of the budgets (default: bits)")
     add("--worst-client", action="store_true", help="hold every client to the local budget")
     add("--group-blind", action="store_true", help="price only fixes that do not use the group")

@@ -5,13 +5,16 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from fl_fair.cli.arguments import new_parser
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable
-from fl_fair.report.comparison import table
 from fl_fair.runs import layout
-from fl_fair.runs.comparison import Comparison, compare
+
+if TYPE_CHECKING:
+    from fl_fair.runs.comparison import Comparison
 
 _PAGE = "comparison.html"
 
@@ -22,11 +25,14 @@ def main(arguments: list[str]) -> int:
         raise InputError(
             f"--report must be an .html file in a folder that exists: {options.report}"
         )
+
+    from fl_fair.report.comparison.page import swept_setting
+    from fl_fair.report.comparison.table import COLUMNS, check_columns
+    from fl_fair.runs.comparison import compare
+
     comparison = compare(options.folders)
-    table.check_columns(comparison, options.columns)
-
-    from fl_fair.report.comparison.figures import swept_setting
-
+    options.columns = options.columns or COLUMNS
+    check_columns(comparison, options.columns)
     against = swept_setting(comparison, options.against)
     print_comparison(comparison, options.format, options.columns)
     _write_files(comparison, against, options)
@@ -34,8 +40,12 @@ def main(arguments: list[str]) -> int:
 
 
 def print_comparison(
-    comparison: Comparison, form: str = "text", columns: Sequence[str] = table.COLUMNS
+    comparison: "Comparison", form: str = "text", columns: Sequence[str] = ()
 ) -> None:
+    """Print the table, by default with the usual columns, and warn of runs that were left out."""
+    from fl_fair.report.comparison import table
+
+    columns = columns or table.COLUMNS
     if form == "csv":
         print(table.comparison_csv(comparison, columns), end="")
     else:
@@ -48,9 +58,10 @@ def print_comparison(
         warnings.warn(printable(message), FlFairWarning, 2)
 
 
-def _write_files(comparison: Comparison, against: str | None, options: argparse.Namespace) -> None:
-    from fl_fair.report.comparison.figures import MOST_SERIES, comparison_figures
-    from fl_fair.report.comparison.page import comparison_page
+def _write_files(
+    comparison: "Comparison", against: str | None, options: argparse.Namespace
+) -> None:
+    from fl_fair.report.comparison.page import MOST_SERIES, comparison_figures, comparison_page
     from fl_fair.report.style import save_figure
 
     page, (folder, *others) = options.report, options.folders
@@ -83,11 +94,10 @@ def _announce(path: Path) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="fl-fair compare",
-        description="Find what varies between runs, and give each figure's mean and spread.",
-        epilog="example: fl-fair compare outputs/sweep --format latex --figures plot.pdf",
-        allow_abbrev=False,
+    parser = new_parser(
+        "compare",
+        "Find what varies between runs, and give each figure's mean and spread.",
+        example="outputs/sweep --format latex --figures plot.pdf",
     )
     add = parser.add_argument
     add("folders", nargs="+", type=Path, metavar="FOLDER", help="a sweep's folder, or a run's")
@@ -100,7 +110,6 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--columns",
         type=lambda text: text.split(","),
-        default=table.COLUMNS,
         metavar="KEY,...",
         help="figures of summary.json (default: accuracy, both totals and the three parts)",
     )

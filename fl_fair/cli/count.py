@@ -8,8 +8,10 @@ from fl_fair.cli.arguments import (
     add_column_arguments,
     add_reading_arguments,
     bands_of,
+    check_output_file,
     columns_of,
     file_path,
+    new_parser,
     read_options_of,
 )
 from fl_fair.core.checks import check_whole
@@ -62,11 +64,10 @@ def main(arguments: list[str]) -> int:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="fl-fair count",
-        description="Count a site's predictions into a small file that `fl-fair audit` can merge "
+    parser = new_parser(
+        "count",
+        "Count a site's predictions into a small file that `fl-fair audit` can merge "
         "with those of other sites. No row leaves the site.",
-        allow_abbrev=False,
     )
     add, path = parser.add_argument, file_path
     add("files", nargs="+", type=path, metavar="FILE", help=READABLE)
@@ -85,18 +86,11 @@ def _parser() -> ArgumentParser:
 
 
 def _check(given: Namespace) -> None:
-    output = given.output
     if given.min_cell_size is not None:
         check_whole("--min-cell-size", given.min_cell_size, least=1)
     if given.name is not None and (given.client is not None or not given.name.strip()):
         raise InputError("--name must not be empty, and goes only with files that lack --client.")
-    if output.is_dir() or not output.parent.is_dir():
-        raise InputError(f"Cannot write {output}: name a file in a folder that exists.")
-    if output.exists():
-        if any(path.exists() and path.samefile(output) for path in given.files):
-            raise InputError(f"{output} is one of the files to count. Name another output.")
-        if not given.overwrite:
-            raise InputError(f"{output} exists. Name another output, or give --overwrite.")
+    check_output_file(given, given.files, "one of the files to count")
 
 
 def _small(cells: list[dict[str, Any]], least: int) -> str | None:

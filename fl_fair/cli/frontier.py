@@ -6,12 +6,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.cli.arguments import FIGURE_FORMATS, check_folder, file_path, number
+from fl_fair.cli.arguments import (
+    FIGURE_FORMATS,
+    add_notion_arguments,
+    check_folder,
+    file_path,
+    new_parser,
+    number,
+)
 from fl_fair.core.budget import UNITS, Budget
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.notions import NOTIONS
-from fl_fair.core.storage import make_folder
+from fl_fair.core.storage import make_folder, write_atomically
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
@@ -41,7 +48,6 @@ def main(arguments: list[str]) -> int:
     table = _checked_table_path(figure)
 
     from fl_fair.analysis.frontier import frontier_of
-    from fl_fair.core.storage import write_atomically
     from fl_fair.report.figures.frontier import surface_figure
     from fl_fair.report.style import save_figure
 
@@ -136,10 +142,8 @@ def _title(options: dict[str, Any]) -> str:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="fl-fair frontier",
-        description="Write the best accuracy at each pair of budgets, as a figure and a CSV.",
-        allow_abbrev=False,
+    parser = new_parser(
+        "frontier", "Write the best accuracy at each pair of budgets, as a figure and a CSV."
     )
     add = parser.add_argument
     add(
@@ -175,9 +179,7 @@ def _parser() -> ArgumentParser:
         choices=_FAMILIES,
         help="any model, or rules on this one's predictions (derived) or scores",
     )
-    add("--notion", choices=NOTIONS, metavar="NOTION", help=", ".join(NOTIONS))
-    for side in ("global", "local"):
-        add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
+    add_notion_arguments(add)
     add("--unit", choices=UNITS, help="of the budgets")
     add("--worst-client", action=BooleanOptionalAction, help="the local budget at every client")
     add("--group-blind", action=BooleanOptionalAction, help="only rules that ignore the group")

@@ -22,7 +22,8 @@ from fl_fair.core.errors import FlFairError, FlFairWarning, InputError
 from fl_fair.core.text import printable
 from fl_fair.core.version import __version__
 
-# Each is a module of this package with `main(arguments: list[str]) -> int`.
+# Each is a module of this package with `main(arguments: list[str]) -> int`, and is imported only
+# when it is chosen. They are not argparse's subparsers, which refuse options between file names.
 COMMANDS = {
     "run": "train a federation, and analyse every round",
     "audit": "audit files of predictions, or counts files",
@@ -36,6 +37,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, by default that of `sys.argv`, and return its exit status."""
     if argv is None:
         _collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -8,10 +8,16 @@ from argparse import ArgumentParser, Namespace
 from io import StringIO
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.cli.arguments import add_reading_arguments, file_path
+from fl_fair.cli.arguments import (
+    add_reading_arguments,
+    check_output_file,
+    file_path,
+    new_parser,
+)
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import display
+from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.files.formats import READABLE
 
@@ -26,7 +32,6 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     _check(given)
 
-    from fl_fair.core.storage import write_atomically
     from fl_fair.data.new_rows import read_new_rows
     from fl_fair.experiments.prediction import Predictor
 
@@ -73,11 +78,10 @@ def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="fl-fair predict",
-        description="Apply a run's encoding, model and rule to new rows. The result is CSV, with "
+    parser = new_parser(
+        "predict",
+        "Apply a run's encoding, model and rule to new rows. The result is CSV, with "
         "the rows in their order.",
-        allow_abbrev=False,
     )
     add, path = parser.add_argument, file_path
     add("run", type=path, metavar="RUN", help="a run directory")
@@ -114,16 +118,11 @@ def _check(given: Namespace) -> None:
         return
     if output.suffix.lower() in (".xlsx", ".parquet", ".tsv", ".gz", ".json"):
         raise InputError(f"The output is CSV, so name it {output.with_suffix('.csv').name}.")
-    if output.is_dir() or not output.parent.is_dir():
-        raise InputError(f"Cannot write {output}: name a file in a folder that exists.")
-    if output.exists() and given.file.exists() and given.file.samefile(output):
-        raise InputError(f"{output} is the file to predict for. Name another output.")
-    if output.exists() and not given.overwrite:
-        raise InputError(f"{output} exists. Name another output, or give --overwrite.")
+    check_output_file(given, [given.file], "the file to predict for")
 
 
 def _reading_options(given: Namespace, *, missing: tuple[str, ...]) -> dict[str, Any]:
-    """Those that were given. The rest are the ones that the run's own files were read with."""
+    """The reading options that were given. The others stay as for the run's own files."""
     options = {key: vars(given)[key] for key in ("decimal", "encoding", "sheet", "skip_footer")}
     options["missing"] = (*missing, *given.missing)
     return {key: value for key, value in options.items() if value is not None}
@@ -135,7 +134,7 @@ def _kept_columns(given: Namespace, inputs: list[str], options: "ReadOptions") -
     if not given.keep:
         return {}
     with warnings.catch_warnings():
-        # The first reading has given them.
+        # The first reading of this file has given the same warnings.
         warnings.simplefilter("ignore", FlFairWarning)
         table = read_table(given.file, required=[*inputs, *given.keep], options=options)
     kept = {}

@@ -2,7 +2,13 @@
 
 from argparse import ArgumentParser
 
-from fl_fair.cli.arguments import add_figure_arguments, check_outputs, file_path, write_outputs
+from fl_fair.cli.arguments import (
+    add_figure_arguments,
+    check_outputs,
+    file_path,
+    new_parser,
+    write_outputs,
+)
 from fl_fair.runs import layout
 
 
@@ -21,11 +27,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="fl-fair report",
-        description="Rebuild the HTML report of a run, finished or not.",
-        allow_abbrev=False,
-    )
+    parser = new_parser("report", "Rebuild the HTML report of a run, finished or not.")
     add = parser.add_argument
     add("run", type=file_path, metavar="RUN", help="a run directory")
     add("-o", "--output", type=file_path, metavar="FILE", help="default: RUN/report.html")

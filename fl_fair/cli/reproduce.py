@@ -4,21 +4,30 @@ import argparse
 import sys
 from pathlib import Path
 
-from fl_fair.cli.sweep_progress import closing_status, run_with_progress
+from fl_fair.cli.arguments import new_parser
+from fl_fair.cli.run import closing_status, run_with_progress
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.storage import make_folder
 from fl_fair.core.text import printable
-from fl_fair.experiments.config import ConfigSource
-from fl_fair.experiments.overrides import is_hydra, key_of
-from fl_fair.experiments.run import sigterm_interrupts
-from fl_fair.experiments.sweeps import Sweep
-from fl_fair.paper.planning import EXPERIMENTS, QUICK, plan_experiments
+from fl_fair.paper import EXPERIMENTS, QUICK
 
 
-@sigterm_interrupts()
 def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
+
+    from fl_fair.experiments.run import sigterm_interrupts
+
+    with sigterm_interrupts():
+        return _reproduce(options)
+
+
+def _reproduce(options: argparse.Namespace) -> int:
+    from fl_fair.experiments.config import ConfigSource
+    from fl_fair.experiments.overrides import is_hydra, key_of
+    from fl_fair.experiments.sweeps import Sweep
+    from fl_fair.paper.experiments import plan_experiments
+
     overrides = [word for word in options.words if "=" in word]
     names = _experiments([word for word in options.words if "=" not in word])
     if any(key_of(text) in ("output_dir", "resume") for text in overrides):
@@ -60,12 +69,11 @@ def _experiments(names: list[str]) -> list[str]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="fl-fair reproduce",
-        description="Repeat the experiments of Hamman and Dutta (2024). After an interruption, "
+    parser = new_parser(
+        "reproduce",
+        "Repeat the experiments of Hamman and Dutta (2024). After an interruption, "
         "the same command continues.",
-        epilog="example: fl-fair reproduce table2 figure4 --jobs 4",
-        allow_abbrev=False,
+        example="table2 figure4 --jobs 4",
     )
     add = parser.add_argument
     add(

@@ -1,12 +1,20 @@
-"""`fl-fair run`: train a federation, and analyse every round."""
+"""`fl-fair run`: train a federation, or a sweep of them, and analyse every round."""
 
 import argparse
-from collections.abc import Mapping
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.text import printable
+
 if TYPE_CHECKING:
     from fl_fair.experiments.config import ConfigSource
+    from fl_fair.experiments.sweeps import JobResult, Sweep
 
 
 def main(arguments: list[str]) -> int:
@@ -34,7 +42,6 @@ def main(arguments: list[str]) -> int:
 
 def _sweep(options: argparse.Namespace, source: "ConfigSource") -> int:
     from fl_fair.cli.compare import print_comparison
-    from fl_fair.cli.sweep_progress import closing_status, run_with_progress
     from fl_fair.experiments.run import sigterm_interrupts
     from fl_fair.experiments.sweeps import Sweep, plan
     from fl_fair.runs.comparison import compare
@@ -54,6 +61,42 @@ def _print_configs(configs: list[Mapping[str, Any]]) -> None:
     import yaml
 
     print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+
+
+def run_with_progress(sweep: "Sweep") -> list["JobResult"]:
+    """Run the sweep, with a line on standard error as each job ends, and each warning once."""
+    total, left = len(sweep.jobs), len(sweep.pending())
+    _say(f"Jobs: {total}, of which {total - left} finished before. Folder: {sweep.folder}")
+    outcomes = replace(sweep, on_job=_show).run()
+    warned: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        for message in outcome.warnings:
+            warned.setdefault(message, []).append(outcome.path.name)
+    for message, (first, *others) in warned.items():
+        more = f" and {len(others)} more" if others else ""
+        warnings.warn(f"{first}{more}: {message}", FlFairWarning, 2)
+    return outcomes
+
+
+def closing_status(outcomes: Sequence["JobResult"]) -> int:
+    """List the failed jobs, and return the exit status."""
+    failed = [outcome for outcome in outcomes if outcome.error is not None]
+    if failed:
+        _say(f"fl-fair: error: {len(failed)} of {len(outcomes)} jobs failed:")
+    for outcome in failed:
+        _say(f"  {outcome.path.name}: {outcome.error}")
+    return 1 if failed else 0
+
+
+def _show(outcome: "JobResult") -> None:
+    _say(f"{'finished' if outcome.error is None else 'FAILED':<8}  {outcome.path.name}")
+
+
+def _say(line: str) -> None:
+    # In a job's own process, a full log must not end the sweep.
+    with suppress(OSError):
+        # One write, so that the lines of parallel jobs stay whole.
+        print(f"{printable(line)}\n", end="", file=sys.stderr, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:

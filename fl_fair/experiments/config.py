@@ -1,4 +1,4 @@
-"""Hydra's edge: overrides in, validated settings out. No `DictConfig` goes further."""
+"""Turns configs and overrides into checked settings. No `DictConfig` of Hydra's goes further."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,19 +13,20 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.object_type import ObjectType
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.plugins import config_source
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from fl_fair.core.checks import suggest
-from fl_fair.core.defaults import CONF
+from fl_fair.core.defaults import CONF, with_defaults
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.settings import Settings
-from fl_fair.experiments.overrides import as_typed, key_of, refuse_unused
-from fl_fair.experiments.stored_config import StoredRun
+from fl_fair.experiments.overrides import as_typed, escaped, key_of, refuse_unused
 from fl_fair.runs import layout
 
 
@@ -73,6 +74,7 @@ class ConfigSource:
 
 
 def load_settings(overrides: Sequence[str] = (), source: ConfigSource | None = None) -> Settings:
+    """The checked settings of one run: the config of `source`, changed by Hydra's overrides."""
     source = source or ConfigSource()
     refuse_unused(overrides, sweep=False)
     with explained_errors(overrides, source):
@@ -84,7 +86,10 @@ def load_settings(overrides: Sequence[str] = (), source: ConfigSource | None = N
 
 
 def plain(config: DictConfig, *, cache: DictConfig | None = None) -> dict[str, Any]:
-    """The resolved settings, without Hydra's own. `cache` carries resolvers' values along."""
+    """The resolved settings as plain data, without Hydra's own section.
+
+    Configs that share a `cache` get the same value from a resolver such as `${now:...}`.
+    """
     ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     OmegaConf.copy_cache(config if cache is None else cache, ours)
     resolved = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
@@ -139,3 +144,60 @@ def _no_such_key(key: str, overrides: Sequence[str], source: ConfigSource) -> st
         f"There is no setting {key}{under}.{suggest(key, allowed)} "
         f"Allowed here: {', '.join(allowed) or 'nothing'}.{hint}"
     )
+
+
+_CHOICE = "stored"
+
+
+class StoredRun(config_source.ConfigSource):
+    """Offers a run's `config.yaml` to Hydra, so that overrides work on it as they do on `conf/`.
+
+    Each group's section becomes a choice, which an override such as `model=...` replaces whole.
+    OmegaConf's own reader would take the category 1E1 for a number, and resolve `${...}` again.
+    """
+
+    @staticmethod
+    def scheme() -> str:
+        return "fl-fair-run"
+
+    @cached_property
+    def _configs(self) -> dict[str, dict[str, Any]]:
+        from fl_fair.runs.reading import read_config
+
+        config = _as_values(with_defaults(read_config(Path(self.path))))
+        bound = config.get("bound")
+        for key in ("global_notion", "local_notion") if isinstance(bound, dict) else ():
+            if bound.get(key) == config.get("notion"):
+                bound[key] = "${notion}"
+        groups = [
+            key for key, value in config.items() if isinstance(value, dict) and "name" in value
+        ]
+        choices = {f"{group}/{_CHOICE}.yaml": config.pop(group) for group in groups}
+        defaults = ["_self_", *({group: _CHOICE} for group in groups)]
+        return {layout.CONFIG: {"defaults": defaults, **config}, **choices}
+
+    def load_config(self, config_path: str) -> config_source.ConfigResult:
+        config = OmegaConf.create(self._configs[self._normalize_file_name(config_path)])
+        return config_source.ConfigResult(
+            self.provider, self.full_path(), config, header={"package": None}
+        )
+
+    def is_config(self, config_path: str) -> bool:
+        return self._normalize_file_name(config_path) in self._configs
+
+    def is_group(self, config_path: str) -> bool:
+        return not config_path
+
+    def available(self) -> bool:
+        return True
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return []  # so that glob(*) does not sweep over the stored choice
+
+
+def _as_values(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        return {key: _as_values(value) for key, value in plain.items()}
+    if isinstance(plain, list):
+        return [_as_values(value) for value in plain]
+    return escaped(plain) if isinstance(plain, str) else plain

@@ -21,20 +21,22 @@ _DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
 def key_of(override: str) -> str:
+    """The key that an override sets, without its prefix: `+a.b=1` gives `a.b`."""
     return re.split("[=@]", override.lstrip("+~"))[0]
 
 
 def is_hydra(override: str) -> bool:
+    """Whether the override sets one of Hydra's own settings, such as its launcher."""
     return key_of(override).startswith(("hydra.", "hydra/"))
 
 
 def escaped(text: str) -> str:
-    """As a value that OmegaConf takes for no interpolation."""
+    """Escape each `${`, so that OmegaConf does not take it for an interpolation."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def quoted(text: str) -> str:
-    """As an override's value that stays this very text."""
+    """Quote text for an override, so that Hydra reads back exactly this text."""
     return QuotedString(escaped(text), Quote.single).with_quotes()
 
 
@@ -100,7 +102,7 @@ def _parsed(value: str) -> Override | None:
 
 
 def refuse_unused(overrides: Iterable[str], *, sweep: bool) -> None:
-    """Hydra accepts all of its own settings, but only some have an effect here."""
+    """Refuse those of Hydra's own settings that it would accept but that have no effect here."""
     for key in map(key_of, filter(is_hydra, overrides)):
         if key.startswith(("hydra.sweep.", "hydra.run.", "hydra.job.chdir")):
             raise InputError(f"{key} is not used. Name the folder with output_dir.")

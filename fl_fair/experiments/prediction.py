@@ -39,7 +39,10 @@ class Predictions:
 
 
 class Predictor:
-    """Reads only data from the run directory, and imports code that it names only with `trust`."""
+    """Decides new rows with the model of the run at `path`, and with its rule if `use_rule`.
+
+    It reads only data from the run. Code that the run's config names is imported only with `trust`.
+    """
 
     def __init__(self, path: Path, *, use_rule: bool = True, trust: bool = False) -> None:
         summary, config = read_summary(path), read_config(path)
@@ -74,7 +77,10 @@ class Predictor:
         average: bool = False,
         seed: int | None = None,
     ) -> Predictions:
-        """`client` is that of all rows. With `average`, unknown clients and groups are no error."""
+        """Decide each row. `client` names the client of all rows, if they name none themselves.
+
+        With `average`, an unknown client or group gets the mean rule of the known ones.
+        """
         rule, features = self.rule, rows.features
         groups, clients = self._positions(rule, rows, client, average) if rule else (None, None)
         logits = self.logits(features)

@@ -39,6 +39,8 @@ _LONGEST_NAME = 160  # leaves room within a file system's 255 bytes for a draft'
 
 @dataclass(frozen=True, kw_only=True)
 class SweepJob:
+    """One run of a sweep, as planned."""
+
     name: str  # of its directory, within the sweep's folder
     overrides: tuple[str, ...]
     config: dict[str, Any]  # resolved; its output_dir is still the sweep's folder
@@ -60,7 +62,7 @@ def plan(overrides: Sequence[str], source: ConfigSource) -> list[SweepJob]:
 
 
 def job_name(overrides: Iterable[str]) -> str:
-    """A file name on any system. Where it cannot spell the overrides, a hash tells jobs apart."""
+    """A folder's name, valid on any system. If it cannot spell the overrides, it has a hash."""
     text = ",".join(sorted(override.lstrip("+") for override in overrides)) or "default"
     text = re.sub(r"=(True|False)\b", lambda flag: flag[0].lower(), text)  # as it was typed
     safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", text).rstrip(".")[:_LONGEST_NAME]
@@ -130,6 +132,8 @@ def _count_in_decimals(steps: RangeSweep) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class JobResult:
+    """How a job ended. `error` is `None` if it succeeded."""
+
     path: Path
     error: str | None = None
     skipped: bool = False  # it had finished before
@@ -179,6 +183,8 @@ _KILLED = "Its process died. It may have run out of memory."
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
+    """Runs planned jobs with Hydra's launcher, each in a directory of its own within `folder`."""
+
     jobs: Sequence[SweepJob]
     folder: Path
     source: ConfigSource
@@ -189,7 +195,7 @@ class Sweep:
 
     @classmethod
     def of(cls, jobs: Sequence[SweepJob], source: ConfigSource) -> "Sweep":
-        """In the folder that the jobs' `output_dir` names, or else in a new one."""
+        """A sweep in the folder that the jobs' `output_dir` names, or else in a new one."""
         folder = jobs[0].config["output_dir"]
         if any(job.config["output_dir"] != folder for job in jobs):
             raise InputError(
@@ -211,8 +217,8 @@ class Sweep:
         return [job for job in self.jobs if not self._has_finished(job)]
 
     def run(self) -> list[JobResult]:
-        """An outcome for each job, in their order."""
-        ended = {outcome.path: outcome for outcome in self._run(self.pending())}
+        """Run the jobs that have not finished, and return a result for every job, in order."""
+        ended = {outcome.path: outcome for outcome in self.run_jobs(self.pending())}
         paths = [self.folder / job.name for job in self.jobs]
         return [ended.get(path, JobResult(path=path, skipped=True)) for path in paths]
 
@@ -222,7 +228,8 @@ class Sweep:
         trained = found.get("status") == "completed" and found["rounds"] == job.config["rounds"]
         return trained and (not self.report or (path / layout.REPORT).exists())
 
-    def _run(self, jobs: list[SweepJob]) -> Iterator[JobResult]:
+    def run_jobs(self, jobs: list[SweepJob]) -> Iterator[JobResult]:
+        """Run these jobs. If the process of one dies, the others are started again."""
         if not jobs:
             return
         try:
@@ -236,8 +243,8 @@ class Sweep:
             again = replace(self, jobs=jobs, resume=True)
             left = again.pending()
             yield from (JobResult(path=self.folder / job.name) for job in jobs if job not in left)
-            yield from again._run(left[: len(left) // 2])
-            yield from again._run(left[len(left) // 2 :])
+            yield from again.run_jobs(left[: len(left) // 2])
+            yield from again.run_jobs(left[len(left) // 2 :])
 
     def _launch(self, jobs: list[SweepJob]) -> list[JobResult]:
         task = Task(

@@ -1,4 +1,4 @@
-"""What is shown of one table or figure of the paper."""
+"""The results of the paper's experiments, as text and as a page with its figures."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +8,16 @@ from matplotlib.figure import Figure
 
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable
-from fl_fair.paper.figures import mark_as_quick
 from fl_fair.report.comparison.table import Grid
 from fl_fair.report.html import render
-from fl_fair.report.style import inline_svg, save_figure
+from fl_fair.report.palette import VERMILION
+from fl_fair.report.style import inline_svg, save_figure, styled
 
 
 @dataclass(frozen=True)
 class Check:
+    """A claim of the paper, whether our runs meet it, and our figures for it."""
+
     claim: str
     met: bool
     evidence: str
@@ -23,6 +25,8 @@ class Check:
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
+    """What is shown for one table or figure of the paper."""
+
     name: str
     title: str
     grid: Grid | None = None
@@ -33,6 +37,8 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True)
 class Reproduction:
+    """All the sections. With `quick`, the runs were only a trial, so no check is judged."""
+
     sections: Sequence[Section]
     quick: bool
     changes: Sequence[str]  # what the user changed in the experiments
@@ -50,7 +56,7 @@ class Reproduction:
         return text + (f"; there is no result for {', '.join(broken)}" if broken else "")
 
     def text(self, form: str) -> str:
-        """`form` is a method of `Grid`: text, markdown or latex."""
+        """The tables and checks in one of the formats text, markdown and latex."""
         heading = {"text": "", "markdown": "### ", "latex": "% "}[form]
         blocks = []
         for section in self.sections:
@@ -67,16 +73,25 @@ class Reproduction:
         return "\n".join([*blocks, f"{heading}{self.headline()}.\n"])
 
     def write(self, folder: Path) -> Path:
+        """Write the page and each figure into `folder`, and return the page's path."""
         drawn = {}
         for section in self.sections:
             for name, figure in section.figures.items():
                 if self.quick:
-                    mark_as_quick(figure)
+                    _mark_as_quick(figure)
                 drawn[name] = inline_svg(figure, section.title)
                 # The margins are found now, and finding them is most of the time to draw.
                 figure.set_layout_engine("none")
                 for kind in ("png", "pdf"):
                     save_figure(figure, folder / f"{name}.{kind}")
         path = folder / "paper.html"
-        write_atomically(path, render("paper/page.html", reproduction=self, drawn=drawn))
+        write_atomically(
+            path, render("paper.html", "fl_fair.paper", reproduction=self, drawn=drawn)
+        )
         return path
+
+
+@styled
+def _mark_as_quick(figure: Figure) -> None:
+    """A figure's file may be passed on without the page that says it is only a trial."""
+    figure.supxlabel("Quick mode: not the paper's settings", color=VERMILION, size=9)

@@ -1,4 +1,4 @@
-"""Turns each experiment's runs into its section: the figures, and the claims that are checked."""
+"""Turns each experiment's runs into its section: our Figures 3 to 6, and the claims to check."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,17 +6,22 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.frontier import frontier
 from fl_fair.core.budget import Family
 from fl_fair.core.errors import InputError
-from fl_fair.paper import figures, tables
-from fl_fair.paper.figures import surfaces
+from fl_fair.paper import EXPERIMENTS, tables
+from fl_fair.paper.experiments import SCENARIOS, TABLES
 from fl_fair.paper.page import Check, Section
-from fl_fair.paper.planning import EXPERIMENTS
-from fl_fair.paper.published import SCENARIOS, TABLES
 from fl_fair.paper.tables import dominant, means, paired, parts_text
+from fl_fair.report.comparison.page import add_legend, draw_bars, draw_lines
 from fl_fair.report.comparison.table import Grid, comparison_grid
+from fl_fair.report.figures.frontier import draw_surface_and_parts
+from fl_fair.report.palette import COLOURS, MARKERS, MUTED
+from fl_fair.report.style import literal, new_figure, styled
 from fl_fair.runs.comparison import Comparison, SeedGroup, compare
 
 if TYPE_CHECKING:
@@ -24,7 +29,10 @@ if TYPE_CHECKING:
 
 
 def section(name: str, runs: Mapping[str, Sequence[Path]], *, quick: bool) -> Section:
-    """`runs` are each config's directories. With any unsound, no result is shown."""
+    """One experiment's section, from each config's run directories.
+
+    If any of them cannot be used, the section says why and shows no result.
+    """
     try:
         sets = [compare(runs[config]) for config in EXPERIMENTS[name]]
     except InputError as error:
@@ -51,10 +59,20 @@ _EVEN = 0.33  # the share of women in Adult
 _ALPHA, _LEVEL = "partition.alpha", "partition.level"
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Curve:
+    """Our rows along one setting, with the paper's figures for each."""
+
+    setting: str
+    positions: Sequence[float]
+    rows: Sequence[SeedGroup]
+    paper: Sequence[Mapping[str, float]]  # empty where the paper has no such row
+
+
 def figure4_section(table1: Comparison, table2: Comparison, table3: Comparison) -> Section:
     scenarios = [row for row in table1.rows if row.settings["regularizer"] == "none"]
     by_alpha, by_level = _curve("table2", table2, _ALPHA), _curve("table3", table3, _LEVEL)
-    figure = figures.three_panels(_labels(scenarios), scenarios, by_alpha, by_level)
+    figure = _three_panel_figure(_labels(scenarios), scenarios, by_alpha, by_level)
     return Section(
         name="figure4",
         title="Figure 4: scenarios, heterogeneity and synergy",
@@ -74,7 +92,7 @@ def figure5_section(comparison: Comparison) -> Section:
         title="Figure 5: the scenarios with five clients",
         grid=comparison_grid(comparison),
         checks=list(_scenario_checks(rows)),
-        figures={"figure5": figures.bars(_labels(rows), rows)},
+        figures={"figure5": _bar_figure(_labels(rows), rows)},
     )
 
 
@@ -91,14 +109,14 @@ def figure6_section(table4: Comparison) -> Section:
         name="figure6",
         title="Figure 6: ten clients, nearly alike",
         checks=checks,
-        figures={"figure6": figures.lines(curve)},
+        figures={"figure6": _line_figure(curve)},
     )
 
 
-def _curve(name: str, comparison: Comparison, key: str) -> figures.Curve:
+def _curve(name: str, comparison: Comparison, key: str) -> _Curve:
     pairs = [pair for pair in paired(TABLES[name], comparison) if key in pair.row.settings]
     pairs.sort(key=lambda pair: pair.row.settings[key])
-    return figures.Curve(
+    return _Curve(
         setting=key,
         positions=[pair.row.settings[key] for pair in pairs],
         rows=[pair.row for pair in pairs],
@@ -117,7 +135,7 @@ def _scenario_checks(rows: Sequence[SeedGroup]) -> Iterator[Check]:
             yield Check(f"{label}: {part} dominates", dominant(ours) == part, parts_text(ours))
 
 
-def _heterogeneity_checks(curve: figures.Curve) -> Iterator[Check]:
+def _heterogeneity_checks(curve: _Curve) -> Iterator[Check]:
     if len(curve.rows) < 3:
         return
     ours = [means(row) for row in curve.rows]
@@ -195,7 +213,7 @@ def figure3_section(synthetic: Comparison, adult: Comparison, *, size: int) -> S
         title="Figure 3: the best accuracy within two budgets",
         grid=Grid(header, lines, labels=1),
         checks=[check for surface in found for check in _checks(surface)],
-        figures={name: surfaces(rows) for name, rows in drawn.items() if rows},
+        figures={name: _surface_figure(rows) for name, rows in drawn.items() if rows},
     )
 
 
@@ -234,3 +252,59 @@ def _checks(surface: _Surface) -> Iterator[Check]:
     if part == "redundant":
         claim = f"{label}: the ceiling at zero budgets is {_CEILING:.0%}, to a point"
         yield Check(claim, abs(neither - 100 * _CEILING) <= 1, f"{neither:.1f}%")
+
+
+@styled
+def _surface_figure(rows: Sequence[tuple[str, "pd.DataFrame"]]) -> Figure:
+    figure = new_figure(10.4, 2.6 * len(rows))
+    strips = figure.subfigures(len(rows), 1, squeeze=False).flat
+    for strip, (label, points) in zip(strips, rows, strict=True):
+        panels = strip.subplots(1, 4, sharey=True)
+        draw_surface_and_parts(panels, points)
+        strip.suptitle(literal(label), x=0.003, ha="left", weight="bold", size=11)
+        for axes in panels:
+            axes.set_title(axes.get_title("left"), weight="normal", size=9)
+            axes.tick_params(labelsize=7)
+            axes.label_outer()
+    return figure
+
+
+@styled
+def _three_panel_figure(
+    labels: Sequence[str], scenarios: Sequence[SeedGroup], by_alpha: _Curve, by_level: _Curve
+) -> Figure:
+    figure = new_figure(9.4, 3.4)
+    left, middle, right = figure.subplots(1, 3)
+    draw_bars(left, list(map(literal, labels)), scenarios)
+    left.set_title("Scenarios")
+    for axes, curve, title in ((middle, by_alpha, "Heterogeneity"), (right, by_level, "Synergy")):
+        _draw_curve(axes, curve)
+        axes.set_title(title)
+    add_legend(figure, middle)
+    return figure
+
+
+@styled
+def _bar_figure(labels: Sequence[str], rows: Sequence[SeedGroup]) -> Figure:
+    figure = new_figure(6.4, 1.1 + 0.55 * len(rows))
+    draw_bars(axes := figure.subplots(), list(map(literal, labels)), rows)
+    add_legend(figure, axes)
+    return figure
+
+
+@styled
+def _line_figure(curve: _Curve) -> Figure:
+    figure = new_figure(6.4, 3.2)
+    _draw_curve(axes := figure.subplots(), curve)
+    add_legend(figure, axes)
+    return figure
+
+
+def _draw_curve(axes: Axes, curve: _Curve) -> None:
+    if curve.rows:
+        draw_lines(axes, curve.positions, curve.rows)
+    for part, marker in zip(PARTS, MARKERS, strict=False):
+        values = [figures.get(part, float("nan")) for figures in curve.paper]
+        axes.plot(curve.positions, values, marker, ms=8, mfc="none", mew=0.8, color=COLOURS[part])
+    axes.plot([], [], "o", ms=8, mfc="none", mew=0.8, color=MUTED, label="the paper's")
+    axes.set(xlabel=curve.setting, ylabel="Disparity (bits)")

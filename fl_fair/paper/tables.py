@@ -8,16 +8,24 @@ import numpy as np
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose
 from fl_fair.analysis.information import client_disparities
 from fl_fair.core.counts import Counts
-from fl_fair.paper import published
+from fl_fair.paper.experiments import (
+    CLIENTS,
+    DISPARITIES,
+    GROUP_MIX,
+    PREDICTION_MIX,
+    SCENARIOS,
+    TABLES,
+    Entry,
+    PublishedTable,
+)
 from fl_fair.paper.page import Check, Section
-from fl_fair.paper.published import CLIENTS, DISPARITIES, GROUP_MIX, Entry, PublishedTable
 from fl_fair.report.comparison.table import Grid, number_text, spread_text, title
 from fl_fair.runs.comparison import Comparison, SeedGroup, Spread
 
 _CLOSE = 0.01  # bits
 _TITLES = {
     GROUP_MIX: "I(Z;S)",
-    published.PREDICTION_MIX: "I(Ŷ;S)",
+    PREDICTION_MIX: "I(Ŷ;S)",
     **{key: key.replace("_", " ") for key in CLIENTS},
 }
 
@@ -50,6 +58,7 @@ class Pair:
 
 
 def paired(table: PublishedTable, comparison: Comparison) -> list[Pair]:
+    """Each of our rows, with the table's entry that has the same settings."""
     pairs = []
     for row in comparison.rows:
         entry = next((e for e in table.entries if e.settings.items() <= row.settings.items()), None)
@@ -60,11 +69,12 @@ def paired(table: PublishedTable, comparison: Comparison) -> list[Pair]:
 
 
 def means(row: SeedGroup) -> dict[str, float]:
+    """Both totals and the three parts, each as its mean over seeds."""
     return {key: spread.mean for key in DISPARITIES if (spread := row.figure(key))}
 
 
 def dominant(figures: Mapping[str, float]) -> str:
-    """Nothing dominates where every part rounds to zero."""
+    """The name of the largest part, or "no part" if every part rounds to zero."""
     largest = max(PARTS, key=lambda part: figures[part])
     return largest if round(figures[largest], 4) else "no part"
 
@@ -74,7 +84,8 @@ def parts_text(figures: Mapping[str, float]) -> str:
 
 
 def table_section(name: str, comparison: Comparison) -> Section:
-    table = published.TABLES[name]
+    """One of the paper's tables, with our rows and their differences under the paper's own."""
+    table = TABLES[name]
     pairs = paired(table, comparison)
     checks = list(_checks(table, pairs))
     if name == "table1":
@@ -85,6 +96,7 @@ def table_section(name: str, comparison: Comparison) -> Section:
 
 
 def examples_section() -> Section:
+    """The paper's three worked examples, which need no training."""
     # Each example's counts of (group, client, prediction), and the paper's three parts.
     examples = {
         "Example 1": ({(z, s, z): 5 for z in (0, 1) for s in (0, 1)}, (1, 0, 0)),
@@ -169,7 +181,7 @@ def _within(what: str, pairs: Sequence[Pair], keys: Sequence[str], limit: float)
 def _regularizer_checks(pairs: Sequence[Pair]) -> Iterator[Check]:
     """Table 1's caption: the regulariser helps in Scenario 1, and does harm in the others."""
     by_label = {pair.label: pair for pair in pairs}
-    for scenario in published.SCENARIOS.values():
+    for scenario in SCENARIOS.values():
         before, after = by_label.get(scenario), by_label.get(f"{scenario} + fairness")
         if before and after:
             start, end = means(before.row), means(after.row)

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fl_fair.core.notions import NOTIONS
@@ -12,15 +12,15 @@ from fl_fair.core.version import __version__
 from fl_fair.report import palette
 
 
-def render(template: str, /, **values: Any) -> str:
-    """`template` is a path under `templates/`. Pages extend `base.html`."""
-    return _environment().get_template(template).render(values)
+def render(template: str, package: str = "fl_fair.report", /, **values: Any) -> str:
+    """Fill in a file from the `templates` folder of `package`. Every page extends `base.html`."""
+    return _environment(package).get_template(template).render(values)
 
 
 @cache
-def _environment() -> Environment:
+def _environment(package: str) -> Environment:
     environment = Environment(
-        loader=PackageLoader("fl_fair.report"),
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("fl_fair.report")]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_shown,

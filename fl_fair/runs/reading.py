@@ -28,15 +28,34 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A stored run, up to its last complete round.
+    """A stored run, up to its last complete round. `load_run` opens one.
 
     Attributes:
-        path: Its directory.
-        config: `config.yaml`, as plain data.
-        summary: `summary.json`.
-        counts: Each round's table, so `counts[-1]` is the last one.
-        rounds: `rounds.csv`, as a data frame.
-        postprocessing: `None`, or the `rule`, its `score_counts` and its `counts` on test rows.
+        path: The run's directory.
+        config: The settings in `config.yaml`, as a plain dictionary.
+        summary: `summary.json`, as a plain dictionary. It has the status and the figures of the
+            last round, and once the run is completed, the keys of `Audit.to_dict()` too. After
+            post-processing, `summary["postprocessed"]` is the audit of the model with its rule.
+            A figure that is `None` is undefined, as a gap is where only one group has rows.
+        counts: The `Counts` of each round, so `counts[-1]` is the last. It is empty until the
+            first round has ended.
+        postprocessing: `None` unless the run has fitted a decision rule. Otherwise it has that
+            `rule`, the `score_counts` that the rule was fitted on, and the `counts` of the rule's
+            decisions on the rows that the run is evaluated on.
+
+    Example:
+        >>> import contextlib, io
+        >>> import fl_fair as ff
+        >>> from fl_fair.cli.main import main
+        >>> with contextlib.redirect_stdout(io.StringIO()):  # the command `fl-fair run`
+        ...     _ = main("run data=synthetic data.rows=400 rounds=2 output_dir=trial".split())
+        >>> run = ff.load_run("trial")
+        >>> run.rounds["round"].tolist()
+        [1, 2]
+        >>> run.summary["accuracy"] == run.counts[-1].accuracy
+        True
+        >>> run.postprocessing is None
+        True
     """
 
     path: Path
@@ -48,11 +67,20 @@ class Run:
 
     @property
     def status(self) -> str:
-        """`completed`, `failed`, `interrupted` or `running`. A killed run stays `running`."""
+        """One of `completed`, `failed`, `interrupted` and `running`, as of when it was loaded.
+
+        A run that was killed stays `running`. For one that failed, `summary["error"]` says why.
+        """
         return self.summary["status"]
 
     @cached_property
     def rounds(self) -> "pd.DataFrame":
+        """`rounds.csv` as a data frame, with a row for each complete round.
+
+        The columns are the round's number, its measures, its three bounds on accuracy, and lists
+        of the clients that answered or were missing. An undefined figure is NaN. The frame is
+        empty until the first round has ended.
+        """
         import pandas as pd
 
         if not self.counts:
@@ -63,6 +91,10 @@ class Run:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """The `config`, the `summary` and each round's `counts`, as plain data for JSON.
+
+        If the run has a rule, the key `postprocessing` holds its `counts` and `score_counts`.
+        """
         counts = [table.to_dict() for table in self.counts]
         after = self.postprocessing and self.postprocessing.to_dict()
         plain = {"config": self.config, "summary": self.summary, "counts": counts}
@@ -73,7 +105,28 @@ class Run:
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
-    """Open a run directory. It may be unfinished, or still being written."""
+    """Open a run directory. The run may be unfinished, or still going.
+
+    Args:
+        path: A directory that `fl-fair run` or a `FairnessMonitor` has written.
+
+    Returns:
+        The `Run` up to its last complete round. Call this again to see later rounds.
+
+    Raises:
+        InputError: If there is no run at `path`, or if one of its files is damaged or was written
+            by a newer release.
+
+    Example:
+        >>> import contextlib, io
+        >>> import fl_fair as ff
+        >>> from fl_fair.cli.main import main
+        >>> with contextlib.redirect_stdout(io.StringIO()):  # the command `fl-fair run`
+        ...     _ = main("run data=synthetic data.rows=400 rounds=2 output_dir=demo".split())
+        >>> run = ff.load_run("demo")
+        >>> run
+        Run('demo', status='completed', rounds=2)
+    """
     folder = Path(path)
     summary = read_summary(folder)
     done = summary["rounds"]
@@ -90,6 +143,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
+    """A run's summary as plain data, which is sure to have `status` and `rounds`."""
     path = folder / layout.SUMMARY
     if not folder.exists():
         raise MissingFileError(f"There is no run directory {folder}.")
@@ -121,6 +175,7 @@ def read_lines(path: Path, count: int) -> list[str]:
 
 
 def read_file(path: Path, parse: Callable[[str], T]) -> T:
+    """Parse a text file. Any failure is an `InputError` that names the file."""
     try:
         return parse(path.read_text(encoding="utf-8"))
     except OSError as error:
@@ -145,6 +200,7 @@ class Postprocessing:
         return {"counts": self.counts.to_dict(), "score_counts": self.score_counts.to_dict()}
 
     def files(self) -> dict[str, str]:
+        """The text of each file that stores this in a run directory, by its name."""
         tables = {"format_version": layout.FORMAT_VERSION, **self.to_dict()}
         text = json.dumps(tables, separators=(",", ":"), ensure_ascii=False) + "\n"
         return {layout.RULE: rule_text(self.rule), layout.RULE_COUNTS: text}

@@ -1,7 +1,7 @@
 """A run's `summary.json` as typed objects. Reports and comparisons read it only through these."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -112,7 +112,7 @@ def _stages(run: Run) -> list[Mapping[str, Any]]:
     return [run.summary, *filter(None, [run.summary.get("postprocessed")])]
 
 
-def _typed(schema: type[T], stored: Mapping[str, Any], run: Run) -> T:
+def _typed(schema: Callable[..., T], stored: Mapping[str, Any], run: Run) -> T:
     from pydantic import ValidationError
 
     try:
@@ -131,7 +131,7 @@ def _adapter(schema: Any) -> "TypeAdapter[Any]":
 
     # A name may hold names. pydantic follows such an alias only if it is declared in this way,
     # and looks for it among its caller's variables first.
-    Name = TypeAliasType("Name", "str | int | float | bool | tuple[Name, ...]")  # type: ignore[misc]
+    Name = TypeAliasType("Name", "str | int | float | bool | tuple[Name, ...]")  # noqa: F841
     # pydantic takes a config for a list of dataclasses, though not for one of them alone.
     return TypeAdapter(
         list[schema], config={"arbitrary_types_allowed": True, "allow_inf_nan": False}

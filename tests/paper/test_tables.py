@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from fl_fair.experiments.config import ConfigSource, load_settings
-from fl_fair.paper.planning import EXPERIMENTS, plan_experiments
-from fl_fair.paper.published import TABLES
+from fl_fair.paper import EXPERIMENTS
+from fl_fair.paper.experiments import TABLES, plan_experiments
 from fl_fair.paper.sections import figure4_section, figure6_section
 from fl_fair.paper.tables import examples_section, table_section
 from fl_fair.runs.comparison import Comparison, SeedGroup

@@ -1,10 +1,42 @@
-"""The figures in the tables of Hamman and Dutta (2024), each with the settings that repeat it."""
+"""The runs that repeat the paper's experiments, and the figures that the paper gives for them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fl_fair.analysis.decomposition import PARTS
+from fl_fair.experiments.config import ConfigSource, load_settings
+from fl_fair.experiments.sweeps import SweepJob, job_name, plan
+from fl_fair.paper import EXPERIMENTS
+from fl_fair.runs.claiming import flatten
+
+
+def plan_experiments(
+    experiments: Iterable[str], overrides: Sequence[str], source: ConfigSource
+) -> dict[str, list[SweepJob]]:
+    """The jobs of each config. Jobs with the same settings have the same name, in any config."""
+    defaults = dict(flatten(load_settings().config))
+    return {
+        config: [
+            replace(job, name=_name(job.config, defaults))
+            for job in plan([f"+experiment={config}", *overrides], source)
+        ]
+        for config in dict.fromkeys(name for each in experiments for name in EXPERIMENTS[each])
+    }
+
+
+def _name(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
+    return job_name(
+        f"{key.removesuffix('.name')}={_whole(value)}"
+        for key, value in flatten(config)
+        if value != defaults.get(key) and key not in ("output_dir", "resume")
+    )
+
+
+def _whole(value: Any) -> Any:
+    """Write 1.0 as 1, since they are the same setting."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
 
 DISPARITIES = ("local_disparity", "global_disparity", *PARTS)
 GROUP_MIX = "group_client_information"
@@ -16,6 +48,8 @@ SCENARIOS = {"iid": "Scenario 1", "segregated": "Scenario 2", "synergy": "Scenar
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of a table in the paper, with the settings that repeat it."""
+
     label: str
     settings: Mapping[str, Any]
     figures: Mapping[str, float]
@@ -24,6 +58,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class PublishedTable:
+    """A table of the paper. `group_mix_within` is how close, in bits, our I(Z;S) should come."""
+
     title: str
     columns: tuple[str, ...]
     entries: tuple[Entry, ...]
