@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 # A command to run the tests and benchmarks under, such as one that cuts off the network.
 ISOLATE ?= $(wildcard ../shared/tools/loopback-only)
 
-.PHONY: demo install test lint wheel-check bench
+.PHONY: demo install test test-slow lint wheel-check bench
 
 demo: $(READY)
 	$(BIN)/fl-fair run
@@ -14,6 +14,10 @@ install: $(READY)
 
 test: $(READY)
 	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist worksteal $(TESTS)
+
+# Real clusters and deployments, for changes to fl_fair/federation or docs/deployment.md.
+test-slow: $(READY)
+	$(ISOLATE) $(BIN)/pytest tests/deployment/slow_checks.py $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from fl_fair.federation.site import open_session
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
 from fl_fair.runs.reading import Run, load_run, read_summary
-from fl_fair.runs.recorder import Round
+from fl_fair.runs.round import Round
 
 
 def run(

@@ -19,7 +19,7 @@ from fl_fair.federation.link import Link
 from fl_fair.federation.runtimes import Bundle
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import load_run
-from fl_fair.runs.recorder import Round
+from fl_fair.runs.round import Round
 
 
 @dataclass(frozen=True, kw_only=True)

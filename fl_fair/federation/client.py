@@ -14,6 +14,7 @@ from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Introduction
 from fl_fair.federation.site import DATA_PATH, open_session
 from fl_fair.files.source import CellError
+from fl_fair.runs.checkpoint import Arrays
 
 if TYPE_CHECKING:
     from fl_fair.federation.worker import Worker
@@ -30,14 +31,14 @@ def introduce(message: Message, context: Context) -> Message:
         test_rows=len(client.test),
         description=describe(client, encoding_format=wanted),
     )
-    return introduction.reply_to(message)
+    return messages.reply_to(message, introduction=introduction)
 
 
 def train(message: Message, context: Context) -> Message:
     worker, client, instructions = _prepare(message, context)
     loss = worker.training_loss(client)
     weights = worker.train(client, instructions)
-    return messages.train_reply(message, client.name, weights, len(client.train), loss)
+    return _trained(message, client, weights, loss)
 
 
 def train_together(
@@ -52,9 +53,7 @@ def train_together(
     if trained is None:
         return None
     return [
-        messages.train_reply(
-            request, client.name, weights, len(client.train), worker.training_loss(client)
-        )
+        _trained(request, client, weights, worker.training_loss(client))
         for request, client, weights in zip(requests, clients, trained, strict=True)
     ]
 
@@ -63,12 +62,12 @@ def evaluate(message: Message, context: Context) -> Message:
     worker, client, instructions = _prepare(message, context)
     training = worker.count(client, "train") if instructions.training_counts else None
     worker.personalise(client, instructions)
-    return messages.counts_reply(message, test=worker.count(client, "test"), training=training)
+    return messages.reply_to(message, test=worker.count(client, "test"), training=training)
 
 
 def count_training_rows(message: Message, context: Context) -> Message:
     worker, client, _ = _prepare(message, context)
-    return messages.counts_reply(message, training=worker.count(client, "train"))
+    return messages.reply_to(message, training=worker.count(client, "train"))
 
 
 def count_scores(message: Message, context: Context) -> Message:
@@ -76,14 +75,14 @@ def count_scores(message: Message, context: Context) -> Message:
     if DATA_PATH in context.node_config and worker.session.settings.postprocess is None:
         raise InputError("A site counts its rows by score only under postprocess=budget.")
     worker.personalise(client, instructions)
-    return messages.score_counts_reply(message, worker.count_scores(client))
+    return messages.reply_to(message, scores=worker.count_scores(client))
 
 
 def apply_rule(message: Message, context: Context) -> Message:
     worker, client, instructions = _prepare(message, context)
     worker.personalise(client, instructions)
     table = worker.count_decisions(client, messages.read_rule_part(message))
-    return messages.counts_reply(message, test=table)
+    return messages.reply_to(message, test=table)
 
 
 def report_failures(
@@ -108,6 +107,11 @@ def report_failures(
             elif not isinstance(error, FlFairError):
                 reason = f"{type(error).__name__}; the node's own log has the details"
         return messages.error_reply(message, reason, bad_input=isinstance(error, InputError))
+
+
+def _trained(message: Message, client: ClientRows, weights: Arrays, loss: float | None) -> Message:
+    rows = len(client.train)
+    return messages.reply_to(message, name=client.name, weights=weights, rows=rows, loss=loss)
 
 
 def _prepare(message: Message, context: Context) -> tuple["Worker", ClientRows, Instructions]:

@@ -18,13 +18,14 @@ import json
 import re
 import traceback
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, cast
 
 import numpy as np
+import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
@@ -32,6 +33,7 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import Name, as_name
 from fl_fair.federation.tables import UNNAMED, ClientTable, check_row_counts
+from fl_fair.runs.checkpoint import Arrays, freeze, thaw
 
 DESCRIBE = "describe"
 TRAINING_COUNTS = "training_counts"
@@ -50,6 +52,7 @@ _TEST_TABLE = "fl-fair.counts"
 _TRAINING_TABLE = "fl-fair.training-counts"
 _SCORE_TABLE = "fl-fair.score-counts"
 _SENDER = "fl-fair.sender"
+_METHOD = "fl-fair.method"
 # Keys that Flower's own strategies add and that the client honours.
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
 # The records that a legacy client fails to find in a message, and those that it replies with.
@@ -67,9 +70,8 @@ class Instructions:
     encoding: str = ""
     round: int = 0
     proximal_mu: float = 0.0
-    # Factors in the loss by [group, label], flattened: from reweighing and from the strategy.
-    reweighing: tuple[float, ...] = ()
-    cell_weights: tuple[float, ...] = ()
+    reweighing: tuple[float, ...] = ()  # factors in the loss by [group, label], flattened
+    method: bytes = b""  # what a method's server half tells this client
     training_counts: bool = False
     rule: str = ""  # the client's own chances, by [group, signal, decision]
 
@@ -105,8 +107,26 @@ def ask_for_training_counts(config: ConfigRecord) -> None:
     config[_PREFIX + "training_counts"] = True
 
 
-def set_cell_weights(config: ConfigRecord, weights: NDArray[np.float64]) -> None:
-    config[_PREFIX + "cell_weights"] = weights.ravel().tolist()
+def instruct(requests: Sequence[Message], instructions: Sequence[Any]) -> None:
+    """Add a method's instruction to each request. Those with the very same one share a content."""
+    contents: dict[int, RecordDict] = {}
+    for request, instruction in zip(requests, instructions, strict=True):
+        if id(instruction) not in contents:
+            record = ConfigRecord({_PREFIX + "method": encode(instruction)})
+            contents[id(instruction)] = RecordDict({**request.content, _METHOD: record})
+        request.content = contents[id(instruction)]
+
+
+def encode(value: Any) -> bytes:
+    """Numbers, text, arrays, and lists and dicts of them, as bytes that can hold no code."""
+    arrays: Arrays = {}
+    layout = np.frombuffer(json.dumps(freeze(value, arrays)).encode(), np.uint8)
+    return safetensors.numpy.save(arrays | {"layout": layout})
+
+
+def decode(content: bytes) -> Any:
+    arrays = safetensors.numpy.load(content)
+    return thaw(json.loads(arrays["layout"].tobytes()), arrays, lambda kind, content: None)
 
 
 def query(
@@ -142,10 +162,6 @@ class Introduction:
     test_rows: int
     description: dict[str, Any]
 
-    def reply_to(self, message: Message) -> Message:
-        record = ConfigRecord({"json": json.dumps(vars(self), allow_nan=False)})
-        return Message(RecordDict({_SENDER: record}), reply_to=message)
-
     @classmethod
     def read(cls, reply: Message) -> "Introduction":
         result = cls(**json.loads(str(reply.content.config_records[_SENDER]["json"])))
@@ -155,14 +171,35 @@ class Introduction:
         return result
 
 
-def train_reply(
-    message: Message, name: str, weights: Mapping[str, NDArray[Any]], rows: int, loss: float | None
+def reply_to(
+    message: Message,
+    *,
+    introduction: Introduction | None = None,
+    name: str | None = None,
+    weights: Mapping[str, NDArray[Any]] | None = None,
+    rows: int | None = None,
+    loss: float | None = None,
+    training: ClientTable | None = None,
+    test: ClientTable | None = None,
+    scores: NDArray[np.int64] | None = None,
 ) -> Message:
-    metrics = MetricRecord({EXAMPLES: rows})
-    if loss is not None:
-        metrics["train_loss"] = loss
-    sender = ConfigRecord({"name": name})
-    content = RecordDict({"arrays": weights_record(weights), "metrics": metrics, _SENDER: sender})
+    """Build a client's reply. Apart from an error, all that leaves a client passes through here."""
+    content = RecordDict()
+    if introduction is not None:
+        content[_SENDER] = ConfigRecord({"json": json.dumps(vars(introduction), allow_nan=False)})
+    if weights is not None:
+        content["arrays"] = weights_record(weights)
+    if name is not None:
+        content[_SENDER] = ConfigRecord({"name": name})
+    for kind, table in ((_TRAINING_TABLE, training), (_TEST_TABLE, test)):
+        if table is not None:
+            content[kind], rows = ConfigRecord({kind: table.to_json()}), table.rows
+    if scores is not None:
+        text = json.dumps({"array": scores.tolist()}, separators=(",", ":"))
+        content[_SCORE_TABLE] = ConfigRecord({"json": text})
+    if rows is not None:
+        losses = {} if loss is None else {"train_loss": loss}
+        content["metrics"] = MetricRecord({EXAMPLES: rows, **losses})
     return Message(content, reply_to=message)
 
 
@@ -181,17 +218,6 @@ def set_averaging_weight(reply: Message, weight: float) -> None:
     reply.content.metric_records["metrics"][EXAMPLES] = weight
 
 
-def counts_reply(
-    message: Message, *, test: ClientTable | None = None, training: ClientTable | None = None
-) -> Message:
-    content = RecordDict()
-    for kind, table in ((_TRAINING_TABLE, training), (_TEST_TABLE, test)):
-        if table is not None:
-            content[kind] = ConfigRecord({kind: table.to_json()})
-            content["metrics"] = MetricRecord({EXAMPLES: table.rows})
-    return Message(content, reply_to=message)
-
-
 def counts_record(
     y_true: Any,
     y_pred: Any,
@@ -202,8 +228,20 @@ def counts_record(
 ) -> ConfigRecord:
     """A client's count table, to put in its evaluate reply under any key.
 
-    The arguments are those of `Counts.from_predictions`. The record holds only the counts and the
-    names of the groups and classes. Without `client`, the server names the client by its node id.
+    The record holds only the counts and the names of the groups and classes.
+
+    Args:
+        y_true: Each row's true class, or `None` if the labels are unknown.
+        y_pred: Each row's predicted class, not its score.
+        sensitive_features: Each row's group. Several columns give their intersections.
+        client: The client's name in the figures. With `None`, the server uses its node id.
+        pos_label: The favourable class. With `None`, it is the last class in sorted order.
+
+    Example:
+        >>> from flwr.app import RecordDict
+        >>> record = counts_record([0, 1, 1], [0, 1, 0], sensitive_features=["f", "m", "f"])
+        >>> list(RecordDict({"fairness": record}).config_records)
+        ['fairness']
     """
     # Flower would refuse the record in a NumPyClient's metrics, and name only its type.
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
@@ -245,11 +283,6 @@ def read_training_table(reply: Message) -> ClientTable:
     return ClientTable.from_json(str(record[_TRAINING_TABLE]))
 
 
-def score_counts_reply(message: Message, table: NDArray[np.int64]) -> Message:
-    text = json.dumps({"array": table.tolist()}, separators=(",", ":"))
-    return Message(RecordDict({_SCORE_TABLE: ConfigRecord({"json": text})}), reply_to=message)
-
-
 def read_score_counts(reply: Message, *, shape: tuple[int, int, int]) -> NDArray[np.int64]:
     table = np.array(json.loads(str(reply.content.config_records[_SCORE_TABLE]["json"]))["array"])
     if table.shape != shape:
@@ -284,12 +317,8 @@ def read_error(reply: Message) -> InputError | RunError:
     return kind(reply.error.reason or f"Flower's error code {reply.error.code}")
 
 
-# Flower's `Array`, to and from NumPy.
-#
-# Its own methods write or parse an NPY header for each array, which with many small clients takes
-# longer than the training. All clients' headers are the same, so they are made once.
-
-
+# Flower's `Array` writes or parses an NPY header for each array, which with many small clients
+# takes longer than the training. All clients' headers are the same, so they are made once.
 _NUMPY = Array.from_numpy_ndarray(np.zeros(0)).stype
 
 

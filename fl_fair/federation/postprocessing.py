@@ -23,7 +23,7 @@ from fl_fair.federation.screening import Roster, Screening, gather_counts
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
-from fl_fair.runs.recorder import Attendance
+from fl_fair.runs.round import Attendance
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from typing import Any
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError
 from fl_fair.core.names import as_name
-from fl_fair.runs.recorder import Attendance, Round
+from fl_fair.runs.round import Attendance, Round
 
 # In the run config: the file that the launcher reads, a JSON object a line.
 KEY = "relay"

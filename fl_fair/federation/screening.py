@@ -17,7 +17,7 @@ from fl_fair.federation import messages
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, is_lost
 from fl_fair.federation.messages import values_of
 from fl_fair.federation.tables import ClientTable, TableAxes, combine
-from fl_fair.runs.recorder import Attendance
+from fl_fair.runs.round import Attendance
 
 
 @dataclass

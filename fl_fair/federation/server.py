@@ -4,13 +4,14 @@ import json
 import random
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from flwr.app import ArrayRecord
 from flwr.app.exception import AppExitException
 
 from fl_fair.core.budget import client_limits
+from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, RunError
 from fl_fair.core.names import listed, name_order
 from fl_fair.core.seeds import derive_seed, generator
@@ -21,16 +22,24 @@ from fl_fair.federation import messages
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.monitor import FairnessMonitor
 from fl_fair.federation.postprocessing import Postprocessor
-from fl_fair.federation.screening import Screening, gather_counts
-from fl_fair.federation.strategy import build_strategy, capture, restore, spare_buffers
+from fl_fair.federation.screening import Roster, Screening, gather_counts
+from fl_fair.federation.strategy import (
+    MethodStrategy,
+    build_choice,
+    capture,
+    restore,
+    spare_buffers,
+)
+from fl_fair.federation.supervisor import Supervisor
+from fl_fair.methods._method import Method
 from fl_fair.runs import layout
 from fl_fair.runs.advice import next_step
 from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import load_run, read_file
-from fl_fair.runs.recorder import Round
+from fl_fair.runs.recorder import Recorder, RoundAnalysis
+from fl_fair.runs.round import Attendance, Round
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import reweigh
@@ -51,16 +60,20 @@ class Server:
     ) -> None:
         """Enrol the clients, and start afresh or from the directory's checkpoint."""
         self._link, self._settings, self._directory = link, settings, directory
-        self._monitor = FairnessMonitor(
-            build_strategy(settings.strategy, notion=settings.notion),
-            notion=settings.notion,
-            min_clients=settings.federation.min_clients,
-            seed=settings.seed,
-            family=settings.family,
-            **asdict(settings.budget),
+        self._roster, choice = Roster(), build_choice(settings)
+        self._strategy_name = type(choice).__name__
+        self._strategy = (
+            MethodStrategy(choice, self._roster) if isinstance(choice, Method) else choice
         )
-        self._strategy_name = type(self._monitor.strategy).__name__
-        self._roster = self._monitor._roster
+        self._supervisor = Supervisor(
+            self._strategy, self._roster, min_clients=settings.federation.min_clients
+        )
+        self._analysis = RoundAnalysis(
+            notion=settings.notion,
+            budget=settings.budget,
+            family=settings.family,
+            seed=settings.seed,
+        )
         self._instructions = Instructions(run=token, config=json.dumps(settings.config))
         self._enrolment = Enrolment(link, self._roster, self._instructions)
         if directory.checkpoint is None:
@@ -69,17 +82,17 @@ class Server:
             self._continue(nodes, directory.checkpoint)
 
     def run(self, on_round: Callable[[Round], None]) -> None:
+        recorder = Recorder(self._analysis, self._directory)
         while self._done < self._settings.rounds:
             try:
-                result = self._play(self._done + 1)
+                counts, attendance = self._play(self._done + 1)
             except AppExitException as refusal:
                 raise RunError(f"{self._strategy_name} stopped the run: {refusal}") from refusal
             self._done += 1
-            self._directory.add_round(result, self._checkpoint())
-            on_round(result)
+            on_round(recorder.record(self._done, counts, attendance, self._checkpoint()))
         counts, settings = load_run(self._directory.path).counts[-1], self._settings
         scores = None if settings.postprocess else self._postprocessor().scores_of(counts)
-        delivered = conclusions = self._monitor._analysis.conclude(counts, scores)
+        delivered = conclusions = self._analysis.conclude(counts, scores)
         if settings.postprocess is not None:
             delivered = conclusions["postprocessed"] = self._postprocess()
         delivered["diagnosis"].append(next_step(delivered, settings))
@@ -99,7 +112,7 @@ class Server:
 
     def _continue(self, nodes: int | None, checkpoint: Checkpoint) -> None:
         state = checkpoint.state
-        restore(self._monitor.strategy, state["strategy"], checkpoint.arrays)
+        restore(self._strategy, state["strategy"], checkpoint.arrays)
         self._enrolment.open(self._settings.federation, nodes, state["clients"])
         self._adopt(
             Encoding.from_dict(read_file(self._directory.path / layout.ENCODING, json.loads))
@@ -115,10 +128,10 @@ class Server:
         self._model = build_model(
             settings.model, inputs=encoding.width, classes=classes, seed=settings.seed
         )
-        spare_buffers(self._monitor.strategy, untrained_names(self._model))
+        spare_buffers(self._strategy, untrained_names(self._model))
 
     def _checkpoint(self) -> Checkpoint:
-        strategy, arrays = capture(self._monitor.strategy)
+        strategy, arrays = capture(self._strategy)
         state = {
             "strategy": strategy,
             "clients": self._enrolment.state(),
@@ -127,17 +140,18 @@ class Server:
         weights = messages.read_weights(self._arrays)
         return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
 
-    def _play(self, number: int) -> Round:
-        monitor, link = self._monitor, self._link
+    def _play(self, number: int) -> tuple[Counts, Attendance]:
+        """Train and evaluate once, and return the counts with who was missing."""
+        supervisor, link = self._supervisor, self._link
         # Flower's strategies sample with the global generator.
         random.seed(derive_seed(self._settings.seed, "strategy", number))
         nodes = self._connected(f"Training in round {number}")
         away = self._roster.away(nodes)
         grid = link.showing(self._sample(nodes, number))
-        requests = monitor.configure_train(
+        requests = supervisor.configure_train(
             number, self._arrays, self._instructions.to_record(), grid
         )
-        arrays, _ = monitor.aggregate_train(number, link.exchange(requests))
+        arrays, _ = supervisor.aggregate_train(number, link.exchange(requests))
         if arrays is not None:
             self._arrays = ArrayRecord({name: arrays[name] for name in self._arrays})
         elif number == 1:
@@ -147,16 +161,14 @@ class Server:
             )
 
         grid = link.showing(self._connected(f"Evaluation in round {number}"))
-        requests = monitor.configure_evaluate(
+        requests = supervisor.configure_evaluate(
             number, self._arrays, self._instructions.to_record(), grid
         )
-        monitor.aggregate_evaluate(number, link.exchange(requests))
-        if not monitor.rounds:
+        if (found := supervisor.gather(number, link.exchange(requests))) is None:
             raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
-        result = monitor.rounds.pop()
-        untrained = sorted({*result.attendance.missing_in_training, *away}, key=name_order)
-        attendance = replace(result.attendance, missing_in_training=tuple(untrained))
-        return replace(result, attendance=attendance)
+        self._strategy.aggregate_evaluate(number, found.replies)
+        untrained = sorted({*found.attendance.missing_in_training, *away}, key=name_order)
+        return found.counts, replace(found.attendance, missing_in_training=tuple(untrained))
 
     def _postprocessor(self) -> Postprocessor:
         return Postprocessor(
@@ -171,7 +183,7 @@ class Server:
         )
 
     def _postprocess(self) -> dict[str, Any]:
-        result, summary = self._postprocessor().run(self._monitor._analysis.conclude)
+        result, summary = self._postprocessor().run(self._analysis.conclude)
         for name, text in result.files().items():
             self._directory.write(name, text)
         return summary

@@ -1,4 +1,4 @@
-"""The run's Flower strategy: how it is built, and how its state is saved for a resume."""
+"""The run's Flower strategy: a `Method` as one, a server optimiser made safe, and their state."""
 
 import inspect
 from collections.abc import Collection, Iterable
@@ -7,36 +7,125 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
-from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvgM, FedYogi, QFedAvg, Strategy
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYogi, QFedAvg, Strategy
 
-from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError
-from fl_fair.core.notions import NotionName
+from fl_fair.core.settings import Settings
+from fl_fair.federation import messages
 from fl_fair.federation.messages import arrays_of, read_weights, weights_record
-from fl_fair.runs.checkpoint import Arrays
+from fl_fair.federation.screening import Roster
+from fl_fair.federation.tables import combine
+from fl_fair.methods._method import Method, overrides
+from fl_fair.runs.checkpoint import Arrays, freeze, thaw
+
+# The server picks a round's clients. By default Flower would wait for a second one for ever.
+_ANY_NUMBER: dict[str, Any] = {
+    "min_train_nodes": 1,
+    "min_evaluate_nodes": 1,
+    "min_available_nodes": 1,
+}
 
 
-def build_strategy(strategy: Component, *, notion: NotionName) -> Strategy:
-    # The server picks a round's clients. By default Flower would wait for a second one for ever.
-    built = strategy.build(
-        "fl_fair.methods",
-        notion=notion,
-        min_train_nodes=1,
-        min_evaluate_nodes=1,
-        min_available_nodes=1,
-    )
-    if not isinstance(built, Strategy):
+def build_choice(settings: Settings) -> Method | Strategy:
+    """What the config's `strategy` names."""
+    built = settings.strategy.build("fl_fair.methods", notion=settings.notion, **_ANY_NUMBER)
+    if not isinstance(built, Method | Strategy):
         raise InputError(
             f"strategy._target_ must give a flwr.serverapp.strategy.Strategy; got {type(built)}."
         )
     return built
 
 
-# Keeps Flower's server optimisers away from the weights that are not trained.
-#
-# They step whatever they are sent. With momentum, a step overshoots the clients' values, so batch
-# norm's running variance becomes negative and the model gives NaN.
+class MethodStrategy(FedAvg):
+    """Flower's FedAvg, steered by the server half of a `Method`.
+
+    The counts of training rows come with the evaluation, so they cost no further message.
+    """
+
+    def __init__(self, method: Method, roster: Roster) -> None:
+        super().__init__(**_ANY_NUMBER)
+        self.method, self._roster = method, roster
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        requests = list(super().configure_train(server_round, arrays, config, grid))
+        names = (self._roster.label(request.metadata.dst_node_id) for request in requests)
+        messages.instruct(requests, [self.method.instruct(name) for name in names])
+        return requests
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        sound = {self._roster.label(r.metadata.src_node_id): r for r in replies if r.has_content()}
+        weights = self.method.weigh({name: messages.read_rows(sound[name]) for name in sound})
+        for name, reply in sound.items():
+            messages.set_averaging_weight(reply, weights[name])
+        return super().aggregate_train(server_round, sound.values())
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        if overrides(self.method, "observe"):
+            messages.ask_for_training_counts(config)
+        return super().configure_evaluate(server_round, arrays, config, grid)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        if overrides(self.method, "observe"):
+            self.method.observe(combine([messages.read_training_table(each) for each in replies]))
+        return None
+
+
+def capture(strategy: Strategy) -> tuple[Any, Arrays]:
+    """What the strategy remembers, as plain data and the arrays that it refers to.
+
+    Flower's strategies keep their state (momentum, say) in attributes, and cannot save it.
+    """
+
+    def convert(value: Any) -> tuple[str, Any] | None:
+        if isinstance(value, ArrayRecord):
+            return "record", plain(read_weights(value))
+        if not isinstance(value, Strategy):
+            return None
+        state = value.method.state_dict() if isinstance(value, MethodStrategy) else vars(value)
+        return "strategy", {key: plain(item) for key, item in state.items() if not _is_code(item)}
+
+    arrays: Arrays = {}
+    plain = partial(freeze, arrays=arrays, other=convert)
+    return plain(strategy), arrays
+
+
+def restore(strategy: Strategy, state: Any, arrays: Arrays) -> None:
+    """Give a newly built strategy, and any strategy inside it, what `capture` gave."""
+
+    def convert(kind: str, content: Any) -> Any:
+        if kind == "record":
+            return weights_record(thaw(content, arrays, convert))
+        raise InputError(
+            f"Cannot resume: the strategy holds a {content if kind == 'unsaved' else kind}, which "
+            "could not be saved. Only numbers, text, arrays, and lists and dicts of them can be."
+        )
+
+    values = {}
+    for name, saved in state[1].items():
+        if saved[0] == "strategy" and (inner := getattr(strategy, name, None)) is not None:
+            restore(inner, saved, arrays)
+        else:
+            values[name] = thaw(saved, arrays, convert)
+    if isinstance(strategy, MethodStrategy):
+        strategy.method.load_state_dict(values)
+    else:
+        for name, value in values.items():
+            setattr(strategy, name, value)
+
+
+def _is_code(value: Any) -> bool:
+    """The strategy is built with these again. Other callables, such as models, may hold state."""
+    return inspect.isroutine(value) or isinstance(value, type | partial)
 
 
 # A step that somebody else wrote is left alone: it may hold a defence that the buffers need too.
@@ -46,6 +135,7 @@ _OPTIMISERS = (FedAdagrad, FedAdam, FedYogi, FedAvgM, QFedAvg)
 def spare_buffers(strategy: Strategy, buffers: Collection[str]) -> None:
     """Make each server optimiser in `strategy` aggregate `buffers` without stepping them.
 
+    With momentum, a step overshoots, so batch norm's running variance would become negative.
     Only the optimiser's own `aggregate_train` is replaced. So a wrapper or subclass that clips,
     filters or adds noise still covers the buffers, and the state in a checkpoint keeps its layout.
     """
@@ -98,64 +188,3 @@ def _with(reply: Message, arrays: dict[str, Array]) -> Message:
     changed.content = RecordDict(dict(reply.content))
     changed.content[key] = ArrayRecord(dict(arrays_of(reply)) | arrays)
     return changed
-
-
-# Saves and restores what a strategy remembers between rounds, without pickling.
-#
-# Flower's strategies keep their state (momentum, say) in plain attributes and have no way to save
-# it. So this goes through the attributes, and those of any strategy inside.
-
-
-def capture(strategy: Strategy) -> tuple[Any, Arrays]:
-    arrays: Arrays = {}
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-            arrays[str(len(arrays))] = np.array(value)
-            return ["array" if isinstance(value, np.ndarray) else "scalar", str(len(arrays) - 1)]
-        if value is None or isinstance(value, str | int | float):
-            return ["value", value]
-        if isinstance(value, ArrayRecord):
-            return ["record", plain(read_weights(value))]
-        if isinstance(value, Strategy):
-            return ["strategy", {k: plain(v) for k, v in vars(value).items() if not _is_code(v)}]
-        if type(value) is dict:
-            return ["dict", [[plain(key), plain(entry)] for key, entry in value.items()]]
-        if type(value) in (list, tuple):
-            return [type(value).__name__, [plain(entry) for entry in value]]
-        return ["unsaved", type(value).__name__]
-
-    return plain(strategy), arrays
-
-
-def _is_code(value: Any) -> bool:
-    """The strategy is built with these again. Other callables, such as models, may hold state."""
-    return inspect.isroutine(value) or isinstance(value, type | partial)
-
-
-def restore(strategy: Strategy, state: Any, arrays: Arrays) -> None:
-    def rebuild(saved: Any, present: Any = None) -> Any:
-        kind, content = saved
-        match kind:
-            case "value":
-                return content
-            case "array":
-                return arrays[content]
-            case "scalar":
-                return arrays[content][()]
-            case "record":
-                return weights_record(rebuild(content))
-            case "dict":
-                return {rebuild(key): rebuild(entry) for key, entry in content}
-            case "list" | "tuple":
-                return (list if kind == "list" else tuple)(map(rebuild, content))
-            case "strategy" if present is not None:
-                for name, entry in content.items():
-                    setattr(present, name, rebuild(entry, getattr(present, name, None)))
-                return present
-        raise InputError(
-            f"Cannot resume: the strategy holds a {content if kind == 'unsaved' else kind}, which "
-            "could not be saved. Only numbers, text, arrays, and lists and dicts of them can be."
-        )
-
-    rebuild(state, strategy)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -14,9 +14,10 @@ from fl_fair.core.seeds import derive_seed
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
-from fl_fair.federation.messages import Instructions, read_weights
+from fl_fair.federation.messages import Instructions, decode, read_weights
 from fl_fair.federation.site import Session, open_session
 from fl_fair.federation.tables import ClientTable
+from fl_fair.methods._method import Client, Method
 from fl_fair.rules.rule import draw
 from fl_fair.training.batches import TrainingJob
 from fl_fair.training.devices import choose_device, torch_threads
@@ -42,6 +43,10 @@ class Worker:
         self._model = model.to(self._device)
         self._regularizer = build_regularizer(settings.regularizer, groups=groups, classes=classes)
         self._loaded: ArrayRecord | None = None
+
+    @cached_property
+    def _method(self) -> Method:
+        return self._settings.strategy.build("fl_fair.methods", notion=self._settings.notion)
 
     def load(self, arrays: ArrayRecord) -> None:
         # In one process, every client of a round is sent the very same record.
@@ -143,8 +148,12 @@ class Worker:
         weights = np.ones(self._cells)
         if settings.reweighing == "local":
             weights = reweigh(tabulate(rows, np.zeros_like(rows.labels), (*self._cells, 1))[..., 0])
-        for factors in (instructions.reweighing, instructions.cell_weights):
-            if factors:
+        own = None
+        if instructions.method:
+            told = Client(name=client.name, instruction=decode(instructions.method))
+            own = self._method.row_weights(told)
+        for factors in (instructions.reweighing or None, own):
+            if factors is not None:
                 weights = weights * np.reshape(factors, self._cells)
         purpose = "finetuning" if finetuning else "training"
         return TrainingJob(

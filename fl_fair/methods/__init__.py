@@ -1,1 +1,1 @@
-"""Training methods."""
+"""Training methods: one module each, whose `build` gives a `Method` or a Flower strategy."""

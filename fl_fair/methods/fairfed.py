@@ -9,10 +9,9 @@ and averages with the normalised w. With several gaps (more groups, classes or s
 largest of their distances.
 """
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, MetricRecord
 from numpy.typing import NDArray
 
 from fl_fair.analysis.information import slices
@@ -21,16 +20,14 @@ from fl_fair.core.checks import check_number
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
-from fl_fair.federation import messages
-from fl_fair.methods._steered import SteeredFedAvg
+from fl_fair.methods._method import Method
 
 
-class FairFed(SteeredFedAvg):
+class FairFed(Method):
     def __init__(self, *, beta: float, notion: NotionName) -> None:
         check_number("strategy.beta", beta)
-        super().__init__()
         self.beta, self.notion = beta, notion
-        self.weights: dict[Name | None, float] = {}
+        self.weights: dict[Name, float] = {}
         self.first_rows = 0  # n, which a client that is first heard later is measured against
 
     def observe(self, counts: Counts) -> None:
@@ -42,22 +39,12 @@ class FairFed(SteeredFedAvg):
             before = self.weights.get(client, size / self.first_rows)
             self.weights[client] = max(0.0, float(before - step))
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        replies = [reply for reply in replies if not reply.has_error()]
-        if self.weights:
-            weights = [
-                self.weights.get(
-                    messages.read_sender(reply), messages.read_rows(reply) / self.first_rows
-                )
-                for reply in replies
-            ]
-            # A sample may hold only clients of weight 0. Their rows then decide, as in FedAvg.
-            if any(weights):
-                for reply, weight in zip(replies, weights, strict=True):
-                    messages.set_averaging_weight(reply, weight)
-        return super().aggregate_train(server_round, replies)
+    def weigh(self, rows: Mapping[Name, float]) -> Mapping[Name, float]:
+        if not self.weights:
+            return rows
+        weights = {name: self.weights.get(name, rows[name] / self.first_rows) for name in rows}
+        # A sample may hold only clients of weight 0. Their rows then decide, as in FedAvg.
+        return weights if any(weights.values()) else rows
 
 
 def gap_distances(counts: Counts, notion: NotionName) -> NDArray[np.float64]:

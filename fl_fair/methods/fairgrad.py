@@ -8,28 +8,23 @@ F_g = C⁰_g + Σ_h C_gh·err_h. After each round,
 and a row of cell g then weighs (p_g + Σ_h C_hg·(u_h − l_h)) / p_g, which may be negative.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message
-from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
 from fl_fair.core.checks import check_number
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
-from fl_fair.federation import messages
-from fl_fair.methods._steered import SteeredFedAvg
+from fl_fair.methods._method import Client, Method
 
 Floats = NDArray[np.float64]
 
 
-class FairGrad(SteeredFedAvg):
+class FairGrad(Method):
     def __init__(self, *, learning_rate: float, tolerance: float, notion: NotionName) -> None:
         check_number("strategy.learning_rate", learning_rate)
         check_number("strategy.tolerance", tolerance)
-        super().__init__()
         self.learning_rate, self.tolerance, self.notion = learning_rate, tolerance, notion
         self.upper: Floats = np.zeros(1)
         self.lower: Floats = np.zeros(1)
@@ -44,12 +39,11 @@ class FairGrad(SteeredFedAvg):
         push = np.tensordot(self.upper - self.lower, slopes, axes=2)
         self.cell_weights = 1 + _share(push, shares)
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        if self.cell_weights is not None:
-            messages.set_cell_weights(config, self.cell_weights)
-        return super().configure_train(server_round, arrays, config, grid)
+    def instruct(self, client: Name) -> Floats | None:
+        return self.cell_weights
+
+    def row_weights(self, client: Client) -> Floats | None:
+        return client.instruction
 
 
 def linear_violations(table: Floats, notion: NotionName, positive: int) -> tuple[Floats, Floats]:

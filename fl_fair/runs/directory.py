@@ -28,7 +28,7 @@ from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.claiming import check_claim
 from fl_fair.runs.reading import read_lines, read_summary
-from fl_fair.runs.recorder import Round
+from fl_fair.runs.round import Round
 
 
 class RunDirectory:

@@ -1,4 +1,4 @@
-"""What is known about one round: its counts, their figures, and who answered."""
+"""Turns each round's counts into figures and stores them, for the server and for the monitor."""
 
 import warnings
 from collections.abc import Mapping
@@ -13,43 +13,12 @@ from fl_fair.analysis.solving.solve import excess_load
 from fl_fair.core.budget import Budget, Family
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, SolverError
-from fl_fair.core.names import Name, as_name, display
+from fl_fair.core.names import as_name, display
 from fl_fair.core.notions import NotionName
 from fl_fair.core.score_counts import ScoreCounts
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attendance:
-    """The clients that a round had to do without."""
-
-    missing: tuple[Name, ...] = ()  # from the counts
-    missing_in_training: tuple[Name, ...] = ()
-    # The share of all clients' evaluation rows that the counts hold; None if that is not known.
-    coverage: float | None = 1.0
-
-    @property
-    def partial(self) -> bool:
-        return bool(self.missing or self.missing_in_training)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Round:
-    number: int
-    counts: Counts
-    figures: Mapping[str, Any]
-    attendance: Attendance
-
-    def to_dict(self) -> dict[str, Any]:
-        """The round's row in `rounds.csv`."""
-        return {
-            "round": self.number,
-            **self.figures,
-            "partial": self.attendance.partial,
-            "coverage": self.attendance.coverage,
-            "clients_answered": list(self.counts.clients),
-            "clients_missing": list(self.attendance.missing),
-            "clients_missing_in_training": list(self.attendance.missing_in_training),
-        }
+from fl_fair.runs.checkpoint import Checkpoint
+from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.round import Attendance, Round
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,3 +82,24 @@ class RoundAnalysis:
         except SolverError as error:
             warnings.warn(f"This round's {family} bound is left empty. {error}", FlFairWarning, 2)
             return None
+
+
+@dataclass
+class Recorder:
+    """Analyses each round, and writes it to `directory` if there is one."""
+
+    analysis: RoundAnalysis
+    directory: RunDirectory | None = None
+
+    def record(
+        self,
+        number: int,
+        counts: Counts,
+        attendance: Attendance,
+        checkpoint: Checkpoint | None = None,
+    ) -> Round:
+        figures = self.analysis.figures(counts)
+        result = Round(number=number, counts=counts, figures=figures, attendance=attendance)
+        if self.directory is not None:
+            self.directory.add_round(result, checkpoint)
+        return result

@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
-from flwr.app import ConfigRecord, Message, RecordDict
 
 from fl_fair import Counts, InputError
-from fl_fair.federation import messages
-from fl_fair.federation.private import server_identity
 from fl_fair.federation.worker import Worker
 from fl_fair.methods.fairfed import FairFed, gap_distances
 from fl_fair.methods.fairgrad import FairGrad, linear_violations
@@ -30,14 +27,7 @@ def test_fairfed_by_hand():
     expected = np.array([40, 40, 30]) / 110 - (distances - distances.mean())
     assert list(strategy.weights.values()) == pytest.approx(expected)
 
-    with server_identity(1):
-        request = Message(RecordDict({"config": ConfigRecord()}), 2, "train")
-        replies = [
-            messages.train_reply(request, name, {"w": np.array([value])}, 10, None)
-            for name, value in zip("abc", [1.0, 10.0, 100.0], strict=True)
-        ]
-    arrays, _ = strategy.aggregate_train(2, replies)
-    assert arrays["w"].numpy()[0] == pytest.approx(expected @ [1, 10, 100] / expected.sum())
+    assert list(strategy.weigh(dict.fromkeys("abc", 10)).values()) == pytest.approx(expected)
 
     strategy.beta = 100.0
     strategy.observe(counts)

@@ -9,7 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
 from fl_fair.core.component import Component
-from fl_fair.runs.recorder import Round
+from fl_fair.runs.round import Round
 
 
 @dataclass(frozen=True, kw_only=True)

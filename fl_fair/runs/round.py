@@ -1,0 +1,42 @@
+"""What is known about one round: its counts, their figures, and who answered."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attendance:
+    """The clients that a round had to do without."""
+
+    missing: tuple[Name, ...] = ()  # from the counts
+    missing_in_training: tuple[Name, ...] = ()
+    # The share of all clients' evaluation rows that the counts hold; None if that is not known.
+    coverage: float | None = 1.0
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.missing or self.missing_in_training)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round:
+    number: int
+    counts: Counts
+    figures: Mapping[str, Any]
+    attendance: Attendance
+
+    def to_dict(self) -> dict[str, Any]:
+        """The round's row in `rounds.csv`."""
+        return {
+            "round": self.number,
+            **self.figures,
+            "partial": self.attendance.partial,
+            "coverage": self.attendance.coverage,
+            "clients_answered": list(self.counts.clients),
+            "clients_missing": list(self.attendance.missing),
+            "clients_missing_in_training": list(self.attendance.missing_in_training),
+        }
