@@ -28,7 +28,68 @@ from fl_fair.core.text import printable
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Audit(Findings):
-    """The findings and their diagnosis. Print it, or read the fields of `Findings`."""
+    """What `audit` returns: every figure with its noise, the budgets' status and the fixes.
+
+    Print it for a summary. Z is the group, Ŷ the prediction and S the client. Disparities and
+    information are in bits, and gaps are differences of rates; zero means no difference at all.
+    A figure with no rows behind it is `None`. Weighted counts do not say how much evidence there
+    is, so their p-values, floors and ceilings are `None`, and they name no part or driving client.
+
+    Attributes:
+        counts: The table that was audited.
+        notion: The notion of fairness that was measured.
+        budget: The limits and their options, as attributes named like the arguments of `audit`.
+        seed: The seed of the random draws.
+        rows: The number of rows, or `None` if only their weights are known.
+        accuracy: The share of right predictions, or `None` without labels.
+        global_disparity: I(Z; Ŷ), the disparity over all clients together.
+        local_disparity: I(Z; Ŷ | S), the clients' disparities averaged by their rows.
+        unique: Disparity that counts in both totals.
+        redundant: Global disparity that the clients' group mix could account for.
+        masked: Local disparity that the pooled table does not show.
+        solver_gap: A proven limit on each part's numerical error. It is not sampling noise.
+        global_gap: The largest difference between two groups' rates of one prediction, or `None` if
+            no two groups can be compared.
+        worst_client_gap: The largest such difference at any one client, or `None` likewise.
+        global_gap_bound: The most that `global_gap` can be at this global disparity (the paper's
+            Lemma 1). It is `None` unless exactly two groups are compared.
+        selection_rate_ratio: The lowest group's rate of favourable predictions over the highest's,
+            on all rows. The four-fifths rule asks for at least 0.8. It is `None` if nobody gets
+            the favourable prediction, or only one group has rows.
+        group_client_information: I(Z; S), how much the clients' group mixes differ.
+        prediction_client_information: I(Ŷ; S), how much the clients' predictions differ.
+        interaction_information: Global minus local disparity, which can be negative.
+        global_p_value, local_p_value: The chance that a fair model shows that much disparity.
+        global_noise_floor, local_noise_floor: What a fair model would show on average.
+        global_noise_ceiling, local_noise_ceiling: What it would exceed one time in twenty.
+        intervals: The 95% interval of each figure's true value, by the figure's name, with `low`,
+            `high` and `within_noise`. It is empty for weighted counts.
+        checks: Under `global` and `local`, for each budget that is set, its `status` (`met`,
+            `unclear`, `exceeded` or `undefined`), its `limit` and what was `measured`.
+        concerns: Where two groups' rates are far apart beyond noise, whatever the budgets say:
+            overall first, and then at the gravest clients.
+        dominant_part: The name of the part with the most disparity that noise cannot explain, or
+            `None` if noise can explain all three.
+        driving_clients: Those with a disparity beyond noise, by their share of the local total.
+        unusual_clients: If redundant disparity is real, the clients whose group mix and predictions
+            both differ from the others'.
+        opposite_gaps: Whether clients favour opposite groups, beyond noise.
+        unconstrained_accuracy: The cross-fitted accuracy from which the fixes' costs are counted.
+            It is `None` without labels or budgets, and if it could not be computed.
+        fixes: For each budget that is set and for both, the best rule's `accuracy`, its `cost` and
+            the disparity that it leaves. It is empty without labels.
+        flags: Cautions, such as small groups, each with a `kind` and a `message`.
+        groups: Each group's `name`, `rows`, `accuracy` and rates.
+        clients: Each client's `name`, `rows`, `disparity`, `gap`, `p_value` and rates, worst first.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> women, men = [[50, 0], [0, 0]], [[0, 0], [0, 50]]  # Only men are accepted.
+        >>> counts = ff.Counts([[women], [men]])
+        >>> result = ff.audit(counts)
+        >>> result.global_gap, result.checks["global"].status, result.is_real("global_disparity")
+        (1.0, 'exceeded', True)
+    """
 
     @property
     def verdict(self) -> str:
@@ -87,10 +148,33 @@ def audit(
     """Measure and decompose disparity, tell it from noise, and price the ways to fix it.
 
     Args:
-        notion: The notion that is measured and decomposed, and by default the budgets' too.
-        global_budget, local_budget, global_notion, local_notion, unit, worst_client, group_blind:
-            As in `bound`.
+        counts: The table, with at least two groups. Without labels, it gets no accuracy or fixes.
+        notion: The notion that is measured and decomposed: `statistical_parity`, `equalized_odds`
+            or `equal_opportunity`.
+        global_budget: The most disparity over all clients together. 0 asks for exact fairness, and
+            `None` sets no limit.
+        local_budget: The most disparity within clients, with the same meaning of 0 and `None`. A
+            mapping gives each client its own limit, and a client that it leaves out has none.
+        global_notion: The notion that the global budget limits. With `None`, it is `notion`.
+        local_notion: The notion that the local budget limits. With `None`, it is `notion`.
+        unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
+            between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+        worst_client: Whether every client is held to the local budget, not their weighted mean.
+        group_blind: Whether the rule of each fix must be the same for every group.
         seed: Fixes the random draws behind the p-values, the intervals and the cross-fitting.
+
+    Returns:
+        An `Audit`. Print it, or start from its `outcome` and `verdict`.
+
+    Example:
+        Client A accepts only women and client B only men, so the pooled rows look fair.
+
+        >>> import fl_fair as ff
+        >>> y, sex, site = [1, 0, 0, 1] * 50, ["f", "m"] * 100, ["A", "A", "B", "B"] * 50
+        >>> counts = ff.Counts.from_predictions(y, y, sensitive_features=sex, clients=site)
+        >>> result = ff.audit(counts)
+        >>> result.outcome, result.dominant_part, result.opposite_gaps
+        ('over', 'masked', True)
     """
     compared_slices(counts, notion)
     budget = budget_of(

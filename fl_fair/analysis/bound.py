@@ -19,14 +19,25 @@ from fl_fair.core.score_counts import ScoreCounts
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """The optimum lies from `accuracy` to `upper_bound`, which are at most 1e-5 apart.
+    """What `bound` returns. The optimum lies from `accuracy` to `upper_bound`, at most 1e-5 apart.
 
     Attributes:
-        accuracy: Reached by `joint`, which is within the budget.
-        upper_bound: Proven: nothing in the family does better within the budget.
-        joint: A distribution shaped like the counts.
+        accuracy: The share of right decisions that `rule` reaches within the budget.
+        upper_bound: A proven limit: nothing in the family does better within the budget.
+        family: The family of rules that was searched.
+        budget: The limits and their options, as attributes named like the arguments of `bound`.
+            A limit of `None` was not set.
+        joint: The shares of the rows by `[group, client, label, decision]` under `rule`.
         rule: The chance of each decision, by `[group, client, signal, decision]`. The signal is
             the model's prediction for the family `derived`, and the true label otherwise.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> women, men = [[50, 0], [0, 0]], [[0, 0], [0, 50]]  # Only men are accepted.
+        >>> counts = ff.Counts([[women], [men]])
+        >>> best = ff.bound(counts, global_budget=0.2, unit="gap")
+        >>> round(best.accuracy, 4), round(best.upper_bound, 4), best.rule.shape
+        (0.6, 0.6, (2, 1, 2, 2))
     """
 
     accuracy: float
@@ -37,6 +48,7 @@ class Bound:
     rule: Floats = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return plain data that JSON can hold, with the budget's options among the keys."""
         return {
             "accuracy": self.accuracy,
             "upper_bound": self.upper_bound,
@@ -62,22 +74,41 @@ def bound(
     worst_client: bool = False,
     group_blind: bool = False,
 ) -> Bound:
-    """The best accuracy on these rows within a global and a local budget.
+    """Find the best accuracy on these rows within a global and a local budget.
 
     Args:
-        global_budget: The most global disparity; `None` for no limit.
-        local_budget: The most local disparity, or a mapping from client to its own limit. A
-            client that the mapping leaves out has no limit.
-        family: `any` is a ceiling for every model. `derived` is the best rule applied to this
-            model's predictions, in sample. `hull` is `any` with each group's pooled confusion
-            matrix held to a garbling of the model's.
-        global_notion, local_notion: The notion of fairness that each budget limits.
-        unit: With `gap`, budgets are differences in rates, the local one at every client.
-        worst_client: Hold every client to the local budget, not their weighted mean.
-        group_blind: The rule is the same for every group.
+        counts: The table, which must have true labels.
+        global_budget: The most disparity over all clients together. 0 asks for exact fairness, and
+            `None` sets no limit.
+        local_budget: The most disparity within clients, with the same meaning of 0 and `None`. A
+            mapping gives each client its own limit, and a client that it leaves out has none.
+        family: The rules to choose from. `any` is a ceiling for every model. `derived` is the best
+            rule applied to this model's predictions, in sample. `hull` is `any` with each group's
+            pooled confusion matrix held to a garbling of the model's.
+        global_notion: The notion that the global budget limits: `statistical_parity`,
+            `equalized_odds` or `equal_opportunity`.
+        local_notion: The notion that the local budget limits.
+        unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
+            between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+        worst_client: Whether every client is held to the local budget, not their weighted mean.
+        group_blind: Whether the rule must be the same for every group.
+
+    Returns:
+        A `Bound`, with the best `accuracy`, its proven `upper_bound` and a `rule` that reaches it.
 
     Raises:
         SolverError: If no solver's answer passes the checks.
+
+    Example:
+        Client A accepts only women and client B only men, so the pooled rows look fair.
+
+        >>> import fl_fair as ff
+        >>> y, sex, site = [1, 0, 0, 1] * 50, ["f", "m"] * 100, ["A", "A", "B", "B"] * 50
+        >>> counts = ff.Counts.from_predictions(y, y, sensitive_features=sex, clients=site)
+        >>> round(ff.bound(counts, global_budget=0).accuracy, 4)
+        1.0
+        >>> round(ff.bound(counts, local_budget=0).accuracy, 4)
+        0.5
     """
     budget = budget_of(
         global_budget=global_budget,
@@ -101,7 +132,7 @@ def bound_within(
 
 
 def problem_of(counts: Counts, family: Family) -> Problem:
-    """The family as a choice of what the rule may look at."""
+    """The problem to solve for a family, which decides what the rule may look at."""
     check_counts(counts)
     check_choice("family", family, FAMILIES)
     if not counts.has_labels:

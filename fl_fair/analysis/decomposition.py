@@ -21,15 +21,28 @@ _CLIENTS_AT_ONCE = 8192
 
 @dataclass(frozen=True, kw_only=True)
 class Decomposition:
-    """Disparities in bits. Zero means that the predictions tell nothing about the group.
+    """What `decompose` returns: two totals and their three parts, in bits, none of them negative.
+
+    Z is the group, Ŷ the prediction and S the client. The figures describe the counted rows, so
+    sampling noise inflates them; `audit` tells it from real disparity.
 
     Attributes:
-        global_disparity: I(Z; Ŷ), which is `unique + redundant`.
-        local_disparity: I(Z; Ŷ | S), which is `unique + masked`.
+        notion: The notion of fairness that was measured.
+        global_disparity: I(Z; Ŷ), which is `unique + redundant`. Zero means that, over all clients
+            together, the predictions tell nothing about the group.
+        local_disparity: I(Z; Ŷ | S), which is `unique + masked`. Zero means so at every client.
         unique: Disparity that counts in both totals.
         redundant: Global disparity that the clients' group mix could account for.
         masked: Local disparity that the pooled table does not show.
-        solver_gap: A proven limit on each part's numerical error; not sampling noise.
+        solver_gap: A proven limit on each part's numerical error. It is not sampling noise.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> women, men = [[50, 0], [0, 0]], [[0, 0], [0, 50]]  # Only men are accepted.
+        >>> counts = ff.Counts([[women], [men]])
+        >>> parts = ff.decompose(counts)
+        >>> parts.unique, parts.redundant, parts.masked
+        (1.0, 0.0, 0.0)
     """
 
     notion: NotionName
@@ -41,6 +54,7 @@ class Decomposition:
     solver_gap: float
 
     def to_dict(self) -> dict[str, Any]:
+        """Return every field as plain data that JSON can hold."""
         return asdict(self)
 
 
@@ -50,11 +64,29 @@ def decompose(
     """Split global and local disparity into their parts (Hamman and Dutta 2024, Proposition 1).
 
     Args:
-        notion: `equalized_odds` averages the decompositions of each label's rows, and
+        counts: The table to measure.
+        notion: Which rows are compared. `statistical_parity` compares all rows and needs no labels,
+            `equalized_odds` averages the decompositions of each label's rows, and
             `equal_opportunity` takes the rows of `counts.pos_label` alone.
-        solver: `auto` is exact for two groups, and proven to 1e-6 bits for more; a warning
-            says if a table is too large for that. `dit` uses that library's cone method, and checks
-            its answer.
+        solver: `auto` is exact for two groups, and proven to 1e-6 bits for more; a warning says if
+            a table is too large for that. `dit` uses that library's cone method, and checks it.
+
+    Returns:
+        A `Decomposition`, with `global_disparity`, `local_disparity`, `unique`, `redundant` and
+        `masked` in bits. A total of zero means that the predictions tell nothing about the group.
+
+    Raises:
+        SolverError: If no solver's answer passes the checks.
+
+    Example:
+        Client A accepts only women and client B only men, so the pooled rows look fair.
+
+        >>> import fl_fair as ff
+        >>> y, sex, site = [1, 0, 0, 1] * 50, ["f", "m"] * 100, ["A", "A", "B", "B"] * 50
+        >>> counts = ff.Counts.from_predictions(y, y, sensitive_features=sex, clients=site)
+        >>> parts = ff.decompose(counts)
+        >>> parts.global_disparity, parts.local_disparity, parts.masked
+        (0.0, 1.0, 1.0)
     """
     check_choice("solver", solver, SOLVERS)
     figures = decompose_slices(compared_slices(counts, notion)[None], solver=solver)

@@ -43,17 +43,45 @@ def frontier(
     worst_client: bool = False,
     group_blind: bool = False,
 ) -> "pd.DataFrame":
-    """`bound` at each pair of budgets, a row a pair, with the optimum's disparities in bits.
-
-    Of equally accurate optima, a row shows the one with the least global plus local disparity.
-    The three parts are NaN if the two notions differ, since the totals then share no part.
+    """Find the best accuracy at each pair of a global and a local budget.
 
     Args:
-        global_budgets, local_budgets: The grid's axes. `None` or `inf` among them is no
-            limit. By default an axis runs from 0 to where its budget stops costing accuracy.
-        size: The number of budgets on a default axis.
+        counts: The table, which must have true labels.
+        family: The rules to choose from. `any` is a ceiling for every model. `derived` is the best
+            rule applied to this model's predictions, in sample. `hull` is `any` with each group's
+            pooled confusion matrix held to a garbling of the model's.
+        global_budgets: The limits on disparity over all clients together. Among them, 0 asks for
+            exact fairness, and `None` or `inf` sets no limit. With `None` in place of the list,
+            they run from 0 to where the budget stops costing accuracy.
+        local_budgets: The limits on disparity within clients, given in the same way.
+        size: The number of budgets on an axis that is left as `None`, at least 2.
+        global_notion: The notion that the global budget limits: `statistical_parity`,
+            `equalized_odds` or `equal_opportunity`.
+        local_notion: The notion that the local budget limits.
+        unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
+            between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+        worst_client: Whether every client is held to the local budget, not their weighted mean.
+        group_blind: Whether the rule must be the same for every group.
 
-    The other options are those of `bound`.
+    Returns:
+        A data frame with a row for each pair. `global_budget` and `local_budget` hold `inf` for no
+        limit. `accuracy` is reached within them, and nothing in the family exceeds `upper_bound`.
+        `global_disparity`, `local_disparity`, `unique`, `redundant` and `masked` are the optimum's,
+        in bits. Of equally accurate optima, a row shows the one with the least sum of both totals.
+        The three parts are NaN if the two notions differ, since the totals then share no part.
+
+    Raises:
+        SolverError: If no solver's answer passes the checks.
+
+    Example:
+        Client A accepts only women and client B only men, so the pooled rows look fair.
+
+        >>> import fl_fair as ff
+        >>> y, sex, site = [1, 0, 0, 1] * 50, ["f", "m"] * 100, ["A", "A", "B", "B"] * 50
+        >>> counts = ff.Counts.from_predictions(y, y, sensitive_features=sex, clients=site)
+        >>> grid = ff.frontier(counts, global_budgets=[0], local_budgets=[0, 0.2, None], unit="gap")
+        >>> grid["accuracy"].round(4).tolist()
+        [0.5, 0.6, 1.0]
     """
     options = budget_of(
         global_notion=global_notion,

@@ -21,18 +21,9 @@ from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 
 @dataclass(frozen=True, kw_only=True)
 class Measures(Decomposition):
-    """The decomposition and its companions. A figure with no rows behind it is `None`.
+    """The decomposition, with the other figures that need no random draws.
 
-    Attributes:
-        global_gap: The largest difference between two groups' rates of one prediction.
-        worst_client_gap: The largest such difference at any one client.
-        global_gap_bound: The most that `global_gap` can be at this global disparity, for two
-            groups (Lemma 1).
-        selection_rate_ratio: The lowest group's rate of favourable predictions over the highest's,
-            on all rows. The four-fifths rule asks for at least 0.8.
-        group_client_information: I(Z; S), how much the clients' group mixes differ.
-        prediction_client_information: I(Ŷ; S), how much the clients' predictions differ.
-        interaction_information: Global minus local disparity.
+    `Audit` describes each field. A figure with no rows behind it is `None`.
     """
 
     rows: int | None

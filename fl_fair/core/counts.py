@@ -15,13 +15,29 @@ from fl_fair.core.names import Name, as_name
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Counts:
-    """Rows counted by `[group, client, label, prediction]`.
+    """A table of rows counted by `[group, client, label, prediction]`, which all analyses take.
+
+    It cannot be changed. To count rows, use `Counts.from_predictions`. Each argument is also an
+    attribute, with its default filled in.
 
     Args:
-        array: The counts. A label axis of length 1 means that the labels are unknown.
-        groups, clients, classes: Names along the axes; 0, 1, ... by default.
-        pos_label: The favourable class; the last one by default.
-        row_counts: If `array` holds sums of sample weights, the plain counts behind them.
+        array: The counts, where 0 means that a cell has no rows. A label axis of length 1 means
+            that the labels are unknown. Numbers that are not whole are taken as sums of weights.
+        groups: The names of the groups. With `None`, they are 0, 1 and so on.
+        clients: The names of the clients, with the same default.
+        classes: The names of the classes, for labels and predictions, with the same default.
+        pos_label: The favourable class. With `None`, it is the last one.
+        row_counts: The numbers of rows behind `array`, if that holds sums of weights. It is `None`
+            for plain counts, and for weights whose rows are unknown.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> women, men = [[40, 10], [20, 30]], [[30, 20], [10, 40]]  # by [label, prediction]
+        >>> counts = ff.Counts([[women], [men]], groups=["women", "men"], classes=["no", "yes"])
+        >>> counts.rows, counts.accuracy, counts.has_labels, counts.weighted
+        (200, 0.7, True, False)
+        >>> counts.pos_label, counts.positive
+        ('yes', 1)
     """
 
     array: NDArray[Any]
@@ -72,19 +88,31 @@ class Counts:
         pos_label: Any = None,
         sample_weight: Any = None,
     ) -> "Counts":
-        """Count rows given as lists, arrays, Series or tensors, matched by position.
+        """Count rows that are given as lists, arrays, Series or tensors, matched by position.
 
-        Names are sorted. Series that hold one index in different orders get a warning, and so do
-        labels and predictions that seem to be in different codes.
+        Series that hold one index in different orders get a warning, and so do labels and
+        predictions that seem to be in different codes.
 
         Args:
             y_true: The labels, or `None` if they are unknown.
             y_pred: The predicted classes, not scores.
             sensitive_features: Each row's group. Several columns (a data frame, a 2-D array or a
                 dict of columns) give their intersections, named by tuples.
-            clients: Each row's client; all rows are one client by default.
-            pos_label: The favourable class; the last in sorted order by default.
-            sample_weight: Each row's weight. Weighted counts get no p-values or intervals.
+            clients: Each row's client. With `None`, all rows belong to one client, named 0.
+            pos_label: The favourable class. With `None`, it is the last in sorted order.
+            sample_weight: Each row's weight, where 0 leaves the row out of every rate. With `None`,
+                each row counts once. Weighted counts get no p-values or intervals.
+
+        Returns:
+            The table, with the names along each axis in sorted order.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> counts = ff.Counts.from_predictions(
+            ...     [1, 0, 1, 0], [1, 0, 0, 0], sensitive_features=["m", "m", "f", "f"]
+            ... )
+            >>> counts.groups, counts.clients, counts.accuracy
+            (('f', 'm'), (0,), 0.75)
         """
         from fl_fair.core.tabulation import tabulate
 
@@ -98,11 +126,12 @@ class Counts:
 
     @property
     def has_labels(self) -> bool:
+        """Whether the true labels are known. Accuracy, bounds and most notions need them."""
         return self.array.shape[2] > 1
 
     @property
     def weighted(self) -> bool:
-        """Whether the cells hold anything but plain counts of rows."""
+        """Whether the cells hold sums of weights, and not plain counts of rows."""
         return self.row_counts is not None or self.array.dtype.kind == "f"
 
     @property
@@ -120,7 +149,13 @@ class Counts:
         return float(np.einsum("zsyy->", self.array) / self.array.sum())
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that `from_dict` reads back, also after a trip through JSON."""
+        """Return plain data that `from_dict` reads back, also after a trip through JSON.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> list(ff.Counts([[[[4, 1], [2, 3]]]]).to_dict())
+            ['groups', 'clients', 'classes', 'pos_label', 'counts']
+        """
         plain = {
             "groups": list(self.groups),
             "clients": list(self.clients),
@@ -134,6 +169,17 @@ class Counts:
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> "Counts":
+        """Build a table from what `to_dict` returned.
+
+        Args:
+            plain: A mapping with the array under `counts`. The other keys are the options of
+                `Counts`, and one that is missing or `None` takes its default.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> ff.Counts.from_dict({"counts": [[[[4, 1], [2, 3]]]], "classes": ["no", "yes"]})
+            Counts(rows=10, groups=1, clients=1, classes=['no', 'yes'])
+        """
         if "counts" not in plain:
             raise InputError(f"The key 'counts' is missing; found {list(plain)}.")
         keys = ("groups", "clients", "classes", "pos_label", "row_counts")
@@ -151,6 +197,7 @@ class Counts:
 
 
 def check_counts(counts: object) -> None:
+    """Refuse anything but a `Counts`, and say how to make one."""
     if not isinstance(counts, Counts):
         raise InputTypeError(
             f"counts must be a Counts; got {type(counts).__name__}. "

@@ -29,15 +29,26 @@ from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, load_rule, rule_text,
 class BudgetClassifier:
     """Turns a model's scores into the most accurate decisions within a global and a local budget.
 
-    Unless `group_blind` is set, a decision uses the person's group. Some decisions are random.
+    The budgets hold in expectation on the rows given to `fit`. Unless `group_blind` is set, a
+    decision uses the person's group. Some decisions are random.
 
     Args:
-        global_budget, local_budget, global_notion, local_notion, unit, worst_client, group_blind:
-            As in `bound`. They hold in expectation on the rows given to `fit`.
+        global_budget: The most disparity over all clients together. 0 asks for exact fairness, and
+            `None` sets no limit.
+        local_budget: The most disparity within clients, with the same meaning of 0 and `None`. A
+            mapping gives each client its own limit, and a client that it leaves out has none.
+        global_notion: The notion that the global budget limits: `statistical_parity`,
+            `equalized_odds` or `equal_opportunity`.
+        local_notion: The notion that the local budget limits.
+        unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
+            between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+        worst_client: Whether every client is held to the local budget, not their weighted mean.
+        group_blind: Whether the rule must be the same for every group.
         bins: The most bins that the scores are counted in.
-        pos_label: The class that a high score stands for; the last in sorted order by default.
-        handle_unknown: With `average`, a client or group that `fit` did not see gets the mean
-            rule of the known ones, and a warning.
+        pos_label: The class that a high score stands for. With `None`, it is the last in sorted
+            order.
+        handle_unknown: With `error`, a client or group that `fit` did not see is refused. With
+            `average`, it gets the mean rule of the known ones, and a warning.
         seed: With a seed that you give, the same rows get the same decisions, so give none to
             decide rows one at a time. By default, a call of under 100 rows draws anew, and a
             larger one uses the seed 0. With `None`, every call draws anew.
@@ -45,6 +56,18 @@ class BudgetClassifier:
     Attributes:
         classes_: The classes, in the order of the columns of `predict_proba`.
         rule_: The fitted rule, with `uses_group`, `random_share`, `constant` and `notes`.
+
+    Example:
+        One threshold would accept 40% of the women and 50% of the men. The rule evens that out.
+
+        >>> import numpy as np
+        >>> import fl_fair as ff
+        >>> scores = np.repeat([0.1, 0.4, 0.9, 0.1, 0.9], [500, 100, 400, 500, 500])
+        >>> labels, sex = scores > 0.5, np.repeat(["f", "m"], 1000)
+        >>> fair = ff.BudgetClassifier(global_budget=0).fit(scores, labels, sensitive_features=sex)
+        >>> chance = fair.predict_proba(scores, sensitive_features=sex)[:, 1]
+        >>> bool(np.isclose(chance[sex == "f"].mean(), chance[sex == "m"].mean()))
+        True
     """
 
     global_budget: float | None = 0.001
@@ -70,15 +93,24 @@ class BudgetClassifier:
         clients: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Fit the rule, best on rows that the model was not trained on.
+        """Fit the rule, best on rows that the model was not trained on, and return the classifier.
 
         Args:
             scores: A real number for each row that rises with the chance of `pos_label`, or a
                 matrix as from `predict_proba`. With more than two classes, such a matrix or the
                 predicted classes.
-            y, sensitive_features, clients: As in `Counts.from_predictions`.
+            y: Each row's true label.
+            sensitive_features: Each row's group. Several columns give their intersections.
+            clients: Each row's client. With `None`, all rows belong to one client.
             sample_weight: Each row's weight, in the accuracy and in the budgets. Whole weights
-                count as repeated rows.
+                count as repeated rows, and 0 leaves a row out. With `None`, each row counts once.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> scores, labels, groups = [0.2, 0.8] * 100, [0, 1] * 100, ["f", "f", "m", "m"] * 50
+            >>> fair = ff.BudgetClassifier().fit(scores, labels, sensitive_features=groups)
+            >>> fair.classes_.tolist(), fair.rule_.random_share
+            ([0, 1], 0.0)
         """
         budget = budget_of(**{field.name: getattr(self, field.name) for field in fields(Budget)})
         check_bins("bins", self.bins)
@@ -108,10 +140,23 @@ class BudgetClassifier:
     def predict_proba(
         self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
     ) -> Floats:
-        """The chance of each decision, by `[row, class]`. It is not an estimate of the label.
+        """Give each row's chance of each decision. It is not an estimate of the label.
 
-        A group-blind rule needs no `sensitive_features`, and a rule of one client no `clients`.
-        Sensitive columns that have names are matched by name.
+        Args:
+            scores: The model's scores, in the form that `fit` was given.
+            sensitive_features: Each row's group. Columns that have names are matched by name. It
+                may be `None` for a group-blind rule.
+            clients: Each row's client. It may be `None` for a rule of one client.
+
+        Returns:
+            An array by `[row, class]`, in the order of `classes_`. A chance of 0 means never.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> scores, labels, groups = [0.2, 0.8] * 100, [0, 1] * 100, ["f", "f", "m", "m"] * 50
+            >>> fair = ff.BudgetClassifier().fit(scores, labels, sensitive_features=groups)
+            >>> fair.predict_proba([0.1, 0.9], sensitive_features=["f", "m"]).tolist()
+            [[1.0, 0.0], [0.0, 1.0]]
         """
         warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
         return self._chances(scores, sensitive_features, clients)[0]
@@ -119,26 +164,89 @@ class BudgetClassifier:
     def predict(
         self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
     ) -> NDArray[Any]:
-        """Each row's decision, drawn with the chances of `predict_proba`."""
+        """Decide each row, by a draw with the chances of `predict_proba`.
+
+        Args:
+            scores: The model's scores, in the form that `fit` was given.
+            sensitive_features: Each row's group. Columns that have names are matched by name. It
+                may be `None` for a group-blind rule.
+            clients: Each row's client. It may be `None` for a rule of one client.
+
+        Returns:
+            An array with one of `classes_` for each row.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> scores, labels, groups = [0.2, 0.8] * 100, [0, 1] * 100, ["f", "f", "m", "m"] * 50
+            >>> fair = ff.BudgetClassifier().fit(scores, labels, sensitive_features=groups)
+            >>> fair.predict([0.1, 0.9], sensitive_features=["f", "m"]).tolist()
+            [0, 1]
+        """
         warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
         chances, values = self._chances(scores, sensitive_features, clients)
         return self.classes_[decide(chances, self.seed, values, chances)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the rule as JSON."""
+        """Write the fitted rule as JSON, which `load` reads back.
+
+        Args:
+            path: The file to write, in a folder that exists. A file that is there is replaced.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> scores, labels, groups = [0.2, 0.8] * 100, [0, 1] * 100, ["f", "f", "m", "m"] * 50
+            >>> fair = ff.BudgetClassifier().fit(scores, labels, sensitive_features=groups)
+            >>> fair.save("rule.json")
+        """
         write_atomically(Path(path), rule_text(self._fitted()))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote, or a run's `rule.json`. `set_params` sets the seed afterwards."""
+        """Return a fitted classifier with a stored rule, its budgets and its `pos_label`.
+
+        The other options have their defaults, so set `seed` and `handle_unknown` by `set_params`.
+
+        Args:
+            path: A file that `save` wrote, or a run's `rule.json`.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> scores, labels, groups = [0.2, 0.8] * 100, [0, 1] * 100, ["f", "f", "m", "m"] * 50
+            >>> fair = ff.BudgetClassifier().fit(scores, labels, sensitive_features=groups)
+            >>> fair.save("rule.json")
+            >>> ff.BudgetClassifier.load("rule.json").rule_ == fair.rule_
+            True
+        """
         rule = load_rule(Path(path))
         warn_of_stored(rule)
         return cls(**vars(rule.budget), pos_label=rule.pos_label)._adopt(rule)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the options by name, as scikit-learn's `clone` and searches need them.
+
+        Args:
+            deep: It has no effect, since no option holds another estimator.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> ff.BudgetClassifier(bins=16).get_params()["bins"]
+            16
+        """
         return {option.name: getattr(self, option.name) for option in fields(self)}
 
     def set_params(self, **params: Any) -> Self:
+        """Change options, and return the classifier.
+
+        `seed` and `handle_unknown` apply at once, and the others at the next `fit`.
+
+        Args:
+            params: New values for any arguments of `BudgetClassifier`.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> ff.BudgetClassifier().set_params(local_budget=None)
+            BudgetClassifier(local_budget=None)
+        """
         for name in params.keys() - (known := self.get_params()).keys():
             raise InputError(f"BudgetClassifier has no option {name!r}.{suggest(name, known)}")
         vars(self).update(params)

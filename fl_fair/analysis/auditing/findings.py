@@ -18,24 +18,7 @@ Outcome = Literal["over", "concern", "unproven", "within"]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Findings(Measures):
-    """`Measures`, with their noise, the budgets and the fixes.
-
-    Weighted counts have no p-values, floors or intervals, and name no part or client.
-
-    Attributes:
-        global_noise_floor, local_noise_floor: What a fair model would show on average.
-        global_noise_ceiling, local_noise_ceiling: What it would exceed one time in twenty.
-        intervals: By the name of the figure.
-        checks: By side, for each budget that is set.
-        concerns: Where groups' rates are far apart: overall first, and then the gravest clients.
-        dominant_part: The part with the most disparity that noise cannot explain, if any.
-        driving_clients: Those with a disparity beyond noise, by their share of the local total.
-        unusual_clients: If redundant disparity is real, those whose group mix and predictions both
-            differ from the others'.
-        opposite_gaps: Whether clients favour opposite groups, beyond noise.
-        unconstrained_accuracy: The cross-fitted accuracy from which the fixes' costs are counted.
-        clients: Worst first.
-    """
+    """The fields of an `Audit`, which describes each of them. The diagnosis is drawn from these."""
 
     counts: Counts
     budget: Budget
@@ -61,7 +44,7 @@ class Findings(Measures):
 
     @property
     def outcome(self) -> Outcome:
-        """The first of these that applies.
+        """The audit in one word, which is the first of these that applies.
 
         - `over`: a budget is exceeded beyond noise.
         - `concern`: beyond noise, some group is 10 points behind another, or gets one of the
@@ -79,5 +62,9 @@ class Findings(Measures):
         return "within" if proven and not has_flag(self.flags, "constant_model") else "unproven"
 
     def is_real(self, figure: str) -> bool:
-        """Whether that disparity, part or gap is known to be beyond noise."""
+        """Whether a figure is known to be beyond noise. It never is for weighted counts.
+
+        Args:
+            figure: The name of a disparity, a part or a gap, such as `masked` or `global_gap`.
+        """
         return figure in self.intervals and not self.intervals[figure].within_noise
