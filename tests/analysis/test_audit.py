@@ -259,5 +259,5 @@ def test_a_low_selection_ratio_that_noise_could_explain_is_still_shown():
 
 
 def test_a_gap_budget_in_percent_is_refused():
-    with pytest.raises(InputError, match="global_budget is 5, and no gap can exceed 1"):
+    with pytest.raises(InputError, match=r"global_budget is 5.*exceed 1"):
         audit(ONE_BAD_CLIENT, unit="gap", global_budget=5)

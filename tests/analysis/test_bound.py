@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.optimize import brentq
 from scipy.stats import entropy
 
@@ -15,6 +17,7 @@ from fl_fair.analysis.bound import bound_within, problem_of
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import FAMILIES, Budget
 from fl_fair.core.notions import NOTIONS
+from tests.analysis.examples import any_counts, rearranged, seeded
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/bound_cases.json").read_text())
 OPTIONS = [
@@ -25,6 +28,20 @@ OPTIONS = [
     {"global_notion": "equal_opportunity", "local_notion": "equalized_odds"},
 ]
 BOTH = {"global_budget": 0.001, "local_budget": 0.003}
+
+limits = st.just(0) | st.floats(-8, 0).map(lambda exponent: 10**exponent)
+budgets = st.fixed_dictionaries({side: limits | st.none() for side in BOTH})
+notions = st.sampled_from(list(NOTIONS))
+variants = st.fixed_dictionaries(
+    {
+        "family": st.sampled_from(FAMILIES),
+        "global_notion": notions,
+        "local_notion": notions,
+        "unit": st.sampled_from(["bits", "gap"]),
+        "worst_client": st.booleans(),
+        "group_blind": st.booleans(),
+    }
+)
 
 
 def table(seed, groups=3, clients=6, classes=2):
@@ -130,25 +147,45 @@ def test_order_names_and_empty_cells_change_nothing(classes, options):
         assert best.accuracy == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_narrower_choice_is_never_better(seed):
-    counts = Counts(table(seed))
-    ceiling, hull, derived = (bound(counts, family=family, **BOTH) for family in FAMILIES)
-    assert max(hull.accuracy, derived.accuracy) <= ceiling.upper_bound + 1e-9
-    for option in ("worst_client", "group_blind"):
-        narrower = bound(counts, family="derived", **BOTH, **{option: True})
-        assert narrower.accuracy <= derived.upper_bound + 1e-9
+@seeded(50)
+@given(any_counts(), budgets, variants)
+def test_the_best_rule_keeps_the_budget_between_a_constant_and_the_ceiling(counts, budget, variant):
+    best = checked_bound(counts, **budget, **variant)
+    constant = counts.array.sum(axis=(0, 1, 3)).max() / counts.rows
+    ceiling = bound(counts, **budget, **variant | {"family": "any", "group_blind": False})
+    assert constant - 1e-12 <= best.accuracy <= ceiling.upper_bound + 1e-9
 
 
-@pytest.mark.parametrize("notion", NOTIONS)
-@pytest.mark.parametrize("seed", range(4))
-def test_the_model_is_within_its_own_disparities(seed, notion):
-    counts = Counts(table(seed))
+@seeded(40)
+@given(any_counts(), budgets, variants, st.sampled_from(list(BOTH)), limits)
+def test_a_tighter_budget_is_never_better(counts, budget, variant, side, share):
+    tighter = budget | {side: share * (1 if budget[side] is None else budget[side])}
+    looser = bound(counts, **budget, **variant)
+    assert checked_bound(counts, **tighter, **variant).accuracy <= looser.upper_bound + 1e-9
+
+
+@seeded(30)
+@given(any_counts(), budgets, variants, st.sampled_from(["worst_client", "group_blind"]))
+def test_a_narrower_choice_is_never_better(counts, budget, variant, option):
+    wide, narrow = (bound(counts, **budget, **variant | {option: on}) for on in (False, True))
+    assert narrow.accuracy <= wide.upper_bound + 1e-9
+
+
+@seeded(30)
+@given(any_counts(), budgets, variants, st.data())
+def test_order_and_scale_change_nothing(counts, budget, variant, data):
+    one, other = (bound(c, **budget, **variant) for c in (counts, data.draw(rearranged(counts))))
+    assert max(one.accuracy, other.accuracy) <= min(one.upper_bound, other.upper_bound) + 1e-9
+
+
+@seeded(30)
+@given(any_counts(), notions)
+def test_the_model_is_within_its_own_disparities(counts, notion):
     best = checked_bound(
         counts,
         family="derived",
-        global_budget=information.global_disparity(counts.array, notion, 1),
-        local_budget=information.local_disparity(counts.array, notion, 1),
+        global_budget=information.global_disparity(counts.array, notion, counts.positive),
+        local_budget=information.local_disparity(counts.array, notion, counts.positive),
         global_notion=notion,
         local_notion=notion,
     )

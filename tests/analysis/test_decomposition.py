@@ -3,13 +3,24 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fl_fair import Counts, InputError, decompose
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.information import conditional_information
 from fl_fair.analysis.measures import measure
 from fl_fair.core.notions import NOTIONS
-from tests.analysis.examples import PID_CASES, exact_counts, reference_counts, sparse_counts
+from tests.analysis.examples import (
+    PID_CASES,
+    any_counts,
+    exact_counts,
+    rearranged,
+    reference_counts,
+    seeded,
+)
+
+notions = st.sampled_from(list(NOTIONS))
 
 
 def figures(counts, **options):
@@ -29,30 +40,41 @@ def test_dit_matches_the_reference_too():
         assert found == pytest.approx(case["expected"], abs=1e-6), case["name"]
 
 
-@pytest.mark.parametrize("notion", NOTIONS)
-def test_parts_are_non_negative_add_up_and_ignore_order_and_scale(notion):
-    for seed in range(25):
-        counts, rng = sparse_counts(seed), np.random.default_rng(seed)
-        parts = decompose(counts, notion=notion)
-        assert min(parts.unique, parts.redundant, parts.masked) >= 0
-        assert parts.solver_gap < 1e-6
-        assert parts.unique + parts.redundant == pytest.approx(parts.global_disparity, abs=1e-12)
-        assert parts.unique + parts.masked == pytest.approx(parts.local_disparity, abs=1e-12)
-        groups, clients, classes, _ = map(rng.permutation, counts.array.shape)
-        moved = counts.array[np.ix_(groups, clients, classes, classes)] * 0.37
-        renamed = Counts(moved, classes=classes, pos_label=counts.pos_label)
-        assert figures(renamed, notion=notion) == pytest.approx(
-            figures(counts, notion=notion), abs=1e-7
-        )
+@seeded(100)
+@given(any_counts(), notions)
+def test_parts_are_not_negative_and_add_up(counts, notion):
+    parts = decompose(counts, notion=notion)
+    assert min(parts.unique, parts.redundant, parts.masked) >= 0
+    assert parts.solver_gap < 1e-6
+    assert parts.unique + parts.redundant == pytest.approx(parts.global_disparity, abs=1e-12)
+    assert parts.unique + parts.masked == pytest.approx(parts.local_disparity, abs=1e-12)
 
 
-def test_the_papers_inequalities_hold():
-    for seed in range(60):
-        counts = sparse_counts(seed)
-        found = measure(counts)
-        mix_given_prediction = conditional_information(counts.array.sum(axis=2).transpose(2, 0, 1))
-        assert found.redundant <= found.group_client_information + 1e-7
-        assert found.masked <= mix_given_prediction + 1e-7
+@seeded(75)
+@given(any_counts(), notions, st.data())
+def test_order_and_scale_change_nothing(counts, notion, data):
+    expected = figures(counts, notion=notion)
+    assert figures(data.draw(rearranged(counts)), notion=notion) == pytest.approx(
+        expected, abs=1e-7
+    )
+
+
+@seeded(50)
+@given(any_counts(), notions)
+def test_pooling_the_clients_makes_all_disparity_unique(counts, notion):
+    apart = decompose(counts, notion=notion)
+    pooled = decompose(Counts(counts.array.sum(axis=1, keepdims=True)), notion=notion)
+    assert pooled.unique == pytest.approx(apart.global_disparity, abs=1e-7)
+    assert pooled.local_disparity == pytest.approx(apart.global_disparity, abs=1e-12)
+
+
+@seeded(60)
+@given(any_counts())
+def test_the_papers_inequalities_hold(counts):
+    found = measure(counts)
+    mix_given_prediction = conditional_information(counts.array.sum(axis=2).transpose(2, 0, 1))
+    assert found.redundant <= found.group_client_information + 1e-7
+    assert found.masked <= mix_given_prediction + 1e-7
 
 
 def test_equal_group_mixes_leave_nothing_redundant():

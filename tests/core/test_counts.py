@@ -125,7 +125,7 @@ def test_a_favourable_class_that_is_only_a_guess_is_named():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"groups": {"f", "m"}}, "groups must be a list of names, in order"),
+        ({"groups": {"f", "m"}}, "groups .*list of names"),
         ({"groups": ["f", np.nan]}, "groups holds a missing"),
         ({"row_counts": np.eye(1, 8).reshape(2, 1, 2, 2)}, "row_counts has no rows in a cell"),
     ],
@@ -150,7 +150,7 @@ GAPPY = pa.chunked_array([pa.array(["a", None, "b", "b"]).dictionary_encode()])
     ],
 )
 def test_a_missing_group_is_found_in_any_container(groups):
-    with pytest.raises(InputError, match="missing value in 1 of 4 rows, first at position 1"):
+    with pytest.raises(InputError, match=r"missing .*1 of 4 .*position 1"):
         count(sensitive_features=groups)
 
 

@@ -1,34 +1,35 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fl_fair import SolverError, decompose
 from fl_fair.analysis import unique
 from fl_fair.analysis.unique import external, many_groups, solve_two_groups
-from tests.analysis.examples import reference_counts, sparse_counts
+from tests.analysis.examples import any_counts, reference_counts, seeded
 
 
 def joint_of(counts):
     return counts.array.sum(axis=2) / counts.rows
 
 
-def test_the_hull_and_the_interior_point_method_agree():
-    for seed in range(60):
-        joint = joint_of(sparse_counts(seed, groups=2, classes=2 + seed % 4))
-        (lower,), (upper,) = many_groups.solve_many_groups(joint[None], 1e-9)
-        assert upper - lower < 1e-8
-        assert lower - 1e-12 <= solve_two_groups(joint) <= upper + 1e-12
+@seeded(60)
+@given(any_counts(groups=(2, 2), classes=(2, 5)).map(joint_of))
+def test_the_hull_and_the_interior_point_method_agree(joint):
+    (lower,), (upper,) = many_groups.solve_many_groups(joint[None], 1e-9)
+    assert upper - lower < 1e-8
+    assert lower - 1e-12 <= solve_two_groups(joint) <= upper + 1e-12
 
 
-def test_the_certificate_holds_for_arbitrary_candidates():
-    rng = np.random.default_rng(0)
-    for seed in range(60):
-        joint = joint_of(sparse_counts(seed, groups=2))
-        margins = joint.sum(axis=2)[None], joint.sum(axis=1)[None]
-        tilts, rates = (rng.uniform(0.5, 2, (1, n, joint.shape[2])) for n in joint.shape[:2])
-        candidate = rng.normal(0.02, 0.03, (1, *joint.shape))
-        exact = solve_two_groups(joint)
-        assert many_groups.lower_bound(tilts, rates, *margins) <= exact + 1e-12
-        assert many_groups.upper_bound(candidate, *margins) >= exact - 1e-12
+@seeded(60)
+@given(any_counts(groups=(2, 2)).map(joint_of), st.integers(min_value=0).map(np.random.default_rng))
+def test_the_certificate_holds_for_arbitrary_candidates(joint, rng):
+    margins = joint.sum(axis=2)[None], joint.sum(axis=1)[None]
+    tilts, rates = (rng.uniform(0.5, 2, (1, n, joint.shape[2])) for n in joint.shape[:2])
+    candidate = rng.normal(0.02, 0.03, (1, *joint.shape))
+    exact = solve_two_groups(joint)
+    assert many_groups.lower_bound(tilts, rates, *margins) <= exact + 1e-12
+    assert many_groups.upper_bound(candidate, *margins) >= exact - 1e-12
 
 
 def test_a_thousand_sparse_clients_are_solved_without_a_retry():
