@@ -64,6 +64,7 @@ def budget_of(**options: Any) -> Budget:
 
 
 def plain_budget(budget: Budget) -> dict[str, Any]:
+    """The budget as plain data for JSON, with client names as text."""
     plain = {name: _own(value) for name, value in vars(budget).items()}
     if isinstance(local := plain["local_budget"], dict):
         plain["local_budget"] = {display(as_name(key)): limit for key, limit in local.items()}

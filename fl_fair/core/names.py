@@ -1,4 +1,4 @@
-"""The names of groups, clients and classes: their type, their order, and how they are shown."""
+"""The names of groups, clients and classes: their type, order, display and comparison."""
 
 import math
 import re

@@ -84,5 +84,6 @@ DEFAULT_NOTION: NotionName = "statistical_parity"
 
 
 def notion_named(name: object) -> Notion:
+    """The notion of that name. Any other value is refused, with the list of names."""
     check_choice("notion", name, NOTIONS)
     return NOTIONS[str(name)]

@@ -23,6 +23,7 @@ _watcher: ContextVar[Watcher] = ContextVar("watcher", default=nullcontext)
 
 @contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Show the watcher every piece of work that starts within the block."""
     token = _watcher.set(watcher)
     try:
         yield
@@ -32,6 +33,7 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 @contextmanager
 def working(title: str, total: int | None = None) -> Iterator[Work]:
+    """Announce a piece of work. The block raises its `done` as it goes."""
     work = Work(title, total)
     with _watcher.get()(work):
         yield work

@@ -29,6 +29,7 @@ def model_scores(logits: NDArray[Any]) -> Floats:
 
 
 def model_signals(logits: NDArray[Any], edges: Edges) -> NDArray[np.int64]:
+    """Each row's score bin, or its predicted class if there are no `edges`."""
     return logits.argmax(axis=1) if edges is None else to_bins(model_scores(logits), edges)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
+    """The random numbers for one purpose, such as a round's choice of clients."""
     return np.random.default_rng(int.from_bytes(_digest(seed, purpose)[:16]))
 
 

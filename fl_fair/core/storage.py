@@ -16,6 +16,7 @@ _PAUSES = (0.01, 0.04, 0.15, 0.3, *[0.5] * 9)  # five seconds in all
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace the file in one step, so that a crash leaves its old content whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with draft.open("wb") as file:

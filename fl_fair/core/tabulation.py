@@ -22,7 +22,7 @@ class _Column(NamedTuple):
 def tabulate(
     y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
 ) -> dict[str, Any]:
-    """The arguments of `Counts` for these rows."""
+    """Count the rows of `Counts.from_predictions`, and return the arguments for `Counts`."""
     warn_of_order(
         y_true=y_true,
         y_pred=y_pred,
@@ -58,7 +58,7 @@ def tabulate(
 
 
 def warn_of_order(**arguments: Any) -> None:
-    """Rows are matched by position, which pandas users may not expect."""
+    """Warn of Series whose indexes differ only in order, since rows are matched by position."""
     indexes = {}
     for argument, values in arguments.items():
         parts = values.items() if isinstance(values, Mapping) else [(None, values)]
@@ -218,6 +218,7 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
 
 
 def warn_of_guess(last: Name, *, stacklevel: int) -> None:
+    """Warn that the last class was taken as the favourable one, unless its name says so."""
     # Of "approved" and "denied", the last in order is the wrong one.
     if isinstance(last, str) and last.casefold() not in ("1", "true", "y", "yes"):
         warnings.warn(
@@ -238,6 +239,7 @@ def _refuse_scores(argument: str, distinct: Any) -> None:
 
 
 def read_weights(values: Any, rows: int) -> NDArray[np.float64]:
+    """Check `sample_weight`, and return it as floats."""
     vector = _vector("sample_weight", values, rows)
     try:
         weights = pd.Series(vector).to_numpy(dtype=np.float64, na_value=np.nan)

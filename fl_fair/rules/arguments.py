@@ -33,6 +33,7 @@ def count_scores(
     bins: int,
     pos_label: Any,
 ) -> ScoreCounts:
+    """Check the arguments of `BudgetClassifier.fit`, and count its rows by score bin."""
     labels, classes = column("y", y, None)
     if len(classes) < 2:
         raise InputError(f"y holds only the class {classes[0]!r}, and a rule needs two or more.")
@@ -215,6 +216,7 @@ def _can_be_swapped(groups: Sequence[Name]) -> bool:
 
 
 def signals_of(values: NDArray[Any], axes: Axes) -> NDArray[np.int64]:
+    """Each row's score bin, or its predicted class if the rule has no bins."""
     if not axes.edges:
         return values if axes.edges is None else np.zeros(len(values), dtype=np.int64)
     if 0 <= axes.edges[0] <= axes.edges[-1] <= 1 and not 0 <= values.min() <= values.max() <= 1:
@@ -230,6 +232,7 @@ def signals_of(values: NDArray[Any], axes: Axes) -> NDArray[np.int64]:
 def positions(
     argument: str, values: Any, known: Sequence[Name], *, rows: int, average: bool
 ) -> NDArray[np.intp]:
+    """Each row's position among the `known` names. With `average`, an unknown name gets -1."""
     kind = "client" if argument == "clients" else "group"
     advice = f'Check {argument}, or set handle_unknown="average".'
     if values is None:

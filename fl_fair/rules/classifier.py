@@ -219,7 +219,8 @@ class BudgetClassifier:
         """
         rule = load_rule(Path(path))
         warn_of_stored(rule)
-        return cls(**vars(rule.budget), pos_label=rule.pos_label)._adopt(rule)
+        unfitted = cls(**vars(rule.budget), pos_label=rule.pos_label)
+        return cls._adopt(unfitted, rule)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the options by name, as scikit-learn's `clone` and searches need them.

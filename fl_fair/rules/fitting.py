@@ -127,6 +127,7 @@ def _random_share(counts: ScoreCounts, chances: Floats) -> float:
 
 
 def is_constant(counts: ScoreCounts, chances: Floats) -> bool:
+    """Whether each client's decisions on these rows depend on neither the score nor the group."""
     rows = counts.array.sum(axis=2)[..., None]
     sums = [table.sum(axis=(0, 2), keepdims=True) for table in (rows * chances, rows)]
     spread = rows * np.abs(chances - ratio(*sums, undefined=0.0))

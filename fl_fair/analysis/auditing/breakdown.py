@@ -204,6 +204,7 @@ def client_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.boo
 
 
 def find_flags(counts: Counts, notion: NotionName) -> list[Flag]:
+    """The cautions that go with these counts, such as small groups or a constant model."""
     flags = []
     predicted = _chosen(counts.classes, np.einsum("zsyp->p", counts.array) > 0)
     if len(predicted) == 1:

@@ -65,6 +65,7 @@ def notion_of(budget: Budget, side: Side) -> NotionName:
 
 
 def limited_sides(budget: Budget, counts: Counts) -> list[Side]:
+    """Which of the global and the local side have a limit."""
     sides: list[Side] = ["global", "local"]
     return [side for side in sides if np.isfinite(_limits(budget, counts, side)[0]).any()]
 

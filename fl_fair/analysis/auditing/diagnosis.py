@@ -303,6 +303,7 @@ def one_budget(findings: Findings) -> bool:
 
 
 def remedies(findings: Findings) -> Iterator[str]:
+    """The sentences that say what each fix would cost and leave."""
     for fix in findings.fixes[-1:] if one_budget(findings) else findings.fixes:
         if fix.target == "both" or findings.checks[fix.target].status != "undefined":
             yield _fix(findings, fix)
