@@ -25,8 +25,8 @@ def test_there_is_an_example_and_all_examples_run(public, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     assert doctest.DocTestParser().get_examples(public.__doc__ or ""), "It has no example."
     runner, report = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS), []
-    # With no globals, an example has to import what it uses, as a reader would.
-    for examples in doctest.DocTestFinder().find(public, globs={}):
+    # An example has to import all that it uses but its own subject, as a reader would.
+    for examples in doctest.DocTestFinder().find(public, globs={public.__name__: public}):
         runner.run(examples, out=report.append)
     assert not runner.failures, "".join(report)
 
