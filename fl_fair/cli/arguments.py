@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.notions import NOTIONS
@@ -12,7 +12,7 @@ from fl_fair.core.storage import make_folder
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
-    from fl_fair.files.source import ReadOptions
+    from fl_fair.files.inputs import Inputs
     from fl_fair.files.tally import Columns
     from fl_fair.report.subject import Subject
 
@@ -93,14 +93,14 @@ def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) ->
         add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
 
 
-def columns_of(given: Namespace) -> "Columns":
+def _columns(given: Namespace) -> "Columns":
     from fl_fair.files.tally import Columns
 
     values = {field.name: getattr(given, field.name) for field in fields(Columns)}
     return Columns(sensitive=tuple(values.pop("sensitive") or ()), **values)
 
 
-def bands_of(given: Namespace) -> dict[str, tuple[float, ...]]:
+def _bands(given: Namespace) -> dict[str, tuple[float, ...]]:
     """The edges that --bands gives for each column."""
     from fl_fair.core.bands import checked_edges
     from fl_fair.files.header import column_key
@@ -131,17 +131,22 @@ def column_options_in(given: Namespace) -> list[str]:
     return [option for option, value in values.items() if value or isinstance(value, float)]
 
 
-def read_options_of(given: Namespace) -> "ReadOptions":
+def format_options(given: Namespace) -> dict[str, Any]:
+    """The options that say how a file is laid out, for those that were given."""
+    keys = ("decimal", "encoding", "sheet", "skip_footer")
+    return {key: vars(given)[key] for key in keys if vars(given)[key] is not None}
+
+
+def read_files(given: Namespace, *, only_counts: bool = False, **more: Any) -> "Inputs":
+    """Read the command's files as its options say. `more` goes to `read_inputs`."""
+    from fl_fair.files.inputs import read_inputs
     from fl_fair.files.source import ReadOptions
 
-    return ReadOptions(
-        merge_spellings=given.merge_spellings,
-        missing=tuple(given.missing),
-        decimal=given.decimal,
-        encoding=given.encoding,
-        sheet=given.sheet,
-        skip_footer=given.skip_footer,
+    columns = None if only_counts else _columns(given)
+    options = ReadOptions(
+        merge_spellings=given.merge_spellings, missing=tuple(given.missing), **format_options(given)
     )
+    return read_inputs(given.files, columns, options=options, bands=_bands(given), **more)
 
 
 FIGURE_FORMATS = ("png", "svg", "pdf")

@@ -12,14 +12,12 @@ from fl_fair.cli.arguments import (
     add_figure_arguments,
     add_notion_arguments,
     add_reading_arguments,
-    bands_of,
     check_outputs,
     column_options_in,
-    columns_of,
     file_path,
     new_parser,
     number,
-    read_options_of,
+    read_files,
     write_outputs,
 )
 from fl_fair.core.budget import DEFAULT_BUDGET, UNITS, Budget
@@ -80,7 +78,6 @@ def _budget(given: Namespace) -> Budget:
 
 def _read(given: Namespace) -> "Inputs":
     from fl_fair.files.counts_file import is_counts_file
-    from fl_fair.files.inputs import read_inputs
 
     # Before the columns, which a mistyped counts file does not need.
     for path in given.files:
@@ -98,14 +95,8 @@ def _read(given: Namespace) -> "Inputs":
             FlFairWarning,
             stacklevel=1,
         )
-    return read_inputs(
-        given.files,
-        None if only_counts else columns_of(given),
-        options=read_options_of(given),
-        mixed_thresholds=given.mixed_thresholds,
-        bands=bands_of(given),
-        bin_scores=True,
-    )
+    mixed = given.mixed_thresholds
+    return read_files(given, only_counts=only_counts, mixed_thresholds=mixed, bin_scores=True)
 
 
 def budget(text: str) -> float | None:

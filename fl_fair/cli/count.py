@@ -7,12 +7,10 @@ from typing import Any
 from fl_fair.cli.arguments import (
     add_column_arguments,
     add_reading_arguments,
-    bands_of,
     check_output_file,
-    columns_of,
     file_path,
     new_parser,
-    read_options_of,
+    read_files,
 )
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -27,19 +25,11 @@ def main(arguments: list[str]) -> int:
     _check(given)
 
     from fl_fair.files.counts_file import cell_records, is_counts_file, write_counts_file
-    from fl_fair.files.inputs import read_inputs
     from fl_fair.files.pooling import one_site
 
     for path in filter(is_counts_file, given.files):
         raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
-    inputs = read_inputs(
-        given.files,
-        columns_of(given),
-        options=read_options_of(given),
-        name=given.name,
-        bands=bands_of(given),
-    )
-    site = one_site(inputs)
+    site = one_site(read_files(given, name=given.name))
     cells = cell_records(site)
     if given.min_cell_size and (small := _small(cells, given.min_cell_size)):
         raise InputError(

@@ -7,13 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import (
-    AbstractContextManager,
-    nullcontext,
-    redirect_stderr,
-    redirect_stdout,
-    suppress,
-)
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
@@ -39,7 +33,9 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, by default that of `sys.argv`, and return its exit status."""
     if argv is None:
-        _collect_less()
+        # Python would search torch's many objects for cycles while importing, and again at exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal keeps its own encoding, which may lack characters of a client's name.
         encoding = None if sys.stdout.isatty() else "utf-8"
@@ -106,25 +102,15 @@ def _main(command: str = "--help", *arguments: str) -> int:
     if command not in COMMANDS:
         _say("error", f"there is no command {command!r}.\n\n{_usage()}")
         return 2
-    with warnings.catch_warnings(), _progress(command):
+    with warnings.catch_warnings(), ExitStack() as stack:
         warnings.simplefilter("always", FlFairWarning)
         warnings.showwarning = _show_warning
+        # A command that trains shows its rounds instead.
+        if command not in ("run", "reproduce") and sys.stderr.isatty():
+            from fl_fair.report.waiting import show_progress
+
+            stack.enter_context(show_progress())
         return _dispatch(command, list(arguments))
-
-
-def _progress(command: str) -> AbstractContextManager[None]:
-    # A command that trains shows its rounds instead.
-    if command in ("run", "reproduce") or not sys.stderr.isatty():
-        return nullcontext()
-    from fl_fair.report.waiting import show_progress
-
-    return show_progress()
-
-
-def _collect_less() -> None:
-    """Python would search torch's many objects for cycles while importing, and again at exit."""
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def _dispatch(command: str, arguments: list[str]) -> int:
@@ -153,14 +139,7 @@ def _usage() -> str:
     )
 
 
-def _show_warning(
-    message: Warning | str,
-    category: type[Warning],
-    filename: str,
-    lineno: int,
-    file: TextIO | None = None,
-    line: str | None = None,
-) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     _say("warning", str(message))
 
 

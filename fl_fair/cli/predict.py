@@ -12,6 +12,7 @@ from fl_fair.cli.arguments import (
     add_reading_arguments,
     check_output_file,
     file_path,
+    format_options,
     new_parser,
 )
 from fl_fair.core.checks import check_whole
@@ -37,7 +38,8 @@ def main(arguments: list[str]) -> int:
 
     predictor = Predictor(given.run, use_rule=given.rule, trust=given.trust_code)
     encoding = predictor.encoding
-    read_as = _reading_options(given, missing=encoding.conventions.missing)
+    # Options that were not given stay as they were for the run's own files.
+    read_as = format_options(given) | {"missing": (*encoding.conventions.missing, *given.missing)}
     rows = read_new_rows(given.file, encoding, client=given.client_column, read_as=read_as)
     inputs = [c.name for c in encoding.numeric] + [c.name for c in encoding.categorical]
     kept = _kept_columns(given, inputs, encoding.conventions.read_options(**read_as))
@@ -119,13 +121,6 @@ def _check(given: Namespace) -> None:
     if output.suffix.lower() in (".xlsx", ".parquet", ".tsv", ".gz", ".json"):
         raise InputError(f"The output is CSV, so name it {output.with_suffix('.csv').name}.")
     check_output_file(given, [given.file], "the file to predict for")
-
-
-def _reading_options(given: Namespace, *, missing: tuple[str, ...]) -> dict[str, Any]:
-    """The reading options that were given. The others stay as for the run's own files."""
-    options = {key: vars(given)[key] for key in ("decimal", "encoding", "sheet", "skip_footer")}
-    options["missing"] = (*missing, *given.missing)
-    return {key: value for key, value in options.items() if value is not None}
 
 
 def _kept_columns(given: Namespace, inputs: list[str], options: "ReadOptions") -> dict[str, Any]:

@@ -10,12 +10,11 @@ def my_figure() -> Figure:
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import wraps
 from io import BytesIO
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import matplotlib
 from cycler import cycler
@@ -28,9 +27,6 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable
 from fl_fair.report.palette import FAINT, INK, MUTED, RULE, SERIES
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # Without dates, so that the same result gives the same file.
 _METADATA: dict[str, dict[str, None]] = {
@@ -88,20 +84,13 @@ def _house_style() -> Iterator[None]:
         yield
 
 
-def styled(draw: Callable[P, T]) -> Callable[P, T]:
-    """Decorates every function that makes a figure or draws into one."""
-
-    @wraps(draw)
-    def within_style(*args: P.args, **kwargs: P.kwargs) -> T:
-        with _house_style():
-            return draw(*args, **kwargs)
-
-    return within_style
+# Decorates every function that makes a figure or draws into one.
+styled = _house_style()
 
 
 @styled
 def new_figure(width: float, height: float, *, fit: bool = True) -> Figure:
-    """Sizes are in inches: a page's column is 9.4 wide, and half of it 4.6.
+    """An empty figure. Sizes are in inches: a page is 9.4 wide, and half of it 4.6.
 
     Fitting the margins to the labels doubles the time to draw.
     """
@@ -131,6 +120,7 @@ def add_heading(
 
 
 def tick_percent(share: float, _: object = None) -> str:
+    """A share as the label of a tick. matplotlib also passes the tick's position."""
     return f"{100 * share:g}%"
 
 
@@ -157,7 +147,7 @@ def inline_svg(figure: Figure, description: str) -> Markup:
 
 
 def save_figure(figure: Figure, path: Path) -> Path:
-    """Write it in the format that the name ends in."""
+    """Write the figure in the format that the path ends in, and return the path."""
     kind = path.suffix.lower().removeprefix(".")
     if kind not in _METADATA:
         raise InputError(f"A figure's name must end in .png, .svg or .pdf; got {path.name!r}.")

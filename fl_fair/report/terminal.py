@@ -2,8 +2,8 @@
 
 import sys
 import textwrap
-from collections.abc import Iterable
-from types import TracebackType
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from rich import box
@@ -34,8 +34,7 @@ _TONES = {"good": SKY, "bad": VERMILION, "plain": "dim"}
 
 def print_audit(subject: Subject) -> None:
     """Print the verdict, the figures, the groups, the worst clients and the diagnosis."""
-    view = _View()
-    with view.console.capture() as captured:
+    with _view() as view:
         view.opening(subject)
         if (audit := subject.audit) is not None:
             groups = tables.groups_table(audit)
@@ -44,21 +43,22 @@ def print_audit(subject: Subject) -> None:
                 view.table(tables.clients_table(audit, _MOST_CLIENTS, brief=True), count)
             view.sentences("-", paragraphs(audit.diagnosis))
         view.sentences("!", subject.cautions)
-    _write(captured.get())
 
 
-def _print_brief(subject: Subject) -> None:
-    """The verdict and the figures, with only the sentences that they do not already show."""
-    view = _View()
-    with view.console.capture() as captured:
-        view.console.print()
+def print_closing_summary(run: Run) -> None:
+    """Print a run's verdict and figures, the sentences that add to them, and where it was saved."""
+    subject = subject_of_run(run)
+    print()
+    with _view() as view:
         view.opening(subject)
         if (audit := subject.audit) is not None:
             remedy = subject.rule_notes if subject.before else _remedy(audit)
             overrides = [sentence for sentence in audit.diagnosis[-1:] if "try next:" in sentence]
             view.sentences("-", [*remedy, *overrides])
         view.sentences("!", subject.cautions)
-    _write(captured.get())
+    print(f"\nSaved in {printable(str(run.path))}")
+    if (report := run.path / layout.REPORT).is_file():
+        print(f"Report:  {printable(str(report))}")
 
 
 def _remedy(audit: Audit | StoredAudit) -> list[str]:
@@ -133,8 +133,13 @@ def _badges(badges: tuple[Badge, ...]) -> Text:
     return Text(", ").join(Text(badge.text, _TONES[badge.tone]) for badge in badges)
 
 
-def _write(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
+@contextmanager
+def _view() -> Iterator[_View]:
+    """A view that is printed at the end, in characters that standard output can encode."""
+    view = _View()
+    with view.console.capture() as captured:
+        yield view
+    text, encoding = captured.get(), sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
         text = text.replace("–", "-").encode(encoding, "backslashreplace").decode(encoding)
     print("\n".join(line.rstrip() for line in text.split("\n")), end="")
@@ -180,9 +185,7 @@ class RoundProgress:
         self._bar.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
 
@@ -204,12 +207,3 @@ def _round_line(row: dict[str, Any]) -> str:
 
 def _cell(value: float | None, style: str, width: int = 7) -> str:
     return ("-" if value is None else format(value, style)).rjust(width)
-
-
-def print_closing_summary(run: Run) -> None:
-    """Print the verdict and the figures of a run that has ended, and where it was saved."""
-    _print_brief(subject_of_run(run))
-    report = run.path / layout.REPORT
-    print(f"\nSaved in {printable(str(run.path))}")
-    if report.is_file():
-        print(f"Report:  {printable(str(report))}")

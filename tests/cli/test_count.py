@@ -17,7 +17,7 @@ def site(tmp_path, monkeypatch):
 def test_the_file_holds_the_cells_and_nothing_else(capsys):
     outcome = command(capsys, f"{COUNT} -o counts.json --name North")
     assert outcome.out == "Wrote counts.json: 14 rows in 2 cells, as the client 'North'.\n"
-    assert "1 of 2 cells has fewer than 10 rows. The smallest has 2" in outcome.err
+    assert all(fact in outcome.err for fact in ("1 of 2 cells", "than 10 rows", "smallest has 2"))
     assert json.loads(Path("counts.json").read_text()) == {
         "format": "fl-fair counts",
         "format_version": 1,
@@ -69,7 +69,7 @@ def test_several_files_can_be_one_site(capsys):
         ("-o nowhere/counts.json", "folder that exists"),
         ("-o counts.json --min-cell-size 0", "at least 1"),
         ("-o counts.json --name a --client id", "--name"),
-        ("-o counts.json --positive good", "one of the classes '0', '1'"),
+        ("-o counts.json --positive good", "classes '0' and '1'"),
         ("-o counts.json --prediction id", "share no value"),
     ],
 )

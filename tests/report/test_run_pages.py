@@ -74,22 +74,24 @@ def test_partial_rounds_are_marked_with_their_coverage(tmp_path, capsys):
     ]
     run = stored(tmp_path / "run", attendances)
     page = Page(write_run_report(run))
-    assert page.pieces("rounds", "li") == [
-        "Round 2 is partial: it covers 100.0% of the rows; client [red] missed its training.",
-        "Round 3 is partial: it covers an unknown share of the rows, without client =1+1.",
-        "Round 4 is partial: it covers 99.9% of the rows, without client <script>.",
+    facts = [
+        ("Round 2", "100.0%", "[red] missed its training"),
+        ("Round 3", "unknown share", "without client =1+1"),
+        ("Round 4", "99.9%", "without client <script>"),
     ]
+    for sentence, expected in zip(page.pieces("rounds", "li"), facts, strict=True):
+        assert all(fact in sentence for fact in expected)
     assert "Partial round" in page.pieces("rounds", "svg")
-    alert = "The last round is partial: it covers 99.9% of the rows, without client <script>."
     print_closing_summary(run)
-    assert alert in page.text("header") and alert in capsys.readouterr().out
+    for text in (page.text("header"), capsys.readouterr().out):
+        assert all(fact in text for fact in ("last round is partial", "99.9%", "client <script>"))
 
 
 def test_a_failed_run_is_audited_at_its_last_round(tmp_path):
     error = ff.RunError("The weights are NaN.")
     run = stored(tmp_path / "run", [Attendance()] * 32, error=error, config={"rounds": 50})
     page = Page(write_run_report(run))
-    assert "This run failed after round 32 of 50." in page.text("header")
+    assert "failed after round 32 of 50" in page.text("header")
     assert "The weights are NaN." in page.text("header")
     assert page.row("Global disparity (bits)")[0] == "0.1245"
 

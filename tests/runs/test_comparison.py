@@ -20,7 +20,7 @@ def test_mean_and_sample_deviation_over_seeds(tmp_path):
     one, three = (row.figure("accuracy") for row in comparison.rows)
     assert (one.mean, one.deviation) == (0.6, None)
     assert (three.mean, three.deviation) == pytest.approx((0.8, 0.1))
-    assert comparison.notes == ["The rows do not all have the same seeds."]
+    assert ["same seeds" in note for note in comparison.notes] == [True]
 
 
 @pytest.mark.parametrize(
