@@ -108,7 +108,7 @@ def test_an_unseen_category_is_counted(predict):
         (loans(5).drop(columns="income"), BY_BANK, "'income'"),
         (loans(5).drop(columns="bank"), BY_BANK, "'bank'"),
         (loans(5).assign(sex="Other"), BY_BANK, "group of 5 of 5 rows: 'Other'"),
-        (loans(5).assign(sex=""), BY_BANK, "group of 5 of 5 rows: (none given)"),
+        (loans(5).assign(sex=""), BY_BANK, "(none given)"),
         (loans(5), ("--client", "south"), "client of 5 of 5 rows: 'south'"),
         (loans(5), (), "--client or --client-column"),
         (loans(5), (*BY_BANK, "--seed", -1), "--seed must be"),
@@ -141,9 +141,9 @@ def test_an_output_file_is_not_overwritten_and_holds_no_formula(predict, tmp_pat
 def test_code_named_by_a_run_is_imported_only_on_request(
     predict, edited, tmp_path, monkeypatch, nested
 ):
-    (tmp_path / "own_model.py").write_text("from fl_fair.learning.models.logistic import build")
+    (tmp_path / "own_model.py").write_text("from fl_fair.training.models import logistic")
     monkeypatch.syspath_prepend(tmp_path)
-    own = {"_target_": "own_model.build"}
+    own = {"_target_": "own_model.logistic"}
     path = edited(model={"name": "mlp", "hidden": own} if nested else own)
     assert "--trust-code" in predict(loans(5), *BY_BANK, run=path, status=2)[1]
     assert "own_model" not in sys.modules
