@@ -298,7 +298,7 @@ def find(
         shown = ["(none given)" if name is None else name for name in strangers]
         problem = (
             f"The rule does not know the {kind} of {np.count_nonzero(positions < 0):,} of "
-            f"{len(names):,} rows: {listed(shown)}."
+            f"{len(names):,} rows: {listed(shown, quoted=None not in strangers)}."
         )
         if not average:
             hint = suggest(strangers[0], by_text)
