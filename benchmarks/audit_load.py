@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from fl_fair import Counts, audit
-from fl_fair.core.notions import NOTIONS
+from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
 
 # Groups, clients and classes.
 SERIES = {
@@ -59,7 +59,7 @@ def trial(shape, labels, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="leave out each series' last table")
-    parser.add_argument("--notion", choices=NOTIONS, default=NOTIONS[0])
+    parser.add_argument("--notion", choices=NOTIONS, default=DEFAULT_NOTION)
     parser.add_argument("--unit", choices=("bits", "gap"), default="bits")
     parser.add_argument("--no-labels", action="store_true")
     given = parser.parse_args()

@@ -75,7 +75,7 @@ def random_case(rng, variant, max_clients):
     if has("client budgets"):
         options["local_budget"] = {client: pick(BUDGETS) for client in range(clients)}
     if has("notions"):
-        options |= {"global_notion": pick(NOTIONS), "local_notion": pick(NOTIONS)}
+        options |= {"global_notion": pick(list(NOTIONS)), "local_notion": pick(list(NOTIONS))}
     options |= {"worst_client": has("worst client"), "group_blind": has("group blind")}
     return problem, Budget(**options, unit="gap" if has("gap") else "bits")
 

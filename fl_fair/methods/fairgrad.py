@@ -68,9 +68,8 @@ def linear_violations(table: Floats, notion: NotionName, positive: int) -> tuple
         slopes = (1 - 2 * same_label) * (same_group * _share(shares, sizes) - shares)
     else:
         # F = P(Ŷ = y | y, z) − P(Ŷ = y | y)
-        judged = (shares > 0) & np.isin(
-            range(classes), NOTIONS[notion].slice_labels(classes, positive)
-        )
+        compared = NOTIONS[notion].slice_labels(classes, positive)
+        judged = (shares > 0) & [label in compared for label in range(classes)]
         right, sizes = np.einsum("zyy->zy", table), shares.sum(axis=0)
         violations = _share(right, shares) - _share(right.sum(axis=0), sizes)
         slopes = same_label * (_share(shares, sizes) - same_group)

@@ -55,7 +55,7 @@ class Subject:
             return "There are no figures to report."
         if self.before is None:
             return self.audit.verdict
-        return self.audit.verdict.replace(": ", ": after post-processing, ", 1)
+        return self.audit.verdict.replace(": ", ". After post-processing, ", 1)
 
     @property
     def facts(self) -> list[str]:

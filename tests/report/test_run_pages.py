@@ -142,8 +142,8 @@ def test_the_delivered_model_leads_and_the_trained_one_stands_beside_it(postproc
     assert ["Global disparity (bits)", before, after] in page.rows
     assert page.row("Global disparity (bits)")[0] == after
     summary = postprocessed.summary["postprocessed"]
-    assert page.text("h1").replace("after post-processing, ", "") == summary["verdict"]
-    assert page.text("h1").lower().startswith(f"{summary['outcome']}: after post-processing")
+    assert page.text("h1").replace(". After post-processing,", ":") == summary["verdict"]
+    assert page.text("h1").lower().startswith(f"{summary['outcome']}. after post-processing")
     assert page.pieces("postprocessing", "li") == summary["rule"]["notes"] != []
     assert "score bins" in page.text("frontier")
     assert {"Before", "After"} <= set(page.pieces("frontier", "svg"))
