@@ -13,7 +13,7 @@ demo: $(READY)
 install: $(READY)
 
 test: $(READY)
-	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist worksteal $(TESTS)
+	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 # Real clusters and deployments, for changes to fl_fair/federation or docs/deployment.md.
 test-slow: $(READY)

@@ -9,6 +9,7 @@ defaults:
   - reweighing: none
   - postprocess: none
   - runtime: inprocess
+  - tracker: none
 
 rounds: 10
 seed: 0
@@ -25,6 +26,17 @@ training:
   epochs: 2
   batch_size: 64
   learning_rate: 0.001
+  optimizer: adam  # or adamw, sgd
+  momentum: 0.0  # of sgd
+  weight_decay: 0.0
+  schedule: constant  # of the learning rate over the rounds; or exponential, cosine
+  decay: 0.99  # the factor a round, under the exponential schedule
+  class_weights: null  # balanced, or a weight for each class: {0: 1, 1: 10}
+  threshold: 0.5  # the probability above which the positive one of two classes is predicted
+  validate: false  # give every round figures on the validation rows too
+  keep: last  # or best: deliver the round that does best on the validation rows
+  patience: null  # stop after this many rounds that do no better there
+  select_by: accuracy  # what is best: or balanced_accuracy, or budget for accuracy within `bound`
   device: cpu  # or auto, cuda, cuda:1, mps
   threads: 1  # a client; another number may round differently
   finetune_epochs: 0  # above 0, each client is evaluated on its own fine-tuned model

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from fl_fair.analysis.decomposition import decompose
     from fl_fair.analysis.frontier import frontier
     from fl_fair.core.counts import Counts
+    from fl_fair.experiments.python_run import run
+    from fl_fair.experiments.results import load_run
+    from fl_fair.methods._method import Method
     from fl_fair.rules.classifier import BudgetClassifier
-    from fl_fair.runs.reading import load_run
 
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "FlFairError",
     "FlFairWarning",
     "InputError",
+    "Method",
     "RunError",
     "SolverError",
     "audit",
@@ -29,6 +32,7 @@ __all__ = [
     "decompose",
     "frontier",
     "load_run",
+    "run",
 ]
 
 # Loaded on first use, so that `fl-fair --help` and each new client process start quickly.
@@ -39,7 +43,9 @@ _HOMES = {
     "bound": "analysis.bound",
     "decompose": "analysis.decomposition",
     "frontier": "analysis.frontier",
-    "load_run": "runs.reading",
+    "load_run": "experiments.results",
+    "run": "experiments.python_run",
+    "Method": "methods._method",
 }
 
 

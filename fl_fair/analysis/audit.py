@@ -42,6 +42,8 @@ class Audit(Findings):
         seed: The seed of the random draws.
         rows: The number of rows, or `None` if only their weights are known.
         accuracy: The share of right predictions, or `None` without labels.
+        balanced_accuracy: The mean over the labels of each label's share of right predictions, or
+            `None` without labels. Predicting one of two classes for everybody gives 0.5.
         global_disparity: I(Z; Ŷ), the disparity over all clients together.
         local_disparity: I(Z; Ŷ | S), the clients' disparities averaged by their rows.
         unique: Disparity that counts in both totals.

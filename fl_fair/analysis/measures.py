@@ -35,6 +35,7 @@ class Measures(Decomposition):
     group_client_information: float
     prediction_client_information: float
     interaction_information: float
+    balanced_accuracy: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "accuracy": self.accuracy} | asdict(self)
@@ -51,6 +52,7 @@ def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
         **parts.to_dict(),
         rows=counts.rows,
         accuracy=counts.accuracy,
+        balanced_accuracy=balanced_accuracy(counts),
         global_gap=defined(global_gap(*arguments)),
         worst_client_gap=defined(np.fmax.reduce(client_gaps(*arguments))),
         global_gap_bound=defined(gap_bounds(total(tables, 2))),
@@ -61,6 +63,15 @@ def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
         prediction_client_information=conditional_information(total(tables, 1)),
         interaction_information=parts.global_disparity - parts.local_disparity,
     )
+
+
+def balanced_accuracy(counts: Counts) -> float | None:
+    """A label that no row has is left out. Without labels, it is `None`."""
+    if not counts.has_labels:
+        return None
+    confusion = np.einsum("zsyp->yp", counts.array)
+    rows = confusion.sum(axis=1)
+    return float(np.mean(np.diag(confusion)[rows > 0] / rows[rows > 0]))
 
 
 def selection_rates(tables: Table, positive: int) -> Floats:

@@ -81,11 +81,11 @@ def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of, score_problem
     from fl_fair.report.subject import analysis_of, run_alerts
     from fl_fair.report.tradeoff import common_limit
-    from fl_fair.runs.reading import load_run
+    from fl_fair.runs.reading import kept_counts, read_run
 
     if len(given.sources) > 1 or given.positive is not None:
         raise InputError("A run directory comes alone, with no other source and no --positive.")
-    run = load_run(given.sources[0])
+    run = read_run(given.sources[0])
     if not run.counts:
         raise InputError(f"{run.path} has no complete round, so there are no counts to use.")
     for alert in run_alerts(run):
@@ -96,7 +96,7 @@ def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     own["group_blind"] &= getattr(given, "family", analysis.family) in ("derived", "scores")
     options = _options(given, own)
     if options["family"] != "scores":
-        return problem_of(run.counts[-1], options["family"]), options
+        return problem_of(kept_counts(run), options["family"]), options
     if run.postprocessing is None:
         raise InputError(_NO_SCORES)
     return score_problem(run.postprocessing.score_counts), options

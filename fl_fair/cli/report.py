@@ -16,9 +16,9 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_args(arguments)
 
     from fl_fair.report.subject import subject_of_run
-    from fl_fair.runs.reading import load_run
+    from fl_fair.runs.reading import read_run
 
-    run = load_run(given.run)
+    run = read_run(given.run)
     page = given.output or run.path / layout.REPORT
     check_outputs(page, given)
     for path in write_outputs(subject_of_run(run), page, given):

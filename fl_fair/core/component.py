@@ -25,6 +25,8 @@ class Component:
     name: str
     target: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    # What a caller handed over in Python: the factory, or for a data set, the data.
+    given: Any = field(default=None, repr=False)
 
     @classmethod
     def from_config(cls, group: str, section: object) -> "Component":
@@ -65,6 +67,8 @@ class Component:
             ) from error
 
     def _factory(self, built_in: BuiltIn) -> Callable[..., Any]:
+        if self.given is not None:
+            return self.given
         if self.target is None:
             known = _modules_of(built_in) if isinstance(built_in, str) else sorted(built_in)
             if self.name not in known:

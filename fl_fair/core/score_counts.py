@@ -28,6 +28,13 @@ def model_scores(logits: NDArray[Any]) -> Floats:
     return np.exp(-np.logaddexp(0, -logits[:, 0].astype(np.float64)))
 
 
+def most_likely(logits: NDArray[Any], threshold: float) -> NDArray[np.int64]:
+    """Of two classes, the positive one above that probability. Of more, the most probable."""
+    if logits.shape[1] > 1:
+        return logits.argmax(axis=1)
+    return (logits[:, 0] > np.log(threshold / (1 - threshold))).astype(np.int64)
+
+
 def model_signals(logits: NDArray[Any], edges: Edges) -> NDArray[np.int64]:
     """Each row's score bin, or its predicted class if there are no `edges`."""
     return logits.argmax(axis=1) if edges is None else to_bins(model_scores(logits), edges)

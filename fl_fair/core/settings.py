@@ -1,8 +1,9 @@
 """The typed settings of one run. Their defaults are in `conf/`, and nowhere else."""
 
 import copy
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from fl_fair.core.budget import FAMILIES, Budget, Family
@@ -34,6 +35,17 @@ class Training:
     epochs: int
     batch_size: int
     learning_rate: float
+    optimizer: str
+    momentum: float
+    weight_decay: float
+    schedule: str
+    decay: float
+    class_weights: str | Mapping[Any, float] | None
+    threshold: float
+    validate: bool
+    keep: str
+    patience: int | None
+    select_by: str
     device: str
     threads: int
     finetune_epochs: int
@@ -46,6 +58,41 @@ class Training:
         check_whole("training.threads", self.threads, least=1)
         check_whole("training.finetune_epochs", self.finetune_epochs, least=0)
         check_flag("training.report_loss", self.report_loss)
+        check_choice("training.optimizer", self.optimizer, ("adam", "adamw", "sgd"))
+        check_number("training.momentum", self.momentum, most=1)
+        check_number("training.weight_decay", self.weight_decay)
+        check_choice("training.schedule", self.schedule, ("constant", "exponential", "cosine"))
+        check_number("training.decay", self.decay, most=1, above=True)
+        if isinstance(self.class_weights, Mapping):
+            for name, weight in self.class_weights.items():
+                check_number(f"training.class_weights.{name}", weight, above=True)
+        elif self.class_weights not in (None, "balanced"):
+            raise InputError(
+                "training.class_weights must be null, balanced, or a weight for each class, as in "
+                f"{{0:1,1:10}}; got {self.class_weights!r}."
+            )
+        check_number("training.threshold", self.threshold, most=1 - 1e-9, above=True)
+        check_flag("training.validate", self.validate)
+        check_choice("training.keep", self.keep, ("last", "best"))
+        if self.patience is not None:
+            check_whole("training.patience", self.patience, least=1)
+        criteria = ("accuracy", "balanced_accuracy", "budget")
+        check_choice("training.select_by", self.select_by, criteria)
+
+    @property
+    def validates(self) -> bool:
+        """Whether every round needs counts of the validation rows."""
+        return self.validate or self.keep == "best" or self.patience is not None
+
+    def in_round(self, number: int, rounds: int) -> "Training":
+        """These settings with the learning rate that the schedule gives a round, from 1 on."""
+        factor = {
+            "constant": 1.0,
+            "exponential": self.decay ** (number - 1),
+            "cosine": (1 + math.cos(math.pi * (number - 1) / rounds)) / 2,
+        }[self.schedule]
+        rate = max(self.learning_rate * factor, 1e-300)
+        return self if factor == 1 else replace(self, learning_rate=rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +147,7 @@ def check_bins(name: str, bins: int) -> None:
         raise InputError(f"{name} must be at most {MAX_BINS:,}; got {bins:,}.")
 
 
-_COMPONENTS = ("data", "partition", "model", "regularizer", "strategy", "runtime")
+_COMPONENTS = ("data", "partition", "model", "regularizer", "strategy", "runtime", "tracker")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +159,7 @@ class Settings:
     strategy: Component
     postprocess: Postprocess | None
     runtime: Component
+    tracker: Component
     reweighing: str
     rounds: int
     seed: int
@@ -135,6 +183,11 @@ class Settings:
         check_choice("evaluate_on", self.evaluate_on, ("test", "validation", "all"))
         if self.evaluate_on == "validation" and not self.split.validation:
             raise InputError("evaluate_on=validation needs split.validation above 0.")
+        if self.training.validates and (self.evaluate_on == "all" or not self.split.validation):
+            raise InputError(
+                "training.validate, training.keep=best and training.patience need validation rows: "
+                "split.validation must be above 0, and evaluate_on must not be all."
+            )
         check_choice("bound.family", self.family, FAMILIES)
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
@@ -153,6 +206,16 @@ class Settings:
     def simulated(self) -> bool:
         """Whether one user holds all clients' rows, so that nothing really leaves a client."""
         return self.runtime.name in ("inprocess", "ray")
+
+    def with_given(self, given: Mapping[str, Any]) -> "Settings":
+        """These settings, with objects from Python in the place of the groups that they name."""
+        parts = {group: replace(getattr(self, group), given=given[group]) for group in given}
+        return replace(self, **parts)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        parts = {group: getattr(self, group).given for group in _COMPONENTS}
+        return {group: value for group, value in parts.items() if value is not None}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":

@@ -47,7 +47,8 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
 
     inputs = [_input(name, by_site, conventions, note) for name, by_site in _columns(sites)]
     usable = [column for column in inputs if column is not None]
-    if not usable:
+    shapes = next(iter(sites.values())).get("shapes")
+    if not usable and not shapes:
         raise InputError(
             "No column is left for the model to learn from. Check data.exclude and "
             "data.features, lower data.min_count, or give data.schema."
@@ -64,6 +65,7 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
         "classes": tuple(classes),
         "pos_label": positive_class(classes, conventions, note),
         "inputs": tuple(usable),
+        "shapes": shapes,
         "dropped_rows": sum(description["dropped_rows"] for description in sites.values()),
         "notes": tuple(notes),
     }

@@ -20,6 +20,7 @@ from fl_fair.data.assembly import assemble
 from fl_fair.data.columns import Coded, PooledColumns
 from fl_fair.data.datasets import DataSource
 from fl_fair.data.datasets.table import PluginTable
+from fl_fair.data.given import GivenData
 from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows, split_rows
@@ -107,6 +108,14 @@ def load_site(
 def data_source(data: Component) -> DataSource:
     """The data set that `data` names. `data.bands` applies to any, so it is not passed on."""
     data = replace(data, options={k: v for k, v in data.options.items() if k != "bands"})
+    if "given" in data.options:
+        if data.given is None:
+            raise InputError(
+                "This run's data was handed to fl_fair.run in Python, and is not stored. Call that "
+                "again with the same data."
+            )
+        options = {key: value for key, value in data.options.items() if key != "given"}
+        return GivenData(data_source(Component("data", "table", None, options)), data.given)
     return PluginTable.of(data) if data.target else data.build("fl_fair.data.datasets")
 
 
@@ -151,9 +160,12 @@ def _parse(
         _parsed.clear()
         tables = source.read(roles, seed=seed)
         has_clients = len(tables) > 1 or roles.client is not None
-        if len(tables) > 1 and (pool or roles.client is not None):
+        if pooled := len(tables) > 1 and (pool or roles.client is not None):
             tables = {"pooled": PooledColumns(list(tables.values()))}
-        datasets = {name: assemble(columns, roles) for name, columns in tables.items()}
+        datasets = {
+            name: replace(assemble(columns, roles), items=source.items(None if pooled else name))
+            for name, columns in tables.items()
+        }
         # The version is taken again, since reading may have downloaded the files.
         _parsed[key, source.version(seed=seed)] = datasets, has_clients
     return next(iter(_parsed.values()))

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from fl_fair.core.errors import InputError
 from fl_fair.data.dates import DateOrder
+from fl_fair.data.items import Shapes
 from fl_fair.data.rows import ClientRows, Rows
 
 ENCODING_FORMAT = 2
@@ -48,6 +49,7 @@ class Description(TypedDict):
     groups: _Names
     classes: _Names
     columns: dict[str, ColumnDescription]
+    shapes: NotRequired[Shapes]
 
 
 def describe(client: ClientRows, *, encoding_format: int = ENCODING_FORMAT) -> dict[str, Any]:
@@ -77,6 +79,7 @@ def describe(client: ClientRows, *, encoding_format: int = ENCODING_FORMAT) -> d
         "groups": [list(name) if isinstance(name, tuple) else name for name in groups],
         "classes": classes,
         "columns": columns,
+        **({} if dataset.items is None else {"shapes": dataset.items.shapes}),
     }
 
 

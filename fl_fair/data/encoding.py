@@ -14,6 +14,7 @@ from fl_fair.core.names import Name, as_name
 from fl_fair.data import agreement
 from fl_fair.data.description import ENCODING_FORMAT, describe
 from fl_fair.data.inputs import CategoricalInput, EncodedRows, Features, NumericInput, translation
+from fl_fair.data.items import LazyInputs, Shapes
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Rows
 from fl_fair.files.header import column_key
@@ -36,6 +37,7 @@ class Encoding:
     inputs: tuple[NumericInput | CategoricalInput, ...]
     dropped_rows: int
     notes: tuple[str, ...] = ()
+    shapes: Shapes | None = None  # of a torch Dataset's inputs, which are then used as they are
 
     @classmethod
     def agree(cls, descriptions: Mapping[str, Any]) -> "Encoding":
@@ -55,8 +57,14 @@ class Encoding:
         return sum(column.width for column in self.inputs)
 
     @property
-    def uses_group(self) -> bool:
-        """Whether a sensitive column is among the inputs."""
+    def model_inputs(self) -> int | Shapes:
+        return self.shapes or self.width
+
+    @property
+    def uses_group(self) -> bool | None:
+        """Whether a sensitive column is among the inputs. For a Dataset, that is not known."""
+        if self.shapes:
+            return None
         sensitive = set(map(column_key, self.conventions.sensitive))
         return any(column_key(column.name) in sensitive for column in self.categorical)
 
@@ -67,7 +75,6 @@ class Encoding:
 
     def apply(self, rows: Rows) -> EncodedRows:
         dataset, index = rows.dataset, rows.index
-        translate = translation(dataset.layout, self.inputs, self.conventions)
         group_positions = _positions(dataset.group_names, self.groups, self.conventions, False)
         class_positions = _positions(dataset.class_names, self.classes, self.conventions, True)
         groups = group_positions[dataset.groups[index]]
@@ -77,6 +84,9 @@ class Encoding:
                 "These rows hold a group or a class that no site had when the encoding was "
                 "agreed. Start a new run with all sites present."
             )
+        if dataset.items is not None:
+            return EncodedRows(LazyInputs(dataset.items, index), groups, labels)
+        translate = translation(dataset.layout, self.inputs, self.conventions)
         features = translate(dataset.numbers.take(index, axis=0), dataset.codes.take(index, axis=0))
         return EncodedRows(features, groups, labels)
 
@@ -95,6 +105,7 @@ class Encoding:
             ],
             "dropped_rows": self.dropped_rows,
             "notes": list(self.notes),
+            **({} if self.shapes is None else {"shapes": self.shapes}),
         }
 
     @classmethod
@@ -121,6 +132,7 @@ class Encoding:
                 inputs=tuple(columns[name] for name in order),
                 dropped_rows=plain["dropped_rows"],
                 notes=tuple(plain.get("notes", ())),
+                shapes={key: tuple(pair) for key, pair in plain.get("shapes", {}).items()} or None,
             )
         except (KeyError, TypeError) as error:
             raise InputError(f"The encoding is damaged: {error!r}.") from None

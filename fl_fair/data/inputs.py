@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
 from fl_fair.data.dates import DateOrder
+from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout
 from fl_fair.files.header import column_key
@@ -64,7 +65,7 @@ class Features:
 class EncodedRows:
     """Rows ready for a model. `groups` and `labels` are positions in the encoding's names."""
 
-    features: Features
+    features: Features | LazyInputs
     groups: NDArray[np.int64]
     labels: NDArray[np.int64]
 

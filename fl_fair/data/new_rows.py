@@ -1,7 +1,7 @@
 """Reads rows to predict for, with nothing but a saved encoding."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name
 from fl_fair.data.assembly import stack_inputs
-from fl_fair.data.columns import Coded, FileColumns, read_names, read_numbers
+from fl_fair.data.columns import Coded, Columns, FileColumns, find_column, read_names, read_numbers
 from fl_fair.data.dates import ORDER_PROBLEMS, Dates
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import Features, NumericInput, translation
+from fl_fair.data.items import LazyInputs
 from fl_fair.data.kinds import not_dates, warn_of_short_years
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout, Vocabulary
@@ -33,7 +34,7 @@ class NewRows:
         row_numbers: Each row's number as a spreadsheet shows it.
     """
 
-    features: Features
+    features: Features | LazyInputs
     groups: list[Name | None] | None
     clients: list[str | None] | None
     row_numbers: NDArray[np.int64]
@@ -50,20 +51,30 @@ def read_new_rows(
     read_as: dict[str, Any] | None = None,
 ) -> NewRows:
     """Encode a file that needs no labels. `read_as` holds fields of the reader's options."""
+    if encoding.shapes:
+        raise InputError("This model takes a torch Dataset. Use run.predict(dataset) in Python.")
     conventions = encoding.conventions
     required = [column.name for column in encoding.inputs]
     options = conventions.read_options(**(read_as or {}))
     table = read_table(path, required=[*required, *([client] if client else [])], options=options)
-    columns = FileColumns(table)
+    return encode_new_rows(FileColumns(table), encoding, client, table.row_numbers)
+
+
+def encode_new_rows(
+    columns: Columns, encoding: Encoding, client: str | None, row_numbers: NDArray[np.int64]
+) -> NewRows:
+    """Encode a table from a file or from memory. `client` is the column of clients, if any."""
+    conventions = encoding.conventions
+    own = {c.name: find_column(columns, c.name, setting="The model") for c in encoding.inputs}
     numeric = {
-        c.name: _read_dates(columns, c, conventions)
+        c.name: _read_dates(columns, replace(c, name=own[c.name]), conventions)
         if c.dates
-        else read_numbers(columns, c.name, conventions)
+        else read_numbers(columns, own[c.name], conventions)
         for c in encoding.numeric
     }
-    coded = {c.name: read_names(columns, c.name, conventions) for c in encoding.categorical}
+    coded = {c.name: read_names(columns, own[c.name], conventions) for c in encoding.categorical}
     layout = Layout(dict.fromkeys(numeric), {n: Vocabulary(c.names) for n, c in coded.items()})
-    every_row = np.ones(len(table), dtype=bool)
+    every_row = np.ones(len(columns), dtype=bool)
     _, numbers, codes = stack_inputs(layout, [*numeric.values()], [*coded.values()], every_row)
     features = translation(layout, encoding.inputs, conventions)(numbers, codes)
     unseen = np.count_nonzero(features.ones < 0, axis=0).tolist()
@@ -75,28 +86,31 @@ def read_new_rows(
     _warn_of("no number, and get the mean of the training rows", gaps)
 
     groups: list[Name | None] | None = None
-    if set(map(column_key, conventions.sensitive)) <= set(map(column_key, table.columns)):
-        parts = [_per_row(read_names(columns, n, conventions)) for n in conventions.sensitive]
+    if set(map(column_key, conventions.sensitive)) <= set(map(column_key, columns.names)):
+        sensitive = (find_column(columns, n, setting="The rule") for n in conventions.sensitive)
+        parts = [_per_row(read_names(columns, name, conventions)) for name in sensitive]
         found: list[Any] = list(zip(*parts, strict=True))
         known = {conventions.key(name): name for name in encoding.groups}
         names = {row: row if len(row) > 1 else row[0] for row in set(found) if None not in row}
         spelled = {row: known.get(conventions.key(name), name) for row, name in names.items()}
         groups = [spelled.get(row) for row in found]
     clients = _per_row(read_names(columns, client, conventions)) if client else None
-    return NewRows(features, groups, clients, table.row_numbers)
+    return NewRows(features, groups, clients, row_numbers)
 
 
 def _read_dates(
-    columns: FileColumns, wanted: NumericInput, conventions: Conventions
+    columns: Columns, wanted: NumericInput, conventions: Conventions
 ) -> NDArray[np.float64]:
     """Days since 1970. A file that does not show its order takes that of the training files."""
     name, column = wanted.name, read_names(columns, wanted.name, conventions)
     dates = Dates.parse(column.names)
     if (text := not_dates(dates, column)).any():
-        row, table = int(text.argmax()), columns.table
-        cause = "is not a date. Write it as YYYY-MM-DD, or empty it."
-        value = column.names[column.codes[row]]
-        raise table.source.cell_error(name, int(table.row_numbers[row]), value, cause)
+        row = int(text.argmax())
+        value, place = column.names[column.codes[row]], columns.locate(np.arange(len(text)) == row)
+        raise InputError(
+            f"{value!r} in the column {name!r}, {place}, is not a date. Write it as YYYY-MM-DD, "
+            "or empty it."
+        )
     order = dates.order(column.codes)
     if order in ORDER_PROBLEMS:
         problem = f"The dates in the column {name!r} of {columns.origin} {ORDER_PROBLEMS[order]}."

@@ -10,6 +10,7 @@ from fl_fair.core.names import Name
 from fl_fair.core.seeds import generator
 from fl_fair.core.settings import Split
 from fl_fair.data.dates import DateOrder
+from fl_fair.data.items import Items
 from fl_fair.data.roles import Conventions, Scale
 
 
@@ -78,6 +79,7 @@ class Dataset:
     clients: NDArray[np.int64] | None
     client_names: tuple[str, ...]
     dropped_rows: int
+    items: Items | None = None  # the inputs, if they are a torch Dataset's and not columns
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -75,14 +75,18 @@ class ConfigSource:
 
 def load_settings(overrides: Sequence[str] = (), source: ConfigSource | None = None) -> Settings:
     """The checked settings of one run: the config of `source`, changed by Hydra's overrides."""
+    return Settings.from_config(load_config(overrides, source))
+
+
+def load_config(overrides: Sequence[str], source: ConfigSource | None = None) -> dict[str, Any]:
+    """The same as plain data, not yet checked."""
     source = source or ConfigSource()
     refuse_unused(overrides, sweep=False)
     with explained_errors(overrides, source):
         config = source.compose(as_typed(overrides, sweep=False))
         if config.hydra.sweeper.get("params"):
             raise InputError("This config describes a sweep. Add -m to run it.")
-        resolved = plain(config)
-    return Settings.from_config(resolved)
+        return plain(config)
 
 
 def plain(config: DictConfig, *, cache: DictConfig | None = None) -> dict[str, Any]:
@@ -95,7 +99,7 @@ def plain(config: DictConfig, *, cache: DictConfig | None = None) -> dict[str, A
     resolved = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
     if cache is not None:
         OmegaConf.copy_cache(ours, cache)
-    return cast(dict[str, Any], resolved)
+    return with_defaults(cast(dict[str, Any], resolved))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from fl_fair.experiments.run import claimed, finished_run
 from fl_fair.experiments.server_app import Assignment, serve
 from fl_fair.federation.private import is_simulation
 from fl_fair.report.terminal import RoundProgress, print_closing_summary
-from fl_fair.runs.reading import load_run
+from fl_fair.runs.reading import read_run
 
 # The run config's keys that are not a setting's own name. TOML cannot hold both `partition` and
 # `partition.clients`.
@@ -44,7 +44,7 @@ def main(grid: Grid, context: Context) -> None:
         if result is None:
             with claimed(settings) as path:
                 _serve(grid, settings, path.absolute(), simulation=simulation)
-            result = load_run(path.absolute())
+            result = read_run(path.absolute())
     print_closing_summary(result)
 
 

@@ -3,27 +3,55 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.component import Component
-from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.score_counts import model_scores, model_signals
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.score_counts import model_scores, model_signals, most_likely
+from fl_fair.data.columns import frame_columns
 from fl_fair.data.encoding import Encoding
+from fl_fair.data.given import as_pandas, is_frame
 from fl_fair.data.inputs import Features
-from fl_fair.data.new_rows import NewRows
+from fl_fair.data.items import Items, LazyInputs, check_alike, scan
+from fl_fair.data.new_rows import NewRows, encode_new_rows
 from fl_fair.rules.arguments import find
 from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, read_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
 from fl_fair.runs.reading import read_config, read_file, read_summary
 
-_AVERAGE = "Or give --unknown average for the mean rule of the known ones."
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Wording(NamedTuple):
+    """The ways out of an error, which differ between the command line and Python."""
+
+    trust: str
+    alone: str
+    average: str
+    client: str
+
+
+ON_COMMAND_LINE = Wording(
+    trust="If you trust that file, give --trust-code to import and run it.",
+    alone="Give --no-rule for the shared model alone, which is held to no budget.",
+    average="Or give --unknown average for the mean rule of the known ones.",
+    client="Name one with --client or --client-column.",
+)
+IN_PYTHON = Wording(
+    trust="Hand over that function yourself: load_run(path, model=...).",
+    alone="run.model is the shared model alone, which is held to no budget.",
+    average='Or give handle_unknown="average" for the mean rule of the known ones.',
+    client="Name one with client=, or keep the run's client column in the data.",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,30 +69,43 @@ class Predictions:
 class Predictor:
     """Decides new rows with the model of the run at `path`, and with its rule if `use_rule`.
 
-    It reads only data from the run. Code that the run's config names is imported only with `trust`.
+    It reads only data from the run. Code that the run's config names is imported only with `trust`,
+    and not at all if the model's function is `given`.
     """
 
-    def __init__(self, path: Path, *, use_rule: bool = True, trust: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        use_rule: bool = True,
+        trust: bool = False,
+        given: Any = None,
+        says: Wording = ON_COMMAND_LINE,
+    ) -> None:
         summary, config = read_summary(path), read_config(path)
         if not (path / layout.MODEL).is_file():
             raise InputError(
                 f"{path} holds no model. Only `fl-fair run` saves one, after its first round."
             )
-        if not trust and (target := next(_targets(config.get("model")), None)):
+        if not (trust or given) and (target := next(_targets(config.get("model")), None)):
             raise InputError(
                 f"This run's model is built by the code {target!r}, named in its {layout.CONFIG}. "
-                "If you trust that file, give --trust-code to import and run it."
+                + says.trust
             )
-        self._path, self._model = path, Component.from_config("model", config.get("model"))
+        self._path, self._config, self._says = path, config, says
+        self._model = replace(Component.from_config("model", config.get("model")), given=given)
         self.encoding = Encoding.from_dict(read_file(path / layout.ENCODING, json.loads))
         self.rule: Rule | None = None
-        personal = _setting(config, "training", "finetune_epochs")
+        personal = bool(
+            _setting(config, "training", "finetune_epochs")
+            or _setting(summary, "method", "personal")
+        )
         if use_rule and _setting(config, "postprocess", "name") == "budget":
             self.rule = self._read_rule(finished="postprocessed" in summary, personal=personal)
         elif personal:
             _warn(
-                "The run's figures are for each client's fine-tuned model, which is not saved. "
-                "These predictions come from the shared model."
+                "The run's figures are for each client's own fine-tuned or personal model, which "
+                "is not saved. These predictions come from the shared model."
             )
         if summary["status"] != "completed":
             _warn(f"The run is unfinished, so this is the model after round {summary['rounds']}.")
@@ -87,35 +128,66 @@ class Predictor:
         binary = logits.shape[1] == 1
         scores = model_scores(logits) if binary else None
         if rule is None or groups is None or clients is None:
-            decisions = (logits[:, 0] > 0).astype(np.int64) if binary else logits.argmax(axis=1)
+            decisions = most_likely(logits, _setting(self._config, "training", "threshold") or 0.5)
             return Predictions(decisions=decisions, scores=scores, chances=None)
         chances = rule.chances_for(groups, clients, model_signals(logits, rule.edges))
         seed = DEFAULT_SEED if seed is None else seed
-        decisions = decide(chances, seed, features.numbers, features.ones)
+        inputs = (features.numbers, features.ones) if isinstance(features, Features) else (logits,)
+        decisions = decide(chances, seed, *inputs)
         return Predictions(decisions=decisions, scores=scores, chances=chances[:, rule.positive])
 
-    def logits(self, features: Features) -> NDArray[np.float32]:
-        """The shared model's outputs."""
-        import torch
+    def encode(self, data: Any, *, by_row: bool) -> NewRows:
+        """A data frame's or a Dataset's rows. With `by_row`, the run's client column is read."""
+        if is_frame(data) == bool(shapes := self.encoding.shapes):
+            kind = "a Dataset" if shapes else "a data frame"
+            raise InputTypeError(f"This model needs {kind}; got a {type(data).__name__}.")
+        if shapes:
+            own, _, groups = scan(data, "data")
+            check_alike(own, shapes, "data", "the run's data")
+            rows, key = np.arange(len(data)), self.encoding.conventions.key
+            known = {key(name): name for name in self.encoding.groups}
+            names: list[Any] = [known.get(key(name), name) for name in groups]
+            return NewRows(LazyInputs(Items([data], own), rows), names, None, rows + 1)
+        columns = frame_columns(as_pandas(data), "the data")
+        column = _setting(self._config, "partition", "column")
+        column = column or _setting(self._config, "data", "client")
+        client = str(column) if by_row and self.rule and str(column) in columns.names else None
+        return encode_new_rows(columns, self.encoding, client, np.arange(len(columns)) + 1)
 
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The shared model, with the run's weights."""
         from fl_fair.training.models import build_model
-        from fl_fair.training.prediction import predict_logits
         from fl_fair.training.weights import set_weights
 
-        path, classes = self._path / layout.MODEL, len(self.encoding.classes)
-        model = build_model(self._model, inputs=self.encoding.width, classes=classes, seed=0)
+        path, encoding = self._path / layout.MODEL, self.encoding
+        # The run's seed gives the frozen weights, which an unfinished run has not stored.
+        model = build_model(
+            self._model,
+            inputs=encoding.model_inputs,
+            classes=len(encoding.classes),
+            seed=self._config.get("seed", 0),
+        )
         try:
             set_weights(model, unpack(path)[0])
         except RuntimeError as error:
             raise InputError(f"{path} does not fit the run's model and encoding: {error}") from None
-        return predict_logits(model, features, torch.device("cpu")).numpy()
+        return model
+
+    def logits(self, features: Features | LazyInputs) -> NDArray[np.float32]:
+        """The shared model's outputs."""
+        import torch
+
+        from fl_fair.training.prediction import predict_logits
+
+        return predict_logits(self.model, features, torch.device("cpu")).numpy()
 
     def _read_rule(self, *, finished: bool, personal: bool) -> Rule:
-        alone = "Give --no-rule for the shared model alone, which is held to no budget."
+        alone = self._says.alone
         if personal:
             raise InputError(
-                "This run's rule is for each client's own fine-tuned model, and those are not "
-                f"saved (training.finetune_epochs). {alone}"
+                "This run's rule is for each client's own model, as after "
+                f"training.finetune_epochs, and those are not saved. {alone}"
             )
         if not finished:
             raise InputError(f"The run has not fitted its rule yet; resume it. {alone}")
@@ -135,8 +207,8 @@ class Predictor:
         if not rule.budget.group_blind:
             columns = " and ".join(map(repr, conventions.sensitive))
             if rows.groups is None:
-                raise InputError(f"The rule decides by group, so the file needs {columns}.")
-            advice = f"Correct {columns}. {_AVERAGE}"
+                raise InputError(f"The rule decides by group, so the rows need {columns}.")
+            advice = f"Correct {columns}. {self._says.average}"
             groups = find("group", rows.groups, rule.groups, average=average, advice=advice)
         if rows.clients is not None or client is not None or len(rule.clients) > 1:
             names = rows.clients or [client] * len(rows)
@@ -147,7 +219,7 @@ class Predictor:
                 if name is not None
             }
             each = [None if name is None else spelled.get(name, name) for name in names]
-            advice = f"Name one with --client or --client-column. {_AVERAGE}"
+            advice = f"{self._says.client} {self._says.average}"
             clients = find("client", each, rule.clients, average=average, advice=advice)
         return groups, clients
 

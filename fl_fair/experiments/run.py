@@ -13,26 +13,35 @@ from pathlib import Path
 from fl_fair.core.errors import InputError
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path
-from fl_fair.federation.site import open_session
+from fl_fair.federation.site import GIVEN, open_session
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
-from fl_fair.runs.reading import Run, load_run, read_summary
+from fl_fair.runs.reading import RunFiles, is_finished, read_run, read_summary
 from fl_fair.runs.round import Round
 
 
 def run(
     settings: Settings,
     *,
-    on_round: Callable[[Round], None] = lambda result: None,
+    on_round: Callable[[Round], object] = lambda result: None,
     report: bool = True,
-) -> Run:
+) -> RunFiles:
     """Train, and return the stored run. With `resume`, a finished run is left as it is.
 
     `report=False` leaves out report.html, which `fl-fair report` can still draw later.
     """
     if (finished := finished_run(settings, report=report)) is not None:
         return finished
-    token = uuid.uuid4().hex
+    GIVEN[token := uuid.uuid4().hex] = settings.given
+    try:
+        return _run(settings, token, on_round, report)
+    finally:
+        del GIVEN[token]
+
+
+def _run(
+    settings: Settings, token: str, on_round: Callable[[Round], object], report: bool
+) -> RunFiles:
     # The launcher deals the rows, as the simulated nodes will, to learn how many to start.
     session = open_session(token, json.dumps(settings.config))
     nodes = len(session.simulated)
@@ -63,21 +72,21 @@ def run(
             on_round=on_round,
         )
         runtime.run(launch)
-    return load_run(path)
+    return read_run(path)
 
 
-def finished_run(settings: Settings, *, report: bool) -> Run | None:
+def finished_run(settings: Settings, *, report: bool) -> RunFiles | None:
     """The run to resume, if it has nothing left to do. Refuses a directory that is not free."""
     if (path := _named_path(settings)) is None:
         return None
     summary = check_claim(path, settings.config, resume=settings.resume)
-    if not summary or (summary["status"], summary["rounds"]) != ("completed", settings.rounds):
+    if not summary or not is_finished(summary, settings.rounds):
         return None
     if report and not (path / layout.REPORT).exists():
         from fl_fair.experiments.server_app import write_report
 
         write_report(path)
-    return load_run(path)
+    return read_run(path)
 
 
 @contextmanager

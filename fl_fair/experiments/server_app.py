@@ -18,7 +18,7 @@ from fl_fair.federation import relay
 from fl_fair.federation.link import Link
 from fl_fair.federation.runtimes import Bundle
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.reading import load_run
+from fl_fair.runs.reading import read_run
 from fl_fair.runs.round import Round
 
 
@@ -31,7 +31,7 @@ class Assignment:
     token: str  # tells this run's messages from any other's
     nodes: int | None
     report: bool
-    on_round: Callable[[Round], None]
+    on_round: Callable[[Round], object]
     stop: Event = field(default_factory=Event)
 
 
@@ -59,7 +59,7 @@ def write_report(path: Path) -> None:
     try:
         from fl_fair.report.pages import write_run_report
 
-        write_run_report(load_run(path))
+        write_run_report(read_run(path))
     except Exception as error:
         cause = str(error) if isinstance(error, FlFairError) else f"{type(error).__name__}: {error}"
         warnings.warn(

@@ -32,6 +32,7 @@ from fl_fair.experiments.run import run
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
 from fl_fair.runs.directory import mark_interrupted
+from fl_fair.runs.reading import is_finished
 
 _MOST_JOBS = 100_000
 _LONGEST_NAME = 160  # leaves room within a file system's 255 bytes for a draft's suffix
@@ -225,7 +226,7 @@ class Sweep:
     def _has_finished(self, job: SweepJob) -> bool:
         path = self.folder / job.name
         found = check_claim(path, job.config, resume=self.resume) or {}
-        trained = found.get("status") == "completed" and found["rounds"] == job.config["rounds"]
+        trained = is_finished(found, job.config["rounds"])
         return trained and (not self.report or (path / layout.REPORT).exists())
 
     def run_jobs(self, jobs: list[SweepJob]) -> Iterator[JobResult]:

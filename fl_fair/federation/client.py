@@ -3,21 +3,22 @@
 import json
 import logging
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context, Message
 
+from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import FlFairError, InputError
+from fl_fair.core.packing import Arrays
 from fl_fair.data.description import describe
-from fl_fair.data.rows import ClientRows
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Introduction
 from fl_fair.federation.site import DATA_PATH, open_session
 from fl_fair.files.source import CellError
-from fl_fair.runs.checkpoint import Arrays
 
 if TYPE_CHECKING:
-    from fl_fair.federation.worker import Worker
+    from fl_fair.federation.worker import Visit, Worker
 
 
 def introduce(message: Message, context: Context) -> Message:
@@ -35,54 +36,61 @@ def introduce(message: Message, context: Context) -> Message:
 
 
 def train(message: Message, context: Context) -> Message:
-    worker, client, instructions = _prepare(message, context)
-    loss = worker.training_loss(client)
-    weights = worker.train(client, instructions)
-    return _trained(message, client, weights, loss)
+    visit = _visit(message, context, Instructions.read(message))
+    loss = visit.training_loss()
+    return _trained(message, visit, visit.train(), loss)
 
 
 def train_together(
     requests: Sequence[Message], contexts: Sequence[Context]
 ) -> list[Message] | None:
     """The replies of `train` for nodes that share a process, or `None` to ask them one by one."""
-    if any(request.content is not requests[0].content for request in requests):
-        return None  # the strategy tells each client something else
-    worker, _, instructions = _prepare(requests[0], contexts[0])
-    clients = [worker.session.rows(context.node_config) for context in contexts]
-    trained = worker.train_together(clients, instructions)
-    if trained is None:
+    contents = {id(request.content): request for request in requests}
+    told = {key: Instructions.read(request) for key, request in contents.items()}
+    first, *others = (replace(each, instruction=b"", state=b"") for each in told.values())
+    records = {id(messages.arrays_of(request)) for request in contents.values()}
+    # A strategy may give each client other weights or settings.
+    if len(records) > 1 or any(other != first for other in others):
         return None
+    if not (worker := _worker(first)).can_train_together(first):
+        return None
+    visits = [
+        _visit(request, context, told[id(request.content)])
+        for request, context in zip(requests, contexts, strict=True)
+    ]
     return [
-        _trained(request, client, weights, worker.training_loss(client))
-        for request, client, weights in zip(requests, clients, trained, strict=True)
+        _trained(request, visit, weights, visit.training_loss())
+        for request, visit, weights in zip(
+            requests, visits, worker.train_together(visits), strict=True
+        )
     ]
 
 
 def evaluate(message: Message, context: Context) -> Message:
-    worker, client, instructions = _prepare(message, context)
-    training = worker.count(client, "train") if instructions.training_counts else None
-    worker.personalise(client, instructions)
-    return messages.reply_to(message, test=worker.count(client, "test"), training=training)
+    visit = _visit(message, context, Instructions.read(message))
+    training = visit.count("train") if visit.instructions.training_counts else None
+    own = visit.report("report")
+    visit.fine_tune()
+    return messages.reply_to(message, training=training, **_held_out(visit), **own)
 
 
 def count_training_rows(message: Message, context: Context) -> Message:
-    worker, client, _ = _prepare(message, context)
-    return messages.reply_to(message, training=worker.count(client, "train"))
+    visit = _visit(message, context, Instructions.read(message))
+    return messages.reply_to(message, training=visit.count("train"))
 
 
 def count_scores(message: Message, context: Context) -> Message:
-    worker, client, instructions = _prepare(message, context)
-    if DATA_PATH in context.node_config and worker.session.settings.postprocess is None:
+    visit = _visit(message, context, Instructions.read(message))
+    if DATA_PATH in context.node_config and visit.worker.settings.postprocess is None:
         raise InputError("A site counts its rows by score only under postprocess=budget.")
-    worker.personalise(client, instructions)
-    return messages.reply_to(message, scores=worker.count_scores(client))
+    visit.fine_tune()
+    return messages.reply_to(message, scores=visit.count_scores())
 
 
 def apply_rule(message: Message, context: Context) -> Message:
-    worker, client, instructions = _prepare(message, context)
-    worker.personalise(client, instructions)
-    table = worker.count_decisions(client, messages.read_rule_part(message))
-    return messages.reply_to(message, test=table)
+    visit = _visit(message, context, Instructions.read(message))
+    visit.fine_tune()
+    return messages.reply_to(message, **_held_out(visit, messages.read_rule_part(message)))
 
 
 def report_failures(
@@ -109,15 +117,23 @@ def report_failures(
         return messages.error_reply(message, reason, bad_input=isinstance(error, InputError))
 
 
-def _trained(message: Message, client: ClientRows, weights: Arrays, loss: float | None) -> Message:
-    rows = len(client.train)
-    return messages.reply_to(message, name=client.name, weights=weights, rows=rows, loss=loss)
+def _trained(message: Message, visit: "Visit", weights: Arrays, loss: float | None) -> Message:
+    name, rows, own = visit.client.name, len(visit.client.train), visit.report("after_training")
+    return messages.reply_to(message, name=name, weights=weights, rows=rows, loss=loss, **own)
 
 
-def _prepare(message: Message, context: Context) -> tuple["Worker", ClientRows, Instructions]:
+def _held_out(visit: "Visit", rule: Floats | None = None) -> dict[str, Any]:
+    splits = ["validation"] * visit.instructions.validation_counts + ["test"]
+    return {split: visit.count(split, rule) for split in splits}
+
+
+def _worker(instructions: Instructions) -> "Worker":
     from fl_fair.federation.worker import open_worker
 
-    instructions = Instructions.read(message)
-    worker = open_worker(instructions.run, instructions.config, instructions.encoding)
-    worker.load(messages.arrays_of(message))
-    return worker, worker.session.rows(context.node_config), instructions
+    return open_worker(instructions.run, instructions.config, instructions.encoding)
+
+
+def _visit(message: Message, context: Context, instructions: Instructions) -> "Visit":
+    worker = _worker(instructions)
+    client = worker.session.rows(context.node_config)
+    return worker.visit(client, instructions, messages.arrays_of(message))

@@ -7,9 +7,11 @@ Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `C
 | `query.describe` | the client's name, its numbers of rows, and aggregates of its training rows |
 | `query.training_counts` | the counts of its training rows |
 | `train` | its name, its weights, and its number of training rows |
-| `evaluate` | the counts of its test rows; on request, those of its training rows too |
+| `evaluate` | the counts of its test rows; on request, those of its other rows too |
 | `query.score_counts` | the counts by score bin of the rows that a rule is fitted or priced on |
 | `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
+
+A method adds its own instruction to a request, and its report and state to a reply.
 
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
 """
@@ -25,7 +27,6 @@ from io import BytesIO
 from typing import Any, cast
 
 import numpy as np
-import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
@@ -33,7 +34,6 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import Name, as_name
 from fl_fair.federation.tables import UNNAMED, ClientTable, check_row_counts
-from fl_fair.runs.checkpoint import Arrays, freeze, thaw
 
 DESCRIBE = "describe"
 TRAINING_COUNTS = "training_counts"
@@ -50,6 +50,7 @@ WAY_OUT = (
 _PREFIX = "fl-fair."
 _TEST_TABLE = "fl-fair.counts"
 _TRAINING_TABLE = "fl-fair.training-counts"
+_VALIDATION_TABLE = "fl-fair.validation-counts"
 _SCORE_TABLE = "fl-fair.score-counts"
 _SENDER = "fl-fair.sender"
 _METHOD = "fl-fair.method"
@@ -71,7 +72,12 @@ class Instructions:
     round: int = 0
     proximal_mu: float = 0.0
     reweighing: tuple[float, ...] = ()  # factors in the loss by [group, label], flattened
-    method: bytes = b""  # what a method's server half tells this client
+    frozen: str = ""  # a fingerprint of the weights that are not sent
+    validation_counts: bool = False
+    # Whether a method's client half is to run, what its server half says, and what it has kept.
+    method: bool = False
+    instruction: bytes = b""
+    state: bytes = b""
     training_counts: bool = False
     rule: str = ""  # the client's own chances, by [group, signal, decision]
 
@@ -82,8 +88,9 @@ class Instructions:
             record[_PREFIX + "reweighing"] = list(self.reweighing)
         if self.round:
             record[_ROUND] = self.round
-        if self.rule:
-            record[_PREFIX + "rule"] = self.rule
+        for key in ("rule", "frozen", "validation_counts"):
+            if value := getattr(self, key):
+                record[_PREFIX + key] = value
         return record
 
     @classmethod
@@ -107,26 +114,22 @@ def ask_for_training_counts(config: ConfigRecord) -> None:
     config[_PREFIX + "training_counts"] = True
 
 
-def instruct(requests: Sequence[Message], instructions: Sequence[Any]) -> None:
-    """Add a method's instruction to each request. Those with the very same one share a content."""
-    contents: dict[int, RecordDict] = {}
-    for request, instruction in zip(requests, instructions, strict=True):
-        if id(instruction) not in contents:
-            record = ConfigRecord({_PREFIX + "method": encode(instruction)})
-            contents[id(instruction)] = RecordDict({**request.content, _METHOD: record})
-        request.content = contents[id(instruction)]
+def address(requests: Sequence[Message], parts: Sequence[tuple[bytes, bytes]]) -> None:
+    """Add a method's instruction and the client's state to each request. Equal ones are shared."""
+    contents: dict[tuple[int, bytes, bytes], RecordDict] = {}
+    originals = [request.content for request in requests]  # which keeps their ids apart
+    for request, original, (instruction, state) in zip(requests, originals, parts, strict=True):
+        if (key := (id(original), instruction, state)) not in contents:
+            own = {"method": True, "instruction": instruction, "state": state}
+            record = ConfigRecord({_PREFIX + name: value for name, value in own.items()})
+            contents[key] = RecordDict({**original, _METHOD: record})
+        request.content = contents[key]
 
 
-def encode(value: Any) -> bytes:
-    """Numbers, text, arrays, and lists and dicts of them, as bytes that can hold no code."""
-    arrays: Arrays = {}
-    layout = np.frombuffer(json.dumps(freeze(value, arrays)).encode(), np.uint8)
-    return safetensors.numpy.save(arrays | {"layout": layout})
-
-
-def decode(content: bytes) -> Any:
-    arrays = safetensors.numpy.load(content)
-    return thaw(json.loads(arrays["layout"].tobytes()), arrays, lambda kind, content: None)
+def read_method_parts(reply: Message) -> tuple[bytes, bytes | None]:
+    """A method's report, and the client's state, which is `None` if it has not changed."""
+    record: Any = reply.content.config_records.get(_METHOD, {})
+    return record.get("report", b""), record.get("state")
 
 
 def query(
@@ -180,8 +183,11 @@ def reply_to(
     rows: int | None = None,
     loss: float | None = None,
     training: ClientTable | None = None,
+    validation: ClientTable | None = None,
     test: ClientTable | None = None,
     scores: NDArray[np.int64] | None = None,
+    report: bytes = b"",
+    state: bytes | None = None,
 ) -> Message:
     """Build a client's reply. Apart from an error, all that leaves a client passes through here."""
     content = RecordDict()
@@ -191,7 +197,12 @@ def reply_to(
         content["arrays"] = weights_record(weights)
     if name is not None:
         content[_SENDER] = ConfigRecord({"name": name})
-    for kind, table in ((_TRAINING_TABLE, training), (_TEST_TABLE, test)):
+    if report or state is not None:
+        content[_METHOD] = ConfigRecord(
+            {"report": report} | ({} if state is None else {"state": state})
+        )
+    tables = {_TRAINING_TABLE: training, _VALIDATION_TABLE: validation, _TEST_TABLE: test}
+    for kind, table in tables.items():
         if table is not None:
             content[kind], rows = ConfigRecord({kind: table.to_json()}), table.rows
     if scores is not None:
@@ -272,6 +283,12 @@ def take_test_table(reply: Message) -> ClientTable:
     text = reply.content.config_records[keys[0]][_TEST_TABLE]
     del reply.content[keys[0]]
     return ClientTable.from_json(str(text), unnamed=f"node {reply.metadata.src_node_id}")
+
+
+def take_validation_table(reply: Message) -> ClientTable | None:
+    """Read and remove a reply's counts of validation rows, if it has any."""
+    record: Any = reply.content.pop(_VALIDATION_TABLE, None)
+    return None if record is None else ClientTable.from_json(record[_VALIDATION_TABLE])
 
 
 def has_training_table(reply: Message) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord
+from flwr.app import ArrayRecord, Message
 
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.core.counts import Counts
@@ -17,18 +17,18 @@ from fl_fair.core.score_counts import ScoreCounts, model_edges, signal_count
 from fl_fair.core.settings import Settings
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
-from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.screening import Roster, Screening, gather_counts
+from fl_fair.federation.screening import Roster, Screening, gather_counts, validation_counts
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
+from fl_fair.runs.recorder import RoundAnalysis
 from fl_fair.runs.round import Attendance
 
 
 @dataclass(frozen=True, kw_only=True)
 class Postprocessor:
-    link: Link
+    exchange: Callable[[list[Message]], list[Message]]
     roster: Roster
     connected: Callable[[], list[int]]
     settings: Settings
@@ -36,7 +36,7 @@ class Postprocessor:
     instructions: Instructions
     arrays: ArrayRecord
 
-    def run(self, audit: Callable[[Counts], dict[str, Any]]) -> tuple[Postprocessing, Any]:
+    def run(self, analysis: RoundAnalysis) -> tuple[Postprocessing, Any]:
         """The result, and its entry in the summary."""
         score_counts, unheard = self._gather("Fitting the rule")
         rule = fit_rule(
@@ -45,18 +45,20 @@ class Postprocessor:
             scores_use_group=self.encoding.uses_group,
             sensitive_columns=self.encoding.conventions.sensitive,
         )
-        counts, attendance = self._judge(rule)
+        counts, attendance, validation = self._judge(rule)
         rule = replace(rule, notes=(*rule.notes, *self._setting_notes(), *_unheard_note(unheard)))
         about = rule.about()
         about["notes"] += _missing_note(attendance.missing)
         about["notes"] += self._overfitting_note(rule.expected(score_counts), counts)
-        summary = audit(counts) | {
+        summary = analysis.conclude(counts) | {
             "partial": bool(unheard or attendance.missing),
             "coverage": attendance.coverage,
             "clients_missing": list(attendance.missing),
             "clients_missing_in_fitting": unheard,
             "rule": about,
         }
+        if validation is not None:
+            summary["validation"] = analysis.measures(validation)
         return Postprocessing(rule=rule, score_counts=score_counts, counts=counts), summary
 
     def scores_of(self, counts: Counts) -> ScoreCounts | None:
@@ -67,12 +69,13 @@ class Postprocessor:
         cells = counts.array.size // 2 * self.settings.score_bins
         if not self.settings.simulated or len(counts.classes) > 2 or cells > MOST_SCORE_CELLS:
             return None
+        if counts.clients != tuple(self.roster.enrolled()):  # It is not worth another wait.
+            return None
         try:
             scores, _ = self._gather("Pricing a fix")
         except FlFairError:  # The run is done, and its decisions give a price too.
             return None
-        same = scores.clients == counts.clients and scores.rows == counts.rows
-        return scores if same else None
+        return scores if scores.rows == counts.rows else None
 
     def _gather(self, stage: str) -> tuple[ScoreCounts, list[Name]]:
         """Every enrolled client's counts by score bin, and those whose counts are left at zero."""
@@ -83,7 +86,7 @@ class Postprocessor:
         nodes = self.connected()
         requests = messages.query(messages.SCORE_COUNTS, nodes, self.instructions, self.arrays)
         read = partial(messages.read_score_counts, shape=shape)
-        screening = Screening(nodes, self.link.exchange(requests), read, self.roster)
+        screening = Screening(nodes, self.exchange(requests), read, self.roster)
         screening.conclude(stage, minimum=self.settings.federation.min_clients)
         tables = {self.roster.label(node): table for node, table in screening.accepted.items()}
         if not any(table.any() for table in tables.values()):
@@ -103,16 +106,15 @@ class Postprocessor:
         )
         return counts, [name for name in clients if name not in tables]
 
-    def _judge(self, rule: Rule) -> tuple[Counts, Attendance]:
+    def _judge(self, rule: Rule) -> tuple[Counts, Attendance, Counts | None]:
         nodes, positions = self.connected(), {name: at for at, name in enumerate(rule.clients)}
         parts = {node: rule.chances[:, positions[self.roster.label(node)]] for node in nodes}
-        replies = self.link.exchange(messages.rule_requests(parts, self.instructions, self.arrays))
+        replies = self.exchange(messages.rule_requests(parts, self.instructions, self.arrays))
         screening = Screening(nodes, replies, messages.take_test_table, self.roster)
         minimum = self.settings.federation.min_clients
         counts = gather_counts(screening, self.roster, "Judging the rule", minimum=minimum)
-        return counts, self.roster.attendance(
-            asked=nodes, answered=screening.accepted, untrained=()
-        )
+        attendance = self.roster.attendance(asked=nodes, answered=screening.accepted, untrained=())
+        return counts, attendance, validation_counts(screening.sound_replies())
 
     def _setting_notes(self) -> list[str]:
         notes = []

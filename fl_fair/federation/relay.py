@@ -50,7 +50,7 @@ def sending(path: Path) -> Iterator[Callable[[Round], None]]:
 
 
 class Receiver:
-    def __init__(self, path: Path, on_round: Callable[[Round], None]) -> None:
+    def __init__(self, path: Path, on_round: Callable[[Round], object]) -> None:
         self.path = path
         self.partial = False
         self._on_round = on_round

@@ -173,6 +173,15 @@ def gather_counts(
     return combine(tables)
 
 
+def validation_counts(replies: Iterable[Message]) -> Counts | None:
+    """The counts of the validation rows in these replies, or `None` if there are no such rows."""
+    try:
+        tables = [table for table in map(messages.take_validation_table, replies) if table]
+    except (ValueError, TypeError, LookupError) as flaw:
+        raise RunError(f"A client's counts of its validation rows are unusable: {flaw}") from flaw
+    return combine(tables) if any(table.rows for table in tables) else None
+
+
 def check_weights(record: ArrayRecord, shapes: Shapes | None) -> None:
     """Without `shapes`, any finite weights will do."""
     if shapes is not None:

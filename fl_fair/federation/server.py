@@ -7,13 +7,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from flwr.app import ArrayRecord
+import numpy as np
+from flwr.app import ArrayRecord, Message
 from flwr.app.exception import AppExitException
 
 from fl_fair.core.budget import client_limits
 from fl_fair.core.counts import Counts
-from fl_fair.core.errors import FlFairWarning, RunError
+from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import listed, name_order
+from fl_fair.core.packing import Arrays, freeze, thaw
 from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import to_json
@@ -22,28 +24,29 @@ from fl_fair.federation import messages
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
+from fl_fair.federation.method import MethodStrategy
 from fl_fair.federation.postprocessing import Postprocessor
 from fl_fair.federation.screening import Roster, Screening, gather_counts
 from fl_fair.federation.strategy import (
-    MethodStrategy,
     build_choice,
     capture,
     restore,
     spare_buffers,
 )
-from fl_fair.federation.supervisor import Supervisor
+from fl_fair.federation.supervisor import Evaluation, Supervisor
 from fl_fair.methods._method import Method
 from fl_fair.runs import layout
-from fl_fair.runs.advice import next_step
-from fl_fair.runs.checkpoint import Checkpoint
+from fl_fair.runs.advice import next_step, rare_label_advice
+from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.reading import load_run, read_file
+from fl_fair.runs.reading import read_file, read_run
 from fl_fair.runs.recorder import Recorder, RoundAnalysis
-from fl_fair.runs.round import Attendance, Round
+from fl_fair.runs.round import Round
+from fl_fair.runs.selection import Selection
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
-from fl_fair.training.trainer import reweigh
-from fl_fair.training.weights import get_weights, untrained_names
+from fl_fair.training.trainer import class_weights, reweigh
+from fl_fair.training.weights import frozen_digest, frozen_names, get_weights, untrained_names
 
 
 class Server:
@@ -62,9 +65,8 @@ class Server:
         self._link, self._settings, self._directory = link, settings, directory
         self._roster, choice = Roster(), build_choice(settings)
         self._strategy_name = type(choice).__name__
-        self._strategy = (
-            MethodStrategy(choice, self._roster) if isinstance(choice, Method) else choice
-        )
+        self._method = MethodStrategy(choice, self._roster) if isinstance(choice, Method) else None
+        self._strategy: Any = self._method or choice
         self._supervisor = Supervisor(
             self._strategy, self._roster, min_clients=settings.federation.min_clients
         )
@@ -76,27 +78,33 @@ class Server:
         )
         self._instructions = Instructions(run=token, config=json.dumps(settings.config))
         self._enrolment = Enrolment(link, self._roster, self._instructions)
+        self._selection = Selection(settings.training)
+        self._validation: Counts | None = None  # of the model to deliver, as far as it is known
+        self._best: dict[str, Any] | None = None  # what it takes to go back to the best round
         if directory.checkpoint is None:
             self._begin(nodes)
         else:
             self._continue(nodes, directory.checkpoint)
 
-    def run(self, on_round: Callable[[Round], None]) -> None:
-        recorder = Recorder(self._analysis, self._directory)
-        while self._done < self._settings.rounds:
+    def run(self, on_round: Callable[[Round], object]) -> None:
+        recorder, training = Recorder(self._analysis, self._directory), self._settings.training
+        while self._done < self._settings.rounds and not self._selection.is_exhausted(self._done):
             try:
-                counts, attendance = self._play(self._done + 1)
+                found = self._play(self._done + 1)
             except AppExitException as refusal:
                 raise RunError(f"{self._strategy_name} stopped the run: {refusal}") from refusal
             self._done += 1
-            on_round(recorder.record(self._done, counts, attendance, self._checkpoint()))
-        counts, settings = load_run(self._directory.path).counts[-1], self._settings
-        scores = None if settings.postprocess else self._postprocessor().scores_of(counts)
-        delivered = conclusions = self._analysis.conclude(counts, scores)
-        if settings.postprocess is not None:
-            delivered = conclusions["postprocessed"] = self._postprocess()
-        delivered["diagnosis"].append(next_step(delivered, settings))
-        self._directory.complete(conclusions | self._encoding.remarks)
+            self._select(found)
+            result = recorder.record(
+                self._done,
+                found.counts,
+                found.attendance,
+                self._checkpoint(),
+                validation=found.validation if training.validates else None,
+                remarks=self._method and {"method": self._method.about()},
+            )
+            on_round(result)
+        self._conclude()
 
     def _begin(self, nodes: int | None) -> None:
         settings = self._settings
@@ -105,9 +113,12 @@ class Server:
         self._adopt(Encoding.agree({name: entry.description for name, entry in clients.items()}))
         groups, classes = len(self._encoding.groups), len(self._encoding.classes)
         build_regularizer(settings.regularizer, groups=groups, classes=classes)  # to check it
-        self._arrays, self._done = messages.weights_record(get_weights(self._model)), 0
-        if settings.reweighing == "global":
-            self._instructions = replace(self._instructions, reweighing=self._pooled_reweighing())
+        if classes > 2 and settings.training.threshold != 0.5:
+            raise InputError(f"training.threshold needs two classes, and there are {classes}.")
+        frozen = frozen_names(self._model)
+        shared = [name for name in self._model.state_dict() if name not in frozen]
+        self._start_from(get_weights(self._model, shared), 0, frozen_digest(self._model))
+        self._instructions = replace(self._instructions, reweighing=self._reweighing())
         self._directory.write(layout.ENCODING, to_json(self._encoding.to_dict()))
 
     def _continue(self, nodes: int | None, checkpoint: Checkpoint) -> None:
@@ -118,7 +129,14 @@ class Server:
             Encoding.from_dict(read_file(self._directory.path / layout.ENCODING, json.loads))
         )
         self._instructions = replace(self._instructions, reweighing=tuple(state["reweighing"]))
-        self._arrays, self._done = messages.weights_record(checkpoint.weights), checkpoint.round
+        more = thaw(state["more"], checkpoint.arrays) if "more" in state else {}
+        self._start_from(checkpoint.weights, checkpoint.round, more.get("frozen", ""))
+        if more:
+            self._selection = Selection(self._settings.training, **more["selection"])
+            self._validation = more["validation"] and Counts.from_dict(more["validation"])
+            self._best = more["best"]
+            if self._method:
+                self._method.load_clients_state(more["clients"])
 
     def _adopt(self, encoding: Encoding) -> None:
         self._encoding = encoding
@@ -126,21 +144,83 @@ class Server:
         self._instructions = replace(self._instructions, encoding=json.dumps(encoding.to_dict()))
         settings, classes = self._settings, len(encoding.classes)
         self._model = build_model(
-            settings.model, inputs=encoding.width, classes=classes, seed=settings.seed
+            settings.model, inputs=encoding.model_inputs, classes=classes, seed=settings.seed
         )
-        spare_buffers(self._strategy, untrained_names(self._model))
+
+    def _start_from(self, weights: Arrays, done: int, frozen: str) -> None:
+        self._arrays, self._done = messages.weights_record(weights), done
+        self._instructions = replace(self._instructions, frozen=frozen)
+        spare_buffers(self._strategy, untrained_names(self._model) & weights.keys())
 
     def _checkpoint(self) -> Checkpoint:
-        strategy, arrays = capture(self._strategy)
+        arrays: Arrays = {}
+        more = {
+            "frozen": self._instructions.frozen,
+            "selection": self._selection.state(),
+            "validation": self._validation and self._validation.to_dict(),
+            "best": self._best,
+            "clients": self._method and self._method.clients_state(),
+        }
         state = {
-            "strategy": strategy,
+            "strategy": capture(self._strategy, arrays),
             "clients": self._enrolment.state(),
             "reweighing": self._instructions.reweighing,
+            "more": freeze(more, arrays),
         }
         weights = messages.read_weights(self._arrays)
         return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
 
-    def _play(self, number: int) -> tuple[Counts, Attendance]:
+    def _select(self, found: Evaluation) -> None:
+        """Note whether this round is the best so far, and keep its model if that is wanted."""
+        training, validation, better = self._settings.training, found.validation, False
+        if training.validates:
+            if validation is None:
+                raise InputError("The clients have no validation rows. Raise split.validation.")
+            # A round that lacks some clients is judged on other rows than the rest.
+            comparable = not found.attendance.missing or not self._selection.best_round
+            budget = self._analysis.budget_for(validation)
+            better = comparable and self._selection.offer(self._done, validation, budget)
+        if training.keep == "last" or better:
+            self._validation = validation
+        if training.keep == "best" and better:
+            self._best = {
+                "weights": messages.read_weights(self._arrays),
+                "clients": self._method and self._method.clients_state(),
+                "attendance": found.attendance.to_dict(),
+            }
+
+    def _conclude(self) -> None:
+        """Deliver the last or the best model, with its audit and any rule."""
+        settings, kept = self._settings, self._done
+        all_counts, conclusions = read_run(self._directory.path).counts, dict[str, Any]()
+        if self._best is not None:
+            kept = conclusions["kept_round"] = self._selection.best_round
+            conclusions |= self._analysis.figures(all_counts[kept - 1]) | self._best["attendance"]
+            self._arrays = messages.weights_record(self._best["weights"])
+            if self._method:
+                self._method.load_clients_state(self._best["clients"])
+        if self._done < settings.rounds:
+            conclusions["stopped_early"] = True
+        if self._validation is not None:
+            conclusions["validation"] = self._analysis.measures(self._validation)
+        if self._best is not None or self._instructions.frozen:
+            # Whole, so that the stored model does not depend on building its frozen part alike.
+            weights = get_weights(self._model) | messages.read_weights(self._arrays)
+            self._directory.write(layout.MODEL, pack(weights, round=kept))
+
+        counts, postprocessor = all_counts[kept - 1], self._postprocessor(kept)
+        scores = None if settings.postprocess else postprocessor.scores_of(counts)
+        delivered = conclusions = conclusions | self._analysis.conclude(counts, scores)
+        if settings.postprocess is not None:
+            result, delivered = postprocessor.run(self._analysis)
+            conclusions["postprocessed"] = delivered
+            for name, text in result.files().items():
+                self._directory.write(name, text)
+        advice = rare_label_advice(counts, settings) or next_step(delivered, settings)
+        delivered["diagnosis"].append(advice)
+        self._directory.complete(conclusions | self._encoding.remarks)
+
+    def _play(self, number: int) -> Evaluation:
         """Train and evaluate once, and return the counts with who was missing."""
         supervisor, link = self._supervisor, self._link
         # Flower's strategies sample with the global generator.
@@ -161,32 +241,39 @@ class Server:
             )
 
         grid = link.showing(self._connected(f"Evaluation in round {number}"))
-        requests = supervisor.configure_evaluate(
-            number, self._arrays, self._instructions.to_record(), grid
-        )
+        told = self._instructions_for_figures(number, last=number == self._settings.rounds)
+        requests = supervisor.configure_evaluate(number, self._arrays, told.to_record(), grid)
         if (found := supervisor.gather(number, link.exchange(requests))) is None:
             raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
         self._strategy.aggregate_evaluate(number, found.replies)
         untrained = sorted({*found.attendance.missing_in_training, *away}, key=name_order)
-        return found.counts, replace(found.attendance, missing_in_training=tuple(untrained))
+        attendance = replace(found.attendance, missing_in_training=tuple(untrained))
+        validation = (
+            found.counts if self._settings.evaluate_on == "validation" else found.validation
+        )
+        return found._replace(attendance=attendance, validation=validation)
 
-    def _postprocessor(self) -> Postprocessor:
+    def _instructions_for_figures(self, number: int, *, last: bool) -> Instructions:
+        """Real sites send counts of their validation rows only if the settings ask for them."""
+        settings = self._settings
+        wanted = settings.training.validates or (last and settings.simulated)
+        validation = wanted and settings.evaluate_on == "test"
+        return replace(self._instructions, round=number, validation_counts=validation)
+
+    def _postprocessor(self, number: int) -> Postprocessor:
+        def exchange(requests: list[Message]) -> list[Message]:
+            return self._link.exchange(self._method.address(requests) if self._method else requests)
+
         return Postprocessor(
-            link=self._link,
+            exchange=exchange,
             roster=self._roster,
             connected=self._enrolment.connected,
             settings=self._settings,
             encoding=self._encoding,
             # The round seeds the fine-tuning, so each client gets the model that it evaluated.
-            instructions=replace(self._instructions, round=self._done),
+            instructions=self._instructions_for_figures(number, last=True),
             arrays=self._arrays,
         )
-
-    def _postprocess(self) -> dict[str, Any]:
-        result, summary = self._postprocessor().run(self._analysis.conclude)
-        for name, text in result.files().items():
-            self._directory.write(name, text)
-        return summary
 
     def _connected(self, stage: str) -> list[int]:
         nodes, minimum = self._enrolment.connected(), self._settings.federation.min_clients
@@ -205,12 +292,21 @@ class Server:
         order = generator(self._settings.seed, "sampling", number).permutation(len(nodes))
         return [nodes[position] for position in sorted(order[:size])]
 
-    def _pooled_reweighing(self) -> tuple[float, ...]:
-        nodes = self._enrolment.connected()
-        requests = messages.query(messages.TRAINING_COUNTS, nodes, self._instructions, self._arrays)
-        screening = Screening(
-            nodes, self._link.exchange(requests), messages.read_training_table, self._roster
-        )
-        minimum = self._settings.federation.min_clients
-        counts = gather_counts(screening, self._roster, "Global reweighing", minimum=minimum)
-        return tuple(reweigh(counts.array.sum(axis=(1, 3))).ravel().tolist())
+    def _reweighing(self) -> tuple[float, ...]:
+        """The factors in the loss that all clients share, by `[group, label]`, if there are any."""
+        settings, encoding = self._settings, self._encoding
+        by_class, pooled = settings.training.class_weights, settings.reweighing == "global"
+        if not pooled and by_class is None:
+            return ()
+        cells = np.ones((len(encoding.groups), len(encoding.classes)), dtype=np.int64)
+        if pooled or by_class == "balanced":
+            nodes, action = self._enrolment.connected(), messages.TRAINING_COUNTS
+            replies = self._link.exchange(
+                messages.query(action, nodes, self._instructions, self._arrays)
+            )
+            screening = Screening(nodes, replies, messages.read_training_table, self._roster)
+            minimum = settings.federation.min_clients
+            counts = gather_counts(screening, self._roster, "Global reweighing", minimum=minimum)
+            cells = counts.array.sum(axis=(1, 3))
+        factors = reweigh(cells) if pooled else np.ones(cells.shape)
+        return tuple((factors * class_weights(by_class, cells, encoding)).ravel().tolist())

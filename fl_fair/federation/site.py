@@ -115,7 +115,11 @@ def _check_header_can_be_told(options: Mapping[str, Any]) -> None:
         )
 
 
+# By a run's token: the objects that its caller handed over, for the clients in this process.
+GIVEN: dict[str, Mapping[str, Any]] = {}
+
+
 @lru_cache(maxsize=1)
 def open_session(run: str, config: str) -> Session:
     """Keyed by the run's token too, since a file may change between two runs of one config."""
-    return Session(Settings.from_config(json.loads(config)))
+    return Session(Settings.from_config(json.loads(config)).with_given(GIVEN.get(run, {})))

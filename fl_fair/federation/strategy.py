@@ -1,4 +1,4 @@
-"""The run's Flower strategy: a `Method` as one, a server optimiser made safe, and their state."""
+"""The run's strategy: how it is built, how its state is saved, and server optimisers made safe."""
 
 import inspect
 from collections.abc import Collection, Iterable
@@ -7,18 +7,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYogi, QFedAvg, Strategy
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvgM, FedYogi, QFedAvg, Strategy
 
 from fl_fair.core.errors import InputError
+from fl_fair.core.packing import Arrays, freeze, thaw
 from fl_fair.core.settings import Settings
-from fl_fair.federation import messages
 from fl_fair.federation.messages import arrays_of, read_weights, weights_record
-from fl_fair.federation.screening import Roster
-from fl_fair.federation.tables import combine
-from fl_fair.methods._method import Method, overrides
-from fl_fair.runs.checkpoint import Arrays, freeze, thaw
+from fl_fair.federation.method import MethodStrategy
+from fl_fair.methods._method import Method, call, freeze_value, thaw_value
 
 # The server picks a round's clients. By default Flower would wait for a second one for ever.
 _ANY_NUMBER: dict[str, Any] = {
@@ -33,55 +30,14 @@ def build_choice(settings: Settings) -> Method | Strategy:
     built = settings.strategy.build("fl_fair.methods", notion=settings.notion, **_ANY_NUMBER)
     if not isinstance(built, Method | Strategy):
         raise InputError(
-            f"strategy._target_ must give a flwr.serverapp.strategy.Strategy; got {type(built)}."
+            "strategy._target_ must give an fl_fair.Method or a flwr.serverapp.strategy.Strategy; "
+            f"got {type(built)}."
         )
     return built
 
 
-class MethodStrategy(FedAvg):
-    """Flower's FedAvg, steered by the server half of a `Method`.
-
-    The counts of training rows come with the evaluation, so they cost no further message.
-    """
-
-    def __init__(self, method: Method, roster: Roster) -> None:
-        super().__init__(**_ANY_NUMBER)
-        self.method, self._roster = method, roster
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        requests = list(super().configure_train(server_round, arrays, config, grid))
-        names = (self._roster.label(request.metadata.dst_node_id) for request in requests)
-        messages.instruct(requests, [self.method.instruct(name) for name in names])
-        return requests
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        sound = {self._roster.label(r.metadata.src_node_id): r for r in replies if r.has_content()}
-        weights = self.method.weigh({name: messages.read_rows(sound[name]) for name in sound})
-        for name, reply in sound.items():
-            messages.set_averaging_weight(reply, weights[name])
-        return super().aggregate_train(server_round, sound.values())
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        if overrides(self.method, "observe"):
-            messages.ask_for_training_counts(config)
-        return super().configure_evaluate(server_round, arrays, config, grid)
-
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        if overrides(self.method, "observe"):
-            self.method.observe(combine([messages.read_training_table(each) for each in replies]))
-        return None
-
-
-def capture(strategy: Strategy) -> tuple[Any, Arrays]:
-    """What the strategy remembers, as plain data and the arrays that it refers to.
+def capture(strategy: Strategy, arrays: Arrays) -> Any:
+    """What the strategy remembers, as plain data that refers to what it adds to `arrays`.
 
     Flower's strategies keep their state (momentum, say) in attributes, and cannot save it.
     """
@@ -90,13 +46,14 @@ def capture(strategy: Strategy) -> tuple[Any, Arrays]:
         if isinstance(value, ArrayRecord):
             return "record", plain(read_weights(value))
         if not isinstance(value, Strategy):
-            return None
-        state = value.method.state_dict() if isinstance(value, MethodStrategy) else vars(value)
+            return freeze_value(value, arrays)
+        state = (
+            call(value.method, "state_dict") if isinstance(value, MethodStrategy) else vars(value)
+        )
         return "strategy", {key: plain(item) for key, item in state.items() if not _is_code(item)}
 
-    arrays: Arrays = {}
     plain = partial(freeze, arrays=arrays, other=convert)
-    return plain(strategy), arrays
+    return plain(strategy)
 
 
 def restore(strategy: Strategy, state: Any, arrays: Arrays) -> None:
@@ -105,10 +62,7 @@ def restore(strategy: Strategy, state: Any, arrays: Arrays) -> None:
     def convert(kind: str, content: Any) -> Any:
         if kind == "record":
             return weights_record(thaw(content, arrays, convert))
-        raise InputError(
-            f"Cannot resume: the strategy holds a {content if kind == 'unsaved' else kind}, which "
-            "could not be saved. Only numbers, text, arrays, and lists and dicts of them can be."
-        )
+        return thaw_value(kind, content, arrays)
 
     values = {}
     for name, saved in state[1].items():
@@ -117,7 +71,7 @@ def restore(strategy: Strategy, state: Any, arrays: Arrays) -> None:
         else:
             values[name] = thaw(saved, arrays, convert)
     if isinstance(strategy, MethodStrategy):
-        strategy.method.load_state_dict(values)
+        call(strategy.method, "load_state_dict", values)
     else:
         for name, value in values.items():
             setattr(strategy, name, value)

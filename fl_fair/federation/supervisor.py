@@ -22,6 +22,7 @@ from fl_fair.federation.screening import (
     negative_variances,
     shapes_of,
     usual_shapes,
+    validation_counts,
 )
 from fl_fair.federation.tables import ClientTable
 from fl_fair.runs.round import Attendance
@@ -33,6 +34,7 @@ class Evaluation(NamedTuple):
     counts: Counts
     attendance: Attendance
     replies: list[Message]
+    validation: Counts | None
 
 
 class Supervisor:
@@ -115,7 +117,8 @@ class Supervisor:
         attendance = self.roster.attendance(
             asked=self._connected, answered=screening.accepted, untrained=self._untrained
         )
-        return Evaluation(counts, attendance, screening.sound_replies())
+        replies = screening.sound_replies()
+        return Evaluation(counts, attendance, replies, validation_counts(replies))
 
     def _note(self, outgoing: Iterable[Message]) -> list[Message]:
         outgoing = kept_alive(outgoing, self.timeout)

@@ -2,31 +2,37 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 from flwr.app import ArrayRecord
 from numpy.typing import NDArray
 
-from fl_fair.core.score_counts import Edges, model_edges, model_signals, signal_count
+from fl_fair.core.errors import InputError
+from fl_fair.core.packing import Arrays
+from fl_fair.core.score_counts import Edges, model_edges, model_signals, most_likely, signal_count
 from fl_fair.core.seeds import derive_seed
+from fl_fair.core.settings import Training
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
-from fl_fair.federation.messages import Instructions, decode, read_weights
+from fl_fair.federation.messages import Instructions, read_weights
 from fl_fair.federation.site import Session, open_session
 from fl_fair.federation.tables import ClientTable
-from fl_fair.methods._method import Client, Method
+from fl_fair.methods._method import Client, Method, call, decode, encode, overrides
 from fl_fair.rules.rule import draw
-from fl_fair.training.batches import TrainingJob
-from fl_fair.training.devices import choose_device, torch_threads
+from fl_fair.training.batches import Batch, TrainingJob, cross_entropy
+from fl_fair.training.devices import choose_device, torch_seed, torch_threads
 from fl_fair.training.models import build_model
-from fl_fair.training.prediction import decide, predict_logits, tabulate
+from fl_fair.training.prediction import predict_logits, tabulate
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.stacked import can_stack, train_stacked
-from fl_fair.training.trainer import Objective, cross_entropy, reweigh, train
-from fl_fair.training.weights import Weights, get_weights, set_weights
+from fl_fair.training.trainer import Objective, reweigh, train
+from fl_fair.training.weights import frozen_digest, get_weights, set_weights
 
 
 class Worker:
@@ -34,134 +40,222 @@ class Worker:
 
     def __init__(self, session: Session, encoding: Encoding) -> None:
         self.session, self.encoding = session, encoding
-        self._settings = settings = session.settings
-        groups, classes = self._cells = len(encoding.groups), len(encoding.classes)
-        self._device = choose_device(settings.training.device)
+        self.settings = settings = session.settings
+        groups, classes = self.cells = len(encoding.groups), len(encoding.classes)
+        self.device = choose_device(settings.training.device)
         model = build_model(
-            settings.model, inputs=encoding.width, classes=classes, seed=settings.seed
+            settings.model, inputs=encoding.model_inputs, classes=classes, seed=settings.seed
         )
-        self._model = model.to(self._device)
-        self._regularizer = build_regularizer(settings.regularizer, groups=groups, classes=classes)
-        self._loaded: ArrayRecord | None = None
+        self._frozen = frozen_digest(model)
+        self.model = model.to(self.device)
+        self.regularizer = build_regularizer(settings.regularizer, groups=groups, classes=classes)
+        # The record whose weights the model holds. Whoever changes the model clears it.
+        self.loaded: ArrayRecord | None = None
 
     @cached_property
-    def _method(self) -> Method:
-        return self._settings.strategy.build("fl_fair.methods", notion=self._settings.notion)
+    def method(self) -> Method:
+        return self.settings.strategy.build("fl_fair.methods", notion=self.settings.notion)
 
-    def load(self, arrays: ArrayRecord) -> None:
+    def visit(self, client: ClientRows, instructions: Instructions, arrays: ArrayRecord) -> "Visit":
+        """Load the shared weights, and let a method prepare the model for this client."""
+        if instructions.frozen and instructions.frozen != self._frozen:
+            raise InputError(
+                "This client builds other frozen weights than the server does, and those are not "
+                "sent. The model must load the same file everywhere, or draw them with torch."
+            )
         # In one process, every client of a round is sent the very same record.
-        if arrays is not self._loaded:
-            set_weights(self._model, read_weights(arrays))
-            self._loaded = arrays
+        if arrays is not self.loaded:
+            set_weights(self.model, read_weights(arrays))
+            self.loaded = arrays
+        visit = Visit(self, client, instructions, list(arrays))
+        visit.hook("prepare")
+        return visit
 
-    def train(self, client: ClientRows, instructions: Instructions) -> Weights:
-        """Train the loaded model on the client's training rows."""
-        self._fit(
-            self._job(client, instructions), Objective(self._regularizer, instructions.proximal_mu)
-        )
-        return get_weights(self._model)
+    def can_train_together(self, instructions: Instructions) -> bool:
+        own = instructions.method and overrides(self.method, "prepare", "loss", "after_training")
+        stackable = can_stack(self.model, Objective(self.regularizer))
+        return stackable and not own and self.encoding.shapes is None
 
-    def train_together(
-        self, clients: Sequence[ClientRows], instructions: Instructions
-    ) -> list[Weights] | None:
-        """What `train` gives for each client, or `None` if this model cannot be stacked."""
-        objective = Objective(self._regularizer, instructions.proximal_mu)
-        if not can_stack(self._model, objective):
-            return None
-        jobs = [self._job(client, instructions) for client in clients]
-        training = self._settings.training
+    def train_together(self, visits: Sequence["Visit"]) -> list[Arrays]:
+        """What `Visit.train` gives for each client, much faster."""
+        jobs, training = [visit.job() for visit in visits], visits[0].training
+        objective = Objective(self.regularizer, visits[0].instructions.proximal_mu)
         workers = torch.get_num_threads() // training.threads
         with torch_threads(training.threads):
             return train_stacked(
-                self._model, jobs, objective, training, self._device, workers=workers
+                self.model, jobs, objective, training, self.device, workers=workers
             )
 
-    def personalise(self, client: ClientRows, instructions: Instructions) -> None:
-        """Fine-tune the loaded model for this client alone, if the settings ask for that."""
-        if self._settings.training.finetune_epochs:
-            self._fit(
-                self._job(client, instructions, finetuning=True), Objective(self._regularizer)
-            )
 
-    def count(self, client: ClientRows, split: str) -> ClientTable:
-        """The loaded model's counts on one of the client's splits."""
-        rows = self.session.encoded(client, split, self.encoding)
-        return self.table(client, rows, decide(self.logits(rows)))
+@dataclass
+class Visit:
+    """The worker's model at one client, for one message. `shared` names the weights that travel."""
 
-    def count_scores(self, client: ClientRows) -> NDArray[np.int64]:
-        """By `[group, label, signal]`: the rows that a rule is fitted on, or else the test rows."""
-        postprocess, edges = self._settings.postprocess, self._edges()
-        splits = ["test"] if postprocess is None else ["validation"]
-        # Under evaluate_on=all, both splits are the same rows.
-        if postprocess and postprocess.fit_on != "validation":
-            splits += ["train"] * (client.validation is not client.train)
-        shape = (*self._cells, signal_count(edges, classes=self._cells[1]))
-        table = np.zeros(shape, dtype=np.int64)
-        for split in splits:
-            rows = self.session.encoded(client, split, self.encoding)
-            table += tabulate(rows, model_signals(self.logits(rows).numpy(), edges), shape)
-        return table
+    worker: Worker
+    client: ClientRows
+    instructions: Instructions
+    shared: list[str]
 
-    def count_decisions(self, client: ClientRows, part: NDArray[np.float64]) -> ClientTable:
-        """The counts of test rows under the client's part of a rule."""
-        edges = self._edges()
-        rows = self.session.encoded(client, "test", self.encoding)
-        chances = part[rows.groups, model_signals(self.logits(rows).numpy(), edges)]
-        seed = derive_seed(self._settings.seed, "decisions", client.name)
-        return self.table(client, rows, draw(chances, seed))
+    @property
+    def training(self) -> Training:
+        settings = self.worker.settings
+        return settings.training.in_round(self.instructions.round, settings.rounds)
 
-    def table(
-        self, client: ClientRows, rows: EncodedRows, predictions: NDArray[np.int64]
-    ) -> ClientTable:
-        return ClientTable(
-            client=client.name,
-            groups=self.encoding.groups,
-            classes=self.encoding.classes,
-            pos_label=self.encoding.pos_label,
-            array=tabulate(rows, predictions, (*self._cells, self._cells[1])),
-        )
+    def train(self) -> Arrays:
+        """Train the model on the client's training rows."""
+        self._fit(self.job(), self.instructions.proximal_mu)
+        return get_weights(self.worker.model, self.shared)
 
-    def training_loss(self, client: ClientRows) -> float | None:
-        """The loaded model's loss, if the settings let it leave the client."""
-        if not self._settings.training.report_loss:
-            return None
-        rows = self.session.encoded(client, "train", self.encoding)
-        return float(cross_entropy(self.logits(rows), torch.from_numpy(rows.labels)).mean())
+    def fine_tune(self) -> None:
+        """Train the model for this client alone, if the settings ask for that."""
+        if self.worker.settings.training.finetune_epochs:
+            self._fit(self.job(finetuning=True), 0.0)
 
-    def logits(self, rows: EncodedRows) -> torch.Tensor:
-        with torch_threads(self._settings.training.threads):
-            return predict_logits(self._model, rows.features, self._device)
-
-    def _edges(self) -> Edges:
-        return model_edges(bins=self._settings.score_bins, classes=self._cells[1])
-
-    def _fit(self, job: TrainingJob, objective: Objective) -> None:
-        self._loaded = None
-        with torch_threads(self._settings.training.threads):
-            train(self._model, job, objective, self._settings.training, self._device)
-
-    def _job(
-        self, client: ClientRows, instructions: Instructions, *, finetuning: bool = False
-    ) -> TrainingJob:
-        settings = self._settings
-        rows = self.session.encoded(client, "train", self.encoding)
-        weights = np.ones(self._cells)
+    def job(self, *, finetuning: bool = False) -> TrainingJob:
+        settings, cells, rows = self.worker.settings, self.worker.cells, self._rows("train")
+        weights = np.ones(cells)
         if settings.reweighing == "local":
-            weights = reweigh(tabulate(rows, np.zeros_like(rows.labels), (*self._cells, 1))[..., 0])
-        own = None
-        if instructions.method:
-            told = Client(name=client.name, instruction=decode(instructions.method))
-            own = self._method.row_weights(told)
-        for factors in (instructions.reweighing or None, own):
-            if factors is not None:
-                weights = weights * np.reshape(factors, self._cells)
+            weights = reweigh(tabulate(rows, np.zeros_like(rows.labels), (*cells, 1))[..., 0])
+        if self.instructions.reweighing:
+            weights = weights * np.reshape(self.instructions.reweighing, cells)
+        if not finetuning and (own := self.hook("row_weights")) is not None:
+            weights = weights * self._checked_weights(own)
         purpose = "finetuning" if finetuning else "training"
         return TrainingJob(
             rows=rows,
             row_weights=weights.astype(np.float32)[rows.groups, rows.labels],
             epochs=settings.training.finetune_epochs if finetuning else settings.training.epochs,
-            seed=derive_seed(settings.seed, purpose, client.name, instructions.round),
+            seed=derive_seed(settings.seed, purpose, self.client.name, self.instructions.round),
         )
+
+    def count(self, split: str, rule: NDArray[np.float64] | None = None) -> ClientTable:
+        """The counts of one split, as decided by the model, or by the client's part of a rule."""
+        worker, rows = self.worker, self._rows(split)
+        if not len(rows):
+            decisions = np.zeros(0, dtype=np.int64)
+        elif rule is None:
+            decisions = most_likely(self._logits(split).numpy(), worker.settings.training.threshold)
+        else:
+            chances = rule[rows.groups, model_signals(self._logits(split).numpy(), self._edges)]
+            purpose = "decisions" if split == "test" else f"{split} decisions"
+            decisions = draw(chances, derive_seed(worker.settings.seed, purpose, self.client.name))
+        return ClientTable(
+            client=self.client.name,
+            groups=worker.encoding.groups,
+            classes=worker.encoding.classes,
+            pos_label=worker.encoding.pos_label,
+            array=tabulate(rows, decisions, (*worker.cells, worker.cells[1])),
+        )
+
+    def count_scores(self) -> NDArray[np.int64]:
+        """By `[group, label, signal]`: the rows that a rule is fitted on, or else the test rows."""
+        postprocess, cells = self.worker.settings.postprocess, self.worker.cells
+        splits = ["test"] if postprocess is None else ["validation"]
+        # Under evaluate_on=all, both splits are the same rows.
+        if postprocess and postprocess.fit_on != "validation":
+            splits += ["train"] * (self.client.validation is not self.client.train)
+        shape = (*cells, signal_count(self._edges, classes=cells[1]))
+        table = np.zeros(shape, dtype=np.int64)
+        for split in splits:
+            if len(rows := self._rows(split)):
+                signals = model_signals(self._logits(split).numpy(), self._edges)
+                table += tabulate(rows, signals, shape)
+        return table
+
+    def training_loss(self) -> float | None:
+        """The model's mean loss on the training rows, if the settings let it leave the client."""
+        if not self.worker.settings.training.report_loss:
+            return None
+        labels = torch.from_numpy(self._rows("train").labels)
+        return float(cross_entropy(self._logits("train"), labels).mean())
+
+    def hook(self, name: str) -> Any:
+        """What a hook of the method's client half gives, or `None` if it has no such hook."""
+        worker = self.worker
+        if not (self.instructions.method and overrides(worker.method, name)):
+            return None
+        if name != "row_weights":  # which the stacked clients call, with one model for all
+            worker.loaded = None
+        seed = derive_seed(worker.settings.seed, name, self.client.name, self.instructions.round)
+        with torch_seed(seed, worker.device), torch_threads(worker.settings.training.threads):
+            return call(self._method, name, self._seen)
+
+    def report(self, name: str) -> dict[str, Any]:
+        """A reply's `report` from the hook of that name, and its `state` if that has changed."""
+        if not self.instructions.method:
+            return {}
+        owner = type(self.worker.method).__name__
+        report = encode(self.hook(name), f"What {owner}.{name} gave")
+        state = encode(self._seen.state or None, f"The client.state of {owner}")
+        return {"report": report, "state": None if state == self.instructions.state else state}
+
+    @cached_property
+    def _method(self) -> Method:
+        """A copy, or what one client left in it would reach others in some runtimes only."""
+        return deepcopy(self.worker.method)
+
+    @cached_property
+    def _seen(self) -> Client:
+        rows, encoding = self._rows("train"), self.worker.encoding
+        return Client(
+            name=self.client.name,
+            round=self.instructions.round,
+            instruction=decode(self.instructions.instruction),
+            state=decode(self.instructions.state) or {},
+            model=self.worker.model,
+            group_names=encoding.groups,
+            classes=encoding.classes,
+            groups=torch.from_numpy(rows.groups.copy()),
+            labels=torch.from_numpy(rows.labels.copy()),
+            _logits=partial(self._logits, "train"),
+            _counts=lambda: self.count("train").array,
+        )
+
+    @property
+    def _edges(self) -> Edges:
+        return model_edges(bins=self.worker.settings.score_bins, classes=self.worker.cells[1])
+
+    def _rows(self, split: str) -> EncodedRows:
+        return self.worker.session.encoded(self.client, split, self.worker.encoding)
+
+    def _logits(self, split: str) -> torch.Tensor:
+        worker, training = self.worker, self.worker.settings.training
+        with torch_threads(training.threads):
+            features = self._rows(split).features
+            return predict_logits(worker.model, features, worker.device, training.batch_size)
+
+    def _fit(self, job: TrainingJob, proximal_mu: float) -> None:
+        worker = self.worker
+        worker.loaded = None
+        own = self.instructions.method and overrides(worker.method, "loss")
+        objective = Objective(worker.regularizer, proximal_mu, self._own_loss if own else None)
+        with torch_threads(worker.settings.training.threads):
+            train(worker.model, job, objective, self.training, worker.device)
+
+    def _own_loss(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+        loss = call(self._method, "loss", logits, batch, self._seen)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
+            problem = f"must give a tensor of one number; got {found}."
+        elif not loss.requires_grad:
+            problem = "gave a loss that does not depend on the model, so nothing would be learnt."
+        elif not loss.isfinite():
+            problem = (
+                f"gave a loss of {loss.item()}, which is not finite. A mean over a group that the "
+                "batch lacks is a common cause."
+            )
+        else:
+            return loss
+        raise InputError(f"{type(self._method).__name__}.loss {problem}")
+
+    def _checked_weights(self, given: Any) -> NDArray[np.float64]:
+        weights = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given, float)
+        if weights.shape != self.worker.cells or not np.isfinite(weights).all():
+            raise InputError(
+                f"{type(self._method).__name__}.row_weights must give finite numbers by [group, "
+                f"label], of the shape {list(self.worker.cells)}; got {list(weights.shape)}."
+            )
+        return weights
 
 
 @lru_cache(maxsize=1)

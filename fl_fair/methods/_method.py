@@ -1,50 +1,255 @@
-"""The base class of a training method, and what its client half is given."""
+"""The base class of a training method, what its client half is given, and how hooks are called."""
 
-from collections.abc import Mapping
+import json
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-from numpy.typing import ArrayLike
+import numpy as np
+import safetensors.numpy
+from numpy.typing import ArrayLike, NDArray
 
 from fl_fair.core.counts import Counts
+from fl_fair.core.errors import FlFairError, InputError
 from fl_fair.core.names import Name
+from fl_fair.core.packing import Arrays, freeze, thaw
+from fl_fair.files.source import CellError
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from fl_fair.training.batches import Batch
+
+SERVER_HOOKS = ("instruct", "weigh", "observe")
+CLIENT_HOOKS = ("prepare", "row_weights", "loss", "after_training", "report")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Client:
-    """A client in one round. `instruction` is what the server half's `instruct` gave for it."""
+    """One client in one round, as a method's client half sees it. It shows training rows only.
+
+    Attributes:
+        name: The client's name.
+        round: The round's number, from 1.
+        instruction: What the server half's `instruct` gave for this client in this round.
+        state: A dict that is kept for this client from round to round. It starts empty.
+        model: The model, with the shared weights loaded.
+        group_names, classes: What the codes in `groups` and `labels` stand for.
+        groups, labels: The codes of each training row, as tensors of `[rows]`.
+    """
 
     name: Name
+    round: int
     instruction: Any
+    state: dict[str, Any]
+    model: "nn.Module"
+    group_names: tuple[Name, ...]
+    classes: tuple[Name, ...]
+    groups: "Tensor"
+    labels: "Tensor"
+    _logits: Callable[[], "Tensor"]
+    _counts: Callable[[], NDArray[np.int64]]
+
+    def logits(self) -> "Tensor":
+        """The model's present outputs for the training rows: `[rows, outputs]`, no gradient."""
+        training = self.model.training
+        logits = self._logits()
+        self.model.train(training)
+        return logits
+
+    def losses(self) -> "Tensor":
+        """The model's present cross-entropy on each training row, `[rows]`."""
+        from fl_fair.training.batches import cross_entropy
+
+        return cross_entropy(self.logits(), self.labels)
+
+    def counts(self) -> NDArray[np.int64]:
+        """The training rows by `[group, label, prediction]`, under the model as it is now."""
+        training = self.model.training
+        counts = self._counts()
+        self.model.train(training)
+        return counts
 
 
 class Method:
-    """A training method's server half and client half. The defaults together are FedAvg."""
+    """A training method: its server half and its client half. The defaults together are FedAvg.
 
-    def observe(self, counts: Counts) -> None:
-        """On the server, after each round: see the new model's counts on the training rows."""
+    Override the hooks that you need. A round calls them in this order:
+
+    1. On the server, `instruct` for each client.
+    2. At each client, `prepare`, `row_weights`, `loss` for each batch, and `after_training`.
+    3. On the server, `weigh`.
+    4. At each client, with the new shared model, `prepare` and `report`.
+    5. On the server, `observe`.
+
+    The halves share nothing but what these hooks return. The server half keeps its state in the
+    method's attributes. The client half gets a fresh copy of the method for each message, and
+    keeps its state in `client.state`. Whatever travels or is kept may hold numbers, text, NumPy
+    arrays, tensors, and lists, tuples and dicts of them.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> class EqualVotes(ff.Method):
+        ...     def weigh(self, rows, reports):
+        ...         return {client: 1 for client in rows}
+        >>> ff.run("data=synthetic", "data.rows=400", "rounds=1", strategy=EqualVotes()).status
+        'completed'
+    """
+
+    # A slot keeps them out of `vars`, and so out of the state.
+    __slots__ = ("__dict__", "__weakref__", "_arguments")
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        method = super().__new__(cls)
+        method._arguments = arguments, options  # for the run's config
+        return method
+
+    def __init__(self) -> None:
+        pass
 
     def instruct(self, client: Name) -> Any:
-        """On the server: what to send to this client, which finds it in `client.instruction`."""
+        """On the server, once a round: what this client is to find in `client.instruction`."""
         return None
 
-    def weigh(self, rows: Mapping[Name, float]) -> Mapping[Name, float]:
-        """On the server: each client's weight in the average, given its number of training rows."""
-        return rows
+    def prepare(self, client: Client) -> None:
+        """At a client, whenever it has loaded the shared weights: change its model.
+
+        This is the place to put in a personal layer from `client.state`. The client's figures
+        are then those of its own model.
+        """
 
     def row_weights(self, client: Client) -> ArrayLike | None:
-        """At a client: each row's factor in the loss, by `[group, label]`. `None` means 1."""
+        """At a client, before training: each row's factor in the loss, by `[group, label]`.
+
+        `None` leaves all rows alike. Unlike `loss`, this lets many clients train at once.
+        """
         return None
 
+    def loss(self, logits: "Tensor", batch: "Batch", client: Client) -> "Tensor":
+        """At a client: the number to minimise for one batch. Any regulariser is added to it.
+
+        `logits` is `[rows, outputs]`, with one output for two classes. `batch` has the `inputs`,
+        and for each row its `groups`, `labels` and `weights`. `batch.losses(logits)` gives each
+        row's cross-entropy, and `batch.scores(logits)` its probability of the positive class.
+        """
+        return (batch.losses(logits) * batch.weights).mean()
+
+    def after_training(self, client: Client) -> Any:
+        """At a client, with its trained model: what `weigh` is to see. `None` sends nothing."""
+        return None
+
+    def weigh(self, rows: Mapping[Name, float], reports: Mapping[Name, Any]) -> Mapping[Name, Any]:
+        """On the server: the weight of each client's model in the average, at least 0.
+
+        `rows` has the number of training rows of each client that trained, and `reports` what its
+        `after_training` gave. The weights need not add up to 1.
+        """
+        return rows
+
+    def report(self, client: Client) -> Any:
+        """At a client, with the new shared model: what `observe` is to see, or `None`."""
+        return None
+
+    def observe(self, counts: Counts, reports: Mapping[Name, Any]) -> None:
+        """On the server, at the end of a round: learn from the new shared model.
+
+        `counts` are its predictions on the clients' training rows, and `reports` has what each
+        client's `report` gave. Clients send those counts only if this hook is overridden.
+        """
+
     def state_dict(self) -> dict[str, Any]:
-        """What the server half must get back after a resume: by default, its attributes."""
+        """What the server half must get back after a resume. By default, all its attributes."""
         return dict(vars(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take back what `state_dict` gave."""
+        """Take back what `state_dict` gave, in a newly built method."""
         vars(self).update(state)
+
+
+def arguments_of(method: Method) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and the keyword arguments that the method was built with."""
+    return method._arguments  # noqa: SLF001 (a public name would be kept for good)
 
 
 def overrides(method: Method, *hooks: str) -> bool:
     """Whether the method has its own version of any of these hooks."""
-    return any(getattr(type(method), hook) is not getattr(Method, hook) for hook in hooks)
+    own = (getattr(getattr(method, hook), "__func__", None) for hook in hooks)
+    return any(found is not getattr(Method, hook) for hook, found in zip(hooks, own, strict=True))
+
+
+def call(method: Method, hook: str, *arguments: Any) -> Any:
+    """Call a hook. An exception in it becomes an error that names the hook and the line."""
+    try:
+        return getattr(method, hook)(*arguments)
+    except FlFairError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = frames[min(1, len(frames) - 1)]
+        where = f"{type(method).__name__}.{hook}"
+        place = f" at line {own.lineno} of {Path(own.filename).name}" * (len(frames) > 1)
+        # The exception's text may quote a site's rows, so it stays at a real site.
+        brief = f"{where} raised {type(error).__name__}{place}"
+        raise CellError(f"{brief}: {error}", f"{brief}.") from error
+
+
+def freeze_value(value: Any, arrays: Arrays) -> tuple[str, Any] | None:
+    """What `freeze` needs for the types that only a method's state and messages hold."""
+    if isinstance(value, Counts):
+        return "counts", value.to_dict()
+    if hasattr(value, "detach"):
+        return "tensor", freeze(value.detach().cpu().numpy(), arrays)
+    return None
+
+
+def thaw_value(kind: str, content: Any, arrays: Arrays) -> Any:
+    """The reverse of `freeze_value`. Any other kind is an error."""
+    if kind == "counts":
+        return Counts.from_dict(content)
+    if kind == "tensor":
+        import torch
+
+        return torch.from_numpy(thaw(content, arrays).copy())
+    return thaw([kind, content], arrays)
+
+
+def encode(value: Any, source: str) -> bytes:
+    """A method's value as bytes that can hold no code. `source` says in an error what gave it."""
+    if value is None:
+        return b""
+    arrays: Arrays = {}
+
+    def other(part: Any) -> tuple[str, Any]:
+        if frozen := freeze_value(part, arrays):
+            return frozen
+        raise InputError(
+            f"{source} holds a {type(part).__name__}, which cannot be sent. Use numbers, text, "
+            "NumPy arrays, tensors, and lists, tuples and dicts of them."
+        )
+
+    layout = np.frombuffer(json.dumps(freeze(value, arrays, other)).encode(), np.uint8)
+    return safetensors.numpy.save(arrays | {"layout": layout})
+
+
+def decode(content: bytes) -> Any:
+    if not content:
+        return None
+    arrays = safetensors.numpy.load(content)
+    layout = json.loads(arrays["layout"].tobytes())
+    return thaw(layout, arrays, lambda kind, inner: thaw_value(kind, inner, arrays))
+
+
+def describe(name: str, value: Any) -> Iterator[str]:
+    """The kind and size of each part of a value, without the value, as in "report.loss: number"."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from describe(f"{name}.{key}", part)
+    elif isinstance(value, list | tuple):
+        yield from {line for part in value for line in describe(f"{name}[{len(value)}]", part)}
+    elif getattr(value, "ndim", 0):
+        yield f"{name}: array {list(value.shape)}"
+    elif value is not None:
+        yield f"{name}: {({str: 'text', Counts: 'counts'}).get(type(value), 'number')}"

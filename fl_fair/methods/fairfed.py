@@ -10,6 +10,7 @@ largest of their distances.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,7 @@ class FairFed(Method):
         self.weights: dict[Name, float] = {}
         self.first_rows = 0  # n, which a client that is first heard later is measured against
 
-    def observe(self, counts: Counts) -> None:
+    def observe(self, counts: Counts, reports: Mapping[Name, Any]) -> None:
         rows = counts.array.sum(axis=(0, 2, 3))
         self.first_rows = self.first_rows or int(rows.sum())
         distances = gap_distances(counts, self.notion)
@@ -39,7 +40,9 @@ class FairFed(Method):
             before = self.weights.get(client, size / self.first_rows)
             self.weights[client] = max(0.0, float(before - step))
 
-    def weigh(self, rows: Mapping[Name, float]) -> Mapping[Name, float]:
+    def weigh(
+        self, rows: Mapping[Name, float], reports: Mapping[Name, Any]
+    ) -> Mapping[Name, float]:
         if not self.weights:
             return rows
         weights = {name: self.weights.get(name, rows[name] / self.first_rows) for name in rows}

@@ -8,6 +8,9 @@ F_g = C⁰_g + Σ_h C_gh·err_h. After each round,
 and a row of cell g then weighs (p_g + Σ_h C_hg·(u_h − l_h)) / p_g, which may be negative.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,7 +33,7 @@ class FairGrad(Method):
         self.lower: Floats = np.zeros(1)
         self.cell_weights: Floats | None = None
 
-    def observe(self, counts: Counts) -> None:
+    def observe(self, counts: Counts, reports: Mapping[Name, Any]) -> None:
         table = counts.array.sum(axis=1) / counts.array.sum()
         shares = table.sum(axis=-1)
         violations, slopes = linear_violations(table, self.notion, counts.positive)

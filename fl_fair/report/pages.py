@@ -21,12 +21,12 @@ from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject, subject_of_run
 from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
 from fl_fair.runs import layout
-from fl_fair.runs.reading import Run
+from fl_fair.runs.reading import RunFiles, kept_counts
 
 _MOST_LISTED = 2_000
 
 
-def write_run_report(run: Run) -> Path:
+def write_run_report(run: RunFiles) -> Path:
     """Write `report.html` into the directory of a run, finished or not."""
     path = run.path / layout.REPORT
     draw_report(subject_of_run(run)).write(path)
@@ -100,7 +100,7 @@ def draw_report(subject: Subject) -> Report:
     return Report(subject, figures, from_scores=found.from_scores)
 
 
-def _tradeoff(audit: Findings, run: Run | None) -> Tradeoff | str:
+def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     """The frontier, or why there is none."""
     counts, budget = audit.counts, audit.budget
     if not counts.has_labels:
@@ -108,7 +108,7 @@ def _tradeoff(audit: Findings, run: Run | None) -> Tradeoff | str:
     problem, models = problem_of(counts, "derived"), {"This model": counts}
     if run is not None and run.postprocessing is not None:
         problem = score_problem(run.postprocessing.score_counts)
-        models = {"Before": run.counts[-1], "After": counts}
+        models = {"Before": kept_counts(run), "After": counts}
     if not is_quick(problem, budget):
         return (
             "This table is too large for a quick frontier. The command fl-fair frontier draws it, "

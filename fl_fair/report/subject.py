@@ -12,7 +12,7 @@ from fl_fair.core.names import display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import counted, coverage
 from fl_fair.runs import layout
-from fl_fair.runs.reading import Run
+from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import RoundAnalysis
 from fl_fair.runs.summary import StoredAudit, counts_by_stage, stored_audits, summary_of
 
@@ -29,7 +29,7 @@ class Subject:
     """All that a page or the terminal shows, apart from the figures.
 
     Attributes:
-        kind: "Audit" or "Run".
+        kind: "Audit" or "RunFiles".
         audit: The audit of the delivered model, or `None` if there is nothing to show.
         before: The audit of the trained model, if a rule was put on top of it.
         rule_notes: What a user of that rule should know.
@@ -44,7 +44,7 @@ class Subject:
     audit: Audit | StoredAudit | None = None
     before: Audit | StoredAudit | None = None
     rule_notes: Sequence[str] = ()
-    run: Run | None = None
+    run: RunFiles | None = None
     row_noun: str = "row"
     alerts: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -99,7 +99,7 @@ def subject_of_audit(
     )
 
 
-def subject_of_run(run: Run) -> Subject:
+def subject_of_run(run: RunFiles) -> Subject:
     """A finished run's audit is in its summary. Any other's is made from its counts."""
     summary = summary_of(run)
     subject = Subject(
@@ -128,7 +128,7 @@ def subject_of_run(run: Run) -> Subject:
     return replace(subject, audit=audits[-1], before=audits[0] if len(audits) > 1 else None)
 
 
-def analysis_of(run: Run) -> RoundAnalysis:
+def analysis_of(run: RunFiles) -> RoundAnalysis:
     """The notion, budget and family that the run was analysed with."""
     try:
         limits = dict(run.config["bound"])
@@ -141,7 +141,7 @@ def analysis_of(run: Run) -> RoundAnalysis:
         ) from error
 
 
-def run_alerts(run: Run) -> Iterator[str]:
+def run_alerts(run: RunFiles) -> Iterator[str]:
     """What changes the meaning of all of a run's figures."""
     done, summary = len(run.counts), summary_of(run)
     if run.status != "completed":

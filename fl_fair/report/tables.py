@@ -12,7 +12,7 @@ from fl_fair.core.names import display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report import formats
 from fl_fair.report.formats import UNDEFINED, bits, coverage, percent, points, whole
-from fl_fair.runs.reading import Run
+from fl_fair.runs.reading import RunFiles
 
 Tone = Literal["good", "bad", "plain"]
 
@@ -258,7 +258,7 @@ _COLUMNS = {
 }
 
 
-def rounds_table(run: Run) -> TextTable:
+def rounds_table(run: RunFiles) -> TextTable:
     """The main figures and the three bounds of each round."""
     rows = [
         Row(
@@ -271,7 +271,7 @@ def rounds_table(run: Run) -> TextTable:
     return TextTable(["Round", *_COLUMNS], rows).without_empty_columns()
 
 
-def partial_rounds(run: Run) -> list[str]:
+def partial_rounds(run: RunFiles) -> list[str]:
     """A sentence for each of the first few partial rounds, and one for the rest."""
     partial = [row for row in _records(run) if row["partial"]]
     sentences = [_partial_round(row) for row in partial[:_MOST_SENTENCES]]
@@ -289,5 +289,5 @@ def _partial_round(row: dict[str, Any]) -> str:
     return f"{sentence}."
 
 
-def _records(run: Run) -> list[Any]:
+def _records(run: RunFiles) -> list[Any]:
     return run.rounds.astype(object).where(run.rounds.notna(), None).to_dict("records")

@@ -22,7 +22,7 @@ from fl_fair.report.palette import COLOURS, SKY, VERMILION
 from fl_fair.report.subject import Subject, subject_of_run
 from fl_fair.report.tables import Badge, TextTable
 from fl_fair.runs import layout
-from fl_fair.runs.reading import Run
+from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import Round
 from fl_fair.runs.summary import StoredAudit
 
@@ -45,7 +45,7 @@ def print_audit(subject: Subject) -> None:
         view.sentences("!", subject.cautions)
 
 
-def print_closing_summary(run: Run) -> None:
+def print_closing_summary(run: RunFiles) -> None:
     """Print a run's verdict and figures, the sentences that add to them, and where it was saved."""
     subject = subject_of_run(run)
     print()

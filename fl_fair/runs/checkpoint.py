@@ -1,21 +1,18 @@
 """The state after a round: all that is needed to go on as if nothing had happened."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
+from fl_fair.core.packing import Arrays
 from fl_fair.runs.layout import FORMAT_VERSION
-
-Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,37 +56,3 @@ def unpack(path: Path) -> tuple[Arrays, dict[str, Any]]:
         raise InputError(f"{path} is missing or damaged: {error}") from error
     check_format(path, notes, newest=FORMAT_VERSION)
     return arrays, notes
-
-
-def freeze(value: Any, arrays: Arrays, other: Callable[[Any], Any] = lambda value: None) -> Any:
-    """The value as plain data for JSON, without pickling. Its arrays are added to `arrays`.
-
-    `other` may turn a value of any further type into a pair of its kind and its content.
-    """
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        arrays[str(len(arrays))] = np.array(value)
-        return ["array" if isinstance(value, np.ndarray) else "scalar", str(len(arrays) - 1)]
-    if value is None or isinstance(value, str | int | float):
-        return ["value", value]
-    if type(value) is dict:
-        return ["dict", [[freeze(part, arrays, other) for part in pair] for pair in value.items()]]
-    if type(value) in (list, tuple):
-        return [type(value).__name__, [freeze(entry, arrays, other) for entry in value]]
-    return other(value) or ["unsaved", type(value).__name__]
-
-
-def thaw(saved: Any, arrays: Arrays, other: Callable[[str, Any], Any]) -> Any:
-    """The value that `freeze` was given. `other` gets the kind and content of any further type."""
-    kind, content = saved
-    match kind:
-        case "value":
-            return content
-        case "array":
-            return arrays[content]
-        case "scalar":
-            return arrays[content][()]
-        case "dict":
-            return {thaw(key, arrays, other): thaw(item, arrays, other) for key, item in content}
-        case "list" | "tuple":
-            return (list if kind == "list" else tuple)(thaw(x, arrays, other) for x in content)
-    return other(kind, content)

@@ -55,8 +55,10 @@ def _check_same_run(path: Path, config: Mapping[str, Any], done: int) -> None:
     changes = [
         f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
         for key in sorted({*before, *now} - _FREE_ON_RESUME)
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and not key.startswith("tracker.")
     ]
+    if now.get("training.schedule") == "cosine" and before["rounds"] != now["rounds"]:
+        changes.append(f"rounds was {before['rounds']}, which the cosine schedule depends on")
     if config["rounds"] < done:
         changes.append(f"rounds is {config['rounds']}, and {done} are already done")
     if changes:

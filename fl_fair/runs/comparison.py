@@ -15,7 +15,7 @@ from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import flatten
-from fl_fair.runs.reading import Run, load_run
+from fl_fair.runs.reading import RunFiles, kept_counts, load_run
 from fl_fair.runs.summary import delivered_figures, is_number, stored_measures, summary_of
 
 _SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOINT}
@@ -51,7 +51,7 @@ class SeedGroup:
     """Runs with the same settings and different seeds."""
 
     settings: Mapping[str, Any]
-    runs: Sequence[Run]
+    runs: Sequence[RunFiles]
 
     def figure(self, key: str) -> Spread | None:
         """The figure over seeds. It is `None` if a seed lacks it, as the rest would be biased."""
@@ -97,7 +97,7 @@ def compare(paths: Iterable[Path]) -> Comparison:
     return Comparison(varying, rows, left_out, _notes(rows))
 
 
-def _collect_runs(paths: Iterable[Path]) -> tuple[list[Run], list[LeftOut]]:
+def _collect_runs(paths: Iterable[Path]) -> tuple[list[RunFiles], list[LeftOut]]:
     runs, left_out, seen = [], [], set()
     for path in paths:
         if not path.is_dir():
@@ -134,7 +134,7 @@ def _search(folder: Path, above: frozenset[Path]) -> Iterator[Path | LeftOut]:
         yield from found
 
 
-def _checked(run: Run) -> Run:
+def _checked(run: RunFiles) -> RunFiles:
     """The run, if it finished as its config asks and its figures agree with its counts."""
     summary = summary_of(run)
     if run.status != "completed":
@@ -147,7 +147,7 @@ def _checked(run: Run) -> Run:
         raise InputError(f"It has {len(run.counts)} rounds, which its config does not ask for.")
     if postprocess.get("name") != "none" and not summary.postprocessed:
         raise InputError("It asks for post-processing, and has no figures from it.")
-    if not _agree(stored_measures(run)[0], run.counts[-1]):
+    if not _agree(stored_measures(run)[0], kept_counts(run)):
         raise InputError(f"{layout.SUMMARY} does not agree with {layout.COUNTS}.")
     return run
 
@@ -166,7 +166,7 @@ def _agree(stored: Measures, counts: Counts) -> bool:
     return all(abs(value - expected) < 1e-6 for value, expected in pairs)
 
 
-def _settings(run: Run) -> dict[str, Any]:
+def _settings(run: RunFiles) -> dict[str, Any]:
     settings = {
         key.removesuffix(".name") if key.count(".") == 1 else key: value
         for key, value in flatten(with_defaults(run.config, to_compare=True))

@@ -76,11 +76,18 @@ class RunDirectory:
     def write(self, name: str, content: str | bytes) -> None:
         write_atomically(self.path / name, content)
 
-    def add_round(self, result: Round, checkpoint: Checkpoint | None = None) -> None:
+    def add_round(
+        self,
+        result: Round,
+        checkpoint: Checkpoint | None = None,
+        remarks: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Store a round. `remarks` are further entries of the summary."""
         row = result.to_dict()
         if not self._rounds:
             self._rounds.append(_csv_line(row))
-        self._rounds.append(_csv_line(row.values()))
+        # A run that an earlier release began keeps the columns that it has.
+        self._rounds.append(_csv_line(row.get(key) for key in self._rounds[0].split(",")))
         line = {"round": result.number, **result.counts.to_dict()}
         self._counts.append(json.dumps(line, separators=(",", ":"), ensure_ascii=False))
         if self._summary["status"] == "completed":
@@ -90,6 +97,7 @@ class RunDirectory:
         partial = self._summary.get("partial_rounds", []) + [result.number] * row["partial"]
         del row["round"], row["clients_answered"]
         summary = _summary("running", rounds=len(self._counts)) | row | {"partial_rounds": partial}
+        summary |= remarks or {}
         if checkpoint is not None:
             self.write(layout.MODEL, pack(checkpoint.weights, round=checkpoint.round))
             # With the summary inside, a run killed between these two writes loses nothing.

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from io import StringIO
@@ -27,36 +27,8 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, repr=False)
-class Run:
-    """A stored run, up to its last complete round. `load_run` opens one.
-
-    Attributes:
-        path: The run's directory.
-        config: The settings in `config.yaml`, as a plain dictionary.
-        summary: `summary.json`, as a plain dictionary. It has the status and the figures of the
-            last round, and once the run is completed, the keys of `Audit.to_dict()` too. After
-            post-processing, `summary["postprocessed"]` is the audit of the model with its rule.
-            A figure that is `None` is undefined, as a gap is where only one group has rows.
-        counts: The `Counts` of each round, so `counts[-1]` is the last. It is empty until the
-            first round has ended.
-        postprocessing: `None` unless the run has fitted a decision rule. Otherwise it has that
-            `rule`, the `score_counts` that the rule was fitted on, and the `counts` of the rule's
-            decisions on the rows that the run is evaluated on.
-
-    Example:
-        >>> import contextlib, io
-        >>> import fl_fair as ff
-        >>> from fl_fair.cli.main import main
-        >>> with contextlib.redirect_stdout(io.StringIO()):  # the command `fl-fair run`
-        ...     _ = main("run data=synthetic data.rows=400 rounds=2 output_dir=trial".split())
-        >>> run = ff.load_run("trial")
-        >>> run.rounds["round"].tolist()
-        [1, 2]
-        >>> run.summary["accuracy"] == run.counts[-1].accuracy
-        True
-        >>> run.postprocessing is None
-        True
-    """
+class RunFiles:
+    """What a run's directory holds. The public `Run` builds on this, and explains the fields."""
 
     path: Path
     config: dict[str, Any]
@@ -104,29 +76,8 @@ class Run:
         return f"Run({str(self.path)!r}, status={self.status!r}, rounds={len(self.counts)})"
 
 
-def load_run(path: str | os.PathLike[str]) -> Run:
-    """Open a run directory. The run may be unfinished, or still going.
-
-    Args:
-        path: A directory that `fl-fair run` or a `FairnessMonitor` has written.
-
-    Returns:
-        The `Run` up to its last complete round. Call this again to see later rounds.
-
-    Raises:
-        InputError: If there is no run at `path`, or if one of its files is damaged or was written
-            by a newer release.
-
-    Example:
-        >>> import contextlib, io
-        >>> import fl_fair as ff
-        >>> from fl_fair.cli.main import main
-        >>> with contextlib.redirect_stdout(io.StringIO()):  # the command `fl-fair run`
-        ...     _ = main("run data=synthetic data.rows=400 rounds=2 output_dir=demo".split())
-        >>> run = ff.load_run("demo")
-        >>> run
-        Run('demo', status='completed', rounds=2)
-    """
+def read_run(path: str | os.PathLike[str]) -> RunFiles:
+    """Open a run directory. The run may be unfinished, or still going."""
     folder = Path(path)
     summary = read_summary(folder)
     done = summary["rounds"]
@@ -139,7 +90,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     postprocessing = None
     if "postprocessed" in summary:
         postprocessing = Postprocessing.read(folder)
-    return Run(folder, read_config(folder), summary, counts, table, postprocessing)
+    return RunFiles(folder, read_config(folder), summary, counts, table, postprocessing)
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -154,6 +105,21 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not isinstance(summary.get("rounds"), int) or not isinstance(summary.get("status"), str):
         raise InputError(f"{path} is damaged: it lacks `rounds` or `status`.")
     return summary
+
+
+def is_finished(summary: Mapping[str, Any], rounds: int) -> bool:
+    """Whether a run that is to have so many rounds has nothing left to do."""
+    return summary.get("status") == "completed" and (
+        summary["rounds"] == rounds or bool(summary.get("stopped_early"))
+    )
+
+
+def kept_counts(run: RunFiles) -> Counts:
+    """The counts of the round whose model the run delivers: the last, or else the best."""
+    kept = run.summary.get("kept_round", len(run.counts))
+    if not isinstance(kept, int) or not 1 <= kept <= len(run.counts):
+        raise InputError(f"{run.path / layout.SUMMARY} is damaged: its kept_round is {kept!r}.")
+    return run.counts[kept - 1]
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.round import Attendance, Round
 
+_VALIDATION_COLUMNS = ("accuracy", "balanced_accuracy", "global_disparity", "local_disparity")
+
 
 @dataclass(frozen=True, kw_only=True)
 class RoundAnalysis:
@@ -52,6 +54,10 @@ class RoundAnalysis:
             "derived_accuracy": self._best_accuracy(counts, budget, "derived"),
             "derived_accuracy_at_own_disparity": self._best_accuracy(counts, own, "derived"),
         }
+
+    def measures(self, counts: Counts) -> dict[str, Any]:
+        """The figures that need no random draws and no solver."""
+        return measure(counts, notion=self.notion).to_dict()
 
     def conclude(self, counts: Counts, scores: ScoreCounts | None = None) -> dict[str, Any]:
         """The audit of the last round, for the summary. `scores` are its rows by score bin."""
@@ -97,9 +103,16 @@ class Recorder:
         counts: Counts,
         attendance: Attendance,
         checkpoint: Checkpoint | None = None,
+        *,
+        validation: Counts | None = None,
+        remarks: Mapping[str, Any] | None = None,
     ) -> Round:
+        """`validation` gives the round further columns, and `remarks` the summary further keys."""
         figures = self.analysis.figures(counts)
+        if validation is not None:
+            measures = self.analysis.measures(validation)
+            figures |= {f"validation_{key}": measures[key] for key in _VALIDATION_COLUMNS}
         result = Round(number=number, counts=counts, figures=figures, attendance=attendance)
         if self.directory is not None:
-            self.directory.add_round(result, checkpoint)
+            self.directory.add_round(result, checkpoint, remarks)
         return result

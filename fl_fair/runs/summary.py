@@ -12,7 +12,7 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.runs import layout
-from fl_fair.runs.reading import Run
+from fl_fair.runs.reading import RunFiles, kept_counts
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -72,17 +72,17 @@ class StoredAudit(Findings):
     diagnosis: tuple[str, ...]
 
 
-def summary_of(run: Run) -> Summary:
+def summary_of(run: RunFiles) -> Summary:
     """How the run went. Like each function here, it raises `InputError` for a damaged file."""
     return _typed(Summary, run.summary, run)
 
 
-def stored_measures(run: Run) -> list[Measures]:
+def stored_measures(run: RunFiles) -> list[Measures]:
     """The measures of the trained model, followed by those with its rule if it has one."""
     return [_typed(Measures, stage, run) for stage in _stages(run)]
 
 
-def stored_audits(run: Run) -> list[StoredAudit] | None:
+def stored_audits(run: RunFiles) -> list[StoredAudit] | None:
     """The audit of the trained model, followed by that with its rule if it has one.
 
     It is `None` if the counts must be audited again: an unfinished run has no audit, and one that
@@ -94,12 +94,12 @@ def stored_audits(run: Run) -> list[StoredAudit] | None:
     return [_typed(StoredAudit, {**stage, "counts": counts}, run) for stage, counts in stages]
 
 
-def counts_by_stage(run: Run) -> list[Counts]:
+def counts_by_stage(run: RunFiles) -> list[Counts]:
     """The counts of the last round, followed by those with the run's rule if it has one."""
-    return [run.counts[-1], *([run.postprocessing.counts] if run.postprocessing else [])]
+    return [kept_counts(run), *([run.postprocessing.counts] if run.postprocessing else [])]
 
 
-def delivered_figures(run: Run) -> dict[str, float]:
+def delivered_figures(run: RunFiles) -> dict[str, float]:
     """Each number of the model that the run delivers, under the key by which a user asks for it."""
     return {key: value for key, value in _stages(run)[-1].items() if is_number(value)}
 
@@ -108,11 +108,11 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _stages(run: Run) -> list[Mapping[str, Any]]:
+def _stages(run: RunFiles) -> list[Mapping[str, Any]]:
     return [run.summary, *filter(None, [run.summary.get("postprocessed")])]
 
 
-def _typed(schema: Callable[..., T], stored: Mapping[str, Any], run: Run) -> T:
+def _typed(schema: Callable[..., T], stored: Mapping[str, Any], run: RunFiles) -> T:
     from pydantic import ValidationError
 
     try:

@@ -1,14 +1,18 @@
 """Which rows a client trains on at each step. Both training paths take their batches from here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
+from torch.utils.data import default_collate
 
-from fl_fair.data.inputs import EncodedRows
+from fl_fair.data.inputs import EncodedRows, Features
+from fl_fair.data.items import LazyInputs
 
 PADDING = -1
 
@@ -17,17 +21,35 @@ PADDING = -1
 class Batch:
     """One step's rows. Clients that train together add a leading axis to every field."""
 
-    features: Tensor  # [rows, inputs]
+    inputs: Any  # a tensor of [rows, ...], or a dict of them
     groups: Tensor  # [rows]
     labels: Tensor  # [rows]
     weights: Tensor  # [rows]: each row's factor in the loss, 0 for padding
     present: Tensor  # [rows]: 1 for a row, 0 for padding
+
+    def losses(self, logits: Tensor) -> Tensor:
+        """Each row's cross-entropy, `[rows]`."""
+        return cross_entropy(logits, self.labels)
+
+    def scores(self, logits: Tensor) -> Tensor:
+        """Each row's probability of the positive class, or with more than two, of every class."""
+        return logits.squeeze(-1).sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
 
     def first(self, count: int) -> "Batch":
         """The first `count` entries along the leading axis."""
         if count == len(self.present):
             return self
         return Batch(*(field[:count] for field in vars(self).values()))
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each row's loss."""
+    if logits.shape[-1] == 1:
+        targets = labels.to(logits.dtype)
+        return functional.binary_cross_entropy_with_logits(
+            logits.squeeze(-1), targets, reduction="none"
+        )
+    return -logits.log_softmax(-1).gather(-1, labels.unsqueeze(-1)).squeeze(-1)
 
 
 def batch_order(rows: int, *, epochs: int, batch_size: int, seed: int) -> NDArray[np.int64]:
@@ -61,17 +83,41 @@ def load_batches(
     """A batch for each entry along the first axis of `order`, which holds row numbers."""
     if not order.size:
         return
+    if isinstance(rows.features, LazyInputs):
+        for index in (step[step != PADDING] for step in order):
+            each = (rows.groups[index], rows.labels[index], row_weights[index])
+            tensors = (torch.from_numpy(array).to(device) for array in each)
+            present = torch.ones(len(index), device=device)
+            yield Batch(load_inputs(rows.features, index, device), *tensors, present)
+        return
     steps = max(1, _DENSE_VALUES // (order[0].size * rows.features.width))
     for first in range(0, len(order), steps):
         index = order[first : first + steps]
-        present = (index != PADDING).astype(np.float32)
+        filled = (index != PADDING).astype(np.float32)
         index = np.maximum(index, 0)
         arrays = (
             rows.features.dense(index),
             rows.groups[index],
             rows.labels[index],
-            row_weights[index] * present,
-            present,
+            row_weights[index] * filled,
+            filled,
         )
         for fields in zip(*(torch.from_numpy(array).to(device) for array in arrays), strict=True):
             yield Batch(*fields)
+
+
+def load_inputs(features: Features | LazyInputs, index: NDArray[Any], device: torch.device) -> Any:
+    """The model's input for some rows: a tensor, or a dict of tensors."""
+    if isinstance(features, Features):
+        return torch.from_numpy(features.dense(index)).to(device)
+    items = features.items.take(features.index[index])
+    if isinstance(items[0], Mapping):
+        return {
+            key: _on(default_collate([each[key] for each in items]), device) for key in items[0]
+        }
+    return _on(default_collate(items), device)
+
+
+def _on(tensor: Tensor, device: torch.device) -> Tensor:
+    """NumPy's floats have 64 bits, and a model's weights 32."""
+    return tensor.to(device, torch.float32 if tensor.dtype == torch.float64 else None)

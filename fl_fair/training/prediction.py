@@ -7,29 +7,29 @@ from torch import Tensor, nn
 
 from fl_fair.core.errors import RunError
 from fl_fair.data.inputs import EncodedRows, Features
+from fl_fair.data.items import LazyInputs
+from fl_fair.training.batches import load_inputs
 from fl_fair.training.devices import torch_seed
+from fl_fair.training.models import forward
 
 _ROWS_AT_ONCE = 4096
 
 
 @torch.no_grad()
-def predict_logits(model: nn.Module, features: Features, device: torch.device) -> Tensor:
+def predict_logits(
+    model: nn.Module, features: Features | LazyInputs, device: torch.device, batch_size: int = 64
+) -> Tensor:
+    """`batch_size` is for a Dataset's items, which may be large. A table's rows never are."""
     model.eval()
-    index = np.arange(len(features))
-    pieces = np.split(index, range(_ROWS_AT_ONCE, len(index), _ROWS_AT_ONCE))
+    size = _ROWS_AT_ONCE if isinstance(features, Features) else batch_size
+    pieces = np.split(np.arange(len(features)), range(size, len(features), size))
     with torch_seed(0, device):
-        outputs = [model(torch.from_numpy(features.dense(at)).to(device)) for at in pieces]
+        outputs = [forward(model, load_inputs(features, at, device)) for at in pieces]
     logits = torch.cat(outputs)
     # NaN would pass for a negative prediction.
     if logits.isnan().any():
         raise RunError("The model's outputs are NaN. Try a smaller training.learning_rate.")
-    return logits.cpu()
-
-
-def decide(logits: Tensor) -> NDArray[np.int64]:
-    """The most probable class of each row."""
-    values = logits.numpy()
-    return (values[:, 0] > 0).astype(np.int64) if values.shape[1] == 1 else values.argmax(axis=1)
+    return logits.float().cpu()
 
 
 def tabulate(

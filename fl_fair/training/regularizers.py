@@ -40,7 +40,7 @@ def build_regularizer(regularizer: Component, *, groups: int, classes: int) -> R
 def _from_fairtorch_signature(loss: Callable[..., Tensor], cells: int) -> Penalty:
     def penalty(logits: Tensor, batch: Batch) -> Tensor:
         groups, labels = batch.groups.to(logits.dtype), batch.labels.to(logits.dtype)
-        value = loss(batch.features, logits.squeeze(-1), groups, labels)
+        value = loss(batch.inputs, logits.squeeze(-1), groups, labels)
         # FairTorch's losses are NaN on a batch that lacks a group, or a label within a group.
         # A NaN with any other cause must still surface.
         if value.isnan() and len((batch.groups * cells + batch.labels).unique()) < cells:

@@ -7,16 +7,17 @@ the rounding may differ.
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fl_fair.core.packing import Arrays
 from fl_fair.core.settings import Training
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order, load_batches
-from fl_fair.training.trainer import Adam, Objective
-from fl_fair.training.weights import Weights
+from fl_fair.training.trainer import Objective, Optimiser
 
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Tanh, nn.Identity)
 # Small enough for the cache. Blocks do not depend on the number of cores, so neither do results.
@@ -25,7 +26,7 @@ _BLOCK_WEIGHTS = 2**19
 
 def can_stack(model: nn.Module, objective: Objective) -> bool:
     """Whether the model is a plain chain of linear layers and elementwise activations."""
-    if type(model) is not nn.Sequential:
+    if type(model) is not nn.Sequential or objective.own_loss is not None:
         return False
     if objective.regularizer is not None and not objective.regularizer.stackable:
         return False
@@ -47,7 +48,7 @@ def train_stacked(
     device: torch.device,
     *,
     workers: int,
-) -> list[Weights]:
+) -> list[Arrays]:
     """The weights that each job reaches from those of `model`, which is left as it is."""
     # Longest first: the clients that still have batches are then always a prefix of their block.
     ranking = sorted(range(len(jobs)), key=lambda position: -len(jobs[position].rows))
@@ -56,7 +57,7 @@ def train_stacked(
         [jobs[at] for at in ranking[first : first + size]] for first in range(0, len(jobs), size)
     ]
 
-    def train_block(block: list[TrainingJob]) -> list[Weights]:
+    def train_block(block: list[TrainingJob]) -> list[Arrays]:
         return _train_block(model, block, objective, training, device)
 
     if workers > 1 and len(blocks) > 1:
@@ -76,10 +77,10 @@ def _train_block(
     objective: Objective,
     training: Training,
     device: torch.device,
-) -> list[Weights]:
+) -> list[Arrays]:
     order = _stacked_order(jobs, training.batch_size)
     rows = EncodedRows(
-        Features.concatenate([job.rows.features for job in jobs]),
+        Features.concatenate([cast(Features, job.rows.features) for job in jobs]),
         np.concatenate([job.rows.groups for job in jobs]),
         np.concatenate([job.rows.labels for job in jobs]),
     )
@@ -90,7 +91,7 @@ def _train_block(
         for tensor in model.parameters()
     ]
     stacked = [tensor.repeat(len(jobs), 1, 1) for tensor in start]
-    optimiser = Adam(stacked, training.learning_rate)
+    optimiser = Optimiser(stacked, training)
     active: list[Tensor] = []
     busy = (order[:, :, 0] != PADDING).sum(axis=1).tolist()
     for batch, clients in zip(load_batches(rows, row_weights, order, device), busy, strict=True):
@@ -98,7 +99,7 @@ def _train_block(
             active = [tensor[:clients].requires_grad_() for tensor in stacked]
             optimiser.keep_first(clients)
         batch = batch.first(clients)
-        logits = _forward(model, active, batch.features)
+        logits = _forward(model, active, batch.inputs)
         optimiser.step(active, objective.loss(logits, batch, active, start))
     arrays = {
         name: (tensor.mT if original.ndim == 2 else tensor[:, 0])

@@ -1,34 +1,44 @@
 """Local training of one client: the loss, the optimiser, and the loop over its batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import listed
 from fl_fair.core.settings import Training
+from fl_fair.data.encoding import Encoding
 from fl_fair.training.batches import PADDING, Batch, TrainingJob, batch_order, load_batches
 from fl_fair.training.devices import torch_seed
+from fl_fair.training.models import forward
 from fl_fair.training.regularizers import Regularizer
 
 
 @dataclass(frozen=True)
 class Objective:
+    """What a client minimises. `own_loss` is a method's, in the place of weighted cross-entropy."""
+
     regularizer: Regularizer | None = None
     # FedProx (Li et al. 2020): μ/2 · ‖w − w₀‖² keeps the weights near those the round began with.
     proximal_mu: float = 0.0
+    own_loss: Callable[[Tensor, Batch], Tensor] | None = None
 
     def loss(
         self, logits: Tensor, batch: Batch, weights: Sequence[Tensor], start: Sequence[Tensor]
     ) -> Tensor:
         """The batch's loss. For stacked clients it is their sum, so each gets its own gradient."""
-        losses = cross_entropy(logits, batch.labels)
-        loss = (losses * batch.weights).sum(-1) / batch.present.sum(-1)
+        if self.own_loss is None:
+            loss = (batch.losses(logits) * batch.weights).sum(-1) / batch.present.sum(-1)
+        else:
+            loss = self.own_loss(logits, batch)
         if self.regularizer is not None:
             loss = loss + self.regularizer.beta * self.regularizer.penalty(logits, batch)
         total = loss.sum()
@@ -38,25 +48,15 @@ class Objective:
         return total
 
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each row's loss."""
-    if logits.shape[-1] == 1:
-        targets = labels.to(logits.dtype)
-        return functional.binary_cross_entropy_with_logits(
-            logits.squeeze(-1), targets, reduction="none"
-        )
-    return -logits.log_softmax(-1).gather(-1, labels.unsqueeze(-1)).squeeze(-1)
+class Optimiser:
+    """Adam, AdamW or SGD in torch's functional form, as the classes take seconds to import."""
 
-
-class Adam:
-    """`torch.optim.Adam` through its functional form, as the class takes seconds to import."""
-
-    def __init__(self, weights: Sequence[Tensor], learning_rate: float) -> None:
-        self._learning_rate = learning_rate
+    def __init__(self, weights: Sequence[Tensor], training: Training) -> None:
+        self._training = training
         # The fused kernel walks through memory, so it needs every tensor laid out alike.
         self._fused = all(tensor.is_contiguous() for tensor in weights)
         self._means = [torch.zeros_like(tensor) for tensor in weights]
-        self._squares = [torch.zeros_like(tensor) for tensor in weights]
+        self._squares = [torch.zeros_like(t) for t in weights if training.optimizer != "sgd"]
         self._steps = [tensor.new_zeros(()) for tensor in weights]
 
     def keep_first(self, clients: int) -> None:
@@ -65,24 +65,22 @@ class Adam:
         self._squares = [tensor[:clients] for tensor in self._squares]
 
     def step(self, weights: list[Tensor], loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        found = torch.autograd.grad(loss, weights, materialize_grads=True)
+        gradients, training = [gradient.contiguous() for gradient in found], self._training
+        options: dict[str, Any] = {
+            "lr": training.learning_rate,
+            "weight_decay": float(training.weight_decay),
+            "maximize": False,
+        }
         with torch.no_grad():
-            adam(
-                weights,
-                [gradient.contiguous() for gradient in gradients],
-                self._means,
-                self._squares,
-                [],
-                self._steps,
-                fused=self._fused,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=self._learning_rate,
-                weight_decay=0.0,
-                eps=1e-8,
-                maximize=False,
-            )
+            if training.optimizer == "sgd":
+                options |= {"momentum": training.momentum, "dampening": 0.0, "nesterov": False}
+                sgd(weights, gradients, [*self._means], **options)
+                return
+            options |= {"amsgrad": False, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+            options["decoupled_weight_decay"] = training.optimizer == "adamw"
+            moments = self._means, self._squares
+            adam(weights, gradients, *moments, [], self._steps, fused=self._fused, **options)
 
 
 def reweigh(cells: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -93,6 +91,22 @@ def reweigh(cells: NDArray[np.int64]) -> NDArray[np.float64]:
     """
     independent = np.outer(cells.sum(axis=1), cells.sum(axis=0)) / max(cells.sum(), 1)
     return np.divide(independent, cells, out=np.ones(cells.shape), where=cells > 0)
+
+
+def class_weights(
+    setting: str | Mapping[Any, float] | None, cells: NDArray[np.int64], encoding: Encoding
+) -> NDArray[np.float64]:
+    """Each class's factor in the loss. `balanced` gives all classes of `cells` the same sum."""
+    rows, weights = cells.sum(axis=0), np.ones(len(encoding.classes))
+    if setting == "balanced":
+        return np.divide(rows.sum() / len(rows), rows, out=weights, where=rows > 0)
+    keys = [encoding.conventions.key(name, label=True) for name in encoding.classes]
+    for name, weight in setting.items() if isinstance(setting, Mapping) else ():
+        if (key := encoding.conventions.key(str(name), label=True)) not in keys:
+            known = listed(encoding.classes)
+            raise InputError(f"training.class_weights names {name!r}, but the classes are {known}.")
+        weights[keys.index(key)] = weight
+    return weights
 
 
 def train(
@@ -109,8 +123,8 @@ def train(
     weights: list[torch.Tensor] = [
         tensor for tensor in model.train().parameters() if tensor.requires_grad
     ]
-    start = [tensor.detach().clone() for tensor in weights]
-    optimiser = Adam(weights, training.learning_rate)
+    start = [tensor.detach().clone() for tensor in weights if objective.proximal_mu]
+    optimiser = Optimiser(weights, training)
     sizes = (order != PADDING).sum(axis=1).tolist()
     batches = load_batches(job.rows, job.row_weights, order, device)
     norms = [part for part in model.modules() if isinstance(part, _BatchNorm) and part.training]
@@ -119,4 +133,6 @@ def train(
             for norm in norms:
                 norm.train(size > 1)  # a lone row has no variance, so it takes the running one
             rows = batch.first(size)
-            optimiser.step(weights, objective.loss(model(rows.features), rows, weights, start))
+            optimiser.step(
+                weights, objective.loss(forward(model, rows.inputs), rows, weights, start)
+            )

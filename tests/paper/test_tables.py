@@ -8,7 +8,7 @@ from fl_fair.paper.experiments import TABLES, plan_experiments
 from fl_fair.paper.sections import figure4_section, figure6_section
 from fl_fair.paper.tables import examples_section, table_section
 from fl_fair.runs.comparison import Comparison, SeedGroup
-from fl_fair.runs.reading import Run
+from fl_fair.runs.reading import RunFiles
 
 
 def as_published(name, changes=None):
@@ -18,7 +18,7 @@ def as_published(name, changes=None):
         summary = {**entry.figures, **(changes or {}).get(entry.label, {})}
         # With post-processing, no figure is read from the counts.
         settings = {**entry.settings, "postprocess": "budget"}
-        rows.append(SeedGroup(settings, [Run(Path(), {}, summary, (), "")]))
+        rows.append(SeedGroup(settings, [RunFiles(Path(), {}, summary, (), "")]))
     return Comparison(list(TABLES[name].entries[0].settings), rows, [], [])
 
 

@@ -12,7 +12,7 @@ from fl_fair.experiments.run import run as train
 from fl_fair.report.pages import write_run_report
 from fl_fair.report.terminal import print_closing_summary
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.reading import Run
+from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import Attendance, Round, RoundAnalysis
 from fl_fair.runs.summary import stored_audits
 from tests.cli.predictions import predictions
@@ -176,7 +176,7 @@ def test_a_damaged_summary_is_bad_input(postprocessed, tmp_path, damage, key):
 def test_a_stored_audit_comes_back_whole_with_the_types_of_its_names(tmp_path):
     counts = unfair(clients=(1, "2", 2.5, ("a", 3)), groups=(True, False))
     audit = ff.audit(counts)
-    run = Run(tmp_path, {}, json.loads(json.dumps(audit.to_dict())), (counts,), "")
+    run = RunFiles(tmp_path, {}, json.loads(json.dumps(audit.to_dict())), (counts,), "")
     (found,) = stored_audits(run)
     assert all(repr(vars(found)[key]) == repr(value) for key, value in vars(audit).items())
 

@@ -7,8 +7,8 @@ from torch import nn
 
 from fl_fair import InputError
 from fl_fair.core.component import Component
-from fl_fair.core.settings import Training
 from fl_fair.data.inputs import EncodedRows, Features
+from fl_fair.experiments.config import load_settings
 from fl_fair.training import stacked
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order
 from fl_fair.training.devices import choose_device
@@ -18,15 +18,7 @@ from fl_fair.training.trainer import Objective, reweigh, train
 from fl_fair.training.weights import get_weights
 
 CPU = torch.device("cpu")
-TRAINING = Training(
-    epochs=2,
-    batch_size=16,
-    learning_rate=0.01,
-    device="cpu",
-    threads=1,
-    finetune_epochs=0,
-    report_loss=False,
-)
+TRAINING = load_settings(["training.batch_size=16", "training.learning_rate=0.01"]).training
 
 
 def job(size, *, classes=2, seed=0):

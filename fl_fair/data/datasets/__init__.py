@@ -15,6 +15,7 @@ from typing import IO, TypeAlias
 
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.data.columns import Columns
+from fl_fair.data.items import Items
 from fl_fair.data.roles import Roles
 
 # In YAML a header such as 2019 arrives as a number, and a single column needs no list.
@@ -40,6 +41,10 @@ class DataSource(ABC):
             "This data set is not read from a site's file. Use data=table, or take the file out "
             "of the node's config."
         )
+
+    def items(self, table: str | None) -> Items | None:
+        """A table's inputs, if they are not its columns. `None` asks for those of all tables."""
+        return None
 
     def version(self, *, seed: int) -> Hashable:
         """A value that changes whenever `read` would return other rows for the same options."""

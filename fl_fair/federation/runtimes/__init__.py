@@ -33,7 +33,7 @@ class Launch:
     # where the server's rounds go.
     bundle: Bundle
     node_configs: Callable[[], Sequence[Mapping[str, str | int]]]
-    on_round: Callable[[Round], None]
+    on_round: Callable[[Round], object]
 
 
 class Runtime(Protocol):

@@ -1,0 +1,221 @@
+"""`fl_fair.run`: a run from Python, with the caller's own data, model and method."""
+
+import inspect
+import json
+import os
+import pkgutil
+import random
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from fl_fair.core.errors import InputError, InputTypeError
+from fl_fair.core.settings import Settings
+from fl_fair.data.given import GROUP, LABEL, Given
+from fl_fair.experiments import run as running
+from fl_fair.experiments.config import load_config
+from fl_fair.experiments.overrides import key_of
+from fl_fair.experiments.results import Run, as_run
+from fl_fair.methods._method import Method, arguments_of, encode
+from fl_fair.runs.round import Round
+
+
+def run(
+    *overrides: str,
+    data: Any = None,
+    label: Any = None,
+    sensitive: Any = None,
+    client: Any = None,
+    model: Any = None,
+    strategy: Any = None,
+    on_round: Callable[[Round], object] | None = None,
+    output_dir: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Train a federation, analyse every round, and store the run. Every argument is optional.
+
+    Args:
+        *overrides: Any overrides of `fl-fair run`, one in each string, such as `"rounds=20"`.
+        data: A data frame or a torch `Dataset`, which `partition` deals to clients, or a dict with
+            one of them for each client. A Dataset's items are `(input, label, group)`, where the
+            input is a tensor or a dict of tensors. With `None`, the config's data is used.
+        label: A data frame's column to predict.
+        sensitive: Its column that holds the group, or a list of such columns.
+        client: Its column that names each row's client, if it has one.
+        model: A function or class that returns a `torch.nn.Module`. It gets `inputs` and `outputs`
+            if it names them. `inputs` is a number for a table, and otherwise one input's shape.
+        strategy: A `Method`, or a Flower strategy. The run works on a copy, so one object serves
+            many runs. This, `model` and `data` may also be the name of a built-in choice.
+        on_round: Called after each round with its `number`, `counts` and `figures`.
+        output_dir: The run's directory. With `None`, it is a new folder under `outputs/`.
+
+    Returns:
+        The finished `Run`, as `load_run` gives it.
+
+    Raises:
+        InputError: If an argument cannot be used, or an object cannot reach the clients of the
+            runtime. Only `runtime=inprocess`, the default, can be handed any object.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"age": [20, 30, 50, 60] * 50, "sex": ["f", "m"] * 100})
+        >>> frame["y"] = (frame["age"] > 40).astype(int)
+        >>> run = ff.run("rounds=3", "training.learning_rate=0.01",
+        ...              data=frame, label="y", sensitive="sex")
+        >>> run.predict(frame[:4]).tolist()
+        [0, 0, 1, 1]
+    """
+    if wrong := [each for each in overrides if not isinstance(each, str)]:
+        raise InputTypeError(
+            f'Each override is a string such as "rounds=5"; got a {type(wrong[0]).__name__}. '
+            "Give data, a model or a method by keyword, and a list of overrides as *overrides."
+        )
+    if on_round is not None and not callable(on_round):
+        raise InputTypeError(f"on_round must be a function; got {on_round!r}.")
+    chosen = {"data": data, "model": model, "strategy": strategy}
+    chosen = {group: value for group, value in chosen.items() if value is not None}
+    for key in map(key_of, overrides):
+        if key.removesuffix("._target_") in chosen or (key == "data.path" and "data" in chosen):
+            raise InputError(f"{key} is set by an override and by an argument. Give only one.")
+    objects = {group: value for group, value in chosen.items() if not isinstance(value, str)}
+    # An object starts from the choice that has no options of its own.
+    names = chosen | {group: _PLAINEST[group] for group in objects}
+    config = load_config([*(f"{group}={name}" for group, name in names.items()), *overrides])
+    if output_dir is not None:
+        config["output_dir"] = os.fspath(output_dir)
+    roles = {"label": label, "sensitive": sensitive, "client": client}
+    config["data"] |= {key: _plain(value) for key, value in roles.items() if value is not None}
+
+    given = {group: _ADOPT[group](value, config[group]) for group, value in objects.items()}
+    if (runtime := config["runtime"]["name"]) != "inprocess":
+        for group in given:
+            _check_reach(group, objects[group], config[group], runtime)
+    state = random.getstate()  # Flower's strategies sample with it, so the run seeds it.
+    try:
+        settings = Settings.from_config(config).with_given(given)
+        files = running.run(settings, on_round=on_round or (lambda result: None))
+    finally:
+        random.setstate(state)
+    return as_run(files, model=given.get("model"), trusted=True)
+
+
+def _adopt_data(data: Any, section: dict[str, Any]) -> Given:
+    given = Given(data)
+    if given.items:
+        if named := [key for key in ("label", "sensitive", "client") if section[key] is not None]:
+            raise InputError(
+                f"{named[0]} names a column of a data frame. A Dataset's items hold their own "
+                "label and group, and a dict gives each client its own Dataset."
+            )
+        section |= {"label": LABEL, "sensitive": GROUP, "use_sensitive": False}
+    elif section["label"] is None or section["sensitive"] is None:
+        raise InputError("Name the data frame's columns with label= and sensitive=.")
+    if isinstance(data, Mapping) and len(data) == 1:
+        raise InputError("A dict of data needs two or more clients. Give one table by itself.")
+    section["given"] = given.fingerprint
+    return given
+
+
+def _adopt_model(model: Any, section: dict[str, Any]) -> Callable[..., Any]:
+    if not callable(model) or (hasattr(model, "state_dict") and not inspect.isclass(model)):
+        raise InputTypeError(
+            f"model must be a function that builds a torch module, not a {type(model).__name__}, "
+            "since the server and the clients each build their own from the run's seed. "
+            "Write model=lambda inputs, outputs: ..."
+        )
+    section |= _naming(getattr(model, "func", model)) | _recorded(getattr(model, "keywords", {}))
+    if not hasattr(model, "func"):
+        return model
+    # A partial's options are in the config to tell runs apart, and it holds them whole itself.
+    own = inspect.signature(model)
+
+    def build(**options: Any) -> Any:
+        return model(**{key: options[key] for key in options.keys() - model.keywords.keys()})
+
+    build.__signature__ = own  # type: ignore[attr-defined]
+    return build
+
+
+def _adopt_strategy(strategy: Any, section: dict[str, Any]) -> Callable[..., Any]:
+    if inspect.isclass(strategy):
+        section |= _naming(strategy)
+        return strategy
+    if options := section.keys() - {"name", "_target_"}:
+        raise InputError(f"Give {min(options)} to the strategy object itself, not as an override.")
+    section |= _naming(type(strategy)) | _recorded(_arguments(strategy))
+    try:
+        pristine = deepcopy(strategy)
+    except Exception as error:  # A user's attribute can raise anything.
+        raise InputError(f"The strategy cannot be copied ({error!r}). Give its class.") from error
+    return lambda **recorded: deepcopy(pristine)
+
+
+_PLAINEST = {"data": "table", "model": "logistic", "strategy": "fedavg"}
+_ADOPT: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
+    "data": _adopt_data,
+    "model": _adopt_model,
+    "strategy": _adopt_strategy,
+}
+
+
+def _naming(code: Any) -> dict[str, str]:
+    own = code if hasattr(code, "__qualname__") else type(code)
+    return {"name": own.__name__, "_target_": f"{own.__module__}.{own.__qualname__}"}
+
+
+def _arguments(strategy: Any) -> dict[str, Any]:
+    """The options that the strategy was built with, as its attributes hold them now."""
+    signature = inspect.signature(type(strategy).__init__)
+    passed: dict[str, Any] = {}
+    if isinstance(strategy, Method):
+        positional, keywords = arguments_of(strategy)
+        passed = dict(zip(list(signature.parameters)[1:], positional, strict=False)) | keywords
+    names, held = [*signature.parameters, *passed], getattr(strategy, "__dict__", {})
+    return passed | {name: held[name] for name in names if name in held}
+
+
+def _recorded(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options as the config can hold them. Its own two keys are not theirs to take."""
+    return {key: _plain(options[key]) for key in options if key not in ("name", "_target_")}
+
+
+def _plain(value: Any) -> Any:
+    """The value as plain data, with a mere name for what has no such form."""
+
+    def named(part: Any) -> Any:
+        if hasattr(part, "tolist"):
+            return part.tolist()
+        return f"<{getattr(part, '__name__', type(part).__name__)}>"
+
+    return json.loads(json.dumps(value, default=named, skipkeys=True))
+
+
+def _check_reach(group: str, value: Any, section: Mapping[str, Any], runtime: str) -> None:
+    """Other processes build everything anew from the config, so that must give this very object."""
+    if group == "data":
+        raise InputError(
+            f"Data that is handed over in Python cannot reach the clients of runtime={runtime}. "
+            "Use runtime=inprocess, or save the table and name it in data.path."
+        )
+    options = {key: section[key] for key in section.keys() - {"name", "_target_"}}
+    try:
+        found = pkgutil.resolve_name(section["_target_"])
+        if inspect.isclass(value) or group == "model":
+            same = found is getattr(value, "func", value) and not getattr(value, "args", ())
+            same &= all(options[key] == own for key, own in getattr(value, "keywords", {}).items())
+        else:
+            same = found is type(value) and _state(found(**options)) == _state(value)
+    except Exception:  # Whatever stops it here would stop it there.
+        same = False
+    if not same or section["_target_"].startswith("__main__."):
+        raise InputError(
+            f"The {group} {section['name']} cannot reach the clients of runtime={runtime}, which "
+            "import it and build it anew from its arguments. Define it at the top level of a "
+            "module on PYTHONPATH, not in a script or a notebook, and give it only numbers, text "
+            "and lists. Or use runtime=inprocess."
+        )
+
+
+def _state(strategy: Any) -> bytes:
+    own = strategy.state_dict() if isinstance(strategy, Method) else vars(strategy)
+    return encode({key: own[key] for key in own if not inspect.isroutine(own[key])}, "")

@@ -1,0 +1,146 @@
+"""A stored run as its user meets it: its figures, its model, and its decisions for new rows."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.core.checks import check_choice, check_whole
+from fl_fair.core.names import as_name, display
+from fl_fair.runs.reading import RunFiles, read_run
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from fl_fair.experiments.prediction import Predictor
+
+
+@dataclass(frozen=True, repr=False)
+class Run(RunFiles):
+    """A stored run, up to its last complete round. `run` gives one, and `load_run` opens one.
+
+    Attributes:
+        path: The run's directory.
+        config: The settings in `config.yaml`, as a plain dictionary.
+        summary: `summary.json`, as a plain dictionary. It has the status and the figures of the
+            last round (or of `kept_round`, under `training.keep=best`), and once the run is
+            completed, the keys of `Audit.to_dict()` too. After
+            post-processing, `summary["postprocessed"]` is the audit of the model with its rule.
+            A figure that is `None` is undefined, as a gap is where only one group has rows.
+        counts: The `Counts` of each round, so `counts[-1]` is the last. It is empty until the
+            first round has ended.
+        postprocessing: `None` unless the run has fitted a decision rule. Otherwise it has that
+            `rule`, the `score_counts` that the rule was fitted on, and the `counts` of the rule's
+            decisions on the rows that the run is evaluated on.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> run = ff.run("data=synthetic", "data.rows=400", "rounds=2")
+        >>> run.rounds["round"].tolist()
+        [1, 2]
+        >>> run.summary["accuracy"] == run.counts[-1].accuracy
+        True
+    """
+
+    _make_model: Callable[..., Any] | None = field(default=None, compare=False)
+    _trusted: bool = field(default=False, compare=False)
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The trained torch module, on the CPU and in evaluation mode.
+
+        It gives logits, and knows nothing of the run's encoding, threshold or rule, which
+        `predict` applies. If the run kept its best round, these are that round's weights.
+        """
+        return self._predictor(use_rule=False).model
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        client: Any = None,
+        handle_unknown: str = "error",
+        seed: int | None = None,
+    ) -> NDArray[Any]:
+        """The class that the run decides for each row, with its rule if it has one.
+
+        Classes that read as whole numbers or as True and False come as such, and others as text.
+
+        Args:
+            data: A data frame with the model's input columns, or a Dataset like the run's own.
+                The labels are not used. A rule also needs each row's group.
+            client: The client whose rule decides all rows. With `None`, each row's client is in
+                the run's own client column. Only a rule for several clients needs either.
+            handle_unknown: With `average`, a client or group that the rule does not know gets
+                the mean rule of the known ones. By default it is an error.
+            seed: Makes a rule's random decisions repeatable, as in `BudgetClassifier`.
+        """
+        check_choice("handle_unknown", handle_unknown, ("error", "average"))
+        if seed is not None:
+            check_whole("seed", seed, least=0)
+        predictor = self._deciding
+        found = predictor.predict(
+            predictor.encode(data, by_row=client is None),
+            client=None if client is None else display(as_name(client)),
+            average=handle_unknown == "average",
+            seed=seed,
+        )
+        return _as_values([str(name) for name in predictor.encoding.classes])[found.decisions]
+
+    @cached_property
+    def _deciding(self) -> "Predictor":
+        return self._predictor(use_rule=True)
+
+    def _predictor(self, *, use_rule: bool) -> "Predictor":
+        from fl_fair.experiments.prediction import IN_PYTHON, Predictor
+
+        return Predictor(
+            self.path,
+            use_rule=use_rule,
+            trust=self._trusted,
+            given=self._make_model,
+            says=IN_PYTHON,
+        )
+
+
+def load_run(path: str | os.PathLike[str], *, model: Callable[..., Any] | None = None) -> Run:
+    """Open a run directory. The run may be unfinished, or still going.
+
+    Args:
+        path: A directory that `fl-fair run` or a `FairnessMonitor` has written.
+        model: The function that builds the run's model, if that is not built in. Only `run.model`
+            and `run.predict` need it. Code that a stored config names is never imported.
+
+    Returns:
+        The `Run` up to its last complete round. Call this again to see later rounds.
+
+    Raises:
+        InputError: If there is no run at `path`, or if one of its files is damaged or was written
+            by a newer release.
+
+    Example:
+        >>> import fl_fair as ff
+        >>> _ = ff.run("data=synthetic", "data.rows=400", "rounds=2", output_dir="demo")
+        >>> ff.load_run("demo")
+        Run('demo', status='completed', rounds=2)
+    """
+    return as_run(read_run(path), model=model)
+
+
+def as_run(files: RunFiles, *, model: Callable[..., Any] | None, trusted: bool = False) -> Run:
+    """`trusted` lets the run import a `model._target_`, which is right only for its own caller."""
+    stored = {each.name: getattr(files, each.name) for each in fields(files)}
+    return Run(**stored, _make_model=model, _trusted=trusted)
+
+
+def _as_values(names: list[str]) -> NDArray[Any]:
+    """A table holds its classes as text, but a caller compares them with a column of labels."""
+    if set(names) <= {"True", "False"}:
+        return np.array(names) == "True"
+    if all(name.removeprefix("-").isdecimal() and name == str(int(name)) for name in names):
+        return np.array([int(name) for name in names])
+    return np.array(names, dtype=object)

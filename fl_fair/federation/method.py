@@ -1,0 +1,161 @@
+"""Runs the server half of a `Method` as a Flower strategy."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg
+
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.names import Name
+from fl_fair.federation import messages
+from fl_fair.federation.screening import Roster
+from fl_fair.federation.tables import combine
+from fl_fair.methods._method import (
+    CLIENT_HOOKS,
+    SERVER_HOOKS,
+    Method,
+    call,
+    decode,
+    describe,
+    encode,
+    overrides,
+)
+
+_MOST_DESCRIBED = 200
+
+
+class MethodStrategy(FedAvg):
+    """Flower's FedAvg, steered by a method.
+
+    The clients' own states are kept here and sent with each request. Flower's nodes forget all
+    between runs, so nothing else would let a run resume exactly.
+    """
+
+    def __init__(self, method: Method, roster: Roster) -> None:
+        super().__init__(min_train_nodes=1, min_evaluate_nodes=1, min_available_nodes=1)
+        self.method, self._roster, self._name = method, roster, type(method).__name__
+        self._instructions: dict[Name, bytes] = {}  # of this round
+        self._states: dict[Name, bytes] = {}
+        self._sent: set[str] = set()
+        _warn_of_unused(method)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._instructions = {}
+        for name in self._roster.enrolled() if overrides(self.method, "instruct") else ():
+            told = call(self.method, "instruct", name)
+            self._instructions[name] = encode(told, f"What {self._name}.instruct gave")
+        return self._address(super().configure_train(server_round, arrays, config, grid))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        sound = self._by_client(replies)
+        rows = {name: messages.read_rows(reply) for name, reply in sound.items()}
+        weights = call(self.method, "weigh", rows, self._take_reports(sound, "after_training"))
+        for reply, weight in zip(sound.values(), self._checked(weights, sound), strict=True):
+            messages.set_averaging_weight(reply, weight)
+        return super().aggregate_train(server_round, sound.values())
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        # They come with the evaluation, so they cost no further message.
+        if overrides(self.method, "observe"):
+            messages.ask_for_training_counts(config)
+        return self.address(super().configure_evaluate(server_round, arrays, config, grid))
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        sound = self._by_client(replies)
+        reports = self._take_reports(sound, "report")
+        if overrides(self.method, "observe"):
+            self._sent.add("counts of training rows")
+            counts = combine([messages.read_training_table(reply) for reply in sound.values()])
+            call(self.method, "observe", counts, reports)
+        return None
+
+    def address(self, requests: Iterable[Message]) -> list[Message]:
+        """Requests for a client's figures, with all that it needs to prepare its own model."""
+        needed = overrides(self.method, "prepare", "report")
+        return self._address(requests) if needed else list(requests)
+
+    def about(self) -> dict[str, Any]:
+        """The summary's entry on the method: what its clients have sent, beside their weights."""
+        personal = overrides(self.method, "prepare")
+        return {"name": self._name, "personal": personal, "sent": sorted(self._sent)}
+
+    def clients_state(self) -> dict[str, Any]:
+        """All that is kept for the clients, in a form that a checkpoint can hold."""
+        # Only a model's preparation looks at the last instructions again.
+        told = self._instructions if overrides(self.method, "prepare") else {}
+        return {
+            "instructions": {name: np.frombuffer(told[name], np.uint8) for name in told},
+            "states": {name: np.frombuffer(own, np.uint8) for name, own in self._states.items()},
+            "sent": sorted(self._sent),
+        }
+
+    def load_clients_state(self, state: Mapping[str, Any]) -> None:
+        self._instructions = {name: told.tobytes() for name, told in state["instructions"].items()}
+        self._states = {name: own.tobytes() for name, own in state["states"].items()}
+        self._sent.update(state["sent"])
+
+    def _address(self, outgoing: Iterable[Message]) -> list[Message]:
+        requests = list(outgoing)
+        if overrides(self.method, *CLIENT_HOOKS):
+            names = [self._roster.label(request.metadata.dst_node_id) for request in requests]
+            parts = [(self._instructions.get(n, b""), self._states.get(n, b"")) for n in names]
+            messages.address(requests, parts)
+        return requests
+
+    def _by_client(self, replies: Iterable[Message]) -> dict[Name, Message]:
+        return {self._roster.label(r.metadata.src_node_id): r for r in replies if r.has_content()}
+
+    def _take_reports(self, replies: Mapping[Name, Message], hook: str) -> dict[Name, Any]:
+        """Keep each client's new state, note what was sent, and return the reports."""
+        reports = {}
+        for name, reply in replies.items():
+            report, state = messages.read_method_parts(reply)
+            reports[name] = decode(report)
+            if state is not None:
+                self._states[name] = state
+            if (report or state) and len(self._sent) < _MOST_DESCRIBED:
+                self._sent.update(describe(hook, reports[name]))
+                self._sent.update(describe("state", decode(state or b"")))
+        return reports
+
+    def _checked(self, weights: Any, clients: Mapping[Name, Any]) -> Sequence[float]:
+        problem = f"{self._name}.weigh must give a dict with a finite weight of at least 0"
+        try:
+            values = [float(weights[name]) for name in clients]
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"{problem} for each client in `rows` ({error!r}).") from error
+        if not (all(0 <= value < math.inf for value in values) and any(values)):
+            raise InputError(f"{problem} for each client, and not all 0; got {values[:8]}.")
+        return values
+
+
+def _warn_of_unused(method: Method) -> None:
+    """A misspelt hook is never called, and the method would silently be FedAvg."""
+    hooks, name = (*SERVER_HOOKS, *CLIENT_HOOKS), type(method).__name__
+    unused = [hook for hook in hooks if not overrides(method, hook)]
+    problems = [
+        f"{name}.{own} is never called. Did you mean {close[0]}?"
+        for own, value in vars(type(method)).items()
+        if callable(value) and own not in hooks and own[0] != "_"
+        if (close := get_close_matches(own, unused, n=1, cutoff=0.85))
+    ]
+    if len(unused) == len(hooks) and type(method) is not Method:
+        problems.append(
+            f"{name} overrides no hook, so it is FedAvg. The hooks: {', '.join(hooks)}."
+        )
+    if problems:
+        warnings.warn(" ".join(problems), FlFairWarning, stacklevel=2)

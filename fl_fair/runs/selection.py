@@ -1,0 +1,47 @@
+"""Picks the round to keep, and says when to stop. It sees validation rows only."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides
+from fl_fair.analysis.measures import balanced_accuracy
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
+from fl_fair.core.settings import Training
+
+
+@dataclass
+class Selection:
+    """The best round so far, with its score. A tie goes to the earlier round."""
+
+    training: Training
+    best_round: int = 0
+    best_score: float = -np.inf
+
+    def offer(self, number: int, validation: Counts, budget: Budget) -> bool:
+        """Judge a round by its validation counts, and say whether it is the best so far."""
+        score = _score(validation, self.training.select_by, budget)
+        if better := score > self.best_score:
+            self.best_round, self.best_score = number, score
+        return better
+
+    def is_exhausted(self, done: int) -> bool:
+        """Whether the last `training.patience` rounds brought nothing better."""
+        patience = self.training.patience
+        return patience is not None and self.best_round > 0 and done - self.best_round >= patience
+
+    def state(self) -> dict[str, Any]:
+        return {"best_round": self.best_round, "best_score": self.best_score}
+
+
+def _score(counts: Counts, criterion: str, budget: Budget) -> float:
+    """Under `budget`, rounds within it go by accuracy, and the rest below them by their excess."""
+    if criterion == "balanced_accuracy":
+        return balanced_accuracy(counts) or 0.0
+    excess = 0.0
+    for side in limited_sides(budget, counts) if criterion == "budget" else ():
+        check = check_budget(counts.array, counts, budget, side, None)
+        excess += max((check.measured or 0.0) - check.limit, 0.0)
+    return -excess if excess else counts.accuracy or 0.0
