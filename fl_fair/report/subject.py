@@ -29,7 +29,7 @@ class Subject:
     """All that a page or the terminal shows, apart from the figures.
 
     Attributes:
-        kind: "Audit" or "RunFiles".
+        kind: "Audit" or "Run".
         audit: The audit of the delivered model, or `None` if there is nothing to show.
         before: The audit of the trained model, if a rule was put on top of it.
         rule_notes: What a user of that rule should know.

@@ -81,7 +81,7 @@ class Comparison:
 def compare(paths: Iterable[Path]) -> Comparison:
     """Compare the runs in or under these folders. It is an error if none has finished."""
     runs, left_out = _collect_runs(paths)
-    groups: dict[str, dict[int, Run]] = {}
+    groups: dict[str, dict[int, RunFiles]] = {}
     for run in runs:
         seed = run.config["seed"]
         first = groups.setdefault(_identity(_settings(run)), {}).setdefault(seed, run)

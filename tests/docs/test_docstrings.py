@@ -12,6 +12,7 @@ import fl_fair.federation
 from fl_fair.analysis.audit import Audit
 from fl_fair.analysis.bound import Bound
 from fl_fair.analysis.decomposition import Decomposition
+from fl_fair.experiments.results import Run
 
 MODULES = (fl_fair, fl_fair.federation)
 PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]
