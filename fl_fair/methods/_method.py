@@ -89,6 +89,8 @@ class Method:
     keeps its state in `client.state`. Whatever travels or is kept may hold numbers, text, NumPy
     arrays, tensors, and lists, tuples and dicts of them.
 
+    A subclass's `__init__` may take any arguments and options. The run's config records them.
+
     Example:
         >>> import fl_fair as ff
         >>> class EqualVotes(ff.Method):

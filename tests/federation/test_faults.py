@@ -6,7 +6,7 @@ from flwr.app import Array
 
 from fl_fair import FlFairWarning, RunError, SolverError, load_run
 from fl_fair.federation import client as client_side
-from fl_fair.federation.worker import Worker
+from fl_fair.federation.worker import Visit
 from fl_fair.runs import recorder as rounds
 from tests.small_runs import edit_json, intercept, small_run
 
@@ -79,7 +79,7 @@ def test_bad_counts_are_left_out(cause, tmp_path, monkeypatch):
 
 def test_below_the_minimum_the_run_fails_and_keeps_its_rounds(tmp_path, monkeypatch):
     spoil(monkeypatch, "evaluate", EVALUATION_FAULTS["negative"], clients=(0, 2))
-    with pytest.raises(RunError, match=r"at least 2 must. 0, 2: .*negative"):
+    with pytest.raises(RunError, match=r"at least 2 must. 0 and 2: .*negative"):
         small_run(tmp_path, "federation.min_clients=2")
     run = load_run(tmp_path)
     assert (run.status, len(run.counts), len(run.rounds)) == ("failed", 1, 1)
@@ -87,8 +87,8 @@ def test_below_the_minimum_the_run_fails_and_keeps_its_rounds(tmp_path, monkeypa
 
 
 def test_when_every_client_fails_the_cause_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(Worker, "count", lambda *arguments: 1 / 0)
-    with pytest.raises(RunError, match="0, 1, 2: ZeroDivisionError: division by zero"):
+    monkeypatch.setattr(Visit, "count", lambda *arguments: 1 / 0)
+    with pytest.raises(RunError, match="0, 1 and 2: ZeroDivisionError: division by zero"):
         small_run(tmp_path)
 
 
@@ -124,7 +124,7 @@ def test_a_failed_solver_empties_the_bound_and_training_goes_on(tmp_path, monkey
 
 
 def test_the_stacked_path_answers_for_all_clients_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(Worker, "train", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(Visit, "train", lambda *arguments: 1 / 0)
     assert small_run(tmp_path / "together").status == "completed"
     monkeypatch.setattr(client_side, "train_together", lambda *arguments: None)
     with pytest.raises(RunError, match="ZeroDivisionError"):
@@ -141,5 +141,6 @@ def test_every_message_lasts_as_long_as_the_round_may(tmp_path, monkeypatch):
     intercept(monkeypatch, keep)
     small_run(tmp_path, "rounds=1", "federation.round_timeout=200000")
     assert lives == pytest.approx(
-        dict.fromkeys(["query.describe", "train", "evaluate"], 200_000), rel=0.01
+        dict.fromkeys(["query.describe", "train", "evaluate", "query.score_counts"], 200_000),
+        rel=0.01,
     )

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from fl_fair import FlFairWarning, InputError, RunError, decompose, load_run
+from fl_fair.core.settings import Settings
 from fl_fair.federation import messages
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from tests.postprocessed_runs import loans_run
@@ -52,6 +53,7 @@ def test_scores_are_asked_for_last_and_each_client_gets_only_its_own_part(tmp_pa
         return push(grid, outgoing)
 
     monkeypatch.setattr(InProcessGrid, "push_messages", record)
+    monkeypatch.setattr(Settings, "simulated", False)  # as between real sites
     assert loans_run(tmp_path, "postprocess=none", "rounds=1", name="none").postprocessing is None
     before = [message.metadata.message_type for message in sent]
     assert not {FIT, JUDGE} & set(before)

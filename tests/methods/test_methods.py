@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fl_fair import Counts, InputError
-from fl_fair.federation.worker import Worker
+from fl_fair.federation.worker import Visit
 from fl_fair.methods.fairfed import FairFed, gap_distances
 from fl_fair.methods.fairgrad import FairGrad, linear_violations
 from tests.small_runs import edit_json, intercept, small_run, stored
@@ -23,14 +23,14 @@ def test_fairfed_by_hand():
     distances = np.array([abs(-0.4 - pooled), abs(pooled), 104 / 110 - 24 / 30])
     strategy = FairFed(beta=1.0, notion="statistical_parity")
     counts = Counts(table, clients=["a", "b", "c"])
-    strategy.observe(counts)
+    strategy.observe(counts, {})
     expected = np.array([40, 40, 30]) / 110 - (distances - distances.mean())
     assert list(strategy.weights.values()) == pytest.approx(expected)
 
-    assert list(strategy.weigh(dict.fromkeys("abc", 10)).values()) == pytest.approx(expected)
+    assert list(strategy.weigh(dict.fromkeys("abc", 10), {}).values()) == pytest.approx(expected)
 
     strategy.beta = 100.0
-    strategy.observe(counts)
+    strategy.observe(counts, {})
     assert strategy.weights["a"] == 0
 
 
@@ -44,7 +44,7 @@ def test_fairfed_under_equal_opportunity_looks_at_positives_only():
 def test_fairgrad_by_hand():
     # Positive rates of 0.2 and 0.6 in groups of equal size, so F = ±0.2.
     strategy = FairGrad(learning_rate=0.5, tolerance=0.1, notion="statistical_parity")
-    strategy.observe(right_predictions([[[40, 10]], [[20, 30]]]))
+    strategy.observe(right_predictions([[[40, 10]], [[20, 30]]]), {})
     np.testing.assert_allclose(strategy.upper, [[0.05, 0], [0, 0.05]], atol=1e-12)
     np.testing.assert_allclose(strategy.lower, [[0, 0.05], [0.05, 0]], atol=1e-12)
     # The penalty is 0.1·(rate of group 1 − rate of group 0), and a row is 2/n of its group's rate.
@@ -79,7 +79,7 @@ def test_fairgrad_says_what_it_cannot_do():
 
 @pytest.mark.parametrize("scope", ["local", "global"])
 def test_reweighing_makes_group_and_label_independent(scope, tmp_path, monkeypatch):
-    masses, make_job = [], Worker._job
+    masses, make_job = [], Visit.job
 
     def record(*arguments, **options):
         job = make_job(*arguments, **options)
@@ -87,7 +87,7 @@ def test_reweighing_makes_group_and_label_independent(scope, tmp_path, monkeypat
         masses.append(np.bincount(cells, job.row_weights, 4).reshape(2, 2))
         return job
 
-    monkeypatch.setattr(Worker, "_job", record)
+    monkeypatch.setattr(Visit, "job", record)
     small_run(tmp_path, "rounds=1", f"reweighing={scope}")
     dependence = [abs(np.linalg.det(mass / mass.sum())) for mass in (*masses, sum(masses))]
     if scope == "local":

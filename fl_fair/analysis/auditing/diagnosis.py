@@ -13,7 +13,7 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.budget import Unit, client_limits
-from fl_fair.core.names import brief, listed, named
+from fl_fair.core.names import brief, named
 from fl_fair.core.notions import NOTIONS
 
 
@@ -144,7 +144,8 @@ def _concerns(findings: Findings) -> Iterator[str]:
     if headline and findings.checks and findings.budget.unit == "bits":
         yield (
             "A budget in bits can miss such a difference, since a rare outcome, a minority or one "
-            "client among many weighs little in it. A budget on the gap would catch it."
+            "client among many weighs little in it. A budget on the gap catches it if it is under "
+            f"{amount(abs(headline.rate - headline.other_rate), 'gap')}."
         )
 
 
@@ -276,7 +277,7 @@ def _clients(findings: Findings) -> Iterator[str]:
         else:
             yield (
                 f"Disparity is beyond noise at {len(drivers):,} of {count:,} clients, with "
-                f"{share:.0%} of the local total: {listed(drivers, quoted=False, most=3)}."
+                f"{share:.0%} of the local total: {named('client', drivers)}."
             )
             if share < 0.5 and findings.is_real("local_disparity"):
                 yield "Most of it is spread over the others, so it is not down to these alone."
@@ -337,11 +338,11 @@ def _fix(findings: Findings, fix: Fix) -> str:
     if fix.accuracy is None or fix.cost is None:
         price = f"allows an in-sample accuracy of {fix.in_sample_accuracy:.1%}, which is optimistic"
     else:
-        remains = f"{fix.accuracy:.1%} remains"
+        remains = f"{'at least ' * _is_upper_limit(findings)}{fix.accuracy:.1%} remains"
         if fix.accuracy - constant_accuracy(findings.counts) < _VISIBLE:
             remains += ", no more than always predicting the commonest label gives"
         if fix.cost < _VISIBLE:
-            price = f"would cost no measurable accuracy (about {remains})"
+            price = f"would cost no measurable accuracy ({remains})"
         else:
             about = "at most about" if _is_upper_limit(findings) else "about"
             price = f"would cost {about} {amount(fix.cost, 'gap')} of accuracy ({remains})"
