@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
+from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.settings import Settings
 from fl_fair.data.given import GROUP, LABEL, Given
@@ -87,9 +88,9 @@ def run(
     config["data"] |= {key: _plain(value) for key, value in roles.items() if value is not None}
 
     given = {group: _ADOPT[group](value, config[group]) for group, value in objects.items()}
-    if (runtime := config["runtime"]["name"]) != "inprocess":
+    if config["runtime"]["name"] != "inprocess":
         for group in given:
-            _check_reach(group, objects[group], config[group], runtime)
+            _check_reach(group, objects[group], config)
     state = random.getstate()  # Flower's strategies sample with it, so the run seeds it.
     try:
         settings = Settings.from_config(config).with_given(given)
@@ -190,8 +191,9 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=named, skipkeys=True))
 
 
-def _check_reach(group: str, value: Any, section: Mapping[str, Any], runtime: str) -> None:
+def _check_reach(group: str, value: Any, config: Mapping[str, Any]) -> None:
     """Other processes build everything anew from the config, so that must give this very object."""
+    section, runtime = config[group], config["runtime"]["name"]
     if group == "data":
         raise InputError(
             f"Data that is handed over in Python cannot reach the clients of runtime={runtime}. "
@@ -204,7 +206,8 @@ def _check_reach(group: str, value: Any, section: Mapping[str, Any], runtime: st
             same = found is getattr(value, "func", value) and not getattr(value, "args", ())
             same &= all(options[key] == own for key, own in getattr(value, "keywords", {}).items())
         else:
-            same = found is type(value) and _state(found(**options)) == _state(value)
+            rebuilt = Component.from_config(group, section).build({}, notion=config["notion"])
+            same = found is type(value) and _state(rebuilt) == _state(value)
     except Exception:  # Whatever stops it here would stop it there.
         same = False
     if not same or section["_target_"].startswith("__main__."):

@@ -38,7 +38,9 @@ def introduce(message: Message, context: Context) -> Message:
 def train(message: Message, context: Context) -> Message:
     visit = _visit(message, context, Instructions.read(message))
     loss = visit.training_loss()
-    return _trained(message, visit, visit.train(), loss)
+    visit.train()
+    own = visit.report("after_training")  # first, since it may change the model
+    return _trained(message, visit, visit.weights(), loss, own)
 
 
 def train_together(
@@ -59,7 +61,7 @@ def train_together(
         for request, context in zip(requests, contexts, strict=True)
     ]
     return [
-        _trained(request, visit, weights, visit.training_loss())
+        _trained(request, visit, weights, visit.training_loss(), visit.report("after_training"))
         for request, visit, weights in zip(
             requests, visits, worker.train_together(visits), strict=True
         )
@@ -117,8 +119,10 @@ def report_failures(
         return messages.error_reply(message, reason, bad_input=isinstance(error, InputError))
 
 
-def _trained(message: Message, visit: "Visit", weights: Arrays, loss: float | None) -> Message:
-    name, rows, own = visit.client.name, len(visit.client.train), visit.report("after_training")
+def _trained(
+    message: Message, visit: "Visit", weights: Arrays, loss: float | None, own: dict[str, Any]
+) -> Message:
+    name, rows = visit.client.name, len(visit.client.train)
     return messages.reply_to(message, name=name, weights=weights, rows=rows, loss=loss, **own)
 
 

@@ -77,7 +77,7 @@ class Worker:
         return stackable and not own and self.encoding.shapes is None
 
     def train_together(self, visits: Sequence["Visit"]) -> list[Arrays]:
-        """What `Visit.train` gives for each client, much faster."""
+        """The weights that `Visit.train` would reach for each client, much faster."""
         jobs, training = [visit.job() for visit in visits], visits[0].training
         objective = Objective(self.regularizer, visits[0].instructions.proximal_mu)
         workers = torch.get_num_threads() // training.threads
@@ -101,15 +101,21 @@ class Visit:
         settings = self.worker.settings
         return settings.training.in_round(self.instructions.round, settings.rounds)
 
-    def train(self) -> Arrays:
+    def train(self) -> None:
         """Train the model on the client's training rows."""
-        self._fit(self.job(), self.instructions.proximal_mu)
+        own = self.instructions.method and overrides(self.worker.method, "loss")
+        mu = self.instructions.proximal_mu
+        self._fit(
+            self.job(), Objective(self.worker.regularizer, mu, self._own_loss if own else None)
+        )
+
+    def weights(self) -> Arrays:
         return get_weights(self.worker.model, self.shared)
 
     def fine_tune(self) -> None:
         """Train the model for this client alone, if the settings ask for that."""
         if self.worker.settings.training.finetune_epochs:
-            self._fit(self.job(finetuning=True), 0.0)
+            self._fit(self.job(finetuning=True), Objective(self.worker.regularizer))
 
     def job(self, *, finetuning: bool = False) -> TrainingJob:
         settings, cells, rows = self.worker.settings, self.worker.cells, self._rows("train")
@@ -224,11 +230,9 @@ class Visit:
             features = self._rows(split).features
             return predict_logits(worker.model, features, worker.device, training.batch_size)
 
-    def _fit(self, job: TrainingJob, proximal_mu: float) -> None:
+    def _fit(self, job: TrainingJob, objective: Objective) -> None:
         worker = self.worker
         worker.loaded = None
-        own = self.instructions.method and overrides(worker.method, "loss")
-        objective = Objective(worker.regularizer, proximal_mu, self._own_loss if own else None)
         with torch_threads(worker.settings.training.threads):
             train(worker.model, job, objective, self.training, worker.device)
 

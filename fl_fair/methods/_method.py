@@ -140,7 +140,10 @@ class Method:
         return (batch.losses(logits) * batch.weights).mean()
 
     def after_training(self, client: Client) -> Any:
-        """At a client, with its trained model: what `weigh` is to see. `None` sends nothing."""
+        """At a client, with its trained model: what `weigh` is to see. `None` sends nothing.
+
+        Any change that it makes to the model, such as clipping the update, is sent too.
+        """
         return None
 
     def weigh(self, rows: Mapping[Name, float], reports: Mapping[Name, Any]) -> Mapping[Name, Any]:

@@ -84,6 +84,14 @@ def test_each_client_gets_its_own_instruction_also_when_they_train_together():
     assert not torch.allclose(together["0.weight"], plain["0.weight"], atol=1e-4)
 
 
+def test_a_change_after_training_is_sent():
+    class Zeroing(ff.Method):
+        def after_training(self, client):
+            client.model[0].bias.data.zero_()
+
+    assert not ff.run(*SMALL, strategy=Zeroing).model[0].bias.any()
+
+
 def test_the_client_half_cannot_pass_anything_through_self():
     class Leaky(ff.Method):
         calls = 0
