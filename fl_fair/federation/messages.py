@@ -120,7 +120,11 @@ def address(requests: Sequence[Message], parts: Sequence[tuple[bytes, bytes]]) -
     originals = [request.content for request in requests]  # which keeps their ids apart
     for request, original, (instruction, state) in zip(requests, originals, parts, strict=True):
         if (key := (id(original), instruction, state)) not in contents:
-            own = {"method": True, "instruction": instruction, "state": state}
+            own: dict[str, bool | bytes] = {
+                "method": True,
+                "instruction": instruction,
+                "state": state,
+            }
             record = ConfigRecord({_PREFIX + name: value for name, value in own.items()})
             contents[key] = RecordDict({**original, _METHOD: record})
         request.content = contents[key]
@@ -198,9 +202,9 @@ def reply_to(
     if name is not None:
         content[_SENDER] = ConfigRecord({"name": name})
     if report or state is not None:
-        content[_METHOD] = ConfigRecord(
-            {"report": report} | ({} if state is None else {"state": state})
-        )
+        content[_METHOD] = own = ConfigRecord({"report": report})
+        if state is not None:
+            own["state"] = state
     tables = {_TRAINING_TABLE: training, _VALIDATION_TABLE: validation, _TEST_TABLE: test}
     for kind, table in tables.items():
         if table is not None:

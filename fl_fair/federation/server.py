@@ -5,11 +5,12 @@ import random
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import ArrayRecord, Message
 from flwr.app.exception import AppExitException
+from flwr.serverapp.strategy import Strategy
 
 from fl_fair.core.budget import client_limits
 from fl_fair.core.counts import Counts
@@ -66,7 +67,7 @@ class Server:
         self._roster, choice = Roster(), build_choice(settings)
         self._strategy_name = type(choice).__name__
         self._method = MethodStrategy(choice, self._roster) if isinstance(choice, Method) else None
-        self._strategy: Any = self._method or choice
+        self._strategy: Any = self._method or cast(Strategy, choice)
         self._supervisor = Supervisor(
             self._strategy, self._roster, min_clients=settings.federation.min_clients
         )
@@ -101,7 +102,7 @@ class Server:
                 found.attendance,
                 self._checkpoint(),
                 validation=found.validation if training.validates else None,
-                remarks=self._method and {"method": self._method.about()},
+                remarks={"method": self._method.about()} if self._method else None,
             )
             on_round(result)
         self._conclude()

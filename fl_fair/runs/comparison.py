@@ -15,7 +15,7 @@ from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import flatten
-from fl_fair.runs.reading import RunFiles, kept_counts, load_run
+from fl_fair.runs.reading import RunFiles, kept_counts, read_run
 from fl_fair.runs.summary import delivered_figures, is_number, stored_measures, summary_of
 
 _SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOINT}
@@ -108,7 +108,7 @@ def _collect_runs(paths: Iterable[Path]) -> tuple[list[RunFiles], list[LeftOut]]
             elif found.resolve() not in seen:
                 seen.add(found.resolve())
                 try:
-                    runs.append(_checked(load_run(found)))
+                    runs.append(_checked(read_run(found)))
                 except InputError as error:
                     reason = str(error).replace(f"{found}{os.sep}", "").replace(f"{found} ", "It ")
                     left_out.append(LeftOut(found, reason.split("\n")[0]))

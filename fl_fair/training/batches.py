@@ -85,10 +85,12 @@ def load_batches(
         return
     if isinstance(rows.features, LazyInputs):
         for index in (step[step != PADDING] for step in order):
-            each = (rows.groups[index], rows.labels[index], row_weights[index])
-            tensors = (torch.from_numpy(array).to(device) for array in each)
+            groups, labels, weights = (
+                torch.from_numpy(array[index]).to(device)
+                for array in (rows.groups, rows.labels, row_weights)
+            )
             present = torch.ones(len(index), device=device)
-            yield Batch(load_inputs(rows.features, index, device), *tensors, present)
+            yield Batch(load_inputs(rows.features, index, device), groups, labels, weights, present)
         return
     steps = max(1, _DENSE_VALUES // (order[0].size * rows.features.width))
     for first in range(0, len(order), steps):

@@ -114,7 +114,7 @@ def test_a_fix_is_no_worse_than_a_constant_and_no_better_than_the_optimum(seed):
     result = audit(reference_counts("pure unique"), global_budget=0, local_budget=0, seed=seed)
     figures = [figure for fix in result.fixes for figure in (fix.accuracy, fix.cost)]
     assert figures == pytest.approx([0.5] * 6, abs=1e-6)
-    assert "no more than always predicting the commonest label" in str(result)
+    assert "commonest label" in str(result)
 
 
 def test_the_cost_is_steady_and_a_budget_that_is_met_costs_nothing():

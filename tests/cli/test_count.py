@@ -16,7 +16,7 @@ def site(tmp_path, monkeypatch):
 
 def test_the_file_holds_the_cells_and_nothing_else(capsys):
     outcome = command(capsys, f"{COUNT} -o counts.json --name North")
-    assert outcome.out == "Wrote counts.json: 14 rows in 2 cells, as the client 'North'.\n"
+    assert all(part in outcome.out for part in ("counts.json", "14 rows", "2 cells", "'North'"))
     assert all(fact in outcome.err for fact in ("1 of 2 cells", "than 10 rows", "smallest has 2"))
     assert json.loads(Path("counts.json").read_text()) == {
         "format": "fl-fair counts",

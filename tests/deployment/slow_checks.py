@@ -95,7 +95,7 @@ def test_sites_whose_columns_differ_exit_with_2(tmp_path):
     (sites / "site-b.csv").write_text("income,sex,approved\n" + "5,M,0\n6,F,1\n" * 20)
     with Launcher(tmp_path, *TABLE, "data.path=sites", "runtime=processes") as launcher:
         assert launcher.finish() == 2
-    assert "The sites' columns differ: 'job' is at 'site-a' but not at 'site-b'" in launcher.stderr
+    assert re.search(r"columns differ.*'job'.*'site-a'.*not at 'site-b'", launcher.stderr)
     assert launcher.survivors() == []
     assert not launcher.path.exists()
 

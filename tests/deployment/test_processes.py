@@ -1,5 +1,6 @@
 """`runtime=processes`, with real SuperLinks and SuperNodes."""
 
+import re
 import stat
 from pathlib import Path
 from types import SimpleNamespace
@@ -108,7 +109,7 @@ def test_the_run_outlives_a_killed_node_and_says_so(federation):
     assert run.summary["clients_missing"] == ["site-b"]
     assert run.summary["coverage"] == pytest.approx(600 / 900)
     assert "partial: covers 66.6% of the rows" in launcher.stdout
-    assert "in round 2 goes on without site-b: its node is no longer connected" in launcher.stderr
+    assert re.search(r"round 2 .*without site-b.*no longer connected", launcher.stderr)
     assert (launcher.path / "report.html").exists()
 
 

@@ -45,6 +45,12 @@ def test_sites_give_the_counts_of_their_simulation(sites, tmp_path):
     assert numbers(federate(sites, "data.path=elsewhere.csv")) == numbers(expected.path)
 
 
+def test_a_site_keeps_its_scores_from_a_server_that_fits_no_rule(sites):
+    simulation = one_by_one(sites.parent / "simulation", *TABLE, f"data.path={sites}", "rounds=1")
+    assert simulation.summary["fixes"][0]["from_scores"]
+    assert not ff.load_run(federate(sites)).summary["fixes"][0]["from_scores"]
+
+
 @pytest.mark.parametrize(
     ("overrides", "key"),
     [
