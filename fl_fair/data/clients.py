@@ -179,7 +179,7 @@ def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
     check_names(dataset.group_names, dataset.class_names, dataset.conventions, clients=1)
     rng = generator(seed, "partition")
     if isinstance(dealer, Component):
-        owners = deal_by_plugin(dealer, dataset.groups, dataset.labels, rng)
+        owners = deal_by_plugin(dealer, dataset, rng, seed=seed)
     elif not isinstance(dealer, Natural):
         codes = dealer(dataset.groups, dataset.labels, rng)
         owners = Coded(codes, tuple(map(str, range(codes.max() + 1))))
@@ -193,6 +193,7 @@ def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
     check_size(
         groups=len(dataset.group_names), clients=len(owners.names), classes=len(dataset.class_names)
     )
-    ends = np.cumsum(np.bincount(owners.codes))
-    parts = np.split(np.argsort(owners.codes, kind="stable"), ends[:-1])
+    # The first part holds the rows that go to no client, whose code is −1.
+    ends = np.cumsum(np.bincount(owners.codes + 1))
+    parts = np.split(np.argsort(owners.codes, kind="stable"), ends[:-1])[1:]
     return {name: Rows(dataset, part) for name, part in zip(owners.names, parts, strict=True)}

@@ -6,20 +6,29 @@ only which rows go where. In the formulas, Z is the group, S the client's side a
 """
 
 import math
+import pkgutil
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.checks import check_number, check_whole
+from fl_fair.core.checks import check_choice, check_number, check_whole
 from fl_fair.core.component import Component
-from fl_fair.core.errors import InputError
+from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import MAX_CLIENTS
+from fl_fair.core.names import listed
 from fl_fair.data.columns import Coded
+from fl_fair.data.rows import Dataset
 
 Codes: TypeAlias = NDArray[np.int64]
+
+# Dirichlet gives up at whichever comes first, which takes some seconds.
+_MOST_DRAWS, _MOST_ROWS_DRAWN = 10_000, 100_000_000
+# The column by which a partitioner's rows are known again.
+_ROW = "fl-fair row"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,24 +54,58 @@ class Iid:
 
 @dataclass(frozen=True, kw_only=True)
 class Dirichlet:
-    """Each group's rows are dealt in shares drawn from Dirichlet(`concentration`)."""
+    """Each group's rows, or each class's, are dealt in shares from Dirichlet(`concentration`)."""
 
     clients: int
     concentration: float
+    by: str | None
+    balanced: bool | None
+    min_group_rows: int | None
 
     def __post_init__(self) -> None:
         _check_clients(self.clients, least=1)
         check_number("partition.concentration", self.concentration, most=1e12, above=True)
+        if self.by is not None:
+            check_choice("partition.by", self.by, ("group", "label"))
+        if self.min_group_rows is not None:
+            check_whole("partition.min_group_rows", self.min_group_rows, least=0)
 
     def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
         _check_rows(len(groups), self.clients)
-        owners = np.empty(len(groups), dtype=np.int64)
-        for group in range(groups.max() + 1):
-            rows = rng.permutation(np.flatnonzero(groups == group))
-            shares = rng.dirichlet(np.full(self.clients, self.concentration))
+        least, sizes = self.min_group_rows or 0, np.bincount(groups)
+        if sizes.min() < least * self.clients:
+            raise InputError(
+                f"partition.min_group_rows={least} needs {least * self.clients:,} rows of each "
+                f"group for {self.clients:,} clients, and the smallest group has {sizes.min():,}. "
+                "Lower it, or partition.clients."
+            )
+        strata = labels if self.by == "label" else groups
+        members = [np.flatnonzero(strata == stratum) for stratum in range(strata.max() + 1)]
+        draws = min(_MOST_DRAWS, max(1, _MOST_ROWS_DRAWN // len(groups)))
+        for _ in range(draws):
+            owners = self._fill_empty_clients(self._draw(members, rng), rng)
+            cells = np.bincount(groups * self.clients + owners, minlength=len(sizes) * self.clients)
+            if cells.min() >= least:
+                return owners
+        raise InputError(
+            f"None of {draws:,} draws gave each of the {self.clients:,} clients {least:,} rows of "
+            "each group. Lower partition.min_group_rows or partition.clients, or raise "
+            "partition.concentration."
+        )
+
+    def _draw(self, members: Sequence[NDArray[np.intp]], rng: np.random.Generator) -> Codes:
+        owners = np.empty(sum(map(len, members)), dtype=np.int64)
+        held = np.zeros(self.clients, dtype=np.int64)
+        for rows in map(rng.permutation, members):
+            # Leaving clients out of the draw is the same as rescaling the others' shares.
+            takers = np.flatnonzero(
+                held < (len(owners) / self.clients if self.balanced else np.inf)
+            )
+            shares = rng.dirichlet(np.full(len(takers), self.concentration))
             ends = np.rint(np.cumsum(shares[:-1]) * len(rows))
-            owners[rows] = np.searchsorted(ends, np.arange(len(rows)), side="right")
-        return self._fill_empty_clients(owners, rng)
+            owners[rows] = takers[np.searchsorted(ends, np.arange(len(rows)), side="right")]
+            held += np.bincount(owners[rows], minlength=self.clients)
+        return owners
 
     def _fill_empty_clients(self, owners: Codes, rng: np.random.Generator) -> Codes:
         """Move one random row to each client that drew none, so that all of them take part."""
@@ -183,11 +226,27 @@ PARTITIONS = {
 
 
 def deal_by_plugin(
-    partition: Component, groups: Codes, labels: Codes, rng: np.random.Generator
+    partition: Component, dataset: Dataset, rng: np.random.Generator, *, seed: int
 ) -> Coded:
-    """Call the user's own partition, and check that it gives each row one client."""
+    """Call the user's own partition, and check that it gives each row one client.
+
+    It may also be, or return, a partitioner of flwr-datasets. A row that such a one leaves out
+    gets the code −1.
+    """
+    groups = dataset.groups
     # Copies, since a function that shuffles in place would part the rows from their labels.
-    returned = partition.build(PARTITIONS, groups=groups.copy(), labels=labels.copy(), rng=rng)
+    context: dict[str, Any] = {"groups": groups.copy(), "labels": dataset.labels.copy(), "rng": rng}
+    if _names_a_partitioner(partition):
+        options = dict(partition.options)
+        clients = options.pop("clients", 2)  # as under partition=auto, where it may be null
+        _check_clients(clients, least=1)
+        partition = replace(partition, options=options)
+        context = {"num_partitions": clients, "seed": seed}
+    returned = partition.build(PARTITIONS, **context)
+    if hasattr(returned, "load_partition"):
+        return _deal_by_partitioner(
+            returned, f"partition._target_={partition.target}", dataset, rng
+        )
     owners = np.asarray(returned, dtype=object)
     problem = None
     if owners.shape != groups.shape:
@@ -203,6 +262,67 @@ def deal_by_plugin(
         )
     names, codes = np.unique(np.array(owners.tolist()), return_inverse=True)
     return Coded(codes, tuple(map(str, names.tolist())))
+
+
+def _names_a_partitioner(partition: Component) -> bool:
+    try:
+        return hasattr(pkgutil.resolve_name(str(partition.target)), "load_partition")
+    except (ImportError, AttributeError, ValueError):
+        return False  # building it gives the error
+
+
+def _deal_by_partitioner(
+    partitioner: Any, name: str, dataset: Dataset, rng: np.random.Generator
+) -> Coded:
+    import datasets
+
+    # Some partitioners cut the table as it comes, and count on FederatedDataset to shuffle it.
+    order, columns = rng.permutation(len(dataset)), _offered_columns(dataset)
+    table = {column: codes[order] for column, codes in columns.items()} | {_ROW: order}
+    try:
+        partitioner.dataset = datasets.Dataset.from_dict(table)
+        parts = [
+            np.array(partitioner.load_partition(number).to_dict()[_ROW], dtype=np.int64)
+            for number in range(partitioner.num_partitions)
+        ]
+    except Exception as error:
+        raise InputError(
+            f"{name} could not deal the rows. {type(error).__name__}: {str(error).rstrip('. ')}. "
+            f"It was given {len(dataset):,} rows, with the columns {listed(list(columns))}."
+        ) from error
+    if empty := sum(not len(part) for part in parts):
+        raise InputError(
+            f"{name} gave no rows to {empty:,} of its {len(parts):,} clients, and each needs at "
+            "least one. Use fewer clients, or choose a less extreme split."
+        )
+    uses = np.bincount(np.concatenate(parts), minlength=len(dataset))
+    if repeated := np.count_nonzero(uses > 1):
+        raise InputError(
+            f"{name} dealt {repeated:,} rows more than once. They would count twice, and could be "
+            "both trained and tested on. Choose a partitioner that gives a row to one client."
+        )
+    if unused := np.count_nonzero(uses == 0):
+        warnings.warn(
+            f"{name} gave {unused:,} of {len(dataset):,} rows to no client, so they go unused.",
+            FlFairWarning,
+            stacklevel=2,
+        )
+    owners = np.full(len(dataset), -1)
+    for number, part in enumerate(parts):
+        owners[part] = number
+    return Coded(owners, tuple(map(str, range(len(parts)))))
+
+
+def _offered_columns(dataset: Dataset) -> dict[str, Codes]:
+    """The codes of the label and the group, as `label` and `group` and under their own names."""
+    columns = {"label": dataset.labels, "group": dataset.groups}
+    values = [name if isinstance(name, tuple) else (name,) for name in dataset.group_names]
+    for column, names in zip(
+        dataset.conventions.sensitive, zip(*values, strict=True), strict=False
+    ):
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        columns[column] = np.array([numbers[name] for name in names])[dataset.groups]
+    return columns | {dataset.conventions.label: dataset.labels}
 
 
 def _check_clients(clients: int, *, least: int) -> None:

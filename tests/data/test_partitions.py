@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from fl_fair.core.errors import InputError
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.data.partitions import Dirichlet
 from tests.data.config import agree, data, load, partition
 
 ADULT = data("adult")
@@ -149,3 +150,151 @@ def test_own_partition(monkeypatch):
 def test_own_partition_is_checked(function, monkeypatch):
     with pytest.raises(InputError, match="exactly one client for each of the 48,842 rows"):
         load(ADULT, plugged(function, monkeypatch))
+
+
+def test_the_dirichlet_split_of_the_first_release_is_kept():
+    assert table("dirichlet").sum(axis=2).tolist() == [
+        [11184, 3824, 15, 468, 701],
+        [1, 10673, 7684, 407, 13885],
+    ]
+
+
+def test_dirichlet_by_label_skews_the_classes_and_not_the_groups_within_one():
+    counts = table("dirichlet", by="label", concentration=2.0)
+    share_of_women = counts[0] / counts.sum(axis=0)
+    assert share_of_women == pytest.approx(np.tile([14423 / 37155, 1769 / 11687], (5, 1)), abs=0.04)
+    assert np.ptp(counts[..., 1].sum(axis=0) / counts.sum(axis=(0, 2))) > 0.1
+
+
+def test_the_fields_split():
+    groups, full = np.repeat([0, 1], [600, 400]), 0
+    dealer = Dirichlet(clients=5, concentration=1, by=None, balanced=True, min_group_rows=None)
+    for seed in range(30):
+        owners = dealer(groups, groups, np.random.default_rng(seed))
+        first, second = (np.bincount(owners[groups == group], minlength=5) for group in (0, 1))
+        assert not second[first >= 200].any()
+        full += (first >= 200).sum()
+    assert full > 10
+    for seed in range(3):
+        counts = table("dirichlet", balanced=True, min_group_rows=200, seed=seed)
+        assert (counts.sum(), counts.sum(axis=2).min() >= 200) == (48842, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"min_group_rows": 100}, "min_group_rows=100 needs 500 rows"),
+        ({"min_group_rows": 20, "concentration": 0.001}, "None of .* draws.*concentration"),
+        ({"min_group_rows": -1}, "partition.min_group_rows"),
+        ({"by": "sex"}, "partition.by"),
+    ],
+)
+def test_a_dirichlet_split_that_cannot_be_given(options, message, monkeypatch):
+    monkeypatch.setattr("fl_fair.data.partitions._MOST_DRAWS", 100)
+    with pytest.raises(InputError, match=message):
+        load(data("synthetic", rows=600), partition("dirichlet", **options))
+
+
+def test_own_partition_need_not_take_the_options_of_dirichlet(monkeypatch):
+    plugged(lambda groups, clients, concentration: groups, monkeypatch)
+    assert len(load(ADULT, partition("dirichlet", _target_="tests.data.config:plugin"))) == 2
+
+
+@pytest.fixture
+def people(tmp_path):
+    """400 rows sorted by sex, of which 100 are women's and 133 are of class 1."""
+    rows = [f"{'fm'[row >= 100]},{'abcd'[row % 4]},{row % 7},{row % 3 // 2}" for row in range(400)]
+    (path := tmp_path / "sorted.csv").write_text("\n".join(["sex,race,x,y", *rows]))
+    return lambda sensitive="sex": data("table", path=str(path), label="y", sensitive=sensitive)
+
+
+def flower(name, **options):
+    return {"_target_": f"flwr_datasets.partitioner.{name}Partitioner", **options}
+
+
+def test_a_flower_partitioner_deals_as_it_does_on_its_own(people):
+    from datasets import Dataset
+    from flwr_datasets.partitioner import DirichletPartitioner
+
+    counts = table(
+        "iid",
+        source=people(),
+        clients=4,
+        seed=3,
+        **flower("Dirichlet", partition_by="label", alpha=2),
+    )
+    # It draws for the classes in the order in which it meets them.
+    expected = []
+    for labels in ([0] * 267 + [1] * 133, [1] * 133 + [0] * 267):
+        own = DirichletPartitioner(4, "label", alpha=2, seed=3)
+        own.dataset = Dataset.from_dict({"label": labels})
+        parts = [own.load_partition(number).to_dict()["label"] for number in range(4)]
+        expected.append([[part.count(0), part.count(1)] for part in parts])
+    assert counts.sum(axis=0).tolist() in expected
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        (flower("Iid", clients=3), [133, 133, 134]),
+        (flower("NaturalId", partition_by="sex"), [100, 300]),
+        (flower("NaturalId", partition_by="group"), [100, 300]),
+        (flower("NaturalId", partition_by="y"), [133, 267]),
+        (flower("Size", partition_sizes=[30, 370]), [30, 370]),
+        (flower("Continuous", partition_by="label", strictness=0.5), [200, 200]),
+        (
+            flower(
+                "Pathological",
+                partition_by="label",
+                num_classes_per_partition=1,
+                class_assignment_mode="deterministic",
+            ),
+            [133, 267],
+        ),
+    ],
+)
+def test_flower_partitioners(options, sizes, people):
+    assert sorted(table("iid", source=people(), **options).sum(axis=(0, 2))) == sizes
+
+
+def test_a_partitioner_gets_shuffled_rows_and_each_sensitive_column(people):
+    source = people(["sex", "race"])
+    for client in load(source, partition("auto", **flower("Iid")), evaluate_on="all"):
+        assert 70 < (client.train.index < 200).sum() < 130
+    dealer = partition("auto", **flower("NaturalId", partition_by="race"))
+    races = [set(client.train.index % 4) for client in load(source, dealer, evaluate_on="all")]
+    assert sorted(map(tuple, races)) == [(0,), (1,), (2,), (3,)]
+
+
+def test_rows_that_a_partitioner_leaves_out_are_announced(people):
+    options = flower("Shard", partition_by="label", num_shards_per_partition=2, shard_size=50)
+    with pytest.warns(FlFairWarning, match="200 of 400 rows to no client"):
+        assert table("iid", source=people(), **options).sum(axis=(0, 2)).tolist() == [100, 100]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (flower("Dirichlet", partition_by="age", alpha=1), "could not deal.*'label'.*'sex'"),
+        (flower("Dirichlet", partition_by="label"), "needs partition.alpha"),
+        (flower("VerticalEven"), "VerticalEvenPartitioner could not deal"),
+        (flower("Exponential", clients=30), "could not deal.*num_partitions=30"),
+    ],
+)
+def test_a_partitioner_that_gives_no_split(options, message, people):
+    with pytest.raises(InputError, match=message):
+        table("iid", source=people(), **options)
+
+
+@pytest.mark.parametrize(
+    ("size", "message"), [(100, "100 rows more than once"), (0, "no rows to 1 of its 2 clients")]
+)
+def test_repeated_rows_and_empty_clients_are_refused(size, message, people, monkeypatch):
+    from flwr_datasets.partitioner import IidPartitioner
+
+    class FirstRows(IidPartitioner):
+        def load_partition(self, partition_id):
+            return self.dataset.select(range(size + partition_id))
+
+    with pytest.raises(InputError, match=message):
+        load(people(), plugged(lambda clients: FirstRows(clients), monkeypatch))
