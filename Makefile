@@ -15,9 +15,9 @@ install: $(READY)
 test: $(READY)
 	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
-# Real clusters and deployments, for changes to fl_fair/federation or docs/deployment.md.
+# The checks that take too long for `make test`, such as real clusters and deployments.
 test-slow: $(READY)
-	$(ISOLATE) $(BIN)/pytest tests/deployment/slow_checks.py $(TESTS)
+	$(ISOLATE) $(BIN)/pytest $(wildcard tests/*/slow_checks.py) $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -36,4 +36,6 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 # The tests compare with the real FairTorch, whose own requirements would downgrade torch.
 	$(BIN)/pip install --quiet --no-deps fairtorch==0.1.2
+# They also use real partitioners, and datasets would downgrade fsspec.
+	$(BIN)/pip install --quiet --no-deps flwr-datasets==0.6.1 datasets==4.8.5
 	touch $@

@@ -18,6 +18,7 @@ from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.overrides import quoted
 from fl_fair.experiments.run import claimed, finished_run
 from fl_fair.experiments.server_app import Assignment, serve
+from fl_fair.experiments.trackers import build_tracker
 from fl_fair.federation.private import is_simulation
 from fl_fair.report.terminal import RoundProgress, print_closing_summary
 from fl_fair.runs.reading import read_run
@@ -42,6 +43,7 @@ def main(grid: Grid, context: Context) -> None:
         warnings.showwarning = lambda message, *origin, **more: _warn(str(message))
         result = finished_run(settings, report=True)
         if result is None:
+            build_tracker(settings.tracker)  # to check it
             with claimed(settings) as path:
                 _serve(grid, settings, path.absolute(), simulation=simulation)
             result = read_run(path.absolute())

@@ -13,6 +13,7 @@ from pathlib import Path
 from fl_fair.core.errors import InputError
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path
+from fl_fair.experiments.trackers import build_tracker
 from fl_fair.federation.site import GIVEN, open_session
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
@@ -32,6 +33,7 @@ def run(
     """
     if (finished := finished_run(settings, report=report)) is not None:
         return finished
+    build_tracker(settings.tracker)  # to check it
     GIVEN[token := uuid.uuid4().hex] = settings.given
     try:
         return _run(settings, token, on_round, report)

@@ -14,6 +14,7 @@ from flwr.serverapp import Grid, ServerApp
 from fl_fair.core.errors import FlFairError, FlFairWarning
 from fl_fair.core.settings import Settings
 from fl_fair.experiments import client_app
+from fl_fair.experiments.trackers import tracking
 from fl_fair.federation import relay
 from fl_fair.federation.link import Link
 from fl_fair.federation.runtimes import Bundle
@@ -49,7 +50,13 @@ def serve(grid: Grid, assignment: Assignment) -> None:
     link = Link(grid, timeout=settings.federation.round_timeout, stop=assignment.stop)
     with RunDirectory(assignment.path, settings.config, resume=settings.resume) as directory:
         server = Server(link, settings, directory, nodes=assignment.nodes, token=assignment.token)
-        server.run(assignment.on_round)
+        with tracking(settings, assignment.path) as track:
+
+            def on_round(result: Round) -> None:
+                track(result)
+                assignment.on_round(result)
+
+            server.run(on_round)
         if assignment.report:
             write_report(assignment.path)
 

@@ -1,0 +1,2 @@
+# Writes to tensorboard/ in the run directory.
+name: tensorboard

@@ -1,0 +1,56 @@
+"""Trackers under every runtime, and in the parallel jobs of a sweep."""
+
+import subprocess
+import sys
+
+import pytest
+
+import fl_fair as ff
+from tests.deployment.federations import CHECKOUT
+from tests.deployment.test_flwr_run import simulation  # noqa: F401
+from tests.experiments.test_trackers import NAMES, check, environment, mlflow_runs  # noqa: F401
+from tests.small_runs import SMALL, small_run, stored
+
+
+def command(*words):
+    done = subprocess.run([sys.executable, "-m", "fl_fair", "run", *words], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert b"tracker" not in done.stderr
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("runtime", ["ray", "processes"])
+def test_a_tracker_under_each_runtime(runtime, name, scratch):
+    small = ["partition.clients=1", "rounds=1", "output_dir=run"]
+    command(*SMALL, *small, f"runtime={runtime}", f"tracker={name}")
+    check(name, scratch / "run")
+
+
+def test_parallel_jobs_share_a_new_mlflow_database(scratch):
+    command("-m", *SMALL, "tracker=mlflow", "seed=0,1", "hydra/launcher=joblib", "output_dir=sweep")
+    paths = [file.parent for file in scratch.rglob("summary.json")]
+    assert len(paths) == len(mlflow_runs()[1]) == 2
+    for path in paths:
+        check("mlflow", path)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_from_python_a_tracker_gets_the_rules_figures_and_changes_no_number(name, scratch):
+    run = ff.run(*SMALL, "postprocess=budget", f"tracker={name}", "output_dir=run")
+    after = run.summary["postprocessed"]["accuracy"]
+    series = check(name, scratch / "run")
+    assert series["final/postprocessed/accuracy"] == [(2, pytest.approx(after))]
+    small_run(scratch / "plain", "postprocess=budget")
+    assert stored(scratch / "run") == stored(scratch / "plain")
+
+
+@pytest.mark.processes
+def test_a_tracker_under_flwr_run(simulation, monkeypatch):  # noqa: F811
+    folder, flwr_run = simulation
+    overrides = "data=synthetic data.rows=900 tracker=mlflow"
+    assert "warning:" not in flwr_run(
+        CHECKOUT, f'rounds=2 output_dir="run" overrides="{overrides}"'
+    )
+    monkeypatch.chdir(folder)
+    check("mlflow", folder / "run")
