@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any
 
+from fl_fair.analysis import notebook_views
 from fl_fair.analysis.auditing import breakdown, diagnosis
 from fl_fair.analysis.auditing.breakdown import find_flags, has_flag
 from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides, notion_of
@@ -114,6 +115,9 @@ class Audit(Findings):
     def __repr__(self) -> str:
         figures = ", ".join(f"{key}={getattr(self, key):.3g}" for key in (*TOTALS, *PARTS))
         return f"Audit({self.verdict!r}, rows={self.rows}, {figures})"
+
+    def _repr_html_(self) -> str:
+        return notebook_views().audit_html(self)
 
     def __str__(self) -> str:
         lines = [self.verdict, "", f"{NOTIONS[self.notion].words:<20}{'measured':<16}"]

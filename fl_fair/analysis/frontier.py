@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from fl_fair.analysis import notebook_views
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
 from fl_fair.analysis.information import global_disparity, local_disparity, slices
@@ -90,13 +91,31 @@ def frontier(
         worst_client=worst_client,
         group_blind=group_blind,
     )
-    return frontier_of(
+    found = frontier_of(
         problem_of(counts, family),
         options,
         global_budgets=global_budgets,
         local_budgets=local_budgets,
         size=size,
     )
+    _show_with_figure(found, family, unit)
+    return found
+
+
+def _show_with_figure(frame: "pd.DataFrame", family: Family, unit: Unit) -> None:
+    """Let a notebook draw this one frame, for as long as it is unchanged.
+
+    A subclass would pass into pickles and fail comparisons of types. An attribute of the object
+    passes into nothing, so slices and copies are plain tables.
+    """
+    original, as_table = frame.copy(), cast(Any, frame)._repr_html_
+
+    def show() -> str | None:
+        if not frame.equals(original):
+            return as_table()
+        return notebook_views().frontier_html(frame, family, unit)
+
+    vars(frame)["_repr_html_"] = show
 
 
 def frontier_of(

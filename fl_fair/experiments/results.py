@@ -14,6 +14,7 @@ from fl_fair.core.names import as_name, display
 from fl_fair.runs.reading import RunFiles, read_run
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from torch import nn
 
     from fl_fair.experiments.prediction import Predictor
@@ -90,6 +91,24 @@ class Run(RunFiles):
             seed=seed,
         )
         return _as_values([str(name) for name in predictor.encoding.classes])[found.decisions]
+
+    def plot(self) -> "Figure":
+        """Draw the accuracy and both disparities of each round, with their parts.
+
+        Validation figures and the kept round are drawn if the run has them. The matplotlib figure
+        shows as a notebook cell's last value, and its `savefig` writes a file.
+
+        Raises:
+            InputError: If no round has ended.
+        """
+        from fl_fair.report.notebook import plot_run
+
+        return plot_run(self)
+
+    def _repr_html_(self) -> str:
+        from fl_fair.report.notebook import run_html
+
+        return run_html(self)
 
     @cached_property
     def _deciding(self) -> "Predictor":

@@ -81,9 +81,13 @@ def draw_report(subject: Subject) -> Report:
         figures["before_and_after"] = decomposition.decomposition_figure(stages)
     if subject.run is not None:
         by_round = subject.run.rounds
-        figures["disparity_by_round"] = rounds.disparity_rounds_figure(by_round, audit)
+        figures["disparity_by_round"] = rounds.disparity_rounds_figure(
+            by_round, audit, subject.kept_round
+        )
         if audit.accuracy is not None:
-            figures["accuracy_by_round"] = rounds.accuracy_rounds_figure(by_round)
+            figures["accuracy_by_round"] = rounds.accuracy_rounds_figure(
+                by_round, subject.kept_round
+            )
     if len(audit.clients) > 1:
         figures["worst_clients"] = clients.worst_clients_figure(audit)
         figures["client_rates"] = clients.client_rates_figure(audit)
@@ -115,7 +119,7 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
             "or says what to merge first."
         )
     try:
-        return find_tradeoff(problem, budget, models)
+        return find_tradeoff(problem, budget, models, one_client=formats.one_client(audit))
     except (SolverError, InputError) as error:
         warnings.warn(f"The report leaves out the frontier. {error}", FlFairWarning, stacklevel=2)
         return f"The frontier is left out. {error}"

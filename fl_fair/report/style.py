@@ -10,6 +10,7 @@ def my_figure() -> Figure:
 import re
 import threading
 import warnings
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from cycler import cycler
 from markupsafe import Markup
 from matplotlib.artist import Artist
@@ -88,13 +90,23 @@ def _house_style() -> Iterator[None]:
 styled = _house_style()
 
 
+class _StyledFigure(Figure):
+    """Keeps its style in a user's hands, and shows itself in a notebook without pyplot."""
+
+    draw = styled(Figure.draw)
+    savefig = styled(Figure.savefig)
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return _rendered(self, "png"), {"width": round(100 * self.get_figwidth())}
+
+
 @styled
 def new_figure(width: float, height: float, *, fit: bool = True) -> Figure:
     """An empty figure. Sizes are in inches: a page is 9.4 wide, and half of it 4.6.
 
     Fitting the margins to the labels doubles the time to draw.
     """
-    return Figure(figsize=(width, height), layout="constrained" if fit else None)
+    return _StyledFigure(figsize=(width, height), layout="constrained" if fit else None)
 
 
 @styled
@@ -121,7 +133,23 @@ def add_heading(
 
 def tick_percent(share: float, _: object = None) -> str:
     """A share as the label of a tick. matplotlib also passes the tick's position."""
-    return f"{100 * share:g}%"
+    return f"{tick_number(100 * share)}%"
+
+
+def tick_number(value: float, _: object = None) -> str:
+    """A number as the label of a tick, without an exponent."""
+    return np.format_float_positional(round(value, 12) + 0.0, 6, fractional=False, trim="-")
+
+
+def limit_accuracy(axes: Axes) -> None:
+    """Give the vertical axis at least one point, so that flat looks flat, and end it at 100%."""
+    low, high = axes.get_ylim()
+    margin = max(0.0, 0.01 - (high - low)) / 2
+    high = min(high + margin, 1.0)
+    axes.set_ylim(max(min(low - margin, high - 0.01), 0.0), high)
+    axes.yaxis.set_major_formatter(tick_percent)
+    for line in axes.lines:  # A line at 100% would lose its upper half.
+        line.set_clip_on(False)
 
 
 def literal(text: str, *, longest: int | None = None) -> str:
@@ -144,6 +172,13 @@ def inline_svg(figure: Figure, description: str) -> Markup:
         '<svg viewBox="0 0 {:g} {:g}" style="max-width:{:.0f}px" role="img" aria-label="{}">'
     )
     return start.format(width, height, width * 1.5, description) + Markup(body)
+
+
+def svg_image(figure: Figure, description: str) -> Markup:
+    """The figure as an image, for somebody else's page. An inline SVG's style would apply to it."""
+    content = b64encode(_rendered(figure, "svg")).decode()
+    image = Markup('<img src="data:image/svg+xml;base64,{}" width="{:.0f}" alt="{}">')
+    return image.format(content, figure.get_figwidth() * 100, description)
 
 
 def save_figure(figure: Figure, path: Path) -> Path:

@@ -8,6 +8,7 @@ from fl_fair.analysis.auditing.concerns import Concern
 from fl_fair.analysis.auditing.diagnosis import amount, rate
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.decomposition import PARTS, TOTALS
+from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.names import display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report import formats
@@ -53,6 +54,7 @@ class TextTable:
 
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "accuracy": ("Accuracy", percent),
+    "balanced_accuracy": ("Balanced accuracy", percent),
     "global_disparity": ("Global disparity (bits)", bits),
     "local_disparity": ("Local disparity (bits)", bits),
     **{part: (part.capitalize(), bits) for part in PARTS},
@@ -72,6 +74,7 @@ _DOUBTS = {
 }
 _AT_ONE_CLIENT = {
     "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
     "global_disparity": "Disparity (bits)",
     "global_gap": "Gap (points)",
 }
@@ -83,7 +86,7 @@ def figures_table(audit: Findings, before: Findings | None = None) -> TextTable:
     rows = []
     floors = dict(zip(TOTALS, (audit.global_noise_floor, audit.local_noise_floor), strict=True))
     for key, (title, shown) in _FIGURES.items():
-        if key == "accuracy" and audit.accuracy is None:
+        if key.endswith("accuracy") and audit.accuracy is None:
             continue
         if formats.one_client(audit):
             if key not in _AT_ONE_CLIENT:
@@ -145,7 +148,8 @@ def headlines(audit: Findings, before: Findings | None) -> list[Row]:
     if (accuracy := audit.accuracy) is not None:
         context = _interval(audit, "accuracy", percent)
         context = f"{percent(before.accuracy)} before" if before else context and f"95%: {context}"
-        rows.append(Row("Accuracy", [percent(accuracy), context]))
+        balanced = f"balanced: {percent(_value(audit, 'balanced_accuracy'))}"
+        rows.append(Row("Accuracy", [percent(accuracy), context, balanced]))
     budgets = {row.key: row for row in budget_rows(audit)}
     for side in [*audit.checks, *formats.SIDES][:1] if _one_figure(audit) else formats.SIDES:
         key = f"{side}_disparity"
@@ -206,6 +210,11 @@ def fixes_table(audit: Findings) -> TextTable:
         cells = [percent(fix.accuracy), points(fix.cost), percent(fix.in_sample_accuracy)]
         cells += [bits(fix.global_disparity), bits(fix.local_disparity)]
         rows.append(Row(fix.target.capitalize(), cells, (Badge("not priced"),) * bool(fix.failure)))
+    if formats.one_client(audit):
+        headings[-2:] = ["Disparity left, in-sample (bits)"]
+        rows = [replace(row, cells=row.cells[:-1]) for row in rows]
+        if _one_figure(audit):
+            rows = [replace(row, title="The budget") for row in rows[-1:]]
     return TextTable(headings, rows).without_empty_columns()
 
 
@@ -240,6 +249,8 @@ def clients_table(audit: Findings, most: int, *, brief: bool = False) -> TextTab
 
 def _value(audit: Findings, key: str) -> float | None:
     """The figure of that name, or `None` if no two groups can be compared for it."""
+    if key == "balanced_accuracy":  # Not every stored summary has it.
+        return balanced_accuracy(audit.counts)
     side = key.removesuffix("_disparity")
     if side in formats.SIDES and not formats.is_defined(audit, side):
         return None
@@ -249,6 +260,8 @@ def _value(audit: Findings, key: str) -> float | None:
 _MOST_SENTENCES = 5
 _COLUMNS = {
     "Accuracy": ("accuracy", percent),
+    "Balanced accuracy": ("balanced_accuracy", percent),
+    "Validation accuracy": ("validation_accuracy", percent),
     "Global": ("global_disparity", bits),
     "Local": ("local_disparity", bits),
     **{part.capitalize(): (part, bits) for part in PARTS},
@@ -258,13 +271,14 @@ _COLUMNS = {
 }
 
 
-def rounds_table(run: RunFiles) -> TextTable:
+def rounds_table(run: RunFiles, kept: int | None = None) -> TextTable:
     """The main figures and the three bounds of each round."""
     rows = [
         Row(
             str(row["round"]),
-            [shown(row[key]) for key, shown in _COLUMNS.values()],
-            (Badge(f"partial: {coverage(row['coverage'])} of the rows"),) * row["partial"],
+            [shown(row.get(key)) for key, shown in _COLUMNS.values()],
+            (Badge(f"partial: {coverage(row['coverage'])} of the rows"),) * row["partial"]
+            + (Badge("kept", "good"),) * (row["round"] == kept),
         )
         for row in _records(run)
     ]

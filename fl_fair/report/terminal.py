@@ -54,7 +54,7 @@ def print_closing_summary(run: RunFiles) -> None:
         if (audit := subject.audit) is not None:
             remedy = subject.rule_notes if subject.before else _remedy(audit)
             overrides = [sentence for sentence in audit.diagnosis[-1:] if "try next:" in sentence]
-            view.sentences("-", [*remedy, *overrides])
+            view.sentences("-", [*remedy, *overrides, *subject.sent])
         view.sentences("!", subject.cautions)
     print(f"\nSaved in {printable(str(run.path))}")
     if (report := run.path / layout.REPORT).is_file():

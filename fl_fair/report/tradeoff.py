@@ -35,7 +35,10 @@ class Place:
 
 @dataclass(frozen=True, kw_only=True)
 class Tradeoff:
-    """`curves` has the best accuracy at each of `budgets`, for `global`, `local` and `both`."""
+    """`curves` has the best accuracy at each of `budgets`, for `global`, `local` and `both`.
+
+    At a single client the two budgets limit one figure, so it has one curve, under `only`.
+    """
 
     budget: Budget
     limits: tuple[float | None, float | None]
@@ -59,20 +62,27 @@ def is_quick(problem: Problem, budget: Budget, largest: tuple[int, int] = _LARGE
     return problem.mass.size <= largest[0] and footprint(problem, both) <= largest[1]
 
 
-def find_tradeoff(problem: Problem, budget: Budget, models: Mapping[str, Counts]) -> Tradeoff:
+def find_tradeoff(
+    problem: Problem, budget: Budget, models: Mapping[str, Counts], *, one_client: bool = False
+) -> Tradeoff:
     import pandas as pd
 
     budget = common_limit(budget)
     assert not isinstance(budget.local_budget, Mapping)
     limits = (budget.global_budget, budget.local_budget)
+    if single := one_client and budget.global_notion == budget.local_notion:
+        tightest = min((limit for limit in limits if limit is not None), default=None)
+        limits = (tightest, tightest)
     places = [_place(name, counts, budget) for name, counts in models.items()]
     axis = _axis(places[0], places[-1], limits, 2 if budget.unit == "bits" else 1)
     curves: dict[str, list[tuple[float | None, float | None]]] = {
+        "both": [(limit, limit) for limit in axis],
         "global": [(limit, None) for limit in axis],
         "local": [(None, limit) for limit in axis],
-        "both": [(limit, limit) for limit in axis],
     }
     grid = list(product(axis, axis)) if is_quick(problem, budget, _LARGEST_SURFACE) else []
+    if single:
+        curves, grid = {"only": curves["global"]}, []
     points = list(dict.fromkeys([*(point for curve in curves.values() for point in curve), *grid]))
     budgets = [
         replace(budget, global_budget=overall, local_budget=local) for overall, local in points

@@ -84,7 +84,9 @@ def test_a_disparity_with_no_groups_to_compare_is_not_shown_as_zero(tmp_path):
 )
 def test_every_variant_gets_a_frontier_and_no_undefined_number(tmp_path, shape, options):
     page = audit_page(tmp_path, ff.Counts(np.random.default_rng(2).poisson(20, shape)), **options)
-    assert page.pieces("frontier", "svg").count("This model") == 2
+    assert page.pieces("frontier", "svg").count("This model") == min(
+        shape[1], 2
+    )  # One client has no surface.
     assert not {"nan", "nan%", "inf", "None"} & set(page.text().split())
 
 

@@ -13,7 +13,7 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.core.names import Name, display
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
-from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_percent
+from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_number, tick_percent
 
 MOST_NAMED = 15
 _MOST_GROUPS = 6
@@ -43,7 +43,7 @@ def worst_clients_figure(audit: Findings) -> Figure:
             floors, range(len(clients)), "|", color=INK, ms=11, mew=1.4, clip_on=False
         )[0]
     axes.set(xlabel="Disparity (bits)", xlim=(0, max(axes.get_xlim()[1], 1e-4)))
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_formatter(tick_number)
     count = len(audit.clients)
     title = (
         f"The {len(clients)} worst of {count:,} clients"
@@ -125,7 +125,7 @@ def all_clients_figure(audit: Findings) -> Figure:
     else:
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_major_formatter(tick_number)
     axes.set(xlabel="Rows at the client", ylabel="Disparity (bits)", ylim=(0, None))
     axes.grid(axis="y")
     add_heading(figure, f"All {len(clients):,} clients with groups to compare, by size", legend)

@@ -14,7 +14,7 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.report.formats import SIDES, STACKS, bits, is_defined, within_noise
 from fl_fair.report.palette import COLOURS, INK, MUTED, VERMILION
-from fl_fair.report.style import add_heading, new_panel, styled
+from fl_fair.report.style import add_heading, new_panel, styled, tick_number
 
 
 @styled
@@ -36,7 +36,7 @@ def decomposition_figure(stages: Mapping[str, Findings]) -> Figure:
     for place, (_, audit, side) in enumerate(bars):
         _draw_total(axes, place, audit, side)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_formatter(tick_number)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
@@ -17,7 +18,15 @@ from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Unit
 from fl_fair.report.formats import bits, percent
 from fl_fair.report.palette import COLOURS, INK, MUTED
-from fl_fair.report.style import new_figure, styled, tick_percent
+from fl_fair.report.style import (
+    add_heading,
+    limit_accuracy,
+    new_figure,
+    new_panel,
+    styled,
+    tick_number,
+    tick_percent,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,14 +44,15 @@ def label_budgets(axis: Axis, title: str, least: float, most: float, unit: Unit)
     """Round budgets as ticks, for values placed by `position`."""
     if unit == "gap":
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(lambda value, _: f"{100 * value:g}")
+        axis.set_major_formatter(lambda value, _: tick_number(100 * value))
         axis.set_label_text(f"{title} (gap in points)")
         return
     room, ticks = 0.13 * (most**0.5 - least**0.5), [least]
     for tick in (digit * 10.0**power for power in range(-9, 2) for digit in (1, 2, 5)):
-        if tick <= most and tick**0.5 - ticks[-1] ** 0.5 >= room * max(1, len(f"{tick:g}") / 5):
+        needed = room * max(1, len(tick_number(tick)) / 5)
+        if tick <= most and tick**0.5 - ticks[-1] ** 0.5 >= needed:
             ticks.append(tick)
-    axis.set_ticks(position(ticks, unit), [f"{tick:g}" for tick in ticks])
+    axis.set_ticks(position(ticks, unit), [tick_number(tick) for tick in ticks])
     axis.set_label_text(f"{title} (bits, root scale)")
 
 
@@ -54,11 +64,13 @@ def draw_surface(
     *,
     unit: Unit = "bits",
     most: float | None = None,
+    marks: Sequence[ArrayLike] = (),
 ) -> None:
     """One column of `fl_fair.frontier` as labelled contours. Place marks with `position`.
 
     Args:
         most: For a part, the value of the deepest colour, so that panels can share one.
+        marks: The positions at which marks will be drawn, which labels keep clear of.
     """
     finite = frontier[np.isfinite(frontier["global_budget"] + frontier["local_budget"])]
     grid = finite.pivot_table(column, "local_budget", "global_budget")
@@ -75,15 +87,17 @@ def draw_surface(
     values = np.clip(values.round(6) + 1e-9, levels[0] + 1e-9, levels[-1] - 1e-9)
     axes.tricontourf(mesh, values, levels, colors=shades)
     axes.set(xlim=(mesh.x.min(), mesh.x.max()), ylim=(mesh.y.min(), mesh.y.max()))
-    shown = tick_percent if accuracy else "{:g}".format
+    taken = [axes.transLimits.transform(mark) for mark in marks]
+    shown = tick_percent if accuracy else tick_number
     if len(crossed := levels[(levels > values.min() + 1e-6) & (levels < values.max())]):
         lines = axes.tricontour(mesh, values, crossed, colors=INK, linewidths=0.5)
         for level, segments in zip(crossed, lines.allsegs, strict=True):
-            _label_contour(axes, shown(level), segments)
-    else:
+            _label_contour(axes, shown(level), segments, taken)
+    if not axes.texts:  # There is no contour, or only one in a corner.
         ends = dict.fromkeys(map(percent if accuracy else bits, (values.min(), values.max())))
         flat = " to ".join(ends) + " throughout"
-        axes.text(0.5, 0.5, flat, transform=axes.transAxes, ha="center", color=MUTED)
+        height = next(y for y in (0.5, 0.7, 0.3) if all(abs(y - at[1]) > 0.07 for at in taken))
+        axes.text(0.5, height, flat, transform=axes.transAxes, ha="center", color=MUTED)
     label_budgets(axes.xaxis, "Global budget", grid.columns.min(), grid.columns.max(), unit)
     label_budgets(axes.yaxis, "Local budget", grid.index.min(), grid.index.max(), unit)
     axes.set_title("Best accuracy" if accuracy else f"{column.capitalize()} (bits)", y=1)
@@ -115,7 +129,29 @@ def surface_figure(frontier: "pd.DataFrame", *, unit: Unit = "bits", title: str 
     return figure
 
 
-def _label_contour(axes: Axes, text: str, segments: Sequence[Floats]) -> None:
+@styled
+def line_figure(frontier: "pd.DataFrame", varied: str, held: str, *, unit: Unit) -> Figure:
+    """The accuracy against the budget in the column `varied`, with a line for each `held` one."""
+    figure, axes = new_panel(3.2, bottom=0.75)
+    finite = frontier[np.isfinite(frontier[varied])].sort_values(varied)
+    legend: dict[str, Artist] = {}
+    for limit in finite[held].unique():
+        rows = finite[finite[held] == limit]
+        shown = "none" if limit == np.inf else tick_number(limit)
+        (legend[f"{held.replace('_', ' ').capitalize()}: {shown}"],) = axes.plot(
+            position(rows[varied], unit), rows["accuracy"], "o-"
+        )
+    title = varied.replace("_", " ").capitalize()
+    label_budgets(axes.xaxis, title, finite[varied].min(), finite[varied].max(), unit)
+    limit_accuracy(axes)
+    axes.grid(axis="y")
+    add_heading(figure, "Best accuracy within a budget (in-sample)", legend)
+    return figure
+
+
+def _label_contour(
+    axes: Axes, text: str, segments: Sequence[Floats], taken: Sequence[Floats]
+) -> None:
     """Level, at the free point nearest a guide line. `clabel` would tilt it around a corner."""
     to_share = axes.transLimits
     lines = [to_share.transform(segment) for segment in segments if len(segment) > 1]
@@ -123,8 +159,8 @@ def _label_contour(axes: Axes, text: str, segments: Sequence[Floats]) -> None:
         return
     points = np.vstack([np.linspace(line[:-1], line[1:], 8).reshape(-1, 2) for line in lines])
     free = (np.abs(points - 0.5) < (0.45, 0.475)).all(axis=1)
-    for label in axes.texts:
-        free &= (np.abs(points - label.get_position()) > (0.13, 0.06)).any(axis=1)
+    for place in (*taken, *(label.get_position() for label in axes.texts)):
+        free &= (np.abs(points - place) > (0.13, 0.06)).any(axis=1)
     if free.any():
         x, y = min(
             points[free].tolist(), key=lambda point: abs(point[0] - 0.62) + abs(point[1] - 0.55) / 3

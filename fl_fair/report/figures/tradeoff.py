@@ -10,10 +10,11 @@ from matplotlib.ticker import MaxNLocator
 
 from fl_fair.report.figures.frontier import draw_surface, label_budgets, position
 from fl_fair.report.palette import COLOURS, INK, SKY, VERMILION
-from fl_fair.report.style import add_heading, new_panel, styled, tick_percent
+from fl_fair.report.style import add_heading, limit_accuracy, new_panel, styled
 from fl_fair.report.tradeoff import Tradeoff
 
 _CURVES = {
+    "only": ("Best rule", SKY, "-", 3.2),
     "both": ("Both", SKY, "-", 3.2),
     "global": ("Global only", COLOURS["global_disparity"], (0, (4, 2)), 1.3),
     "local": ("Local only", COLOURS["local_disparity"], (0, (1, 1.2)), 1.9),
@@ -26,9 +27,10 @@ def curves_figure(tradeoff: Tradeoff) -> Figure:
     alone = tradeoff.surface is None
     figure, axes = new_panel(3.4, width=9.4, bottom=0.75) if alone else new_panel(3.8, bottom=0.97)
     unit, legend = tradeoff.budget.unit, {}
-    for key, (label, colour, dashes, width) in _CURVES.items():
+    for key, curve in tradeoff.curves.items():
+        label, colour, dashes, width = _CURVES[key]
         x = position(tradeoff.budgets, unit)
-        legend[label] = axes.plot(x, tradeoff.curves[key], color=colour, ls=dashes, lw=width)[0]
+        legend[label] = axes.plot(x, curve, color=colour, ls=dashes, lw=width)[0]
     marks = {p.name: (position(max(p.overall, p.local), unit), p.accuracy) for p in tradeoff.places}
     handles: dict[str, Artist] = {**legend, **_draw_models(axes, marks)}
     overall, local = tradeoff.limits
@@ -39,11 +41,9 @@ def curves_figure(tradeoff: Tradeoff) -> Figure:
             handles[label] = axes.axvline(at, color=VERMILION, lw=1.2, ls=style)
     most = tradeoff.budgets[-1]
     label_budgets(axes.xaxis, "Budget", 0, most, unit)
-    low, high = axes.get_ylim()
-    margin = max(0.0, 0.01 - (high - low)) / 2  # A flat frontier must look flat.
-    axes.set(xlim=(0, position(most, unit)), ylim=(low - margin, high + margin))
+    axes.set(xlim=(0, position(most, unit)))
+    limit_accuracy(axes)
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(tick_percent)
     axes.grid(axis="y")
     add_heading(
         figure, "Best accuracy within a budget (in-sample)", handles, columns=7 if alone else 4
@@ -57,10 +57,10 @@ def map_figure(tradeoff: Tradeoff) -> Figure:
     assert tradeoff.surface is not None
     figure, axes = new_panel(3.8, left=0.78, bottom=0.97)
     unit = tradeoff.budget.unit
-    draw_surface(axes, tradeoff.surface, unit=unit)
+    marks = {p.name: tuple(position([p.overall, p.local], unit)) for p in tradeoff.places}
+    draw_surface(axes, tradeoff.surface, unit=unit, marks=list(marks.values()))
     axes.set_title("")
     axes.autoscale(False)
-    marks = {p.name: tuple(position([p.overall, p.local], unit)) for p in tradeoff.places}
     legend = _draw_models(axes, marks)
     if tradeoff.limits != (None, None):
         x, y = position([np.inf if limit is None else limit for limit in tradeoff.limits], unit)
