@@ -5,7 +5,7 @@ import pytest
 from fl_fair.core.defaults import CONF
 from fl_fair.core.errors import InputError
 from fl_fair.experiments.config import ConfigSource, load_settings
-from fl_fair.experiments.sweeps import job_name, plan
+from fl_fair.experiments.sweeps import Sweep, job_name, plan
 
 
 def names(*overrides, **source):
@@ -51,3 +51,27 @@ def test_a_changed_copy_of_an_experiment_takes_effect(tmp_path):
 def test_the_time_in_a_folders_name_is_read_once():
     jobs = plan(["seed=0,1", "output_dir=${now:%f}"], ConfigSource())
     assert jobs[0].config["output_dir"] == jobs[1].config["output_dir"]
+
+
+LONG = [f"strategy._target_={'package.' * 12}Own", f"data.exclude=[{'c' * 90}]"]
+
+
+def test_a_long_name_keeps_the_swept_values_whole():
+    found = names(*LONG, "+strategy.beta=0.125,0.25", "seed=10,11")
+    assert [re.findall(r"(?:seed|beta)=[\d.]+", name) for name in found] == [
+        [f"seed={seed}", f"beta={beta}"] for beta in (0.125, 0.25) for seed in (10, 11)
+    ]
+    found = names(f"strategy._target_={'p.' * 100}One,{'p.' * 100}Two", "seed=10,11")
+    assert all(re.fullmatch(r"seed=1\d,strategy._target_=[p.]+(One|Two)-\w+", n) for n in found)
+    assert max(map(len, found)) <= 171
+
+
+def test_a_begun_job_keeps_its_folder_whatever_its_name(tmp_path):
+    # The name that release c9208bb gave this job.
+    old = f"data.exclude=_{'c' * 90}_,seed=0,strategy._target_="
+    old += "package.package.package.packa-4ddf72da61"
+    (tmp_path / old).mkdir()
+    source = ConfigSource()
+    jobs = plan([*LONG, "seed=0,1", f"output_dir={tmp_path}"], source)
+    assert [job.name for job in Sweep.of(jobs, source).jobs] == [old, jobs[1].name]
+    assert jobs[0].name != old
