@@ -128,11 +128,14 @@ SWEEP = ["run", "-m", "output_dir=out"]
         ([*SWEEP, *PARALLEL], 2, os.killpg, signal.SIGINT),
         ([*SWEEP, *PARALLEL], 2, os.kill, signal.SIGTERM),
         (SWEEP, 1, os.kill, signal.SIGTERM),
-        (["reproduce", "table1", "-j", "2", "-o", "out"], 2, os.kill, signal.SIGTERM),
     ],
-    ids=["ctrl-c", "joblib", "serial", "reproduce"],
+    ids=["ctrl-c", "joblib", "serial"],
 )
 def test_a_signal_ends_a_sweep_and_its_processes(command, at_once, send, number):
+    check_that_a_signal_ends(command, at_once, send, number)
+
+
+def check_that_a_signal_ends(command, at_once, send, number):
     command = [*command, *SMALL[:2], "seed=0,1"]
     with subprocess.Popen(
         [sys.executable, "-m", "fl_fair", *command, "rounds=100000"],
