@@ -29,12 +29,18 @@ def main(arguments: list[str]) -> int:
     from fl_fair.report.comparison.page import swept_setting
     from fl_fair.report.comparison.table import COLUMNS, check_columns
     from fl_fair.runs.comparison import compare
+    from fl_fair.runs.picking import pick
 
-    comparison = compare(options.folders)
-    options.columns = options.columns or COLUMNS
-    check_columns(comparison, options.columns)
+    # Whether the budget matters to what is asked for, even where it did not shape the model.
+    asked = (*options.columns, options.against or "")
+    with_budget = any(key.startswith(("ceiling_", "derived_", "bound.")) for key in asked)
+    comparison = compare(options.folders, with_budget=with_budget or bool(options.pick))
+    if options.pick:
+        comparison = pick(comparison, options.pick)
+    check_columns(comparison, options.columns or COLUMNS)
     against = swept_setting(comparison, options.against)
     print_comparison(comparison, options.format, options.columns)
+    options.columns = options.columns or COLUMNS
     _write_files(comparison, against, options)
     return 0
 
@@ -45,13 +51,15 @@ def print_comparison(
     """Print the table, by default with the usual columns, and warn of runs that were left out."""
     from fl_fair.report.comparison import table
 
-    columns = columns or table.COLUMNS
+    columns = columns or (table.PAPER_COLUMNS if form == "latex" else table.COLUMNS)
     if form == "csv":
         print(table.comparison_csv(comparison, columns), end="")
+    elif form == "latex":
+        print(table.comparison_latex(comparison, columns), end="")
     else:
         print(getattr(table.comparison_grid(comparison, columns), form)(), end="")
-    if form == "text":
-        print(f"\n{table.CAPTION}")
+    if form == "text" or (form == "markdown" and comparison.picked_by):
+        print(f"\n{table.caption(comparison)}")
     sys.stdout.flush()
     left_out = [f"Left out {each.path}: {each.reason}" for each in comparison.left_out]
     for message in (*left_out, *comparison.notes):
@@ -110,8 +118,18 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--columns",
         type=lambda text: text.split(","),
+        default=(),
         metavar="KEY,...",
-        help="figures of summary.json (default: accuracy, both totals and the three parts)",
+        help="figures of summary.json (default: accuracy, both totals and, except in LaTeX, "
+        "the three parts)",
+    )
+    add(
+        "--pick",
+        nargs="?",
+        const="budget",
+        choices=["budget", "accuracy", "balanced_accuracy"],
+        help="show each method only in the setting that does best on validation rows "
+        "(by itself: budget, the most accurate within the runs' budgets)",
     )
     add("--against", metavar="SETTING", help="the numeric setting to plot against")
     add(

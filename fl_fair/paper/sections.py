@@ -18,7 +18,7 @@ from fl_fair.paper.experiments import SCENARIOS, TABLES
 from fl_fair.paper.page import Check, Section
 from fl_fair.paper.tables import dominant, means, paired, parts_text
 from fl_fair.report.comparison.page import add_legend, draw_bars, draw_lines
-from fl_fair.report.comparison.table import Grid, comparison_grid
+from fl_fair.report.comparison.table import Grid, settings_grid
 from fl_fair.report.figures.frontier import draw_surface_and_parts
 from fl_fair.report.palette import COLOURS, MARKERS, MUTED
 from fl_fair.report.style import literal, new_figure, styled
@@ -90,7 +90,7 @@ def figure5_section(comparison: Comparison) -> Section:
     return Section(
         name="figure5",
         title="Figure 5: the scenarios with five clients",
-        grid=comparison_grid(comparison),
+        grid=settings_grid(comparison),
         checks=list(_scenario_checks(rows)),
         figures={"figure5": _bar_figure(_labels(rows), rows)},
     )

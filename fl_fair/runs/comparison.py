@@ -3,23 +3,29 @@
 import json
 import os
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fl_fair.analysis import information
 from fl_fair.analysis.measures import Measures
 from fl_fair.core.counts import Counts
-from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.runs import layout
-from fl_fair.runs.claiming import flatten
-from fl_fair.runs.reading import RunFiles, kept_counts, read_run
+from fl_fair.runs.methods import (
+    NAMING,
+    PLAIN,
+    is_tunable,
+    method_name,
+    used_settings,
+    written_settings,
+)
+from fl_fair.runs.reading import RunFiles, is_finished, kept_counts, read_run
 from fl_fair.runs.summary import delivered_figures, is_number, stored_measures, summary_of
 
 _SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOINT}
-_NOT_SETTINGS = ("seed", "output_dir", "resume")
 # Two facts about a run that are treated like settings: whether its figures are those of the
 # trained or the post-processed model, and whether its last round was whole.
 FIGURES_OF = "figures_of"
@@ -52,6 +58,8 @@ class SeedGroup:
 
     settings: Mapping[str, Any]
     runs: Sequence[RunFiles]
+    method: str = PLAIN
+    over_budget: bool = False  # It was picked although it is over budget on the validation rows.
 
     def figure(self, key: str) -> Spread | None:
         """The figure over seeds. It is `None` if a seed lacks it, as the rest would be biased."""
@@ -76,25 +84,77 @@ class Comparison:
     rows: Sequence[SeedGroup]
     left_out: Sequence[LeftOut]
     notes: Sequence[str]
+    written: Sequence[str] = ()  # the settings in which the configs differ, with or without effect
+    picked_by: str | None = None
+
+    @property
+    def scenario(self) -> list[str]:
+        """The varying settings that are not a method's own. Picking holds the budget fixed too."""
+        return [
+            key
+            for key in self.varying
+            if key not in (*NAMING, FIGURES_OF)
+            and not is_tunable(key)
+            and (self.picked_by or not key.startswith("bound."))
+        ]
+
+    def options(self, row: SeedGroup) -> list[str]:
+        """The varying settings that this row's method uses."""
+        others = (*NAMING, FIGURES_OF, *self.scenario)
+        return [
+            key for key in self.varying if key not in others and row.settings.get(key) is not None
+        ]
 
 
-def compare(paths: Iterable[Path]) -> Comparison:
-    """Compare the runs in or under these folders. It is an error if none has finished."""
+def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
+    """Compare the runs in or under these folders. It is an error if none has finished.
+
+    `with_budget` keeps runs apart by `bound` even where it had no effect on the model.
+    """
     runs, left_out = _collect_runs(paths)
-    groups: dict[str, dict[int, RunFiles]] = {}
+    groups: dict[str, SeedGroup] = {}
+    by_seed: dict[str, dict[int, RunFiles]] = {}
     for run in runs:
-        seed = run.config["seed"]
-        first = groups.setdefault(_identity(_settings(run)), {}).setdefault(seed, run)
-        if first is not run:
+        settings = used_settings(run.config, with_budget=with_budget) | _facts(run)
+        # Beside a `_target_`, a name is only a label.
+        key = identity(
+            {key: settings[key] for key in settings if f"{key}._target_" not in settings}
+        )
+        groups.setdefault(key, SeedGroup(settings, [], method_name(settings)))
+        first = by_seed.setdefault(key, {}).setdefault(run.config["seed"], run)
+        if first is not run and not _is_idle_twin(run, first):
             left_out.append(LeftOut(run.path, f"It repeats {first.path}, with the same seed."))
     if not groups:
         reasons = "".join(f"\n  {each.path}: {each.reason}" for each in left_out)
         raise InputError(f"There is no finished run to compare.{reasons}")
-    by_seed = ([group[seed] for seed in sorted(group)] for group in groups.values())
-    rows = [SeedGroup(_settings(each[0]), each) for each in by_seed]
+    rows = _named_apart(
+        [
+            replace(groups[key], runs=[each[seed] for seed in sorted(each)])
+            for key, each in by_seed.items()
+        ]
+    )
     varying = _varying(rows)
     rows.sort(key=lambda row: [_order(row, key) for key in varying])
-    return Comparison(varying, rows, left_out, _notes(rows))
+    written = _varying([SeedGroup(written_settings(run.config) | _facts(run), []) for run in runs])
+    return Comparison(varying, rows, left_out, _notes(rows), written)
+
+
+def _is_idle_twin(run: RunFiles, first: RunFiles) -> bool:
+    """Whether a sweep ran it again for a setting that it does not use. That needs no warning."""
+    ours, theirs = (written_settings(each.config) for each in (run, first))
+    same = stored_measures(run) == stored_measures(first)
+    return same and identity(ours) != identity(theirs)
+
+
+def _named_apart(rows: Sequence[SeedGroup]) -> list[SeedGroup]:
+    """Classes of one name from different modules are different methods."""
+    full = [method_name(row.settings, in_full=True) for row in rows]
+    meanings = {(row.method, name) for row, name in zip(rows, full, strict=True)}
+    uses = Counter(method for method, _ in meanings)
+    return [
+        replace(row, method=name) if uses[row.method] > 1 else row
+        for row, name in zip(rows, full, strict=True)
+    ]
 
 
 def _collect_runs(paths: Iterable[Path]) -> tuple[list[RunFiles], list[LeftOut]]:
@@ -143,7 +203,8 @@ def _checked(run: RunFiles) -> RunFiles:
     postprocess = run.config.get("postprocess")
     if not isinstance(run.config.get("seed"), int) or not isinstance(postprocess, Mapping):
         raise InputError("Its config is not from `fl-fair run`, so its settings are unknown.")
-    if not run.counts or run.config.get("rounds") != len(run.counts):
+    done = {**run.summary, "rounds": len(run.counts)}
+    if not run.counts or not is_finished(done, run.config.get("rounds", 0)):
         raise InputError(f"It has {len(run.counts)} rounds, which its config does not ask for.")
     if postprocess.get("name") != "none" and not summary.postprocessed:
         raise InputError("It asks for post-processing, and has no figures from it.")
@@ -166,15 +227,11 @@ def _agree(stored: Measures, counts: Counts) -> bool:
     return all(abs(value - expected) < 1e-6 for value, expected in pairs)
 
 
-def _settings(run: RunFiles) -> dict[str, Any]:
-    settings = {
-        key.removesuffix(".name") if key.count(".") == 1 else key: value
-        for key, value in flatten(with_defaults(run.config, to_compare=True))
-        if key not in _NOT_SETTINGS
-    }
+def _facts(run: RunFiles) -> dict[str, Any]:
+    """What sets runs apart like a setting, although their configs do not say it."""
     summary = summary_of(run)
     partial = summary.partial or (summary.postprocessed and summary.postprocessed.partial)
-    return settings | {
+    return {
         # A data file can change under the same name.
         "groups": list(run.counts[-1].groups),
         "classes": list(run.counts[-1].classes),
@@ -184,12 +241,12 @@ def _settings(run: RunFiles) -> dict[str, Any]:
     }
 
 
-def _identity(value: Any) -> str:
+def identity(value: Any) -> str:
     """The same for equal values, such as 1 and 1.0."""
     if isinstance(value, Mapping):
-        return repr(sorted((str(key), _identity(inner)) for key, inner in value.items()))
+        return repr(sorted((str(key), identity(inner)) for key, inner in value.items()))
     if isinstance(value, list):
-        return repr([_identity(inner) for inner in value])
+        return repr([identity(inner) for inner in value])
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -200,7 +257,7 @@ def _varying(rows: Sequence[SeedGroup]) -> list[str]:
 
     def distinct(among: Iterable[SeedGroup], *chosen: str) -> int:
         parts = ({key: row.settings[key] for key in chosen if key in row.settings} for row in among)
-        return len(set(map(_identity, parts)))
+        return len(set(map(identity, parts)))
 
     # These usually follow from another setting, and are then not worth a column.
     followers = ("._target_", "_notion", "groups", "classes")
@@ -240,6 +297,6 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
             notes.append(f"{run.path} lacked some clients in earlier rounds.")
     if len({tuple(run.config["seed"] for run in row.runs) for row in rows}) > 1:
         notes.append("The rows do not all have the same seeds.")
-    if len({_identity(summary_of(run).versions) for run in runs}) > 1:
+    if len({identity(summary_of(run).versions) for run in runs}) > 1:
         notes.append("The runs used different library versions; each summary.json lists its own.")
     return notes

@@ -22,9 +22,9 @@ class Selection:
 
     def offer(self, number: int, validation: Counts, budget: Budget) -> bool:
         """Judge a round by its validation counts, and say whether it is the best so far."""
-        score = _score(validation, self.training.select_by, budget)
-        if better := score > self.best_score:
-            self.best_round, self.best_score = number, score
+        found = _score_of(validation, self.training.select_by, budget)
+        if better := found > self.best_score:
+            self.best_round, self.best_score = number, found
         return better
 
     def is_exhausted(self, done: int) -> bool:
@@ -36,12 +36,16 @@ class Selection:
         return {"best_round": self.best_round, "best_score": self.best_score}
 
 
-def _score(counts: Counts, criterion: str, budget: Budget) -> float:
-    """Under `budget`, rounds within it go by accuracy, and the rest below them by their excess."""
+def score(accuracy: float, excess: float) -> float:
+    """Models within their budgets go by accuracy, and the rest below them by their excess."""
+    return -excess if excess else accuracy
+
+
+def _score_of(counts: Counts, criterion: str, budget: Budget) -> float:
     if criterion == "balanced_accuracy":
         return balanced_accuracy(counts) or 0.0
     excess = 0.0
     for side in limited_sides(budget, counts) if criterion == "budget" else ():
         check = check_budget(counts.array, counts, budget, side, None)
         excess += max((check.measured or 0.0) - check.limit, 0.0)
-    return -excess if excess else counts.accuracy or 0.0
+    return score(counts.accuracy or 0.0, excess)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.measures import Measures
+from fl_fair.analysis.measures import Measures, balanced_accuracy
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
@@ -101,7 +101,20 @@ def counts_by_stage(run: RunFiles) -> list[Counts]:
 
 def delivered_figures(run: RunFiles) -> dict[str, float]:
     """Each number of the model that the run delivers, under the key by which a user asks for it."""
-    return {key: value for key, value in _stages(run)[-1].items() if is_number(value)}
+    stage = _stages(run)[-1]
+    if "balanced_accuracy" not in stage and run.counts:  # A summary need not hold it.
+        stage = {**stage, "balanced_accuracy": balanced_accuracy(counts_by_stage(run)[-1])}
+    return _numbers(stage)
+
+
+def validation_figures(run: RunFiles) -> dict[str, float]:
+    """The delivered model's numbers on the validation rows. It is empty if the run has none."""
+    stored = _stages(run)[-1].get("validation")
+    return _numbers(stored) if isinstance(stored, Mapping) else {}
+
+
+def _numbers(stored: Mapping[str, Any]) -> dict[str, float]:
+    return {key: value for key, value in stored.items() if is_number(value)}
 
 
 def is_number(value: object) -> bool:

@@ -27,7 +27,8 @@ def test_mean_and_sample_deviation_over_seeds(tmp_path):
     ("one", "other", "column"),
     [
         ({"model": {"hidden": [8]}}, {"model": {"hidden": [8, 8]}}, "model.hidden"),
-        ({"model": {"_target_": "a.b"}}, {"model": {"_target_": None}}, "model._target_"),
+        ({"data": {"given": "ab"}}, {"data": {"given": "cd"}}, "data.given"),
+        ({"model": {"_target_": "a.b"}}, {"model": {"_target_": "c.b"}}, "model._target_"),
         ({"data": {"x": 1}}, {"data": {"x": "1"}}, "data.x"),
         ({"data": {"x": None}}, {}, "data.x"),
         ({"bound": {"local_notion": "a"}}, {"bound": {"local_notion": "b"}}, "bound.local_notion"),
@@ -38,7 +39,7 @@ def test_mean_and_sample_deviation_over_seeds(tmp_path):
 def test_any_other_difference_makes_another_row(tmp_path, one, other, column):
     made_up_run(tmp_path / "a", seed=0, **one)
     made_up_run(tmp_path / "b", seed=1, **other)
-    comparison = compare([tmp_path])
+    comparison = compare([tmp_path], with_budget=True)
     assert [len(row.runs) for row in comparison.rows] == [1, 1]
     assert comparison.varying == [column]
 

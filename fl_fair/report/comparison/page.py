@@ -2,24 +2,32 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import chain, cycle
 from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.core.errors import InputError
-from fl_fair.report.comparison.table import CAPTION, comparison_grid, title
+from fl_fair.report.comparison.table import (
+    by_scenario,
+    caption,
+    comparison_grid,
+    option_text,
+    scenario_text,
+    title,
+)
 from fl_fair.report.html import render
 from fl_fair.report.palette import COLOURS, INK, MARKERS, MUTED, SERIES
-from fl_fair.report.style import inline_svg, literal, new_figure, styled
-from fl_fair.runs.comparison import FIGURES_OF, Comparison, SeedGroup
+from fl_fair.report.style import inline_svg, literal, new_figure, styled, tick_percent
+from fl_fair.runs.comparison import Comparison, SeedGroup
+from fl_fair.runs.methods import PLAIN
 from fl_fair.runs.summary import is_number
 
 MOST_SERIES = 24
+_WIDTH = 6.75  # inches: both columns of a paper, so that the letters keep their size there
 _DESCRIPTIONS = {
     "decomposition": "Unique, redundant and masked disparity for each setting",
     "tradeoff": "Accuracy against global disparity, and against local disparity",
@@ -46,7 +54,7 @@ def comparison_page(
         comparison=comparison,
         runs=sum(len(row.runs) for row in comparison.rows),
         grid=comparison_grid(comparison, columns),
-        caption=CAPTION,
+        caption=caption(comparison),
         figures={name: inline_svg(figure, _DESCRIPTIONS[name]) for name, figure in figures.items()},
         against=against,
         shared=shared,
@@ -55,18 +63,24 @@ def comparison_page(
 
 def swept_setting(comparison: Comparison, wanted: str | None = None) -> str | None:
     """The setting for the horizontal axis: by default, the numeric one with the most values."""
+    rows = comparison.rows
     numeric = [
         key
         for key in comparison.varying
-        if all(is_number(row.settings.get(key)) for row in comparison.rows)
+        if all(is_number(row.settings.get(key, 0)) for row in rows)
     ]
     if wanted is None:
         # One that merely comes with a choice, such as each partition's own alpha, draws no line.
-        swept = [key for key in numeric if len(_series(comparison, key)) < len(comparison.rows)]
+        swept = [
+            key
+            for key in numeric
+            if len(_series(comparison, key)) < len(rows)
+            and (len(rows) > MOST_SERIES or all(key in row.settings for row in rows))
+        ]
         return min(swept, key=lambda key: len(_series(comparison, key)), default=None)
     if wanted not in numeric:
         raise InputError(
-            f"--against takes a number that varies and that every run has; got {wanted!r}. "
+            f"--against takes a number that varies; got {wanted!r}. "
             f"Here that is: {', '.join(numeric) or 'none'}."
         )
     return wanted
@@ -79,7 +93,7 @@ def comparison_figures(comparison: Comparison, against: str | None) -> dict[str,
         return {}
     return {
         "decomposition": _panels(series, against) if against else _bars(series),
-        "tradeoff": _tradeoff(series, against),
+        "tradeoff": _tradeoff(comparison, against),
     }
 
 
@@ -127,19 +141,40 @@ def add_legend(figure: Figure, axes: Axes, columns: int = 6) -> None:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=columns)
 
 
-def _series(comparison: Comparison, against: str | None) -> dict[tuple[str, ...], list[SeedGroup]]:
-    """The rows that differ only in `against`, under the values of the other settings."""
+def _series(
+    comparison: Comparison, against: str | None, *, whole_methods: bool = False
+) -> dict[tuple[str, ...], list[SeedGroup]]:
+    """The rows that differ only in `against`, or with `whole_methods` in any of a method's options.
+
+    Each series is under its method and the values of the other settings.
+    """
+    named = any(row.method != PLAIN for row in comparison.rows)
+    # A picked setting may change along a line.
+    whole_methods |= bool(comparison.picked_by and against)
     series: dict[tuple[str, ...], list[SeedGroup]] = {}
-    for row in comparison.rows:
-        others = (key for key in comparison.varying if key != against and key in row.settings)
-        name = tuple(
-            row.shown(key) if key == FIGURES_OF else f"{key}={row.shown(key)}" for key in others
-        )
-        series.setdefault(name, []).append(row)
+    for row in chain(*by_scenario(comparison).values()):
+        options = [key for key in comparison.options(row) if key != against and not whole_methods]
+        scenario = (scenario_text(row, [key]) for key in comparison.scenario if key != against)
+        name = (row.method * named, option_text(row, options), *scenario)
+        series.setdefault(tuple(filter(None, name)), []).append(row)
     if against:
         for rows in series.values():
-            rows.sort(key=lambda row: row.settings[against])
+            rows.sort(key=lambda row: row.settings.get(against, 0))
     return series
+
+
+def _strokes(
+    rows: Sequence[SeedGroup], keys: Sequence[str], against: str | None
+) -> list[list[SeedGroup]]:
+    """A curve's rows as lines along one number: `against`, or else the one with the most values."""
+    numeric = [key for key in keys if all(is_number(row.settings.get(key)) for row in rows)]
+    if not numeric:
+        return [[row] for row in rows]
+    along = max(numeric, key=lambda key: (key == against, len({row.shown(key) for row in rows})))
+    strokes: dict[tuple[str, ...], list[SeedGroup]] = {}
+    for row in sorted(rows, key=lambda row: row.settings[along]):
+        strokes.setdefault(tuple(row.shown(key) for key in keys if key != along), []).append(row)
+    return list(strokes.values())
 
 
 def _label(name: tuple[str, ...], width: int) -> str:
@@ -158,15 +193,21 @@ def _means(rows: Sequence[SeedGroup], key: str) -> tuple[np.ndarray, np.ndarray]
 def _panels(series: dict[tuple[str, ...], list[SeedGroup]], against: str) -> Figure:
     across = min(len(series), 2 if len(series) == 4 else 3)
     down = math.ceil(len(series) / across)
-    figure = new_figure(9.4 if across > 1 else 6.4, 0.6 + 2.8 * down)
+    figure = new_figure(_WIDTH, 0.6 + 2.1 * down)
     panels = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
+    found = (row.settings for rows in series.values() for row in rows)
+    everywhere = sorted({each[against] for each in found if against in each})
     for axes, (name, rows) in zip(panels, series.items(), strict=False):
-        positions = [row.settings[against] for row in rows]
+        positions = [row.settings[against] for row in rows if against in row.settings]
+        if not positions:  # It does not use the setting, so it is the same at every value.
+            positions, rows = everywhere, rows[:1] * len(everywhere)
         draw_lines(axes, positions, rows)
         if min(positions) > 0 and max(positions) >= 50 * min(positions):
             axes.set_xscale("log")
+        else:
+            axes.locator_params(axis="x", nbins=4)
         axes.set_xlabel(literal(against, longest=40))
-        axes.set_title(_label(name, 40) if name else "", size=8.5)
+        axes.set_title(_label(name, 78 // across) if name else "", size=8.5)
     for axes in panels[::across]:
         axes.set_ylabel("Disparity (bits)")
     for axes in panels[len(series) :]:
@@ -177,32 +218,55 @@ def _panels(series: dict[tuple[str, ...], list[SeedGroup]], against: str) -> Fig
 
 @styled
 def _bars(series: dict[tuple[str, ...], list[SeedGroup]]) -> Figure:
-    labels = [_label(name, 60) for name, rows in series.items() for _ in rows]
-    figure = new_figure(9.4, 1.1 + 0.55 * len(labels))
+    labels = [_label(name, 40) for name, rows in series.items() for _ in rows]
+    figure = new_figure(_WIDTH, 1.0 + 0.34 * len(labels))
     draw_bars(axes := figure.subplots(), labels, [row for rows in series.values() for row in rows])
     add_legend(figure, axes)
     return figure
 
 
+def _annotate(axes: Axes, marks: Sequence[tuple[str, tuple[float, float], str]]) -> None:
+    """Write each point's setting beside it, unless that would cover another one's."""
+    spans = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
+    taken: list[tuple[float, float]] = []
+    for text, point, colour in marks:
+        if text and all((abs(np.subtract(point, at)) > 0.07 * spans).any() for at in taken):
+            taken.append(point)
+            label = literal(text, longest=24)
+            axes.annotate(label, point, (4, 3), textcoords="offset points", size=7, color=colour)
+
+
 @styled
-def _tradeoff(series: dict[tuple[str, ...], list[SeedGroup]], against: str | None) -> Figure:
-    figure = new_figure(9.4, 3.5 + 0.12 * len(series))
+def _tradeoff(comparison: Comparison, against: str | None) -> Figure:
+    several = len({row.method for row in comparison.rows}) > 1
+    series = _series(comparison, against, whole_methods=several)
+    labels = [_label(name, 45) for name in series]
+    across = 3 if max(map(len, labels)) <= 28 else 2
+    figure = new_figure(_WIDTH, 2.8 + 0.2 * math.ceil(len(series) / across))
     panels = figure.subplots(1, 2, sharey=True)
-    few = sum(map(len, series.values())) <= 16
     for axes, total in zip(panels, TOTALS, strict=True):
-        for (name, rows), colour, marker in zip(series.items(), cycle(SERIES), cycle(MARKERS)):
-            (x, x_spread), (y, y_spread) = _means(rows, total), _means(rows, "accuracy")
-            axes.plot(x, y, color=colour, marker=marker, linewidth=1, label=_label(name, 70))
-            axes.errorbar(x, y, y_spread, x_spread, "none", color=colour, alpha=0.35, elinewidth=1)
-            if against and few:
-                for row, point in zip(rows, zip(x, y, strict=True), strict=True):
-                    text = row.shown(against)
-                    axes.annotate(text, point, (4, 4), textcoords="offset points", size=7.5)
+        marks = []
+        styles = zip(series.values(), labels, cycle(SERIES), cycle(MARKERS))
+        for rows, label, colour, marker in styles:
+            keys = [key for key in comparison.varying if len({row.shown(key) for row in rows}) > 1]
+            if comparison.picked_by:
+                keys = [key for key in keys if key == against]
+            for number, stroke in enumerate(_strokes(rows, keys, against)):
+                (x, x_spread), (y, y_spread) = _means(stroke, total), _means(stroke, "accuracy")
+                named = None if number else label
+                axes.plot(x, y, color=colour, marker=marker, linewidth=1, label=named)
+                axes.errorbar(
+                    x, y, y_spread, x_spread, "none", color=colour, alpha=0.3, elinewidth=0.8
+                )
+                for row, point in zip(stroke, zip(x, y, strict=True), strict=True):
+                    marks.append((", ".join(filter(None, map(row.shown, keys))), point, colour))
+        if len(marks) <= 16:
+            _annotate(axes, marks)
         axes.set_xlabel(f"{title(total).capitalize()} disparity (bits)")
-        axes.locator_params(axis="x", nbins=6)
+        axes.locator_params(axis="x", nbins=5)
         axes.grid()
     panels[0].set_ylabel("Accuracy")
-    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].yaxis.set_major_formatter(tick_percent)
     if len(series) > 1:
-        add_legend(figure, panels[0], columns=2)
+        add_legend(figure, panels[0], columns=across)
     return figure

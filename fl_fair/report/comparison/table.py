@@ -13,6 +13,7 @@ from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.runs.comparison import Comparison, SeedGroup, Spread
+from fl_fair.runs.methods import PLAIN
 from fl_fair.runs.summary import delivered_figures, is_number
 
 _LATEX = {
@@ -27,6 +28,8 @@ _LATEX = {
     "–": "--",
     "−": "$-$",
     "α": r"$\alpha$",
+    "β": r"$\beta$",
+    "†": r"$^\dagger$",
     "λ": r"$\lambda$",
     "Ŷ": r"$\hat{Y}$",
 }
@@ -84,7 +87,62 @@ def _latex(text: str) -> str:
 
 
 COLUMNS = ("accuracy", *TOTALS, *PARTS)
-CAPTION = "Mean ± standard deviation over seeds, in the last round. Disparities are in bits."
+PAPER_COLUMNS = ("accuracy", *TOTALS)
+_PAPER_WIDTH = "3.25in"  # a column of a two-column paper
+_OVER_BUDGET = "†"
+_SHORT = {"learning_rate": "lr", "beta": "β"}
+
+
+def caption(comparison: Comparison) -> str:
+    """What the table's numbers are, and how its settings were picked if they were."""
+    rows, criterion = comparison.rows, comparison.picked_by
+    sizes = {len(row.runs) for row in rows}
+    seeds = f"{min(sizes)} seeds" if len(sizes) == 1 else "seeds"
+    kept = any("kept_round" in run.summary for row in rows for run in row.runs)
+    text = (
+        f"{'One seed' if sizes == {1} else f'Mean ± standard deviation over {seeds}'}, "
+        f"{'on test rows, ' if criterion else ''}"
+        f"in the {'round that each run kept' if kept else 'last round'}. Disparities are in bits."
+    )
+    if criterion:
+        text += (
+            " Each method has its setting with the highest mean "
+            f"{'balanced ' * (criterion == 'balanced_accuracy')}accuracy on validation rows"
+            f"{f', among those within {_budget_text(rows)} there' * (criterion == 'budget')}."
+        )
+    if any(row.over_budget for row in rows):
+        text += f" {_OVER_BUDGET} No setting is within the budget, and this one exceeds it least."
+    return text
+
+
+def _budget_text(rows: Sequence[SeedGroup]) -> str:
+    def limits(row: SeedGroup) -> str:
+        unit = "as a gap" if row.shown("bound.unit") == "gap" else "bits"
+        found = [
+            f"{side} {row.shown(key)} {unit}"
+            for side in ("global", "local")
+            if is_number(row.settings.get(key := f"bound.{side}_budget"))
+        ]
+        return ", ".join(found) or "no limit"
+
+    first, *others = set(map(limits, rows))
+    return "its budget" if others else f"the budget ({first})"
+
+
+def option_text(row: SeedGroup, keys: Sequence[str]) -> str:
+    """These settings in brief, such as `β=0.1, hidden=[8]`. A section is named only if needed."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    parts = []
+    for key, end in zip(keys, ends, strict=True):
+        name = _SHORT.get(end, end)
+        if sum(other.endswith(f".{end}") for other in row.settings) > 1 and "." in key:
+            name = name if key.startswith("training.") else f"{key.split('.')[0]}.{name}"
+        parts.append(f"{name}={row.shown(key)}")
+    return ", ".join(parts)
+
+
+def scenario_text(row: SeedGroup, keys: Sequence[str]) -> str:
+    return ", ".join(f"{key}={row.shown(key)}" for key in keys if key in row.settings)
 
 
 def check_columns(comparison: Comparison, columns: Sequence[str]) -> None:
@@ -100,7 +158,107 @@ def check_columns(comparison: Comparison, columns: Sequence[str]) -> None:
 
 
 def comparison_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> Grid:
-    """A row for each setting, with each figure's mean and deviation over seeds."""
+    """A row for each scenario, method and setting. FedAvg by itself is not worth a column."""
+    if not comparison.picked_by and all(row.method == PLAIN for row in comparison.rows):
+        return settings_grid(comparison, columns)
+    tuned = any(map(comparison.options, comparison.rows))
+    labels = [*comparison.scenario, "method", *["setting"] * tuned]
+    rows = [
+        [
+            *(row.shown(key) or "–" for key in comparison.scenario),
+            row.method + _OVER_BUDGET * row.over_budget,
+            *[option_text(row, comparison.options(row)) or "–"] * tuned,
+            str(len(row.runs)),
+            *(spread_text(key, row.figure(key)) for key in columns),
+        ]
+        for scenario in by_scenario(comparison).values()
+        for row in scenario
+    ]
+    return Grid([*labels, "seeds", *map(title, columns)], rows, labels=len(labels))
+
+
+def by_scenario(comparison: Comparison) -> dict[str, list[SeedGroup]]:
+    """The rows of each scenario, with those of one method together and FedAvg's first."""
+    found: dict[str, list[SeedGroup]] = {
+        scenario_text(row, comparison.scenario): [] for row in comparison.rows
+    }
+    for row in sorted(comparison.rows, key=_method_order):
+        found[scenario_text(row, comparison.scenario)].append(row)
+    return found
+
+
+def _method_order(row: SeedGroup) -> tuple[bool, str]:
+    return row.method.split(" + ")[0] != PLAIN, row.method
+
+
+def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLUMNS) -> str:
+    """A table as wide as a paper's column, with its caption as a note. It needs only booktabs.
+
+    Figures that would leave no room for the labels get a plain, wide table instead.
+    """
+    titles = (title(key).capitalize() + " (bits)" * (key in (*TOTALS, *PARTS)) for key in columns)
+    headings = [re.split("[_ ]", text) for text in titles]
+    cells = {
+        id(row): [spread_text(key, row.figure(key)).partition(" ± ") for key in columns]
+        for row in comparison.rows
+    }
+    # In ems, with a little to spare in Computer Modern, which is wider than Times.
+    numbers = sum(
+        0.8
+        + max(
+            0.54 * max(map(len, words)),
+            *(
+                0.5 * len(mean) - 0.2 + 0.4 * len(spread) + 0.55 * bool(sign)
+                for mean, sign, spread in own
+            ),
+        )
+        for words, *own in zip(headings, *cells.values(), strict=True)
+    )
+    if numbers > 22:
+        return f"% {caption(comparison)}\n{comparison_grid(comparison, columns).latex()}"
+
+    def across(text: str) -> str:
+        spec = rf"@{{}}p{{{_PAPER_WIDTH}}}@{{}}"
+        return rf"\multicolumn{{{len(columns) + 1}}}{{{spec}}}{{\raggedright {text}}} \\"
+
+    def line(row: SeedGroup) -> str:
+        uneven = any(len(other.runs) != len(row.runs) for other in comparison.rows)
+        parts = (
+            row.method + _OVER_BUDGET * row.over_budget,
+            option_text(row, comparison.options(row)),
+            f"seeds: {len(row.runs)}" * uneven,
+        )
+        figures = (
+            _latex(mean) + rf"{{\tiny$\pm${spread}}}" * bool(sign)
+            for mean, sign, spread in cells[id(row)]
+        )
+        label = _breakable(", ".join(filter(None, parts)))
+        return " & ".join([rf"\raggedright\hangindent1em {label}", *figures]) + r" \\"
+
+    stacked = (r"\shortstack[r]{" + r"\\".join(map(_latex, words)) + "}" for words in headings)
+    lines = [
+        r"{\footnotesize\setlength{\tabcolsep}{0.4em}%",
+        rf"\begin{{tabular}}{{@{{}}p{{\dimexpr{_PAPER_WIDTH}-{numbers:.1f}em\relax}}"
+        + "r" * len(columns)
+        + "@{}}",
+        r"\toprule",
+        " & ".join(["Method", *stacked]) + r" \\",
+    ]
+    for scenario, rows in by_scenario(comparison).items():
+        heading = [across(rf"\itshape {_breakable(scenario)}")] if scenario else []
+        lines += [r"\midrule", *heading, *map(line, rows)]
+    note = across(rf"\scriptsize {_latex(caption(comparison))}\par")
+    return "\n".join([*lines, r"\bottomrule", note, r"\end{tabular}}", ""])
+
+
+def _breakable(text: str) -> str:
+    """LaTeX for text whose long words, such as paths, may be broken between any two letters."""
+    words = printable(text).split(" ")
+    return " ".join((r"\penalty99{}" * (len(word) > 16)).join(map(_latex, word)) for word in words)
+
+
+def settings_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> Grid:
+    """A column for each setting that varies, with each figure's mean and deviation over seeds."""
     rows = [
         [
             *(row.shown(key) or "–" for key in comparison.varying),
@@ -114,17 +272,22 @@ def comparison_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) ->
 
 
 def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> str:
-    """The table in full precision. A figure that is undefined is left empty."""
+    """The table in full precision. An undefined figure or an unused setting is left empty."""
     text = StringIO()
     writer = csv.writer(text, lineterminator="\n")
     figures = (f"{key}_{statistic}" for key in columns for statistic in ("mean", "std"))
-    writer.writerow(map(_csv_text, [*comparison.varying, "seeds", *figures]))
+    # Programs read these columns by position too, so whatever else a row needs comes last.
+    further = [key for key in comparison.varying if key not in comparison.written]
+    flags = ["over_budget"] * (comparison.picked_by == "budget")
+    header = [*comparison.written, "seeds", *figures, "method", *further, *flags]
+    writer.writerow(map(_csv_text, header))
     for row in comparison.rows:
-        cells: list[object] = [_csv_setting(row, key) for key in comparison.varying]
+        cells: list[object] = [_csv_setting(row, key) for key in comparison.written]
         cells.append(len(row.runs))
         for spread in map(row.figure, columns):
             cells += (spread.mean, spread.deviation) if spread else (None, None)
-        writer.writerow(cells)
+        cells += [_csv_text(row.method), *(_csv_setting(row, key) for key in further)]
+        writer.writerow(cells + [row.over_budget] * len(flags))
     return text.getvalue()
 
 

@@ -1,0 +1,72 @@
+"""Picks each method's setting in a comparison. It reads validation figures only."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from fl_fair.core.errors import InputError
+from fl_fair.runs.comparison import Comparison, SeedGroup, identity
+from fl_fair.runs.methods import NAMING, is_tunable
+from fl_fair.runs.selection import score
+from fl_fair.runs.summary import is_number, validation_figures
+
+
+def pick(comparison: Comparison, criterion: str) -> Comparison:
+    """Keep the best row of each method in each scenario. A tie goes to the earlier row.
+
+    `criterion` is one of `training.select_by`, and is applied to the means over seeds.
+    """
+    rivals: dict[str, list[SeedGroup]] = {}
+    for row in comparison.rows:
+        fixed = {key: value for key, value in row.settings.items() if not is_tunable(key)}
+        scenario = {key: fixed[key] for key in fixed if key not in NAMING}
+        rivals.setdefault(identity([row.method, scenario]), []).append(row)
+    rows = [_best(each, criterion) for each in rivals.values()]
+    return replace(comparison, rows=rows, picked_by=criterion)
+
+
+def _best(rows: Sequence[SeedGroup], criterion: str) -> SeedGroup:
+    def excess(row: SeedGroup) -> float:
+        limits = _limits(row) if criterion == "budget" else {}
+        return sum(max(_mean(row, key) - limit, 0.0) for key, limit in limits.items())
+
+    figure = "accuracy" if criterion == "budget" else criterion
+    best = max(rows, key=lambda row: score(_mean(row, figure), excess(row)))
+    return replace(best, over_budget=excess(best) > 0)
+
+
+def _mean(row: SeedGroup, key: str) -> float:
+    values = []
+    for run in row.runs:
+        figures = validation_figures(run)
+        if not figures or run.config.get("evaluate_on", "test") != "test":
+            raise InputError(
+                f"--pick needs both validation and test figures, which {run.path} lacks. Run it "
+                "again in a new folder, with evaluate_on=test, split.validation above 0 and "
+                "training.validate=true."
+            )
+        if key not in figures:
+            raise InputError(
+                f"--pick needs {key}, which is undefined on the validation rows of {run.path}. "
+                "Raise split.validation."
+            )
+        values.append(figures[key])
+    return fmean(values)
+
+
+def _limits(row: SeedGroup) -> dict[str, float]:
+    """The row's budgets, by the figure that each one limits."""
+    get, limits = row.settings.get, {}
+    gaps = get("bound.unit") == "gap"
+    unstored = any(key.startswith("bound.local_budget.") for key in row.settings)
+    for side, gap in (("global", "global_gap"), ("local", "worst_client_gap")):
+        if is_number(get(f"bound.{side}_budget")):
+            limits[gap if gaps else f"{side}_disparity"] = row.settings[f"bound.{side}_budget"]
+            unstored |= get(f"bound.{side}_notion") != get("notion")
+            unstored |= side == "local" and not gaps and bool(get("bound.worst_client"))
+    if unstored:
+        raise InputError(
+            f"{row.runs[0].path} stores no validation figure for a budget on single clients, or "
+            "under another notion than the run's. Use --pick accuracy or --pick balanced_accuracy."
+        )
+    return limits
