@@ -1,9 +1,8 @@
 """Reads from a run's config which method it trained, and which of its settings had any effect.
 
-The code that a config names is never imported, apart from Flower's own strategies.
+The code that a config names is never imported.
 """
 
-import inspect
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -104,18 +103,11 @@ def _canonical(group: str, section: Mapping[str, Any]) -> dict[str, Any]:
     if module.startswith(_FLOWER) and name == PLAIN:
         return {**section, "name": "fedavg", "_target_": None}
     if f"{module}.".startswith(f"{_FLOWER}."):
-        target, section = f"{_FLOWER}.{name}", {**_flower_options(name), **section}
+        target = f"{_FLOWER}.{name}"
     # On the command line, a `_target_` leaves the name of the choice that it replaces.
     if (given := section.get("name")) and not (CONF / group / f"{given}.yaml").exists():
         name = given
     return {**section, "name": name, "_target_": target}
-
-
-def _flower_options(name: str) -> dict[str, Any]:
-    from flwr.serverapp import strategy
-
-    parameters = inspect.signature(getattr(strategy, name, strategy.FedAvg)).parameters
-    return {key: each.default for key, each in parameters.items() if each.default is not each.empty}
 
 
 def method_name(settings: Mapping[str, Any], *, in_full: bool = False) -> str:
