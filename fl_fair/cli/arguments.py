@@ -13,7 +13,7 @@ from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
     from fl_fair.files.inputs import Inputs
-    from fl_fair.files.tally import Columns
+    from fl_fair.files.tally import Meanings
     from fl_fair.report.subject import Subject
 
 
@@ -93,11 +93,11 @@ def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) ->
         add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
 
 
-def _columns(given: Namespace) -> "Columns":
-    from fl_fair.files.tally import Columns
+def _columns(given: Namespace) -> "Meanings":
+    from fl_fair.files.tally import Meanings
 
-    values = {field.name: getattr(given, field.name) for field in fields(Columns)}
-    return Columns(sensitive=tuple(values.pop("sensitive") or ()), **values)
+    values = {field.name: getattr(given, field.name) for field in fields(Meanings)}
+    return Meanings(sensitive=tuple(values.pop("sensitive") or ()), **values)
 
 
 def _bands(given: Namespace) -> dict[str, tuple[float, ...]]:
@@ -124,9 +124,9 @@ def _bands(given: Namespace) -> dict[str, tuple[float, ...]]:
 
 def column_options_in(given: Namespace) -> list[str]:
     """The options that were given and apply only to files of rows."""
-    from fl_fair.files.tally import Columns
+    from fl_fair.files.tally import Meanings
 
-    names = [*(field.name for field in fields(Columns) if field.name != "positive"), "missing"]
+    names = [*(field.name for field in fields(Meanings) if field.name != "positive"), "missing"]
     values = {f"--{name.replace('_', '-')}": getattr(given, name) for name in names}
     return [option for option, value in values.items() if value or isinstance(value, float)]
 

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 
 from fl_fair.core.errors import RunError
 
-# Such a node exits with status 0, so nothing at its site tells that it failed.
+# A node that is refused for its clock exits with status 0, so its site sees no failure.
 WHY_ABSENT = (
     "A node may have stopped, lost the network, or been refused because its clock is over "
     "5 seconds ahead of the SuperLink's"

@@ -117,7 +117,8 @@ def ask_for_training_counts(config: ConfigRecord) -> None:
 def address(requests: Sequence[Message], parts: Sequence[tuple[bytes, bytes]]) -> None:
     """Add a method's instruction and the client's state to each request. Equal ones are shared."""
     contents: dict[tuple[int, bytes, bytes], RecordDict] = {}
-    originals = [request.content for request in requests]  # which keeps their ids apart
+    # Held in a list, since the id of a freed content could be given to a new one.
+    originals = [request.content for request in requests]
     for request, original, (instruction, state) in zip(requests, originals, parts, strict=True):
         if (key := (id(original), instruction, state)) not in contents:
             own: dict[str, bool | bytes] = {

@@ -52,7 +52,7 @@ class MethodStrategy(FedAvg):
         for name in self._roster.enrolled() if overrides(self.method, "instruct") else ():
             told = call(self.method, "instruct", name)
             self._instructions[name] = encode(told, f"What {self._name}.instruct gave")
-        return self._address(super().configure_train(server_round, arrays, config, grid))
+        return self._instructed(super().configure_train(server_round, arrays, config, grid))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -67,7 +67,7 @@ class MethodStrategy(FedAvg):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        # They come with the evaluation, so they cost no further message.
+        # The training counts come with the evaluation, so they cost no further message.
         if overrides(self.method, "observe"):
             messages.ask_for_training_counts(config)
         return self.address(super().configure_evaluate(server_round, arrays, config, grid))
@@ -86,7 +86,7 @@ class MethodStrategy(FedAvg):
     def address(self, requests: Iterable[Message]) -> list[Message]:
         """Requests for a client's figures, with all that it needs to prepare its own model."""
         needed = overrides(self.method, "prepare", "report")
-        return self._address(requests) if needed else list(requests)
+        return self._instructed(requests) if needed else list(requests)
 
     def about(self) -> dict[str, Any]:
         """The summary's entry on the method: what its clients have sent, beside their weights."""
@@ -108,7 +108,7 @@ class MethodStrategy(FedAvg):
         self._states = {name: own.tobytes() for name, own in state["states"].items()}
         self._sent.update(state["sent"])
 
-    def _address(self, outgoing: Iterable[Message]) -> list[Message]:
+    def _instructed(self, outgoing: Iterable[Message]) -> list[Message]:
         requests = list(outgoing)
         if overrides(self.method, *CLIENT_HOOKS):
             names = [self._roster.label(request.metadata.dst_node_id) for request in requests]

@@ -79,7 +79,7 @@ class Roster:
 
 
 T = TypeVar("T")
-Shapes = Mapping[str, tuple[int, ...]]
+WeightShapes = Mapping[str, tuple[int, ...]]
 
 _REASONS_SHOWN = 3
 
@@ -182,7 +182,7 @@ def validation_counts(replies: Iterable[Message]) -> Counts | None:
     return combine(tables) if any(table.rows for table in tables) else None
 
 
-def check_weights(record: ArrayRecord, shapes: Shapes | None) -> None:
+def check_weights(record: ArrayRecord, shapes: WeightShapes | None) -> None:
     """Without `shapes`, any finite weights will do."""
     if shapes is not None:
         found = shapes_of(record)
@@ -208,12 +208,12 @@ def negative_variances(record: ArrayRecord) -> list[str]:
     ]
 
 
-def shapes_of(record: ArrayRecord) -> Shapes:
+def shapes_of(record: ArrayRecord) -> WeightShapes:
     # Bytes are a serialised model, such as a tree ensemble, and have no fixed size.
     return {name: () if a.dtype == "uint8" else tuple(a.shape) for name, a in record.items()}
 
 
-def usual_shapes(replies: Iterable[Message], sent: Shapes) -> Shapes:
+def usual_shapes(replies: Iterable[Message], sent: WeightShapes) -> WeightShapes:
     """Those that most replies have, since clients may keep some layers. A tie goes to `sent`."""
     votes = Counter(
         frozenset(shapes_of(record).items())

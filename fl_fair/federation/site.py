@@ -17,7 +17,12 @@ from fl_fair.data.rows import ClientRows
 from fl_fair.files.source import CellError
 
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
-DATA_PATH, NAME, PARTITION_ID, PARTITIONS = "data-path", "name", "partition-id", "num-partitions"
+DATA_PATH, NAME, PARTITION_ID, NUM_PARTITIONS = (
+    "data-path",
+    "name",
+    "partition-id",
+    "num-partitions",
+)
 
 
 class Session:
@@ -39,7 +44,7 @@ class Session:
                 f"or {PARTITION_ID} to take part in a simulation."
             )
         clients, position = self.simulated, int(node_config[PARTITION_ID])
-        nodes = node_config.get(PARTITIONS, len(clients))
+        nodes = node_config.get(NUM_PARTITIONS, len(clients))
         if nodes != len(clients) or not 0 <= position < len(clients):
             raise InputError(
                 f"The partition has {len(clients)} clients, but the simulation has {nodes} nodes. "
@@ -52,7 +57,9 @@ class Session:
         clients = self.simulated
         if files := self._site_files():
             return [{DATA_PATH: str(files[c.name].absolute()), NAME: c.name} for c in clients]
-        return [{PARTITION_ID: number, PARTITIONS: len(clients)} for number in range(len(clients))]
+        return [
+            {PARTITION_ID: number, NUM_PARTITIONS: len(clients)} for number in range(len(clients))
+        ]
 
     def encoded(self, client: ClientRows, split: str, encoding: Encoding) -> EncodedRows:
         rows = getattr(client, split)

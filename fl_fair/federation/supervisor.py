@@ -15,7 +15,7 @@ from fl_fair.federation.link import kept_alive
 from fl_fair.federation.screening import (
     Roster,
     Screening,
-    Shapes,
+    WeightShapes,
     check_metrics,
     check_weights,
     gather_counts,
@@ -46,7 +46,7 @@ class Supervisor:
     def __init__(self, strategy: Strategy, roster: Roster, *, min_clients: int) -> None:
         self.strategy, self.roster, self._min_clients = strategy, roster, min_clients
         self.timeout: float | None = 0
-        self._shapes: Shapes | None = None  # what the round's updates must look like
+        self._shapes: WeightShapes | None = None  # what the round's updates must look like
         self._asked: list[int] = []
         self._connected: list[int] = []
         self._untrained: list[int] = []
@@ -73,7 +73,7 @@ class Supervisor:
         screening.reject(self.roster.conflicts(claims))
         screening.conclude(stage, minimum=min(self._min_clients, len(self._asked)))
         self._untrained = list(screening.problems)
-        # A private strategy releases nothing after an error: its noise is for the whole sample.
+        # Flower's differential privacy must see the errors: its noise is for the whole sample.
         replies = screening.sound_replies() + screening.error_replies()
         arrays, metrics = self.strategy.aggregate_train(server_round, replies)
         if arrays is None:

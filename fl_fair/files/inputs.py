@@ -22,7 +22,7 @@ from fl_fair.files.paths import client_names, refuse_copies
 from fl_fair.files.scores import ScoreTally
 from fl_fair.files.source import ReadOptions
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key, unify
-from fl_fair.files.tally import Bands, Columns, tally_file
+from fl_fair.files.tally import Bands, Meanings, tally_file
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Inputs:
 
 def read_inputs(
     paths: Sequence[Path],
-    columns: Columns | None = None,
+    columns: Meanings | None = None,
     *,
     options: ReadOptions | None = None,
     name: str | None = None,

@@ -30,7 +30,7 @@ Bands = Mapping[str, Sequence[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns:
+class Meanings:
     """What the columns of a file of predictions mean. The fields are the command line's options."""
 
     sensitive: tuple[str, ...]
@@ -81,7 +81,7 @@ def bands_by_role(bands: Bands, sensitive: Sequence[str]) -> dict[str, Sequence[
 
 def tally_file(
     path: Path,
-    columns: Columns,
+    columns: Meanings,
     options: ReadOptions,
     *,
     name: str,
@@ -205,7 +205,7 @@ class _Gaps:
 
 
 def _complete_rows(
-    table: FileTable, columns: Columns, readers: dict[str, _Names], gaps: _Gaps
+    table: FileTable, columns: Meanings, readers: dict[str, _Names], gaps: _Gaps
 ) -> pd.DataFrame:
     """The chunk's rows that lack no value, each as a cell of its own, with any score."""
     labels = readers["label"].values if "label" in readers else set()

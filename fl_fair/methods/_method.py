@@ -100,7 +100,7 @@ class Method:
         'completed'
     """
 
-    # A slot keeps them out of `vars`, and so out of the state.
+    # A slot keeps the constructor's arguments out of `vars`, and so out of the state.
     __slots__ = ("__dict__", "__weakref__", "_arguments")
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 

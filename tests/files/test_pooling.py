@@ -22,7 +22,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def columns(**changes):
-    return tally.Columns(**{"sensitive": ("sex",), "label": "y", "prediction": "p"} | changes)
+    return tally.Meanings(**{"sensitive": ("sex",), "label": "y", "prediction": "p"} | changes)
 
 
 def rows(name, content, header="sex,y,p"):

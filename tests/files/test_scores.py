@@ -9,7 +9,7 @@ from fl_fair.files.counts_file import write_counts_file
 from fl_fair.files.formats import delimited
 from fl_fair.files.inputs import read_inputs
 from fl_fair.files.pooling import one_site, pool, score_counts
-from fl_fair.files.tally import Columns
+from fl_fair.files.tally import Meanings
 
 ROWS = 6000
 SCALES = {
@@ -40,7 +40,7 @@ def read(paths, threshold, **changes):
     given = {"sensitive": ("sex", "age"), "label": "y", "score": "p", "threshold": threshold}
     with warnings.catch_warnings(action="ignore"):
         inputs = read_inputs(
-            paths, Columns(**given | changes), bands={"age": [40]}, bin_scores=True
+            paths, Meanings(**given | changes), bands={"age": [40]}, bin_scores=True
         )
         return inputs, pool(inputs, positive=changes.get("positive"))
 

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from fl_fair.experiments.config import load_settings
 from fl_fair.training.devices import torch_seed
-from fl_fair.training.trainer import Adam
+from fl_fair.training.trainer import Optimiser
 
 LAYOUTS = {
     "contiguous": lambda values: values.clone(),
@@ -21,7 +22,8 @@ def test_adam_equals_torchs_whatever_the_layout(layout):
     start, target = torch.randn(2, 2, 3, 4, 5, generator=torch.Generator().manual_seed(0))
     ours = [LAYOUTS[layout](start).requires_grad_(), start.clone().requires_grad_()]
     theirs = start.clone().requires_grad_()
-    optimiser, reference = Adam(ours, 0.1), torch.optim.Adam([theirs], lr=0.1)
+    training = load_settings(["training.learning_rate=0.1"]).training
+    optimiser, reference = Optimiser(ours, training), torch.optim.Adam([theirs], lr=0.1)
     for _ in range(10):
         optimiser.step(ours, sum((weights - target).square().sum() for weights in ours))
         reference.zero_grad()

@@ -34,7 +34,7 @@ class Side:
         features: The rates that an option gives, `[client, choice, option, rate]`.
         weights: The groups' shares, `[block, slice, 1, group]`; 0 where nothing is compared.
         limits: `[budget, block]` for `each` and `[budget, 1]` otherwise; gaps, or nats.
-        kind: A `penalty` is no limit: its `limits` are the accuracy to give for a nat less.
+        kind: A `penalty` is no limit. Its `limits` are the accuracy that one nat is worth.
     """
 
     scope: Scope
@@ -161,7 +161,8 @@ def footprint(problem: Problem, budget: Budget) -> int:
 def build(problem: Problem, budgets: Sequence[Budget], *, penalty: float = 0) -> Program:
     """The program of budgets with one `batch_key`.
 
-    With a `penalty`, it also shuns each total that no budget on that total settles.
+    A `penalty` breaks ties between equally accurate rules. It puts a small price on the global
+    or the mean local disparity, wherever no budget in bits limits that very figure.
     """
     bits, classes = budgets[0].unit == "bits", problem.mass.shape[2]
     choices = Choices(problem, group_blind=budgets[0].group_blind)

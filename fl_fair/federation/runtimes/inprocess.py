@@ -14,7 +14,7 @@ from fl_fair.core.errors import FlFairError
 from fl_fair.federation import client
 from fl_fair.federation.private import SERVER_NODE_ID, server_identity, set_message_id
 from fl_fair.federation.runtimes import Launch
-from fl_fair.federation.site import PARTITION_ID, PARTITIONS
+from fl_fair.federation.site import NUM_PARTITIONS, PARTITION_ID
 
 _RUN_ID = 1
 
@@ -36,7 +36,7 @@ class InProcessGrid(Grid):
         self._app, self._vectorize = app, vectorize
         self._contexts = {
             node: Context(
-                _RUN_ID, node, {PARTITION_ID: position, PARTITIONS: nodes}, RecordDict(), {}
+                _RUN_ID, node, {PARTITION_ID: position, NUM_PARTITIONS: nodes}, RecordDict(), {}
             )
             for position, node in enumerate(range(SERVER_NODE_ID + 1, SERVER_NODE_ID + 1 + nodes))
         }

@@ -59,7 +59,8 @@ def client_rates_figure(audit: Findings) -> Figure:
     """Each group's rate at the worst clients, or with many groups, the lowest and the highest."""
     clients = audit.clients[:MOST_NAMED]
     figure, axes = _panel_of_clients(audit)
-    parity = not NOTIONS[audit.notion].needs_labels
+    classes, positive = len(audit.counts.classes), audit.counts.positive
+    parity = positive not in NOTIONS[audit.notion].slice_labels(classes, positive)
     rates = np.array(
         [c.selection_rates if parity else c.true_positive_rates for c in clients], float
     )
