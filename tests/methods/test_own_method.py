@@ -1,3 +1,6 @@
+import importlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -149,8 +152,9 @@ def test_an_object_that_other_processes_would_build_differently_is_refused():
 
 
 @pytest.mark.processes
-def test_ray_gives_the_same_bytes():
+def test_ray_gives_the_same_bytes(monkeypatch):
+    # Ray's workers cannot import from `tests`, since folktables installs a package of that name.
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    method = importlib.import_module("own").Everything(2.0)
     expected = ff.run(*SMALL, strategy=Everything(2.0))
-    assert stored(ff.run(*SMALL, "runtime=ray", strategy=Everything(2.0)).path) == stored(
-        expected.path
-    )
+    assert stored(ff.run(*SMALL, "runtime=ray", strategy=method).path) == stored(expected.path)

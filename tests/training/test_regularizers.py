@@ -52,7 +52,7 @@ def test_fairtorch_value_and_gradient_equal_the_real_ones(groups, seed):
     logits = (2 * torch.randn(size, 1, generator=generator)).requires_grad_()
     rows = batch(members, torch.zeros(size, dtype=torch.int64))
     real = DemographicParityLoss(sensitive_classes=list(range(groups)), alpha=100)
-    expected = real(rows.features, logits[:, 0], members.float())
+    expected = real(rows.inputs, logits[:, 0], members.float())
     value = penalty("fairtorch", groups=groups)(logits, rows)
     torch.testing.assert_close(value, expected, rtol=1e-4, atol=1e-6)
     torch.testing.assert_close(
