@@ -14,7 +14,14 @@ from fl_fair.report.formats import counted, coverage
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import RoundAnalysis
-from fl_fair.runs.summary import StoredAudit, _typed, counts_by_stage, stored_audits, summary_of
+from fl_fair.runs.summary import (
+    AboutMethod,
+    StoredAudit,
+    Summary,
+    counts_by_stage,
+    stored_audits,
+    summary_of,
+)
 
 _ROW_NOUNS = {"test": "test row", "validation": "validation row"}
 _ENDINGS = {
@@ -22,22 +29,6 @@ _ENDINGS = {
     "interrupted": "This run was interrupted",
     "running": "This run has not finished: it is still going, or was killed,",
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Method:
-    name: str
-    personal: bool = False
-    sent: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Training:
-    """What a summary says of how its model came about."""
-
-    kept_round: int | None = None
-    stopped_early: bool = False
-    method: _Method | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +112,7 @@ def subject_of_audit(
 
 def subject_of_run(run: RunFiles) -> Subject:
     """A finished run's audit is in its summary. Any other's is made from its counts."""
-    summary, training = summary_of(run), _typed(_Training, run.summary, run)
+    summary = summary_of(run)
     subject = Subject(
         kind="Run",
         title=run.path.resolve().name,
@@ -131,8 +122,8 @@ def subject_of_run(run: RunFiles) -> Subject:
         row_noun=_ROW_NOUNS.get(run.config.get("evaluate_on", ""), "row"),
         alerts=list(run_alerts(run)),
         notes=[*_dropped(summary.dropped_rows), *summary.notes],
-        kept_round=training.kept_round,
-        sent=_sent(training.method),
+        kept_round=summary.kept_round,
+        sent=_sent(summary.method),
     )
     if not run.counts:
         return subject
@@ -174,9 +165,8 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
         yield f"{_ENDINGS.get(run.status, 'This run ended')} {when}.{basis}{cause}"
     if not done:
         return
-    training = _typed(_Training, run.summary, run)
-    yield from _choice_of_round(run, training)
-    shown = "The kept round" if training.kept_round else "The last round"
+    yield from _choice_of_round(run, summary)
+    shown = "The kept round" if summary.kept_round else "The last round"
     stages = {shown: summary, "The test of the rule": summary.postprocessed}
     for stage, result in stages.items():
         if result and result.clients_missing:
@@ -199,30 +189,30 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
             "The figures are those of personalised models, not of the shared one: each client "
             f"fine-tuned it on its own training rows for {counted(epochs, 'epoch')}."
         )
-    if training.method and training.method.personal:
+    if summary.method and summary.method.personal:
         yield (
             "The figures are those of personal models, not of the shared one: the method "
-            f"{training.method.name} prepares each client's own."
+            f"{summary.method.name} prepares each client's own."
         )
 
 
-def _choice_of_round(run: RunFiles, training: _Training) -> Iterator[str]:
+def _choice_of_round(run: RunFiles, summary: Summary) -> Iterator[str]:
     done, settings = len(run.counts), run.config.get("training", {})
     criterion = f"on the validation rows (training.select_by={settings.get('select_by')})"
-    if training.stopped_early:
-        last = " The figures are those of that round, not of the best." * (not training.kept_round)
+    if summary.stopped_early:
+        last = " The figures are those of that round, not of the best." * (not summary.kept_round)
         yield (
             f"Training stopped early, after round {done} of {run.config.get('rounds')}, since it "
             f"had stopped improving {criterion}.{last}"
         )
-    if training.kept_round:
+    if summary.kept_round:
         yield (
-            f"The figures are those of round {training.kept_round} of {done}, which was kept as "
+            f"The figures are those of round {summary.kept_round} of {done}, which was kept as "
             f"the best {criterion}."
         )
 
 
-def _sent(method: _Method | None) -> list[str]:
+def _sent(method: AboutMethod | None) -> list[str]:
     if method is None or not method.sent:
         return []
     return [f"For the method {method.name}, clients also sent: {'; '.join(method.sent)}."]

@@ -45,6 +45,15 @@ class RuleStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AboutMethod:
+    """A `Method`: whether it gives each client a model of its own, and what its clients sent."""
+
+    name: str
+    personal: bool = False
+    sent: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary(Stage):
     """How a run went. The fields of `Stage` are those of its last round.
 
@@ -53,6 +62,7 @@ class Summary(Stage):
         versions: The version of each library that it used.
         partial_rounds: The numbers of the rounds that lacked a client.
         dropped_rows, notes: What was done to the data.
+        kept_round: The round whose model is delivered, or `None` if none was chosen.
         postprocessed: `None` unless the run has fitted and tested a rule.
     """
 
@@ -61,6 +71,9 @@ class Summary(Stage):
     partial_rounds: tuple[int, ...] = ()
     dropped_rows: int = 0
     notes: tuple[str, ...] = ()
+    kept_round: int | None = None
+    stopped_early: bool = False
+    method: AboutMethod | None = None
     postprocessed: RuleStage | None = None
 
 
