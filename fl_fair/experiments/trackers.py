@@ -229,10 +229,11 @@ class _Copy:
         self._log.write(figures, summary["rounds"])
 
     def close(self, succeeded: bool) -> None:
-        if self._failed:
+        if self._failed or not succeeded:
             with suppress(Exception):  # it may never have opened
                 self._log.close(False)
-        self.attempt(lambda: self._log.close(succeeded))
+        else:
+            self.attempt(self._log.close, True)
 
     def _save(self, **changes: object) -> None:
         self._own.update(changes)

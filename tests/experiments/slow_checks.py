@@ -15,7 +15,7 @@ from tests.small_runs import SMALL, small_run, stored
 def command(*words):
     done = subprocess.run([sys.executable, "-m", "fl_fair", "run", *words], capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert b"tracker" not in done.stderr
+    assert b"warning:" not in done.stderr
 
 
 @pytest.mark.processes
