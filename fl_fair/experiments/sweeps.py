@@ -29,6 +29,7 @@ from fl_fair.core.storage import fresh_path, make_folder
 from fl_fair.experiments.config import ConfigSource, explained_errors, plain
 from fl_fair.experiments.overrides import as_typed, is_hydra, key_of, quoted, refuse_unused
 from fl_fair.experiments.run import run
+from fl_fair.experiments.trackers import build_tracker
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
 from fl_fair.runs.directory import mark_interrupted
@@ -54,7 +55,7 @@ def plan(overrides: Sequence[str], source: ConfigSource) -> list[SweepJob]:
     for combination in _combinations(overrides, source):
         with explained_errors(combination, source):
             config = plain(source.compose(combination), cache=clock)
-        Settings.from_config(config)
+        build_tracker(Settings.from_config(config).tracker)
         name = job_name(text for text in combination if not _is_bookkeeping(text))
         jobs.setdefault(name, SweepJob(name=name, overrides=tuple(combination), config=config))
     if not jobs:
