@@ -46,13 +46,13 @@ class Given:
                 rows = pd.util.hash_pandas_object(frame, index=False)
                 digest.update(repr((name, list(frame))).encode() + rows.to_numpy().tobytes())
                 continue
-            shapes, labels, groups = scan(part, origin)
+            shapes, labels, groups, inputs = scan(part, origin)
             self.items[name] = Items([part], shapes)
             first = next(iter(self.items))
             check_alike(shapes, self.items[first].shapes, origin, f"data[{first!r}]")
             columns = {LABEL: code_texts(labels), GROUP: code_texts(groups)}
             self.tables[name] = ArrayColumns(origin, columns)
-            digest.update(repr((name, shapes, labels, groups)).encode())
+            digest.update(repr((name, shapes, labels, groups, inputs)).encode())
         size = sum(map(len, self.tables.values()))
         self.fingerprint = f"{size} rows, {digest.hexdigest()[:12]}"
 

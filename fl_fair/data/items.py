@@ -1,10 +1,11 @@
 """A torch `Dataset` as rows: items are `(input, label, group)`, and inputs are read on demand."""
 
+import hashlib
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,8 +43,20 @@ class LazyInputs:
         return len(self.index)
 
 
-def scan(dataset: Any, origin: str) -> tuple[Shapes, list[str], list[str]]:
-    """Check every item once, without keeping its input. Gives the shapes, labels and groups."""
+class Scanned(NamedTuple):
+    """What one pass tells of a data set. `digest` is of all its inputs."""
+
+    shapes: Shapes
+    labels: list[str]
+    groups: list[str]
+    digest: str
+
+
+def scan(dataset: Any, origin: str, *, labelled: bool = True) -> Scanned:
+    """Check every item once, without keeping its input.
+
+    Unless it is `labelled`, labels are not read, and an item may end after its input or its label.
+    """
     if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
         raise InputTypeError(
             f"{origin} is a {type(dataset).__name__}. Give a data frame, or a torch Dataset that "
@@ -52,22 +65,26 @@ def scan(dataset: Any, origin: str) -> tuple[Shapes, list[str], list[str]]:
     if not len(dataset):
         raise InputError(f"{origin} is empty.")
     shapes: Shapes = {}
-    labels, groups = [], []
+    labels, groups, digest = [], [], hashlib.sha256()
     for row in range(len(dataset)):
         where = f"Item {row} of {origin}"
         try:
             item = dataset[row]
         except Exception as error:  # A user's code can raise anything.
             raise InputError(f"{where} cannot be read: {error!r}") from error
-        if not isinstance(item, tuple | list) or len(item) != 3:
+        if not isinstance(item, tuple | list) or len(item) not in ((3,) if labelled else (1, 2, 3)):
             size = f" of {len(item)}" if isinstance(item, tuple | list | Mapping) else ""
             raise InputError(f"{where} is a {type(item).__name__}{size}. It must be {_FORM}.")
         own = _shapes(item[0], where)
         shapes = shapes or own
         check_alike(own, shapes, where, "item 0")
-        labels.append(_name(item[1], f"{where} has a label that"))
-        groups.append(_name(item[2], f"{where} has a group that"))
-    return shapes, labels, groups
+        for key in own:
+            digest.update(_values(item[0][key] if key else item[0], where))
+        if labelled:
+            labels.append(_name(item[1], f"{where} has a label that"))
+        if len(item) == 3:
+            groups.append(_name(item[2], f"{where} has a group that"))
+    return Scanned(shapes, labels, groups, digest.hexdigest())
 
 
 def check_alike(own: Shapes, usual: Shapes, where: str, other: str) -> None:
@@ -93,6 +110,15 @@ def _shapes(value: Any, where: str) -> Shapes:
         str(key): (list(part.shape), str(part.dtype).removeprefix("torch."))
         for key, part in sorted(parts.items())
     }
+
+
+def _values(part: Any, where: str) -> bytes:
+    if hasattr(part, "detach"):  # NumPy lacks some of torch's floating-point types.
+        part = (part.float() if part.is_floating_point() else part).detach().cpu()
+    values = np.asarray(part)
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise InputError(f"{where} has NaN in its input. Fill it in, or leave the item out.")
+    return values.tobytes()
 
 
 def _name(value: Any, subject: str) -> str:

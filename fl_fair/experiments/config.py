@@ -28,6 +28,7 @@ from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.settings import Settings
 from fl_fair.experiments.overrides import as_typed, escaped, key_of, refuse_unused
 from fl_fair.runs import layout
+from fl_fair.runs.claiming import flatten
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,14 @@ class ConfigSource:
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """One job's config, with Hydra's own section."""
-        return self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+        config = self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+        # A key that an older config lacks gets its default, which must not undo a deletion.
+        for key in (key_of(text) for text in overrides if text.startswith("~")):
+            own = cast(dict[str, Any], OmegaConf.to_container(config))
+            added = dict(flatten(with_defaults(own))).keys() - dict(flatten(own)).keys()
+            if any(f"{each}.".startswith(f"{key}.") for each in added):
+                raise InputError(f"{key} is missing, and a run needs it. Give it a value instead.")
+        return config
 
     def choices(self, overrides: Sequence[str]) -> list[str]:
         """The overrides that pick from a config group."""

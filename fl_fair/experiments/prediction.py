@@ -142,12 +142,13 @@ class Predictor:
             kind = "a Dataset" if shapes else "a data frame"
             raise InputTypeError(f"This model needs {kind}; got a {type(data).__name__}.")
         if shapes:
-            own, _, groups = scan(data, "data")
+            own, _, groups, _ = scan(data, "data", labelled=False)
             check_alike(own, shapes, "data", "the run's data")
             rows, key = np.arange(len(data)), self.encoding.conventions.key
             known = {key(name): name for name in self.encoding.groups}
             names: list[Any] = [known.get(key(name), name) for name in groups]
-            return NewRows(LazyInputs(Items([data], own), rows), names, None, rows + 1)
+            inputs = LazyInputs(Items([data], own), rows)
+            return NewRows(inputs, names if len(names) == len(rows) else None, None, rows + 1)
         columns = frame_columns(as_pandas(data), "the data")
         column = _setting(self._config, "partition", "column")
         column = column or _setting(self._config, "data", "client")

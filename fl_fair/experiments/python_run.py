@@ -1,5 +1,6 @@
 """`fl_fair.run`: a run from Python, with the caller's own data, model and method."""
 
+import hashlib
 import inspect
 import json
 import os
@@ -7,7 +8,11 @@ import pkgutil
 import random
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from types import CodeType
 from typing import Any
+
+import numpy as np
+import torch
 
 from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError, InputTypeError
@@ -19,6 +24,7 @@ from fl_fair.experiments.overrides import key_of
 from fl_fair.experiments.results import Run, as_run
 from fl_fair.methods._method import Method, arguments_of, encode
 from fl_fair.runs.round import Round
+from fl_fair.training.devices import torch_seed
 
 
 def run(
@@ -43,7 +49,7 @@ def run(
         sensitive: Its column that holds the group, or a list of such columns.
         client: Its column that names each row's client, if it has one.
         model: A function or class that returns a `torch.nn.Module`. It gets `inputs` and `outputs`
-            if it names them. `inputs` is a number for a table, and otherwise one input's shape.
+            if it names them. `inputs` is one input's shape, or a number if it is a flat row.
         strategy: A `Method`, or a Flower strategy. The run works on a copy, so one object serves
             many runs. This, `model` and `data` may also be the name of a built-in choice.
         on_round: Called after each round with its `number`, `counts` and `figures`.
@@ -101,7 +107,16 @@ def run(
 
 
 def _adopt_data(data: Any, section: dict[str, Any]) -> Given:
-    given = Given(data)
+    # A Dataset that changes its inputs at random must give the same fingerprint every time.
+    states = random.getstate(), np.random.get_state()
+    try:
+        random.seed(0)
+        np.random.seed(0)
+        with torch_seed(0, torch.device("cpu")):
+            given = Given(data)
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
     if given.items:
         if named := [key for key in ("label", "sensitive", "client") if section[key] is not None]:
             raise InputError(
@@ -161,7 +176,38 @@ _ADOPT: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
 
 def _naming(code: Any) -> dict[str, str]:
     own = code if hasattr(code, "__qualname__") else type(code)
-    return {"name": own.__name__, "_target_": f"{own.__module__}.{own.__qualname__}"}
+    target = f"{own.__module__}.{own.__qualname__}"
+    local = inspect.isfunction(own) and ("<" in target or own.__module__ == "__main__")
+    return {"name": _telling_name(own) if local else own.__name__, "_target_": target}
+
+
+def _telling_name(function: Any) -> str:
+    """Such as `<lambda>(width=64)#3fa2c1`, since lambdas and closures share their own names.
+
+    It has the numbers and texts that the function takes from outside, and a digest of all it uses.
+    """
+    outer = inspect.getclosurevars(function)
+    parameters = inspect.signature(function).parameters.values()
+    used = {each.name: each.default for each in parameters if each.default is not each.empty}
+    used |= {**outer.globals, **outer.nonlocals}
+    plain = {key: value for key, value in sorted(used.items()) if _is_setting(value)}
+    named = [getattr(used[key], "__name__", type(used[key]).__name__) for key in sorted(used)]
+    digest = hashlib.sha256(repr((plain, named, _steps(function.__code__))).encode()).hexdigest()
+    values = ", ".join(f"{key}={value!r}" for key, value in plain.items())
+    return f"{function.__name__}({values[:60]})#{digest[:6]}"
+
+
+def _steps(part: Any) -> Any:
+    """Compiled code in a form that is the same in every process."""
+    if isinstance(part, CodeType):
+        return [part.co_code, part.co_names, *map(_steps, part.co_consts)]
+    return sorted(map(repr, part)) if isinstance(part, frozenset) else part
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_setting, value))
+    return value is None or isinstance(value, int | float | str | np.number)
 
 
 def _arguments(strategy: Any) -> dict[str, Any]:
@@ -170,7 +216,9 @@ def _arguments(strategy: Any) -> dict[str, Any]:
     passed: dict[str, Any] = {}
     if isinstance(strategy, Method):
         positional, keywords = arguments_of(strategy)
-        passed = dict(zip(list(signature.parameters)[1:], positional, strict=False)) | keywords
+        defaults = {name: each.default for name, each in signature.parameters.items()}
+        passed = {name: default for name, default in defaults.items() if _is_setting(default)}
+        passed |= dict(zip(list(signature.parameters)[1:], positional, strict=False)) | keywords
     names, held = [*signature.parameters, *passed], getattr(strategy, "__dict__", {})
     return passed | {name: held[name] for name in names if name in held}
 

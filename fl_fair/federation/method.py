@@ -1,5 +1,6 @@
 """Runs the server half of a `Method` as a Flower strategy."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,7 +44,6 @@ class MethodStrategy(FedAvg):
         self._instructions: dict[Name, bytes] = {}  # of this round
         self._states: dict[Name, bytes] = {}
         self._sent: set[str] = set()
-        _warn_of_unused(method)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -143,19 +143,50 @@ class MethodStrategy(FedAvg):
         return values
 
 
-def _warn_of_unused(method: Method) -> None:
-    """A misspelt hook is never called, and the method would silently be FedAvg."""
+def warn_of_unused(method: Method, *, weighted: bool) -> None:
+    """Warn of a misnamed hook, and of a loss that ignores the weights that the run gives to rows.
+
+    Either would let the run pass for a method that it is not.
+    """
     hooks, name = (*SERVER_HOOKS, *CLIENT_HOOKS), type(method).__name__
     unused = [hook for hook in hooks if not overrides(method, hook)]
-    problems = [
-        f"{name}.{own} is never called. Did you mean {close[0]}?"
-        for own, value in vars(type(method)).items()
-        if callable(value) and own not in hooks and own[0] != "_"
-        if (close := get_close_matches(own, unused, n=1, cutoff=0.85))
-    ]
+    own = {
+        key: value
+        for kind in reversed(type(method).__mro__)
+        if kind not in Method.__mro__
+        for key, value in vars(kind).items()
+        if inspect.isfunction(value)
+    }
+    mentioned, problems = _mentioned(own.values(), own), []
+    for key in own:
+        if not (key[0] == "_" or hasattr(Method, key) or key in mentioned):
+            close = get_close_matches(key, unused, n=1)
+            advice = f"Did you mean {close[0]}?" if close else f"The hooks: {', '.join(hooks)}."
+            problems.append(f"{name}.{key} is never called by a run. {advice}")
+    weighted |= overrides(method, "row_weights")
+    if weighted and "loss" in own and not _mentioned([own["loss"]], own) & {"weights", "loss"}:
+        problems.append(
+            f"{name}.loss does not read batch.weights, so reweighing, class weights and "
+            "row_weights have no effect. Multiply each row's loss by its weight."
+        )
     if len(unused) == len(hooks) and type(method) is not Method:
         problems.append(
             f"{name} overrides no hook, so it is FedAvg. The hooks: {', '.join(hooks)}."
         )
     if problems:
         warnings.warn(" ".join(problems), FlFairWarning, stacklevel=2)
+
+
+def _mentioned(functions: Iterable[Any], own: Mapping[str, Any]) -> set[str]:
+    """Every global and attribute that these functions name, or those that they call by name."""
+    names: set[str] = set()
+    pending = [(function.__code__, function.__globals__) for function in functions]
+    while pending:
+        code, scope = pending.pop()
+        pending += [(inner, scope) for inner in code.co_consts if inspect.iscode(inner)]
+        called = [own.get(name) or scope.get(name) for name in set(code.co_names) - names]
+        pending += [
+            (each.__code__, each.__globals__) for each in called if inspect.isfunction(each)
+        ]
+        names.update(code.co_names)
+    return names

@@ -25,7 +25,7 @@ from fl_fair.federation import messages
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.method import MethodStrategy
+from fl_fair.federation.method import MethodStrategy, warn_of_unused
 from fl_fair.federation.postprocessing import Postprocessor
 from fl_fair.federation.screening import Roster, Screening, gather_counts
 from fl_fair.federation.strategy import (
@@ -67,6 +67,9 @@ class Server:
         self._roster, choice = Roster(), build_choice(settings)
         self._strategy_name = type(choice).__name__
         self._method = MethodStrategy(choice, self._roster) if isinstance(choice, Method) else None
+        if isinstance(choice, Method):
+            weighted = settings.reweighing != "none" or bool(settings.training.class_weights)
+            warn_of_unused(choice, weighted=weighted)
         self._strategy: Any = self._method or cast(Strategy, choice)
         self._supervisor = Supervisor(
             self._strategy, self._roster, min_clients=settings.federation.min_clients

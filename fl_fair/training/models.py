@@ -45,6 +45,11 @@ def build_model(model: Component, *, inputs: int | Shapes, classes: int, seed: i
             f"For {classes} classes the model must give logits of shape [rows, {outputs}]; "
             f"for 2 rows it gave {found}. A function that names `outputs` is told that number."
         )
+    if outputs == 1 and isinstance(module, nn.Sequential) and isinstance(module[-1], nn.Sigmoid):
+        raise InputError(
+            "The model must give logits, so leave out its last layer. After a Sigmoid, every row "
+            "would be predicted positive."
+        )
     if not any(tensor.requires_grad for tensor in module.parameters()):
         raise InputError("The model has no weights to train: all of them are frozen.")
     return module

@@ -209,7 +209,7 @@ def test_the_latex_table_fits_a_column(add, tmp_path, capsys, size):
     ]
     assert "validation rows" in tables[1]
     (tmp_path / "paper.tex").write_text(
-        rf"\documentclass[{size}pt]{{article}}\usepackage{{booktabs}}\textwidth=3.25in"
+        rf"\documentclass[{size}pt]{{article}}\usepackage{{booktabs}}\textwidth=3.03in"
         + r"\parindent=0pt\begin{document}"
         + "\n".join(tables)
         + r"\end{document}"

@@ -154,7 +154,7 @@ def test_code_named_by_a_run_is_imported_only_on_request(
 
 def test_it_does_not_pretend_to_have_fine_tuned_models(predict, edited, stored):
     path = edited(training=stored.config["training"] | {"finetune_epochs": 1})
-    assert "fine-tuned model" in predict(loans(5), *BY_BANK, run=path, status=2)[1]
+    assert "finetune_epochs" in predict(loans(5), *BY_BANK, run=path, status=2)[1]
     assert "from the shared model" in predict(loans(5), "--no-rule", run=path)[1]
 
 

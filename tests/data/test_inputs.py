@@ -15,7 +15,6 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.data.new_rows import read_new_rows
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
-from fl_fair.files.source import CellError
 from tests.data.config import ROOT, agree, data, load, partition
 
 CASES = ROOT / "tests" / "cases"
@@ -170,7 +169,7 @@ def test_new_dates_are_never_guessed_silently(sites, predict):
     with pytest.warns(FlFairWarning, match="read month first, as in training"):
         got = dense(predict(encoding, new))
     assert np.array_equal(got, dense(predict(encoding, new.assign(seen="2022-03-04"))))
-    with pytest.raises(CellError, match=r"row 2, column 'seen': '2022-02-30' is not a date"):
+    with pytest.raises(InputError, match=r"'2022-02-30'.*'seen'.*row 2.*not a date"):
         predict(encoding, new.assign(seen="2022-02-30"))
     with pytest.raises(InputError, match="day or the month first"):
         predict(agree(sites(frame(seen=DATES))), new)

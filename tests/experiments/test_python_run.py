@@ -78,6 +78,34 @@ def test_other_data_cannot_continue_a_run(capsys):
     assert "in Python" in capsys.readouterr().err
 
 
+def test_a_datasets_inputs_are_part_of_its_fingerprint():
+    class Noisy(Pictures):
+        def __getitem__(self, row):
+            pixels, *rest = super().__getitem__(row)
+            return pixels + torch.randn(1) + np.random.rand() + random.random(), *rest
+
+    ff.run("rounds=1", data=Noisy(200, 0), output_dir="run")
+    ff.run("rounds=2", "resume=true", data=(other := Noisy(200, 0)), output_dir="run")
+    other.pixels[-1] += 1
+    with pytest.raises(ff.InputError, match=r"data\.given"):
+        ff.run("rounds=3", "resume=true", data=other, output_dir="run")
+
+
+def test_closures_are_told_apart_by_their_code_and_their_values():
+    def wide(n):
+        return lambda inputs: nn.Sequential(nn.Linear(inputs, n), nn.Linear(n, 1))
+
+    options = {"data": people(), "output_dir": "run", **ROLES}
+    assert "n=2" in ff.run("rounds=1", model=wide(2), **options).config["model"]["name"]
+    ff.run("rounds=2", "resume=true", model=wide(2), **options)
+    with pytest.raises(ff.InputError, match="n=3"):
+        ff.run("rounds=3", "resume=true", model=wide(3), **options)
+    first, second = (lambda inputs: nn.Linear(inputs, 1)), (lambda inputs: nn.LazyLinear(1))
+    ff.run("rounds=1", model=first, **options | {"output_dir": "other"})
+    with pytest.raises(ff.InputError, match="model"):
+        ff.run("rounds=2", "resume=true", model=second, **options | {"output_dir": "other"})
+
+
 @pytest.mark.parametrize(
     ("model", "as_dict"), [(frozen_backbone, False), (Keywords, True), (None, False)]
 )
@@ -90,6 +118,7 @@ def test_datasets_train_resume_and_predict(model, as_dict):
     assert (whole.counts[-1].clients, whole.counts[-1].groups) == (("north", "south"), ("a", "b"))
     new = Pictures(200, 2, as_dict)
     assert np.mean(whole.predict(new) == new.labels) > 0.9
+    assert (whole.predict([new[row][:1] for row in range(200)]) == whole.predict(new)).all()
 
 
 def test_a_dataset_is_dealt_post_processed_and_read_on_demand():
@@ -136,6 +165,14 @@ X = torch.zeros(3)
         ({"data": [(X, 0, "a"), (torch.zeros(4), 1, "b")]}, r"Item 1.*\[4\].*\[3\]"),
         ({"data": [(X, X, "a")]}, r"label that has the shape \[3\]"),
         ({"data": [(X, 0.3, "a")]}, "label that is 0.3"),
+        ({"data": [(X, 0, "a"), (X / 0, 1, "b")]}, "Item 1 of data has NaN"),
+        (
+            {
+                "data": pictures(),
+                "model": lambda: nn.Sequential(*frozen_backbone(16, 1), nn.Sigmoid()),
+            },
+            "logits.*Sigmoid",
+        ),
         ({"data": iter([])}, "has a length"),
         ({"data": {"a": people(), "b": Pictures(9, 0)}}, "all a Dataset"),
         ({"data": pictures(), "label": "y"}, "label names a column"),

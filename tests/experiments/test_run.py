@@ -168,6 +168,7 @@ def test_a_single_client_runs(tmp_path):
         ("federation.min_clients=4", "only 3 clients"),
         ("strategy._target_=builtins.object", "Strategy"),
         ("~training", "training is missing"),
+        ("~bound.global_budget", "bound.global_budget is missing"),
     ],
 )
 def test_bad_settings_exit_with_2_and_leave_nothing(override, message, tmp_path, capsys):

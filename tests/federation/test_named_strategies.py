@@ -67,4 +67,4 @@ def test_a_model_inside_a_strategy_is_not_forgotten_silently():
     strategy = FedAvg()
     strategy.teacher = nn.Linear(1, 1)
     with pytest.raises(InputError, match="holds a Linear"):
-        restore(FedAvg(), *capture(strategy))
+        restore(FedAvg(), capture(strategy, arrays := {}), arrays)

@@ -140,6 +140,26 @@ def test_a_misspelt_hook_does_not_pass_as_fedavg():
         ff.run(*SMALL, strategy=Typo())
 
 
+def test_an_uncalled_function_and_unread_weights_are_named():
+    class Careless(ff.Method):
+        def __init__(self, power=1):
+            self.exponent = power
+
+        def loss(self, logits, batch, client):
+            return self.raised(batch.losses(logits)).mean()
+
+        def raised(self, losses):
+            return losses**self.exponent
+
+        def aggregate(self, updates):
+            return updates
+
+    with pytest.warns(ff.FlFairWarning, match=r"aggregate is never.*batch\.weights") as caught:
+        run = ff.run(*SMALL, "reweighing=local", strategy=Careless())
+    assert "raised" not in str(caught.pop(ff.FlFairWarning).message)
+    assert run.config["strategy"]["power"] == 1
+
+
 def test_an_object_that_other_processes_would_build_differently_is_refused():
     class Local(ff.Method):
         pass

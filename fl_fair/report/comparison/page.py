@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import chain, cycle
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -226,14 +227,22 @@ def _bars(series: dict[tuple[str, ...], list[SeedGroup]]) -> Figure:
 
 
 def _annotate(axes: Axes, marks: Sequence[tuple[str, tuple[float, float], str]]) -> None:
-    """Write each point's setting beside it, unless that would cover another one's."""
+    """Write each point's setting below it, or else above it, unless both would cover another."""
     spans = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
-    taken: list[tuple[float, float]] = []
-    for text, point, colour in marks:
-        if text and all((abs(np.subtract(point, at)) > 0.07 * spans).any() for at in taken):
-            taken.append(point)
-            label = literal(text, longest=24)
-            axes.annotate(label, point, (4, 3), textcoords="offset points", size=7, color=colour)
+    # Curves rise to the right, so these two corners are clear of a point's own line.
+    corners: dict[tuple[int, int], list[tuple[float, float]]] = {(4, -8): [], (-3, 4): []}
+    for text, point, colour in (mark for mark in marks if mark[0]):
+        for shift, taken in corners.items():
+            if all((abs(np.subtract(point, at)) > 0.06 * spans).any() for at in taken):
+                taken.append(point)
+                style: dict[str, Any] = {
+                    "size": 7,
+                    "color": colour,
+                    "ha": "left" if shift[0] > 0 else "right",
+                }
+                label = literal(text, longest=24)
+                axes.annotate(label, point, shift, textcoords="offset points", **style)
+                break
 
 
 @styled
@@ -259,7 +268,10 @@ def _tradeoff(comparison: Comparison, against: str | None) -> Figure:
                     x, y, y_spread, x_spread, "none", color=colour, alpha=0.3, elinewidth=0.8
                 )
                 for row, point in zip(stroke, zip(x, y, strict=True), strict=True):
-                    marks.append((", ".join(filter(None, map(row.shown, keys))), point, colour))
+                    values = ", ".join(filter(None, map(row.shown, keys)))
+                    # The first point of a line says which setting its numbers are.
+                    says_which = row is stroke[0] and len(stroke) > 1
+                    marks.append((option_text(row, keys) if says_which else values, point, colour))
         if len(marks) <= 16:
             _annotate(axes, marks)
         axes.set_xlabel(f"{title(total).capitalize()} disparity (bits)")

@@ -88,7 +88,8 @@ def _latex(text: str) -> str:
 
 COLUMNS = ("accuracy", *TOTALS, *PARTS)
 PAPER_COLUMNS = ("accuracy", *TOTALS)
-_PAPER_WIDTH = "3.25in"  # a column of a two-column paper
+# A column of a two-column paper, or the line's own width where that is less.
+_SET_WIDTH = r"\edef\flwidth{\ifdim\linewidth<3.25in \the\linewidth\else3.25in\fi}"
 _OVER_BUDGET = "†"
 _SHORT = {"learning_rate": "lr", "beta": "β"}
 
@@ -204,7 +205,7 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
     }
     # In ems, with a little to spare in Computer Modern, which is wider than Times.
     numbers = sum(
-        0.8
+        0.6
         + max(
             0.54 * max(map(len, words)),
             *(
@@ -218,7 +219,7 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
         return f"% {caption(comparison)}\n{comparison_grid(comparison, columns).latex()}"
 
     def across(text: str) -> str:
-        spec = rf"@{{}}p{{{_PAPER_WIDTH}}}@{{}}"
+        spec = r"@{}p{\flwidth}@{}"
         return rf"\multicolumn{{{len(columns) + 1}}}{{{spec}}}{{\raggedright {text}}} \\"
 
     def line(row: SeedGroup) -> str:
@@ -237,8 +238,8 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
 
     stacked = (r"\shortstack[r]{" + r"\\".join(map(_latex, words)) + "}" for words in headings)
     lines = [
-        r"{\footnotesize\setlength{\tabcolsep}{0.4em}%",
-        rf"\begin{{tabular}}{{@{{}}p{{\dimexpr{_PAPER_WIDTH}-{numbers:.1f}em\relax}}"
+        r"{\footnotesize\setlength{\tabcolsep}{0.3em}" + _SET_WIDTH + "%",
+        rf"\begin{{tabular}}{{@{{}}p{{\dimexpr\flwidth-{numbers:.1f}em\relax}}"
         + "r" * len(columns)
         + "@{}}",
         r"\toprule",
