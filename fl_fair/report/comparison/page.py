@@ -240,6 +240,7 @@ def _annotate(axes: Axes, marks: Sequence[tuple[str, tuple[float, float], str]])
                     "color": colour,
                     "ha": "left" if shift[0] > 0 else "right",
                 }
+                style["bbox"] = {"facecolor": "white", "linewidth": 0, "pad": 0.3, "alpha": 0.8}
                 label = literal(text, longest=24)
                 axes.annotate(label, point, shift, textcoords="offset points", **style)
                 break
