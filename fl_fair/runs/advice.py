@@ -17,9 +17,15 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
     if exceeded and settings.postprocess is not None:
         return _after_the_rule(exceeded, settings)
+    name, training = NOTIONS[settings.notion].regularizer, settings.training
+    favours_a_class = training.class_weights is not None or training.threshold != 0.5
+    if (exceeded or audit["concerns"]) and favours_a_class and settings.postprocess is None:
+        return (
+            "A rule aims at plain accuracy, so it would undo the class weights or the threshold. "
+            f"To lower the disparity in training instead, try next: regularizer={name}"
+        )
     if exceeded and settings.budget.group_blind:
         # A rule that sees only the score can even out the groups only by drawing lots.
-        name = NOTIONS[settings.notion].regularizer
         return (
             "To lower the disparity without using the group in a decision, try next: "
             f"regularizer={name} data.use_sensitive=false"
