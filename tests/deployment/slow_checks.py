@@ -28,7 +28,8 @@ pytestmark = pytest.mark.processes
 
 
 def test_a_killed_launcher_leaves_nothing_and_its_run_resumes(tmp_path):
-    settings = [*SYNTHETIC, "rounds=2", "postprocess=budget"]
+    # Real nodes send validation counts only on request, and a simulation's always do.
+    settings = [*SYNTHETIC, "rounds=2", "postprocess=budget", "training.validate=true"]
     with Launcher(tmp_path, *settings, "runtime=processes", "runtime.tls=true") as launcher:
         launcher.wait_for_round(1)
         launcher.process.kill()
