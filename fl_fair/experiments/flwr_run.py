@@ -40,7 +40,6 @@ def main(grid: Grid, context: Context) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("always", FlFairWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, module="ray")
-        warnings.filterwarnings("ignore", module="mlflow")  # of its own use of SQLAlchemy
         warnings.showwarning = lambda message, *origin, **more: _warn(str(message))
         result = finished_run(settings, report=True)
         if result is None:

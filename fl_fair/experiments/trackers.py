@@ -80,6 +80,8 @@ class _MLflow:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         # By default, a server that is down would hold up the run for minutes.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+        # These are about its own use of SQLAlchemy, and would be printed as fl-fair's.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="mlflow")
         from mlflow import MlflowClient
         from mlflow.entities import Metric, Param, RunTag
 
