@@ -149,6 +149,7 @@ def test_copies_of_a_column_must_agree_in_every_row():
         (b"HEADER RECORD*******LIBRARY HEADER RECORD", "SAS"),
         (pickle.dumps([1]), "pickle"),
         ('[{"sex": "F"}]', "not JSON Lines"),
+        ('// exported\n{"sex": "F"}\n', "row 1 .*JSON.*comment"),
         ("39, Private, Male\n50, Private, Female\n", "no header.*data.header"),
     ],
 )

@@ -53,7 +53,7 @@ FORMATS = (
     JSON_LINES := Format(
         "JSON Lines",
         "records:open_json_lines",
-        rb'(\xef\xbb\xbf)?\s*\{\s*"[^\r\n]*(\}[ \t]*[\r\n]|\Z)',
+        rb'(\xef\xbb\xbf)?(\s*+(//|#|```)[^\r\n]*+)*+\s*\{\s*"[^\r\n]*(\}[ \t]*[\r\n]|\Z)',
         (".jsonl", ".ndjson"),
         (".json",),
     ),

@@ -61,7 +61,9 @@ def _objects(source: InputFile) -> Iterator[tuple[int, dict[str, Any]]]:
             except (ValueError, RecursionError):
                 record = None
             if not isinstance(record, dict):
-                cause = f"row {row} is not one JSON object. Is the file cut short?"
+                cause = (
+                    f"row {row} is not one JSON object. Is it a comment, or is the file cut short?"
+                )
                 raise CellError(f"{source.path}, {cause}", f"In the file, {cause}")
             yield row, record
 
