@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from fl_fair.core.checks import check_choice, check_flag, check_number, suggest
 from fl_fair.core.errors import InputError
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fl_fair.core.arrays import Floats
 
 Family = Literal["any", "hull", "derived"]
-Unit = Literal["bits", "gap"]
+Unit = Literal["bits", "gap", "ratio"]
 
 FAMILIES: tuple[Family, ...] = get_args(Family)
 UNITS: tuple[Unit, ...] = get_args(Unit)
@@ -26,7 +26,16 @@ DEFAULT_BUDGET = 0.001  # bits
 class Budget:
     """Limits on global and local disparity. `None` leaves a limit out.
 
-    `local_budget` may map client names to their own limits.
+    `local_budget` may map client names to their own limits. The `unit` says what is limited, within
+    each slice of the notion:
+
+    - `bits` is an upper limit on the mutual information between the group and the prediction.
+    - `gap` is an upper limit on the difference between two groups' rates of any prediction.
+    - `ratio` is a *lower* limit on the lowest group's rate of the favourable prediction, divided by
+      the highest group's. 0.8 is the four-fifths rule, 0 is no limit, and 1 is parity. A slice in
+      which nobody gets the favourable prediction keeps every ratio.
+
+    A local gap or ratio holds at every client. Only groups that have rows there are compared.
     """
 
     global_budget: float | None = None
@@ -45,17 +54,40 @@ class Budget:
             limits["local_budget"] = self.local_budget
         for name, limit in limits.items():
             if limit is not None:
-                check_number(name, limit)
-                if self.unit == "gap" and round(cast(float, limit), 9) > 1:
-                    raise InputError(
-                        f"{name} is {limit}, and no gap can exceed 1. It is a difference of two "
-                        "rates: 5 percentage points are 0.05."
-                    )
+                check_limit(name, limit, self.unit)
         check_choice("global_notion", self.global_notion, NOTIONS)
         check_choice("local_notion", self.local_notion, NOTIONS)
         check_choice("unit", self.unit, UNITS)
         check_flag("worst_client", self.worst_client)
         check_flag("group_blind", self.group_blind)
+
+
+def check_limit(name: str, limit: Any, unit: Unit) -> None:
+    """Refuse a number that cannot be meant as a limit in this unit."""
+    check_number(name, limit)
+    if unit == "gap" and round(limit, 9) > 1:
+        raise InputError(
+            f"{name} is {limit}, and no gap can exceed 1. It is a difference of two "
+            "rates: 5 percentage points are 0.05."
+        )
+    if unit == "ratio" and round(limit, 9) > 1:
+        raise InputError(
+            f"{name} is {limit}, and no ratio can exceed 1. It is the lowest group's rate "
+            "divided by the highest's: the four-fifths rule is 0.8."
+        )
+    if unit == "ratio" and limit == DEFAULT_BUDGET:
+        raise InputError(
+            f"{name} is {limit}, the default, which is meant in bits. As a ratio it would allow "
+            "almost anything. Give a ratio, such as 0.8 for the four-fifths rule, or 0 for no limit."
+        )
+
+
+def check_confidence(name: str, confidence: object) -> None:
+    """Refuse what is neither `None` nor a share of samples in which a guarantee could hold."""
+    if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
+        raise InputError(
+            f"{name} must be at least 0.5 and below 1, such as 0.95 for 95%; got {confidence!r}."
+        )
 
 
 def budget_of(**options: Any) -> Budget:
@@ -84,8 +116,8 @@ def _own(value: Any) -> Any:
 def client_limits(budget: Budget, clients: Sequence[Name]) -> "Floats | None":
     """Each client's own limit, or `None` if the local budget applies to their weighted mean.
 
-    No limit is `inf`, which is also what a client that a mapping leaves out gets. A key matches
-    the client of that name, or else the one whose name reads the same, so "3" finds client 3.
+    No limit is `inf`, for ratios too, and a client that a mapping leaves out has none. A key
+    matches the client of that name, or else the one whose name reads the same: "3" finds client 3.
     """
     import numpy as np  # Slow to import, and the command line checks budgets without it.
 

@@ -12,7 +12,7 @@ from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
-from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts, two_classes
 from fl_fair.rules.rule import Rule, lottery_note
@@ -22,10 +22,21 @@ def fit_rule(
     counts: ScoreCounts,
     budget: Budget,
     *,
+    confidence: float | None = None,
+    deterministic: bool = False,
     scores_use_group: bool | None = None,
     sensitive_columns: tuple[Name, ...] | None = None,
 ) -> Rule:
-    """Fit a rule. `scores_use_group` says whether the model has the group among its inputs."""
+    """Fit the most accurate rule within the budget, or raise an `InputError` that says why not.
+
+    Args:
+        confidence: The share of samples for which the budgets must hold in the population that the
+            rows were drawn from. With `None`, they hold on these rows.
+        deterministic: Whether the rule must decide without drawing lots.
+        scores_use_group: Whether the model has the group among its inputs, if that is known.
+    """
+    if confidence is not None or deterministic or budget.unit == "ratio":
+        raise InputError("A rule cannot yet be fitted with these options.")
     problem = replace(score_problem(counts), objective=shrunk_counts(counts))
     chances = finish(problem, budget, solve(problem, budget).rule)
     constant = is_constant(counts, chances)
