@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 # A command to run the tests and benchmarks under, such as one that cuts off the network.
 ISOLATE ?= $(wildcard ../shared/tools/loopback-only)
 
-.PHONY: demo install test test-slow lint wheel-check bench
+.PHONY: demo install test test-slow lint wheel-check skinny-check bench
 
 demo: $(READY)
 	$(BIN)/fl-fair run
@@ -27,6 +27,9 @@ lint: $(READY)
 
 wheel-check: $(READY)
 	.ci/wheel-check $(VENV)
+
+skinny-check: $(READY)
+	ISOLATE=$(abspath $(ISOLATE)) .ci/skinny-check $(VENV)
 
 bench: $(READY)
 	$(ISOLATE) $(BIN)/python -m benchmarks

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fl_fair.core import installation as _installation
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError, SolverError
 from fl_fair.core.version import __version__ as __version__
 
@@ -52,6 +53,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fl_fair' has no attribute {name!r}")
+    if name == "run" and _installation.lacking_for_training():
+        # It fails only when called, so that help() and `import *` work in fl-fair-skinny.
+        return lambda *_, **__: _installation.require_full("fl_fair.run")
     return getattr(import_module(f"fl_fair.{_HOMES[name]}"), name)
 
 

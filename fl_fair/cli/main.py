@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError
+from fl_fair.core.installation import require_full
 from fl_fair.core.text import printable
 from fl_fair.core.version import __version__
 
@@ -28,6 +29,7 @@ COMMANDS = {
     "predict": "apply a run's model and rule to new rows",
     "reproduce": "repeat the paper's experiments",
 }
+_NOT_IN_SKINNY = ("run", "predict", "reproduce")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -115,6 +117,8 @@ def _main(command: str = "--help", *arguments: str) -> int:
 
 def _dispatch(command: str, arguments: list[str]) -> int:
     try:
+        if command in _NOT_IN_SKINNY:
+            require_full(f"`fl-fair {command}`")
         return import_module(f"fl_fair.cli.{command}").main(arguments)
     except FlFairError as error:
         _say("error", str(error))

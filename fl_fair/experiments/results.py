@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.checks import check_choice, check_whole
+from fl_fair.core.installation import require_full
 from fl_fair.core.names import as_name, display
 from fl_fair.runs.reading import RunFiles, read_run
 
@@ -115,6 +116,7 @@ class Run(RunFiles):
         return self._predictor(use_rule=True)
 
     def _predictor(self, *, use_rule: bool) -> "Predictor":
+        require_full("A run's model")
         from fl_fair.experiments.prediction import IN_PYTHON, Predictor
 
         return Predictor(

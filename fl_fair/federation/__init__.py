@@ -6,6 +6,7 @@ are all it takes.
 
 from typing import TYPE_CHECKING, Any
 
+from fl_fair.core.installation import require_flower
 from fl_fair.federation.isolation import silence_flower
 
 # Flower reads these switches once, when it is imported.
@@ -19,6 +20,8 @@ __all__ = ["FairnessMonitor", "counts_record"]
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__:
+        require_flower(name)
     # On demand, since a deployed client imports everything again for each message.
     if name == "counts_record":
         from fl_fair.federation.messages import counts_record

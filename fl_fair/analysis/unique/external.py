@@ -68,10 +68,10 @@ def _lower_bound_from(prices: Floats, candidate: Floats, mix: Floats, outcomes: 
 
 def solve_with_dit(joint: Floats) -> float:
     """dit's BROJA measure by its cone method; its default method is off by up to 10%."""
-    if not find_spec("ecos"):
+    if not (find_spec("dit") and find_spec("ecos")):
         raise SolverError(
-            "solver='dit' needs the package ecos, which is not installed. Use solver='auto', or "
-            "run `pip install ecos`, which needs a C compiler on ARM and from Python 3.13 on."
+            "solver='dit' needs the packages dit and ecos. Use solver='auto', or run "
+            "`pip install dit ecos`, which needs a C compiler on ARM and from Python 3.13 on."
         )
     import dit
 
