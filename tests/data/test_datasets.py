@@ -12,8 +12,9 @@ from hydra import compose, initialize_config_dir
 
 from fl_fair.core.errors import InputError
 from fl_fair.data.clients import load_site
-from fl_fair.data.datasets import acs_income, heart
+from fl_fair.data.datasets import acs_income, compas, heart
 from fl_fair.data.description import describe
+from fl_fair.files.reader import read_table
 from tests.data.config import ROOT, SPLIT, agree, data, load, partition, shared_data
 
 ONE = partition("iid", clients=1)
@@ -44,6 +45,7 @@ def publisher(monkeypatch, tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(heart, "URL", f"{address}/heart.zip")
+        monkeypatch.setattr(compas, "URL", f"{address}/compas.zip")
         monkeypatch.setattr(acs_income, "URL", address + "/{year}/{state}.zip")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -118,6 +120,72 @@ def test_the_real_hospitals(tmp_path):
     packed.write_bytes(gzip.compress((folder / "processed.va.data").read_bytes()))
     site = load_site(data("heart"), packed, SPLIT, name=None, seed=0, evaluate_on="test")
     assert (site.name, describe(site)) == ("va", describe(load(source)[3]))
+
+
+COMPAS = """\
+name,sex,age,race,juv_fel_count,decile_score,juv_misd_count,juv_other_count,priors_count,\
+days_b_screening_arrest,c_charge_degree,is_recid,decile_score,priors_count,two_year_recid
+kept,Male,20,African-American,0,7,1,0,3,-30,F,1,7,3,1
+kept,Female,30,African-American,1,2,0,1,0,30,M,0,2,0,0
+kept,Male,40,African-American,0,3,0,0,1,0,F,1,3,1,0
+kept,Male,50,Caucasian,0,9,0,0,8,-1,F,1,9,8,1
+kept,Female,60,Hispanic,0,1,0,0,0,-1,M,0,1,0,0
+early,Male,21,Caucasian,0,1,0,0,0,-31,F,0,1,0,0
+late,Male,22,Caucasian,0,1,0,0,0,31,F,0,1,0,0
+undated,Male,23,Caucasian,0,1,0,0,0,,F,0,1,0,0
+no case,Male,24,Caucasian,0,1,0,0,0,0,F,-1,1,0,0
+traffic,Male,25,Caucasian,0,1,0,0,0,0,O,0,1,0,0
+"""
+
+
+@pytest.fixture
+def compas_file(monkeypatch, tmp_path):
+    (path := tmp_path / compas.FILE).write_text(COMPAS)
+    monkeypatch.setattr(compas, "SHA256", compas.checksum(read_table(path, required=["race"])))
+    return path
+
+
+def test_compas_is_filtered_and_no_input_gives_the_label_away(compas_file):
+    def loaded(**options):
+        return load(data("compas", path=str(compas_file.parent), **options), ONE, evaluate_on="all")
+
+    encoding, layout = agree(loaded()), loaded()[0].train.dataset.layout
+    assert encoding.groups == ("African-American", "Not African-American")
+    assert (encoding.classes, cells(loaded())) == (("recidivism", "no recidivism"), [[1, 2, 1, 1]])
+    assert layout.order == [
+        *("age", "juv_fel_count", "juv_misd_count", "juv_other_count", "priors_count"),
+        *("c_charge_degree", "race", "sex"),
+    ]
+    assert "decile_score" in loaded(use_score=True)[0].train.dataset.layout.numeric
+    assert cells(loaded(other_races="drop")) == [[1, 2, 1, 0]]
+    assert agree(loaded(other_races="keep")).groups == ("African-American", "Caucasian", "Hispanic")
+    with pytest.raises(InputError, match=r"other_races.*merge"):
+        loaded(other_races="all")
+
+
+def test_compas_download_and_changed_files(publisher, compas_file, tmp_path):
+    with pytest.raises(InputError, match=r"404.*put compas-scores-two-years\.csv from it into"):
+        load(data("compas"), ONE)
+    publisher["/compas.zip"] = {f"master/{compas.FILE}": COMPAS.replace("Male,20", "Male,19")}
+    with pytest.raises(InputError, match="checksum"):
+        load(data("compas"), ONE)
+    assert not list((tmp_path / "cache/fl-fair/compas").iterdir())
+    publisher["/compas.zip"] = {f"master/{compas.FILE}": COMPAS.replace("kept", "anonymous")}
+    assert cells(load(data("compas"), ONE, evaluate_on="all")) == [[1, 2, 1, 1]]
+    compas_file.write_text(COMPAS.replace("F,1,7,3,1", "F,1,7,4,1"))
+    with pytest.raises(InputError, match="2 columns called 'priors_count'"):
+        load(data("compas", path=str(compas_file)), ONE)
+    with pytest.raises(InputError, match=r"no file .*absent\.csv"):
+        load(data("compas", path=str(tmp_path / "absent.csv")), ONE)
+
+
+def test_the_real_compas_file():
+    def counted(**options):
+        source = data("compas", path=str(shared_data("compas")), **options)
+        return cells(load(source, ONE, evaluate_on="all"))
+
+    assert counted() == [[1661, 1514, 1148, 1849]]
+    assert counted(other_races="drop") == [[1661, 1514, 822, 1281]]
 
 
 @pytest.mark.parametrize(("year", "relation"), [(2018, "RELP"), (2019, "RELSHIPP")])

@@ -71,7 +71,7 @@ def cache_folder(data_set: str) -> Path:
 
 
 def download_members(
-    url: str, names: Sequence[str], folder: Path, *, check: Callable[[Path], None] | None = None
+    url: str, names: Sequence[str], folder: Path, *, check: Callable[[Path], object] | None = None
 ) -> None:
     """Put these files of the zip into the folder. Each appears whole and checked, or not at all."""
     from http.client import HTTPException
