@@ -11,8 +11,6 @@ class SharedFiles(BuildHookInterface):
         # They are one folder up in a checkout, and here in the source archive.
         here = Path(self.root)
         source = here if (here / "fl_fair").is_dir() else here.parent
-        places = {"fl_fair": "fl_fair", "conf": "conf", "LICENSE": "LICENSE"}
-        if self.target_name == "wheel":
-            licences = f"{self.metadata.name.replace('-', '_')}-{self.metadata.version}.dist-info"
-            places |= {"conf": "fl_fair/conf", "LICENSE": f"{licences}/licenses/LICENSE"}
+        inside = "fl_fair/" if self.target_name == "wheel" else ""
+        places = {"fl_fair": "fl_fair", "conf": f"{inside}conf", "LICENSE": f"{inside}LICENSE"}
         build_data["force_include"] |= {str(source / name): to for name, to in places.items()}

@@ -13,8 +13,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "CLARABEL": {"max_step_fraction": 0.8, "tol_feas": 1e-10, "tol_gap_abs": 1e-9},
     "ECOS": {"max_iters": 300, "feastol": 1e-10, "abstol": 1e-9},
 }
-# ECOS is installed only where it has wheels.
-SOLVERS = tuple(name for name in _OPTIONS if find_spec(name.lower()))
+# ECOS is installed only where it has wheels, and fl-fair-skinny has no cvxpy at all.
+SOLVERS = tuple(name for name in _OPTIONS if find_spec("cvxpy") and find_spec(name.lower()))
 # Up to the first, the solvers take seconds. Beyond the second, they take many minutes to fail.
 QUICK_UNKNOWNS, MOST_UNKNOWNS = 2_000, 200_000
 

@@ -160,6 +160,7 @@ class Search:
                 f"No solver proved the best accuracy to within {ACCEPTABLE:g}; it lies from "
                 f"{self.accuracy:.6f} to {self.upper_bound:.6f}. Tried: {'; '.join(self.tried)}. "
                 "A slightly larger budget, or merging the smallest clients or groups, may help."
+                + ("" if conic.SOLVERS else " So may another solver: `pip install cvxpy`.")
             )
         problem = self.problem
         rule = repair.fill_empty_cells(problem, self.rule, group_blind=self.budget.group_blind)

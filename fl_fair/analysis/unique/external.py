@@ -20,6 +20,9 @@ _POLISHING_STEPS = 300
 
 def solve_with_cvxpy(joint: Floats) -> Iterator[tuple[float, float, str]]:
     """Yield each solver's proven lower and upper bound, and how it fared in words."""
+    if not find_spec("cvxpy"):  # as in fl-fair-skinny
+        yield 0.0, np.inf, "other solvers need `pip install cvxpy`"
+        return
     import cvxpy
 
     mix, outcomes = total(joint, 2), total(joint, 1)
