@@ -13,6 +13,7 @@ from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.diagnosis import amount
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import find_fixes
+from fl_fair.analysis.auditing.impact import find_reference
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, decompose
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
@@ -84,6 +85,10 @@ class Audit(Findings):
         flags: Cautions, such as small groups, each with a `kind` and a `message`.
         groups: Each group's `name`, `rows`, `accuracy` and rates.
         clients: Each client's `name`, `rows`, `disparity`, `gap`, `p_value` and rates, worst first.
+        reference: The group that impact ratios are taken against, or `None` for the best-off one.
+        impact: A row for each group over all clients (`client` is `None`), and then at each client.
+            It has the `rows`, those `selected`, their `rate`, and its `ratio` to the `reference`
+            group's, with `rate_low`, `rate_high`, `ratio_low` and `ratio_high` as 95% intervals.
 
     Example:
         >>> import fl_fair as ff
@@ -108,7 +113,7 @@ class Audit(Findings):
         """Everything but the counts, as plain data that strict JSON can hold."""
         names = [field.name for field in fields(self) if field.name != "counts"]
         plain = {"rows": self.rows, "accuracy": self.accuracy}
-        for name in ("outcome", "verdict", "diagnosis", *names):
+        for name in ("outcome", "verdict", "diagnosis", *names, "impact"):
             plain[name] = _plain(getattr(self, name))
         return plain | {"pos_label": _plain(self.counts.pos_label)}
 
@@ -149,6 +154,7 @@ def audit(
     unit: Unit = "bits",
     worst_client: bool = False,
     group_blind: bool = False,
+    reference: Any = None,
     seed: int = 0,
 ) -> Audit:
     """Measure and decompose disparity, tell it from noise, and price the ways to fix it.
@@ -167,6 +173,8 @@ def audit(
             between two groups' rates (0.05 is 5 points), and the local one holds at every client.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule of each fix must be the same for every group.
+        reference: The group that the ratios of `Audit.impact` are taken against. With `None`, it is
+            the best-off group of each place. It changes no budget.
         seed: Fixes the random draws behind the p-values, the intervals and the cross-fitting.
 
     Returns:
@@ -192,7 +200,7 @@ def audit(
         worst_client=worst_client,
         group_blind=group_blind,
     )
-    return audit_within(counts, budget, notion=notion, seed=seed)
+    return audit_within(counts, budget, notion=notion, seed=seed, reference=reference)
 
 
 def audit_within(
@@ -202,6 +210,7 @@ def audit_within(
     notion: NotionName = DEFAULT_NOTION,
     seed: int = 0,
     scores: ScoreCounts | None = None,
+    reference: Any = None,
 ) -> Audit:
     """`audit` for a `Budget`. Any `scores` are the same rows by score bin, to price the fixes."""
     check_counts(counts)
@@ -211,6 +220,7 @@ def audit_within(
             f"There is only one group, {counts.groups[0]!r}, and an audit compares at least two. "
             "Check the sensitive column."
         )
+    reference = None if reference is None else find_reference(reference, counts)
     sides = limited_sides(budget, counts)
     for side in sides:
         compared_slices(counts, notion_of(budget, side))
@@ -260,6 +270,7 @@ def audit_within(
         flags=tuple(find_flags(counts, notion)),
         groups=breakdown.group_figures(counts),
         clients=clients,
+        reference=reference,
     )
 
 

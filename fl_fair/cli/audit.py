@@ -48,7 +48,14 @@ def main(arguments: list[str]) -> int:
     if not counts.has_labels and (others := [each.name for each in notions if each.needs_labels]):
         raise InputError(f"{others[0]} needs the true classes. Give --label, at each site too.")
     scores = score_counts(inputs, counts)
-    result = audit_within(counts, budget, notion=given.notion, seed=given.seed, scores=scores)
+    result = audit_within(
+        counts,
+        budget,
+        notion=given.notion,
+        seed=given.seed,
+        scores=scores,
+        reference=given.reference,
+    )
     columns = ("label", "prediction", "score", "threshold", "client", "weight")
     subject = subject_of_audit(result, inputs.to_dict(), {key: vars(given)[key] for key in columns})
     if given.json:
@@ -121,6 +128,7 @@ def _parser() -> ArgumentParser:
     add_figure_arguments(parser)
     add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")
     add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
+    add("--reference", metavar="GROUP", help="for impact ratios (default: the best-off group)")
     add_column_arguments(parser)
 
     add = parser.add_argument_group("fairness", argument_default=SUPPRESS).add_argument

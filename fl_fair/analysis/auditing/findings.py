@@ -1,12 +1,14 @@
 """An audit's figures, from which the diagnosis and every report are drawn."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from fl_fair.analysis.auditing.breakdown import ClientFigures, Flag, GroupFigures, has_flag
 from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
 from fl_fair.analysis.auditing.concerns import Concern
 from fl_fair.analysis.auditing.fixes import Fix
+from fl_fair.analysis.auditing.impact import Impact, find_impact
 from fl_fair.analysis.measures import Measures
 from fl_fair.analysis.noise.intervals import Interval
 from fl_fair.core.budget import Budget
@@ -41,6 +43,12 @@ class Findings(Measures):
     flags: tuple[Flag, ...]
     groups: tuple[GroupFigures, ...]
     clients: tuple[ClientFigures, ...]
+    reference: Name | None = None
+
+    @cached_property
+    def impact(self) -> tuple[Impact, ...]:
+        """Each group's selection rate and impact ratio with intervals: overall, then by client."""
+        return find_impact(self.counts, self.reference)
 
     @property
     def outcome(self) -> Outcome:

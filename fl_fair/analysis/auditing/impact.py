@@ -1,0 +1,130 @@
+"""Each group's selection rate and impact ratio, over all clients and at each one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.noise.ratios import Bracket, rate_bracket, ratio_bracket
+from fl_fair.core.arrays import Table, ratio, total
+from fl_fair.core.checks import suggest
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name, as_name, display, listed
+
+# The share under which New York City's rules let an auditor leave a category out of the ratios.
+SMALL_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Impact:
+    """One group's rate of the favourable prediction, beside that of a reference group.
+
+    Each interval holds its own true value 95 times in 100. Weighted counts have none.
+
+    Attributes:
+        client: Where, or `None` over all clients together.
+        rows, selected: The group's rows there, and those with the favourable prediction. They are
+            `None` if only the weights are known.
+        reference: The group that the audit was given, or else the best-off one there. A group with
+            under 30 rows that is also under 2% of the rows there is not taken as the best off.
+        ratio: `rate` over the reference's, or `None` if that has no rows or a rate of zero.
+        ratio_low, ratio_high: Against the best-off group, they allow for its being picked from
+            these rows. `ratio_high` is `None` if the ratio has no upper limit.
+    """
+
+    client: Name | None
+    group: Name
+    rows: int | None
+    selected: int | None
+    rate: float
+    rate_low: float | None
+    rate_high: float | None
+    reference: Name
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+
+
+def find_impact(
+    counts: Counts, reference: Name | None, *, sites: bool = True
+) -> tuple[Impact, ...]:
+    """Each group with rows: overall, and then at each client if `sites` and there are several."""
+    sites = sites and len(counts.clients) > 1
+
+    def by_place(table: Table) -> tuple[Table, Table]:
+        """The selected rows and all rows, by `[place, group]`."""
+        cells = total(table, 2).swapaxes(0, 1)
+        cells = np.concatenate([total(cells, 0)[None], *[cells] * sites])
+        return cells[..., counts.positive], total(cells, 2)
+
+    successes, trials = by_place(counts.array)
+    plain = plain_counts(counts)
+    selected, rows = (None, None) if plain is None else by_place(plain)
+    if reference is None:
+        rivals = _large_enough(trials if rows is None else rows * (trials > 0))
+    else:
+        rivals = np.broadcast_to([group == reference for group in counts.groups], trials.shape)
+    shares = ratio(successes, trials)
+    chosen = np.where(rivals, np.nan_to_num(shares), -1).argmax(axis=1)
+    if counts.weighted:
+        unknown = np.full(trials.shape, np.nan)
+        best = np.take_along_axis(shares, chosen[:, None], axis=1)
+        rates, ratios = (
+            Bracket(value, unknown, unknown) for value in (shares, ratio(shares, best))
+        )
+    else:
+        rates, ratios = rate_bracket(successes, trials), ratio_bracket(successes, trials, rivals)
+
+    place, group = at = np.nonzero(trials > 0)
+    places = (None, *counts.clients)
+    return tuple(
+        map(
+            Impact,
+            [places[index] for index in place.tolist()],
+            [counts.groups[index] for index in group.tolist()],
+            *([None] * len(place) if n is None else n[at].tolist() for n in (rows, selected)),
+            *(plain_values(column[at]) for column in rates),
+            [counts.groups[index] for index in chosen[place].tolist()],
+            *(plain_values(column[at]) for column in ratios),
+        )
+    )
+
+
+def plain_values(values: Table) -> list[Any]:
+    """Python's own numbers, with `None` in place of NaN and infinity."""
+    return list(np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist())
+
+
+def _large_enough(rows: Table) -> NDArray[np.bool_]:
+    """The groups that may be the best-off one. Only sizes decide, so no rate biases the choice."""
+    large = (rows > 0) & ((rows >= FEW_ROWS) | (rows >= SMALL_SHARE * total(rows, 1)[:, None]))
+    return np.where(large.any(axis=1, keepdims=True), large, rows > 0)
+
+
+def matching_groups(wanted: object, groups: tuple[Name, ...]) -> list[Name]:
+    """The group of that name, or else those that read the same, whatever their case and spaces."""
+    name = as_name(wanted)
+
+    def loosely(name: Name) -> str:
+        return "".join(display(name).casefold().split())
+
+    for key in (lambda name: name, display, loosely):
+        if matches := [group for group in groups if key(group) == key(name)]:
+            return matches
+    return []
+
+
+def find_reference(wanted: object, counts: Counts) -> Name:
+    """The group that a user means as the reference, which must have rows."""
+    matches = matching_groups(wanted, counts.groups)
+    if len(matches) != 1:
+        raise InputError(
+            f"The reference {wanted!r} matches {'several' if matches else 'none'} of the groups: "
+            f"{listed(counts.groups, most=12)}.{suggest(wanted, map(display, counts.groups))}"
+        )
+    if not counts.array[counts.groups.index(matches[0])].any():
+        raise InputError(f"The reference group {wanted!r} has no rows. Name another.")
+    return matches[0]

@@ -1,0 +1,68 @@
+"""Confidence limits for the ratio of two rates, and for a rate over the highest of several.
+
+Two rates' limits combine by the method of variance estimates recovery, which is Newcombe's way
+with a difference, solved for the factor at which the difference vanishes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.analysis.noise.intervals import rate_limits
+from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.core.arrays import Floats, Table, ratio
+
+
+class Bracket(NamedTuple):
+    """Figures with their lower and upper limits. All three are NaN where there are no rows."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+
+def rate_bracket(successes: Table, trials: Table, tail: float = LEVEL / 2) -> Bracket:
+    """Rates with limits, each of which is wrong with a chance of at most `tail`."""
+    limits = (np.where(trials > 0, limit, np.nan) for limit in rate_limits(successes, trials, tail))
+    return Bracket(ratio(successes, trials), *limits)
+
+
+def ratio_bracket(successes: Table, trials: Table, rivals: NDArray[np.bool_]) -> Bracket:
+    """Each rate over the highest of the `rivals`', by `[place, group]`, with 95% limits.
+
+    The highest of several measured rates is inflated, and may be the wrong group's. So the lower
+    limit holds against every rival, and the upper one shares its error among them.
+    """
+    rivals = rivals & (trials > 0)
+    rates = rate_bracket(successes, trials)
+    others = np.maximum(rivals.sum(axis=1) - (rivals == (trials > 0)).all(axis=1), 1)
+    limits = np.empty((3, *trials.shape))
+    for number in np.unique(others):
+        at = others == number
+        limits[:, at] = rate_bracket(successes[at], trials[at], LEVEL / 2 / number)
+    wide = Bracket(*limits)
+    highest, ceiling = (_of_best_other(side, side, rivals) for side in (rates.value, rates.high))
+    low = _least_ratio(rates.value, rates.low, highest, ceiling)
+    surest, floor = (_of_best_other(side, wide.low, rivals) for side in (wide.value, wide.low))
+    high = ratio(1, _least_ratio(surest, floor, wide.value, wide.high), undefined=np.inf)
+    # A rival is compared with itself too.
+    low, high = (np.where(rivals, np.fmin(limit, 1), limit) for limit in (low, high))
+    best = np.fmax.reduce(np.where(rivals, rates.value, np.nan), axis=-1, keepdims=True)
+    value = ratio(rates.value, best)
+    return Bracket(value, *(np.where(np.isnan(value), np.nan, limit) for limit in (low, high)))
+
+
+def _of_best_other(values: Floats, scores: Floats, rivals: NDArray[np.bool_]) -> Floats:
+    """For each group, the value of the rival with the highest score, other than itself."""
+    ranked = np.argsort(np.where(rivals, -scores, np.inf), axis=-1, kind="stable")
+    first, second = ranked[..., :1], ranked[..., 1:2]
+    chosen = np.where(first == np.arange(values.shape[-1]), second, first)
+    return np.take_along_axis(np.where(rivals, values, np.nan), chosen, axis=-1)
+
+
+def _least_ratio(rate: Floats, floor: Floats, other: Floats, ceiling: Floats) -> Floats:
+    """The r at which rate − r · other = hypot(rate − floor, r · (ceiling − other))."""
+    own, product = floor * (2 * rate - floor), rate * other
+    root = np.sqrt(np.maximum(product**2 - own * ceiling * (2 * other - ceiling), 0))
+    return np.where(np.isnan(product), np.nan, ratio(own, product + root, undefined=0))
