@@ -5,8 +5,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.errors import InputError
+
 Table = NDArray[Any]
 Floats = NDArray[np.float64]
+
+
+class NoisyCells(np.ndarray[Any, np.dtype[Any]]):
+    """Marks cells that hold privacy noise, and what is cut or summed from them.
+
+    Code that allows for the noise takes the mark off with `np.asarray`.
+    """
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(NoisyCells)
+
+
+def check_exact(cells: object) -> None:
+    """Refuse noisy cells where they would be taken for exact counts."""
+    if isinstance(cells, NoisyCells):
+        raise InputError(
+            "These counts hold privacy noise, and this step would take them for exact. Pass the "
+            "whole `Counts`, which knows its noise, to a function that allows for it."
+        )
 
 
 def total(array: Table, axis: int) -> Table:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fl_fair.core.arrays import check_exact
+from fl_fair.core.cell_noise import CellNoise, add_noise, read_cells, stored_cells
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name
@@ -29,6 +31,9 @@ class Counts:
         pos_label: The favourable class. With `None`, it is the last one.
         row_counts: The numbers of rows behind `array`, if that holds sums of weights. It is `None`
             for plain counts, and for weights whose rows are unknown.
+        noise: The privacy noise in `array`, whose cells may then be negative, or `None` for exact
+            counts. `with_noise` sets it. It has the `epsilons` that were used, each cell's
+            `variance`, and `seeded`, which is true if the noise is simulated and so not private.
 
     Example:
         >>> import fl_fair as ff
@@ -46,6 +51,7 @@ class Counts:
     classes: tuple[Name, ...]
     pos_label: Name
     row_counts: NDArray[np.int64] | None
+    noise: CellNoise | None
 
     def __init__(
         self,
@@ -56,8 +62,13 @@ class Counts:
         classes: Iterable[Any] | None = None,
         pos_label: Any = None,
         row_counts: ArrayLike | None = None,
+        noise: CellNoise | None = None,
     ) -> None:
-        table = _checked_table("counts", array)
+        if not isinstance(noise, CellNoise | None):
+            raise InputTypeError(f"noise must be the `noise` of a table, or None; got {noise!r}.")
+        if noise is not None and row_counts is not None:
+            raise InputError("Counts with privacy noise cannot have row_counts.")
+        table = _checked_table("counts", array, noise)
         check_size(groups=table.shape[0], clients=table.shape[1], classes=table.shape[3])
         class_names = _checked_names("classes", classes, table.shape[3])
         positive = class_names[-1] if pos_label is None else as_name(pos_label)
@@ -75,6 +86,7 @@ class Counts:
             classes=class_names,
             pos_label=class_names[class_names.index(positive)],
             row_counts=plain,
+            noise=noise,
         )
 
     @classmethod
@@ -119,6 +131,42 @@ class Counts:
         arguments = tabulate(y_true, y_pred, sensitive_features, clients, pos_label, sample_weight)
         return cls(**arguments, pos_label=pos_label)
 
+    def with_noise(self, epsilon: float, seed: int | None = None) -> "Counts":
+        """Return a private copy, which knows its own noise so that analyses can allow for it.
+
+        Every cell, the empty ones too, gets its own draw of discrete Laplace noise of scale
+        1 / epsilon. The result is epsilon-differentially private for one row: if one row is added
+        or removed, the chance of any result changes by a factor of at most exp(epsilon). Changing
+        one row costs twice epsilon, and a person with k rows gets k times epsilon. Each call on
+        the same rows spends epsilon again. The names of the groups, clients and classes are not
+        protected, so they must be public and not depend on which rows there are.
+
+        Args:
+            epsilon: The privacy loss, from 1e-6 to 1e6. Less is more private. At 1, a cell is
+                typically off by one or two rows.
+            seed: With `None`, the noise comes from the system's secure randomness. A seed is for
+                simulation only: whoever knows it can take the noise off again, so the result is
+                marked as not private.
+
+        Returns:
+            A table whose cells are whole numbers, and may be negative.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> women, men = [[400, 100], [200, 300]], [[300, 200], [100, 400]]
+            >>> private = ff.Counts([[women], [men]]).with_noise(epsilon=1.0)
+            >>> private.noise.epsilons, private.noise.seeded, abs(private.rows - 2000) < 100
+            ((1.0,), False, True)
+        """
+        if self.weighted:
+            raise InputError(
+                "Privacy noise needs plain counts of rows: a row with a large weight would show "
+                "through it. Count without the weights."
+            )
+        cells, noise = add_noise(self.array, epsilon, seed, self.noise)
+        names = {key: getattr(self, key) for key in ("groups", "clients", "classes", "pos_label")}
+        return Counts(cells, **names, noise=noise)
+
     @property
     def positive(self) -> int:
         """The position of `pos_label` among the classes."""
@@ -136,20 +184,23 @@ class Counts:
 
     @property
     def rows(self) -> int | None:
-        """The number of rows, or `None` if only their weights are known."""
+        """The number of rows, or `None` if only their weights are known. Noise blurs it."""
         if self.row_counts is not None:
             return int(self.row_counts.sum())
-        return None if self.weighted else int(self.array.sum())
+        return None if self.weighted else max(int(self.array.sum()), 0)
 
     @property
     def accuracy(self) -> float | None:
-        """The share of right predictions, or `None` without labels."""
-        if not self.has_labels:
+        """The share of right predictions, or `None` without labels or if noise hides all rows."""
+        if not self.has_labels or self.array.sum() <= 0:
             return None
-        return float(np.einsum("zsyy->", self.array) / self.array.sum())
+        share = float(np.einsum("zsyy->", self.array) / self.array.sum())
+        return share if self.noise is None else min(max(share, 0.0), 1.0)
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data that `from_dict` reads back, also after a trip through JSON.
+
+        A table with privacy noise has the keys `noisy_counts` and `noise` in place of `counts`.
 
         Example:
             >>> import fl_fair as ff
@@ -161,7 +212,7 @@ class Counts:
             "clients": list(self.clients),
             "classes": list(self.classes),
             "pos_label": self.pos_label,
-            "counts": self.array.tolist(),
+            **stored_cells(self.array, self.noise),
         }
         if self.row_counts is not None:
             plain["row_counts"] = self.row_counts.tolist()
@@ -180,19 +231,19 @@ class Counts:
             >>> ff.Counts.from_dict({"counts": [[[[4, 1], [2, 3]]]], "classes": ["no", "yes"]})
             Counts(rows=10, groups=1, clients=1, classes=['no', 'yes'])
         """
-        if "counts" not in plain:
-            raise InputError(f"The key 'counts' is missing; found {list(plain)}.")
+        cells, noise = read_cells(plain)
         keys = ("groups", "clients", "classes", "pos_label", "row_counts")
-        return cls(plain["counts"], **{key: plain.get(key) for key in keys})
+        return cls(cells, **{key: plain.get(key) for key in keys}, noise=noise)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Counts) and self.to_dict() == other.to_dict()
 
     def __repr__(self) -> str:
-        size = f"rows={self.rows}" if self.rows else f"weight={self.array.sum():g}"
+        size = f"rows={self.rows}" if self.rows is not None else f"weight={self.array.sum():g}"
+        noise = "" if self.noise is None else f", noise={self.noise}"
         return (
             f"Counts({size}, groups={len(self.groups)}, clients={len(self.clients)}, "
-            f"classes={list(self.classes)})"
+            f"classes={list(self.classes)}{noise})"
         )
 
 
@@ -205,7 +256,11 @@ def check_counts(counts: object) -> None:
         )
 
 
-def _checked_table(argument: str, values: ArrayLike) -> NDArray[Any]:
+def _checked_table(
+    argument: str, values: ArrayLike, noise: CellNoise | None = None
+) -> NDArray[Any]:
+    if noise is None:
+        check_exact(values)
     try:
         table = np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -215,17 +270,18 @@ def _checked_table(argument: str, values: ArrayLike) -> NDArray[Any]:
             f"{argument} must have the shape [groups, clients, classes, classes], with at least "
             f"two classes; got {list(table.shape)}."
         )
-    for wrong, rule in ((~np.isfinite(table), "be finite"), (table < 0, "not be negative")):
+    negative = table < 0 if noise is None else (noise.attach(table) < 0) & (noise.variance == 0)
+    for wrong, rule in ((~np.isfinite(table), "be finite"), (negative, "not be negative")):
         if wrong.any():
             cell = np.argwhere(wrong)[0].tolist()
             raise InputError(f"{argument} must {rule}; cell {cell} is {table[tuple(cell)]:g}.")
-    if not table.any():
+    if noise is None and not table.any():
         raise InputError(f"{argument} are all zero: there are no rows to analyse.")
     # Beyond 2**53 a float is always whole, and no longer an exact count.
-    whole = table.max() < 2**53 / table.size and (table == np.rint(table)).all()
+    whole = np.abs(table).max() < 2**53 / table.size and (table == np.rint(table)).all()
     result = table.astype(np.int64) if whole else table
     result.flags.writeable = False
-    return result
+    return result if noise is None else noise.attach(result)
 
 
 def _checked_names(argument: str, names: Iterable[Any] | None, length: int) -> tuple[Name, ...]:

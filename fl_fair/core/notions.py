@@ -50,8 +50,9 @@ class Notion:
 
     def slices(self, table: "Table", positive: int) -> "Table":
         """A `[group, client, label, prediction]` table as `[slice, group, client, prediction]`."""
-        from fl_fair.core.arrays import total
+        from fl_fair.core.arrays import check_exact, total
 
+        check_exact(table)
         if self.labels is None:
             return total(table, 2)[None]
         if table.shape[2] == 1:

@@ -4,13 +4,14 @@ A rule looks at a *signal*: a score's bin with two classes, and the predicted cl
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.arrays import Floats
+from fl_fair.core.arrays import Floats, check_exact
+from fl_fair.core.cell_noise import CellNoise, add_noise, read_cells, stored_cells
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name
 
@@ -118,28 +119,43 @@ class ScoreCounts(Axes):
 
     The signal is the bin between `edges` of the positive class's score or, if `edges` is None,
     the predicted class. If `weighted`, the cells hold sums of weights, each worth that many rows.
+    With privacy `noise`, they may be negative.
     """
 
     array: NDArray[Any]
     weighted: bool = False
+    noise: CellNoise | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         shape = (len(self.groups), len(self.clients), len(self.classes), self.signals)
         kinds = "if" if self.weighted else "i"
-        if self.array.shape != shape or self.array.dtype.kind not in kinds or self.array.min() < 0:
+        if self.noise is None:
+            check_exact(self.array)
+        else:
+            vars(self)["array"] = self.noise.attach(self.array)
+        exact = self.array if self.noise is None else self.array[self.noise.variance == 0]
+        if self.array.shape != shape or self.array.dtype.kind not in kinds or (exact < 0).any():
             raise InputError(f"Score counts must be numbers of rows, in the shape {list(shape)}.")
+
+    def with_noise(self, epsilon: float, seed: int | None = None) -> Self:
+        """A private copy, with the guarantee of `Counts.with_noise`. The edges must be public."""
+        if self.weighted:
+            raise InputError("Privacy noise needs plain counts of rows, not sums of weights.")
+        cells, noise = add_noise(self.array, epsilon, seed, self.noise)
+        return replace(self, array=cells, noise=noise)
 
     @property
     def rows(self) -> int:
-        return round(self.array.sum())
+        return max(round(self.array.sum()), 0)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.axes(), "counts": self.array.tolist()}
+        return {**self.axes(), **stored_cells(self.array, self.noise)}
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> Self:
-        return cls(**cls.read_axes(plain), array=np.array(plain["counts"]))
+        cells, noise = read_cells(plain)
+        return cls(**cls.read_axes(plain), array=np.array(cells), noise=noise)
 
     def __repr__(self) -> str:
         return (
