@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from fl_fair.analysis.auditing.concerns import Concern
-from fl_fair.analysis.auditing.diagnosis import amount, rate
 from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.wording import amount, rate
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.names import display, named

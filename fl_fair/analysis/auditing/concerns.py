@@ -32,6 +32,7 @@ class Concern:
         group, rate: The group that is worse off: the one that gets the prediction less often,
             unless that is the unfavourable one of two classes.
         other_group, other_rate: The group that it is compared with.
+        also: Any more groups that are, beyond noise, as far from `other_group`.
     """
 
     client: Name | None
@@ -41,6 +42,7 @@ class Concern:
     rate: float
     other_group: Name
     other_rate: float
+    also: tuple[Name, ...] = ()
 
 
 def find_concerns(
@@ -95,8 +97,12 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
     labels = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)
     for at in found[np.argsort(-gravity[found], kind="stable")]:
         worse, better = behind[at], ahead[at]
+        up, down = high[at] - rates[at], rates[at] - low[at]
         if len(counts.classes) == 2 and predicted[at] != counts.positive:
             worse, better = better, worse
+            apart = _gravity(rates[at, better], rates[at], up[better], down)
+        else:
+            apart = _gravity(rates[at], rates[at, better], up, down[better])
         yield Concern(
             client=None if pooled else counts.clients[place[at]],
             label=None if (label := labels[part[at]]) is None else counts.classes[label],
@@ -105,6 +111,7 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
             rate=float(rates[at, worse]),
             other_group=counts.groups[better],
             other_rate=float(rates[at, better]),
+            also=tuple(counts.groups[z] for z in np.flatnonzero(apart >= 1) if z != worse),
         )
 
 

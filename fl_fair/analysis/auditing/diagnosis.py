@@ -11,27 +11,11 @@ from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side, notion_of
 from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP, Concern
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
+from fl_fair.analysis.auditing.wording import amount, rate
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.core.budget import Unit, client_limits
+from fl_fair.core.budget import client_limits
 from fl_fair.core.names import brief, named
 from fl_fair.core.notions import NOTIONS
-
-
-def amount(value: float, unit: Unit = "bits") -> str:
-    """A disparity in bits, or a difference of two rates in percentage points."""
-    if unit == "gap":
-        return f"{100 * value:.{1 if value == 0 or value >= 0.001 else 3}f} points"
-    if value < 1e-9:
-        return "0 bits"
-    return f"{value:.3g} bits" if value >= 1e-4 else f"{value:.1e} bits"
-
-
-def rate(share: float) -> str:
-    """A percentage, with the digits that it takes to tell two rare outcomes apart."""
-    rarer = min(share, 1 - share)
-    decimals = 1 if not 0 < rarer < 0.003 else -1 - math.floor(math.log10(rarer))
-    return f"{share:.{decimals}%}"
-
 
 _SIDES: tuple[Side, ...] = ("global", "local")
 _PLACES = {"global": "over all clients together", "local": "within clients"}

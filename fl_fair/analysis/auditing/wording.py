@@ -1,0 +1,73 @@
+"""Amounts and rates in words, as every sentence, table and figure of an audit writes them."""
+
+import math
+
+from fl_fair.core.budget import Unit
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name, brief
+
+# Classes that say only whether something is so. Any other class speaks for itself.
+_CODES = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
+}
+# By whether yes is the favourable class, and then by whether the prediction is yes.
+_VERBS = {
+    True: {True: "selected", False: "turned down"},
+    False: {True: "flagged", False: "cleared"},
+}
+
+
+def amount(value: float, unit: Unit = "bits") -> str:
+    """A disparity in bits, a difference of two rates in percentage points, or their ratio."""
+    if unit == "ratio":
+        return f"{value:.2f}"
+    if unit == "gap":
+        return f"{100 * value:.{1 if value == 0 or value >= 0.001 else 3}f} points"
+    if value < 1e-9:
+        return "0 bits"
+    return f"{value:.3g} bits" if value >= 1e-4 else f"{value:.1e} bits"
+
+
+def rate(share: float) -> str:
+    """A percentage, with the digits that it takes to tell two rare outcomes apart."""
+    rarer = min(share, 1 - share)
+    decimals = 1 if not 0 < rarer < 0.003 else -1 - math.floor(math.log10(rarer))
+    return f"{share:.{decimals}%}"
+
+
+def rate_name(counts: Counts, prediction: Name, label: Name | None = None) -> str:
+    """What happens to those who get a prediction, as in "20% are wrongly flagged".
+
+    With a `label`, it is the rate among the people of that true class.
+    """
+    verb = f"predicted “{brief(prediction)}”"
+    if codes := _codes(counts):
+        verb = _VERBS[codes[counts.pos_label]][codes[prediction]]
+    return verb if label is None else f"{'rightly' if label == prediction else 'wrongly'} {verb}"
+
+
+def event(counts: Counts) -> Name:
+    """The class that people count: yes of yes and no, and otherwise the favourable one."""
+    return next((name for name, yes in _codes(counts).items() if yes), counts.pos_label)
+
+
+def meaning(counts: Counts) -> str:
+    """What the rates' names stand for. Who is worse off turns on it, so a reader must see it."""
+    favourable = f"“{brief(counts.pos_label)}”"
+    if not _codes(counts):
+        return f"{favourable} is taken as the favourable outcome."
+    yes = event(counts)
+    kind = "favourable" if yes == counts.pos_label else "unfavourable"
+    return (
+        f"“{rate_name(counts, yes).capitalize()}” means that the model predicts {brief(yes)}, "
+        f"which is taken as the {kind} outcome."
+    )
+
+
+def _codes(counts: Counts) -> dict[Name, bool]:
+    """Whether each class is the yes or the no, or nothing if the classes are not such a pair."""
+    codes = {name: _CODES.get(str(name).casefold()) for name in counts.classes}
+    if len(codes) != 2 or set(codes.values()) != {True, False}:
+        return {}
+    return {name: bool(code) for name, code in codes.items()}
