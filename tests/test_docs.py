@@ -33,6 +33,7 @@ NOT_RUN = {
         "ray start": "needs other machines; deployment/slow_checks.py",
         "cd docker": "needs Docker; deployment/test_flwr_run.py",
     },
+    "install.md": {"pip install .": "needs a package index; `make skinny-check`"},
     "monitor.md": {"flwr run examples": "deployment/test_flwr_run.py"},
     "paper.md": {"fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few"},
     "sweeps.md": {"pip install hydra-submitit": "needs a cluster, and its launcher"},
