@@ -55,6 +55,9 @@ class Audit(Findings):
         global_gap: The largest difference between two groups' rates of one prediction, or `None` if
             no two groups can be compared.
         worst_client_gap: The largest such difference at any one client, or `None` likewise.
+        global_ratio, worst_client_ratio: The lowest group's rate of favourable predictions over the
+            highest's, in the notion's worst slice: overall, and at the client where it is lowest.
+            1 is parity. It is `None` unless two groups are compared and somebody is selected.
         global_gap_bound: The most that `global_gap` can be at this global disparity (the paper's
             Lemma 1). It is `None` unless exactly two groups are compared.
         selection_rate_ratio: The lowest group's rate of favourable predictions over the highest's,
@@ -171,6 +174,8 @@ def audit(
         local_notion: The notion that the local budget limits. With `None`, it is `notion`.
         unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
             between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+            With `ratio`, it is the least that `global_ratio` or `worst_client_ratio` may be: 0.8 is
+            the four-fifths rule, 1 asks for exact fairness, and 0 sets no limit.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule of each fix must be the same for every group.
         reference: The group that the ratios of `Audit.impact` are taken against. With `None`, it is

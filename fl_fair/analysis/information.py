@@ -56,6 +56,16 @@ def client_gaps(table: Table, notion: NotionName, positive: int) -> Floats:
     return gaps(by_client(table, notion, positive))
 
 
+def global_ratio(table: Table, notion: NotionName, positive: int) -> float:
+    """The lowest group's rate of the favourable prediction over the highest's, within a slice."""
+    return float(ratios(total(slices(table, notion, positive), 2), positive))
+
+
+def client_ratios(table: Table, notion: NotionName, positive: int) -> Floats:
+    """Each client's ratio: NaN unless a slice holds two groups and a favourable prediction."""
+    return ratios(by_client(table, notion, positive), positive)
+
+
 def by_client(table: Table, notion: NotionName, positive: int) -> Table:
     """The slices as `[client, slice, group, prediction]`."""
     return np.moveaxis(slices(table, notion, positive), 2, 0)
@@ -68,3 +78,12 @@ def gaps(tables: Table) -> Floats:
     spread = np.fmax.reduce(rates) - np.fmin.reduce(rates)
     spread[np.count_nonzero(sizes, axis=-1) < 2] = np.nan
     return np.fmax.reduce(spread, axis=(-2, -1))
+
+
+def ratios(tables: Table, positive: int) -> Floats:
+    """The ratio of each `[slice, group, prediction]` table, which is that of its worst slice."""
+    sizes = total(tables, -1)
+    rates = np.moveaxis(ratio(tables[..., positive], sizes), -1, 0).copy()
+    found = ratio(np.fmin.reduce(rates), np.fmax.reduce(rates))
+    found[np.count_nonzero(sizes, axis=-1) < 2] = np.nan
+    return np.fmin.reduce(found, axis=-1)

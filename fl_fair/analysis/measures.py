@@ -9,8 +9,10 @@ import numpy as np
 from fl_fair.analysis.decomposition import Decomposition, decompose
 from fl_fair.analysis.information import (
     client_gaps,
+    client_ratios,
     conditional_information,
     global_gap,
+    global_ratio,
     information_mass,
     slices,
 )
@@ -36,6 +38,8 @@ class Measures(Decomposition):
     prediction_client_information: float
     interaction_information: float
     balanced_accuracy: float | None = None
+    global_ratio: float | None = None
+    worst_client_ratio: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "accuracy": self.accuracy} | asdict(self)
@@ -55,6 +59,8 @@ def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
         balanced_accuracy=balanced_accuracy(counts),
         global_gap=defined(global_gap(*arguments)),
         worst_client_gap=defined(np.fmax.reduce(client_gaps(*arguments))),
+        global_ratio=defined(global_ratio(*arguments)),
+        worst_client_ratio=defined(np.fmin.reduce(client_ratios(*arguments))),
         global_gap_bound=defined(gap_bounds(total(tables, 2))),
         selection_rate_ratio=(
             float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from fl_fair.analysis.auditing.budget_checks import excess_over
 from fl_fair.core.errors import InputError
 from fl_fair.runs.comparison import Comparison, SeedGroup, identity
 from fl_fair.runs.methods import NAMING, is_tunable
@@ -28,7 +29,9 @@ def pick(comparison: Comparison, criterion: str) -> Comparison:
 def _best(rows: Sequence[SeedGroup], criterion: str) -> SeedGroup:
     def excess(row: SeedGroup) -> float:
         limits = _limits(row) if criterion == "budget" else {}
-        return sum(max(_mean(row, key) - limit, 0.0) for key, limit in limits.items())
+        unit = row.settings.get("bound.unit", "bits")
+        overs = (excess_over(limit, _mean(row, key), unit) for key, limit in limits.items())
+        return float(sum(max(over, 0.0) for over in overs))
 
     figure = "accuracy" if criterion == "budget" else criterion
     best = max(rows, key=lambda row: score(_mean(row, figure), excess(row)))
@@ -45,6 +48,8 @@ def _mean(row: SeedGroup, key: str) -> float:
                 "again in a new folder, with evaluate_on=test, split.validation above 0 and "
                 "training.validate=true."
             )
+        if key.endswith("_ratio") and key.replace("ratio", "gap") in figures:
+            figures.setdefault(key, 1.0)  # Nobody is selected, which keeps every ratio.
         if key not in figures:
             raise InputError(
                 f"--pick needs {key}, which is undefined on the validation rows of {run.path}. "
@@ -57,13 +62,14 @@ def _mean(row: SeedGroup, key: str) -> float:
 def _limits(row: SeedGroup) -> dict[str, float]:
     """The row's budgets, by the figure that each one limits."""
     get, limits = row.settings.get, {}
-    gaps = get("bound.unit") == "gap"
+    unit = get("bound.unit", "bits")
     unstored = any(key.startswith("bound.local_budget.") for key in row.settings)
-    for side, gap in (("global", "global_gap"), ("local", "worst_client_gap")):
+    for side, place in (("global", "global"), ("local", "worst_client")):
         if is_number(get(f"bound.{side}_budget")):
-            limits[gap if gaps else f"{side}_disparity"] = row.settings[f"bound.{side}_budget"]
+            figure = f"{side}_disparity" if unit == "bits" else f"{place}_{unit}"
+            limits[figure] = row.settings[f"bound.{side}_budget"]
             unstored |= get(f"bound.{side}_notion") != get("notion")
-            unstored |= side == "local" and not gaps and bool(get("bound.worst_client"))
+            unstored |= side == "local" and unit == "bits" and bool(get("bound.worst_client"))
     if unstored:
         raise InputError(
             f"{row.runs[0].path} stores no validation figure for a budget on single clients, or "

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides
+from fl_fair.analysis.auditing.budget_checks import check_budget, excess_over, limited_sides
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
@@ -47,5 +47,6 @@ def _score_of(counts: Counts, criterion: str, budget: Budget) -> float:
     excess = 0.0
     for side in limited_sides(budget, counts) if criterion == "budget" else ():
         check = check_budget(counts.array, counts, budget, side, None)
-        excess += max((check.measured or 0.0) - check.limit, 0.0)
+        if check.measured is not None:
+            excess += max(excess_over(check.limit, check.measured, check.unit), 0.0)
     return score(counts.accuracy or 0.0, excess)

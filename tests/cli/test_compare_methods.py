@@ -167,6 +167,16 @@ def test_picking_reads_the_mean_on_validation_rows_alone(add, tmp_path, capsys, 
     assert "accuracy on validation rows, among those within its budget" in text
 
 
+def test_a_ratio_budget_picks_among_the_higher_ratios(add, tmp_path, capsys):
+    for beta, (accuracy, ratio) in enumerate([(0.9, 0.6), (0.8, 0.85), (0.7, 0.99), (0.5, None)]):
+        add(
+            strategy={"name": "fairfed", "beta": beta},
+            bound={"unit": "ratio", "global_budget": 0.8, "local_budget": None},
+            summary={"validation": {"accuracy": accuracy, "global_gap": 0, "global_ratio": ratio}},
+        )
+    assert [row["strategy.beta"] for row in rows_of(capsys, tmp_path, "--pick")] == ["1"]
+
+
 def test_a_scenario_is_never_picked_over(add, tmp_path, capsys):
     for changes in ({}, {"partition": {"clients": 3}}, {"data": {"given": "ab"}}):
         for rate, accuracy in ((0.1, 0.7), (0.2, 0.8)):

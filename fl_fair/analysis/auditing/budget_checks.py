@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,9 @@ from scipy.special import ndtri
 
 from fl_fair.analysis import information
 from fl_fair.analysis.noise.assessment import Noise
+from fl_fair.analysis.noise.ratios import lowest_ratio_limits
 from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, defined, ratio
+from fl_fair.core.arrays import Floats, Table, defined, ratio, total
 from fl_fair.core.budget import Budget, Unit, client_limits
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
@@ -34,11 +35,14 @@ class BudgetCheck:
             are weighted; `unclear` if it is over but noise could explain that; or `undefined` if
             no two groups can be compared.
         limit, measured: If each client has a limit, those of `client`, the one furthest over.
+            A ratio is over its budget when it is *below* the limit. It is `None`, and the budget
+            is met, if nobody gets the favourable prediction.
         clients_over: If each client has a limit, those beyond noise over theirs, worst first.
         proven: Whether even the upper limit of the true figure is within the budget, at every
             client that has a limit. It never is for weighted counts.
         rows_needed: If the budget is neither proven nor exceeded, about how many rows in all
-            would settle it. It is `None` if no number would, as for a budget of zero.
+            would settle it. It is `None` if no number would, as for a budget of zero, or if a
+            ratio rests on a group in which nobody is selected.
     """
 
     status: Status
@@ -50,6 +54,11 @@ class BudgetCheck:
     clients_over: tuple[Name, ...] = ()
     proven: bool = False
     rows_needed: int | None = None
+
+
+def excess_over(limit: Any, measured: Any, unit: Unit) -> Any:
+    """How far a figure is on the wrong side of its limit. It is negative within the budget."""
+    return limit - measured if unit == "ratio" else measured - limit
 
 
 class _Range(NamedTuple):
@@ -86,8 +95,18 @@ def check_budget(
     else:
         gaps = np.array([information.global_gap(*arguments)])
         measured = np.array([information.global_disparity(*arguments)]) if in_bits else gaps
+    shown, shown_limits = measured, limits
+    if as_ratio := budget.unit == "ratio":
+        tables = information.by_client(*arguments)
+        tables = tables if each_client else total(tables, 0)[None]
+        shown = information.ratios(tables, counts.positive)
+        # What a ratio lacks of 1 is limited from above, as the other units are.
+        measured, limits = np.nan_to_num(1 - shown), np.where(limits < np.inf, 1 - limits, np.inf)
     if noise is None:
         least, most, real = measured, np.full(len(measured), np.inf), np.zeros(len(measured), bool)
+    elif as_ratio:
+        low, high = lowest_ratio_limits(tables[..., counts.positive], total(tables, 3))
+        least, most, real = 1 - high, 1 - low, high < 1
     elif each_client:
         rows = np.einsum("slzp->s", information.by_client(*arguments))
         least, most, real = _client_ranges(noise, measured, rows, in_bits=in_bits)
@@ -109,13 +128,13 @@ def check_budget(
         floors = noise.local.site_floors if each_client else noise.test_of(side).floor
         expected = np.where(real, np.maximum(measured - floors * in_bits, least), 0)
         figures = np.array([expected, most, limits])[:, unproven]
-        rows_needed = _rows_needed(int(table.sum()), *np.sqrt(figures) if in_bits else figures)
+        rows_needed = _rows_needed(int(table.sum()), *_on_even_scale(figures, budget.unit))
     return BudgetCheck(
         status=status,
         notion=notion,
         unit=budget.unit,
-        limit=float(limits[worst]),
-        measured=defined(measured[worst]) if judged.any() else None,
+        limit=float(shown_limits[worst]),
+        measured=defined(shown[worst]) if judged.any() else None,
         client=counts.clients[worst] if each_client and judged.any() else None,
         clients_over=tuple(counts.clients[i] for i in order[over[order]]) if each_client else (),
         proven=bool(judged.any() and not unproven.any()),
@@ -142,10 +161,17 @@ def _client_ranges(noise: Noise, measured: Floats, rows: Table, *, in_bits: bool
     return _Range(noise.local.site_lows, (np.sqrt(measured) + margin) ** 2, real)
 
 
+def _on_even_scale(figures: Floats, unit: Unit) -> Floats:
+    """On this scale, an interval is about as wide wherever it lies."""
+    if unit == "ratio":
+        return -np.log(1 - figures, where=figures < 1, out=np.full(figures.shape, np.nan))
+    return np.sqrt(figures) if unit == "bits" else figures
+
+
 def _rows_needed(rows: int, expected: Floats, most: Floats, limits: Floats) -> int | None:
     """The rows at which each interval, shrinking with their square root, clears its limit."""
     room = np.abs(limits - expected)
-    if not (limits > 0).all() or not (room > _ROUNDING).all():
+    if not (limits > 0).all() or not (room > _ROUNDING).all() or np.isnan(most).any():
         return None
     factor = _SPARE_ROWS * max((((most - expected) / room) ** 2).max(), 1)
     return int(float(f"{rows * factor:.2g}"))
@@ -153,7 +179,9 @@ def _rows_needed(rows: int, expected: Floats, most: Floats, limits: Floats) -> i
 
 def _limits(budget: Budget, counts: Counts, side: Side) -> tuple[Floats, bool]:
     """One limit, or one for each client; and which of the two it is."""
-    if side == "local" and (limits := client_limits(budget, counts.clients)) is not None:
-        return limits, True
-    limit = budget.global_budget if side == "global" else budget.local_budget
-    return np.array([np.inf if limit is None else limit], dtype=float), False
+    limits = client_limits(budget, counts.clients) if side == "local" else None
+    each_client = limits is not None
+    if limits is None:
+        limit = budget.global_budget if side == "global" else budget.local_budget
+        limits = np.array([np.inf if limit is None else limit], dtype=float)
+    return np.where((limits == 0) & (budget.unit == "ratio"), np.inf, limits), each_client

@@ -39,6 +39,7 @@ class Fix:
         in_sample_accuracy: Fitted and scored on the same rows, so small clients flatter it.
         global_disparity, local_disparity, global_gap, worst_client_gap: What is left, in sample,
             each under its budget's notion.
+        global_ratio, worst_client_ratio: Likewise.
         meets_all_budgets: Whether that is within the other budget too.
         from_scores: Whether the rule looks at scores. If it sees only the predictions, its cost
             is an upper limit, and a rule on the scores usually costs far less.
@@ -53,6 +54,8 @@ class Fix:
     local_disparity: float | None = None
     global_gap: float | None = None
     worst_client_gap: float | None = None
+    global_ratio: float | None = None
+    worst_client_ratio: float | None = None
     meets_all_budgets: bool | None = None
     from_scores: bool = False
     failure: str | None = None
@@ -178,6 +181,8 @@ def _in_sample(fix: Fix, best: Solution, counts: Counts, budget: Budget) -> Fix:
         local_disparity=defined(information.local_disparity(*local)),
         global_gap=defined(information.global_gap(*pooled)),
         worst_client_gap=defined(np.fmax.reduce(information.client_gaps(*local))),
+        global_ratio=defined(information.global_ratio(*pooled)),
+        worst_client_ratio=defined(np.fmin.reduce(information.client_ratios(*local))),
         meets_all_budgets=_meets(best.joint, counts, budget),
     )
 

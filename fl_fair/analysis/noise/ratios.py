@@ -41,16 +41,37 @@ def ratio_bracket(successes: Table, trials: Table, rivals: NDArray[np.bool_]) ->
     for number in np.unique(others):
         at = others == number
         limits[:, at] = rate_bracket(successes[at], trials[at], LEVEL / 2 / number)
-    wide = Bracket(*limits)
-    highest, ceiling = (_of_best_other(side, side, rivals) for side in (rates.value, rates.high))
-    low = _least_ratio(rates.value, rates.low, highest, ceiling)
-    surest, floor = (_of_best_other(side, wide.low, rivals) for side in (wide.value, wide.low))
-    high = ratio(1, _least_ratio(surest, floor, wide.value, wide.high), undefined=np.inf)
+    low, high = _against_others(rates, Bracket(*limits), rivals)
     # A rival is compared with itself too.
     low, high = (np.where(rivals, np.fmin(limit, 1), limit) for limit in (low, high))
     best = np.fmax.reduce(np.where(rivals, rates.value, np.nan), axis=-1, keepdims=True)
     value = ratio(rates.value, best)
     return Bracket(value, *(np.where(np.isnan(value), np.nan, limit) for limit in (low, high)))
+
+
+def lowest_ratio_limits(successes: Table, trials: Table) -> tuple[Floats, Floats]:
+    """Limits for each site's lowest rate over its highest, from `[site, slice, group]` counts.
+
+    The lowest of many ratios is deflated, so the upper limits share the error among all pairs,
+    slices and sites. The lower limits need not, since a budget holds only if all of them do.
+    """
+    present = np.count_nonzero(trials, axis=-1)
+    comparisons = max(int((present * (present - 1)).sum()), 1)
+    rates, wide = (rate_bracket(successes, trials, LEVEL / share) for share in (2, comparisons))
+    low, high = _against_others(rates, wide, trials > 0)
+    return np.fmin.reduce(low, axis=(1, 2)), np.minimum(high.min(axis=(1, 2)), 1)
+
+
+def _against_others(
+    rates: Bracket, wide: Bracket, rivals: NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
+    """Limits for each rate over the highest of the other rivals'. `wide` gives the upper ones."""
+    highest, ceiling = (_of_best_other(side, side, rivals) for side in (rates.value, rates.high))
+    surest, floor = (_of_best_other(side, wide.low, rivals) for side in (wide.value, wide.low))
+    inverse = _least_ratio(surest, floor, wide.value, wide.high)
+    return _least_ratio(rates.value, rates.low, highest, ceiling), ratio(
+        1, inverse, undefined=np.inf
+    )
 
 
 def _of_best_other(values: Floats, scores: Floats, rivals: NDArray[np.bool_]) -> Floats:
