@@ -8,6 +8,7 @@ defaults:
   - strategy: fedavg
   - reweighing: none
   - postprocess: none
+  - privacy: none
   - runtime: inprocess
   - tracker: none
 

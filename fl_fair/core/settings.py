@@ -141,6 +141,29 @@ class Postprocess:
         return cls(bins=values["bins"], fit_on=values["fit_on"])
 
 
+@dataclass(frozen=True, kw_only=True)
+class Privacy:
+    """The config's section for `privacy=dp`."""
+
+    epsilon: float
+    delta: float
+    clip: float
+    seeded: bool
+
+    def __post_init__(self) -> None:
+        check_number("privacy.epsilon", self.epsilon, least=0.05, most=1000)
+        check_number("privacy.delta", self.delta, least=1e-15, most=0.01)
+        check_number("privacy.clip", self.clip, most=1e6, above=True)
+        check_flag("privacy.seeded", self.seeded)
+
+    @classmethod
+    def from_config(cls, section: object) -> "Privacy | None":
+        name = section.get("name") if isinstance(section, Mapping) else section
+        check_choice("privacy", name, ("none", "dp"))
+        values = check_keys("privacy", section, ["name", *(_names(cls) if name == "dp" else ())])
+        return None if values.pop("name") == "none" else cls(**values)
+
+
 def check_bins(name: str, bins: int) -> None:
     check_whole(name, bins, least=2)
     if bins > MAX_BINS:
@@ -158,6 +181,7 @@ class Settings:
     regularizer: Component
     strategy: Component
     postprocess: Postprocess | None
+    privacy: Privacy | None
     runtime: Component
     tracker: Component
     reweighing: str
@@ -228,6 +252,7 @@ class Settings:
         for group in _COMPONENTS:
             values[group] = Component.from_config(group, values[group])
         values["postprocess"] = Postprocess.from_config(values["postprocess"])
+        values["privacy"] = Privacy.from_config(values["privacy"])
         values["reweighing"] = check_keys("reweighing", values["reweighing"], ["name"])["name"]
         for key, schema in (
             ("split", Split),

@@ -1,13 +1,15 @@
 """One client's counts as they travel, and many of them as one table."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.cell_noise import CellNoise, joined_noise, read_cells, stored_cells
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
@@ -30,31 +32,33 @@ class ClientTable:
     classes: tuple[Name, ...]
     pos_label: Name | None
     array: NDArray[np.int64]  # [group, label, prediction]
+    noise: CellNoise | None = None
 
     @property
     def rows(self) -> int:
-        return int(self.array.sum())
+        """With noise it is an estimate, and never 0, since no rows look like a few."""
+        return max(int(self.array.sum()), 1 if self.noise else 0)
 
     @property
     def axes(self) -> TableAxes:
         return self.groups, self.classes, self.pos_label, self.array.shape[1] > 1
 
     def to_json(self) -> str:
-        return json.dumps({**vars(self), "array": self.array.tolist()}, separators=(",", ":"))
+        names = {key: getattr(self, key) for key in ("client", "groups", "classes", "pos_label")}
+        return json.dumps(names | sent_cells(self.array, self.noise), separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str, *, unnamed: Name = UNNAMED) -> "ClientTable":
         """Raises ValueError, TypeError or KeyError on a malformed table."""
         plain = json.loads(text)
         groups, classes = (tuple(map(as_name, plain[key])) for key in ("groups", "classes"))
-        array = np.array(plain["array"])
+        array, noise = received_cells(plain)
         size = len(classes)
         if array.shape not in ((len(groups), size, size), (len(groups), 1, size)) or size < 2:
             raise ValueError(
                 f"its counts have the shape {list(array.shape)}, "
                 f"for {len(groups)} groups and {size} classes"
             )
-        check_row_counts(array)
         if len(set(groups)) < len(groups) or len(set(classes)) < size:
             raise ValueError("its counts name a group or a class twice")
         return cls(
@@ -63,11 +67,23 @@ class ClientTable:
             classes=classes,
             pos_label=None if plain["pos_label"] is None else as_name(plain["pos_label"]),
             array=array,
+            noise=noise,
         )
 
 
-def check_row_counts(array: NDArray[Any]) -> None:
-    if array.dtype.kind != "i" or array.min() < 0 or array.max() > _LARGEST_COUNT:
+def sent_cells(array: NDArray[np.int64], noise: CellNoise | None) -> dict[str, Any]:
+    """Noisy cells travel under another key, so that no older server takes them for exact."""
+    return stored_cells(array, noise) if noise else {"array": array.tolist()}
+
+
+def received_cells(plain: Mapping[str, Any]) -> tuple[NDArray[np.int64], CellNoise | None]:
+    cells, noise = read_cells(plain) if "noise" in plain else (plain["array"], None)
+    check_row_counts(array := np.array(cells), least=-_LARGEST_COUNT if noise else 0)
+    return array, noise
+
+
+def check_row_counts(array: NDArray[Any], *, least: int = 0) -> None:
+    if array.dtype.kind != "i" or array.min() < least or array.max() > _LARGEST_COUNT:
         raise ValueError("its counts are negative, or are not whole numbers of rows")
 
 
@@ -85,14 +101,16 @@ def combine(tables: Sequence[ClientTable]) -> Counts:
         check_size(groups=len(groups), clients=len(tables), classes=len(classes))
         tables = [_widen(table, groups, classes) for table in tables]
         first = tables[0]
+    stack, shapes = partial(np.stack, axis=1), (table.array.shape for table in tables)
     counts = Counts(
-        np.stack([table.array for table in tables], axis=1),
+        stack([table.array for table in tables]),
         groups=first.groups,
         clients=[table.client for table in tables],
         classes=first.classes,
         pos_label=first.pos_label,
+        noise=joined_noise([table.noise for table in tables], shapes, stack),
     )
-    if sides := _other_codes(given, counts):
+    if counts.noise is None and (sides := _other_codes(given, counts)):
         warn_of_codes(sides, stacklevel=2)
     return counts
 
@@ -138,7 +156,13 @@ def _union(lists: Iterable[tuple[Name, ...]]) -> tuple[Name, ...]:
 def _widen(table: ClientTable, groups: tuple[Name, ...], classes: tuple[Name, ...]) -> ClientTable:
     predictions = [classes.index(name) for name in table.classes]
     labelled = table.array.shape[1] > 1
-    array = np.zeros((len(groups), len(classes) if labelled else 1, len(classes)), dtype=np.int64)
+    shape = (len(groups), len(classes) if labelled else 1, len(classes))
     rows = [groups.index(name) for name in table.groups]
-    array[np.ix_(rows, predictions if labelled else [0], predictions)] = table.array
-    return replace(table, groups=groups, classes=classes, array=array)
+
+    def padded(cells: NDArray[Any]) -> NDArray[Any]:
+        wide = np.zeros(shape, dtype=cells.dtype)
+        wide[np.ix_(rows, predictions if labelled else [0], predictions)] = cells
+        return wide
+
+    noise = table.noise and table.noise.map(padded)
+    return replace(table, groups=groups, classes=classes, array=padded(table.array), noise=noise)

@@ -37,6 +37,8 @@ class RunDirectory:
     def __init__(self, path: Path, config: Mapping[str, Any], *, resume: bool = False) -> None:
         self.path = path
         self.checkpoint: Checkpoint | None = None
+        # Entries for every summary that is written from now on, that of a failure too.
+        self.standing: dict[str, Any] = {}
         self._config = dict(config)
         self._resume = resume
         self._lock = filelock.FileLock(path / layout.LOCK, thread_local=False)
@@ -97,7 +99,9 @@ class RunDirectory:
         partial = self._summary.get("partial_rounds", []) + [result.number] * row["partial"]
         del row["round"], row["clients_answered"]
         summary = _summary("running", rounds=len(self._counts)) | row | {"partial_rounds": partial}
-        summary |= remarks or {}
+        if result.counts.noise:
+            self.standing["format_version"] = layout.NOISY_FORMAT_VERSION
+        summary |= {**(remarks or {}), **self.standing}
         if checkpoint is not None:
             self.write(layout.MODEL, pack(checkpoint.weights, round=checkpoint.round))
             # With the summary inside, a run killed between these two writes loses nothing.
@@ -157,6 +161,7 @@ class RunDirectory:
             self._write_summary(self._summary | ending)
 
     def _write_summary(self, summary: dict[str, Any]) -> None:
+        summary = summary | self.standing
         self.write(layout.SUMMARY, to_json(summary))
         self._summary = summary
 

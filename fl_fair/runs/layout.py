@@ -1,6 +1,8 @@
 """The files of a run directory."""
 
 FORMAT_VERSION = 1
+# Of a run whose counts hold privacy noise, which must never be read as exact.
+NOISY_FORMAT_VERSION = 2
 
 CONFIG = "config.yaml"
 COUNTS = "counts.jsonl"
@@ -13,6 +15,9 @@ RULE = "rule.json"
 RULE_COUNTS = "rule_counts.json"
 REPORT = "report.html"
 LOCK = ".lock"
+# Under privacy=dp: what clients know the run by after a resume, and simulated clients' ledgers.
+RUN_ID = "run-id"
+LEDGERS = "ledgers"
 
 # The columns of rounds.csv that hold a JSON list of names.
 NAME_COLUMNS = ("clients_answered", "clients_missing", "clients_missing_in_training")

@@ -101,7 +101,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         raise MissingFileError(f"{folder} is not a run directory: it has no {layout.SUMMARY}.")
     summary = read_file(path, json.loads)
-    check_format(path, summary, newest=layout.FORMAT_VERSION)
+    check_format(path, summary, newest=layout.NOISY_FORMAT_VERSION)
     if not isinstance(summary.get("rounds"), int) or not isinstance(summary.get("status"), str):
         raise InputError(f"{path} is damaged: it lacks `rounds` or `status`.")
     return summary
@@ -167,7 +167,8 @@ class Postprocessing:
 
     def files(self) -> dict[str, str]:
         """The text of each file that stores this in a run directory, by its name."""
-        tables = {"format_version": layout.FORMAT_VERSION, **self.to_dict()}
+        version = layout.NOISY_FORMAT_VERSION if self.counts.noise else layout.FORMAT_VERSION
+        tables = {"format_version": version, **self.to_dict()}
         text = json.dumps(tables, separators=(",", ":"), ensure_ascii=False) + "\n"
         return {layout.RULE: rule_text(self.rule), layout.RULE_COUNTS: text}
 
@@ -177,7 +178,7 @@ class Postprocessing:
         if rule.warning is None:  # or else the run's notes hold it
             warn_of_stored(rule)
         tables = read_file(path, json.loads)
-        check_format(path, tables, newest=layout.FORMAT_VERSION)
+        check_format(path, tables, newest=layout.NOISY_FORMAT_VERSION)
         try:
             score_counts = ScoreCounts.from_dict(tables["score_counts"])
             counts = Counts.from_dict(tables["counts"])

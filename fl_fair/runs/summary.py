@@ -54,6 +54,15 @@ class AboutMethod:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Spent:
+    """The most that any client of a private run has spent. With `seeded`, it protects nobody."""
+
+    epsilon: float
+    delta: float
+    seeded: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary(Stage):
     """How a run went. The fields of `Stage` are those of its last round.
 
@@ -64,6 +73,7 @@ class Summary(Stage):
         dropped_rows, notes: What was done to the data.
         kept_round: The round whose model is delivered, or `None` if none was chosen.
         postprocessed: `None` unless the run has fitted and tested a rule.
+        privacy: `None` unless the run is under `privacy=dp`.
     """
 
     error: str | None = None
@@ -75,6 +85,7 @@ class Summary(Stage):
     stopped_early: bool = False
     method: AboutMethod | None = None
     postprocessed: RuleStage | None = None
+    privacy: Spent | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -75,7 +75,7 @@ def test_what_is_unsound_is_listed_and_the_rest_is_used(tmp_path):
     broken = {
         "killed": ({"summary": {"status": "running"}}, "status is running"),
         "failed": ({"summary": {"status": "failed", "error": "Disk full."}}, "Disk full."),
-        "newer": ({"summary": {"format_version": 2}}, "Upgrade"),
+        "newer": ({"summary": {"format_version": 99}}, "Upgrade"),
         "edited": ({"summary": {"accuracy": 0.99}}, "does not agree"),
         "nan": ({"summary": {"unique": float("nan")}}, "damaged"),
         "monitor": ({"postprocess": None}, "settings are unknown"),

@@ -122,7 +122,7 @@ def test_a_full_disk_is_named_and_keeps_the_finished_rounds(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("summary.json", json.dumps({"format_version": 2}), "Upgrade fl-fair"),
+        ("summary.json", json.dumps({"format_version": 99}), "Upgrade fl-fair"),
         ("summary.json", "{", "summary.json is damaged"),
         ("summary.json", "[]", "format_version is None"),
         ("counts.jsonl", "{}\n", "1 whole lines, not 2"),
