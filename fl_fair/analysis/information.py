@@ -1,11 +1,13 @@
 """Disparities in bits, and gaps, of plain `[group, client, label, prediction]` arrays.
 
 A table may hold counts, weights or probabilities. `positive` is the position of the favourable
-class. A figure with no rows behind it is NaN, never zero.
+class. A figure with no rows behind it is NaN, never zero. Gaps and ratios also take the
+packed cells of `cells.py`, and leave out the groups that privacy noise hides.
 """
 
 import numpy as np
 
+from fl_fair.analysis.cells import has_rows, rates_of
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.notions import NotionName, notion_named
 
@@ -74,16 +76,16 @@ def by_client(table: Table, notion: NotionName, positive: int) -> Table:
 def gaps(tables: Table) -> Floats:
     """The gap of each `[slice, group, prediction]` table along the last three axes."""
     sizes = total(tables, -1)
-    rates = np.moveaxis(ratio(tables, sizes[..., None]), -2, 0).copy()
+    rates = np.moveaxis(rates_of(tables, sizes[..., None]), -2, 0).copy()
     spread = np.fmax.reduce(rates) - np.fmin.reduce(rates)
-    spread[np.count_nonzero(sizes, axis=-1) < 2] = np.nan
+    spread[np.count_nonzero(has_rows(sizes), axis=-1) < 2] = np.nan
     return np.fmax.reduce(spread, axis=(-2, -1))
 
 
 def ratios(tables: Table, positive: int) -> Floats:
     """The ratio of each `[slice, group, prediction]` table, which is that of its worst slice."""
     sizes = total(tables, -1)
-    rates = np.moveaxis(ratio(tables[..., positive], sizes), -1, 0).copy()
+    rates = np.moveaxis(rates_of(tables[..., positive], sizes), -1, 0).copy()
     found = ratio(np.fmin.reduce(rates), np.fmax.reduce(rates))
-    found[np.count_nonzero(sizes, axis=-1) < 2] = np.nan
+    found[np.count_nonzero(has_rows(sizes), axis=-1) < 2] = np.nan
     return np.fmin.reduce(found, axis=-1)

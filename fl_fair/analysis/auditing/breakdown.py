@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from fl_fair.analysis import information
+from fl_fair.analysis.cells import cells_of
 from fl_fair.analysis.information import slices
 from fl_fair.analysis.measures import gap_bounds, selection_rates
 from fl_fair.analysis.noise.assessment import Noise
@@ -189,8 +190,8 @@ def has_flag(flags: Iterable[Flag], kind: str) -> bool:
 
 
 def plain_counts(counts: Counts) -> Table | None:
-    """The numbers of rows, if they are known."""
-    return counts.row_counts if counts.weighted else counts.array
+    """The numbers of rows, if they are known. They are packed if they hold privacy noise."""
+    return counts.row_counts if counts.weighted else cells_of(counts)
 
 
 def client_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.bool_]]:

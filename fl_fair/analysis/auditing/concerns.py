@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_fair.analysis.auditing.breakdown import plain_counts
+from fl_fair.analysis.cells import cells_of, rates_of
 from fl_fair.analysis.information import by_client
 from fl_fair.analysis.noise.intervals import rate_limits
 from fl_fair.analysis.noise.significance import LEVEL
@@ -53,7 +54,7 @@ def find_concerns(
     `overall` and `local` are the notions whose slices are compared there.
     """
     searches = [(notion, True) for notion in dict.fromkeys(overall)]
-    if np.count_nonzero(np.einsum("zsyp->s", counts.array)) > 1:
+    if np.count_nonzero(np.einsum("zsyp->s", cells_of(counts))) > 1:
         searches += [(notion, False) for notion in dict.fromkeys(local)]
     by_place: dict[Name | None, Concern] = {}
     for notion, pooled in searches:
@@ -70,9 +71,9 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
         table = total(table, 1)[:, None] if pooled else table
         return by_client(table, notion, counts.positive).swapaxes(2, 3)
 
-    tables, plain = by_place(counts.array), plain_counts(counts)
+    tables, plain = by_place(cells_of(counts)), plain_counts(counts)
     sizes = total(tables, 2)
-    rates = ratio(tables, sizes[:, :, None])
+    rates = rates_of(tables, sizes[:, :, None])
     lowest, highest = np.fmin.reduce(rates, axis=3), np.fmax.reduce(rates, axis=3)
     place, part, predicted = np.nonzero(_gravity(lowest, highest, 0, 0) >= 1)
     if not len(place):
@@ -82,7 +83,10 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
         present = np.count_nonzero(sizes, axis=2)
         comparisons = int((present * (present - 1)).sum()) * len(counts.classes)
         rows = total(by_place(plain), 2)[place, part] * ~np.isnan(rates)
-        low, high = rate_limits(np.nan_to_num(rates) * rows, rows, level / comparisons)
+        chosen = np.nan_to_num(rates) * rows
+        if counts.noise is not None:
+            chosen = tables[place, part, predicted] * ~np.isnan(rates)
+        low, high = rate_limits(chosen, rows, level / comparisons)
     # The surest high rate against the surest low one, which spares a pass over all pairs.
     each = np.arange(len(place))
     ahead = np.where(np.isnan(rates), -1, low).argmax(axis=1)

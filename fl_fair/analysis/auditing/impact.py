@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
 from fl_fair.analysis.noise.ratios import Bracket, rate_bracket, ratio_bracket
 from fl_fair.core.arrays import Table, ratio, total
 from fl_fair.core.checks import suggest
@@ -60,14 +61,14 @@ def find_impact(
         cells = np.concatenate([total(cells, 0)[None], *[cells] * sites])
         return cells[..., counts.positive], total(cells, 2)
 
-    successes, trials = by_place(counts.array)
-    plain = plain_counts(counts)
-    selected, rows = (None, None) if plain is None else by_place(plain)
+    successes, trials = by_place(cells_of(counts))
+    plain, seen = plain_counts(counts), has_rows(trials)
+    selected, rows = (None, None) if plain is None else map(rows_of, by_place(plain))
     if reference is None:
-        rivals = _large_enough(trials if rows is None else rows * (trials > 0))
+        rivals = _large_enough(trials.real * seen if rows is None else rows * seen)
     else:
         rivals = np.broadcast_to([group == reference for group in counts.groups], trials.shape)
-    shares = ratio(successes, trials)
+    shares = rates_of(successes, trials)
     chosen = np.where(rivals, np.nan_to_num(shares), -1).argmax(axis=1)
     if counts.weighted:
         unknown = np.full(trials.shape, np.nan)
@@ -78,7 +79,9 @@ def find_impact(
     else:
         rates, ratios = rate_bracket(successes, trials), ratio_bracket(successes, trials, rivals)
 
-    place, group = at = np.nonzero(trials > 0)
+    place, group = at = np.nonzero(seen)
+    if counts.noise is not None and selected is not None:
+        selected = np.minimum(selected, rows_of(trials))
     places = (None, *counts.clients)
     return tuple(
         map(
@@ -125,6 +128,7 @@ def find_reference(wanted: object, counts: Counts) -> Name:
             f"The reference {wanted!r} matches {'several' if matches else 'none'} of the groups: "
             f"{listed(counts.groups, most=12)}.{suggest(wanted, map(display, counts.groups))}"
         )
-    if not counts.array[counts.groups.index(matches[0])].any():
-        raise InputError(f"The reference group {wanted!r} has no rows. Name another.")
+    if not has_rows(cells_of(counts)[counts.groups.index(matches[0])].sum()):
+        shown = "" if counts.noise is None else " that show through the privacy noise"
+        raise InputError(f"The reference group {wanted!r} has no rows{shown}. Name another.")
     return matches[0]

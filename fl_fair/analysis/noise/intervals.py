@@ -1,11 +1,13 @@
 """Confidence intervals for rates and gaps."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
 
+from fl_fair.analysis.cells import rough_rates
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.progress import working
@@ -37,13 +39,33 @@ class GapLimits(NamedTuple):
 
 
 def rate_limits(successes: Table, trials: Table, tail: float) -> tuple[Floats, Floats]:
-    """Clopper–Pearson limits, each wrong with a chance of at most `tail`."""
+    """Clopper–Pearson limits, each wrong with a chance of at most `tail`.
+
+    For packed cells, the margin that the privacy noise needs is added in quadrature.
+    """
+    if np.iscomplexobj(trials):
+        yes, no, rates = successes, trials - successes, rough_rates(successes, trials)
+        low, high = rate_limits(yes.real.clip(0), yes.real.clip(0) + no.real.clip(0), tail)
+        down = np.hypot(rates - low, rates - _least_rate(yes, no, tail))
+        up = np.hypot(high - rates, 1 - _least_rate(no, yes, tail) - rates)
+        return np.fmax(rates - down, 0), np.fmin(rates + up, 1)
     # Many small clients repeat the same few counts.
     pairs, inverse = np.unique(successes + 1j * (trials - successes), return_inverse=True)
     yes, no = pairs.real, pairs.imag
     low = np.where(yes > 0, betaincinv(np.maximum(yes, 1), no + 1, tail), 0)
     high = np.where(no > 0, 1 - betaincinv(np.maximum(no, 1), yes + 1, tail), 1)
     return low[inverse], high[inverse]
+
+
+def _least_rate(yes: Table, no: Table, tail: float) -> Floats:
+    """The least rate p at which the privacy noise could explain (1 − p) · yes − p · no (Fieller).
+
+    Each cell's noise is taken as one Laplace draw, whose tails are heavier than those of a sum.
+    """
+    a, b = yes.real.clip(0), no.real.clip(0)
+    reach_a, reach_b = (cells.imag.clip(0) * math.log(2 * tail) ** 2 / 2 for cells in (yes, no))
+    clear = np.maximum(a**2 - reach_a, 0)
+    return ratio(clear, clear + a * b + np.sqrt(clear * reach_b + b**2 * reach_a), undefined=0)
 
 
 def accuracy_interval(table: Table) -> Interval:
@@ -66,7 +88,7 @@ def gap_limits(tables: Table) -> GapLimits:
         return np.moveaxis(values, 2, 0).reshape(tables.shape[2], len(tables), -1)
 
     with working("bracketing gaps"):
-        rates = by_group(ratio(successes, trials))
+        rates = by_group(rough_rates(successes, trials))
         wide_low, wide_high = map(by_group, rate_limits(successes, trials, LEVEL / comparisons))
         low, high = map(by_group, rate_limits(successes, trials, LEVEL / 2))
         below, above = rates - wide_low, wide_high - rates

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.analysis.cells import has_rows, rates_of
 from fl_fair.analysis.noise.intervals import rate_limits
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio
@@ -24,8 +25,9 @@ class Bracket(NamedTuple):
 
 def rate_bracket(successes: Table, trials: Table, tail: float = LEVEL / 2) -> Bracket:
     """Rates with limits, each of which is wrong with a chance of at most `tail`."""
-    limits = (np.where(trials > 0, limit, np.nan) for limit in rate_limits(successes, trials, tail))
-    return Bracket(ratio(successes, trials), *limits)
+    seen = has_rows(trials)
+    limits = (np.where(seen, limit, np.nan) for limit in rate_limits(successes, trials, tail))
+    return Bracket(rates_of(successes, trials), *limits)
 
 
 def ratio_bracket(successes: Table, trials: Table, rivals: NDArray[np.bool_]) -> Bracket:
@@ -34,9 +36,9 @@ def ratio_bracket(successes: Table, trials: Table, rivals: NDArray[np.bool_]) ->
     The highest of several measured rates is inflated, and may be the wrong group's. So the lower
     limit holds against every rival, and the upper one shares its error among them.
     """
-    rivals = rivals & (trials > 0)
+    rivals = rivals & has_rows(trials)
     rates = rate_bracket(successes, trials)
-    others = np.maximum(rivals.sum(axis=1) - (rivals == (trials > 0)).all(axis=1), 1)
+    others = np.maximum(rivals.sum(axis=1) - (rivals == has_rows(trials)).all(axis=1), 1)
     limits = np.empty((3, *trials.shape))
     for number in np.unique(others):
         at = others == number
@@ -58,7 +60,9 @@ def lowest_ratio_limits(successes: Table, trials: Table) -> tuple[Floats, Floats
     present = np.count_nonzero(trials, axis=-1)
     comparisons = max(int((present * (present - 1)).sum()), 1)
     rates, wide = (rate_bracket(successes, trials, LEVEL / share) for share in (2, comparisons))
-    low, high = _against_others(rates, wide, trials > 0)
+    low, high = _against_others(rates, wide, has_rows(trials))
+    # A group that privacy noise hides could have any rate.
+    low[(trials != 0) & ~has_rows(trials) & (present > 1)[..., None]] = 0
     return np.fmin.reduce(low, axis=(1, 2)), np.minimum(high.min(axis=(1, 2)), 1)
 
 
