@@ -96,7 +96,7 @@ def test_reweighing_makes_group_and_label_independent(scope, tmp_path, monkeypat
         assert dependence[3] < 1e-7 and min(dependence[:3]) > 1e-5
 
 
-@pytest.mark.parametrize("strategy", ["fairfed", "fairgrad"])
+@pytest.mark.parametrize("strategy", ["fairfed", "fairgrad", "fedfb", "fedfact"])
 def test_steering_ignores_the_test_rows(strategy, tmp_path, monkeypatch):
     small_run(tmp_path / "fedavg", "rounds=3")
     small_run(tmp_path / "true", "rounds=3", f"strategy={strategy}")

@@ -29,6 +29,8 @@ def stop_after(number):
         ["federation.fraction=0.67", "reweighing=global"],
         ["strategy=fairfed"],
         ["strategy=fairgrad"],
+        ["strategy=fedfb"],
+        ["strategy=fedfact", "federation.fraction=0.67"],
         ["strategy._target_=flwr.serverapp.strategy.FedAdam"],
         ["strategy._target_=flwr.serverapp.strategy.FedAvgM", "+strategy.server_momentum=0.9"],
         ["strategy._target_=flwr.serverapp.strategy.FedAvg", "+strategy.fraction_train=0.67"],

@@ -1,0 +1,3 @@
+name: fedfb
+_target_: null
+step: 0.3  # of the cells' weights in round 1; it falls with the root of the round
