@@ -16,7 +16,13 @@ NAMING = (
     *("strategy", "strategy._target_", "regularizer", "regularizer._target_"),
     *("reweighing", "postprocess"),
 )
-_STRATEGIES = {"fedavg": PLAIN, "fairfed": "FairFed", "fairgrad": "FairGrad"}
+_STRATEGIES = {
+    "fedavg": PLAIN,
+    "fairfed": "FairFed",
+    "fairgrad": "FairGrad",
+    "fedfb": "FedFB",
+    "fedfact": "FedFACT",
+}
 _ADDITIONS = {
     ("regularizer", "statistical_parity"): "parity penalty",
     ("regularizer", "equalized_odds"): "odds penalty",
