@@ -1,5 +1,6 @@
 """What is known about the privacy noise in a table's cells."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,6 +59,18 @@ class CellNoise:
     def map(self, change: Callable[[Table], Table]) -> "CellNoise":
         """The noise of `change(table)`, which may move, select and add up cells, or pad them."""
         return CellNoise({key: change(cells) for key, cells in self.draws.items()}, self.seeded)
+
+    def simulate(self, size: int, rng: np.random.Generator) -> Table:
+        """So many more tables of such noise, drawn quickly for a simulation and not for privacy."""
+        noise = np.zeros((size, *self.shape), dtype=np.int64)
+        for epsilon, cells in self.draws.items():
+            # A draw is the difference of two geometric numbers, whose sums are negative binomial.
+            held = cells > 0
+            up, down = rng.negative_binomial(
+                cells[held], -math.expm1(-epsilon), (2, size, np.count_nonzero(held))
+            )
+            noise[:, held] += up - down
+        return noise
 
     def attach(self, cells: Table) -> Table:
         """The cells that have this noise, marked so that code for exact counts refuses them."""
