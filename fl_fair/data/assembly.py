@@ -30,20 +30,14 @@ from fl_fair.files.source import CellError
 def assemble(columns: Columns, roles: Roles) -> Dataset:
     """Read a table's labels, groups, clients and inputs as arrays, as `roles` assigns them."""
     conventions = roles.conventions
-    label = find_column(columns, conventions.label, setting="data.label")
-    sensitive = _find_all(columns, conventions.sensitive, "data.sensitive")
-    if label in sensitive or len(set(sensitive)) < len(sensitive):
-        raise InputError("data.label and each of data.sensitive must be a different column.")
+    label, sensitive, client, inputs = find_roles(columns, roles)
     needed = {
         name: read_names(columns, name, conventions, label=name == label)
         for name in (label, *sensitive)
     }
     clients = None
-    withheld = {label, *(() if roles.use_sensitive else sensitive)}
-    if roles.client is not None:
-        client = find_column(columns, roles.client, setting="partition.column or data.client")
+    if client is not None:
         clients = read_names(columns, client, conventions)
-        withheld.add(client)
         keep = _complete_rows(columns, [*needed.items(), (client, clients)], roles)
     else:
         keep = _complete_rows(columns, list(needed.items()), roles)
@@ -58,17 +52,6 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
         advice = band_advice(group_names, conventions)
         raise CellError(" ".join([str(error), *advice]), str(error)) from None
 
-    withheld.update(_find_all(columns, roles.exclude, "data.exclude"))
-    offered = columns.names
-    if roles.features is not None:
-        offered = [*_find_all(columns, roles.features, "data.features"), *sensitive]
-    inputs = [name for name in dict.fromkeys(offered) if name not in withheld]
-    if len(set(map(column_key, inputs))) < len(inputs):
-        twice = Counter(map(column_key, inputs)).most_common(1)[0][0]
-        raise InputError(
-            f"{columns.origin} has columns that differ only in case or spacing: "
-            f"{[name for name in inputs if column_key(name) == twice]}. Rename or exclude one."
-        )
     layout, numbers, codes = stack_inputs(*_read_inputs(columns, inputs, needed, roles), keep)
     return Dataset(
         conventions=conventions,
@@ -84,6 +67,30 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
         client_names=tuple(map(str, client_names)),
         dropped_rows=len(keep) - len(labels),
     )
+
+
+def find_roles(columns: Columns, roles: Roles) -> tuple[str, list[str], str | None, list[str]]:
+    """The table's own names for the label, the sensitive columns, the client and the inputs."""
+    label = find_column(columns, roles.conventions.label, setting="data.label")
+    sensitive = _find_all(columns, roles.conventions.sensitive, "data.sensitive")
+    if label in sensitive or len(set(sensitive)) < len(sensitive):
+        raise InputError("data.label and each of data.sensitive must be a different column.")
+    client = None
+    if roles.client is not None:
+        client = find_column(columns, roles.client, setting="partition.column or data.client")
+    withheld = {label, client, *(() if roles.use_sensitive else sensitive)}
+    withheld.update(_find_all(columns, roles.exclude, "data.exclude"))
+    offered = columns.names
+    if roles.features is not None:
+        offered = [*_find_all(columns, roles.features, "data.features"), *sensitive]
+    inputs = [name for name in dict.fromkeys(offered) if name not in withheld]
+    if len(set(map(column_key, inputs))) < len(inputs):
+        twice = Counter(map(column_key, inputs)).most_common(1)[0][0]
+        raise InputError(
+            f"{columns.origin} has columns that differ only in case or spacing: "
+            f"{[name for name in inputs if column_key(name) == twice]}. Rename or exclude one."
+        )
+    return label, sensitive, client, inputs
 
 
 def combine(

@@ -17,9 +17,10 @@ from fl_fair.core.seeds import generator
 from fl_fair.core.settings import Split
 from fl_fair.data.agreement import check_names
 from fl_fair.data.assembly import assemble
-from fl_fair.data.columns import Coded, PooledColumns
+from fl_fair.data.columns import Coded, Columns, PooledColumns
 from fl_fair.data.datasets import DataSource
 from fl_fair.data.datasets.table import PluginTable
+from fl_fair.data.declared import assemble_declared, split_each_row
 from fl_fair.data.given import GivenData
 from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
@@ -31,14 +32,20 @@ _parsed: dict[Hashable, tuple[dict[str, Dataset], bool]] = {}
 
 
 def load_clients(
-    data: Component, partition: Component, split: Split, *, seed: int, evaluate_on: str
+    data: Component,
+    partition: Component,
+    split: Split,
+    *,
+    seed: int,
+    evaluate_on: str,
+    private: bool = False,
 ) -> Sequence[ClientRows]:
     """Load a data set, deal it to clients, and split each client's rows.
 
-    Every client has at least one training row.
+    Every client has at least one training row, unless the run is `private`.
     """
     source, dealer = data_source(data), _dealer(partition)
-    roles = _roles(source, dealer, data)
+    roles = _roles(source, dealer, data, private=private)
     datasets, has_clients = _parse(source, roles, seed, pool=not isinstance(dealer, Natural))
     if isinstance(dealer, Auto):
         dealer = dealer.dealer(natural_clients=has_clients) or dealer
@@ -56,7 +63,7 @@ def load_clients(
     # A table's dropped rows are reported once, by the first of its clients.
     dropped = {dataset: dataset.dropped_rows for dataset in datasets.values()}
     clients = [
-        split_rows(
+        (split_each_row if private else split_rows)(
             name,
             rows,
             split,
@@ -66,7 +73,7 @@ def load_clients(
         )
         for name, rows in parts.items()
     ]
-    if not any(len(client.test) for client in clients):
+    if not private and not any(len(client.test) for client in clients):
         raise InputError(
             "Every client has too few rows to leave any to evaluate on. Use fewer clients, and "
             "check that the client column is not an ID of rows."
@@ -83,19 +90,21 @@ def load_site(
     seed: int,
     evaluate_on: str,
     partition: Component | None = None,
+    private: bool = False,
 ) -> ClientRows:
     """Load one site from this file alone, whatever `data` says about paths.
 
     The site is called `name`, or else as in a simulation: by the one value in its client column,
-    or by its file. Of `partition`, only the column is read, to keep it out of the inputs.
+    or by its file. Of `partition`, only the column is read, to keep it out of the inputs. In a
+    `private` run, no cell may give the name.
     """
     source = data_source(data)
-    roles = _roles(source, partition and _dealer(partition), data)
+    roles = _roles(source, partition and _dealer(partition), data, private=private)
     own_name, columns = source.read_site(Path(path).expanduser(), roles, seed=seed)
-    dataset = assemble(columns, roles)
-    if len(dataset.client_names) == 1:
+    dataset = _assemble(columns, roles)
+    if len(dataset.client_names) == 1 and not private:
         (own_name,) = dataset.client_names
-    return split_rows(
+    return (split_each_row if private else split_rows)(
         name or own_name,
         _every_row(dataset),
         split,
@@ -126,9 +135,19 @@ def _dealer(partition: Component) -> Any:
     return replace(partition, options={k: v for k, v in partition.options.items() if v is not None})
 
 
-def _roles(source: DataSource, dealer: object, data: Component) -> Roles:
-    roles = source.roles()
-    bands = _bands(data.options.get("bands") or {}, roles.conventions.sensitive)
+def _assemble(columns: Columns, roles: Roles) -> Dataset:
+    return (assemble_declared if roles.private else assemble)(columns, roles)
+
+
+def _roles(source: DataSource, dealer: object, data: Component, *, private: bool) -> Roles:
+    if private and source.items(None) is not None:
+        raise InputError(
+            "privacy=dp cannot cover a torch Dataset, whose own code could mix its rows. Give a "
+            "data frame or a file."
+        )
+    roles = replace(source.declared_roles(), private=True) if private else source.roles()
+    given = _bands(data.options.get("bands") or {}, roles.conventions.sensitive)
+    bands = given | {n: edges for n, edges in roles.conventions.bands.items() if n not in given}
     roles = replace(roles, conventions=replace(roles.conventions, bands=bands))
     if not isinstance(dealer, Natural) or dealer.column is None:
         return roles
@@ -163,7 +182,7 @@ def _parse(
         if pooled := len(tables) > 1 and (pool or roles.client is not None):
             tables = {"pooled": PooledColumns(list(tables.values()))}
         datasets = {
-            name: replace(assemble(columns, roles), items=source.items(None if pooled else name))
+            name: replace(_assemble(columns, roles), items=source.items(None if pooled else name))
             for name, columns in tables.items()
         }
         # The version is taken again, since reading may have downloaded the files.

@@ -70,6 +70,7 @@ class Roles:
         keep_order: The model gets the columns as given. Otherwise the numeric ones come first,
             and each kind is sorted by name.
         schema: A column's categories or scale, where they are known without looking at rows.
+        private: The table is read by `schema` alone, as privacy=dp needs.
         public: The rows are published, so every category in them counts as part of the schema.
         min_count: The fewest training rows behind any statistic that a client sends.
     """
@@ -84,6 +85,7 @@ class Roles:
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     schema: Mapping[str, tuple[str, ...] | Scale] = field(default_factory=dict)
+    private: bool = False
     public: bool = False
     drop_missing: bool = False
 

@@ -65,7 +65,10 @@ class Optimiser:
         self._squares = [tensor[:clients] for tensor in self._squares]
 
     def step(self, weights: list[Tensor], loss: Tensor) -> None:
-        found = torch.autograd.grad(loss, weights, materialize_grads=True)
+        self.apply(weights, torch.autograd.grad(loss, weights, materialize_grads=True))
+
+    def apply(self, weights: list[Tensor], found: Sequence[Tensor]) -> None:
+        """Take a step along gradients that were found in another way."""
         gradients, training = [gradient.contiguous() for gradient in found], self._training
         options: dict[str, Any] = {
             "lr": training.learning_rate,

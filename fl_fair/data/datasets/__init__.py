@@ -31,6 +31,10 @@ class DataSource(ABC):
     def roles(self) -> Roles:
         """What each column is for."""
 
+    def declared_roles(self) -> Roles:
+        """The roles in a private run, which needs every column in the schema."""
+        return self.roles()
+
     @abstractmethod
     def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
         """The tables by name. If there are several, each is a client."""

@@ -1,7 +1,7 @@
 """ACSIncome (Ding, Hardt, Miller and Schmidt 2021), from the US Census: a client a state."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from fl_fair.data.datasets import (
     download_members,
     sensitive_columns,
 )
-from fl_fair.data.roles import Conventions, Roles
+from fl_fair.data.roles import Conventions, Roles, Scale
 from fl_fair.files.paths import file_versions, site_name
 from fl_fair.files.reader import read_table
 
@@ -30,6 +30,12 @@ _RACES = (
     *("White", "Black", "American Indian", "Alaska Native", "American Indian or Alaska Native"),
     *("Asian", "Pacific Islander", "Other race", "Two or more races"),
 )
+# A private run takes occupations and birthplaces in ranges of their hundreds of codes, in which
+# like stands beside like. The noise would drown a weight for each code.
+_RANGES: dict[str, list[float]] = {
+    "OCCP": [*range(250, 10_000, 250)],
+    "POBP": [60, 100, 200, 300, 400, 500],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +71,20 @@ class AcsIncome(DataSource):
             min_count=self.min_count,
             public=True,
         )
+
+    def declared_roles(self) -> Roles:
+        roles = self.roles()
+        schema: dict[str, tuple[str, ...] | Scale] = {
+            "AGEP": Scale(45, 15),
+            "SCHL": Scale(18, 3),
+            "WKHP": Scale(40, 10),
+            "COW": tuple(map(str, range(1, 10))),
+            "MAR": tuple(map(str, range(1, 6))),
+            "RELP": tuple(map(str, range(39))),  # 0 to 17, and from 2019 on, 20 to 38
+        }
+        for name, called in roles.conventions.value_names.items():
+            schema[name] = tuple(called.values())
+        return replace(roles, schema=schema, conventions=replace(roles.conventions, bands=_RANGES))
 
     def version(self, *, seed: int) -> Hashable:
         return file_versions(

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +18,7 @@ from fl_fair.data.datasets import (
     download_members,
     sensitive_columns,
 )
-from fl_fair.data.roles import Conventions, Roles
+from fl_fair.data.roles import Conventions, Roles, Scale
 from fl_fair.files.paths import file_versions
 from fl_fair.files.reader import read_table
 from fl_fair.files.table import FileTable
@@ -34,6 +34,7 @@ _NUMERIC = ("age", "juv_fel_count", "juv_misd_count", "juv_other_count", "priors
 _FILTERS = ("days_b_screening_arrest", "is_recid")
 _COMPARED = ("African-American", "Caucasian")
 _OTHERS = ("Asian", "Caucasian", "Hispanic", "Native American", "Other")
+_MERGED = "Not African-American"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,7 @@ class Compas(DataSource):
     def roles(self) -> Roles:
         names = {_LABEL: {"0": "no recidivism", "1": "recidivism"}}
         if self.other_races == "merge":
-            names["race"] = dict.fromkeys(_OTHERS, "Not African-American")
+            names["race"] = dict.fromkeys(_OTHERS, _MERGED)
         return Roles(
             conventions=Conventions(
                 label=_LABEL,
@@ -62,6 +63,22 @@ class Compas(DataSource):
             min_count=self.min_count,
             public=True,
         )
+
+    def declared_roles(self) -> Roles:
+        races = {"merge": (_COMPARED[0], _MERGED), "keep": (_COMPARED[0], *_OTHERS)}
+        schema = {
+            **dict.fromkeys(_NUMERIC, Scale(0, 1)),
+            "age": Scale(35, 10),
+            "priors_count": Scale(3, 5),
+            _SCORE: Scale(5, 3),
+        }
+        names = {
+            "sex": ("Female", "Male"),
+            "race": races.get(self.other_races, _COMPARED),
+            "c_charge_degree": ("F", "M"),
+            _LABEL: ("no recidivism", "recidivism"),
+        }
+        return replace(self.roles(), schema={**schema, **names})
 
     def version(self, *, seed: int) -> Hashable:
         return file_versions([self._file()])

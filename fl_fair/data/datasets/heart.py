@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import zlib
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fl_fair.core.errors import InputError, MissingFileError
@@ -16,7 +16,7 @@ from fl_fair.data.datasets import (
     column_names,
     download_members,
 )
-from fl_fair.data.roles import Conventions, Roles
+from fl_fair.data.roles import Conventions, Roles, Scale
 from fl_fair.files.paths import file_versions, site_name
 from fl_fair.files.reader import read_table
 
@@ -39,6 +39,15 @@ _SCHEMA = {
     "exang": ("0", "1"),
     "slope": ("1", "2", "3"),
     "thal": ("3", "6", "7"),
+}
+# For a private run: round figures, not statistics of the rows.
+_SCALES = {
+    "age": Scale(55, 10),
+    "trestbps": Scale(130, 20),
+    "chol": Scale(250, 50),
+    "thalach": Scale(140, 25),
+    "oldpeak": Scale(1, 1),
+    "ca": Scale(1, 1),
 }
 
 
@@ -68,6 +77,10 @@ class Heart(DataSource):
             schema=_SCHEMA,
             min_count=self.min_count,
         )
+
+    def declared_roles(self) -> Roles:
+        labels = {"num": ("no disease", "disease")}
+        return replace(self.roles(), schema={**_SCHEMA, **_SCALES, **labels})
 
     def version(self, *, seed: int) -> Hashable:
         return file_versions(self._files())

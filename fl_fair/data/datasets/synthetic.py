@@ -1,7 +1,7 @@
 """The synthetic data of Hamman and Dutta (2024): a two-dimensional Gaussian for each label."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.seeds import generator
 from fl_fair.data.columns import ArrayColumns, Columns
 from fl_fair.data.datasets import DataSource
-from fl_fair.data.roles import Conventions, Roles
+from fl_fair.data.roles import Conventions, Roles, Scale
 
 _MEANS = np.array([[-2.0, -2.0], [2.0, 2.0]])
 _COVARIANCES = np.array([[[10.0, 1.0], [1.0, 3.0]], [[5.0, 1.0], [1.0, 5.0]]])
@@ -41,6 +41,10 @@ class Synthetic(DataSource):
             min_count=self.min_count,
             public=True,
         )
+
+    def declared_roles(self) -> Roles:
+        scale, codes = Scale(0, 3), ("0", "1")
+        return replace(self.roles(), schema={"x0": scale, "x1": scale, "z": codes, "y": codes})
 
     def version(self, *, seed: int) -> Hashable:
         return seed

@@ -1,0 +1,44 @@
+"""Which settings a private run can cover, and the one kind of error that may leave its clients."""
+
+from importlib.util import find_spec
+
+from fl_fair.core.errors import InputError
+from fl_fair.core.settings import Settings
+
+
+class Refusal(InputError):
+    """An error that depends on no row, but only on the settings, the columns and the ledger."""
+
+
+def refuse_uncovered(settings: Settings) -> None:
+    """Under privacy=dp, refuse every setting whose use of the rows no noise would hide."""
+    if (privacy := settings.privacy) is None:
+        return
+    training, regularizer = settings.training, settings.regularizer
+    penalised = regularizer.target or (
+        regularizer.name != "none" and regularizer.options.get("beta") != 0
+    )
+    instead = "Use postprocess=budget or strategy=budget instead"
+    uncovered = {
+        f"regularizer={regularizer.target or regularizer.name}: it couples the rows of a batch, "
+        f"so clipping one row's gradient does not bound that row's effect. {instead}": penalised,
+        f"reweighing={settings.reweighing}: its weights come from exact counts. {instead}": (
+            settings.reweighing != "none"
+        ),
+        "training.class_weights=balanced: its weights come from exact counts. Give each class's "
+        "weight instead": training.class_weights == "balanced",
+        "training.report_loss=true: the loss is an exact sum over the rows": training.report_loss,
+        "training.finetune_epochs: a fine-tuned model is trained without noise, and its counts "
+        "and weights would tell of its rows": training.finetune_epochs,
+        "evaluate_on=all: training and evaluation each spend the whole budget, so they need "
+        "different rows": settings.evaluate_on == "all",
+        f"privacy.seeded=true with runtime={settings.runtime.name}: the server knows the seed, so "
+        "it is for simulations only": privacy.seeded and not settings.simulated,
+    }
+    if causes := [cause for cause, applies in uncovered.items() if applies]:
+        raise Refusal(f"privacy=dp cannot cover {'. Nor '.join(causes)}.")
+    if find_spec("opacus") is None:
+        raise Refusal(
+            "privacy=dp needs Opacus, which is the extra `privacy`. In a clone of fl-fair, run "
+            '`pip install ".[privacy]"`.'
+        )
