@@ -41,6 +41,7 @@ training:
   device: cpu  # or auto, cuda, cuda:1, mps
   threads: 1  # a client; another number may round differently
   finetune_epochs: 0  # above 0, each client is evaluated on its own fine-tuned model
+  send_finetuned: false  # real sites send those models, to be saved; a simulation always does
   report_loss: false  # also send the training loss, which Flower's QFedAvg needs
 
 federation:

@@ -49,6 +49,7 @@ class Training:
     device: str
     threads: int
     finetune_epochs: int
+    send_finetuned: bool
     report_loss: bool
 
     def __post_init__(self) -> None:
@@ -57,6 +58,7 @@ class Training:
         check_number("training.learning_rate", self.learning_rate, above=True)
         check_whole("training.threads", self.threads, least=1)
         check_whole("training.finetune_epochs", self.finetune_epochs, least=0)
+        check_flag("training.send_finetuned", self.send_finetuned)
         check_flag("training.report_loss", self.report_loss)
         check_choice("training.optimizer", self.optimizer, ("adam", "adamw", "sgd"))
         check_number("training.momentum", self.momentum, most=1)
@@ -230,6 +232,12 @@ class Settings:
     def simulated(self) -> bool:
         """Whether one user holds all clients' rows, so that nothing really leaves a client."""
         return self.runtime.name in ("inprocess", "ray")
+
+    @property
+    def withholds_finetuned(self) -> bool:
+        """Whether clients fine-tune models that must stay with them."""
+        training = self.training
+        return bool(training.finetune_epochs) and not (self.simulated or training.send_finetuned)
 
     def with_given(self, given: Mapping[str, Any]) -> "Settings":
         """These settings, with objects from Python in the place of the groups that they name."""

@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 from fl_fair.core.arrays import Floats
 from fl_fair.core.component import Component
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.names import Name, listed
+from fl_fair.core.packing import Arrays
 from fl_fair.core.score_counts import model_scores, model_signals, most_likely
 from fl_fair.data.columns import frame_columns
 from fl_fair.data.encoding import Encoding
@@ -25,10 +28,18 @@ from fl_fair.rules.arguments import find
 from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, read_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
+from fl_fair.runs.personal import read_personal
 from fl_fair.runs.reading import read_config, read_file, read_summary
 
 if TYPE_CHECKING:
     from torch import nn
+
+
+OWN_MODELS = "The run's figures are for each client's own fine-tuned or personal model"
+_UNSAVED = (
+    "which this run has not saved. A run saves them when it ends, and at real sites, "
+    "training.finetune_epochs needs training.send_finetuned=true for that"
+)
 
 
 class Wording(NamedTuple):
@@ -69,6 +80,8 @@ class Predictions:
 class Predictor:
     """Decides new rows with the model of the run at `path`, and with its rule if `use_rule`.
 
+    If the run has `personal` models, each row is decided by that of its client.
+
     It reads only data from the run. Code that the run's config names is imported only with `trust`,
     and not at all if the model's function is `given`.
     """
@@ -100,13 +113,15 @@ class Predictor:
             _setting(config, "training", "finetune_epochs")
             or _setting(summary, "method", "personal")
         )
+        # By client, the weights in which its model differs from the shared one.
+        self.personal: dict[Name, Arrays] = {}
+        if summary.get("personal_models"):
+            self.personal = read_personal(path / layout.PERSONAL)
+        unsaved = personal and not self.personal
         if use_rule and _setting(config, "postprocess", "name") == "budget":
-            self.rule = self._read_rule(finished="postprocessed" in summary, personal=personal)
-        elif personal:
-            _warn(
-                "The run's figures are for each client's own fine-tuned or personal model, which "
-                "is not saved. These predictions come from the shared model."
-            )
+            self.rule = self._read_rule(finished="postprocessed" in summary, unsaved=unsaved)
+        elif unsaved:
+            _warn(f"{OWN_MODELS}, {_UNSAVED}. These predictions come from the shared model.")
         if summary["status"] != "completed":
             _warn(f"The run is unfinished, so this is the model after round {summary['rounds']}.")
 
@@ -120,11 +135,12 @@ class Predictor:
     ) -> Predictions:
         """Decide each row. `client` names the client of all rows, if they name none themselves.
 
-        With `average`, an unknown client or group gets the mean rule of the known ones.
+        With `average`, an unknown client or group gets the mean rule of the known ones, and an
+        unknown client gets the shared model.
         """
         rule, features = self.rule, rows.features
         groups, clients = self._positions(rule, rows, client, average) if rule else (None, None)
-        logits = self.logits(features)
+        logits = self._own_logits(rows, client, average)
         binary = logits.shape[1] == 1
         scores = model_scores(logits) if binary else None
         if rule is None or groups is None or clients is None:
@@ -152,16 +168,16 @@ class Predictor:
         columns = frame_columns(as_pandas(data), "the data")
         column = _setting(self._config, "partition", "column")
         column = column or _setting(self._config, "data", "client")
-        client = str(column) if by_row and self.rule and str(column) in columns.names else None
+        by_row &= bool(self.rule or self.personal)
+        client = str(column) if by_row and str(column) in columns.names else None
         return encode_new_rows(columns, self.encoding, client, np.arange(len(columns)) + 1)
 
     @cached_property
     def model(self) -> "nn.Module":
         """The shared model, with the run's weights."""
         from fl_fair.training.models import build_model
-        from fl_fair.training.weights import set_weights
 
-        path, encoding = self._path / layout.MODEL, self.encoding
+        encoding = self.encoding
         # The run's seed gives the frozen weights, which an unfinished run has not stored.
         model = build_model(
             self._model,
@@ -169,29 +185,80 @@ class Predictor:
             classes=len(encoding.classes),
             seed=self._config.get("seed", 0),
         )
-        try:
-            set_weights(model, unpack(path)[0])
-        except RuntimeError as error:
-            raise InputError(f"{path} does not fit the run's model and encoding: {error}") from None
-        return model
+        return _loaded(model, unpack(self._path / layout.MODEL)[0], self._path / layout.MODEL)
 
-    def logits(self, features: Features | LazyInputs) -> NDArray[np.float32]:
-        """The shared model's outputs."""
+    def model_for(self, client: Name) -> "nn.Module":
+        """A copy of the model, with the personal weights of that client if the run has any."""
+        from fl_fair.training.weights import get_weights
+
+        own: Arrays = {}
+        if self.personal:
+            (name,) = self._spelled([client], list(self.personal))
+            if name not in self.personal:
+                raise InputError(self._no_model_for([name]))
+            own = self.personal[name]
+        weights = get_weights(self.model) | own
+        return _loaded(deepcopy(self.model), weights, self._path / layout.PERSONAL)
+
+    def logits(
+        self,
+        features: Features | LazyInputs,
+        client: Name | None = None,
+        rows: list[int] | None = None,
+    ) -> NDArray[np.float32]:
+        """The outputs of that client's model, or of the shared one, for some or all rows."""
         import torch
 
         from fl_fair.training.prediction import predict_logits
 
-        return predict_logits(self.model, features, torch.device("cpu")).numpy()
+        model = self.model if client is None else self.model_for(client)
+        return predict_logits(model, features, torch.device("cpu"), rows=rows).numpy()
 
-    def _read_rule(self, *, finished: bool, personal: bool) -> Rule:
-        alone = self._says.alone
-        if personal:
-            raise InputError(
-                "This run's rule is for each client's own model, as after "
-                f"training.finetune_epochs, and those are not saved. {alone}"
+    def _own_logits(self, rows: NewRows, client: str | None, average: bool) -> NDArray[np.float32]:
+        """Each row's outputs from the model of its client."""
+        if not self.personal or not len(rows):
+            return self.logits(rows.features)
+        if rows.clients is None and client is None and self.rule is None:
+            _warn(
+                f"{OWN_MODELS}. No client is named, so these predictions come from the shared "
+                f"model, for which they do not hold. {self._says.client}"
             )
+            return self.logits(rows.features)
+        places: dict[Name | None, list[int]] = {}
+        names = self._spelled(rows.clients or [client] * len(rows), list(self.personal))
+        for place, name in enumerate(names):
+            places.setdefault(name, []).append(place)
+        if strangers := [name for name in places if name not in self.personal]:
+            if not average:
+                raise InputError(f"{self._no_model_for(strangers)} {self._says.client}")
+            _warn(
+                f"{self._no_model_for(strangers)} The shared model takes its place, with no "
+                "promise of fairness."
+            )
+        parts = [
+            self.logits(rows.features, name if name in self.personal else None, at)
+            for name, at in places.items()
+        ]
+        return np.concatenate(parts)[np.argsort(np.concatenate(list(places.values())))]
+
+    def _no_model_for(self, names: Sequence[Name | None]) -> str:
+        shown = listed(["(none given)" if name is None else name for name in names])
+        return f"The run has no personal model for {shown}, only for {listed(list(self.personal))}."
+
+    def _spelled(self, names: Sequence[Any], clients: Sequence[Name]) -> list[Any]:
+        """The names as the run spells its `clients`, where they differ only in spelling."""
+        key = self.encoding.conventions.key
+        known = {key(str(name)): name for name in clients}
+        strange = set(names).difference(clients, [None])
+        spelled = {name: known.get(key(str(name)), name) for name in strange}
+        return [spelled.get(name, name) for name in names]
+
+    def _read_rule(self, *, finished: bool, unsaved: bool) -> Rule:
+        alone = self._says.alone
         if not finished:
             raise InputError(f"The run has not fitted its rule yet; resume it. {alone}")
+        if unsaved:
+            raise InputError(f"This run's rule is for each client's own model, {_UNSAVED}. {alone}")
         rule, encoding = read_rule(self._path / layout.RULE), self.encoding
         if (rule.classes, rule.groups) != (encoding.classes, encoding.groups):
             raise InputError(
@@ -212,17 +279,20 @@ class Predictor:
             advice = f"Correct {columns}. {self._says.average}"
             groups = find("group", rows.groups, rule.groups, average=average, advice=advice)
         if rows.clients is not None or client is not None or len(rule.clients) > 1:
-            names = rows.clients or [client] * len(rows)
-            known = {conventions.key(name): name for name in rule.clients}
-            spelled = {
-                name: known.get(conventions.key(name), name)
-                for name in set(names).difference(rule.clients)
-                if name is not None
-            }
-            each = [None if name is None else spelled.get(name, name) for name in names]
+            each = self._spelled(rows.clients or [client] * len(rows), rule.clients)
             advice = f"{self._says.client} {self._says.average}"
             clients = find("client", each, rule.clients, average=average, advice=advice)
         return groups, clients
+
+
+def _loaded(model: "nn.Module", weights: Arrays, source: Path) -> "nn.Module":
+    from fl_fair.training.weights import set_weights
+
+    try:
+        set_weights(model, weights)
+    except RuntimeError as error:
+        raise InputError(f"{source} does not fit the run's model and encoding: {error}") from None
+    return model
 
 
 def _targets(section: Any) -> Iterator[Any]:

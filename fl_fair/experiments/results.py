@@ -1,6 +1,7 @@
 """A stored run as its user meets it: its figures, its model, and its decisions for new rows."""
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.checks import check_choice, check_whole
+from fl_fair.core.errors import FlFairWarning
 from fl_fair.core.installation import require_full
 from fl_fair.core.names import as_name, display
 from fl_fair.runs.reading import RunFiles, read_run
@@ -29,7 +31,7 @@ class Run(RunFiles):
         path: The run's directory.
         config: The settings in `config.yaml`, as a plain dictionary.
         summary: `summary.json`, as a plain dictionary. It has the status and the figures of the
-            last round (or of `kept_round`, under `training.keep=best`), and once the run is
+            last round (or of `kept_round`, if the run kept its best one), and once the run is
             completed, the keys of `Audit.to_dict()` too. After
             post-processing, `summary["postprocessed"]` is the audit of the model with its rule.
             A figure that is `None` is undefined, as a gap is where only one group has rows.
@@ -56,9 +58,34 @@ class Run(RunFiles):
         """The trained torch module, on the CPU and in evaluation mode.
 
         It gives logits, and knows nothing of the run's encoding, threshold or rule, which
-        `predict` applies. If the run kept its best round, these are that round's weights.
+        `predict` applies. If the run kept its best round, these are that round's weights. If its
+        clients have personal models, this is the shared one, and a warning points to `model_for`.
         """
-        return self._predictor(use_rule=False).model
+        from fl_fair.experiments.prediction import OWN_MODELS
+
+        if self._without_rule.personal:
+            message = f"{OWN_MODELS}, which run.model_for(client) gives. This is the shared one."
+            warnings.warn(message, FlFairWarning, stacklevel=3)
+        return self._without_rule.model
+
+    def model_for(self, client: Any) -> "nn.Module":
+        """The torch module that decides for one client, as a new copy that is like `model`.
+
+        Args:
+            client: The client's name. If the run has no personal models, every name gives the
+                shared one.
+
+        Raises:
+            InputError: If the run has personal models, but none for this client.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> run = ff.run("data=synthetic", "data.rows=400", "training.finetune_epochs=1")
+            >>> first, second = map(run.model_for, run.counts[-1].clients)
+            >>> first[-1].bias.item() == second[-1].bias.item()
+            False
+        """
+        return self._without_rule.model_for(display(as_name(client)))
 
     def predict(
         self,
@@ -75,10 +102,12 @@ class Run(RunFiles):
         Args:
             data: A data frame with the model's input columns, or a Dataset like the run's own.
                 The labels are not used. A rule also needs each row's group.
-            client: The client whose rule decides all rows. With `None`, each row's client is in
-                the run's own client column. Only a rule for several clients needs either.
+            client: The client whose rule and personal model decide all rows. With `None`, each
+                row's client is in the run's own client column. Only personal models and a rule
+                for several clients need either.
             handle_unknown: With `average`, a client or group that the rule does not know gets
-                the mean rule of the known ones. By default it is an error.
+                the mean rule of the known ones, and a client without a personal model gets the
+                shared one. By default it is an error.
             seed: Makes a rule's random decisions repeatable, as in `BudgetClassifier`.
         """
         check_choice("handle_unknown", handle_unknown, ("error", "average"))
@@ -114,6 +143,10 @@ class Run(RunFiles):
     @cached_property
     def _deciding(self) -> "Predictor":
         return self._predictor(use_rule=True)
+
+    @cached_property
+    def _without_rule(self) -> "Predictor":
+        return self._predictor(use_rule=False)
 
     def _predictor(self, *, use_rule: bool) -> "Predictor":
         require_full("A run's model")

@@ -50,21 +50,21 @@ def train_together(
     contents = {id(request.content): request for request in requests}
     told = {key: Instructions.read(request) for key, request in contents.items()}
     first, *others = (replace(each, instruction=b"", state=b"") for each in told.values())
-    records = {id(messages.arrays_of(request)) for request in contents.values()}
-    # A strategy may give each client other weights or settings.
-    if len(records) > 1 or any(other != first for other in others):
+    # A strategy may give each client other settings.
+    if any(other != first for other in others):
         return None
     if not (worker := _worker(first)).can_train_together(first):
         return None
-    visits = [
-        _visit(request, context, told[id(request.content)])
-        for request, context in zip(requests, contexts, strict=True)
-    ]
+    visits, jobs, losses = [], [], []
+    for request, context in zip(requests, contexts, strict=True):
+        # Each client's weights may differ, and the one model holds them only until the next visit.
+        visits.append(visit := _visit(request, context, told[id(request.content)]))
+        losses.append(visit.training_loss())
+        jobs.append(visit.job())
+    trained = worker.train_together(visits, jobs)
     return [
-        _trained(request, visit, weights, visit.training_loss(), visit.report("after_training"))
-        for request, visit, weights in zip(
-            requests, visits, worker.train_together(visits), strict=True
-        )
+        _trained(request, visit, weights, loss, visit.report("after_training"))
+        for request, visit, weights, loss in zip(requests, visits, trained, losses, strict=True)
     ]
 
 
@@ -93,6 +93,15 @@ def apply_rule(message: Message, context: Context) -> Message:
     visit = _visit(message, context, Instructions.read(message))
     visit.fine_tune()
     return messages.reply_to(message, **_held_out(visit, messages.read_rule_part(message)))
+
+
+def send_own_weights(message: Message, context: Context) -> Message:
+    visit = _visit(message, context, Instructions.read(message))
+    training, real = visit.worker.settings.training, DATA_PATH in context.node_config
+    if real and training.finetune_epochs and not training.send_finetuned:
+        raise InputError("A site sends its fine-tuned model only with training.send_finetuned.")
+    visit.fine_tune()
+    return messages.reply_to(message, weights=visit.changed_weights())
 
 
 def report_failures(

@@ -10,6 +10,7 @@ Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `C
 | `evaluate` | the counts of its test rows; on request, those of its other rows too |
 | `query.score_counts` | the counts by score bin of the rows that a rule is fitted or priced on |
 | `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
+| `query.own_weights` | the weights in which its fine-tuned or prepared model differs |
 
 A method adds its own instruction to a request, and its report and state to a reply.
 
@@ -39,6 +40,7 @@ DESCRIBE = "describe"
 TRAINING_COUNTS = "training_counts"
 SCORE_COUNTS = "score_counts"
 APPLY_RULE = "apply_rule"
+OWN_WEIGHTS = "own_weights"
 EXAMPLES = "num-examples"
 WAY_OUT = (
     "FairnessMonitor and counts_record need Flower's Message API. On the server, wrap a strategy "
@@ -131,6 +133,13 @@ def address(requests: Sequence[Message], parts: Sequence[tuple[bytes, bytes]]) -
         request.content = contents[key]
 
 
+def replace_weights(request: Message, own: Mapping[str, NDArray[Any]]) -> None:
+    """Put a client's own weights in the place of shared ones, in this request alone."""
+    ((key, shared),) = request.content.array_records.items()
+    record = ArrayRecord({**shared, **{name: to_array(array) for name, array in own.items()}})
+    request.content = RecordDict({**request.content, key: record})
+
+
 def read_method_parts(reply: Message) -> tuple[bytes, bytes | None]:
     """A method's report, and the client's state, which is `None` if it has not changed."""
     record: Any = reply.content.config_records.get(_METHOD, {})
@@ -151,7 +160,7 @@ def weights_record(weights: Mapping[str, NDArray[Any]]) -> ArrayRecord:
 
 
 def read_weights(record: ArrayRecord) -> dict[str, NDArray[Any]]:
-    return {name: array.numpy() for name, array in record.items()}
+    return {name: values_of(array).copy() for name, array in record.items()}
 
 
 def arrays_of(message: Message) -> ArrayRecord:

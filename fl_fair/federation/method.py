@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from flwr.serverapp.strategy import FedAvg
 
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name
+from fl_fair.core.packing import Arrays
 from fl_fair.federation import messages
 from fl_fair.federation.screening import Roster
 from fl_fair.federation.tables import combine
@@ -44,6 +46,10 @@ class MethodStrategy(FedAvg):
         self._instructions: dict[Name, bytes] = {}  # of this round
         self._states: dict[Name, bytes] = {}
         self._sent: set[str] = set()
+        self._apart: list[str] = []  # the names of this round's personal weights
+        self.own_weights: dict[Name, Arrays] = {}
+        self.merit: float | None = None
+        self._shortfall = ""
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -52,7 +58,16 @@ class MethodStrategy(FedAvg):
         for name in self._roster.enrolled() if overrides(self.method, "instruct") else ():
             told = call(self.method, "instruct", name)
             self._instructions[name] = encode(told, f"What {self._name}.instruct gave")
-        return self._instructed(super().configure_train(server_round, arrays, config, grid))
+        self._apart = list(call(self.method, "keep_apart", list(arrays)))
+        if unknown := [name for name in self._apart if name not in arrays]:
+            raise InputError(f"{self._name}.keep_apart gave {unknown[0]!r}, which is no weight.")
+        self.own_weights = {
+            client: kept
+            for client, own in self.own_weights.items()
+            if (kept := {name: own[name] for name in self._apart if name in own})
+        }
+        requests = super().configure_train(server_round, arrays, config, grid)
+        return self._personalised(self._instructed(requests))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -62,6 +77,9 @@ class MethodStrategy(FedAvg):
         weights = call(self.method, "weigh", rows, self._take_reports(sound, "after_training"))
         for reply, weight in zip(sound.values(), self._checked(weights, sound), strict=True):
             messages.set_averaging_weight(reply, weight)
+        for client, reply in sound.items() if self._apart else ():
+            sent = messages.arrays_of(reply)
+            self.own_weights[client] = {key: messages.values_of(sent[key]) for key in self._apart}
         return super().aggregate_train(server_round, sound.values())
 
     def configure_evaluate(
@@ -81,17 +99,28 @@ class MethodStrategy(FedAvg):
             self._sent.add("counts of training rows")
             counts = combine([messages.read_training_table(reply) for reply in sound.values()])
             call(self.method, "observe", counts, reports)
+        match call(self.method, "assess_round"):
+            case (Real() | None as merit, str() as shortfall) if merit is None or not math.isnan(
+                merit
+            ):
+                self.merit, self._shortfall = None if merit is None else float(merit), shortfall
+            case other:
+                raise InputError(
+                    f"{self._name}.assess_round must give a number or None, and a text; "
+                    f"got {other!r}."
+                )
         return None
 
     def address(self, requests: Iterable[Message]) -> list[Message]:
         """Requests for a client's figures, with all that it needs to prepare its own model."""
         needed = overrides(self.method, "prepare", "report")
-        return self._instructed(requests) if needed else list(requests)
+        return self._personalised(self._instructed(requests) if needed else list(requests))
 
     def about(self) -> dict[str, Any]:
         """The summary's entry on the method: what its clients have sent, beside their weights."""
-        personal = overrides(self.method, "prepare")
-        return {"name": self._name, "personal": personal, "sent": sorted(self._sent)}
+        personal = overrides(self.method, "prepare") or bool(self.own_weights)
+        about = {"name": self._name, "personal": personal, "sent": sorted(self._sent)}
+        return about | ({"shortfall": self._shortfall} if self._shortfall else {})
 
     def clients_state(self) -> dict[str, Any]:
         """All that is kept for the clients, in a form that a checkpoint can hold."""
@@ -101,12 +130,22 @@ class MethodStrategy(FedAvg):
             "instructions": {name: np.frombuffer(told[name], np.uint8) for name in told},
             "states": {name: np.frombuffer(own, np.uint8) for name, own in self._states.items()},
             "sent": sorted(self._sent),
+            "own_weights": dict(self.own_weights),
+            "shortfall": self._shortfall,
         }
 
     def load_clients_state(self, state: Mapping[str, Any]) -> None:
         self._instructions = {name: told.tobytes() for name, told in state["instructions"].items()}
         self._states = {name: own.tobytes() for name, own in state["states"].items()}
         self._sent.update(state["sent"])
+        self.own_weights = dict(state.get("own_weights", {}))
+        self._shortfall = state.get("shortfall", "")
+
+    def _personalised(self, requests: list[Message]) -> list[Message]:
+        for request in requests if self.own_weights else ():
+            if own := self.own_weights.get(self._roster.label(request.metadata.dst_node_id)):
+                messages.replace_weights(request, own)
+        return requests
 
     def _instructed(self, outgoing: Iterable[Message]) -> list[Message]:
         requests = list(outgoing)

@@ -1,4 +1,4 @@
-"""The server's side of post-processing: one exchange to fit the rule, and one to judge it."""
+"""The server's side of all that follows the last round: personal models, and the rule."""
 
 import math
 from collections.abc import Callable
@@ -13,12 +13,19 @@ from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairError, RunError
 from fl_fair.core.names import Name, named
+from fl_fair.core.packing import Arrays
 from fl_fair.core.score_counts import ScoreCounts, model_edges, signal_count
 from fl_fair.core.settings import Settings
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.screening import Roster, Screening, gather_counts, validation_counts
+from fl_fair.federation.screening import (
+    Roster,
+    Screening,
+    check_weights,
+    gather_counts,
+    validation_counts,
+)
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
@@ -77,6 +84,21 @@ class Postprocessor:
             return None
         return scores if scores.rows == counts.rows else None
 
+    def own_weights(self, like: Arrays) -> dict[Name, Arrays]:
+        """What each client's preparing and fine-tuning change. `like` is the whole model."""
+
+        def read(reply: Message) -> Arrays:
+            record = messages.arrays_of(reply)
+            check_weights(record, {name: like[name].shape for name in record})
+            return messages.read_weights(record)
+
+        nodes = self.connected()
+        requests = messages.query(messages.OWN_WEIGHTS, nodes, self.instructions, self.arrays)
+        screening = Screening(nodes, self.exchange(requests), read, self.roster)
+        screening.conclude("Saving the personal models", minimum=0)
+        answered = self.roster.in_order(screening.accepted)
+        return {self.roster.label(node): screening.accepted[node] for node in answered}
+
     def _gather(self, stage: str) -> tuple[ScoreCounts, list[Name]]:
         """Every enrolled client's counts by score bin, and those whose counts are left at zero."""
         encoding = self.encoding
@@ -125,8 +147,7 @@ class Postprocessor:
             )
         if self.settings.training.finetune_epochs:
             notes.append(
-                "The rule is for each client's own fine-tuned model. Those models stay with the "
-                "clients, so the rule does not fit the model in the run directory."
+                "The rule is for each client's own fine-tuned model, not for the shared one."
             )
         return notes
 

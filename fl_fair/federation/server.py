@@ -15,7 +15,7 @@ from flwr.serverapp.strategy import Strategy
 from fl_fair.core.budget import client_limits
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
-from fl_fair.core.names import listed, name_order
+from fl_fair.core.names import Name, listed, name_order
 from fl_fair.core.packing import Arrays, freeze, thaw
 from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.core.settings import Settings
@@ -35,11 +35,12 @@ from fl_fair.federation.strategy import (
     spare_buffers,
 )
 from fl_fair.federation.supervisor import Evaluation, Supervisor
-from fl_fair.methods._method import Method
+from fl_fair.methods._method import Method, overrides
 from fl_fair.runs import layout
 from fl_fair.runs.advice import next_step, rare_label_advice
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.personal import pack_personal
 from fl_fair.runs.reading import read_file, read_run
 from fl_fair.runs.recorder import Recorder, RoundAnalysis
 from fl_fair.runs.round import Round
@@ -184,10 +185,18 @@ class Server:
             comparable = not found.attendance.missing or not self._selection.best_round
             budget = self._analysis.budget_for(validation)
             better = comparable and self._selection.offer(self._done, validation, budget)
-        if training.keep == "last" or better:
+        merit = self._method.merit if self._method and training.keep == "last" else None
+        if merit is not None:
+            whole = not found.attendance.missing
+            better = self._best is None or (whole and merit >= self._best["merit"])
+        elif training.keep == "last":
+            self._validation, self._best = validation, None
+            return
+        if better:
             self._validation = validation
-        if training.keep == "best" and better:
             self._best = {
+                "round": self._done,
+                "merit": merit,
                 "weights": messages.read_weights(self._arrays),
                 "clients": self._method and self._method.clients_state(),
                 "attendance": found.attendance.to_dict(),
@@ -198,11 +207,12 @@ class Server:
         settings, kept = self._settings, self._done
         all_counts, conclusions = read_run(self._directory.path).counts, dict[str, Any]()
         if self._best is not None:
-            kept = conclusions["kept_round"] = self._selection.best_round
+            kept = conclusions["kept_round"] = self._best.get("round", self._selection.best_round)
             conclusions |= self._analysis.figures(all_counts[kept - 1]) | self._best["attendance"]
             self._arrays = messages.weights_record(self._best["weights"])
             if self._method:
                 self._method.load_clients_state(self._best["clients"])
+                conclusions["method"] = self._method.about()
         if self._done < settings.rounds:
             conclusions["stopped_early"] = True
         if self._validation is not None:
@@ -213,6 +223,9 @@ class Server:
             self._directory.write(layout.MODEL, pack(weights, round=kept))
 
         counts, postprocessor = all_counts[kept - 1], self._postprocessor(kept)
+        if own := self._personal_models(postprocessor):
+            self._directory.write(layout.PERSONAL, pack_personal(own, round=kept))
+            conclusions["personal_models"] = len(own)
         scores = None if settings.postprocess else postprocessor.scores_of(counts)
         delivered = conclusions = conclusions | self._analysis.conclude(counts, scores)
         if settings.postprocess is not None:
@@ -223,6 +236,18 @@ class Server:
         advice = rare_label_advice(counts, settings) or next_step(delivered, settings)
         delivered["diagnosis"].append(advice)
         self._directory.complete(conclusions | self._encoding.remarks)
+
+    def _personal_models(self, postprocessor: Postprocessor) -> dict[Name, Arrays]:
+        """By client, the weights in which its own model differs. It is empty if none is to save."""
+        method, settings = self._method, self._settings
+        if settings.withholds_finetuned:
+            return {}
+        apart = method.own_weights if method else {}
+        if settings.training.finetune_epochs or (method and overrides(method.method, "prepare")):
+            changed = postprocessor.own_weights(get_weights(self._model))
+        else:
+            changed = {name: {} for name in self._roster.enrolled() if apart}
+        return {name: apart.get(name, {}) | own for name, own in changed.items()}
 
     def _play(self, number: int) -> Evaluation:
         """Train and evaluate once, and return the counts with who was missing."""
@@ -260,6 +285,8 @@ class Server:
     def _instructions_for_figures(self, number: int, *, last: bool) -> Instructions:
         """Real sites send counts of their validation rows only if the settings ask for them."""
         settings = self._settings
+        # Any round may be the last one that counts, if the method picks among them.
+        last |= self._method is not None and overrides(self._method.method, "assess_round")
         wanted = settings.training.validates or (last and settings.simulated)
         validation = wanted and settings.evaluate_on == "test"
         return replace(self._instructions, round=number, validation_counts=validation)

@@ -27,7 +27,8 @@ _ANY_NUMBER: dict[str, Any] = {
 
 def build_choice(settings: Settings) -> Method | Strategy:
     """What the config's `strategy` names."""
-    built = settings.strategy.build("fl_fair.methods", notion=settings.notion, **_ANY_NUMBER)
+    offered = {"notion": settings.notion, "run_budget": settings.budget, **_ANY_NUMBER}
+    built = settings.strategy.build("fl_fair.methods", **offered)
     if not isinstance(built, Method | Strategy):
         raise InputError(
             "strategy._target_ must give an fl_fair.Method or a flwr.serverapp.strategy.Strategy; "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
 from fl_fair.federation.messages import Instructions, read_weights
 from fl_fair.federation.site import Session, open_session
+from fl_fair.federation.strategy import build_choice
 from fl_fair.federation.tables import ClientTable
 from fl_fair.methods._method import Client, Method, call, decode, encode, overrides
 from fl_fair.rules.rule import draw
@@ -43,18 +44,21 @@ class Worker:
         self.settings = settings = session.settings
         groups, classes = self.cells = len(encoding.groups), len(encoding.classes)
         self.device = choose_device(settings.training.device)
-        model = build_model(
-            settings.model, inputs=encoding.model_inputs, classes=classes, seed=settings.seed
-        )
+        model = self.new_model()
         self._frozen = frozen_digest(model)
         self.model = model.to(self.device)
         self.regularizer = build_regularizer(settings.regularizer, groups=groups, classes=classes)
         # The record whose weights the model holds. Whoever changes the model clears it.
         self.loaded: ArrayRecord | None = None
+        self._received: Arrays = {}
+
+    def new_model(self) -> torch.nn.Module:
+        settings, inputs = self.settings, self.encoding.model_inputs
+        return build_model(settings.model, inputs=inputs, classes=self.cells[1], seed=settings.seed)
 
     @cached_property
     def method(self) -> Method:
-        return self.settings.strategy.build("fl_fair.methods", notion=self.settings.notion)
+        return cast(Method, build_choice(self.settings))
 
     def visit(self, client: ClientRows, instructions: Instructions, arrays: ArrayRecord) -> "Visit":
         """Load the shared weights, and let a method prepare the model for this client."""
@@ -65,9 +69,10 @@ class Worker:
             )
         # In one process, every client of a round is sent the very same record.
         if arrays is not self.loaded:
-            set_weights(self.model, read_weights(arrays))
+            self._received = read_weights(arrays)
+            set_weights(self.model, self._received)
             self.loaded = arrays
-        visit = Visit(self, client, instructions, list(arrays))
+        visit = Visit(self, client, instructions, self._received)
         visit.hook("prepare")
         return visit
 
@@ -76,25 +81,25 @@ class Worker:
         stackable = can_stack(self.model, Objective(self.regularizer))
         return stackable and not own and self.encoding.shapes is None
 
-    def train_together(self, visits: Sequence["Visit"]) -> list[Arrays]:
+    def train_together(self, visits: Sequence["Visit"], jobs: list[TrainingJob]) -> list[Arrays]:
         """The weights that `Visit.train` would reach for each client, much faster."""
-        jobs, training = [visit.job() for visit in visits], visits[0].training
+        starts, training = [visit.received for visit in visits], visits[0].training
         objective = Objective(self.regularizer, visits[0].instructions.proximal_mu)
         workers = torch.get_num_threads() // training.threads
         with torch_threads(training.threads):
             return train_stacked(
-                self.model, jobs, objective, training, self.device, workers=workers
+                self.model, jobs, objective, training, self.device, workers=workers, starts=starts
             )
 
 
 @dataclass
 class Visit:
-    """The worker's model at one client, for one message. `shared` names the weights that travel."""
+    """The worker's model at one client, for one message, which brought the weights `received`."""
 
     worker: Worker
     client: ClientRows
     instructions: Instructions
-    shared: list[str]
+    received: Arrays
 
     @property
     def training(self) -> Training:
@@ -110,7 +115,21 @@ class Visit:
         )
 
     def weights(self) -> Arrays:
-        return get_weights(self.worker.model, self.shared)
+        return get_weights(self.worker.model, self.received)
+
+    def changed_weights(self) -> Arrays:
+        """The weights that preparing and fine-tuning have changed, which must explain the model."""
+        worker = self.worker
+        plain, now = worker.new_model().to(worker.device), get_weights(worker.model)
+        before = get_weights(plain) | self.received
+        if explained := all(now[name].shape == before.get(name, np.zeros(0)).shape for name in now):
+            set_weights(plain, before | now)
+            explained = torch.allclose(self._logits("train", plain), self._logits("train"))
+        if not explained:
+            raise InputError(
+                "Its model cannot be saved, since prepare changes more than the values of weights."
+            )
+        return {name: now[name] for name in now if not np.array_equal(now[name], before[name])}
 
     def fine_tune(self) -> None:
         """Train the model for this client alone, if the settings ask for that."""
@@ -224,11 +243,11 @@ class Visit:
     def _rows(self, split: str) -> EncodedRows:
         return self.worker.session.encoded(self.client, split, self.worker.encoding)
 
-    def _logits(self, split: str) -> torch.Tensor:
+    def _logits(self, split: str, model: torch.nn.Module | None = None) -> torch.Tensor:
         worker, training = self.worker, self.worker.settings.training
         with torch_threads(training.threads):
-            features = self._rows(split).features
-            return predict_logits(worker.model, features, worker.device, training.batch_size)
+            features, model = self._rows(split).features, worker.model if model is None else model
+            return predict_logits(model, features, worker.device, training.batch_size)
 
     def _fit(self, job: TrainingJob, objective: Objective) -> None:
         worker = self.worker

@@ -2,7 +2,7 @@
 
 import json
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from fl_fair.training.batches import Batch
 
-SERVER_HOOKS = ("instruct", "weigh", "observe")
+SERVER_HOOKS = ("instruct", "keep_apart", "weigh", "observe", "assess_round")
 CLIENT_HOOKS = ("prepare", "row_weights", "loss", "after_training", "report")
 
 
@@ -78,11 +78,11 @@ class Method:
 
     Override the hooks that you need. A round calls them in this order:
 
-    1. On the server, `instruct` for each client.
+    1. On the server, `instruct` for each client, and `keep_apart`.
     2. At each client, `prepare`, `row_weights`, `loss` for each batch, and `after_training`.
     3. On the server, `weigh`.
     4. At each client, with the new shared model, `prepare` and `report`.
-    5. On the server, `observe`.
+    5. On the server, `observe` and `assess_round`.
 
     The halves share nothing but what these hooks return. The server half keeps its state in the
     method's attributes. The client half gets a fresh copy of the method for each message, and
@@ -116,11 +116,20 @@ class Method:
         """On the server, once a round: what this client is to find in `client.instruction`."""
         return None
 
+    def keep_apart(self, names: Sequence[str]) -> Sequence[str]:
+        """On the server, once a round: which of the model's weights are to be personal.
+
+        `names` are those of the `state_dict`, in its order and without frozen ones. For the chosen
+        ones, a client gets back what it last trained, and not the average. Clients send nothing
+        more for that, and can still train many at once. By default, none is chosen.
+        """
+        return ()
+
     def prepare(self, client: Client) -> None:
         """At a client, whenever it has loaded the shared weights: change its model.
 
         This is the place to put in a personal layer from `client.state`. The client's figures
-        are then those of its own model.
+        are then those of its own model, whose weights the run saves. So change only their values.
         """
 
     def row_weights(self, client: Client) -> ArrayLike | None:
@@ -164,6 +173,15 @@ class Method:
         `counts` are its predictions on the clients' training rows, and `reports` has what each
         client's `report` gave. Clients send those counts only if this hook is overridden.
         """
+
+    def assess_round(self) -> tuple[float | None, str]:
+        """On the server, after `observe`: the new model's merit, and a sentence on what it lacks.
+
+        The run delivers the round of the highest merit, unless `training.keep=best` picks one. With
+        `None`, it delivers the last. That round's sentence, unless it is empty, is a caveat in the
+        terminal, the report and the summary.
+        """
+        return None, ""
 
     def state_dict(self) -> dict[str, Any]:
         """What the server half must get back after a resume. By default, all its attributes."""

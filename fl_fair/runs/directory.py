@@ -146,7 +146,7 @@ class RunDirectory:
         self._write_summary(self.checkpoint.state["summary"] if self.checkpoint else self._summary)
         self.write(layout.CONFIG, self._config_text())
         # They would describe an earlier state of the run.
-        for name in (layout.RULE, layout.RULE_COUNTS, layout.REPORT):
+        for name in (layout.RULE, layout.RULE_COUNTS, layout.PERSONAL, layout.REPORT):
             despite_readers((self.path / name).unlink, missing_ok=True)
 
     def _record_failure(self, error: BaseException) -> None:

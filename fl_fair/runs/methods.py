@@ -33,7 +33,7 @@ _ADDITIONS = {
 }
 _BOOKKEEPING = ("seed", "output_dir", "resume")
 _WITHOUT_EFFECT = re.compile(
-    r"tracker(\..*)?|training\.(validate|report_loss)|runtime\.(address|port)"
+    r"tracker(\..*)?|training\.(validate|report_loss|send_finetuned)|runtime\.(address|port)"
     r"|federation\.(min_clients|nodes|\w+_timeout)|strategy\.(min_available_nodes|\w+_aggr_fn)"
 )
 _FLOWER = "flwr.serverapp.strategy"

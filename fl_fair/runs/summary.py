@@ -46,11 +46,15 @@ class RuleStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class AboutMethod:
-    """A `Method`: whether it gives each client a model of its own, and what its clients sent."""
+    """A `Method`: whether it gives each client a model of its own, and what its clients sent.
+
+    `shortfall` is the method's own sentence on what the delivered model lacks.
+    """
 
     name: str
     personal: bool = False
     sent: tuple[str, ...] = ()
+    shortfall: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 """A model's outputs for a client's rows, and their counts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -17,12 +19,21 @@ _ROWS_AT_ONCE = 4096
 
 @torch.no_grad()
 def predict_logits(
-    model: nn.Module, features: Features | LazyInputs, device: torch.device, batch_size: int = 64
+    model: nn.Module,
+    features: Features | LazyInputs,
+    device: torch.device,
+    batch_size: int = 64,
+    *,
+    rows: Sequence[int] | None = None,
 ) -> Tensor:
-    """`batch_size` is for a Dataset's items, which may be large. A table's rows never are."""
+    """`batch_size` is for a Dataset's items, which may be large. A table's rows never are.
+
+    `rows` picks some of the rows, and `None` takes all.
+    """
     model.eval()
     size = _ROWS_AT_ONCE if isinstance(features, Features) else batch_size
-    pieces = np.split(np.arange(len(features)), range(size, len(features), size))
+    index = np.arange(len(features)) if rows is None else np.asarray(rows)
+    pieces = np.split(index, range(size, len(index), size))
     with torch_seed(0, device):
         outputs = [forward(model, load_inputs(features, at, device)) for at in pieces]
     logits = torch.cat(outputs)

@@ -18,6 +18,7 @@ from fl_fair.core.settings import Training
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order, load_batches
 from fl_fair.training.trainer import Objective, Optimiser
+from fl_fair.training.weights import get_weights
 
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Tanh, nn.Identity)
 # Small enough for the cache. Blocks do not depend on the number of cores, so neither do results.
@@ -48,17 +49,18 @@ def train_stacked(
     device: torch.device,
     *,
     workers: int,
+    starts: Sequence[Arrays] | None = None,
 ) -> list[Arrays]:
-    """The weights that each job reaches from those of `model`, which is left as it is."""
+    """The weights that each job reaches from its start, or from `model`, which is left as it is."""
+    begun = starts or [get_weights(model)] * len(jobs)
     # Longest first: the clients that still have batches are then always a prefix of their block.
     ranking = sorted(range(len(jobs)), key=lambda position: -len(jobs[position].rows))
     size = max(1, _BLOCK_WEIGHTS // sum(tensor.numel() for tensor in model.parameters()))
-    blocks = [
-        [jobs[at] for at in ranking[first : first + size]] for first in range(0, len(jobs), size)
-    ]
+    blocks = [ranking[first : first + size] for first in range(0, len(jobs), size)]
 
-    def train_block(block: list[TrainingJob]) -> list[Arrays]:
-        return _train_block(model, block, objective, training, device)
+    def train_block(block: list[int]) -> list[Arrays]:
+        own = [jobs[at] for at in block], [begun[at] for at in block]
+        return _train_block(model, *own, objective, training, device)
 
     if workers > 1 and len(blocks) > 1:
         with ThreadPoolExecutor(workers) as pool:
@@ -74,6 +76,7 @@ def train_stacked(
 def _train_block(
     model: nn.Module,
     jobs: list[TrainingJob],
+    starts: list[Arrays],
     objective: Objective,
     training: Training,
     device: torch.device,
@@ -87,16 +90,17 @@ def _train_block(
     row_weights = np.concatenate([job.row_weights for job in jobs])
     # Matrices as [inputs, outputs] and biases as [1, outputs], which is what `baddbmm` takes.
     start = [
-        tensor.detach().T if tensor.ndim == 2 else tensor.detach()[None]
-        for tensor in model.parameters()
+        torch.from_numpy(np.stack([np.atleast_2d(own[name].T) for own in starts])).to(tensor)
+        for name, tensor in model.named_parameters()
     ]
-    stacked = [tensor.repeat(len(jobs), 1, 1) for tensor in start]
+    stacked = [tensor.clone(memory_format=torch.contiguous_format) for tensor in start]
     optimiser = Optimiser(stacked, training)
     active: list[Tensor] = []
     busy = (order[:, :, 0] != PADDING).sum(axis=1).tolist()
     for batch, clients in zip(load_batches(rows, row_weights, order, device), busy, strict=True):
         if not active or clients < len(active[0]):
             active = [tensor[:clients].requires_grad_() for tensor in stacked]
+            start = [tensor[:clients] for tensor in start]
             optimiser.keep_first(clients)
         batch = batch.first(clients)
         logits = _forward(model, active, batch.inputs)
