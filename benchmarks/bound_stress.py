@@ -18,6 +18,7 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.notions import NOTIONS
 
 BUDGETS = (None, 0, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1)
+RATIOS = (None, 0, 0.5, 0.8, 0.9, 0.99, 0.9999, 1)
 PLAIN = "two classes, parity"
 VARIANTS = (
     "hull",
@@ -29,6 +30,7 @@ VARIANTS = (
     "three classes",
     "score bins",
     "mixed",
+    "ratio",
 )
 
 
@@ -55,13 +57,13 @@ def random_table(rng, *, groups, clients, classes=2, bins=None):
 
 
 def random_case(rng, variant, max_clients):
-    """A problem and a budget. `mixed` switches on each of the other variants by chance."""
+    """A problem and a budget. `mixed` and `ratio` switch on other variants by chance."""
 
     def pick(options):
         return options[rng.integers(len(options))]
 
     def has(name):
-        return variant == name or (variant == "mixed" and rng.random() < 0.3)
+        return variant == name or (variant in ("mixed", "ratio") and rng.random() < 0.3)
 
     clients = round(np.exp(rng.uniform(np.log(2), np.log(max_clients))))
     shape = {"groups": pick((2, 2, 2, 3, 4, 5, 6, 7, 8, 9)), "clients": clients}
@@ -71,19 +73,26 @@ def random_case(rng, variant, max_clients):
     else:
         table = random_table(rng, **shape, classes=3 if has("three classes") else 2)
         problem = problem_of(Counts(table), "hull" if has("hull") else pick(("any", "derived")))
-    options = {"global_budget": pick(BUDGETS), "local_budget": pick(BUDGETS)}
+    limits = RATIOS if variant == "ratio" else BUDGETS
+    options = {"global_budget": pick(limits), "local_budget": pick(limits)}
     if has("client budgets"):
-        options["local_budget"] = {client: pick(BUDGETS) for client in range(clients)}
+        options["local_budget"] = {client: pick(limits) for client in range(clients)}
     if has("notions"):
         options |= {"global_notion": pick(list(NOTIONS)), "local_notion": pick(list(NOTIONS))}
     options |= {"worst_client": has("worst client"), "group_blind": has("group blind")}
-    return problem, Budget(**options, unit="gap" if has("gap") else "bits")
+    unit = "ratio" if variant == "ratio" else "gap" if has("gap") else "bits"
+    return problem, Budget(**options, unit=unit)
 
 
 def excess(problem, budget, joint):
     """By how much the joint is over its budget, at the worst."""
     bits, positive = budget.unit == "bits", problem.positive
     found = [0.0]
+    if budget.unit == "ratio":
+        overall = information.global_ratio(joint, budget.global_notion, positive)
+        each = information.client_ratios(joint, budget.local_notion, positive)
+        least = np.nan_to_num(problem.local_limits(budget), posinf=0)
+        return float(np.nanmax([0, (budget.global_budget or 0) - overall, *(least - each)]))
     if budget.global_budget is not None:
         measure = information.global_disparity if bits else information.global_gap
         found.append(measure(joint, budget.global_notion, positive) - budget.global_budget)

@@ -89,7 +89,10 @@ def bound(
             `equalized_odds` or `equal_opportunity`.
         local_notion: The notion that the local budget limits.
         unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
-            between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+            between two groups' rates (0.05 is 5 points). With `ratio`, it is the least that the
+            lowest group's rate of the favourable class may be, as a share of the highest group's:
+            0.8 is the four-fifths rule, and here 1 is exact fairness and 0 no limit. A local gap
+            or ratio holds at every client.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule must be the same for every group.
 
@@ -97,6 +100,7 @@ def bound(
         A `Bound`, with the best `accuracy`, its proven `upper_bound` and a `rule` that reaches it.
 
     Raises:
+        InputError: If the counts hold privacy noise, since nothing can then be proven of the rows.
         SolverError: If no solver's answer passes the checks.
 
     Example:
@@ -137,6 +141,7 @@ def problem_of(counts: Counts, family: Family) -> Problem:
     check_choice("family", family, FAMILIES)
     if not counts.has_labels:
         raise InputError("A bound on accuracy needs the true labels, and these counts have none.")
+    _refuse_noise(counts)
     table = counts.array / counts.array.max()
     by_label = table.sum(axis=3, keepdims=True) * np.eye(len(counts.classes))
     return Problem(
@@ -147,8 +152,17 @@ def problem_of(counts: Counts, family: Family) -> Problem:
     )
 
 
+def _refuse_noise(counts: Counts | ScoreCounts) -> None:
+    if counts.noise is not None:
+        raise InputError(
+            "These counts hold privacy noise, so bounds on accuracy and the frontier are withheld: "
+            "the best rule would profit from the noise, and pay for evening it out."
+        )
+
+
 def score_problem(counts: ScoreCounts) -> Problem:
     """The rules that post-processing chooses from. With many classes, there are no score bins."""
+    _refuse_noise(counts)
     ordered = counts.edges is not None
     return Problem(
         mass=counts.array, clients=counts.clients, positive=counts.positive, ordered=ordered

@@ -16,7 +16,7 @@ from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.repair import allowed_share, usage
 from fl_fair.analysis.solving.solve import Solution, solve_each
 from fl_fair.core.arrays import Floats
-from fl_fair.core.budget import Budget, Family, Unit, budget_of
+from fl_fair.core.budget import Budget, Family, Unit, budget_of, slack
 from fl_fair.core.checks import check_number, check_whole
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError, InputTypeError
@@ -53,25 +53,30 @@ def frontier(
             pooled confusion matrix held to a garbling of the model's.
         global_budgets: The limits on disparity over all clients together. Among them, 0 asks for
             exact fairness, and `None` or `inf` sets no limit. With `None` in place of the list,
-            they run from 0 to where the budget stops costing accuracy.
+            they run from exact fairness to where the budget stops costing accuracy.
         local_budgets: The limits on disparity within clients, given in the same way.
         size: The number of budgets on an axis that is left as `None`, at least 2.
         global_notion: The notion that the global budget limits: `statistical_parity`,
             `equalized_odds` or `equal_opportunity`.
         local_notion: The notion that the local budget limits.
         unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
-            between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+            between two groups' rates (0.05 is 5 points). With `ratio`, it is the least that the
+            lowest group's rate of the favourable class may be, as a share of the highest group's:
+            0.8 is the four-fifths rule, and here 1 is exact fairness and 0 no limit. A local gap
+            or ratio holds at every client.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule must be the same for every group.
 
     Returns:
         A data frame with a row for each pair. `global_budget` and `local_budget` hold `inf` for no
-        limit. `accuracy` is reached within them, and nothing in the family exceeds `upper_bound`.
+        limit, or as ratios 0. `accuracy` is reached within them, and nothing in the family exceeds
+        `upper_bound`.
         `global_disparity`, `local_disparity`, `unique`, `redundant` and `masked` are the optimum's,
         in bits. Of equally accurate optima, a row shows the one with the least sum of both totals.
         The three parts are NaN if the two notions differ, since the totals then share no part.
 
     Raises:
+        InputError: If the counts hold privacy noise, since nothing can then be proven of the rows.
         SolverError: If no solver's answer passes the checks.
 
     Example:
@@ -135,8 +140,9 @@ def frontier_of(
     optima = _Optima(problem, options)
     optima.find([(None, None)])
     if overall is None or local is None:
-        # Holding one total at zero can raise the other above its value without any limit.
-        optima.find([(0.0, None), (None, 0.0)])
+        # Exact fairness on one side can raise the other above its value without any limit.
+        fair = slack(0.0, options.unit)
+        optima.find([(fair, None), (None, fair)])
         most_global, most_local = optima.most_used()
         overall = overall or _axis(most_global, size, options.unit)
         local = local or _axis(most_local, size, options.unit)
@@ -146,8 +152,9 @@ def frontier_of(
 
     distinct = list(dict.fromkeys(optima.found[point] for point in points))
     figures = dict(zip(distinct, _figures(problem, options, distinct), strict=True))
+    none = 0.0 if options.unit == "ratio" else np.inf
     rows = [
-        [*(np.inf if limit is None else limit for limit in point), *figures[optima.found[point]]]
+        [*(none if limit is None else limit for limit in point), *figures[optima.found[point]]]
         for point in points
     ]
     return pd.DataFrame(rows, columns=_COLUMNS, dtype=np.float64)
@@ -204,10 +211,10 @@ def _axis(most: float, size: int, unit: Unit) -> list[float | None]:
     # Rounded up to two digits, so that solver noise does not move the grid.
     most = max(round(most, 6), 0.001)
     digit = 10.0 ** (math.floor(math.log10(most)) - 1)
-    top = math.ceil(round(most / digit, 6)) * digit
+    top = round(math.ceil(round(most / digit, 6)) * digit, 12)
     # Bits grow with the square of a gap, and accuracy about in step with the gap.
     steps = np.linspace(0, 1, size) ** (2 if unit == "bits" else 1)
-    return [float(f"{top * step:.6g}") for step in steps]
+    return [float(f"{slack(top * step, unit):.6g}") for step in steps]
 
 
 def _figures(problem: Problem, options: Budget, optima: list[Solution]) -> Floats:

@@ -119,7 +119,7 @@ def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     options = _options(given, asdict(Budget()) | {"family": "any"})
     if options["family"] == "scores":
         raise InputError(_NO_SCORES)
-    directed = any(
+    directed = options["unit"] == "ratio" or any(
         NOTIONS[options[f"{side}_notion"]].needs_positive for side in ("global", "local")
     )
     inputs = read_inputs(given.sources, mixed_thresholds=given.mixed_thresholds)
@@ -167,7 +167,7 @@ def _parser() -> ArgumentParser:
             nargs="+",
             type=number,
             metavar="LIMIT",
-            help="default: from 0 to where the budget stops costing accuracy",
+            help="default: from exact fairness to where the budget stops costing accuracy",
         )
     add("--positive", metavar="CLASS", help="the favourable class, for counts files")
     add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
@@ -180,7 +180,7 @@ def _parser() -> ArgumentParser:
         help="any model, or rules on this one's predictions (derived) or scores",
     )
     add_notion_arguments(add)
-    add("--unit", choices=UNITS, help="of the budgets")
+    add("--unit", choices=UNITS, help="of the budgets; a ratio of 0.8 is the four-fifths rule")
     add("--worst-client", action=BooleanOptionalAction, help="the local budget at every client")
     add("--group-blind", action=BooleanOptionalAction, help="only rules that ignore the group")
     return parser

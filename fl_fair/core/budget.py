@@ -62,6 +62,11 @@ class Budget:
         check_flag("group_blind", self.group_blind)
 
 
+def slack(limit: Any, unit: Unit) -> Any:
+    """How far a limit or a figure is from exact fairness. It is its own inverse."""
+    return 1 - limit if unit == "ratio" else limit
+
+
 def check_limit(name: str, limit: Any, unit: Unit) -> None:
     """Refuse a number that cannot be meant as a limit in this unit."""
     check_number(name, limit)
@@ -78,7 +83,7 @@ def check_limit(name: str, limit: Any, unit: Unit) -> None:
     if unit == "ratio" and limit == DEFAULT_BUDGET:
         raise InputError(
             f"{name} is {limit}, the default, which is meant in bits. As a ratio it would allow "
-            "almost anything. Give a ratio, such as 0.8 for the four-fifths rule, or 0 for no limit."
+            "almost anything. Give one such as 0.8, the four-fifths rule, or 0 for no limit."
         )
 
 

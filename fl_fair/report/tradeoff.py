@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import footprint
 from fl_fair.analysis.solving.solve import solve_each
-from fl_fair.core.budget import Budget
+from fl_fair.core.budget import Budget, Unit, slack
 from fl_fair.core.counts import Counts
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _LARGEST_CURVES = (50_000, 4_000_000)
 
 @dataclass(frozen=True)
 class Place:
-    """A model's accuracy, and the least global and local budgets that it meets."""
+    """A model's accuracy, and the tightest global and local budgets that it meets."""
 
     name: str
     overall: float
@@ -58,7 +58,7 @@ def common_limit(budget: Budget) -> Budget:
 
 def is_quick(problem: Problem, budget: Budget, largest: tuple[int, int] = _LARGEST_CURVES) -> bool:
     """Whether a report can wait for this frontier, which limits both sides whatever the budget."""
-    both = replace(common_limit(budget), global_budget=0.0, local_budget=0.0)
+    both = _exact(common_limit(budget))
     return problem.mass.size <= largest[0] and footprint(problem, both) <= largest[1]
 
 
@@ -71,10 +71,11 @@ def find_tradeoff(
     assert not isinstance(budget.local_budget, Mapping)
     limits = (budget.global_budget, budget.local_budget)
     if single := one_client and budget.global_notion == budget.local_notion:
-        tightest = min((limit for limit in limits if limit is not None), default=None)
+        given = [limit for limit in limits if limit is not None]
+        tightest = min(given, key=lambda limit: slack(limit, budget.unit), default=None)
         limits = (tightest, tightest)
     places = [_place(name, counts, budget) for name, counts in models.items()]
-    axis = _axis(places[0], places[-1], limits, 2 if budget.unit == "bits" else 1)
+    axis = _axis(places[0], places[-1], limits, budget.unit)
     curves: dict[str, list[tuple[float | None, float | None]]] = {
         "both": [(limit, limit) for limit in axis],
         "global": [(limit, None) for limit in axis],
@@ -100,22 +101,30 @@ def find_tradeoff(
     )
 
 
+def _exact(budget: Budget) -> Budget:
+    fair = slack(0.0, budget.unit)
+    return replace(budget, global_budget=fair, local_budget=fair)
+
+
 def _place(name: str, counts: Counts, budget: Budget) -> Place:
-    zero = replace(budget, global_budget=0.0, local_budget=0.0)
-    overall = check_budget(counts.array, counts, zero, "global", None).measured
-    local = check_budget(counts.array, counts, zero, "local", None).measured
-    return Place(name, max(overall or 0.0, 0.0), max(local or 0.0, 0.0), counts.accuracy or 0.0)
+    def figure(side: Literal["global", "local"]) -> float:
+        measured = check_budget(counts.array, counts, _exact(budget), side, None).measured
+        return slack(0.0, budget.unit) if measured is None else max(measured, 0.0)
+
+    return Place(name, figure("global"), figure("local"), counts.accuracy or 0.0)
 
 
-def _axis(first: Place, last: Place, limits: tuple[float | None, ...], power: int) -> list[float]:
-    """Evenly spaced as drawn, but through the budgets and the model's own values."""
-    own = sorted([first.overall, first.local], reverse=True)
-    most = max(*own, last.overall, last.local, *(limit or 0 for limit in limits), 0.001)
-    drawn = most ** (1 / power) * 1.2
+def _axis(first: Place, last: Place, limits: tuple[float | None, ...], unit: Unit) -> list[float]:
+    """From exact fairness on, evenly spaced as drawn, but through the budgets and the model."""
+    power = 2 if unit == "bits" else 1
+    own = sorted([slack(first.overall, unit), slack(first.local, unit)], reverse=True)
+    given = [slack(limit, unit) for limit in limits if limit is not None]
+    most = max(*own, slack(last.overall, unit), slack(last.local, unit), *given, 0.001)
+    drawn = min(most ** (1 / power) * 1.2, np.inf if unit == "bits" else 1)
     axis = [0.0, drawn**power]
-    candidates = [(value, 0.02) for value in (*own, *filter(None, limits))]
+    candidates = [(value, 0.02) for value in (*own, *given)]
     candidates += [((drawn * step) ** power, 0.08) for step in np.linspace(0, 1, 7).tolist()]
     for value, room in candidates:
         if all(abs(value ** (1 / power) - x ** (1 / power)) > room * drawn for x in axis):
             axis.append(value)
-    return sorted(axis)
+    return [slack(value, unit) for value in sorted(axis)]

@@ -41,7 +41,10 @@ class BudgetClassifier:
             `equalized_odds` or `equal_opportunity`.
         local_notion: The notion that the local budget limits.
         unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
-            between two groups' rates (0.05 is 5 points), and the local one holds at every client.
+            between two groups' rates (0.05 is 5 points). With `ratio`, it is the least that the
+            lowest group's rate of the favourable class may be, as a share of the highest group's:
+            0.8 is the four-fifths rule, and here 1 is exact fairness and 0 no limit. A local gap
+            or ratio holds at every client.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule must be the same for every group.
         bins: The most bins that the scores are counted in.
@@ -132,7 +135,8 @@ class BudgetClassifier:
             pos_label=self.pos_label,
         )
         notions = NOTIONS[budget.global_notion], NOTIONS[budget.local_notion]
-        if self.pos_label is None and any(notion.needs_positive for notion in notions):
+        directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
+        if self.pos_label is None and directed:
             warn_of_guess(counts.pos_label, stacklevel=3)
         columns = arguments.column_names(sensitive_features)
         return self._adopt(fit_rule(counts, budget, sensitive_columns=columns))

@@ -35,7 +35,7 @@ def fit_rule(
         deterministic: Whether the rule must decide without drawing lots.
         scores_use_group: Whether the model has the group among its inputs, if that is known.
     """
-    if confidence is not None or deterministic or budget.unit == "ratio":
+    if confidence is not None or deterministic:
         raise InputError("A rule cannot yet be fitted with these options.")
     problem = replace(score_problem(counts), objective=shrunk_counts(counts))
     chances = finish(problem, budget, solve(problem, budget).rule)

@@ -21,7 +21,7 @@ from fl_fair.core.names import Name, as_name
 from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
 from fl_fair.core.seeds import derive_seed
 
-FORMAT, FORMAT_VERSION = "fl-fair rule", 1
+FORMAT, FORMAT_VERSION = "fl-fair rule", 2
 
 # Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
 BATCH_ROWS = 100
@@ -169,7 +169,9 @@ def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
 
 def rule_text(rule: Rule) -> str:
     """The content of a rule file, which is JSON with a line for each client and group."""
-    plain = {"format": FORMAT, "format_version": FORMAT_VERSION, **rule.to_dict()}
+    # Format 1 knows no ratios.
+    version = 2 if rule.budget.unit == "ratio" else 1
+    plain = {"format": FORMAT, "format_version": version, **rule.to_dict()}
     cells = plain.pop("cells")
     lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
     body = ",\n".join(f"    {_json(cell)}" for cell in cells)

@@ -182,7 +182,7 @@ def test_a_saved_rule_decides_alike(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda rule: rule.update(format_version=2), "Upgrade fl-fair"),
+        (lambda rule: rule.update(format_version=99), "Upgrade fl-fair"),
         (lambda rule: rule.pop("format"), "not an fl-fair rule"),
         (lambda rule: rule.pop("edges"), "lacks 'edges'"),
         (lambda rule: rule["edges"].reverse(), "rising"),

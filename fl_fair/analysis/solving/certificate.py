@@ -21,7 +21,7 @@ def upper_bound(program: Program, index: int, candidate: Candidate) -> float:
         prices = np.where(side.weights > 0, prices, 0.0)
         profit -= _charges(side.features, prices)
         if multiplier is None:
-            spent += _within_gaps(prices, side.limits[index])
+            spent += _within_band(side, index, prices)
         else:
             spent += _within_information(side, index, prices, multiplier, candidate.x)
     if program.hull is not None and candidate.hull_prices is not None:
@@ -36,10 +36,15 @@ def _charges(features: Floats, prices: Floats) -> Floats:
     return np.einsum("sjvr,sr->sjv", features, prices.reshape(len(prices), -1))
 
 
-def _within_gaps(prices: Floats, limits: Floats) -> float:
-    """A rate is its class's lowest rate plus at most the gap; the lowest sum to at most 1."""
-    lowest = np.maximum(total(prices, -1).max(axis=-1), 0).sum()
-    return float(lowest + (limits * np.maximum(prices, 0).sum(axis=(1, 2, 3))).sum())
+def _within_band(side: Side, index: int, prices: Floats) -> float:
+    """A rate lies at the top of its band if its price is positive, and else at the bottom.
+
+    The levels of a slice's classes sum to at most 1.
+    """
+    coefficient, margin = (each[index, :, None, None, None] for each in side.band)
+    rising = np.maximum(prices, 0)
+    by_level = total(rising + coefficient * (prices - rising), -1)
+    return float(np.maximum(by_level.max(axis=-1), 0).sum() + (margin * rising).sum())
 
 
 def _within_information(

@@ -31,7 +31,7 @@ def solve(program: Program, index: int, solver: str) -> Candidate | None:
     links, limits = [], []
     for side in program.sides:
         live = np.flatnonzero(np.broadcast_to(side.weights, side.shape))
-        rates, limit, others = _limited_rates(side, side.limits[index], live, scale)
+        rates, limit, others = _limited_rates(side, index, live, scale)
         supply = _matrix(side.features, pooled=side.scope == "global")[live]
         links.append((live, supply @ cp.vec(x, order="C") == rates))
         limits.append(limit)
@@ -65,20 +65,23 @@ def solve(program: Program, index: int, solver: str) -> Candidate | None:
 
 
 def _limited_rates(
-    side: Side, limits: Floats, live: np.ndarray, scale: int
+    side: Side, index: int, live: np.ndarray, scale: int
 ) -> tuple[Any, Any, list[Any]]:
     """The side's rates, its constraint on information if it has one, and all its constraints."""
     import cvxpy as cp
     from scipy import sparse
 
+    limits = side.limits[index]
     block = np.unravel_index(live, side.shape)[0] if side.scope == "each" else np.zeros_like(live)
     levels, level = np.unique(live // side.shape[-1], return_inverse=True)
-    if side.kind == "gap":
-        lowest = cp.Variable(len(levels), nonneg=True)[level]
+    if side.is_linear:
+        base = cp.Variable(len(levels), nonneg=True)[level]
         if not limits[block].any():
-            return lowest, None, []
+            return base, None, []
         above = cp.Variable(len(live), nonneg=True)
-        return lowest + cp.multiply(limits[block], above), None, [above <= 1]
+        lowest = cp.multiply(side.band[0][index, block], base)
+        top = base if side.kind == "ratio" else 1
+        return lowest + cp.multiply(limits[block], above), None, [above <= top]
 
     weights = np.broadcast_to(side.weights, side.shape).ravel()[live]
     column = np.arange(len(live))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.solving.parts import Gaps, Information, Mixtures, Part, State, along
+from fl_fair.analysis.solving.parts import Band, Information, Mixtures, Part, State, along
 from fl_fair.analysis.solving.program import Candidate, Program
 from fl_fair.core.arrays import Floats
 from fl_fair.core.progress import working
@@ -77,7 +77,7 @@ class _Method:
         self.own = width = 0
         for side in program.sides:
             importance = np.ones(1) if side.scope == "global" else weights.sum(axis=1)
-            part = (Gaps if side.kind == "gap" else Information)(size, side, importance)
+            part = (Band if side.is_linear else Information)(size, side, importance)
             self._add(part, width)
             features += [side.features, np.zeros((*choices.gain.shape, part.width - part.rates))]
             if side.scope != "global":

@@ -117,9 +117,9 @@ class Rates(Part):
         self.state = _repeat(size, level=level, slack=weight / level, level_weight=weight)
         self.state |= _fixed(size, weights=side.weights, live=live, idle=idle)
 
-    def _matrix(self, diagonal: Floats, direction: Floats) -> Floats:
-        """diag(diagonal) + (level / slack)·direction·directionᵀ for each slice and class."""
-        self.give = self.state["level"] / self.state["slack"]
+    def _matrix(self, diagonal: Floats, direction: Floats, drag: Floats | float = 0) -> Floats:
+        """diag(diagonal) + direction·directionᵀ / (slack / level + drag), by slice and class."""
+        self.give = self.state["level"] / (self.state["slack"] + drag * self.state["level"])
         groups = self.shape[-1]
         lead = diagonal.shape[:2]
         outer = (self.give * direction)[..., None] * direction[..., None, :]
@@ -134,47 +134,69 @@ class Rates(Part):
         return prices[..., : self.rates].reshape(self.shape)
 
 
-class Gaps(Rates):
-    """a = level + gap·above, where `above` lies from 0 to 1."""
+class Band(Rates):
+    """a = coefficient·level + room·above, where above + below = 1 + tie·(level − 1).
+
+    For a gap, `tie` is 0 and `above` lies from 0 to 1. For a ratio, `tie` is 1, so the band widens
+    with the level. Counting in units of `room` keeps tiny limits exact.
+    """
 
     def __init__(self, size: int, side: Side, importance: Floats) -> None:
         super().__init__(size, side, importance)
         self.pairs = (("level", "slack"),)
         self.open = bool(side.limits.any())
         if self.open:
+            state = self.state
             self.pairs += (("above", "above_dual"), ("below", "below_dual"))
-            self.state["gap"] = side.limits[:, :, None, None, None]
-            half = np.full((size, *side.shape), 0.5)
-            weight = half * self.state["level_weight"] / side.shape[-1]
+            coefficient, room = (
+                each[..., None, None, None] for each in (side.band[0], side.limits)
+            )
+            tie = state["live"] * (coefficient < 1)
+            half = (1 + tie * (state["level"] - 1)) / 2
+            weight = np.full(half.shape, 0.5) * state["level_weight"] / side.shape[-1]
+            state |= {"coefficient": coefficient, "room": room, "tie": tie}
             for name in ("above", "below"):
-                self.state |= {name: half, f"{name}_dual": 2 * weight, f"{name}_weight": weight}
+                state |= {name: half, f"{name}_dual": weight / half, f"{name}_weight": weight}
 
     def linearise(self, prices: Floats) -> Floats:
         state, prices = self.state, self._by_rate(prices)
-        self.error = state["idle"] - state["slack"] - _sum(prices)
+        self.error = state["idle"] - state["slack"]
         if not self.open:
+            self.error -= _sum(prices)
             return self._matrix(np.zeros_like(prices), state["live"])
-        self.stiffness = state["above_dual"] / state["above"] + state["below_dual"] / state["below"]
-        return self._matrix(state["live"] * state["gap"] ** 2 / self.stiffness, state["live"])
+        tie = state["tie"]
+        self.error -= _sum(state["coefficient"] * prices + tie * state["below_dual"])
+        low, high = (state[f"{name}_dual"] / state[name] for name in ("above", "below"))
+        self.stiffness = low + high
+        # How far a rate follows the top of the band as the level rises.
+        self.follow = tie * high / self.stiffness
+        self.direction = state["live"] * state["coefficient"] + state["room"] * self.follow
+        diagonal = state["live"] * state["room"] ** 2 / self.stiffness
+        return self._matrix(diagonal, self.direction, _sum(self.follow * low))
 
     def respond(self, change: Floats, targets: State) -> State:
         state, change = self.state, self._by_rate(change)
-        slack = self.error - _sum(change)
-        step = {"slack": slack, "level": targets["level"] / state["slack"] - self.give * slack}
-        if self.open:
-            push = targets["above"] / state["above"] - targets["below"] / state["below"]
-            step["above"] = (state["gap"] * change + push) / self.stiffness
-            step["below"] = -step["above"]
-            for name in ("above", "below"):
-                dual = f"{name}_dual"
-                step[dual] = (targets[name] - state[dual] * step[name]) / state[name]
-        return step
+        if not self.open:
+            slack = self.error - _sum(change)
+            return {"slack": slack, "level": targets["level"] / state["slack"] - self.give * slack}
+        down = targets["below"] / state["below"]
+        push = targets["above"] / state["above"] - down
+        pull = self.error - _sum(self.direction * change + state["tie"] * down + self.follow * push)
+        level = self.give * (targets["level"] / state["level"] - pull)
+        above = (state["room"] * change + push) / self.stiffness + self.follow * level
+        step = {"level": level, "above": above, "below": state["tie"] * level - above}
+        for name in ("above", "below"):
+            dual = f"{name}_dual"
+            step[dual] = (targets[name] - state[dual] * step[name]) / state[name]
+        charge = state["coefficient"] * change + state["tie"] * step["below_dual"]
+        return step | {"slack": self.error - _sum(charge)}
 
     def balance(self, step: State) -> Floats:
-        rates = self.state["level"] + step["level"]
+        state = self.state
+        rates = state["level"] + step["level"]
         if self.open:
-            rates = rates + self.state["gap"] * (self.state["above"] + step["above"])
-        return -(rates * self.state["live"]).reshape(*rates.shape[:2], -1)
+            rates = state["coefficient"] * rates + state["room"] * (state["above"] + step["above"])
+        return -(rates * state["live"]).reshape(*rates.shape[:2], -1)
 
 
 class Information(Rates):

@@ -71,17 +71,26 @@ class Problem:
         return client_limits(budget, self.clients)
 
     def limits(self, budget: Budget) -> list[tuple[Scope, NotionName, Floats]]:
-        """The local limits and then the global one, with `inf` for none."""
+        """The local limits and then the global one, with `inf` for none.
+
+        A ratio is given as its distance from 1, so that in every unit 0 is exact fairness.
+        """
 
         def single(limit: object) -> Floats:
             return np.array([np.inf if limit is None else limit], dtype=np.float64)
 
         each = self.local_limits(budget)
-        return [
+        sides: list[tuple[Scope, NotionName, Floats]] = [
             ("mean", budget.local_notion, single(budget.local_budget))
             if each is None
             else ("each", budget.local_notion, each),
             ("global", budget.global_notion, single(budget.global_budget)),
+        ]
+        if budget.unit != "ratio":
+            return sides
+        return [
+            (scope, notion, np.where(np.isfinite(least) & (least > 0), (1 - least).clip(0), np.inf))
+            for scope, notion, least in sides
         ]
 
     def pooled(self) -> "Problem":

@@ -33,15 +33,30 @@ class Side:
             and limit their weighted mean or each of them.
         features: The rates that an option gives, `[client, choice, option, rate]`.
         weights: The groups' shares, `[block, slice, 1, group]`; 0 where nothing is compared.
-        limits: `[budget, block]` for `each` and `[budget, 1]` otherwise; gaps, or nats.
-        kind: A `penalty` is no limit. Its `limits` are the accuracy that one nat is worth.
+        limits: `[budget, block]` for `each` and `[budget, 1]` otherwise.
+        kind: What the `limits` are. For `information` they are nats. A `penalty` is no limit, but
+            the accuracy that one nat is worth. For a `gap` or a `ratio`, see `band`.
     """
 
     scope: Scope
     features: Floats
     weights: Floats
     limits: Floats
-    kind: Literal["gap", "information", "penalty"]
+    kind: Literal["gap", "ratio", "information", "penalty"]
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kind in ("gap", "ratio")
+
+    @property
+    def band(self) -> tuple[Floats, Floats]:
+        """A coefficient and a margin for each limit.
+
+        The groups' rates lie from `coefficient · level` to `level + margin`, around a level that
+        each slice and class chooses for itself.
+        """
+        none = np.zeros_like(self.limits)
+        return (1 - self.limits, none) if self.kind == "ratio" else (1 - none, self.limits)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -181,8 +196,12 @@ def build(problem: Problem, budgets: Sequence[Budget], *, penalty: float = 0) ->
         if (as_gap := limited & ~in_bits).any():
             gaps = np.minimum(limits, 1) * as_gap
             side = Side(scope, *_compared(choices, scope, notion, as_gap), gaps, "gap")
-            # Rates sum to 1, so here the other classes' limits imply the first one's.
-            sides.append(_without_first_class(side) if classes == 2 or not gaps.any() else side)
+            if budgets[0].unit == "ratio":
+                side = _of_classes(replace(side, kind="ratio"), [problem.positive])
+            elif classes == 2 or not gaps.any():
+                # Rates sum to 1, so here the other classes' limits imply the first one's.
+                side = _of_classes(side, [*range(1, classes)])
+            sides.append(side)
         if in_bits.any():
             nats = np.where(in_bits, np.minimum(limits, classes), 1) * np.log(2)
             compared = _compared(choices, scope, notion, in_bits)
@@ -202,9 +221,9 @@ def _compared(
     return choices.features(notion, sizes), ratio(sizes, whole, undefined=0.0)[:, :, None]
 
 
-def _without_first_class(side: Side) -> Side:
+def _of_classes(side: Side, classes: list[int]) -> Side:
     lead = side.features.shape[:-1]
-    kept = side.features.reshape(*lead, *side.shape[1:])[..., 1:, :]
+    kept = side.features.reshape(*lead, *side.shape[1:])[..., classes, :]
     return replace(side, features=kept.reshape(*lead, -1))
 
 

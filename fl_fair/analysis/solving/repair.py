@@ -7,12 +7,13 @@ import numpy as np
 from fl_fair.analysis import information
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import Candidate, Program
-from fl_fair.core.arrays import Floats, ratio, total
-from fl_fair.core.budget import Budget
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.budget import Budget, Unit
+from fl_fair.core.notions import NotionName
 
 # What rounding may add to a budget. Accuracy grows with the square root of a small budget in
 # bits, so that one has to be far below the 1e-9 that is promised.
-_ROUNDING = {"bits": 1e-14, "gap": 5e-10}
+_ROUNDING = {"bits": 1e-14, "gap": 5e-10, "ratio": 5e-10}
 
 
 def constant_rule(problem: Problem) -> Floats:
@@ -28,16 +29,23 @@ def best_options(gain: Floats) -> Floats:
     return best / total(best.astype(np.float64), -1)[..., None]
 
 
+def unfairness(table: Table, notion: NotionName, positive: int, unit: Unit) -> Floats:
+    """Each client's bits, gap, or 1 less its ratio; 0 where nothing is compared."""
+    if unit == "ratio":
+        return np.fmax(1 - information.client_ratios(table, notion, positive), 0)
+    each = information.client_disparities if unit == "bits" else information.client_gaps
+    return np.fmax(each(table, notion, positive), 0)
+
+
 def usage(problem: Problem, budget: Budget, joint: Floats) -> tuple[float, Floats]:
-    """What the global and the local limits are compared with; 0 where nothing is compared."""
-    bits, positive = budget.unit == "bits", problem.positive
-    overall = information.global_disparity if bits else information.global_gap
+    """What the global and the local `Problem.limits` are compared with."""
+    positive, unit = problem.positive, budget.unit
     if problem.local_limits(budget) is None:
-        local = np.array([information.local_disparity(joint, budget.local_notion, positive)])
+        local = np.fmax([information.local_disparity(joint, budget.local_notion, positive)], 0)
     else:
-        each = information.client_disparities if bits else information.client_gaps
-        local = each(joint, budget.local_notion, positive)
-    return float(np.fmax(overall(joint, budget.global_notion, positive), 0)), np.fmax(local, 0)
+        local = unfairness(joint, budget.local_notion, positive, unit)
+    overall = unfairness(total(joint, 1)[:, None], budget.global_notion, positive, unit)
+    return float(overall[0]), local
 
 
 def allowed_share(problem: Problem, budget: Budget, used: tuple[float, Floats]) -> float:
@@ -54,11 +62,34 @@ def allowed_share(problem: Problem, budget: Budget, used: tuple[float, Floats]) 
 def within_budget(problem: Problem, budget: Budget, rule: Floats) -> Floats | None:
     """The rule, mixed with as little of a constant as it takes; `None` if that fails."""
     for _ in range(2):
-        share = allowed_share(problem, budget, usage(problem, budget, problem.joint(rule)))
+        joint = problem.joint(rule)
+        share = allowed_share(problem, budget, usage(problem, budget, joint))
         if share == 1:
             return rule
-        rule = share * rule + (1 - share) * constant_rule(problem)
+        if budget.unit == "ratio":
+            share = _share_for_ratios(problem, budget, joint)
+            constant = np.eye(rule.shape[-1])[problem.positive]
+        else:
+            constant = constant_rule(problem)
+        rule = share * rule + (1 - share) * constant
     return None
+
+
+def _share_for_ratios(problem: Problem, budget: Budget, joint: Floats) -> float:
+    """What is convex here is how far the lowest rate is below the ratio times the highest.
+
+    Where a solver leaves rates of 1e-9 for zero, any ratio is thus mended at next to no cost.
+    """
+    share = 1.0
+    for scope, notion, limits in problem.limits(budget):
+        table = total(joint, 1)[:, None] if scope == "global" else joint
+        tables = information.by_client(table, notion, problem.positive)
+        rates = ratio(tables[..., problem.positive], total(tables, -1))
+        room = np.minimum(limits, 1)[:, None]
+        short = (1 - room) * np.fmax.reduce(rates, axis=-1) - np.fmin.reduce(rates, axis=-1)
+        # No mixture mends a ratio of 1, so that is left to the check.
+        share = min(share, ratio(room, room + short)[(short > 0) & (room > 0)].min(initial=1.0))
+    return share
 
 
 def without_traces(candidate: Candidate) -> Candidate:

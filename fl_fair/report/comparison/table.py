@@ -118,7 +118,7 @@ def caption(comparison: Comparison) -> str:
 
 def _budget_text(rows: Sequence[SeedGroup]) -> str:
     def limits(row: SeedGroup) -> str:
-        unit = "as a gap" if row.shown("bound.unit") == "gap" else "bits"
+        unit = {"gap": "as a gap", "ratio": "as a ratio"}.get(row.shown("bound.unit"), "bits")
         found = [
             f"{side} {row.shown(key)} {unit}"
             for side in ("global", "local")

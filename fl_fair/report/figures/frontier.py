@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.arrays import Floats
-from fl_fair.core.budget import Unit
+from fl_fair.core.budget import Unit, slack
 from fl_fair.report.formats import bits, percent
 from fl_fair.report.palette import COLOURS, INK, MUTED
 from fl_fair.report.style import (
@@ -35,17 +35,21 @@ _SLATE = "#5f7d9c"
 
 
 def position(budgets: ArrayLike, unit: Unit) -> Floats:
-    """Where budgets lie on an axis. Bits grow as the square of a gap, so they get a root scale."""
-    values = np.asarray(budgets, dtype=float)
+    """Where budgets lie on an axis, which starts at exact fairness.
+
+    Bits grow as the square of a gap, so they get a root scale.
+    """
+    values: Floats = slack(np.asarray(budgets, dtype=float), unit)
     return np.sqrt(values) if unit == "bits" else values
 
 
 def label_budgets(axis: Axis, title: str, least: float, most: float, unit: Unit) -> None:
     """Round budgets as ticks, for values placed by `position`."""
-    if unit == "gap":
+    if unit != "bits":
+        gap = unit == "gap"
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(lambda value, _: tick_number(100 * value))
-        axis.set_label_text(f"{title} (gap in points)")
+        axis.set_major_formatter(lambda at, _: tick_number(100 * at if gap else round(1 - at, 9)))
+        axis.set_label_text(f"{title} ({'gap in points' if gap else 'least ratio of rates'})")
         return
     room, ticks = 0.13 * (most**0.5 - least**0.5), [least]
     for tick in (digit * 10.0**power for power in range(-9, 2) for digit in (1, 2, 5)):

@@ -23,7 +23,7 @@ _CURVES = {
 
 @styled
 def curves_figure(tradeoff: Tradeoff) -> Figure:
-    """The best accuracy against one budget. A model stands at the least budget that it meets."""
+    """The best accuracy against one budget. A model stands at the tightest that it meets."""
     alone = tradeoff.surface is None
     figure, axes = new_panel(3.4, width=9.4, bottom=0.75) if alone else new_panel(3.8, bottom=0.97)
     unit, legend = tradeoff.budget.unit, {}
@@ -31,7 +31,9 @@ def curves_figure(tradeoff: Tradeoff) -> Figure:
         label, colour, dashes, width = _CURVES[key]
         x = position(tradeoff.budgets, unit)
         legend[label] = axes.plot(x, curve, color=colour, ls=dashes, lw=width)[0]
-    marks = {p.name: (position(max(p.overall, p.local), unit), p.accuracy) for p in tradeoff.places}
+    marks = {
+        p.name: (position([p.overall, p.local], unit).max(), p.accuracy) for p in tradeoff.places
+    }
     handles: dict[str, Artist] = {**legend, **_draw_models(axes, marks)}
     overall, local = tradeoff.limits
     lines = [("Global budget", overall, "-"), ("Local budget", local, "--")]
@@ -63,7 +65,7 @@ def map_figure(tradeoff: Tradeoff) -> Figure:
     axes.autoscale(False)
     legend = _draw_models(axes, marks)
     if tradeoff.limits != (None, None):
-        x, y = position([np.inf if limit is None else limit for limit in tradeoff.limits], unit)
+        x, y = (np.inf if at is None else float(position(at, unit)) for at in tradeoff.limits)
         x, y = np.minimum([x, y], 2 * axes.get_xlim()[1])
         legend["Within budget"] = axes.fill(
             [0, x, x, 0], [0, 0, y, y], facecolor=(VERMILION, 0.12), edgecolor=VERMILION, lw=1.2

@@ -11,7 +11,7 @@ from fl_fair.analysis.solving import conic, interior, solve
 from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import build
-from fl_fair.core.budget import Budget
+from fl_fair.core.budget import Budget, slack
 from fl_fair.core.notions import NOTIONS
 
 BUDGET = Budget(global_budget=0.001, local_budget=0.002)
@@ -25,9 +25,10 @@ def binned(seed, *, bins=8, **options):
 def small_cases(variant, count):
     for seed in range(count):
         problem, budget = random_case(np.random.default_rng(seed), variant, 4)
+        overall, local = (0.95, 0.9) if budget.unit == "ratio" else (0.001, 0.002)
         if not isinstance(budget.local_budget, dict):
-            budget = replace(budget, local_budget=0.002 if seed % 3 else 0)
-        yield problem, replace(budget, global_budget=0.001)
+            budget = replace(budget, local_budget=local if seed % 3 else slack(0, budget.unit))
+        yield problem, replace(budget, global_budget=overall)
 
 
 def only(monkeypatch, *names):
