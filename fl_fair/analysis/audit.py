@@ -1,19 +1,19 @@
 """The whole analysis of one table, with a diagnosis in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any
 
 from fl_fair.analysis import notebook_views
-from fl_fair.analysis.auditing import breakdown, diagnosis
+from fl_fair.analysis.auditing import breakdown, diagnosis, opening
 from fl_fair.analysis.auditing.breakdown import find_flags, has_flag
 from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides, notion_of
 from fl_fair.analysis.auditing.concerns import find_concerns
-from fl_fair.analysis.auditing.diagnosis import amount
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import find_fixes
 from fl_fair.analysis.auditing.impact import find_reference
+from fl_fair.analysis.auditing.wording import amount, meaning
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, decompose
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
@@ -109,7 +109,7 @@ class Audit(Findings):
 
     @property
     def diagnosis(self) -> tuple[str, ...]:
-        """The sentences that explain the verdict. Cautions are in `flags`."""
+        """Who is worse off and where, what explains it, and what to do. Cautions are in `flags`."""
         return diagnosis.diagnosis(self)
 
     def to_dict(self) -> dict[str, Any]:
@@ -128,7 +128,10 @@ class Audit(Findings):
         return notebook_views().audit_html(self)
 
     def __str__(self) -> str:
-        lines = [self.verdict, "", f"{NOTIONS[self.notion].words:<20}{'measured':<16}"]
+        lines = [self.verdict, "", "Who is worse off", *_bullets(opening.who(self)), ""]
+        lines += [f"  {line}" for line in (*opening.text_picture(self), meaning(self.counts))]
+        lines += ["", "What to do", *_bullets(opening.action(self))]
+        lines += ["", f"{NOTIONS[self.notion].words:<20}{'measured':<16}"]
         lines[-1] += "true value (95%)" if self.intervals else ""
         keys = ("accuracy", *TOTALS, *PARTS, "global_gap", "worst_client_gap")
         titles = {key: key.replace("_", " ") for key in keys}
@@ -141,7 +144,11 @@ class Audit(Findings):
             if interval := self.intervals.get(key):
                 start = "within noise, up" if interval.within_noise else _shown(key, interval.low)
                 lines[-1] += f"{start} to {_shown(key, interval.high)}"
-        lines += ["", *(f"- {sentence}" for sentence in self.diagnosis)]
+        for side, check in list(self.checks.items())[: 1 if diagnosis.one_budget(self) else 2]:
+            title = "budget" if diagnosis.one_budget(self) else f"{side} budget"
+            status = check.status + ", unproven" * (check.status == "met" and not check.proven)
+            lines.append(f"  {title:<18}{amount(check.limit, check.unit):<16}{status}")
+        lines += ["", *_bullets([*diagnosis.explanation(self), *diagnosis.remedies(self)])]
         lines += [f"! {flag.message}" for flag in self.flags]
         return "\n".join(printable(line.rstrip()) for line in lines)
 
@@ -277,6 +284,10 @@ def audit_within(
         clients=clients,
         reference=reference,
     )
+
+
+def _bullets(sentences: Iterable[str]) -> list[str]:
+    return [f"- {sentence}" for sentence in sentences]
 
 
 def _shown(key: str, value: float) -> str:

@@ -1,7 +1,5 @@
 """Numbers and terms, as every page, figure and terminal view writes them."""
 
-from collections.abc import Iterable
-
 from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.findings import Findings
@@ -70,14 +68,3 @@ def is_defined(audit: Findings, side: str) -> bool:
 def one_client(audit: Findings) -> bool:
     """Whether all rows are at one client, where global, local and unique are one figure."""
     return has_flag(audit.flags, "one_client")
-
-
-def paragraphs(sentences: Iterable[str]) -> list[str]:
-    """The diagnosis, with each sentence that points back kept beside the one that it points to."""
-    joined: list[str] = []
-    for sentence in sentences:
-        if joined and sentence.startswith("The measured value "):
-            joined[-1] += f" {sentence}"
-        else:
-            joined.append(sentence)
-    return joined

@@ -6,12 +6,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fl_fair.analysis.audit import Audit
+from fl_fair.analysis.auditing import diagnosis, wording
+from fl_fair.analysis.auditing.opening import picture
 from fl_fair.core.budget import Family, Unit
 from fl_fair.core.errors import InputError
 from fl_fair.report import formats, tables
 from fl_fair.report.figures.clients import MOST_NAMED
 from fl_fair.report.figures.decomposition import decomposition_figure
 from fl_fair.report.figures.frontier import line_figure, surface_figure
+from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.figures.rounds import run_figure
 from fl_fair.report.html import render
 from fl_fair.report.style import svg_image, tick_number
@@ -79,11 +82,17 @@ def _rounds_figure(run: RunFiles, subject: Subject) -> Figure:
 
 
 def _card(subject: Subject, figure: str | None) -> str:
+    audit = subject.audit
+    drawn = audit and picture(audit)
     return render(
         "notebook.html",
         subject=subject,
-        audit=subject.audit,
+        audit=audit,
         figure=figure,
+        figures={"rates": rates_figure(audit, drawn)} if audit and drawn else {},
+        svg=svg_image,
+        diagnosis=diagnosis,
+        wording=wording,
         formats=formats,
         tables=tables,
         most_named=MOST_NAMED,

@@ -1,5 +1,6 @@
 """Writes the report of a run or an audit, and its figures as files."""
 
+import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from fl_fair.analysis.auditing import diagnosis, wording
 from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.opening import picture
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
@@ -16,6 +19,7 @@ from fl_fair.core.names import display
 from fl_fair.core.storage import write_atomically
 from fl_fair.report import formats, tables
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
+from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject, subject_of_run
@@ -59,7 +63,10 @@ class Report:
             from_scores=self.from_scores,
             settings=_grouped(subject.settings),
             svg=inline_svg,
+            files=_files_table(subject),
             formats=formats,
+            diagnosis=diagnosis,
+            wording=wording,
             tables=tables,
             parts=PARTS,
             most_named=clients.MOST_NAMED,
@@ -75,7 +82,8 @@ def draw_report(subject: Subject) -> Report:
     """Draw each figure that the subject has the numbers for."""
     if (audit := subject.audit) is None:
         return Report(subject)
-    figures = {"decomposition": decomposition.decomposition_figure({"": audit})}
+    figures = {"rates": rates_figure(audit, drawn)} if (drawn := picture(audit)) else {}
+    figures["decomposition"] = decomposition.decomposition_figure({"": audit})
     if subject.before is not None:
         stages = {"before": subject.before, "after": audit}
         figures["before_and_after"] = decomposition.decomposition_figure(stages)
@@ -123,6 +131,18 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     except (SolverError, InputError) as error:
         warnings.warn(f"The report leaves out the frontier. {error}", FlFairWarning, stacklevel=2)
         return f"The frontier is left out. {error}"
+
+
+def _files_table(subject: Subject) -> tables.TextTable:
+    """The audited files, with the checksums by which anybody can tell that they have the same."""
+    rows = []
+    for name, count in subject.files:
+        checksum = ""
+        if (path := Path(name)).is_file():
+            with path.open("rb") as file:
+                checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        rows.append(tables.Row(name, [formats.whole(count), checksum]))
+    return tables.TextTable(["File", "Rows", "SHA-256"], rows).without_empty_columns()
 
 
 def _grouped(settings: Mapping[str, Any]) -> dict[str, list[tuple[str, str]]]:

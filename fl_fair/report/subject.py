@@ -1,14 +1,16 @@
 """What a report is about: an audit or a run, with all that a reader must know to trust it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from fl_fair.analysis.audit import Audit, audit_within
+from fl_fair.analysis.auditing import opening
 from fl_fair.core.budget import Budget, plain_budget
 from fl_fair.core.errors import InputError, SolverError
-from fl_fair.core.names import display, named
+from fl_fair.core.names import display, listed, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import counted, coverage
 from fl_fair.runs import layout
@@ -16,6 +18,7 @@ from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import RoundAnalysis
 from fl_fair.runs.summary import (
     AboutMethod,
+    Spent,
     StoredAudit,
     Summary,
     counts_by_stage,
@@ -24,6 +27,7 @@ from fl_fair.runs.summary import (
 )
 
 _ROW_NOUNS = {"test": "test row", "validation": "validation row"}
+_ALERTING = ("seeded_noise",)
 _ENDINGS = {
     "failed": "This run failed",
     "interrupted": "This run was interrupted",
@@ -45,6 +49,12 @@ class Subject:
         notes: What was done to the input.
         kept_round: The round whose model the run delivers, if it was picked as the best.
         sent: A sentence on what the clients of the run's method sent, if they sent anything more.
+        highlights: More sentences for the first screen, after those on who is worse off.
+        source: What was audited and when, in a sentence.
+        files: The path and the rows of each file that was audited.
+        advice: The step to take next, and the command or the overrides for it.
+        guarantee: What the rule on top of the model is promised to meet on new rows.
+        spent: The privacy that a private run spent.
     """
 
     kind: str
@@ -59,6 +69,12 @@ class Subject:
     notes: Sequence[str] = ()
     kept_round: int | None = None
     sent: Sequence[str] = ()
+    highlights: Sequence[str] = ()
+    source: str = ""
+    files: Sequence[tuple[str, int]] = ()
+    advice: tuple[str, str] | None = None
+    guarantee: str | None = None
+    spent: Spent | None = None
 
     @property
     def verdict(self) -> str:
@@ -69,23 +85,65 @@ class Subject:
         return self.audit.verdict.replace(": ", ". After post-processing, ", 1)
 
     @property
+    def who(self) -> list[str]:
+        """Who is worse off, and where."""
+        return [*opening.who(self.audit), *self.highlights] if self.audit else []
+
+    @property
+    def action(self) -> list[str]:
+        """What to do and what it costs, or with a rule already in place, what that did."""
+        if self.audit is None:
+            return []
+        if self.before is None:
+            return list(opening.action(self.audit))
+        # The audit's own fix would be a second rule on top of the first.
+        more = opening.action(self.audit) if self.audit.outcome != "over" else ()
+        return [opening.effect(self.before, self.audit), *more]
+
+    @property
     def facts(self) -> list[str]:
         """The size of the table, and the notion that is measured."""
         if self.audit is None:
             return []
         counts = self.audit.counts
         noun = "weighted " * counts.weighted + self.row_noun
+        about = "about " * (counts.noise is not None)
         return [
-            "weighted rows" if counts.rows is None else counted(counts.rows, noun),
+            "weighted rows" if counts.rows is None else about + counted(counts.rows, noun),
             counted(len(counts.clients), "client"),
             counted(len(counts.groups), "group"),
             NOTIONS[self.audit.notion].words,
         ]
 
     @property
+    def warnings(self) -> list[str]:
+        """The alerts, and the audit's flags that must stand beside the verdict too."""
+        return [*self.alerts, *self._flags(lambda kind: kind in _ALERTING)]
+
+    @property
+    def privacy(self) -> list[str]:
+        """What a private run spent, and what privacy noise cost in precision."""
+        spent = [] if self.spent is None else [_spent(self.spent)]
+        return [*spent, *self._flags(lambda kind: kind == "noise")]
+
+    @property
     def cautions(self) -> list[str]:
-        flags = self.audit.flags if self.audit else ()
-        return [*(flag.message for flag in flags), *self.notes]
+        return [*self._flags(lambda kind: kind not in (*_ALERTING, "noise")), *self.notes]
+
+    def _flags(self, wanted: Callable[[str], bool]) -> list[str]:
+        return (
+            [flag.message for flag in self.audit.flags if wanted(flag.kind)] if self.audit else []
+        )
+
+
+def _spent(spent: Spent) -> str:
+    budget = f"ε = {spent.epsilon:.3g} at δ = {spent.delta:.3g}"
+    if spent.seeded:
+        return f"This run is not private, since its noise came from a seed. It simulates {budget}."
+    return (
+        f"No client spent more than {budget}, for any one row and over all that it sent. Another "
+        "run on the same rows spends again."
+    )
 
 
 def subject_of_audit(
@@ -106,8 +164,26 @@ def subject_of_audit(
             "budget": plain_budget(audit.budget),
         },
         audit=audit,
+        source=_source(paths, given) if paths else "",
+        files=[(file["path"], file["rows"]) for file in read["files"]],
         notes=[*_dropped(sum(file["dropped_rows"] for file in read["files"])), *read["notes"]],
     )
+
+
+def _source(paths: Sequence[str], given: Mapping[str, Any]) -> str:
+    files = listed([Path(path).name for path in paths], quoted=False, most=3)
+    what = "the counted predictions"
+    if given.get("prediction"):
+        what = f"the predictions in “{given['prediction']}”"
+    elif given.get("score"):
+        what = f"the scores in “{given['score']}” at a threshold of {given.get('threshold'):g}"
+    if given.get("label"):
+        what += f", against the true outcomes in “{given['label']}”"
+    what += ", by " + " and ".join(f"“{column}”" for column in given["sensitive"])
+    if given.get("client"):
+        what += f", with each “{given['client']}” as a client"
+    now = datetime.now(UTC)
+    return f"Audited on {now.day} {now:%B %Y at %H:%M} UTC, from {files}: {what}."
 
 
 def subject_of_run(run: RunFiles) -> Subject:
@@ -124,6 +200,7 @@ def subject_of_run(run: RunFiles) -> Subject:
         notes=[*_dropped(summary.dropped_rows), *summary.notes],
         kept_round=summary.kept_round,
         sent=_sent(summary.method),
+        spent=summary.privacy,
     )
     if not run.counts:
         return subject
@@ -138,7 +215,16 @@ def subject_of_run(run: RunFiles) -> Subject:
         except (InputError, SolverError) as error:
             problem = f"The last round cannot be audited. {error}"
             return replace(subject, alerts=[*subject.alerts, problem])
-    return replace(subject, audit=audits[-1], before=audits[0] if len(audits) > 1 else None)
+    sentence, mark, overrides = audits[-1].diagnosis[-1].rpartition("try next: ")
+    return replace(
+        subject,
+        audit=audits[-1],
+        before=audits[0] if len(audits) > 1 else None,
+        advice=(f"{sentence}{mark.strip()}", overrides) if mark else None,
+        guarantee=getattr(run.postprocessing.rule, "guarantee", None)
+        if run.postprocessing
+        else None,
+    )
 
 
 def analysis_of(run: RunFiles) -> RoundAnalysis:

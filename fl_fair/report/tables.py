@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from fl_fair.analysis.auditing.concerns import Concern
+from fl_fair.analysis.auditing.comparisons import shares
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.wording import amount, rate
+from fl_fair.analysis.auditing.wording import amount, event, rate_name
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.measures import balanced_accuracy
-from fl_fair.core.names import display, named
+from fl_fair.core.names import Name, display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report import formats
 from fl_fair.report.formats import UNDEFINED, bits, coverage, percent, points, whole
@@ -119,7 +119,7 @@ def budget_rows(audit: Findings) -> list[Row]:
     """For each budget: the figure that it limits, that figure's value, the limit and the result."""
     rows: list[Row] = []
     for side, check in audit.checks.items():
-        figure = "gap" if check.unit == "gap" else "disparity"
+        figure = "disparity" if check.unit == "bits" else check.unit
         title = f"{side.capitalize()} {figure}"
         if check.client is not None:
             title = f"Worst client's {figure}"
@@ -130,7 +130,7 @@ def budget_rows(audit: Findings) -> list[Row]:
         if check.notion != audit.notion:
             title += f", {NOTIONS[check.notion].words}"
         measured = UNDEFINED if check.measured is None else amount(check.measured, check.unit)
-        cells = [measured, amount(check.limit, check.unit)]
+        cells = [measured, "at least " * (check.unit == "ratio") + amount(check.limit, check.unit)]
         badge = _DOUBTS.get((check.status, check.proven), _STATUSES[check.status])
         rows.append(Row(title, cells, (badge,), side))
     return rows
@@ -143,7 +143,7 @@ def _one_figure(audit: Findings) -> bool:
 
 
 def headlines(audit: Findings, before: Findings | None) -> list[Row]:
-    """The few figures to read first: each as a value with its unit, and a line of context."""
+    """The accuracy and the budgets' figures, each as a value with a line of context."""
     rows = []
     if (accuracy := audit.accuracy) is not None:
         context = _interval(audit, "accuracy", percent)
@@ -166,23 +166,7 @@ def headlines(audit: Findings, before: Findings | None) -> list[Row]:
             )
         noise = formats.is_defined(audit, side) and formats.within_noise(audit, key)
         rows.append(replace(row, badges=row.badges + (Badge("within noise"),) * noise))
-    if concerns := audit.concerns:
-        rows.append(_concern_row(concerns[0]))
-    elif (ratio := audit.selection_rate_ratio) is not None:
-        noise = not NOTIONS[audit.notion].needs_labels and formats.within_noise(audit, "global_gap")
-        cells = [f"{ratio:.2f}", "lowest group to highest"]
-        rows.append(Row("Selection rate ratio", cells, (Badge("within noise"),) * noise))
     return rows
-
-
-def _concern_row(concern: Concern) -> Row:
-    """The headline that replaces the selection rate ratio, which can be near 1 beside a concern."""
-    less, more = sorted((concern.rate, concern.other_rate))
-    context = f"{rate(concern.rate)} against {rate(concern.other_rate)}"
-    place = "" if concern.client is None else " at a client"
-    return Row(
-        f"Ratio of rates{place}", [f"{less / more:.2f}", context], (Badge("concern", "bad"),)
-    )
 
 
 def unsplit_sides(audit: Findings) -> list[str]:
@@ -220,12 +204,22 @@ def fixes_table(audit: Findings) -> TextTable:
 
 def groups_table(audit: Findings) -> TextTable:
     """Each group's rates over all clients, with the least favoured group first."""
-    headings = ["Group", "Rows", "Selection rate", "True positive rate", "False positive rate"]
+    counts = audit.counts
+    good, shown = counts.pos_label, event(counts)
+    columns: dict[str, tuple[Name | None, Name]] = {rate_name(counts, shown): (None, shown)}
+    if len(counts.classes) == 2 and counts.has_labels:
+        bad = counts.classes[1 - counts.positive]
+        columns[rate_name(counts, bad, good)] = (good, bad)
+        columns[rate_name(counts, good, bad)] = (bad, good)
+    elif counts.has_labels:
+        columns[rate_name(counts, good, good)] = (good, good)
+    rates = [shares(counts, None, *column) for column in columns.values()]
     rows = []
     for g in sorted(audit.groups, key=lambda g: (g.selection_rate is None, g.selection_rate or 0)):
-        rates = (g.selection_rate, g.true_positive_rate, g.false_positive_rate, g.accuracy)
-        rows.append(Row(display(g.name), [whole(g.rows), *map(percent, rates)]))
-    return TextTable([*headings, "Accuracy"], rows).without_empty_columns()
+        cells = [percent(each[g.name].rate) if g.name in each else UNDEFINED for each in rates]
+        rows.append(Row(display(g.name), [whole(g.rows), *cells, percent(g.accuracy)]))
+    headings = ["Group", "Rows", *(name[0].upper() + name[1:] for name in columns), "Accuracy"]
+    return TextTable(headings, rows).without_empty_columns()
 
 
 def clients_table(audit: Findings, most: int, *, brief: bool = False) -> TextTable:

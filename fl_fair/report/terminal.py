@@ -12,77 +12,88 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fl_fair.analysis.audit import Audit
-from fl_fair.analysis.auditing.diagnosis import FROM_DECISIONS
+from fl_fair.analysis.auditing import diagnosis, opening, wording
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.text import printable
 from fl_fair.report import tables
-from fl_fair.report.formats import coverage, paragraphs
+from fl_fair.report.formats import coverage
 from fl_fair.report.palette import COLOURS, SKY, VERMILION
 from fl_fair.report.subject import Subject, subject_of_run
 from fl_fair.report.tables import Badge, TextTable
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import Round
-from fl_fair.runs.summary import StoredAudit
 
 _MOST_GROUPS = 12
 _MOST_CLIENTS = 8
 _WIDEST = 100
+_PLAIN = str.maketrans("–“”", '-""')
 _TONES = {"good": SKY, "bad": VERMILION, "plain": "dim"}
 
 
 def print_audit(subject: Subject) -> None:
-    """Print the verdict, the figures, the groups, the worst clients and the diagnosis."""
+    """Print the opening, the groups, and then the figures in bits with what explains them."""
     with _view() as view:
         view.opening(subject)
         if (audit := subject.audit) is not None:
             groups = tables.groups_table(audit)
             view.table(TextTable(groups.headings, groups.rows[:_MOST_GROUPS]), len(groups.rows))
+            view.figures(subject)
             if (count := len(audit.clients)) > 1:
                 view.table(tables.clients_table(audit, _MOST_CLIENTS, brief=True), count)
-            view.sentences("-", paragraphs(audit.diagnosis))
+            view.sentences("-", [*diagnosis.explanation(audit), *diagnosis.remedies(audit)])
         view.sentences("!", subject.cautions)
 
 
 def print_closing_summary(run: RunFiles) -> None:
-    """Print a run's verdict and figures, the sentences that add to them, and where it was saved."""
+    """Print a run's opening and figures, the sentences that add to them, and where it was saved."""
     subject = subject_of_run(run)
     print()
     with _view() as view:
         view.opening(subject)
-        if (audit := subject.audit) is not None:
-            remedy = subject.rule_notes if subject.before else _remedy(audit)
-            overrides = [sentence for sentence in audit.diagnosis[-1:] if "try next:" in sentence]
-            view.sentences("-", [*remedy, *overrides, *subject.sent])
+        view.figures(subject)
+        notes = [note for note in subject.rule_notes if note != subject.guarantee]
+        view.sentences("-", [*notes, *subject.sent])
         view.sentences("!", subject.cautions)
     print(f"\nSaved in {printable(str(run.path))}")
     if (report := run.path / layout.REPORT).is_file():
         print(f"Report:  {printable(str(report))}")
 
 
-def _remedy(audit: Audit | StoredAudit) -> list[str]:
-    """What the fix for all budgets would leave, if the model is over one and it was priced."""
-    if audit.outcome != "over" or not audit.fixes or (fix := audit.fixes[-1]).cost is None:
-        return []
-    target = "both budgets" if fix.target == "both" else f"the {fix.target} budget"
-    limit = FROM_DECISIONS in audit.diagnosis
-    return [
-        f"Adjusting the model's decisions to meet {target} would leave {'at least ' * limit}about "
-        f"{fix.accuracy:.1%} accuracy.",
-        *[FROM_DECISIONS] * limit,
-    ]
-
-
 class _View:
     def __init__(self) -> None:
         self.console = Console(markup=False, emoji=False, highlight=False)
         self.console.width = min(self.console.width, _WIDEST) if sys.stdout.isatty() else _WIDEST
+        self._unicode = self.console.encoding.startswith("utf")
 
     def opening(self, subject: Subject) -> None:
         self._paragraph("", subject.verdict, "bold")
         self._paragraph("", ", ".join(subject.facts), "dim")
-        self.sentences("!", subject.alerts)
+        if subject.source:
+            self._paragraph("", subject.source, "dim")
+        self.sentences("!", subject.warnings)
+        if subject.audit is None:
+            return
+        self._part("Who is worse off", subject.who)
+        self.console.print()
+        for line in opening.text_picture(subject.audit, "■" if self._unicode else "#"):
+            self.console.print(f"  {line}", soft_wrap=True)
+        self._paragraph("  ", wording.meaning(subject.audit.counts), "dim")
+        advice = [" ".join(subject.advice)] if subject.run and subject.advice else []
+        self._part("What to do", [*filter(None, [subject.guarantee]), *subject.action, *advice])
+        if subject.advice and not advice:  # A command is not wrapped, so that it can be copied.
+            self._paragraph("- ", subject.advice[0], "")
+            self.console.print(f"    {printable(subject.advice[1])}", soft_wrap=True)
+        if subject.privacy:
+            self._part("Privacy", subject.privacy)
+
+    def _part(self, title: str, sentences: Iterable[str]) -> None:
+        self.console.print()
+        self._paragraph("", title, "bold")
+        for sentence in sentences:
+            self._paragraph("- ", sentence, "")
+
+    def figures(self, subject: Subject) -> None:
         if subject.audit is None:
             return
         if budgets := tables.budget_rows(subject.audit):
@@ -141,7 +152,7 @@ def _view() -> Iterator[_View]:
         yield view
     text, encoding = captured.get(), sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
-        text = text.replace("–", "-").encode(encoding, "backslashreplace").decode(encoding)
+        text = text.translate(_PLAIN).encode(encoding, "backslashreplace").decode(encoding)
     print("\n".join(line.rstrip() for line in text.split("\n")), end="")
 
 

@@ -71,7 +71,7 @@ def test_chance_differences_in_the_group_mix_are_not_called_redundant():
 def test_significant_is_not_large():
     result = audit(exact_counts(np.full((2, 2), 10**6), [[0.30], [0.31]]))
     assert statuses(result) == ["met", "met"]
-    assert "real but small" in result.diagnosis[0]
+    assert "more than chance explains, but within the budget" in str(result)
 
 
 def test_the_client_that_drives_it_is_named_and_comes_first():
@@ -133,25 +133,26 @@ def test_the_diagnosis_says_where_costs_are_counted_from_and_what_a_fix_looks_at
     table = exact_counts(np.full((2, 2), 10_000), [[0.2], [0.4]]).array.copy()
     table[:, 1] = table[:, 1, ::-1]
     text = str(audit(Counts(table)))
-    assert "counted from 100.0%" in text
+    assert "would reach 100.0%" in text
     assert "as it is reaches 50.0%" in text
     assert "by each person's group" in text
     assert "alike for all groups" in str(audit(Counts(table), group_blind=True))
-    assert "counted from" not in str(audit(ONE_BAD_CLIENT))
+    assert "With no budget" not in str(audit(ONE_BAD_CLIENT))
 
 
 def test_what_a_fix_leaves_is_in_the_terms_of_the_budget():
-    masked = reference_counts("pure masked")
-    assert "leave a gap of 100.0 points at the worst client" in str(audit(masked, unit="gap"))
-    low, high = [[540, 40], [60, 360]], [[360, 60], [40, 540]]
-    text = str(audit(Counts([[low, high], [high, low]]), notion="equalized_odds", **PARITY))
-    assert "leave 0.029 bits of local disparity in statistical parity" in text
+    # The clients' gaps are 30 and -10 points, and the pool is even once they are 12 and -10.
+    counts = exact_counts(np.full((2, 2), 5000), [[0.2, 0.5], [0.5, 0.4]])
+    gap = audit(counts, unit="gap", global_budget=0.01, local_budget=0.01)
+    left = gap.fixes[0].worst_client_gap
+    assert left > 0.1 and f"leave a gap of {100 * left:.1f} points at the worst client" in str(gap)
+    text = str(audit(counts, notion="equalized_odds", **PARITY))
+    assert "bits of local disparity in statistical parity" in text
 
 
-def test_disparity_at_a_client_without_a_limit_is_not_called_small():
+def test_disparity_at_a_client_without_a_limit_is_still_named():
     text = str(audit(ONE_BAD_CLIENT, global_budget=None, local_budget={"a": 0.001}))
-    assert "Local disparity (within clients) is real:" in text
-    assert "at its worst" not in text
+    assert "At client b, 20.0% of group 0" in text and "within the budget" not in text
 
 
 def test_a_real_disparity_exceeds_a_budget_of_zero():

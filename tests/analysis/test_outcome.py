@@ -26,8 +26,8 @@ def audited(capsys, name, *options):
     ("command", "words"),
     [
         ("rare-outcome.json", ["1.1% of group F", "2.0% of group M"]),
-        ("rare-refusal.json", ["predicts 0", "0.8% of group F", "0.4% of group M"]),
-        ("rare-label.json --notion equalized_odds", ["label 1", "55.0% of group F", "85.0%"]),
+        ("rare-refusal.json", ["turned down", "0.8% of group F", "0.4% of group M"]),
+        ("rare-label.json --notion equalized_odds", ["45.0% of group F are wrongly", "15.0%"]),
         ("one-bad-client.json", ["client c7", "20.0% of group F", "60.0% of group M"]),
     ],
 )
@@ -60,7 +60,7 @@ def test_one_client_has_one_figure_said_once(options, capsys):
     assert intervals["masked"]["high"] == intervals["redundant"]["high"] == 0
     assert result["global_p_value"] == result["local_p_value"]
     assert checks["global"]["status"] == checks["local"]["status"]
-    assert text.count("it measures") == 1
+    assert text.count("Disparity (bits)") == 1
     assert not any(word in text for word in ("Global", "Local", "Unique"))
 
 
@@ -111,7 +111,7 @@ def test_only_the_slices_of_the_notion_count():
 def test_over_comes_first_and_still_gives_the_rates():
     result = audit(exact_counts(MANY, [[0.1], [0.3]]))
     assert result.outcome == "over" and result.verdict.startswith("Over")
-    assert "10.0% of group 0 and for 30.0% of group 1" in " ".join(result.diagnosis)
+    assert all(words in result.diagnosis[0] for words in ("10.0% of group 0", "30.0% of group 1"))
 
 
 @pytest.mark.parametrize(

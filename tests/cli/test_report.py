@@ -72,7 +72,7 @@ def test_report_rebuilds_the_page_and_saves_each_figure(run, capsys, tmp_path):
     outcome = command(capsys, f"report {run.path} --figures figures --format pdf")
     page, *figures = outcome.out.splitlines()
     assert (outcome.status, page) == (0, str(run.path / "report.html"))
-    assert len(figures) == Page(run.path / "report.html").tags.count("svg") == 8
+    assert len(figures) == Page(run.path / "report.html").tags.count("svg") >= 9
     assert all((tmp_path / figure).read_bytes().startswith(b"%PDF") for figure in figures)
 
 

@@ -11,16 +11,17 @@ def test_the_page_opens_with_the_verdict_and_has_the_figures_worked_out_by_hand(
     assert page.text("h1").startswith("Over") and "both" in page.text("h1")
     assert page.text("header").startswith("Audit · 2,000 rows · 2 clients · 2 groups")
     sections = [value for key, value in page.attributes if key == "id" and value.isalpha()]
-    assert sections == ["decomposition", "clients", "frontier", "settings"]
+    order = ["who", "action", "decomposition", "clients", "frontier", "settings"]
+    assert [name for name in sections if name in order] == order
     # H(0.4) − (H(0.2) + H(0.6)) / 2 = 0.1245 bits
     assert page.row("Global disparity (bits)")[0] == page.row("Unique")[0] == "0.1245"
     assert page.row("Global gap (points)")[0] == "40.0"
-    assert page.row("women") == ["1,000", "20.0%", "64.3%", "2.8%", "88.0%"]
+    assert ["women", "1,000", "20.0%", "35.7%", "2.8%", "88.0%"] in page.rows
     assert page.row("north")[:3] == ["1,000", "90.0%", "0.1245"]
     assert page.row("Masked")[-1] == "within noise" != page.row("Unique")[-1]
     assert sum("(in-sample)" in text for text in page.pieces("frontier", "svg")) == 2
-    # The sentence about a budget stays with the figure that it is about.
-    assert "over the global budget" in page.pieces("header", "li")[0]
+    assert "bits" not in page.text("header") and "400 more of group women" in page.text("who")
+    assert {"20.0%", "200 of 1,000", "Client north"} <= set(page.pieces("header", "svg"))
 
 
 def test_users_text_stays_text_in_tables_and_figures(tmp_path):

@@ -50,7 +50,10 @@ def test_a_report_makes_no_request_and_no_console_error(tmp_path):
     page = audit_page(tmp_path, unfair(ODD_NAMES))
     dom, requests, console = load(page.path)
     assert (requests, console) == (["/report.html"], [])
-    assert dom.count("<svg") == 5 and "&lt;script&gt;a()&lt;/script&gt;" in dom
+    assert (
+        dom.count("<svg") == page.tags.count("svg") > 0
+        and "&lt;script&gt;a()&lt;/script&gt;" in dom
+    )
 
     # The check can fail: the page's policy refuses any request, and says so on the console.
     page.path.write_bytes(page.path.read_bytes().replace(b"<main>", b'<main><img src="a.png">'))

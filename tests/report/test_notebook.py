@@ -59,7 +59,7 @@ def test_the_plot_holds_the_figures_of_each_round(kept, tmp_path):
 
 
 def test_an_early_stop_and_a_kept_round_stand_beside_the_verdict(kept, tmp_path, capsys):
-    page, (cell, (figure,)) = Page(write_run_report(kept)), shown(kept, tmp_path)
+    page, (cell, (_, figure)) = Page(write_run_report(kept)), shown(kept, tmp_path)
     print_closing_summary(kept)
     terminal = capsys.readouterr().out
     for text in (page.text("header"), cell.text("header"), terminal):
@@ -84,7 +84,7 @@ def test_unfinished_runs_and_a_monitors_run_show_themselves(tmp_path):
     failed = stored(tmp_path / "a", [Attendance()], error=ff.RunError("No <more>."))
     page, figures = shown(failed, tmp_path)
     assert "failed after round 1" in page.text() and "No <more>." in page.text()
-    assert len(figures) == 1
+    assert len(figures) == 2
     empty = stored(tmp_path / "b", [], error=KeyboardInterrupt())
     page, figures = shown(empty, tmp_path)
     assert "before its first round ended" in page.text() and figures == []
@@ -99,7 +99,7 @@ def test_an_audit_shows_users_text_as_text(tmp_path, labels):
     if not labels:
         rows = {"sensitive_features": ["f", "m"] * 6, "clients": ODD_NAMES * 2}
         counts = ff.Counts.from_predictions(None, [0, 1] * 6, **rows)
-    page, (figure,) = shown(ff.audit(counts), tmp_path)
+    page, (_, figure) = shown(ff.audit(counts), tmp_path)
     assert "script" not in page.tags and set(ODD_NAMES) <= set(page.pieces("th"))
     assert ("Balanced accuracy" in page.text()) == labels and "Unique" in figure
 

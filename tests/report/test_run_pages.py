@@ -126,7 +126,9 @@ def test_the_closing_summary_reads_the_stored_audit(tmp_path, capsys):
     print_closing_summary(run)
     lines = capsys.readouterr().out.strip().splitlines()
     assert (lines[0], lines[-1]) == ("As stored.", f"Saved in {tmp_path / 'run'}")
-    assert len(lines) <= 24 and any("0.1245" in line for line in lines)
+    bits = next(at for at, line in enumerate(lines) if "bits" in line)
+    assert lines.index("Who is worse off") < lines.index("What to do") < bits
+    assert any("0.1245" in line for line in lines)
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +180,7 @@ def test_a_stored_audit_comes_back_whole_with_the_types_of_its_names(tmp_path):
     audit = ff.audit(counts)
     run = RunFiles(tmp_path, {}, json.loads(json.dumps(audit.to_dict())), (counts,), "")
     (found,) = stored_audits(run)
-    assert all(repr(vars(found)[key]) == repr(value) for key, value in vars(audit).items())
+    assert all(repr(getattr(found, key)) == repr(value) for key, value in vars(audit).items())
 
 
 def test_a_run_states_its_rows_and_what_was_done_to_its_data(tmp_path, capsys):

@@ -1,24 +1,25 @@
-"""An audit's findings in plain words: the headline, the diagnosis, and the price of each fix.
+"""An audit's findings in plain words: the headline, and what explains it once the opening is read.
 
 Nothing that is within the noise is named as a finding.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from fl_fair.analysis.auditing import opening
 from fl_fair.analysis.auditing.breakdown import has_flag
-from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side, notion_of
-from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP, Concern
+from fl_fair.analysis.auditing.budget_checks import Side, notion_of
+from fl_fair.analysis.auditing.comparisons import Comparison, comparisons
+from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
-from fl_fair.analysis.auditing.wording import amount, rate
+from fl_fair.analysis.auditing.fixes import Fix
+from fl_fair.analysis.auditing.opening import VISIBLE
+from fl_fair.analysis.auditing.wording import amount, group, rate, rate_name
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.core.budget import client_limits
 from fl_fair.core.names import brief, named
 from fl_fair.core.notions import NOTIONS
 
 _SIDES: tuple[Side, ...] = ("global", "local")
-_PLACES = {"global": "over all clients together", "local": "within clients"}
 _MEANINGS = {
     "unique": "it shows both overall and within clients",
     "redundant": "it shows overall, and the clients' different group mixes could account for it",
@@ -28,14 +29,18 @@ _MEANINGS = {
 
 def verdict(findings: Findings) -> str:
     """The headline: the outcome, a colon, and its cause."""
-    checks = findings.checks
+    checks, found = findings.checks, comparisons(findings)
     match findings.outcome:
         case "over":
             sides = [side for side in checks if checks[side].status == "exceeded"]
-            basis = " as measured with weights" * findings.counts.weighted
-            cause = f"the model exceeds {_budgets(findings, sides)}{basis}."
+            cause = f"the model exceeds {_budgets(findings, sides)}"
+            cause += " as measured with weights" * findings.counts.weighted
+            if found and not (lead := found[0]).few:
+                at = "" if lead.client is None else f" at client {brief(lead.client)}"
+                cause += f", and {group(lead.worse.group)} is worse off{at}"
+            cause += "."
         case "concern":
-            cause = _concern(findings, findings.concerns[0])
+            cause = _concern(findings, found[0])
         case "unproven":
             cause = _why_unproven(findings)
         case "within":
@@ -44,21 +49,17 @@ def verdict(findings: Findings) -> str:
 
 
 def diagnosis(findings: Findings) -> tuple[str, ...]:
-    """Short sentences: each total, the rates, the main part, the clients, and the fixes."""
-    sentences: list[str] = []
-    alone = has_flag(findings.flags, "one_client")
-    for side in _SIDES:
-        if side == "global" or not alone:
-            sentences += _total(findings, side)
-        check = findings.checks.get(side)
-        if check and check.measured is not None and (side == "global" or not one_budget(findings)):
-            sentences.append(_check(findings, side, check, check.measured))
-    sentences += [*_rates(findings), *_concerns(findings)]
-    if not alone:
-        sentences += [*_parts(findings), *_clients(findings)]
-    if findings.outcome == "over":
-        sentences += remedies(findings)
-    return tuple(sentences)
+    """Who is worse off, what explains it, and what to do."""
+    steps = (opening.who, explanation, remedies, opening.action)
+    return tuple(sentence for step in steps for sentence in step(findings))
+
+
+def explanation(findings: Findings) -> Iterator[str]:
+    """What the table of figures does not say: the kind of disparity, and where it lies."""
+    if not has_flag(findings.flags, "one_client"):
+        yield from _parts(findings)
+        yield from _clients(findings)
+    yield from _beyond_the_budget(findings)
 
 
 def _budgets(findings: Findings, sides: list[Side]) -> str:
@@ -72,11 +73,11 @@ def _why_unproven(findings: Findings) -> str:
     if has_flag(findings.flags, "constant_model"):
         return "the model treats the groups alike only by predicting one class for everybody."
     if not checks:
-        real = [side for side in _SIDES if findings.is_real(f"{side}_disparity")]
+        real = any(findings.is_real(f"{side}_disparity") for side in _SIDES)
         if findings.counts.weighted:
             return "no budget is set, and with weights a disparity cannot be told from noise."
-        shown = f"real {' and '.join(real)} disparity" if real else "no disparity beyond noise"
-        return f"no budget is set; the model shows {shown}."
+        shown = "more" if real else "no more"
+        return f"no budget is set, and the groups differ by {shown} than chance explains."
     if undefined := [side for side in checks if checks[side].status == "undefined"]:
         budgets = _budgets(findings, undefined)
         return f"the model cannot be judged against {budgets}, as no two groups can be compared."
@@ -90,139 +91,49 @@ def _why_unproven(findings: Findings) -> str:
         problem = f"the model is over {budgets}, but by no more than noise could explain."
     needed = max(checks[side].rows_needed or math.inf for side in sides)
     if needed == math.inf:
-        zero = any(checks[side].limit == 0 for side in sides)
-        cause = "the budget is zero" if zero else "the disparity lies right at the budget"
+        exact = 1 if findings.budget.unit == "ratio" else 0
+        cause = "the disparity lies right at the budget"
+        if any(checks[side].limit == exact for side in sides):
+            cause = "the budget asks for equal rates" if exact else "the budget is zero"
+        elif exact or findings.counts.noise is not None:
+            return f"{problem} They are too few to say how many would."
         return f"{problem} No number of rows can prove that it is met, as {cause}."
     if any(findings.is_real(f"{side}_disparity") for side in sides):
         return f"{problem} At this disparity, about {needed:,} rows would settle it."
     return f"{problem} If the model is fair, about {needed:,} rows would show it."
 
 
-def _concern(findings: Findings, concern: Concern) -> str:
-    """The place, the groups and their rates, as a clause that ends a sentence."""
-    if concern.client is not None:
-        place = f"at client {brief(concern.client)}"
-    else:
-        place = "overall" if has_flag(findings.flags, "one_client") else "over all clients"
-    if concern.label is not None:
-        place += f", among rows with the label {brief(concern.label)}"
-    less, more = sorted((concern.rate, concern.other_rate))
+def _concern(findings: Findings, lead: Comparison) -> str:
+    """The place, the groups and their rates. A rate of a handful of rows is not quoted."""
+    worse, better = group(lead.worse.group), group(lead.better.group)
+    where = opening.place(findings, lead)
+    if lead.few:
+        rows = min(lead.worse.rows or 0, lead.better.rows or 0)
+        return (
+            f"{where}{worse} is worse off than {better} by more than chance explains, "
+            f"though one of them has only {rows} {'person' if rows == 1 else 'people'} here."
+        )
     return (
-        f"{place}, the model predicts {brief(concern.prediction)} for {rate(concern.rate)} of "
-        f"group {brief(concern.group)} and for {rate(concern.other_rate)} of group "
-        f"{brief(concern.other_group)}, a ratio of {less / more:.2f}"
-        f"{' with the weights' * findings.counts.weighted}."
+        f"{where}{rate(lead.worse.rate)} of {worse} are "
+        f"{rate_name(findings.counts, lead.prediction, lead.label)}, against "
+        f"{rate(lead.better.rate)} of {better}"
+        f"{', with the weights' * findings.counts.weighted}."
     )
 
 
-def _concerns(findings: Findings) -> Iterator[str]:
-    """Those that the headline does not hold: the overall one, and the gravest client's."""
-    headline = findings.concerns[0] if findings.outcome == "concern" else None
-    local = [concern for concern in findings.concerns if concern.client is not None]
-    for concern in dict.fromkeys([*findings.concerns[:1], *local[:1]]):
-        if concern is not headline:
-            clause = _concern(findings, concern)
-            yield clause[0].upper() + clause[1:]
-    if others := [concern.client for concern in local[1:] if concern.client is not None]:
-        yield f"Groups' rates are also far apart at {named('client', others)}."
-    if headline and findings.checks and findings.budget.unit == "bits":
+def _beyond_the_budget(findings: Findings) -> Iterator[str]:
+    """Differences that a budget which is met lets through."""
+    if findings.outcome == "concern" and findings.checks and findings.budget.unit == "bits":
+        lead = comparisons(findings)[0]
         yield (
             "A budget in bits can miss such a difference, since a rare outcome, a minority or one "
             "client among many weighs little in it. A budget on the gap catches it if it is under "
-            f"{amount(abs(headline.rate - headline.other_rate), 'gap')}."
-        )
-
-
-def _total(findings: Findings, side: Side) -> Iterator[str]:
-    key = f"{side}_disparity"
-    subject = f"{side.capitalize()} disparity ({_PLACES[side]})"
-    if has_flag(findings.flags, "one_client"):
-        subject = "The disparity"
-    if (findings.global_gap if side == "global" else findings.worst_client_gap) is None:
-        yield f"{subject} cannot show, as no two groups can be compared."
-    elif (interval := findings.intervals.get(key)) is None:
-        yield f"{subject} measures {amount(getattr(findings, key))}."
-    elif interval.within_noise:
-        yield (
-            f"{subject} is within sampling noise: it measures {amount(getattr(findings, key))}, "
-            f"and a fair model would show about {amount(getattr(findings, f'{side}_noise_floor'))}."
-            f" The true value could be anything up to {amount(interval.high)}."
-        )
-    else:
-        yield (
-            f"{subject} is real{' but small' * _is_small(findings, side)}: it measures "
-            f"{amount(getattr(findings, key))}, and net of noise it lies between "
-            f"{amount(interval.low).removesuffix(' bits')} and {amount(interval.high)}."
-        )
-
-
-def _is_small(findings: Findings, side: Side) -> bool:
-    """It is proven within a budget that covers every client, and no rates look far apart."""
-    check = findings.checks.get(side)
-    limits = client_limits(findings.budget, findings.counts.clients)
-    if findings.concerns or not check or not check.proven or check.notion != findings.notion:
-        return False
-    if side == "local" and limits is not None and math.inf in limits:
-        return False
-    gap = findings.global_gap if side == "global" else findings.worst_client_gap
-    ratio = findings.selection_rate_ratio
-    return (gap or 0) < LARGE_GAP and (ratio is None or ratio >= FOUR_FIFTHS)
-
-
-def _check(findings: Findings, side: Side, check: BudgetCheck, measured: float) -> str:
-    subject = "The measured value"
-    if check.unit == "gap" or check.client is not None or check.notion != findings.notion:
-        figure = "gap between groups" if check.unit == "gap" else "disparity"
-        if check.notion != findings.notion:
-            figure += f" in {NOTIONS[check.notion].words}"
-        if check.client is None:
-            place = _PLACES[side]
-        elif check.clients_over:  # A client is named only when it is beyond noise.
-            place = f"at client {brief(check.client)}"
-        elif isinstance(findings.budget.local_budget, Mapping):
-            place = "where it is highest against a client's own limit"
-        else:
-            place = "at its worst"
-        subject = f"The {figure} {place}, {amount(measured, check.unit)},"
-    whose = "" if one_budget(findings) else f"{side} "
-    budget = f"the {whose}budget of {amount(check.limit, check.unit)}"
-    if check.status == "met":
-        doubt = "" if check.proven else ", but the true value could be over it"
-        return f"{subject} is within {budget}{doubt}."
-    if check.status == "unclear" and check.proven:
-        return f"{subject} is over {budget} only through noise: the true value is within it."
-    if check.status == "unclear":
-        return f"{subject} is over {budget}, but it would take more rows to be sure."
-    several = len(check.clients_over) > 1
-    others = f" In all, {len(check.clients_over):,} clients are over their limit." * several
-    return f"{subject} is over {budget}.{others}"
-
-
-def _rates(findings: Findings) -> Iterator[str]:
-    """The size of the global disparity, in the terms that a decision maker knows."""
-    if findings.global_gap is None or not findings.is_real("global_gap"):
-        return
-    if findings.concerns and findings.concerns[0].client is None:
-        return  # That concern gives the rates.
-    rates = [(g.selection_rate, g.name) for g in findings.groups if g.selection_rate is not None]
-    binary = len(rates) == len(findings.counts.classes) == 2
-    parity = not NOTIONS[findings.notion].needs_labels
-    if parity and binary:
-        (low, behind), (high, ahead) = sorted(rates, key=lambda entry: entry[0])
-        yield (
-            f"The model predicts {brief(findings.counts.pos_label)} for {rate(high)} of group "
-            f"{brief(ahead)} and for {rate(low)} of group {brief(behind)}, a ratio of "
-            f"{low / high:.2f}."
-        )
-    else:
-        among = "" if parity else ", among rows of the same label"
-        least = amount(findings.intervals["global_gap"].low, "gap")
-        yield (
-            f"Groups' prediction rates differ by up to {amount(findings.global_gap, 'gap')}{among};"
-            f" net of noise, by at least {least}."
+            f"{amount(abs(lead.worse.rate - lead.better.rate), 'gap')}."
         )
     check, ratio = findings.checks.get("global"), findings.selection_rate_ratio
-    if parity and check and check.status == "met" and ratio is not None and ratio < FOUR_FIFTHS:
+    if findings.concerns or NOTIONS[findings.notion].needs_labels or ratio is None:
+        return
+    if check and check.status == "met" and findings.is_real("global_gap") and ratio < FOUR_FIFTHS:
         yield (
             f"The budget is met, yet the selection-rate ratio of {ratio:.2f} is below the "
             "four-fifths that regulators often ask for. These rows cannot tell whether the true "
@@ -239,46 +150,24 @@ def _parts(findings: Findings) -> Iterator[str]:
     others = [part for part in PARTS if part != dominant]
     certain = findings.intervals[dominant].low > max(findings.intervals[p].high for p in others)
     subject = "The largest part" if certain else "The clearest part"
-    yield f"{subject} is {dominant} disparity: {_MEANINGS[dominant]}."
-    for part in filter(findings.is_real, others):
-        yield f"There is also {part} disparity: {_MEANINGS[part]}."
-    if findings.is_real("masked") and findings.opposite_gaps:
-        some, extent = (
-            ("Some clients", "partly ") if findings.is_real("global_disparity") else ("Clients", "")
-        )
-        yield (
-            f"{some} favour opposite groups, so their disparities {extent}cancel in the "
-            "overall figures."
-        )
+    real = " and ".join(filter(findings.is_real, others))
+    also = f" There is also {real} disparity." * bool(real)
+    yield f"{subject} is {dominant} disparity: {_MEANINGS[dominant]}.{also}"
 
 
 def _clients(findings: Findings) -> Iterator[str]:
-    count = len(findings.clients)
-    if drivers := findings.driving_clients:
-        share = sum(client.share or 0 for client in findings.clients if client.significant)
-        if len(drivers) == count:
-            yield f"Every client shows disparity beyond noise, led by client {brief(drivers[0])}."
-        else:
-            yield (
-                f"Disparity is beyond noise at {len(drivers):,} of {count:,} clients, with "
-                f"{share:.0%} of the local total: {named('client', drivers)}."
-            )
-            if share < 0.5 and findings.is_real("local_disparity"):
-                yield "Most of it is spread over the others, so it is not down to these alone."
-    elif findings.is_real("local_disparity"):
-        yield "No single client stands out from the noise; the disparity shows only in their sum."
+    check = findings.checks.get("local")
+    if check and check.clients_over:
+        yield f"The local budget is exceeded at {named('client', check.clients_over)}."
+    share = sum(client.share or 0 for client in findings.clients if client.significant)
+    if findings.driving_clients and share < 0.5 and findings.is_real("local_disparity"):
+        yield (
+            f"The clients that stand out hold only {share:.0%} of the local disparity, so it is "
+            "not down to them alone."
+        )
     if findings.unusual_clients:
         clients = named("client", findings.unusual_clients)
         yield f"Both the group mix and the predictions differ from the other clients' at {clients}."
-
-
-_TARGETS = {"global": "the global budget", "local": "the local budget", "both": "both budgets"}
-# Less than this does not show in a percentage with one decimal.
-_VISIBLE = 0.0005
-FROM_DECISIONS = (
-    "That is the most that a fix should cost, since it is priced from the decisions alone. A fix "
-    "that uses the model's scores usually costs far less."
-)
 
 
 def one_budget(findings: Findings) -> bool:
@@ -288,52 +177,27 @@ def one_budget(findings: Findings) -> bool:
 
 
 def remedies(findings: Findings) -> Iterator[str]:
-    """The sentences that say what each fix would cost and leave."""
-    for fix in findings.fixes[-1:] if one_budget(findings) else findings.fixes:
-        if fix.target == "both" or findings.checks[fix.target].status != "undefined":
-            yield _fix(findings, fix)
+    """What a fix for one of two budgets would cost and leave. The opening prices that for both."""
+    if findings.outcome != "over":
+        return
+    if failure := next((fix.failure for fix in findings.fixes if fix.failure), None):
+        yield f"A fix could not be priced. {failure}"
+    for fix in () if one_budget(findings) else findings.fixes:
+        if fix.target == "both" or fix.accuracy is None:
+            continue
+        if findings.checks[fix.target].status == "exceeded":
+            other: Side = "local" if fix.target == "global" else "global"
+            about = "at least" if opening.is_upper_limit(findings) else "about"
+            yield (
+                f"Meeting the {fix.target} budget alone would give an accuracy of {about} "
+                f"{fix.accuracy:.1%}{_left(findings, fix, other)}."
+            )
     free, own = findings.unconstrained_accuracy, findings.accuracy
-    if free is not None and own is not None and free - own >= 2 * _VISIBLE:
+    if free is not None and own is not None and free - own >= 2 * VISIBLE:
         yield (
-            f"Costs are counted from {free:.1%}, which adjusted decisions reach with no budget; "
-            f"the model as it is reaches {own:.1%}."
+            f"With no budget, adjusted decisions would reach {free:.1%}; the model as it is "
+            f"reaches {own:.1%}."
         )
-    if any(fix.in_sample_accuracy is not None for fix in findings.fixes):
-        by = "alike for all groups" if findings.budget.group_blind else "by each person's group"
-        what = "thresholds on the scores" if findings.fixes[0].from_scores else "decisions"
-        how = f"These fixes adjust the model's {what} at each client, {by} and partly at random."
-        if any(fix.accuracy is not None for fix in findings.fixes):
-            how += " Their accuracy is cross-fitted; what they leave is in-sample."
-        yield how
-        if _is_upper_limit(findings):
-            yield FROM_DECISIONS
-
-
-def _is_upper_limit(findings: Findings) -> bool:
-    """With more than two classes, post-processing looks at no scores either."""
-    return len(findings.counts.classes) == 2 and not findings.fixes[0].from_scores
-
-
-def _fix(findings: Findings, fix: Fix) -> str:
-    alone = " alone" if len(findings.fixes) > 1 and fix.target != "both" else ""
-    subject = f"Meeting {'the budget' if one_budget(findings) else _TARGETS[fix.target]}{alone}"
-    if fix.in_sample_accuracy is None:
-        return f"{subject} could not be priced. {fix.failure}"
-    if fix.accuracy is None or fix.cost is None:
-        price = f"allows an in-sample accuracy of {fix.in_sample_accuracy:.1%}, which is optimistic"
-    else:
-        remains = f"{'at least ' * _is_upper_limit(findings)}{fix.accuracy:.1%} remains"
-        if fix.accuracy - constant_accuracy(findings.counts) < _VISIBLE:
-            remains += ", no more than always predicting the commonest label gives"
-        if fix.cost < _VISIBLE:
-            price = f"would cost no measurable accuracy ({remains})"
-        else:
-            about = "at most about" if _is_upper_limit(findings) else "about"
-            price = f"would cost {about} {amount(fix.cost, 'gap')} of accuracy ({remains})"
-    if fix.target == "both":
-        return f"{subject} {price}."
-    other: Side = "local" if fix.target == "global" else "global"
-    return f"{subject} {price}{_left(findings, fix, other)}."
 
 
 def _left(findings: Findings, fix: Fix, side: Side) -> str:
@@ -349,7 +213,11 @@ def _left(findings: Findings, fix: Fix, side: Side) -> str:
     ceiling = getattr(findings, f"{side}_noise_ceiling")
     if ceiling is not None and not under and bits <= ceiling:
         return f", and leave no more {side} disparity than noise can show"
-    if findings.budget.unit == "gap":
+    if (unit := findings.budget.unit) != "bits":
         place = "overall" if side == "global" else "at the worst client"
-        return f", and leave a gap{under} of {amount(gap, 'gap')} {place}"
+        ratio = fix.global_ratio if side == "global" else fix.worst_client_ratio
+        left = gap if unit == "gap" else ratio
+        return (
+            "" if left is None else f", and leave a {unit}{under} of {amount(left, unit)} {place}"
+        )
     return f", and leave {amount(bits)} of {side} disparity{under}"

@@ -21,7 +21,7 @@ _VERBS = {
 def amount(value: float, unit: Unit = "bits") -> str:
     """A disparity in bits, a difference of two rates in percentage points, or their ratio."""
     if unit == "ratio":
-        return f"{value:.2f}"
+        return f"{math.floor(100 * value + 1e-9) / 100:.2f}"  # 0.797 must not read as 0.80.
     if unit == "gap":
         return f"{100 * value:.{1 if value == 0 or value >= 0.001 else 3}f} points"
     if value < 1e-9:
@@ -34,6 +34,12 @@ def rate(share: float) -> str:
     rarer = min(share, 1 - share)
     decimals = 1 if not 0 < rarer < 0.003 else -1 - math.floor(math.log10(rarer))
     return f"{share:.{decimals}%}"
+
+
+def group(name: Name) -> str:
+    """A group in a sentence. A name of several words is quoted, to show where it ends."""
+    text = brief(name)
+    return f"group “{text}”" if " " in text else f"group {text}"
 
 
 def rate_name(counts: Counts, prediction: Name, label: Name | None = None) -> str:

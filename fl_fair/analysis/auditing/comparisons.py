@@ -1,0 +1,212 @@
+"""Which two groups a summary compares, where, and by which rate.
+
+The audit has already decided where a difference is beyond noise. Of the pairs there, this picks the
+one with the most evidence, since the largest gap tends to be that of the smallest group.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag, plain_counts
+from fl_fair.analysis.auditing.budget_checks import Side
+from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP, Concern
+from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.wording import event
+from fl_fair.analysis.cells import cells_of, rates_of, rows_of
+from fl_fair.core.arrays import Floats, Table, ratio
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
+from fl_fair.core.notions import NOTIONS
+
+# In standard errors: a difference this clear can stand for its place.
+_CLEAR = 3
+_MOST_CANDIDATES = 50
+
+
+@dataclass(frozen=True)
+class Share:
+    """One group's rate, with the `rows` behind it and their `count`, where those are known."""
+
+    group: Name
+    rate: float
+    rows: int | None
+    count: int | None
+
+    @property
+    def few(self) -> bool:
+        return self.rows is not None and self.rows < FEW_ROWS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Two groups' rates of `prediction`, at a `client` and among a `label`, or `None` for all."""
+
+    client: Name | None
+    label: Name | None
+    prediction: Name
+    worse: Share
+    better: Share
+    concern: Concern | None = None
+
+    @property
+    def few(self) -> bool:
+        """Whether either rate rests on a handful of rows."""
+        return self.worse.few or self.better.few
+
+    @property
+    def people(self) -> int | None:
+        """How many decisions would change if the worse-off group had the other's rate."""
+        if self.worse.count is None or self.worse.rows is None:
+            return None
+        return round(abs(self.worse.rate - self.better.rate) * self.worse.rows)
+
+
+def shares(
+    counts: Counts, client: Name | None, label: Name | None, prediction: Name
+) -> dict[Name, Share]:
+    """The rate of each group that has rows there."""
+    rates, rows = _rates(counts, client, label)
+    rates, known = rates[:, counts.classes.index(prediction)], plain_counts(counts) is not None
+    return {
+        group: Share(
+            group,
+            float(rates[z]),
+            int(rows[z]) if known else None,
+            None if counts.weighted else round(float(rates[z] * rows[z])),
+        )
+        for z, group in enumerate(counts.groups)
+        if not np.isnan(rates[z])
+    }
+
+
+def flagged_clients(findings: Findings) -> list[Name]:
+    """The clients at which groups differ beyond noise, the gravest first."""
+    concerned = [concern.client for concern in findings.concerns if concern.client is not None]
+    if has_flag(findings.flags, "one_client"):
+        return concerned
+    over = findings.checks["local"].clients_over if "local" in findings.checks else ()
+    return [*dict.fromkeys([*concerned, *over, *findings.driving_clients])]
+
+
+def comparisons(findings: Findings) -> list[Comparison]:
+    """The overall comparison and one client's, where they are beyond noise. The first leads."""
+    over = [side for side, check in findings.checks.items() if check.status == "exceeded"]
+    alone = has_flag(findings.flags, "one_client")
+    found = []
+    if (
+        any(concern.client is None for concern in findings.concerns)
+        or findings.is_real("global_disparity")
+        or "global" in over
+        or (alone and over)
+    ):
+        found.append(compare(findings, None))
+    local = [compare(findings, name) for name in flagged_clients(findings)[:20]]
+    found += sorted(filter(None, local), key=lambda each: (not each.concern, each.few))[:1]
+
+    def rank(each: Comparison) -> tuple[bool, ...]:
+        if findings.outcome == "concern":
+            return (each.concern is None, each.few)
+        return (each.few, _side(each.client) not in over)
+
+    return sorted(filter(None, found), key=rank)
+
+
+def compare(findings: Findings, client: Name | None) -> Comparison | None:
+    """The clearest comparison at one place, or `None` if no two groups have rows there."""
+    counts = findings.counts
+    concern = next((each for each in findings.concerns if each.client == client), None)
+    label, column = _rate_to_compare(findings, client, concern)
+    rates, rows = _rates(counts, client, label)
+    (present,) = np.nonzero(~np.isnan(rates[:, column]))
+    if len(present) < 2:
+        return None
+    order = present[np.argsort(_surplus(rates, rows)[present, column], kind="stable")]
+    pair = (concern.group, concern.other_group) if concern else ()
+    named = [counts.groups.index(name) for name in pair]
+    chosen = np.unique([*order[:_MOST_CANDIDATES], *order[-_MOST_CANDIDATES:], *named])
+
+    # Each matrix is by [worse, better].
+    rates, rows = rates[chosen, column], rows[chosen]
+    less, more, sizes = rates[:, None], rates[None], rows[:, None] + rows
+    mean = (less * rows[:, None] + more * rows) / sizes
+    error = np.sqrt(mean * (1 - mean) * sizes / (rows[:, None] * rows))
+    evidence = ratio(more - less, error, undefined=0)
+    allowed = (more >= less) & ~np.eye(len(chosen), dtype=bool)
+    if concern:
+        worse_off = {concern.group, *concern.also}
+        allowed &= np.array([counts.groups[z] in worse_off for z in chosen])[:, None]
+        allowed &= _far_apart(less, more) | _far_apart(1 - more, 1 - less)
+    enough = (np.minimum(rows[:, None], rows) >= FEW_ROWS) & (evidence >= _CLEAR)
+    asked = enough & np.array([counts.groups[z] == findings.reference for z in chosen])
+    best = np.lexsort([key.ravel() for key in (evidence, asked, enough, allowed)])[-1]
+    worse, better = divmod(best, len(chosen))
+
+    prediction = _to_show(counts, label, column, rates[worse], rates[better])
+    there = shares(counts, client, label, prediction)
+    return Comparison(
+        client=client,
+        label=label,
+        prediction=prediction,
+        worse=there[counts.groups[chosen[worse]]],
+        better=there[counts.groups[chosen[better]]],
+        concern=concern,
+    )
+
+
+def _side(client: Name | None) -> Side:
+    return "global" if client is None else "local"
+
+
+def _rate_to_compare(
+    findings: Findings, client: Name | None, concern: Concern | None
+) -> tuple[Name | None, int]:
+    """The label of a slice, and the position of a class of which it is worse to get less."""
+    counts = findings.counts
+    binary = len(counts.classes) == 2
+    if concern:
+        return concern.label, counts.positive if binary else counts.classes.index(
+            concern.prediction
+        )
+    check = findings.checks.get(_side(client))
+    notion = check.notion if check and check.status == "exceeded" else findings.notion
+    positions = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)
+    labels = [None if at is None else counts.classes[at] for at in positions]
+    spread = np.array([(_surplus(*_rates(counts, client, y)) ** 2).sum(axis=0) for y in labels])
+    part, column = divmod(int(spread.argmax()), len(counts.classes))
+    return labels[part], counts.positive if binary else column
+
+
+def _to_show(counts: Counts, label: Name | None, column: int, less: float, more: float) -> Name:
+    """Of two classes, the event or the error, unless only the other's rates look far apart."""
+    if len(counts.classes) > 2:
+        return counts.classes[column]
+    favourable, other = counts.pos_label, counts.classes[1 - column]
+    apart = {favourable: _far_apart(less, more), other: _far_apart(1 - more, 1 - less)}
+    usual = event(counts) if label is None else other if label == favourable else favourable
+    return max(apart, key=lambda name: (bool(apart[name]), name == usual))
+
+
+def _far_apart(less: Floats | float, more: Floats | float) -> Table:
+    return np.logical_or(more - less >= LARGE_GAP - 1e-9, less < FOUR_FIFTHS * more)
+
+
+def _surplus(rates: Floats, rows: Floats) -> Floats:
+    """How many standard errors each `[group, prediction]` rate lies above that of all groups."""
+    mean = ratio(rows @ np.nan_to_num(rates), rows.sum(), undefined=0)
+    above = np.nan_to_num(rates - mean) * np.sqrt(rows)[:, None]
+    return ratio(above, np.sqrt(np.maximum(mean * (1 - mean), 0)), undefined=0)
+
+
+def _rates(counts: Counts, client: Name | None, label: Name | None) -> tuple[Floats, Floats]:
+    """The `[group, prediction]` rates at a place and in a slice, and the rows behind each group."""
+
+    def of(table: Table) -> Table:
+        table = table if client is None else table[:, [counts.clients.index(client)]]
+        table = table if label is None else table[:, :, [counts.classes.index(label)]]
+        return np.einsum("zsyp->zp", table)
+
+    cells, plain = of(cells_of(counts)), plain_counts(counts)
+    rates = rates_of(cells, cells.sum(axis=1, keepdims=True))
+    rows = rows_of((cells if plain is None else of(plain)).sum(axis=1))
+    return rates, np.where(np.isnan(rates[:, 0]), 0.0, rows)

@@ -1,0 +1,295 @@
+"""What every view of an audit opens with: who is worse off and where, a picture, and what to do.
+
+It speaks in rates and numbers of people, never in bits, and calls nobody worse off within noise.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fl_fair.analysis.auditing.breakdown import has_flag
+from fl_fair.analysis.auditing.comparisons import (
+    Comparison,
+    Share,
+    compare,
+    comparisons,
+    flagged_clients,
+    shares,
+)
+from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
+from fl_fair.analysis.auditing.wording import amount, group, rate, rate_name
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name, brief, listed, named
+from fl_fair.core.text import printable
+
+# Less than this does not show in a percentage with one decimal.
+VISIBLE = 0.0005
+_MOST_GROUPS, _MOST_BARS, _BAR_WIDTH = 9, 11, 24
+
+
+def who(findings: Findings) -> Iterator[str]:
+    """A few short paragraphs on who is worse off, and where."""
+    found = comparisons(findings)
+    if not found:
+        yield from _nobody(findings)
+    for each in found:
+        yield _rates(findings, each) + (_people(findings, each) if each is found[0] else "")
+        if each is found[0]:
+            yield from _errors(findings.counts, each)
+        yield from _other_groups(findings.counts, each, small_only=each is not found[0])
+    if found and findings.outcome == "within":
+        yield "That is more than chance explains, but within the budget."
+    if not has_flag(findings.flags, "one_client") and (where := " ".join(_where(findings, found))):
+        yield where
+
+
+def place(findings: Findings, each: Comparison) -> str:
+    """The start of a sentence about these rates, with its comma."""
+    clauses = [f"at client {brief(each.client)}"] * (each.client is not None)
+    if each.client is None and not has_flag(findings.flags, "one_client"):
+        clauses.append("over all clients")
+    if each.label is not None:
+        clauses.append(_among(each.label))
+    return "".join(f"{clause}, " for clause in clauses)
+
+
+def _among(label: Name) -> str:
+    return f"among people whose true outcome is {brief(label)}"
+
+
+def _rates(findings: Findings, each: Comparison) -> str:
+    counts, worse, better = findings.counts, each.worse, each.better
+    text = (
+        f"{place(findings, each)}{rate(worse.rate)} of {group(worse.group)} are "
+        f"{rate_name(counts, each.prediction, each.label)}{_behind(counts, worse, ' people')}, "
+        f"against {rate(better.rate)} of {group(better.group)}{_behind(counts, better)}."
+    )
+    return text[0].upper() + text[1:] + " On so few people, the rates are rough." * each.few
+
+
+def tally(counts: Counts, share: Share) -> str:
+    """The people behind a rate, as in "8 of 40", or nothing if only their weights are known."""
+    if share.count is None:
+        return "" if share.rows is None else f"by weight, of {share.rows:,}"
+    return f"{'about ' * (counts.noise is not None)}{share.count:,} of {share.rows:,}"
+
+
+def _behind(counts: Counts, share: Share, noun: str = "") -> str:
+    return f" ({text}{noun})" if (text := tally(counts, share)) else ""
+
+
+def _people(findings: Findings, each: Comparison) -> str:
+    if each.few or not each.people:
+        return ""
+    more = "more" if each.worse.rate < each.better.rate else "fewer"
+    return (
+        f" At that rate, about {each.people:,} {more} of {group(each.worse.group)} would be "
+        f"{rate_name(findings.counts, each.prediction, each.label)}."
+    )
+
+
+def _errors(counts: Counts, lead: Comparison) -> Iterator[str]:
+    """The same two groups' rates of the error that harms a person."""
+    if not counts.has_labels or len(counts.classes) > 2 or lead.label == counts.pos_label:
+        return
+    label, wrong = counts.pos_label, counts.classes[1 - counts.positive]
+    there = shares(counts, lead.client, label, wrong)
+    worse, better = there.get(lead.worse.group), there.get(lead.better.group)
+    if worse and better and not worse.few and not better.few and (worse.rate or better.rate):
+        yield (
+            f"{_among(label).replace('a', 'A', 1)}, {rate(worse.rate)} of "
+            f"{group(worse.group)} are {rate_name(counts, wrong, label)}{_behind(counts, worse)}, "
+            f"against {rate(better.rate)} of {group(better.group)}."
+        )
+
+
+def _other_groups(counts: Counts, each: Comparison, *, small_only: bool) -> Iterator[str]:
+    """The concern's other groups. Small ones are named apart, so that none is lost in a list."""
+    if each.concern is None:
+        return
+    there = shares(counts, each.client, each.label, each.prediction)
+    names = (each.concern.group, *each.concern.also)
+    others = [there[name] for name in names if name != each.worse.group and name in there]
+    others.sort(key=lambda share: -abs(share.rate - each.better.rate) * (share.rows or 1))
+    sentences = []
+    if not small_only and (large := [share.group for share in others if not share.few]):
+        groups = listed(large, quoted=False)
+        sentences.append(f"Also worse off, by more than chance explains: {groups}.")
+    if small := [share for share in others if share.few]:
+        groups = named("group", [share.group for share in small])
+        behind = _behind(counts, small[0]) * (len(small) == 1)
+        sentences.append(f"Though few, the people of {groups} are clearly worse off too{behind}.")
+    if sentences:
+        yield " ".join(sentences)
+
+
+def _where(findings: Findings, found: list[Comparison]) -> Iterator[str]:
+    shown = [each.client for each in found]
+    clients, check = flagged_clients(findings), findings.checks.get("local")
+    if others := [name for name in clients if name not in shown]:
+        yield (
+            f"In all, groups differ at {len(clients):,} of {len(findings.clients):,} clients: "
+            f"{listed([*filter(clients.__contains__, shown), *others], quoted=False)}."
+        )
+    if findings.opposite_gaps and findings.is_real("masked"):
+        extent = "partly " * (None in shown)
+        yield f"Clients favour opposite groups, which {extent}cancels in the overall figures."
+    elif clients and None not in shown and findings.intervals:
+        yield "It does not show over all clients together."
+    if clients:
+        return
+    if findings.is_real("local_disparity") or (check and check.status == "exceeded"):
+        yield "Groups differ within clients, but no single client can be singled out."
+    elif findings.is_real("redundant") and findings.worst_client_gap is not None:
+        yield "It does not show within clients, so it may come from whom each client serves."
+
+
+def _nobody(findings: Findings) -> Iterator[str]:
+    overall = compare(findings, None)
+    if overall is None:
+        hidden = findings.counts.noise is not None
+        yield "Privacy noise hides the groups' rates." if hidden else "No two groups have rows."
+        return
+    if findings.intervals:
+        over = "Over all clients, no" if findings.is_real("local_disparity") else "No"
+        yield f"{over} group is worse off by more than chance explains."
+    yield _rates(findings, overall)
+    if findings.outcome == "unproven" and (gap := findings.intervals.get("global_gap")):
+        yield f"These rows cannot rule out a true gap of up to {amount(gap.high, 'gap')}."
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Bars of one rate: for each place, `None` for all clients, the share of each of its groups.
+
+    `lead` holds the two groups to mark. It is `real` if they differ beyond noise.
+    """
+
+    title: str
+    places: dict[Name | None, list[Share]]
+    lead: Comparison
+    real: bool
+
+
+def picture(findings: Findings) -> Picture | None:
+    """Every group at the place that leads, and its two groups overall and at the worst clients."""
+    counts, found = findings.counts, comparisons(findings)
+    if (lead := found[0] if found else compare(findings, None)) is None:
+        return None
+    pair = (lead.worse.group, lead.better.group)
+    kept = {*pair, *((lead.concern.group,) if lead.concern else ())}
+    clients: list[Name | None] = [each.client for each in found]
+    if not has_flag(findings.flags, "one_client"):
+        clients += flagged_clients(findings) or [each.name for each in findings.clients]
+    places: dict[Name | None, list[Share]] = {}
+    for client in [*dict.fromkeys([None, *clients])][:_MOST_BARS]:
+        there = shares(counts, client, lead.label, lead.prediction)
+        bars = [there[name] for name in pair if name in there]
+        if client == lead.client:
+            bars = sorted(there.values(), key=lambda s: (s.group not in kept, -(s.rows or 0)))
+            bars = sorted(bars[:_MOST_GROUPS], key=lambda share: share.rate)
+            bars = bars[::-1] if lead.worse.rate > lead.better.rate else bars
+        if len(bars) > 1 and sum(map(len, places.values())) + len(bars) <= _MOST_BARS:
+            places[client] = bars
+    title = f"Share {rate_name(counts, lead.prediction, lead.label)}"
+    title += "" if lead.label is None else f", of those truly {brief(lead.label)}"
+    return Picture(title, places, lead, real=bool(found))
+
+
+def place_title(client: Name | None) -> str:
+    return "All clients" if client is None else f"Client {brief(client)}"
+
+
+def text_picture(findings: Findings, block: str = "#") -> list[str]:
+    """The picture as lines of text."""
+    if (drawn := picture(findings)) is None:
+        return []
+    bars = [share for each in drawn.places.values() for share in each]
+    names = {share.group: printable(brief(share.group)) for share in bars}
+    longest, width = max(share.rate for share in bars) or 1, max(map(len, names.values()))
+    lines = [printable(drawn.title)]
+    for client, each in drawn.places.items():
+        lines += [f"  {printable(place_title(client))}"] * (len(findings.clients) > 1)
+        for share in each:
+            bar = block * round(_BAR_WIDTH * share.rate / longest)
+            behind = tally(findings.counts, share) + ", too few to rely on" * share.few
+            figures = f"{bar:<{_BAR_WIDTH}} {rate(share.rate):>6}  {behind}"
+            lines.append(f"    {names[share.group]:<{width}}  {figures}".rstrip())
+    return lines
+
+
+def action(findings: Findings) -> Iterator[str]:
+    """What to do about the outcome, and what that would cost."""
+    counts, found = findings.counts, comparisons(findings)
+    fix = findings.fixes[-1] if findings.fixes else None
+    if findings.outcome == "over" and fix and fix.in_sample_accuracy is not None:
+        budgets = "budgets" if len(findings.clients) > 1 and fix.target == "both" else "budget"
+        yield f"Adjust the model's decisions to meet the {budgets}. {_price(findings, fix)}"
+        if findings.budget.group_blind:
+            yield "The fix is alike for all groups, and decides partly at random."
+        else:
+            yield "The fix decides by each person's group, which some laws forbid."
+    elif findings.outcome in ("over", "concern"):
+        task = "Find out why the rates differ, and if nothing justifies it, adjust the decisions."
+        if found and (people := found[0].people) and counts.rows and not found[0].few:
+            task += (
+                f" Closing the gap for {group(found[0].worse.group)} changes about "
+                f"{people:,} of the {counts.rows:,} decisions, so it costs at most "
+                f"{amount(people / counts.rows, 'gap')} of accuracy."
+            )
+        yield task
+    elif findings.outcome == "within":
+        yield "Nothing needs fixing. Check again when the model or the people it serves change."
+    elif has_flag(findings.flags, "constant_model"):
+        yield "Train a model that tells people apart, and check that one."
+    elif not findings.checks:
+        yield "Set a fairness budget, so that the model can be held to it."
+    elif has_flag(findings.flags, "weighted"):
+        yield "Do not call the model fair yet. Audit the same rows without their weights."
+    elif all(check.proven or check.rows_needed for check in findings.checks.values()):
+        yield "Do not call the model fair yet. Check it again on more people."
+    else:
+        yield "Do not call the model fair yet. Choose a budget that these rows can settle."
+
+
+def is_upper_limit(findings: Findings) -> bool:
+    """Whether scores would make a fix cheaper. With more than two classes, no rule uses them."""
+    return len(findings.counts.classes) == 2 and not findings.fixes[0].from_scores
+
+
+def _price(findings: Findings, fix: Fix) -> str:
+    now, after = findings.accuracy, fix.accuracy
+    if after is None or now is None:
+        return f"Accuracy would be {fix.in_sample_accuracy:.1%} at best, which is optimistic."
+    if now - after < VISIBLE:
+        return f"That costs no accuracy: it is {now:.1%} now, and would be about {after:.1%}."
+    limit, counts = is_upper_limit(findings), findings.counts
+    text = (
+        f"Accuracy would fall from {now:.1%} to {'no less than' if limit else 'about'} {after:.1%}"
+    )
+    if counts.rows and not counts.weighted:
+        wrong = int(float(f"{(now - after) * counts.rows:.2g}"))
+        text += f": {'at most' if limit else 'about'} {wrong:,} more wrong decisions in "
+        text += f"{counts.rows:,}"
+    if after - constant_accuracy(counts) < VISIBLE:
+        text += ", and no better than always predicting the commonest label"
+    return text + "." + " A fix that uses the model's scores usually costs far less." * limit
+
+
+def effect(before: Findings, after: Findings) -> str:
+    """What a rule did to the accuracy, and to the gap that stood out without it."""
+    text = "A decision rule is already in place."
+    if before.accuracy is not None and after.accuracy is not None:
+        text += f" It took accuracy from {before.accuracy:.1%} to {after.accuracy:.1%}."
+    for lead in comparisons(before)[:1]:
+        pair = (lead.worse.group, lead.better.group)
+        known = lead.client is None or lead.client in after.counts.clients
+        now = shares(after.counts, lead.client, lead.label, lead.prediction) if known else {}
+        if not lead.few and set(pair) <= set(now):
+            gaps = (lead.worse.rate - lead.better.rate, now[pair[0]].rate - now[pair[1]].rate)
+            change = (
+                f"{place(before, lead)}the gap between {named('group', pair)} went from "
+                f"{amount(abs(gaps[0]), 'gap')} to {amount(abs(gaps[1]), 'gap')}."
+            )
+            text += f" {change[0].upper()}{change[1:]}"
+    return text

@@ -1,0 +1,60 @@
+"""The first screen's picture: the groups' rates as bars, with the people behind them."""
+
+from matplotlib.figure import Figure
+from rich.cells import cell_len
+
+from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.opening import Picture, place_title, tally
+from fl_fair.analysis.auditing.wording import rate
+from fl_fair.core.names import display
+from fl_fair.report.palette import BLUE, FAINT, INK, MUTED, ORANGE, VERMILION
+from fl_fair.report.style import add_heading, literal, new_panel, styled
+
+# In inches. The figure is narrow, so that its text is still legible on a phone.
+_WIDTH, _LINE, _LETTER = 4.3, 0.235, 0.072
+
+
+@styled
+def rates_figure(audit: Findings, picture: Picture) -> Figure:
+    """A bar for each group at each place. One that rests on a handful of rows is hollow."""
+    bars = [share for shares in picture.places.values() for share in shares]
+    names = {s.group: literal(display(s.group), longest=20) for s in bars}
+    if all(map(str.isdigit, names.values())):
+        names = {group: f"Group {name}" for group, name in names.items()}
+    tallies = {share: tally(audit.counts, share) for share in bars}
+    titled, rough = len(audit.clients) > 1, any(share.few for share in bars)
+    lines = len(bars) + 1.1 * len(picture.places) * titled + rough
+    left = 0.12 + _LETTER * max(map(cell_len, names.values()))
+    figure, axes = new_panel(0.38 + _LINE * lines, width=_WIDTH, left=left, top=0.33, bottom=0.05)
+    axes.set_axis_off()
+    room = _WIDTH - left - 0.2
+    scale = (room - 0.4 - 0.062 * max(map(len, tallies.values()))) / (
+        max(s.rate for s in bars) or 1
+    )
+    lead = picture.lead
+    marked = dict.fromkeys((lead.concern.group, *lead.concern.also) if lead.concern else (), ORANGE)
+    marked |= {lead.worse.group: VERMILION, lead.better.group: BLUE}
+
+    line = 0.0
+    for client, shares in picture.places.items():
+        if titled:
+            title = literal(place_title(client))
+            axes.text(0.02 - left, line + 0.15, title, va="center", color=MUTED, size=8.5)
+            line += 1.1
+        for share in shares:
+            colour = marked.get(share.group, FAINT) if picture.real else FAINT
+            length = share.rate * scale
+            axes.barh(line, length, 0.68, fc="none" if share.few else colour, ec=colour, lw=0.9)
+            axes.text(-0.07, line, names[share.group], ha="right", va="center")
+            ink = MUTED if share.few else INK
+            axes.text(length + 0.05, line, rate(share.rate), va="center", color=ink, weight="bold")
+            axes.text(
+                room + 0.18, line, tallies[share], ha="right", va="center", color=MUTED, size=8
+            )
+            line += 1
+    if rough:
+        note = "A hollow bar rests on too few people to rely on."
+        axes.text(0.02 - left, line + 0.1, note, va="center", color=MUTED, size=8)
+    axes.set(xlim=(-0.01, room), ylim=(lines - 0.5, -0.5))
+    add_heading(figure, literal(picture.title, longest=52))
+    return figure
