@@ -1,22 +1,25 @@
 """Global and local disparity, split into unique, redundant and masked parts."""
 
-from dataclasses import asdict, dataclass
+import warnings
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fl_fair.analysis.inflation import noisy_slices
 from fl_fair.analysis.information import information_mass, slices
 from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.checks import check_choice
 from fl_fair.core.counts import Counts, check_counts
-from fl_fair.core.errors import InputError
+from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 
 TOTALS = ("global_disparity", "local_disparity")
 PARTS = ("unique", "redundant", "masked")
 
 _CLIENTS_AT_ONCE = 8192
+_MOST_HIDDEN = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +67,9 @@ def decompose(
     """Split global and local disparity into their parts (Hamman and Dutta 2024, Proposition 1).
 
     Args:
-        counts: The table to measure.
+        counts: The table to measure. If it holds privacy noise, the figures estimate those of the
+            exact table: what the noise adds to a fair model's is taken off. A warning says if the
+            noise is too large for that.
         notion: Which rows are compared. `statistical_parity` compares all rows and needs no labels,
             `equalized_odds` averages the decompositions of each label's rows, and
             `equal_opportunity` takes the rows of `counts.pos_label` alone.
@@ -89,13 +94,42 @@ def decompose(
         (0.0, 1.0, 1.0)
     """
     check_choice("solver", solver, SOLVERS)
-    figures = decompose_slices(compared_slices(counts, notion)[None], solver=solver)
+    parts = net_decomposition(counts, notion, solver)
+    if (noisy := noisy_slices(counts, notion)) and noisy.local.hidden_share > _MOST_HIDDEN:
+        message = (
+            f"Privacy noise hides the groups that hold {noisy.local.hidden_share:.0%} of the rows "
+            "at their clients, so local disparity and the parts are rough and may be far too low. "
+            "Use `audit`, whose intervals say how rough."
+        )
+        warnings.warn(message, FlFairWarning, stacklevel=2)
+    return parts
+
+
+def net_decomposition(counts: Counts, notion: NotionName, solver: Solver = "auto") -> Decomposition:
+    """`decompose`, for a caller that judges the noise itself."""
+    parts = decompose_table(compared_slices(counts, notion), notion, solver)
+    if (noisy := noisy_slices(counts, notion)) is None:
+        return parts
+    pooled, local = (float(tables.information[0]) for tables in noisy)
+    unique = min(max(pooled - parts.redundant, 0.0), local)
+    totals = {"global_disparity": pooled, "local_disparity": local}
+    return replace(parts, **totals, unique=unique, redundant=pooled - unique, masked=local - unique)
+
+
+def decompose_table(tables: Table, notion: NotionName, solver: Solver = "auto") -> Decomposition:
+    """The figures of `[slice, group, client, prediction]` tables, taken as they are."""
+    figures = decompose_slices(tables[None], solver=solver)
     return Decomposition(notion=notion, **{key: float(value[0]) for key, value in figures.items()})
 
 
 def compared_slices(counts: Counts, notion: NotionName) -> Table:
-    """The notion's `[slice, group, client, prediction]` tables, which must hold some rows."""
+    """The notion's `[slice, group, client, prediction]` tables, which must hold some rows.
+
+    Those of noisy counts have no negative cell, but the noise is still in them.
+    """
     check_counts(counts)
+    if noisy := noisy_slices(counts, notion):
+        return noisy.estimate
     tables = slices(counts.array, notion, counts.positive)
     if not tables.any():
         raise InputError(

@@ -1,4 +1,4 @@
-"""The figures that every round records: exact functions of the table, with no random draws."""
+"""The figures that every round records: functions of the table alone, which need no seed."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.decomposition import Decomposition, decompose
+from fl_fair.analysis.cells import cells_of, has_rows, rates_of
+from fl_fair.analysis.decomposition import Decomposition, net_decomposition
+from fl_fair.analysis.inflation import noisy_slices
 from fl_fair.analysis.information import (
     client_gaps,
     client_ratios,
@@ -47,10 +49,10 @@ class Measures(Decomposition):
 
 def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
     """Measure a table. All information terms are taken within the notion's slices."""
-    parts = decompose(counts, notion=notion)
-    arguments = (counts.array, notion, counts.positive)
+    parts = net_decomposition(counts, notion)
+    arguments = (cells := cells_of(counts), notion, counts.positive)
     tables = slices(*arguments)
-    rates = selection_rates(total(counts.array, 1), counts.positive)
+    rates = selection_rates(total(cells, 1), counts.positive)
     rates = rates[~np.isnan(rates)]
     return Measures(
         **parts.to_dict(),
@@ -61,29 +63,38 @@ def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
         worst_client_gap=defined(np.fmax.reduce(client_gaps(*arguments))),
         global_ratio=defined(global_ratio(*arguments)),
         worst_client_ratio=defined(np.fmin.reduce(client_ratios(*arguments))),
-        global_gap_bound=defined(gap_bounds(total(tables, 2))),
+        global_gap_bound=None if counts.noise else defined(gap_bounds(total(tables, 2))),
         selection_rate_ratio=(
             float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None
         ),
-        group_client_information=conditional_information(total(tables, 3)),
-        prediction_client_information=conditional_information(total(tables, 1)),
+        group_client_information=_client_information(counts, notion, summed=-1),
+        prediction_client_information=_client_information(counts, notion, summed=-2),
         interaction_information=parts.global_disparity - parts.local_disparity,
     )
+
+
+def _client_information(counts: Counts, notion: NotionName, *, summed: int) -> float:
+    """What the client tells of the group or the prediction, once the other's axis is summed."""
+    if noisy := noisy_slices(counts, notion):
+        return float(noisy.against_clients(summed=summed).information[0])
+    tables = slices(counts.array, notion, counts.positive)
+    return conditional_information(total(tables, 3 if summed == -1 else 1))
 
 
 def balanced_accuracy(counts: Counts) -> float | None:
     """A label that no row has is left out. Without labels, it is `None`."""
     if not counts.has_labels:
         return None
-    confusion = np.einsum("zsyp->yp", counts.array)
+    confusion = np.einsum("zsyp->yp", cells_of(counts))
     rows = confusion.sum(axis=1)
-    return float(np.mean(np.diag(confusion)[rows > 0] / rows[rows > 0]))
+    rates = rates_of(np.diag(confusion), rows)[has_rows(rows)]
+    return float(rates.mean()) if len(rates) else None
 
 
 def selection_rates(tables: Table, positive: int) -> Floats:
     """The share of favourable predictions in each `[label, prediction]` table."""
     predictions = total(tables, -2)
-    return ratio(predictions[..., positive], total(predictions, -1))
+    return rates_of(predictions[..., positive], total(predictions, -1))
 
 
 def gap_bounds(tables: Table) -> Floats:

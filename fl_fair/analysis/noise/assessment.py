@@ -12,14 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.decomposition import (
     PARTS,
     TOTALS,
     Decomposition,
     compared_slices,
     decompose_slices,
+    decompose_table,
 )
-from fl_fair.analysis.information import conditional_information, information_mass
+from fl_fair.analysis.inflation import NoisySlices, NoisyTables, noisy_slices
+from fl_fair.analysis.information import conditional_information, information_mass, slices
 from fl_fair.analysis.noise.intervals import GapLimits, Interval, accuracy_interval, gap_limits
 from fl_fair.analysis.noise.significance import LEVEL, Significance, significance_of_totals, stream
 from fl_fair.analysis.unique.many_groups import ACCEPTED_GAP
@@ -33,6 +36,9 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 20, 200
 _BIAS_MARGIN = 0.05
 # The rule of three: a cell's true count may be that many rows above what its spread suggests.
 _UNSEEN_ROWS = 3
+# With privacy noise: the relative error allowed to what it adds, and what it can hide in a cell
+# that may be empty, in standard deviations. The benchmark of private counts checks both.
+_INFLATION_MARGIN, _HIDDEN_ROWS = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -50,10 +56,16 @@ class Noise:
 
 def assess_noise(counts: Counts, parts: Decomposition, seed: int) -> Noise:
     """Test and bracket the figures of unweighted counts. An undefined figure gets no interval."""
-    tables = compared_slices(counts, parts.notion)
-    tests = significance_of_totals(tables, seed)
-    intervals = {"accuracy": accuracy_interval(counts.array)} if counts.has_labels else {}
-    intervals |= _disparity_intervals(tables, parts, tests, stream(seed, "resampling"))
+    tables, noisy = compared_slices(counts, parts.notion), noisy_slices(counts, parts.notion)
+    tests = significance_of_totals(tables, seed, noisy)
+    cells = cells_of(counts)
+    intervals = {"accuracy": accuracy_interval(cells)} if counts.has_labels else {}
+    gross = decompose_table(tables, parts.notion) if noisy else parts
+    intervals |= _disparity_intervals(tables, gross, tests, stream(seed, "resampling"), noisy)
+    tables = slices(cells, parts.notion, counts.positive)
+    if not has_rows(tables.sum()):
+        most = math.log2(min(tables.shape[1], tables.shape[3]))
+        intervals |= dict.fromkeys((*TOTALS, *PARTS), Interval.of_disparity(0, most))
     if np.count_nonzero(np.einsum("lzsp->s", tables)) == 1:
         # At one client the totals and the unique part are one figure, and the rest is zero.
         intervals |= dict.fromkeys(("local_disparity", "unique"), intervals["global_disparity"])
@@ -70,17 +82,36 @@ class _Bias(NamedTuple):
     least: float
     most: float
 
+    def widened(self, tables: NoisyTables) -> "_Bias":
+        """The bracket with privacy noise, under which the bootstrap starts from blurred cells.
+
+        Noise fills cells that are nearly empty, and so hides dependence. Each cell that may be
+        empty could hold more information than it shows, and the more so the fuller it should be.
+        It could also hold less, which matters for one cell at a time.
+        """
+        deviation, rows = np.sqrt(tables.noise.variance), tables.rows.sum()
+        worth = deviation * np.log2(1 + ratio(tables.fair(tables.cells), deviation, undefined=0))
+        hidden = _HIDDEN_ROWS * worth[tables.cells < deviation].sum() / rows
+        margin = _INFLATION_MARGIN * abs(tables.inflation.sum()) / rows
+        unseen = worth[tables.cells < 2 * deviation].max(initial=0) / rows
+        return _Bias(self.least - margin - hidden, self.most + margin + unseen)
+
 
 def _disparity_intervals(
     tables: Table,
     parts: Decomposition,
     tests: tuple[Significance, Significance],
     rng: np.random.Generator,
+    noisy: NoisySlices | None,
 ) -> dict[str, Interval]:
-    """Intervals for both totals and the three parts of `[slice, z, s, ŷ]` counts."""
-    rows = int(tables.sum())
+    """Intervals for both totals and the three parts of `[slice, z, s, ŷ]` counts.
+
+    If they are an estimate of `noisy` slices, `parts` still has the noise in it.
+    """
+    rows = max(round(tables.sum()), 1)
+    tests = tests[0].gross or tests[0], tests[1].gross or tests[1]
     mix = total(tables, 3)
-    samples = _resample(tables, rng)
+    samples = _resample(tables, rows, rng, noisy)
     values = {key: getattr(parts, key) for key in (*TOTALS, *PARTS)}
     values["mix"] = conditional_information(mix)
     count = len(samples["mix"])
@@ -91,6 +122,13 @@ def _disparity_intervals(
     pooled = _bias(total(tables, 2), shift["global_disparity"], tests[0].floor)
     local = _bias(tables.swapaxes(1, 2), shift["local_disparity"], tests[1].floor)
     mixing = _bias(mix, shift["mix"], samples["mix_floor"].mean())
+    blur = 0.0
+    if noisy:
+        pooled, local = pooled.widened(noisy.pooled), local.widened(noisy.local)
+        mixing = mixing.widened(noisy.against_clients(summed=-1))
+        # The noise widens each degree of freedom by what it adds to it.
+        freedom = len(tables) * (tables.shape[1] - 1) * (tables.shape[3] - 1)
+        blur = max(noisy.pooled.inflation[0], noisy.local.inflation.max(), 0) / rows / freedom
     # Unique is a convex function less I(Z; S), so only noise in the group mix biases it downward.
     # It also has a kink at zero, beside which the spread understates the way up.
     kink = np.quantile(samples["unique"], 1 - LEVEL / 2) - parts.unique - spread["unique"]
@@ -109,7 +147,7 @@ def _disparity_intervals(
         "masked": _Bias(local.least - unique.most, local.most - unique.least),
     }
     # Information is a square near zero, where its spread vanishes: (√I + d)² = I + 2d√I + d².
-    curvature = quantile**2 / (2 * rows * math.log(2))
+    curvature = quantile**2 / (2 * rows * math.log(2)) + quantile**2 * blur
     low = {key: values[key] - biases[key].most - spread[key] for key in values}
     high = {
         key: max(values[key] - biases[key].least + spread[key], 0) + curvature for key in values
@@ -134,8 +172,9 @@ def _disparity_intervals(
     return intervals | {key: Interval.of_disparity(low[key], high[key]) for key in PARTS}
 
 
-def _resample(tables: Table, rng: np.random.Generator) -> dict[str, Floats]:
-    rows = int(tables.sum())
+def _resample(
+    tables: Table, rows: int, rng: np.random.Generator, noisy: NoisySlices | None
+) -> dict[str, Floats]:
     count = int(np.clip(_CELLS_IN_ALL // tables.size, _FEWEST_SAMPLES, _MOST_SAMPLES))
     batch = max(1, _CELLS_IN_ALL // tables.size)
     independent = _expected(total(tables, 3))
@@ -143,10 +182,18 @@ def _resample(tables: Table, rng: np.random.Generator) -> dict[str, Floats]:
     with working("resampling", count) as work:
         while size := min(batch, count - work.done):
             samples = _draw(tables, rows, size, rng)
+            if noisy:
+                noise = noisy.local.noise.simulate(size, rng)
+                samples = np.moveaxis(
+                    noisy.local.estimate(np.moveaxis(samples, 3, 1) + noise), 1, 3
+                )
+            masses = np.einsum("tlzsp->t", samples)
             # A hundredth of one row's worth is far below the noise being measured.
             figures = decompose_slices(samples, tolerance=max(0.01 / rows, 1e-9), rough=True)
-            figures["mix"] = information_mass(total(samples, 4)).sum(axis=1) / rows
+            figures["mix"] = information_mass(total(samples, 4)).sum(axis=1) / masses
             mixes = _draw(independent, rows, size, rng)
+            if noisy:
+                mixes = (mixes + np.moveaxis(total(noise, 4), 1, 3)).clip(0)
             figures["mix_floor"] = information_mass(mixes).sum(axis=1) / rows
             results.append(figures)
             work.done += size
@@ -167,8 +214,8 @@ def _bias(tables: Table, shift: float, floor: float) -> _Bias:
     show how many such cells there are (Good–Turing), and each is worth about a bit.
     """
     rows = tables.sum()
-    lone_cells = np.count_nonzero(tables == 1)
-    lone_margins = sum(np.count_nonzero(total(tables, axis) == 1) for axis in (-1, -2))
+    lone_cells = np.count_nonzero(np.rint(tables) == 1)
+    lone_margins = sum(np.count_nonzero(np.rint(total(tables, axis)) == 1) for axis in (-1, -2))
     depletion = math.log2(max((_expected(tables) / (tables + 1)).max(), 1))
     least = min(floor, shift - lone_margins / rows)
     most = max(floor, shift + lone_cells / rows)

@@ -1,13 +1,18 @@
-"""Noise floors and p-values, by permutation tests that need only the counts."""
+"""Noise floors and p-values, from the counts alone.
+
+Exact counts are shuffled. Counts with privacy noise are compared with a simulated fair model.
+"""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fl_fair.analysis.decomposition import compared_slices
+from fl_fair.analysis.inflation import NoisySlices, NoisyTables, noisy_slices
 from fl_fair.analysis.information import information_mass
+from fl_fair.analysis.noise.unbiased import dependence
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.checks import check_whole
 from fl_fair.core.counts import Counts
@@ -33,6 +38,7 @@ class Significance:
             of any false alarm among all sites is `LEVEL`.
         site_floors: Each site's own floor.
         site_lows: What each site's figure is at least, for all sites at once.
+        gross: With privacy noise, the same test for the figure that still has the noise in it.
     """
 
     p_value: float
@@ -41,6 +47,7 @@ class Significance:
     site_p_values: Floats
     site_floors: Floats
     site_lows: Floats
+    gross: "Significance | None" = None
 
     @property
     def significant(self) -> bool:
@@ -56,7 +63,8 @@ def p_values(
     """
     check_whole("seed", seed, least=0)
     tables = compared_slices(counts, notion)
-    pooled, local = (None, None) if counts.weighted else significance_of_totals(tables, seed)
+    noisy = noisy_slices(counts, notion)
+    pooled, local = (None, None) if counts.weighted else significance_of_totals(tables, seed, noisy)
     return {
         "global_p_value": None if pooled is None else pooled.p_value,
         "local_p_value": None if local is None else local.p_value,
@@ -65,8 +73,15 @@ def p_values(
     }
 
 
-def significance_of_totals(tables: Table, seed: int) -> tuple[Significance, Significance]:
+def significance_of_totals(
+    tables: Table, seed: int, noisy: NoisySlices | None = None
+) -> tuple[Significance, Significance]:
     """Test global disparity on the pooled `[slice, z, s, ŷ]` tables, and local within clients."""
+    if noisy:
+        local = noisy_significance(noisy.local, stream(seed, "local"))
+        if tables.shape[2] == 1:
+            return local, local
+        return noisy_significance(noisy.pooled, stream(seed, "global")), local
     local = significance(np.moveaxis(tables, 2, 0), stream(seed, "local"))
     if np.count_nonzero(np.einsum("lzsp->s", tables)) == 1:
         return local, local  # At one client they are one figure, which gets one test.
@@ -110,6 +125,42 @@ def significance(tables: Table, rng: np.random.Generator) -> Significance:
         site_p_values=np.where(freedom > 0, _tail(null_extremes, scores), 1.0),
         site_floors=ratio(sums / draws, sizes),
         site_lows=ratio(beyond**2 / (2 * math.log(2)), sizes),
+    )
+
+
+def noisy_significance(tables: NoisyTables, rng: np.random.Generator) -> Significance:
+    """`significance` with privacy noise, which leaves the margins unknown and so bars a shuffle."""
+    size = tables.cells.size
+    draws = 100 * int(np.clip(2_000 // size, 2 if size < 10_000 else 1, 10)) - 1
+    batches = []
+    with working("simulating noise", draws) as work:
+        for _, cells in tables.fair_draws(draws, rng):
+            batches.append((dependence(tables, cells), tables.masses(cells)))
+            work.done += len(cells)
+    scores, masses = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+    observed, critical = dependence(tables, tables.cells), -round(LEVEL * (draws + 1))
+    site_p_values = _tail(np.sort(scores.max(axis=1)), observed)
+
+    # √mass behaves as a length, which each site's noise changes by a multiple of its own unit.
+    units = np.sqrt(masses.mean(axis=0))
+    lengths = ratio(np.sqrt(masses), units, undefined=0)
+    beyond = np.sqrt(tables.masses(tables.cells)) - units * np.sort(lengths.max(axis=1))[critical]
+    totals = masses.sum(axis=1) / tables.rows.sum()
+    gross = Significance(
+        p_value=float(_tail(np.sort(scores.sum(axis=1)), observed.sum())),
+        floor=float(totals.mean()),
+        ceiling=float(np.sort(totals)[critical]),
+        site_p_values=site_p_values,
+        site_floors=ratio(units**2, tables.rows),
+        site_lows=ratio(beyond.clip(0) ** 2 * (site_p_values <= LEVEL), tables.rows),
+    )
+    totals, sites = tables.net(masses)
+    return replace(
+        gross,
+        floor=float(totals.mean()),
+        ceiling=float(np.sort(totals)[critical]),
+        site_floors=sites.mean(axis=0),
+        gross=gross,
     )
 
 
