@@ -1,134 +1,176 @@
-"""Every mitigation method on every federation, judged on held-out rows over five seeds.
+"""Every mitigation method on every federation, judged on held-out rows, as a figure and a table.
 
 Each baseline's main setting is searched on the validation rows of seed 0: the value with the least
 global plus local disparity, among those that cost no more accuracy than `ACCURACY_ALLOWANCE`.
-Finished jobs are kept in the folder, so the comparison can be interrupted and continued.
+Finished runs are kept in the folder, so the comparison can be interrupted and continued.
 """
 
 import argparse
-import re
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fl_fair import FlFairWarning
-from fl_fair.core.budget import Budget
-from fl_fair.core.score_counts import model_signals
-from fl_fair.core.settings import Settings
 from fl_fair.experiments.config import load_settings
-from fl_fair.experiments.prediction import Predictor
 from fl_fair.experiments.run import run
-from fl_fair.federation.site import Session
-from fl_fair.rules.fitting import fit_rule
-from fl_fair.training.prediction import tabulate
+from fl_fair.report import palette, style
+from fl_fair.runs.summary import delivered_figures
 
+SCHEDULE = "rounds=20 training.epochs=1 training.batch_size=512 training.learning_rate=0.003"
 FEDERATIONS = {
     "Adult, iid": "partition=iid",
     "Adult, segregated 0.9": "partition=segregated partition.alpha=0.9",
     "Adult, synergy 0.803": "partition=synergy partition.level=0.803",
     "Adult, Dirichlet 0.5": "partition=dirichlet partition.clients=5 partition.concentration=0.5",
-    # A lighter schedule, for over twenty times the rows of Adult.
-    "ACS by state": "data=acs_income rounds=5 training.epochs=1 training.batch_size=256",
+    "ACS, ten states": "data=acs_income data.states=[AK,DE,HI,ME,MT,ND,RI,SD,VT,WY]",
 }
-# Each method's overrides, and the setting to search with its values.
+
+
+class Entry(NamedTuple):
+    """A method's overrides and its look. A baseline has a setting to search, with its values."""
+
+    overrides: str
+    colour: str
+    marker: str
+    key: str | None = None
+    values: tuple[float, ...] = ()
+
+
+STRENGTHS, STEPS = (0.03, 0.1, 0.3, 1), (0.1, 0.3, 1, 3)
 BASELINES = {
-    "parity regulariser": (
-        "regularizer=statistical_parity",
-        "regularizer.beta",
-        (0.03, 0.1, 0.3, 1, 3),
+    "FedAvg": Entry("", palette.INK, "o"),
+    "parity regulariser": Entry(
+        "regularizer=statistical_parity", palette.PURPLE, "^", "regularizer.beta", STRENGTHS
     ),
-    "FairTorch regulariser": ("regularizer=fairtorch", "regularizer.beta", (0.03, 0.1, 0.3, 1, 3)),
-    "local reweighing": ("reweighing=local", None, ()),
-    "global reweighing": ("reweighing=global", None, ()),
-    "FairFed": ("strategy=fairfed", "strategy.beta", (0.1, 0.3, 1, 3, 10)),
-    "FairGrad": ("strategy=fairgrad", "strategy.learning_rate", (0.03, 0.1, 0.3, 1, 3)),
+    "FairTorch regulariser": Entry(
+        "regularizer=fairtorch", palette.PURPLE, "v", "regularizer.beta", STRENGTHS
+    ),
+    "local reweighing": Entry("reweighing=local", palette.MUTED, "<"),
+    "global reweighing": Entry("reweighing=global", palette.MUTED, ">"),
+    "FairFed + reweighing": Entry(
+        "strategy=fairfed reweighing=local", palette.SKY, "s", "strategy.beta", STEPS
+    ),
+    "FedFB": Entry("strategy=fedfb", palette.ORANGE, "p", "strategy.step", STEPS),
+    "FairGrad": Entry("strategy=fairgrad", palette.GREEN, "D", "strategy.learning_rate", STEPS),
+    "FedFACT": Entry(
+        "strategy=fedfact", palette.INK, "X", "strategy.step", (0.003, 0.01, 0.03, 0.1)
+    ),
 }
-ACCURACY_ALLOWANCE = 0.05
-FIGURES = ("accuracy", "global_disparity", "local_disparity", "unique", "redundant", "masked")
+# These are given the budgets, and nothing is searched.
+BUDGETED = {
+    "rule": Entry("postprocess=budget", palette.BLUE, "o"),
+    "deterministic rule": Entry(
+        "postprocess=budget postprocess.deterministic=true", palette.BLUE, "P"
+    ),
+    "strategy=budget": Entry("strategy=budget", palette.VERMILION, "s"),
+    "strategy=budget, without the group": Entry(
+        "strategy=budget data.use_sensitive=false", palette.VERMILION, "*"
+    ),
+}
+ACCURACY_ALLOWANCE, BUDGET = 0.05, 0.001
+FIGURES = ("accuracy", "global_disparity", "local_disparity")
 
 
-def job(folder, overrides):
-    name = re.sub(r"data\.path=\S+", "", overrides)
-    path = folder / "_".join(name.split())
-    return run(
-        load_settings([*overrides.split(), f"output_dir='{path}'", "resume=true"]), report=False
-    )
+def job(folder, common, own):
+    """The run with both sets of overrides. Its folder is named for `own`, and kept."""
+    path = folder / "_".join(own.split())
+    overrides = [*common.split(), *own.split(), f"output_dir='{path}'", "resume=true"]
+    return run(load_settings(overrides), report=False)
 
 
-def search(folder, federation, method, key, values):
-    common = f"{federation} seed=0 evaluate_on=validation"
-    floor = job(folder, common).summary["accuracy"] - ACCURACY_ALLOWANCE
-    tried = {value: job(folder, f"{common} {method} {key}={value}").summary for value in values}
-    allowed = [value for value in values if tried[value]["accuracy"] >= floor] or values[:1]
-    return min(allowed, key=lambda v: tried[v]["global_disparity"] + tried[v]["local_disparity"])
+def tuned(folder, common, entry):
+    """The method's overrides, with the setting that does best on the validation rows."""
+    if entry.key is None:
+        return entry.overrides
+
+    def validated(own):
+        return job(folder / "search", f"{common} evaluate_on=validation", f"{own} seed=0").summary
+
+    floor = validated("")["accuracy"] - ACCURACY_ALLOWANCE
+    choices = [f"{entry.overrides} {entry.key}={value}" for value in entry.values]
+    tried = {choice: validated(choice) for choice in choices}
+    allowed = [choice for choice in choices if tried[choice]["accuracy"] >= floor] or choices[:1]
+    return min(allowed, key=lambda c: tried[c]["global_disparity"] + tried[c]["local_disparity"])
 
 
-def held_out_scores(result):
-    """A post-processed run's test rows by `[group, client, label, score bin]`."""
-    predictor, fitted = Predictor(result.path), result.postprocessing.score_counts
-    tables = {}
-    for client in Session(Settings.from_config(result.config)).simulated:
-        rows = predictor.encoding.apply(client.test)
-        signals = model_signals(predictor.logits(rows.features), fitted.edges)
-        tables[client.name] = tabulate(rows, signals, fitted.array[:, 0].shape)
-    return np.stack([tables[name] for name in fitted.clients], axis=1)
+def measure(folder, common, entry, seeds):
+    """`FIGURES` by seed."""
+    own = tuned(folder, common, entry)
+    found = [delivered_figures(job(folder, common, f"{own} seed={seed}")) for seed in seeds]
+    figures = np.array([[each[key] for key in FIGURES] for each in found])
+    print(f"  {own or 'strategy=fedavg'}: {figures.mean(axis=0).round(4)}", flush=True)
+    return figures
 
 
-def accuracy_at(result, scores, summary):
-    """The expected held-out accuracy of FedAvg, post-processed to another method's disparities."""
-    budget = Budget(
-        global_budget=summary["global_disparity"], local_budget=summary["local_disparity"]
-    )
-    rule = fit_rule(result.postprocessing.score_counts, budget)
-    return np.einsum("zsyw,zswy->", scores, rule.chances) / scores.sum()
+@style.styled
+def draw(results):
+    """A row of two panels for each federation."""
+    figure = style.new_figure(8.4, 1.0 + 2.15 * len(results))
+    rows = figure.subplots(len(results), 2, sharex=True, sharey="row", squeeze=False)
+    for panels, (federation, methods) in zip(rows, results.items(), strict=True):
+        for side, axes in enumerate(panels, start=1):
+            axes.axvline(BUDGET, color=palette.FAINT, linewidth=1, linestyle="--")
+            for name, figures in methods.items():
+                entry, mean = (BASELINES | BUDGETED)[name], figures.mean(axis=0)
+                axes.plot(
+                    mean[side],
+                    mean[0],
+                    entry.marker,
+                    color=entry.colour,
+                    markerfacecolor=entry.colour if name in BUDGETED else "none",
+                    markersize=10 if entry.marker == "*" else 7,
+                    markeredgewidth=1.1,
+                    label=name,
+                )
+            style.limit_accuracy(axes)
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(style.tick_number)
+            axes.grid()
+        # Drawn last, so that one wild seed does not stretch the axes.
+        for side, axes in enumerate(panels, start=1):
+            for name, figures in methods.items():
+                colour = (BASELINES | BUDGETED)[name].colour
+                ends = figures[:, 0].min(), figures[:, 0].max()
+                axes.vlines(figures[:, side].mean(), *ends, color=colour, alpha=0.3, linewidth=1)
+        panels[0].set_title(federation, loc="left")
+        panels[0].set_ylabel("Accuracy")
+    for axes, side in zip(rows[-1], ("Global", "Local"), strict=True):
+        axes.set_xlabel(f"{side} disparity (bits)")
+    figure.legend(*rows[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
 
 
-def row(federation, method, summaries, matched=None):
-    figures = np.array([[summary[key] for key in FIGURES] for summary in summaries])
-    accuracy, *bits = figures.mean(axis=0)
-    cells = [federation, method, f"{100 * accuracy:.1f} ± {100 * figures[:, 0].std(ddof=1):.1f}"]
-    cells += [f"{value:.4f}" for value in bits] + [
-        f"{100 * np.mean(matched):.1f}" if matched else ""
-    ]
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def compare(folder, name, federation, seeds):
-    plain = [job(folder, f"{federation} seed={seed} postprocess=budget") for seed in seeds]
-    scores = [held_out_scores(result) for result in plain]
-
-    def show(title, method, summaries):
-        row(title, method, summaries, list(map(accuracy_at, plain, scores, summaries)))
-
-    show(name, "FedAvg", [result.summary for result in plain])
-    for label, (method, key, values) in BASELINES.items():
-        if key is not None:
-            best = search(folder, federation, method, key, values)
-            label, method = f"{label} ({best:g})", f"{method} {key}={best}"
-        show(
-            "", label, [job(folder, f"{federation} seed={seed} {method}").summary for seed in seeds]
-        )
-    row("", "post-processing", [result.summary["postprocessed"] for result in plain])
+def print_table(results):
+    print(f"\n| Method | {' | '.join(results)} |\n| --- |{' ---: |' * len(results)}")
+    for name in next(iter(results.values())):
+        means = [methods[name].mean(axis=0) for methods in results.values()]
+        cells = [f"{100 * accuracy:.1f}, {max(bits):.4f}" for accuracy, *bits in means]
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("outputs/comparison"))
+    parser.add_argument("--figure", type=Path, default=Path("docs/images/comparison.png"))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--acs", help="ACSIncome's data.path; without it the data is downloaded")
     parser.add_argument("--only", default="", help="the federations whose name holds this text")
     options = parser.parse_args()
     warnings.simplefilter("ignore", FlFairWarning)
-    print(
-        "| Federation | Method (setting) | Accuracy, % | Global | Local | Unique | Redundant "
-        "| Masked | Matched, % |"
-    )
-    print("| --- | --- |" + " ---: |" * 7)
-    for name, federation in FEDERATIONS.items():
-        if options.only in name:
-            path = f" data.path={options.acs}" if options.acs and "acs" in federation else ""
-            compare(options.folder, name, federation + path, range(options.seeds))
+    results = {}
+    for name in (name for name in FEDERATIONS if options.only in name):
+        print(name)
+        common = f"{SCHEDULE} {FEDERATIONS[name]}"
+        common += f" data.path={options.acs}" if options.acs and "ACS" in name else ""
+        folder = options.folder / "_".join(name.replace(",", "").split())
+        results[name] = {
+            method: measure(folder, common, entry, range(options.seeds))
+            for method, entry in (BASELINES | BUDGETED).items()
+        }
+    print_table(results)
+    print(f"\nWrote {style.save_figure(draw(results), options.figure)}")
 
 
 if __name__ == "__main__":

@@ -21,18 +21,12 @@ from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
 from fl_fair.rules.fitting import fit_rule
 
-PARITY = "statistical_parity"
 # Each partition's overrides, and the least mean accuracy at budgets of 0.001 bits.
 PARTITIONS = {
     "iid": ("partition=iid", 0.835),
     "segregated 0.9": ("partition=segregated partition.alpha=0.9", 0.83),
     "synergy 0.803": ("partition=synergy partition.level=0.803", 0.78),
 }
-FEDFACT = (
-    "partition=dirichlet partition.clients=5 partition.concentration=0.5 model=logistic "
-    "split.test=0.4 split.validation=0 bound.unit=gap bound.global_budget=0.01 "
-    "bound.local_budget=0.01"
-)
 
 
 def runs(overrides, options):
@@ -81,17 +75,7 @@ def adult(options):
         within = describe(name, results)
         worst = max(mean(results, "global_disparity"), mean(results, "local_disparity"))
         met &= verdict(within and worst <= 0.002 and mean(results, "accuracy") >= least)
-    results = list(runs(FEDFACT, options))
-    within = describe("FedFACT's setting", results)
-    print(f"  worst-client gap {mean(results, 'worst_client_gap'):.4f}")
-    for seed, result in enumerate(results):
-        counts = result.postprocessing.counts
-        gaps = information.client_gaps(counts.array, PARITY, counts.positive)
-        worst = np.nanargmax(gaps)
-        sizes = dict(zip(counts.groups, counts.array[:, worst].sum((1, 2)).tolist(), strict=True))
-        print(f"    seed {seed}: {gaps[worst]:.4f}, at a client with the test rows {sizes}")
-    reached = mean(results, "accuracy") >= 0.83 and mean(results, "global_gap") <= 0.02
-    return verdict(within and reached) and met
+    return met
 
 
 def population(clients, *, coin_flips):
