@@ -18,7 +18,11 @@ from fl_fair.experiments.run import run
 from fl_fair.report import palette, style
 from fl_fair.runs.summary import delivered_figures
 
-SCHEDULE = "rounds=20 training.epochs=1 training.batch_size=512 training.learning_rate=0.003"
+# The falling learning rate steadies the methods that steer from round to round.
+SCHEDULE = (
+    "rounds=20 training.epochs=1 training.batch_size=512 training.learning_rate=0.005 "
+    "training.schedule=cosine"
+)
 FEDERATIONS = {
     "Adult, iid": "partition=iid",
     "Adult, segregated 0.9": "partition=segregated partition.alpha=0.9",

@@ -17,7 +17,7 @@ from fl_fair.runs.summary import counts_by_stage, delivered_figures
 SETTING = (
     "partition=dirichlet partition.clients=5 partition.concentration=1 partition.balanced=true "
     "partition.min_group_rows=20 split.test=0.4 model=logistic rounds=20 training.epochs=1 "
-    "training.learning_rate=0.01 bound.unit=gap"
+    "training.learning_rate=0.02 training.schedule=cosine bound.unit=gap"
 )
 SEARCHING, FINAL = "split.validation=0.15", "split.validation=0"
 FIGURES = ("accuracy", "global_gap", "worst_client_gap")

@@ -4,4 +4,3 @@ global_gap: 0.01  # the gap between the two groups' rates that is allowed over a
 local_gap: 0.01  # and at each client
 step: 0.03  # of the multipliers
 mixing_rate: 0.3  # how fast a client shifts to the better of the shared model and its own
-personal_learning_rate: ${training.learning_rate}  # Adam's, for each client's own model

@@ -10,7 +10,7 @@ and shifts to the one whose loss is lower by exponential weights. The paper mixe
 probabilities. Here their weights are mixed, so that a client's model is one that can be stored.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -26,9 +26,11 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.settings import Training
 from fl_fair.methods._method import Client, Method
 from fl_fair.training.batches import Batch
 from fl_fair.training.models import forward
+from fl_fair.training.trainer import Optimiser
 from fl_fair.training.weights import get_weights, set_weights
 
 _START, _MOST = 0.1, 10.0  # of a multiplier
@@ -43,21 +45,20 @@ class FedFACT(Method):
         local_gap: float,
         step: float,
         mixing_rate: float,
-        personal_learning_rate: float,
+        run_training: Callable[[int], Training],
         notion: NotionName,
     ) -> None:
         check_limit("strategy.global_gap", global_gap, "gap")
         check_limit("strategy.local_gap", local_gap, "gap")
         check_number("strategy.step", step)
         check_number("strategy.mixing_rate", mixing_rate)
-        check_number("strategy.personal_learning_rate", personal_learning_rate, above=True)
         if NOTIONS[notion].needs_labels:
             raise InputError(
                 f"strategy=fedfact covers statistical parity only, not notion={notion}. "
                 "strategy=fairgrad covers that."
             )
         self.global_gap, self.local_gap, self.step = global_gap, local_gap, step
-        self.mixing_rate, self.learning_rate = mixing_rate, personal_learning_rate
+        self.mixing_rate, self.training_in_round = mixing_rate, run_training
         # Pairs of multipliers, against a gap that favours group 0 and one that favours group 1.
         self.overall: Floats = np.full(2, _START)
         self.local: dict[Name, Floats] = {}
@@ -78,7 +79,8 @@ class FedFACT(Method):
         self.costs = costs(client.instruction, client.groups.unique().tolist())
         own = self._loss_with(client.state.get("personal", self.shared), client)
         self.personal = deepcopy(client.model)
-        self.optimiser = torch.optim.Adam(self.personal.parameters(), lr=self.learning_rate)
+        self.trained: list[Tensor] = [p for p in self.personal.parameters() if p.requires_grad]
+        self.optimiser = Optimiser(self.trained, self.training_in_round(client.round))
         shift = self.mixing_rate * (own - self._loss_with(self.shared, client))
         client.state["log_odds"] = client.state.get("log_odds", 0.0) + shift
 
@@ -88,9 +90,7 @@ class FedFACT(Method):
             (self._losses(outputs, batch.groups, batch.labels) * batch.weights).mean()
             for outputs in (forward(self.personal, batch.inputs), logits)
         )
-        self.optimiser.zero_grad()
-        own.backward()
-        self.optimiser.step()
+        self.optimiser.step(self.trained, own)
         return shared
 
     def after_training(self, client: Client) -> None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fl_fair as ff
+from fl_fair.experiments.config import load_settings
 from fl_fair.methods._method import Client
 from fl_fair.methods.fedfact import FedFACT, costs
 from fl_fair.methods.fedfb import FedFB
@@ -45,7 +46,8 @@ def client_with(bias, *, instruction=None, state=None):
 
 def fedfact(**options):
     defaults = {"global_gap": 0.01, "local_gap": 0.05, "step": 0.1, "mixing_rate": 0.3}
-    return FedFACT(**defaults | options, personal_learning_rate=0.01, notion=PARITY)
+    training = load_settings(["training.learning_rate=0.01"]).training
+    return FedFACT(**defaults | options, run_training=lambda number: training, notion=PARITY)
 
 
 def test_fedfb_by_hand():
@@ -115,9 +117,24 @@ def test_fedfact_client_by_hand():
 
 def test_without_prices_a_lone_clients_two_fedfact_models_are_fedavgs(tmp_path):
     common = ("partition.clients=1", "training.learning_rate=0.01", "rounds=3")
+    common += ("training.optimizer=sgd", "training.momentum=0.9", "training.schedule=cosine")
     plain = small_run(tmp_path / "fedavg", *common)
     own = small_run(tmp_path / "fedfact", *common, "strategy=fedfact", "strategy.step=0")
     assert [c.array.tolist() for c in own.counts] == [c.array.tolist() for c in plain.counts]
+
+
+def test_a_stored_fedfact_run_predicts_as_each_client_did(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=400), "z": rng.integers(2, size=400)})
+    frame["site"] = rng.choice(["a", "b"], 400)
+    frame["y"] = (frame["x"] > np.where(frame["site"] == "a", -0.5, 0.5)).astype(int)
+    roles = {"label": "y", "sensitive": "z", "client": "site"}
+    settings = ("rounds=4", "evaluate_on=all", "training.learning_rate=0.02")
+    ff.run(*settings, data=frame, **roles, strategy="fedfact", output_dir=tmp_path)
+    run = ff.load_run(tmp_path)
+    positives = frame.assign(decided=run.predict(frame)).groupby(["z", "site"])["decided"].sum()
+    assert positives.tolist() == run.counts[-1].array[..., 1].sum(axis=2).ravel().tolist()
+    assert positives[:, "a"].sum() > 1.3 * positives[:, "b"].sum()
 
 
 @pytest.mark.parametrize("strategy", ["fedfb", "fedfact"])
