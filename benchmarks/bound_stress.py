@@ -15,7 +15,7 @@ from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
-from fl_fair.core.notions import NOTIONS
+from fl_fair.core.notions import ENFORCEABLE
 
 BUDGETS = (None, 0, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1)
 RATIOS = (None, 0, 0.5, 0.8, 0.9, 0.99, 0.9999, 1)
@@ -78,7 +78,10 @@ def random_case(rng, variant, max_clients):
     if has("client budgets"):
         options["local_budget"] = {client: pick(limits) for client in range(clients)}
     if has("notions"):
-        options |= {"global_notion": pick(list(NOTIONS)), "local_notion": pick(list(NOTIONS))}
+        options |= {
+            "global_notion": pick(list(ENFORCEABLE)),
+            "local_notion": pick(list(ENFORCEABLE)),
+        }
     options |= {"worst_client": has("worst client"), "group_blind": has("group blind")}
     unit = "ratio" if variant == "ratio" else "gap" if has("gap") else "bits"
     return problem, Budget(**options, unit=unit)

@@ -92,6 +92,9 @@ class Audit(Findings):
         impact: A row for each group over all clients (`client` is `None`), and then at each client.
             It has the `rows`, those `selected`, their `rate`, and its `ratio` to the `reference`
             group's, with `rate_low`, `rate_high`, `ratio_low` and `ratio_high` as 95% intervals.
+        error_rates: Each group's `base_rate`, `false_positive_rate`, `false_negative_rate`,
+            `precision` and `negative_predictive_value`, each with its `rows`, `rate`, `low` and
+            `high`. It is empty without labels.
 
     Example:
         >>> import fl_fair as ff
@@ -116,9 +119,9 @@ class Audit(Findings):
         """Everything but the counts, as plain data that strict JSON can hold."""
         names = [field.name for field in fields(self) if field.name != "counts"]
         plain = {"rows": self.rows, "accuracy": self.accuracy}
-        for name in ("outcome", "verdict", "diagnosis", *names, "impact"):
-            plain[name] = _plain(getattr(self, name))
-        return plain | {"pos_label": _plain(self.counts.pos_label)}
+        for name in ("outcome", "verdict", "diagnosis", *names, "impact", "error_rates"):
+            plain[name] = as_plain(getattr(self, name))
+        return plain | {"pos_label": as_plain(self.counts.pos_label)}
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{key}={getattr(self, key):.3g}" for key in (*TOTALS, *PARTS))
@@ -171,8 +174,9 @@ def audit(
 
     Args:
         counts: The table, with at least two groups. Without labels, it gets no accuracy or fixes.
-        notion: The notion that is measured and decomposed: `statistical_parity`, `equalized_odds`
-            or `equal_opportunity`.
+        notion: The notion that is measured and decomposed: `statistical_parity`, `equalized_odds`,
+            `equal_opportunity` or `predictive_parity`. The last compares true outcomes among
+            people with the same prediction, and its budgets get no fixes.
         global_budget: The most disparity over all clients together. 0 asks for exact fairness, and
             `None` sets no limit.
         local_budget: The most disparity within clients, with the same meaning of 0 and `None`. A
@@ -223,8 +227,9 @@ def audit_within(
     seed: int = 0,
     scores: ScoreCounts | None = None,
     reference: Any = None,
+    price: bool = True,
 ) -> Audit:
-    """`audit` for a `Budget`. Any `scores` are the same rows by score bin, to price the fixes."""
+    """`audit` for a `Budget`. Any `scores` are the same rows by score bin, to `price` the fixes."""
     check_counts(counts)
     check_whole("seed", seed, least=0)
     if len(counts.groups) < 2:
@@ -250,7 +255,9 @@ def audit_within(
     real = [part for part in PARTS if noise and not intervals[part].within_noise]
     clients = breakdown.client_figures(counts, notion, noise)
     drivers = sorted((c for c in clients if c.significant), key=lambda c: -(c.share or 0))
-    unconstrained, fixes = find_fixes(counts, budget, stream(seed, "folds"), scores)
+    unconstrained, fixes = find_fixes(
+        counts, budget if price else Budget(), stream(seed, "folds"), scores
+    )
     notions = {"global": [notion], "local": [notion]}
     for side in sides:
         notions[side].append(notion_of(budget, side))
@@ -296,13 +303,14 @@ def _shown(key: str, value: float) -> str:
     return amount(value, "gap" if key.endswith("gap") else "bits")
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
+    """A result, or any part of one, as plain data."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [as_plain(item) for item in value]
     if isinstance(value, Budget):
         return plain_budget(value)
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return _plain(vars(value)) if is_dataclass(value) else as_name(value)
+        return {key: as_plain(item) for key, item in value.items()}
+    return as_plain(vars(value)) if is_dataclass(value) else as_name(value)

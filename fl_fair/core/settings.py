@@ -10,7 +10,7 @@ from fl_fair.core.budget import FAMILIES, Budget, Family
 from fl_fair.core.checks import check_choice, check_flag, check_keys, check_number, check_whole
 from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError
-from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.notions import NOTIONS, NotionName, notion_named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -256,7 +256,7 @@ class Settings:
         keys = {entry.name for entry in fields(cls)} - {"budget", "family", "config"} | {"bound"}
         check_keys("", values, sorted(keys))
         # First, because the budget's notions copy it and would take the blame.
-        check_choice("notion", values["notion"], NOTIONS)
+        notion_named(values["notion"]).check_enforceable()
         for group in _COMPONENTS:
             values[group] = Component.from_config(group, values[group])
         values["postprocess"] = Postprocess.from_config(values["postprocess"])
@@ -274,6 +274,8 @@ class Settings:
             values["budget"] = Budget(**limits)
         except InputError as error:
             raise InputError(f"bound.{error}") from None
+        for side in ("global", "local"):
+            NOTIONS[limits[f"{side}_notion"]].check_enforceable()
         if values["output_dir"] is not None:
             values["output_dir"] = str(values["output_dir"])
         return cls(**values, config=config)

@@ -95,6 +95,8 @@ class FairnessMonitor(Strategy):
         check_whole("min_clients", min_clients, least=1)
         check_whole("seed", seed, least=0)
         budget = Budget(global_budget=global_budget, local_budget=local_budget, **options)
+        for name in (notion, budget.global_notion, budget.local_notion):
+            NOTIONS[name].check_enforceable()
         analysis = RoundAnalysis(notion=notion, budget=budget, family=family, seed=seed)
         self.rounds: list[Round] = []
         self._recorder = Recorder(analysis)

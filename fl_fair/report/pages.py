@@ -16,6 +16,7 @@ from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.names import display
+from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.storage import write_atomically
 from fl_fair.report import formats, tables
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
@@ -117,6 +118,8 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     counts, budget = audit.counts, audit.budget
     if not counts.has_labels:
         return "The frontier needs the true labels, and these counts have none."
+    if not {budget.global_notion, budget.local_notion} <= {*ENFORCEABLE}:
+        return "There is no frontier, since no rule can be held to this budget's notion."
     problem, models = problem_of(counts, "derived"), {"This model": counts}
     if run is not None and run.postprocessing is not None:
         problem = score_problem(run.postprocessing.score_counts)

@@ -16,7 +16,7 @@ from fl_fair.analysis import information
 from fl_fair.analysis.bound import bound_within, problem_of
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import FAMILIES, Budget
-from fl_fair.core.notions import NOTIONS
+from fl_fair.core.notions import ENFORCEABLE
 from tests.analysis.examples import any_counts, rearranged, seeded
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/bound_cases.json").read_text())
@@ -31,7 +31,7 @@ BOTH = {"global_budget": 0.001, "local_budget": 0.003}
 
 limits = st.just(0) | st.floats(-8, 0).map(lambda exponent: 10**exponent)
 budgets = st.fixed_dictionaries({side: limits | st.none() for side in BOTH})
-notions = st.sampled_from(list(NOTIONS))
+notions = st.sampled_from(list(ENFORCEABLE))
 variants = st.fixed_dictionaries(
     {
         "family": st.sampled_from(FAMILIES),

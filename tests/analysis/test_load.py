@@ -16,7 +16,7 @@ from fl_fair.analysis.solving.solve import excess_load
 from fl_fair.analysis.unique.many_groups import solve_by_scaling, solve_many_groups
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import FlFairWarning
-from fl_fair.core.notions import NOTIONS
+from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.progress import working
 from fl_fair.report import waiting
 from fl_fair.report.tradeoff import is_quick
@@ -46,7 +46,7 @@ def test_an_audit_skips_fixes_that_are_out_of_proportion(shape, cause):
     assert not is_quick(problem_of(counts, "derived"), Budget())
 
 
-@pytest.mark.parametrize("notion", NOTIONS)
+@pytest.mark.parametrize("notion", ENFORCEABLE)
 @pytest.mark.parametrize("shape", [(9, 46, 2), (2, 20_000, 2), (20, 5, 2), (3, 5, 10)])
 def test_ordinary_tables_keep_their_fixes(shape, notion):
     budget = Budget(global_budget=0, local_budget=0, global_notion=notion, local_notion=notion)

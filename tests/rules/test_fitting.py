@@ -11,7 +11,7 @@ from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.shrinkage import shrunk_counts
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
-from fl_fair.core.notions import NOTIONS
+from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.score_counts import ScoreCounts, edges_for, model_edges, model_signals, to_bins
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import draw
@@ -79,7 +79,7 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("notion", NOTIONS)
+@pytest.mark.parametrize("notion", ENFORCEABLE)
 @pytest.mark.parametrize("kind", ["bins", "first class positive", "three classes"])
 def test_every_variant_keeps_its_budget_and_its_order(variant, notion, kind):
     if kind == "three classes":

@@ -12,7 +12,7 @@ from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag, plain_counts
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP, Concern
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.wording import event
+from fl_fair.analysis.auditing.wording import event, rate_name
 from fl_fair.analysis.cells import cells_of, rates_of, rows_of
 from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.counts import Counts
@@ -40,7 +40,10 @@ class Share:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Two groups' rates of `prediction`, at a `client` and among a `label`, or `None` for all."""
+    """Two groups' rates of `prediction`, at a `client` and among a `label`, or `None` for all.
+
+    If `swapped`, as in predictive parity, `prediction` is a true class and `label` a prediction.
+    """
 
     client: Name | None
     label: Name | None
@@ -48,6 +51,14 @@ class Comparison:
     worse: Share
     better: Share
     concern: Concern | None = None
+    swapped: bool = False
+
+    def rate_name(self, counts: Counts) -> str:
+        return rate_name(counts, self.prediction, self.label, self.swapped)
+
+    def shares_at(self, counts: Counts, client: Name | None) -> dict[Name, Share]:
+        """The same rate for every group, at any place and in any table."""
+        return shares(counts, client, self.label, self.prediction, self.swapped)
 
     @property
     def few(self) -> bool:
@@ -57,16 +68,16 @@ class Comparison:
     @property
     def people(self) -> int | None:
         """How many decisions would change if the worse-off group had the other's rate."""
-        if self.worse.count is None or self.worse.rows is None:
+        if self.swapped or self.worse.count is None or self.worse.rows is None:
             return None
         return round(abs(self.worse.rate - self.better.rate) * self.worse.rows)
 
 
 def shares(
-    counts: Counts, client: Name | None, label: Name | None, prediction: Name
+    counts: Counts, client: Name | None, label: Name | None, prediction: Name, swapped: bool = False
 ) -> dict[Name, Share]:
     """The rate of each group that has rows there."""
-    rates, rows = _rates(counts, client, label)
+    rates, rows = _rates(counts, client, label, swapped)
     rates, known = rates[:, counts.classes.index(prediction)], plain_counts(counts) is not None
     return {
         group: Share(
@@ -116,8 +127,8 @@ def compare(findings: Findings, client: Name | None) -> Comparison | None:
     """The clearest comparison at one place, or `None` if no two groups have rows there."""
     counts = findings.counts
     concern = next((each for each in findings.concerns if each.client == client), None)
-    label, column = _rate_to_compare(findings, client, concern)
-    rates, rows = _rates(counts, client, label)
+    label, column, swapped = _rate_to_compare(findings, client, concern)
+    rates, rows = _rates(counts, client, label, swapped)
     (present,) = np.nonzero(~np.isnan(rates[:, column]))
     if len(present) < 2:
         return None
@@ -142,8 +153,8 @@ def compare(findings: Findings, client: Name | None) -> Comparison | None:
     best = np.lexsort([key.ravel() for key in (evidence, asked, enough, allowed)])[-1]
     worse, better = divmod(best, len(chosen))
 
-    prediction = _to_show(counts, label, column, rates[worse], rates[better])
-    there = shares(counts, client, label, prediction)
+    prediction = _to_show(counts, None if swapped else label, column, rates[worse], rates[better])
+    there = shares(counts, client, label, prediction, swapped)
     return Comparison(
         client=client,
         label=label,
@@ -151,6 +162,7 @@ def compare(findings: Findings, client: Name | None) -> Comparison | None:
         worse=there[counts.groups[chosen[worse]]],
         better=there[counts.groups[chosen[better]]],
         concern=concern,
+        swapped=swapped,
     )
 
 
@@ -160,28 +172,32 @@ def _side(client: Name | None) -> Side:
 
 def _rate_to_compare(
     findings: Findings, client: Name | None, concern: Concern | None
-) -> tuple[Name | None, int]:
-    """The label of a slice, and the position of a class of which it is worse to get less."""
+) -> tuple[Name | None, int, bool]:
+    """A slice, the position of a class of which it is worse to get less, and `swapped`."""
     counts = findings.counts
-    binary = len(counts.classes) == 2
     if concern:
-        return concern.label, counts.positive if binary else counts.classes.index(
-            concern.prediction
-        )
-    check = findings.checks.get(_side(client))
-    notion = check.notion if check and check.status == "exceeded" else findings.notion
-    positions = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)
-    labels = [None if at is None else counts.classes[at] for at in positions]
-    spread = np.array([(_surplus(*_rates(counts, client, y)) ** 2).sum(axis=0) for y in labels])
-    part, column = divmod(int(spread.argmax()), len(counts.classes))
-    return labels[part], counts.positive if binary else column
+        swapped, pair = concern.by_prediction, (concern.label, concern.prediction)
+        label, counted = pair[::-1] if swapped else pair
+        column = counts.classes.index(counted)
+    else:
+        check = findings.checks.get(_side(client))
+        notion = NOTIONS[check.notion if check and check.status == "exceeded" else findings.notion]
+        positions = notion.slice_labels(len(counts.classes), counts.positive)
+        labels = [None if at is None else counts.classes[at] for at in positions]
+        swapped = notion.by_prediction
+        spread = [(_surplus(*_rates(counts, client, y, swapped)) ** 2).sum(axis=0) for y in labels]
+        part, column = divmod(int(np.argmax(spread)), len(counts.classes))
+        label = labels[part]
+    if len(counts.classes) == 2:  # A prediction underrates the group with fewer bad outcomes.
+        column = 1 - counts.positive if swapped else counts.positive
+    return label, column, swapped
 
 
 def _to_show(counts: Counts, label: Name | None, column: int, less: float, more: float) -> Name:
     """Of two classes, the event or the error, unless only the other's rates look far apart."""
     if len(counts.classes) > 2:
         return counts.classes[column]
-    favourable, other = counts.pos_label, counts.classes[1 - column]
+    favourable, other = counts.classes[column], counts.classes[1 - column]
     apart = {favourable: _far_apart(less, more), other: _far_apart(1 - more, 1 - less)}
     usual = event(counts) if label is None else other if label == favourable else favourable
     return max(apart, key=lambda name: (bool(apart[name]), name == usual))
@@ -198,11 +214,14 @@ def _surplus(rates: Floats, rows: Floats) -> Floats:
     return ratio(above, np.sqrt(np.maximum(mean * (1 - mean), 0)), undefined=0)
 
 
-def _rates(counts: Counts, client: Name | None, label: Name | None) -> tuple[Floats, Floats]:
+def _rates(
+    counts: Counts, client: Name | None, label: Name | None, swapped: bool
+) -> tuple[Floats, Floats]:
     """The `[group, prediction]` rates at a place and in a slice, and the rows behind each group."""
 
     def of(table: Table) -> Table:
         table = table if client is None else table[:, [counts.clients.index(client)]]
+        table = table.swapaxes(2, 3) if swapped else table
         table = table if label is None else table[:, :, [counts.classes.index(label)]]
         return np.einsum("zsyp->zp", table)
 

@@ -34,6 +34,8 @@ class Concern:
             unless that is the unfavourable one of two classes.
         other_group, other_rate: The group that it is compared with.
         also: Any more groups that are, beyond noise, as far from `other_group`.
+        by_prediction: Whether, as in predictive parity, the rates are those of the `label` among
+            the rows with the `prediction`. The group that it underrates is then the worse off.
     """
 
     client: Name | None
@@ -44,6 +46,7 @@ class Concern:
     other_group: Name
     other_rate: float
     also: tuple[Name, ...] = ()
+    by_prediction: bool = False
 
 
 def find_concerns(
@@ -99,23 +102,27 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
     found = found[np.lexsort((-gravity[found], predicted[found] != counts.positive))]
     found = found[np.unique(place[found], return_index=True)[1]]
     labels = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)
+    swapped = NOTIONS[notion].by_prediction
     for at in found[np.argsort(-gravity[found], kind="stable")]:
         worse, better = behind[at], ahead[at]
         up, down = high[at] - rates[at], rates[at] - low[at]
-        if len(counts.classes) == 2 and predicted[at] != counts.positive:
+        if len(counts.classes) == 2 and (predicted[at] == counts.positive) == swapped:
             worse, better = better, worse
             apart = _gravity(rates[at, better], rates[at], up[better], down)
         else:
             apart = _gravity(rates[at], rates[at, better], up, down[better])
+        counted = counts.classes[predicted[at]]
+        among = None if (label := labels[part[at]]) is None else counts.classes[label]
         yield Concern(
             client=None if pooled else counts.clients[place[at]],
-            label=None if (label := labels[part[at]]) is None else counts.classes[label],
-            prediction=counts.classes[predicted[at]],
+            label=counted if swapped else among,
+            prediction=counts.classes[part[at]] if swapped else counted,
             group=counts.groups[worse],
             rate=float(rates[at, worse]),
             other_group=counts.groups[better],
             other_rate=float(rates[at, better]),
             also=tuple(counts.groups[z] for z in np.flatnonzero(apart >= 1) if z != worse),
+            by_prediction=swapped,
         )
 
 

@@ -14,7 +14,7 @@ from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.auditing.opening import VISIBLE
-from fl_fair.analysis.auditing.wording import amount, group, rate, rate_name
+from fl_fair.analysis.auditing.wording import amount, group, rate
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.names import brief, named
 from fl_fair.core.notions import NOTIONS
@@ -115,7 +115,7 @@ def _concern(findings: Findings, lead: Comparison) -> str:
         )
     return (
         f"{where}{rate(lead.worse.rate)} of {worse} are "
-        f"{rate_name(findings.counts, lead.prediction, lead.label)}, against "
+        f"{lead.rate_name(findings.counts)}, against "
         f"{rate(lead.better.rate)} of {better}"
         f"{', with the weights' * findings.counts.weighted}."
     )

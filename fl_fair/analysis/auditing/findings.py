@@ -7,6 +7,7 @@ from typing import Literal
 from fl_fair.analysis.auditing.breakdown import ClientFigures, Flag, GroupFigures, has_flag
 from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
 from fl_fair.analysis.auditing.concerns import Concern
+from fl_fair.analysis.auditing.error_rates import ErrorRates, find_error_rates
 from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.auditing.impact import Impact, find_impact
 from fl_fair.analysis.measures import Measures
@@ -49,6 +50,11 @@ class Findings(Measures):
     def impact(self) -> tuple[Impact, ...]:
         """Each group's selection rate and impact ratio with intervals: overall, then by client."""
         return find_impact(self.counts, self.reference)
+
+    @cached_property
+    def error_rates(self) -> tuple[ErrorRates, ...]:
+        """Each group's error rates and precision with intervals. It is empty without labels."""
+        return find_error_rates(self.counts)
 
     @property
     def outcome(self) -> Outcome:

@@ -16,7 +16,7 @@ from fl_fair.analysis.solving.solve import GOOD, Solution, excess_load, solve, s
 from fl_fair.core.arrays import Floats, Table, defined, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
-from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.progress import working
 from fl_fair.core.score_counts import ScoreCounts
 
@@ -72,7 +72,11 @@ def find_fixes(
     if counts.accuracy is None or not sides:
         return None, ()
     targets: list[Target] = [*sides, "both"] if len(sides) > 1 else [*sides]
-    if excess := excess_load(problem_of(counts, "derived"), budget):
+    try:
+        excess = excess_load(problem_of(counts, "derived"), budget)
+    except InputError as refusal:  # No rule can be held to the budget's notion.
+        return None, tuple(Fix(target=target, failure=str(refusal)) for target in targets)
+    if excess:
         _warn("the fixes", excess)
         return None, tuple(Fix(target=target, failure=excess) for target in targets)
     if scores and (

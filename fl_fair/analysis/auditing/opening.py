@@ -15,9 +15,10 @@ from fl_fair.analysis.auditing.comparisons import (
     flagged_clients,
     shares,
 )
+from fl_fair.analysis.auditing.error_rates import other_side
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
-from fl_fair.analysis.auditing.wording import amount, group, rate, rate_name
+from fl_fair.analysis.auditing.wording import among, amount, group, rate, rate_name
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief, listed, named
 from fl_fair.core.text import printable
@@ -36,6 +37,8 @@ def who(findings: Findings) -> Iterator[str]:
         yield _rates(findings, each) + (_people(findings, each) if each is found[0] else "")
         if each is found[0]:
             yield from _errors(findings.counts, each)
+            if each.client is None and not each.swapped:
+                yield from other_side(findings.counts, each.worse.group, each.better.group)
         yield from _other_groups(findings.counts, each, small_only=each is not found[0])
     if found and findings.outcome == "within":
         yield "That is more than chance explains, but within the budget."
@@ -49,19 +52,15 @@ def place(findings: Findings, each: Comparison) -> str:
     if each.client is None and not has_flag(findings.flags, "one_client"):
         clauses.append("over all clients")
     if each.label is not None:
-        clauses.append(_among(each.label))
+        clauses.append(among(findings.counts, each.label, each.swapped))
     return "".join(f"{clause}, " for clause in clauses)
-
-
-def _among(label: Name) -> str:
-    return f"among people whose true outcome is {brief(label)}"
 
 
 def _rates(findings: Findings, each: Comparison) -> str:
     counts, worse, better = findings.counts, each.worse, each.better
     text = (
         f"{place(findings, each)}{rate(worse.rate)} of {group(worse.group)} are "
-        f"{rate_name(counts, each.prediction, each.label)}{_behind(counts, worse, ' people')}, "
+        f"{each.rate_name(counts)}{_behind(counts, worse, ' people')}, "
         f"against {rate(better.rate)} of {group(better.group)}{_behind(counts, better)}."
     )
     return text[0].upper() + text[1:] + " On so few people, the rates are rough." * each.few
@@ -79,25 +78,28 @@ def _behind(counts: Counts, share: Share, noun: str = "") -> str:
 
 
 def _people(findings: Findings, each: Comparison) -> str:
+    if each.swapped and len(findings.counts.classes) == 2:
+        return f" So that prediction underrates {group(each.worse.group)}."
     if each.few or not each.people:
         return ""
     more = "more" if each.worse.rate < each.better.rate else "fewer"
     return (
         f" At that rate, about {each.people:,} {more} of {group(each.worse.group)} would be "
-        f"{rate_name(findings.counts, each.prediction, each.label)}."
+        f"{each.rate_name(findings.counts)}."
     )
 
 
 def _errors(counts: Counts, lead: Comparison) -> Iterator[str]:
     """The same two groups' rates of the error that harms a person."""
-    if not counts.has_labels or len(counts.classes) > 2 or lead.label == counts.pos_label:
+    shown = lead.label == counts.pos_label and not lead.swapped
+    if not counts.has_labels or len(counts.classes) > 2 or shown:
         return
     label, wrong = counts.pos_label, counts.classes[1 - counts.positive]
     there = shares(counts, lead.client, label, wrong)
     worse, better = there.get(lead.worse.group), there.get(lead.better.group)
     if worse and better and not worse.few and not better.few and (worse.rate or better.rate):
         yield (
-            f"{_among(label).replace('a', 'A', 1)}, {rate(worse.rate)} of "
+            f"{among(counts, label).replace('a', 'A', 1)}, {rate(worse.rate)} of "
             f"{group(worse.group)} are {rate_name(counts, wrong, label)}{_behind(counts, worse)}, "
             f"against {rate(better.rate)} of {group(better.group)}."
         )
@@ -107,7 +109,7 @@ def _other_groups(counts: Counts, each: Comparison, *, small_only: bool) -> Iter
     """The concern's other groups. Small ones are named apart, so that none is lost in a list."""
     if each.concern is None:
         return
-    there = shares(counts, each.client, each.label, each.prediction)
+    there = each.shares_at(counts, each.client)
     names = (each.concern.group, *each.concern.also)
     others = [there[name] for name in names if name != each.worse.group and name in there]
     others.sort(key=lambda share: -abs(share.rate - each.better.rate) * (share.rows or 1))
@@ -183,7 +185,7 @@ def picture(findings: Findings) -> Picture | None:
         clients += flagged_clients(findings) or [each.name for each in findings.clients]
     places: dict[Name | None, list[Share]] = {}
     for client in [*dict.fromkeys([None, *clients])][:_MOST_BARS]:
-        there = shares(counts, client, lead.label, lead.prediction)
+        there = lead.shares_at(counts, client)
         bars = [there[name] for name in pair if name in there]
         if client == lead.client:
             bars = sorted(there.values(), key=lambda s: (s.group not in kept, -(s.rows or 0)))
@@ -191,8 +193,9 @@ def picture(findings: Findings) -> Picture | None:
             bars = bars[::-1] if lead.worse.rate > lead.better.rate else bars
         if len(bars) > 1 and sum(map(len, places.values())) + len(bars) <= _MOST_BARS:
             places[client] = bars
-    title = f"Share {rate_name(counts, lead.prediction, lead.label)}"
-    title += "" if lead.label is None else f", of those truly {brief(lead.label)}"
+    title = f"Share {lead.rate_name(counts)}"
+    if lead.label is not None:
+        title += f", of those {rate_name(counts, lead.label, swapped=not lead.swapped)}"
     return Picture(title, places, lead, real=bool(found))
 
 
@@ -284,7 +287,7 @@ def effect(before: Findings, after: Findings) -> str:
     for lead in comparisons(before)[:1]:
         pair = (lead.worse.group, lead.better.group)
         known = lead.client is None or lead.client in after.counts.clients
-        now = shares(after.counts, lead.client, lead.label, lead.prediction) if known else {}
+        now = lead.shares_at(after.counts, lead.client) if known else {}
         if not lead.few and set(pair) <= set(now):
             gaps = (lead.worse.rate - lead.better.rate, now[pair[0]].rate - now[pair[1]].rate)
             change = (

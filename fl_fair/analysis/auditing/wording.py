@@ -42,15 +42,27 @@ def group(name: Name) -> str:
     return f"group “{text}”" if " " in text else f"group {text}"
 
 
-def rate_name(counts: Counts, prediction: Name, label: Name | None = None) -> str:
+def rate_name(
+    counts: Counts, prediction: Name, label: Name | None = None, swapped: bool = False
+) -> str:
     """What happens to those who get a prediction, as in "20% are wrongly flagged".
 
-    With a `label`, it is the rate among the people of that true class.
+    With a `label`, it is the rate among the people of that true class. If the two are `swapped`, as
+    in predictive parity, it is the rate of a true class among the people with one prediction.
     """
+    if swapped:
+        return f"truly {brief(prediction)}"
     verb = f"predicted “{brief(prediction)}”"
     if codes := _codes(counts):
         verb = _VERBS[codes[counts.pos_label]][codes[prediction]]
     return verb if label is None else f"{'rightly' if label == prediction else 'wrongly'} {verb}"
+
+
+def among(counts: Counts, label: Name, swapped: bool = False) -> str:
+    """The people of one slice: those with this true class or, if `swapped`, this prediction."""
+    if swapped:
+        return f"among people who are {rate_name(counts, label)}"
+    return f"among people whose true outcome is {brief(label)}"
 
 
 def event(counts: Counts) -> Name:

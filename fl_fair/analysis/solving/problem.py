@@ -10,7 +10,7 @@ from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, client_limits
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
-from fl_fair.core.notions import NotionName
+from fl_fair.core.notions import NOTIONS, NotionName
 
 Scope = Literal["global", "mean", "each"]
 
@@ -75,6 +75,8 @@ class Problem:
 
         A ratio is given as its distance from 1, so that in every unit 0 is exact fairness.
         """
+        for notion in (budget.global_notion, budget.local_notion):
+            NOTIONS[notion].check_enforceable()
 
         def single(limit: object) -> Floats:
             return np.array([np.inf if limit is None else limit], dtype=np.float64)

@@ -60,7 +60,8 @@ def client_rates_figure(audit: Findings) -> Figure:
     clients = audit.clients[:MOST_NAMED]
     figure, axes = _panel_of_clients(audit)
     classes, positive = len(audit.counts.classes), audit.counts.positive
-    parity = positive not in NOTIONS[audit.notion].slice_labels(classes, positive)
+    notion = NOTIONS[audit.notion]
+    parity = notion.by_prediction or positive not in notion.slice_labels(classes, positive)
     rates = np.array(
         [c.selection_rates if parity else c.true_positive_rates for c in clients], float
     )

@@ -12,7 +12,7 @@ from fl_fair.analysis.solving.certificate import upper_bound
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import build
 from fl_fair.core.budget import Budget, slack
-from fl_fair.core.notions import NOTIONS
+from fl_fair.core.notions import ENFORCEABLE
 
 BUDGET = Budget(global_budget=0.001, local_budget=0.002)
 
@@ -112,7 +112,7 @@ def test_a_batch_gives_each_budget_its_own_answer():
 
 
 @pytest.mark.parametrize("positive", [0, 1])
-@pytest.mark.parametrize("notion", NOTIONS)
+@pytest.mark.parametrize("notion", ENFORCEABLE)
 @pytest.mark.parametrize("option", [{}, {"unit": "gap"}, {"group_blind": True}])
 def test_a_higher_bin_never_gets_a_lower_chance(positive, notion, option):
     mass = binned(2, bins=32).mass[:, :, :: 1 if positive else -1].copy()

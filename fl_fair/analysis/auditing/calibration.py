@@ -1,0 +1,85 @@
+"""Calibration by group: whether the same score stands for the same outcomes in every group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_fair.analysis.auditing.error_rates import Rate, as_rates
+from fl_fair.analysis.auditing.impact import plain_values
+from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
+from fl_fair.analysis.noise.contrasts import contrast, effective_counts, stratum_terms
+from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.core.arrays import Table, total
+from fl_fair.core.names import Name
+from fl_fair.core.score_counts import ScoreCounts
+
+_BANDS = 10
+
+
+@dataclass(frozen=True)
+class GroupCalibration:
+    """One group against all the others, at the same scores.
+
+    Attributes:
+        rate, others_rate: The rates of the outcome, each averaged over the bins in the same way.
+            They are `None` if no bin holds both this group and another.
+        low, high: The interval of `rate` less `others_rate`. It holds for all groups at once.
+        beyond_noise: Whether that interval leaves out zero.
+        bands: The group's own rate of the outcome in each band of scores.
+    """
+
+    group: Name
+    rate: float | None
+    others_rate: float | None
+    low: float | None
+    high: float | None
+    beyond_noise: bool
+    bands: tuple[Rate, ...]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How often the `outcome`, which a high score predicts, comes true at each score.
+
+    The `edges` cut the scores into at most ten bands of about equal rows. A score on an edge is in
+    the band below it.
+    """
+
+    outcome: Name
+    edges: tuple[float, ...]
+    groups: tuple[GroupCalibration, ...]
+
+
+def calibrate(scores: ScoreCounts, *, turned: bool) -> Calibration:
+    """Over all clients. With `turned`, the bins are those of the score with its sign turned."""
+    cells, edges, outcome = total(cells_of(scores), 1), np.array(scores.edges), scores.positive
+    if turned:
+        cells, edges, outcome = cells[..., ::-1], np.nextafter(-edges[::-1], -np.inf), 1 - outcome
+    own = np.array([cells[:, outcome], total(cells, 1)])  # by [successes or trials, group, bin]
+
+    # In all the bins, since groups' scores differ within a wide band, and their outcomes with them.
+    pairs = np.stack([own, total(own, 1)[:, None] - own], axis=1)
+    averaged = effective_counts(stratum_terms(*pairs).sum(axis=-1))
+    compared = int(has_rows(averaged[1][0]).sum())
+    gaps = contrast(*averaged, (1, -1), LEVEL / 2 / (compared if compared > 2 else 1))
+
+    starts = _band_starts(rows_of(total(own[1], 0)))
+    successes, trials = np.add.reduceat(own, starts, axis=2)
+    bands = as_rates(successes, trials, rows_of(trials), weighted=False)
+    groups = map(
+        GroupCalibration,
+        scores.groups,
+        *map(plain_values, (*rates_of(*averaged), gaps.low, gaps.high)),
+        ((gaps.low > 0) | (gaps.high < 0)).tolist(),
+        (tuple(bands[at : at + len(starts)]) for at in range(0, len(bands), len(starts))),
+    )
+    return Calibration(scores.classes[outcome], tuple(edges[starts[1:] - 1].tolist()), (*groups,))
+
+
+def _band_starts(rows: Table) -> Table:
+    """The first bin of each band. Few scores, such as deciles, each keep a band of their own."""
+    (filled,) = np.nonzero(rows)
+    if len(filled) > _BANDS:
+        middles = (rows.cumsum() - rows / 2)[filled] / rows.sum()
+        filled = filled[np.unique(np.floor(middles * _BANDS), return_index=True)[1]]
+    return np.r_[0, filled[1:]]

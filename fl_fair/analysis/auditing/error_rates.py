@@ -1,0 +1,110 @@
+"""Each group's errors seen from both sides: by the true outcome, and by the prediction.
+
+Where the groups' true outcomes differ, a model can in general equalise only one of the two. That is
+the dispute over COMPAS, so an audit shows both, whichever notion it was asked for.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.auditing.impact import plain_values
+from fl_fair.analysis.auditing.wording import event, group, rate, rate_name
+from fl_fair.analysis.cells import cells_of, rates_of, rows_of
+from fl_fair.analysis.noise.contrasts import contrast
+from fl_fair.analysis.noise.ratios import Bracket, rate_bracket
+from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.core.arrays import Table, total
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name, brief
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A share of `rows`, with its 95% interval. Weighted counts have no interval."""
+
+    rows: int | None
+    rate: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class ErrorRates:
+    """One group over all clients. "Positive" is the favourable class, against all the others.
+
+    Attributes:
+        base_rate: The share of rows whose true label is positive.
+        false_positive_rate: Of the rows that are truly negative, those predicted positive.
+        false_negative_rate: Of the rows that are truly positive, those predicted negative.
+        precision: Of the rows that are predicted positive, those that truly are.
+        negative_predictive_value: Of the rows that are predicted negative, those that truly are.
+    """
+
+    group: Name
+    base_rate: Rate
+    false_positive_rate: Rate
+    false_negative_rate: Rate
+    precision: Rate
+    negative_predictive_value: Rate
+
+
+def find_error_rates(counts: Counts) -> tuple[ErrorRates, ...]:
+    """The rates of each group, or nothing without labels."""
+    if not counts.has_labels:
+        return ()
+    successes, trials = _fractions(cells_of(counts), counts.positive)
+    plain = plain_counts(counts)
+    rows = None if plain is None else rows_of(_fractions(plain, counts.positive)[1])
+    rates = as_rates(successes, trials, rows, weighted=counts.weighted)
+    size = len(counts.groups)
+    return tuple(ErrorRates(name, *rates[z::size]) for z, name in enumerate(counts.groups))
+
+
+def as_rates(successes: Table, trials: Table, rows: Table | None, *, weighted: bool) -> list[Rate]:
+    """The rates of all these cells, in one flat list."""
+    unknown = np.full(trials.shape, np.nan)
+    if weighted:
+        found = Bracket(rates_of(successes, trials), unknown, unknown)
+    else:
+        found = rate_bracket(successes, trials)
+    columns = (unknown if rows is None else rows, *found)
+    return list(map(Rate, *(plain_values(column.ravel()) for column in columns)))
+
+
+def other_side(counts: Counts, one: Name, other: Name) -> Iterator[str]:
+    """A sentence, if two groups' error rates differ but a prediction means much the same for both.
+
+    That takes error rates and true outcomes that differ beyond noise, and a gap in precision of
+    under half that in the error rates.
+    """
+    if not counts.has_labels or counts.weighted or len(counts.classes) > 2:
+        return
+    counted = event(counts)
+    pair = cells_of(counts)[[counts.groups.index(one), counts.groups.index(other)]]
+    successes, trials = (cells.T for cells in _fractions(pair, counts.classes.index(counted)))
+    if (trials.real < FEW_ROWS).any():
+        return
+    gaps = contrast(successes, trials, (1, -1), LEVEL / 2)
+    real, sizes = (gaps.low > 0) | (gaps.high < 0), np.abs(gaps.value)
+    if real[0] and (real[1:3] & (sizes[3] < sizes[1:3] / 2)).any():
+        bases, _, _, precisions, _ = rates_of(successes, trials).T
+        yield (
+            f"Seen from the other side, the groups are much closer: of those who are "
+            f"{rate_name(counts, counted)}, {rate(precisions[0])} of {group(one)} and "
+            f"{rate(precisions[1])} of {group(other)} have the true outcome "
+            f"{brief(counted)}. As that outcome's own rate differs ({rate(bases[0])} against "
+            f"{rate(bases[1])}), a model cannot in general make both this and its errors equal."
+        )
+
+
+def _fractions(table: Table, positive: int) -> tuple[Table, Table]:
+    """The numerators and denominators of the rates of `ErrorRates`, by `[rate, group]`."""
+    sides = np.array([np.arange(table.shape[3]) != positive, np.arange(table.shape[3]) == positive])
+    (tn, fp), (fn, tp) = np.einsum("ay,bp,zyp->abz", sides, sides, total(table, 1))
+    return (
+        np.array([tp + fn, fp, fn, tp, tn]),
+        np.array([tp + fn + fp + tn, fp + tn, fn + tp, tp + fp, tn + fn]),
+    )
