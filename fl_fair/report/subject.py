@@ -12,7 +12,7 @@ from fl_fair.core.budget import Budget, plain_budget
 from fl_fair.core.errors import InputError, SolverError
 from fl_fair.core.names import display, listed, named
 from fl_fair.core.notions import NOTIONS
-from fl_fair.report.formats import counted, coverage
+from fl_fair.report.formats import counted, coverage, one_client
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import RoundAnalysis
@@ -27,7 +27,7 @@ from fl_fair.runs.summary import (
 )
 
 _ROW_NOUNS = {"test": "test row", "validation": "validation row"}
-_ALERTING = ("seeded_noise",)
+_ALERTING = ("seeded_noise", "suppressed")
 _ENDINGS = {
     "failed": "This run failed",
     "interrupted": "This run was interrupted",
@@ -128,7 +128,10 @@ class Subject:
 
     @property
     def cautions(self) -> list[str]:
-        return [*self._flags(lambda kind: kind not in (*_ALERTING, "noise")), *self.notes]
+        said = {*_ALERTING, "noise"}
+        if self.audit and one_client(self.audit):
+            said.add("small_clients")  # The caution about small groups says the same.
+        return [*self._flags(lambda kind: kind not in said), *self.notes]
 
     def _flags(self, wanted: Callable[[str], bool]) -> list[str]:
         return (
