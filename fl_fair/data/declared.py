@@ -29,7 +29,7 @@ from fl_fair.privacy.coverage import Refusal
 
 
 def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
-    """As `assemble`. A value outside the schema is missing, and such a group or label is dropped."""
+    """As `assemble`. A value outside the schema counts as missing."""
     conventions = roles.conventions
     try:
         label, sensitive, client, inputs = find_roles(columns, roles)

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context, Message
@@ -11,11 +13,17 @@ from flwr.app import Context, Message
 from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import FlFairError, InputError
 from fl_fair.core.packing import Arrays
+from fl_fair.core.settings import Settings
+from fl_fair.data.declared import describe_declared
 from fl_fair.data.description import describe
+from fl_fair.data.encoding import Encoding
+from fl_fair.data.rows import ClientRows
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Introduction
-from fl_fair.federation.site import DATA_PATH, open_session
+from fl_fair.federation.site import DATA_PATH, noisy_size, open_account, open_session
 from fl_fair.files.source import CellError
+from fl_fair.privacy.coverage import Refusal
+from fl_fair.privacy.ledger import NoAccount, Paid
 
 if TYPE_CHECKING:
     from fl_fair.federation.worker import Visit, Worker
@@ -23,7 +31,14 @@ if TYPE_CHECKING:
 
 def introduce(message: Message, context: Context) -> Message:
     instructions = Instructions.read(message)
-    client = open_session(instructions.run, instructions.config).rows(context.node_config)
+    session = open_session(instructions.run, instructions.config)
+    client = session.rows(context.node_config)
+    if session.settings.privacy:
+        ledger = session.ledger(context.node_config, instructions)
+        if not instructions.begun:
+            open_account(ledger)
+        declared = partial(_declared_introduction, client, session.settings)
+        return messages.reply_to(message, introduction=noisy_size(ledger, client).map(declared))
     # Of the encoding, a client is told only the format at this point.
     wanted = json.loads(instructions.encoding or "{}").get("format_version", 1)
     introduction = Introduction(
@@ -117,6 +132,8 @@ def report_failures(
         reason = (
             str(error) if isinstance(error, FlFairError) else f"{type(error).__name__}: {error}"
         )
+        if messages.is_private(message):
+            return _private_failure(message, error, reason, real=DATA_PATH in context.node_config)
         if DATA_PATH in context.node_config:
             logging.getLogger("flwr").error(
                 "%s", reason, exc_info=not isinstance(error, FlFairError)
@@ -128,10 +145,38 @@ def report_failures(
         return messages.error_reply(message, reason, bad_input=isinstance(error, InputError))
 
 
+def _private_failure(message: Message, error: Exception, reason: str, *, real: bool) -> Message:
+    """Only a refusal's reason leaves. Any other could tell of a row, if only by its number."""
+    refused = isinstance(error, Refusal)
+    if real or not refused:
+        unforeseen = not isinstance(error, FlFairError)
+        logging.getLogger(__name__).error("%s", reason, exc_info=unforeseen)
+    if not refused:
+        reason = "it failed, and under privacy=dp the cause stays in the node's own log"
+    bad_input = refused and not isinstance(error, NoAccount)
+    return messages.error_reply(message, reason, bad_input=bad_input)
+
+
+def _declared_introduction(client: ClientRows, settings: Settings, rows: int) -> Introduction:
+    """What follows from the settings, the schema and the noisy number of training rows."""
+    split = settings.split
+    share = split.validation if settings.evaluate_on == "validation" else split.test
+    return Introduction(
+        name=client.name,
+        training_rows=rows,
+        test_rows=math.ceil(rows * share / (1 - split.validation - split.test)),
+        description=describe_declared(client.train.dataset),
+    )
+
+
 def _trained(
-    message: Message, visit: "Visit", weights: Arrays, loss: float | None, own: dict[str, Any]
+    message: Message,
+    visit: "Visit",
+    weights: Arrays | Paid[Arrays],
+    loss: float | None,
+    own: dict[str, Any],
 ) -> Message:
-    name, rows = visit.client.name, len(visit.client.train)
+    name, rows = visit.client.name, visit.size()
     return messages.reply_to(message, name=name, weights=weights, rows=rows, loss=loss, **own)
 
 
@@ -141,12 +186,21 @@ def _held_out(visit: "Visit", rule: Floats | None = None) -> dict[str, Any]:
 
 
 def _worker(instructions: Instructions) -> "Worker":
-    from fl_fair.federation.worker import open_worker
+    return _open_worker(instructions.run, instructions.config, instructions.encoding)
 
-    return open_worker(instructions.run, instructions.config, instructions.encoding)
+
+@lru_cache(maxsize=1)
+def _open_worker(run: str, config: str, encoding: str) -> "Worker":
+    session, agreed = open_session(run, config), Encoding.from_dict(json.loads(encoding))
+    if session.settings.privacy:
+        from fl_fair.federation.private_worker import PrivateWorker
+
+        return PrivateWorker(session, agreed)
+    from fl_fair.federation.worker import Worker
+
+    return Worker(session, agreed)
 
 
 def _visit(message: Message, context: Context, instructions: Instructions) -> "Visit":
     worker = _worker(instructions)
-    client = worker.session.rows(context.node_config)
-    return worker.visit(client, instructions, messages.arrays_of(message))
+    return worker.visit(context.node_config, instructions, messages.arrays_of(message))

@@ -86,6 +86,8 @@ class Enrolment:
     def _ask(self, nodes: Iterable[int]) -> Screening[Introduction]:
         self._seen.update(nodes)
         wanted = replace(self._instructions, encoding=json.dumps({"format_version": self._format}))
+        if self._digests and wanted.account:
+            wanted = replace(wanted, begun=True)
         replies = self._link.exchange(messages.query(messages.DESCRIBE, nodes, wanted))
         screening = Screening(nodes, replies, Introduction.read, self._roster)
         claims = {node: entry.name for node, entry in screening.accepted.items()}

@@ -1,7 +1,7 @@
 """The server's side of the connection: every wait has an end."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from threading import Event
 from typing import Any, cast
 
@@ -32,6 +32,7 @@ class Link:
     def __init__(self, grid: Grid, *, timeout: float, stop: Event) -> None:
         self.grid = grid
         self._timeout, self._stop = timeout, stop
+        self.on_replies: Callable[[list[Message]], None] = lambda replies: None
 
     def wait_for_nodes(self, wanted: int, *, timeout: float) -> list[int]:
         """The connected nodes, as soon as there are enough, or else when the time is up."""
@@ -55,6 +56,7 @@ class Link:
                     replies.append(_from_the_node(reply, request))
             if not waiting:
                 break
+        self.on_replies(replies)
         return replies
 
     def showing(self, nodes: Sequence[int]) -> Grid:

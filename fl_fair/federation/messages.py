@@ -14,6 +14,8 @@ Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `C
 
 A method adds its own instruction to a request, and its report and state to a reply.
 
+Under privacy=dp, each reply also says what its client has spent.
+
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
 """
 
@@ -34,7 +36,10 @@ from numpy.typing import NDArray
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import Name, as_name
-from fl_fair.federation.tables import UNNAMED, ClientTable, check_row_counts
+from fl_fair.federation.tables import UNNAMED, Cells, ClientTable, received_cells, sent_cells
+from fl_fair.privacy.accounting import Guarantee
+from fl_fair.privacy.coverage import Refusal
+from fl_fair.privacy.ledger import Paid
 
 DESCRIBE = "describe"
 TRAINING_COUNTS = "training_counts"
@@ -56,6 +61,9 @@ _VALIDATION_TABLE = "fl-fair.validation-counts"
 _SCORE_TABLE = "fl-fair.score-counts"
 _SENDER = "fl-fair.sender"
 _METHOD = "fl-fair.method"
+_RECEIPT = "fl-fair.spent"
+# The fields of a reply that depend on no row, and so may leave a private run's client unpaid.
+_PUBLIC = ("name",)
 # Keys that Flower's own strategies add and that the client honours.
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
 # The records that a legacy client fails to find in a message, and those that it replies with.
@@ -82,6 +90,11 @@ class Instructions:
     state: bytes = b""
     training_counts: bool = False
     rule: str = ""  # the client's own chances, by [group, signal, decision]
+    # Under privacy=dp: the run's id in ledgers, which outlasts a resume, the folder for those of
+    # simulated clients, and whether every client must have an account by now.
+    account: str = ""
+    ledgers: str = ""
+    begun: bool = False
 
     def to_record(self) -> ConfigRecord:
         record = ConfigRecord({_PREFIX + key: getattr(self, key) for key in ("run", "config")})
@@ -90,7 +103,7 @@ class Instructions:
             record[_PREFIX + "reweighing"] = list(self.reweighing)
         if self.round:
             record[_ROUND] = self.round
-        for key in ("rule", "frozen", "validation_counts"):
+        for key in ("rule", "frozen", "validation_counts", "account", "ledgers", "begun"):
             if value := getattr(self, key):
                 record[_PREFIX + key] = value
         return record
@@ -188,8 +201,40 @@ class Introduction:
         return result
 
 
-def reply_to(
-    message: Message,
+def reply_to(message: Message, **fields: Any) -> Message:
+    """Build a client's reply. Apart from an error, all that leaves a client passes through here.
+
+    `_content` lists the fields. In a private run, each must be public or come from the ledger.
+    """
+    if not is_private(message):
+        return Message(_content(**fields), reply_to=message)
+    given = {key: value for key, value in fields.items() if value is not None}
+    paid = {key: value for key, value in given.items() if isinstance(value, Paid)}
+    if unpaid := sorted(given.keys() - paid.keys() - set(_PUBLIC)):
+        raise Refusal(f"Under privacy=dp it does not send {unpaid[0]!r}, which no noise covers.")
+    content = _content(**given | {key: each.value for key, each in paid.items()})
+    spent = max((each.spent for each in paid.values()), default=Guarantee(0.0, 0.0))
+    content[_RECEIPT] = ConfigRecord({key: float(value) for key, value in spent._asdict().items()})
+    return Message(content, reply_to=message)
+
+
+def is_private(request: Message) -> bool:
+    records = request.content.config_records.values()
+    return any(_sets_privacy(each[key]) for each in records if (key := _PREFIX + "config") in each)
+
+
+@lru_cache(maxsize=4)
+def _sets_privacy(config: str) -> bool:
+    return json.loads(config).get("privacy") != {"name": "none"}
+
+
+def take_receipt(reply: Message) -> Guarantee | None:
+    """Read and remove what a client says it has spent."""
+    record: Any = reply.content.pop(_RECEIPT, None) if reply.has_content() else None
+    return None if record is None else Guarantee(**record)
+
+
+def _content(
     *,
     introduction: Introduction | None = None,
     name: str | None = None,
@@ -199,11 +244,10 @@ def reply_to(
     training: ClientTable | None = None,
     validation: ClientTable | None = None,
     test: ClientTable | None = None,
-    scores: NDArray[np.int64] | None = None,
+    scores: Cells | None = None,
     report: bytes = b"",
     state: bytes | None = None,
-) -> Message:
-    """Build a client's reply. Apart from an error, all that leaves a client passes through here."""
+) -> RecordDict:
     content = RecordDict()
     if introduction is not None:
         content[_SENDER] = ConfigRecord({"json": json.dumps(vars(introduction), allow_nan=False)})
@@ -220,12 +264,12 @@ def reply_to(
         if table is not None:
             content[kind], rows = ConfigRecord({kind: table.to_json()}), table.rows
     if scores is not None:
-        text = json.dumps({"array": scores.tolist()}, separators=(",", ":"))
+        text = json.dumps(sent_cells(*scores), separators=(",", ":"))
         content[_SCORE_TABLE] = ConfigRecord({"json": text})
     if rows is not None:
         losses = {} if loss is None else {"train_loss": loss}
         content["metrics"] = MetricRecord({EXAMPLES: rows, **losses})
-    return Message(content, reply_to=message)
+    return content
 
 
 def read_sender(reply: Message) -> str | None:
@@ -314,11 +358,10 @@ def read_training_table(reply: Message) -> ClientTable:
     return ClientTable.from_json(str(record[_TRAINING_TABLE]))
 
 
-def read_score_counts(reply: Message, *, shape: tuple[int, int, int]) -> NDArray[np.int64]:
-    table = np.array(json.loads(str(reply.content.config_records[_SCORE_TABLE]["json"]))["array"])
-    if table.shape != shape:
-        raise ValueError(f"its counts have the shape {list(table.shape)}, not {list(shape)}")
-    check_row_counts(table)
+def read_score_counts(reply: Message, *, shape: tuple[int, int, int]) -> Cells:
+    table = received_cells(json.loads(str(reply.content.config_records[_SCORE_TABLE]["json"])))
+    if table.array.shape != shape:
+        raise ValueError(f"its counts have the shape {list(table.array.shape)}, not {list(shape)}")
     return table
 
 

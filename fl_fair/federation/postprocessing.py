@@ -10,6 +10,7 @@ import numpy as np
 from flwr.app import ArrayRecord, Message
 
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
+from fl_fair.core.cell_noise import joined_noise
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairError, RunError
 from fl_fair.core.names import Name, named
@@ -26,6 +27,7 @@ from fl_fair.federation.screening import (
     gather_counts,
     validation_counts,
 )
+from fl_fair.federation.tables import Cells
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
@@ -74,6 +76,8 @@ class Postprocessor:
         Real sites are not asked, since they send score bins only under postprocess=budget.
         """
         cells = counts.array.size // 2 * self.settings.score_bins
+        if self.settings.privacy:  # whose budget has no share for this
+            return None
         if not self.settings.simulated or len(counts.classes) > 2 or cells > MOST_SCORE_CELLS:
             return None
         if counts.clients != tuple(self.roster.enrolled()):  # It is not worth another wait.
@@ -111,15 +115,17 @@ class Postprocessor:
         screening = Screening(nodes, self.exchange(requests), read, self.roster)
         screening.conclude(stage, minimum=self.settings.federation.min_clients)
         tables = {self.roster.label(node): table for node, table in screening.accepted.items()}
-        if not any(table.any() for table in tables.values()):
+        if not any(table.noise or table.array.any() for table in tables.values()):
             raise RunError(
                 f"{stage}: the clients that answered have no rows to fit it on. "
                 "Raise split.validation, or set postprocess.fit_on=training_and_validation."
             )
         clients = tuple(self.roster.enrolled())
-        nothing = np.zeros(shape, dtype=np.int64)
+        nothing, stack = Cells(np.zeros(shape, dtype=np.int64)), partial(np.stack, axis=1)
+        arrays, noises = zip(*(tables.get(name, nothing) for name in clients), strict=True)
         counts = ScoreCounts(
-            array=np.stack([tables.get(name, nothing) for name in clients], axis=1),
+            array=stack(arrays),
+            noise=joined_noise(noises, [shape] * len(clients), stack),
             groups=encoding.groups,
             clients=clients,
             classes=encoding.classes,
@@ -153,6 +159,8 @@ class Postprocessor:
 
     def _overfitting_note(self, fitted: Counts, judged: Counts) -> list[str]:
         assert self.settings.postprocess is not None
+        if judged.noise:  # which could pass for overfitting
+            return []
         inside, outside = fitted.accuracy or 0, judged.accuracy or 0
         # Three times the most that the standard error can be, and enough to matter.
         noticeable = max(1.5 / math.sqrt(judged.array.sum()), 0.02)

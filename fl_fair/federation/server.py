@@ -28,6 +28,7 @@ from fl_fair.federation.messages import Instructions
 from fl_fair.federation.method import MethodStrategy, warn_of_unused
 from fl_fair.federation.postprocessing import Postprocessor
 from fl_fair.federation.screening import Roster, Screening, gather_counts
+from fl_fair.federation.spending import Spending, warn_of_weakness
 from fl_fair.federation.strategy import (
     build_choice,
     capture,
@@ -36,6 +37,7 @@ from fl_fair.federation.strategy import (
 )
 from fl_fair.federation.supervisor import Evaluation, Supervisor
 from fl_fair.methods._method import Method, overrides
+from fl_fair.privacy.coverage import refuse_uncovered
 from fl_fair.runs import layout
 from fl_fair.runs.advice import next_step, rare_label_advice
 from fl_fair.runs.checkpoint import Checkpoint, pack
@@ -82,6 +84,16 @@ class Server:
             seed=settings.seed,
         )
         self._instructions = Instructions(run=token, config=json.dumps(settings.config))
+        if settings.privacy:
+            refuse_uncovered(settings)
+            from fl_fair.federation.private_worker import check_method  # It needs the extra.
+
+            check_method(choice)
+            spending = Spending(settings.privacy, directory)
+            self._instructions, link.on_replies = (
+                spending.introduce(self._instructions),
+                spending.note,
+            )
         self._enrolment = Enrolment(link, self._roster, self._instructions)
         self._selection = Selection(settings.training)
         self._validation: Counts | None = None  # of the model to deliver, as far as it is known
@@ -120,6 +132,11 @@ class Server:
         build_regularizer(settings.regularizer, groups=groups, classes=classes)  # to check it
         if classes > 2 and settings.training.threshold != 0.5:
             raise InputError(f"training.threshold needs two classes, and there are {classes}.")
+        if settings.privacy:
+            from fl_fair.training.dp_sgd import check_model
+
+            check_model(self._model, self._encoding.width)
+            warn_of_weakness(settings.privacy, clients)
         frozen = frozen_names(self._model)
         shared = [name for name in self._model.state_dict() if name not in frozen]
         self._start_from(get_weights(self._model, shared), 0, frozen_digest(self._model))
@@ -185,7 +202,9 @@ class Server:
             comparable = not found.attendance.missing or not self._selection.best_round
             budget = self._analysis.budget_for(validation)
             better = comparable and self._selection.offer(self._done, validation, budget)
-        merit = self._method.merit if self._method and training.keep == "last" else None
+        # A private run saves its budget for the last round's audit, so a method picks no other.
+        picks = training.keep == "last" and not self._settings.privacy
+        merit = self._method.merit if self._method and picks else None
         if merit is not None:
             whole = not found.attendance.missing
             better = self._best is None or (whole and merit >= self._best["merit"])
@@ -286,7 +305,8 @@ class Server:
         """Real sites send counts of their validation rows only if the settings ask for them."""
         settings = self._settings
         # Any round may be the last one that counts, if the method picks among them.
-        last |= self._method is not None and overrides(self._method.method, "assess_round")
+        if self._method and not settings.privacy:
+            last |= overrides(self._method.method, "assess_round")
         wanted = settings.training.validates or (last and settings.simulated)
         validation = wanted and settings.evaluate_on == "test"
         return replace(self._instructions, round=number, validation_counts=validation)

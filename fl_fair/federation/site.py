@@ -1,34 +1,41 @@
 """What a node holds during a run: its rows, and the settings and model to work on them."""
 
+import hashlib
 import json
+import logging
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.laplace import discrete_laplace
 from fl_fair.core.settings import Settings
 from fl_fair.data.clients import data_source, load_clients, load_site
 from fl_fair.data.columns import FileColumns
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
+from fl_fair.federation.messages import Instructions
 from fl_fair.files.source import CellError
+from fl_fair.privacy.coverage import Refusal, refuse_uncovered
+from fl_fair.privacy.ledger import Ledger, Paid
+from fl_fair.privacy.plan import size_cost
 
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
-DATA_PATH, NAME, PARTITION_ID, NUM_PARTITIONS = (
-    "data-path",
-    "name",
-    "partition-id",
-    "num-partitions",
-)
+DATA_PATH, NAME, LEDGER = "data-path", "name", "ledger"
+PARTITION_ID, NUM_PARTITIONS = "partition-id", "num-partitions"
 
 
 class Session:
     """One run in one process. Simulated nodes share it, so that the data is loaded once."""
 
     def __init__(self, settings: Settings) -> None:
+        refuse_uncovered(settings)
         self.settings = settings
         self._sites: dict[tuple[str, str | None], ClientRows] = {}
         self._encoded: dict[tuple[int, str], EncodedRows] = {}
@@ -51,6 +58,23 @@ class Session:
                 "Make partition.clients and the number of nodes the same."
             )
         return clients[position]
+
+    def ledger(self, node_config: Mapping[str, Any], told: Instructions) -> Ledger:
+        """The node's account of a private run. A site keeps it where the server has no say."""
+        privacy = self.settings.privacy
+        assert privacy is not None
+        if DATA_PATH in node_config and privacy.seeded:
+            raise Refusal("A site does not take privacy.seeded=true, which protects nobody.")
+        if LEDGER in node_config:
+            folder = Path(str(node_config[LEDGER])).expanduser()
+        elif DATA_PATH in node_config:
+            file = Path(str(node_config[DATA_PATH])).expanduser().resolve()
+            state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+            digest = hashlib.sha256(os.fsencode(file)).hexdigest()[:8]
+            folder = state / "fl-fair" / "ledgers" / f"{file.name}-{digest}"
+        else:
+            folder = Path(told.ledgers, str(node_config[PARTITION_ID]))
+        return Ledger(folder, told.account, privacy, self.settings.config)
 
     def node_configs(self) -> list[dict[str, str | int]]:
         """What makes real nodes the simulated clients: each its own file, if the data has such."""
@@ -77,6 +101,7 @@ class Session:
             settings.split,
             seed=settings.seed,
             evaluate_on=settings.evaluate_on,
+            private=settings.privacy is not None,
         )
 
     def _site_files(self) -> dict[str, Path]:
@@ -102,12 +127,34 @@ class Session:
                     seed=settings.seed,
                     evaluate_on=settings.evaluate_on,
                     partition=settings.partition,
+                    private=settings.privacy is not None,
                 )
             except CellError as error:
                 # The server knows this node only by a random id so far.
                 site = name or Path(path).name
                 raise CellError(str(error), f"{site}: {error.without_values}") from None
         return self._sites[path, name]
+
+
+def open_account(ledger: Ledger) -> None:
+    """Start a private run's account, and tell the site what its rows have spent in other runs."""
+    if ledger.open() and (earlier := ledger.total()).epsilon:
+        logging.getLogger(__name__).warning(
+            "Earlier runs have spent ε = %.4g and δ = %.2g of these rows. This one adds up to "
+            "ε = %g. The ledgers are in %s.",
+            *(*earlier, ledger.privacy.epsilon, ledger.folder),
+        )
+
+
+def noisy_size(ledger: Ledger, client: ClientRows) -> Paid[int]:
+    """The number of training rows, with noise that is drawn once for the whole run."""
+    cost = size_cost(ledger.privacy)
+
+    def release() -> dict[str, Any]:
+        noise = discrete_laplace(cost.epsilon, (1,), ledger.seed(client.name, cost))
+        return {"rows": np.maximum(len(client.train) + noise, 1)}
+
+    return ledger.pay(cost, "", release).map(lambda arrays: int(arrays["rows"][0]))
 
 
 def _check_header_can_be_told(options: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,13 @@ _LARGEST_COUNT = 2**40
 UNNAMED = ""
 # Groups, classes, the positive class, and whether the labels are known.
 TableAxes = tuple[tuple[Name, ...], tuple[Name, ...], Name | None, bool]
+
+
+class Cells(NamedTuple):
+    """Counts without names, and their privacy noise if they have any."""
+
+    array: NDArray[np.int64]
+    noise: CellNoise | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,15 +83,12 @@ def sent_cells(array: NDArray[np.int64], noise: CellNoise | None) -> dict[str, A
     return stored_cells(array, noise) if noise else {"array": array.tolist()}
 
 
-def received_cells(plain: Mapping[str, Any]) -> tuple[NDArray[np.int64], CellNoise | None]:
+def received_cells(plain: Mapping[str, Any]) -> Cells:
     cells, noise = read_cells(plain) if "noise" in plain else (plain["array"], None)
-    check_row_counts(array := np.array(cells), least=-_LARGEST_COUNT if noise else 0)
-    return array, noise
-
-
-def check_row_counts(array: NDArray[Any], *, least: int = 0) -> None:
+    array, least = np.array(cells), -_LARGEST_COUNT if noise else 0
     if array.dtype.kind != "i" or array.min() < least or array.max() > _LARGEST_COUNT:
         raise ValueError("its counts are negative, or are not whole numbers of rows")
+    return Cells(array, noise)
 
 
 def combine(tables: Sequence[ClientTable]) -> Counts:

@@ -1,10 +1,9 @@
 """A client's work with torch. It is apart from `client` so that introductions need no torch."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -21,10 +20,11 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
 from fl_fair.federation.messages import Instructions, read_weights
-from fl_fair.federation.site import Session, open_session
+from fl_fair.federation.site import Session
 from fl_fair.federation.strategy import build_choice
-from fl_fair.federation.tables import ClientTable
+from fl_fair.federation.tables import Cells, ClientTable
 from fl_fair.methods._method import Client, Method, call, decode, encode, overrides
+from fl_fair.privacy.ledger import Paid
 from fl_fair.rules.rule import draw
 from fl_fair.training.batches import Batch, TrainingJob, cross_entropy
 from fl_fair.training.devices import choose_device, torch_seed, torch_threads
@@ -60,8 +60,16 @@ class Worker:
     def method(self) -> Method:
         return cast(Method, build_choice(self.settings))
 
-    def visit(self, client: ClientRows, instructions: Instructions, arrays: ArrayRecord) -> "Visit":
-        """Load the shared weights, and let a method prepare the model for this client."""
+    def visit(
+        self, node_config: Mapping[str, Any], instructions: Instructions, arrays: ArrayRecord
+    ) -> "Visit":
+        """Load the shared weights, and let a method prepare the model for the node's client."""
+        client = self.session.rows(node_config)
+        visit = Visit(self, client, instructions, self._load(instructions, arrays))
+        visit.hook("prepare")
+        return visit
+
+    def _load(self, instructions: Instructions, arrays: ArrayRecord) -> Arrays:
         if instructions.frozen and instructions.frozen != self._frozen:
             raise InputError(
                 "This client builds other frozen weights than the server does, and those are not "
@@ -72,9 +80,7 @@ class Worker:
             self._received = read_weights(arrays)
             set_weights(self.model, self._received)
             self.loaded = arrays
-        visit = Visit(self, client, instructions, self._received)
-        visit.hook("prepare")
-        return visit
+        return self._received
 
     def can_train_together(self, instructions: Instructions) -> bool:
         own = instructions.method and overrides(self.method, "prepare", "loss", "after_training")
@@ -114,7 +120,10 @@ class Visit:
             self.job(), Objective(self.worker.regularizer, mu, self._own_loss if own else None)
         )
 
-    def weights(self) -> Arrays:
+    def size(self) -> int | Paid[int]:
+        return len(self.client.train)
+
+    def weights(self) -> Arrays | Paid[Arrays]:
         return get_weights(self.worker.model, self.received)
 
     def changed_weights(self) -> Arrays:
@@ -137,14 +146,8 @@ class Visit:
             self._fit(self.job(finetuning=True), Objective(self.worker.regularizer))
 
     def job(self, *, finetuning: bool = False) -> TrainingJob:
-        settings, cells, rows = self.worker.settings, self.worker.cells, self._rows("train")
-        weights = np.ones(cells)
-        if settings.reweighing == "local":
-            weights = reweigh(tabulate(rows, np.zeros_like(rows.labels), (*cells, 1))[..., 0])
-        if self.instructions.reweighing:
-            weights = weights * np.reshape(self.instructions.reweighing, cells)
-        if not finetuning and (own := self.hook("row_weights")) is not None:
-            weights = weights * self._checked_weights(own)
+        settings, rows = self.worker.settings, self._rows("train")
+        weights = self._cell_weights(finetuning=finetuning)
         purpose = "finetuning" if finetuning else "training"
         return TrainingJob(
             rows=rows,
@@ -153,8 +156,29 @@ class Visit:
             seed=derive_seed(settings.seed, purpose, self.client.name, self.instructions.round),
         )
 
-    def count(self, split: str, rule: NDArray[np.float64] | None = None) -> ClientTable:
+    def count(
+        self, split: str, rule: NDArray[np.float64] | None = None
+    ) -> ClientTable | Paid[ClientTable]:
         """The counts of one split, as decided by the model, or by the client's part of a rule."""
+        return self._table(split, rule)
+
+    def count_scores(self) -> Cells | Paid[Cells]:
+        """By `[group, label, signal]`: the rows that a rule is fitted on, or else the test rows."""
+        return Cells(self._score_table())
+
+    def _cell_weights(self, *, finetuning: bool = False) -> NDArray[np.float64]:
+        """Each row's factor in the loss, by `[group, label]`."""
+        cells, rows = self.worker.cells, self._rows("train")
+        weights = np.ones(cells)
+        if self.worker.settings.reweighing == "local":
+            weights = reweigh(tabulate(rows, np.zeros_like(rows.labels), (*cells, 1))[..., 0])
+        if self.instructions.reweighing:
+            weights = weights * np.reshape(self.instructions.reweighing, cells)
+        if not finetuning and (own := self.hook("row_weights")) is not None:
+            weights = weights * self._checked_weights(own)
+        return weights
+
+    def _table(self, split: str, rule: NDArray[np.float64] | None = None) -> ClientTable:
         worker, rows = self.worker, self._rows(split)
         if not len(rows):
             decisions = np.zeros(0, dtype=np.int64)
@@ -162,8 +186,7 @@ class Visit:
             decisions = most_likely(self._logits(split).numpy(), worker.settings.training.threshold)
         else:
             chances = rule[rows.groups, model_signals(self._logits(split).numpy(), self._edges)]
-            purpose = "decisions" if split == "test" else f"{split} decisions"
-            decisions = draw(chances, derive_seed(worker.settings.seed, purpose, self.client.name))
+            decisions = draw(chances, self._decision_seed(split))
         return ClientTable(
             client=self.client.name,
             groups=worker.encoding.groups,
@@ -172,8 +195,11 @@ class Visit:
             array=tabulate(rows, decisions, (*worker.cells, worker.cells[1])),
         )
 
-    def count_scores(self) -> NDArray[np.int64]:
-        """By `[group, label, signal]`: the rows that a rule is fitted on, or else the test rows."""
+    def _decision_seed(self, split: str) -> int:
+        purpose = "decisions" if split == "test" else f"{split} decisions"
+        return derive_seed(self.worker.settings.seed, purpose, self.client.name)
+
+    def _score_table(self) -> NDArray[np.int64]:
         postprocess, cells = self.worker.settings.postprocess, self.worker.cells
         splits = ["test"] if postprocess is None else ["validation"]
         # Under evaluate_on=all, both splits are the same rows.
@@ -233,7 +259,7 @@ class Visit:
             groups=torch.from_numpy(rows.groups.copy()),
             labels=torch.from_numpy(rows.labels.copy()),
             _logits=partial(self._logits, "train"),
-            _counts=lambda: self.count("train").array,
+            _counts=lambda: self._table("train").array,
         )
 
     @property
@@ -279,8 +305,3 @@ class Visit:
                 f"label], of the shape {list(self.worker.cells)}; got {list(weights.shape)}."
             )
         return weights
-
-
-@lru_cache(maxsize=1)
-def open_worker(run: str, config: str, encoding: str) -> Worker:
-    return Worker(open_session(run, config), Encoding.from_dict(json.loads(encoding)))

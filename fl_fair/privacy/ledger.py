@@ -20,6 +20,7 @@ import safetensors.numpy
 from fl_fair.core.checks import check_format
 from fl_fair.core.defaults import with_defaults
 from fl_fair.core.packing import Arrays
+from fl_fair.core.seeds import derive_seed
 from fl_fair.core.settings import Privacy
 from fl_fair.core.storage import to_json, write_atomically
 from fl_fair.privacy.accounting import Cost, Guarantee, compose
@@ -102,6 +103,11 @@ class Ledger:
             entry = {"cost": vars(cost), "request": request, "answer": _digest(answer)}
             self._write([*entries, entry], spent)
             return Paid(arrays, spent)
+
+    def seed(self, client: str, cost: Cost) -> int | None:
+        """`None`, for the system's secure randomness, unless the run is a seeded simulation."""
+        purpose = ("noise", client, cost.kind, cost.round)
+        return derive_seed(self.config["seed"], *purpose) if self.privacy.seeded else None
 
     def total(self) -> Guarantee:
         """What all runs in the folder have spent together. Each splits the rows in its own way."""

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from scipy.optimize import brentq
-
 from fl_fair.core.settings import Privacy, Settings
 from fl_fair.privacy.accounting import SIZE, TEST, TRAIN, VALIDATION, Cost, compose
 from fl_fair.privacy.coverage import Refusal
@@ -37,8 +35,9 @@ def size_cost(privacy: Privacy) -> Cost:
 class Plan:
     """The cost of each release. With `steered`, a method sees counts of the training rows."""
 
-    def __init__(self, settings: Settings, privacy: Privacy, *, steered: bool) -> None:
-        self._settings, self._privacy, self._steered = settings, privacy, steered
+    def __init__(self, settings: Settings, *, steered: bool) -> None:
+        assert settings.privacy is not None
+        self._settings, self._privacy, self._steered = settings, settings.privacy, steered
         self._multipliers: dict[int, float] = {}
 
     def counts(self, kind: str, number: int = 0) -> Cost:
@@ -49,7 +48,11 @@ class Plan:
 
     def training(self, number: int, rows: int) -> Cost:
         """A round of DP-SGD, with the least noise that lets every round fit in the budget."""
+        from scipy.optimize import brentq  # A client that only introduces itself need not wait.
+
         training, privacy = self._settings.training, self._privacy
+        if not 1 <= number <= self._settings.rounds:
+            raise Refusal(f"This run's privacy budget has no share for a round {number}.")
         batches = max(1, round(rows / training.batch_size))
         steps = training.epochs * batches
         cost = Cost(kind=WEIGHTS, round=number, parts=(TRAIN,), steps=steps, rate=1 / batches)

@@ -25,10 +25,12 @@ def predict_logits(
     batch_size: int = 64,
     *,
     rows: Sequence[int] | None = None,
+    nan: float | None = None,
 ) -> Tensor:
     """`batch_size` is for a Dataset's items, which may be large. A table's rows never are.
 
-    `rows` picks some of the rows, and `None` takes all.
+    `rows` picks some of the rows, and `None` takes all. An output of NaN becomes `nan`, or with
+    `None`, is an error.
     """
     model.eval()
     size = _ROWS_AT_ONCE if isinstance(features, Features) else batch_size
@@ -37,6 +39,8 @@ def predict_logits(
     with torch_seed(0, device):
         outputs = [forward(model, load_inputs(features, at, device)) for at in pieces]
     logits = torch.cat(outputs)
+    if nan is not None:
+        logits = logits.nan_to_num(nan)
     # NaN would pass for a negative prediction.
     if logits.isnan().any():
         raise RunError("The model's outputs are NaN. Try a smaller training.learning_rate.")
