@@ -66,9 +66,13 @@ class CellNoise:
         for epsilon, cells in self.draws.items():
             # A draw is the difference of two geometric numbers, whose sums are negative binomial.
             held = cells > 0
-            up, down = rng.negative_binomial(
-                cells[held], -math.expm1(-epsilon), (2, size, np.count_nonzero(held))
-            )
+            shape = (2, size, np.count_nonzero(held))
+            if (number := cells.max()) in (1, 2) and (cells[held] == number).all():
+                # The usual case, which is several times faster this way.
+                steps = rng.standard_exponential((int(number), *shape)) / epsilon
+                up, down = steps.astype(np.int64).sum(axis=0)
+            else:
+                up, down = rng.negative_binomial(cells[held], -math.expm1(-epsilon), shape)
             noise[:, held] += up - down
         return noise
 

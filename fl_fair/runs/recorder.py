@@ -35,7 +35,7 @@ class RoundAnalysis:
     _warned_of_size: list[str] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def figures(self, counts: Counts) -> dict[str, Any]:
-        """The measures, their noise and the three bounds, which are in-sample."""
+        """The measures, their noise and the three bounds, which need exact counts."""
         measures = measure(counts, notion=self.notion)
         budget = self.budget_for(counts)
         own = Budget(
@@ -75,7 +75,7 @@ class RoundAnalysis:
         return replace(self.budget, local_budget=kept)
 
     def _best_accuracy(self, counts: Counts, budget: Budget, family: Family) -> float | None:
-        if not counts.has_labels:
+        if not counts.has_labels or counts.noise is not None:
             return None
         if excess := excess_load(problem_of(counts, family), budget):
             if not self._warned_of_size:

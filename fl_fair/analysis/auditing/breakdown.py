@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from fl_fair.analysis import information
-from fl_fair.analysis.cells import cells_of
+from fl_fair.analysis.auditing.noise_cost import noise_cost
+from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
+from fl_fair.analysis.inflation import noisy_slices
 from fl_fair.analysis.information import slices
 from fl_fair.analysis.measures import gap_bounds, selection_rates
 from fl_fair.analysis.noise.assessment import Noise
@@ -44,7 +46,7 @@ class ClientFigures:
         significant: Whether its disparity is beyond noise; `None` for weighted counts.
         gap_low, gap_high: The gap's interval; `gap_low` holds for all clients at once.
         gap_bound: The most that the gap can be at this disparity (Corollary 1).
-        flags: Any of `empty`, `one_group` and `small`.
+        flags: Any of `empty`, `one_group`, `small` and `hidden`, which is by privacy noise.
     """
 
     name: Name
@@ -67,9 +69,9 @@ class ClientFigures:
 
 
 def group_figures(counts: Counts) -> tuple[GroupFigures, ...]:
-    pooled, plain = total(counts.array, 1), plain_counts(counts)
+    pooled, plain = total(cells_of(counts), 1), plain_counts(counts)
     columns = {
-        "rows": None if plain is None else np.einsum("zsyp->z", plain),
+        "rows": None if plain is None else rows_of(np.einsum("zsyp->z", plain)),
         "accuracy": _accuracies(pooled),
         **_rates(pooled, counts.positive),
     }
@@ -80,19 +82,25 @@ def client_figures(
     counts: Counts, notion: NotionName, noise: Noise | None
 ) -> tuple[ClientFigures, ...]:
     """Worst first: those beyond noise, then the rest, each by disparity net of its floor."""
-    arguments = (counts.array, notion, counts.positive)
+    arguments = (cells := cells_of(counts), notion, counts.positive)
     tables, plain = information.by_client(*arguments), plain_counts(counts)
-    disparities = information.client_disparities(*arguments)
-    masses = information.information_mass(tables).sum(axis=1)
-    rates = _rates(counts.array.swapaxes(0, 1), counts.positive)
+    gaps = information.gaps(tables)
+    if noisy := noisy_slices(counts, notion):
+        bits = noisy.local.information[1]
+        hidden = np.isnan(gaps) & noisy.local.noise.variance.any(axis=(1, 2, 3))
+        disparities, masses = np.where(hidden, np.nan, bits), np.nan_to_num(bits) * noisy.local.rows
+    else:
+        disparities = information.client_disparities(*arguments)
+        masses = information.information_mass(tables).sum(axis=1)
+    rates = _rates(cells.swapaxes(0, 1), counts.positive)
     columns: dict[str, Any] = {
-        "rows": None if plain is None else np.einsum("zsyp->s", plain),
-        "accuracy": _accuracies(total(counts.array, 0)),
+        "rows": None if plain is None else rows_of(np.einsum("zsyp->s", plain)),
+        "accuracy": _accuracies(total(cells, 0)),
         "disparity": disparities,
         "share": ratio(masses, masses.sum()),
-        "gap": information.gaps(tables),
-        "gap_bound": gap_bounds(tables),
-        "group_rows": None if plain is None else np.einsum("zsyp->sz", plain),
+        "gap": gaps,
+        "gap_bound": None if noisy else gap_bounds(tables),
+        "group_rows": None if plain is None else rows_of(np.einsum("zsyp->sz", plain)),
         **{f"{key}s": values for key, values in rates.items()},
     }
     columns |= dict.fromkeys(("noise_floor", "p_value", "significant", "gap_low", "gap_high"))
@@ -101,7 +109,9 @@ def client_figures(
         significant = noise.local.site_p_values <= LEVEL
         columns |= {
             "noise_floor": noise.local.site_floors,
-            "p_value": np.where(np.isnan(columns["gap"]), np.nan, noise.local.site_p_values),
+            "p_value": np.where(
+                np.isnan(noise.client_gaps.high), np.nan, noise.local.site_p_values
+            ),
             "significant": significant,
             "gap_low": noise.client_gaps.low,
             "gap_high": noise.client_gaps.high,
@@ -117,8 +127,11 @@ def client_figures(
 def unusual_clients(counts: Counts, notion: NotionName) -> tuple[Name, ...]:
     """Those whose group mix and whose predictions both differ from the pool's, most unusual first.
 
-    Redundant disparity needs both. Each is a G-test, with Bonferroni's correction.
+    Redundant disparity needs both. Each is a G-test, with Bonferroni's correction. Privacy noise
+    would mislead those tests, so with it no client is named.
     """
+    if counts.noise is not None:
+        return ()
     tables = information.slices(counts.array, notion, counts.positive)
     statistics, p_values = [], []
     for margins in (total(tables, 3).swapaxes(1, 2), total(tables, 1)):
@@ -136,7 +149,7 @@ def unusual_clients(counts: Counts, notion: NotionName) -> tuple[Name, ...]:
 def _accuracies(tables: Table) -> Floats | None:
     if tables.shape[1] == 1:
         return None
-    return ratio(np.einsum("nyy->n", tables), np.einsum("nyp->n", tables))
+    return rates_of(np.einsum("nyy->n", tables), np.einsum("nyp->n", tables))
 
 
 def _rates(tables: Table, positive: int) -> dict[str, Floats]:
@@ -173,6 +186,10 @@ _CLIENT_MESSAGES = {
     "empty": "There are no rows to compare at {}.",
     "one_group": "No two groups can be compared at {}, so no local disparity can show there.",
     "small": f"A group has fewer than {FEW_ROWS} rows to compare at {{}}, so its rate is rough.",
+    "hidden": (
+        "Privacy noise hides whether some group has rows to compare at {}, so that group's rates "
+        "there are withheld, and left out of the measured gaps and ratios."
+    ),
 }
 
 
@@ -196,23 +213,24 @@ def plain_counts(counts: Counts) -> Table | None:
 
 def client_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.bool_]]:
     """Which clients each flag applies to."""
-    present = np.count_nonzero(_sizes(counts.array, counts, notion), axis=1)
+    sizes = _sizes(cells_of(counts), counts, notion)
+    present, hidden = np.count_nonzero(sizes, axis=1), (sizes != 0) & ~has_rows(sizes)
     flags = {"empty": present.max(axis=0) == 0, "one_group": present.max(axis=0) == 1}
     if (plain := plain_counts(counts)) is not None:
         sizes = _sizes(plain, counts, notion)
-        flags["small"] = ((sizes > 0) & (sizes < FEW_ROWS)).any(axis=(0, 1))
-    return flags
+        flags["small"] = (has_rows(sizes) & (sizes.real < FEW_ROWS)).any(axis=(0, 1))
+    return flags | {"hidden": hidden.any(axis=(0, 1))}
 
 
 def find_flags(counts: Counts, notion: NotionName) -> list[Flag]:
     """The cautions that go with these counts, such as small groups or a constant model."""
-    flags = []
-    predicted = _chosen(counts.classes, np.einsum("zsyp->p", counts.array) > 0)
+    flags, cells = _noise_flags(counts, notion), cells_of(counts)
+    predicted = _chosen(counts.classes, has_rows(np.einsum("zsyp->p", cells)))
     if len(predicted) == 1:
         message = (
             f"The model predicts the class {brief(predicted[0])} for every row, so it treats the "
             "groups alike only by ignoring its inputs."
-        )
+        ) + " At least, no other class shows through the privacy noise." * bool(counts.noise)
         flags.append(Flag("constant_model", message))
     if counts.weighted:
         message = (
@@ -222,7 +240,7 @@ def find_flags(counts: Counts, notion: NotionName) -> list[Flag]:
         flags.append(Flag("weighted", message))
     if not counts.has_labels:
         flags.append(Flag("no_labels", "Without true labels, accuracy and fixes are unknown."))
-    if np.count_nonzero(np.einsum("zsyp->s", counts.array)) == 1:
+    if np.count_nonzero(np.einsum("zsyp->s", cells)) == 1:
         message = (
             "All rows are at one client, so global, local and unique disparity are one figure, "
             "and differences between sites cannot show."
@@ -236,15 +254,27 @@ def find_flags(counts: Counts, notion: NotionName) -> list[Flag]:
     return flags
 
 
+def _noise_flags(counts: Counts, notion: NotionName) -> list[Flag]:
+    if (cost := noise_cost(counts, notion)) is None:
+        return []
+    message = "The noise was drawn from a seed, for simulation, so these counts are not private."
+    return [Flag("seeded_noise", message)] * cost.seeded + [Flag("noise", cost.words)]
+
+
 def _group_flags(counts: Counts, notion: NotionName) -> list[Flag]:
-    flags = []
-    empty = ~_sizes(counts.array, counts, notion).sum(axis=(0, 2)).astype(bool)
-    if groups := _chosen(counts.groups, empty):
+    flags, sizes = [], _sizes(cells_of(counts), counts, notion).sum(axis=2)
+    if groups := _chosen(counts.groups, ((sizes != 0) & ~has_rows(sizes)).any(axis=0)):
+        message = (
+            f"Even over all clients, privacy noise hides the rows to compare in "
+            f"{named('group', groups)}, whose rates are therefore withheld."
+        )
+        flags.append(Flag("hidden_groups", message, groups))
+    if groups := _chosen(counts.groups, ~sizes.any(axis=0)):
         message = f"There are no rows to compare in {named('group', groups)}."
         flags.append(Flag("empty_groups", message, groups))
     if (plain := plain_counts(counts)) is not None:
         sizes = _sizes(plain, counts, notion).sum(axis=2)
-        if groups := _chosen(counts.groups, ((sizes > 0) & (sizes < FEW_ROWS)).max(axis=0)):
+        if groups := _chosen(counts.groups, (has_rows(sizes) & (sizes.real < FEW_ROWS)).any(0)):
             message = (
                 f"Even over all clients, there are fewer than {FEW_ROWS} rows to compare in "
                 f"{named('group', groups)}."

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from fl_fair.analysis import information
+from fl_fair.analysis.cells import cells_of
+from fl_fair.analysis.inflation import noisy_slices
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.noise.ratios import lowest_ratio_limits
 from fl_fair.analysis.noise.significance import LEVEL
@@ -82,23 +84,32 @@ def limited_sides(budget: Budget, counts: Counts) -> list[Side]:
 def check_budget(
     table: Table, counts: Counts, budget: Budget, side: Side, noise: Noise | None
 ) -> BudgetCheck:
-    """Check `table`, which has the axes of `counts`. `noise` is under this side's notion."""
+    """Check `table`, which has the axes of `counts`. `noise` is under this side's notion.
+
+    If `counts` holds privacy noise, it is the table that is checked.
+    """
     limits, each_client = _limits(budget, counts, side)
     notion, in_bits = notion_of(budget, side), budget.unit == "bits"
-    arguments = (table, notion, counts.positive)
-    if each_client:
-        gaps = information.client_gaps(*arguments)
-        measured = information.client_disparities(*arguments) if in_bits else gaps
-    elif side == "local":
-        gaps = np.fmax.reduce(information.client_gaps(*arguments), keepdims=True)
-        measured = np.array([information.local_disparity(*arguments)])
-    else:
-        gaps = np.array([information.global_gap(*arguments)])
-        measured = np.array([information.global_disparity(*arguments)]) if in_bits else gaps
+    noisy = noisy_slices(counts, notion)
+    arguments = (cells_of(counts) if noisy else table, notion, counts.positive)
+    tables = information.by_client(*arguments)
+    if side == "global":
+        tables = total(tables, 0)[None]
+    measured = information.gaps(tables)
+    # Two groups that privacy noise hides may be there all the same, and be treated differently.
+    compared, possible = ~np.isnan(measured), (np.count_nonzero(total(tables, 3), 2) > 1).any(1)
+    if in_bits and not each_client:
+        compared = possible = possible.any(keepdims=True)
+    if in_bits and noisy:
+        overall, sites = (noisy.local if side == "local" else noisy.pooled).information
+        measured = sites if each_client else np.array([overall])
+    elif in_bits and each_client:
+        measured = information.client_disparities(*arguments)
+    elif in_bits:
+        figure = information.local_disparity if side == "local" else information.global_disparity
+        measured = np.array([figure(*arguments)])
     shown, shown_limits = measured, limits
     if as_ratio := budget.unit == "ratio":
-        tables = information.by_client(*arguments)
-        tables = tables if each_client else total(tables, 0)[None]
         shown = information.ratios(tables, counts.positive)
         # What a ratio lacks of 1 is limited from above, as the other units are.
         measured, limits = np.nan_to_num(1 - shown), np.where(limits < np.inf, 1 - limits, np.inf)
@@ -108,12 +119,12 @@ def check_budget(
         low, high = lowest_ratio_limits(tables[..., counts.positive], total(tables, 3))
         least, most, real = 1 - high, 1 - low, high < 1
     elif each_client:
-        rows = np.einsum("slzp->s", information.by_client(*arguments))
+        rows = np.einsum("slzp->s", tables)
         least, most, real = _client_ranges(noise, measured, rows, in_bits=in_bits)
     else:
         least, most, real = _total_range(noise, side, in_bits=in_bits)
 
-    judged = ~np.isnan(gaps) & np.isfinite(limits)
+    judged = compared & np.isfinite(limits)
     excess = np.where(judged, measured - limits, -np.inf)
     # A test can rule out zero although the wider interval reaches it.
     over = (excess > _ROUNDING) & ((least - limits > _ROUNDING) | (real & (limits == 0)))
@@ -123,12 +134,12 @@ def check_budget(
     if excess[worst] > _ROUNDING:
         status = "exceeded" if over[worst] else "unclear"
 
-    rows_needed, unproven = None, judged & ~(most <= limits)
+    rows_needed, unproven = None, possible & np.isfinite(limits) & ~(most <= limits)
     if noise is not None and unproven.any() and status != "exceeded":
         floors = noise.local.site_floors if each_client else noise.test_of(side).floor
-        expected = np.where(real, np.maximum(measured - floors * in_bits, least), 0)
+        expected = np.where(real, np.fmax(measured - floors * in_bits, least), 0)
         figures = np.array([expected, most, limits])[:, unproven]
-        rows_needed = _rows_needed(int(table.sum()), *_on_even_scale(figures, budget.unit))
+        rows_needed = _rows_needed(max(int(table.sum()), 1), *_on_even_scale(figures, budget.unit))
     return BudgetCheck(
         status=status,
         notion=notion,
@@ -156,6 +167,8 @@ def _client_ranges(noise: Noise, measured: Floats, rows: Table, *, in_bits: bool
     if np.count_nonzero(rows) == 1:  # Its disparity is the local total, and has that interval.
         low, high, _ = _total_range(noise, "local", in_bits=True)
         return _Range(np.resize(low, len(rows)), np.resize(high, len(rows)), real)
+    if noise.local.site_highs is not None:
+        return _Range(noise.local.site_lows, noise.local.site_highs, real)
     # √(2 · rows · nats) is its true value, plus a unit normal, plus a bias that is not negative.
     margin = ndtri(1 - LEVEL / 2) * np.sqrt(ratio(1, 2 * math.log(2) * rows))
     return _Range(noise.local.site_lows, (np.sqrt(measured) + margin) ** 2, real)

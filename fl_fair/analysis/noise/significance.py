@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fl_fair.analysis.cells import has_rows
 from fl_fair.analysis.decomposition import compared_slices
 from fl_fair.analysis.inflation import NoisySlices, NoisyTables, noisy_slices
 from fl_fair.analysis.information import information_mass
@@ -24,6 +25,7 @@ LEVEL = 0.05
 # Each step has its own stream, so that leaving one out does not change the others.
 _STREAMS = ("global", "local", "resampling", "folds")
 _CELLS_AT_ONCE = 500_000
+_REACH = 2.5  # Laplace noise passes so many standard deviations, one way, in 1.5% of draws.
 _HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's own
 
 
@@ -38,6 +40,7 @@ class Significance:
             of any false alarm among all sites is `LEVEL`.
         site_floors: Each site's own floor.
         site_lows: What each site's figure is at least, for all sites at once.
+        site_highs: With privacy noise, what each site's figure is at most.
         gross: With privacy noise, the same test for the figure that still has the noise in it.
     """
 
@@ -47,6 +50,7 @@ class Significance:
     site_p_values: Floats
     site_floors: Floats
     site_lows: Floats
+    site_highs: Floats | None = None
     gross: "Significance | None" = None
 
     @property
@@ -144,7 +148,11 @@ def noisy_significance(tables: NoisyTables, rng: np.random.Generator) -> Signifi
     # √mass behaves as a length, which each site's noise changes by a multiple of its own unit.
     units = np.sqrt(masses.mean(axis=0))
     lengths = ratio(np.sqrt(masses), units, undefined=0)
-    beyond = np.sqrt(tables.masses(tables.cells)) - units * np.sort(lengths.max(axis=1))[critical]
+    measured = np.sqrt(tables.masses(tables.cells))
+    beyond = measured - units * np.sort(lengths.max(axis=1))[critical]
+    highs = ratio((measured + _REACH * units) ** 2, tables.rows)
+    sizes = total(tables.cells + 1j * tables.noise.variance, -1)
+    highs[((sizes != 0) & ~has_rows(sizes)).any(axis=(1, 2))] = np.inf
     totals = masses.sum(axis=1) / tables.rows.sum()
     gross = Significance(
         p_value=float(_tail(np.sort(scores.sum(axis=1)), observed.sum())),
@@ -160,6 +168,7 @@ def noisy_significance(tables: NoisyTables, rng: np.random.Generator) -> Signifi
         floor=float(totals.mean()),
         ceiling=float(np.sort(totals)[critical]),
         site_floors=sites.mean(axis=0),
+        site_highs=np.minimum(highs, math.log2(min(tables.cells.shape[2:]))),
         gross=gross,
     )
 

@@ -1,0 +1,90 @@
+"""What privacy noise cost an audit in precision."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_fair.analysis.cells import cells_of
+from fl_fair.analysis.information import by_client
+from fl_fair.core.arrays import Table, ratio, total
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
+from fl_fair.core.notions import NotionName
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseCost:
+    """A table's privacy noise, and how much less precise it makes the groups' rates.
+
+    Attributes:
+        epsilons: Those with which the noise was drawn.
+        seeded: Whether some of it came from a seed, so that the counts are not private.
+        exact_clients: The clients whose counts hold no noise.
+        global_rows, local_rows: How many rows, counted exactly, would give rates as precise as
+            these: over all clients together, and within clients.
+        global_widening, local_widening: How many times as wide the noise makes a typical rate's
+            error bar there. 1 means that it cost nothing, and `None` that it left nothing.
+    """
+
+    epsilons: tuple[float, ...]
+    seeded: bool
+    exact_clients: tuple[Name, ...]
+    global_rows: int
+    local_rows: int
+    global_widening: float | None
+    local_widening: float | None
+
+    @property
+    def words(self) -> str:
+        least, most = self.epsilons[0], self.epsilons[-1]
+        level = f"{least:.3g}" + f" to {most:.3g}" * (most > least)
+        if self.exact_clients:
+            level += f"; none at {len(self.exact_clients):,} of the clients"
+        start = f"The counts hold privacy noise (epsilon {level})"
+        if self.global_widening is None or self.local_widening is None:
+            return f"{start}, which hides nearly all that they would say."
+        cost = f"{self.global_widening:.2f} times as wide"
+        worth = f"{self.global_rows:,} exact rows"
+        if self.local_rows != self.global_rows:
+            cost += f" overall, and {self.local_widening:.2f} times as wide within clients"
+            worth += f" overall and {self.local_rows:,} within clients"
+        return (
+            f"{start}, and the figures allow for it. It makes the error bars of rates about "
+            f"{cost}, so the counts are worth about {worth}."
+        )
+
+
+def noise_cost(counts: Counts, notion: NotionName) -> NoiseCost | None:
+    """It is `None` for exact counts."""
+    if counts.noise is None:
+        return None
+    tables = by_client(cells_of(counts), notion, counts.positive)
+    rows = max(tables.real.sum(), 0)
+    pooled, local = _worth(total(tables, 0)[None]), _worth(tables)
+    exact = ~counts.noise.variance.any(axis=(0, 2, 3))
+    return NoiseCost(
+        epsilons=counts.noise.epsilons,
+        seeded=counts.noise.seeded,
+        exact_clients=tuple(counts.clients[index] for index in np.flatnonzero(exact)),
+        global_rows=round(rows * pooled),
+        local_rows=round(rows * local),
+        global_widening=1 / math.sqrt(pooled) if rows * pooled >= 1 else None,
+        local_widening=1 / math.sqrt(local) if rows * local >= 1 else None,
+    )
+
+
+def _worth(tables: Table) -> float:
+    """The share of the precision that is left in packed `[site, slice, group, prediction]` cells.
+
+    A rate p of n rows has the variance (n·p(1 − p) + (1 − p)²·v + p²·w) / n², where v is that of
+    the noise in its cell and w that in the group's other cells. Groups count by their rows.
+    """
+    overall = tables.real.sum(axis=(0, 2), keepdims=True).clip(0)
+    p = ratio(overall, total(overall, -1)[..., None], undefined=0)
+    sizes = total(tables, -1)[..., None]
+    rows = sizes.real.clip(0)
+    sampling = total(rows * p * (1 - p), -1)
+    privacy = total((1 - p) ** 2 * tables.imag + p**2 * (sizes - tables).imag, -1)
+    left = ratio(sampling, sampling + privacy, undefined=1)
+    return float(ratio((left * rows[..., 0]).sum(), rows.sum(), undefined=0))
