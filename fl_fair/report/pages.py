@@ -99,7 +99,8 @@ def draw_report(subject: Subject) -> Report:
             )
     if len(audit.clients) > 1:
         figures["worst_clients"] = clients.worst_clients_figure(audit)
-        figures["client_rates"] = clients.client_rates_figure(audit)
+    if len(audit.clients) > 1 and drawn:
+        figures["client_rates"] = clients.client_rates_figure(audit, drawn)
     compared = [client for client in audit.clients if client.gap is not None]
     if len(compared) > clients.MOST_NAMED and audit.rows is not None:
         figures["all_clients"] = clients.all_clients_figure(audit)

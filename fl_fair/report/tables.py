@@ -169,16 +169,6 @@ def headlines(audit: Findings, before: Findings | None) -> list[Row]:
     return rows
 
 
-def unsplit_sides(audit: Findings) -> list[str]:
-    """The totals that are beyond noise although neither of their parts is."""
-    return [
-        side
-        for side, parts in formats.STACKS.items()
-        if all(formats.within_noise(audit, part) for part in parts)
-        and not formats.within_noise(audit, f"{side}_disparity")
-    ]
-
-
 def changes_table(audit: Findings, before: Findings) -> TextTable:
     """The main figures before and after post-processing."""
     table = figures_table(audit, before)

@@ -37,7 +37,12 @@ def verdict(findings: Findings) -> str:
             cause += " as measured with weights" * findings.counts.weighted
             if found and not (lead := found[0]).few:
                 at = "" if lead.client is None else f" at client {brief(lead.client)}"
-                cause += f", and {group(lead.worse.group)} is worse off{at}"
+                known = (
+                    len(findings.counts.classes) == 2
+                    or lead.prediction == findings.counts.pos_label
+                )
+                how = "worse off" if known else "treated differently"
+                cause += f", and {group(lead.worse.group)} is {how}{at}"
             cause += "."
         case "concern":
             cause = _concern(findings, found[0])
@@ -82,6 +87,8 @@ def _why_unproven(findings: Findings) -> str:
         budgets = _budgets(findings, undefined)
         return f"the model cannot be judged against {budgets}, as no two groups can be compared."
     sides = [side for side in checks if not checks[side].proven]
+    if not sides:
+        return "the small groups are left out, and only the others are shown to meet the budget."
     problem = f"cannot show that the model meets {_budgets(findings, sides)}."
     if findings.counts.weighted:
         return f"weighted rows {problem} Audit without the weights to learn how many rows would."
@@ -142,10 +149,17 @@ def _beyond_the_budget(findings: Findings) -> Iterator[str]:
 
 
 def _parts(findings: Findings) -> Iterator[str]:
-    dominant = findings.dominant_part
-    if dominant is None:
-        if any(findings.is_real(f"{side}_disparity") for side in _SIDES):
-            yield "There are too few rows to say which kind of disparity this is."
+    unsplit = [
+        side
+        for side, own in zip(_SIDES, ("redundant", "masked"), strict=True)
+        if findings.is_real(f"{side}_disparity") and not any(map(findings.is_real, ("unique", own)))
+    ]
+    if unsplit:
+        yield (
+            f"The {' and '.join(unsplit)} disparity is beyond noise, but these rows cannot say how "
+            "it splits: any one of its parts could be zero."
+        )
+    if (dominant := findings.dominant_part) is None:
         return
     others = [part for part in PARTS if part != dominant]
     certain = findings.intervals[dominant].low > max(findings.intervals[p].high for p in others)

@@ -64,7 +64,7 @@ class Findings(Measures):
         - `concern`: beyond noise, some group is 10 points behind another, or gets one of the
           predictions under four fifths as often, overall or at a client.
         - `unproven`: the rows cannot show that the budgets hold, or there is no budget, or the
-          model predicts one class for everybody.
+          model predicts one class for everybody, or small groups were suppressed.
         - `within`: the upper limits are within the budgets.
         """
         checks = self.checks.values()
@@ -73,7 +73,8 @@ class Findings(Measures):
         if self.concerns:
             return "concern"
         proven = checks and all(check.proven for check in checks)
-        return "within" if proven and not has_flag(self.flags, "constant_model") else "unproven"
+        doubt = has_flag(self.flags, "constant_model") or has_flag(self.flags, "suppressed")
+        return "within" if proven and not doubt else "unproven"
 
     def is_real(self, figure: str) -> bool:
         """Whether a figure is known to be beyond noise. It never is for weighted counts.

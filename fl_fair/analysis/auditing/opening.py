@@ -245,6 +245,8 @@ def action(findings: Findings) -> Iterator[str]:
         yield "Nothing needs fixing. Check again when the model or the people it serves change."
     elif has_flag(findings.flags, "constant_model"):
         yield "Train a model that tells people apart, and check that one."
+    elif has_flag(findings.flags, "suppressed"):
+        yield "Do not call the model fair yet. Check the small groups too, in a private report."
     elif not findings.checks:
         yield "Set a fairness budget, so that the model can be held to it."
     elif has_flag(findings.flags, "weighted"):

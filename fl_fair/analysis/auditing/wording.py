@@ -62,7 +62,7 @@ def among(counts: Counts, label: Name, swapped: bool = False) -> str:
     """The people of one slice: those with this true class or, if `swapped`, this prediction."""
     if swapped:
         return f"among people who are {rate_name(counts, label)}"
-    return f"among people whose true outcome is {brief(label)}"
+    return f"among people whose true outcome is “{brief(label)}”"
 
 
 def event(counts: Counts) -> Name:
@@ -74,7 +74,10 @@ def meaning(counts: Counts) -> str:
     """What the rates' names stand for. Who is worse off turns on it, so a reader must see it."""
     favourable = f"“{brief(counts.pos_label)}”"
     if not _codes(counts):
-        return f"{favourable} is taken as the favourable outcome."
+        many = " Getting any class less often counts as being worse off." * (
+            len(counts.classes) > 2
+        )
+        return f"{favourable} is taken as the favourable outcome.{many}"
     yes = event(counts)
     kind = "favourable" if yes == counts.pos_label else "unfavourable"
     return (

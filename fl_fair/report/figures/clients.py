@@ -10,8 +10,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from rich.cells import cell_len
 
 from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.opening import Picture
 from fl_fair.core.names import Name, display
-from fl_fair.core.notions import NOTIONS
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
 from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_number, tick_percent
 
@@ -55,15 +55,13 @@ def worst_clients_figure(audit: Findings) -> Figure:
 
 
 @styled
-def client_rates_figure(audit: Findings) -> Figure:
-    """Each group's rate at the worst clients, or with many groups, the lowest and the highest."""
+def client_rates_figure(audit: Findings, picture: Picture) -> Figure:
+    """The picture's rate by group at the worst clients, or with many groups, the extremes."""
     clients = audit.clients[:MOST_NAMED]
     figure, axes = _panel_of_clients(audit)
-    classes, positive = len(audit.counts.classes), audit.counts.positive
-    notion = NOTIONS[audit.notion]
-    parity = notion.by_prediction or positive not in notion.slice_labels(classes, positive)
+    found = [picture.lead.shares_at(audit.counts, client.name) for client in clients]
     rates = np.array(
-        [c.selection_rates if parity else c.true_positive_rates for c in clients], float
+        [[there[g].rate if g in there else np.nan for g in audit.counts.groups] for there in found]
     )
     low, high, places = np.fmin.reduce(rates, 1), np.fmax.reduce(rates, 1), np.arange(len(clients))
     axes.hlines(places, low, high, color=RULE, lw=3.5)
@@ -78,14 +76,12 @@ def client_rates_figure(audit: Findings) -> Figure:
         f" {label}": axes.plot(values, places, marker, color=colour, ms=5.5, clip_on=False)[0]
         for (label, values), colour, marker in zip(series.items(), colours, MARKERS, strict=False)
     }
-    favourable = literal(display(audit.counts.pos_label), longest=12)
-    among = "rows" if parity else f"rows labelled {favourable} that are"
     axes.set(
-        xlabel=f"Share of {among} predicted {favourable}",
+        xlabel=literal(picture.title, longest=50),
         xlim=(0, min(max(axes.get_xlim()[1], 0.01), 1)),
     )
     axes.xaxis.set_major_formatter(tick_percent)
-    add_heading(figure, f"{'Selection' if parity else 'True positive'} rate of each group", legend)
+    add_heading(figure, "The rate of each group", legend)
     return figure
 
 
