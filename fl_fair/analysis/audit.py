@@ -13,8 +13,9 @@ from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import find_fixes
 from fl_fair.analysis.auditing.impact import find_reference
+from fl_fair.analysis.auditing.noise_cost import NoiseCost, noise_cost
 from fl_fair.analysis.auditing.wording import amount, meaning
-from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, decompose
+from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, net_decomposition
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
 from fl_fair.analysis.noise.significance import stream
@@ -36,6 +37,8 @@ class Audit(Findings):
     information are in bits, and gaps are differences of rates; zero means no difference at all.
     A figure with no rows behind it is `None`. Weighted counts do not say how much evidence there
     is, so their p-values, floors and ceilings are `None`, and they name no part or driving client.
+    With privacy noise, a rate is `None` where the noise hides its rows, and the bounds on gaps,
+    the fixes' prices and `unusual_clients` are withheld.
 
     Attributes:
         counts: The table that was audited.
@@ -115,11 +118,24 @@ class Audit(Findings):
         """Who is worse off and where, what explains it, and what to do. Cautions are in `flags`."""
         return diagnosis.diagnosis(self)
 
+    @property
+    def noise_cost(self) -> NoiseCost | None:
+        """What privacy noise cost in precision, or `None` for exact counts."""
+        return noise_cost(self.counts, self.notion)
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the counts, as plain data that strict JSON can hold."""
         names = [field.name for field in fields(self) if field.name != "counts"]
         plain = {"rows": self.rows, "accuracy": self.accuracy}
-        for name in ("outcome", "verdict", "diagnosis", *names, "impact", "error_rates"):
+        for name in (
+            "outcome",
+            "verdict",
+            "diagnosis",
+            *names,
+            "impact",
+            "error_rates",
+            "noise_cost",
+        ):
             plain[name] = as_plain(getattr(self, name))
         return plain | {"pos_label": as_plain(self.counts.pos_label)}
 
@@ -247,7 +263,7 @@ def audit_within(
     def noise_under(chosen: NotionName) -> Noise | None:
         if counts.weighted:
             return None
-        parts = measures if chosen == notion else decompose(counts, notion=chosen)
+        parts = measures if chosen == notion else net_decomposition(counts, chosen)
         return assess_noise(counts, parts, seed)
 
     noise = noise_under(notion)
