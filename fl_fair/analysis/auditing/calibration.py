@@ -14,6 +14,9 @@ from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts
 
 _BANDS = 10
+_BLUR_MARGIN = 2
+# With a larger share of the rows in one bin, the other bins do not show what that one hides.
+_CROWDED = 0.75
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class GroupCalibration:
     Attributes:
         rate, others_rate: The rates of the outcome, each averaged over the bins in the same way.
             They are `None` if no bin holds both this group and another.
-        low, high: The interval of `rate` less `others_rate`. It holds for all groups at once.
+        low, high: The interval of `rate` less `others_rate`. It holds for all groups at once,
+            and allows for the width of the bins. It is `None` if one bin holds most of the rows.
         beyond_noise: Whether that interval leaves out zero.
         bands: The group's own rate of the outcome in each band of scores.
     """
@@ -57,23 +61,35 @@ def calibrate(scores: ScoreCounts, *, turned: bool) -> Calibration:
         cells, edges, outcome = cells[..., ::-1], np.nextafter(-edges[::-1], -np.inf), 1 - outcome
     own = np.array([cells[:, outcome], total(cells, 1)])  # by [successes or trials, group, bin]
 
-    # In all the bins, since groups' scores differ within a wide band, and their outcomes with them.
-    pairs = np.stack([own, total(own, 1)[:, None] - own], axis=1)
-    averaged = effective_counts(stratum_terms(*pairs).sum(axis=-1))
+    averaged = _against_others(own)
     compared = int(has_rows(averaged[1][0]).sum())
     gaps = contrast(*averaged, (1, -1), LEVEL / 2 / (compared if compared > 2 else 1))
+    # Groups' scores differ within a bin too, and their outcomes with them. How much that can add
+    # shows in what bins of twice the width add.
+    coarse = rates_of(*_against_others(np.add.reduceat(own, range(0, own.shape[2], 2), axis=2)))
+    blur = _BLUR_MARGIN * (coarse[0] - coarse[1] - gaps.value)
+    low, high = gaps.low - blur.clip(min=0), gaps.high - blur.clip(max=0)
+    rows = rows_of(total(own[1], 0))
+    if rows.max() > _CROWDED * rows.sum():
+        low = high = np.full(len(low), np.nan)
 
-    starts = _band_starts(rows_of(total(own[1], 0)))
+    starts = _band_starts(rows)
     successes, trials = np.add.reduceat(own, starts, axis=2)
     bands = as_rates(successes, trials, rows_of(trials), weighted=False)
     groups = map(
         GroupCalibration,
         scores.groups,
-        *map(plain_values, (*rates_of(*averaged), gaps.low, gaps.high)),
-        ((gaps.low > 0) | (gaps.high < 0)).tolist(),
+        *map(plain_values, (*rates_of(*averaged), low, high)),
+        ((low > 0) | (high < 0)).tolist(),
         (tuple(bands[at : at + len(starts)]) for at in range(0, len(bands), len(starts))),
     )
     return Calibration(scores.classes[outcome], tuple(edges[starts[1:] - 1].tolist()), (*groups,))
+
+
+def _against_others(own: Table) -> tuple[Table, Table]:
+    """Successes and trials by `[the group or the others, group]`, averaged over the bins."""
+    pairs = np.stack([own, total(own, 1)[:, None] - own], axis=1)
+    return effective_counts(stratum_terms(*pairs).sum(axis=-1))
 
 
 def _band_starts(rows: Table) -> Table:
