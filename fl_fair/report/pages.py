@@ -119,6 +119,8 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     counts, budget = audit.counts, audit.budget
     if not counts.has_labels:
         return "The frontier needs the true labels, and these counts have none."
+    if counts.noise is not None:
+        return "There is no frontier, since the best rule would profit from the privacy noise."
     if not {budget.global_notion, budget.local_notion} <= {*ENFORCEABLE}:
         return "There is no frontier, since no rule can be held to this budget's notion."
     problem, models = problem_of(counts, "derived"), {"This model": counts}

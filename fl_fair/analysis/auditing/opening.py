@@ -128,7 +128,9 @@ def _other_groups(counts: Counts, each: Comparison, *, small_only: bool) -> Iter
 def _where(findings: Findings, found: list[Comparison]) -> Iterator[str]:
     shown = [each.client for each in found]
     clients, check = flagged_clients(findings), findings.checks.get("local")
-    if others := [name for name in clients if name not in shown]:
+    if len(clients) == len(findings.clients):
+        yield "Groups differ at every client."
+    elif others := [name for name in clients if name not in shown]:
         yield (
             f"In all, groups differ at {len(clients):,} of {len(findings.clients):,} clients: "
             f"{listed([*filter(clients.__contains__, shown), *others], quoted=False)}."
