@@ -1,7 +1,7 @@
 """A fairness budget: what the bound, the audit and post-processing all hold a model to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -116,6 +116,15 @@ def _own(value: Any) -> Any:
     if hasattr(value, "items"):  # A mapping, or a Series by client.
         return {key: _own(limit) for key, limit in value.items()}
     return value
+
+
+def budget_among(budget: Budget, clients: Sequence[Name]) -> Budget:
+    """The budget without the limits of any other clients."""
+    if not isinstance(limits := budget.local_budget, Mapping):
+        return budget
+    present = set(map(display, clients))
+    kept = {key: limit for key, limit in limits.items() if display(as_name(key)) in present}
+    return replace(budget, local_budget=kept)
 
 
 def client_limits(budget: Budget, clients: Sequence[Name]) -> "Floats | None":

@@ -40,6 +40,7 @@ def with_defaults(config: Mapping[str, Any], *, to_compare: bool = False) -> dic
 def _choice(group: str, name: object) -> dict[str, Any]:
     """The options of a shipped choice, with those of any other that it builds on."""
     own = dict(_shipped().get(f"{group}/{name}", {}))
+    own = dict(own.get(group, own))  # as where a choice changes other keys too
     bases = [_choice(group, base) for base in own.pop("defaults", ()) if isinstance(base, str)]
     return {key: value for options in (*bases, own) for key, value in options.items()}
 

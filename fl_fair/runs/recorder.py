@@ -10,10 +10,9 @@ from fl_fair.analysis.bound import bound_within, problem_of
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.significance import p_values
 from fl_fair.analysis.solving.solve import excess_load
-from fl_fair.core.budget import Budget, Family
+from fl_fair.core.budget import Budget, Family, budget_among
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, SolverError
-from fl_fair.core.names import as_name, display
 from fl_fair.core.notions import NotionName
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.runs.checkpoint import Checkpoint
@@ -67,12 +66,7 @@ class RoundAnalysis:
 
     def budget_for(self, counts: Counts) -> Budget:
         """The budget without the limits of clients that did not answer."""
-        limits = self.budget.local_budget
-        if not isinstance(limits, Mapping):
-            return self.budget
-        present = {display(client) for client in counts.clients}
-        kept = {key: limit for key, limit in limits.items() if display(as_name(key)) in present}
-        return replace(self.budget, local_budget=kept)
+        return budget_among(self.budget, counts.clients)
 
     def _best_accuracy(self, counts: Counts, budget: Budget, family: Family) -> float | None:
         if not counts.has_labels or counts.noise is not None:
