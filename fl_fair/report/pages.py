@@ -11,15 +11,16 @@ from matplotlib.figure import Figure
 
 from fl_fair.analysis.auditing import diagnosis, wording
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.opening import picture
+from fl_fair.analysis.auditing.opening import picture, who
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.names import display
 from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.storage import write_atomically
-from fl_fair.report import formats, tables
+from fl_fair.report import formats, measures, tables
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
+from fl_fair.report.figures.measures import survey_figures
 from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
@@ -69,6 +70,9 @@ class Report:
             diagnosis=diagnosis,
             wording=wording,
             tables=tables,
+            measures=measures,
+            survey=subject.survey,
+            who=who,
             parts=PARTS,
             most_named=clients.MOST_NAMED,
             most_listed=_MOST_LISTED,
@@ -84,6 +88,7 @@ def draw_report(subject: Subject) -> Report:
     if (audit := subject.audit) is None:
         return Report(subject)
     figures = {"rates": rates_figure(audit, drawn)} if (drawn := picture(audit)) else {}
+    figures |= survey_figures(subject.survey) if subject.survey else {}
     figures["decomposition"] = decomposition.decomposition_figure({"": audit})
     if subject.before is not None:
         stages = {"before": subject.before, "after": audit}

@@ -8,6 +8,7 @@ from typing import Any
 
 from fl_fair.analysis.audit import Audit, audit_within
 from fl_fair.analysis.auditing import opening
+from fl_fair.analysis.survey import Survey
 from fl_fair.core.budget import Budget, plain_budget
 from fl_fair.core.errors import InputError, SolverError
 from fl_fair.core.names import display, listed, named
@@ -55,6 +56,7 @@ class Subject:
         advice: The step to take next, and the command or the overrides for it.
         guarantee: What the rule on top of the model is promised to meet on new rows.
         spent: The privacy that a private run spent.
+        survey: For an audit of files, its calibration, periods and single columns.
     """
 
     kind: str
@@ -75,6 +77,7 @@ class Subject:
     advice: tuple[str, str] | None = None
     guarantee: str | None = None
     spent: Spent | None = None
+    survey: Survey | None = None
 
     @property
     def verdict(self) -> str:

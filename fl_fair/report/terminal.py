@@ -14,8 +14,9 @@ from rich.text import Text
 
 from fl_fair.analysis.auditing import diagnosis, opening, wording
 from fl_fair.analysis.decomposition import PARTS
+from fl_fair.analysis.survey import Survey
 from fl_fair.core.text import printable
-from fl_fair.report import tables
+from fl_fair.report import measures, tables
 from fl_fair.report.formats import coverage
 from fl_fair.report.palette import COLOURS, SKY, VERMILION
 from fl_fair.report.subject import Subject, subject_of_run
@@ -26,6 +27,7 @@ from fl_fair.runs.recorder import Round
 
 _MOST_GROUPS = 12
 _MOST_CLIENTS = 8
+_MOST_PERIODS = 24
 _WIDEST = 100
 _PLAIN = str.maketrans("–“”", '-""')
 _TONES = {"good": SKY, "bad": VERMILION, "plain": "dim"}
@@ -36,8 +38,9 @@ def print_audit(subject: Subject) -> None:
     with _view() as view:
         view.opening(subject)
         if (audit := subject.audit) is not None:
-            groups = tables.groups_table(audit)
-            view.table(TextTable(groups.headings, groups.rows[:_MOST_GROUPS]), len(groups.rows))
+            view.first_rows(tables.groups_table(audit))
+            if subject.survey is not None:
+                view.survey(subject.survey)
             view.figures(subject)
             if (count := len(audit.clients)) > 1:
                 view.table(tables.clients_table(audit, _MOST_CLIENTS, brief=True), count)
@@ -93,6 +96,37 @@ class _View:
         for sentence in sentences:
             self._paragraph("- ", sentence, "")
 
+    def survey(self, survey: Survey) -> None:
+        audit = survey.audit
+        self._part("Impact ratios", [measures.impact_meaning(audit, survey.unknown_rows)])
+        self.first_rows(measures.impact_table(audit))
+        if (sites := measures.sites_table(audit, _MOST_GROUPS)).rows:
+            lines = sum(row.client is not None for row in audit.impact)
+            self.table(TextTable(sites.headings, sites.rows[:_MOST_GROUPS]), lines)
+        if audit.error_rates:
+            self._part("What a prediction means", [])
+            self.first_rows(measures.precision_table(audit))
+        if survey.calibration is not None:
+            self._part("Calibration", [measures.calibration_summary(survey.calibration)])
+            self.first_rows(measures.calibration_table(survey.calibration))
+        if survey.periods:
+            self._part("Over time", [] if survey.changes else measures.change_sentences(survey))
+            periods = measures.audits_table("Period", survey.periods)
+            self.table(
+                TextTable(periods.headings, periods.rows[-_MOST_PERIODS:]), len(periods.rows)
+            )
+        for part in survey.each.values():
+            meaning = measures.impact_meaning(part.audit, part.unknown_rows)
+            self._part(f"By {part.title} alone", [part.audit.verdict, meaning])
+            self.first_rows(measures.impact_table(part.audit))
+        if survey.each:
+            self.table(measures.columns_table(survey))
+        if survey.each or survey.periods:
+            self._part(f"All rows, by {survey.title}", [])
+
+    def first_rows(self, table: TextTable) -> None:
+        self.table(TextTable(table.headings, table.rows[:_MOST_GROUPS]), len(table.rows))
+
     def figures(self, subject: Subject) -> None:
         if subject.audit is None:
             return
@@ -110,7 +144,7 @@ class _View:
         )
         drawn.add_column(table.headings[0], max_width=40, overflow="fold")
         for heading in table.headings[1:]:
-            drawn.add_column(heading, justify="right", overflow="fold")
+            drawn.add_column(printable(heading), justify="right", overflow="fold")
         if has_badges := any(row.badges for row in table.rows):
             drawn.add_column(overflow="fold")
         for row in table.rows:

@@ -1,0 +1,175 @@
+"""An audit of files with all its breakdowns: by score, by period, and by each sensitive column."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+import numpy as np
+
+from fl_fair.analysis.audit import Audit, as_plain, audit_within
+from fl_fair.analysis.auditing.calibration import Calibration, calibrate
+from fl_fair.analysis.auditing.changes import Change, find_changes
+from fl_fair.analysis.auditing.findings import Outcome
+from fl_fair.analysis.auditing.impact import find_reference, matching_groups
+from fl_fair.analysis.cells import cells_of, has_rows
+from fl_fair.analysis.decomposition import PARTS, TOTALS
+from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.core.arrays import Table
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name, listed
+from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.progress import working
+from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.files import pooling
+from fl_fair.files.inputs import Inputs
+
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best
+_PERIOD_KEYS = ("outcome", "verdict", "rows", "accuracy", *TOTALS, *PARTS, "global_gap")
+_PERIOD_KEYS += ("worst_client_gap", "global_ratio", "worst_client_ratio", "intervals", "checks")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """The audit of the groups that some sensitive `columns` make together.
+
+    Attributes:
+        unknown_rows: The rows that were left out since their group is unknown, or `None` if the
+            files do not say.
+        calibration: `None` without scores and labels, and with weights.
+        periods: The audit of each period, from first to last, without prices of fixes.
+        each: If that was asked for, the survey of each column alone.
+    """
+
+    columns: tuple[str, ...]
+    audit: Audit
+    unknown_rows: int | None
+    calibration: Calibration | None
+    periods: dict[str, Audit]
+    changes: tuple[Change, ...]
+    each: dict[str, "Survey"] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return " / ".join(self.columns)
+
+    def audits(self) -> Iterator[tuple["Survey", str | None, Audit]]:
+        """Every audit, with its survey and its period. The columns alone come first."""
+        for each in (*self.each.values(), self):
+            yield each, None, each.audit
+            yield from ((each, period, audit) for period, audit in each.periods.items())
+
+    @property
+    def worst_outcome(self) -> Outcome:
+        return min((audit.outcome for _, _, audit in self.audits()), key=OUTCOMES.index)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The audit's own keys, and those of the breakdowns."""
+        return self.audit.to_dict() | {
+            "worst_outcome": self.worst_outcome,
+            "unknown_rows": self.unknown_rows,
+            "calibration": as_plain(self.calibration),
+            "periods": {
+                period: {key: as_plain(getattr(audit, key)) for key in (*_PERIOD_KEYS, "impact")}
+                for period, audit in self.periods.items()
+            },
+            "changes": as_plain(self.changes),
+            "each": {column: alone.to_dict() for column, alone in self.each.items()},
+        }
+
+
+def survey(
+    inputs: Inputs,
+    counts: Counts,
+    budget: Budget,
+    *,
+    notion: NotionName,
+    seed: int = 0,
+    reference: str | None = None,
+    each: bool = False,
+) -> Survey:
+    """Audit the pooled `counts` of the `inputs`, and with `each`, every sensitive column alone."""
+    alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
+    tables = {column: own for column, (_, own) in alone.items()}
+    references = _references(reference, inputs.sensitive, counts, tables)
+    scores = pooling.score_counts(inputs, counts)
+    turned = scores is not None and any(pooling.turned(inputs, counts))
+    notions = {notion, budget.global_notion, budget.local_notion}
+
+    def one(files: Inputs, own: Counts, binned: ScoreCounts | None, named: Name | None) -> Survey:
+        # A column alone may have rows that the intersection, and so its score bins, lack.
+        priced = (
+            binned if binned and (binned.groups, binned.rows) == (own.groups, own.rows) else None
+        )
+        audit = audit_within(own, budget, notion=notion, seed=seed, scores=priced, reference=named)
+        by_period, periods = _comparable_periods(files, own, notions, inputs), {}
+        with working("auditing periods", len(by_period)) as work:
+            for period, part in by_period.items():
+                found = audit_within(part, budget, notion=notion, seed=seed, price=False)
+                periods[period] = replace(found, reference=named)
+                work.done += 1
+        return Survey(
+            columns=files.sensitive,
+            audit=audit,
+            unknown_rows=files.rows_of_unknown_group,
+            calibration=binned and calibrate(binned, turned=turned),
+            periods=periods,
+            changes=find_changes(by_period, notion, named, LEVEL / (1 + len(alone))),
+        )
+
+    parts = {}
+    for column, (files, own) in alone.items():
+        binned = scores and _by_column(scores, inputs.sensitive.index(column), own)
+        parts[column] = one(files, own, binned, references.get(column))
+    return replace(one(inputs, counts, scores, references.get(None)), each=parts)
+
+
+def _references(
+    wanted: str | None, columns: tuple[str, ...], counts: Counts, alone: dict[str, Counts]
+) -> dict[str | None, Name]:
+    """By column, and under `None` for the intersection, whose parts then serve the columns."""
+    if wanted is None:
+        return {}
+    homes = [column for column, own in alone.items() if matching_groups(wanted, own.groups)]
+    if len(homes) > 1:
+        raise InputError(
+            f"The reference {wanted!r} is a group of {listed(homes)}. Name a group of all columns "
+            f"together, such as {listed(counts.groups[:1])}."
+        )
+    if homes:
+        return {homes[0]: find_reference(wanted, alone[homes[0]])}
+    whole = find_reference(wanted, counts)
+    parts = dict(zip(columns, whole, strict=True)) if isinstance(whole, tuple) else {}
+    return {None: whole} | {key: find_reference(parts[key], own) for key, own in alone.items()}
+
+
+def _comparable_periods(
+    files: Inputs, counts: Counts, notions: set[NotionName], notes: Inputs
+) -> dict[str, Counts]:
+    """The periods in which the notions have rows to compare. The others get a note."""
+    periods = pooling.by_period(files, counts)
+    kept = {
+        period: part
+        for period, part in periods.items()
+        if all(has_rows(NOTIONS[n].slices(cells_of(part), part.positive).sum()) for n in notions)
+    }
+    if left := [period for period in periods if period not in kept]:
+        message = f"There are no rows to compare in {listed(left)}, so no figures for that time."
+        if message not in notes.notes:
+            notes.note(message)
+    return kept
+
+
+def _by_column(scores: ScoreCounts, position: int, alone: Counts) -> ScoreCounts:
+    """The intersection's score bins, added up by one of its columns."""
+    parts = [group[position] if isinstance(group, tuple) else group for group in scores.groups]
+    groups = tuple(sorted(set(parts), key=lambda name: (*alone.groups, name).index(name)))
+
+    def added(cells: Table) -> Table:
+        result = np.zeros((len(groups), *cells.shape[1:]), dtype=cells.dtype)
+        np.add.at(result, list(map(groups.index, parts)), np.asarray(cells))
+        return result
+
+    noise = scores.noise and scores.noise.map(added)
+    return replace(scores, groups=groups, array=added(scores.array), noise=noise)

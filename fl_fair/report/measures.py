@@ -1,0 +1,215 @@
+"""Impact ratios, precision, calibration, periods and columns, as tables and sentences."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
+from fl_fair.analysis.auditing.calibration import Calibration
+from fl_fair.analysis.auditing.changes import Change
+from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
+from fl_fair.analysis.auditing.error_rates import Rate
+from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
+from fl_fair.analysis.auditing.wording import among, amount, event, group, rate, rate_name
+from fl_fair.analysis.survey import OUTCOMES, Survey
+from fl_fair.core.names import Name, brief, display, listed, named
+from fl_fair.core.notions import NOTIONS
+from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points, whole
+from fl_fair.report.tables import Badge, Row, TextTable, Tone
+
+_TONES: dict[str, Tone] = {"over": "bad", "concern": "bad", "within": "good"}
+_CLEARLY_UNDER = f"under {FOUR_FIFTHS}"
+
+
+def place_rows(impact: Iterable[Impact]) -> Counter[Name | None]:
+    """The rows of all groups together, at each place."""
+    totals: Counter[Name | None] = Counter()
+    for row in impact:
+        totals[row.client] += row.rows or 0
+    return totals
+
+
+def remarks(row: Impact, totals: Counter[Name | None]) -> list[str]:
+    """What a reader should know about one line of the impact table."""
+    notes = ["reference"] * (row.group == row.reference)
+    if row.ratio is not None and round(row.ratio, 9) < FOUR_FIFTHS:
+        unsure = row.ratio_low is not None and (
+            row.ratio_high is None or row.ratio_high >= FOUR_FIFTHS
+        )
+        notes.append(f"{_CLEARLY_UNDER}?" if unsure else _CLEARLY_UNDER)
+    if row.rows is not None and row.rows < SMALL_SHARE * totals[row.client]:
+        notes.append(f"under {SMALL_SHARE:.0%} of rows")
+    elif row.rows is not None and row.rows < FEW_ROWS:
+        notes.append("few rows")
+    return notes
+
+
+def impact_table(audit: Findings, clients: Sequence[Name | None] = (None,)) -> TextTable:
+    """The groups at each of these places, the lowest rate first. `None` is all clients together."""
+    order, totals = {name: at for at, name in enumerate(clients)}, place_rows(audit.impact)
+    chosen = [row for row in audit.impact if row.client in order]
+    rows = []
+    for row in sorted(chosen, key=lambda row: (order[row.client], row.rate)):
+        title = display(row.group)
+        cells = [whole(row.rows), whole(row.selected), rate(row.rate)]
+        cells += [_range(row.rate_low, row.rate_high, rate), _ratio(row.ratio)]
+        own = row.group == row.reference and row.ratio_low == 1
+        cells.append("" if own else _range(row.ratio_low, row.ratio_high, _ratio))
+        notes = remarks(row, totals)
+        badges = tuple(Badge(note, "bad" if note == _CLEARLY_UNDER else "plain") for note in notes)
+        rows.append(
+            Row(title if row.client is None else f"{brief(row.client)}: {title}", cells, badges)
+        )
+    verb = _capital(rate_name(audit.counts, audit.counts.pos_label))
+    headings = ["Group" if None in order else "Client: group", "Rows", verb, "Rate", "95%"]
+    return TextTable([*headings, "Impact ratio", "95%"], rows).without_empty_columns()
+
+
+def sites_table(audit: Findings, most: int) -> TextTable:
+    """The impact table of the worst clients: as many whole ones as fit in `most` lines, or one."""
+    clients = [client.name for client in audit.clients] if len(audit.clients) > 1 else []
+    return impact_table(audit, clients[: max(most // len(audit.groups), 1)])
+
+
+def impact_meaning(audit: Findings, unknown_rows: int | None = None) -> str:
+    other = "the best-off group" if audit.reference is None else group(audit.reference)
+    text = f"The impact ratio is a group's rate divided by that of {other}."
+    if any(f"{_CLEARLY_UNDER}?" in remarks(row, Counter()) for row in audit.impact):
+        text += " A question mark means that the true ratio could be four fifths or more."
+    if unknown_rows:
+        text += f" Left out, as their group is unknown: {counted(unknown_rows, 'row')}."
+    return text
+
+
+def precision_table(audit: Findings) -> TextTable:
+    """How often each prediction is right for each group. Of many classes, the favourable one."""
+    counts, shown = audit.counts, event(audit.counts)
+    keys = {counts.pos_label: "precision"}
+    if len(counts.classes) == 2:
+        keys[counts.classes[1 - counts.positive]] = "negative_predictive_value"
+    classes = sorted(keys, key=lambda name: name != shown)
+    headings, rows = ["Group", f"True outcome {brief(shown)}"], []
+    for name in classes:
+        headings += [f"Right when {rate_name(counts, name)}", "95%"]
+    for each in sorted(audit.error_rates, key=lambda each: -(each.base_rate.rows or 0)):
+        base = each.base_rate.rate
+        cells = [percent(base if base is None or shown == counts.pos_label else 1 - base)]
+        for found in (getattr(each, keys[name]) for name in classes):
+            cells += [percent(found.rate), _range(found.low, found.high, percent)]
+        rows.append(Row(display(each.group), cells))
+    return TextTable(headings, rows).without_empty_columns()
+
+
+def calibration_table(calibration: Calibration) -> TextTable:
+    """Each group against the others at the same scores, the largest group first."""
+    rows = []
+    for each in sorted(calibration.groups, key=lambda each: -rows_in(each.bands)):
+        gap = (
+            None if each.rate is None or each.others_rate is None else each.rate - each.others_rate
+        )
+        cells = [percent(each.rate), percent(each.others_rate), _signed(gap)]
+        badge = Badge("beyond noise", "bad") if each.beyond_noise else Badge("within noise")
+        cells.append(_range(each.low, each.high, _signed))
+        rows.append(Row(display(each.group), cells, (badge,) * (each.low is not None)))
+    headings = ["Group", f"True outcome {brief(calibration.outcome)}", "Others at the same scores"]
+    return TextTable([*headings, "Difference (points)", "95%"], rows)
+
+
+def rows_in(bands: Iterable[Rate]) -> int:
+    return sum(band.rows or 0 for band in bands)
+
+
+def calibration_summary(calibration: Calibration) -> str:
+    if all(each.low is None for each in calibration.groups):
+        return (
+            "The bins are too coarse, or their rows too few, to compare groups at the same score."
+        )
+    if apart := [each.group for each in calibration.groups if each.beyond_noise]:
+        return (
+            "At the same score, outcomes differ by more than chance explains between "
+            f"{named('group', apart)} and the other groups."
+        )
+    return "At the same score, no group's outcomes differ from the others' beyond chance."
+
+
+def audits_table(heading: str, audits: Mapping[str, Findings]) -> TextTable:
+    """A line for each of several audits, such as those of periods or of columns."""
+    rows = []
+    for title, audit in audits.items():
+        gap = audit.intervals.get("global_gap")
+        cells = [whole(audit.rows), percent(audit.accuracy), _ratio(audit.global_ratio)]
+        cells += [points(audit.global_gap), _range(gap.low, gap.high, points) if gap else ""]
+        cells.append(UNDEFINED if audit.global_gap is None else bits(audit.global_disparity))
+        local = audit.worst_client_gap is not None and len(audit.clients) > 1
+        cells.append(bits(audit.local_disparity) if local else UNDEFINED)
+        rows.append(Row(title, cells, (Badge(audit.outcome, _TONES.get(audit.outcome, "plain")),)))
+    headings = [heading, "Rows", "Accuracy", "Lowest ratio", "Gap (points)", "95%"]
+    return TextTable([*headings, "Global (bits)", "Local (bits)"], rows).without_empty_columns()
+
+
+def columns_table(survey: Survey) -> TextTable:
+    return audits_table("Groups by", {s.title: s.audit for s in (*survey.each.values(), survey)})
+
+
+def highlights(survey: Survey) -> Iterator[str]:
+    """For the first screen: the columns' outcomes, periods with a worse one, and any change."""
+    if survey.each:
+        found = ", ".join(f"{brief(key)} is {s.audit.outcome}" for key, s in survey.each.items())
+        yield f"That is for {brief(survey.title)} together. Each column alone: {found}."
+    for part in (*survey.each.values(), survey):
+        by = f"By {brief(part.title)}: " * bool(survey.each)
+        worst = min(
+            (audit.outcome for audit in part.periods.values()), key=OUTCOMES.index, default="within"
+        )
+        if OUTCOMES.index(worst) < min(
+            OUTCOMES.index(part.audit.outcome), OUTCOMES.index("unproven")
+        ):
+            periods = [key for key, audit in part.periods.items() if audit.outcome == worst]
+            yield f"{by}The outcome is “{worst}” in {listed(periods, quoted=False)}."
+        yield from (by + _change(part.audit, change) for change in part.changes)
+
+
+def change_sentences(survey: Survey) -> list[str]:
+    """Each change, or else why none is named."""
+    if survey.audit.counts.weighted:
+        return ["With weights, a change cannot be told from noise."]
+    if len(survey.periods) < 2:
+        return ["There is only one period, so no change can show."]
+    found = [_change(survey.audit, change) for change in survey.changes]
+    return found or ["No gap between groups changes by more than chance explains."]
+
+
+def _change(audit: Findings, change: Change) -> str:
+    counts, swapped = audit.counts, NOTIONS[audit.notion].by_prediction
+    where = "" if change.client is None else f" at client {brief(change.client)}"
+    when = f"from {change.period} on" if change.lasting else f"in {change.period}"
+    if change.among is not None:
+        when += f", {among(counts, change.among, swapped)}"
+
+    def apart(gap: float) -> str:
+        return f"{amount(abs(gap), 'gap')} {'less' if gap < 0 else 'more'} often"
+
+    return (
+        f"A gap has changed{where} by more than chance explains: {when}, {group(change.group)} is "
+        f"{rate_name(counts, counts.pos_label, change.among, swapped)} {apart(change.gap)} than "
+        f"{group(change.reference)}, against {apart(change.other_gap)} "
+        f"{'before' if change.lasting else 'in the other periods'}."
+    )
+
+
+def _range(low: float | None, high: float | None, shown: Callable[[float], str]) -> str:
+    if low is None:
+        return ""
+    return f"{shown(low)} or more" if high is None else f"{shown(low).rstrip('%')} to {shown(high)}"
+
+
+def _ratio(value: float | None) -> str:
+    return UNDEFINED if value is None else amount(value, "ratio")
+
+
+def _signed(value: float | None) -> str:
+    return UNDEFINED if value is None else f"{100 * value:+z.1f}"
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
