@@ -3,6 +3,7 @@
 It speaks in rates and numbers of people, never in bits, and calls nobody worse off within noise.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -227,6 +228,8 @@ def action(findings: Findings) -> Iterator[str]:
     """What to do about the outcome, and what that would cost."""
     counts, found = findings.counts, comparisons(findings)
     fix = findings.fixes[-1] if findings.fixes else None
+    if findings.outcome in ("over", "concern") and found and found[0].few:
+        yield "The finding rests on few people, so confirm it on more if you can."
     if findings.outcome == "over" and fix and fix.in_sample_accuracy is not None:
         budgets = "budgets" if len(findings.clients) > 1 and fix.target == "both" else "budget"
         yield f"Adjust the model's decisions to meet the {budgets}. {_price(findings, fix)}"
@@ -240,7 +243,7 @@ def action(findings: Findings) -> Iterator[str]:
             task += (
                 f" Closing the gap for {group(found[0].worse.group)} changes about "
                 f"{people:,} of the {counts.rows:,} decisions, so it costs at most "
-                f"{amount(people / counts.rows, 'gap')} of accuracy."
+                f"{amount(math.ceil(1000 * people / counts.rows) / 1000, 'gap')} of accuracy."
             )
         yield task
     elif findings.outcome == "within":

@@ -78,11 +78,10 @@ def meaning(counts: Counts) -> str:
             len(counts.classes) > 2
         )
         return f"{favourable} is taken as the favourable outcome.{many}"
-    yes = event(counts)
-    kind = "favourable" if yes == counts.pos_label else "unfavourable"
+    good, bad = counts.pos_label, counts.classes[1 - counts.positive]
     return (
-        f"“{rate_name(counts, yes).capitalize()}” means that the model predicts {brief(yes)}, "
-        f"which is taken as the {kind} outcome."
+        f"“{rate_name(counts, bad).capitalize()}” is the prediction {brief(bad)}, and "
+        f"“{rate_name(counts, good)}” is {brief(good)}, which is taken as the favourable outcome."
     )
 
 

@@ -84,7 +84,8 @@ def accuracy_rounds_figure(rounds: "pd.DataFrame", kept: int | None = None) -> F
     figure, axes = new_panel(_HEIGHT, top=0.15 * _HEIGHT, bottom=1.08)
     size = _marker_size(rounds)
     legend = _draw_accuracy(axes, rounds)
-    for key, (label, colour, dashes, marker) in _BOUNDS.items():
+    bounds = {key: style for key, style in _BOUNDS.items() if rounds[key].notna().any()}
+    for key, (label, colour, dashes, marker) in bounds.items():
         # Often equal to the model's accuracy, so it has to show from behind that line.
         width = 1.8 if key.endswith("own_disparity") else 1
         (legend[label],) = axes.plot(
@@ -98,7 +99,7 @@ def accuracy_rounds_figure(rounds: "pd.DataFrame", kept: int | None = None) -> F
         )
     _draw_rounds(axes, rounds, kept)
     limit_accuracy(axes)
-    _name(axes, "The three bounds are in-sample")
+    _name(axes, "The three bounds are in-sample" * bool(bounds))
     add_heading(figure, "Accuracy by round", legend, columns=2)
     return figure
 
