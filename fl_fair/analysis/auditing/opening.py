@@ -49,7 +49,7 @@ def who(findings: Findings) -> Iterator[str]:
 
 def place(findings: Findings, each: Comparison) -> str:
     """The start of a sentence about these rates, with its comma."""
-    clauses = [f"at client {brief(each.client)}"] * (each.client is not None)
+    clauses = [] if each.client is None else [f"at client {brief(each.client)}"]
     if each.client is None and not has_flag(findings.flags, "one_client"):
         clauses.append("over all clients")
     if each.label is not None:
@@ -131,10 +131,11 @@ def _where(findings: Findings, found: list[Comparison]) -> Iterator[str]:
     clients, check = flagged_clients(findings), findings.checks.get("local")
     if len(clients) == len(findings.clients):
         yield "Groups differ at every client."
-    elif others := [name for name in clients if name not in shown]:
+    elif set(clients) - set(shown):
+        names = listed(sorted(clients, key=lambda name: name not in shown), quoted=False)
         yield (
             f"In all, groups differ at {len(clients):,} of {len(findings.clients):,} clients: "
-            f"{listed([*filter(clients.__contains__, shown), *others], quoted=False)}."
+            f"{names}."
         )
     if findings.opposite_gaps and findings.is_real("masked"):
         extent = "partly " * (None in shown)
