@@ -34,7 +34,9 @@ class FairGrad(Method):
         self.cell_weights: Floats | None = None
 
     def observe(self, counts: Counts, reports: Mapping[Name, Any]) -> None:
-        table = counts.array.sum(axis=1) / counts.array.sum()
+        # Privacy noise can make a cell negative, and even the total.
+        pooled = np.asarray(counts.array).sum(axis=1).clip(1 if counts.noise else 0)
+        table = pooled / pooled.sum()
         shares = table.sum(axis=-1)
         violations, slopes = linear_violations(table, self.notion, counts.positive)
         self.upper = np.maximum(0, self.upper + self.learning_rate * (violations - self.tolerance))

@@ -17,6 +17,7 @@ from fl_fair.experiments.run import run
 CHECKOUT = Path(__file__).parents[2]
 SITES = ["site-a", "site-b", "site-c"]
 TABLE = ["data=table", "data.label=approved", "data.sensitive=sex", "training.learning_rate=0.01"]
+SCHEMA = "data.schema={approved:[0,1],sex:[F,M],job:[cook,nurse,pilot],income:{mean:50,scale:10}}"
 SYNTHETIC = ["data=synthetic", "data.rows=900", "partition.clients=2"]
 PATIENCE = 900  # seconds; only a fault or a very busy machine comes near it
 
