@@ -41,11 +41,12 @@ def test_a_thousand_clients_come_worst_first_with_the_rest_folded_away(tmp_path)
     table = np.random.default_rng(0).poisson(15, (2, 1000, 1, 2))
     table[:, 617, 0] = [[60, 2], [2, 60]]
     page = audit_page(tmp_path, ff.Counts(table, clients=[f"site {n}" for n in range(1000)]))
-    listed = [row for row in page.rows if row[0].startswith("site ")]
+    listed = [row for row in page.rows if row[0].startswith("site ") and ":" not in row[0]]
     assert len(listed) == 1000
     assert listed[0][0] == "site 617" and "beyond noise" in listed[0]
     assert "within noise" in listed[1]
-    assert sum(text.startswith("site ") for text in page.pieces("details")) == 985
+    assert sum(text.startswith("site ") for text in page.pieces("clients", "details")) == 985
+    assert "site 617: 0" in page.pieces("impact")
     assert {"Beyond noise (1)", "Within noise (999)"} <= set(page.pieces("clients", "svg"))
     assert "needs the true labels" in page.text("frontier")
 
