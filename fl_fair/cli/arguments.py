@@ -32,6 +32,11 @@ def number(text: str) -> float:
     return float(text.replace(",", "."))
 
 
+def bins(text: str) -> int | tuple[float, ...]:
+    """A number of bins, or their limits. argparse shows this function's name in its errors."""
+    return tuple(map(float, text.strip("[]").split(","))) if "," in text else int(text)
+
+
 def add_column_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("columns").add_argument
     add(
@@ -57,10 +62,26 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         help="a score of at least this predicts the positive class",
     )
     add("--score-for", metavar="CLASS", help="what a high score predicts, if not --positive")
+    add(
+        "--bins",
+        type=bins,
+        metavar="NUMBER",
+        help="also count in so many equal bins of the score, or give their limits: 300,580,670,850",
+    )
+    add(
+        "--score-range",
+        type=number,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the scores that the bins cover (default: 0 1)",
+    )
     add("--label", metavar="COLUMN", help="the true class; without it, statistical parity only")
     add("--positive", metavar="CLASS", help="the favourable class (default: 1, TRUE or yes)")
     add("--client", metavar="COLUMN", help="the site; without it, each file is one client")
     add("--weight", metavar="COLUMN", help="each row's weight")
+    add("--period", metavar="COLUMN", help="each row's date, or a period such as 2024-Q1")
+    add("--per", choices=("month", "quarter", "year"), help="a period's length (default: month)")
+    add("--date-order", choices=("day-first", "month-first"), help="for dates like 03/04/2024")
     add("--drop-missing", action="store_true", help="leave out, and count, rows that lack a value")
     add(
         "--no-merge-spellings",
@@ -146,7 +167,8 @@ def read_files(given: Namespace, *, only_counts: bool = False, **more: Any) -> "
     options = ReadOptions(
         merge_spellings=given.merge_spellings, missing=tuple(given.missing), **format_options(given)
     )
-    return read_inputs(given.files, columns, options=options, bands=_bands(given), **more)
+    bands = _bands(given)
+    return read_inputs(given.files, columns, options=options, bands=bands, per=given.per, **more)
 
 
 FIGURE_FORMATS = ("png", "svg", "pdf")

@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import Any
 
 from fl_fair.cli.arguments import (
@@ -30,7 +31,9 @@ def main(arguments: list[str]) -> int:
     for path in filter(is_counts_file, given.files):
         raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
     site = one_site(read_files(given, name=given.name))
-    cells = cell_records(site)
+    if not (given.count_unknown or given.bins or given.period):
+        site = replace(site, unknown=None)  # So that an older fl-fair can read the file.
+    cells = cell_records(site.cells)
     if given.min_cell_size and (small := _small(cells, given.min_cell_size)):
         raise InputError(
             f"Nothing was written: {small}. Merge small groups, give fewer --sensitive columns, "
@@ -69,6 +72,11 @@ def _parser() -> ArgumentParser:
         type=int,
         metavar="ROWS",
         help=f"write nothing if a cell has fewer rows (default: warn below {SMALL_CELL})",
+    )
+    add(
+        "--count-unknown",
+        action="store_true",
+        help="also count the dropped rows that lack only a group, as --bins and --period do",
     )
     add_column_arguments(parser)
     add_reading_arguments(parser)

@@ -14,11 +14,11 @@ from fl_fair.core.conversion import convert
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, display, listed, name_order
-from fl_fair.data.dates import ORDER_PROBLEMS, DateOrder, shared_order
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
 from fl_fair.data.roles import Conventions, is_positive, ordered_classes
 from fl_fair.files.classes import different_codes, evident_positive
+from fl_fair.files.dates import ORDER_PROBLEMS, DateOrder, shared_order
 from fl_fair.files.header import column_key
 from fl_fair.files.source import CellError
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key

@@ -9,9 +9,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from fl_fair.core.errors import InputError
-from fl_fair.data.dates import DateOrder
 from fl_fair.data.items import Shapes
 from fl_fair.data.rows import ClientRows, Rows
+from fl_fair.files.dates import DateOrder
 
 ENCODING_FORMAT = 2
 

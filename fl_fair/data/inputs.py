@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
-from fl_fair.data.dates import DateOrder
 from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout
+from fl_fair.files.dates import DateOrder
 from fl_fair.files.header import column_key
 
 

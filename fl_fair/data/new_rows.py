@@ -12,13 +12,13 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name
 from fl_fair.data.assembly import stack_inputs
 from fl_fair.data.columns import Coded, Columns, FileColumns, find_column, read_names, read_numbers
-from fl_fair.data.dates import ORDER_PROBLEMS, Dates
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import Features, NumericInput, translation
 from fl_fair.data.items import LazyInputs
 from fl_fair.data.kinds import not_dates, warn_of_short_years
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout, Vocabulary
+from fl_fair.files.dates import ORDER_PROBLEMS, Dates
 from fl_fair.files.header import column_key
 from fl_fair.files.reader import read_table
 

@@ -2,23 +2,21 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fl_fair.core.bands import suggest_bands
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import listed
 from fl_fair.files import sites
-from fl_fair.files.counts_file import (
-    Tally,
-    group_columns,
-    is_counts_file,
-    merge_cells,
-    read_counts_file,
-)
+from fl_fair.files.cells import UNKNOWN, Tally, group_columns
+from fl_fair.files.counts_file import is_counts_file, read_counts_file
 from fl_fair.files.formats import parquet_parts
 from fl_fair.files.paths import client_names, refuse_copies
+from fl_fair.files.periods import in_order, widened
 from fl_fair.files.scores import ScoreTally
 from fl_fair.files.source import ReadOptions
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key, unify
@@ -33,6 +31,7 @@ class Inputs:
     merged_spellings: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     by_score: ScoreTally | None = None
+    merges_spellings: bool = True
 
     @property
     def sensitive(self) -> tuple[str, ...]:
@@ -41,6 +40,31 @@ class Inputs:
     @property
     def dropped_rows(self) -> int:
         return sum(tally.dropped_rows for tally in self.tallies.values())
+
+    @property
+    def unknown_rows(self) -> dict[str, int] | None:
+        """For each sensitive column, the rows that were dropped since they lack its value.
+
+        Rows that lack another needed value too are not among them. It is `None` if a file has
+        dropped rows and does not say which lack a group.
+        """
+        parts = [tally.unknown for tally in self.tallies.values() if tally.unknown is not None]
+        if len(parts) < len(self.tallies):
+            return None
+        roles = zip(self.sensitive, group_columns(len(self.sensitive)), strict=True)
+        return {
+            column: sum(int(part["rows"][part[role] == UNKNOWN].sum()) for part in parts)
+            for column, role in roles
+        }
+
+    def alone(self, column: str) -> "Inputs":
+        """What reading the files by this one of the sensitive columns would have given."""
+        tallies = {path: tally.alone(column) for path, tally in self.tallies.items()}
+        inputs = Inputs(tallies, merges_spellings=self.merges_spellings)
+        if self.merges_spellings:
+            with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+                _respell(inputs)
+        return inputs
 
     def values(self, role: str) -> set[str]:
         """The names in one column of the cells, over all files."""
@@ -64,6 +88,7 @@ class Inputs:
         return {
             "files": files,
             "sensitive": list(self.sensitive),
+            "unknown_rows": self.unknown_rows,
             "merged_spellings": self.merged_spellings,
             "notes": self.notes,
         }
@@ -78,20 +103,22 @@ def read_inputs(
     mixed_thresholds: bool = False,
     bands: Bands | None = None,
     bin_scores: bool = False,
+    per: str | None = None,
 ) -> Inputs:
     """Read counts files, and files of predictions if `columns` says what theirs mean.
 
     Args:
         name: The one client that all rows belong to. By default, each file is named after itself.
         bin_scores: Whether to keep what `pooling.score_counts` needs, where the files allow it.
+        per: "month", "quarter" or "year". By default, dates give months and labels stay.
     """
     options, bands = options or ReadOptions(), bands or {}
     refuse_copies(paths)
-    inputs = Inputs()
+    inputs = Inputs(merges_spellings=options.merge_spellings)
     of_rows = [path for path in paths if not is_counts_file(path)]
     names = client_names(of_rows)
     plain = columns and columns.label and columns.weight is None and len(of_rows) == len(paths)
-    if bin_scores and plain and columns and columns.threshold is not None:
+    if bin_scores and plain and columns and columns.threshold is not None and columns.bins is None:
         inputs.by_score = ScoreTally(columns.threshold)
     for path in paths:
         if path not in names or columns is None:
@@ -110,6 +137,7 @@ def read_inputs(
     if options.merge_spellings:
         _respell(inputs)
         _note_lookalikes(inputs)
+    _check_periods(inputs, per)
     _note_markers(inputs)
     sites.check_bands(inputs.tallies)
     _note_numbers(inputs)
@@ -150,15 +178,26 @@ def _respell(inputs: Inputs) -> None:
         inputs.by_score.respell(renames | {"label": classes})
     for path, tally in inputs.tallies.items():
         columns = renames | dict.fromkeys(sites.class_roles(tally), classes)
-        changed = {
-            role: [names.get(text, text) for text in tally.cells[role]]
-            for role, names in columns.items()
-            if names
-        }
-        if changed:
-            inputs.tallies[path] = replace(
-                tally, cells=merge_cells([tally.cells.assign(**changed)])
-            )
+        for role, names in columns.items():
+            if names:
+                inputs.tallies[path] = inputs.tallies[path].renamed(role, names)
+
+
+def _check_periods(inputs: Inputs, per: str | None) -> None:
+    """Bring all files' periods to one length."""
+    dated = {path: tally for path, tally in inputs.tallies.items() if "period" in tally.cells}
+    if per is not None and not dated:
+        raise InputError(f"--per {per} needs --period COLUMN, or counts files that have periods.")
+    if per is not None:
+        for path, tally in dated.items():
+            own = pd.concat([tally.cells, tally.unknown])["period"].unique()
+            inputs.tallies[path] = tally.renamed("period", {p: widened(p, per) for p in own})
+    in_order(inputs.values("period"))
+    if dated and (others := [str(path) for path in inputs.tallies if path not in dated]):
+        inputs.note(
+            f"There are no figures by period, since {listed(others)} lacks periods. Count every "
+            "site with --period."
+        )
 
 
 def _note_lookalikes(inputs: Inputs) -> None:

@@ -1,19 +1,36 @@
 """Adds up the files that were read: into one site's tally, or the counts of an audit."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from fl_fair.core.bins import Bins
 from fl_fair.core.counts import Counts
-from fl_fair.core.errors import InputError
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.limits import MAX_CELLS
 from fl_fair.core.names import listed
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.files import classes as naming
 from fl_fair.files import sites
+from fl_fair.files.cells import (
+    HIGH,
+    LOW,
+    Tally,
+    counts_of,
+    group_columns,
+    groups_of,
+    merge_cells,
+    places_of,
+)
 from fl_fair.files.classes import evident_positive
-from fl_fair.files.counts_file import HIGH, LOW, Tally, counts_of, group_columns, merge_cells
 from fl_fair.files.inputs import Inputs
+from fl_fair.files.periods import in_order
+from fl_fair.files.scores import MAX_SCORE_CELLS
 from fl_fair.files.spelling import unify
 
 
@@ -21,7 +38,8 @@ def one_site(inputs: Inputs) -> Tally:
     """What a site sends. It may hold one group or one class, since other sites can add more."""
     first = next(iter(inputs.tallies.values()))
     cells = merge_cells([tally.cells for tally in inputs.tallies.values()])
-    site = replace(first, cells=cells, dropped_rows=inputs.dropped_rows)
+    unknown = merge_cells([t.unknown for t in inputs.tallies.values() if t.unknown is not None])
+    site = replace(first, cells=cells, dropped_rows=inputs.dropped_rows, unknown=unknown)
     classes = sorted(sites.class_names(site))
     if len(classes) > 2:
         _check_classes(inputs, classes)
@@ -60,7 +78,12 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         if positive is None
         else naming.find_class("--positive", positive, classes)
     )
-    cells = merge_cells(_decided(inputs, classes, chosen))
+    _note_direction(inputs)
+    highs = _high_classes(inputs, classes, chosen)
+    if len(homes := {high: path for path, high in highs.items()}) > 1:
+        found = ", and ".join(f"{high!r} in {path}" for high, path in homes.items())
+        inputs.note(f"A high score predicts {found}. Do the sites' scores really differ so?")
+    cells = merge_cells(_decided(inputs, classes, highs), without=["period", "bin"])
     if chosen is None:
         which = f"Which of {listed(classes)} is the favourable class? Give --positive."
         if needs_positive:
@@ -69,7 +92,11 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         inputs.note(f"{which} Rates and their ratios are those of {chosen!r}.")
     clients = _ordered(inputs.values("client"))
     counts = counts_of(
-        cells, sensitive=sensitive, clients=clients, classes=classes, pos_label=chosen
+        cells,
+        groups=groups_of(cells, sensitive),
+        clients=clients,
+        classes=classes,
+        pos_label=chosen,
     )
     if len(classes) == 2 and counts.accuracy is not None and counts.accuracy < 0.4:
         scored = any(tally.threshold is not None for tally in tallies)
@@ -81,17 +108,102 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
     return counts
 
 
+def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
+    """The pooled `counts` split by period, from first to last, each along the same axes.
+
+    It is empty unless every file has periods. A period without rows is left out.
+    """
+    if any("period" not in tally.cells for tally in inputs.tallies.values()):
+        return {}
+    classes, positive = list(map(str, counts.classes)), str(counts.pos_label)
+    parts = _decided(inputs, classes, _high_classes(inputs, classes, positive))
+    periods = dict(iter(merge_cells(parts, without=["bin"]).groupby("period")))
+    _check_cells(len(periods) * counts.array.size, "periods", "Give --per quarter or --per year.")
+    axes = {axis: getattr(counts, axis) for axis in ("groups", "clients", "classes", "pos_label")}
+    return {
+        period: counts_of(periods[period], **axes)
+        for period in in_order(list(map(str, periods)))
+        if "weight" not in periods[period] or periods[period]["weight"].any()
+    }
+
+
+def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts]]:
+    """For each sensitive column, the files as if read by it alone, and their pooled counts.
+
+    A row that lacks only another column's value counts here, though not in the intersection.
+    """
+    if len(inputs.sensitive) > 1 and inputs.unknown_rows is None:
+        inputs.note(
+            "Rows that a site dropped for one sensitive column are missing from the others too. "
+            "To keep them, count with --count-unknown."
+        )
+    result = {}
+    for column in inputs.sensitive:
+        alone = inputs.alone(column)
+        if len(groups := alone.values("group_0")) == 1:
+            inputs.note(f"The column {column!r} has only {listed(groups)}, so nothing to compare.")
+            continue
+        # Pooling the intersection has given the same warnings.
+        with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+            result[column] = alone, pool(alone, positive=str(counts.pos_label))
+    return result
+
+
 def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
     """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
 
-    It is `None` unless all files held scores and labels without weights and were read with
-    `bin_scores`, and it is `None` where the table would be too large.
+    It is `None` with weights, without labels or scores, and where the table would be too large.
     """
-    if inputs.by_score is None:
+    bins = sites.shared_bins(inputs.tallies)
+    if bins is None and inputs.by_score is None:
         return None
-    tally, classes = next(iter(inputs.tallies.values())), list(map(str, counts.classes))
-    high = _high_class(tally, classes, str(counts.pos_label))
-    return inputs.by_score.binned(counts, high_is_positive=high == counts.pos_label)
+    size = len(counts.groups) * len(counts.clients) * len(bins or ())
+    if counts.weighted or not counts.has_labels or size > MAX_SCORE_CELLS:
+        return None
+    if len(directions := turned(inputs, counts)) > 1:
+        return None
+    if inputs.by_score is not None:
+        return inputs.by_score.binned(counts, high_is_positive=not directions.pop())
+    return None if bins is None else in_bins(inputs, counts, bins, turn=directions.pop())
+
+
+def turned(inputs: Inputs, counts: Counts) -> set[bool]:
+    """Whether a high score speaks against the favourable class. Files may differ in this."""
+    highs = _high_classes(inputs, list(map(str, counts.classes)), str(counts.pos_label))
+    return {high != counts.pos_label for high in highs.values()}
+
+
+def in_bins(inputs: Inputs, counts: Counts, bins: Bins, *, turn: bool) -> ScoreCounts:
+    """The labelled rows of the pooled `counts` in the bins that all files share.
+
+    If `turn` is set, the edges are those of the score with its sign turned. Weights are scaled to
+    add up to the number of rows.
+    """
+    shape = (*counts.array.shape[:3], len(bins))
+    _check_cells(math.prod(shape), "bins", "Give fewer --bins.")
+    array = np.zeros(shape, dtype=np.float64 if counts.weighted else np.int64)
+    for tally in inputs.tallies.values():
+        cells, own = tally.cells, np.array((tally.bins or bins).starts)
+        places = *places_of(cells, counts), bins.codes(own)[cells["bin"].to_numpy(int)]
+        np.add.at(array, places, cells["weight" if counts.weighted else "rows"].to_numpy())
+    if counts.weighted:
+        array = array * ((counts.rows or 1) / array.sum())
+    return ScoreCounts(
+        groups=counts.groups,
+        clients=counts.clients,
+        classes=counts.classes,
+        pos_label=counts.pos_label,
+        edges=bins.rule_edges(turned=turn),
+        array=array[..., ::-1].copy() if turn else array,
+        weighted=counts.weighted,
+    )
+
+
+def _check_cells(cells: int, cause: str, way_out: str) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"The {cause} make {cells:,} cells, and the limit is {MAX_CELLS:,}. {way_out}"
+        )
 
 
 def _ordered(names: set[str]) -> tuple[str, ...]:
@@ -115,22 +227,22 @@ def _check_classes(inputs: Inputs, classes: Sequence[str]) -> None:
         naming.check_agreement(labels, predictions, inputs.note)
 
 
-def _decided(inputs: Inputs, classes: Sequence[str], positive: str | None) -> list[pd.DataFrame]:
+def _decided(inputs: Inputs, classes: Sequence[str], highs: dict[Path, str]) -> list[pd.DataFrame]:
     """Each file's cells, with the classes that its high and low scores stand for."""
-    _note_direction(inputs)
-    parts, highs = [], {}
+    parts = []
     for path, tally in inputs.tallies.items():
         cells = tally.cells
-        if tally.threshold is not None:
-            high = _high_class(tally, classes, positive)
-            (low,) = set(classes) - {high}
-            highs[high] = path
-            cells = cells.assign(prediction=cells["prediction"].map({HIGH: high, LOW: low}))
+        if path in highs:
+            (low,) = set(classes) - {highs[path]}
+            cells = cells.assign(prediction=cells["prediction"].map({HIGH: highs[path], LOW: low}))
         parts.append(cells)
-    if len(highs) > 1:
-        found = ", and ".join(f"{high!r} in {path}" for high, path in highs.items())
-        inputs.note(f"A high score predicts {found}. Do the sites' scores really differ so?")
     return parts
+
+
+def _high_classes(inputs: Inputs, classes: Sequence[str], positive: str | None) -> dict[Path, str]:
+    """The class that a high score predicts, in each file that was counted from scores."""
+    scored = {path: tally for path, tally in inputs.tallies.items() if tally.threshold is not None}
+    return {path: _high_class(tally, classes, positive) for path, tally in scored.items()}
 
 
 def _high_class(tally: Tally, classes: Sequence[str], positive: str | None) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fl_fair.core.arrays import Floats
 from fl_fair.core.counts import Counts
 from fl_fair.core.score_counts import ScoreCounts, edges_for, to_bins
-from fl_fair.files.counts_file import AMOUNTS, places_of
+from fl_fair.files.cells import AMOUNTS, places_of
 
 # Of groups × clients × bins. Beyond it, pricing a fix would take much longer than the audit.
 MAX_SCORE_CELLS = 200_000
@@ -40,7 +40,8 @@ class ScoreTally:
         """Count rows, each of which is given as a cell of its own."""
         if self._rows is None or rows.empty:
             return
-        self._roles = [role for role in rows.columns if role not in (*AMOUNTS, "prediction")]
+        summed = (*AMOUNTS, "prediction", "period")
+        self._roles = [role for role in rows.columns if role not in summed]
         own = rows.groupby(self._roles, observed=True, sort=False).ngroup().to_numpy()
         examples = np.empty(own.max() + 1, dtype=np.int64)
         examples[own] = np.arange(len(own))

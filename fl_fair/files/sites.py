@@ -3,17 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from fl_fair.core.bands import band_codes, band_limits, band_names
+from fl_fair.core.bins import Bins
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
+from fl_fair.files.cells import UNKNOWN, Tally, group_columns, merge_cells
 from fl_fair.files.classes import class_key, different_codes
-from fl_fair.files.counts_file import Tally, group_columns, merge_cells
 from fl_fair.files.header import column_key
 from fl_fair.files.numbers import Numerals
 from fl_fair.files.source import InputFile, ReadOptions
@@ -48,16 +51,38 @@ def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Pa
                 )
         if keys != order:
             moves = {old: groups[order.index(key)] for old, key in zip(groups, keys, strict=True)}
-            tally = replace(tally, cells=tally.cells.rename(columns=moves))
+            tally = tally.changed(partial(pd.DataFrame.rename, columns=moves))
         result[path] = replace(tally, sensitive=first.sensitive)
+    shared_bins(result)
     return result
+
+
+def shared_bins(tallies: Mapping[Path, Tally]) -> Bins | None:
+    """The bins that all files have, or `None` if one has none. Bins that differ are refused."""
+    binned = {path: tally.bins for path, tally in tallies.items() if tally.bins is not None}
+    if not binned:
+        return None
+    # Where each site has a threshold of its own, it is also an edge of its own.
+    (first_path, first), *_ = binned.items()
+    for path, bins in binned.items():
+        odd = set(first.edges) - set(bins.edges) - {tallies[first_path].threshold}
+        odd |= set(bins.edges) - set(first.edges) - {tallies[path].threshold}
+        if odd or (bins.low, bins.high) != (first.low, first.high):
+            edge = f" Only one has the edge {min(odd):g}." if str(bins) == str(first) else ""
+            raise InputError(
+                f"Sites differ in their score bins: {first_path} has {first}, and {path} has "
+                f"{bins}.{edge} Count all sites with the same --bins and --score-range."
+            )
+    edges = set(first.edges).intersection(*(bins.edges for bins in binned.values()))
+    return replace(first, edges=tuple(sorted(edges))) if len(binned) == len(tallies) else None
 
 
 def banded(path: Path, tally: Tally, bands: Bands, options: ReadOptions) -> Tally:
     """A counts file with the numbers among its groups put in bands."""
     columns = dict(zip(group_columns(len(tally.sensitive)), tally.sensitive, strict=True))
     for role, edges in bands_by_role(bands, tally.sensitive).items():
-        names, texts = band_names(edges), list(tally.cells[role].unique())
+        seen = pd.concat([tally.cells, tally.unknown])[role].unique()
+        names, texts = band_names(edges), [text for text in seen if text != UNKNOWN]
         codes = band_codes(_numbers(texts, InputFile(path, options)), edges)
         moves = {t: names[code] if code >= 0 else t for t, code in zip(texts, codes, strict=True)}
         if others := set(moves.values()) - set(names):
@@ -65,8 +90,7 @@ def banded(path: Path, tally: Tally, bands: Bands, options: ReadOptions) -> Tall
                 f"{path} has {listed(others)} in {columns[role]!r}, which cannot be put in the "
                 f"bands {', '.join(names)}. Count that site again with the same --bands."
             )
-        cells = tally.cells.assign(**{role: tally.cells[role].map(moves)})
-        tally = replace(tally, cells=merge_cells([cells]))
+        tally = tally.renamed(role, moves)
     return tally
 
 
@@ -183,8 +207,9 @@ def _rule(tally: Tally) -> str:
 
 
 def _cell_set(tally: Tally, *without: str) -> frozenset[tuple[object, ...]]:
-    columns = sorted(set(tally.cells.columns) - {"weight", *without})
-    return frozenset(tally.cells[columns].itertuples(index=False, name=None))
+    cells = merge_cells([tally.cells], without=["bin"])
+    columns = sorted(set(cells.columns) - {"weight", *without})
+    return frozenset(cells[columns].itertuples(index=False, name=None))
 
 
 def _clash(names: Mapping[Path, frozenset[str]], *, classes: bool = False) -> str | None:

@@ -45,16 +45,16 @@ class FileTable:
 
     def cells(self, column: str) -> tuple[NDArray[np.int32], list[str]]:
         """The column as it is written: each row's place among the distinct texts, and those."""
-        array = self._array(column)
+        array = self.array(column)
         return array.indices.to_numpy(), array.dictionary.to_pylist()
 
     def is_numeric(self, column: str) -> bool:
         """Whether every cell is a number or missing."""
-        return not Numerals(self._array(column).dictionary, self.source.options.missing).other.any()
+        return not Numerals(self.array(column).dictionary, self.source.options.missing).other.any()
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         """The column's numbers, with NaN where a cell is empty, `NA`, `?` or the like."""
-        array, name = self._array(column), self.find(column)
+        array, name = self.array(column), self.find(column)
         codes = array.indices.to_numpy()
         numerals = Numerals(array.dictionary, self.source.options.missing)
         values, unclear = numerals.convert(self.source, name)
@@ -122,5 +122,6 @@ class FileTable:
         row_numbers = np.concatenate([chunk.row_numbers for chunk in chunks])
         return cls(chunks[0].source, chunks[0].columns, arrays, row_numbers)
 
-    def _array(self, column: str) -> pa.DictionaryArray:
+    def array(self, column: str) -> pa.DictionaryArray:
+        """The column as Arrow holds it, for work on many distinct texts."""
         return self.arrays[locate(self.source, self.columns, column)]

@@ -11,12 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.core.bands import band_codes, band_names, suggest_bands
+from fl_fair.core.bins import Bins
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
+from fl_fair.files.cells import HIGH, LOW, UNKNOWN, Tally, group_columns, merge_cells
 from fl_fair.files.classes import refuse_scores
-from fl_fair.files.counts_file import HIGH, LOW, Tally, group_columns, merge_cells
 from fl_fair.files.header import column_key
+from fl_fair.files.periods import Periods
 from fl_fair.files.reader import read_chunks
 from fl_fair.files.scores import ScoreTally
 from fl_fair.files.source import ReadOptions, name_rows
@@ -43,6 +45,10 @@ class Meanings:
     client: str | None = None
     weight: str | None = None
     drop_missing: bool = False
+    period: str | None = None
+    date_order: str | None = None
+    bins: int | tuple[float, ...] | None = None
+    score_range: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         if not self.sensitive:
@@ -55,6 +61,19 @@ class Meanings:
             raise InputError("--threshold and --score-for go with --score, not with --prediction.")
         if self.score is not None and (self.threshold is None or not math.isfinite(self.threshold)):
             raise InputError("--score needs --threshold, a finite number such as 0.5.")
+        if self.bins is not None and self.score is None:
+            raise InputError("--bins counts by score, so give --score and not --prediction.")
+        if self.score_range is not None and self.bins is None:
+            raise InputError("--score-range is the range of the bins, so give --bins too.")
+        if self.date_order is not None and self.period is None:
+            raise InputError("--date-order goes with --period.")
+        self.score_bins()
+
+    def score_bins(self) -> Bins | None:
+        """The bins that the options declare, with the threshold among their edges."""
+        if self.bins is None or self.threshold is None:
+            return None
+        return Bins.declared(self.bins, self.score_range).cut_at(self.threshold)
 
     def of_names(self) -> dict[str, str]:
         """The file's column for each column of the cells that is read as names."""
@@ -99,9 +118,11 @@ def tally_file(
         role: _Names(role, column, options, edges.get(role))
         for role, column in columns.of_names().items()
     }
-    numeric = [column for column in (columns.score, columns.weight) if column is not None]
-    required = [*columns.of_names().values(), *numeric]
+    periods = None if columns.period is None else Periods(columns.period, columns.date_order)
+    others = (columns.score, columns.weight, columns.period)
+    required = [*columns.of_names().values(), *(name for name in others if name is not None)]
     parts: list[pd.DataFrame] = []
+    unknown: list[pd.DataFrame] = []
     gaps = _Gaps()
     for table in read_chunks(path, required=required, columns=(), options=options):
         sensitive = tuple(map(table.find, columns.sensitive))
@@ -113,7 +134,9 @@ def tally_file(
                 f"{columns.label!r} cannot be both the label and what the model gave. To audit "
                 "the outcomes themselves, give it as --prediction and leave out --label."
             )
-        rows = _complete_rows(table, columns, readers, gaps)
+        rows, groupless = _complete_rows(table, columns, readers, periods, gaps)
+        if len(groupless):
+            unknown = [merge_cells([*unknown, groupless], without=["score"])]
         if columns.score is not None:
             scores = rows.pop("score").to_numpy()
             if by_score is not None:
@@ -136,13 +159,19 @@ def tally_file(
         side = "at least" if cells["prediction"][0] == HIGH else "below"
         table.source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
     tally = Tally(
-        cells=cells if columns.client is not None else cells.assign(client=name),
+        cells=cells,
         sensitive=sensitive,
         threshold=columns.threshold,
         score_for=columns.score_for,
         positive=columns.positive,
         dropped_rows=gaps.rows,
+        bins=columns.score_bins(),
+        unknown=unknown[0] if unknown else cells[:0],
     )
+    if columns.client is None:
+        tally = tally.changed(lambda cells: cells.assign(client=name))
+    if periods is not None:
+        tally = tally.renamed("period", periods.settled(path))
     return tally, table.source.notes
 
 
@@ -205,17 +234,37 @@ class _Gaps:
 
 
 def _complete_rows(
-    table: FileTable, columns: Meanings, readers: dict[str, _Names], gaps: _Gaps
-) -> pd.DataFrame:
-    """The chunk's rows that lack no value, each as a cell of its own, with any score."""
+    table: FileTable,
+    columns: Meanings,
+    readers: dict[str, _Names],
+    periods: Periods | None,
+    gaps: _Gaps,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The chunk's rows that lack no value, and those that lack only a group.
+
+    Each is a cell of its own, with any score.
+    """
     labels = readers["label"].values if "label" in readers else set()
     rows: dict[str, Any] = {role: reader.read(table, labels) for role, reader in readers.items()}
     missing = {reader.column: rows[role].isna() for role, reader in readers.items()}
+    if periods is not None:
+        rows["period"] = periods.read(table)
+        missing[periods.column] = rows["period"].isna()
     if columns.score is not None and columns.threshold is not None:
         rows["score"] = scores = table.numbers(columns.score)
         missing[columns.score] = np.isnan(scores)
         high = (scores >= columns.threshold).astype(np.int8)
         rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
+        if (bins := columns.score_bins()) is not None:
+            if (beyond := np.flatnonzero(bins.beyond(scores))).size:
+                raise table.source.cell_error(
+                    columns.score,
+                    int(table.row_numbers[beyond[0]]),
+                    f"{scores[beyond[0]]:.12g}",
+                    f"is beyond the range of the bins, {bins.scale}. Give the range that scores "
+                    "can have as --score-range LOW HIGH, the same at every site.",
+                )
+            rows["bin"] = pd.Categorical.from_codes(bins.codes(scores), pd.RangeIndex(len(bins)))
     rows["rows"] = 1
     if columns.weight is not None:
         rows["weight"] = weights = table.numbers(columns.weight)
@@ -225,4 +274,9 @@ def _complete_rows(
                 f"{table.source.path}: the weight {columns.weight!r} is negative in "
                 f"{name_rows(negative.tolist())}. Weights must be at least 0."
             )
-    return pd.DataFrame(rows)[~gaps.add(table, missing)]
+    frame, incomplete = pd.DataFrame(rows), gaps.add(table, missing)
+    groups = group_columns(len(columns.sensitive))
+    groupless = frame[incomplete].dropna(subset=frame.columns.difference(groups))
+    return frame[~incomplete], groupless.astype(dict.fromkeys(groups, object)).fillna(
+        dict.fromkeys(groups, UNKNOWN)
+    )

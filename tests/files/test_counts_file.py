@@ -30,7 +30,7 @@ def test_a_file_survives_an_editor_and_is_written_back_the_same(tmp_path, encodi
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2, "cells": "anything"}, "format 2, .* Upgrade fl-fair"),
+        ({"format_version": 9, "cells": "anything"}, "format 9, .* Upgrade fl-fair"),
         ({"format_version": "1"}, "format_version is '1'"),
         ({"format": "other"}, "not a counts file"),
         ({"rows": 4}, "hold 3 rows, but it says 4"),

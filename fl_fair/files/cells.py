@@ -1,0 +1,150 @@
+"""Counts as a list of named cells.
+
+A site may have seen one group or one class, which no `Counts` can hold. So sites' counts are kept
+as *cells* until all are in: a data frame with a row for each combination of names that occurs.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_fair.core.bins import Bins
+from fl_fair.core.counts import Counts
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import Name
+
+# Stand in for predictions made from scores: a site may not have seen both classes' names.
+HIGH, LOW = "high score", "low score"
+# The group of a row that lacks a value in a sensitive column.
+UNKNOWN = ""
+# Every other column holds names: client, group_0, group_1, ..., period, label, prediction, bin.
+AMOUNTS = ("rows", "weight")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tally:
+    """The counts of one file.
+
+    Attributes:
+        cells: A row for each combination of names that occurs, with the amounts counted in it.
+        sensitive: The names of the sensitive columns.
+        threshold: If set, each prediction is `HIGH` (a score at least this) or `LOW`.
+        score_for: The class that a high score predicts, if the site named it.
+        positive: The favourable class, if the site named it.
+        bins: If set, each cell has the place of its score among these bins.
+        unknown: Cells of the dropped rows that lack only a group, with `UNKNOWN` in its place.
+            It is `None` if they were not counted.
+    """
+
+    cells: pd.DataFrame
+    sensitive: tuple[str, ...]
+    threshold: float | None = None
+    score_for: str | None = None
+    positive: str | None = None
+    dropped_rows: int = 0
+    bins: Bins | None = None
+    unknown: pd.DataFrame | None = None
+
+    def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> "Tally":
+        """The tally after a change to the names of all its cells, which may merge some."""
+        unknown = None if self.unknown is None else merge_cells([change(self.unknown)])
+        return replace(self, cells=merge_cells([change(self.cells)]), unknown=unknown)
+
+    def renamed(self, role: str, names: Mapping[Any, str]) -> "Tally":
+        """The tally with new names in one column. Those that are not listed stay."""
+        return self.changed(
+            lambda cells: cells.assign(**{role: [names.get(name, name) for name in cells[role]]})
+        )
+
+    def alone(self, column: str) -> "Tally":
+        """The rows by one sensitive column, with those that lack only another column's value."""
+        roles = group_columns(len(self.sensitive))
+        own = roles.pop(self.sensitive.index(column))
+        parts = [self.cells] if self.unknown is None else [self.cells, self.unknown]
+        cells = merge_cells(parts, without=roles).rename(columns={own: "group_0"})
+        known = cells["group_0"] != UNKNOWN
+        regained = int(cells["rows"][known].sum() - self.cells["rows"].sum())
+        return replace(
+            self,
+            cells=cells[known],
+            sensitive=(column,),
+            dropped_rows=self.dropped_rows - regained,
+            unknown=None if self.unknown is None else cells[~known],
+        )
+
+
+def group_columns(number: int) -> list[str]:
+    """The columns of the cells that stand for so many sensitive columns."""
+    return [f"group_{place}" for place in range(number)]
+
+
+def merge_cells(parts: Sequence[pd.DataFrame], *, without: Iterable[str] = ()) -> pd.DataFrame:
+    """Add up the cells that have the same names, apart from those in the columns `without`."""
+    cells = pd.concat(parts, ignore_index=True).drop(columns=list(without), errors="ignore")
+    names = [column for column in cells.columns if column not in AMOUNTS]
+    merged = cells.groupby(names, observed=True, sort=False, as_index=False).sum()
+    return merged.astype(dict.fromkeys(names, object))
+
+
+def groups_of(cells: pd.DataFrame, sensitive: Sequence[Sequence[str]]) -> list[Name]:
+    """The groups that occur, in the order of each sensitive column's names."""
+    columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
+    seen = np.unique(np.column_stack([_places(names, cells[c]) for c, names in columns]), axis=0)
+    groups = [tuple(names[at] for names, at in zip(sensitive, row, strict=True)) for row in seen]
+    return [group if len(group) > 1 else group[0] for group in groups]
+
+
+def places_of(cells: pd.DataFrame, counts: Counts) -> tuple[np.ndarray, ...]:
+    """Each cell's group, client and label, as places along the axes of a table that has them."""
+    return (
+        _group_places(counts.groups, cells),
+        _places(counts.clients, cells["client"]),
+        _places(counts.classes, cells["label"]),
+    )
+
+
+def counts_of(
+    cells: pd.DataFrame,
+    *,
+    groups: Sequence[Name],
+    clients: Sequence[Name],
+    classes: Sequence[Name],
+    pos_label: Name,
+) -> Counts:
+    """Merged cells as a table, in the order of the given names."""
+    check_size(groups=len(groups), clients=len(clients), classes=len(classes))
+    labelled = "label" in cells
+    places = (
+        _group_places(groups, cells),
+        _places(clients, cells["client"]),
+        _places(classes, cells["label"]) if labelled else 0,
+        _places(classes, cells["prediction"]),
+    )
+
+    def table(amount: str) -> np.ndarray:
+        array = np.zeros((len(groups), len(clients), len(classes) if labelled else 1, len(classes)))
+        array[places] = cells[amount].to_numpy()
+        return array
+
+    weighted = "weight" in cells
+    return Counts(
+        table("weight" if weighted else "rows"),
+        groups=groups,
+        clients=clients,
+        classes=classes,
+        pos_label=pos_label,
+        row_counts=table("rows") if weighted else None,
+    )
+
+
+def _places(axis: Sequence[Name], names: pd.Series) -> np.ndarray:
+    return pd.Index(list(axis), dtype=object).get_indexer(pd.Index(names))
+
+
+def _group_places(groups: Sequence[Name], cells: pd.DataFrame) -> np.ndarray:
+    axis = [group if isinstance(group, tuple) else (group,) for group in groups]
+    named = pd.MultiIndex.from_frame(cells[group_columns(len(axis[0]))])
+    return pd.MultiIndex.from_tuples(axis).get_indexer(named)
