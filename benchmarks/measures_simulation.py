@@ -37,8 +37,9 @@ def sample(rows, rates, epsilon, rng):
 def impact_coverage(groups, rows, rate, spread, epsilon, trials, rng):
     """The worst group's coverage of its rate, and of its ratio to the best-off and a named group.
 
-    Each client is one trial. The groups' sizes differ threefold.
+    Each client is one trial, which makes room for more. The groups' sizes differ threefold.
     """
+    trials *= 5
     rates = rate * np.linspace(1 - spread, 1, groups)
     sizes = rng.permutation(np.linspace(rows, 3 * rows, groups).astype(int))
     counts = sample(np.tile(sizes[:, None], trials), rates[:, None], epsilon, rng)
