@@ -1,4 +1,4 @@
-"""Label rates that small cells cannot mislead.
+"""Label rates that small cells cannot mislead, and rows that privacy noise does not.
 
 A cell is a group at a client. Everyone's rates by signal are the prior for each group's, and a
 group's are the prior for each of its cells'. How far a level may depart from its prior is chosen
@@ -6,9 +6,13 @@ by the Dirichlet-multinomial likelihood of the counts (empirical Bayes), so noth
 Arrays here are `[group, client, signal, label]`.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from fl_fair.core.arrays import Floats, ratio
+from fl_fair.core.cell_noise import nonnegative
+from fl_fair.core.errors import InputError
 from fl_fair.core.score_counts import ScoreCounts, two_classes
 
 # The weights, in rows, that a prior may have.
@@ -16,6 +20,43 @@ _STRENGTHS = 2.0 ** np.arange(-1, 15)
 # The log-likelihood that departing from the prior must gain. Noise gains it once in 40 tables.
 _EVIDENCE = 2.0
 _SCALING_STEPS = 30
+
+
+def without_noise(counts: ScoreCounts) -> ScoreCounts:
+    """An estimate of the rows behind noisy counts. Exact cells stay as they are.
+
+    Cutting off negative cells would fill the empty bins with people, and a rule would even out the
+    rates on those. So the sums over the clients are estimated first, where the noise weighs least.
+    Each client then departs from their shape as far as its counts stand out from the noise.
+    """
+    if counts.noise is None:
+        return counts
+    raw, variance = np.asarray(counts.array, dtype=np.float64), counts.noise.variance
+    noisy = np.where(variance > 0, raw, 0)
+    pooled = _pooled(noisy.sum(axis=1), variance.sum(axis=1), counts.edges is not None)[:, None]
+    sizes = nonnegative(noisy.sum(axis=3), variance.sum(axis=3), 1)
+    prior = pooled * ratio(sizes, sizes.sum(axis=1, keepdims=True), undefined=0.0)[..., None]
+    # Beyond sampling, clients differ by a share of the prior that the method of moments gives.
+    surplus = ((noisy - prior) ** 2 - prior - variance)[prior > 0].sum()
+    spread = prior + prior**2 * max(ratio(surplus, (prior**2).sum(), undefined=0.0), 0)
+    trust = ratio(spread, spread + variance, undefined=0.0)
+    cells = (prior + trust * (noisy - prior)).clip(0.01 * prior)
+    cells *= ratio(pooled, cells.sum(axis=1, keepdims=True), undefined=0.0)
+    cells = np.where(variance > 0, cells, raw)
+    if cells.sum() < 1:
+        raise InputError("The privacy noise hides all the rows. Add rows, or raise epsilon.")
+    return replace(counts, array=cells, weighted=True, noise=None)
+
+
+def _pooled(table: Floats, variance: Floats, ordered: bool) -> Floats:
+    """No negative cells along the last axis, and for bins nearly the same rows above each edge."""
+    from scipy.optimize import isotonic_regression
+
+    if not ordered:
+        return nonnegative(table, variance, -1)
+    below = np.apply_along_axis(lambda row: isotonic_regression(row).x, -1, table.cumsum(axis=-1))
+    rows = table.sum(axis=-1, keepdims=True).clip(0)
+    return np.diff(below.clip(0, rows), axis=-1, prepend=0)
 
 
 def shrunk_counts(counts: ScoreCounts) -> Floats:

@@ -29,8 +29,9 @@ from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, load_rule, rule_text,
 class BudgetClassifier:
     """Turns a model's scores into the most accurate decisions within a global and a local budget.
 
-    The budgets hold in expectation on the rows given to `fit`. Unless `group_blind` is set, a
-    decision uses the person's group. Some decisions are random.
+    The budgets hold in expectation on the rows given to `fit` or, with `confidence`, in their
+    population. Unless `group_blind` is set, a decision uses the person's group. Unless
+    `deterministic` is set, some decisions are random.
 
     Args:
         global_budget: The most disparity over all clients together. 0 asks for exact fairness, and
@@ -47,6 +48,11 @@ class BudgetClassifier:
             or ratio holds at every client.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule must be the same for every group.
+        confidence: With 0.95, both budgets hold in the population for at least 95% of samples. The
+            model must not have been trained on the rows given to `fit`. If they are too few, `fit`
+            says how many it takes. With `None`, the budgets hold on those rows only.
+        deterministic: Whether each client and group gets one plain threshold, so that no decision
+            is random. If only a constant then keeps the budgets, `fit` raises an `InputError`.
         bins: The most bins that the scores are counted in.
         pos_label: The class that a high score stands for. With `None`, it is the last in sorted
             order.
@@ -58,7 +64,8 @@ class BudgetClassifier:
 
     Attributes:
         classes_: The classes, in the order of the columns of `predict_proba`.
-        rule_: The fitted rule, with `uses_group`, `random_share`, `constant` and `notes`.
+        rule_: The fitted rule, with `uses_group`, `random_share`, `constant`, `guarantee` (a
+            sentence, or `None`) and `notes`.
 
     Example:
         One threshold would accept 40% of the women and 50% of the men. The rule evens that out.
@@ -80,6 +87,8 @@ class BudgetClassifier:
     unit: Unit = "bits"
     worst_client: bool = False
     group_blind: bool = False
+    confidence: float | None = None
+    deterministic: bool = False
     bins: int = 64
     pos_label: Any = None
     handle_unknown: Literal["error", "average"] = "error"
@@ -107,6 +116,7 @@ class BudgetClassifier:
             clients: Each row's client. With `None`, all rows belong to one client.
             sample_weight: Each row's weight, in the accuracy and in the budgets. Whole weights
                 count as repeated rows, and 0 leaves a row out. With `None`, each row counts once.
+                Weights cannot be combined with `confidence`.
 
         Example:
             >>> import fl_fair as ff
@@ -139,7 +149,14 @@ class BudgetClassifier:
         if self.pos_label is None and directed:
             warn_of_guess(counts.pos_label, stacklevel=3)
         columns = arguments.column_names(sensitive_features)
-        return self._adopt(fit_rule(counts, budget, sensitive_columns=columns))
+        rule = fit_rule(
+            counts,
+            budget,
+            confidence=self.confidence,
+            deterministic=self.deterministic,
+            sensitive_columns=columns,
+        )
+        return self._adopt(rule)
 
     def predict_proba(
         self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
@@ -206,9 +223,9 @@ class BudgetClassifier:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Return a fitted classifier with a stored rule, its budgets and its `pos_label`.
+        """Return a fitted classifier with a stored rule, and the options that it was fitted with.
 
-        The other options have their defaults, so set `seed` and `handle_unknown` by `set_params`.
+        `bins`, `seed` and `handle_unknown` have their defaults, so set them by `set_params`.
 
         Args:
             path: A file that `save` wrote, or a run's `rule.json`.
@@ -223,7 +240,12 @@ class BudgetClassifier:
         """
         rule = load_rule(Path(path))
         warn_of_stored(rule)
-        unfitted = cls(**vars(rule.budget), pos_label=rule.pos_label)
+        unfitted = cls(
+            **vars(rule.budget),
+            confidence=rule.confidence,
+            deterministic=rule.deterministic,
+            pos_label=rule.pos_label,
+        )
         return cls._adopt(unfitted, rule)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -276,7 +298,7 @@ class BudgetClassifier:
             target_tags=utils.TargetTags(required=True),
             classifier_tags=utils.ClassifierTags(),
             input_tags=utils.InputTags(one_d_array=True),
-            non_deterministic=True,
+            non_deterministic=not self.deterministic,
         )
 
     def _adopt(self, rule: Rule) -> Self:

@@ -2,20 +2,25 @@
 
 import warnings
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from fl_fair.analysis.bound import score_problem
-from fl_fair.analysis.shrinkage import shrunk_counts
+from fl_fair.analysis.shrinkage import shrunk_counts, without_noise
 from fl_fair.analysis.solving import repair
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.arrays import Floats, ratio
-from fl_fair.core.budget import Budget
+from fl_fair.core.budget import Budget, check_confidence
+from fl_fair.core.cell_noise import CellNoise
+from fl_fair.core.checks import check_flag
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts, two_classes
-from fl_fair.rules.rule import Rule, lottery_note
+from fl_fair.rules import guarantee
+from fl_fair.rules.rule import Rule, likeliest, lottery_note
+from fl_fair.rules.thresholds import without_lots
 
 
 def fit_rule(
@@ -35,27 +40,51 @@ def fit_rule(
         deterministic: Whether the rule must decide without drawing lots.
         scores_use_group: Whether the model has the group among its inputs, if that is known.
     """
-    if confidence is not None or deterministic:
-        raise InputError("A rule cannot yet be fitted with these options.")
-    problem = replace(score_problem(counts), objective=shrunk_counts(counts))
-    chances = finish(problem, budget, solve(problem, budget).rule)
+    check_confidence("confidence", confidence)
+    check_flag("deterministic", deterministic)
+    if confidence is not None:
+        guarantee.check_rows(counts, budget)
+    noise, counts = counts.noise, without_noise(counts)
+    problem_for = cache(_problem)
+
+    def fit(counts: ScoreCounts, budget: Budget, plain: bool = deterministic) -> Floats:
+        problem = problem_for(counts)
+        chances = finish(problem, budget, solve(problem, budget).rule)
+        if plain:
+            # Finishing again settles the bins that have no rows.
+            chances = likeliest(finish(problem, budget, without_lots(problem, budget, chances)))
+        return chances
+
+    problem, promise = problem_for(counts), None
+    chances = best = fit(counts, budget, plain=False)
+    if confidence is not None:
+        chances = guarantee.fit_with_margin(counts, budget, confidence, fit, best)
+        promise = guarantee.statement(counts, confidence)
+    elif deterministic:
+        chances = fit(counts, budget)
     constant = is_constant(counts, chances)
+    if constant and deterministic and not is_constant(counts, best):
+        raise InputError(_no_thresholds(counts, budget))
     random_share = _random_share(counts, chances)
     if constant:
         free = solve(problem, Budget(group_blind=budget.group_blind)).rule
         weakness: str | None = constant_note(by_budget=not is_constant(counts, free))
     else:
         weakness = weakness_note(counts, chances)
+    lost = problem.accuracy(best) - problem.accuracy(chances)
+    price = price_note(lost, margin=confidence is not None, plain=deterministic)
     found = direction_note(counts), lottery_note(random_share, budget), weakness
-    cautions = [sentence for sentence in found if sentence]
+    cautions = [sentence for sentence in (*found, lost > _HIGH_PRICE and price) if sentence]
     if cautions:
         warnings.warn(" ".join(cautions), FlFairWarning, stacklevel=3)
     sentences = [
         *cautions,
         group_note(budget, scores_use_group),
-        random_note(random_share),
-        NEW_ROWS,
-        *cell_notes(counts, budget),
+        "No decision is random." if deterministic else random_note(random_share),
+        noise and noise_note(noise),
+        *([promise, GUARANTEE_TERMS] if promise else [NEW_ROWS]),
+        price,
+        *cell_notes(counts, budget, guaranteed=bool(promise)),
     ]
     return Rule(
         **counts.axes(),
@@ -65,9 +94,34 @@ def fit_rule(
         uses_group=not budget.group_blind or scores_use_group is not False,
         random_share=random_share,
         constant=constant,
-        notes=tuple(sentences),
+        notes=tuple(dict.fromkeys(sentence for sentence in sentences if sentence)),
         warning=" ".join(cautions) or None,
         sensitive_columns=sensitive_columns,
+        confidence=None if confidence is None else float(confidence),
+        guarantee=promise,
+        deterministic=deterministic,
+    )
+
+
+def _problem(counts: ScoreCounts) -> Problem:
+    return replace(score_problem(counts), objective=shrunk_counts(counts))
+
+
+def _no_thresholds(counts: ScoreCounts, budget: Budget) -> str:
+    rows = counts.array.sum(axis=2)
+    steps = ratio(rows, rows.sum(axis=-1, keepdims=True))
+    binned = counts.edges is not None
+    cause = (
+        f"A rate moves by a whole {'score bin' if binned else 'predicted class'} at a time, which "
+        f"is typically {np.nanmedian((steps**2).sum(axis=-1)):.1%} of a "
+        "group at a client."
+    )
+    if budget.group_blind:
+        cause = "A rule that cannot see the group evens out the rates mostly by drawing lots."
+    return (
+        "No rule without random decisions was found that keeps the budgets and beats a constant. "
+        f"{cause} Loosen the budgets, {'use more bins, ' * (binned and not budget.group_blind)}"
+        "or allow random decisions."
     )
 
 
@@ -123,11 +177,18 @@ _SMALL_CELL = 30
 _STANDARD_ERRORS = 4
 # A rule barely beats a constant if it avoids less than this share of the constant's errors.
 _LEAST_GAIN = 0.1
+# The accuracy that a margin or plain thresholds may cost without a warning.
+_HIGH_PRICE = 0.02
 
 NEW_ROWS = (
     "The budgets hold on the fitting rows. On new rows, a rule fitted at its budget is over it "
     "about half the time overall, and most of the time locally. To leave room, fit it to a tighter "
     "budget than you must meet."
+)
+GUARANTEE_TERMS = (
+    "The guarantee needs rows that were drawn independently, and that the model was not trained "
+    "on. It ends if the population or the model changes. Any batch of new rows adds sampling noise "
+    "of its own, so its figures can still be over a budget."
 )
 
 
@@ -214,7 +275,23 @@ def random_note(share: float) -> str:
     return f"{shown} of the decisions on the fitting rows are drawn at random."
 
 
-def cell_notes(counts: ScoreCounts, budget: Budget) -> list[str]:
+def price_note(lost: float, *, margin: bool, plain: bool) -> str | None:
+    causes = ["the margin for new rows"] * margin + ["doing without random decisions"] * plain
+    if not causes:
+        return None
+    points = 100 * max(lost, 0)
+    return f"The price of {' and of '.join(causes)} is about {points:.2f} points of accuracy."
+
+
+def noise_note(noise: CellNoise) -> str:
+    kind = "seeded noise, which is not private" if noise.seeded else "privacy noise"
+    return (
+        f"The counts held {kind}, so all that is said of the fitting rows is said of an estimate "
+        "of them. On the real rows the rule can be over its budgets, above all at small clients."
+    )
+
+
+def cell_notes(counts: ScoreCounts, budget: Budget, *, guaranteed: bool) -> list[str]:
     rows = counts.array.sum(axis=(2, 3))
     of_all = f"of the {rows.size:,} pairs of a client and a group"
     sentences = []
@@ -224,7 +301,7 @@ def cell_notes(counts: ScoreCounts, budget: Budget) -> list[str]:
             f"There were no fitting rows for {empty:,} {of_all}. They get {source} average rule "
             "over the other clients, for which no budget is promised."
         )
-    if small := np.count_nonzero((rows > 0) & (rows < _SMALL_CELL)):
+    if not guaranteed and (small := np.count_nonzero((rows > 0) & (rows < _SMALL_CELL))):
         sentences.append(
             f"There were fewer than {_SMALL_CELL} fitting rows for {small:,} {of_all}. "
             "On new rows, the gaps at those clients can be well above a local budget."

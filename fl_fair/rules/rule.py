@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.budget import Budget, plain_budget
+from fl_fair.core.budget import Budget, check_confidence, plain_budget
 from fl_fair.core.checks import check_flag, check_format, check_number, check_whole
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
@@ -48,6 +48,9 @@ class Rule(Axes):
         notes: Plain sentences for whoever deploys it.
         warning: The first of the notes, as far as they speak against deploying it.
         sensitive_columns: The columns that the groups were made of, if they had names.
+        confidence: The share of samples for which its budgets hold in the population, or `None`.
+        guarantee: With a `confidence`, the sentence that says what is guaranteed.
+        deterministic: Whether it was fitted to draw no lots.
     """
 
     chances: Floats
@@ -59,6 +62,9 @@ class Rule(Axes):
     notes: tuple[str, ...]
     warning: str | None = None
     sensitive_columns: tuple[Name, ...] | None = None
+    confidence: float | None = None
+    guarantee: str | None = None
+    deterministic: bool = False
 
     def chances_for(
         self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
@@ -71,21 +77,25 @@ class Rule(Axes):
                 mean = (chances * weights).sum(axis, keepdims=True) / behind
                 chances = np.concatenate([chances, mean], axis)
                 weights = np.concatenate([weights, behind], axis)
-        return chances[groups, clients, signals]
+        chances = chances[groups, clients, signals]
+        return likeliest(chances) if self.deterministic else chances
 
     def expected(self, counts: ScoreCounts) -> Counts:
         """The decisions to expect on these rows, as weighted counts."""
         if counts.axes() != self.axes():
             raise InputError("These counts have other groups, clients, classes or bins.")
         names = {key: value for key, value in self.axes().items() if key != "edges"}
-        return Counts(counts.array @ self.chances, **names)
+        noise = counts.noise and counts.noise.map(lambda draws: draws @ self.chances**2)
+        return Counts(counts.array @ self.chances, **names, noise=noise)
 
     def about(self) -> dict[str, Any]:
         """What the summary of a run says of its rule."""
+        optional = {key: getattr(self, key) for key in ("confidence", "guarantee", "deterministic")}
         return {
             "uses_group": self.uses_group,
             "random_share": self.random_share,
             "constant": self.constant,
+            **{key: value for key, value in optional.items() if value},
             "notes": list(self.notes),
         }
 
@@ -140,6 +150,11 @@ def lottery_note(share: float, budget: Budget) -> str | None:
     )
 
 
+def likeliest(chances: Floats) -> Floats:
+    """Certainty for the likeliest decision along the last axis."""
+    return np.eye(chances.shape[-1])[chances.argmax(axis=-1)]
+
+
 def decide(chances: Floats, seed: int | None, *inputs: NDArray[Any]) -> NDArray[np.int64]:
     """Decisions for one call's rows, which `seed` and `inputs` fix together.
 
@@ -169,8 +184,8 @@ def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
 
 def rule_text(rule: Rule) -> str:
     """The content of a rule file, which is JSON with a line for each client and group."""
-    # Format 1 knows no ratios.
-    version = 2 if rule.budget.unit == "ratio" else 1
+    # A reader of format 1 knows no ratios, and would draw lots for an unknown client.
+    version = 2 if rule.budget.unit == "ratio" or rule.deterministic else 1
     plain = {"format": FORMAT, "format_version": version, **rule.to_dict()}
     cells = plain.pop("cells")
     lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
@@ -234,6 +249,11 @@ def _rule(plain: dict[str, Any]) -> Rule:
     warning, columns = plain.get("warning"), plain.get("sensitive_columns")
     if columns is not None and not isinstance(columns, list):
         raise ValueError("sensitive_columns must be a list of names.")
+    confidence, guarantee = plain.get("confidence"), plain.get("guarantee")
+    check_confidence("confidence", confidence)
+    check_flag("deterministic", deterministic := plain.get("deterministic", False))
+    if deterministic and (chances % 1).any():
+        raise ValueError("it is marked as deterministic, but has chances other than 0 and 1.")
     return Rule(
         **axes.axes(),
         chances=chances,
@@ -245,6 +265,9 @@ def _rule(plain: dict[str, Any]) -> Rule:
         notes=tuple(map(str, plain["notes"])),
         warning=str(warning) if warning else None,
         sensitive_columns=tuple(map(as_name, columns)) if columns else None,
+        confidence=confidence,
+        guarantee=str(guarantee) if guarantee else None,
+        deterministic=deterministic,
     )
 
 

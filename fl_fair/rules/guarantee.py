@@ -1,0 +1,308 @@
+"""Tightens a budget until it holds in the population that the fitting rows were drawn from.
+
+The global and the local budget each get half of the risk, also if only one is set, which leaves
+room for the approximations. A budget shares its half evenly among all that it compares.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv, chdtri, chndtrinc, xlogy
+
+from fl_fair.analysis import information
+from fl_fair.analysis.bound import score_problem
+from fl_fair.analysis.solving.problem import Scope
+from fl_fair.analysis.solving.repair import usage
+from fl_fair.core.arrays import Floats, ratio, total
+from fl_fair.core.budget import Budget, Unit, slack
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import brief, named
+from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.score_counts import ScoreCounts
+
+# Gives the chances of the best rule on some counts, within a budget.
+Fit = Callable[[ScoreCounts, Budget], Floats]
+
+# The margins depend on the rule's rates. Each refit leaves this share of its limits unused, so
+# that the new rule keeps its own margins too.
+_SPARE = (0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9)
+# Advice leaves this share of a limit beyond the margin, since other rates need other margins.
+_LEEWAY = 0.15
+
+
+def check_rows(counts: ScoreCounts, budget: Budget) -> None:
+    """Refuse counts that can carry no guarantee, however many rows they hold."""
+    if counts.weighted:
+        raise InputError(
+            "A guarantee needs to know how many people were drawn, and weights hide that. Leave "
+            "out the weights or the confidence. If a weight counts people, repeat their rows."
+        )
+    if counts.noise is not None:
+        raise InputError(
+            "These counts hold privacy noise, so a guarantee is withheld. Leave out the "
+            "confidence, and fit to a tighter budget than you must meet."
+        )
+    if not any(np.isfinite(limits).any() for *_, limits in score_problem(counts).limits(budget)):
+        raise InputError("A confidence needs a budget to guarantee, and no limit is set.")
+
+
+def statement(counts: ScoreCounts, confidence: float) -> str:
+    """What is guaranteed, and for whom it is not."""
+    seen = counts.array.any(axis=(2, 3))
+    heard = seen.any(axis=0)
+    absent = [name for name, known in zip(counts.clients, heard, strict=True) if not known]
+    left_out = [named("client", absent)] if absent else []
+    if len(empty := np.argwhere(~seen & heard)):
+        group, client = empty[0]
+        pair = f"group {brief(counts.groups[group])} at client {brief(counts.clients[client])}"
+        left_out.append(pair if len(empty) == 1 else f"{len(empty):,} pairs such as {pair}")
+    return (
+        f"With {100 * confidence:.10g}% confidence, the rule keeps its budgets in the population "
+        f"that its {counts.rows:,} fitting rows were drawn from."
+    ) + f" This leaves out {', and '.join(left_out)}, which had no such rows." * bool(left_out)
+
+
+def fit_with_margin(
+    counts: ScoreCounts, budget: Budget, confidence: float, fit: Fit, start: Floats
+) -> Floats:
+    """The best rule that keeps the budget in the population, for `confidence` of all samples.
+
+    `start` is the best rule without a margin, from whose rates the first margins are taken.
+    """
+    _, _, local = score_problem(counts).limits(budget)[0]
+    if NOTIONS[budget.global_notion].needs_labels and np.isinf(local).all():
+        # Thresholds of their own let small clients fit the luck of their labels. One rule for all
+        # is a second try, which uses the half of the risk that no local budget needs.
+        with suppress(InputError):
+            return _tightened(counts, budget, confidence, fit, counts.array @ start)
+        pooled = replace(counts, array=counts.array.sum(axis=1, keepdims=True), clients=(0,))
+        joint = (counts.array @ start).sum(axis=1, keepdims=True)
+        shared = _tightened(pooled, replace(budget, local_budget=None), confidence, fit, joint)
+        return shared.repeat(len(counts.clients), axis=1)
+    return _tightened(counts, budget, confidence, fit, counts.array @ start)
+
+
+def _tightened(
+    counts: ScoreCounts, budget: Budget, confidence: float, fit: Fit, joint: Floats
+) -> Floats:
+    sides = [
+        _Side(counts, scope, notion, budget.unit, limits, (1 - confidence) / 2)
+        for scope, notion, limits in score_problem(counts).limits(budget)
+    ]
+    by_label = any(NOTIONS[side.notion].needs_labels for side in sides if side.is_limited)
+    halves = _halves(counts) if by_label else []
+    tight = allowed = [side.allowed(joint) for side in sides]
+    for spare in _SPARE:
+        if any((limits <= 0).any() for limits in allowed):
+            raise InputError(_too_few(sides, joint, confidence))
+        tight = [
+            np.minimum(old, new * (1 - spare)) for old, new in zip(tight, allowed, strict=True)
+        ]
+        local, overall = map(_Side.as_option, sides, tight)
+        budget = replace(budget, global_budget=overall, local_budget=local)
+        chances = fit(counts, budget)
+        joint = counts.array @ chances
+        used = _usage(counts, budget, joint)
+        if halves:
+            expected = _usage(counts, budget, _on_new_rows(joint, halves, budget, fit))
+            sides = list(map(_Side.flattered, sides, used, expected))
+        allowed = [side.allowed(joint) for side in sides]
+        if all(
+            ((figures <= limits) & (limits > 0)).all()
+            for figures, limits in zip(used, allowed, strict=True)
+        ):
+            return chances
+    raise InputError("No rule kept its margin for new rows. Loosen the budget, or add rows.")
+
+
+def _usage(counts: ScoreCounts, budget: Budget, joint: Floats) -> tuple[Floats, Floats]:
+    overall, local = usage(score_problem(counts), budget, joint)
+    return local, np.array([overall])
+
+
+def _halves(counts: ScoreCounts) -> list[ScoreCounts]:
+    first = np.random.default_rng(0).binomial(counts.array, 0.5)
+    tables = first, counts.array - first
+    return [replace(counts, array=table) for table in tables] if all(map(np.any, tables)) else []
+
+
+def _on_new_rows(joint: Floats, halves: list[ScoreCounts], budget: Budget, fit: Fit) -> Floats:
+    """The table to expect of new rows, under a notion that compares people by their labels.
+
+    Such a fit picks thresholds at which the labels happen to suit it. So a rule is fitted on each
+    half of the rows, and the rates are moved as far as those rules' move on the other half. The
+    halves' own luck cancels, and what is left is that of half as many rows, which errs to safety.
+    """
+    one, other = halves
+    moved = (joint + (other.array - one.array) @ (fit(one, budget) - fit(other, budget))).clip(0)
+    return ratio(moved * total(joint, -1)[..., None], total(moved, -1)[..., None], undefined=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """The local or the global budget, with one of `Problem.limits` for each block of rows.
+
+    `flattery` is how much better each block looks on the fitting rows than new rows should, as a
+    gap or as the root of bits.
+    """
+
+    counts: ScoreCounts
+    scope: Scope
+    notion: NotionName
+    unit: Unit
+    limits: Floats
+    risk: float
+    flattery: Floats | float = 0.0
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(np.isfinite(self.limits).any())
+
+    @property
+    def power(self) -> int:
+        return 2 if self.unit == "bits" else 1
+
+    def flattered(self, used: Floats, expected: Floats) -> "_Side":
+        root = 1 / self.power
+        return replace(self, flattery=(expected**root - used**root).clip(0))
+
+    def allowed(self, joint: Floats, *, times: float = 1) -> Floats:
+        """The most that the fitting rows may show; 0 if even exact fairness would not do.
+
+        With `times`, it is what so many times the rows could show.
+        """
+        tables, seen = self.blocks(joint)
+        limited = np.isfinite(self.limits) & (seen.sum(axis=-1) > 1).any(axis=-1)
+        allowed = np.full(len(limited), np.inf)
+        if limited.any():
+            given = tables[limited], seen[limited], self.limits[limited]
+            within = self._bits if self.unit == "bits" else self._rates
+            allowed[limited] = within(*given, self.risk / limited.sum(), times).clip(0)
+        return (allowed ** (1 / self.power) - self.flattery / np.sqrt(times)).clip(0) ** self.power
+
+    def blocks(self, joint: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """The rows by `[block, slice, group, decision]`, and which groups each slice compares.
+
+        A group with any rows in a block is compared in all slices, since the population may have
+        rows where the sample has none.
+        """
+        table = total(joint, 1)[:, None] if self.scope == "global" else joint
+        tables = information.by_client(table, self.notion, self.counts.positive)
+        seen = np.broadcast_to(table.any(axis=(2, 3)).T[:, None], tables.shape[:3])
+        if self.scope == "mean":
+            return tables.reshape(1, -1, *tables.shape[2:]), seen.reshape(1, -1, len(table))
+        return tables, seen
+
+    def _bits(self, tables: Floats, seen: Any, limits: Floats, risk: float, times: float) -> Floats:
+        """With n rows, 2n times the true nats are about noncentral χ² around the fitted ones."""
+        freedom = (seen.sum(axis=-1) - 1).clip(0).sum(axis=-1) * (tables.shape[-1] - 1)
+        rates = ratio(tables, tables.sum(axis=-1, keepdims=True), undefined=0.0)
+        pooled = tables.sum(axis=2, keepdims=True)
+        lift = ratio(rates * pooled.sum(axis=-1, keepdims=True), pooled, undefined=0.0)
+        terms = xlogy(lift > 0, lift)
+        nats, squares = (np.einsum("blzk,blzk->b", tables, terms**power) for power in (1, 2))
+        # χ² takes the variance of the rows' terms to be twice their mean. Skewed rates have more.
+        spread = np.maximum(squares / (2 * nats + 1e-6), 1)
+        scale = 2 * np.log(2) * times * tables.sum(axis=(1, 2, 3)) / spread
+        enough = scale * limits > chdtri(freedom, risk)
+        # Beyond this, the margin is a share of the limit that no longer matters.
+        scale = np.minimum(scale, ratio(1e7, limits))
+        centre = chndtrinc(scale * limits, freedom, 1 - risk)
+        return np.where(enough, ratio(centre, scale), 0)
+
+    def _rates(
+        self, tables: Floats, seen: Any, limits: Floats, risk: float, times: float
+    ) -> Floats:
+        """A block's margin is that of its least certain pair of groups.
+
+        A pair's margin joins the two rates' Clopper-Pearson limits in quadrature (Newcombe's way).
+        """
+        sizes, pooled = tables.sum(axis=-1, keepdims=True), tables.sum(axis=2, keepdims=True)
+        # A slice without rows counts as half a row, which says next to nothing of its rate.
+        usual = ratio(pooled, pooled.sum(axis=-1, keepdims=True), undefined=0.5)
+        rates = np.where(sizes > 0, ratio(tables, sizes), usual).clip(0, 1)
+        if self.unit == "ratio" or rates.shape[-1] == 2:
+            rates = rates[..., [self.counts.positive]]
+        groups = seen.sum(axis=-1)
+        pairs = (groups * (groups - 1)).sum(axis=-1) * rates.shape[-1]
+        rows, tail = np.maximum(sizes, 0.5) * times, (risk / pairs)[:, None, None, None]
+        down, up = (
+            (share - betaincinv(share * rows + 1e-9, (1 - share) * rows + 1, tail))
+            * seen[..., None]
+            for share in (rates, 1 - rates)
+        )
+        if self.unit == "ratio":
+            up = up * (1 - limits)[:, None, None, None]
+        margins = np.hypot(down[:, :, :, None], up[:, :, None])
+        margins = margins[:, :, ~np.eye(seen.shape[-1], dtype=bool)].max(axis=2)
+        if self.unit == "ratio":
+            margins = ratio(margins, (rates * seen[..., None]).max(axis=2), undefined=np.inf)
+        return limits - margins.max(axis=(1, 2))
+
+    def as_option(self, limits: Floats) -> Any:
+        """Limits of this side as a `Budget` holds them."""
+        own = [float(slack(limit, self.unit)) if limit < np.inf else None for limit in limits]
+        return dict(zip(self.counts.clients, own, strict=True)) if self.scope == "each" else own[0]
+
+
+def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> str:
+    """Which budget the rows cannot carry, and what rows or limits would do."""
+    counts = sides[0].counts
+    short = [side for side in sides if (side.allowed(joint) <= 0).any()]
+
+    def carries(side: _Side, times: float = 1) -> bool:
+        room = side.allowed(joint, times=times)
+        return bool(((room > 0) & (room >= _LEEWAY * side.limits)).all())
+
+    def least_limit(side: _Side) -> str | None:
+        def with_limit(limit: float) -> _Side:
+            return replace(side, limits=np.maximum(side.limits, limit))
+
+        steps = [n / 10**power for power in range(8, 1, -1) for n in range(10, 100)]
+        steps = steps[-4 * 90 :] if side.unit == "ratio" else steps
+        at = bisect_left(steps, True, key=lambda limit: carries(with_limit(limit)))
+        if at == len(steps):
+            return None
+        return f"a {_name(side)} budget of {slack(steps[at], side.unit):g}" + " bits" * (
+            side.power - 1
+        )
+
+    factors = np.geomspace(1, 1e4, 400).tolist()
+    at = bisect_left(factors, True, key=lambda times: all(carries(side, times) for side in short))
+    needed = "No likely number of rows would do."
+    if at < len(factors):
+        needed = f"It takes about {int(float(f'{counts.rows * factors[at] * 1.05:.2g}')):,} rows."
+    carried = [text for side in short if (text := least_limit(side))]
+    other = f" These rows can carry about {' and '.join(carried)}." * (len(carried) == len(short))
+    return (
+        f"The {counts.rows:,} fitting rows are too few to guarantee the "
+        f"{' and the '.join(map(_name, short))} budget with {100 * confidence:.10g}% confidence. "
+        f"{needed}{other}{_thinnest(short[0], joint)}"
+    )
+
+
+def _name(side: _Side) -> str:
+    return "global" if side.scope == "global" else "local"
+
+
+def _thinnest(side: _Side, joint: Floats) -> str:
+    """The rows that a limit lacks most, unless it is on a sum in which all rows count alike."""
+    if side.unit == "bits" and side.scope != "each":
+        return ""
+    tables, seen = side.blocks(joint)
+    failing = seen & (side.allowed(joint) <= 0)[:, None, None]
+    sizes = np.where(failing, tables.sum(axis=-1), np.inf)
+    block, part, group = np.unravel_index(sizes.argmin(), sizes.shape)
+    counts = side.counts
+    label = NOTIONS[side.notion].slice_labels(len(counts.classes), counts.positive)[part]
+    return (
+        f" Group {brief(counts.groups[group])} has {sizes.min():,.0f} rows"
+        + ("" if label is None else f" with the label {brief(counts.classes[label])}")
+        + (f" at client {brief(counts.clients[block])}" if side.scope == "each" else "")
+        + (", and a ratio needs many of them to be accepted." if side.unit == "ratio" else ".")
+    )

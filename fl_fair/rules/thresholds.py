@@ -1,0 +1,231 @@
+"""Rounds a rule that draws lots to one that does not, within the same budget.
+
+Each choice of the program gets one option: a threshold for each group at each client or, with more
+than two classes, a decision for each prediction. That is an integer program, which is searched in
+two stages. Each client first lists its plain rules near the random one that suit its local budget.
+Then one is picked for each client, to keep the budgets that they share. Both stages are the same
+beam search, which tries everything on a small table, and costs in step with the clients.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.analysis import information
+from fl_fair.analysis.solving import repair
+from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.program import Choices
+from fl_fair.core.arrays import Floats, ratio
+from fl_fair.core.budget import Budget
+from fl_fair.core.notions import NotionName
+from fl_fair.core.progress import working
+
+Picks = NDArray[np.intp]
+
+# The accuracy that a unit of excess costs. A beam keeps the best states at each of these prices,
+# since one that is a little over the budget may lead to the best one within it.
+_PRICES = np.array([1e9, *np.geomspace(0.01, 10, 7)])
+# About how many numbers one search over all clients may handle, and the narrowest beam.
+_WORK, _NARROWEST = 4_000_000, 16
+_MOST_PASSES = 8
+_ROUNDING = 1e-12
+
+
+def without_lots(problem: Problem, budget: Budget, rule: Floats) -> Floats:
+    """A rule of zeros and ones within the budget, near `rule`. At worst it is a constant."""
+    search = _Search(problem, budget)
+    with working("finding thresholds", len(problem.clients)) as work:
+        lists = []
+        for client in range(len(problem.clients)):
+            lists.append(search.candidates(client, rule[:, client]))
+            work.done += 1
+        picks = search.combine(lists)
+    options = np.array([own.options[pick] for own, pick in zip(lists, picks, strict=True)])
+    return search.choices.rule(np.eye(search.choices.gain.shape[-1])[options])
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidates:
+    """A client's plain rules. The first are the constants, one for each class, and then the best.
+
+    `options` is by `[rule, choice]`. A row of `sums` has the rule's accuracy, its part in the mean
+    local disparity, and its table by `[group, label, decision]`.
+    """
+
+    options: Picks
+    sums: Floats
+
+
+class _Search:
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self.problem, self.budget = problem, budget
+        self.choices = Choices(problem, group_blind=budget.group_blind)
+        groups, clients, self.classes, _ = problem.mass.shape
+        self.shape = (groups, self.classes, self.classes)
+        (scope, _, local), (_, _, overall) = problem.limits(budget)
+        # A mean of zero bits is zero at each client.
+        pooled = scope == "mean" and local[0] > 0
+        self.mean, self.overall = local[0] if pooled else np.inf, overall[0]
+        self.own = np.full(clients, np.inf if pooled else local)
+        compared = information.by_client(problem.mass, budget.local_notion, problem.positive)
+        self.weights = compared.sum(axis=(1, 2, 3))
+        self.work = _WORK / (clients * np.prod(self.shape))
+
+    def candidates(self, client: int, rule: Floats) -> _Candidates:
+        """The client's plain rules that keep its own limit, and differ least from `rule`."""
+        gain = self.choices.gain[client]
+        tables, distances, steps = self._steps(client, rule)
+        # An option that moves no row is the same as the one before.
+        distinct = np.diff(tables, axis=1, prepend=-1.0).any(axis=-1)
+        options = [np.flatnonzero(row) for row in distinct]
+        values = np.concatenate([(gain - distances)[..., None], steps], axis=-1)
+
+        def excess(states: Floats) -> Floats:
+            if np.isfinite(self.mean):
+                return self._part(states[:, 1:]) / (2 * np.sqrt(self.mean))
+            return (self._own(client, states[:, 1:]) - self.own[client] - _ROUNDING).clip(0)
+
+        width = max(int(self.work / distinct.sum()), _NARROWEST)
+        prices = _PRICES if np.isfinite(self.mean) else _PRICES[:1]
+        order = np.argsort(-self._group_mass(client), kind="stable")
+        found = [self._constants()]
+        # Large groups first stay near `rule`. Small ones first find the few rates that they allow.
+        for turn in (order, order[::-1])[: 1 + (np.prod(distinct.sum(axis=1) * 1.0) > width)]:
+            choices = np.arange(len(gain)).reshape(len(order), -1)[turn].ravel()
+            moves = [values[choice, options[choice]] for choice in choices]
+            picks = _beam(np.zeros(values.shape[-1]), moves, excess, prices, width)
+            chosen = [
+                options[choice][column] for choice, column in zip(choices, picks.T, strict=True)
+            ]
+            found.append(np.transpose(chosen)[:, np.argsort(choices)])
+        rules = np.concatenate(found)
+        rules = rules[np.sort(np.unique(rules, axis=0, return_index=True)[1])]
+        every = np.arange(len(gain))
+        joints = tables[every, rules].sum(axis=1)
+        sums = np.column_stack([gain[every, rules].sum(axis=1), self._part(joints), joints])
+        kept = self._own(client, joints) <= self.own[client] + _ROUNDING
+        return _Candidates(rules[kept], sums[kept])
+
+    def combine(self, lists: Sequence[_Candidates]) -> Picks:
+        """The most accurate pick from each client's list that keeps the shared budgets."""
+
+        def excess(states: Floats) -> Floats:
+            used = self._unfairness(states[:, 2:], self.budget.global_notion)
+            # Accuracy goes with the root of bits as it does with a gap.
+            power = 0.5 if self.budget.unit == "bits" else 1
+            pairs = (used, self.overall), (states[:, 1].clip(0), self.mean)
+            return np.add(*((x**power - (most + _ROUNDING) ** power).clip(0) for x, most in pairs))
+
+        def state_of(picks: Picks) -> Floats:
+            return np.sum([own.sums[at] for own, at in zip(lists, picks, strict=True)], axis=0)
+
+        def merit(picks: Picks) -> float:
+            state = state_of(picks)
+            return float(state[0] - _PRICES[0] * excess(state[None])[0])
+
+        sizes = np.array([len(own.sums) for own in lists])
+        width = max(int(self.work / sizes.mean()), _NARROWEST)
+        # The small clients come last, for the fine tuning.
+        order = np.argsort(-self.choices.mass.sum(axis=1), kind="stable")
+
+        def improved(picks: Picks) -> Picks:
+            for _ in range(_MOST_PASSES):
+                moves = [lists[at].sums - lists[at].sums[picks[at]] for at in order]
+                best = _beam(state_of(picks), moves, excess, _PRICES, width)[0][np.argsort(order)]
+                if merit(best) <= merit(picks) + 1e-6:
+                    return max(picks, best, key=merit)
+                picks = best
+            return picks
+
+        commonest = self.problem.scored.sum(axis=(0, 1, 3)).argmax()
+        constant, picks = (
+            np.full(len(lists), commonest),
+            improved(np.minimum(self.classes, sizes - 1)),
+        )
+        return picks if merit(picks) > merit(constant) else improved(constant)
+
+    def _steps(self, client: int, rule: Floats) -> tuple[Floats, Floats, Floats]:
+        """By `[choice, option]`: its table, the rows that it decides unlike `rule`, and its step.
+
+        A step adds to the table so far. There, a group's choices that are still open count as
+        `rule` makes them, and a group without any choice made is left out.
+        """
+        choices, mass = self.choices, self.problem.mass[:, client]
+        tables = np.einsum("zyjvk,zg->gjvzyk", choices.confusion[:, client], choices.follows)
+        own = choices.decisions.sum(axis=-1)[:, 0]  # The signals of each choice.
+        random = np.einsum("zyw,zwk,jw,zg->gjzyk", mass, rule, own, choices.follows)[:, :, None]
+        steps = tables - random
+        steps[:, 0] += random.sum(axis=1)
+        unlike = np.einsum("zw,zwk,zg->gwk", mass.sum(axis=1), 1 - rule, choices.follows)
+        distances = np.tensordot(unlike, choices.decisions, ([1, 2], [2, 3]))
+        lead = choices.gain.shape[1:]
+        return tables.reshape(*lead, -1), distances.reshape(lead), steps.reshape(*lead, -1)
+
+    def _group_mass(self, client: int) -> Floats:
+        return self.problem.mass[:, client].sum(axis=(1, 2)) @ self.choices.follows
+
+    def _constants(self) -> Picks:
+        """For each class, the options that give it to everybody."""
+        options = self.choices.decisions.sum(axis=2).argmax(axis=1).T
+        return np.tile(options, self.choices.follows.shape[1])
+
+    def _tables(self, joints: Floats) -> Floats:
+        """Flat tables side by side, as if each were a client."""
+        return joints.clip(0).reshape(-1, *self.shape).swapaxes(0, 1)
+
+    def _unfairness(self, joints: Floats, notion: NotionName) -> Floats:
+        return repair.unfairness(
+            self._tables(joints), notion, self.problem.positive, self.budget.unit
+        )
+
+    def _part(self, joints: Floats) -> Floats:
+        """What a client's table adds to the mean local disparity, if that is limited."""
+        if not np.isfinite(self.mean):
+            return np.zeros(len(joints))
+        return ratio(self._bits(joints), self.weights.sum(), undefined=0.0)
+
+    def _own(self, client: int, joints: Floats) -> Floats:
+        """What the client's own limit is compared with. Groups that join later only add to it."""
+        if not np.isfinite(self.own[client]):
+            return np.zeros(len(joints))
+        if self.budget.unit == "bits":
+            return ratio(self._bits(joints), self.weights[client], undefined=0.0)
+        return self._unfairness(joints, self.budget.local_notion)
+
+    def _bits(self, joints: Floats) -> Floats:
+        notion, positive = self.budget.local_notion, self.problem.positive
+        tables = information.by_client(self._tables(joints), notion, positive)
+        return information.information_mass(tables).sum(axis=1)
+
+
+def _beam(
+    start: Floats,
+    moves: Sequence[Floats],
+    excess: Callable[[Floats], Floats],
+    prices: Floats,
+    width: int,
+) -> Picks:
+    """The best ways to add one row of each of `moves` to `start`, as `[way, move]`.
+
+    A state's first number is its worth. After each move, the best `width` states go on: in turn the
+    best at each of the `prices` of excess. The first way is the best at the first price.
+    """
+    states, trail = start[None], []
+    for rows in moves:
+        states = (states[:, None] + rows).reshape(-1, len(start))
+        losses = prices[:, None] * excess(states) - states[:, 0]
+        best = np.arange(len(states))[None]
+        if len(states) > width:
+            best = np.argpartition(losses, width - 1, axis=1)[:, :width]
+        ranks = np.argsort(np.take_along_axis(losses, best, axis=1), axis=1, kind="stable")
+        turns = np.take_along_axis(best, ranks, axis=1).T.ravel()
+        kept = turns[np.sort(np.unique(turns, return_index=True)[1])][:width]
+        states = states[kept]
+        trail.append(np.divmod(kept, len(rows)))
+    at, picks = np.arange(len(states)), []
+    for parents, picked in reversed(trail):
+        picks.append(picked[at])
+        at = parents[at]
+    return np.transpose(picks[::-1])
