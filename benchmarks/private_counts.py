@@ -117,7 +117,7 @@ def unfair_audits(truth, tables, notion):
 
 
 def run_case(case, epsilons, trials, rng):
-    """One line of results. Each unfair population gets a fifth of the trials."""
+    """One line of results, and each population's coverage. The unfair ones share the trials."""
     groups, classes, clients, rows, notion = case
 
     def drawn(truth, number):
@@ -134,7 +134,7 @@ def run_case(case, epsilons, trials, rng):
     mean = {key: np.mean([shares[key] for shares in unfair]) for key in unfair[0]}
     coverage = [min(shares[key] for key in FIGURES) for shares in (fair, mean)]
     calm = max(share for key, share in mean.items() if key not in FIGURES)
-    return alarms, coverage, [calm]
+    return (alarms, coverage, [calm]), [[one[key] for key in FIGURES] for one in (fair, *unfair)]
 
 
 def power(clients, rows, trials, rng):
@@ -168,11 +168,20 @@ def main():
         "In % of trials. False alarms: global test, local test, a client named, the outcome, local "
         "test on uneven clients | the worst figure's coverage: fair, unfair | an excess is proven"
     )
+    alarms, coverages = [], []
     for number, (case, level) in enumerate(cases + [(case, "1") for case in OTHERS]):
         name = "{} groups, {} classes, {}x{} rows, {}".format(*case) + f", ε {level}"
         if arguments.only in name:
             rng = np.random.default_rng([arguments.seed, number])
-            show(name, *run_case(case, EPSILONS[level], arguments.trials, rng))
+            line, coverage = run_case(case, EPSILONS[level], arguments.trials, rng)
+            show(name, *line)
+            alarms.append(line[0])
+            coverages.append(coverage)
+    if alarms:
+        show("False alarms over all cases", np.mean(alarms, axis=0))
+        print("Coverage over all cases, of:", ", ".join(FIGURES))
+        for kind, shares in zip(("fair", *UNFAIR), np.mean(coverages, axis=0), strict=True):
+            show(kind, shares)
     print("Power at ε 1, without and with labels: the same gap everywhere, then opposite gaps")
     for clients, rows in SIZES:
         if arguments.only in (name := f"power, {clients}x{rows} rows"):

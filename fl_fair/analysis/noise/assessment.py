@@ -83,18 +83,24 @@ class _Bias(NamedTuple):
     most: float
 
     def widened(self, tables: NoisyTables) -> "_Bias":
-        """The bracket with privacy noise, under which the bootstrap starts from blurred cells.
+        """The bracket with privacy noise, under which the bootstrap starts from blurred cells."""
+        hidden, feigned = _near_empty(tables)
+        margin = _INFLATION_MARGIN * abs(tables.inflation.sum()) / tables.rows.sum()
+        return _Bias(self.least - margin - hidden, self.most + margin + feigned)
 
-        Noise fills cells that are nearly empty, and so hides dependence. Each cell that may be
-        empty could hold more information than it shows, and the more so the fuller it should be.
-        It could also hold less, which matters for one cell at a time.
-        """
-        deviation, rows = np.sqrt(tables.noise.variance), tables.rows.sum()
-        worth = deviation * np.log2(1 + ratio(tables.fair(tables.cells), deviation, undefined=0))
-        hidden = _HIDDEN_ROWS * worth[tables.cells < deviation].sum() / rows
-        margin = _INFLATION_MARGIN * abs(tables.inflation.sum()) / rows
-        unseen = worth[tables.cells < 2 * deviation].max(initial=0) / rows
-        return _Bias(self.least - margin - hidden, self.most + margin + unseen)
+
+def _near_empty(tables: NoisyTables) -> tuple[float, float]:
+    """The bits that privacy noise could hide in cells that may be empty, and those it could feign.
+
+    Information is steepest there, and the more so the fuller a fair model would make the cell.
+    """
+    deviation, rows = np.sqrt(tables.noise.variance), tables.rows.sum()
+    fullness = ratio(tables.fair(tables.cells), deviation, undefined=0)
+    worth = deviation * np.log2(1 + fullness)
+    depleted = deviation * np.log2(np.maximum(fullness / 2, 1))
+    empty, low = tables.cells < deviation, tables.cells < 2 * deviation
+    feigned = _HIDDEN_ROWS * depleted[empty].sum() + worth[low].max(initial=0)
+    return _HIDDEN_ROWS * worth[empty].sum() / rows, feigned / rows
 
 
 def _disparity_intervals(
@@ -122,10 +128,11 @@ def _disparity_intervals(
     pooled = _bias(total(tables, 2), shift["global_disparity"], tests[0].floor)
     local = _bias(tables.swapaxes(1, 2), shift["local_disparity"], tests[1].floor)
     mixing = _bias(mix, shift["mix"], samples["mix_floor"].mean())
-    blur = 0.0
+    blur, feigned = 0.0, dict.fromkeys(TOTALS, 0.0)
     if noisy:
         pooled, local = pooled.widened(noisy.pooled), local.widened(noisy.local)
         mixing = mixing.widened(noisy.against_clients(summed=-1))
+        feigned = {key: _near_empty(each)[1] for key, each in zip(TOTALS, noisy, strict=True)}
         # The noise widens each degree of freedom by what it adds to it.
         freedom = len(tables) * (tables.shape[1] - 1) * (tables.shape[3] - 1)
         blur = max(noisy.pooled.inflation[0], noisy.local.inflation.max(), 0) / rows / freedom
@@ -162,7 +169,7 @@ def _disparity_intervals(
         # √I behaves as a length, so noise adds at most its own length to it. On few rows this
         # is the tighter limit, and it is above zero whenever the test rejects.
         beyond = max(math.sqrt(values[whole]) - math.sqrt(test.ceiling), 0)
-        low[whole] = max(low[whole], beyond**2)
+        low[whole] = max(low[whole], beyond**2 - feigned[whole])
         low[part] = max(low[part], low[whole] - high["unique"])
         high[part] = min(high[part], high[whole])
         if not test.significant:

@@ -44,17 +44,23 @@ def rate_limits(successes: Table, trials: Table, tail: float) -> tuple[Floats, F
     For packed cells, the margin that the privacy noise needs is added in quadrature.
     """
     if np.iscomplexobj(trials):
-        yes, no, rates = successes, trials - successes, rough_rates(successes, trials)
-        low, high = rate_limits(yes.real.clip(0), yes.real.clip(0) + no.real.clip(0), tail)
-        down = np.hypot(rates - low, rates - _least_rate(yes, no, tail))
-        up = np.hypot(high - rates, 1 - _least_rate(no, yes, tail) - rates)
-        return np.fmax(rates - down, 0), np.fmin(rates + up, 1)
+        low, high = _noisy_limits(successes, trials, tail)
+        return np.fmax(low, 0), np.fmin(high, 1)
     # Many small clients repeat the same few counts.
     pairs, inverse = np.unique(successes + 1j * (trials - successes), return_inverse=True)
     yes, no = pairs.real, pairs.imag
     low = np.where(yes > 0, betaincinv(np.maximum(yes, 1), no + 1, tail), 0)
     high = np.where(no > 0, 1 - betaincinv(np.maximum(no, 1), yes + 1, tail), 1)
     return low[inverse], high[inverse]
+
+
+def _noisy_limits(successes: Table, trials: Table, tail: float) -> tuple[Floats, Floats]:
+    """They may pass 0 and 1, since margins that are cut short there combine into too little."""
+    yes, no, rates = successes, trials - successes, rough_rates(successes, trials)
+    low, high = rate_limits(yes.real.clip(0), yes.real.clip(0) + no.real.clip(0), tail)
+    down = np.hypot(rates - low, rates - _least_rate(yes, no, tail))
+    up = np.hypot(high - rates, 1 - _least_rate(no, yes, tail) - rates)
+    return rates - down, rates + up
 
 
 def _least_rate(yes: Table, no: Table, tail: float) -> Floats:
@@ -65,7 +71,8 @@ def _least_rate(yes: Table, no: Table, tail: float) -> Floats:
     a, b = yes.real.clip(0), no.real.clip(0)
     reach_a, reach_b = (cells.imag.clip(0) * math.log(2 * tail) ** 2 / 2 for cells in (yes, no))
     clear = np.maximum(a**2 - reach_a, 0)
-    return ratio(clear, clear + a * b + np.sqrt(clear * reach_b + b**2 * reach_a), undefined=0)
+    least = ratio(clear, clear + a * b + np.sqrt(clear * reach_b + b**2 * reach_a), undefined=0)
+    return least - np.maximum(np.sqrt(reach_a) - a, 0) / np.maximum(a + b, 1)
 
 
 def accuracy_interval(table: Table) -> Interval:
@@ -87,10 +94,11 @@ def gap_limits(tables: Table) -> GapLimits:
     def by_group(values: Floats) -> Floats:
         return np.moveaxis(values, 2, 0).reshape(tables.shape[2], len(tables), -1)
 
+    limits = _noisy_limits if np.iscomplexobj(tables) else rate_limits
     with working("bracketing gaps"):
         rates = by_group(rough_rates(successes, trials))
-        wide_low, wide_high = map(by_group, rate_limits(successes, trials, LEVEL / comparisons))
-        low, high = map(by_group, rate_limits(successes, trials, LEVEL / 2))
+        wide_low, wide_high = map(by_group, limits(successes, trials, LEVEL / comparisons))
+        low, high = map(by_group, limits(successes, trials, LEVEL / 2))
         below, above = rates - wide_low, wide_high - rates
         least = _largest_lead(rates, below, above, sign=-1)
         most = _largest_lead(rates, high - rates, rates - low, sign=1)
