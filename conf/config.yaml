@@ -57,6 +57,7 @@ bound:
   family: any  # of the ceiling: any, hull or derived
   global_notion: ${notion}
   local_notion: ${notion}
-  unit: bits  # or gap
+  unit: bits  # or gap, or ratio: a lower limit, such as 0.8
   worst_client: false
   group_blind: false
+  confidence: null  # such as 0.95: the rule of postprocess=budget keeps the budgets in the population

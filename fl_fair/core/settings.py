@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from fl_fair.core.budget import FAMILIES, Budget, Family
+from fl_fair.core.budget import FAMILIES, Budget, Family, check_confidence
 from fl_fair.core.checks import check_choice, check_flag, check_keys, check_number, check_whole
 from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError
@@ -127,10 +127,12 @@ class Postprocess:
 
     bins: int
     fit_on: str
+    deterministic: bool
 
     def __post_init__(self) -> None:
         check_bins("postprocess.bins", self.bins)
         check_choice("postprocess.fit_on", self.fit_on, ("training_and_validation", "validation"))
+        check_flag("postprocess.deterministic", self.deterministic)
 
     @classmethod
     def from_config(cls, section: object) -> "Postprocess | None":
@@ -139,8 +141,8 @@ class Postprocess:
         if name == "none":
             check_keys("postprocess", section, ["name"])
             return None
-        values = check_keys("postprocess", section, ["name", "bins", "fit_on"])
-        return cls(bins=values["bins"], fit_on=values["fit_on"])
+        values = check_keys("postprocess", section, ["name", *_names(cls)])
+        return cls(**{key: values[key] for key in _names(cls)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +200,7 @@ class Settings:
     federation: Participation
     budget: Budget
     family: Family
+    confidence: float | None
     # The resolved config that all of this was read from: what is stored, and sent to clients.
     config: Mapping[str, Any] = field(repr=False)
 
@@ -217,12 +220,31 @@ class Settings:
         check_choice("bound.family", self.family, FAMILIES)
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
+        if self.confidence is not None:
+            self._check_guarantee()
         fit_on = self.postprocess and self.postprocess.fit_on
         if fit_on == "validation" and (self.evaluate_on == fit_on or not self.split.validation):
             raise InputError(
                 "postprocess.fit_on=validation needs validation rows of its own: "
                 "split.validation must be above 0, and evaluate_on must not be validation."
             )
+
+    def _check_guarantee(self) -> None:
+        check_confidence("bound.confidence", self.confidence)
+        training, unseen = self.training, "validation rows that play no part in making the model"
+        needs = {
+            "a rule to guarantee: add postprocess=budget": self.postprocess is None,
+            f"{unseen}: split.validation must be above 0, and evaluate_on must be test": (
+                self.evaluate_on != "test" or not self.split.validation
+            ),
+            f"{unseen}, and training.keep=best and training.patience pick a round by them": (
+                training.keep == "best" or training.patience is not None
+            ),
+            "exact counts, and privacy=dp adds noise to them": self.privacy is not None,
+        }
+        for what, lacking in needs.items():
+            if lacking:
+                raise InputError(f"bound.confidence needs {what}.")
 
     @property
     def score_bins(self) -> int:
@@ -253,7 +275,8 @@ class Settings:
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
         """Validate a resolved config, given as plain data."""
         values = copy.deepcopy(dict(config))
-        keys = {entry.name for entry in fields(cls)} - {"budget", "family", "config"} | {"bound"}
+        derived = {"budget", "family", "confidence", "config"}
+        keys = {entry.name for entry in fields(cls)} - derived | {"bound"}
         check_keys("", values, sorted(keys))
         # First, because the budget's notions copy it and would take the blame.
         notion_named(values["notion"]).check_enforceable()
@@ -268,8 +291,11 @@ class Settings:
             ("federation", Participation),
         ):
             values[key] = schema(**check_keys(key, values[key], _names(schema)))
-        limits = check_keys("bound", values.pop("bound"), [*_names(Budget), "family"])
-        values["family"] = limits.pop("family")
+        limits = check_keys("bound", values.pop("bound"), [*_names(Budget), "family", "confidence"])
+        values["family"], values["confidence"] = limits.pop("family"), limits.pop("confidence")
+        if values["confidence"] is not None and values["postprocess"] is not None:
+            # The model scores its own training rows better than those of the population.
+            values["postprocess"] = replace(values["postprocess"], fit_on="validation")
         try:
             values["budget"] = Budget(**limits)
         except InputError as error:

@@ -12,7 +12,7 @@ from flwr.app import ArrayRecord, Message
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.core.cell_noise import joined_noise
 from fl_fair.core.counts import Counts
-from fl_fair.core.errors import FlFairError, RunError
+from fl_fair.core.errors import FlFairError, InputError, RunError
 from fl_fair.core.names import Name, named
 from fl_fair.core.packing import Arrays
 from fl_fair.core.score_counts import ScoreCounts, model_edges, signal_count
@@ -48,12 +48,7 @@ class Postprocessor:
     def run(self, analysis: RoundAnalysis) -> tuple[Postprocessing, Any]:
         """The result, and its entry in the summary."""
         score_counts, unheard = self._gather("Fitting the rule")
-        rule = fit_rule(
-            score_counts,
-            self.settings.budget,
-            scores_use_group=self.encoding.uses_group,
-            sensitive_columns=self.encoding.conventions.sensitive,
-        )
+        rule = self._fit(score_counts)
         counts, attendance, validation = self._judge(rule)
         rule = replace(rule, notes=(*rule.notes, *self._setting_notes(), *_unheard_note(unheard)))
         about = rule.about()
@@ -102,6 +97,26 @@ class Postprocessor:
         screening.conclude("Saving the personal models", minimum=0)
         answered = self.roster.in_order(screening.accepted)
         return {self.roster.label(node): screening.accepted[node] for node in answered}
+
+    def _fit(self, counts: ScoreCounts) -> Rule:
+        settings = self.settings
+        assert settings.postprocess is not None
+        try:
+            return fit_rule(
+                counts,
+                settings.budget,
+                confidence=settings.confidence,
+                deterministic=settings.postprocess.deterministic,
+                scores_use_group=self.encoding.uses_group,
+                sensitive_columns=self.encoding.conventions.sensitive,
+            )
+        except InputError as error:
+            if settings.confidence is None:
+                raise
+            share = settings.split.validation
+            raise InputError(
+                f"{error} The fitting rows are the validation rows: split.validation is {share}."
+            ) from None
 
     def _gather(self, stage: str) -> tuple[ScoreCounts, list[Name]]:
         """Every enrolled client's counts by score bin, and those whose counts are left at zero."""
