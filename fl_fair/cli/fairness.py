@@ -1,0 +1,107 @@
+"""What `audit` and `fix` share: files of rows or of counts, and the budget to hold them to."""
+
+import warnings
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from fl_fair.cli.arguments import (
+    add_column_arguments,
+    add_notion_arguments,
+    column_options_in,
+    file_path,
+    number,
+    read_files,
+)
+from fl_fair.core.budget import DEFAULT_BUDGET, UNITS, Budget
+from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
+from fl_fair.files.formats import READABLE, parquet_parts
+
+if TYPE_CHECKING:
+    from fl_fair.core.counts import Counts
+    from fl_fair.files.inputs import Inputs
+
+_EXAMPLES = {"gap": "0.05 for 5 percentage points", "ratio": "0.8 for the four-fifths rule"}
+
+
+def add_input_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        type=file_path,
+        metavar="FILE",
+        help=f"{READABLE} with a row a person, or files from `fl-fair count`",
+    )
+    add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
+    add_column_arguments(parser)
+
+
+def add_budget_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("fairness", argument_default=SUPPRESS).add_argument
+    add_notion_arguments(add, DEFAULT_NOTION)
+    for side in ("global", "local"):
+        add(
+            f"--{side}-budget",
+            type=budget,
+            metavar="LIMIT",
+            help=f"on {side} disparity, or none (default: 0.001)",
+        )
+    add("--unit", choices=UNITS, help="of the budgets (default: bits)")
+    add("--worst-client", action="store_true", help="hold every client to the local budget")
+    add("--group-blind", action="store_true", help="only fixes that do not use the group")
+
+
+def budget_in(given: Namespace) -> Budget:
+    chosen = {f.name: getattr(given, f.name) for f in fields(Budget) if f.name in given}
+    notions: dict[str, Any] = dict.fromkeys(("global_notion", "local_notion"), given.notion)
+    budget = Budget(**notions | chosen)
+    unset = [side for side in ("global", "local") if f"{side}_budget" not in chosen]
+    if unset and budget.unit in _EXAMPLES:
+        raise InputError(
+            f"The default budgets are meant in bits. With --unit {budget.unit}, give "
+            f"--{unset[0]}-budget too, such as {_EXAMPLES[budget.unit]}, or none."
+        )
+    return Budget(**vars(budget) | {f"{side}_budget": DEFAULT_BUDGET for side in unset})
+
+
+def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:
+    """The files, and the counts of all their rows, with what the budget's notions need."""
+    from fl_fair.files.pooling import pool
+
+    notions = [NOTIONS[name] for name in (given.notion, budget.global_notion, budget.local_notion)]
+    directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
+    inputs = _read(given)
+    counts = pool(inputs, positive=given.positive, needs_positive=directed)
+    if not counts.has_labels and (others := [each.name for each in notions if each.needs_labels]):
+        raise InputError(f"{others[0]} needs the true classes. Give --label, at each site too.")
+    return inputs, counts
+
+
+def _read(given: Namespace) -> "Inputs":
+    from fl_fair.files.counts_file import is_counts_file
+
+    # Before the columns, which a mistyped counts file does not need.
+    for path in given.files:
+        if not path.exists():
+            raise MissingFileError(f"There is no file {path}.")
+        if path.is_dir() and not parquet_parts(path):
+            raise InputError(
+                f"{path} is a folder, and not one Parquet table. Name its files, or for a run use "
+                "`fl-fair report`."
+            )
+    only_counts = all(map(is_counts_file, given.files))
+    if only_counts and (unused := column_options_in(given)):
+        warnings.warn(
+            f"Ignored {', '.join(unused)}: counts files are used as they were counted.",
+            FlFairWarning,
+            stacklevel=1,
+        )
+    mixed = given.mixed_thresholds
+    return read_files(given, only_counts=only_counts, mixed_thresholds=mixed, bin_scores=True)
+
+
+def budget(text: str) -> float | None:
+    """A limit, or `None` for no limit. argparse shows this function's name in its errors."""
+    return None if text.lower() in ("none", "null") else number(text)
