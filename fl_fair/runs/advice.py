@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP
+from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import brief
@@ -47,20 +48,25 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
 
 def rare_label_advice(counts: Counts, settings: Settings) -> str | None:
     """What to try if the model all but ignores a rare class, which makes any model look fair."""
-    training, confusion = settings.training, counts.array.sum(axis=(0, 1))
-    rows = confusion.sum(axis=1)
-    rare = (rows > 0) & (rows < 0.3 * rows.sum() / len(rows))
-    ignored = rare & (confusion.sum(axis=0) <= 0.1 * rows)
+    training, confusion = settings.training, cells_of(counts).sum(axis=(0, 1))
+    rows = confusion.real.sum(axis=1).clip(0)
+    rare = has_rows(confusion.sum(axis=1)) & (rows < 0.3 * rows.sum() / len(rows))
+    ignored = rare & (confusion.real.sum(axis=0) <= 0.1 * rows)
     if training.class_weights is not None or training.threshold != 0.5 or not ignored.any():
         return None
     at = int(ignored.argmax())
     share = rows[at] / rows.sum()
     threshold = share if at == counts.positive else 1 - share
     other = f" (or training.threshold={threshold:.3g})" * (len(rows) == 2)
+    remedy = f"{other}, try next: training.class_weights=balanced"
+    if settings.privacy:  # which refuses weights that come from the rows
+        if len(rows) > 2:
+            return None
+        remedy = f", try next: training.threshold={threshold:.3g}"
     return (
         f"The model hardly ever predicts {brief(counts.classes[at])}, which {share:.1%} of the "
         f"rows have, so its balanced accuracy is {balanced_accuracy(counts):.1%}. To make that "
-        f"class count{other}, try next: training.class_weights=balanced"
+        f"class count{remedy}"
     )
 
 

@@ -217,13 +217,14 @@ def _agree(stored: Measures, counts: Counts) -> bool:
     if stored.accuracy is None or counts.accuracy is None:
         return False
     table = (counts.array, stored.notion, counts.positive)
-    pairs = (
+    pairs = [
         (stored.accuracy, counts.accuracy),
-        (stored.global_disparity, information.global_disparity(*table)),
-        (stored.local_disparity, information.local_disparity(*table)),
         (stored.global_disparity, stored.unique + stored.redundant),
         (stored.local_disparity, stored.unique + stored.masked),
-    )
+    ]
+    if counts.noise is None:  # Those of noisy counts rest on draws that NumPy may change.
+        pairs.append((stored.global_disparity, information.global_disparity(*table)))
+        pairs.append((stored.local_disparity, information.local_disparity(*table)))
     return all(abs(value - expected) < 1e-6 for value, expected in pairs)
 
 
