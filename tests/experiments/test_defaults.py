@@ -15,6 +15,8 @@ def test_missing_keys_get_what_hydra_gives_them(choice):
     config = load_settings([choice, "notion=equalized_odds"]).config
     named = {"data", "model", "partition", choice.partition("=")[0]}
     bare = {group: {"name": config[group]["name"]} for group in named}
+    if choice in ("strategy=budget", "privacy=dp"):  # Their runs store the schedule that they set.
+        bare |= {key: config[key] for key in ("rounds", "training")}
     assert with_defaults(bare | {"notion": "equalized_odds", "bound": {}}) == config
 
 
