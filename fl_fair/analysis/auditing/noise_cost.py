@@ -44,13 +44,16 @@ class NoiseCost:
         start = f"The counts hold privacy noise (epsilon {level})"
         if self.global_widening is None or self.local_widening is None:
             return f"{start}, which hides nearly all that they would say."
+        start += ", and the figures allow for it."
+        if max(self.global_widening, self.local_widening) < 1.01:
+            return f"{start} It widens the error bars of rates by less than 1%."
         cost = f"{self.global_widening:.2f} times as wide"
         worth = f"{self.global_rows:,} exact rows"
         if self.local_rows != self.global_rows:
             cost += f" overall, and {self.local_widening:.2f} times as wide within clients"
             worth += f" overall and {self.local_rows:,} within clients"
         return (
-            f"{start}, and the figures allow for it. It makes the error bars of rates about "
+            f"{start} It makes the error bars of rates about "
             f"{cost}, so the counts are worth about {worth}."
         )
 
