@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
-import numpy as np
-
 from fl_fair.analysis.audit import Audit, as_plain, audit_within
+from fl_fair.analysis.auditing.breakdown import Flag
 from fl_fair.analysis.auditing.calibration import Calibration, calibrate
 from fl_fair.analysis.auditing.changes import Change, find_changes
 from fl_fair.analysis.auditing.findings import Outcome
@@ -14,14 +13,12 @@ from fl_fair.analysis.auditing.impact import find_reference, matching_groups
 from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Table
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, listed
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.progress import working
-from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.files import pooling
 from fl_fair.files.inputs import Inputs
 
@@ -61,13 +58,14 @@ class Survey:
             yield from ((each, period, audit) for period, audit in each.periods.items())
 
     @property
-    def worst_outcome(self) -> Outcome:
-        return min((audit.outcome for _, _, audit in self.audits()), key=OUTCOMES.index)
+    def worst(self) -> tuple["Survey", str | None, Audit]:
+        """The first of `audits` with the worst outcome."""
+        return min(self.audits(), key=lambda entry: OUTCOMES.index(entry[2].outcome))
 
     def to_dict(self) -> dict[str, Any]:
         """The audit's own keys, and those of the breakdowns."""
         return self.audit.to_dict() | {
-            "worst_outcome": self.worst_outcome,
+            "worst_outcome": self.worst[2].outcome,
             "unknown_rows": self.unknown_rows,
             "calibration": as_plain(self.calibration),
             "periods": {
@@ -88,41 +86,37 @@ def survey(
     seed: int = 0,
     reference: str | None = None,
     each: bool = False,
+    flags: tuple[Flag, ...] = (),
 ) -> Survey:
-    """Audit the pooled `counts` of the `inputs`, and with `each`, every sensitive column alone."""
+    """Audit the pooled `counts` of the `inputs`, and with `each`, every sensitive column alone.
+
+    `flags` are cautions about the inputs, which every audit gets.
+    """
     alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
     tables = {column: own for column, (_, own) in alone.items()}
     references = _references(reference, inputs.sensitive, counts, tables)
-    scores = pooling.score_counts(inputs, counts)
-    turned = scores is not None and any(pooling.turned(inputs, counts))
     notions = {notion, budget.global_notion, budget.local_notion}
 
-    def one(files: Inputs, own: Counts, binned: ScoreCounts | None, named: Name | None) -> Survey:
-        # A column alone may have rows that the intersection, and so its score bins, lack.
-        priced = (
-            binned if binned and (binned.groups, binned.rows) == (own.groups, own.rows) else None
-        )
-        audit = audit_within(own, budget, notion=notion, seed=seed, scores=priced, reference=named)
+    def one(files: Inputs, own: Counts, named: Name | None) -> Survey:
+        scores, turned = pooling.score_counts(files, own), any(pooling.turned(files, own))
+        audit = audit_within(own, budget, notion=notion, seed=seed, scores=scores, reference=named)
         by_period, periods = _comparable_periods(files, own, notions, inputs), {}
         with working("auditing periods", len(by_period)) as work:
             for period, part in by_period.items():
                 found = audit_within(part, budget, notion=notion, seed=seed, price=False)
-                periods[period] = replace(found, reference=named)
+                periods[period] = replace(found, reference=named, flags=flags + found.flags)
                 work.done += 1
         return Survey(
             columns=files.sensitive,
-            audit=audit,
+            audit=replace(audit, flags=flags + audit.flags),
             unknown_rows=files.rows_of_unknown_group,
-            calibration=binned and calibrate(binned, turned=turned),
+            calibration=scores and calibrate(scores, turned=turned),
             periods=periods,
             changes=find_changes(by_period, notion, named, LEVEL / (1 + len(alone))),
         )
 
-    parts = {}
-    for column, (files, own) in alone.items():
-        binned = scores and _by_column(scores, inputs.sensitive.index(column), own)
-        parts[column] = one(files, own, binned, references.get(column))
-    return replace(one(inputs, counts, scores, references.get(None)), each=parts)
+    parts = {column: one(*alone[column], references.get(column)) for column in alone}
+    return replace(one(inputs, counts, references.get(None)), each=parts)
 
 
 def _references(
@@ -159,17 +153,3 @@ def _comparable_periods(
         if message not in notes.notes:
             notes.note(message)
     return kept
-
-
-def _by_column(scores: ScoreCounts, position: int, alone: Counts) -> ScoreCounts:
-    """The intersection's score bins, added up by one of its columns."""
-    parts = [group[position] if isinstance(group, tuple) else group for group in scores.groups]
-    groups = tuple(sorted(set(parts), key=lambda name: (*alone.groups, name).index(name)))
-
-    def added(cells: Table) -> Table:
-        result = np.zeros((len(groups), *cells.shape[1:]), dtype=cells.dtype)
-        np.add.at(result, list(map(groups.index, parts)), np.asarray(cells))
-        return result
-
-    noise = scores.noise and scores.noise.map(added)
-    return replace(scores, groups=groups, array=added(scores.array), noise=noise)

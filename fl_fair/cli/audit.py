@@ -3,11 +3,13 @@
 import json
 import sys
 from argparse import ArgumentParser
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import (
     add_figure_arguments,
     add_reading_arguments,
+    check_folder,
     check_outputs,
     file_path,
     new_parser,
@@ -15,6 +17,10 @@ from fl_fair.cli.arguments import (
 )
 from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, read_pooled
 from fl_fair.core.checks import check_whole
+from fl_fair.core.text import printable
+
+if TYPE_CHECKING:
+    from fl_fair.analysis.survey import Survey
 
 
 def main(arguments: list[str]) -> int:
@@ -23,32 +29,47 @@ def main(arguments: list[str]) -> int:
     check_whole("--seed", given.seed, least=0)
     check_outputs(given.report, given)
 
-    from fl_fair.analysis.audit import audit_within
-    from fl_fair.files.pooling import score_counts
+    from fl_fair.analysis.survey import survey
+    from fl_fair.report.impact_file import check_impact_path, write_impact
+    from fl_fair.report.measures import highlights
     from fl_fair.report.subject import subject_of_audit
     from fl_fair.report.terminal import print_audit
 
+    if given.csv is not None:
+        check_folder(given.csv.parent)
+        check_impact_path(given.csv)
     inputs, counts = read_pooled(given, budget)
-    scores = score_counts(inputs, counts)
-    result = audit_within(
-        counts,
-        budget,
-        notion=given.notion,
-        seed=given.seed,
-        scores=scores,
-        reference=given.reference,
-    )
-    columns = ("label", "prediction", "score", "threshold", "client", "weight")
-    subject = subject_of_audit(result, inputs.to_dict(), {key: vars(given)[key] for key in columns})
+    options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
+    found = survey(inputs, counts, budget, **options)
+    columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
+    used = {key: vars(given)[key] for key in (*columns, "reference")}
+    subject = subject_of_audit(found.audit, inputs.to_dict(), used)
+    subject = replace(subject, survey=found, highlights=list(highlights(found)))
     if given.json:
         read: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
         # In ASCII, so that it stays valid whatever the encoding of a pipe.
-        print(json.dumps(result.to_dict() | read, indent=2, allow_nan=False))
+        print(json.dumps(found.to_dict() | read, indent=2, allow_nan=False))
     else:
         print_audit(subject)
+    if given.csv is not None:
+        write_impact(found, given.csv, given.files)
+        print(f"Wrote {printable(str(given.csv))}", file=sys.stderr)
     for path in write_outputs(subject, given.report, given):
         print(f"Wrote {path}", file=sys.stderr)
-    return 0
+    return 0 if given.fail_on is None else _status(found, given.fail_on)
+
+
+def _status(found: "Survey", fail_on: str) -> int:
+    """3 if any audit has this outcome or a worse one, with a line that says which."""
+    from fl_fair.analysis.survey import OUTCOMES
+
+    part, period, audit = found.worst
+    if OUTCOMES.index(audit.outcome) > OUTCOMES.index(fail_on):
+        return 0
+    where = f"by {part.title}" + ("" if period is None else f" in {period}")
+    message = f"fl-fair: --fail-on {fail_on}: the outcome {where} is {audit.outcome}."
+    print(printable(message), file=sys.stderr)
+    return 3
 
 
 def _parser() -> ArgumentParser:
@@ -62,6 +83,13 @@ def _parser() -> ArgumentParser:
     add_figure_arguments(parser)
     add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")
     add("--reference", metavar="GROUP", help="for impact ratios (default: the best-off group)")
+    add("--csv", type=file_path, metavar="FILE", help="write the selection rates and impact ratios")
+    add("--each", action="store_true", help="also audit each sensitive column alone")
+    add(
+        "--fail-on",
+        choices=("over", "concern", "unproven"),
+        help="exit with 3 at this outcome or a worse one",
+    )
 
     add_budget_arguments(parser)
     add_reading_arguments(parser)

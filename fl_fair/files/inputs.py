@@ -57,6 +57,13 @@ class Inputs:
             for column, role in roles
         }
 
+    @property
+    def rows_of_unknown_group(self) -> int | None:
+        """The rows that lack the value of any sensitive column, or `None` as in `unknown_rows`."""
+        parts = [tally.unknown for tally in self.tallies.values() if tally.unknown is not None]
+        known = len(parts) == len(self.tallies)
+        return sum(int(part["rows"].sum()) for part in parts) if known else None
+
     def alone(self, column: str) -> "Inputs":
         """What reading the files by this one of the sensitive columns would have given."""
         tallies = {path: tally.alone(column) for path, tally in self.tallies.items()}

@@ -2,13 +2,14 @@
 
 import csv
 import io
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
 from fl_fair.analysis.auditing.impact import Impact
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import Name, display
+from fl_fair.core.names import Name, display, listed
 from fl_fair.core.storage import make_folder, write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.report.measures import place_rows, remarks
@@ -32,10 +33,11 @@ def check_impact_path(path: Path) -> None:
                 )
 
 
-def write_impact(survey: Survey, path: Path, source: str) -> None:
+def write_impact(survey: Survey, path: Path, files: Sequence[Path]) -> None:
     """A row for each group of each audit and place, and one for the rows of unknown group."""
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS)
+    source = listed([file.name for file in files], quoted=False)
     fixed = {"audited_on": date.today().isoformat(), "source": _cell(source)}
     for part, period, audit in survey.audits():
         about = fixed | {"sensitive": _cell(part.title), "period": _cell(period)}
