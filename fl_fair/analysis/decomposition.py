@@ -112,8 +112,8 @@ def net_decomposition(counts: Counts, notion: NotionName, solver: Solver = "auto
         return parts
     pooled, local = (float(tables.information[0]) for tables in noisy)
     unique = min(max(pooled - parts.redundant, 0.0), local)
-    totals = {"global_disparity": pooled, "local_disparity": local}
-    return replace(parts, **totals, unique=unique, redundant=pooled - unique, masked=local - unique)
+    parts = replace(parts, global_disparity=pooled, local_disparity=local)
+    return replace(parts, unique=unique, redundant=pooled - unique, masked=local - unique)
 
 
 def decompose_table(tables: Table, notion: NotionName, solver: Solver = "auto") -> Decomposition:
