@@ -21,7 +21,7 @@ from fl_fair.runs.summary import delivered_figures
 # The falling learning rate steadies the methods that steer from round to round.
 SCHEDULE = (
     "rounds=20 training.epochs=1 training.batch_size=512 training.learning_rate=0.005 "
-    "training.schedule=cosine"
+    "training.schedule=cosine training.weight_decay=0.0"
 )
 FEDERATIONS = {
     "Adult, iid": "partition=iid",
@@ -104,7 +104,8 @@ def measure(folder, common, entry, seeds):
     own = tuned(folder, common, entry)
     found = [delivered_figures(job(folder, common, f"{own} seed={seed}")) for seed in seeds]
     figures = np.array([[each[key] for key in FIGURES] for each in found])
-    print(f"  {own or 'strategy=fedavg'}: {figures.mean(axis=0).round(4)}", flush=True)
+    means = ", ".join(f"{mean:.4f}" for mean in figures.mean(axis=0))
+    print(f"  {own or 'strategy=fedavg'}: {means}", flush=True)
     return figures
 
 

@@ -1,7 +1,7 @@
 """fl-fair beside FedFACT's published figures, on Adult and COMPAS, split as in the field.
 
-The rule's budgets and the baselines' settings are chosen on validation rows, which then rejoin the
-training rows. Finished runs are kept in the folder. It exits with 1 if a published figure is ahead.
+Settings are chosen on validation rows, which then rejoin the training rows. Finished runs are kept
+in the folder. It exits with 1 if a published figure is ahead.
 """
 
 import argparse
@@ -17,14 +17,14 @@ from fl_fair.runs.summary import counts_by_stage, delivered_figures
 SETTING = (
     "partition=dirichlet partition.clients=5 partition.concentration=1 partition.balanced=true "
     "partition.min_group_rows=20 split.test=0.4 model=logistic rounds=20 training.epochs=1 "
-    "training.learning_rate=0.02 training.schedule=cosine bound.unit=gap"
+    "training.learning_rate=0.02 training.schedule=cosine training.weight_decay=0.0 bound.unit=gap"
 )
 SEARCHING, FINAL = "split.validation=0.15", "split.validation=0"
 FIGURES = ("accuracy", "global_gap", "worst_client_gap")
 # Each data set's overrides, and the `FIGURES` published for FedFACT's post-processing.
 DATA = {
     "Adult": ("training.batch_size=512", (0.8274, 0.0134, 0.0274)),
-    "COMPAS": ("data=compas data.use_score=true", (0.6733, 0.0139, 0.0641)),
+    "COMPAS": ("data=compas data.use_score=true training.batch_size=64", (0.6733, 0.0139, 0.0641)),
 }
 COMPARED = ("FedAvg", "FairFed + reweighing", "FedFB", "FedFACT")
 
@@ -39,7 +39,13 @@ BUDGETED = {
     "rule": f"postprocess=budget {AS_PUBLISHED}",
     "deterministic rule": f"postprocess=budget postprocess.deterministic=true {AS_PUBLISHED}",
 }
-CANDIDATES = [budgets(overall, local) for overall in (0.01, 0.001) for local in (overall, "null")]
+# LoGoFair's code gives its logistic regression COMPAS's numbers in bands. An MLP needs none.
+CANDIDATES = [
+    f"{model}{budgets(overall, local)}"
+    for model in ("", "model=mlp training.learning_rate=0.003 ")
+    for overall in (0.01, 0.001)
+    for local in (overall, "null")
+]
 
 
 def figures(runs):
@@ -60,7 +66,7 @@ def fair_gaps(run, draws=10_000):
     return overall.mean(), worst.mean()
 
 
-def chosen_budgets(folder, common, seeds, least_accuracy):
+def chosen_setting(folder, common, seeds, least_accuracy):
     """Of the candidates that are accurate enough on validation rows, that with the least gaps."""
     common = f"{common} {SEARCHING} evaluate_on=validation postprocess=budget"
     tried = {
@@ -91,7 +97,7 @@ def compare(folder, common, seeds, published):
         row(name, runs(f"{own} {AS_PUBLISHED}"))
     for name, own in BUDGETED.items():
         row(name, runs(own))
-    best = chosen_budgets(folder, common, seeds, published[0])
+    best = chosen_setting(folder, common, seeds, published[0])
     ours = row(f"rule, `{best}`", runs(f"postprocess=budget {best}"))
     print(f"| FedFACT, as published | {100 * published[0]:.2f} | {published[1]} | {published[2]} |")
     ahead = (ours - published) * [1, -1, -1] > 0
