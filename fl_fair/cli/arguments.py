@@ -180,6 +180,15 @@ def add_figure_arguments(parser: ArgumentParser) -> None:
     add("--format", choices=FIGURE_FORMATS, help="of the figures (default: png)")
 
 
+def add_suppression_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--suppress-below",
+        type=int,
+        metavar="N",
+        help="leave a group with fewer rows at a client out of every figure, before you publish",
+    )
+
+
 def check_outputs(page: Path | None, given: Namespace) -> None:
     """Refuse a bad place for the page or the figures, before any work is done.
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from fl_fair.cli.arguments import (
     add_figure_arguments,
     add_reading_arguments,
+    add_suppression_argument,
     check_folder,
     check_outputs,
     file_path,
     new_parser,
     write_outputs,
 )
-from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, read_pooled
+from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, pooled, read
 from fl_fair.core.checks import check_whole
 from fl_fair.core.text import printable
 
@@ -28,27 +29,31 @@ def main(arguments: list[str]) -> int:
     budget = budget_in(given)
     check_whole("--seed", given.seed, least=0)
     check_outputs(given.report, given)
+    if (least := given.suppress_below) is not None:
+        check_whole("--suppress-below", least, least=1)
 
     from fl_fair.analysis.survey import survey
     from fl_fair.report.impact_file import check_impact_path, write_impact
     from fl_fair.report.measures import highlights
     from fl_fair.report.subject import subject_of_audit
+    from fl_fair.report.suppression import inputs_without_small
     from fl_fair.report.terminal import print_audit
 
     if given.csv is not None:
         check_folder(given.csv.parent)
         check_impact_path(given.csv)
-    inputs, counts = read_pooled(given, budget)
+    inputs, flags = inputs_without_small(read(given), least)
+    counts = pooled(inputs, given, budget)
     options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
-    found = survey(inputs, counts, budget, **options)
+    found = survey(inputs, counts, budget, **options, flags=flags)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
     used = {key: vars(given)[key] for key in (*columns, "reference")}
     subject = subject_of_audit(found.audit, inputs.to_dict(), used)
     subject = replace(subject, survey=found, highlights=list(highlights(found)))
     if given.json:
-        read: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
+        about: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
         # In ASCII, so that it stays valid whatever the encoding of a pipe.
-        print(json.dumps(found.to_dict() | read, indent=2, allow_nan=False))
+        print(json.dumps(found.to_dict() | about, indent=2, allow_nan=False))
     else:
         print_audit(subject)
     if given.csv is not None:
@@ -81,6 +86,7 @@ def _parser() -> ArgumentParser:
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=file_path, metavar="FILE", help="write an HTML report")
     add_figure_arguments(parser)
+    add_suppression_argument(parser)
     add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")
     add("--reference", metavar="GROUP", help="for impact ratios (default: the best-off group)")
     add("--csv", type=file_path, metavar="FILE", help="write the selection rates and impact ratios")

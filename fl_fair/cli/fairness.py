@@ -68,18 +68,22 @@ def budget_in(given: Namespace) -> Budget:
 
 def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:
     """The files, and the counts of all their rows, with what the budget's notions need."""
+    inputs = read(given)
+    return inputs, pooled(inputs, given, budget)
+
+
+def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
     from fl_fair.files.pooling import pool
 
     notions = [NOTIONS[name] for name in (given.notion, budget.global_notion, budget.local_notion)]
     directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
-    inputs = _read(given)
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
     if not counts.has_labels and (others := [each.name for each in notions if each.needs_labels]):
         raise InputError(f"{others[0]} needs the true classes. Give --label, at each site too.")
-    return inputs, counts
+    return counts
 
 
-def _read(given: Namespace) -> "Inputs":
+def read(given: Namespace) -> "Inputs":
     from fl_fair.files.counts_file import is_counts_file
 
     # Before the columns, which a mistyped counts file does not need.

@@ -4,24 +4,30 @@ from argparse import ArgumentParser
 
 from fl_fair.cli.arguments import (
     add_figure_arguments,
+    add_suppression_argument,
     check_outputs,
     file_path,
     new_parser,
     write_outputs,
 )
+from fl_fair.core.checks import check_whole
 from fl_fair.runs import layout
 
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_args(arguments)
+    if (least := given.suppress_below) is not None:
+        check_whole("--suppress-below", least, least=1)
 
     from fl_fair.report.subject import subject_of_run
+    from fl_fair.report.suppression import subject_without_small
     from fl_fair.runs.reading import read_run
 
     run = read_run(given.run)
     page = given.output or run.path / layout.REPORT
     check_outputs(page, given)
-    for path in write_outputs(subject_of_run(run), page, given):
+    subject = subject_of_run(run) if least is None else subject_without_small(run, least)
+    for path in write_outputs(subject, page, given):
         print(path)
     return 0
 
@@ -32,4 +38,5 @@ def _parser() -> ArgumentParser:
     add("run", type=file_path, metavar="RUN", help="a run directory")
     add("-o", "--output", type=file_path, metavar="FILE", help="default: RUN/report.html")
     add_figure_arguments(parser)
+    add_suppression_argument(parser)
     return parser

@@ -10,6 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fl_fair.analysis.auditing import diagnosis, wording
+from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.opening import picture, who
 from fl_fair.analysis.bound import problem_of, score_problem
@@ -146,10 +147,12 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
 
 def _files_table(subject: Subject) -> tables.TextTable:
     """The audited files, with the checksums by which anybody can tell that they have the same."""
+    # Guessing the few rows that are left out would be a way to match a checksum.
+    hidden = subject.audit is not None and has_flag(subject.audit.flags, "suppressed")
     rows = []
     for name, count in subject.files:
         checksum = ""
-        if (path := Path(name)).is_file():
+        if (path := Path(name)).is_file() and not hidden:
             with path.open("rb") as file:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
         rows.append(tables.Row(name, [formats.whole(count), checksum]))

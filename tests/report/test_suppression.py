@@ -1,0 +1,144 @@
+"""Two inputs that differ only in a hidden cell's outcomes must publish the same."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fl_fair as ff
+from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.recorder import Attendance, Round
+from tests.cli.predictions import COLUMNS, command, predictions
+from tests.report.pages import Page, unfair
+from tests.report.test_run_pages import ANALYSIS, CONFIG
+from tests.small_runs import small_run
+
+HIDE = "--suppress-below 10"
+
+
+@pytest.fixture(autouse=True)
+def _here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def published(capsys, *lines):
+    """All that the commands print and write under `out`, but for the time of day."""
+    shutil.rmtree("out", ignore_errors=True)
+    Path("out").mkdir()
+    outcomes = [command(capsys, line) for line in lines]
+    assert [outcome.status for outcome in outcomes] == [0] * len(lines), outcomes[0].err
+    texts = {line: each.out + each.err for line, each in zip(lines, outcomes, strict=True)}
+    texts |= {str(path): path.read_text("utf-8") for path in Path("out").rglob("*.*")}
+    return {key: re.sub(r"Audited on [^,]*", "", text) for key, text in texts.items()}
+
+
+def with_secret(outcome, size=4, **cell):
+    """Rows in which one cell holds only a few people, who all have that outcome."""
+    rows = predictions(2400).assign(month=np.tile(["2024-01", "2024-02"], 1200))
+    (inside,) = np.nonzero((rows[list(cell)] == list(cell.values())).all(axis=1).to_numpy())
+    rows.loc[inside, ["y", "p", "score"]] = [outcome, outcome, 0.01 + 0.98 * outcome]
+    return rows.drop(inside[size:])
+
+
+def test_no_output_of_an_audit_depends_on_a_hidden_cell(capsys):
+    columns = "--label y --score score --threshold 0.5 --sensitive sex age --client site"
+    audit = f"audit rows.csv {columns} --each --period month"
+    files = "--report out/a.html --figures out --format svg --csv out/a.csv"
+    found = []
+    for outcome in (0, 1):
+        # Its site, its month, its sex and its age all have many other rows.
+        rows = with_secret(outcome, site="a", sex="Male", age="old", month="2024-02")
+        rows.to_csv("rows.csv", index=False)
+        found.append(published(capsys, f"{audit} {HIDE} {files}", f"{audit} {HIDE} --json"))
+    assert found[0] == found[1] and len(found[0]) > 8
+    result = json.loads(found[0][f"{audit} {HIDE} --json"])
+    assert result["rows"] == result["input"]["files"][0]["rows"] == len(rows) - 4
+    assert "no formal guarantee" in Page(Path("out/a.html")).text("header")
+
+
+def test_the_secret_shows_without_the_option_and_its_size_does_not_with_it(capsys):
+    line = f"audit rows.csv {COLUMNS} --client site --json --global-budget none --local-budget none"
+    plain, hidden = [], []
+    for outcome, size in ((0, 9), (1, 9), (1, 2), (1, 10)):
+        with_secret(outcome, size, site="a", sex="Male").to_csv("rows.csv", index=False)
+        plain.append(command(capsys, line).json)
+        hidden.append(command(capsys, f"{line} {HIDE}").json)
+    assert plain[0]["groups"] != plain[1]["groups"]
+    assert hidden[0] == hidden[1] == hidden[2]
+    assert hidden[3]["groups"] == plain[3]["groups"] != hidden[0]["groups"]
+
+
+def test_rows_that_lack_one_column_do_not_show_in_the_other_alone(capsys):
+    found = []
+    for outcome in (0, 1):
+        rows = predictions()
+        rows.loc[:2, ["age", "y", "p"]] = [None, outcome, outcome]
+        rows.to_csv("rows.csv", index=False)
+        line = f"audit rows.csv {COLUMNS} age --each --drop-missing --json"
+        found.append([command(capsys, f"{line} {option}").json for option in (HIDE, "")])
+    assert found[0][0] == found[1][0] and found[0][1] != found[1][1]
+
+
+def test_sites_counts_files_are_judged_by_their_sum(capsys):
+    rows = with_secret(1, 12, site="a", sex="Male")
+    rows.to_csv("all.csv", index=False)
+    secret = rows.index[(rows.site == "a") & (rows.sex == "Male")]
+    rows.drop(secret[:6]).to_csv("one.csv", index=False)
+    rows.loc[secret[:6]].to_csv("two.csv", index=False)
+    parts = command(capsys, f"audit one.csv two.csv {COLUMNS} --client site {HIDE} --json").json
+    assert parts["rows"] == len(rows)
+    command(capsys, f"count all.csv {COLUMNS} --client site -o all.json")
+    assert (
+        command(capsys, "audit all.json --suppress-below 13 --json").json["rows"] == len(rows) - 12
+    )
+
+
+def test_leaving_out_a_wronged_group_does_not_make_the_outcome_within(capsys):
+    fair = pd.DataFrame({"sex": ["f", "f", "m", "m"] * 5000, "p": [0, 1] * 10_000})
+    pd.concat([fair, pd.DataFrame({"sex": ["x"] * 25, "p": 0})]).to_csv("rows.csv", index=False)
+    line = "audit rows.csv --prediction p --sensitive sex --json"
+    assert command(capsys, line).json["outcome"] in ("concern", "over")
+    hidden = command(capsys, f"{line} --suppress-below 30").json
+    assert hidden["outcome"] == "unproven" and "left out" in hidden["verdict"]
+    assert [group["name"] for group in hidden["groups"]] == ["f", "m"]
+    fair.to_csv("rows.csv", index=False)
+    assert command(capsys, f"{line} --suppress-below 30").json["outcome"] == "within"
+
+
+def test_no_output_of_a_runs_report_depends_on_a_hidden_cell(capsys):
+    found = []
+    for cell in ([[5, 0], [0, 0]], [[0, 2], [0, 3]]):
+        table = unfair().array.copy()
+        table[0, 1] = cell
+        counts = ff.Counts(table)
+        shutil.rmtree("run", ignore_errors=True)
+        with RunDirectory(Path("run"), CONFIG) as directory:
+            figures = ANALYSIS.figures(counts) | {"validation_accuracy": counts.accuracy}
+            directory.add_round(
+                Round(number=1, counts=counts, figures=figures, attendance=Attendance())
+            )
+            directory.complete(ANALYSIS.conclude(counts))
+        found.append(
+            published(capsys, f"report run {HIDE} -o out/a.html --figures out --format svg")
+        )
+    assert found[0] == found[1]
+    assert Page(Path("out/a.html")).text("header").startswith("Run run · 1,500 rows")
+
+
+def test_a_run_with_a_rule_is_reported_without_its_small_cells(capsys, tmp_path):
+    run = small_run(tmp_path / "run", "postprocess=budget")
+    sizes = np.sort(run.postprocessing.counts.array.sum(axis=(2, 3)), axis=None)
+    assert command(capsys, f"report run --suppress-below {sizes[0] + 1}").status == 0
+    left = sizes[sizes > sizes[0]].sum()
+    assert f" {left} test rows" in Page(tmp_path / "run" / "report.html").text("header")
+
+
+@pytest.mark.parametrize(("least", "cause"), [(0, "at least 1"), (10_000, "fewer than two groups")])
+def test_a_limit_that_cannot_work_is_named(capsys, least, cause):
+    predictions().to_csv("rows.csv", index=False)
+    outcome = command(capsys, f"audit rows.csv {COLUMNS} --suppress-below {least}")
+    assert (outcome.status, outcome.out) == (2, "") and cause in outcome.err
