@@ -227,9 +227,7 @@ def subject_of_run(run: RunFiles) -> Subject:
         audit=audits[-1],
         before=audits[0] if len(audits) > 1 else None,
         advice=(f"{sentence}{mark.strip()}", overrides) if mark else None,
-        guarantee=getattr(run.postprocessing.rule, "guarantee", None)
-        if run.postprocessing
-        else None,
+        guarantee=run.postprocessing.rule.guarantee if run.postprocessing else None,
     )
 
 
@@ -237,6 +235,7 @@ def analysis_of(run: RunFiles) -> RoundAnalysis:
     """The notion, budget and family that the run was analysed with."""
     try:
         limits = dict(run.config["bound"])
+        limits.pop("confidence", None)  # It is for fitting a rule, and no part of the budget.
         family, notion, seed = limits.pop("family"), run.config["notion"], run.config["seed"]
         return RoundAnalysis(notion=notion, budget=Budget(**limits), family=family, seed=seed)
     except (KeyError, TypeError, ValueError) as error:
