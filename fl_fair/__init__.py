@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fl_fair.core.counts import Counts
     from fl_fair.experiments.python_run import run
     from fl_fair.experiments.results import load_run
+    from fl_fair.files.pooling import read_counts
     from fl_fair.methods._method import Method
     from fl_fair.rules.classifier import BudgetClassifier
 
@@ -33,6 +34,7 @@ __all__ = [
     "decompose",
     "frontier",
     "load_run",
+    "read_counts",
     "run",
 ]
 
@@ -45,6 +47,7 @@ _HOMES = {
     "decompose": "analysis.decomposition",
     "frontier": "analysis.frontier",
     "load_run": "experiments.results",
+    "read_counts": "files.pooling",
     "run": "experiments.python_run",
     "Method": "methods._method",
 }

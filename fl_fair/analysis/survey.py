@@ -19,7 +19,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, listed
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.progress import working
-from fl_fair.files import pooling
+from fl_fair.files import binning, pooling
 from fl_fair.files.inputs import Inputs
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best
@@ -98,7 +98,7 @@ def survey(
     notions = {notion, budget.global_notion, budget.local_notion}
 
     def one(files: Inputs, own: Counts, named: Name | None) -> Survey:
-        scores, turned = pooling.score_counts(files, own), any(pooling.turned(files, own))
+        scores, turned = binning.score_counts(files, own), any(pooling.turned(files, own))
         audit = audit_within(own, budget, notion=notion, seed=seed, scores=scores, reference=named)
         by_period, periods = _comparable_periods(files, own, notions, inputs), {}
         with working("auditing periods", len(by_period)) as work:

@@ -23,6 +23,8 @@ COMMANDS = {
     "run": "train a federation, and analyse every round",
     "audit": "audit files of predictions, or counts files",
     "count": "write one site's count table",
+    "fix": "fit a rule that makes any model's decisions fair",
+    "apply": "decide a file of scores by such a rule",
     "frontier": "write the accuracy that each pair of budgets allows",
     "report": "rebuild a run's HTML report",
     "compare": "compare the runs of a sweep",

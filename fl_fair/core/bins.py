@@ -16,6 +16,20 @@ MAX_BINS = 1_000
 
 
 @dataclass(frozen=True)
+class Scale:
+    """How a rule reads a model's scores.
+
+    Attributes:
+        low_is_favourable: Whether a high score speaks against the favourable class. The edges of
+            the score counts and of the rule are then those of the score with its sign turned.
+        limits: The lowest and the highest possible score, if they were declared.
+    """
+
+    low_is_favourable: bool = False
+    limits: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
 class Bins:
     """Scores from `low` to `high`, cut at `edges`.
 

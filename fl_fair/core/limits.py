@@ -24,3 +24,11 @@ def check_size(*, groups: int = 1, clients: int = 1, classes: int = 2) -> None:
             f"{groups:,} groups, {clients:,} clients and {classes:,} classes make a table of "
             f"{cells:,} cells, and the limit is {MAX_CELLS:,}. Merge small groups or clients."
         )
+
+
+def check_cells(cells: int, cause: str, way_out: str) -> None:
+    """Refuse a table that a further axis, named as the `cause`, makes too large."""
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"The {cause} make {cells:,} cells, and the limit is {MAX_CELLS:,}. {way_out}"
+        )

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fl_fair.core.arrays import Table
 from fl_fair.core.bins import Bins
+from fl_fair.core.cell_noise import CellNoise
 from fl_fair.core.counts import Counts
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name
@@ -22,6 +24,9 @@ HIGH, LOW = "high score", "low score"
 UNKNOWN = ""
 # Every other column holds names: client, group_0, group_1, ..., period, label, prediction, bin.
 AMOUNTS = ("rows", "weight")
+# A private site's cells have one more amount, named with its epsilon: their draws of noise. So the
+# noise adds up wherever the cells do.
+_DRAWS = "draws at "
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,7 +89,7 @@ def group_columns(number: int) -> list[str]:
 def merge_cells(parts: Sequence[pd.DataFrame], *, without: Iterable[str] = ()) -> pd.DataFrame:
     """Add up the cells that have the same names, apart from those in the columns `without`."""
     cells = pd.concat(parts, ignore_index=True).drop(columns=list(without), errors="ignore")
-    names = [column for column in cells.columns if column not in AMOUNTS]
+    names = [column for column in cells.columns if not column.startswith((*AMOUNTS, _DRAWS))]
     merged = cells.groupby(names, observed=True, sort=False, as_index=False).sum()
     return merged.astype(dict.fromkeys(names, object))
 
@@ -123,21 +128,33 @@ def counts_of(
         _places(classes, cells["label"]) if labelled else 0,
         _places(classes, cells["prediction"]),
     )
-
-    def table(amount: str) -> np.ndarray:
-        array = np.zeros((len(groups), len(clients), len(classes) if labelled else 1, len(classes)))
-        array[places] = cells[amount].to_numpy()
-        return array
-
-    weighted = "weight" in cells
+    shape = len(groups), len(clients), len(classes) if labelled else 1, len(classes)
+    rows, weights, noise = tables_of(cells, places, shape)
     return Counts(
-        table("weight" if weighted else "rows"),
+        rows if weights is None else weights,
         groups=groups,
         clients=clients,
         classes=classes,
         pos_label=pos_label,
-        row_counts=table("rows") if weighted else None,
+        row_counts=None if weights is None else rows,
+        noise=noise,
     )
+
+
+def tables_of(
+    cells: pd.DataFrame, places: tuple[Any, ...], shape: tuple[int, ...]
+) -> tuple[Table, Table | None, CellNoise | None]:
+    """The rows of merged cells at their `places` in a table, and any weights and noise."""
+
+    def table(amount: str) -> Table:
+        array = np.zeros(shape, dtype=np.float64 if amount == "weight" else np.int64)
+        array[places] = cells[amount].to_numpy()
+        return array
+
+    draws = {float(c.removeprefix(_DRAWS)): table(c) for c in cells.columns if c.startswith(_DRAWS)}
+    noise = {epsilon: array for epsilon, array in draws.items() if array.any()}
+    weights = table("weight") if "weight" in cells else None
+    return table("rows"), weights, CellNoise(noise) if noise else None
 
 
 def _places(axis: Sequence[Name], names: pd.Series) -> np.ndarray:

@@ -31,6 +31,8 @@ class Inputs:
     merged_spellings: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     by_score: ScoreTally | None = None
+    # The column of `by_score` that the tallies are by, if they are by one of several alone.
+    only: str | None = None
     merges_spellings: bool = True
 
     @property
@@ -71,6 +73,8 @@ class Inputs:
         if self.merges_spellings:
             with warnings.catch_warnings(action="ignore", category=FlFairWarning):
                 _respell(inputs)
+        if inputs.dropped_rows == self.dropped_rows:  # The narrow bins hold no dropped row.
+            inputs.by_score, inputs.only = self.by_score, f"group_{self.sensitive.index(column)}"
         return inputs
 
     def values(self, role: str) -> set[str]:
@@ -116,7 +120,7 @@ def read_inputs(
 
     Args:
         name: The one client that all rows belong to. By default, each file is named after itself.
-        bin_scores: Whether to keep what `pooling.score_counts` needs, where the files allow it.
+        bin_scores: Whether to keep what `binning.score_counts` needs, where the files allow it.
         per: "month", "quarter" or "year". By default, dates give months and labels stay.
     """
     options, bands = options or ReadOptions(), bands or {}

@@ -1,20 +1,17 @@
 """Adds up the files that were read: into one site's tally, or the counts of an audit."""
 
-import math
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from fl_fair.core.bins import Bins
 from fl_fair.core.counts import Counts
-from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.limits import MAX_CELLS
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError, MissingFileError
+from fl_fair.core.limits import check_cells
 from fl_fair.core.names import listed
-from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.files import classes as naming
 from fl_fair.files import sites
 from fl_fair.files.cells import (
@@ -25,12 +22,11 @@ from fl_fair.files.cells import (
     group_columns,
     groups_of,
     merge_cells,
-    places_of,
 )
 from fl_fair.files.classes import evident_positive
-from fl_fair.files.inputs import Inputs
+from fl_fair.files.counts_file import is_counts_file
+from fl_fair.files.inputs import Inputs, read_inputs
 from fl_fair.files.periods import in_order
-from fl_fair.files.scores import MAX_SCORE_CELLS
 from fl_fair.files.spelling import unify
 
 
@@ -118,7 +114,7 @@ def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
     classes, positive = list(map(str, counts.classes)), str(counts.pos_label)
     parts = _decided(inputs, classes, _high_classes(inputs, classes, positive))
     periods = dict(iter(merge_cells(parts, without=["bin"]).groupby("period")))
-    _check_cells(len(periods) * counts.array.size, "periods", "Give --per quarter or --per year.")
+    check_cells(len(periods) * counts.array.size, "periods", "Give --per quarter or --per year.")
     axes = {axis: getattr(counts, axis) for axis in ("groups", "clients", "classes", "pos_label")}
     return {
         period: counts_of(periods[period], **axes)
@@ -149,61 +145,49 @@ def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts
     return result
 
 
-def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
-    """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
+def read_counts(
+    *paths: str | os.PathLike[str], pos_label: object = None, mixed_thresholds: bool = False
+) -> Counts:
+    """Load files from `fl-fair count`, and merge them as `fl-fair audit` does.
 
-    It is `None` with weights, without labels or scores, and where the table would be too large.
+    Spellings of one name are merged with a warning, and files that were not counted alike are
+    refused. Score bins and periods are added up.
+
+    Args:
+        paths: One file for each site.
+        pos_label: The favourable class. With `None`, it is the one that the sites named, or else
+            1, TRUE or yes.
+        mixed_thresholds: Whether to accept sites that decide by different thresholds.
+
+    Returns:
+        The table of all sites. Its names are text, and it carries any site's privacy noise.
+
+    Example:
+        >>> import subprocess, sys, pathlib, fl_fair as ff
+        >>> _ = pathlib.Path("north.csv").write_text("sex,hired\\n" + "f,0\\nm,1\\n" * 10)
+        >>> count = "-m fl_fair count north.csv --sensitive sex --prediction hired -o north.json"
+        >>> _ = subprocess.run([sys.executable, *count.split()], check=True, capture_output=True)
+        >>> ff.read_counts("north.json")
+        Counts(rows=20, groups=2, clients=1, classes=['0', '1'])
     """
-    bins = sites.shared_bins(inputs.tallies)
-    if bins is None and inputs.by_score is None:
-        return None
-    size = len(counts.groups) * len(counts.clients) * len(bins or ())
-    if counts.weighted or not counts.has_labels or size > MAX_SCORE_CELLS:
-        return None
-    if len(directions := turned(inputs, counts)) > 1:
-        return None
-    if inputs.by_score is not None:
-        return inputs.by_score.binned(counts, high_is_positive=not directions.pop())
-    return None if bins is None else in_bins(inputs, counts, bins, turn=directions.pop())
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputTypeError("read_counts takes one or more paths. For a list, write *paths.")
+    files = [Path(path).expanduser() for path in paths]
+    for path in files:
+        if not path.exists():
+            raise MissingFileError(f"There is no file {path}.")
+        if not is_counts_file(path):
+            raise InputError(
+                f"{path} is not a file from `fl-fair count`. For rows, use Counts.from_predictions."
+            )
+    inputs = read_inputs(files, mixed_thresholds=mixed_thresholds)
+    return pool(inputs, positive=None if pos_label is None else str(pos_label))
 
 
 def turned(inputs: Inputs, counts: Counts) -> set[bool]:
     """Whether a high score speaks against the favourable class. Files may differ in this."""
     highs = _high_classes(inputs, list(map(str, counts.classes)), str(counts.pos_label))
     return {high != counts.pos_label for high in highs.values()}
-
-
-def in_bins(inputs: Inputs, counts: Counts, bins: Bins, *, turn: bool) -> ScoreCounts:
-    """The labelled rows of the pooled `counts` in the bins that all files share.
-
-    If `turn` is set, the edges are those of the score with its sign turned. Weights are scaled to
-    add up to the number of rows.
-    """
-    shape = (*counts.array.shape[:3], len(bins))
-    _check_cells(math.prod(shape), "bins", "Give fewer --bins.")
-    array = np.zeros(shape, dtype=np.float64 if counts.weighted else np.int64)
-    for tally in inputs.tallies.values():
-        cells, own = tally.cells, np.array((tally.bins or bins).starts)
-        places = *places_of(cells, counts), bins.codes(own)[cells["bin"].to_numpy(int)]
-        np.add.at(array, places, cells["weight" if counts.weighted else "rows"].to_numpy())
-    if counts.weighted:
-        array = array * ((counts.rows or 1) / array.sum())
-    return ScoreCounts(
-        groups=counts.groups,
-        clients=counts.clients,
-        classes=counts.classes,
-        pos_label=counts.pos_label,
-        edges=bins.rule_edges(turned=turn),
-        array=array[..., ::-1].copy() if turn else array,
-        weighted=counts.weighted,
-    )
-
-
-def _check_cells(cells: int, cause: str, way_out: str) -> None:
-    if cells > MAX_CELLS:
-        raise InputError(
-            f"The {cause} make {cells:,} cells, and the limit is {MAX_CELLS:,}. {way_out}"
-        )
 
 
 def _ordered(names: set[str]) -> tuple[str, ...]:

@@ -75,11 +75,14 @@ class ScoreTally:
         """Take the names that the cells of the audit were given, for each of their columns."""
         self._renames = renames
 
-    def binned(self, counts: Counts, *, high_is_positive: bool) -> ScoreCounts | None:
+    def binned(
+        self, counts: Counts, *, high_is_positive: bool, only: str | None = None
+    ) -> ScoreCounts | None:
         """The rows along the axes of `counts`, or `None` if that table would be too large.
 
         A higher bin always speaks for the positive class. Where a high score speaks for the other
-        one, the edges are those of the score with its sign turned.
+        one, the edges are those of the score with its sign turned. If `counts` are by one of the
+        sensitive columns alone, `only` is its column of the cells.
         """
         bins = min(_MOST_BINS, MAX_SCORE_CELLS // (len(counts.groups) * len(counts.clients)))
         if self._rows is None or bins < _FEWEST_BINS:
@@ -98,6 +101,8 @@ class ScoreTally:
         for role in self._roles:
             names = self._renames.get(role, {})
             cells[role] = [names.get(text, text) for text in cells[role]]
+        if only is not None:
+            cells["group_0"] = cells[only]
         shape = len(counts.groups), len(counts.clients), len(counts.classes), len(edges) + 1
         array = np.zeros(shape, dtype=np.int64)
         np.add.at(array, places_of(cells, counts), np.add.reduceat(rows, np.r_[0, starts], axis=1))

@@ -48,6 +48,17 @@ def print_audit(subject: Subject) -> None:
         view.sentences("!", subject.cautions)
 
 
+def print_tables(title: str, shown: Iterable[TextTable], sentences: Iterable[str]) -> None:
+    """Print a title, the first rows of each table, and a list of sentences."""
+    with _view() as view:
+        view.console.print(printable(title), style="bold", soft_wrap=True)
+        for table in shown:
+            view.table(TextTable(table.headings, table.rows[:_MOST_GROUPS]))
+            if (more := len(table.rows) - _MOST_GROUPS) > 0:
+                view.console.print(f"and {more:,} more; --json lists them", style="dim")
+        view.sentences("-", sentences)
+
+
 def print_closing_summary(run: RunFiles) -> None:
     """Print a run's opening and figures, the sentences that add to them, and where it was saved."""
     subject = subject_of_run(run)

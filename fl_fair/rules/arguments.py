@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fl_fair.core import tabulation
 from fl_fair.core.arrays import Floats
+from fl_fair.core.bins import Scale
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import MAX_CELLS, check_size
@@ -215,18 +216,27 @@ def _can_be_swapped(groups: Sequence[Name]) -> bool:
     return any(set(a) & set(b) for a, b in combinations(zip(*rows, strict=False), 2))
 
 
-def signals_of(values: NDArray[Any], axes: Axes) -> NDArray[np.int64]:
+# So many different scores do not all lie beyond a rule's edges by chance.
+_MANY_SCORES = 5
+
+
+def signals_of(values: NDArray[Any], axes: Axes, scale: Scale | None = None) -> NDArray[np.int64]:
     """Each row's score bin, or its predicted class if the rule has no bins."""
     if not axes.edges:
         return values if axes.edges is None else np.zeros(len(values), dtype=np.int64)
-    if 0 <= axes.edges[0] <= axes.edges[-1] <= 1 and not 0 <= values.min() <= values.max() <= 1:
-        warnings.warn(
-            f"The rule's thresholds lie from 0 to 1, but these scores run from {values.min():g} "
-            f"to {values.max():g}. Give scores on the scale that it was fitted on.",
-            FlFairWarning,
-            stacklevel=2,
-        )
-    return to_bins(values, axes.edges)
+    scale, least, most = scale or Scale(), values.min(), values.max()
+    sign = -1 if scale.low_is_favourable else 1
+    found = f"these scores run from {least:g} to {most:g}. Give scores on the scale that it was"
+    if scale.limits and not scale.limits[0] <= least <= most <= scale.limits[1]:
+        low, high = scale.limits
+        raise InputError(f"The rule is for scores from {low:g} to {high:g}, but {found} fitted on.")
+    first, last = sorted((sign * axes.edges[0], sign * axes.edges[-1]))
+    apart = (most < first or least > last) and len(np.unique(values)) > _MANY_SCORES
+    if not scale.limits and (apart or (0 <= first <= last <= 1 and not 0 <= least <= most <= 1)):
+        span = f"{first:g} to {last:g}" if apart else "0 to 1"
+        message = f"The rule's thresholds lie from {span}, but {found} fitted on."
+        warnings.warn(message, FlFairWarning, stacklevel=2)
+    return to_bins(sign * values, axes.edges)
 
 
 def positions(

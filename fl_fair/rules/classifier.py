@@ -228,7 +228,7 @@ class BudgetClassifier:
         `bins`, `seed` and `handle_unknown` have their defaults, so set them by `set_params`.
 
         Args:
-            path: A file that `save` wrote, or a run's `rule.json`.
+            path: A file that `save` or `fl-fair fix` wrote, or a run's `rule.json`.
 
         Example:
             >>> import fl_fair as ff
@@ -322,7 +322,8 @@ class BudgetClassifier:
     def _chances(self, scores: Any, features: Any, clients: Any) -> tuple[Floats, NDArray[Any]]:
         rule = self._fitted()
         self._check_decision_options()
-        values = arguments.read_scores(scores, rule.classes, rule.positive)
+        high = 1 - rule.positive if rule.scale.low_is_favourable else rule.positive
+        values = arguments.read_scores(scores, rule.classes, high)
         options: dict[str, Any] = {"rows": len(values), "average": self.handle_unknown == "average"}
         groups = sites = np.zeros(len(values), dtype=np.intp)
         if not rule.budget.group_blind:
@@ -330,4 +331,5 @@ class BudgetClassifier:
             groups = arguments.positions("sensitive_features", features, rule.groups, **options)
         if clients is not None or len(rule.clients) > 1:
             sites = arguments.positions("clients", clients, rule.clients, **options)
-        return rule.chances_for(groups, sites, arguments.signals_of(values, rule)), values
+        signals = arguments.signals_of(values, rule, rule.scale)
+        return rule.chances_for(groups, sites, signals), values

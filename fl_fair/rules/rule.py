@@ -3,8 +3,9 @@
 import hashlib
 import json
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.budget import Budget, check_confidence, plain_budget
+from fl_fair.core.bins import Scale
+from fl_fair.core.budget import Budget, budget_among, check_confidence, plain_budget
 from fl_fair.core.checks import check_flag, check_format, check_number, check_whole
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
@@ -51,6 +53,7 @@ class Rule(Axes):
         confidence: The share of samples for which its budgets hold in the population, or `None`.
         guarantee: With a `confidence`, the sentence that says what is guaranteed.
         deterministic: Whether it was fitted to draw no lots.
+        scale: Which way the scores run, and their range.
     """
 
     chances: Floats
@@ -65,6 +68,7 @@ class Rule(Axes):
     confidence: float | None = None
     guarantee: str | None = None
     deterministic: bool = False
+    scale: Scale = field(default_factory=Scale)
 
     def chances_for(
         self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
@@ -88,6 +92,19 @@ class Rule(Axes):
         noise = counts.noise and counts.noise.map(lambda draws: draws @ self.chances**2)
         return Counts(counts.array @ self.chances, **names, noise=noise)
 
+    def part(self, place: int) -> "Rule":
+        """The rule of the client at that place, which shows no other client's name or figures."""
+        own, name = slice(place, place + 1), self.clients[place]
+        note = f"This is the part of the rule for client {name!r}. Its notes are of the whole rule."
+        return replace(
+            self,
+            clients=(name,),
+            chances=self.chances[:, own],
+            rows=self.rows[:, own],
+            budget=budget_among(self.budget, [name]),
+            notes=(*self.notes, note),
+        )
+
     def about(self) -> dict[str, Any]:
         """What the summary of a run says of its rule."""
         optional = {key: getattr(self, key) for key in ("confidence", "guarantee", "deterministic")}
@@ -107,11 +124,16 @@ class Rule(Axes):
             for (s, client), (z, group) in product(enumerate(self.clients), enumerate(self.groups))
         ]
         optional = {"warning": self.warning, "sensitive_columns": self.sensitive_columns}
+        axes = self.axes()
+        if self.scale.low_is_favourable:
+            axes["edges"] = _turned(self.edges or ())
         return {
             **self.about(),
             **{key: value for key, value in optional.items() if value},
             "budget": plain_budget(self.budget),
-            **self.axes(),
+            **({"low_is_favourable": True} if self.scale.low_is_favourable else {}),
+            **({"score_range": self.scale.limits} if self.scale.limits else {}),
+            **axes,
             "cells": cells,
         }
 
@@ -120,7 +142,8 @@ class Rule(Axes):
             return {"chances": chances.tolist()}
         chance = chances[:, self.positive].tolist()
         rises = np.flatnonzero(np.diff(chance))
-        steps = [{"above": self.edges[at], "chance": chance[at + 1]} for at in rises]
+        side, sign = ("below", -1) if self.scale.low_is_favourable else ("above", 1)
+        steps = [{side: sign * self.edges[at] + 0.0, "chance": chance[at + 1]} for at in rises]
         return {"chance": chance[0], "steps": steps}
 
     def __eq__(self, other: object) -> bool:
@@ -184,9 +207,10 @@ def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
 
 def rule_text(rule: Rule) -> str:
     """The content of a rule file, which is JSON with a line for each client and group."""
-    # A reader of format 1 knows no ratios, and would draw lots for an unknown client.
-    version = 2 if rule.budget.unit == "ratio" or rule.deterministic else 1
-    plain = {"format": FORMAT, "format_version": version, **rule.to_dict()}
+    # A reader of format 1 knows no ratios, would draw lots for an unknown client, and takes every
+    # high score for favourable.
+    new = rule.budget.unit == "ratio" or rule.deterministic or rule.scale.low_is_favourable
+    plain = {"format": FORMAT, "format_version": 2 if new else 1, **rule.to_dict()}
     cells = plain.pop("cells")
     lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
     body = ",\n".join(f"    {_json(cell)}" for cell in cells)
@@ -215,7 +239,9 @@ def read_rule(path: Path) -> Rule:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON, so it is not a rule: {error}") from None
     if not isinstance(plain, dict) or plain.get("format") != FORMAT:
-        raise InputError(f"{path} is not an fl-fair rule. A run keeps its rule in rule.json.")
+        raise InputError(
+            f"{path} is not an fl-fair rule, as from `fl-fair fix` or a run's rule.json."
+        )
     check_format(path, plain, newest=FORMAT_VERSION)
     try:
         return _rule(plain)
@@ -229,8 +255,20 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
+def _turned(edges: Sequence[float]) -> tuple[float, ...]:
+    """A file has the edges on the user's own scale, and a rule has them with the sign turned."""
+    return tuple(0.0 - edge for edge in reversed(edges))
+
+
 def _rule(plain: dict[str, Any]) -> Rule:
     axes = Axes(**Axes.read_axes(plain))
+    check_flag("low_is_favourable", turned := plain.get("low_is_favourable", False))
+    if turned:
+        axes = replace(axes, edges=_turned(plain["edges"]))
+    limits = None
+    if "score_range" in plain:
+        low, high = map(float, plain["score_range"])
+        limits = low, high
     cells = {(as_name(cell["group"]), as_name(cell["client"])): cell for cell in plain["cells"]}
     shape = (len(axes.groups), len(axes.clients))
     if not len(plain["cells"]) == len(cells) == shape[0] * shape[1]:
@@ -238,7 +276,7 @@ def _rule(plain: dict[str, Any]) -> Rule:
     ordered = [cells[key] for key in product(axes.groups, axes.clients)]
     for cell in ordered:
         check_whole("rows", cell["rows"], least=0)
-    chances = np.array([_chances(axes, cell) for cell in ordered])
+    chances = np.array([_chances(axes, cell, turned) for cell in ordered])
     chances = chances.reshape(*shape, *chances.shape[1:])
     budget = Budget(**plain["budget"])
     if budget.group_blind and (chances != chances[0]).any():
@@ -268,21 +306,25 @@ def _rule(plain: dict[str, Any]) -> Rule:
         confidence=confidence,
         guarantee=str(guarantee) if guarantee else None,
         deterministic=deterministic,
+        scale=Scale(turned, limits),
     )
 
 
-def _chances(axes: Axes, cell: dict[str, Any]) -> Floats:
+def _chances(axes: Axes, cell: dict[str, Any], turned: bool) -> Floats:
     where = f"at client {cell['client']!r} and group {cell['group']!r}"
     if axes.edges is None:
         chances = np.array(cell["chances"], dtype=np.float64)
     else:
         chance = np.full(axes.signals, cell["chance"], dtype=np.float64)
-        for step in sorted(cell["steps"], key=lambda step: step["above"]):
-            if step["above"] not in axes.edges:
-                raise ValueError(f"{where}, {step['above']!r} is not one of the edges.")
-            chance[axes.edges.index(step["above"]) + 1 :] = step["chance"]
+        side, sign = ("below", -1) if turned else ("above", 1)
+        for step in sorted(cell["steps"], key=lambda step: sign * step[side]):
+            if sign * step[side] not in axes.edges:
+                raise ValueError(f"{where}, {step[side]!r} is not one of the edges.")
+            chance[axes.edges.index(sign * step[side]) + 1 :] = step["chance"]
         if (np.diff(chance) < 0).any():
-            raise ValueError(f"{where}, a higher score gets a lower chance.")
+            raise ValueError(
+                f"{where}, a {'lower' if turned else 'higher'} score gets a lower chance."
+            )
         chances = two_classes(chance, axes.positive)
     if not (
         chances.shape == (axes.signals, len(axes.classes))

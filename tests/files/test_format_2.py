@@ -8,8 +8,9 @@ import pytest
 
 from fl_fair import Counts, InputError
 from fl_fair.cli.main import main
+from fl_fair.files.binning import score_counts
 from fl_fair.files.inputs import read_inputs
-from fl_fair.files.pooling import by_period, each_alone, pool, score_counts
+from fl_fair.files.pooling import by_period, each_alone, pool
 from fl_fair.files.tally import Meanings
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 from fl_fair.files import scores
+from fl_fair.files.binning import score_counts
 from fl_fair.files.counts_file import write_counts_file
 from fl_fair.files.formats import delimited
 from fl_fair.files.inputs import read_inputs
-from fl_fair.files.pooling import one_site, pool, score_counts
+from fl_fair.files.pooling import one_site, pool
 from fl_fair.files.tally import Meanings
 
 ROWS = 6000

@@ -1,0 +1,95 @@
+"""The files' rows by bins of their score: the table that a fix is priced or fitted on."""
+
+import math
+
+import numpy as np
+
+from fl_fair.core.arrays import Table
+from fl_fair.core.bins import Bins, Scale
+from fl_fair.core.cell_noise import CellNoise
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import InputError
+from fl_fair.core.limits import check_cells
+from fl_fair.core.names import listed
+from fl_fair.core.score_counts import Edges, ScoreCounts
+from fl_fair.files import sites
+from fl_fair.files.cells import merge_cells, places_of, tables_of
+from fl_fair.files.inputs import Inputs
+from fl_fair.files.pooling import turned
+from fl_fair.files.scores import MAX_SCORE_CELLS
+
+
+def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
+    """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
+
+    It is `None` with weights, without labels or scores, and where the table would be too large.
+    """
+    bins = sites.shared_bins(inputs.tallies)
+    if bins is None and inputs.by_score is None:
+        return None
+    size = len(counts.groups) * len(counts.clients) * len(bins or ())
+    if counts.weighted or not counts.has_labels or size > MAX_SCORE_CELLS:
+        return None
+    if len(directions := turned(inputs, counts)) > 1:
+        return None
+    if inputs.by_score is not None:
+        return inputs.by_score.binned(
+            counts, high_is_positive=not directions.pop(), only=inputs.only
+        )
+    return None if bins is None else _in_bins(inputs, counts, bins, turn=directions.pop())
+
+
+def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts, Scale]:
+    """The table to fit a rule on, and the scale of its scores, or an error that says what lacks."""
+    if not counts.has_labels:
+        raise InputError("A fix needs the true classes. Give --label, at each site too.")
+    if not (directions := turned(inputs, counts)):
+        inputs.note(
+            "A rule on predicted classes can only change some of them at random. It is more "
+            "accurate on the model's scores: count with --score, --threshold and --bins."
+        )
+        return _named(counts, None, counts.array, counts.noise), Scale()
+    if len(directions) > 1:
+        raise InputError(
+            "A high score means one class at some sites and the other elsewhere, so no rule fits "
+            "all. Count every site with the same --score-for and --positive."
+        )
+    (turn,) = directions
+    if (bins := sites.shared_bins(inputs.tallies)) is not None:
+        return _in_bins(inputs, counts, bins, turn=turn), Scale(turn, (bins.low, bins.high))
+    if (scores := score_counts(inputs, counts)) is None:
+        lacking = [str(path) for path, tally in inputs.tallies.items() if tally.bins is None]
+        raise InputError(
+            f"A fix needs score bins, and there are none for {listed(lacking)}. Give the same "
+            "--bins at every site, such as --bins 32, and also --score-range LOW HIGH unless the "
+            "scores run from 0 to 1."
+        )
+    return scores, Scale(turn)
+
+
+def _in_bins(inputs: Inputs, counts: Counts, bins: Bins, *, turn: bool) -> ScoreCounts:
+    shape = (*counts.array.shape[:3], len(bins))
+    check_cells(math.prod(shape), "bins", "Give fewer --bins.")
+    parts = []
+    for tally in inputs.tallies.values():
+        # A site's own threshold may cut one of the shared bins in two.
+        shared = bins.codes(np.array((tally.bins or bins).starts))[tally.cells["bin"].to_numpy(int)]
+        parts.append(tally.cells.assign(bin=len(bins) - 1 - shared if turn else shared))
+    cells = merge_cells(parts, without=["period", "prediction"])
+    places = *places_of(cells, counts), cells["bin"].to_numpy(int)
+    rows, weights, noise = tables_of(cells, places, shape)
+    return _named(counts, bins.rule_edges(turned=turn), rows if weights is None else weights, noise)
+
+
+def _named(counts: Counts, edges: Edges, array: Table, noise: CellNoise | None) -> ScoreCounts:
+    """Cells along the axes of `counts`. Weights are scaled to add up to the number of rows."""
+    return ScoreCounts(
+        groups=counts.groups,
+        clients=counts.clients,
+        classes=counts.classes,
+        pos_label=counts.pos_label,
+        edges=edges,
+        array=array * ((counts.rows or 1) / array.sum()) if counts.weighted else array,
+        weighted=counts.weighted,
+        noise=noise,
+    )

@@ -1,0 +1,126 @@
+"""What a rule changes on the rows that it was fitted on: as plain data, and in the terminal."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fl_fair.analysis.auditing import wording
+from fl_fair.analysis.cells import cells_of, rates_of
+from fl_fair.analysis.information import client_gaps
+from fl_fair.analysis.measures import measure, selection_rates
+from fl_fair.core.arrays import defined
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import display
+from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points
+from fl_fair.report.tables import Row, TextTable
+from fl_fair.report.terminal import print_tables
+from fl_fair.rules.rule import Rule
+
+_STAGES = ("before", "after")
+_Shown = Callable[[float | None], str]
+
+
+def _ratio(value: float | None) -> str:
+    # The solver keeps a budget to within 1e-6, and 0.7999999 must not read as 0.79.
+    return UNDEFINED if value is None else wording.amount(value + 1e-6, "ratio")
+
+
+_FIGURES: dict[str, tuple[str, _Shown]] = {
+    "accuracy": ("Accuracy", percent),
+    "global_ratio": ("Lowest rate over highest, overall", _ratio),
+    "worst_client_ratio": ("Lowest rate over highest, worst client", _ratio),
+    "global_gap": ("Global gap (points)", points),
+    "worst_client_gap": ("Worst client's gap (points)", points),
+    "global_disparity": ("Global disparity (bits)", bits),
+    "local_disparity": ("Local disparity (bits)", bits),
+}
+
+
+def effects(before: Counts, after: Counts, budget: Budget) -> dict[str, Any]:
+    """The figures of the model's own decisions, and those to expect of the rule's."""
+    return {"before": _figures(before, budget), "after": _figures(after, budget)}
+
+
+def _figures(counts: Counts, budget: Budget) -> dict[str, Any]:
+    overall, local = (
+        measure(counts, notion=n) for n in (budget.global_notion, budget.local_notion)
+    )
+    figures = {
+        key: getattr(local if key.startswith(("local", "worst")) else overall, key)
+        for key in _FIGURES
+    }
+    cells, positive = cells_of(counts), counts.positive
+    by_group, by_client = cells.sum(axis=1), cells.sum(axis=0)
+    others = np.delete(by_group, positive, axis=1).sum(axis=1, keepdims=True)
+    groups = {
+        "selection_rate": selection_rates(by_group, positive),
+        "false_positive_rate": selection_rates(others, positive),
+        "true_positive_rate": selection_rates(by_group[:, [positive]], positive),
+    }
+    clients = {
+        "selection_rate": selection_rates(by_client, positive),
+        "accuracy": rates_of(np.einsum("syy->s", by_client), by_client.sum(axis=(1, 2))),
+        "gap": client_gaps(cells, budget.local_notion, positive),
+    }
+    for kind, names, rates in (
+        ("group", counts.groups, groups),
+        ("client", counts.clients, clients),
+    ):
+        figures[f"{kind}s"] = [
+            {kind: name} | {key: defined(values[at]) for key, values in rates.items()}
+            for at, name in enumerate(names)
+        ]
+    return figures
+
+
+def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
+    """Print what `effects` gave for these counts, and the rule's notes."""
+    several, budget, good = len(counts.clients) > 1, rule.budget, counts.pos_label
+    ending = "disparity" if budget.unit == "bits" else budget.unit
+    local = "local" if budget.unit == "bits" and not budget.worst_client else "worst_client"
+    limits = {f"global_{ending}": budget.global_budget, f"{local}_{ending}": budget.local_budget}
+    rows = [
+        Row(
+            title,
+            [shown(found[stage][key]) for stage in _STAGES]
+            + [shown(limit) if isinstance(limit := limits.get(key), float) else ""],
+        )
+        for key, (title, shown) in _FIGURES.items()
+        if several or not key.startswith(("local", "worst"))
+    ]
+    selected = wording.rate_name(counts, good)
+    rates = {
+        "selection_rate": (selected, percent),
+        "true_positive_rate": (f"rightly {selected}", percent),
+        "false_positive_rate": (f"wrongly {selected}", percent),
+    }
+    at_clients = {
+        "accuracy": ("accuracy", percent),
+        "selection_rate": (selected, percent),
+        "gap": ("gap (points)", points),
+    }
+    tables = [TextTable(["", "Before", "After", "Budget"], rows), _changes(found, "group", rates)]
+    tables += [_changes(found, "client", at_clients)] * several
+    notions = dict.fromkeys((budget.global_notion, budget.local_notion))
+    about = "about " * (counts.noise is not None)
+    title = (
+        f"A rule for {' overall, and locally for '.join(notions).replace('_', ' ')}, fitted on "
+        f"{about}{counted(counts.rows or 0, 'row')} of {counted(len(counts.clients), 'client')}."
+    )
+    meaning = f"“After” is what to expect of the rule on these rows. {wording.meaning(counts)}"
+    notes = [note for note in rule.notes if note not in (rule.warning or "")]
+    print_tables(title, tables, [meaning, *notes])
+
+
+def _changes(found: dict[str, Any], kind: str, columns: dict[str, tuple[str, _Shown]]) -> TextTable:
+    rows = [
+        Row(
+            display(before[kind]),
+            [f"{shown(before[key])} to {shown(after[key])}" for key, (_, shown) in columns.items()],
+        )
+        for before, after in zip(*(found[stage][f"{kind}s"] for stage in _STAGES), strict=True)
+    ]
+    headings = [kind, *(heading for heading, _ in columns.values())]
+    return TextTable([heading[0].upper() + heading[1:] for heading in headings], rows)
