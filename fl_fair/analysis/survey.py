@@ -59,8 +59,8 @@ class Survey:
 
     @property
     def worst(self) -> tuple["Survey", str | None, Audit]:
-        """The first of `audits` with the worst outcome."""
-        return min(self.audits(), key=lambda entry: OUTCOMES.index(entry[2].outcome))
+        """One of `audits` with the worst outcome. It is a period's only if no other has that."""
+        return min(self.audits(), key=lambda e: (OUTCOMES.index(e[2].outcome), e[1] is not None))
 
     def to_dict(self) -> dict[str, Any]:
         """The audit's own keys, and those of the breakdowns."""

@@ -1,5 +1,6 @@
 """Impact ratios, precision, calibration, periods and columns, as tables and sentences."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -11,14 +12,16 @@ from fl_fair.analysis.auditing.error_rates import Rate
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
 from fl_fair.analysis.auditing.wording import among, amount, event, group, rate, rate_name
-from fl_fair.analysis.survey import OUTCOMES, Survey
+from fl_fair.analysis.survey import Survey
 from fl_fair.core.names import Name, brief, display, listed, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points, whole
 from fl_fair.report.tables import Badge, Row, TextTable, Tone
 
 _TONES: dict[str, Tone] = {"over": "bad", "concern": "bad", "within": "good"}
+_INTERVAL = "95% interval"
 _CLEARLY_UNDER = f"under {FOUR_FIFTHS}"
+_RARE, _FEW = f"under {SMALL_SHARE:.0%} of rows", "few rows"
 
 
 def place_rows(impact: Iterable[Impact]) -> Counter[Name | None]:
@@ -38,9 +41,9 @@ def remarks(row: Impact, totals: Counter[Name | None]) -> list[str]:
         )
         notes.append(f"{_CLEARLY_UNDER}?" if unsure else _CLEARLY_UNDER)
     if row.rows is not None and row.rows < SMALL_SHARE * totals[row.client]:
-        notes.append(f"under {SMALL_SHARE:.0%} of rows")
+        notes.append(_RARE)
     elif row.rows is not None and row.rows < FEW_ROWS:
-        notes.append("few rows")
+        notes.append(_FEW)
     return notes
 
 
@@ -54,15 +57,17 @@ def impact_table(audit: Findings, clients: Sequence[Name | None] = (None,)) -> T
         cells = [whole(row.rows), whole(row.selected), rate(row.rate)]
         cells += [_range(row.rate_low, row.rate_high, rate), _ratio(row.ratio)]
         own = row.group == row.reference and row.ratio_low == 1
-        cells.append("" if own else _range(row.ratio_low, row.ratio_high, _ratio))
-        notes = remarks(row, totals)
+        # A ratio is written rounded down, which would cut the interval short.
+        high = row.ratio_high and math.ceil(100 * row.ratio_high - 1e-9) / 100
+        cells.append("" if own else _range(row.ratio_low, high, _ratio))
+        notes = ["small" if note in (_RARE, _FEW) else note for note in remarks(row, totals)]
         badges = tuple(Badge(note, "bad" if note == _CLEARLY_UNDER else "plain") for note in notes)
         rows.append(
             Row(title if row.client is None else f"{brief(row.client)}: {title}", cells, badges)
         )
     verb = _capital(rate_name(audit.counts, audit.counts.pos_label))
-    headings = ["Group" if None in order else "Client: group", "Rows", verb, "Rate", "95%"]
-    return TextTable([*headings, "Impact ratio", "95%"], rows).without_empty_columns()
+    headings = ["Group" if None in order else "Client: group", "Rows", verb, "Rate", _INTERVAL]
+    return TextTable([*headings, "Impact ratio", _INTERVAL], rows).without_empty_columns()
 
 
 def sites_table(audit: Findings, most: int) -> TextTable:
@@ -88,9 +93,9 @@ def precision_table(audit: Findings) -> TextTable:
     if len(counts.classes) == 2:
         keys[counts.classes[1 - counts.positive]] = "negative_predictive_value"
     classes = sorted(keys, key=lambda name: name != shown)
-    headings, rows = ["Group", f"True outcome {brief(shown)}"], []
+    headings, rows = ["Group", f"Truly “{brief(shown)}”"], []
     for name in classes:
-        headings += [f"Right when {rate_name(counts, name)}", "95%"]
+        headings += [f"Right when {rate_name(counts, name)}", _INTERVAL]
     for each in sorted(audit.error_rates, key=lambda each: -(each.base_rate.rows or 0)):
         base = each.base_rate.rate
         cells = [percent(base if base is None or shown == counts.pos_label else 1 - base)]
@@ -111,8 +116,8 @@ def calibration_table(calibration: Calibration) -> TextTable:
         badge = Badge("beyond noise", "bad") if each.beyond_noise else Badge("within noise")
         cells.append(_range(each.low, each.high, _signed))
         rows.append(Row(display(each.group), cells, (badge,) * (each.low is not None)))
-    headings = ["Group", f"True outcome {brief(calibration.outcome)}", "Others at the same scores"]
-    return TextTable([*headings, "Difference (points)", "95%"], rows)
+    headings = ["Group", "Its rate", "The others' rate"]
+    return TextTable([*headings, "Points apart", _INTERVAL], rows)
 
 
 def rows_in(bands: Iterable[Rate]) -> int:
@@ -124,12 +129,14 @@ def calibration_summary(calibration: Calibration) -> str:
         return (
             "The bins are too coarse, or their rows too few, to compare groups at the same score."
         )
-    if apart := [each.group for each in calibration.groups if each.beyond_noise]:
-        return (
-            "At the same score, outcomes differ by more than chance explains between "
-            f"{named('group', apart)} and the other groups."
-        )
-    return "At the same score, no group's outcomes differ from the others' beyond chance."
+    start = (
+        f"Among people with the same score, the rate of the outcome “{brief(calibration.outcome)}”"
+    )
+    apart = [each.group for each in calibration.groups if each.beyond_noise]
+    if not apart:
+        return f"{start} differs between groups by no more than chance explains."
+    where = "between the groups" if len(calibration.groups) == 2 else f"in {named('group', apart)}"
+    return f"{start} differs {where} by more than chance explains."
 
 
 def audits_table(heading: str, audits: Mapping[str, Findings]) -> TextTable:
@@ -143,7 +150,7 @@ def audits_table(heading: str, audits: Mapping[str, Findings]) -> TextTable:
         local = audit.worst_client_gap is not None and len(audit.clients) > 1
         cells.append(bits(audit.local_disparity) if local else UNDEFINED)
         rows.append(Row(title, cells, (Badge(audit.outcome, _TONES.get(audit.outcome, "plain")),)))
-    headings = [heading, "Rows", "Accuracy", "Lowest ratio", "Gap (points)", "95%"]
+    headings = [heading, "Rows", "Accuracy", "Ratio", "Gap (points)", _INTERVAL]
     return TextTable([*headings, "Global (bits)", "Local (bits)"], rows).without_empty_columns()
 
 
@@ -152,21 +159,20 @@ def columns_table(survey: Survey) -> TextTable:
 
 
 def highlights(survey: Survey) -> Iterator[str]:
-    """For the first screen: the columns' outcomes, periods with a worse one, and any change."""
+    """For the first screen: the columns' outcomes, periods with a worse one, and a change."""
+
+    def by(part: Survey) -> str:
+        return f"By {brief(part.title)}: " * bool(survey.each)
+
     if survey.each:
-        found = ", ".join(f"{brief(key)} is {s.audit.outcome}" for key, s in survey.each.items())
+        found = ", ".join(f"{brief(key)} is “{s.audit.outcome}”" for key, s in survey.each.items())
         yield f"That is for {brief(survey.title)} together. Each column alone: {found}."
-    for part in (*survey.each.values(), survey):
-        by = f"By {brief(part.title)}: " * bool(survey.each)
-        worst = min(
-            (audit.outcome for audit in part.periods.values()), key=OUTCOMES.index, default="within"
-        )
-        if OUTCOMES.index(worst) < min(
-            OUTCOMES.index(part.audit.outcome), OUTCOMES.index("unproven")
-        ):
-            periods = [key for key, audit in part.periods.items() if audit.outcome == worst]
-            yield f"{by}The outcome is “{worst}” in {listed(periods, quoted=False)}."
-        yield from (by + _change(part.audit, change) for change in part.changes)
+    part, period, worst = survey.worst
+    if period is not None and worst.outcome in ("over", "concern"):
+        periods = [key for key, audit in part.periods.items() if audit.outcome == worst.outcome]
+        yield f"{by(part)}The outcome is “{worst.outcome}” in {listed(periods, quoted=False)}."
+    if changed := [part for part in (*survey.each.values(), survey) if part.changes]:
+        yield by(changed[0]) + _change(changed[0].audit, changed[0].changes[0])
 
 
 def change_sentences(survey: Survey) -> list[str]:

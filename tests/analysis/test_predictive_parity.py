@@ -68,7 +68,7 @@ def test_the_group_that_a_prediction_underrates_is_worse_off():
     assert (concern.rate, concern.other_rate, concern.by_prediction) == (0.6, 0.2, True)
     assert result.outcome == "over"
     assert "group A is worse off" in result.verdict
-    assert "turned down, 60.0% of group A are truly 1" in result.diagnosis[0]
+    assert "turned down, 60.0% of group A are truly “1”" in result.diagnosis[0]
     assert all(fix.accuracy is None and "predictive parity" in fix.failure for fix in result.fixes)
 
 

@@ -95,7 +95,7 @@ def other_side(counts: Counts, one: Name, other: Name) -> Iterator[str]:
             f"Seen from the other side, the groups are much closer: of those who are "
             f"{rate_name(counts, counted)}, {rate(precisions[0])} of {group(one)} and "
             f"{rate(precisions[1])} of {group(other)} have the true outcome "
-            f"{brief(counted)}. As that outcome's own rate differs ({rate(bases[0])} against "
+            f"“{brief(counted)}”. As that outcome's own rate differs ({rate(bases[0])} against "
             f"{rate(bases[1])}), a model cannot in general make both this and its errors equal."
         )
 

@@ -51,7 +51,7 @@ def rate_name(
     in predictive parity, it is the rate of a true class among the people with one prediction.
     """
     if swapped:
-        return f"truly {brief(prediction)}"
+        return f"truly “{brief(prediction)}”"
     verb = f"predicted “{brief(prediction)}”"
     if codes := _codes(counts):
         verb = _VERBS[codes[counts.pos_label]][codes[prediction]]

@@ -42,13 +42,13 @@ def calibration_figure(calibration: Calibration) -> Figure:
     """For the largest groups, how often the outcome comes true in each band of scores."""
     largest = sorted(calibration.groups, key=lambda each: -rows_in(each.bands))[:MOST_LINES]
     series = {g.group: [(band.rate, band.low, band.high) for band in g.bands] for g in largest}
-    figure, axes = new_panel(3.5, bottom=1.0)
+    figure, axes = new_panel(3.6, bottom=1.15)
     legend = _draw_rates(axes, series)
-    cuts = np.arange(len(calibration.edges))
-    axes.set_xlabel("Score, by the highest score of each band")
-    axes.set_xticks(np.r_[cuts, len(cuts)], [*map(_edge, calibration.edges), "top"], size=7.5)
+    labels = [*map(_edge, calibration.edges), "higher"]
+    axes.set_xticks(range(len(labels)), labels, rotation=35 * (len("".join(labels)) > 40))
+    axes.set_xlabel("Band of scores")
     outcome = literal(brief(calibration.outcome), longest=14)
-    add_heading(figure, f"Share with the true outcome {outcome}", legend, columns=2)
+    add_heading(figure, f"Share with the true outcome “{outcome}”", legend, columns=2)
     return figure
 
 
@@ -80,8 +80,7 @@ def period_gap_figure(survey: Survey) -> Figure:
     legend = {"Measured": _draw_series(axes, points, 0, INK, "o")}
     for change in survey.changes:
         at = list(survey.periods).index(change.period) - 0.5 * change.lasting
-        where, style = ("overall", "--") if change.client is None else ("at a client", ":")
-        legend[f"Change {where}"] = axes.axvline(at, color=VERMILION, ls=style, lw=1.2)
+        legend["Change beyond noise"] = axes.axvline(at, color=VERMILION, ls="--", lw=1.2)
     axes.set_ylim(0, min(max(axes.get_ylim()[1], 0.01), 1))
     axes.yaxis.set_major_formatter(lambda gap, _: tick_number(100 * gap))
     axes.grid(axis="y")
