@@ -121,14 +121,15 @@ class _View:
             self._part("Calibration", [measures.calibration_summary(survey.calibration)])
             self.first_rows(measures.calibration_table(survey.calibration))
         if survey.periods:
-            self._part("Over time", [] if survey.changes else measures.change_sentences(survey))
+            self._part("Over time", measures.change_sentences(survey))
             periods = measures.audits_table("Period", survey.periods)
             self.table(
                 TextTable(periods.headings, periods.rows[-_MOST_PERIODS:]), len(periods.rows)
             )
         for part in survey.each.values():
             meaning = measures.impact_meaning(part.audit, part.unknown_rows)
-            self._part(f"By {part.title} alone", [part.audit.verdict, meaning])
+            changes = measures.change_sentences(part) if part.periods else []
+            self._part(f"By {part.title} alone", [part.audit.verdict, *changes, meaning])
             self.first_rows(measures.impact_table(part.audit))
         if survey.each:
             self.table(measures.columns_table(survey))
