@@ -31,7 +31,6 @@ class Notion:
         by_prediction: Whether predictions make the slices instead, and the labels are compared.
         among: A clause that says who is compared. `{positive}` is the favourable class.
         needs_positive: Whether its figures depend on which class is the favourable one.
-        regularizer: The built-in regulariser that lowers its disparity, if there is one.
     """
 
     name: NotionName
@@ -39,7 +38,6 @@ class Notion:
     by_prediction: bool = False
     among: str = ""
     needs_positive: bool = False
-    regularizer: str = ""
 
     @property
     def words(self) -> str:
@@ -80,19 +78,17 @@ class Notion:
 NOTIONS: dict[str, Notion] = {
     notion.name: notion
     for notion in (
-        Notion(name="statistical_parity", regularizer="statistical_parity"),
+        Notion(name="statistical_parity"),
         Notion(
             name="equalized_odds",
             labels=lambda positive: slice(None),
             among=", among people with the same true label",
-            regularizer="equalized_odds",
         ),
         Notion(
             name="equal_opportunity",
             labels=lambda positive: slice(positive, positive + 1),
             among=", among people whose true label is {positive}",
             needs_positive=True,
-            regularizer="equalized_odds",
         ),
         Notion(
             name="predictive_parity",

@@ -231,7 +231,8 @@ class Server:
             self._arrays = messages.weights_record(self._best["weights"])
             if self._method:
                 self._method.load_clients_state(self._best["clients"])
-                conclusions["method"] = self._method.about()
+        if self._method:
+            conclusions["method"] = self._method.about()
         if self._done < settings.rounds:
             conclusions["stopped_early"] = True
         if self._validation is not None:

@@ -11,7 +11,8 @@ and rest where it is just kept.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import chdtri
@@ -103,6 +104,10 @@ class BudgetTraining(Method):
 
     def state_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "budget"}
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Each client gets a copy for each message. It changes nothing, and there may be many."""
+        return copy(self)
 
     def _enrol(self, counts: Counts) -> list[int]:
         """The places of these clients. One that is heard for the first time gets prices of 0."""

@@ -256,6 +256,8 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
         yield f"{_ENDINGS.get(run.status, 'This run ended')} {when}.{basis}{cause}"
     if not done:
         return
+    if summary.method and summary.method.shortfall:
+        yield "Before the rule: " * bool(summary.postprocessed) + summary.method.shortfall
     yield from _choice_of_round(run, summary)
     shown = "The kept round" if summary.kept_round else "The last round"
     stages = {shown: summary, "The test of the rule": summary.postprocessed}
@@ -283,7 +285,7 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
     if summary.method and summary.method.personal:
         yield (
             "The figures are those of personal models, not of the shared one: the method "
-            f"{summary.method.name} prepares each client's own."
+            f"{summary.method.name} gives each client its own."
         )
 
 
@@ -297,6 +299,8 @@ def _choice_of_round(run: RunFiles, summary: Summary) -> Iterator[str]:
             f"had stopped improving {criterion}.{last}"
         )
     if summary.kept_round:
+        if settings.get("keep") == "last" and summary.method:
+            criterion = "by the method's own measure on the training rows"
         yield (
             f"The figures are those of round {summary.kept_round} of {done}, which was kept as "
             f"the best {criterion}."

@@ -166,10 +166,10 @@ def lottery_note(share: float, budget: Budget) -> str | None:
     """A caution if most decisions are random."""
     if share <= 0.5:
         return None
-    other = ", or let the rule use the group" if budget.group_blind else ""
+    other = ", let the rule use the group, or train with strategy=budget in its place"
     return (
         f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
-        f"chance. Before you deploy it, loosen the budget{other}."
+        f"chance. Before you deploy it, loosen the budget{other * budget.group_blind}."
     )
 
 

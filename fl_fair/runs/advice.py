@@ -8,37 +8,40 @@ from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import brief
-from fl_fair.core.notions import NOTIONS
 from fl_fair.core.settings import Settings
+from fl_fair.data.given import GROUP
+
+_WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
 
 
 def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
     """`audit` is the summary's entry for the delivered model."""
-    checks = audit["checks"]
+    checks, has_rule = audit["checks"], settings.postprocess is not None
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
-    if exceeded and settings.postprocess is not None:
-        return _after_the_rule(exceeded, settings)
-    name, training = NOTIONS[settings.notion].regularizer, settings.training
-    favours_a_class = training.class_weights is not None or training.threshold != 0.5
-    if (exceeded or audit["concerns"]) and favours_a_class and settings.postprocess is None:
-        return (
-            "A rule aims at plain accuracy, so it would undo the class weights or the threshold. "
-            f"To lower the disparity in training instead, try next: regularizer={name}"
-        )
-    if exceeded and settings.budget.group_blind:
+    steered = settings.strategy.name == "budget" and settings.strategy.target is None
+    random_share = audit.get("rule", {}).get("random_share", 0)
+    if settings.budget.group_blind and random_share > 0.5 and not steered:
         # A rule that sees only the score can even out the groups only by drawing lots.
+        unguaranteed = " bound.confidence=null" * (settings.confidence is not None)
         return (
-            "To lower the disparity without using the group in a decision, try next: "
-            f"regularizer={name} data.use_sensitive=false"
+            "To decide without the group and without drawing lots, try next: "
+            f"{_WITHOUT_GROUP} postprocess=none{unguaranteed}"
         )
+    if exceeded and has_rule:
+        return _after_the_rule(exceeded, settings)
+    if steered and not has_rule:
+        missed = bool(audit.get("method", {}).get("shortfall"))
+        if missed or exceeded:
+            return _after_steering(settings, missed=missed)
+    caution, fix = _fix(settings, steered=steered)
     if exceeded:
-        return "To get a model within the budgets, try next: postprocess=budget"
+        return f"{caution}To get a model within the budgets, try next: {fix}"
     if concerns := audit["concerns"]:
         # Half of what would be a concern, which leaves a margin for new rows.
         rate = min(max(concern["rate"], concern["other_rate"]) for concern in concerns)
         gap = f"{min(LARGE_GAP, (1 - FOUR_FIFTHS) * rate) / 2:.2g}"
         return (
-            "To bring the groups' rates together, try next: postprocess=budget bound.unit=gap "
+            f"{caution}To bring the groups' rates together, try next: {fix} bound.unit=gap "
             f"bound.global_budget={gap} bound.local_budget={gap}"
         )
     if settings.evaluate_on != "test":
@@ -70,12 +73,50 @@ def rare_label_advice(counts: Counts, settings: Settings) -> str | None:
     )
 
 
+def _fix(settings: Settings, *, steered: bool) -> tuple[str, str]:
+    """What to say first, and the overrides that hold this run to its budgets."""
+    training, data = settings.training, settings.data.options
+    if settings.postprocess is not None:
+        return "", "postprocess=budget"
+    if steered:
+        return "", "strategy=budget"
+    # A Dataset's group is never an input, so there the setting is no choice of the user's.
+    left_out = data.get("use_sensitive") is False and data.get("sensitive") != GROUP
+    if left_out or settings.budget.group_blind:
+        return "A rule would have to use the group or draw lots. ", _WITHOUT_GROUP
+    if training.class_weights is not None or training.threshold != 0.5:
+        undone = (
+            "A rule aims at plain accuracy, so it would undo the class weights or the threshold."
+        )
+        return f"{undone} ", "strategy=budget"
+    return (
+        f"If decisions may not use the group, train with {_WITHOUT_GROUP}. ",
+        "postprocess=budget",
+    )
+
+
+def _after_steering(settings: Settings, *, missed: bool) -> str:
+    """After strategy=budget, which `missed` a budget on the training rows, or only on new ones."""
+    margin = settings.strategy.options["margin"]
+    if missed and settings.rounds < 60 and settings.privacy is None:
+        return "To give the prices more time, try next: rounds=60 training.decay=0.96"
+    if not missed and margin < 0.5:
+        return f"To train with a margin for new rows, try next: strategy.margin={margin + 0.3:.2g}"
+    return (
+        "Training alone does not reach these budgets. To let a rule close the rest, which may take "
+        "the group or random decisions, try next: postprocess=budget"
+    )
+
+
 def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:
     """The rule aims at the budget itself, so on new rows it lands on either side of it."""
     limits = {side: _with_margin(check) for side, check in exceeded.items()}
     per_client = "local" in exceeded and isinstance(settings.budget.local_budget, Mapping)
     if all(limits.values()) and not per_client:
-        tighter = " ".join(f"bound.{side}_budget={limit:.2g}" for side, limit in limits.items())
+        digits = 3 if settings.budget.unit == "ratio" else 2
+        tighter = " ".join(
+            f"bound.{side}_budget={limit:.{digits}g}" for side, limit in limits.items()
+        )
         return f"To fit the rule with a margin for new rows, try next: {tighter}"
     return (
         "A tighter budget would not remove this excess. To fit a coarser rule, on held-out rows "
@@ -84,6 +125,8 @@ def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:
 
 
 def _with_margin(check: Mapping[str, Any]) -> float:
-    """The limit lowered by as much as it was missed by. Bits grow as the square of a gap."""
+    """The limit tightened by as much as it was missed by. Bits grow as the square of a gap."""
+    if check["unit"] == "ratio":
+        return min(2 * check["limit"] - check["measured"], 1)
     power = 2 if check["unit"] == "bits" else 1
     return max(2 * check["limit"] ** (1 / power) - check["measured"] ** (1 / power), 0) ** power

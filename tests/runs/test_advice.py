@@ -1,5 +1,7 @@
 import pytest
 
+from fl_fair import load_run
+from fl_fair.cli.main import main
 from fl_fair.experiments.config import load_settings
 from fl_fair.runs.advice import next_step
 from tests.small_runs import small_run
@@ -26,7 +28,15 @@ def test_a_concern_gets_a_gap_budget_that_would_remove_it():
     [
         (["seed=3"], "met", 0, "seed=4"),
         (["evaluate_on=all"], "unclear", 0.02, "evaluate_on=test"),
-        (["bound.group_blind=true"], "exceeded", 0.02, "data.use_sensitive=false"),
+        (["bound.group_blind=true"], "exceeded", 0.02, "budget data.use_sensitive=false"),
+        (
+            ["data.use_sensitive=false"],
+            "exceeded",
+            0.02,
+            "strategy=budget data.use_sensitive=false",
+        ),
+        (["strategy=budget"], "exceeded", 0.02, "strategy.margin=0.35"),
+        (["strategy=budget", "strategy.margin=0.6"], "exceeded", 0.02, "postprocess=budget"),
         # √0.0225 is 0.05 above √0.01, and 0.05 below that is √0.0025.
         (["postprocess=budget"], "exceeded", 0.0225, "bound.local_budget=0.0025"),
         (["postprocess=budget", "bound.unit=gap"], "exceeded", 0.013, "bound.local_budget=0.007"),
@@ -40,3 +50,29 @@ def test_each_outcome_has_its_next_step(overrides, status, measured, ending):
     advice = next_step({"checks": {"local": check}, "concerns": []}, settings)
     assert advice.endswith(ending)
     assert load_settings([*overrides, *advice.partition("try next: ")[2].split()]) != settings
+
+
+def test_a_missed_ratio_is_raised():
+    limits = ["bound.unit=ratio", "bound.global_budget=0.8", "bound.local_budget=0.8"]
+    check = {"status": "exceeded", "limit": 0.8, "measured": 0.75, "unit": "ratio"}
+    settings = load_settings(["postprocess=budget", *limits])
+    advice = next_step({"checks": {"global": check}, "concerns": []}, settings)
+    assert advice.endswith("bound.global_budget=0.85")
+
+
+def test_a_lottery_is_replaced_by_training():
+    blind = ["postprocess=budget", "bound.group_blind=true", "bound.confidence=0.95"]
+    audit = {"checks": {}, "concerns": [], "rule": {"random_share": 0.9}}
+    advice = next_step(audit, load_settings(blind)).partition("try next: ")[2].split()
+    settings = load_settings([*blind, *advice])
+    assert (settings.strategy.name, settings.postprocess) == ("budget", None)
+
+
+def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
+    overrides = ["data=synthetic", "data.rows=3000", "strategy=budget", "rounds=1"]
+    assert main(["run", *overrides, "training.epochs=20", f"output_dir={tmp_path}"]) == 0
+    summary = load_run(tmp_path).summary
+    assert "global disparity" in summary["method"]["shortfall"]
+    assert "rounds=60" in summary["diagnosis"][-1]
+    for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
+        assert "not reached on the training rows" in " ".join(text.split())

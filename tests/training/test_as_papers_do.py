@@ -142,4 +142,4 @@ def test_class_weights_by_name():
 def test_no_rule_is_recommended_where_it_would_undo_the_class_weights():
     weighted = ff.run(*SMALL, "training.class_weights=balanced").summary
     assert weighted["outcome"] == "over"
-    assert weighted["diagnosis"][-1].endswith("regularizer=statistical_parity")
+    assert weighted["diagnosis"][-1].endswith("next: strategy=budget")

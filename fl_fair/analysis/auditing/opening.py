@@ -235,7 +235,10 @@ def action(findings: Findings) -> Iterator[str]:
         budgets = "budgets" if len(findings.clients) > 1 and fix.target == "both" else "budget"
         yield f"Adjust the model's decisions to meet the {budgets}. {_price(findings, fix)}"
         if findings.budget.group_blind:
-            yield "The fix is alike for all groups, and decides partly at random."
+            yield (
+                "The fix is alike for all groups, and decides partly at random. Training anew with "
+                "fl-fair's strategy=budget needs neither the group nor chance in a decision."
+            )
         else:
             yield "The fix decides by each person's group, which some laws forbid."
     elif findings.outcome in ("over", "concern"):

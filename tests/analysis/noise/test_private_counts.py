@@ -155,9 +155,7 @@ def test_the_cost_in_precision_is_that_of_the_rates():
     # A rate of one half on 40 rows has the variance 10 + v / 2, in rows², and 10 without noise.
     draws = np.zeros((2, 2, 1, 2), dtype=int)
     draws[:, 0] = 1
-    counts = ff.Counts(
-        np.full(draws.shape, 20), clients=["a", "b"], noise=CellNoise({0.3: draws})
-    )
+    counts = ff.Counts(np.full(draws.shape, 20), clients=["a", "b"], noise=CellNoise({0.3: draws}))
     cost, half = ff.audit(counts).noise_cost, stats.dlaplace(0.3).var() / 2
     assert cost.global_widening == pytest.approx(np.sqrt(1 + half / 20))
     assert cost.local_rows == round(80 + 80 * 10 / (10 + half))
