@@ -1,8 +1,9 @@
 """`fl-fair audit`: the audit of files of predictions, or of sites' counts files."""
 
 import json
+import shlex
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,13 @@ from fl_fair.cli.arguments import (
 )
 from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, pooled, read
 from fl_fair.core.checks import check_whole
+from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
+    from fl_fair.analysis.audit import Audit
     from fl_fair.analysis.survey import Survey
+    from fl_fair.files.inputs import Inputs
 
 
 def main(arguments: list[str]) -> int:
@@ -42,7 +46,8 @@ def main(arguments: list[str]) -> int:
     if given.csv is not None:
         check_folder(given.csv.parent)
         check_impact_path(given.csv)
-    inputs, flags = inputs_without_small(read(given), least)
+    whole = read(given)
+    inputs, flags = inputs_without_small(whole, least)
     counts = pooled(inputs, given, budget)
     options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
     found = survey(inputs, counts, budget, **options, flags=flags)
@@ -50,6 +55,7 @@ def main(arguments: list[str]) -> int:
     used = {key: vars(given)[key] for key in (*columns, "reference")}
     subject = subject_of_audit(found.audit, inputs.to_dict(), used)
     subject = replace(subject, survey=found, highlights=list(highlights(found)))
+    subject = replace(subject, advice=_advice(found.audit, whole, given, arguments))
     if given.json:
         about: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
         # In ASCII, so that it stays valid whatever the encoding of a pipe.
@@ -62,6 +68,42 @@ def main(arguments: list[str]) -> int:
     for path in write_outputs(subject, given.report, given):
         print(f"Wrote {path}", file=sys.stderr)
     return 0 if given.fail_on is None else _status(found, given.fail_on)
+
+
+def _advice(
+    audit: "Audit", inputs: "Inputs", given: Namespace, arguments: list[str]
+) -> tuple[str, str] | None:
+    """The `fl-fair fix` command for the same files and options, if there is something to fix."""
+    from fl_fair.analysis.auditing.concerns import closing_gap
+
+    notions = {audit.budget.global_notion, audit.budget.local_notion}
+    if audit.outcome not in ("over", "concern") or not notions <= {*ENFORCEABLE}:
+        return None
+    if not audit.counts.has_labels:
+        return None
+    # This parser takes out the options that are not to be passed on.
+    dropped, budget = new_parser("audit", ""), []
+    _add_own_arguments(dropped)
+    if audit.outcome == "concern":
+        gap = closing_gap((each.rate, each.other_rate) for each in audit.concerns)
+        budget = ["--unit", "gap", "--global-budget", gap, "--local-budget", gap]
+        for option in budget[::2]:
+            dropped.add_argument(option)
+    files = list(map(str, given.files))
+    rest = [
+        word
+        for word in dropped.parse_known_args(arguments)[1]
+        if file_path(word) not in given.files
+    ]
+    sentence = "To fit the fix, which each site then uses with fl-fair apply, run:"
+    if inputs.by_score is None and any(
+        tally.threshold is not None and tally.bins is None for tally in inputs.tallies.values()
+    ):
+        bins = "--bins 32, and --score-range unless the scores run from 0 to 1"
+        sentence = f"A fix needs score bins. Count each site's rows again with {bins}, and run:"
+        if given.score is not None:
+            sentence = f"A fix needs score bins. Add {bins}, to:"
+    return sentence, shlex.join(["fl-fair", "fix", *files, *rest, *budget, "-o", "rule.json"])
 
 
 def _status(found: "Survey", fail_on: str) -> int:
@@ -81,8 +123,16 @@ def _parser() -> ArgumentParser:
     parser = new_parser(
         "audit", "Measure and explain the global and local disparity of predictions."
     )
-    add = parser.add_argument
     add_input_arguments(parser)
+    _add_own_arguments(parser)
+    add_budget_arguments(parser)
+    add_reading_arguments(parser)
+    return parser
+
+
+def _add_own_arguments(parser: ArgumentParser) -> None:
+    """The options that `fix` does not share."""
+    add = parser.add_argument
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=file_path, metavar="FILE", help="write an HTML report")
     add_figure_arguments(parser)
@@ -96,7 +146,3 @@ def _parser() -> ArgumentParser:
         choices=("over", "concern", "unproven"),
         help="exit with 3 at this outcome or a worse one",
     )
-
-    add_budget_arguments(parser)
-    add_reading_arguments(parser)
-    return parser

@@ -1,6 +1,9 @@
+import hashlib
 import io
+import shlex
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
@@ -56,6 +59,28 @@ def test_an_audits_report_says_what_was_done_to_the_input(rows, capsys, tmp_path
     assert "Audit rows.csv" in page.text("header")
     assert "dropped for missing values: 2." in page.text("header")
     assert "Merged spellings in the column 'sex'" in page.text("header")
+
+
+def test_an_audits_page_says_what_was_audited_and_when(capsys, tmp_path):
+    command(capsys, f"{AUDIT} --report a.html")
+    page = Page(tmp_path / "a.html")
+    facts = (str(datetime.now(UTC).year), "from rows.csv", "“p”", "“y”", "“sex”", "“site”")
+    assert [fact for fact in facts if fact not in page.text("header")] == []
+    checksum = hashlib.sha256((tmp_path / "rows.csv").read_bytes()).hexdigest()
+    assert page.row("rows.csv") == ["1,200", checksum]
+
+
+@pytest.mark.parametrize(
+    ("budget", "passed"),
+    [("--group-blind", "--group-blind"), ("--global-budget 1 --local-budget=1", "--unit gap")],
+)
+def test_the_fix_that_an_audit_recommends_runs(rows, capsys, tmp_path, budget, passed):
+    rows.to_csv("my rows.csv", index=False)
+    line = "--score score --threshold 0.5 --label y --sensitive sex --seed 1 'my rows.csv'"
+    assert main(["audit", *shlex.split(f"{line} --each {budget}")]) == 0
+    (advised,) = [line for line in capsys.readouterr().out.splitlines() if "fl-fair fix" in line]
+    assert passed in advised and main(shlex.split(advised)[1:]) == 0
+    assert (tmp_path / "rule.json").is_file()
 
 
 def test_an_audit_with_a_report_needs_no_torch_or_flower(tmp_path):

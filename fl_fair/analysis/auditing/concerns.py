@@ -4,7 +4,7 @@ Bits stay low when an outcome is rare, a group has few members, or one client of
 So the rates themselves are compared too, overall and at every client.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +64,14 @@ def find_concerns(
         for concern in _search(counts, notion, pooled, level=LEVEL / len(searches)):
             by_place.setdefault(concern.client, concern)
     return list(by_place.values())
+
+
+def closing_gap(rates: Iterable[tuple[float, float]]) -> str:
+    """A budget on the gap that ends the concerns with these pairs of rates.
+
+    It is half of what would be a concern, which leaves a margin for new rows.
+    """
+    return f"{min(LARGE_GAP, (1 - FOUR_FIFTHS) * min(map(max, rates))) / 2:.2g}"
 
 
 def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -> Iterator[Concern]:
