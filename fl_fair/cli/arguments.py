@@ -114,14 +114,14 @@ def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) ->
         add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
 
 
-def _columns(given: Namespace) -> "Meanings":
+def meanings_in(given: Namespace) -> "Meanings":
     from fl_fair.files.tally import Meanings
 
     values = {field.name: getattr(given, field.name) for field in fields(Meanings)}
     return Meanings(sensitive=tuple(values.pop("sensitive") or ()), **values)
 
 
-def _bands(given: Namespace) -> dict[str, tuple[float, ...]]:
+def bands_in(given: Namespace) -> dict[str, tuple[float, ...]]:
     """The edges that --bands gives for each column."""
     from fl_fair.core.bands import checked_edges
     from fl_fair.files.header import column_key
@@ -163,11 +163,11 @@ def read_files(given: Namespace, *, only_counts: bool = False, **more: Any) -> "
     from fl_fair.files.inputs import read_inputs
     from fl_fair.files.source import ReadOptions
 
-    columns = None if only_counts else _columns(given)
+    columns = None if only_counts else meanings_in(given)
     options = ReadOptions(
         merge_spellings=given.merge_spellings, missing=tuple(given.missing), **format_options(given)
     )
-    bands = _bands(given)
+    bands = bands_in(given)
     return read_inputs(given.files, columns, options=options, bands=bands, per=given.per, **more)
 
 

@@ -1,5 +1,7 @@
 """`fl-fair count`: one site's rows to a counts file that can be sent instead of them."""
 
+import csv
+import math
 import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -8,9 +10,12 @@ from typing import Any
 from fl_fair.cli.arguments import (
     add_column_arguments,
     add_reading_arguments,
+    bands_in,
     check_output_file,
     file_path,
+    meanings_in,
     new_parser,
+    number,
     read_files,
 )
 from fl_fair.core.checks import check_whole
@@ -19,6 +24,11 @@ from fl_fair.core.text import printable
 from fl_fair.files.formats import READABLE
 
 SMALL_CELL = 10
+_NOT_PRIVATE = {
+    "weight": "the noise hides one row, and not a weight of any size",
+    "min_cell_size": "whether a file is written would show an exact count",
+    "count_unknown": "dropped rows are not in a private file",
+}
 
 
 def main(arguments: list[str]) -> int:
@@ -30,6 +40,8 @@ def main(arguments: list[str]) -> int:
 
     for path in filter(is_counts_file, given.files):
         raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
+    if given.epsilon is not None:
+        return _count_privately(given)
     site = one_site(read_files(given, name=given.name))
     if not (given.count_unknown or given.bins or given.period):
         site = replace(site, unknown=None)  # So that an older fl-fair can read the file.
@@ -37,7 +49,7 @@ def main(arguments: list[str]) -> int:
     if given.min_cell_size and (small := _small(cells, given.min_cell_size)):
         raise InputError(
             f"Nothing was written: {small}. Merge small groups, give fewer --sensitive columns, "
-            "or leave out --label."
+            "--bins or periods, or leave out --label."
         )
     write_counts_file(given.output, site)
     if not given.min_cell_size and (small := _small(cells, SMALL_CELL)):
@@ -53,6 +65,40 @@ def main(arguments: list[str]) -> int:
     whose = f"the client {clients.pop()!r}" if len(clients) == 1 else f"{len(clients):,} clients"
     size = f"{rows:,} rows{dropped} in {len(cells):,} cells"
     print(printable(f"Wrote {given.output}: {size}, as {whose}."))
+    return 0
+
+
+def _count_privately(given: Namespace) -> int:
+    from fl_fair.core.laplace import laplace_variance
+    from fl_fair.files.counts_file import write_counts_file
+    from fl_fair.files.pooling import one_site
+    from fl_fair.files.private import declared_names, with_noise
+
+    lists: dict[str, list[str]] = {}
+    for text in given.declare:
+        column, _, values = text.partition("=")
+        names = [name.strip() for name in next(csv.reader([values], skipinitialspace=True), [])]
+        if not (names and all(names)):
+            raise InputError(
+                f"--declare needs a column and its values, as in sex=F,M; got {text!r}."
+            )
+        lists.setdefault(column, []).extend(names)
+    columns, bands = meanings_in(given), bands_in(given)
+    declared = declared_names(lists, columns, bands, merge=given.merge_spellings)
+    inputs = read_files(given, name=given.name, declared=declared)
+    site = with_noise(
+        one_site(inputs), declared, given.epsilon, drop=given.drop_missing, note=inputs.note
+    )
+    write_counts_file(given.output, site)
+    size, spread = len(site.cells), math.sqrt(laplace_variance(given.epsilon))
+    print(
+        printable(
+            f"Wrote {given.output}: {size:,} cells, each with noise of about ±{spread:.2g} rows."
+        ),
+        f"This spends epsilon {given.epsilon:g} for each row. Counting the same rows again spends "
+        "as much again, so send only one file of them, and do not pick among several.",
+        sep="\n",
+    )
     return 0
 
 
@@ -78,6 +124,15 @@ def _parser() -> ArgumentParser:
         action="store_true",
         help="also count the dropped rows that lack only a group, as --bins and --period do",
     )
+    add = parser.add_argument_group("privacy").add_argument
+    add("--epsilon", type=number, help="add noise for differential privacy; lower is more private")
+    add(
+        "--declare",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUES",
+        help="with --epsilon, all values that a column can have, such as sex=F,M; may be repeated",
+    )
     add_column_arguments(parser)
     add_reading_arguments(parser)
     return parser
@@ -88,6 +143,15 @@ def _check(given: Namespace) -> None:
         check_whole("--min-cell-size", given.min_cell_size, least=1)
     if given.name is not None and (given.client is not None or not given.name.strip()):
         raise InputError("--name must not be empty, and goes only with files that lack --client.")
+    if given.epsilon is None and given.declare:
+        raise InputError("--declare goes with --epsilon. Without it, the counts are exact.")
+    if given.epsilon is not None:
+        from fl_fair.core.laplace import check_epsilon
+
+        check_epsilon(given.epsilon, "--epsilon")
+        for option, cause in _NOT_PRIVATE.items():
+            if vars(given)[option]:
+                raise InputError(f"--epsilon cannot go with --{option.replace('_', '-')}: {cause}.")
     check_output_file(given, given.files, "one of the files to count")
 
 
@@ -97,7 +161,8 @@ def _small(cells: list[dict[str, Any]], least: int) -> str | None:
     if not small:
         return None
     smallest = min(small, key=lambda cell: cell["rows"])
-    names = (f"{key} {smallest[key]!r}" for key in ("label", "prediction") if key in smallest)
+    keys = ("period", "label", "prediction", "bin")
+    names = (f"{key} {smallest[key]!r}" for key in keys if key in smallest)
     return (
         f"{len(small):,} of {len(cells):,} cells {'has' if len(small) == 1 else 'have'} fewer than "
         f"{least} rows. The smallest has {smallest['rows']}: client {smallest['client']!r}, group "

@@ -42,6 +42,7 @@ class Tally:
         bins: If set, each cell has the place of its score among these bins.
         unknown: Cells of the dropped rows that lack only a group, with `UNKNOWN` in its place.
             It is `None` if they were not counted.
+        epsilon: If set, the cells hold privacy noise, and the dropped rows are not known.
     """
 
     cells: pd.DataFrame
@@ -52,6 +53,7 @@ class Tally:
     dropped_rows: int = 0
     bins: Bins | None = None
     unknown: pd.DataFrame | None = None
+    epsilon: float | None = None
 
     def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> "Tally":
         """The tally after a change to the names of all its cells, which may merge some."""
@@ -84,6 +86,10 @@ class Tally:
 def group_columns(number: int) -> list[str]:
     """The columns of the cells that stand for so many sensitive columns."""
     return [f"group_{place}" for place in range(number)]
+
+
+def draws_column(epsilon: float) -> str:
+    return f"{_DRAWS}{epsilon!r}"
 
 
 def merge_cells(parts: Sequence[pd.DataFrame], *, without: Iterable[str] = ()) -> pd.DataFrame:

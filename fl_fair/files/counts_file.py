@@ -12,14 +12,23 @@ from typing_extensions import TypedDict
 from fl_fair.core.bins import Bins
 from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
+from fl_fair.core.laplace import LEAST_EPSILON, MOST_EPSILON
 from fl_fair.core.storage import to_json, write_atomically
-from fl_fair.files.cells import HIGH, LOW, UNKNOWN, Tally, group_columns, merge_cells
+from fl_fair.files.cells import HIGH, LOW, UNKNOWN, Tally, draws_column, group_columns, merge_cells
 from fl_fair.files.formats import JSON_LINES, READABLE, START_BYTES, format_of
 from fl_fair.files.periods import period_label
 
 FORMAT = "fl-fair counts"
-# Format 2 adds score bins, periods and the rows of unknown group. A file gets the lowest that does.
-FORMAT_VERSION = 2
+# Format 2 adds score bins, periods and the rows of unknown group, and format 3 privacy noise. A
+# file gets the lowest format that holds it.
+FORMAT_VERSION = 3
+_NOISE = "discrete Laplace"
+_GUARANTEE = (
+    "Differential privacy for one row, with this epsilon and a delta of 0: adding or removing one "
+    "row changes the chance of any such file by a factor of at most exp(epsilon). Changing a row "
+    "costs twice epsilon, a person with k rows k times, and each further count of the same rows "
+    "adds its own. The names and the bins were declared, and are not protected."
+)
 
 _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 _Name = Annotated[str, Field(min_length=1)]
@@ -33,7 +42,7 @@ class _Cell(TypedDict):
     label: NotRequired[_Name]
     prediction: _Name
     bin: NotRequired[Annotated[int, Field(ge=0)]]
-    rows: Annotated[int, Field(ge=0, le=10**12)]
+    rows: Annotated[int, Field(ge=-(10**12), le=10**12)]
     weight: NotRequired[Annotated[float, Field(ge=0)]]
 
 
@@ -45,6 +54,13 @@ class _Bins(TypedDict):
 
 
 @with_config(_STRICT)
+class _Privacy(TypedDict):
+    epsilon: Annotated[float, Field(ge=LEAST_EPSILON, le=MOST_EPSILON)]
+    noise: Literal["discrete Laplace"]
+    guarantee: str
+
+
+@with_config(_STRICT)
 class _File(TypedDict):
     format: str
     format_version: int
@@ -52,8 +68,9 @@ class _File(TypedDict):
     threshold: float | None
     score_for: _Name | None
     positive: _Name | None
-    rows: Annotated[int, Field(ge=1)]
-    dropped_rows: Annotated[int, Field(ge=0)]
+    rows: NotRequired[Annotated[int, Field(ge=1)]]
+    dropped_rows: NotRequired[Annotated[int, Field(ge=0)]]
+    privacy: NotRequired[_Privacy]
     bins: NotRequired[_Bins]
     unknown: NotRequired[list[_Cell]]
     cells: Annotated[list[_Cell], Field(min_length=1)]
@@ -79,16 +96,19 @@ def write_counts_file(path: Path, tally: Tally) -> None:
     new = tally.bins is not None or "period" in tally.cells or "unknown" in lists
     if new and tally.unknown is not None and tally.dropped_rows:
         lists["unknown"] = tally.unknown
-    head = {
+    head: dict[str, Any] = {
         "format": FORMAT,
         "format_version": 2 if new else 1,
         "sensitive": list(tally.sensitive),
         "threshold": tally.threshold,
         "score_for": tally.score_for,
         "positive": tally.positive,
-        "rows": int(tally.cells["rows"].sum()),
-        "dropped_rows": tally.dropped_rows,
     }
+    if tally.epsilon is None:
+        head |= {"rows": int(tally.cells["rows"].sum()), "dropped_rows": tally.dropped_rows}
+    else:
+        privacy = {"epsilon": tally.epsilon, "noise": _NOISE, "guarantee": _GUARANTEE}
+        head |= {"format_version": 3, "privacy": privacy}
     parts = [to_json(head).removesuffix("\n}\n")]
     if tally.bins is not None:
         parts.append(f'  "bins": {json.dumps(vars(tally.bins))}')
@@ -121,12 +141,14 @@ def is_counts_file(path: Path) -> bool:
 def read_counts_file(path: Path) -> Tally:
     """Read a site's counts, and refuse a file that is damaged or does not add up."""
     plain = _checked(path, _parsed(path))
+    _check_kind(path, plain)
     bins = _bins(path, plain)
     cells = _cells(path, plain, "cells", bins)
-    if (total := cells["rows"].sum()) != plain["rows"]:
+    epsilon = plain["privacy"]["epsilon"] if "privacy" in plain else None
+    if epsilon is None and (total := cells["rows"].sum()) != plain["rows"]:
         raise _damaged(path, f"its cells hold {total} rows, but it says {plain['rows']}")
     unknown = None
-    if "unknown" in plain or not plain["dropped_rows"]:
+    if "unknown" in plain or plain.get("dropped_rows") == 0:
         unknown = _cells(path, plain, "unknown", bins) if plain.get("unknown") else cells[:0]
         if unknown["rows"].sum() > plain["dropped_rows"]:
             raise _damaged(path, "it has more rows of unknown group than dropped rows")
@@ -136,10 +158,24 @@ def read_counts_file(path: Path) -> Tally:
         threshold=plain["threshold"],
         score_for=plain["score_for"],
         positive=plain["positive"],
-        dropped_rows=plain["dropped_rows"],
+        dropped_rows=plain.get("dropped_rows", 0),
+        epsilon=epsilon,
         bins=bins,
         unknown=unknown,
     )
+
+
+def _check_kind(path: Path, plain: _File) -> None:
+    """A private file must not pass for an exact one, or the other way round."""
+    private = plain["format_version"] == 3
+    if private != ("privacy" in plain):
+        raise _damaged(path, "format 3 and the key 'privacy' go together")
+    if private and (
+        {"rows", "dropped_rows", "unknown"} & set(plain) or "weight" in plain["cells"][0]
+    ):
+        raise _damaged(path, "a private file has no totals, weights or rows of unknown group")
+    for key in () if private else sorted({"rows", "dropped_rows"} - set(plain)):
+        raise _damaged(path, f"{key}: Field required")
 
 
 def _bins(path: Path, plain: _File) -> Bins | None:
@@ -164,6 +200,8 @@ def _cells(
     for number, cell in enumerate(plain[key]):
         if cell.keys() != first.keys():
             raise _damaged(path, f"{key}.{number} has other keys than the first cell")
+        if cell["rows"] < 0 and "privacy" not in plain:
+            raise _damaged(path, f"{key}.{number}.rows must not be negative")
         if len(cell["group"]) != size:
             raise _damaged(path, f"{key}.{number}.group must have {size} names")
         if (None in cell["group"]) != (key == "unknown"):
@@ -179,6 +217,8 @@ def _cells(
         for text in (text for text, label in labels.items() if label is None):
             raise _damaged(path, f"{text!r} is not a period")
         cells["period"] = cells["period"].map(labels)
+    if "privacy" in plain:
+        return merge_cells([cells.assign(**{draws_column(plain["privacy"]["epsilon"]): 1})])
     return merge_cells([cells[cells["rows"] > 0]])
 
 

@@ -20,7 +20,7 @@ from fl_fair.files.periods import in_order, widened
 from fl_fair.files.scores import ScoreTally
 from fl_fair.files.source import ReadOptions
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key, unify
-from fl_fair.files.tally import Bands, Meanings, tally_file
+from fl_fair.files.tally import Bands, Declared, Meanings, tally_file
 
 
 @dataclass
@@ -40,7 +40,10 @@ class Inputs:
         return next(iter(self.tallies.values())).sensitive
 
     @property
-    def dropped_rows(self) -> int:
+    def dropped_rows(self) -> int | None:
+        """It is `None` if a file is private, and so does not say."""
+        if any(tally.epsilon for tally in self.tallies.values()):
+            return None
         return sum(tally.dropped_rows for tally in self.tallies.values())
 
     @property
@@ -90,9 +93,10 @@ class Inputs:
         files = [
             {
                 "path": str(path),
-                "rows": int(tally.cells["rows"].sum()),
-                "dropped_rows": tally.dropped_rows,
+                "rows": max(int(tally.cells["rows"].sum()), 0),
+                "dropped_rows": None if tally.epsilon else tally.dropped_rows,
                 "threshold": tally.threshold,
+                **({"epsilon": tally.epsilon} if tally.epsilon else {}),
             }
             for path, tally in self.tallies.items()
         ]
@@ -115,6 +119,7 @@ def read_inputs(
     bands: Bands | None = None,
     bin_scores: bool = False,
     per: str | None = None,
+    declared: Declared | None = None,
 ) -> Inputs:
     """Read counts files, and files of predictions if `columns` says what theirs mean.
 
@@ -122,6 +127,7 @@ def read_inputs(
         name: The one client that all rows belong to. By default, each file is named after itself.
         bin_scores: Whether to keep what `binning.score_counts` needs, where the files allow it.
         per: "month", "quarter" or "year". By default, dates give months and labels stay.
+        declared: The only names that rows may have, for private counts.
     """
     options, bands = options or ReadOptions(), bands or {}
     refuse_copies(paths)
@@ -142,13 +148,13 @@ def read_inputs(
                 name=name or names[path],
                 bands=bands,
                 by_score=inputs.by_score,
+                declared=declared or {},
             )
             inputs.notes += notes
     inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
     if options.merge_spellings:
         _respell(inputs)
         _note_lookalikes(inputs)
-    _check_periods(inputs, per)
     _note_markers(inputs)
     sites.check_bands(inputs.tallies)
     _note_numbers(inputs)
@@ -159,6 +165,7 @@ def read_inputs(
             "client. To read them as one, name that folder."
         )
     sites.check_clients(inputs.tallies, shards=shards, note=inputs.note)
+    _check_periods(inputs, per)
     sites.check_codes(inputs.tallies, inputs.note)
     return inputs
 

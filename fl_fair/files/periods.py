@@ -68,7 +68,7 @@ def widened(period: str, per: str) -> str:
 def in_order(periods: Collection[str]) -> list[str]:
     """The periods from first to last. They must be of one kind, or they could overlap."""
     ordered = sorted(periods, key=natural_order)
-    kinds = {re.sub(r"\d+", "0", period): period for period in ordered}
+    kinds = {_kind(period): period for period in ordered}
     if len(kinds) > 1:
         raise InputError(
             f"The periods are of different kinds, such as {listed(kinds.values())}. Give --per "
@@ -77,6 +77,17 @@ def in_order(periods: Collection[str]) -> list[str]:
     if len(ordered) > MAX_PERIODS:
         raise InputError(f"There are over {MAX_PERIODS:,} periods. Give --per quarter or year.")
     return ordered
+
+
+def apart(first: set[str], second: set[str]) -> bool:
+    """Whether two sets of periods are known to share no day."""
+    return (
+        bool(first and second) and not first & second and len(set(map(_kind, first | second))) == 1
+    )
+
+
+def _kind(period: str) -> str:
+    return re.sub(r"\d+", "0", period)
 
 
 class Periods:

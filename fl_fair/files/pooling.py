@@ -35,7 +35,7 @@ def one_site(inputs: Inputs) -> Tally:
     first = next(iter(inputs.tallies.values()))
     cells = merge_cells([tally.cells for tally in inputs.tallies.values()])
     unknown = merge_cells([t.unknown for t in inputs.tallies.values() if t.unknown is not None])
-    site = replace(first, cells=cells, dropped_rows=inputs.dropped_rows, unknown=unknown)
+    site = replace(first, cells=cells, dropped_rows=inputs.dropped_rows or 0, unknown=unknown)
     classes = sorted(sites.class_names(site))
     if len(classes) > 2:
         _check_classes(inputs, classes)
@@ -128,7 +128,8 @@ def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts
 
     A row that lacks only another column's value counts here, though not in the intersection.
     """
-    if len(inputs.sensitive) > 1 and inputs.unknown_rows is None:
+    unsaid = any(t.dropped_rows and t.unknown is None for t in inputs.tallies.values())
+    if len(inputs.sensitive) > 1 and unsaid:
         inputs.note(
             "Rows that a site dropped for one sensitive column are missing from the others too. "
             "To keep them, count with --count-unknown."

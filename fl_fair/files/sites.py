@@ -19,6 +19,7 @@ from fl_fair.files.cells import UNKNOWN, Tally, group_columns, merge_cells
 from fl_fair.files.classes import class_key, different_codes
 from fl_fair.files.header import column_key
 from fl_fair.files.numbers import Numerals
+from fl_fair.files.periods import apart
 from fl_fair.files.source import InputFile, ReadOptions
 from fl_fair.files.tally import Bands, bands_by_role
 
@@ -130,13 +131,21 @@ def _numbers(texts: list[str], source: InputFile) -> np.ndarray:
 def check_clients(
     tallies: Mapping[Path, Tally], *, shards: Sequence[Path], note: Callable[[str], None]
 ) -> None:
-    """Refuse a client that is in two files, unless both are `shards`: rows with a client column."""
-    homes: dict[str, Path] = {}
+    """Refuse a client that is in two files, unless it is there for different periods.
+
+    It may also be in two `shards`, which are files of rows with a client column.
+    """
+    homes: dict[str, list[Path]] = defaultdict(list)
+    periods = {path: set(tally.cells.get("period", ())) for path, tally in tallies.items()}
     shared: dict[tuple[Path, Path], list[str]] = defaultdict(list)
     for path, tally in tallies.items():
         for client in tally.cells["client"].unique():
-            if (home := homes.setdefault(client, path)) != path:
+            overlapping = (
+                home for home in homes[client] if not apart(periods[home], periods[path])
+            )
+            if home := next(overlapping, None):
                 shared[home, path].append(client)
+            homes[client].append(path)
     for (home, path), clients in shared.items():
         if home not in shards or path not in shards:
             raise InputError(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ _CELLS_BEFORE_MERGING = 200_000
 
 # The edges of the bands of each sensitive column that has some.
 Bands = Mapping[str, Sequence[float]]
+# For private counts, the names that each column of the cells may have.
+Declared = Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,16 +109,18 @@ def tally_file(
     name: str,
     bands: Bands,
     by_score: ScoreTally | None,
+    declared: Declared,
 ) -> tuple[Tally, list[str]]:
     """The file's cells, spelled as in the file, and the reader's notes.
 
     Args:
         name: The client's name, if no column gives it.
         by_score: Where to count the rows by their score too.
+        declared: Any other name counts as missing, so that no message shows it.
     """
     edges = bands_by_role(bands, columns.sensitive)
     readers = {
-        role: _Names(role, column, options, edges.get(role))
+        role: _Names(role, column, options, edges.get(role), declared.get(role))
         for role, column in columns.of_names().items()
     }
     periods = None if columns.period is None else Periods(columns.period, columns.date_order)
@@ -150,11 +155,12 @@ def tally_file(
             groups = parts[0][group_columns(len(sensitive))].drop_duplicates()
             check_size(groups=len(groups.map(merge_key).drop_duplicates()))
     cells = merge_cells(parts) if len(parts) > 1 else parts[0]
+    lacking = "missing or not declared" if declared else "missing"
     if gaps.rows and (not columns.drop_missing or cells.empty):
         way_out = "Fill them in, or give --drop-missing." if len(cells) else "No row is complete."
-        raise InputError(f"{path}: values are missing in {gaps}. {way_out}")
+        raise InputError(f"{path}: values are {lacking} in {gaps}. {way_out}")
     if gaps.rows:
-        table.source.note(f"dropped {gaps.rows:,} of its rows, for values missing in {gaps}.")
+        table.source.note(f"dropped {gaps.rows:,} of its rows, for values {lacking} in {gaps}.")
     if columns.score is not None and cells["prediction"].nunique() == 1:
         side = "at least" if cells["prediction"][0] == HIGH else "below"
         table.source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
@@ -179,9 +185,15 @@ class _Names:
     """Reads one column of names, and remembers what it has seen in earlier chunks."""
 
     def __init__(
-        self, role: str, column: str, options: ReadOptions, edges: Sequence[float] | None
+        self,
+        role: str,
+        column: str,
+        options: ReadOptions,
+        edges: Sequence[float] | None,
+        declared: tuple[str, ...] | None,
     ) -> None:
         self.column, self._role, self._options, self._edges = column, role, options, edges
+        self._declared = declared
         self._missing: dict[str, bool] = {}
         self.values: set[str] = set()
 
@@ -191,6 +203,11 @@ class _Names:
             return pd.Categorical.from_codes(bands, pd.Index(band_names(self._edges), dtype=object))
         codes, texts = table.cells(self.column)
         label = self._role in ("label", "prediction")
+        if self._declared is not None:
+            key = partial(merge_key, label=label) if self._options.merge_spellings else str
+            known = {key(name): place for place, name in enumerate(self._declared)}
+            places = np.array([known.get(key(text), -1) for text in texts])
+            return pd.Categorical.from_codes(places[codes], pd.Index(self._declared, dtype=object))
         new = [text for text in texts if text not in self._missing]
         if self._role == "prediction":
             refuse_scores(new, labels, where=f"{table.source.path}, column {self.column!r}")

@@ -172,7 +172,7 @@ def subject_of_audit(
         audit=audit,
         source=_source(paths, given) if paths else "",
         files=[(file["path"], file["rows"]) for file in read["files"]],
-        notes=[*_dropped(sum(file["dropped_rows"] for file in read["files"])), *read["notes"]],
+        notes=[*_dropped(sum(file["dropped_rows"] or 0 for file in read["files"])), *read["notes"]],
     )
 
 
