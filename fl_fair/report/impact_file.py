@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
+from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.impact import Impact
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.errors import InputError
@@ -44,6 +45,7 @@ def write_impact(survey: Survey, path: Path, files: Sequence[Path]) -> None:
         about |= {"outcome": audit.outcome, "favourable": _cell(audit.counts.pos_label)}
         totals, basis = place_rows(audit.impact), ["weighted rates"] * audit.counts.weighted
         basis += ["with privacy noise"] * (audit.counts.noise is not None)
+        basis += ["small groups left out"] * has_flag(audit.flags, "suppressed")
         for row in audit.impact:
             note = "; ".join([*remarks(row, totals), *basis])
             writer.writerow(about | _cells(row) | {"note": note})

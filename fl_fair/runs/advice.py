@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP
+from fl_fair.analysis.auditing.concerns import closing_gap
 from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.counts import Counts
@@ -37,9 +37,7 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
     if exceeded:
         return f"{caution}To get a model within the budgets, try next: {fix}"
     if concerns := audit["concerns"]:
-        # Half of what would be a concern, which leaves a margin for new rows.
-        rate = min(max(concern["rate"], concern["other_rate"]) for concern in concerns)
-        gap = f"{min(LARGE_GAP, (1 - FOUR_FIFTHS) * rate) / 2:.2g}"
+        gap = closing_gap((concern["rate"], concern["other_rate"]) for concern in concerns)
         return (
             f"{caution}To bring the groups' rates together, try next: {fix} bound.unit=gap "
             f"bound.global_budget={gap} bound.local_budget={gap}"

@@ -241,10 +241,7 @@ def find_flags(counts: Counts, notion: NotionName) -> list[Flag]:
     if not counts.has_labels:
         flags.append(Flag("no_labels", "Without true labels, accuracy and fixes are unknown."))
     if np.count_nonzero(np.einsum("zsyp->s", cells)) == 1:
-        message = (
-            "All rows are at one client, so global, local and unique disparity are one figure, "
-            "and differences between sites cannot show."
-        )
+        message = "All rows are at one client, so differences between clients cannot show."
         flags.append(Flag("one_client", message))
     flags += _group_flags(counts, notion)
     for kind, applies in client_flags(counts, notion).items():

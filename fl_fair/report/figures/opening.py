@@ -22,8 +22,13 @@ def rates_figure(audit: Findings, picture: Picture) -> Figure:
     if all(map(str.isdigit, names.values())):
         names = {group: f"Group {name}" for group, name in names.items()}
     tallies = {share: tally(audit.counts, share) for share in bars}
-    titled, rough = len(audit.clients) > 1, any(share.few for share in bars)
-    lines = len(bars) + 1.1 * len(picture.places) * titled + rough
+    lead = picture.lead
+    marked = dict.fromkeys((lead.concern.group, *lead.concern.also) if lead.concern else (), ORANGE)
+    marked |= {lead.worse.group: VERMILION, lead.better.group: BLUE}
+    notes = ["Orange groups are clearly worse off too."] * (ORANGE in map(marked.get, names))
+    notes += ["A hollow bar rests on too few people to rely on."] * any(s.few for s in bars)
+    titled = len(audit.clients) > 1
+    lines = len(bars) + 1.1 * len(picture.places) * titled + len(notes)
     left = 0.12 + _LETTER * max(map(cell_len, names.values()))
     figure, axes = new_panel(0.38 + _LINE * lines, width=_WIDTH, left=left, top=0.33, bottom=0.05)
     axes.set_axis_off()
@@ -31,9 +36,6 @@ def rates_figure(audit: Findings, picture: Picture) -> Figure:
     scale = (room - 0.4 - 0.062 * max(map(len, tallies.values()))) / (
         max(s.rate for s in bars) or 1
     )
-    lead = picture.lead
-    marked = dict.fromkeys((lead.concern.group, *lead.concern.also) if lead.concern else (), ORANGE)
-    marked |= {lead.worse.group: VERMILION, lead.better.group: BLUE}
 
     line = 0.0
     for client, shares in picture.places.items():
@@ -52,9 +54,8 @@ def rates_figure(audit: Findings, picture: Picture) -> Figure:
                 room + 0.18, line, tallies[share], ha="right", va="center", color=MUTED, size=8
             )
             line += 1
-    if rough:
-        note = "A hollow bar rests on too few people to rely on."
-        axes.text(0.02 - left, line + 0.1, note, va="center", color=MUTED, size=8)
+    for at, note in enumerate(notes):
+        axes.text(0.02 - left, line + 0.1 + 0.8 * at, note, va="center", color=MUTED, size=8)
     axes.set(xlim=(-0.01, room), ylim=(lines - 0.5, -0.5))
     add_heading(figure, literal(picture.title, longest=52))
     return figure
