@@ -30,7 +30,7 @@ EDGES = model_edges(bins=BINS, classes=2)
 
 @dataclass(frozen=True)
 class Case:
-    """`clients` above 46 split the states at random. `most_cost` is a target, in points."""
+    """With over 46 `clients`, the states repeat. `most_cost` is a target, in points."""
 
     name: str
     clients: int
@@ -87,7 +87,7 @@ CASES = (
         limits(0.005, None, notion=OPPORTUNITY),
     ),
     Case("Nine groups, 0.002 and 0.004 bits", 5, 20_000, limits(0.002, 0.004), "RAC1P"),
-    Case("Nine groups, a global gap of 0.2", 5, 400_000, limits(0.2, None, "gap"), "RAC1P"),
+    Case("Nine groups, a global gap of 0.2", 46, 400_000, limits(0.2, None, "gap"), "RAC1P"),
     Case("Thresholds, 0.001 bits", 5, 20_000, limits(0.001, 0.001), deterministic=True),
     Case(
         "Thresholds, equal opportunity, gaps of 0.05 and 0.12",

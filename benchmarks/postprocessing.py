@@ -33,7 +33,7 @@ def runs(overrides, options):
     for seed in range(options.seeds):
         with tempfile.TemporaryDirectory() as folder:
             common = f"postprocess=budget seed={seed} rounds={options.rounds} output_dir={folder}"
-            yield run(load_settings(f"{overrides} {common}".split()), report=False)
+            yield run(load_settings(f"{common} {overrides}".split()), report=False)
 
 
 def excess(result):
@@ -75,6 +75,9 @@ def adult(options):
         within = describe(name, results)
         worst = max(mean(results, "global_disparity"), mean(results, "local_disparity"))
         met &= verdict(within and worst <= 0.002 and mean(results, "accuracy") >= least)
+        plain = list(runs(f"{overrides} postprocess.deterministic=true", options))
+        within = describe(f"{name}, plain thresholds", plain)
+        met &= verdict(within and mean(results, "accuracy") - mean(plain, "accuracy") < 0.002)
     return met
 
 

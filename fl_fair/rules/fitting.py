@@ -16,7 +16,7 @@ from fl_fair.core.budget import Budget, check_confidence
 from fl_fair.core.cell_noise import CellNoise
 from fl_fair.core.checks import check_flag
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
-from fl_fair.core.names import Name
+from fl_fair.core.names import Name, brief
 from fl_fair.core.score_counts import ScoreCounts, two_classes
 from fl_fair.rules import guarantee
 from fl_fair.rules.rule import Rule, likeliest, lottery_note
@@ -64,7 +64,10 @@ def fit_rule(
         chances = fit(counts, budget)
     constant = is_constant(counts, chances)
     if constant and deterministic and not is_constant(counts, best):
-        raise InputError(_no_thresholds(counts, budget))
+        raise InputError(
+            "No rule without random decisions was found that keeps the budgets and beats a "
+            f"constant. {coarseness_note(counts, budget)}"
+        )
     random_share = _random_share(counts, chances)
     if constant:
         free = solve(problem, Budget(group_blind=budget.group_blind)).rule
@@ -73,8 +76,10 @@ def fit_rule(
         weakness = weakness_note(counts, chances)
     lost = problem.accuracy(best) - problem.accuracy(chances)
     price = price_note(lost, margin=confidence is not None, plain=deterministic)
-    found = direction_note(counts), lottery_note(random_share, budget), weakness
-    cautions = [sentence for sentence in (*found, lost > _HIGH_PRICE and price) if sentence]
+    found = [direction_note(counts), lottery_note(random_share, budget), weakness]
+    if lost > _HIGH_PRICE:
+        found += [price, coarseness_note(counts, budget) if deterministic else None]
+    cautions = [sentence for sentence in found if sentence]
     if cautions:
         warnings.warn(" ".join(cautions), FlFairWarning, stacklevel=3)
     sentences = [
@@ -107,24 +112,6 @@ def _problem(counts: ScoreCounts) -> Problem:
     return replace(score_problem(counts), objective=shrunk_counts(counts))
 
 
-def _no_thresholds(counts: ScoreCounts, budget: Budget) -> str:
-    rows = counts.array.sum(axis=2)
-    steps = ratio(rows, rows.sum(axis=-1, keepdims=True))
-    binned = counts.edges is not None
-    cause = (
-        f"A rate moves by a whole {'score bin' if binned else 'predicted class'} at a time, which "
-        f"is typically {np.nanmedian((steps**2).sum(axis=-1)):.1%} of a "
-        "group at a client."
-    )
-    if budget.group_blind:
-        cause = "A rule that cannot see the group evens out the rates mostly by drawing lots."
-    return (
-        "No rule without random decisions was found that keeps the budgets and beats a constant. "
-        f"{cause} Loosen the budgets, {'use more bins, ' * (binned and not budget.group_blind)}"
-        "or allow random decisions."
-    )
-
-
 # What tidying may add to a disparity or a gap. The promise is 1e-6.
 _TOLERANCE = 2e-7
 
@@ -132,14 +119,16 @@ _TOLERANCE = 2e-7
 def finish(problem: Problem, budget: Budget, chances: Floats) -> Floats:
     """Clear the solver's noise as far as the budget allows, and decide where there were no rows."""
     local, overall = (limits for _, _, limits in problem.limits(budget))
-    for noise in (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 0):
+    # A ratio of tiny rates may need every digit.
+    for noise, digits in (*((10.0**-power, 9) for power in range(3, 8)), (0, 9), (0, 20)):
         tidy = np.where(chances < noise, 0, chances)
         tidy /= tidy.sum(axis=-1, keepdims=True)
         if problem.ordered:
             chance = _fill_bins(problem, tidy[..., problem.positive], budget.group_blind)
-            tidy = two_classes(np.round(chance, 9), problem.positive)
+            tidy = two_classes(chance.round(digits), problem.positive)
         else:
-            tidy = repair.fill_empty_cells(problem, tidy, group_blind=budget.group_blind).round(9)
+            tidy = repair.fill_empty_cells(problem, tidy, group_blind=budget.group_blind)
+            tidy = tidy.round(digits)
         used = repair.usage(problem, budget, problem.joint(tidy))
         if used[0] <= overall[0] + _TOLERANCE and (used[1] <= local + _TOLERANCE).all():
             return tidy
@@ -281,6 +270,26 @@ def price_note(lost: float, *, margin: bool, plain: bool) -> str | None:
         return None
     points = 100 * max(lost, 0)
     return f"The price of {' and of '.join(causes)} is about {points:.2f} points of accuracy."
+
+
+def coarseness_note(counts: ScoreCounts, budget: Budget) -> str:
+    """Why plain thresholds do badly: the compared rate that moves in the largest steps."""
+    advice = "Loosen the budgets, or allow random decisions."
+    if budget.group_blind:
+        return f"A rule that cannot see the group evens out the rates mostly by lot. {advice}"
+    local = np.isfinite(score_problem(counts).limits(budget)[0][2]).any()
+    rows = counts.array.sum(axis=2)
+    sizes = rows.sum(axis=2 if local else (1, 2), keepdims=True)
+    # The share of a group's rows that a typical row has beside it in its bin.
+    steps = ratio((rows**2).sum(axis=2, keepdims=True), sizes * rows.sum(axis=2, keepdims=True))
+    group, client, _ = np.unravel_index(np.nanargmax(steps), steps.shape)
+    place = f" at client {brief(counts.clients[client])}" if local else ""
+    step = "predicted class" if counts.edges is None else "score bin"
+    return (
+        f"A rate moves by a whole {step} at a time, which is about {np.nanmax(steps):.1%} of the "
+        f"{sizes[group, client if local else 0, 0]:,.0f} rows of group "
+        f"{brief(counts.groups[group])}{place}. {advice}"
+    )
 
 
 def noise_note(noise: CellNoise) -> str:

@@ -33,6 +33,8 @@ Fit = Callable[[ScoreCounts, Budget], Floats]
 _SPARE = (0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9)
 # Advice leaves this share of a limit beyond the margin, since other rates need other margins.
 _LEEWAY = 0.15
+# It asks for so many times the rows where the fit flatters itself by an amount not yet known.
+_LABEL_LEEWAY = 2.5
 
 
 def check_rows(counts: ScoreCounts, budget: Budget) -> None:
@@ -256,8 +258,9 @@ def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> str:
     short = [side for side in sides if (side.allowed(joint) <= 0).any()]
 
     def carries(side: _Side, times: float = 1) -> bool:
-        room = side.allowed(joint, times=times)
-        return bool(((room > 0) & (room >= _LEEWAY * side.limits)).all())
+        labelled = NOTIONS[side.notion].needs_labels
+        room = side.allowed(joint, times=times / (_LABEL_LEEWAY if labelled else 1))
+        return bool(((room > 0) & (room >= _LEEWAY**side.power * side.limits)).all())
 
     def least_limit(side: _Side) -> str | None:
         def with_limit(limit: float) -> _Side:
@@ -278,7 +281,7 @@ def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> str:
     if at < len(factors):
         needed = f"It takes about {int(float(f'{counts.rows * factors[at] * 1.05:.2g}')):,} rows."
     carried = [text for side in short if (text := least_limit(side))]
-    other = f" These rows can carry about {' and '.join(carried)}." * (len(carried) == len(short))
+    other = f" These rows should carry {' and '.join(carried)}." * (len(carried) == len(short))
     return (
         f"The {counts.rows:,} fitting rows are too few to guarantee the "
         f"{' and the '.join(map(_name, short))} budget with {100 * confidence:.10g}% confidence. "

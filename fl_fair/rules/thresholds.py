@@ -7,6 +7,7 @@ Then one is picked for each client, to keep the budgets that they share. Both st
 beam search, which tries everything on a small table, and costs in step with the clients.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.analysis import information
-from fl_fair.analysis.solving import repair
+from fl_fair.analysis.solving import integer, repair
 from fl_fair.analysis.solving.problem import Problem
-from fl_fair.analysis.solving.program import Choices
+from fl_fair.analysis.solving.program import Choices, build
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.notions import NotionName
@@ -29,7 +30,11 @@ Picks = NDArray[np.intp]
 _PRICES = np.array([1e9, *np.geomspace(0.01, 10, 7)])
 # About how many numbers one search over all clients may handle, and the narrowest beam.
 _WORK, _NARROWEST = 4_000_000, 16
+# From what loss of accuracy, and up to how many options, an integer solver has a try too.
+_SMALL_LOSS, _MOST_OPTIONS = 1e-3, 30_000
 _MOST_PASSES = 8
+# How many options of each choice are tried alone, on top of a client's best rule.
+_NEIGHBOURS = 5
 _ROUNDING = 1e-12
 
 
@@ -43,19 +48,33 @@ def without_lots(problem: Problem, budget: Budget, rule: Floats) -> Floats:
             work.done += 1
         picks = search.combine(lists)
     options = np.array([own.options[pick] for own, pick in zip(lists, picks, strict=True)])
-    return search.choices.rule(np.eye(search.choices.gain.shape[-1])[options])
+    choices = search.choices
+    plain = choices.rule(np.eye(choices.gain.shape[-1])[options])
+    lost = problem.accuracy(rule) - problem.accuracy(plain)
+    if budget.unit == "bits" or lost < _SMALL_LOSS or search.distinct.sum() > _MOST_OPTIONS:
+        return plain
+    # A small group may allow only rates that the others must all move to. A beam can miss that.
+    if (x := integer.solve(build(problem, [budget]), search.distinct)) is None:
+        return plain
+    other = choices.rule(x)
+    used = repair.usage(problem, budget, problem.joint(other))
+    if repair.allowed_share(problem, budget, used) < 1:
+        return plain
+    return max(plain, other, key=problem.accuracy)
 
 
 @dataclass(frozen=True, eq=False)
 class _Candidates:
-    """A client's plain rules. The first are the constants, one for each class, and then the best.
+    """A client's plain rules. The first are the constants, one for each class.
 
     `options` is by `[rule, choice]`. A row of `sums` has the rule's accuracy, its part in the mean
-    local disparity, and its table by `[group, label, decision]`.
+    local disparity, and its table by `[group, label, decision]`. Its `worth` is its accuracy, less
+    the rows that it decides unlike the random rule, which has the global budget right.
     """
 
     options: Picks
     sums: Floats
+    worth: Floats
 
 
 class _Search:
@@ -71,16 +90,20 @@ class _Search:
         self.own = np.full(clients, np.inf if pooled else local)
         compared = information.by_client(problem.mass, budget.local_notion, problem.positive)
         self.weights = compared.sum(axis=(1, 2, 3))
+        # An option that moves no row is the same as the one before.
+        moves = np.diff(self.choices.confusion, axis=4, prepend=-1.0).any(axis=(2, 5))
+        by_group = np.einsum("zsjv,zg->sgjv", moves, self.choices.follows)
+        self.distinct = by_group.reshape(self.choices.gain.shape) > 0
         self.work = _WORK / (clients * np.prod(self.shape))
 
     def candidates(self, client: int, rule: Floats) -> _Candidates:
         """The client's plain rules that keep its own limit, and differ least from `rule`."""
         gain = self.choices.gain[client]
         tables, distances, steps = self._steps(client, rule)
-        # An option that moves no row is the same as the one before.
-        distinct = np.diff(tables, axis=1, prepend=-1.0).any(axis=-1)
+        worth = gain - distances
+        distinct = self.distinct[client]
         options = [np.flatnonzero(row) for row in distinct]
-        values = np.concatenate([(gain - distances)[..., None], steps], axis=-1)
+        values = np.concatenate([worth[..., None], steps], axis=-1)
 
         def excess(states: Floats) -> Floats:
             if np.isfinite(self.mean):
@@ -100,13 +123,18 @@ class _Search:
                 options[choice][column] for choice, column in zip(choices, picks.T, strict=True)
             ]
             found.append(np.transpose(chosen)[:, np.argsort(choices)])
+        # The beam holds the cheapest changes, but the global budget may need one in any group.
+        for choice, own in enumerate(options):
+            nearest = own[np.argsort(-worth[choice, own], kind="stable")[:_NEIGHBOURS]]
+            found.append(np.tile(found[1][0], (len(nearest), 1)))
+            found[-1][:, choice] = nearest
         rules = np.concatenate(found)
         rules = rules[np.sort(np.unique(rules, axis=0, return_index=True)[1])]
         every = np.arange(len(gain))
         joints = tables[every, rules].sum(axis=1)
         sums = np.column_stack([gain[every, rules].sum(axis=1), self._part(joints), joints])
         kept = self._own(client, joints) <= self.own[client] + _ROUNDING
-        return _Candidates(rules[kept], sums[kept])
+        return _Candidates(rules[kept], sums[kept], worth[every, rules[kept]].sum(axis=1))
 
     def combine(self, lists: Sequence[_Candidates]) -> Picks:
         """The most accurate pick from each client's list that keeps the shared budgets."""
@@ -139,11 +167,14 @@ class _Search:
                 picks = best
             return picks
 
-        commonest = self.problem.scored.sum(axis=(0, 1, 3)).argmax()
-        constant, picks = (
-            np.full(len(lists), commonest),
-            improved(np.minimum(self.classes, sizes - 1)),
-        )
+        def at_price(price: float) -> Picks:
+            return np.array([(own.worth - price * own.sums[:, 1]).argmax() for own in lists])
+
+        # The search starts at the least price of local disparity that keeps its mean in bounds.
+        prices = np.geomspace(1e-3, 1e6, 1024)
+        least = bisect_left(prices, True, key=lambda at: state_of(at_price(at))[1] <= self.mean)
+        picks = improved(at_price(prices[min(least, len(prices) - 1)]))
+        constant = np.full(len(lists), self.problem.scored.sum(axis=(0, 1, 3)).argmax())
         return picks if merit(picks) > merit(constant) else improved(constant)
 
     def _steps(self, client: int, rule: Floats) -> tuple[Floats, Floats, Floats]:

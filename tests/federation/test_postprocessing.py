@@ -70,6 +70,19 @@ def test_fitting_on_validation_rows_alone(tmp_path):
     assert run.postprocessing.score_counts.rows == 180
 
 
+def test_a_guarantee_is_fitted_on_validation_rows_and_stated_in_the_summary(tmp_path):
+    options = ["bound.confidence=0.9", "split.validation=0.5", "postprocess.deterministic=true"]
+    ratios = ["bound.unit=ratio", "bound.global_budget=0.7", "bound.local_budget=0.5"]
+    run = loans_run(tmp_path, *options, *ratios)
+    about = json.loads((run.path / "summary.json").read_text())["postprocessed"]["rule"]
+    assert run.postprocessing.score_counts.rows == 900
+    assert (about["confidence"], about["deterministic"], about["random_share"]) == (0.9, True, 0)
+    assert about["guarantee"] == run.postprocessing.rule.guarantee
+    assert "90% confidence" in about["guarantee"]
+    with pytest.raises(InputError, match=r"900 fitting rows are too few.*split\.validation"):
+        loans_run(tmp_path, *options, name="tight")
+
+
 def test_a_model_that_overfits_gets_advice(tmp_path):
     table = np.random.default_rng(0).integers(2, size=(300, 42))
     header = ",".join(["repaid", "sex", *(f"x{n}" for n in range(40)), "bank"])
@@ -155,6 +168,13 @@ def test_a_client_that_is_silent_at_the_test_is_named(tmp_path, monkeypatch):
         (["postprocess.fit_on=test"], "postprocess.fit_on must be one of"),
         (["postprocess.fit_on=validation", "split.validation=0"], "split.validation must be"),
         (["postprocess.fit_on=validation", "evaluate_on=validation"], "rows of its own"),
+        (["postprocess.deterministic=1"], "postprocess.deterministic must be"),
+        (["bound.confidence=95"], "bound.confidence must be"),
+        (["bound.confidence=0.9", "postprocess=none"], "add postprocess=budget"),
+        (["bound.confidence=0.9", "evaluate_on=all"], "evaluate_on must be test"),
+        (["bound.confidence=0.9", "split.validation=0"], "split.validation must be"),
+        (["bound.confidence=0.9", "training.keep=best"], "pick a round"),
+        (["bound.confidence=0.9", "privacy=dp"], "needs exact counts"),
     ],
 )
 def test_bad_settings_stop_before_training(tmp_path, overrides, message):

@@ -32,14 +32,16 @@ def solve(program: Program, index: int, solver: str) -> Candidate | None:
     for side in program.sides:
         live = np.flatnonzero(np.broadcast_to(side.weights, side.shape))
         rates, limit, others = _limited_rates(side, index, live, scale)
-        supply = _matrix(side.features, pooled=side.scope == "global")[live]
+        supply = rate_matrix(side.features, pooled=side.scope == "global")[live]
         links.append((live, supply @ cp.vec(x, order="C") == rates))
         limits.append(limit)
         constraints += [links[-1][1], *others]
     if program.hull is not None:
         garbling = cp.Variable(program.hull.garbling_features.shape[1:3], nonneg=True)
-        supply = _matrix(program.hull.features, pooled=True) @ cp.vec(x, order="C")
-        demand = _matrix(program.hull.garbling_features, pooled=True) @ cp.vec(garbling, order="C")
+        supply = rate_matrix(program.hull.features, pooled=True) @ cp.vec(x, order="C")
+        demand = rate_matrix(program.hull.garbling_features, pooled=True) @ cp.vec(
+            garbling, order="C"
+        )
         constraints += [cp.sum(garbling, axis=1) == 1, supply == demand]
     problem = cp.Problem(cp.Maximize(scale * gain.ravel() @ cp.vec(x, order="C")), constraints)
     with warnings.catch_warnings():
@@ -92,7 +94,7 @@ def _limited_rates(
     return rates, limit, [limit]
 
 
-def _matrix(features: Floats, *, pooled: bool) -> Any:
+def rate_matrix(features: Floats, *, pooled: bool) -> Any:
     """The sparse map from `x` to the rates of each client, or of all together."""
     from scipy import sparse
 
