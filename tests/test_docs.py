@@ -158,6 +158,7 @@ def config_keys():
     sections = [(name, values) for name, values in primary.items() if isinstance(values, dict)]
     groups = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "experiment"]
     choices = [(path.parent.name, yaml.safe_load(path.read_text())) for path in groups]
+    choices = [(name, values.get(name, values)) for name, values in choices]
     return [
         {f"{name}.{key}" for name, values in found if isinstance(values, dict) for key in values}
         for found in (sections, choices)
