@@ -116,7 +116,10 @@ def survey(
         )
 
     parts = {column: one(*alone[column], references.get(column)) for column in alone}
-    return replace(one(inputs, counts, references.get(None)), each=parts)
+    whole = one(inputs, counts, references.get(None))
+    if whole.calibration and (lacking := [key for key in parts if not parts[key].calibration]):
+        inputs.note(f"For calibration by {listed(lacking)} alone, on all their rows, give --bins.")
+    return replace(whole, each=parts)
 
 
 def _references(

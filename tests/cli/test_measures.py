@@ -167,8 +167,9 @@ def test_calibration_is_that_of_the_score_as_given(capsys, rows, direction):
 def test_the_page_has_every_breakdown_and_keeps_names_as_text(capsys, rows):
     rows.replace({"Male": "<b>$x$"}).rename(columns={"age": "<i>"}).to_csv("o.csv", index=False)
     columns = "--label y --score score --threshold 0.5 --sensitive sex <i> --drop-missing"
-    options = "--client site --each --period day --notion predictive_parity --report r.html"
-    assert command(capsys, f"audit o.csv {columns} {options}").status == 0
+    assert "give --bins" in command(capsys, f"audit o.csv {columns} --each {NO_BUDGET}").err
+    options = "--client site --each --period day --notion predictive_parity --bins 10"
+    assert command(capsys, f"audit o.csv {columns} {options} --report r.html").status == 0
     page = Path("r.html").read_text()
     assert all(f'id="{name}"' in page for name in ("impact", "precision", "periods", "each"))
     assert page.count("in each band of scores") == 3
