@@ -38,7 +38,7 @@ def without_noise(counts: ScoreCounts) -> ScoreCounts:
     prior = pooled * ratio(sizes, sizes.sum(axis=1, keepdims=True), undefined=0.0)[..., None]
     # Beyond sampling, clients differ by a share of the prior that the method of moments gives.
     surplus = ((noisy - prior) ** 2 - prior - variance)[prior > 0].sum()
-    spread = prior + prior**2 * max(ratio(surplus, (prior**2).sum(), undefined=0.0), 0)
+    spread = prior + prior**2 * ratio(surplus, (prior**2).sum(), undefined=0.0).clip(0)
     trust = ratio(spread, spread + variance, undefined=0.0)
     cells = (prior + trust * (noisy - prior)).clip(0.01 * prior)
     cells *= ratio(pooled, cells.sum(axis=1, keepdims=True), undefined=0.0)

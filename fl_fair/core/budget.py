@@ -89,7 +89,9 @@ def check_limit(name: str, limit: Any, unit: Unit) -> None:
 
 def check_confidence(name: str, confidence: object) -> None:
     """Refuse what is neither `None` nor a share of samples in which a guarantee could hold."""
-    if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
+    if confidence is None:
+        return
+    if not (isinstance(confidence, Real) and 0.5 <= float(confidence) < 1):
         raise InputError(
             f"{name} must be at least 0.5 and below 1, such as 0.95 for 95%; got {confidence!r}."
         )

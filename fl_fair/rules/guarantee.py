@@ -55,11 +55,11 @@ def check_rows(counts: ScoreCounts, budget: Budget) -> None:
 
 def statement(counts: ScoreCounts, confidence: float) -> str:
     """What is guaranteed, and for whom it is not."""
-    seen = counts.array.any(axis=(2, 3))
-    heard = seen.any(axis=0)
+    rows = counts.array.sum(axis=(2, 3))
+    heard = rows.sum(axis=0) > 0
     absent = [name for name, known in zip(counts.clients, heard, strict=True) if not known]
     left_out = [named("client", absent)] if absent else []
-    if len(empty := np.argwhere(~seen & heard)):
+    if len(empty := np.argwhere((rows == 0) & heard)):
         group, client = empty[0]
         pair = f"group {brief(counts.groups[group])} at client {brief(counts.clients[client])}"
         left_out.append(pair if len(empty) == 1 else f"{len(empty):,} pairs such as {pair}")
@@ -195,7 +195,7 @@ class _Side:
         """
         table = total(joint, 1)[:, None] if self.scope == "global" else joint
         tables = information.by_client(table, self.notion, self.counts.positive)
-        seen = np.broadcast_to(table.any(axis=(2, 3)).T[:, None], tables.shape[:3])
+        seen = np.broadcast_to(table.sum(axis=(2, 3)).T[:, None] > 0, tables.shape[:3])
         if self.scope == "mean":
             return tables.reshape(1, -1, *tables.shape[2:]), seen.reshape(1, -1, len(table))
         return tables, seen
@@ -266,20 +266,20 @@ def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> str:
         def with_limit(limit: float) -> _Side:
             return replace(side, limits=np.maximum(side.limits, limit))
 
-        steps = [n / 10**power for power in range(8, 1, -1) for n in range(10, 100)]
-        steps = steps[-4 * 90 :] if side.unit == "ratio" else steps
+        finest = 8 if side.unit == "bits" else 5
+        steps = [n / 10**power for power in range(finest, 1, -1) for n in range(10, 100)]
         at = bisect_left(steps, True, key=lambda limit: carries(with_limit(limit)))
         if at == len(steps):
             return None
-        return f"a {_name(side)} budget of {slack(steps[at], side.unit):g}" + " bits" * (
-            side.power - 1
-        )
+        unit = " bits" if side.unit == "bits" else ""
+        return f"a {_name(side)} budget of {slack(steps[at], side.unit):g}{unit}"
 
     factors = np.geomspace(1, 1e4, 400).tolist()
     at = bisect_left(factors, True, key=lambda times: all(carries(side, times) for side in short))
     needed = "No likely number of rows would do."
     if at < len(factors):
-        needed = f"It takes about {int(float(f'{counts.rows * factors[at] * 1.05:.2g}')):,} rows."
+        rows = float(f"{counts.rows * factors[at] * 1.05:.2g}")  # so as not to round down
+        needed = f"It takes about {rows:,.0f} rows."
     carried = [text for side in short if (text := least_limit(side))]
     other = f" These rows should carry {' and '.join(carried)}." * (len(carried) == len(short))
     return (

@@ -35,7 +35,7 @@ def solve(program: Program, allowed: NDArray[np.bool_]) -> Floats | None:
     matrix = sparse.hstack([sparse.vstack(rates), sparse.block_diag(levels)])
     whole = np.arange(matrix.shape[1]) < len(columns)
     found = milp(
-        np.pad(-gain.flat[columns], (0, np.count_nonzero(~whole))),
+        np.pad(-gain.flat[columns], (0, len(whole) - len(columns))),
         constraints=LinearConstraint(matrix, np.concatenate(least), np.concatenate(most)),
         integrality=whole,
         bounds=Bounds(0, 1),
