@@ -17,15 +17,19 @@ from fl_fair.analysis.auditing.breakdown import Flag
 from fl_fair.core.arrays import Table
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.files.cells import group_columns
 from fl_fair.report.formats import counted
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
+from fl_fair.runs.summary import counts_by_stage
 
 if TYPE_CHECKING:
     from fl_fair.files.inputs import Inputs
+
+Cell = tuple[Name, Name]  # a group and a client
 
 
 def inputs_without_small(inputs: "Inputs", least: int | None) -> tuple["Inputs", tuple[Flag, ...]]:
@@ -57,14 +61,17 @@ def subject_without_small(run: RunFiles, least: int) -> Subject:
     if not run.counts:
         return subject_of_run(run)
     after, analysis = run.postprocessing, analysis_of(run)
-    tables = [*run.counts, *([after.counts] if after else [])]
-    flag = _flag(max(int(_small(table, least).sum()) for table in tables), least)
+    # Privacy noise gives a cell another size in each round. What the audit hides, all rounds must.
+    hidden = set().union(*(_small(table, least) for table in counts_by_stage(run)))
+    flag = _flag(len(hidden.union(*(_small(table, least) for table in run.counts))), least)
     if flag.kind != "suppressed":
         return _marked(subject_of_run(run), flag)
-    counts = tuple(_counts_without(table, least) for table in run.counts)
+    counts = tuple(_counts_without(table, least, hidden) for table in run.counts)
     if after is not None:
-        scores = _scores_without(after.score_counts, least)
-        after = replace(after, counts=_counts_without(after.counts, least), score_counts=scores)
+        scores = _scores_without(after.score_counts, least, hidden)
+        after = replace(
+            after, counts=_counts_without(after.counts, least, hidden), score_counts=scores
+        )
     # The validation rows' counts are not stored, so their figures are left out.
     rounds = pd.DataFrame([analysis.figures(table) for table in counts])
     rounds = rounds.join(run.rounds[["round", "partial", "coverage"]])
@@ -103,17 +110,24 @@ def _check_left(groups: int, least: int) -> None:
         )
 
 
-def _small(table: Counts | ScoreCounts, least: int) -> NDArray[np.bool_]:
-    """Which `[group, client]` cells to leave out. With privacy noise, their noisy size decides."""
+def _small(table: Counts | ScoreCounts, least: int) -> set[Cell]:
+    """The cells with too few rows. With privacy noise, their noisy size decides."""
     plain = table.row_counts if isinstance(table, Counts) else None
     if isinstance(table, Counts) and table.rows is None:
         raise InputError("--suppress-below needs numbers of rows, and these counts are weights.")
     rows = np.asarray(table.array if plain is None else plain)
-    return (rows.sum(axis=(2, 3)) < least) & rows.any(axis=(2, 3))
+    small = (rows.sum(axis=(2, 3)) < least) & rows.any(axis=(2, 3))
+    return {(table.groups[z], table.clients[s]) for z, s in np.argwhere(small)}
 
 
-def _counts_without(counts: Counts, least: int) -> Counts:
-    kept = ~_small(counts, least) & np.asarray(counts.array).any(axis=(2, 3))
+def _kept(table: Counts | ScoreCounts, least: int, hidden: set[Cell]) -> NDArray[np.bool_]:
+    """Which `[group, client]` cells are neither small nor hidden elsewhere."""
+    gone = hidden | _small(table, least)
+    return np.array([[(z, s) not in gone for s in table.clients] for z in table.groups])
+
+
+def _counts_without(counts: Counts, least: int, hidden: set[Cell]) -> Counts:
+    kept = _kept(counts, least, hidden) & np.asarray(counts.array).any(axis=(2, 3))
     groups, clients = np.flatnonzero(kept.any(axis=1)), np.flatnonzero(kept.any(axis=0))
     _check_left(len(groups), least)
 
@@ -131,7 +145,7 @@ def _counts_without(counts: Counts, least: int) -> Counts:
     )
 
 
-def _scores_without(scores: ScoreCounts, least: int) -> ScoreCounts:
-    kept = ~_small(scores, least)[..., None, None]
+def _scores_without(scores: ScoreCounts, least: int, hidden: set[Cell]) -> ScoreCounts:
+    kept = _kept(scores, least, hidden)[..., None, None]
     noise = scores.noise and scores.noise.map(lambda draws: draws * kept)
     return replace(scores, array=np.asarray(scores.array) * kept, noise=noise)

@@ -114,3 +114,9 @@ def test_the_parts_of_an_undefined_disparity_are_not_shown_as_zero(tmp_path):
     page = audit_page(tmp_path, ff.Counts(array))
     assert [page.row(part)[0] for part in ("Unique", "Redundant", "Masked")] == ["–"] * 3
     assert "0.0000 bits" not in page.text("decomposition")
+
+
+def test_a_page_of_noisy_counts_says_what_the_noise_cost_and_that_a_seed_is_not_private(tmp_path):
+    page = audit_page(tmp_path, unfair().with_noise(0.3, seed=1))
+    assert "error bars" in page.text("privacy") and "not private" in page.text("header")
+    assert "(about " in page.text("who") and "privacy noise" in page.text("frontier")

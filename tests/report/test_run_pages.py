@@ -114,6 +114,26 @@ def test_what_changes_the_meaning_of_the_figures_is_stated(tmp_path, capsys):
         assert "test rows" not in text
 
 
+@pytest.mark.parametrize("seeded", [False, True])
+def test_a_private_run_says_what_it_spent(tmp_path, capsys, seeded):
+    spent = {"epsilon": 2.5, "delta": 1e-5, "seeded": seeded}
+    run = stored(tmp_path / "run", [Attendance()], conclusions={"privacy": spent})
+    print_closing_summary(run)
+    for text in (Page(write_run_report(run)).text("privacy"), capsys.readouterr().out):
+        assert "ε = 2.5 at δ = 1e-05" in text and ("not private" in text) == seeded
+
+
+def test_a_rules_guarantee_and_cost_stand_on_the_first_screen(tmp_path, capsys):
+    budgets = ("bound.global_budget=0.1", "bound.local_budget=0.2", "split.validation=0.3")
+    with pytest.warns(ff.FlFairWarning, match="margin"):
+        run = small_run(tmp_path / "run", "postprocess=budget", "bound.confidence=0.95", *budgets)
+    print_closing_summary(run)
+    opening = capsys.readouterr().out.partition("Measured")[0]
+    cost = f"from {run.counts[-1].accuracy:.1%} to {run.postprocessing.counts.accuracy:.1%}"
+    for text in (Page(write_run_report(run)).text("action"), opening):
+        assert run.postprocessing.rule.guarantee in text and cost in text
+
+
 def test_a_stored_audit_without_an_outcome_is_made_again(tmp_path, capsys):
     run = stored(tmp_path / "run", [Attendance()], conclusions={"verdict": "Too calm."})
     del run.summary["outcome"], run.summary["concerns"]

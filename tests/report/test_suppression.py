@@ -142,3 +142,15 @@ def test_a_limit_that_cannot_work_is_named(capsys, least, cause):
     predictions().to_csv("rows.csv", index=False)
     outcome = command(capsys, f"audit rows.csv {COLUMNS} --suppress-below {least}")
     assert (outcome.status, outcome.out) == (2, "") and cause in outcome.err
+
+
+@pytest.mark.parametrize("privacy", ["", "--epsilon 5 --declare sex=Female,Male --declare y=0,1"])
+def test_a_site_whose_groups_are_all_small_is_left_out_whole(capsys, privacy):
+    columns = "--label y --score score --threshold 0.5 --bins 4 --sensitive sex"
+    for site, size in (("large", 600), ("tiny", 8)):
+        predictions(size).to_csv(f"{site}.csv", index=False)
+        counted = command(capsys, f"count {site}.csv {columns} {privacy} -o {site}.json")
+        assert counted.status == 0, counted.err
+    result = command(capsys, "audit large.json tiny.json --suppress-below 50 --json").json
+    assert [client["name"] for client in result["clients"]] == ["large"]
+    assert result["rows"] == command(capsys, "audit large.json --json").json["rows"]

@@ -99,8 +99,9 @@ def _errors(counts: Counts, lead: Comparison) -> Iterator[str]:
     there = shares(counts, lead.client, label, wrong)
     worse, better = there.get(lead.worse.group), there.get(lead.better.group)
     if worse and better and not worse.few and not better.few and (worse.rate or better.rate):
+        start = "Yet among" if worse.rate < better.rate else "Among"
         yield (
-            f"{among(counts, label).replace('a', 'A', 1)}, {rate(worse.rate)} of "
+            f"{among(counts, label).replace('among', start, 1)}, {rate(worse.rate)} of "
             f"{group(worse.group)} are {rate_name(counts, wrong, label)}{_behind(counts, worse)}, "
             f"against {rate(better.rate)} of {group(better.group)}."
         )
