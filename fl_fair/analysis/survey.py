@@ -23,7 +23,15 @@ from fl_fair.files import binning, pooling
 from fl_fair.files.inputs import Inputs
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best
-_PERIOD_KEYS = ("outcome", "verdict", "rows", "accuracy", *TOTALS, *PARTS, "global_gap")
+_PERIOD_KEYS: tuple[str, ...] = (
+    "outcome",
+    "verdict",
+    "rows",
+    "accuracy",
+    *TOTALS,
+    *PARTS,
+    "global_gap",
+)
 _PERIOD_KEYS += ("worst_client_gap", "global_ratio", "worst_client_ratio", "intervals", "checks")
 
 
@@ -110,7 +118,7 @@ def survey(
             columns=files.sensitive,
             audit=replace(audit, flags=flags + audit.flags),
             unknown_rows=files.rows_of_unknown_group,
-            calibration=scores and calibrate(scores, turned=turned),
+            calibration=calibrate(scores, turned=turned) if scores else None,
             periods=periods,
             changes=find_changes(by_period, notion, named, LEVEL / (1 + len(alone))),
         )

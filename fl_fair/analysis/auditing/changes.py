@@ -85,7 +85,7 @@ def _search(
         theirs = np.take_along_axis(cells, references[None, None, None], axis=2) * compared
         return stratum_terms(*np.stack([cells, theirs], axis=1))
 
-    whole = sum(map(terms, periods.values()))
+    whole = sum(map(terms, periods.values()), np.zeros(()))
     tried, candidates = 0, []
     for period, lasting, then in _splits(periods, terms):
         # Rounding must not leave a trace of rows where `then` has them all.

@@ -75,7 +75,8 @@ def period_gap_figure(survey: Survey) -> Figure:
     points: list[Point] = []
     for audit in survey.periods.values():
         limits = audit.intervals.get("global_gap")
-        points.append((audit.global_gap, limits and limits.low, limits and limits.high))
+        low, high = (limits.low, limits.high) if limits else (None, None)
+        points.append((audit.global_gap, low, high))
     figure, axes = new_panel(3.3, bottom=0.8)
     legend = {"Measured": _draw_series(axes, points, 0, INK, "o")}
     for change in survey.changes:
