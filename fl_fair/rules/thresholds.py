@@ -29,7 +29,7 @@ Picks = NDArray[np.intp]
 # since one that is a little over the budget may lead to the best one within it.
 _PRICES = np.array([1e9, *np.geomspace(0.01, 10, 7)])
 # About how many numbers one search over all clients may handle, and the narrowest beam.
-_WORK, _NARROWEST = 4_000_000, 16
+_WORK, _NARROWEST = 1_000_000, 16
 # From what loss of accuracy, and up to how many options, an integer solver has a try too.
 _SMALL_LOSS, _MOST_OPTIONS = 1e-3, 30_000
 _MOST_PASSES = 8
