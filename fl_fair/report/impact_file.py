@@ -16,7 +16,7 @@ from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.report.measures import place_rows, remarks
 
 _FIGURES = ("rows", "selected", "rate", "rate_low", "rate_high", "ratio", "ratio_low", "ratio_high")
-_COLUMNS = ("sensitive", "period", "client", "group", *_FIGURES)
+_COLUMNS: tuple[str, ...] = ("sensitive", "period", "client", "group", *_FIGURES)
 _COLUMNS += ("reference", "note", "outcome", "favourable", "audited_on", "source")
 # Without the mark, Excel reads UTF-8 as another encoding.
 _HEADER = f"\ufeff{','.join(_COLUMNS)}".encode()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.auditing.concerns import LARGE_GAP
 from fl_fair.analysis.auditing.impact import plain_values
 from fl_fair.analysis.auditing.wording import event, group, rate, rate_name
 from fl_fair.analysis.cells import cells_of, rates_of, rows_of
@@ -78,7 +79,7 @@ def other_side(counts: Counts, one: Name, other: Name) -> Iterator[str]:
     """A sentence, if two groups' error rates differ but a prediction means much the same for both.
 
     That takes error rates and true outcomes that differ beyond noise, and a gap in precision of
-    under half that in the error rates.
+    under 10 points and under half that in the error rates.
     """
     if not counts.has_labels or counts.weighted or len(counts.classes) > 2:
         return
@@ -89,7 +90,7 @@ def other_side(counts: Counts, one: Name, other: Name) -> Iterator[str]:
         return
     gaps = contrast(successes, trials, (1, -1), LEVEL / 2)
     real, sizes = (gaps.low > 0) | (gaps.high < 0), np.abs(gaps.value)
-    if real[0] and (real[1:3] & (sizes[3] < sizes[1:3] / 2)).any():
+    if real[0] and sizes[3] < LARGE_GAP and (real[1:3] & (sizes[3] < sizes[1:3] / 2)).any():
         bases, _, _, precisions, _ = rates_of(successes, trials).T
         yield (
             f"Seen from the other side, the groups are much closer: of those who are "
