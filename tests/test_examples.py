@@ -1,16 +1,20 @@
 """The examples run as a user would run them, and show what they claim."""
 
 import os
+import re
 import runpy
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
 from nbclient import NotebookClient
 
 import fl_fair as ff
+from fl_fair.federation.private import server_identity
+from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from tests.report.pages import Page
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -24,6 +28,18 @@ def test_a_rule_narrows_the_gap_of_the_image_model(tmp_path, monkeypatch):
     assert after["global_gap"] < 0.1 and after["accuracy"] > 0.8
     assert "1,800 test rows" in Page(run.path / "report.html").text("header")
     assert (run.path / "rounds.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_scikit_learn_apps_rule_holds_on_new_rows(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(app := EXAMPLES / "sklearn-app")
+    client, server = (runpy.run_path(str(app / f"{side}_app.py")) for side in ("client", "server"))
+    context = SimpleNamespace(run_config={"rounds": 2, "output-dir": tmp_path / "run"})
+    with server_identity(1):
+        server["main"](InProcessGrid(client["app"], 2), context)
+    monkeypatch.setattr(sys, "argv", ["decide.py", str(tmp_path / "run"), "1"])
+    runpy.run_path(str(app / "decide.py"))
+    model, rule = map(float, re.findall(r", ratio ([\d.]+)", capsys.readouterr().out))
+    assert model < 0.7 and rule >= 0.8
 
 
 def test_the_notebook_goes_from_a_method_to_a_table_and_a_figure(tmp_path, monkeypatch):

@@ -13,8 +13,8 @@ from fl_fair.federation.isolation import silence_flower
 silence_flower()
 
 if TYPE_CHECKING:
-    from fl_fair.federation.messages import counts_record
     from fl_fair.federation.monitor import FairnessMonitor
+    from fl_fair.federation.record import counts_record
 
 __all__ = ["FairnessMonitor", "counts_record"]
 
@@ -24,7 +24,7 @@ def __getattr__(name: str) -> Any:
         require_flower(name)
     # On demand, since a deployed client imports everything again for each message.
     if name == "counts_record":
-        from fl_fair.federation.messages import counts_record
+        from fl_fair.federation.record import counts_record
 
         return counts_record
     if name == "FairnessMonitor":

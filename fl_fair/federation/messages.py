@@ -21,8 +21,6 @@ Counts travel in a `ConfigRecord`, because strategies average whatever is in a `
 
 import json
 import re
-import traceback
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -33,10 +31,8 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
-from fl_fair.core.counts import Counts
-from fl_fair.core.errors import FlFairWarning, InputError, RunError
-from fl_fair.core.names import Name, as_name
-from fl_fair.federation.tables import UNNAMED, Cells, ClientTable, received_cells, sent_cells
+from fl_fair.core.errors import InputError, RunError
+from fl_fair.federation.tables import Cells, ClientTable, received_cells, sent_cells
 from fl_fair.privacy.accounting import Guarantee
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Paid
@@ -287,49 +283,8 @@ def set_averaging_weight(reply: Message, weight: float) -> None:
     reply.content.metric_records["metrics"][EXAMPLES] = weight
 
 
-def counts_record(
-    y_true: Any,
-    y_pred: Any,
-    *,
-    sensitive_features: Any,
-    client: Name | None = None,
-    pos_label: Any = None,
-) -> ConfigRecord:
-    """A client's count table, to put in its evaluate reply under any key.
-
-    The record holds only the counts and the names of the groups and classes.
-
-    Args:
-        y_true: Each row's true class, or `None` if the labels are unknown.
-        y_pred: Each row's predicted class, not its score.
-        sensitive_features: Each row's group. Several columns give their intersections.
-        client: The client's name in the figures. With `None`, the server uses its node id.
-        pos_label: The favourable class. With `None`, it is the last class in sorted order.
-
-    Example:
-        >>> from flwr.app import RecordDict
-        >>> record = counts_record([0, 1, 1], [0, 1, 0], sensitive_features=["f", "m", "f"])
-        >>> list(RecordDict({"fairness": record}).config_records)
-        ['fairness']
-    """
-    # Flower would refuse the record in a NumPyClient's metrics, and name only its type.
-    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    if "flwr.compat.client.numpy_client" in callers:
-        message = f"A legacy NumPyClient cannot send counts_record() in its metrics. {WAY_OUT}"
-        warnings.warn(message, FlFairWarning, stacklevel=2)
-    counts = Counts.from_predictions(
-        y_true,
-        y_pred,
-        sensitive_features=sensitive_features,
-        pos_label=pos_label,
-    )
-    table = ClientTable(
-        client=UNNAMED if client is None else as_name(client),
-        groups=counts.groups,
-        classes=counts.classes,
-        pos_label=None if pos_label is None else counts.pos_label,
-        array=counts.array[:, 0],
-    )
+def record_of(table: ClientTable) -> ConfigRecord:
+    """What `counts_record` gives, and `take_test_table` reads."""
     return ConfigRecord({_TEST_TABLE: table.to_json()})
 
 

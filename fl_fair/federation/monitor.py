@@ -4,7 +4,8 @@ import inspect
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -13,15 +14,31 @@ from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fl_fair.core.budget import FAMILIES, Budget, Family, Unit, client_limits
-from fl_fair.core.checks import check_choice, check_whole
-from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.bins import Scale
+from fl_fair.core.budget import (
+    FAMILIES,
+    Budget,
+    Family,
+    Unit,
+    budget_among,
+    check_confidence,
+    client_limits,
+)
+from fl_fair.core.checks import check_choice, check_flag, check_whole
+from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTypeError
+from fl_fair.core.names import Name, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
+from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.federation import messages
 from fl_fair.federation.screening import (
     Roster,
 )
 from fl_fair.federation.supervisor import Supervisor
+from fl_fair.federation.tables import combine_scores
+from fl_fair.rules.classifier import BudgetClassifier, classifier_of
+from fl_fair.rules.fitting import fit_rule
+from fl_fair.rules.rule import rule_text
+from fl_fair.runs import layout
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.recorder import Recorder, RoundAnalysis
 from fl_fair.runs.round import Round
@@ -40,7 +57,8 @@ class FairnessMonitor(Strategy):
     """Wraps a Flower strategy, and analyses the clients' counts after every round.
 
     Clients put a `counts_record` in their evaluate reply. A client that fails, stays silent or
-    sends a malformed reply is left out with a warning, and the round is marked as partial.
+    sends a malformed reply is left out with a warning, and the round is marked as partial. If
+    their records have scores in the last round, `start` then fits a rule within the budgets.
 
     Args:
         strategy: Does the sampling and the aggregation. It never sees the counts of test rows.
@@ -50,13 +68,18 @@ class FairnessMonitor(Strategy):
         output_dir: Where `start` writes a run directory. With `None`, nothing is written.
         min_clients: The run fails when fewer clients give a usable answer.
         seed: Fixes the draws behind the noise floors and p-values.
+        confidence: With 0.95, the rule keeps its budgets in the population for 95% of samples.
+            With `None`, it keeps them on the rows that were counted.
+        deterministic: Whether the rule must do without random decisions.
         **variant: Any of `global_notion` and `local_notion`, which default to `notion`; `unit`
-            (`bits` or `gap`); `worst_client`, to hold each client to the local budget;
+            (`bits`, `gap` or `ratio`); `worst_client`, to hold each client to the local budget;
             `group_blind`, to allow only rules that ignore the group; and the ceiling's `family`.
 
     Attributes:
         rounds: So far, each round's `counts`, and its figures from `to_dict()`. The figures that
             are numbers are also added to the strategy's evaluation metrics.
+        rule: After `start`, a fitted `BudgetClassifier`, which is also in the run directory as
+            `rule.json`. It is `None` if the clients sent no scores, or if no rule could be fitted.
 
     Example:
         >>> from flwr.serverapp.strategy import FedAvg
@@ -75,6 +98,8 @@ class FairnessMonitor(Strategy):
         output_dir: str | os.PathLike[str] | None = None,
         min_clients: int = 1,
         seed: int = 0,
+        confidence: float | None = None,
+        deterministic: bool = False,
         **variant: Unpack[_Variant],
     ) -> None:
         if isinstance(strategy, LegacyStrategy):
@@ -94,11 +119,19 @@ class FairnessMonitor(Strategy):
         check_choice("family", family, FAMILIES)
         check_whole("min_clients", min_clients, least=1)
         check_whole("seed", seed, least=0)
+        check_confidence("confidence", confidence)
+        check_flag("deterministic", deterministic)
         budget = Budget(global_budget=global_budget, local_budget=local_budget, **options)
         for name in (notion, budget.global_notion, budget.local_notion):
             NOTIONS[name].check_enforceable()
         analysis = RoundAnalysis(notion=notion, budget=budget, family=family, seed=seed)
         self.rounds: list[Round] = []
+        self.rule: BudgetClassifier | None = None
+        self._fit = partial(fit_rule, confidence=confidence, deterministic=deterministic)
+        self._wants_rule = confidence is not None or deterministic
+        self._scores: tuple[ScoreCounts, Scale] | None = None
+        self._spent: dict[Name, float] = {}
+        self._notes: list[str] = []
         self._recorder = Recorder(analysis)
         self._screens = Supervisor(strategy, Roster(), min_clients=min_clients)
         self.strategy = strategy
@@ -132,7 +165,9 @@ class FairnessMonitor(Strategy):
         with RunDirectory(self._output_dir, config) as directory:
             self._recorder.directory = directory
             result = self._play(*args, **kwargs)
-            directory.complete(analysis.conclude(self.rounds[-1].counts) if self.rounds else {})
+            if self.rule is not None:
+                directory.write(layout.RULE, rule_text(self.rule.rule_))
+            directory.complete(self._conclusions() if self.rounds else {})
         return result
 
     def summary(self) -> None:
@@ -168,6 +203,10 @@ class FairnessMonitor(Strategy):
         except InputError as unknown:
             message = f"Evaluation in round {server_round}: {unknown} That limit is left out."
             warnings.warn(message, FlFairWarning, stacklevel=2)
+        self._scores = combine_scores(found.tables, found.counts)
+        self._wants_rule |= any(table.scores for table in found.tables)
+        for table in (table for table in found.tables if table.epsilon):
+            self._spent[table.client] = self._spent.get(table.client, 0) + table.epsilon
         result = self._recorder.record(server_round, found.counts, found.attendance)
         self.rounds.append(result)
         metrics = self.strategy.aggregate_evaluate(server_round, found.replies)
@@ -189,4 +228,47 @@ class FairnessMonitor(Strategy):
         if not self.rounds:
             message = "The strategy evaluated on no client, so there is nothing to analyse."
             warnings.warn(message, FlFairWarning, stacklevel=3)
+            return result
+        if self._spent:
+            self._note(
+                f"Over all rounds, the counts spent epsilon {max(self._spent.values()):g} at the "
+                "client that spent most, since each round on the same rows spends again. That "
+                "covers nothing else in the replies, such as the weights or num-examples."
+            )
+        if self._wants_rule:
+            self._fit_rule()
         return result
+
+    def _fit_rule(self) -> None:
+        """The training is done, so a rule that cannot be fitted is no reason to fail."""
+        if self._scores is None:
+            self._note("No rule was fitted, since not every client sent scores in the last round.")
+            return
+        scores, scale = self._scores
+        try:
+            rule = self._fit(scores, budget_among(self._recorder.analysis.budget, scores.clients))
+        except FlFairError as error:
+            self._note(f"No rule was fitted. {error}")
+            return
+        self.rule = classifier_of(replace(rule, scale=scale), BudgetClassifier)
+        if missing := self.rounds[-1].attendance.missing:
+            self._note(f"The rule lacks {named('client', missing)}, which the last round lacked.")
+
+    def _conclusions(self) -> dict[str, Any]:
+        analysis, counts = self._recorder.analysis, self.rounds[-1].counts
+        scores = self._scores[0] if self._scores else None
+        # Under noise the two tables have draws of their own, and so do not add up alike.
+        summary = analysis.conclude(counts, None if counts.noise else scores)
+        notes = list(self._notes)
+        if self.rule is not None and scores is not None:
+            rule = self.rule.rule_
+            summary["rule"] = rule.about() | {"expected": analysis.measures(rule.expected(scores))}
+            notes.append(
+                f"A rule was fitted on the last round's rows, and is in {layout.RULE}. The figures "
+                "here are those of the model without it."
+            )
+        return summary | ({"notes": notes} if notes else {})
+
+    def _note(self, message: str) -> None:
+        self._notes.append(message)
+        warnings.warn(message, FlFairWarning, stacklevel=4)

@@ -35,6 +35,7 @@ class Evaluation(NamedTuple):
     attendance: Attendance
     replies: list[Message]
     validation: Counts | None
+    tables: list[ClientTable]
 
 
 class Supervisor:
@@ -118,7 +119,8 @@ class Supervisor:
             asked=self._connected, answered=screening.accepted, untrained=self._untrained
         )
         replies = screening.sound_replies()
-        return Evaluation(counts, attendance, replies, validation_counts(replies))
+        tables = list(screening.accepted.values())
+        return Evaluation(counts, attendance, replies, validation_counts(replies), tables)
 
     def _note(self, outgoing: Iterable[Message]) -> list[Message]:
         outgoing = kept_alive(outgoing, self.timeout)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.core.bins import Bins, Scale
 from fl_fair.core.cell_noise import CellNoise, joined_noise, read_cells, stored_cells
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
-from fl_fair.core.limits import check_size
+from fl_fair.core.limits import check_cells, check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
+from fl_fair.core.score_counts import ScoreCounts
 
 # Far above any client's rows, and low enough that no sum of cells overflows.
 _LARGEST_COUNT = 2**40
@@ -30,6 +32,14 @@ class Cells(NamedTuple):
     noise: CellNoise | None = None
 
 
+class BinnedScores(NamedTuple):
+    """A client's rows by `[group, label, bin]`, where a high score predicts the class `high`."""
+
+    bins: Bins
+    high: Name
+    cells: Cells
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClientTable:
     """Unlike `Counts`, it may be all zero: a tiny client can have no test rows."""
@@ -40,6 +50,7 @@ class ClientTable:
     pos_label: Name | None
     array: NDArray[np.int64]  # [group, label, prediction]
     noise: CellNoise | None = None
+    scores: BinnedScores | None = None
 
     @property
     def rows(self) -> int:
@@ -50,8 +61,17 @@ class ClientTable:
     def axes(self) -> TableAxes:
         return self.groups, self.classes, self.pos_label, self.array.shape[1] > 1
 
+    @property
+    def epsilon(self) -> float:
+        """What its tables spend together, or 0 if they are exact."""
+        noises = self.noise, self.scores and self.scores.cells.noise
+        return sum(max(noise.epsilons) for noise in noises if noise)
+
     def to_json(self) -> str:
         names = {key: getattr(self, key) for key in ("client", "groups", "classes", "pos_label")}
+        if self.scores is not None:
+            bins, high, cells = self.scores
+            names["scores"] = {**vars(bins), "score_for": high, **sent_cells(*cells)}
         return json.dumps(names | sent_cells(self.array, self.noise), separators=(",", ":"))
 
     @classmethod
@@ -68,7 +88,15 @@ class ClientTable:
             )
         if len(set(groups)) < len(groups) or len(set(classes)) < size:
             raise ValueError("its counts name a group or a class twice")
+        scores = None
+        if (binned := plain.get("scores")) is not None:
+            bins = Bins(binned["low"], binned["high"], tuple(binned["edges"]))
+            scores = BinnedScores(bins, as_name(binned["score_for"]), received_cells(binned))
+            fits = array.shape[1:] == (2, 2) and scores.high in classes
+            if not fits or scores.cells.array.shape != (len(groups), 2, len(bins)):
+                raise ValueError("its counts by score bin do not fit its groups, classes and bins")
         return cls(
+            scores=scores,
             client=unnamed if plain["client"] == UNNAMED else as_name(plain["client"]),
             groups=groups,
             classes=classes,
@@ -117,6 +145,47 @@ def combine(tables: Sequence[ClientTable]) -> Counts:
     if counts.noise is None and (sides := _other_codes(given, counts)):
         warn_of_codes(sides, stacklevel=2)
     return counts
+
+
+def combine_scores(
+    tables: Sequence[ClientTable], counts: Counts
+) -> tuple[ScoreCounts, Scale] | None:
+    """The rows of `counts` by score bin, and the scores' scale, if every client sent them."""
+    sent = {table.client: table.scores for table in tables if table.scores is not None}
+    kinds = {(scores.bins, scores.high): client for client, scores in sent.items()}
+    if len(kinds) > 1 or (kinds and len(counts.classes) > 2):
+        found = (f"{client!r} has {bins} for {high!r}" for (bins, high), client in kinds.items())
+        raise InputError(
+            f"The clients differ in their score bins, edges or classes: {'; '.join([*found][:3])}. "
+            "Call counts_record with the same bins and score_for at every client."
+        )
+    if len(sent) < len(tables):
+        return None
+    ((bins, high),) = kinds
+    turn = high != counts.pos_label
+    check_cells(counts.array.size // 2 * len(bins), "bins", "Give fewer bins.")
+    groups = {name: place for place, name in enumerate(counts.groups)}
+    by_client = {table.client: table for table in tables}
+
+    def join(parts: list[NDArray[Any]]) -> NDArray[np.int64]:
+        array = np.zeros((*counts.array.shape[:3], len(bins)), dtype=np.int64)
+        for at, (client, part) in enumerate(zip(counts.clients, parts, strict=True)):
+            own = by_client[client]
+            labels = [own.classes.index(name) for name in counts.classes]
+            array[[groups[name] for name in own.groups], at] = part[:, labels, :: -1 if turn else 1]
+        return array
+
+    arrays, noises = zip(*(sent[client].cells for client in counts.clients), strict=True)
+    scores = ScoreCounts(
+        groups=counts.groups,
+        clients=counts.clients,
+        classes=counts.classes,
+        pos_label=counts.pos_label,
+        edges=bins.rule_edges(turned=turn),
+        array=join(list(arrays)),
+        noise=joined_noise(noises, (array.shape for array in arrays), join),
+    )
+    return scores, Scale(turn, (bins.low, bins.high))
 
 
 def _other_codes(tables: Sequence[ClientTable], counts: Counts) -> dict[str, Sequence[Name]]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ from fl_fair.rules import arguments
 from fl_fair.rules.arguments import UNKNOWN_CHOICES
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, load_rule, rule_text, warn_of_stored
+
+_Classifier = TypeVar("_Classifier", bound="BudgetClassifier")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -156,7 +158,7 @@ class BudgetClassifier:
             deterministic=self.deterministic,
             sensitive_columns=columns,
         )
-        return self._adopt(rule)
+        return _adopt(self, rule)
 
     def predict_proba(
         self, scores: Any, *, sensitive_features: Any = None, clients: Any = None
@@ -240,13 +242,7 @@ class BudgetClassifier:
         """
         rule = load_rule(Path(path))
         warn_of_stored(rule)
-        unfitted = cls(
-            **vars(rule.budget),
-            confidence=rule.confidence,
-            deterministic=rule.deterministic,
-            pos_label=rule.pos_label,
-        )
-        return cls._adopt(unfitted, rule)
+        return classifier_of(rule, cls)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the options by name, as scikit-learn's `clone` and searches need them.
@@ -301,11 +297,6 @@ class BudgetClassifier:
             non_deterministic=not self.deterministic,
         )
 
-    def _adopt(self, rule: Rule) -> Self:
-        mixed = len({type(name) for name in rule.classes}) > 1
-        self.rule_, self.classes_ = rule, np.array(rule.classes, dtype=object if mixed else None)
-        return self
-
     def _fitted(self) -> Rule:
         if not self.__sklearn_is_fitted__():
             error: Any = InputError
@@ -333,3 +324,21 @@ class BudgetClassifier:
             sites = arguments.positions("clients", clients, rule.clients, **options)
         signals = arguments.signals_of(values, rule, rule.scale)
         return rule.chances_for(groups, sites, signals), values
+
+
+def classifier_of(rule: Rule, kind: type[_Classifier]) -> _Classifier:
+    """A fitted classifier with this rule, and the options that it was fitted with."""
+    unfitted = kind(
+        **vars(rule.budget),
+        confidence=rule.confidence,
+        deterministic=rule.deterministic,
+        pos_label=rule.pos_label,
+    )
+    return _adopt(unfitted, rule)
+
+
+def _adopt(classifier: _Classifier, rule: Rule) -> _Classifier:
+    mixed = len({type(name) for name in rule.classes}) > 1
+    classifier.rule_ = rule
+    classifier.classes_ = np.array(rule.classes, dtype=object if mixed else None)
+    return classifier

@@ -2,6 +2,8 @@
 
 import re
 import signal
+import subprocess
+import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 from textwrap import dedent
@@ -12,6 +14,7 @@ import pytest
 import fl_fair as ff
 from fl_fair.federation.isolation import quiet_ray
 from fl_fair.federation.runtimes._services import Services, free_ports
+from tests.deployment import test_flwr_run
 from tests.deployment.federations import (
     CHECKOUT,
     SYNTHETIC,
@@ -152,3 +155,15 @@ def test_sigterm_keeps_the_finished_rounds_and_leaves_nothing(tmp_path):
     assert ff.load_run(launcher.path).status == "interrupted"
     expected = one_by_one(tmp_path / "expected", *SYNTHETIC, "rounds=1")
     assert numbers(launcher.path) == numbers(expected.path)
+
+
+simulation = test_flwr_run.simulation
+
+
+def test_the_scikit_learn_examples_rule_holds_on_new_rows(simulation):
+    folder, flwr_run = simulation
+    flwr_run(app := CHECKOUT / "examples" / "sklearn-app", "rounds=2")
+    line = [sys.executable, "-B", app / "decide.py", folder / "outputs" / "sklearn-app", "1"]
+    output = subprocess.run(line, check=True, capture_output=True, text=True).stdout
+    model, rule = map(float, re.findall(r"ratio ([\d.]+)", output))
+    assert model < 0.7 and rule >= 0.8, output

@@ -1,0 +1,199 @@
+"""`counts_record`: what a client in somebody else's Flower app sends to the monitor."""
+
+import traceback
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from flwr.app import ConfigRecord
+from numpy.typing import NDArray
+
+from fl_fair.core.bins import Bins
+from fl_fair.core.cell_noise import add_noise
+from fl_fair.core.counts import Counts
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.laplace import check_epsilon
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import Name, as_name, listed, sort_key
+from fl_fair.core.tabulation import native, warn_of_guess, warn_of_order
+from fl_fair.federation import messages
+from fl_fair.federation.tables import UNNAMED, BinnedScores, Cells, ClientTable
+
+_DEFAULT_BINS = 32
+
+
+def counts_record(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    client: Name | None = None,
+    pos_label: Any = None,
+    scores: Any = None,
+    bins: int | Sequence[float] | None = None,
+    score_for: Any = None,
+    epsilon: float | None = None,
+    groups: Iterable[Any] | None = None,
+    classes: Iterable[Any] | None = None,
+) -> ConfigRecord:
+    """A client's count table, to put in its evaluate reply under any key.
+
+    The record holds only the counts, the names of the groups and classes, and any bins' edges.
+
+    Args:
+        y_true: Each row's true class, or `None` if the labels are unknown.
+        y_pred: Each row's predicted class, not its score.
+        sensitive_features: Each row's group. Several columns give their intersections.
+        client: The client's name in the figures. With `None`, the server uses its node id.
+        pos_label: The favourable class. With `None`, it is the last class in sorted order.
+        scores: Each row's score, for two classes. The rows are then also counted by score bin, and
+            the monitor fits a rule to those of the last round. With `None`, no bins are sent.
+        bins: A number of equal bins from 0 to 1, which is 32 with `None`. For another scale, give
+            their limits, from the lowest possible score to the highest. All clients need the same.
+        score_for: The class that a high score predicts. With `None`, it is `pos_label`.
+        epsilon: Adds noise, so that adding or removing one row changes the chance of any record by
+            a factor of at most exp(epsilon). With `scores`, each of the two tables gets half. Each
+            call on the same rows spends it again. With `None`, the counts are exact.
+        groups: With `epsilon`, all groups that can occur, as tuples for several columns. A row of
+            any other group or class is left out, with a warning that does not show it.
+        classes: With `epsilon`, all classes that can occur.
+
+    Example:
+        >>> from flwr.app import RecordDict
+        >>> record = counts_record([0, 1, 1], [0, 1, 0], sensitive_features=["f", "m", "f"])
+        >>> list(RecordDict({"fairness": record}).config_records)
+        ['fairness']
+    """
+    # Flower would refuse the record in a NumPyClient's metrics, and name only its type.
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    if "flwr.compat.client.numpy_client" in callers:
+        _warn(
+            f"A legacy NumPyClient cannot send counts_record() in its metrics. {messages.WAY_OUT}"
+        )
+    if scores is None and (bins is not None or score_for is not None):
+        raise InputError("bins and score_for go with scores.")
+    if len({epsilon is None, groups is None, classes is None}) > 1:
+        raise InputError(
+            "epsilon, groups and classes go together: a private record needs all groups and "
+            "classes declared, since a list taken from the rows would show a rare one."
+        )
+    if epsilon is None:
+        counts = Counts.from_predictions(
+            y_true, y_pred, sensitive_features=sensitive_features, pos_label=pos_label
+        )
+        warn_of_order(y_pred=y_pred, scores=scores)
+    else:
+        check_epsilon(epsilon)
+        counts = _declared(groups, classes, pos_label, labelled=y_true is not None)
+        warn_of_order(y_true=y_true, y_pred=y_pred, groups=sensitive_features, scores=scores)
+    table = ClientTable(
+        client=UNNAMED if client is None else as_name(client),
+        groups=counts.groups,
+        classes=counts.classes,
+        pos_label=None if pos_label is None else counts.pos_label,
+        array=counts.array[:, 0],
+    )
+    if scores is None and epsilon is None:
+        return messages.record_of(table)
+
+    high = counts.pos_label if score_for is None else as_name(score_for)
+    if scores is not None and (y_true is None or len(counts.classes) != 2):
+        raise InputError("scores need y_true, and two classes.")
+    if high not in counts.classes:
+        raise InputError(f"score_for must be one of {listed(counts.classes)}; got {score_for!r}.")
+    group, label, prediction, values = _read(
+        counts, high, sensitive_features, y_true, y_pred, scores
+    )
+    share = epsilon and epsilon / (1 if values is None else 2)
+    known = (group >= 0) & (label >= 0) & (prediction >= 0)
+    if epsilon is None and not known.all():
+        raise InputError("With scores, give the groups and classes as text or as numbers.")
+    if values is not None:
+        scale = Bins.declared(_DEFAULT_BINS if bins is None else bins)
+        known &= _usable(values, scale, private=epsilon is not None)
+        shape = len(counts.groups), 2, len(scale)
+        cells = _cells((group, label, scale.codes(values)), known, shape, share)
+        table = replace(table, scores=BinnedScores(scale, high, cells))
+    if epsilon is not None:
+        array, noise = _cells((group, label, prediction), known, table.array.shape, share)
+        table = replace(table, array=array, noise=noise)
+        if not known.all():
+            _warn("Rows with a value that is missing or not declared are left out of the record.")
+        _warn(
+            f"This record spends epsilon {epsilon:g} for each row, and each further record of the "
+            "same rows spends as much again. So evaluate in few rounds, or only in the last."
+        )
+    return messages.record_of(table)
+
+
+def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> Counts:
+    """A table that has the declared names, and holds nothing of the rows."""
+    if isinstance(groups, str) or isinstance(classes, str):
+        raise InputError("groups and classes must be lists of names.")
+    groups, classes = (sorted(map(as_name, names), key=sort_key) for names in (groups, classes))
+    if not groups or len(classes) < 2:
+        raise InputError("Declare at least one group and two classes.")
+    check_size(groups=len(groups), classes=len(classes))
+    if pos_label is None:
+        warn_of_guess(classes[-1], stacklevel=4)
+    shape = len(groups), 1, len(classes) if labelled else 1, len(classes)
+    return Counts(np.ones(shape), groups=groups, classes=classes, pos_label=pos_label)
+
+
+def _read(
+    counts: Counts, high: Name, features: Any, y_true: Any, y_pred: Any, scores: Any
+) -> tuple[Any, ...]:
+    """Each row's group, label and prediction as places, with -1 for any other, and its score."""
+    try:
+        group, prediction = _places(features, counts.groups), _places(y_pred, counts.classes)
+        label = np.zeros_like(prediction) if y_true is None else _places(y_true, counts.classes)
+        values = None if scores is None else np.asarray(native(scores), dtype=np.float64)
+        if values is not None and values.shape[1:] in ((1,), (2,)):
+            values = values[:, counts.classes.index(high) % values.shape[1]]
+        columns = group, label, prediction, values
+        if len({column.shape for column in columns if column is not None}) == 1:
+            return columns
+    except (TypeError, ValueError, OverflowError):
+        pass  # Flower sends an error on with all its causes, and this one may quote a row.
+    raise InputError(
+        "y_true, y_pred, sensitive_features and any scores must each have one value for each row, "
+        "and the scores must be numbers."
+    )
+
+
+def _places(values: Any, names: Sequence[Name]) -> NDArray[np.intp]:
+    if isinstance(values, Mapping):
+        values = list(zip(*map(native, values.values()), strict=True))
+    array = np.asarray(native(values), dtype=object)
+    several = array.ndim == 2 and array.shape[1] > 1
+    rows = list(map(tuple, array.tolist())) if several else array.reshape(len(array)).tolist()
+    known = {name: place for place, name in enumerate(names)}
+    found = {value: known.get(as_name(value), -1) for value in set(rows)}
+    return np.array([found[value] for value in rows], dtype=np.intp)
+
+
+def _usable(scores: NDArray[np.float64], bins: Bins, *, private: bool) -> NDArray[np.bool_]:
+    """The rows that have a score. A private record must not fail for what one row holds."""
+    if (bins.beyond(scores) | np.isnan(scores)).any():
+        message = (
+            f"Some scores are missing, or beyond the range of the bins, {bins.scale}. For another "
+            "scale, give all limits as bins, such as range(300, 851, 25)."
+        )
+        if not private:
+            raise InputError(message)
+        _warn(f"{message} Those beyond it are counted in the nearest bin.")
+    return ~np.isnan(scores)
+
+
+def _cells(
+    places: tuple[Any, ...], known: NDArray[np.bool_], shape: tuple[int, ...], epsilon: float | None
+) -> Cells:
+    array = np.zeros(shape, dtype=np.int64)
+    np.add.at(array, tuple(column[known] for column in places), 1)
+    return Cells(array) if epsilon is None else Cells(*add_noise(array, epsilon))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FlFairWarning, stacklevel=3)
