@@ -34,7 +34,10 @@ NOT_RUN = {
         "cd docker": "needs Docker; deployment/test_flwr_run.py",
     },
     "install.md": {"pip install .": "needs a package index; `make skinny-check`"},
-    "monitor.md": {"flwr run examples": "deployment/test_flwr_run.py"},
+    "monitor.md": {
+        "flwr run examples/monitor-app": "deployment/test_flwr_run.py",
+        "flwr run examples/sklearn-app": "deployment/slow_checks.py",
+    },
     "paper.md": {"fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few"},
     "sweeps.md": {"pip install hydra-submitit": "needs a cluster, and its launcher"},
 }

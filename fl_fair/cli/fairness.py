@@ -2,7 +2,7 @@
 
 import warnings
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import (
@@ -63,7 +63,8 @@ def budget_in(given: Namespace) -> Budget:
             f"The default budgets are meant in bits. With --unit {budget.unit}, give "
             f"--{unset[0]}-budget too, such as {_EXAMPLES[budget.unit]}, or none."
         )
-    return Budget(**vars(budget) | {f"{side}_budget": DEFAULT_BUDGET for side in unset})
+    defaults: dict[str, Any] = {f"{side}_budget": DEFAULT_BUDGET for side in unset}
+    return replace(budget, **defaults)
 
 
 def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:

@@ -62,8 +62,9 @@ class Bins:
             )
         if limits and scale is not None:
             raise InputError("The limits of the bins state the range, so leave out --score-range.")
+        lowest, highest = scale or (0, 1)
         # Rounded, so that the edge meant as 0.3 is not 0.30000000000000004.
-        steps = limits or np.linspace(*(scale or (0, 1)), number + 1)
+        steps = limits or np.linspace(lowest, highest, number + 1).tolist()
         low, *edges, high = (float(f"{step:.14g}") + 0.0 for step in steps)
         return cls(low, high, tuple(edges))
 

@@ -22,6 +22,8 @@ from fl_fair.federation import messages
 from fl_fair.federation.tables import UNNAMED, BinnedScores, Cells, ClientTable
 
 _DEFAULT_BINS = 32
+# The clients for which this process has made a private record.
+_counted_privately: set[Name] = set()
 
 
 def counts_record(
@@ -121,10 +123,12 @@ def counts_record(
         table = replace(table, array=array, noise=noise)
         if not known.all():
             _warn("Rows with a value that is missing or not declared are left out of the record.")
-        _warn(
-            f"This record spends epsilon {epsilon:g} for each row, and each further record of the "
-            "same rows spends as much again. So evaluate in few rounds, or only in the last."
-        )
+        if table.client in _counted_privately:
+            _warn(
+                f"Each private record spends its epsilon of {epsilon:g}, so counting the same rows "
+                "again spends as much again. Evaluate in few rounds, or only in the last."
+            )
+        _counted_privately.add(table.client)
     return messages.record_of(table)
 
 

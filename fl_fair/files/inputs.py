@@ -196,9 +196,9 @@ def _respell(inputs: Inputs) -> None:
         inputs.by_score.respell(renames | {"label": classes})
     for path, tally in inputs.tallies.items():
         columns = renames | dict.fromkeys(sites.class_roles(tally), classes)
-        for role, names in columns.items():
-            if names:
-                inputs.tallies[path] = inputs.tallies[path].renamed(role, names)
+        for role, moves in columns.items():
+            if moves:
+                inputs.tallies[path] = inputs.tallies[path].renamed(role, moves)
 
 
 def _check_periods(inputs: Inputs, per: str | None) -> None:

@@ -125,7 +125,7 @@ class Periods:
                     cause = "contradicts --date-order."
                 raise table.source.cell_error(self.column, row, text, cause)
         codes = np.array([self._codes[text] for text in texts])[places]
-        return pd.Categorical.from_codes(codes, pd.RangeIndex(len(self._readings)))
+        return pd.Categorical.from_codes(codes, pd.Index(range(len(self._readings)), dtype=object))
 
     def settled(self, where: object) -> dict[int, str]:
         """The period for each code that `read` gave."""

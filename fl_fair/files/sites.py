@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +52,7 @@ def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Pa
                 )
         if keys != order:
             moves = {old: groups[order.index(key)] for old, key in zip(groups, keys, strict=True)}
-            tally = tally.changed(partial(pd.DataFrame.rename, columns=moves))
+            tally = tally.changed(methodcaller("rename", columns=moves))
         result[path] = replace(tally, sensitive=first.sensitive)
     shared_bins(result)
     return result

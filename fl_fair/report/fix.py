@@ -1,6 +1,6 @@
 """What a rule changes on the rows that it was fitted on: as plain data, and in the terminal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,9 @@ def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
     print_tables(title, tables, [meaning, *notes])
 
 
-def _changes(found: dict[str, Any], kind: str, columns: dict[str, tuple[str, _Shown]]) -> TextTable:
+def _changes(
+    found: dict[str, Any], kind: str, columns: Mapping[str, tuple[str, _Shown]]
+) -> TextTable:
     rows = [
         Row(
             display(before[kind]),

@@ -3,10 +3,10 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,6 +97,10 @@ class BudgetClassifier:
     seed: int | None = DEFAULT_SEED
 
     _estimator_type = "classifier"  # scikit-learn before 1.6 reads this in place of the tags
+
+    if TYPE_CHECKING:  # They are no options, and exist only once it is fitted.
+        rule_: Rule = field(init=False)
+        classes_: NDArray[Any] = field(init=False)
 
     def fit(
         self,

@@ -106,7 +106,8 @@ def _names(
             for at in range(*np.searchsorted(values, limits or ())):
                 names[at] = name
     else:
-        codes, texts = table.cells(column)
+        places, texts = table.cells(column)
+        codes = places.astype(np.intp)
         markers = table.source.options.missing
         present = [None if is_missing(text, markers, label=label) else text for text in texts]
         names = _spelled(present, known, label=label)

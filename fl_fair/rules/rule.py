@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -95,14 +96,25 @@ class Rule(Axes):
     def part(self, place: int) -> "Rule":
         """The rule of the client at that place, which shows no other client's name or figures."""
         own, name = slice(place, place + 1), self.clients[place]
-        note = f"This is the part of the rule for client {name!r}. Its notes are of the whole rule."
+        guarantee = self.guarantee and re.sub(
+            r"(?s)(?<= This leaves out ).*",
+            "any group that had no rows at its client.",
+            self.guarantee,
+        )
+        notes = [guarantee if guarantee and note == self.guarantee else note for note in self.notes]
+        notes = [note for note in notes if " at client " not in note]
+        whole = (
+            f"This is the part of the rule for client {name!r}. Its notes are of the whole rule."
+        )
         return replace(
             self,
             clients=(name,),
             chances=self.chances[:, own],
             rows=self.rows[:, own],
             budget=budget_among(self.budget, [name]),
-            notes=(*self.notes, note),
+            notes=(*notes, whole),
+            warning=" ".join(note for note in notes if note in (self.warning or "")) or None,
+            guarantee=guarantee,
         )
 
     def about(self) -> dict[str, Any]:

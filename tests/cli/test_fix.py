@@ -101,6 +101,21 @@ def test_each_site_gets_only_its_own_part_and_plain_thresholds_draw_no_lots(caps
     )
 
 
+@pytest.mark.parametrize("options", ["--confidence 0.9", "--deterministic"])
+def test_a_sites_part_names_no_other_site_in_its_notes(capsys, options):
+    frame = predictions(6000)
+    frame["site"] = frame["site"].replace({"b": "Secret", "c": "Secret too"})
+    frame = frame[(frame["site"] != "Secret too") | (frame["sex"] == "Male")]
+    frame = frame[(frame["site"] != "Secret") | (frame.index < 3000)]
+    frame.loc[frame["site"] == "Secret", "score"] = frame["p"] * 0.5 + 0.25
+    frame.to_csv("all.csv", index=False)
+    columns = "--client site --sensitive sex --label y --score score --threshold 0.5 --bins 32"
+    budgets = "--unit gap --global-budget 0.3 --local-budget 0.1"
+    command(capsys, f"fix all.csv {columns} {budgets} {options} -o rule.json --site-rules parts")
+    assert "Secret" in str(json.loads(Path("rule.json").read_text())["notes"])
+    assert "Secret" not in Path("parts/a.rule.json").read_text()
+
+
 def test_confidence_leaves_room_and_needs_plain_rows(capsys):
     counted(capsys)
     line = "fix a.json b.json c.json --global-budget 0.01 --local-budget 0.02 --json --overwrite"

@@ -30,6 +30,8 @@ def people(seed=0, rows=400):
             **dict.fromkeys(("site", "branch"), site),
             "sex": sex,
             "defaulted": 1 - label,
+            "chance": score.round(3),
+            "id": np.arange(rows),
             "risk": (1 - score).round(3),
             "marital": draw.choice(["single", "married"], rows),
             "job": draw.choice(["cook", "nurse", "driver"], rows),
@@ -46,6 +48,8 @@ def write_file(name):
     match name:
         case "predictions.csv" | "decisions.csv" | "rows.csv" | "loans.csv" | "bank-full.csv":
             people().to_csv(path, index=False)
+        case "north.csv" | "south.csv" | "applicants.csv":
+            people(seed=ord(name[0])).to_csv(path, index=False)
         case "loans.xlsx" | "patients.xlsx":
             people().to_excel(path, index=False)
         case "patients.json":
@@ -80,6 +84,7 @@ def variables(page):
             return {"ff": ff, "counts": counts}
         case "monitor.md":
             return columns | {
+                "scores": rows["chance"],
                 "reply": RecordDict(),
                 "FedAvg": FedAvg,
                 "grid": InProcessGrid(client_app(), 3),

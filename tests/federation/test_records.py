@@ -102,7 +102,7 @@ def test_a_private_record_counts_the_declared_rows_and_shows_nothing_of_the_othe
         )
     (text,) = record.values()
     said = " ".join(str(warning.message) for warning in told)
-    assert "Secret" not in text + said and "as much again" in said and "left out" in said
+    assert "Secret" not in text + said and "left out" in said
     plain, nothing = json.loads(text), [[0, 0], [0, 0]]
     assert plain["noisy_counts"] == [[[0, 0], [0, 1]], [[0, 1], [0, 0]], nothing]
     assert plain["scores"]["noisy_counts"] == [[[0, 0], [0, 1]], [[1, 0], [0, 0]], nothing]
@@ -130,6 +130,12 @@ def test_no_error_of_a_private_record_quotes_a_row(change):
         counts_record(**given, **PRIVATE)
     assert caught.value.__context__ is None
     assert "Secret" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_client_is_told_when_it_spends_again(recwarn):
+    for told in (0, 1):
+        counts_record([0, 1], [0, 1], sensitive_features=["f", "m"], client="twice", **PRIVATE)
+        assert sum("as much again" in str(warning.message) for warning in recwarn) == told
 
 
 def test_a_private_record_needs_its_names_declared():
