@@ -5,7 +5,7 @@ FROM python:3.11-slim AS build
 ARG PIP_EXTRA_INDEX_URL
 COPY . /source
 RUN python -m venv /opt/fl-fair \
-    && /opt/fl-fair/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+    && /opt/fl-fair/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[privacy]"
 
 FROM python:3.11-slim
 
