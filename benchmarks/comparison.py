@@ -28,8 +28,8 @@ FEDERATIONS = {
     "Adult, segregated 0.9": "partition=segregated partition.alpha=0.9",
     "Adult, synergy 0.803": "partition=synergy partition.level=0.803",
     "Adult, Dirichlet 0.5": "partition=dirichlet partition.clients=5 partition.concentration=0.5",
-    "ACS, ten states": "data=acs_income data.states=[AK,DE,HI,ME,MT,ND,RI,SD,VT,WY]",
 }
+ACS = "data=acs_income data.states=[AK,DE,HI,ME,MT,ND,RI,SD,VT,WY]"
 
 
 class Entry(NamedTuple):
@@ -160,15 +160,17 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path("outputs/comparison"))
     parser.add_argument("--figure", type=Path, default=Path("docs/images/comparison.png"))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--acs", help="ACSIncome's data.path; without it the data is downloaded")
+    parser.add_argument("--acs", help="ACSIncome's data.path, which adds ten small states")
     parser.add_argument("--only", default="", help="the federations whose name holds this text")
     options = parser.parse_args()
     warnings.simplefilter("ignore", FlFairWarning)
     results = {}
-    for name in (name for name in FEDERATIONS if options.only in name):
+    added = {"ACS, ten states": f"{ACS} data.path={options.acs}"} if options.acs else {}
+    for name, federation in (FEDERATIONS | added).items():
+        if options.only not in name:
+            continue
         print(name)
-        common = f"{SCHEDULE} {FEDERATIONS[name]}"
-        common += f" data.path={options.acs}" if options.acs and "ACS" in name else ""
+        common = f"{SCHEDULE} {federation}"
         folder = options.folder / "_".join(name.replace(",", "").split())
         results[name] = {
             method: measure(folder, common, entry, range(options.seeds))

@@ -39,13 +39,12 @@ BUDGETED = {
     "rule": f"postprocess=budget {AS_PUBLISHED}",
     "deterministic rule": f"postprocess=budget postprocess.deterministic=true {AS_PUBLISHED}",
 }
+BUDGETS = [budgets(overall, local) for overall in (0.01, 0.001) for local in (overall, "null")]
 # LoGoFair's code gives its logistic regression COMPAS's numbers in bands. An MLP needs none.
-CANDIDATES = [
-    f"{model}{budgets(overall, local)}"
-    for model in ("", "model=mlp training.learning_rate=0.003 ")
-    for overall in (0.01, 0.001)
-    for local in (overall, "null")
-]
+CANDIDATES = {
+    "Adult": BUDGETS,
+    "COMPAS": BUDGETS + [f"model=mlp training.learning_rate=0.003 {each}" for each in BUDGETS],
+}
 
 
 def figures(runs):
@@ -66,12 +65,12 @@ def fair_gaps(run, draws=10_000):
     return overall.mean(), worst.mean()
 
 
-def chosen_setting(folder, common, seeds, least_accuracy):
+def chosen_setting(folder, common, seeds, candidates, least_accuracy):
     """Of the candidates that are accurate enough on validation rows, that with the least gaps."""
     common = f"{common} {SEARCHING} evaluate_on=validation postprocess=budget"
     tried = {
         each: figures(job(folder / "search", common, f"{each} seed={s}") for s in seeds).mean(0)
-        for each in CANDIDATES
+        for each in candidates
     }
     if enough := [each for each in tried if tried[each][0] >= least_accuracy]:
         return min(enough, key=lambda each: tried[each][1:].sum())
@@ -86,7 +85,7 @@ def row(name, runs):
     return mean
 
 
-def compare(folder, common, seeds, published):
+def compare(folder, common, seeds, candidates, published):
     def runs(own):
         return [job(folder, f"{common} {FINAL}", f"{own} seed={seed}") for seed in seeds]
 
@@ -97,7 +96,7 @@ def compare(folder, common, seeds, published):
         row(name, runs(f"{own} {AS_PUBLISHED}"))
     for name, own in BUDGETED.items():
         row(name, runs(own))
-    best = chosen_setting(folder, common, seeds, published[0])
+    best = chosen_setting(folder, common, seeds, candidates, published[0])
     ours = row(f"rule, `{best}`", runs(f"postprocess=budget {best}"))
     print(f"| FedFACT, as published | {100 * published[0]:.2f} | {published[1]} | {published[2]} |")
     ahead = (ours - published) * [1, -1, -1] > 0
@@ -118,7 +117,8 @@ def main():
         print(f"\n{name}\n")
         path = f"data.path={options.compas}" if options.compas and name == "COMPAS" else ""
         common = f"{SETTING} {overrides} {path}"
-        met &= compare(options.folder / name, common, range(options.seeds), published)
+        seeds = range(options.seeds)
+        met &= compare(options.folder / name, common, seeds, CANDIDATES[name], published)
     raise SystemExit(not met)
 
 
