@@ -41,8 +41,13 @@ def alone() -> None:
     rows[2000:].to_excel("south.xlsx", index=False)
     columns = "--score score --sensitive sex"
     for site in ("north.csv", "south.xlsx"):
-        command(f"count {site} {columns} --label y --threshold 0.5 -o {Path(site).stem}.json")
+        options = f"--label y --threshold 0.5 --bins 16 -o {Path(site).stem}.json"
+        command(f"count {site} {columns} {options}")
     command("audit north.json south.json --report audit.html")
+    command("fix north.json south.json --deterministic -o rule.json")
+    command(f"apply rule.json north.csv {columns} --client north -o decided.csv")
+    assert len(pd.read_csv("decided.csv")) == 2000
+    assert ff.read_counts("north.json", "south.json").with_noise(1.0).rows > 3900
     command("frontier north.json south.json --size 3")
     shutil.copytree(CHECKOUT / "tests/promises/format_1/run", "run")
     command("report run")

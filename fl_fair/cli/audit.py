@@ -54,7 +54,9 @@ def main(arguments: list[str]) -> int:
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
     used = {key: vars(given)[key] for key in (*columns, "reference")}
     subject = subject_of_audit(found.audit, inputs.to_dict(), used)
-    subject = replace(subject, survey=found, highlights=list(highlights(found)))
+    subject = replace(
+        subject, survey=found, highlights=list(highlights(found)), alerts=inputs.doubts
+    )
     subject = replace(subject, advice=_advice(found.audit, whole, given, arguments))
     if given.json:
         about: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}

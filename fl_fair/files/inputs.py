@@ -30,6 +30,7 @@ class Inputs:
     tallies: dict[Path, Tally] = field(default_factory=dict)
     merged_spellings: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # the notes that could reverse every finding
     by_score: ScoreTally | None = None
     # The column of `by_score` that the tallies are by, if they are by one of several alone.
     only: str | None = None
@@ -85,8 +86,9 @@ class Inputs:
         columns = (tally.cells[role] for tally in self.tallies.values() if role in tally.cells)
         return {name for column in columns for name in column.unique()}
 
-    def note(self, message: str) -> None:
+    def note(self, message: str, *, doubt: bool = False) -> None:
         self.notes.append(message)
+        self.doubts += [message] * doubt
         warnings.warn(message, FlFairWarning, stacklevel=2)
 
     def to_dict(self) -> dict[str, Any]:

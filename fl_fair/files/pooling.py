@@ -74,7 +74,6 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         if positive is None
         else naming.find_class("--positive", positive, classes)
     )
-    _note_direction(inputs)
     highs = _high_classes(inputs, classes, chosen)
     if len(homes := {high: path for path, high in highs.items()}) > 1:
         found = ", and ".join(f"{high!r} in {path}" for high, path in homes.items())
@@ -85,7 +84,7 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         if needs_positive:
             raise InputError(which)
         chosen = classes[-1]
-        inputs.note(f"{which} Rates and their ratios are those of {chosen!r}.")
+        inputs.note(f"{which} Rates and their ratios are those of {chosen!r}.", doubt=True)
     clients = _ordered(inputs.values("client"))
     counts = counts_of(
         cells,
@@ -94,12 +93,14 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         classes=classes,
         pos_label=chosen,
     )
+    _note_direction(inputs, confirmed=(counts.accuracy or 0) > 0.6)
     if len(classes) == 2 and counts.accuracy is not None and counts.accuracy < 0.4:
         scored = any(tally.threshold is not None for tally in tallies)
         hint = "Does a high score mean the other class (--score-for)?" if scored else ""
         inputs.note(
             f"Only {counts.accuracy:.0%} of the predictions are right. "
-            f"{hint or 'Are the two classes swapped?'}"
+            f"{hint or 'Are the two classes swapped?'}",
+            doubt=True,
         )
     return counts
 
@@ -241,13 +242,14 @@ def _high_class(tally: Tally, classes: Sequence[str], positive: str | None) -> s
     return naming.find_class("--score-for", high, classes)
 
 
-def _note_direction(inputs: Inputs) -> None:
+def _note_direction(inputs: Inputs, *, confirmed: bool) -> None:
     """A score is nearly always the chance of 1, also where 0 is the favourable class."""
     for tally in inputs.tallies.values():
         assumed = tally.positive if tally.threshold is not None and not tally.score_for else None
         if assumed and naming.class_key(assumed) in ("0", "-1"):
             inputs.note(
                 f"A high score is taken to predict the positive class, {assumed!r}. If it is the "
-                "chance of the other class, read the rows again with --score-for 1."
+                "chance of the other class, read the rows again with --score-for 1.",
+                doubt=not confirmed,
             )
             return

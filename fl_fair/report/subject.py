@@ -134,7 +134,8 @@ class Subject:
         said = {*_ALERTING, "noise"}
         if self.audit and one_client(self.audit):
             said.add("small_clients")  # The caution about small groups says the same.
-        return [*self._flags(lambda kind: kind not in said), *self.notes]
+        notes = [note for note in self.notes if note not in self.alerts]
+        return [*self._flags(lambda kind: kind not in said), *notes]
 
     def _flags(self, wanted: Callable[[str], bool]) -> list[str]:
         return (

@@ -55,7 +55,9 @@ def test_the_options_reach_the_audit(capsys, rows):
         counts, unit="gap", global_budget=0.05, local_budget=None, group_blind=True, seed=3
     )
     assert result.pop("input")["files"][0]["rows"] == len(rows)
-    assert result == expected.to_dict() | {"dropped_rows": 0}
+    survey = {"each": {}, "periods": {}, "changes": [], "calibration": None}
+    survey |= {"unknown_rows": 0, "worst_outcome": expected.outcome}
+    assert result == expected.to_dict() | {"dropped_rows": 0} | survey
 
 
 def test_sites_counts_files_give_the_audit_of_the_pooled_rows(capsys, rows):
@@ -143,3 +145,21 @@ def test_the_bank_file_as_it_is(capsys):
     rates = (bank.y == "yes").groupby(bank.marital).mean()
     assert (result["rows"], result["pos_label"]) == (45_211, "yes")
     assert result["global_gap"] == pytest.approx(rates.max() - rates.min())
+
+
+@pytest.mark.parametrize(
+    ("options", "doubt"),
+    [
+        ("--label y --score risk --threshold 0.5 --positive 0", "--score-for"),
+        ("--score risk --threshold 0.5 --positive 0", "--score-for"),
+        ("--prediction colour", "--positive"),
+        ("--label y --score risk --threshold 0.5 --positive 0 --score-for 1", None),
+    ],
+)
+def test_a_doubt_that_could_reverse_the_findings_comes_before_them(capsys, rows, options, doubt):
+    colours = rows.y.map({0: "red", 1: "blue"})
+    rows.assign(risk=0.1 + 0.8 * rows.y, colour=colours).to_csv("rows.csv", index=False)
+    printed = command(capsys, f"audit rows.csv --sensitive sex {options}").out
+    before, after = printed.split("Who is worse off")
+    assert ("\n! " in before) == (doubt is not None)
+    assert doubt is None or (doubt in before and f"! {doubt}" not in after)
