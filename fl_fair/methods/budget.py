@@ -33,8 +33,11 @@ from fl_fair.core.names import Name, brief
 from fl_fair.core.notions import NOTIONS
 from fl_fair.methods._method import Client, Method
 
-# A negative weight would make the loss unbounded, which is how FairGrad collapses.
+# A negative weight makes the loss unbounded, which is how FairGrad collapses.
 _LEAST_WEIGHT = 0.02
+# Yet where the inputs say little of the group, only such weights reach parity. They begin once a
+# price has risen this far in vain, and never under opposite corrections or privacy noise.
+_PAST_LABELS = 3.0
 _HIGHEST_PRICE = 10.0
 _LEAST_VARIANCE = 0.02  # keeps the step finite where nearly nobody gets a prediction
 _STEADY_ROWS = 20  # a group of so many rows moves its price at half the speed
@@ -86,6 +89,8 @@ class BudgetTraining(Method):
             if (check := check_budget(table, counts, budget, side, None)).status == "exceeded":
                 missed.append(_miss(side, check))
         self.weights = np.maximum(1 - self._total(), _LEAST_WEIGHT)
+        if not self.opposed and counts.noise is None:
+            self.weights -= np.maximum(self._total() - _PAST_LABELS, 0)
 
         move = self._total() - before
         rows = table.sum(axis=3).swapaxes(0, 1)

@@ -133,3 +133,12 @@ def test_it_resumes_exactly(tmp_path):
     cut = trained(frame, "rounds=7", "resume=true", output_dir=tmp_path / "cut")
     assert stored(cut.path) == stored(whole.path) and cut.summary == whole.summary
     assert whole.summary["personal_models"] == 2
+
+
+@pytest.mark.parametrize(("second", "negative"), [((0.2, 0.8), True), ((0.8, 0.2), False)])
+def test_weights_turn_negative_only_after_prices_rose_in_vain_and_alike(second, negative):
+    steering, lowest = method(local_budget=0.001), []
+    for _ in range(6):
+        steering.observe(table(a=(0.2, 0.8), b=second), {})
+        lowest.append(steering.instruct("a").min())
+    assert min(lowest[:3]) > 0 and (lowest[-1] < 0) == negative
