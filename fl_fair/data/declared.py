@@ -7,6 +7,7 @@ an error would show that the row is there. The site's own warnings say what did 
 import math
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, cast
@@ -85,7 +86,7 @@ def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
         codes=codes,
         groups=_places(group_names, group_order)[groups],
         group_names=tuple(group_order),
-        labels=_places(list(names[label].names), class_order)[names[label].codes[keep]],
+        labels=_places(names[label].names, class_order)[names[label].codes[keep]],
         class_names=tuple(class_order),
         clients=client_codes,
         client_names=tuple(map(str, client_names)),
@@ -160,7 +161,7 @@ def _schema(roles: Roles, inputs: list[str], axes: list[str]) -> dict[str, tuple
     return schema
 
 
-def _places(names: list[Any], order: list[Name]) -> NDArray[np.int64]:
+def _places(names: Sequence[Name], order: Sequence[Name]) -> NDArray[np.int64]:
     positions = {name: place for place, name in enumerate(order)}
     return np.array([positions[name] for name in names], dtype=np.int64)
 

@@ -216,7 +216,8 @@ def reply_to(message: Message, **fields: Any) -> Message:
 
 def is_private(request: Message) -> bool:
     records = request.content.config_records.values()
-    return any(_sets_privacy(each[key]) for each in records if (key := _PREFIX + "config") in each)
+    key = _PREFIX + "config"
+    return any(_sets_privacy(str(each[key])) for each in records if key in each)
 
 
 @lru_cache(maxsize=4)

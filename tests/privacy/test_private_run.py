@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from flwr.app import Context, Message, RecordDict
+from scipy import stats
 from torch import nn
 
 import fl_fair as ff
@@ -198,13 +199,13 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "strategy=fairfed",
+        "strategy=fairfed training.class_weights={1:2}",
         "strategy=fairgrad notion=equalized_odds",
         "strategy=budget data.rows=12 privacy.epsilon=0.2",
         "strategy=fairfed data.rows=12 privacy.epsilon=0.2 postprocess=budget",
         "strategy=fairgrad data.rows=12 privacy.epsilon=0.2",
         "training.keep=best training.select_by=budget federation.fraction=0.5",
-        "evaluate_on=validation postprocess=budget training.class_weights={1:2}",
+        "evaluate_on=validation postprocess=budget postprocess.deterministic=true",
         "strategy._target_=flwr.serverapp.strategy.FedProx +strategy.proximal_mu=0.1",
     ],
 )
@@ -254,11 +255,13 @@ def test_a_site_keeps_its_ledger_at_home_and_is_told_of_earlier_runs(tmp_path, s
     assert not (tmp_path / "server").exists() and not caplog.text
     site.ask("describe", account="b" * 32)
     assert "Earlier runs have spent ε = 0.09" in caplog.text
+    replies = (site.ask("describe", account=f"{run:032}") for run in range(12))
+    assert len({messages.Introduction.read(reply).training_rows for reply in replies}) > 4
 
 
 def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
     assert "seeded" in Site(tmp_path, "privacy.seeded=true").ask("describe").error.reason
-    site = Site(tmp_path, "postprocess=budget")
+    site = Site(tmp_path, "postprocess=budget", "postprocess.bins=1000")
     described = messages.Introduction.read(site.ask("describe")).description
     encoding = Encoding.agree({"a": described}).to_dict()
     site.told["encoding"] = json.dumps(encoding)
@@ -270,7 +273,9 @@ def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
     assert "agreed groups" in site.ask("apply_rule", arrays, rule="[[[1, 0]]]").error.reason
     fewer = json.dumps(encoding | {"groups": ["F", "X"]})
     assert "declared schema" in site.ask("score_counts", arrays, encoding=fewer).error.reason
-    assert not site.ask("score_counts", arrays).has_error()
+    # All rows land in the middle bin, so the others hold only noise, for a quarter of ε = 3.
+    cells = messages.read_score_counts(site.ask("score_counts", arrays), shape=(2, 2, 1000)).array
+    assert np.delete(cells, 499, axis=2).var() == pytest.approx(stats.dlaplace(0.75).var(), rel=0.2)
 
 
 def test_the_cause_of_a_failure_stays_at_the_site(tmp_path, state, caplog):
