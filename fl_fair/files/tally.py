@@ -292,6 +292,8 @@ def _complete_rows(
                 f"{name_rows(negative.tolist())}. Weights must be at least 0."
             )
     frame, incomplete = pd.DataFrame(rows), gaps.add(table, missing)
+    if not incomplete.any():
+        return frame, frame[:0]
     groups = group_columns(len(columns.sensitive))
     groupless = frame[incomplete].dropna(subset=frame.columns.difference(groups))
     return frame[~incomplete], groupless.astype(dict.fromkeys(groups, object)).fillna(
