@@ -44,7 +44,7 @@ def one_site(inputs: Inputs) -> Tally:
         for option, wanted in (("--positive", site.positive), ("--score-for", site.score_for)):
             if wanted is not None:
                 naming.find_class(option, wanted, classes)
-    _note_direction(inputs)
+    _note_direction(inputs, confirmed=False)
     return site
 
 
