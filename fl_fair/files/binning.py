@@ -18,6 +18,9 @@ from fl_fair.files.inputs import Inputs
 from fl_fair.files.pooling import turned
 from fl_fair.files.scores import MAX_SCORE_CELLS
 
+# In standard deviations of the noise in the total of all cells.
+_LEAST_SIGNAL = 5
+
 
 def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
     """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
@@ -43,6 +46,11 @@ def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts, Scale]:
     """The table to fit a rule on, and the scale of its scores, or an error that says what lacks."""
     if not counts.has_labels:
         raise InputError("A fix needs the true classes. Give --label, at each site too.")
+    if counts.noise and (counts.rows or 0) < _LEAST_SIGNAL * math.sqrt(counts.noise.variance.sum()):
+        raise InputError(
+            "The privacy noise hides even the number of rows, so a rule would be fitted to noise. "
+            "It takes more rows, fewer cells or a higher --epsilon."
+        )
     if not (directions := turned(inputs, counts)):
         inputs.note(
             "A rule on predicted classes can only change some of them at random. It is more "

@@ -137,6 +137,12 @@ def test_what_noise_would_not_cover_is_refused(capsys, options, cause):
     assert cause in outcome.err and "Female" not in outcome.err
 
 
+def test_no_rule_is_fitted_to_mere_noise(capsys):
+    count(capsys, f"a.csv --sensitive sex {SCORES} --bins 200 --epsilon 1e-5 {DECLARED} -o a.json")
+    outcome = command(capsys, "fix a.json -o rule.json")
+    assert (outcome.status, "fitted to noise" in outcome.err) == (2, True)
+
+
 def test_a_private_file_cannot_be_edited_into_an_exact_one(capsys):
     count(
         capsys, f"a.csv --sensitive sex --label y --prediction p --epsilon 1 {DECLARED} -o a.json"
