@@ -1,9 +1,10 @@
-"""A round of `runtime=processes`, against a round of a stock Flower app on the same processes."""
+"""A round of `runtime=processes`, against one of a stock app on Flower's own programs."""
 
 import argparse
 import statistics
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,16 @@ import tomli_w
 from benchmarks.training_speed import encoded_adult
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
-from fl_fair.federation.runtimes._deployment import PAUSE, Deployment
-from fl_fair.federation.runtimes._services import Services
+from fl_fair.federation.private import SuperLink
+from fl_fair.federation.runtimes._services import Services, free_ports
+from fl_fair.federation.runtimes.sites import wait_for
+
+PATIENCE = 300  # seconds, for the start and for each round
 
 
 def now():
     """The time, and the CPU seconds of all the federation's processes, past and present."""
-    used = 0.0
+    used = time.process_time()  # fl-fair's server is this process
     for process in psutil.Process().children(recursive=True):
         try:
             used += sum(process.cpu_times()[:4])
@@ -49,24 +53,36 @@ def stock(folder, clients, rounds):
         "config": {"data": str(data), "log": str(log), "clients": clients, "rounds": rounds},
     }
     project = {"project": {"name": "stock", "version": "1.0.0"}, "tool": {"flwr": {"app": app}}}
-    configs = [{"partition-id": number, "num-partitions": clients} for number in range(clients)]
-    ends = []
-    with Services() as services, Deployment(services, configs, tls=False, port=None) as deployment:
-        run_id = deployment.control.start_run(tomli_w.dumps(project))
+    (port, *ports), ends = free_ports(1 + clients), []
+    address = f"127.0.0.1:{port}"
+    with Services() as services, closing(SuperLink(address, None, "")) as superlink:
+
+        def start(program, *arguments):
+            # By default Flower looks for a task once a second, which would flatter fl-fair.
+            quick = "FLWR_SUPEREXEC_TASK_POLL_INTERVAL=0.25"
+            return services.start(program, "env", quick, program, "--insecure", *arguments)
+
+        start("flower-superlink", "--port", port, "--disable-runtime-dependency-installation")
+        for number, own in enumerate(ports):
+            config = f"partition-id={number} num-partitions={clients}"
+            start(
+                "flower-supernode", "--superlink", address, "--port", own, "--node-config", config
+            )
+        assert wait_for(superlink, nodes=clients, seconds=PATIENCE), "The nodes did not connect."
+        superlink.submit(tomli_w.dumps(project))
+        deadline = time.monotonic() + PATIENCE * rounds
         while len(ends) < rounds:
-            ending = deployment.control.ending(run_id)
+            assert time.monotonic() < deadline, "The stock app did not finish."
             if len(log.read_text().split()) > len(ends):
                 ends.append(now())
-            elif ending:
-                raise SystemExit(f"The stock app ended early: {ending}")
-            time.sleep(PAUSE)
+            time.sleep(0.1)
     return ends, float(log.read_text().split()[-1])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=4, help="the first one is not timed")
+    parser.add_argument("--rounds", type=int, default=3, help="the first one is not timed")
     options = parser.parse_args()
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")

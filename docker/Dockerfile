@@ -1,4 +1,4 @@
-# One image serves the SuperLink, the SuperNodes and `flwr run`. Build it from the checkout's root.
+# One image serves the coordinator and the sites. Build it from the checkout's root.
 FROM python:3.11-slim AS build
 
 # Another package index, such as the one with PyTorch's much smaller CPU builds.
@@ -9,11 +9,10 @@ RUN python -m venv /opt/fl-fair \
 
 FROM python:3.11-slim
 
-RUN useradd --create-home --uid 10001 fair && install -d -o fair /runs /home/fair/.flwr
+RUN useradd --create-home --uid 10001 fair && install -d -o fair /runs
 COPY --from=build /opt/fl-fair /opt/fl-fair
-# The Flower app. Its code is the installed package.
+# The app for `flwr run`. Its code is the installed package.
 COPY pyproject.toml LICENSE /app/
-COPY --chown=fair docker/config.toml /home/fair/.flwr/config.toml
 
 ENV PATH="/opt/fl-fair/bin:$PATH"
 ENV FLWR_TELEMETRY_ENABLED=0

@@ -1,15 +1,17 @@
-# A SuperLink and three sites on one Docker host. docs/deployment.md says how to use it.
+# A coordinator and three sites on one Docker host. docs/deployment.md says how to use it.
 name: fl-fair
 
 x-common: &common
   image: fl-fair:local
   pull_policy: never
-  init: true  # reaps the process that Flower starts for each message
+  init: true
+  restart: on-failure
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
-x-client: &client
+x-site: &site
   <<: *common
+  command: fl-fair site /site/policy.yaml
   depends_on:
     superlink:
       condition: service_healthy
@@ -20,65 +22,39 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
-    command: >-
-      flower-superlink --insecure --host 0.0.0.0 --port 8000
-      --disable-runtime-dependency-installation
+    command: fl-fair coordinator /runs/study --address superlink:8000
     healthcheck:
-      test:
-        - CMD
-        - python
-        - -c
-        - import urllib.request as web; web.build_opener(web.ProxyHandler({})).open("http://127.0.0.1:8000/health")
+      test: [CMD, python, -c, 'import socket; socket.create_connection(("127.0.0.1", 8000))']
       interval: 5s
       retries: 24
     volumes:
       - runs:/runs
 
   site-a:
-    <<: *client
-    command: >-
-      flower-supernode --insecure --superlink superlink:8000 --port 9094
-      --node-config 'data-path="/data/site-a.csv"'
+    <<: *site
     volumes:
-      - type: bind
-        source: ${SITES:?set SITES to the folder of the sites' files}/site-a.csv
-        target: /data/site-a.csv
-        read_only: true
-        bind: {create_host_path: false}
+      - ${SITES:?set SITES to the folder of the sites' folders}/site-a:/site:ro
+      - site-a:/home/fair
 
   site-b:
-    <<: *client
-    command: >-
-      flower-supernode --insecure --superlink superlink:8000 --port 9094
-      --node-config 'data-path="/data/site-b.csv"'
+    <<: *site
     volumes:
-      - type: bind
-        source: ${SITES:?set SITES to the folder of the sites' files}/site-b.csv
-        target: /data/site-b.csv
-        read_only: true
-        bind: {create_host_path: false}
+      - ${SITES:?set SITES to the folder of the sites' folders}/site-b:/site:ro
+      - site-b:/home/fair
 
   site-c:
-    <<: *client
-    command: >-
-      flower-supernode --insecure --superlink superlink:8000 --port 9094
-      --node-config 'data-path="/data/site-c.csv"'
+    <<: *site
     volumes:
-      - type: bind
-        source: ${SITES:?set SITES to the folder of the sites' files}/site-c.csv
-        target: /data/site-c.csv
-        read_only: true
-        bind: {create_host_path: false}
-
-  submit:
-    <<: *client
-    profiles: [submit]
-    entrypoint: flwr run /app compose --stream --run-config nodes=3
+      - ${SITES:?set SITES to the folder of the sites' folders}/site-c:/site:ro
+      - site-c:/home/fair
 
 volumes:
   runs:
+  site-a:
+  site-b:
+  site-c:
 
-# There is no TLS here, so no port is published and the network has no way out.
+# No port is published, and the network has no way out.
 networks:
   default:
     internal: true

@@ -29,9 +29,11 @@ COMMANDS = {
     "report": "rebuild a run's HTML report",
     "compare": "compare the runs of a sweep",
     "predict": "apply a run's model and rule to new rows",
+    "site": "join a federation, under the site's own policy",
+    "coordinator": "run the SuperLink that sites connect to, and admit them",
     "reproduce": "repeat the paper's experiments",
 }
-_NOT_IN_SKINNY = ("run", "predict", "reproduce")
+_NOT_IN_SKINNY = ("run", "predict", "site", "coordinator", "reproduce")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -110,7 +112,7 @@ def _main(command: str = "--help", *arguments: str) -> int:
         warnings.simplefilter("always", FlFairWarning)
         warnings.showwarning = _show_warning
         # A command that trains shows its rounds instead.
-        if command not in ("run", "reproduce") and sys.stderr.isatty():
+        if command not in ("run", "site", "coordinator", "reproduce") and sys.stderr.isatty():
             from fl_fair.report.waiting import show_progress
 
             stack.enter_context(show_progress())
@@ -136,7 +138,7 @@ def _dispatch(command: str, arguments: list[str]) -> int:
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
+    commands = "\n".join(f"  {name:<11} {purpose}" for name, purpose in COMMANDS.items())
     return (
         "usage: fl-fair COMMAND [ARGUMENT ...]\n\n"
         "Global and local fairness in federated learning.\n\n"

@@ -46,8 +46,8 @@ def _run(
 ) -> RunFiles:
     # The launcher deals the rows, as the simulated nodes will, to learn how many to start.
     session = open_session(token, json.dumps(settings.config))
-    nodes = len(session.simulated)
-    if settings.federation.min_clients > nodes:
+    nodes = 0 if settings.runtime.name == "sites" else len(session.simulated)
+    if 0 < nodes < settings.federation.min_clients:
         raise InputError(
             f"federation.min_clients is {settings.federation.min_clients}, "
             f"but there are only {nodes} clients."
@@ -55,11 +55,11 @@ def _run(
 
     # Flower and torch take seconds to import, which a mistyped setting should not wait for.
     from fl_fair.experiments import client_app
-    from fl_fair.experiments.server_app import Assignment, build_server_app, bundle
+    from fl_fair.experiments.server_app import Assignment, build_server_app
     from fl_fair.federation.runtimes import Launch, build_runtime
 
     runtime = build_runtime(settings.runtime)
-    with sigterm_interrupts(), _quiet_flower(), claimed(settings) as path:
+    with sigterm_interrupts(), quiet_flower(), claimed(settings) as path:
         assignment = Assignment(
             settings=settings, path=path, token=token, nodes=nodes, report=report, on_round=on_round
         )
@@ -69,9 +69,9 @@ def _run(
             nodes=nodes,
             threads=settings.training.threads,
             stop=assignment.stop,
-            bundle=bundle(assignment),
+            settings=settings,
+            path=path,
             node_configs=session.node_configs,
-            on_round=on_round,
         )
         runtime.run(launch)
     return read_run(path)
@@ -136,7 +136,7 @@ def sigterm_interrupts() -> Iterator[None]:
 
 
 @contextmanager
-def _quiet_flower() -> Iterator[None]:
+def quiet_flower() -> Iterator[None]:
     """Flower logs a dozen lines a round. Whatever goes wrong comes as our own warning or error."""
     logger = logging.getLogger("flwr")
     logger.addFilter(drop := lambda record: False)

@@ -3,21 +3,17 @@
 import shlex
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 
-import yaml
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fl_fair.core.errors import FlFairError, FlFairWarning
 from fl_fair.core.settings import Settings
-from fl_fair.experiments import client_app
 from fl_fair.experiments.trackers import tracking
-from fl_fair.federation import relay
 from fl_fair.federation.link import Link
-from fl_fair.federation.runtimes import Bundle
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import read_run
 from fl_fair.runs.round import Round
@@ -38,12 +34,21 @@ class Assignment:
 
 def build_server_app(assignment: Assignment) -> ServerApp:
     app = ServerApp()
-    app.main()(lambda grid, context: serve(grid, assignment))
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        # A runtime with real nodes says how many there are, and resumes after a lost SuperLink.
+        nodes = int(context.run_config.get("nodes", assignment.nodes or 0))
+        settings = assignment.settings
+        if context.run_config.get("resume"):
+            settings = replace(settings, resume=True, output_dir=str(assignment.path))
+        serve(grid, replace(assignment, settings=settings, nodes=nodes))
+
     return app
 
 
 def serve(grid: Grid, assignment: Assignment) -> None:
-    # Here, so that a launcher whose server runs elsewhere does not wait for torch.
+    # Here, so that a runtime's own checks do not wait for torch.
     from fl_fair.federation.server import Server
 
     settings = assignment.settings
@@ -75,32 +80,3 @@ def write_report(path: Path) -> None:
             FlFairWarning,
             stacklevel=2,
         )
-
-
-_KEY = "assignment"
-
-launched_app = ServerApp()
-
-
-def bundle(assignment: Assignment) -> Bundle:
-    plain = {
-        "config": assignment.settings.config,
-        "path": str(assignment.path.absolute()),
-        "token": assignment.token,
-        "nodes": assignment.nodes,
-        "report": assignment.report,
-    }
-    # YAML, since JSON would turn a key that is a number, such as a client's, into text.
-    return Bundle(
-        server_app=f"{__name__}:launched_app",
-        client_app=f"{client_app.__name__}:app",
-        run_config={_KEY: yaml.safe_dump(plain, sort_keys=False)},
-    )
-
-
-@launched_app.main()
-def _launched(grid: Grid, context: Context) -> None:
-    with relay.sending(Path(str(context.run_config[relay.KEY]))) as send_round:
-        plain = yaml.safe_load(str(context.run_config[_KEY]))
-        settings, path = Settings.from_config(plain.pop("config")), Path(plain.pop("path"))
-        serve(grid, Assignment(settings=settings, path=path, on_round=send_round, **plain))

@@ -32,6 +32,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRec
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, RunError
+from fl_fair.core.version import __version__
 from fl_fair.federation.tables import Cells, ClientTable, received_cells, sent_cells
 from fl_fair.privacy.accounting import Guarantee
 from fl_fair.privacy.coverage import Refusal
@@ -74,6 +75,7 @@ class Instructions:
 
     run: str  # a token that no other run shares
     config: str
+    version: str = __version__
     encoding: str = ""
     round: int = 0
     proximal_mu: float = 0.0
@@ -93,8 +95,8 @@ class Instructions:
     begun: bool = False
 
     def to_record(self) -> ConfigRecord:
-        record = ConfigRecord({_PREFIX + key: getattr(self, key) for key in ("run", "config")})
-        record[_PREFIX + "encoding"] = self.encoding
+        always = ("run", "config", "version", "encoding")
+        record = ConfigRecord({_PREFIX + key: getattr(self, key) for key in always})
         if self.reweighing:
             record[_PREFIX + "reweighing"] = list(self.reweighing)
         if self.round:
@@ -119,6 +121,12 @@ class Instructions:
                 )
             known[key.removeprefix(_PREFIX)] = tuple(value) if isinstance(value, list) else value
         return cls(**known)
+
+
+def version_of(request: Message) -> str:
+    """That of the server's fl-fair, or "" if it names none. Every release must keep it here."""
+    records = request.content.config_records.values()
+    return next((str(each[key]) for each in records if (key := _PREFIX + "version") in each), "")
 
 
 def ask_for_training_counts(config: ConfigRecord) -> None:

@@ -1,28 +1,40 @@
-"""The one place that touches Flower's private names."""
+"""The one place that touches Flower's private names.
+
+A simulation imports it too, so what only a deployment needs is imported on use.
+"""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+import secrets
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import httpx
-from flwr.app import Message
-from flwr.proto import control_pb2, fab_pb2
+from flwr.app import Context, Message
+from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SubStatus
+from flwr.proto import control_pb2, fab_pb2, runtime_pb2
 from flwr.serverapp import Grid
-from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.constant import TaskType
 from flwr.supercore.task_identity import TaskIdentity
 
 from fl_fair.core.errors import RunError
+from fl_fair.federation.isolation import environment, local_flower_switches
 
 SERVER_NODE_ID = 1
+_SECRET_HEADER = "x-fl-fair-secret"
 
 
 @contextmanager
-def server_identity(run_id: int) -> Iterator[None]:
+def server_identity(run_id: int, task_id: int = 1) -> Iterator[None]:
     """Let this process make messages, which Flower otherwise allows only inside its runtimes."""
     before = TaskIdentity._task_id, TaskIdentity._run_id, TaskIdentity._node_id
-    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, run_id, SERVER_NODE_ID
+    TaskIdentity.task_id, TaskIdentity.run_id = task_id, run_id
+    TaskIdentity.node_id = SERVER_NODE_ID
     try:
         yield
     finally:
@@ -40,52 +52,229 @@ def is_simulation(grid: Grid) -> bool:
     return not isinstance(grid, HttpGrid)
 
 
-class Control:
-    """A SuperLink's Control API. The `flwr` command would take seconds for each of these calls."""
+class Lost(RunError):
+    """A SuperLink or a SuperNode does not answer, or no longer knows the caller."""
 
-    def __init__(self, address: str, authority: Path | None) -> None:
-        self._client = ControlHttpClient.from_server_address(
-            server_address=address,
-            insecure=authority is None,
-            root_certificates=None if authority is None else authority.read_bytes(),
-            interceptors=[],
-        )
 
-    def is_ready(self) -> bool:
-        try:
-            self._call("ListNodes")
-        except RunError:
-            return False
-        return True
+class Pacing:
+    """Pauses between two looks for work. They are short after work, and grow with idleness."""
+
+    def __init__(self) -> None:
+        self.wake()
+
+    def wake(self) -> None:
+        self._since = time.monotonic()
+
+    def sleep(self, longest: float) -> None:
+        time.sleep(min(longest, max(0.04, (time.monotonic() - self._since) / 6)))
+
+
+class SuperLink:
+    """A SuperLink as the coordinator sees it. The `flwr` command takes seconds for each call."""
+
+    def __init__(self, address: str, authority: Path | None, secret: str) -> None:
+        from flwr.supercore.control import ControlHttpClient
+
+        self._route = address, authority, _Caller(f"The SuperLink at {address}", secret)
+        self._control = _connect(ControlHttpClient, *self._route)
+
+    def close(self) -> None:
+        self._control.close()
 
     def count_online(self) -> int:
-        return sum(node.status == "online" for node in self._call("ListNodes").nodes_info)
-
-    def register(self, public_key: bytes) -> None:
-        self._call("RegisterNode", public_key=public_key)
+        nodes = self._control.ListNodes(control_pb2.ListNodesRequest()).nodes_info
+        return sum(node.status == "online" for node in nodes)
 
     def unregister(self, node: int) -> None:
-        self._call("UnregisterNode", node_id=node)
+        self._control.UnregisterNode(control_pb2.UnregisterNodeRequest(node_id=node))
 
-    def start_run(self, pyproject: str) -> int:
-        """Submit a bundle that holds nothing but this pyproject.toml."""
+    def submit(self, pyproject: str) -> int:
+        """Start a run whose bundle holds nothing but this pyproject.toml."""
         from flwr.cli.build import build_fab_from_files
 
         content = build_fab_from_files({"pyproject.toml": pyproject.encode()})[0]
         bundle = fab_pb2.Fab(hash_str=hashlib.sha256(content).hexdigest(), content=content)
-        return self._call("StartRun", fab=bundle).run_id
+        return self._control.StartRun(control_pb2.StartRunRequest(fab=bundle)).run_id
 
-    def ending(self, run_id: int) -> tuple[str, str] | None:
-        """`completed`, `failed` or `stopped`, and the details, once the run has finished."""
-        status = self._call("ListRuns", run_id=run_id).run_dict[run_id].status
-        return (status.sub_status, status.details) if status.status == "finished" else None
+    @contextmanager
+    def serving(self, pyproject: str) -> Iterator[Grid]:
+        """Start a run, and be its server in this process."""
+        from flwr.common.serde import run_from_proto
+        from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+        from flwr.supercore.runtime import RuntimeHttpClient
+        from flwr.superlink.grid import HttpGrid
+
+        _retry_objects_sooner()
+        self.submit(pyproject)
+        with _connect(RuntimeHttpClient, *self._route) as client:
+            # The task may be that of a run which starts at the same moment. They are all alike.
+            if not (token := _acquire(client, TaskType.SERVER_APP)):
+                raise RunError("Another executor has taken this run from the SuperLink.")
+        client = _connect(RuntimeHttpClient, *self._route, RuntimeTokenHttpInterceptor(token))
+        with _task(client):
+            task = client.PullTaskInput(runtime_pb2.PullTaskInputRequest())
+            grid = HttpGrid(token=token)
+            grid._client = client  # Flower's own would retry for ever, or interrupt this process.
+            grid.set_run(run_from_proto(task.run))
+            with server_identity(task.run.run_id, task.task_id):
+                yield grid
+
+
+def run_superlink(
+    listener: socket.socket,
+    *,
+    identity: Path | None,
+    secret: str,
+    admitted: Callable[[], Iterable[bytes]],
+) -> None:
+    """Be a SuperLink that starts no process, until a signal comes.
+
+    Flower lets whoever reaches the port submit runs and register nodes. Here every request but a
+    node's, which Flower authenticates, needs the secret.
+    """
+    import uvicorn
+    from flwr.superlink.cli.flower_superlink import (
+        SuperLinkLifespan,
+        _parse_superlink_lifespan_config,
+    )
+    from flwr.superlink.main import create_app
+    from starlette.responses import PlainTextResponse
+
+    logging.getLogger("flwr").setLevel(logging.WARNING)
+    files = [f"--ssl-{name}={identity}" for name in ("ca-certfile", "certfile", "keyfile")]
+    security = [*files, "--enable-supernode-auth"] if identity else ["--insecure"]
+    sys.argv = ["flower-superlink", "--isolation=process", *security]
+    app = create_app(_parse_superlink_lifespan_config(), SuperLinkLifespan)
+    refusal = PlainTextResponse("Only `fl-fair run runtime=sites` can use this SuperLink.", 403)
+
+    async def gate(scope: Any, receive: Any, send: Any) -> None:
+        path = scope.get("path", "/health")  # Uvicorn's own start and stop have none.
+        if path == "/v1/fleet/activate-node":
+            for key in admitted():
+                with suppress(ValueError):  # known already
+                    state = app.state.linkstate_factory.state()
+                    state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
+        given = dict(scope.get("headers", ())).get(_SECRET_HEADER.encode(), b"")
+        is_open = path == "/health" or path.startswith("/v1/fleet/")
+        allowed = is_open or secrets.compare_digest(given, secret.encode())
+        await (app if allowed else refusal)(scope, receive, send)
+
+    config = uvicorn.Config(gate, ssl_certfile=identity, log_level="warning", timeout_keep_alive=60)
+    config.timeout_graceful_shutdown = 3
+    uvicorn.Server(config).run([listener])
+
+
+def run_supernode() -> None:
+    """`flower-supernode`, whose fixed pauses of 3 and 0.5 seconds would be most of a round."""
+    from flwr.supernode.cli import flower_supernode
+
+    class Clock:
+        pacing, last = Pacing(), 0.0
+
+        def sleep(self, seconds: float) -> None:
+            if seconds != self.last:  # It now waits for a reply, or again for a message.
+                self.last = seconds
+                self.pacing.wake()
+            self.pacing.sleep(seconds)
+
+    vars(sys.modules["flwr.supernode.start_client_internal"])["time"] = Clock()
+    _retry_objects_sooner()
+    flower_supernode()
+
+
+class Executor:
+    """Takes the tasks of a SuperNode that runs nothing itself. It never opens a run's bundle."""
+
+    def __init__(self, address: str, secret: bytes) -> None:
+        from flwr.supercore.interceptors import SuperExecAuthHttpInterceptor
+        from flwr.supercore.runtime import RuntimeHttpClient
+
+        _retry_objects_sooner()
+        self._route = address, None, _Caller("The SuperNode", "")
+        proof = SuperExecAuthHttpInterceptor(
+            master_secret=secret, protected_methods=["/flwr.proto.Runtime/AcquireTask"]
+        )
+        self._client = _connect(RuntimeHttpClient, *self._route, proof)
 
     def close(self) -> None:
         self._client.close()
 
-    def _call(self, method: str, **fields: Any) -> Any:
-        request = getattr(control_pb2, f"{method}Request")(**fields)
+    def acquire(self) -> str:
+        """The token of a waiting task, or else "". An agent's task too, or the node would hang."""
+        with suppress(Lost):
+            return _acquire(self._client, TaskType.CLIENT_APP, TaskType.AGENT_APP)
+        return ""
+
+    def answer(self, token: str, app: Callable[[Message, Context], Message]) -> None:
+        from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+        from flwr.supercore.runtime import RuntimeHttpClient
+        from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message
+
+        client = _connect(RuntimeHttpClient, *self._route, RuntimeTokenHttpInterceptor(token))
+        with _task(client):
+            try:
+                message, context, _, _ = pull_task_input(client)
+            except Exception as error:  # as when the SuperLink has died in the middle of it
+                raise Lost(f"A message did not arrive whole: {error}") from error
+            push_message(client, app(message, context), context)
+
+
+class _Caller:
+    """An interceptor of Flower's HTTP clients, which adds the secret and names each failure."""
+
+    def __init__(self, peer: str, secret: str) -> None:
+        self._peer, self._secret = peer, secret
+
+    def intercept(self, context: Any, call_next: Callable[[Any], httpx.Response]) -> httpx.Response:
+        context.request.headers[_SECRET_HEADER] = self._secret
         try:
-            return getattr(self._client, method)(request)
-        except httpx.HTTPError as error:
-            raise RunError(f"The SuperLink did not answer {method}: {error}") from error
+            try:
+                response = call_next(context)
+            except (httpx.RemoteProtocolError, httpx.ReadError):  # an idle connection was closed
+                response = call_next(context)
+        except httpx.TransportError as error:
+            raise Lost(f"{self._peer} does not answer: {error}.") from None
+        if response.is_error:
+            kind = Lost if response.status_code in (401, 403) else RunError
+            raise kind(f"{self._peer} has refused a request: {response.text[:200].rstrip('.')}.")
+        return response
+
+
+def _connect(kind: Any, address: str, authority: Path | None, *interceptors: Any) -> Any:
+    certificates = None if authority is None else authority.read_bytes()
+    with environment(local_flower_switches()):
+        return kind.from_server_address(address, authority is None, certificates, interceptors)
+
+
+def _acquire(client: Any, *kinds: str) -> str:
+    return client.AcquireTask(runtime_pb2.AcquireTaskRequest(supported_task_types=kinds)).token
+
+
+@contextmanager
+def _task(client: Any) -> Iterator[None]:
+    """Keep the client's task alive during the block, say how it ended, and close the client."""
+    from flwr.supercore.heartbeat import HeartbeatSender
+
+    def beat() -> bool:
+        with suppress(RunError):  # The block's next call will fail too.
+            client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest())
+        return True
+
+    heart, ending = HeartbeatSender(beat), SubStatus.FAILED
+    heart.start()
+    try:
+        yield
+        ending = SubStatus.COMPLETED
+    finally:
+        heart.stop()
+        with client, suppress(RunError):
+            client.PushTaskOutput(runtime_pb2.PushTaskOutputRequest(sub_status=ending))
+
+
+def _retry_objects_sooner() -> None:
+    """A message is announced before its parts are there, and Flower would then wait a second."""
+    from flwr.supercore.inflatable import inflatable_utils as parts
+
+    for function in (parts.pull_objects, parts.pull_and_inflate_object_from_tree):
+        defaults: Any = function.__kwdefaults__
+        defaults["initial_backoff"] = 0.05

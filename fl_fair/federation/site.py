@@ -29,6 +29,7 @@ from fl_fair.privacy.plan import size_cost
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
 DATA_PATH, NAME, LEDGER = "data-path", "name", "ledger"
 PARTITION_ID, NUM_PARTITIONS = "partition-id", "num-partitions"
+INPUTS = "inputs"  # from a site's policy: the only columns that a model may get
 
 
 class Session:
@@ -44,7 +45,8 @@ class Session:
         """A node with a file of its own reads that file, whatever the server says about paths."""
         if DATA_PATH in node_config:
             name = node_config.get(NAME)
-            return self._site(str(node_config[DATA_PATH]), None if name is None else str(name))
+            path, inputs = str(node_config[DATA_PATH]), node_config.get(INPUTS)
+            return self._site(path, None if name is None else str(name), inputs)
         if PARTITION_ID not in node_config:
             raise InputError(
                 f"The node's --node-config needs {DATA_PATH}, the site's own file, "
@@ -68,10 +70,7 @@ class Session:
         if LEDGER in node_config:
             folder = Path(str(node_config[LEDGER])).expanduser()
         elif DATA_PATH in node_config:
-            file = Path(str(node_config[DATA_PATH])).expanduser().resolve()
-            state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-            digest = hashlib.sha256(os.fsencode(file)).hexdigest()[:8]
-            folder = state / "fl-fair" / "ledgers" / f"{file.name}-{digest}"
+            folder = usual_ledger(Path(str(node_config[DATA_PATH])))
         else:
             folder = Path(told.ledgers, str(node_config[PARTITION_ID]))
         return Ledger(folder, told.account, privacy, self.settings.config)
@@ -114,7 +113,7 @@ class Session:
             return {}
         return {name: Path(table.origin) for name, table in tables.items()}
 
-    def _site(self, path: str, name: str | None) -> ClientRows:
+    def _site(self, path: str, name: str | None, inputs: Sequence[str] | None) -> ClientRows:
         if (path, name) not in self._sites:
             settings = self.settings
             _check_header_can_be_told(settings.data.options)
@@ -127,6 +126,7 @@ class Session:
                     seed=settings.seed,
                     evaluate_on=settings.evaluate_on,
                     partition=settings.partition,
+                    inputs=inputs,
                     private=settings.privacy is not None,
                 )
             except CellError as error:
@@ -134,6 +134,14 @@ class Session:
                 site = name or Path(path).name
                 raise CellError(str(error), f"{site}: {error.without_values}") from None
         return self._sites[path, name]
+
+
+def usual_ledger(data: Path) -> Path:
+    """The folder of this file's ledgers, unless the site names another."""
+    file = data.expanduser().resolve()
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    digest = hashlib.sha256(os.fsencode(file)).hexdigest()[:8]
+    return state / "fl-fair" / "ledgers" / f"{file.name}-{digest}"
 
 
 def open_account(ledger: Ledger) -> None:

@@ -109,10 +109,11 @@ class Ledger:
         purpose = ("noise", client, cost.kind, cost.round)
         return derive_seed(self.config["seed"], *purpose) if self.privacy.seeded else None
 
-    def total(self) -> Guarantee:
-        """What all runs in the folder have spent together. Each splits the rows in its own way."""
+    def total(self, *, others: bool = False) -> Guarantee:
+        """What all runs in the folder, or all `others`, have spent. Each splits the rows anew."""
         with self._locked():
-            runs = [_load(path)["spent"] for path in self.folder.glob(f"*/{LEDGER}")]
+            paths = set(self.folder.glob(f"*/{LEDGER}")) - ({self._path} if others else set())
+            runs = [_load(path)["spent"] for path in sorted(paths)]
         return Guarantee(*(sum(run[key] for run in runs) for key in Guarantee._fields))
 
     @property
@@ -148,7 +149,7 @@ class Ledger:
         except OSError as error:
             raise Refusal(
                 f"It cannot keep its privacy ledger in {self.folder}: {error.strerror}. Name "
-                "another folder as `ledger` in the node's --node-config."
+                "another folder as `ledger` in the site's policy or the node's --node-config."
             ) from None
         with held:
             yield

@@ -19,6 +19,7 @@ _FREE_ON_RESUME = {
     "federation.node_timeout",
     "federation.round_timeout",
     "runtime.address",
+    "runtime.folder",
     "runtime.port",
 }
 

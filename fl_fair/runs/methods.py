@@ -33,7 +33,8 @@ _ADDITIONS = {
 }
 _BOOKKEEPING = ("seed", "output_dir", "resume")
 _WITHOUT_EFFECT = re.compile(
-    r"tracker(\..*)?|training\.(validate|report_loss|send_finetuned)|runtime\.(address|port)"
+    r"tracker(\..*)?|training\.(validate|report_loss|send_finetuned)"
+    r"|runtime\.(address|folder|port)"
     r"|federation\.(min_clients|nodes|\w+_timeout)|strategy\.(min_available_nodes|\w+_aggr_fn)"
 )
 _FLOWER = "flwr.serverapp.strategy"

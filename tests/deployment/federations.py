@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import yaml
 
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
@@ -19,6 +20,8 @@ SITES = ["site-a", "site-b", "site-c"]
 TABLE = ["data=table", "data.label=approved", "data.sensitive=sex", "training.learning_rate=0.01"]
 SCHEMA = "data.schema={approved:[0,1],sex:[F,M],job:[cook,nurse,pilot],income:{mean:50,scale:10}}"
 SYNTHETIC = ["data=synthetic", "data.rows=900", "partition.clients=2"]
+HEART = CHECKOUT.parent / "shared" / "data" / "heart"
+NODE = "--isolation"  # a word in the command of a site's SuperNode
 PATIENCE = 900  # seconds; only a fault or a very busy machine comes near it
 
 
@@ -34,6 +37,23 @@ def write_sites(folder):
             lines.append(f"{income:.1f},{job},{sex},{int(generator.normal(income, 5) > 54)}")
         (folder / f"{site}.csv").write_text("\n".join(lines) + "\n")
     return folder
+
+
+def write_policy(folder, site, **changes):
+    """That of a made-up site whose file is in `folder`. A key set to None is left out."""
+    policy = {
+        "name": site,
+        "superlink": "127.0.0.1:8000",
+        "certificate": "ca.crt",
+        "data": f"{site}.csv",
+        "ledger": f"{site}.ledger",
+        "labels": ["approved"],
+        "groups": ["sex"],
+        "inputs": ["income", "job", "sex"],
+    } | changes
+    given = {key: value for key, value in policy.items() if value is not None}
+    (path := folder / f"{site}.yaml").write_text(yaml.safe_dump(given))
+    return path
 
 
 def one_by_one(path, *overrides):
@@ -103,12 +123,12 @@ class Launcher:
                 with suppress(psutil.Error):
                     self.commands[process] = process.cmdline() or self.commands.get(process, [])
 
-    def running(self, program):
-        """The live processes of one of Flower's programs, without their keepers."""
+    def running(self, word):
+        """The live processes with this word in their command, without their keepers."""
         return [
             process
             for process, command in self.commands.items()
-            if command[1:] and Path(command[1]).name == program and is_alive(process)
+            if word in command and "_keeper.py" not in " ".join(command) and is_alive(process)
         ]
 
     def wait_for(self, find, what):

@@ -1,4 +1,4 @@
-"""How a run ends, short of starting Flower: the keeper, the relay, signals and bad input."""
+"""How a run ends, short of starting Flower: the keeper, signals and bad input."""
 
 import errno
 import os
@@ -10,15 +10,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from flwr.common.config import parse_config_args
 
 import fl_fair as ff
 from fl_fair.cli.main import main
-from fl_fair.federation import relay
-from fl_fair.federation.runtimes._services import Services, node_config_text
+from fl_fair.federation.runtimes._services import Services
 from fl_fair.report import pages
 from tests.deployment.federations import is_alive, wait_for
-from tests.small_runs import SMALL, intercept, small_run
+from tests.small_runs import SMALL, small_run
 
 # As a SuperNode does, it starts a helper in a session of its own, and does not clean up.
 NODE = """
@@ -64,11 +62,6 @@ def test_a_killed_launcher_leaves_no_process_and_no_key():
     assert not Path(scratch).exists()
 
 
-def test_any_file_name_reaches_a_node_unchanged():
-    config = {"data-path": "/a b/\"c\" 'd'\\e=ü\n.toml", "name": "x=1", "partition-id": 3}
-    assert parse_config_args([node_config_text(config)]) == config
-
-
 def test_a_port_in_use_is_named_and_nothing_is_left(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -94,25 +87,6 @@ def test_more_nodes_than_memory_are_refused(tmp_path, monkeypatch):
         small_run(tmp_path, "runtime=processes")
 
 
-def test_the_relay_carries_rounds_and_warnings_whole(tmp_path, monkeypatch):
-    intercept(monkeypatch, lambda reply, client, number: None if client == number == 2 else reply)
-    sent, received = [], []
-    receiver = relay.Receiver(tmp_path / "relay", received.append)
-    with relay.sending(receiver.path) as send:
-        small_run(
-            tmp_path / "run",
-            "federation.round_timeout=0.01",
-            on_round=lambda result: (sent.append(result), send(result)),
-            report=False,
-        )
-    with pytest.warns(ff.FlFairWarning, match="round 2 goes on without 2: no answer"):
-        assert receiver.receive()
-    assert receiver.partial
-    for ours, theirs in zip(sent, received, strict=True):
-        assert ours.to_dict() == theirs.to_dict()
-        assert ours.counts.to_dict() == theirs.counts.to_dict()
-
-
 def test_a_full_disk_is_named_though_the_summary_cannot_say_so(tmp_path, monkeypatch):
     def fail(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -120,20 +94,9 @@ def test_a_full_disk_is_named_though_the_summary_cannot_say_so(tmp_path, monkeyp
     def fill_disk(result):
         monkeypatch.setattr(os, "fsync", fail)
 
-    receiver = relay.Receiver(tmp_path / "relay", print)
-    with pytest.raises(ff.RunError), relay.sending(receiver.path):
-        small_run(tmp_path / "run", on_round=fill_disk)
     with pytest.raises(ff.RunError, match=r"counts\.jsonl: No space left on device"):
-        receiver.receive()
+        small_run(tmp_path / "run", on_round=fill_disk)
     assert len(ff.load_run(tmp_path / "run").counts) == 1
-
-
-def test_the_relay_keeps_bad_input_apart_from_failure(tmp_path):
-    receiver = relay.Receiver(tmp_path / "relay", print)
-    with pytest.raises(ff.InputError), relay.sending(receiver.path):
-        small_run(tmp_path / "run", "bound.local_budget={nobody:0.1}")
-    with pytest.raises(ff.InputError, match="nobody"):
-        receiver.receive()
 
 
 def test_sigterm_ends_a_run_as_ctrl_c_does(tmp_path):

@@ -9,9 +9,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 import fl_fair as ff
-from fl_fair.federation.runtimes import _deployment, _services
+from fl_fair.federation.runtimes import _services, processes
 from tests.small_runs import small_run
 
 SWITCHES = (
@@ -121,29 +122,26 @@ def test_flowers_programs_stay_on_loopback_and_ask_nobody(tls, tmp_path, monkeyp
     started = []
 
     def service(name, command, log, environment):
-        started.append(([*map(str, command)], environment))
+        started.append((command[4], Path(command[5]), environment))
         return SimpleNamespace(check_running=list, ask_to_stop=list, wait=list)
 
-    def start_run(project):
+    def wait_for(superlink, **options):
+        (_, folder, _), *sites = started
+        assert (folder / "server.key").exists() == tls
+        for _, path, _ in sites:
+            policy = yaml.safe_load(path.read_text())
+            assert policy["superlink"].startswith("127.0.0.1:")
+            assert ("certificate" in policy) == tls
         raise Enough
 
-    control = SimpleNamespace(
-        is_ready=lambda: True, count_online=lambda: 3, register=id, start_run=start_run, close=list
-    )
     monkeypatch.setattr(_services, "Service", service)
-    monkeypatch.setattr(_deployment, "Control", lambda *arguments: control)
+    monkeypatch.setattr(processes, "wait_for", wait_for)
     monkeypatch.setenv("NO_PROXY", "intranet")
     with pytest.raises(Enough):
         small_run(tmp_path / "run", "runtime=processes", f"runtime.tls={tls}")
 
-    programs = [Path(command[0]).name for command, _ in started]
-    assert programs == ["flower-superlink"] + ["flower-supernode"] * 3
-    assert "--disable-runtime-dependency-installation" in started[0][0]
-    assert ("--enable-supernode-auth" in started[0][0]) == tls
-    for command, environment in started:
-        assert command[command.index("--host") + 1] == "127.0.0.1"
-        assert ("--insecure" in command) != tls
+    assert [command for command, _, _ in started] == ["coordinator"] + ["site"] * 3
+    for _, _, environment in started:
         assert environment["FLWR_TELEMETRY_ENABLED"] == "0"
         assert environment["FLWR_DISABLE_UPDATE_CHECK"] == "1"
         assert environment["no_proxy"] == "intranet,127.0.0.1"
-    assert len({environment["FLWR_HOME"] for _, environment in started}) == 4

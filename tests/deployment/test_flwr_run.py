@@ -1,8 +1,8 @@
-"""`flwr run`: the checkout's app and the example, in simulation and as docker/ deploys them."""
+"""`flwr run` with the checkout's app and the example, and the commands of docker/."""
 
 import io
-import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -15,11 +15,14 @@ import yaml
 from flwr.cli.build import build_fab_from_files
 
 import fl_fair as ff
+from fl_fair.cli.main import main
+from fl_fair.experiments import server_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.flwr_run import read_run_config
 from fl_fair.federation.runtimes._services import Services, free_ports
 from tests.deployment.federations import (
     CHECKOUT,
+    PATIENCE,
     SITES,
     SYNTHETIC,
     TABLE,
@@ -155,50 +158,44 @@ def services(tmp_path):
 
 
 @pytest.mark.processes
-def test_the_commands_of_the_compose_file(services, tmp_path):
+def test_the_commands_of_the_compose_file(services, tmp_path, capsys, monkeypatch):
     """Only what a container would provide is replaced: host names, ports and mounts."""
-    sites = write_sites(tmp_path / "sites")
-    app = tmp_path / "app"
-    app.mkdir()
-    for name in ("pyproject.toml", "LICENSE"):
-        (app / name).write_bytes((CHECKOUT / name).read_bytes())
-    port, *node_ports = map(str, free_ports(4))
+    files, (port,) = write_sites(tmp_path / "sites"), map(str, free_ports(1))
+    (files / "site-c.csv").unlink()
+    monkeypatch.setattr(server_app, "write_report", id)
 
     def local(text):
-        text = re.sub(r"superlink(?=:)|0\.0\.0\.0", "127.0.0.1", text).replace("8000", port)
-        return text.replace("/data/", f"{sites}/").replace("/app", str(app))
+        text = text.replace("superlink:8000", "127.0.0.1:8000").replace("8000", port)
+        return text.replace("/runs", str(tmp_path))
 
     definitions = COMPOSE["services"]
-    services.start("superlink", *map(local, shlex.split(definitions["superlink"]["command"])))
-    health = [*map(local, definitions["superlink"]["healthcheck"]["test"][1:])]
-    health[0] = sys.executable
-    wait_until_healthy(port)
-    subprocess.run(health, check=True)
-    for site, node_port in zip(SITES, node_ports, strict=True):
-        (mount,) = definitions[site]["volumes"]
-        assert mount["read_only"]
-        assert mount["target"] in definitions[site]["command"]
-        command = definitions[site]["command"].replace("9094", "NODE")
-        services.start(site, *(local(a).replace("NODE", node_port) for a in shlex.split(command)))
+    link = services.start("superlink", *shlex.split(local(definitions["superlink"]["command"])))
+    wait_for(lambda: link.check_running() or "Listening" in link.output(), "the SuperLink")
+    health = map(local, definitions["superlink"]["healthcheck"]["test"][2:])
+    subprocess.run([sys.executable, *health], check=True)
+    for site in SITES[:2]:
+        assert definitions[site]["volumes"][0].endswith(f"/{site}:/site:ro")
+        (folder := tmp_path / site).mkdir()
+        policy = local((CHECKOUT / "docker" / "policy.yaml").read_text())
+        (folder / "policy.yaml").write_text(policy.replace("site-a", site).replace("~", "."))
+        shutil.copy(tmp_path / "study" / "ca.crt", folder)
+        shutil.copy(files / f"{site}.csv", folder / "rows.csv")
+        command = shlex.split(definitions[site]["command"].replace("/site", str(folder)))
+        capsys.readouterr()
+        assert main([*command[1:], "--public-key"]) == 0
+        (tmp_path / f"{site}.pub").write_text(capsys.readouterr().out)
+        assert main(["coordinator", "study", "--admit", f"{site}.pub"]) == 0
+        services.start(site, *command)
 
-    home = tmp_path / "home"
-    home.mkdir()
-    (home / "config.toml").write_text(local((CHECKOUT / "docker" / "config.toml").read_text()))
-
-    def submit(name, *overrides):
-        config = f'rounds=1 output_dir="{name}" overrides="{" ".join(overrides)}"'
-        entrypoint = map(local, shlex.split(definitions["submit"]["entrypoint"]))
-        command = ["env", f"FLWR_HOME={home}", *entrypoint, "--run-config", config]
-        return finish(services.start("submit", *command))
-
-    # The server is told of no file, and the nodes ignore the one that it names.
-    output = submit("run", *TABLE, "data.path=elsewhere.csv")
-    assert "Saved in" in output
-    expected = one_by_one(tmp_path / "expected", *TABLE, f"data.path={sites}", "rounds=1")
+    submit = ["run", "runtime=sites", "runtime.folder=study", *TABLE, "rounds=1"]
+    submit += [f"federation.node_timeout={PATIENCE}"]
+    assert main([*submit, "output_dir=run"]) == 0
+    expected = one_by_one(tmp_path / "expected", *TABLE, f"data.path={files}", "rounds=1")
     assert numbers(tmp_path / "run") == numbers(expected.path)
 
-    (sites / "site-b.csv").write_text("61.5,astronaut,F,1\n48.25,cook,M,0\n")
-    output = submit("headless", *TABLE)
+    (tmp_path / "site-b" / "rows.csv").write_text("61.5,astronaut,F,1\n48.25,cook,M,0\n")
+    assert main([*submit, "output_dir=headless"]) == 2
+    output = capsys.readouterr().err
     assert "site-b" in output
     assert "has no column 'approved'" in output
     assert "astronaut" not in output

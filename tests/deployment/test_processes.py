@@ -2,76 +2,61 @@
 
 import re
 import stat
-from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
+import yaml
 
 import fl_fair as ff
-from fl_fair.federation.runtimes._deployment import write_node_key
 from fl_fair.federation.runtimes._services import Services, free_ports
 from tests.deployment.federations import (
-    CHECKOUT,
+    NODE,
     SITES,
     TABLE,
     Launcher,
     finish,
-    numbers,
     one_by_one,
+    write_policy,
     write_sites,
 )
 
 pytestmark = pytest.mark.processes
 
-HEART = CHECKOUT.parent / "shared" / "data" / "heart"
-
-
-def argument(process, flag):
-    command = process.cmdline()
-    return command[command.index(flag) + 1]
-
 
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory):
-    """Three sites over TLS. A stranger knocks in round 1, and site-b is killed in round 2."""
+    """Three sites over TLS. A stranger knocks in round 1, and site-b is killed after it."""
     folder = tmp_path_factory.mktemp("three sites")
     write_sites(folder / "sites")
     (port,) = free_ports(1)
     runtime = ["runtime=processes", "runtime.tls=true", f"runtime.port={port}"]
-    with Launcher(folder, *TABLE, "data.path=sites", "rounds=2", *runtime) as launcher:
-        launcher.wait_for(lambda: launcher.running("flwr-serverapp"), "the server started")
-        nodes = {argument(n, "--node-config"): n for n in launcher.running("flower-supernode")}
-        (scratch,) = launcher.temporary.glob("fl-fair-*")
-        modes = {p.name: stat.S_IMODE(p.stat().st_mode) for p in [scratch, *scratch.glob("*.key")]}
+    with Launcher(folder, *TABLE, "data.path=sites", "rounds=3", *runtime) as launcher:
+        launcher.wait_for(lambda: len(launcher.running(NODE)) == 3, "the nodes started")
+        (scratch,) = (path.parent for path in launcher.temporary.glob("fl-fair-*/coordinator"))
+        policies = [yaml.safe_load(path.read_text()) for path in sorted(scratch.glob("*.yaml"))]
+        private = [scratch, *scratch.glob("*/*key"), *scratch.glob("*/secret")]
+        modes = [stat.S_IMODE(path.stat().st_mode) for path in private]
+        victim = next(p for p in launcher.running("site") if p.cmdline()[-1].endswith("-1.yaml"))
+
+        # Stopped, it holds the run up until the stranger has been refused.
+        launcher.wait_for((scratch / "site-1" / ".accepted").exists, "site-b connected")
+        victim.suspend()
+        with Services() as services:
+            own = {"superlink": f"127.0.0.1:{port}", "certificate": policies[0]["certificate"]}
+            policy = write_policy(folder / "sites", "site-a", **own).rename(folder / "site-a.yaml")
+            (folder / "site-a.csv").touch()
+            stranger = services.python("the stranger", "-m", "fl_fair", "site", policy)
+            refusal = finish(stranger)
         listening = {
             connection.laddr
-            for program in ("flower-superlink", "flower-supernode", "flower-superexec")
-            for process in launcher.running(program)
+            for process in launcher.running("coordinator") + launcher.running(NODE)
             for connection in process.net_connections()
             if connection.status == psutil.CONN_LISTEN
         }
-        with Services() as services:
-            write_node_key(services.scratch / "stranger.key")
-            stranger = services.start(
-                "the stranger",
-                "flower-supernode",
-                *("--superlink", f"127.0.0.1:{port}", "--port", *free_ports(1)),
-                *("--root-certificates", scratch / "ca.crt"),
-                *("--auth-supernode-private-key", services.scratch / "stranger.key"),
-            )
-            refusal = finish(stranger)
+        victim.resume()
 
         launcher.wait_for_round(1)
-        (victim,) = (node for config, node in nodes.items() if "site-b" in config)
-        earlier = set(launcher.running("flwr-clientapp"))
-        launcher.wait_for(
-            lambda: (
-                (set(launcher.running("flwr-clientapp")) - earlier)
-                & set(victim.children(recursive=True))
-            ),
-            "site-b began round 2",
-        )
         victim.kill()
         status = launcher.finish()
     return SimpleNamespace(**locals())
@@ -83,33 +68,33 @@ def test_a_full_round_has_the_counts_of_the_in_process_run(federation, tmp_path)
 
 
 def test_each_node_is_given_its_own_file(federation):
-    assert sorted(federation.nodes) == [
-        f'data-path="{federation.folder}/sites/{site}.csv" name="{site}"' for site in SITES
+    assert [(policy["name"], policy["data"]) for policy in federation.policies] == [
+        (site, f"{federation.folder}/sites/{site}.csv") for site in SITES
     ]
 
 
 def test_the_keys_are_private_and_nothing_listens_beyond_loopback(federation):
-    keys = ["server.key", "node-0.key", "node-1.key", "node-2.key"]
-    assert federation.modes == {federation.scratch.name: 0o700} | dict.fromkeys(keys, 0o600)
+    # The SuperLink's key and secret, and each site's.
+    assert federation.modes == [0o700] + [0o600] * 8
     assert [address.ip for address in federation.listening] == ["127.0.0.1"] * 4
     assert ("127.0.0.1", federation.port) in federation.listening
 
 
 def test_an_unregistered_node_is_refused(federation):
     assert federation.stranger.exit_status == 1
-    assert "SuperNode ID" not in federation.refusal
-    assert "Failed to activate SuperNode" in federation.refusal
+    assert "Connected" not in federation.refusal
+    assert "has not admitted this site's key" in federation.refusal
 
 
 def test_the_run_outlives_a_killed_node_and_says_so(federation):
     launcher = federation.launcher
     run = ff.load_run(launcher.path)
     assert (federation.status, run.status) == (0, "completed")
-    assert run.summary["partial_rounds"] == [2]
+    assert run.summary["partial_rounds"] in ([2, 3], [3])
     assert run.summary["clients_missing"] == ["site-b"]
     assert run.summary["coverage"] == pytest.approx(600 / 900)
     assert "partial: covers 66.6% of the rows" in launcher.stdout
-    assert re.search(r"round 2 .*without site-b.*no longer connected", launcher.stderr)
+    assert re.search(r"round 3 .*without site-b.*no longer connected", launcher.stderr)
     assert (launcher.path / "report.html").exists()
 
 
@@ -119,15 +104,3 @@ def test_only_the_logs_of_a_troubled_run_are_left(federation):
     (logs,) = launcher.temporary.glob("fl-fair-*")
     assert str(logs) in launcher.stderr
     assert {path.suffix for path in logs.rglob("*.*")} == {".log"}
-
-
-@pytest.mark.skipif(not HEART.is_dir(), reason="needs the Heart Disease files")
-def test_the_four_hospitals_run_over_tls(tmp_path):
-    settings = ["data=heart", f"data.path='{HEART}'", "rounds=1"]
-    with Launcher(tmp_path, *settings, "runtime=processes", "runtime.tls=true") as launcher:
-        launcher.wait_for(lambda: launcher.running("flwr-serverapp"), "the server started")
-        configs = [argument(node, "--node-config") for node in launcher.running("flower-supernode")]
-        assert launcher.finish() == 0, launcher.stderr
-    assert sorted(Path(config.split('"')[1]) for config in configs) == sorted(HEART.glob("*.data"))
-    assert numbers(launcher.path) == numbers(one_by_one(tmp_path / "expected", *settings).path)
-    assert (launcher.survivors(), list(launcher.temporary.glob("fl-fair-*"))) == ([], [])

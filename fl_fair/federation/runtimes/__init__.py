@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Event
 from typing import Protocol
 
@@ -9,31 +10,21 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
 from fl_fair.core.component import Component
-from fl_fair.runs.round import Round
-
-
-@dataclass(frozen=True, kw_only=True)
-class Bundle:
-    """The two apps as `module:attribute`, for a runtime whose processes import them anew."""
-
-    server_app: str
-    client_app: str
-    run_config: Mapping[str, str]
+from fl_fair.core.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     server_app: ServerApp
     client_app: ClientApp
-    nodes: int
+    nodes: int  # of the simulated clients, and so 0 with real sites
     threads: int  # a client
     # Ends the server's waits, for a runtime that runs the server in another thread.
     stop: Event
-    # For a runtime with real processes: the apps, what each node is told about its data, and
-    # where the server's rounds go.
-    bundle: Bundle
+    # For a runtime with real processes: the run, and what each node is told about its data.
+    settings: Settings
+    path: Path
     node_configs: Callable[[], Sequence[Mapping[str, str | int]]]
-    on_round: Callable[[Round], object]
 
 
 class Runtime(Protocol):

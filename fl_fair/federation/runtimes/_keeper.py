@@ -19,7 +19,7 @@ from contextlib import suppress
 
 import psutil
 
-# For a server to record that it was interrupted.
+# For a node to tell its SuperLink that it leaves.
 _GRACE_SECONDS = 10
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LINUX = sys.platform == "linux"
@@ -42,12 +42,9 @@ def keep(scratch: str, command: list[str]) -> int:
         if not _LINUX:  # elsewhere an orphan is lost to us, unless it was seen in time
             family = _living(family | _descendants())
 
-    # The command itself goes last, since its apps report to it as they exit.
-    helpers = {process for process in family | _descendants() if process.pid != child.pid}
-    _send(helpers, signal.SIGTERM)
-    deadline = time.monotonic() + (_GRACE_SECONDS if child.poll() is None else 0)
-    while _living(helpers) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    child.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(_GRACE_SECONDS)
     while remaining := _living(family | _descendants()):
         _send(remaining, signal.SIGKILL)
         time.sleep(0.02)

@@ -99,7 +99,6 @@ class Services:
             "PYTHONPATH": import_path(),
             # One each, or two nodes would unpack the bundle into the same folder at once.
             "FLWR_HOME": str(self.scratch / label),
-            "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",  # seconds; every message waits for it
         }
         service = Service(name, [found, *arguments], self._logs / f"{label}.log", environment)
         self._started.append(service)
@@ -110,6 +109,10 @@ class Services:
             service.ask_to_stop()
         for service in self._started:
             service.wait()
+
+    def python(self, name: str, *arguments: object) -> Service:
+        """Start this interpreter, which then finds no module in the working directory."""
+        return self.start(name, sys.executable, "-P", *arguments)
 
     def keep_logs(self) -> Path:
         """Copy the logs out. Not to the run directory, since a node's log can quote its rows."""
@@ -136,14 +139,3 @@ def free_ports(count: int, *, first: int | None = None) -> list[int]:
                 ) from None
             ports.append(probe.getsockname()[1])
     return ports
-
-
-def node_config_text(config: Mapping[str, str | int]) -> str:
-    """The argument of --node-config. Flower reads TOML, but ends a string at any quote."""
-
-    def written(value: str | int) -> str:
-        if isinstance(value, int):
-            return str(value)
-        return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda m: f"\\u{ord(m[0]):04x}", value) + '"'
-
-    return " ".join(f"{key}={written(value)}" for key, value in config.items())

@@ -1,24 +1,36 @@
-"""A real federation on this machine: a SuperLink, and a SuperNode for each client."""
+"""A real federation on this machine: `fl-fair coordinator`, and `fl-fair site` for each client."""
 
 import os
-import time
+import re
+import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import psutil
-import tomli_w
+import yaml
 
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
-from fl_fair.core.version import __version__
-from fl_fair.federation import relay
-from fl_fair.federation.runtimes import Bundle, Launch
-from fl_fair.federation.runtimes._deployment import PAUSE, Deployment
-from fl_fair.federation.runtimes._services import Services
+from fl_fair.federation.credentials import Coordinator, admit, public_key
+from fl_fair.federation.isolation import LOOPBACK, environment
+from fl_fair.federation.private import SuperLink
+from fl_fair.federation.runtimes import Launch
+from fl_fair.federation.runtimes._services import Service, Services, free_ports
+from fl_fair.federation.runtimes.sites import connect, serve, wait_for
+from fl_fair.federation.site import DATA_PATH, NAME, NUM_PARTITIONS, PARTITION_ID
+from fl_fair.privacy.policy import ANY, KINDS, targets_in
+from fl_fair.runs import layout
+from fl_fair.runs.reading import read_summary
 
 _LAST_PORT = 65535
-# A node, its executor and its client process take about this much memory together.
+# A site and its SuperNode take about this much memory together.
 _BYTES_A_NODE = 500 * 2**20
+# A start fails when this many seconds, for each process, pass without all being ready.
+_PATIENCE = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,15 +48,15 @@ class Processes:
 
     def run(self, launch: Launch) -> None:
         _check_memory(launch.nodes)
+        (port,) = free_ports(1, first=self.port)
         with Services() as services:
-            receiver = relay.Receiver(services.scratch / "relay.jsonl", launch.on_round)
             troubled = False
             try:
-                with Deployment(
-                    services, launch.node_configs(), tls=self.tls, port=self.port
-                ) as deployment:
-                    _follow(deployment, _project(launch.bundle, receiver), receiver)
-                troubled = receiver.partial
+                folder = services.scratch / "coordinator"
+                coordinator = Coordinator.create(folder, f"{LOOPBACK}:{port}", tls=self.tls)
+                with closing(connect(coordinator)) as superlink:
+                    _federate(services, coordinator, superlink, launch)
+                troubled = bool(read_summary(launch.path).get("partial_rounds"))
             except RunError:
                 troubled = True
                 raise
@@ -55,31 +67,72 @@ class Processes:
                         warnings.warn(message, FlFairWarning, stacklevel=2)
 
 
-def _follow(deployment: Deployment, project: str, receiver: relay.Receiver) -> None:
-    """Submit the run, and pass on what its server says until it ends."""
-    run_id = deployment.control.start_run(project)
-    while not receiver.receive():
-        for node in deployment.watch():
-            message = f"{node.name} stopped with exit status {node.exit_status}."
-            warnings.warn(message, FlFairWarning, stacklevel=2)
-        ending = deployment.control.ending(run_id)
-        if ending is not None and not receiver.receive():
-            outcome, details = ending
-            if outcome == "completed":
-                return
-            raise RunError(f"The server's process ended as {outcome!r}. {details}")
-        time.sleep(PAUSE)
+def _federate(
+    services: Services, coordinator: Coordinator, superlink: SuperLink, launch: Launch
+) -> None:
+    def start(name: str, *arguments: object) -> Service:
+        # Whatever a killed site leaves is then removed with the rest.
+        with environment({"TMPDIR": str(services.scratch)}):
+            return services.python(name, "-m", "fl_fair", *arguments)
+
+    link = start("The SuperLink", "coordinator", coordinator.folder)
+    sites = []
+    for number, config in enumerate(launch.node_configs()):
+        policy = _policy(launch, coordinator, config, services.scratch / f"site-{number}")
+        (path := services.scratch / f"site-{number}.yaml").write_text(yaml.safe_dump(policy))
+        (key := path.with_suffix(".pub")).write_text(public_key(Path(policy["folder"])))
+        admit(coordinator.folder, key)
+        sites.append(start(f"The node of {policy['name']}", "site", path))
+
+    def check_all() -> None:
+        for service in (link, *sites):
+            service.check_running()
+
+    patience = _PATIENCE * (1 + len(sites))
+    if not wait_for(superlink, nodes=len(sites), seconds=patience, watch=check_all):
+        raise RunError(f"The SuperLink and the nodes did not start within {patience} seconds.")
+    watch = partial(_drop_stopped, sites, superlink)
+    serve(superlink, launch, nodes=launch.nodes, resume=launch.settings.resume, watch=watch)
 
 
-def _project(bundle: Bundle, receiver: relay.Receiver) -> str:
-    """The app's pyproject.toml, which is the whole bundle, since the code is installed."""
-    app = {
-        "publisher": "fl-fair",
-        "components": {"serverapp": bundle.server_app, "clientapp": bundle.client_app},
-        "config": {**bundle.run_config, relay.KEY: str(receiver.path)},
+def _policy(
+    launch: Launch, coordinator: Coordinator, config: Mapping[str, Any], folder: Path
+) -> dict[str, Any]:
+    """A policy that allows this run, since the user is both the coordinator and the sites."""
+    run = launch.settings.config
+    if DATA_PATH in config:
+        rows = {"name": config[NAME], "data": config[DATA_PATH]}
+    else:
+        position = config[PARTITION_ID]
+        rows = {
+            "name": f"partition {position}",
+            "partition": [position, config[NUM_PARTITIONS]],
+            "ledger": str(launch.path.absolute() / layout.LEDGERS / str(position)),
+        }
+    sections = ("data", "partition", "training")
+    return {
+        **rows,
+        "superlink": coordinator.address,
+        **({"certificate": str(coordinator.authority)} if coordinator.tls else {"tls": False}),
+        **dict.fromkeys(("labels", "groups", "inputs"), ANY),
+        **dict.fromkeys(("max_rounds", "max_weights"), sys.maxsize),
+        "send": list(KINDS),
+        "min_count": 1,
+        "targets": list(targets_in(run)),
+        "fixed": {f"{name}.{key}": value for name in sections for key, value in run[name].items()},
+        "folder": str(folder),
     }
-    project = {"name": "fl-fair", "version": __version__}
-    return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
+
+
+def _drop_stopped(sites: list[Service], superlink: SuperLink) -> None:
+    for site in [site for site in sites if site.exit_status is not None]:
+        sites.remove(site)
+        # Left to itself, the SuperLink takes a minute to miss the node's heartbeat.
+        for node in re.findall(r"SuperNode ID: (\d+)", site.output()):
+            with suppress(RunError):  # a node that left in good order has done this itself
+                superlink.unregister(int(node))
+        message = f"{site.name} stopped with exit status {site.exit_status}."
+        warnings.warn(message, FlFairWarning, stacklevel=2)
 
 
 def _check_memory(nodes: int) -> None:

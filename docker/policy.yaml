@@ -1,0 +1,9 @@
+# A site's policy for compose.yaml. Copy it to each site's folder, and edit the name and columns.
+name: site-a
+superlink: superlink:8000
+certificate: ca.crt
+data: rows.csv
+folder: ~/site  # on the site's volume, as its privacy ledger is
+labels: [approved]
+groups: [sex]
+inputs: [income, job, sex]

@@ -1,0 +1,68 @@
+"""A run with one site and no network, which shows the site's staff what would be sent."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, cast
+
+from fl_fair.experiments import client_app
+from fl_fair.experiments.config import load_settings
+from fl_fair.experiments.overrides import quoted
+from fl_fair.experiments.run import quiet_flower
+from fl_fair.experiments.server_app import Assignment, serve
+from fl_fair.federation.guard import Guard, node_config
+from fl_fair.federation.private import server_identity
+from fl_fair.federation.runtimes.inprocess import InProcessGrid
+from fl_fair.federation.site import LEDGER
+from fl_fair.privacy.policy import Policy
+
+
+def dry_run(
+    policy: Policy, overrides: Sequence[str], on_entry: Callable[[dict[str, Any]], object]
+) -> None:
+    """One round of the plainest run that the policy allows, unless `overrides` say otherwise."""
+    given = {override.partition("=")[0].lstrip("+~") for override in overrides}
+    usual = [each for each in _usual(policy) if each.partition("=")[0].lstrip("+") not in given]
+    settings = load_settings([*usual, *overrides, "runtime=sites", "tracker=none"])
+    with TemporaryDirectory(prefix="fl-fair-") as name, quiet_flower(), server_identity(1):
+        folder = Path(name)
+        with suppress(FileNotFoundError):  # A copy, so that the limit holds and nothing is spent.
+            shutil.copytree(node_config(policy)[LEDGER], folder / "ledger")
+        trial = replace(policy, folder=folder, ledger=folder / "ledger")
+        grid = InProcessGrid(cast(Any, Guard(trial, client_app.app, on_entry)), 1)
+        assignment = Assignment(
+            settings=replace(settings, federation=replace(settings.federation, min_clients=1)),
+            path=folder / "run",
+            token=uuid.uuid4().hex,
+            nodes=1,
+            report=False,
+            on_round=id,
+        )
+        serve(grid, assignment)
+
+
+def _usual(policy: Policy) -> Iterator[str]:
+    fixed = {"data.name": "table", "rounds": 1, "data.min_count": policy.min_count} | policy.fixed
+    if fixed["data.name"] == "table":
+        labels, groups, inputs = map(policy.columns, ("labels", "groups", "inputs"))
+        roles = {"data.label": labels and labels[0], "data.sensitive": groups and groups[0]}
+        used = inputs is None or roles["data.sensitive"] in inputs
+        fixed = roles | {"data.features": inputs, "data.use_sensitive": used} | fixed
+    if policy.epsilon is not None:
+        fixed = {"privacy.name": "dp", "privacy.epsilon": min(policy.epsilon, 1)} | fixed
+    for key, value in fixed.items():
+        is_choice = key.endswith(".name")
+        yield f"{key.removesuffix('.name')}={value}" if is_choice else f"++{key}={_spelled(value)}"
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_spelled(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_spelled, value)) + "]"
+    return quoted(value) if isinstance(value, str) else json.dumps(value)

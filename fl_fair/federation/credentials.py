@@ -1,0 +1,138 @@
+"""The coordinator's folder and a site's key: who may connect, and who may submit a run."""
+
+import json
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import trustme
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as keys
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fl_fair.core.checks import check_format
+from fl_fair.core.errors import InputError
+from fl_fair.core.storage import make_folder, to_json, write_atomically
+from fl_fair.federation.isolation import LOOPBACK
+from fl_fair.privacy.policy import split_address
+
+FORMAT_VERSION = 1
+SITE_KEY = "key"
+_SETTINGS = "coordinator.json"
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    """What the coordinator's folder holds. Without `tls`, nodes are not authenticated either."""
+
+    folder: Path
+    address: str
+    tls: bool
+
+    @classmethod
+    def create(cls, folder: Path, address: str, *, tls: bool) -> "Coordinator":
+        """Make what is missing. The sites hold the certificate, so it is never replaced."""
+        host, _ = split_address(address, "--address")
+        made = cls(folder, address, tls)
+        if not tls and not made.is_local:
+            raise InputError(f"--insecure is for an address on {LOOPBACK} only; got {address}.")
+        if (folder / _SETTINGS).exists():
+            earlier = cls.open(folder)
+            if (split_address(earlier.address, _SETTINGS)[0], earlier.tls) != (host, tls):
+                raise InputError(
+                    f"{folder} was made for {earlier.address}, with{'' if earlier.tls else 'out'} "
+                    "TLS. Only the port can change. Use that address, or another folder."
+                )
+        else:
+            make_folder(folder)
+            write_private(folder / "secret", secrets.token_hex(32).encode())
+            if tls:
+                # The authority's own key is never stored, so nothing else can be signed with it.
+                authority = trustme.CA(path_length=0)
+                server = authority.issue_cert(host, LOOPBACK)
+                write_private(folder / "server.key", server.private_key_and_cert_chain_pem.bytes())
+                write_atomically(folder / "ca.crt", authority.cert_pem.bytes())
+        settings = {"format_version": FORMAT_VERSION, "address": address, "tls": tls}
+        write_atomically(folder / _SETTINGS, to_json(settings))
+        return made
+
+    @classmethod
+    def open(cls, folder: Path) -> "Coordinator":
+        try:
+            stored = json.loads((folder / _SETTINGS).read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise InputError(
+                f"{folder} is not a coordinator's folder. Make one with "
+                f"`fl-fair coordinator {folder} --address HOST:PORT`."
+            ) from None
+        check_format(folder / _SETTINGS, stored, newest=FORMAT_VERSION)
+        return cls(folder, stored["address"], stored["tls"])
+
+    @property
+    def authority(self) -> Path | None:
+        return self.folder / "ca.crt" if self.tls else None
+
+    @property
+    def identity(self) -> Path | None:
+        """The SuperLink's private key, followed by its certificate."""
+        return self.folder / "server.key" if self.tls else None
+
+    @property
+    def secret(self) -> str:
+        return (self.folder / "secret").read_text()
+
+    @property
+    def port(self) -> int:
+        return split_address(self.address, _SETTINGS)[1]
+
+    @property
+    def is_local(self) -> bool:
+        return split_address(self.address, _SETTINGS)[0] in (LOOPBACK, "localhost")
+
+
+def admit(folder: Path, file: Path) -> None:
+    """Let the site whose public key is in `file` connect, from now on."""
+    key, kept = _read_public_key(file), folder / "sites" / f"{file.stem}.pub"
+    if kept.exists() and _read_public_key(kept) != key:
+        raise InputError(f"{kept} holds another key. Delete it, or give {file} another name.")
+    make_folder(kept.parent)
+    write_atomically(kept, file.read_bytes())
+
+
+def admitted(folder: Path) -> set[bytes]:
+    """The sites' public keys, as Flower knows them."""
+    return set(map(_read_public_key, folder.glob("sites/*.pub")))
+
+
+def public_key(folder: Path) -> str:
+    """That of the site with this folder, which gets a private key if it has none."""
+    path = folder / SITE_KEY
+    if not path.exists():
+        make_folder(folder)
+        new, form = ec.generate_private_key(ec.SECP256R1()), keys.PrivateFormat.OpenSSH
+        write_private(path, new.private_bytes(keys.Encoding.PEM, form, keys.NoEncryption()))
+    try:
+        key = keys.load_ssh_private_key(path.read_bytes(), None).public_key()
+    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
+        raise InputError(f"The site's key {path} cannot be read: {error}.") from None
+    return key.public_bytes(keys.Encoding.OpenSSH, keys.PublicFormat.OpenSSH).decode()
+
+
+def write_private(path: Path, content: bytes) -> Path:
+    """Write a file that only the user can read."""
+    path.unlink(missing_ok=True)
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_bytes(content)
+    return path
+
+
+def _read_public_key(file: Path) -> bytes:
+    try:
+        key = keys.load_ssh_public_key(file.read_bytes().strip())
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise InputError(f"{file} is not what `fl-fair site POLICY --public-key` prints.")
+    return key.public_bytes(keys.Encoding.PEM, keys.PublicFormat.SubjectPublicKeyInfo)

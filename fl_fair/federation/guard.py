@@ -1,0 +1,228 @@
+"""Holds every message to a site's policy before the client sees it, and logs what is sent."""
+
+import hashlib
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from math import prod
+from typing import Any
+
+import filelock
+from flwr.app import ArrayRecord, Context, Message, MessageType, RecordDict
+
+from fl_fair.core.errors import InputError, RunError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import listed
+from fl_fair.core.settings import Settings
+from fl_fair.core.version import __version__
+from fl_fair.data.clients import data_source
+from fl_fair.data.encoding import Encoding
+from fl_fair.federation import messages, site
+from fl_fair.federation.messages import Instructions
+from fl_fair.files.header import column_key
+from fl_fair.privacy.coverage import Refusal
+from fl_fair.privacy.policy import COUNTS, PERSONAL_WEIGHTS, REPORTS, SCORE_BINS, WEIGHTS, Policy
+
+LOG = "sent.jsonl"
+_DESCRIBE = f"query.{messages.DESCRIBE}"
+# What the reply to each message holds. A message that is not here is refused.
+_KINDS = {
+    _DESCRIBE: COUNTS,
+    f"query.{messages.TRAINING_COUNTS}": COUNTS,
+    MessageType.EVALUATE: COUNTS,
+    MessageType.TRAIN: WEIGHTS,
+    f"query.{messages.SCORE_COUNTS}": SCORE_BINS,
+    f"query.{messages.APPLY_RULE}": SCORE_BINS,
+    f"query.{messages.OWN_WEIGHTS}": PERSONAL_WEIGHTS,
+}
+
+
+class Guard:
+    """Stands in for the ClientApp. `on_entry` sees each entry of the log."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        app: Callable[[Message, Context], Message],
+        on_entry: Callable[[dict[str, Any]], object],
+    ) -> None:
+        self._policy, self._app, self._on_entry = policy, app, on_entry
+        self._log, self._node_config = policy.folder / LOG, node_config(policy)
+        # By Flower's id of a run: the token and the config with which it was admitted.
+        self._admitted: dict[int, tuple[str, str]] = {}
+        # By token and type of message: digests of the requests that were answered.
+        self._answered: dict[tuple[str, str], set[str]] = defaultdict(set)
+        with suppress(FileNotFoundError), self._log.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError):  # cut short by a crash, and so never sent
+                    self._count(json.loads(line))
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        entry: dict[str, Any] = {"time": time, "message": message.metadata.message_type}
+        try:
+            if (version := messages.version_of(message)) != __version__:
+                found = f"version {version}" if version else "another app or an older version"
+                raise Refusal(f"It runs fl-fair {__version__}, and this run is from {found}.")
+            told = Instructions.read(message)
+            entry |= {"run": told.run, "round": told.round, "request": _digest(message, told)}
+            reply = self._answer(message, told, context, entry["request"])
+        except Exception as error:  # The server may send anything.
+            known = isinstance(error, InputError)
+            if not known:
+                logging.getLogger(__name__).exception("A message cannot be checked.")
+            reason = str(error) if known else "The message is malformed."
+            reply = messages.error_reply(
+                message, f"The site {self._policy.name} refuses. {reason}", bad_input=True
+            )
+        entry |= {"error": reply.error.reason} if reply.has_error() else {"sent": _shown(reply)}
+        try:
+            with self._log.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(entry) + "\n")
+        except OSError as error:
+            raise RunError(
+                f"Cannot write {self._log}: {error.strerror}. Nothing is sent without a record."
+            ) from None
+        self._count(entry)
+        self._on_entry(entry)
+        return reply
+
+    def _answer(
+        self, message: Message, told: Instructions, context: Context, request: str
+    ) -> Message:
+        policy, kind = self._policy, message.metadata.message_type
+        session = site.open_session(told.run, told.config)
+        settings, run = session.settings, (told.run, told.config)
+        if context.run_id not in self._admitted:
+            policy.check_settings(settings)  # first, since the others build what the config names
+            _check_columns(policy, settings)
+            _check_method(policy, settings)
+        if self._admitted.setdefault(context.run_id, run) != run:
+            raise Refusal("The run's settings have changed since it began.")
+        if kind not in _KINDS:
+            raise Refusal(f"It answers no message of the type {kind!r}.")
+        policy.check_kind(_KINDS[kind], f"the message {kind}")
+        if kind != _DESCRIBE:
+            _check_size(policy, settings, message, told)
+            if len(self._answered[told.run, kind] | {request}) > policy.max_rounds:
+                raise Refusal(
+                    f"It has answered {kind} for this run as often as its policy's max_rounds "
+                    f"allows, which is {policy.max_rounds}."
+                )
+        with ExitStack() as stack:
+            if settings.privacy:
+                ledger = session.ledger(self._node_config, told)
+                ledger.total()  # makes the folder, or says why it cannot
+                # Another site's process may hold the same rows, and spend at the same moment.
+                stack.enter_context(filelock.FileLock(ledger.folder / ".policy.lock"))
+                policy.check_budget(ledger)
+            own = Context(context.run_id, context.node_id, self._node_config, RecordDict(), {})
+            reply = self._app(message, own)
+        if not reply.has_error():
+            if any(messages.read_method_parts(reply)):
+                policy.check_kind(REPORTS, "the run's method")
+            rows = session.rows(self._node_config)
+            parts = map(len, (rows.train, rows.validation, rows.test))
+            if not settings.privacy and any(0 < size < policy.min_count for size in parts):
+                raise Refusal(
+                    "The run's split leaves fewer rows in a part than its policy's min_count, "
+                    f"which is {policy.min_count}. Change split.validation or split.test."
+                )
+        return reply
+
+    def _count(self, entry: dict[str, Any]) -> None:
+        if "sent" in entry:
+            self._answered[entry["run"], entry["message"]].add(entry["request"])
+
+
+def node_config(policy: Policy) -> dict[str, Any]:
+    """What tells the client its rows. The server has no say in any of it."""
+    if policy.partition is not None:
+        own = dict(zip((site.PARTITION_ID, site.NUM_PARTITIONS), policy.partition, strict=True))
+        return own | {site.LEDGER: str(policy.ledger or policy.folder / "ledgers")}
+    assert policy.data is not None
+    return {
+        site.DATA_PATH: str(policy.data),
+        site.NAME: policy.name,
+        site.LEDGER: str(policy.ledger or site.usual_ledger(policy.data)),
+        site.INPUTS: policy.columns("inputs"),
+    }
+
+
+def _check_columns(policy: Policy, settings: Settings) -> None:
+    """The columns that the config names. `load_site` checks those that it takes from the header."""
+    roles = data_source(settings.data).roles()
+    if roles.min_count < policy.min_count:
+        raise Refusal(
+            f"The run has data.min_count={roles.min_count}, and its policy needs at least "
+            f"{policy.min_count}."
+        )
+    label, sensitive = roles.conventions.label, roles.conventions.sensitive
+    inputs = [name for name in roles.features or () if name not in (label, *sensitive)]
+    for key, named in {"labels": [label], "groups": sensitive, "inputs": inputs}.items():
+        if (allowed := policy.columns(key)) is not None:
+            keys = set(map(column_key, allowed))
+            if forbidden := [name for name in named if column_key(name) not in keys]:
+                raise Refusal(
+                    f"Its policy does not have {listed(forbidden)} among its {key}, which are "
+                    f"{listed(allowed)}."
+                )
+
+
+def _check_method(policy: Policy, settings: Settings) -> None:
+    """So that a method whose replies would be refused does not get as far as the first round."""
+    if {REPORTS, PERSONAL_WEIGHTS} <= set(policy.send):
+        return
+    from fl_fair.federation.strategy import build_choice
+    from fl_fair.methods._method import Method, overrides
+
+    if isinstance(method := build_choice(settings), Method):
+        if overrides(method, "report", "after_training"):
+            policy.check_kind(REPORTS, type(method).__name__)
+        if overrides(method, "prepare"):
+            policy.check_kind(PERSONAL_WEIGHTS, type(method).__name__)
+
+
+def _check_size(policy: Policy, settings: Settings, message: Message, told: Instructions) -> None:
+    """The server writes the encoding, and with it the sizes of the model and of the counts."""
+    encoding = Encoding.from_dict(json.loads(told.encoding))
+    if encoding.shapes is not None:
+        raise Refusal("The encoding is that of a torch Dataset, and a site holds a table.")
+    check_size(groups=len(encoding.groups), classes=len(encoding.classes))
+    policy.check_model(settings, inputs=encoding.width, classes=len(encoding.classes))
+    policy.check_weights(sum(prod(array.shape) for array in messages.arrays_of(message).values()))
+
+
+def _digest(message: Message, told: Instructions) -> str:
+    records = message.content.array_records.values()
+    return _fingerprint(repr(told).encode(), *(a.data for each in records for a in each.values()))
+
+
+def _fingerprint(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+
+
+def _shown(reply: Message) -> dict[str, Any]:
+    """Everything in a reply, as plain data. Weights and other bytes are given by their size."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return {"bytes": len(value), "digest": _fingerprint(value)}
+        return json.loads(value) if isinstance(value, str) and _is_json(value) else value
+
+    shown: dict[str, Any] = {}
+    for name, record in reply.content.items():
+        if isinstance(record, ArrayRecord):
+            digest = _fingerprint(*(array.data for array in record.values()))
+            shapes = {key: list(array.shape) for key, array in record.items()}
+            shown[name] = {"shapes": shapes, "digest": digest}
+        else:
+            shown[name] = {key: plain(value) for key, value in record.items()}
+    return shown
+
+
+def _is_json(text: str) -> bool:
+    return text.startswith('{"') and text.endswith("}")

@@ -1,0 +1,215 @@
+"""A site's policy file: where the site connects, and what a run may ask of its rows."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fl_fair.core.checks import check_choice, check_format, check_number, check_whole, suggest
+from fl_fair.core.conversion import convert
+from fl_fair.core.defaults import with_defaults
+from fl_fair.core.errors import InputError
+from fl_fair.core.settings import Settings
+from fl_fair.privacy.coverage import Refusal
+from fl_fair.privacy.ledger import Ledger
+
+FORMAT_VERSION = 1
+ANY = "any"
+COUNTS, SCORE_BINS, WEIGHTS = "counts", "score_bins", "weights"
+REPORTS, PERSONAL_WEIGHTS = "reports", "personal_weights"
+KINDS = (COUNTS, WEIGHTS, SCORE_BINS, REPORTS, PERSONAL_WEIGHTS)
+
+# These say what the allowed columns are for. Any other option of `data` could rename a column,
+# pick rows or name a file, so it is the site's to set.
+_ROLES = (
+    *("label", "sensitive", "bands", "positive", "use_sensitive", "features", "exclude"),
+    *("categorical", "numeric", "schema", "min_count"),
+)
+_SITES_OWN = {"partition.column": None, "training.threads": 1, "training.device": "cpu"}
+
+Columns = str | list[str | int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """The keys of the file, which docs/deployment.md explains."""
+
+    name: str
+    superlink: str
+    certificate: Path | None = None
+    tls: bool = True
+    data: Path | None = None
+    partition: tuple[int, int] | None = None
+    labels: Columns
+    groups: Columns
+    inputs: Columns
+    send: tuple[str, ...] = (COUNTS, WEIGHTS)
+    min_count: int = 5
+    max_rounds: int = 100
+    max_weights: int = 1_000_000
+    epsilon: float | None = None
+    delta: float = 1e-4
+    targets: tuple[str, ...] = ()
+    fixed: dict[str, Any] = field(default_factory=dict)
+    folder: Path
+    ledger: Path | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        split_address(self.superlink, "superlink")
+        if (self.data is None) == (self.partition is None):
+            raise InputError("It needs data, the site's own file, and then no partition.")
+        if self.tls == (self.certificate is None):
+            raise InputError("It needs certificate, the coordinator's ca.crt, or else tls: false.")
+        for kind in self.send:
+            check_choice("Each entry of send", kind, KINDS)
+        for key in ("min_count", "max_rounds", "max_weights"):
+            check_whole(key, getattr(self, key), least=1)
+        if self.epsilon is not None:
+            check_number("epsilon", self.epsilon, above=True)
+        check_number("delta", self.delta, most=1, above=True)
+        for key in self.fixed:
+            section, _, option = key.partition(".")
+            known = self._defaults.get(section, KeyError)
+            # The options of the other sections depend on the run's choice.
+            closed = section in ("split", "training") or (
+                section == "data" and not self.fixed.get("data._target_")
+            )
+            if known is KeyError or (closed and option not in known):
+                raise InputError(f"fixed names {key}, which is no setting of a run.")
+
+    @classmethod
+    def read(cls, path: Path) -> "Policy":
+        """A path in the file starts from the file's own folder."""
+        try:
+            content = path.read_bytes()
+            values = yaml.safe_load(content)
+            if not isinstance(values, dict):
+                raise InputError("It must hold lines such as `name: north`.")
+            check_format("It", {"format_version": 1} | values, newest=FORMAT_VERSION)
+            keys, known = [key.value for key, _ in yaml.compose(content).value], _KEYS
+            for key in keys:
+                if key not in known:
+                    raise InputError(
+                        f"It has no key {key!r}.{suggest(key, known)} Allowed: {', '.join(known)}."
+                    )
+                if keys.count(key) > 1:
+                    raise InputError(f"It gives {key} twice.")
+                if values[key] is None:  # or a forgotten number would switch a limit off
+                    raise InputError(f"It gives {key} no value. Give one, or delete the line.")
+            policy = convert(cls, {"folder": f"{path.stem}.state"} | values, key="")
+        except OSError as error:
+            raise InputError(f"Cannot read the policy {path}: {error.strerror}.") from None
+        except (yaml.YAMLError, InputError) as error:
+            raise InputError(f"The policy {path} is not valid. {error}") from None
+        paths: dict[str, Any] = {
+            key: path.absolute().parent / value.expanduser()
+            for key, value in vars(policy).items()
+            if isinstance(value, Path)
+        }
+        return replace(policy, **paths)
+
+    def columns(self, key: str) -> list[str] | None:
+        """The `labels`, `groups` or `inputs`, or `None` if any will do."""
+        given = getattr(self, key)
+        if isinstance(given, str):
+            return None if given == ANY else [given]
+        return list(map(str, given))
+
+    def check_settings(self, settings: Settings) -> None:
+        """Refuse what the config alone shows to be forbidden. This imports and opens nothing."""
+        config = settings.config
+        for target in targets_in(config):
+            if target not in self.targets:
+                raise Refusal(f"Its policy does not list the _target_ {target} under targets.")
+        defaults = self._defaults["data"]
+        required = {
+            f"data.{key}": defaults.get(key)
+            for key in ("name", *settings.data.options, "_target_")
+            if key not in _ROLES
+        }
+        for key, value in (required | _SITES_OWN | self.fixed).items():
+            section, _, option = key.partition(".")
+            found = config[section].get(option) if option else config[section]
+            if found != json.loads(json.dumps(value)):  # as the config has travelled
+                raise Refusal(
+                    f"Its policy fixes {key}={json.dumps(value)}, and the run has "
+                    f"{json.dumps(found)}."
+                )
+        if settings.rounds > self.max_rounds:
+            raise Refusal(
+                f"The run has rounds={settings.rounds}, and its policy's max_rounds is "
+                f"{self.max_rounds}."
+            )
+        if self.epsilon is not None and settings.privacy is None:
+            raise Refusal("Its policy requires privacy=dp.")
+        self.check_kind(COUNTS, "every run")
+        self.check_kind(WEIGHTS, "every run")
+        if settings.postprocess is not None:
+            self.check_kind(SCORE_BINS, "postprocess=budget")
+        if settings.training.report_loss:
+            self.check_kind(REPORTS, "training.report_loss=true")
+        if settings.training.finetune_epochs and settings.training.send_finetuned:
+            self.check_kind(PERSONAL_WEIGHTS, "training.send_finetuned=true")
+        self.check_model(settings, inputs=1, classes=2)
+
+    def check_kind(self, kind: str, asker: str) -> None:
+        if kind not in self.send:
+            raise Refusal(f"Its policy does not send {kind}, which {asker} needs.")
+
+    def check_model(self, settings: Settings, *, inputs: int, classes: int) -> None:
+        """Size a built-in model before it is built. Any other is at least as large as its input."""
+        options = {} if settings.model.target else settings.model.options
+        last = options.get("outputs", 1 if classes == 2 else classes)
+        widths = map(abs, [options.get("inputs", inputs), *options.get("hidden", ()), last])
+        self.check_weights(sum((before + 1) * after for before, after in pairwise(widths)))
+
+    def check_weights(self, count: int) -> None:
+        if not count <= self.max_weights:
+            raise Refusal(
+                f"The model has at least {count:,} weights, and its policy's max_weights is "
+                f"{self.max_weights:,}."
+            )
+
+    def check_budget(self, ledger: Ledger) -> None:
+        """Refuse a run whose whole budget does not fit beside what the other runs have spent."""
+        if self.epsilon is None:
+            return
+        for name, spent in ledger.total(others=True)._asdict().items():
+            wanted, limit = getattr(ledger.privacy, name), getattr(self, name)
+            if spent + wanted > limit * (1 + 1e-9):
+                raise Refusal(
+                    f"Other runs have spent {spent:.4g} of the total {name} of {limit:g} that its "
+                    f"policy allows, so privacy.{name}={wanted:g} could pass it."
+                )
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return with_defaults({"data": {"name": self.fixed.get("data.name", "table")}, "model": {}})
+
+
+_KEYS = [entry.name for entry in fields(Policy)]
+
+
+def targets_in(value: object) -> Iterator[str]:
+    """Every `_target_` in a config, however deep."""
+    if isinstance(value, Mapping):
+        if value.get("_target_") is not None:
+            yield str(value["_target_"])
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from targets_in(item)
+
+
+def split_address(address: str, setting: str) -> tuple[str, int]:
+    """The host and the port."""
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 2**16:
+        raise InputError(f"{setting} must be HOST:PORT, as in example.org:8000; got {address!r}.")
+    return host.strip("[]"), int(port)
