@@ -179,7 +179,7 @@ class _Deviations:
 
         A correction for all leaves as much on either side, so each may take half of the budget.
         """
-        usual = (self._rows * self._shifts).sum(axis=0)
+        usual = np.copysign(1, (self._rows * self._shifts).sum(axis=0))  # also if they cancel
         against = self._size(self._shifts * (self._shifts * usual < 0)) ** 2
         chance = chdtri(np.maximum(self._freedom, 1), 0.01 / len(against))
         if (noise := self._counts.noise) is not None:
