@@ -68,7 +68,7 @@ def train_together(
     # A strategy may give each client other settings.
     if any(other != first for other in others):
         return None
-    if not (worker := _worker(first)).can_train_together(first):
+    if not (worker := worker_for(first)).can_train_together(first):
         return None
     visits, jobs, losses = [], [], []
     for request, context in zip(requests, contexts, strict=True):
@@ -77,9 +77,10 @@ def train_together(
         losses.append(visit.training_loss())
         jobs.append(visit.job())
     trained = worker.train_together(visits, jobs)
+    each = ({name: stack[at] for name, stack in trained.items()} for at in range(len(visits)))
     return [
         _trained(request, visit, weights, loss, visit.report("after_training"))
-        for request, visit, weights, loss in zip(requests, visits, trained, losses, strict=True)
+        for request, visit, weights, loss in zip(requests, visits, each, losses, strict=True)
     ]
 
 
@@ -185,7 +186,7 @@ def _held_out(visit: "Visit", rule: Floats | None = None) -> dict[str, Any]:
     return {split: visit.count(split, rule) for split in splits}
 
 
-def _worker(instructions: Instructions) -> "Worker":
+def worker_for(instructions: Instructions) -> "Worker":
     return _open_worker(instructions.run, instructions.config, instructions.encoding)
 
 
@@ -202,5 +203,5 @@ def _open_worker(run: str, config: str, encoding: str) -> "Worker":
 
 
 def _visit(message: Message, context: Context, instructions: Instructions) -> "Visit":
-    worker = _worker(instructions)
+    worker = worker_for(instructions)
     return worker.visit(context.node_config, instructions, messages.arrays_of(message))

@@ -1,8 +1,10 @@
 """Runs the server half of a `Method` as a Flower strategy."""
 
 import inspect
+import json
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from numbers import Real
@@ -13,6 +15,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
+from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name
 from fl_fair.core.packing import Arrays
@@ -31,10 +34,15 @@ from fl_fair.methods._method import (
 )
 
 _MOST_DESCRIBED = 200
+# A client's report, and its state, which is `None` if it has not changed.
+Sent = tuple[bytes, bytes | None]
 
 
 class MethodStrategy(FedAvg):
     """Flower's FedAvg, steered by a method.
+
+    `begin_round`, `told`, `weigh` and `end_round` are the method's part of a round. The strategy's
+    own hooks carry it in messages, and a `Cohort` does without them.
 
     The clients' own states are kept here and sent with each request. Flower's nodes forget all
     between runs, so nothing else would let a run resume exactly.
@@ -46,59 +54,42 @@ class MethodStrategy(FedAvg):
         self._instructions: dict[Name, bytes] = {}  # of this round
         self._states: dict[Name, bytes] = {}
         self._sent: set[str] = set()
-        self._apart: list[str] = []  # the names of this round's personal weights
+        self.observes = overrides(method, "observe")
+        self.apart: list[str] = []  # the names of this round's personal weights
         self.own_weights: dict[Name, Arrays] = {}
         self.merit: float | None = None
         self._shortfall = ""
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
+    def begin_round(self, names: list[str]) -> None:
+        """Ask the method for its instructions, and which of the weights `names` are personal."""
         self._instructions = {}
         for name in self._roster.enrolled() if overrides(self.method, "instruct") else ():
             told = call(self.method, "instruct", name)
             self._instructions[name] = encode(told, f"What {self._name}.instruct gave")
-        self._apart = list(call(self.method, "keep_apart", list(arrays)))
-        if unknown := [name for name in self._apart if name not in arrays]:
+        self.apart = list(call(self.method, "keep_apart", list(names)))
+        if unknown := [name for name in self.apart if name not in names]:
             raise InputError(f"{self._name}.keep_apart gave {unknown[0]!r}, which is no weight.")
         self.own_weights = {
             client: kept
             for client, own in self.own_weights.items()
-            if (kept := {name: own[name] for name in self._apart if name in own})
+            if (kept := {name: own[name] for name in self.apart if name in own})
         }
-        requests = super().configure_train(server_round, arrays, config, grid)
-        return self._personalised(self._instructed(requests))
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        sound = self._by_client(replies)
-        rows = {name: messages.read_rows(reply) for name, reply in sound.items()}
-        weights = call(self.method, "weigh", rows, self._take_reports(sound, "after_training"))
-        for reply, weight in zip(sound.values(), self._checked(weights, sound), strict=True):
-            messages.set_averaging_weight(reply, weight)
-        for client, reply in sound.items() if self._apart else ():
-            sent = messages.arrays_of(reply)
-            self.own_weights[client] = {key: messages.values_of(sent[key]) for key in self._apart}
-        return super().aggregate_train(server_round, sound.values())
+    def told(self, client: Name) -> tuple[bytes, bytes]:
+        """The client's instruction for this round, and its state."""
+        return self._instructions.get(client, b""), self._states.get(client, b"")
 
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        # The training counts come with the evaluation, so they cost no further message.
-        if overrides(self.method, "observe"):
-            messages.ask_for_training_counts(config)
-        return self.address(super().configure_evaluate(server_round, arrays, config, grid))
+    def weigh(self, rows: Mapping[Name, float], parts: Mapping[Name, Sent]) -> Sequence[float]:
+        """The weight in the average of each client that trained."""
+        weights = call(self.method, "weigh", dict(rows), self._take(parts, "after_training"))
+        return self._checked(weights, rows)
 
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        sound = self._by_client(replies)
-        reports = self._take_reports(sound, "report")
-        if overrides(self.method, "observe"):
+    def end_round(self, training: Counts | None, parts: Mapping[Name, Sent]) -> None:
+        """Let the method learn from the new model. `training` is given if it `observes`."""
+        reports = self._take(parts, "report")
+        if training is not None:
             self._sent.add("counts of training rows")
-            counts = combine([messages.read_training_table(reply) for reply in sound.values()])
-            call(self.method, "observe", counts, reports)
+            call(self.method, "observe", training, reports)
         match call(self.method, "assess_round"):
             case (Real() | None as merit, str() as shortfall) if merit is None or not math.isnan(
                 merit
@@ -109,6 +100,39 @@ class MethodStrategy(FedAvg):
                     f"{self._name}.assess_round must give a number or None, and a text; "
                     f"got {other!r}."
                 )
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        requests = super().configure_train(server_round, arrays, config, grid)
+        return self._personalised(self._instructed(requests))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        sound = self._by_client(replies)
+        rows = {name: messages.read_rows(reply) for name, reply in sound.items()}
+        for reply, weight in zip(sound.values(), self.weigh(rows, _parts(sound)), strict=True):
+            messages.set_averaging_weight(reply, weight)
+        for client, reply in sound.items() if self.apart else ():
+            sent = messages.read_weights(messages.arrays_of(reply))
+            self.own_weights[client] = {key: sent[key] for key in self.apart}
+        return super().aggregate_train(server_round, sound.values())
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        # The training counts come with the evaluation, so they cost no further message.
+        if self.observes:
+            messages.ask_for_training_counts(config)
+        return self.address(super().configure_evaluate(server_round, arrays, config, grid))
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        sound = self._by_client(replies)
+        tables = map(messages.read_training_table, sound.values())
+        self.end_round(combine(list(tables)) if self.observes else None, _parts(sound))
         return None
 
     def address(self, requests: Iterable[Message]) -> list[Message]:
@@ -130,7 +154,7 @@ class MethodStrategy(FedAvg):
             "instructions": {name: np.frombuffer(told[name], np.uint8) for name in told},
             "states": {name: np.frombuffer(own, np.uint8) for name, own in self._states.items()},
             "sent": sorted(self._sent),
-            "own_weights": dict(self.own_weights),
+            "personal": _by_weight(self.own_weights),
             "shortfall": self._shortfall,
         }
 
@@ -138,7 +162,10 @@ class MethodStrategy(FedAvg):
         self._instructions = {name: told.tobytes() for name, told in state["instructions"].items()}
         self._states = {name: own.tobytes() for name, own in state["states"].items()}
         self._sent.update(state["sent"])
-        self.own_weights = dict(state.get("own_weights", {}))
+        self.own_weights = {}
+        for name, (clients, stack) in state.get("personal", {}).items():
+            for at, client in enumerate(json.loads(clients)):
+                self.own_weights.setdefault(client, {})[name] = stack[at, ...]
         self._shortfall = state.get("shortfall", "")
 
     def _personalised(self, requests: list[Message]) -> list[Message]:
@@ -151,18 +178,16 @@ class MethodStrategy(FedAvg):
         requests = list(outgoing)
         if overrides(self.method, *CLIENT_HOOKS):
             names = [self._roster.label(request.metadata.dst_node_id) for request in requests]
-            parts = [(self._instructions.get(n, b""), self._states.get(n, b"")) for n in names]
-            messages.address(requests, parts)
+            messages.address(requests, [self.told(name) for name in names])
         return requests
 
     def _by_client(self, replies: Iterable[Message]) -> dict[Name, Message]:
         return {self._roster.label(r.metadata.src_node_id): r for r in replies if r.has_content()}
 
-    def _take_reports(self, replies: Mapping[Name, Message], hook: str) -> dict[Name, Any]:
+    def _take(self, parts: Mapping[Name, Sent], hook: str) -> dict[Name, Any]:
         """Keep each client's new state, note what was sent, and return the reports."""
         reports = {}
-        for name, reply in replies.items():
-            report, state = messages.read_method_parts(reply)
+        for name, (report, state) in parts.items():
             reports[name] = decode(report)
             if state is not None:
                 self._states[name] = state
@@ -180,6 +205,22 @@ class MethodStrategy(FedAvg):
         if not (all(0 <= value < math.inf for value in values) and any(values)):
             raise InputError(f"{problem} for each client, and not all 0; got {values[:8]}.")
         return values
+
+
+def _parts(replies: Mapping[Name, Message]) -> dict[Name, Sent]:
+    return {name: messages.read_method_parts(reply) for name, reply in replies.items()}
+
+
+def _by_weight(own: Mapping[Name, Arrays]) -> dict[str, Any]:
+    """Each personal weight as its clients and one array, since many small ones are slow to save."""
+    holders = defaultdict(list)
+    for client, weights in own.items():
+        for name in weights:
+            holders[name].append(client)
+    return {
+        name: (json.dumps(clients), np.array([own[client][name] for client in clients]))
+        for name, clients in holders.items()
+    }
 
 
 def warn_of_unused(method: Method, *, weighted: bool) -> None:

@@ -38,7 +38,8 @@ class Roster:
     def away(self, connected: Iterable[int]) -> list[Name]:
         """The enrolled clients that have none of these nodes."""
         present = set(map(self.label, connected))
-        return [name for name in self.enrolled() if name not in present]
+        absent = (name for name in self.rows.keys() - present if self.rows[name] is not None)
+        return sorted(absent, key=name_order)
 
     def in_order(self, nodes: Iterable[int]) -> list[int]:
         """Node ids are random, so only an order by name gives the same sums on every run."""

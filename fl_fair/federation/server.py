@@ -22,16 +22,19 @@ from fl_fair.core.settings import Settings
 from fl_fair.core.storage import to_json
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
+from fl_fair.federation.cohort import Cohort
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
 from fl_fair.federation.method import MethodStrategy, warn_of_unused
 from fl_fair.federation.postprocessing import Postprocessor
+from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.federation.screening import Roster, Screening, gather_counts
 from fl_fair.federation.spending import Spending, warn_of_weakness
 from fl_fair.federation.strategy import (
     build_choice,
     capture,
+    is_plain_fedavg,
     restore,
     spare_buffers,
 )
@@ -95,6 +98,7 @@ class Server:
                 spending.note,
             )
         self._enrolment = Enrolment(link, self._roster, self._instructions)
+        self._cohort = self._find_cohort()
         self._selection = Selection(settings.training)
         self._validation: Counts | None = None  # of the model to deliver, as far as it is known
         self._best: dict[str, Any] | None = None  # what it takes to go back to the best round
@@ -271,16 +275,32 @@ class Server:
 
     def _play(self, number: int) -> Evaluation:
         """Train and evaluate once, and return the counts with who was missing."""
-        supervisor, link = self._supervisor, self._link
         # Flower's strategies sample with the global generator.
         random.seed(derive_seed(self._settings.seed, "strategy", number))
         nodes = self._connected(f"Training in round {number}")
         away = self._roster.away(nodes)
-        grid = link.showing(self._sample(nodes, number))
-        requests = supervisor.configure_train(
-            number, self._arrays, self._instructions.to_record(), grid
+        if self._method:
+            self._method.begin_round(list(self._arrays))
+        failed = self._train(number, self._sample(nodes, number))
+        found = self._evaluate(number, self._connected(f"Evaluation in round {number}"))
+        untrained = sorted({*map(self._roster.label, failed), *away}, key=name_order)
+        attendance = replace(found.attendance, missing_in_training=tuple(untrained))
+        validation = (
+            found.counts if self._settings.evaluate_on == "validation" else found.validation
         )
-        arrays, _ = supervisor.aggregate_train(number, link.exchange(requests))
+        return found._replace(attendance=attendance, validation=validation)
+
+    def _train(self, number: int, nodes: list[int]) -> list[int]:
+        """Make the round's model, and return the nodes that were asked and are not in it."""
+        supervisor, told = self._supervisor, self._instructions
+        cohort, undrawn = self._cohort, random.getstate()
+        if cohort and (arrays := cohort.train(nodes, replace(told, round=number), self._arrays)):
+            self._arrays = arrays
+            return []
+        random.setstate(undrawn)  # A cohort that gave up may have drawn.
+        grid = self._link.showing(nodes)
+        requests = supervisor.configure_train(number, self._arrays, told.to_record(), grid)
+        arrays, _ = supervisor.aggregate_train(number, self._link.exchange(requests))
         if arrays is not None:
             self._arrays = ArrayRecord({name: arrays[name] for name in self._arrays})
         elif number == 1:
@@ -288,19 +308,27 @@ class Server:
                 f"{self._strategy_name} gave no model in round 1, so there is none to evaluate. "
                 "Check that its options fit the number of clients."
             )
+        return supervisor.untrained
 
-        grid = link.showing(self._connected(f"Evaluation in round {number}"))
+    def _evaluate(self, number: int, nodes: list[int]) -> Evaluation:
         told = self._instructions_for_figures(number, last=number == self._settings.rounds)
+        if self._cohort and (found := self._cohort.evaluate(nodes, told, self._arrays)):
+            return found
+        supervisor, grid = self._supervisor, self._link.showing(nodes)
         requests = supervisor.configure_evaluate(number, self._arrays, told.to_record(), grid)
-        if (found := supervisor.gather(number, link.exchange(requests))) is None:
+        if (found := supervisor.gather(number, self._link.exchange(requests))) is None:
             raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
         self._strategy.aggregate_evaluate(number, found.replies)
-        untrained = sorted({*found.attendance.missing_in_training, *away}, key=name_order)
-        attendance = replace(found.attendance, missing_in_training=tuple(untrained))
-        validation = (
-            found.counts if self._settings.evaluate_on == "validation" else found.validation
-        )
-        return found._replace(attendance=attendance, validation=validation)
+        return found
+
+    def _find_cohort(self) -> Cohort | None:
+        """The clients of this process, if the strategy is one that needs no real messages."""
+        grid = self._link.grid
+        nodes = grid.stackable_nodes() if isinstance(grid, InProcessGrid) else {}
+        known = self._method is not None or is_plain_fedavg(self._strategy)
+        if not nodes or not known or self._settings.privacy:
+            return None
+        return Cohort(nodes, self._roster, self._method or MethodStrategy(Method(), self._roster))
 
     def _instructions_for_figures(self, number: int, *, last: bool) -> Instructions:
         """Real sites send counts of their validation rows only if the settings ask for them."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
-from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvgM, FedYogi, QFedAvg, Strategy
+from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYogi, QFedAvg, Strategy
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays, freeze, thaw
@@ -36,6 +36,10 @@ def build_choice(settings: Settings) -> Method | Strategy:
             f"got {type(built)}."
         )
     return built
+
+
+def is_plain_fedavg(strategy: Strategy) -> bool:
+    return type(strategy) is FedAvg and vars(strategy) == vars(FedAvg(**_ANY_NUMBER))
 
 
 def capture(strategy: Strategy, arrays: Arrays) -> Any:

@@ -50,12 +50,12 @@ class Supervisor:
         self._shapes: WeightShapes | None = None  # what the round's updates must look like
         self._asked: list[int] = []
         self._connected: list[int] = []
-        self._untrained: list[int] = []
+        self.untrained: list[int] = []  # the nodes that were asked, and are not in the last model
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._shapes, self._untrained = shapes_of(arrays), []
+        self._shapes, self.untrained = shapes_of(arrays), []
         return self._note(self.strategy.configure_train(server_round, arrays, config, grid))
 
     def aggregate_train(
@@ -73,14 +73,14 @@ class Supervisor:
         claims = {node: name for node, name in screening.accepted.items() if name is not None}
         screening.reject(self.roster.conflicts(claims))
         screening.conclude(stage, minimum=min(self._min_clients, len(self._asked)))
-        self._untrained = list(screening.problems)
+        self.untrained = list(screening.problems)
         # Flower's differential privacy must see the errors: its noise is for the whole sample.
         replies = screening.sound_replies() + screening.error_replies()
         arrays, metrics = self.strategy.aggregate_train(server_round, replies)
         if arrays is None:
             message = f"{stage}: the strategy gave no new model, so the last one is kept."
             warnings.warn(message, FlFairWarning, stacklevel=2)
-            self._untrained = self._asked
+            self.untrained = self._asked
             return arrays, metrics
         try:
             check_weights(arrays, self._shapes)
@@ -116,7 +116,7 @@ class Supervisor:
         for node, table in screening.accepted.items():
             self.roster.enrol(node, table.client, table.rows)
         attendance = self.roster.attendance(
-            asked=self._connected, answered=screening.accepted, untrained=self._untrained
+            asked=self._connected, answered=screening.accepted, untrained=self.untrained
         )
         replies = screening.sound_replies()
         tables = list(screening.accepted.values())

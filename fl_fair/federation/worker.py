@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -31,7 +31,7 @@ from fl_fair.training.devices import choose_device, torch_seed, torch_threads
 from fl_fair.training.models import build_model
 from fl_fair.training.prediction import predict_logits, tabulate
 from fl_fair.training.regularizers import build_regularizer
-from fl_fair.training.stacked import can_stack, train_stacked
+from fl_fair.training.stacked import can_stack, predict_stacked, train_stacked
 from fl_fair.training.trainer import Objective, reweigh, train
 from fl_fair.training.weights import frozen_digest, get_weights, set_weights
 
@@ -69,6 +69,17 @@ class Worker:
         visit.hook("prepare")
         return visit
 
+    def visits(
+        self,
+        node_configs: Sequence[Mapping[str, Any]],
+        instructions: Sequence[Instructions],
+        weights: Sequence[Arrays],
+    ) -> list["Visit"]:
+        """For clients that work together, whose weights go into the model only for a hook."""
+        clients = map(self.session.rows, node_configs)
+        each = zip(clients, instructions, weights, strict=True)
+        return [Visit(self, *own, unloaded=True) for own in each]
+
     def _load(self, instructions: Instructions, arrays: ArrayRecord) -> Arrays:
         if instructions.frozen and instructions.frozen != self._frozen:
             raise InputError(
@@ -87,8 +98,8 @@ class Worker:
         stackable = can_stack(self.model, Objective(self.regularizer))
         return stackable and not own and self.encoding.shapes is None
 
-    def train_together(self, visits: Sequence["Visit"], jobs: list[TrainingJob]) -> list[Arrays]:
-        """The weights that `Visit.train` would reach for each client, much faster."""
+    def train_together(self, visits: Sequence["Visit"], jobs: list[TrainingJob]) -> Arrays:
+        """The weights that `Visit.train` would reach, stacked by client, and much faster."""
         starts, training = [visit.received for visit in visits], visits[0].training
         objective = Objective(self.regularizer, visits[0].instructions.proximal_mu)
         workers = torch.get_num_threads() // training.threads
@@ -96,6 +107,18 @@ class Worker:
             return train_stacked(
                 self.model, jobs, objective, training, self.device, workers=workers, starts=starts
             )
+
+    def count_together(self, visits: Sequence["Visit"], split: str) -> NDArray[np.int64]:
+        """What `Visit.count` would give, as one table of `[group, client, label, prediction]`."""
+        parts = [self.session.encoded(visit.client, split, self.encoding) for visit in visits]
+        weights, training = [visit.received for visit in visits], self.settings.training
+        groups, classes = self.cells
+        table = np.zeros((groups, len(visits), classes, classes), dtype=np.int64)
+        with torch_threads(training.threads):
+            for clients, rows, logits in predict_stacked(self.model, parts, weights, self.device):
+                decisions = most_likely(logits, training.threshold)
+                np.add.at(table, (rows.groups, clients, rows.labels, decisions), 1)
+        return table
 
 
 @dataclass
@@ -106,6 +129,7 @@ class Visit:
     client: ClientRows
     instructions: Instructions
     received: Arrays
+    unloaded: bool = field(default=False, kw_only=True)
 
     @property
     def training(self) -> Training:
@@ -253,14 +277,20 @@ class Visit:
             round=self.instructions.round,
             instruction=decode(self.instructions.instruction),
             state=decode(self.instructions.state) or {},
-            model=self.worker.model,
             group_names=encoding.groups,
             classes=encoding.classes,
             groups=torch.from_numpy(rows.groups.copy()),
             labels=torch.from_numpy(rows.labels.copy()),
+            _model=self._model,
             _logits=partial(self._logits, "train"),
             _counts=lambda: self._table("train").array,
         )
+
+    def _model(self) -> torch.nn.Module:
+        if self.unloaded:
+            set_weights(self.worker.model, self.received)
+            self.worker.loaded, self.unloaded = None, False
+        return self.worker.model
 
     @property
     def _edges(self) -> Edges:
@@ -272,7 +302,7 @@ class Visit:
     def _logits(self, split: str, model: torch.nn.Module | None = None) -> torch.Tensor:
         worker, training = self.worker, self.worker.settings.training
         with torch_threads(training.threads):
-            features, model = self._rows(split).features, worker.model if model is None else model
+            features, model = self._rows(split).features, self._model() if model is None else model
             return predict_logits(model, features, worker.device, training.batch_size)
 
     def _fit(self, job: TrainingJob, objective: Objective) -> None:

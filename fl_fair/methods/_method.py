@@ -35,7 +35,6 @@ class Client:
         round: The round's number, from 1.
         instruction: What the server half's `instruct` gave for this client in this round.
         state: A dict that is kept for this client from round to round. It starts empty.
-        model: The model, with the shared weights loaded.
         group_names, classes: What the codes in `groups` and `labels` stand for.
         groups, labels: The codes of each training row, as tensors of `[rows]`.
     """
@@ -44,13 +43,18 @@ class Client:
     round: int
     instruction: Any
     state: dict[str, Any]
-    model: "nn.Module"
     group_names: tuple[Name, ...]
     classes: tuple[Name, ...]
     groups: "Tensor"
     labels: "Tensor"
+    _model: Callable[[], "nn.Module"]
     _logits: Callable[[], "Tensor"]
     _counts: Callable[[], NDArray[np.int64]]
+
+    @property
+    def model(self) -> "nn.Module":
+        """The model, with the weights that this client was sent."""
+        return self._model()
 
     def logits(self) -> "Tensor":
         """The model's present outputs for the training rows: `[rows, outputs]`, no gradient."""

@@ -39,9 +39,11 @@ def predict_logits(
     with torch_seed(0, device):
         outputs = [forward(model, load_inputs(features, at, device)) for at in pieces]
     logits = torch.cat(outputs)
-    if nan is not None:
-        logits = logits.nan_to_num(nan)
-    # NaN would pass for a negative prediction.
+    return check_logits(logits if nan is None else logits.nan_to_num(nan))
+
+
+def check_logits(logits: Tensor) -> Tensor:
+    """The logits on the CPU. NaN is an error, since it would pass for a negative prediction."""
     if logits.isnan().any():
         raise RunError("The model's outputs are NaN. Try a smaller training.learning_rate.")
     return logits.float().cpu()

@@ -1,28 +1,31 @@
-"""Local training of many clients at once.
+"""Local training and prediction for many clients at once.
 
 A step of a small model is nearly all overhead, so the clients' weights are stacked and each step
 is one batched product for all of them. Batches, loss and optimiser are those of `training`; only
 the rounding may differ.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fl_fair.core.packing import Arrays
 from fl_fair.core.settings import Training
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order, load_batches
+from fl_fair.training.prediction import check_logits
 from fl_fair.training.trainer import Objective, Optimiser
 from fl_fair.training.weights import get_weights
 
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Tanh, nn.Identity)
 # Small enough for the cache. Blocks do not depend on the number of cores, so neither do results.
 _BLOCK_WEIGHTS = 2**19
+_ROWS_AT_ONCE = 4096  # of a block, in a prediction
 
 
 def can_stack(model: nn.Module, objective: Objective) -> bool:
@@ -50,49 +53,94 @@ def train_stacked(
     *,
     workers: int,
     starts: Sequence[Arrays] | None = None,
-) -> list[Arrays]:
-    """The weights that each job reaches from its start, or from `model`, which is left as it is."""
+) -> Arrays:
+    """The weights that each job reaches from its start, or from `model`, which is left as it is.
+
+    Each array has the jobs along its first axis.
+    """
     begun = starts or [get_weights(model)] * len(jobs)
-    # Longest first: the clients that still have batches are then always a prefix of their block.
-    ranking = sorted(range(len(jobs)), key=lambda position: -len(jobs[position].rows))
-    size = max(1, _BLOCK_WEIGHTS // sum(tensor.numel() for tensor in model.parameters()))
-    blocks = [ranking[first : first + size] for first in range(0, len(jobs), size)]
+    trained = {name: np.empty((len(jobs), *w.shape), w.dtype) for name, w in begun[0].items()}
 
-    def train_block(block: list[int]) -> list[Arrays]:
-        own = [jobs[at] for at in block], [begun[at] for at in block]
-        return _train_block(model, *own, objective, training, device)
+    def train_block(block: list[int]) -> None:
+        start = _stack(model, [begun[at] for at in block])
+        reached = _train_block(
+            model, [jobs[at] for at in block], start, objective, training, device
+        )
+        for (name, original), tensor in zip(model.named_parameters(), reached, strict=True):
+            laid_out = tensor.mT if original.ndim == 2 else tensor[:, 0]
+            trained[name][block] = laid_out.detach().cpu().numpy()
 
+    blocks = _blocks(model, [len(job.rows) for job in jobs])
     if workers > 1 and len(blocks) > 1:
         with ThreadPoolExecutor(workers) as pool:
-            trained = list(pool.map(train_block, blocks))
+            list(pool.map(train_block, blocks))
     else:
-        trained = [train_block(block) for block in blocks]
-    by_position = dict(
-        zip(ranking, (weights for block in trained for weights in block), strict=True)
+        for block in blocks:
+            train_block(block)
+    return trained
+
+
+def predict_stacked(
+    model: nn.Module, parts: Sequence[EncodedRows], weights: Sequence[Arrays], device: torch.device
+) -> Iterator[tuple[NDArray[np.intp], EncodedRows, NDArray[np.float32]]]:
+    """Each part's outputs under its own weights, as pieces of (each row's part, rows, logits)."""
+    for block in _blocks(model, [len(part) for part in parts]):
+        sizes = np.array([len(parts[at]) for at in block])
+        rows, stacked = (
+            _joined([parts[at] for at in block]),
+            _stack(model, [weights[at] for at in block]),
+        )
+        logits = np.empty((len(rows), stacked[-1].shape[-1]), np.float32)
+        offsets, done = np.cumsum(sizes) - sizes, 0
+        while clients := np.count_nonzero(sizes > done):
+            places = np.arange(done, min(done + _ROWS_AT_ONCE // clients + 1, sizes[0]))
+            filled = places < sizes[:clients, None]
+            index = (offsets[:clients, None] + places) * filled
+            inputs = torch.from_numpy(cast(Features, rows.features).dense(index)).to(device)
+            outputs = _forward(model, [tensor[:clients] for tensor in stacked], inputs)
+            logits[index[filled]] = check_logits(outputs[filled]).numpy()
+            done += len(places)
+        yield np.repeat(block, sizes), rows, logits
+
+
+def _blocks(model: nn.Module, sizes: Sequence[int]) -> list[list[int]]:
+    """Longest first: the clients that still have rows are then always a prefix of their block."""
+    ranking = sorted(range(len(sizes)), key=lambda position: -sizes[position])
+    size = max(1, _BLOCK_WEIGHTS // sum(tensor.numel() for tensor in model.parameters()))
+    return [ranking[first : first + size] for first in range(0, len(sizes), size)]
+
+
+def _stack(model: nn.Module, weights: Sequence[Arrays]) -> list[Tensor]:
+    """Matrices as [client, inputs, outputs] and biases as [client, 1, outputs], for `baddbmm`."""
+    stacked = []
+    for name, like in model.named_parameters():
+        arrays = [own[name] for own in weights]
+        distinct = arrays[:1] if all(array is arrays[0] for array in arrays) else arrays
+        tensor = torch.from_numpy(np.array(distinct)).to(like)
+        tensor = tensor.mT.contiguous() if like.ndim == 2 else tensor[:, None]
+        stacked.append(tensor.expand(len(weights), -1, -1))
+    return stacked
+
+
+def _joined(parts: Sequence[EncodedRows]) -> EncodedRows:
+    return EncodedRows(
+        Features.concatenate([cast(Features, part.features) for part in parts]),
+        np.concatenate([part.groups for part in parts]),
+        np.concatenate([part.labels for part in parts]),
     )
-    return [by_position[position] for position in range(len(jobs))]
 
 
 def _train_block(
     model: nn.Module,
     jobs: list[TrainingJob],
-    starts: list[Arrays],
+    start: list[Tensor],
     objective: Objective,
     training: Training,
     device: torch.device,
-) -> list[Arrays]:
+) -> list[Tensor]:
     order = _stacked_order(jobs, training.batch_size)
-    rows = EncodedRows(
-        Features.concatenate([cast(Features, job.rows.features) for job in jobs]),
-        np.concatenate([job.rows.groups for job in jobs]),
-        np.concatenate([job.rows.labels for job in jobs]),
-    )
+    rows = _joined([job.rows for job in jobs])
     row_weights = np.concatenate([job.row_weights for job in jobs])
-    # Matrices as [inputs, outputs] and biases as [1, outputs], which is what `baddbmm` takes.
-    start = [
-        torch.from_numpy(np.stack([np.atleast_2d(own[name].T) for own in starts])).to(tensor)
-        for name, tensor in model.named_parameters()
-    ]
     stacked = [tensor.clone(memory_format=torch.contiguous_format) for tensor in start]
     optimiser = Optimiser(stacked, training)
     active: list[Tensor] = []
@@ -105,15 +153,7 @@ def _train_block(
         batch = batch.first(clients)
         logits = _forward(model, active, batch.inputs)
         optimiser.step(active, objective.loss(logits, batch, active, start))
-    arrays = {
-        name: (tensor.mT if original.ndim == 2 else tensor[:, 0])
-        .detach()
-        .contiguous()
-        .cpu()
-        .numpy()
-        for (name, original), tensor in zip(model.named_parameters(), stacked, strict=True)
-    }
-    return [{name: array[client] for name, array in arrays.items()} for client in range(len(jobs))]
+    return stacked
 
 
 def _stacked_order(jobs: list[TrainingJob], batch_size: int) -> np.ndarray:
@@ -123,12 +163,10 @@ def _stacked_order(jobs: list[TrainingJob], batch_size: int) -> np.ndarray:
         for job in jobs
     ]
     stacked = np.full((len(orders[0]), len(jobs), orders[0].shape[1]), PADDING)
-    offset = 0
-    for client, (job, order) in enumerate(zip(jobs, orders, strict=True)):
-        steps, places = order.shape
-        stacked[:steps, client, :places] = np.where(order == PADDING, PADDING, order + offset)
-        offset += len(job.rows)
-    return stacked
+    for client, order in enumerate(orders):
+        stacked[: len(order), client, : order.shape[1]] = order
+    sizes = np.array([len(job.rows) for job in jobs])
+    return np.where(stacked == PADDING, PADDING, stacked + (np.cumsum(sizes) - sizes)[:, None])
 
 
 def _forward(model: nn.Module, weights: list[Tensor], values: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ def test_below_the_minimum_the_run_fails_and_keeps_its_rounds(tmp_path, monkeypa
 def test_when_every_client_fails_the_cause_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(Visit, "count", lambda *arguments: 1 / 0)
     with pytest.raises(RunError, match="0, 1 and 2: ZeroDivisionError: division by zero"):
-        small_run(tmp_path)
+        small_run(tmp_path, "runtime.vectorize=false")
 
 
 @pytest.mark.parametrize("vectorize", ["true", "false"])
@@ -123,7 +123,8 @@ def test_a_failed_solver_empties_the_bound_and_training_goes_on(tmp_path, monkey
     assert json.loads((tmp_path / "summary.json").read_text())["derived_accuracy"] is None
 
 
-def test_the_stacked_path_answers_for_all_clients_at_once(tmp_path, monkeypatch):
+def test_the_stacked_path_answers_the_messages_of_all_clients_at_once(tmp_path, monkeypatch):
+    intercept(monkeypatch, lambda reply, client, number: reply)
     monkeypatch.setattr(Visit, "train", lambda *arguments: 1 / 0)
     assert small_run(tmp_path / "together").status == "completed"
     monkeypatch.setattr(client_side, "train_together", lambda *arguments: None)

@@ -33,11 +33,11 @@ def client_with(bias, *, instruction=None, state=None):
         round=2,
         instruction=instruction,
         state=state or {},
-        model=model,
         group_names=("f", "m"),
         classes=(0, 1),
         groups=groups,
         labels=labels,
+        _model=lambda: model,
         _logits=lambda: model(inputs).detach(),
         _counts=None,
     )

@@ -50,7 +50,7 @@ def test_each_optimiser_equals_torchs_own_on_both_paths(name, theirs, options):
         optimiser.step()
     for key, value in get_weights(expected).items():
         np.testing.assert_allclose(
-            [get_weights(ours)[key], together[1][key]], [value] * 2, atol=5e-6
+            [get_weights(ours)[key], together[key][1]], [value] * 2, atol=5e-6
         )
 
 

@@ -15,7 +15,7 @@ from fl_fair.training.devices import choose_device
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import Objective, reweigh, train
-from fl_fair.training.weights import get_weights
+from fl_fair.training.weights import get_weights, set_weights
 
 CPU = torch.device("cpu")
 TRAINING = load_settings(["training.batch_size=16", "training.learning_rate=0.01"]).training
@@ -95,13 +95,32 @@ def test_stacked_clients_reach_the_weights_that_they_reach_alone(
     together = stacked.train_stacked(start, jobs, objective, TRAINING, CPU, workers=2)
     one_worker = stacked.train_stacked(start, jobs, objective, TRAINING, CPU, workers=1)
     np.testing.assert_equal(together, one_worker)
-    for work, weights in zip(jobs, together, strict=True):
+    for at, work in enumerate(jobs):
         alone = copy.deepcopy(start)
         train(alone, work, objective, TRAINING, CPU)
-        assert list(weights) == list(get_weights(alone))
+        assert list(together) == list(get_weights(alone))
         for key, expected in get_weights(alone).items():
-            np.testing.assert_allclose(weights[key], expected, atol=5e-6)
+            np.testing.assert_allclose(together[key][at], expected, atol=5e-6)
             assert not np.array_equal(expected, get_weights(start)[key])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_stacked_predictions_are_those_of_each_clients_own_model(classes, monkeypatch):
+    monkeypatch.setattr(stacked, "_BLOCK_WEIGHTS", 500)
+    monkeypatch.setattr(stacked, "_ROWS_AT_ONCE", 40)
+    parts = [job(size, classes=classes, seed=size).rows for size in [5, 64, 0, 37, 100, 1, 0]]
+    network, rng = model("mlp", classes), np.random.default_rng(0)
+    shared = get_weights(network)
+    last = list(shared)[-1]
+    weights = [shared | {last: rng.random(shared[last].shape, np.float32)} for _ in parts]
+    pieces = list(stacked.predict_stacked(network, parts, weights, CPU))
+    owners, logits = (np.concatenate([piece[at] for piece in pieces]) for at in (0, 2))
+    labels = np.concatenate([rows.labels for _, rows, _ in pieces])
+    for at, part in enumerate(parts):
+        set_weights(network, weights[at])
+        expected = network(torch.from_numpy(part.features.dense(range(len(part))))).detach()
+        np.testing.assert_allclose(logits[owners == at], expected, atol=1e-5)
+        np.testing.assert_array_equal(labels[owners == at], part.labels)
 
 
 def test_other_models_are_not_stacked():

@@ -1,6 +1,6 @@
 """The server calls the clients directly: no processes, no sockets, and no start-up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -42,6 +42,11 @@ class InProcessGrid(Grid):
         }
         self._replies: dict[str, Message] = {}
         self._ids = map(str, count())
+
+    def stackable_nodes(self) -> dict[int, Mapping[str, Any]]:
+        """The config of each node that the server may work on without messages."""
+        nodes = self._contexts if self._vectorize else {}
+        return {node: context.node_config for node, context in nodes.items()}
 
     def get_node_ids(self) -> Iterable[int]:
         return list(self._contexts)
