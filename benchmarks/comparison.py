@@ -73,7 +73,9 @@ BUDGETED = {
         "strategy=budget data.use_sensitive=false", palette.VERMILION, "*"
     ),
 }
-ACCURACY_ALLOWANCE, BUDGET = 0.05, 0.001
+# Under synergy the budgets cost over 6 points, and a baseline must be allowed to pay as much.
+ACCURACY_ALLOWANCE = 0.1
+BUDGET = 0.001
 FIGURES = ("accuracy", "global_disparity", "local_disparity")
 
 
