@@ -47,7 +47,7 @@ training:
 federation:
   fraction: 1.0  # of the clients, drawn anew for each round's training
   min_clients: 1  # the run fails when fewer answer
-  nodes: null  # how many to wait for under `flwr run`; fl-fair's own runtimes know
+  nodes: null  # how many to wait for under `flwr run`; under runtime=sites, null is all admitted
   node_timeout: 120  # seconds
   round_timeout: 3600  # seconds, for a round's training and again for its evaluation
 

@@ -3,6 +3,7 @@
 import re
 import sys
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -25,11 +26,9 @@ NOT_RUN = {
     "deployment.md": {
         "fl-fair run runtime=processes": "downloads its data; deployment/test_processes.py",
         "export FLWR_DISABLE": "deployment/test_flwr_run.py",
-        'key="-newkey': "deployment/slow_checks.py",
-        "flower-superlink": "deployment/slow_checks.py",
-        "[superlink.sites]": "deployment/slow_checks.py",
-        "flower-supernode": "deployment/slow_checks.py",
-        "flwr run . sites": "deployment/slow_checks.py",
+        "for site in cleveland hungarian switzerland va; do\n": "deployment/slow_checks.py",
+        "fl-fair coordinator": "deployment/slow_checks.py",
+        "for site in cleveland hungarian switzerland va; do fl-fair": "deployment/slow_checks.py",
         "ray start": "needs other machines; deployment/slow_checks.py",
         "cd docker": "needs Docker; deployment/test_flwr_run.py",
     },
@@ -74,6 +73,7 @@ def run_command(words, monkeypatch, capsys):
 def check_arguments(block):
     for program, *arguments in block.commands():
         if program == "fl-fair":
+            arguments = list(takewhile(lambda word: word not in (">", "&"), arguments))
             parser(arguments[0]).parse_intermixed_args(arguments[1:])
             if arguments[0] == "run" and "-m" not in arguments:
                 assert main([*arguments, "--cfg", "job"]) == 0

@@ -34,7 +34,7 @@ def test_it_is_the_same_release_with_fewer_requirements():
         assert light[key] == full[key]
 
 
-@pytest.mark.parametrize("command", ["run", "predict", "reproduce"])
+@pytest.mark.parametrize("command", ["run", "predict", "site", "coordinator", "reproduce"])
 def test_a_command_that_needs_torch_says_what_to_install(skinny, command, capsys):
     assert main([command]) == 2
     message = capsys.readouterr().err
