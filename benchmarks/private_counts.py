@@ -24,7 +24,7 @@ PARITY = "statistical_parity"
 SIZES = ((2, 5000), (46, 500), (5, 200), (200, 30))
 # The clients take turns through each list. None is a client with exact counts.
 EPSILONS = {"0.3": [0.3], "1": [1.0], "3": [3.0], "mixed": [0.3, None, 1.0, 3.0]}
-# Groups, classes, clients, rows a client and notion, all at an epsilon of 1.
+# Groups, classes, clients, rows a client and notion, all at an epsilon of 1 and half the trials.
 OTHERS = (
     (4, 2, 10, 200, PARITY),
     (2, 3, 10, 200, PARITY),
@@ -173,7 +173,8 @@ def main():
         name = "{} groups, {} classes, {}x{} rows, {}".format(*case) + f", ε {level}"
         if arguments.only in name:
             rng = np.random.default_rng([arguments.seed, number])
-            line, coverage = run_case(case, EPSILONS[level], arguments.trials, rng)
+            trials = arguments.trials // (2 if case in OTHERS else 1)
+            line, coverage = run_case(case, EPSILONS[level], trials, rng)
             show(name, *line)
             alarms.append(line[0])
             coverages.append(coverage)
