@@ -32,6 +32,7 @@ skinny-check: $(READY)
 	ISOLATE=$(abspath $(ISOLATE)) .ci/skinny-check $(VENV)
 
 bench: $(READY)
+	$(BIN)/python -m benchmarks.pfl_environment
 	$(ISOLATE) $(BIN)/python -m benchmarks
 
 $(READY): pyproject.toml constraints.txt

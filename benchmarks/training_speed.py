@@ -1,7 +1,8 @@
-"""Time and memory of `fl-fair run`, with all its analysis, against a stock Flower app."""
+"""Time and memory of `fl-fair run`, with all its analysis, against a stock Flower app and pfl."""
 
 import argparse
 import contextlib
+import os
 import re
 import statistics
 import subprocess
@@ -10,11 +11,14 @@ import tempfile
 import threading
 import time
 from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 
+from benchmarks import pfl_environment
 from fl_fair.data.clients import load_clients
 from fl_fair.data.description import describe
 from fl_fair.data.encoding import Encoding
@@ -27,6 +31,11 @@ DEFAULT_RATE = 0.001
 # Small clients take few steps. At the default rate their model would still predict one class, and
 # that is cheaper to analyse.
 QUICK_RATE = 0.03
+# FedAvg's settings, which strategy=budget would otherwise replace with its own.
+SAME_TRAINING = (
+    f"training.learning_rate={QUICK_RATE} training.epochs=2 training.batch_size=64 "
+    "training.schedule=constant training.weight_decay=0"
+)
 
 
 @dataclass
@@ -34,6 +43,7 @@ class Cost:
     whole: float  # seconds
     round: float  # seconds: the median of the rounds after the first
     megabytes: float  # the peak of all processes' proportional set size
+    resident: float  # megabytes: the first process's true peak, which sampling can miss
     accuracy: float
 
 
@@ -62,9 +72,11 @@ def watch(command):
                     accuracy = float(match[1])
         finally:
             done.set()
-    if process.returncode or len(ends) < 2:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status or len(ends) < 2:
         sys.exit(f"This failed: {' '.join(command)}")
-    return Cost(time.perf_counter() - start, statistics.median(np.diff(ends)), peak / 1e6, accuracy)
+    times = time.perf_counter() - start, statistics.median(np.diff(ends))
+    return Cost(*times, peak / 1e6, usage.ru_maxrss * 1024 / 1e6, accuracy)
 
 
 def ours(*overrides):
@@ -88,11 +100,13 @@ def encoded_adult(clients):
     return arrays
 
 
-def stock(clients, rounds, rate):
-    with tempfile.TemporaryDirectory() as folder, quiet_ray(local=True):
-        np.savez(path := Path(folder, "adult.npz"), **encoded_adult(clients))
-        arguments = map(str, (path, clients, rounds, rate))
-        return watch([sys.executable, "-m", "benchmarks.stock_simulation", *arguments])
+def stock(*arguments):
+    with quiet_ray(local=True):
+        return watch([sys.executable, "-m", "benchmarks.stock_simulation", *map(str, arguments)])
+
+
+def pfl(python, *arguments):
+    return watch([python, "-m", "benchmarks.pfl_simulation", *map(str, arguments)])
 
 
 def in_turn(repeats, *runs):
@@ -101,36 +115,89 @@ def in_turn(repeats, *runs):
     return [Cost(*figures) for figures in np.median(costs, axis=0)]
 
 
-def against_stock(clients, repeats, arithmetic):
+def show(title, **costs):
+    print(f"{title:<40}" + "".join(f"{name:>12}" for name in costs))
+    labels = "whole process, s", "a round, s", "memory, MB", "largest resident, MB", "accuracy, %"
+    for label, *figures in zip(labels, *map(astuple, costs.values()), strict=True):
+        print(f"  {label:<38}" + "".join(f"{figure:12.3f}" for figure in figures), flush=True)
+
+
+def against_others(clients, repeats, arithmetic, pfl_python):
     rounds, rate = (10, DEFAULT_RATE) if clients == 2 else (4, QUICK_RATE)
     overrides = f"partition.clients={clients} rounds={rounds} training.learning_rate={rate}"
-    us, them = in_turn(
-        repeats, lambda: ours(*overrides.split()), lambda: stock(clients, rounds, rate)
-    )
-    print(f"Adult, {clients} clients, {rounds} rounds (fl-fair, stock, ratio)")
-    rows = {"whole process, s": "whole", "a round, s": "round", "memory, MB": "megabytes"}
-    for label, key in rows.items():
-        mine, theirs = getattr(us, key), getattr(them, key)
-        print(f"  {label:<18}{mine:9.2f}{theirs:9.2f}{theirs / mine:7.1f}")
-    print(f"  {'accuracy, %':<18}{us.accuracy:9.2f}{them.accuracy:9.2f}")
-    print(f"  not arithmetic: {1 - arithmetic / us.round:.1%} of our round", flush=True)
-    return us, them
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "adult.npz"), **encoded_adult(clients))
+        task = path, clients, rounds, rate
+        runs = {"fl-fair": partial(ours, *overrides.split()), "stock": partial(stock, *task)}
+        if clients >= 100:
+            runs["pfl"] = partial(pfl, pfl_python, *task)
+        costs = dict(zip(runs, in_turn(repeats, *runs.values()), strict=True))
+    show(f"Adult, {clients} clients, {rounds} rounds", **costs)
+    print(f"  not arithmetic: {1 - arithmetic / costs['fl-fair'].round:.1%} of our round")
+    return costs
 
 
-def growth(repeats):
-    def synthetic(rows, clients):
-        size = f"data.rows={rows}", f"partition.clients={clients}"
-        rate = f"training.learning_rate={QUICK_RATE}"
-        return lambda: ours("data=synthetic", "partition=iid", "rounds=4", rate, *size)
+def budget_against_fedavg(repeats):
+    """FedAvg, and strategy=budget with the same training and with its own."""
+    common, same = ("partition.clients=1000", "rounds=10"), SAME_TRAINING.split()
+    choices = same, ["strategy=budget", *same], ["strategy=budget"]
+    costs = in_turn(repeats, *(partial(ours, *common, *choice) for choice in choices))
+    names = "FedAvg", "budget, same", "budget, own"
+    show("Adult, 1000 clients, 10 rounds", **dict(zip(names, costs, strict=True)))
+    return costs
 
-    for sizes in (((50_000, 10), (500_000, 10)), ((20_000, 200), (200_000, 2000))):
-        small, large = in_turn(repeats, *(synthetic(*size) for size in sizes))
-        print(
-            f"Synthetic, (rows, clients) from {sizes[0]} to {sizes[1]}: "
-            f"{large.round / small.round:.1f} times the time a round, "
-            f"{large.megabytes / small.megabytes:.1f} times the memory",
-            flush=True,
-        )
+
+def growth_on_acs(path):
+    common = "data=acs_income", "partition=iid", "rounds=4", f"training.learning_rate={QUICK_RATE}"
+    with tempfile.TemporaryDirectory() as folder:
+        tenth = Path(folder, path.name)
+        pd.read_csv(path).sample(frac=0.1, random_state=0).to_csv(tenth, index=False)
+        small = ours(*common, f"data.path={tenth}", "partition.clients=1000")
+    large = ours(*common, f"data.path={path}", "partition.clients=10000")
+    show("ACS, 4 rounds, by clients", **{"1,000": small, "10,000": large})
+    return small, large
+
+
+def growth_in_rows():
+    common = "data=synthetic", "partition=iid", "partition.clients=10", "rounds=4"
+    rate = f"training.learning_rate={QUICK_RATE}"
+    costs = {f"{rows:,}": ours(*common, rate, f"data.rows={rows}") for rows in (50_000, 500_000)}
+    show("Synthetic, 10 clients, 4 rounds, by rows", **costs)
+
+
+def print_targets(costs, budget, acs):
+    """Each ratio that was measured, beside its target."""
+
+    def speed_up(clients, other, key="round"):
+        if found := costs.get(clients):
+            return getattr(found[other], key) / getattr(found["fl-fair"], key)
+        return None
+
+    (fedavg, same, own), (small, large) = budget, acs or (None, None)
+    at_least = [
+        ("A round, 1,000 clients, against pfl's training alone", speed_up(1000, "pfl"), 3),
+        ("The same, against stock Flower", speed_up(1000, "stock"), 35),
+        ("A round, 100 clients, against stock", speed_up(100, "stock"), 15),
+        ("The whole default run, against stock", speed_up(2, "stock", "whole"), 4),
+    ]
+    at_most = [
+        ("ACS, 10,000 clients against 1,000: a round", acs and large.round / small.round, 12),
+        ("  the whole process", acs and large.whole / small.whole, 12),
+        ("  its memory, GB", acs and large.resident / 1e3, 3),
+        (
+            "A round of strategy=budget, 1,000 clients, against FedAvg",
+            own.round / fedavg.round,
+            1.5,
+        ),
+        ("  with FedAvg's training settings", same.round / fedavg.round, 1.5),
+    ]
+    for words, sign, rows in (("at least", 1, at_least), ("at most", -1, at_most)):
+        for label, found, target in rows:
+            if found is None:
+                print(f"{label:<58}  not measured")
+            else:
+                verdict = "met" if sign * found >= sign * target else "MISSED"
+                print(f"{label:<58}{found:7.2f}  {words} {target:<4}{verdict}")
 
 
 def arithmetic_seconds():
@@ -161,16 +228,13 @@ def plot(costs, path):
 
     figure = Figure(figsize=(5.6, 3.4), layout="constrained")
     axes = figure.subplots()
-    for side, (label, colour) in enumerate(
-        [("fl-fair, with its analysis", "#0072B2"), ("stock Flower app", "#D55E00")]
+    for side, label, colour in (
+        ("fl-fair", "fl-fair, with its analysis", "#0072B2"),
+        ("pfl", "pfl, training alone", "#009E73"),
+        ("stock", "stock Flower app", "#D55E00"),
     ):
-        axes.loglog(
-            list(costs),
-            [pair[side].round for pair in costs.values()],
-            "o-",
-            label=label,
-            color=colour,
-        )
+        seconds = {clients: each[side].round for clients, each in costs.items() if side in each}
+        axes.loglog(list(seconds), list(seconds.values()), "o-", label=label, color=colour)
     axes.set(xlabel="clients", ylabel="seconds a round", title="A round on Adult")
     axes.set_xticks(list(costs), [f"{clients:,}" for clients in costs])
     axes.yaxis.set_major_formatter("{x:g}")
@@ -185,15 +249,23 @@ def main():
     parser.add_argument("--clients", type=int, nargs="+", default=[2, 10, 100, 1000])
     parser.add_argument("--repeats", type=int, default=3, help="below 1,000 clients")
     parser.add_argument("--plot", type=Path, default=Path("outputs/round_cost.png"))
+    parser.add_argument("--acs", type=Path, help="ACSIncome as one prepared CSV table")
+    parser.add_argument(
+        "--pfl", type=Path, default=pfl_environment.DEFAULT, help="its environment, made if missing"
+    )
     options = parser.parse_args()
 
-    arithmetic = arithmetic_seconds()
+    pfl_python, arithmetic = pfl_environment.pfl_python(options.pfl), arithmetic_seconds()
     costs = {
-        clients: against_stock(clients, options.repeats if clients < 1000 else 1, arithmetic)
+        clients: against_others(
+            clients, options.repeats if clients < 1000 else 1, arithmetic, pfl_python
+        )
         for clients in options.clients
     }
     plot(costs, options.plot)
-    growth(options.repeats)
+    budget = budget_against_fedavg(options.repeats)
+    acs = options.acs and growth_on_acs(options.acs)
+    growth_in_rows()
 
     start_up = [
         fastest(
@@ -204,6 +276,7 @@ def main():
     print(
         f"fl-fair --help: {1e3 * start_up[0]:.0f} ms; Python starting: {1e3 * start_up[1]:.0f} ms"
     )
+    print_targets(costs, budget, acs)
 
 
 if __name__ == "__main__":
