@@ -103,6 +103,12 @@ def survey(
     alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
     tables = {column: own for column, (_, own) in alone.items()}
     references = _references(reference, inputs.sensitive, counts, tables)
+    undated = [str(path) for path, tally in inputs.tallies.items() if "period" not in tally.cells]
+    if 0 < len(undated) < len(inputs.tallies):
+        inputs.note(
+            f"There are no figures by period, since there are no periods in {listed(undated)}. "
+            "Count every site with --period."
+        )
     notions = {notion, budget.global_notion, budget.local_notion}
 
     def one(files: Inputs, own: Counts, named: Name | None) -> Survey:
@@ -160,7 +166,10 @@ def _comparable_periods(
         if all(has_rows(NOTIONS[n].slices(cells_of(part), part.positive).sum()) for n in notions)
     }
     if left := [period for period in periods if period not in kept]:
-        message = f"There are no rows to compare in {listed(left)}, so no figures for that time."
+        shown = "" if counts.noise is None else " that show through the privacy noise"
+        message = (
+            f"There are no rows to compare in {listed(left)}{shown}, so no figures for that time."
+        )
         if message not in notes.notes:
             notes.note(message)
     return kept

@@ -36,9 +36,9 @@ def main(arguments: list[str]) -> int:
     if (least := given.suppress_below) is not None:
         check_whole("--suppress-below", least, least=1)
 
+    from fl_fair.analysis.auditing.breakdown import Flag
     from fl_fair.analysis.survey import survey
     from fl_fair.report.impact_file import check_impact_path, write_impact
-    from fl_fair.report.measures import highlights
     from fl_fair.report.subject import subject_of_audit
     from fl_fair.report.suppression import inputs_without_small
     from fl_fair.report.terminal import print_audit
@@ -49,15 +49,13 @@ def main(arguments: list[str]) -> int:
     whole = read(given)
     inputs, flags = inputs_without_small(whole, least)
     counts = pooled(inputs, given, budget)
+    flags += tuple(Flag("doubt", message) for message in inputs.doubts)
     options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
     found = survey(inputs, counts, budget, **options, flags=flags)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
     used = {key: vars(given)[key] for key in (*columns, "reference")}
     subject = subject_of_audit(found.audit, inputs.to_dict(), used)
-    subject = replace(
-        subject, survey=found, highlights=list(highlights(found)), alerts=inputs.doubts
-    )
-    subject = replace(subject, advice=_advice(found.audit, whole, given, arguments))
+    subject = replace(subject, survey=found, advice=_advice(found.audit, whole, given, arguments))
     if given.json:
         about: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
         # In ASCII, so that it stays valid whatever the encoding of a pipe.
@@ -102,7 +100,8 @@ def _advice(
         tally.threshold is not None and tally.bins is None for tally in inputs.tallies.values()
     ):
         bins = "--bins 32, and --score-range unless the scores run from 0 to 1"
-        sentence = f"A fix needs score bins. Count each site's rows again with {bins}, and run:"
+        again = "again, which spends its epsilon again," if audit.counts.noise else "again"
+        sentence = f"A fix needs score bins. Count each site's rows {again} with {bins}, and run:"
         if given.score is not None:
             sentence = f"A fix needs score bins. Add {bins}, to:"
     return sentence, shlex.join(["fl-fair", "fix", *files, *rest, *budget, "-o", "rule.json"])

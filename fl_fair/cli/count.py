@@ -46,13 +46,14 @@ def main(arguments: list[str]) -> int:
     if not (given.count_unknown or given.bins or given.period):
         site = replace(site, unknown=None)  # So that an older fl-fair can read the file.
     cells = cell_records(site.cells)
-    if given.min_cell_size and (small := _small(cells, given.min_cell_size)):
+    written = cells if site.unknown is None else cells + cell_records(site.unknown)
+    if given.min_cell_size and (small := _small(written, given.min_cell_size)):
         raise InputError(
             f"Nothing was written: {small}. Merge small groups, give fewer --sensitive columns, "
             "--bins or periods, or leave out --label."
         )
     write_counts_file(given.output, site)
-    if not given.min_cell_size and (small := _small(cells, SMALL_CELL)):
+    if not given.min_cell_size and (small := _small(written, SMALL_CELL)):
         warnings.warn(
             f"Small cells can identify a person: {small}. Read the file before you send it, or "
             "set --min-cell-size.",
@@ -84,7 +85,7 @@ def _count_privately(given: Namespace) -> int:
             )
         lists.setdefault(column, []).extend(names)
     columns, bands = meanings_in(given), bands_in(given)
-    declared = declared_names(lists, columns, bands, merge=given.merge_spellings)
+    declared = declared_names(lists, columns, bands, merge=given.merge_spellings, per=given.per)
     inputs = read_files(given, name=given.name, declared=declared)
     site = with_noise(
         one_site(inputs), declared, given.epsilon, drop=given.drop_missing, note=inputs.note
@@ -163,8 +164,9 @@ def _small(cells: list[dict[str, Any]], least: int) -> str | None:
     smallest = min(small, key=lambda cell: cell["rows"])
     keys = ("period", "label", "prediction", "bin")
     names = (f"{key} {smallest[key]!r}" for key in keys if key in smallest)
+    group = " / ".join(name or "unknown" for name in smallest["group"])
     return (
         f"{len(small):,} of {len(cells):,} cells {'has' if len(small) == 1 else 'have'} fewer than "
         f"{least} rows. The smallest has {smallest['rows']}: client {smallest['client']!r}, group "
-        f"{' / '.join(smallest['group'])!r}, {', '.join(names)}"
+        f"{group!r}, {', '.join(names)}"
     )

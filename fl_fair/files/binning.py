@@ -52,10 +52,11 @@ def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts, Scale]:
             "It takes more rows, fewer cells or a higher --epsilon."
         )
     if not (directions := turned(inputs, counts)):
-        inputs.note(
-            "A rule on predicted classes can only change some of them at random. It is more "
-            "accurate on the model's scores: count with --score, --threshold and --bins."
-        )
+        if len(counts.classes) == 2:  # A score cannot decide among more.
+            inputs.note(
+                "A rule on predicted classes can only change some of them at random. It is more "
+                "accurate on the model's scores: count with --score, --threshold and --bins."
+            )
         return _named(counts, None, counts.array, counts.noise), Scale()
     if len(directions) > 1:
         raise InputError(

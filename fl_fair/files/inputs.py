@@ -213,11 +213,6 @@ def _check_periods(inputs: Inputs, per: str | None) -> None:
             own = pd.concat([tally.cells, tally.unknown])["period"].unique()
             inputs.tallies[path] = tally.renamed("period", {p: widened(p, per) for p in own})
     in_order(inputs.values("period"))
-    if dated and (others := [str(path) for path in inputs.tallies if path not in dated]):
-        inputs.note(
-            f"There are no figures by period, since {listed(others)} lacks periods. Count every "
-            "site with --period."
-        )
 
 
 def _note_lookalikes(inputs: Inputs) -> None:

@@ -149,10 +149,15 @@ class Periods:
         return {code: str(pair[order]) for pair, (code, _) in self._readings.items()}
 
 
+def _as_date(text: str) -> str:
+    """Respells what is surely a date only in a column of periods: 20240331, 2024-Mar, 31.3.2024."""
+    text = re.sub(rf"{_YEAR}(\d\d)(\d\d)", r"\1-\2-\3", text.strip().removesuffix("."))
+    return re.sub(rf"^{_YEAR}[ /-]([A-Za-z]{{3,9}})$", r"\2 \1", text)
+
+
 def _readings(texts: list[str]) -> list[tuple[str | None, ...]]:
     """Each text's period if the day comes first and if the month does, or `None` for neither."""
-    compact = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
-    dates = Dates.parse([compact.sub(r"\1-\2-\3", text) for text in texts])
+    dates = Dates.parse([_as_date(text) for text in texts])
     months = [
         [None if np.isnan(day) else str(np.datetime64(int(day), "D"))[:7] for day in days[:-1]]
         for days in (dates.day_first, dates.month_first)

@@ -13,7 +13,7 @@ from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
 from fl_fair.files.cells import HIGH, LOW, Tally, draws_column, group_columns
 from fl_fair.files.header import column_key
-from fl_fair.files.periods import in_order, period_label
+from fl_fair.files.periods import in_order, period_label, widened
 from fl_fair.files.spelling import unify
 from fl_fair.files.tally import Bands, Declared, Meanings, bands_by_role
 
@@ -23,7 +23,12 @@ _CLASSES = ("label", "prediction")
 
 
 def declared_names(
-    lists: Mapping[str, Sequence[str]], columns: Meanings, bands: Bands, *, merge: bool
+    lists: Mapping[str, Sequence[str]],
+    columns: Meanings,
+    bands: Bands,
+    *,
+    merge: bool,
+    per: str | None = None,
 ) -> Declared:
     """The names for each column of the cells, from the `lists` given for the file's columns."""
     roles = columns.of_names() | ({"period": columns.period} if columns.period else {})
@@ -47,7 +52,7 @@ def declared_names(
                 "all that can occur."
             )
         elif role == "period":
-            result[role] = _periods(names)
+            result[role] = _periods(names, per)
         else:
             result[role] = unify(names, label=role in _CLASSES, merge=merge).names
             if role in _CLASSES and len(result[role]) < 2:
@@ -55,11 +60,12 @@ def declared_names(
     return result
 
 
-def _periods(texts: Sequence[str]) -> tuple[str, ...]:
+def _periods(texts: Sequence[str], per: str | None) -> tuple[str, ...]:
     labels = {text: period_label(text) for text in texts}
     for text in (text for text, label in labels.items() if label is None):
         raise InputError(f"--declare has {text!r}, which is no period such as 2024-01 or 2024-Q1.")
-    return tuple(in_order({label for label in labels.values() if label}))
+    periods = {widened(label, per) if per else label for label in labels.values() if label}
+    return tuple(in_order(periods))
 
 
 def with_noise(
@@ -89,10 +95,15 @@ def with_noise(
     every = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
     rows = site.cells.set_index(list(axes))["rows"].reindex(every, fill_value=0)
     if beyond := int(site.cells["rows"].sum() - rows.sum()):
-        found = f"{beyond:,} rows are of a period that is not declared"
-        if not drop or not rows.any():
-            raise InputError(f"{found}. Check --declare and --per, or give --drop-missing.")
-        note(f"{found}, and were dropped.")
+        if not rows.any():
+            raise InputError(
+                "Every row is of a period that is not declared. Dates count by month, unless you "
+                "give --per quarter or --per year."
+            )
+        found = f"{beyond:,} of the rows, whose period is not declared"
+        if not drop:
+            raise InputError(f"Cannot count {found}. Check --declare, or give --drop-missing.")
+        note(f"Dropped {found}.")
     cells = every.to_frame(index=False).astype(object)
     if site.bins is not None:
         sides = [HIGH if start >= (site.threshold or 0) else LOW for start in site.bins.starts]

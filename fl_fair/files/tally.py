@@ -158,6 +158,7 @@ def tally_file(
     lacking = "missing or not declared" if declared else "missing"
     if gaps.rows and (not columns.drop_missing or cells.empty):
         way_out = "Fill them in, or give --drop-missing." if len(cells) else "No row is complete."
+        way_out += " Does --declare list every value, with commas between?" * bool(declared)
         raise InputError(f"{path}: values are {lacking} in {gaps}. {way_out}")
     if gaps.rows:
         table.source.note(f"dropped {gaps.rows:,} of its rows, for values {lacking} in {gaps}.")

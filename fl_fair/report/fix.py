@@ -110,6 +110,11 @@ def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
         f"{about}{counted(counts.rows or 0, 'row')} of {counted(len(counts.clients), 'client')}."
     )
     meaning = f"“After” is what to expect of the rule on these rows. {wording.meaning(counts)}"
+    if counts.noise is not None:
+        meaning += (
+            " Both columns hold privacy noise. The rule was fitted on a smoothed estimate, so a "
+            "small group's noise can put “After” beyond a budget."
+        )
     notes = [note for note in rule.notes if note not in (rule.warning or "")]
     print_tables(title, tables, [meaning, *notes])
 

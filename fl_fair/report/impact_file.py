@@ -45,12 +45,14 @@ def write_impact(survey: Survey, path: Path, files: Sequence[Path]) -> None:
         about |= {"outcome": audit.outcome, "favourable": _cell(audit.counts.pos_label)}
         totals, basis = place_rows(audit.impact), ["weighted rates"] * audit.counts.weighted
         basis += ["with privacy noise"] * (audit.counts.noise is not None)
-        basis += ["small groups left out"] * has_flag(audit.flags, "suppressed")
+        hidden = ["small groups left out"] * has_flag(audit.flags, "suppressed")
         for row in audit.impact:
-            note = "; ".join([*remarks(row, totals), *basis])
+            note = "; ".join([*remarks(row, totals), *basis, *hidden])
             writer.writerow(about | _cells(row) | {"note": note})
         if period is None:
-            note = "unknown group" + "; not counted" * (part.unknown_rows is None)
+            note = "; ".join(
+                ["unknown group", *["not counted"] * (part.unknown_rows is None), *hidden]
+            )
             writer.writerow(about | {"rows": part.unknown_rows, "note": note})
     make_folder(path.parent)
     write_atomically(path, _HEADER + b"\r\n" + text.getvalue().encode())

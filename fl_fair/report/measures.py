@@ -11,6 +11,7 @@ from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.error_rates import Rate
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
+from fl_fair.analysis.auditing.opening import who
 from fl_fair.analysis.auditing.wording import among, amount, event, group, rate, rate_name
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.names import Name, brief, display, listed, named
@@ -54,20 +55,21 @@ def impact_table(audit: Findings, clients: Sequence[Name | None] = (None,)) -> T
     rows = []
     for row in sorted(chosen, key=lambda row: (order[row.client], row.rate)):
         title = display(row.group)
-        cells = [whole(row.rows), whole(row.selected), rate(row.rate)]
-        cells += [_range(row.rate_low, row.rate_high, rate), _ratio(row.ratio)]
         own = row.group == row.reference and row.ratio_low == 1
         # A ratio is written rounded down, which would cut the interval short.
         high = row.ratio_high and math.ceil(100 * row.ratio_high - 1e-9) / 100
-        cells.append("" if own else _range(row.ratio_low, high, _ratio))
+        # The ratio comes first, since a phone shows only the first columns.
+        cells = [_ratio(row.ratio), "" if own else _range(row.ratio_low, high, _ratio)]
+        cells += [rate(row.rate), _range(row.rate_low, row.rate_high, rate)]
+        cells += [whole(row.selected), whole(row.rows)]
         notes = ["small" if note in (_RARE, _FEW) else note for note in remarks(row, totals)]
         badges = tuple(Badge(note, "bad" if note == _CLEARLY_UNDER else "plain") for note in notes)
         rows.append(
             Row(title if row.client is None else f"{brief(row.client)}: {title}", cells, badges)
         )
     verb = _capital(rate_name(audit.counts, audit.counts.pos_label))
-    headings = ["Group" if None in order else "Client: group", "Rows", verb, "Rate", _INTERVAL]
-    return TextTable([*headings, "Impact ratio", _INTERVAL], rows).without_empty_columns()
+    headings = ["Group" if None in order else "Client: group", "Impact ratio", _INTERVAL]
+    return TextTable([*headings, "Rate", _INTERVAL, verb, "Rows"], rows).without_empty_columns()
 
 
 def sites_table(audit: Findings, most: int) -> TextTable:
@@ -158,8 +160,20 @@ def columns_table(survey: Survey) -> TextTable:
     return audits_table("Groups by", {s.title: s.audit for s in (*survey.each.values(), survey)})
 
 
+def worse_part(survey: Survey) -> str | None:
+    """The column or the periods with a finding that is graver than the outcome of the whole."""
+    part, period, worst = survey.worst
+    if worst.outcome not in ("over", "concern") or worst.outcome == survey.audit.outcome:
+        return None
+    text = f"the outcome is “{worst.outcome}”" + f" by {brief(part.title)} alone" * (
+        part is not survey
+    )
+    periods = [key for key, audit in part.periods.items() if audit.outcome == worst.outcome]
+    return text if period is None else f"{text} in {listed(periods, quoted=False)}"
+
+
 def highlights(survey: Survey) -> Iterator[str]:
-    """For the first screen: the columns' outcomes, periods with a worse one, and a change."""
+    """For the first screen: the columns' outcomes, who is behind in a worse part, and a change."""
 
     def by(part: Survey) -> str:
         return f"By {brief(part.title)}: " * bool(survey.each)
@@ -168,9 +182,8 @@ def highlights(survey: Survey) -> Iterator[str]:
         found = ", ".join(f"{brief(key)} is “{s.audit.outcome}”" for key, s in survey.each.items())
         yield f"That is for {brief(survey.title)} together. Each column alone: {found}."
     part, period, worst = survey.worst
-    if period is not None and worst.outcome in ("over", "concern"):
-        periods = [key for key, audit in part.periods.items() if audit.outcome == worst.outcome]
-        yield f"{by(part)}The outcome is “{worst.outcome}” in {listed(periods, quoted=False)}."
+    if worse_part(survey):
+        yield by(part) + f"In {period}: " * (period is not None) + next(who(worst))
     if changed := [part for part in (*survey.each.values(), survey) if part.changes]:
         yield by(changed[0]) + _change(changed[0].audit, changed[0].changes[0])
 
@@ -192,13 +205,17 @@ def _change(audit: Findings, change: Change) -> str:
     if change.among is not None:
         when += f", {among(counts, change.among, swapped)}"
 
+    # The sentence is about the group that the wider of the two gaps leaves behind.
+    sign = -1 if (max(change.gap, change.other_gap, key=abs) > 0) != swapped else 1
+    behind, ahead = (change.group, change.reference)[::sign]
+
     def apart(gap: float) -> str:
-        return f"{amount(abs(gap), 'gap')} {'less' if gap < 0 else 'more'} often"
+        return f"{amount(abs(gap), 'gap')} {'less' if sign * gap < 0 else 'more'} often"
 
     return (
-        f"A gap has changed{where} by more than chance explains: {when}, {group(change.group)} is "
+        f"A gap has changed{where} by more than chance explains: {when}, {group(behind)} is "
         f"{rate_name(counts, counts.pos_label, change.among, swapped)} {apart(change.gap)} than "
-        f"{group(change.reference)}, against {apart(change.other_gap)} "
+        f"{group(ahead)}, against {apart(change.other_gap)} "
         f"{'before' if change.lasting else 'in the other periods'}."
     )
 

@@ -13,6 +13,7 @@ from fl_fair.core.budget import Budget, plain_budget
 from fl_fair.core.errors import InputError, SolverError
 from fl_fair.core.names import display, listed, named
 from fl_fair.core.notions import NOTIONS
+from fl_fair.report import measures
 from fl_fair.report.formats import counted, coverage, one_client
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
@@ -28,7 +29,7 @@ from fl_fair.runs.summary import (
 )
 
 _ROW_NOUNS = {"test": "test row", "validation": "validation row"}
-_ALERTING = ("seeded_noise", "suppressed")
+_ALERTING = ("doubt", "seeded_noise", "suppressed")
 _ENDINGS = {
     "failed": "This run failed",
     "interrupted": "This run was interrupted",
@@ -50,7 +51,6 @@ class Subject:
         notes: What was done to the input.
         kept_round: The round whose model the run delivers, if it was picked as the best.
         sent: A sentence on what the clients of the run's method sent, if they sent anything more.
-        highlights: More sentences for the first screen, after those on who is worse off.
         source: What was audited and when, in a sentence.
         files: The path and the rows of each file that was audited.
         advice: The step to take next, and the command or the overrides for it.
@@ -71,7 +71,6 @@ class Subject:
     notes: Sequence[str] = ()
     kept_round: int | None = None
     sent: Sequence[str] = ()
-    highlights: Sequence[str] = ()
     source: str = ""
     files: Sequence[tuple[str, int]] = ()
     advice: tuple[str, str] | None = None
@@ -83,20 +82,39 @@ class Subject:
     def verdict(self) -> str:
         if self.audit is None:
             return "There are no figures to report."
+        if self._worse_part:
+            return f"{self.audit.verdict} But {self._worse_part}."
         if self.before is None:
             return self.audit.verdict
         return self.audit.verdict.replace(": ", ". After post-processing, ", 1)
 
     @property
+    def outcome(self) -> str:
+        """The worst outcome that the verdict names."""
+        if self.survey and self._worse_part:
+            return self.survey.worst[2].outcome
+        return self.audit.outcome if self.audit else ""
+
+    @property
+    def _worse_part(self) -> str | None:
+        return measures.worse_part(self.survey) if self.survey else None
+
+    @property
     def who(self) -> list[str]:
         """Who is worse off, and where."""
-        return [*opening.who(self.audit), *self.highlights] if self.audit else []
+        more = measures.highlights(self.survey) if self.survey else ()
+        return [*opening.who(self.audit), *more] if self.audit else []
 
     @property
     def action(self) -> list[str]:
         """What to do and what it costs, or with a rule already in place, what that did."""
         if self.audit is None:
             return []
+        if self._worse_part and self.audit.outcome in ("within", "unproven"):
+            return [
+                f"Do not call the model fair: {self._worse_part}. Find out why the rates differ "
+                "there. To price a fix, audit that part by itself."
+            ]
         if self.before is None:
             return list(opening.action(self.audit))
         # The audit's own fix would be a second rule on top of the first.
@@ -134,7 +152,7 @@ class Subject:
         said = {*_ALERTING, "noise"}
         if self.audit and one_client(self.audit):
             said.add("small_clients")  # The caution about small groups says the same.
-        notes = [note for note in self.notes if note not in self.alerts]
+        notes = [note for note in self.notes if note not in self.warnings]
         return [*self._flags(lambda kind: kind not in said), *notes]
 
     def _flags(self, wanted: Callable[[str], bool]) -> list[str]:

@@ -154,7 +154,10 @@ class _View:
             header_style="",
             border_style="dim",
         )
-        drawn.add_column(table.headings[0], max_width=40, overflow="fold")
+        # Wide enough not to break a name within a word.
+        words = [len(word) for row in table.rows for word in row.title.split()]
+        least = min(max(words, default=0), 20)
+        drawn.add_column(table.headings[0], min_width=least, max_width=40, overflow="fold")
         for heading in table.headings[1:]:
             drawn.add_column(printable(heading), justify="right", overflow="fold")
         if has_badges := any(row.badges for row in table.rows):

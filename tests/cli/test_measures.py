@@ -183,3 +183,56 @@ def test_compas_shows_both_sides_of_its_dispute(capsys):
     out = command(capsys, f"audit {path} {columns} --positive 0 --score-for 1").out
     opening = out.partition("What to do")[0]
     assert all(figure in opening for figure in ("44.8%", "23.5%", "63.0%", "59.1%"))
+
+
+def test_a_bad_period_is_in_the_headline_though_the_whole_is_within(capsys, rows):
+    line = write_months([0.5, 0.5, 0.5, 0.5, 0.25])
+    budget = "--unit gap --global-budget 0.1 --local-budget 0.1"
+    out = command(capsys, f"{line} {budget} --report page.html").out
+    headline = out.splitlines()[0]
+    assert headline.startswith("Within") and "“over” in 2024-05" in headline
+    assert "In 2024-05: 25.0% of group F" in out
+    assert "Do not call the model fair" in out and "Nothing needs fixing" not in out
+    assert '<header class="over">' in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize("reference", ["F", "M"])
+def test_a_change_is_told_of_the_group_that_falls_behind(capsys, rows, reference):
+    out = command(capsys, f"{write_months([0.5, 0.5, 0.25])} --reference {reference}").out
+    assert "group F is selected 25.0 points less often than group M" in out
+
+
+def test_a_guess_at_the_favourable_class_accuses_nobody_in_the_headline(capsys, rows):
+    rows.assign(p=rows.p.map({1: "approved", 0: "denied"})).to_csv("rows.csv", index=False)
+    line = "audit rows.csv --prediction p --sensitive sex --drop-missing --json"
+    guessed = command(capsys, line).json
+    assert "worse off" not in guessed["verdict"] and guessed["flags"][0]["kind"] == "doubt"
+    assert "Female is worse off" in command(capsys, f"{line} --positive approved").json["verdict"]
+
+
+def test_equalized_odds_leads_with_the_error_that_harms(capsys, rows):
+    # Wrongly selected: 5% against 50%. Wrongly turned down: 40% against 10%.
+    rates = {("F", 0): 0.05, ("M", 0): 0.5, ("F", 1): 0.6, ("M", 1): 0.9}
+    pd.concat(
+        pd.DataFrame({"sex": sex, "y": y, "p": (np.arange(1000) < 1000 * rate) * 1})
+        for (sex, y), rate in rates.items()
+    ).to_csv("rows.csv", index=False)
+    found = command(capsys, f"audit rows.csv {COLUMNS} --notion equalized_odds --json").json
+    assert "40.0% of group F are wrongly turned down" in found["diagnosis"][0]
+
+
+def test_the_least_cell_size_covers_the_rows_of_unknown_group(capsys, rows):
+    rows.drop(index=range(1, 20)).to_csv("rows.csv", index=False)
+    line = (
+        "count rows.csv --prediction p --sensitive sex --drop-missing --min-cell-size 5 -o c.json"
+    )
+    refused = command(capsys, f"{line} --count-unknown")
+    assert refused.status == 2 and "'unknown'" in refused.err and not Path("c.json").exists()
+    assert command(capsys, line).status == 0
+
+
+@pytest.mark.parametrize("style", ["%Y-%b", "%Y %B", "%Y.%m.%d.", "%d.%m.%Y."])
+def test_more_spellings_of_a_period(capsys, rows, style):
+    rows.assign(day=pd.to_datetime(rows.day).dt.strftime(style)).to_csv("rows.csv", index=False)
+    found = command(capsys, f"audit rows.csv {BOTH} --period day --json").json
+    assert list(found["periods"]) == ["2024-01", "2024-02", "2024-04"]

@@ -155,3 +155,12 @@ def test_a_private_file_cannot_be_edited_into_an_exact_one(capsys):
         Path("a.json").write_text(json.dumps(changed))
         with pytest.raises(ff.InputError, match="go together"):
             ff.read_counts("a.json")
+
+
+def test_declared_periods_are_widened_as_the_rows_are(capsys):
+    options = f"a.csv --sensitive sex {SCORES} {DECLARED} --epsilon 1 --period day -o a.json"
+    count(capsys, f"{options} --per quarter --declare day=2024-01,2024-02,2024-Q2")
+    cells = json.loads(Path("a.json").read_text())["cells"]
+    assert {cell["period"] for cell in cells} == {"2024-Q1", "2024-Q2"}
+    years = command(capsys, f"count {options} --declare day=2024 --drop-missing --overwrite")
+    assert years.status == 2 and "--per year" in years.err and "--drop-missing" not in years.err

@@ -105,12 +105,14 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
     less, more = rates[each, behind], rates[each, ahead]
     gravity = _gravity(less, more, high[each, behind] - less, more - low[each, ahead])
 
-    # Of a place's concerns, one about the favourable class is the easiest to read.
-    (found,) = np.nonzero(gravity >= 1)
-    found = found[np.lexsort((-gravity[found], predicted[found] != counts.positive))]
-    found = found[np.unique(place[found], return_index=True)[1]]
+    # Of a place's concerns, one about the favourable class is the easiest to read, and above all
+    # among those who should have had it, where an error harms them.
     labels = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)
     swapped = NOTIONS[notion].by_prediction
+    harmless = np.array([label != counts.positive and not swapped for label in labels])[part]
+    found = np.lexsort((-gravity, harmless, predicted != counts.positive))
+    found = found[gravity[found] >= 1]
+    found = found[np.unique(place[found], return_index=True)[1]]
     for at in found[np.argsort(-gravity[found], kind="stable")]:
         worse, better = behind[at], ahead[at]
         up, down = high[at] - rates[at], rates[at] - low[at]

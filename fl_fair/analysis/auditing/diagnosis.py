@@ -37,11 +37,7 @@ def verdict(findings: Findings) -> str:
             cause += " as measured with weights" * findings.counts.weighted
             if found and not (lead := found[0]).few:
                 at = "" if lead.client is None else f" at client {brief(lead.client)}"
-                known = (
-                    len(findings.counts.classes) == 2
-                    or lead.prediction == findings.counts.pos_label
-                )
-                how = "worse off" if known else "treated differently"
+                how = "worse off" if _harm_is_known(findings, lead) else "treated differently"
                 cause += f", and {group(lead.worse.group)} is {how}{at}"
             cause += "."
         case "concern":
@@ -51,6 +47,13 @@ def verdict(findings: Findings) -> str:
         case "within":
             cause = f"the model meets {_budgets(findings, list(checks))}, allowing for noise."
     return f"{findings.outcome.capitalize()}: {cause}"
+
+
+def _harm_is_known(findings: Findings, lead: Comparison) -> bool:
+    """Whether it is sure which of the two groups is the worse off."""
+    counts = findings.counts
+    clear = len(counts.classes) == 2 or (lead.prediction == counts.pos_label and not lead.swapped)
+    return clear and not has_flag(findings.flags, "doubt")
 
 
 def diagnosis(findings: Findings) -> tuple[str, ...]:
@@ -116,8 +119,9 @@ def _concern(findings: Findings, lead: Comparison) -> str:
     where = opening.place(findings, lead)
     if lead.few:
         rows = min(lead.worse.rows or 0, lead.better.rows or 0)
+        how = "worse off than" if _harm_is_known(findings, lead) else "treated differently from"
         return (
-            f"{where}{worse} is worse off than {better} by more than chance explains, "
+            f"{where}{worse} is {how} {better} by more than chance explains, "
             f"though one of them has only {rows} {'person' if rows == 1 else 'people'} here."
         )
     return (
