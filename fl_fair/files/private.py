@@ -100,7 +100,7 @@ def with_noise(
                 "Every row is of a period that is not declared. Dates count by month, unless you "
                 "give --per quarter or --per year."
             )
-        found = f"{beyond:,} of the rows, whose period is not declared"
+        found = f"{beyond:,} of the rows, for a period that is not declared"
         if not drop:
             raise InputError(f"Cannot count {found}. Check --declare, or give --drop-missing.")
         note(f"Dropped {found}.")

@@ -8,7 +8,7 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.core.laplace import laplace_variance
-from fl_fair.files.binning import fitting_counts
+from fl_fair.files.binning import fitting_counts, score_counts
 from fl_fair.files.inputs import read_inputs
 from fl_fair.files.pooling import by_period, each_alone, pool
 from tests.cli.predictions import command, predictions
@@ -69,7 +69,7 @@ def test_every_cell_has_fresh_noise_of_the_stated_size(capsys, frame):
         if name != "exact":
             count(capsys, f"{line} {name}.json --epsilon 0.5 {DECLARED}")
         inputs = read_inputs([Path(f"{name}.json")])
-        tables.append(np.asarray(fitting_counts(inputs, pool(inputs))[0].array))
+        tables.append(np.asarray(score_counts(inputs, pool(inputs)).array))
     noise = np.array(tables[1:]) - tables[0]
     # Over 8,000 draws, each limit is at least six standard errors away.
     assert noise.var() == pytest.approx(laplace_variance(0.5), rel=0.16)
