@@ -119,11 +119,13 @@ class Predictor:
             self.personal = read_personal(path / layout.PERSONAL)
         unsaved = personal and not self.personal
         if use_rule and _setting(config, "postprocess", "name") == "budget":
-            self.rule = self._read_rule(finished="postprocessed" in summary, unsaved=unsaved)
+            self.rule = self._read_rule(summary, unsaved=unsaved)
         elif unsaved:
             _warn(f"{OWN_MODELS}, {_UNSAVED}. These predictions come from the shared model.")
         if summary["status"] != "completed":
-            _warn(f"The run is unfinished, so this is the model after round {summary['rounds']}.")
+            # A run that failed at its rule has already gone back to its best round.
+            number = unpack(path / layout.MODEL)[1].get("round", summary["rounds"])
+            _warn(f"The run is unfinished, so this is the model after round {number}.")
 
     def predict(
         self,
@@ -253,9 +255,11 @@ class Predictor:
         spelled = {name: known.get(key(str(name)), name) for name in strange}
         return [spelled.get(name, name) for name in names]
 
-    def _read_rule(self, *, finished: bool, unsaved: bool) -> Rule:
+    def _read_rule(self, summary: Mapping[str, Any], *, unsaved: bool) -> Rule:
         alone = self._says.alone
-        if not finished:
+        if "postprocessed" not in summary:
+            if summary.get("error_kind") == "input":  # A resume would fail in the same way.
+                raise InputError(f"The run failed, and has no rule: {summary.get('error')} {alone}")
             raise InputError(f"The run has not fitted its rule yet; resume it. {alone}")
         if unsaved:
             raise InputError(f"This run's rule is for each client's own model, {_UNSAVED}. {alone}")

@@ -94,6 +94,9 @@ def run(
     config["data"] |= {key: _plain(value) for key, value in roles.items() if value is not None}
 
     given = {group: _ADOPT[group](value, config[group]) for group, value in objects.items()}
+    if "data" in given and config["privacy"]["name"] != "none":
+        # A fingerprint would let a reader of the config test a guess about one row.
+        config["data"]["given"] = "private"
     if config["runtime"]["name"] != "inprocess":
         for group in given:
             _check_reach(group, objects[group], config)

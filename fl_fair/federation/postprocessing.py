@@ -115,7 +115,8 @@ class Postprocessor:
                 raise
             share = settings.split.validation
             raise InputError(
-                f"{error} The fitting rows are the validation rows: split.validation is {share}."
+                f"{error} The fitting rows are the validation rows, and split.validation is "
+                f"{share}. To raise that or to change the budgets, start a new run."
             ) from None
 
     def _gather(self, stage: str) -> tuple[ScoreCounts, list[Name]]:

@@ -257,8 +257,8 @@ class Server:
             conclusions["postprocessed"] = delivered
             for name, text in result.files().items():
                 self._directory.write(name, text)
-        advice = rare_label_advice(counts, settings) or next_step(delivered, settings)
-        delivered["diagnosis"].append(advice)
+        advice = next_step(delivered, settings, classes=len(counts.classes))
+        delivered["diagnosis"].append(rare_label_advice(counts, settings) or advice)
         self._directory.complete(conclusions | self._encoding.remarks)
 
     def _personal_models(self, postprocessor: Postprocessor) -> dict[Name, Arrays]:

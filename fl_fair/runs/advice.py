@@ -8,13 +8,14 @@ from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import brief
+from fl_fair.core.notions import NOTIONS
 from fl_fair.core.settings import Settings
 from fl_fair.data.given import GROUP
 
 _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
 
 
-def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
+def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2) -> str:
     """`audit` is the summary's entry for the delivered model."""
     checks, has_rule = audit["checks"], settings.postprocess is not None
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
@@ -32,7 +33,7 @@ def next_step(audit: Mapping[str, Any], settings: Settings) -> str:
     if steered and not has_rule:
         missed = bool(audit.get("method", {}).get("shortfall"))
         if missed or exceeded:
-            return _after_steering(settings, missed=missed)
+            return _after_steering(settings, missed=missed, classes=classes)
     caution, fix = _fix(settings, steered=steered)
     if exceeded:
         return f"{caution}To get a model within the budgets, try next: {fix}"
@@ -93,10 +94,20 @@ def _fix(settings: Settings, *, steered: bool) -> tuple[str, str]:
     )
 
 
-def _after_steering(settings: Settings, *, missed: bool) -> str:
+def _after_steering(settings: Settings, *, missed: bool, classes: int) -> str:
     """After strategy=budget, which `missed` a budget on the training rows, or only on new ones."""
-    margin = settings.strategy.options["margin"]
-    if missed and settings.rounds < 60 and settings.privacy is None:
+    if settings.training.finetune_epochs:
+        return (
+            "Fine-tuning knows of no budget, and undoes what training reached. To do without it, "
+            "try next: training.finetune_epochs=0"
+        )
+    margin, budget = settings.strategy.options["margin"], settings.budget
+    # Prices steer how often a class is recognised, and not which other class it is taken for.
+    by_label = any(
+        NOTIONS[each].needs_labels for each in (budget.global_notion, budget.local_notion)
+    )
+    unsteered = by_label and classes > 2
+    if missed and settings.rounds < 60 and settings.privacy is None and not unsteered:
         return "To give the prices more time, try next: rounds=60 training.decay=0.96"
     if not missed and margin < 0.5:
         return f"To train with a margin for new rows, try next: strategy.margin={margin + 0.3:.2g}"

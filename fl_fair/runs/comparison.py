@@ -5,7 +5,7 @@ import os
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +86,7 @@ class Comparison:
     notes: Sequence[str]
     written: Sequence[str] = ()  # the settings in which the configs differ, with or without effect
     picked_by: str | None = None
+    unremarkable: Mapping[str, Any] = field(default_factory=dict)  # values that go without saying
 
     @property
     def scenario(self) -> list[str]:
@@ -102,7 +103,9 @@ class Comparison:
         """The varying settings that this row's method uses."""
         others = (*NAMING, FIGURES_OF, *self.scenario)
         return [
-            key for key in self.varying if key not in others and row.settings.get(key) is not None
+            key
+            for key in self.varying
+            if key not in others and row.settings.get(key) not in (None, self.unremarkable.get(key))
         ]
 
 
@@ -136,7 +139,22 @@ def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
     varying = _varying(rows)
     rows.sort(key=lambda row: [_order(row, key) for key in varying])
     written = _varying([SeedGroup(written_settings(run.config) | _facts(run), []) for run in runs])
-    return Comparison(varying, rows, left_out, _notes(rows), written)
+    return Comparison(varying, rows, left_out, _notes(rows), written, None, _unswept_defaults(rows))
+
+
+def _unswept_defaults(rows: Sequence[SeedGroup]) -> dict[str, Any]:
+    """The default of each setting of `training` in which no method's own rows differ.
+
+    strategy=budget brings a schedule of its own, and every other row would spell out the usual one.
+    """
+    defaults = written_settings({"data": {}, "model": {}})
+    methods = {row.method for row in rows}
+    return {
+        key: value
+        for key, value in defaults.items()
+        if key.split(".")[0] in ("training", "rounds")
+        and len({(row.method, row.shown(key)) for row in rows}) == len(methods)
+    }
 
 
 def _is_idle_twin(run: RunFiles, first: RunFiles) -> bool:
@@ -296,6 +314,14 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
     for run in runs:
         if (summary := summary_of(run)).partial_rounds and not summary.partial:
             notes.append(f"{run.path} lacked some clients in earlier rounds.")
+    private = [row.settings for row in rows if row.settings.get("privacy") == "dp"]
+    if any(each.get("privacy.seeded") for each in private):
+        notes.append("Runs with privacy.seeded=true only simulate privacy: they are not private.")
+    if any("data.given" in each for each in private):
+        notes.append(
+            "A private run stores no fingerprint of a data frame, so such runs on different "
+            "frames may share a row."
+        )
     if len({tuple(run.config["seed"] for run in row.runs) for row in rows}) > 1:
         notes.append("The rows do not all have the same seeds.")
     if len({identity(summary_of(run).versions) for run in runs}) > 1:

@@ -105,3 +105,25 @@ def test_fine_tuned_models_leave_real_sites_only_on_request(tmp_path, monkeypatc
     trained(tmp_path, "training.finetune_epochs=1", f"training.send_finetuned={send}")
     assert (tmp_path / "personal.safetensors").exists() == send
     assert ("personal_models" in json.loads((tmp_path / "summary.json").read_text())) == send
+
+
+class FirstIsBest(ff.Method):
+    merit = 0
+
+    def observe(self, counts, reports):
+        self.merit -= 1
+
+    def assess_round(self):
+        return self.merit, ""
+
+
+def test_a_run_that_could_not_fit_its_rule_says_why_and_which_model_it_kept(tmp_path):
+    guarantee = ("evaluate_on=test", "postprocess=budget", "bound.confidence=0.95")
+    with pytest.raises(ff.InputError, match=r"too few.*start a new run"):
+        trained(tmp_path, *guarantee, strategy=FirstIsBest())
+    run = ff.load_run(tmp_path)
+    with pytest.raises(ff.InputError, match=r"has no rule.*too few") as refusal:
+        run.predict(FRAME)
+    assert "resume" not in str(refusal.value)
+    with pytest.warns(ff.FlFairWarning, match="the model after round 1"):
+        assert run.model is not None

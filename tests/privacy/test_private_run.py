@@ -20,7 +20,9 @@ from fl_fair.federation.messages import Instructions
 from fl_fair.federation.private import server_identity, set_message_id
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.privacy import coverage, ledger
+from fl_fair.runs.comparison import compare
 from tests.deployment.federations import SCHEMA, TABLE, write_sites
+from tests.methods.own import people
 from tests.small_runs import intercept, small_run, stored
 
 PRIVATE = ["privacy=dp", "model=logistic", "data.rows=6000"]
@@ -284,3 +286,15 @@ def test_the_cause_of_a_failure_stays_at_the_site(tmp_path, state, caplog):
     reason = site.ask("describe").error.reason
     assert "202" in caplog.text
     assert "node's own log" in reason and not any(map(str.isdigit, reason))
+
+
+def test_the_config_tells_nothing_of_a_frames_rows(tmp_path):
+    frame = people()[["y", "sex", "site"]]
+    schema = f"data.schema={{y:[0,1],sex:[{','.join(sorted(set(frame.sex)))}]}}"
+    roles = {"label": "y", "sensitive": "sex", "client": "site"}
+    one, other = (
+        ff.run("privacy=dp", "rounds=1", schema, data=rows, output_dir=tmp_path / name, **roles)
+        for name, rows in {"all": frame, "fewer": frame[1:]}.items()
+    )
+    assert one.config | {"output_dir": None} == other.config | {"output_dir": None}
+    assert any("fingerprint" in note for note in compare([tmp_path]).notes)

@@ -37,6 +37,7 @@ def test_a_concern_gets_a_gap_budget_that_would_remove_it():
         ),
         (["strategy=budget"], "exceeded", 0.02, "strategy.margin=0.35"),
         (["strategy=budget", "strategy.margin=0.6"], "exceeded", 0.02, "postprocess=budget"),
+        (["strategy=budget", "training.finetune_epochs=1"], "exceeded", 0.02, "finetune_epochs=0"),
         # √0.0225 is 0.05 above √0.01, and 0.05 below that is √0.0025.
         (["postprocess=budget"], "exceeded", 0.0225, "bound.local_budget=0.0025"),
         (["postprocess=budget", "bound.unit=gap"], "exceeded", 0.013, "bound.local_budget=0.007"),
@@ -76,3 +77,18 @@ def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
     assert "rounds=60" in summary["diagnosis"][-1]
     for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
         assert "not reached on the training rows" in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("notion", "classes", "ending"),
+    [
+        ("statistical_parity", 3, "decay=0.96"),
+        ("equal_opportunity", 2, "decay=0.96"),
+        ("equal_opportunity", 3, "postprocess=budget"),
+        ("equalized_odds", 3, "postprocess=budget"),
+    ],
+)
+def test_more_rounds_are_advised_only_for_what_prices_steer(notion, classes, ending):
+    audit = {"checks": {}, "concerns": [], "method": {"shortfall": "A budget was not reached."}}
+    settings = load_settings(["strategy=budget", f"notion={notion}"])
+    assert next_step(audit, settings, classes=classes).endswith(ending)

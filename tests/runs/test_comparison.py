@@ -100,3 +100,22 @@ def test_what_is_unsound_is_listed_and_the_rest_is_used(tmp_path):
     shutil.rmtree(tmp_path / "deep")
     with pytest.raises(InputError, match=r"(?s)no finished run.*Disk full"):
         compare([tmp_path])
+
+
+def test_a_default_is_spelled_out_only_where_it_was_swept(tmp_path):
+    def options():
+        comparison = compare([tmp_path])
+        return [(row.method, comparison.options(row)) for row in comparison.rows]
+
+    usual = {"data": {"name": "adult"}, "model": {"name": "mlp"}}
+    made_up_run(tmp_path / "a", **usual)
+    made_up_run(tmp_path / "b", **usual, strategy={"name": "budget"}, training={"epochs": 1})
+    assert options() == [("FedAvg", []), ("budget", ["training.epochs"])]
+    made_up_run(tmp_path / "c", **usual, training={"epochs": 5})
+    assert [keys for _, keys in options()] == [["training.epochs"]] * 3
+
+
+@pytest.mark.parametrize("seeded", [False, True])
+def test_seeded_noise_is_called_not_private(tmp_path, seeded):
+    made_up_run(tmp_path / "a", privacy={"name": "dp", "seeded": seeded})
+    assert ["not private" in note for note in compare([tmp_path]).notes] == [True] * seeded
