@@ -27,7 +27,6 @@ FEDERATIONS = {
     "Adult, iid": "partition=iid",
     "Adult, segregated 0.9": "partition=segregated partition.alpha=0.9",
     "Adult, synergy 0.803": "partition=synergy partition.level=0.803",
-    "Adult, Dirichlet 0.5": "partition=dirichlet partition.clients=5 partition.concentration=0.5",
 }
 ACS = "data=acs_income data.states=[AK,DE,HI,ME,MT,ND,RI,SD,VT,WY]"
 
