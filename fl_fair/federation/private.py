@@ -190,7 +190,8 @@ class Executor:
         from flwr.supercore.runtime import RuntimeHttpClient
 
         _retry_objects_sooner()
-        self._route = address, None, _Caller("The SuperNode", "")
+        # The node closes an idle connection after 5 seconds, which may be just as work ends.
+        self._route = address, None, _Caller("The SuperNode", retries=True)
         proof = SuperExecAuthHttpInterceptor(
             master_secret=secret, protected_methods=["/flwr.proto.Runtime/AcquireTask"]
         )
@@ -222,15 +223,17 @@ class Executor:
 class _Caller:
     """An interceptor of Flower's HTTP clients, which adds the secret and names each failure."""
 
-    def __init__(self, peer: str, secret: str) -> None:
-        self._peer, self._secret = peer, secret
+    def __init__(self, peer: str, secret: str = "", *, retries: bool = False) -> None:
+        self._peer, self._secret, self._retries = peer, secret, retries
 
     def intercept(self, context: Any, call_next: Callable[[Any], httpx.Response]) -> httpx.Response:
         context.request.headers[_SECRET_HEADER] = self._secret
         try:
             try:
                 response = call_next(context)
-            except (httpx.RemoteProtocolError, httpx.ReadError):  # an idle connection was closed
+            except (httpx.RemoteProtocolError, httpx.ReadError):
+                if not self._retries:
+                    raise
                 response = call_next(context)
         except httpx.TransportError as error:
             raise Lost(f"{self._peer} does not answer: {error}.") from None
@@ -240,10 +243,10 @@ class _Caller:
         return response
 
 
-def _connect(kind: Any, address: str, authority: Path | None, *interceptors: Any) -> Any:
+def _connect(kind: Any, address: str, authority: Path | None, caller: _Caller, *proofs: Any) -> Any:
     certificates = None if authority is None else authority.read_bytes()
     with environment(local_flower_switches()):
-        return kind.from_server_address(address, authority is None, certificates, interceptors)
+        return kind.from_server_address(address, authority is None, certificates, [*proofs, caller])
 
 
 def _acquire(client: Any, *kinds: str) -> str:

@@ -66,13 +66,13 @@ def _run_node(
             *("--host", LOOPBACK, "--port", port, "--isolation", "process"),
             *("--superexec-auth-secret-file", write_private(services.scratch / "secret", secret)),
         )
+        pacing = Pacing()
         while not (found := re.search(r"SuperNode ID: \d+\n", node.output())):
             if node.exit_status is not None:
                 return _why_refused(node.output(), node.exit_status)
-            time.sleep(0.25)
+            pacing.sleep(1)
         on_connection()
         say(f"Connected. {found[0].strip()}")
-        pacing = Pacing()
         while node.exit_status is None:
             if token := executor.acquire():
                 try:

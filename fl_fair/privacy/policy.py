@@ -75,12 +75,11 @@ class Policy:
         check_number("delta", self.delta, most=1, above=True)
         for key in self.fixed:
             section, _, option = key.partition(".")
-            known = self._defaults.get(section, KeyError)
             # The options of the other sections depend on the run's choice.
             closed = section in ("split", "training") or (
-                section == "data" and not self.fixed.get("data._target_")
+                section == "data" and option not in _ROLES and not self.fixed.get("data._target_")
             )
-            if known is KeyError or (closed and option not in known):
+            if section not in self._defaults or (closed and option not in self._defaults[section]):
                 raise InputError(f"fixed names {key}, which is no setting of a run.")
 
     @classmethod
@@ -92,7 +91,8 @@ class Policy:
             if not isinstance(values, dict):
                 raise InputError("It must hold lines such as `name: north`.")
             check_format("It", {"format_version": 1} | values, newest=FORMAT_VERSION)
-            keys, known = [key.value for key, _ in yaml.compose(content).value], _KEYS
+            tree: Any = yaml.compose(content)  # which, unlike the values, shows a repeated key
+            keys, known = [key.value for key, _ in tree.value], [each.name for each in fields(cls)]
             for key in keys:
                 if key not in known:
                     raise InputError(
@@ -166,7 +166,10 @@ class Policy:
         """Size a built-in model before it is built. Any other is at least as large as its input."""
         options = {} if settings.model.target else settings.model.options
         last = options.get("outputs", 1 if classes == 2 else classes)
-        widths = map(abs, [options.get("inputs", inputs), *options.get("hidden", ()), last])
+        hidden = options.get("hidden", [])
+        widths = [options.get("inputs", inputs), *(hidden if type(hidden) is list else [0]), last]
+        if not all(type(width) is int and width > 0 for width in widths):
+            raise Refusal(f"model.hidden must be a list of widths, as in [32,32]; got {hidden!r}.")
         self.check_weights(sum((before + 1) * after for before, after in pairwise(widths)))
 
     def check_weights(self, count: int) -> None:
@@ -191,9 +194,6 @@ class Policy:
     @cached_property
     def _defaults(self) -> dict[str, Any]:
         return with_defaults({"data": {"name": self.fixed.get("data.name", "table")}, "model": {}})
-
-
-_KEYS = [entry.name for entry in fields(Policy)]
 
 
 def targets_in(value: object) -> Iterator[str]:

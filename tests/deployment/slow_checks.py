@@ -279,10 +279,12 @@ def test_a_run_outlives_a_killed_site_and_superlink_and_a_silent_network(study, 
 def test_a_site_replaces_a_killed_supernode_and_the_run_does_not_hang(study, tmp_path):
     with Launcher(tmp_path, *study.submit, "rounds=3") as launcher:
         launcher.wait_for_round(1)
+        before = study.log("site-a").count("Connected")
         study.node("site-a").kill()
         assert launcher.finish() == 0, launcher.stderr
     assert "without site-a" in launcher.stderr
-    wait_for(lambda: "Connected" in study.log("site-a").split("is lost")[-1], "a new node")
+    assert study.started["site-a"].poll() is None, study.log("site-a")
+    wait_for(lambda: study.log("site-a").count("Connected") > before, "a new node")
 
 
 def test_real_sites_require_privacy_and_keep_their_total_across_a_restart(study, tmp_path, capsys):

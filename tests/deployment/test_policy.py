@@ -113,7 +113,8 @@ def test_the_log_holds_what_the_server_received(folder):
         ({"inputs": ["job", "income"]}, "", "Use data.use_sensitive=false"),
         ({}, "data.min_count=4", "needs at least 5"),
         ({"max_rounds": 2}, "rounds=3", "max_rounds is 2"),
-        ({}, "model=mlp model.hidden=[99999,99999,-99999]", "max_weights is 1,000,000"),
+        ({}, "model=mlp model.hidden=[99999,99999]", "max_weights is 1,000,000"),
+        ({}, "model=mlp model.hidden=[99999,99999,-99999]", "must be a list of widths"),
         ({}, "+model.inputs=9999999", "max_weights"),
         ({"epsilon": 5}, "", "requires privacy=dp"),
         ({"epsilon": 1}, " ".join(PRIVATE), "total epsilon of 1"),
@@ -141,6 +142,7 @@ def test_a_run_that_breaks_the_policy_is_refused_before_any_row_is_used(
     [
         ({"inputs": ["Job"]}, "data.features=[job] data.use_sensitive=false"),
         ({"fixed": {"data.skip_footer": 3}}, "data.skip_footer=3"),
+        ({"fixed": {"data.bands": None, "split.test": 0.2}}, ""),
         ({"max_weights": 7, "max_rounds": 2}, "rounds=2 strategy=fairfed"),
         ({"send": ["counts", "weights", "score_bins"]}, "postprocess=budget"),
         ({"send": ["counts", "weights", "reports"]}, "strategy=fedfb"),

@@ -102,7 +102,7 @@ def serve(
 ) -> None:
     """Run the server once. `watch` is called at each look for replies."""
     with superlink.serving(_PROJECT) as grid:
-        told = {"nodes": nodes, "resume": resume}
+        told: dict[str, Any] = {"nodes": nodes, "resume": resume}
         context = Context(grid.run.run_id, SERVER_NODE_ID, {}, RecordDict(), told)
         launch.server_app(cast(Grid, _Watched(grid, watch)), context)
 
