@@ -134,7 +134,9 @@ class BudgetTraining(Method):
     def _adapt(self, agreement: float) -> None:
         """Lengthen the step while the prices keep their direction, and shorten it if they turn."""
         step = self.step * (1.5 if agreement > 0 else 0.5 if agreement < 0 else 1)
-        self.step = min(max(step, self.first_step / 10), 2 * self.first_step)
+        # A shared model answers local prices weakly, but personal layers would overshoot.
+        longest = self.first_step * (2 if self.opposed else 8)
+        self.step = min(max(step, self.first_step / 10), longest)
 
 
 class _Deviations:
