@@ -23,7 +23,13 @@ from fl_fair.runs.methods import (
     written_settings,
 )
 from fl_fair.runs.reading import RunFiles, is_finished, kept_counts, read_run
-from fl_fair.runs.summary import delivered_figures, is_number, stored_measures, summary_of
+from fl_fair.runs.summary import (
+    counts_by_stage,
+    delivered_figures,
+    is_number,
+    stored_measures,
+    summary_of,
+)
 
 _SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOINT}
 # Two facts about a run that are treated like settings: whether its figures are those of the
@@ -226,6 +232,8 @@ def _checked(run: RunFiles) -> RunFiles:
         raise InputError(f"It has {len(run.counts)} rounds, which its config does not ask for.")
     if postprocess.get("name") != "none" and not summary.postprocessed:
         raise InputError("It asks for post-processing, and has no figures from it.")
+    if any(each.noise and each.accuracy is None for each in counts_by_stage(run)):
+        raise InputError("Privacy noise hides all its rows, so its figures say nothing.")
     if not _agree(stored_measures(run)[0], kept_counts(run)):
         raise InputError(f"{layout.SUMMARY} does not agree with {layout.COUNTS}.")
     return run

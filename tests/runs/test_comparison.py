@@ -1,7 +1,9 @@
+import json
 import shutil
 
 import pytest
 
+from fl_fair import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.runs.comparison import compare
 from tests.runs.made_up import made_up_run
@@ -119,3 +121,12 @@ def test_a_default_is_spelled_out_only_where_it_was_swept(tmp_path):
 def test_seeded_noise_is_called_not_private(tmp_path, seeded):
     made_up_run(tmp_path / "a", privacy={"name": "dp", "seeded": seeded})
     assert ["not private" in note for note in compare([tmp_path]).notes] == [True] * seeded
+
+
+def test_a_run_that_noise_hides_is_not_called_damaged(tmp_path):
+    made_up_run(tmp_path / "a")
+    table = Counts([[[[1, 0], [0, 1]]] * 2] * 2).with_noise(0.1, seed=0).to_dict()
+    table["noisy_counts"] = [[[[-1, 0], [0, -1]]] * 2] * 2
+    path = made_up_run(tmp_path / "b", seed=1, summary={"format_version": 2})
+    (path / "counts.jsonl").write_text(json.dumps({"round": 1, **table}) + "\n")
+    assert "noise hides" in reasons(compare([tmp_path]))["b"]
