@@ -38,6 +38,7 @@ NOT_RUN = {
         "flwr run examples/sklearn-app": "deployment/slow_checks.py",
     },
     "paper.md": {"fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few"},
+    "start-auditor.md": {"python3 -m venv": "needs a package index; `make skinny-check`"},
     "sweeps.md": {"pip install hydra-submitit": "needs a cluster, and its launcher"},
 }
 SHORT = ["rounds=1", "training.epochs=1", "training.batch_size=512"]

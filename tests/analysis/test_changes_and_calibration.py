@@ -5,7 +5,9 @@ import pytest
 
 import fl_fair as ff
 from benchmarks.measures_simulation import miscalibration, notices
+from fl_fair.analysis.auditing.calibration import calibrate
 from fl_fair.analysis.auditing.changes import find_changes
+from fl_fair.core.score_counts import ScoreCounts
 
 
 def changes(*periods):
@@ -37,3 +39,15 @@ def test_notices_keep_their_error_rates_and_find_what_is_there(epsilon):
     # Nearly half of these scores are in the lowest bin, where the groups' scores differ too.
     assert miscalibration(2, 1_000_000, -4, 0, epsilon, 40, rng) <= 0.12
     assert miscalibration(2, 30_000, 0, 0.4, epsilon, 10, rng) >= 0.9
+
+
+def test_a_group_that_noise_hides_does_not_double_false_alarms_of_calibration():
+    rng, alarms = np.random.default_rng(1), 0
+    bins = np.array([[5, 5, 4, 0], [0, 4, 5, 5]]) / 28
+    chances = np.einsum("z,s,yb->zsyb", [0.7, 0.27, 0.03], np.full(8, 1 / 8), bins)
+    axes = {"groups": (0, 1, 2), "clients": tuple(range(8)), "classes": (0, 1), "pos_label": 1}
+    for seed in range(600):
+        array = rng.multinomial(1500, chances.ravel()).reshape(chances.shape)
+        scores = ScoreCounts(**axes, edges=(0.25, 0.5, 0.75), array=array).with_noise(0.5, seed)
+        alarms += any(each.beyond_noise for each in calibrate(scores, turned=False).groups)
+    assert alarms / 600 <= 0.065

@@ -62,8 +62,10 @@ def calibrate(scores: ScoreCounts, *, turned: bool) -> Calibration:
     own = np.array([cells[:, outcome], total(cells, 1)])  # by [successes or trials, group, bin]
 
     averaged = _against_others(own)
-    compared = int(has_rows(averaged[1][0]).sum())
-    gaps = contrast(*averaged, (1, -1), LEVEL / 2 / (compared if compared > 2 else 1))
+    # Two groups' comparisons mirror each other, unless noise hides a third among "the others".
+    mirrored = np.count_nonzero(total(own[1], 1)) <= 2
+    compared = 1 if mirrored else max(int(has_rows(averaged[1][0]).sum()), 1)
+    gaps = contrast(*averaged, (1, -1), LEVEL / 2 / compared)
     # Groups' scores differ within a bin too, and their outcomes with them. How much that can add
     # shows in what bins of twice the width add.
     coarse = rates_of(*_against_others(np.add.reduceat(own, range(0, own.shape[2], 2), axis=2)))
