@@ -86,7 +86,8 @@ class BudgetTraining(Method):
             self.prices[side][own] = found.repriced(self.prices[side][own], self.step, self.margin)
             self.opposed |= side == "local" and found.are_opposed()
             excess += found.excess()
-            if (check := check_budget(table, counts, budget, side, None)).status == "exceeded":
+            check = check_budget(table, counts, budget, side, None)
+            if check.status == "exceeded" and (counts.noise is None or found.exceed_noise()):
                 missed.append(_miss(side, check))
         self.weights = np.maximum(1 - self._total(), _LEAST_WEIGHT)
         if not self.opposed and counts.noise is None:
@@ -183,13 +184,24 @@ class _Deviations:
         """
         usual = np.copysign(1, (self._rows * self._shifts).sum(axis=0))  # also if they cancel
         against = self._size(self._shifts * (self._shifts * usual < 0)) ** 2
-        chance = chdtri(np.maximum(self._freedom, 1), 0.01 / len(against))
-        if (noise := self._counts.noise) is not None:
-            spread = ratio(
-                self._by_label(noise.variance)[0], self._rows * self._variance, undefined=0
-            )
-            chance = chance * (1 + ratio(self._sum(spread), self._freedom, undefined=0) / 2)
-        return bool((against > np.maximum(self._per_row(chance), self._allowed**2 / 2)).any())
+        chance = self._chance() * (1 + self._noisiness())
+        return bool((against > np.maximum(chance, self._allowed**2 / 2)).any())
+
+    def exceed_noise(self) -> bool:
+        """Whether they are over the budget by more than the privacy noise could make them."""
+        reach = np.sqrt(self._chance() * self._noisiness())
+        return bool((self._size(self._shifts) > self._allowed + reach).any())
+
+    def _chance(self) -> Floats:
+        """The squared size that sampling alone passes once in a hundred times."""
+        return self._per_row(chdtri(np.maximum(self._freedom, 1), 0.01 / len(self._freedom)))
+
+    def _noisiness(self) -> Floats | float:
+        """The variance that privacy noise adds, at most, as a multiple of that of sampling."""
+        if (noise := self._counts.noise) is None:
+            return 0.0
+        spread = ratio(self._by_label(noise.variance)[0], self._rows * self._variance, undefined=0)
+        return ratio(self._sum(spread), self._freedom, undefined=0) / 2
 
     def _sliced(self, table: Table) -> Table:
         tables = information.by_client(table, self._notion, self._counts.positive)

@@ -73,6 +73,22 @@ def test_privacy_noise_neither_picks_a_round_nor_makes_layers_personal():
         assert np.isfinite(steering.weights).all() and (steering.weights > 0).all()
 
 
+@pytest.mark.parametrize("notion", ["statistical_parity", "equalized_odds"])
+@pytest.mark.parametrize(("unit", "limit"), [("bits", 0.001), ("gap", 0.02), ("ratio", 0.95)])
+def test_privacy_noise_alone_is_not_called_a_missed_budget(notion, unit, limit):
+    def misses(counts, epsilon):
+        notions = {"global_notion": notion, "local_notion": notion}
+        for seed in range(20):
+            steering = method(global_budget=limit, local_budget=limit, unit=unit, **notions)
+            steering.observe(counts.with_noise(epsilon, seed), {})
+            yield bool(steering.assess_round()[1])
+
+    fair, unfair = [[400, 100], [100, 400]], [[200, 300], [20, 480]]
+    for epsilon in (0.001, 0.02, 0.1):
+        assert sum(misses(ff.Counts([[fair] * 3, [fair] * 3]), epsilon)) <= 1
+    assert all(misses(ff.Counts([[fair] * 3, [unfair] * 3]), 0.1))
+
+
 def people(*, groups=2, classes=2, opposed=False, rows=4000):
     """The label depends on a merit and on the group, which another column gives away in part."""
     rng = np.random.default_rng(0)
