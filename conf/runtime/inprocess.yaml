@@ -1,2 +1,2 @@
 name: inprocess
-vectorize: true  # train a round's clients together; false trains them one by one
+vectorize: true  # train and evaluate a round's clients together; false asks them one by one

@@ -27,7 +27,7 @@ def with_defaults(config: Mapping[str, Any], *, to_compare: bool = False) -> dic
     filled = copy.deepcopy(dict(config))
     if not all(isinstance(filled.get(key), dict) for key in ("data", "model")):
         return filled
-    primary = dict(_shipped()["config"])
+    primary = dict(_shipped("config"))
     groups = [entry for entry in primary.pop("defaults") if isinstance(entry, dict)]
     _fill(filled, primary, filled)
     for group, choice in (pair for entry in groups for pair in entry.items()):
@@ -39,7 +39,7 @@ def with_defaults(config: Mapping[str, Any], *, to_compare: bool = False) -> dic
 
 def _choice(group: str, name: object) -> dict[str, Any]:
     """The options of a shipped choice, with those of any other that it builds on."""
-    own = dict(_shipped().get(f"{group}/{name}", {}))
+    own = dict(_shipped(f"{group}/{name}"))
     own = dict(own.get(group, own))  # as where a choice changes other keys too
     bases = [_choice(group, base) for base in own.pop("defaults", ()) if isinstance(base, str)]
     return {key: value for options in (*bases, own) for key, value in options.items()}
@@ -58,12 +58,12 @@ def _fill(section: dict[str, Any], defaults: Mapping[str, Any], root: Mapping[st
 
 
 @cache
-def _shipped() -> dict[str, dict[str, Any]]:
-    """The files of `conf/`, by names such as `data/table`."""
-    paths = [
-        path for path in CONF.rglob("*.yaml") if "experiment" not in path.relative_to(CONF).parts
-    ]
-    return {
-        path.relative_to(CONF).with_suffix("").as_posix(): yaml.safe_load(path.read_bytes())
-        for path in paths
-    }
+def _shipped(name: str) -> dict[str, Any]:
+    """The file of `conf/` with a name such as `data/table`. It is empty if there is none."""
+    path = _files().get(name)
+    return {} if path is None else yaml.safe_load(path.read_bytes())
+
+
+@cache
+def _files() -> dict[str, Path]:
+    return {p.relative_to(CONF).with_suffix("").as_posix(): p for p in CONF.rglob("*.yaml")}

@@ -48,7 +48,7 @@ class Cohort:
             sent = [visit.report("after_training") for visit in visits]
         except FlFairError:
             return None
-        if not all(np.isfinite(stack).all() for stack in trained.values()):
+        if not all(np.isfinite([stack.min(), stack.max()]).all() for stack in trained.values()):
             return None
 
         place_of = {node: place for place, node in enumerate(asked)}
