@@ -21,6 +21,7 @@ Counts travel in a `ConfigRecord`, because strategies average whatever is in a `
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -198,11 +199,19 @@ class Introduction:
 
     @classmethod
     def read(cls, reply: Message) -> "Introduction":
-        result = cls(**json.loads(str(reply.content.config_records[_SENDER]["json"])))
+        text = str(reply.content.config_records[_SENDER]["json"])
+        result = cls(**json.loads(text, object_hook=_with_shared_names))
         sizes = (result.training_rows, result.test_rows)
         if not isinstance(result.name, str) or not all(type(n) is int and n >= 0 for n in sizes):
             raise ValueError("its name or its numbers of rows are malformed")
         return result
+
+
+def _with_shared_names(plain: dict[str, Any]) -> dict[str, Any]:
+    """Thousands of clients list the same categories, whose copies would fill a gigabyte."""
+    if isinstance(names := plain.get("categories"), list):
+        plain["categories"] = list(map(sys.intern, names))
+    return plain
 
 
 def reply_to(message: Message, **fields: Any) -> Message:
