@@ -1,6 +1,7 @@
 """Time and memory of `fl-fair run`, with all its analysis, against a stock Flower app and pfl."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import re
@@ -18,6 +19,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
+import fl_fair
 from benchmarks import pfl_environment
 from fl_fair.data.clients import load_clients
 from fl_fair.data.description import describe
@@ -116,10 +118,10 @@ def in_turn(repeats, *runs):
 
 
 def show(title, **costs):
-    print(f"{title:<40}" + "".join(f"{name:>12}" for name in costs))
+    print(f"{title:<40}" + "".join(f"{name:>14}" for name in costs))
     labels = "whole process, s", "a round, s", "memory, MB", "largest resident, MB", "accuracy, %"
     for label, *figures in zip(labels, *map(astuple, costs.values()), strict=True):
-        print(f"  {label:<38}" + "".join(f"{figure:12.3f}" for figure in figures), flush=True)
+        print(f"  {label:<38}" + "".join(f"{figure:14.3f}" for figure in figures), flush=True)
 
 
 def against_others(clients, repeats, arithmetic, pfl_python):
@@ -255,6 +257,8 @@ def main():
     )
     options = parser.parse_args()
 
+    # As installing does for the baselines' code. A checkout may hold no bytecode.
+    compileall.compile_dir(Path(fl_fair.__file__).parent, quiet=1)
     pfl_python, arithmetic = pfl_environment.pfl_python(options.pfl), arithmetic_seconds()
     costs = {
         clients: against_others(
