@@ -135,7 +135,8 @@ def check_budget(
         status = "exceeded" if over[worst] else "unclear"
 
     rows_needed, unproven = None, possible & np.isfinite(limits) & ~(most <= limits)
-    if noise is not None and unproven.any() and status != "exceeded":
+    # Where privacy noise hides all rows, nothing says how many more it would take.
+    if noise is not None and unproven.any() and status != "exceeded" and counts.array.sum() > 0:
         floors = noise.local.site_floors if each_client else noise.test_of(side).floor
         expected = np.where(real, np.fmax(measured - floors * in_bits, least), 0)
         figures = np.array([expected, most, limits])[:, unproven]

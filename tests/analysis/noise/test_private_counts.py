@@ -141,6 +141,13 @@ def test_a_constant_model_is_not_passed_because_noise_fills_its_other_class():
     assert result.outcome == "unproven"
 
 
+def test_no_number_of_rows_is_promised_where_noise_hides_them_all():
+    table = ff.Counts([[[[1, 0], [0, 1]]] * 2] * 2).with_noise(0.1, seed=0).to_dict()
+    found = ff.audit(ff.Counts.from_dict(table | {"noisy_counts": [[[[-1, 0], [0, 0]]] * 2] * 2}))
+    assert found.outcome == "unproven" and "would show" not in found.verdict
+    assert [check.rows_needed for check in found.checks.values()] == [None, None]
+
+
 def test_counts_that_are_all_noise_prove_nothing():
     private = ff.Counts(-np.ones((2, 2, 2, 2)), noise=CellNoise.on_every_cell(0.1, (2, 2, 2, 2)))
     result = ff.audit(private)
