@@ -75,6 +75,7 @@ BUDGETED = {
 # Under synergy the budgets cost over 6 points, and a baseline must be allowed to pay as much.
 ACCURACY_ALLOWANCE = 0.1
 BUDGET = 0.001
+LEAST_DRAWN = 1e-5  # bits, since a logarithmic axis has no zero
 FIGURES = ("accuracy", "global_disparity", "local_disparity")
 
 
@@ -121,7 +122,7 @@ def draw(results):
             for name, figures in methods.items():
                 entry, mean = (BASELINES | BUDGETED)[name], figures.mean(axis=0)
                 axes.plot(
-                    mean[side],
+                    max(mean[side], LEAST_DRAWN),
                     mean[0],
                     entry.marker,
                     color=entry.colour,
@@ -139,7 +140,8 @@ def draw(results):
             for name, figures in methods.items():
                 colour = (BASELINES | BUDGETED)[name].colour
                 ends = figures[:, 0].min(), figures[:, 0].max()
-                axes.vlines(figures[:, side].mean(), *ends, color=colour, alpha=0.3, linewidth=1)
+                at = max(figures[:, side].mean(), LEAST_DRAWN)
+                axes.vlines(at, *ends, color=colour, alpha=0.3, linewidth=1)
         panels[0].set_title(federation, loc="left")
         panels[0].set_ylabel("Accuracy")
     for axes, side in zip(rows[-1], ("Global", "Local"), strict=True):
