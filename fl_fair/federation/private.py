@@ -5,12 +5,14 @@ A simulation imports it too, so what only a deployment needs is imported on use.
 
 import hashlib
 import logging
+import os
 import secrets
 import socket
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -165,8 +167,26 @@ def run_superlink(
 
 
 def run_supernode() -> None:
-    """`flower-supernode`, whose fixed pauses of 3 and 0.5 seconds would be most of a round."""
+    """`flower-supernode`, made fit for an executor that stays.
+
+    Its fixed pauses of 3 and 0.5 seconds would be most of a round. When a run ends while a message
+    arrives, it would leave a task that waits for hours. After an error, it would not exit.
+    """
+    from flwr.supercore.run import RunNotRunningException
     from flwr.supernode.cli import flower_supernode
+
+    loop: Any = sys.modules["flwr.supernode.start_client_internal"]
+    receive = loop._pull_and_store_message
+
+    def plainly(call: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return call(*arguments)
+        except RunNotRunningException:  # Flower cleans up only after an `Exception`.
+            raise RunError("The run has ended.") from None
+
+    def receive_whole(**parts: Any) -> Any:
+        steps = ("pull_object", "confirm_message_received")
+        return receive(**parts | {step: partial(plainly, parts[step]) for step in steps})
 
     class Clock:
         pacing, last = Pacing(), 0.0
@@ -177,9 +197,10 @@ def run_supernode() -> None:
                 self.pacing.wake()
             self.pacing.sleep(seconds)
 
-    vars(sys.modules["flwr.supernode.start_client_internal"])["time"] = Clock()
+    loop.time, loop._pull_and_store_message = Clock(), receive_whole
     _retry_objects_sooner()
     flower_supernode()
+    os._exit(1)
 
 
 class Executor:
@@ -236,7 +257,7 @@ class _Caller:
                     raise
                 response = call_next(context)
         except httpx.TransportError as error:
-            raise Lost(f"{self._peer} does not answer: {error}.") from None
+            raise Lost(f"{self._peer} does not answer: {str(error).rstrip('.')}.") from None
         if response.is_error:
             kind = Lost if response.status_code in (401, 403) else RunError
             raise kind(f"{self._peer} has refused a request: {response.text[:200].rstrip('.')}.")
