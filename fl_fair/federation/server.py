@@ -183,7 +183,7 @@ class Server:
         more = {
             "frozen": self._instructions.frozen,
             "selection": self._selection.state(),
-            "validation": self._validation and self._validation.to_dict(),
+            "validation": self._validation,
             "best": self._best,
             "clients": self._method and self._method.clients_state(),
         }
@@ -191,7 +191,8 @@ class Server:
             "strategy": capture(self._strategy, arrays),
             "clients": self._enrolment.state(),
             "reweighing": self._instructions.reweighing,
-            "more": freeze(more, arrays),
+            # The counts go in whole. Number by number, they would take as long as counting did.
+            "more": freeze(more, arrays, lambda counts: ["value", counts.to_dict()]),
         }
         weights = messages.read_weights(self._arrays)
         return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
