@@ -43,7 +43,8 @@ class FedFB(Method):
     def report(self, client: Client) -> Floats:
         """L, by `[group, label]`."""
         cells = 2 * client.groups + client.labels
-        return np.bincount(cells, client.losses(), 2 * len(client.group_names)).reshape(-1, 2)
+        sums = np.bincount(cells, client.losses(), 2 * len(client.group_names))
+        return sums.astype(np.float64).reshape(-1, 2)
 
     def instruct(self, client: Name) -> Floats | None:
         return self.weights
@@ -51,6 +52,8 @@ class FedFB(Method):
     def weigh(
         self, rows: Mapping[Name, float], reports: Mapping[Name, Any]
     ) -> Mapping[Name, float]:
+        if self.weights is None:
+            return rows
         totals = {
             name: float((self.cells[name] * self.weights).sum()) if name in self.cells else size
             for name, size in rows.items()
@@ -63,7 +66,7 @@ class FedFB(Method):
         self.cells.update(zip(counts.clients, by_client.swapaxes(0, 1), strict=True))
         cells, self.rounds = by_client.sum(axis=1), self.rounds + 1
         seen = cells.any(axis=1)  # a group may have no training rows
-        cells, losses = cells[seen], sum(reports.values())[seen]
+        cells, losses = cells[seen], np.sum(list(reports.values()), axis=0)[seen]
         sizes = cells.sum(axis=1)
         rates = (losses[:, 1] - losses[:, 0] + cells[:, 0]) / sizes
         gaps = rates[0] - rates
