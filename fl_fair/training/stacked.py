@@ -98,7 +98,7 @@ def predict_stacked(
             index = (offsets[:clients, None] + places) * filled
             inputs = torch.from_numpy(cast(Features, rows.features).dense(index)).to(device)
             outputs = _forward(model, [tensor[:clients] for tensor in stacked], inputs)
-            logits[index[filled]] = check_logits(outputs[filled]).numpy()
+            logits[index[filled]] = check_logits(outputs[torch.from_numpy(filled)]).numpy()
             done += len(places)
         yield np.repeat(block, sizes), rows, logits
 
