@@ -39,6 +39,10 @@ NOT_RUN = {
     },
     "paper.md": {"fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few"},
     "start-auditor.md": {"python3 -m venv": "needs a package index; `make skinny-check`"},
+    "start-engineer.md": {
+        "python3 -m venv": "needs a package index",
+        "fl-fair run runtime=processes": "starts real processes; deployment/test_processes.py",
+    },
     "sweeps.md": {"pip install hydra-submitit": "needs a cluster, and its launcher"},
 }
 SHORT = ["rounds=1", "training.epochs=1", "training.batch_size=512"]
