@@ -8,12 +8,13 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import chdir
+from contextlib import chdir, closing
 from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
 import pytest
+from flwr.app import Message, RecordDict
 from flwr.proto.runtime_pb2 import AcquireTaskRequest
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.superlink.routers.control.router import router as control_router
@@ -23,6 +24,7 @@ from fl_fair.cli.main import main
 from fl_fair.federation.credentials import Coordinator, admit, public_key
 from fl_fair.federation.isolation import quiet_ray
 from fl_fair.federation.runtimes._services import Services, free_ports
+from fl_fair.federation.runtimes.sites import _PROJECT, connect
 from tests.deployment import test_flwr_run
 from tests.deployment.federations import (
     CHECKOUT,
@@ -276,6 +278,25 @@ def test_a_run_outlives_a_killed_site_and_superlink_and_a_silent_network(study, 
     assert not ff.load_run(launcher.path).summary["partial_rounds"]
 
 
+def test_a_run_that_ends_while_its_message_arrives_does_not_block_the_next(study, monkeypatch):
+    (log,) = study.folder.glob("site-a.tmp/*/logs/*.log")
+    before = log.read_text().count("Receiving")
+    with (
+        monkeypatch.context() as patch,
+        closing(connect(Coordinator.open(study.folder / "study"))) as superlink,
+        superlink.serving(_PROJECT) as grid,
+    ):
+        patch.setattr("flwr.superlink.grid.http_grid.push_objects", lambda *parts, **more: None)
+        grid.push_messages([Message(RecordDict(), node, "train") for node in grid.get_node_ids()])
+        wait_for(lambda: log.read_text().count("Receiving") > before, "the announcement")
+        time.sleep(4)  # for both executors to take the task
+    for site in SITES[:2]:
+        wait_for(lambda site=site: re.search("whole.*Connected", study.log(site), re.DOTALL), site)
+    run = ["run", *study.submit, "rounds=1", f"output_dir={study.folder}/next"]
+    assert main([*run, "federation.round_timeout=120"]) == 0
+    assert not ff.load_run(study.folder / "next").summary["partial_rounds"]
+
+
 def test_a_site_replaces_a_killed_supernode_and_the_run_does_not_hang(study, tmp_path):
     with Launcher(tmp_path, *study.submit, "rounds=3") as launcher:
         launcher.wait_for_round(1)
@@ -349,7 +370,7 @@ def test_flowers_own_programs_work_with_a_site_which_runs_no_bundle(tmp_path):
     (app := tmp_path / "foreign").mkdir()
     (app / "server.py").write_text(FOREIGN_SERVER)
     # It leaves a file wherever it is imported.
-    (app / "client.py").write_text(f"open({str(tmp_path / 'written')!r}, 'w').close()")
+    (app / "client.py").write_text(f"open({str(tmp_path / 'written')!r}, 'w').close()\napp = None")
     (app / "pyproject.toml").write_text(
         '[project]\nname = "foreign"\nversion = "1.0.0"\n[tool.flwr.app]\npublisher = "other"\n'
         'components = {serverapp = "server:app", clientapp = "client:app"}\n'
@@ -375,6 +396,20 @@ def test_flowers_own_programs_work_with_a_site_which_runs_no_bundle(tmp_path):
     assert "Saved in" in output, output
     expected = one_by_one(tmp_path / "expected", *TABLE, f"data.path={sites}", "rounds=1")
     assert numbers(tmp_path / "run") == numbers(expected.path)
+
+
+def test_a_users_own_model_and_method_reach_the_sites_of_a_rehearsal(tmp_path, monkeypatch):
+    (tmp_path / "own_parts.py").write_text(
+        "import torch, fl_fair\n"
+        "def model(inputs, outputs): return torch.nn.Linear(inputs, outputs)\n"
+        "class Own(fl_fair.Method):\n"
+        "    def report(self, client): return len(client.labels)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    own = ["model=logistic", "model._target_=own_parts.model", "strategy._target_=own_parts.Own"]
+    settings = [*SYNTHETIC, *own, "rounds=2", "postprocess=budget"]
+    assert main(["run", *settings, "runtime=processes", f"output_dir={tmp_path}/run"]) == 0
+    assert numbers(tmp_path / "run") == numbers(one_by_one(tmp_path / "expected", *settings).path)
 
 
 def test_sigterm_keeps_the_finished_rounds_and_leaves_nothing(tmp_path):
