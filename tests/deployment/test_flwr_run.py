@@ -59,6 +59,7 @@ def test_every_key_of_the_run_config_reaches_its_setting():
         "strategy": "fairfed",
         "reweighing": "local",
         "postprocess": "budget",
+        "privacy": "none",
         "rounds": "3",
         "seed": 0,
         "output_dir": "Anna's runs/a=1, (b) ${c}",
