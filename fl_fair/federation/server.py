@@ -13,9 +13,8 @@ from flwr.app.exception import AppExitException
 from flwr.serverapp.strategy import Strategy
 
 from fl_fair.core.budget import client_limits
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
-from fl_fair.core.names import Name, listed, name_order
+from fl_fair.core.names import listed, name_order
 from fl_fair.core.packing import Arrays, freeze, thaw
 from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.core.settings import Settings
@@ -23,6 +22,7 @@ from fl_fair.core.storage import to_json
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
 from fl_fair.federation.cohort import Cohort
+from fl_fair.federation.delivery import Delivery
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
@@ -42,14 +42,11 @@ from fl_fair.federation.supervisor import Evaluation, Supervisor
 from fl_fair.methods._method import Method, overrides
 from fl_fair.privacy.coverage import refuse_uncovered
 from fl_fair.runs import layout
-from fl_fair.runs.advice import next_step, rare_label_advice
-from fl_fair.runs.checkpoint import Checkpoint, pack
+from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.personal import pack_personal
-from fl_fair.runs.reading import read_file, read_run
+from fl_fair.runs.reading import read_file
 from fl_fair.runs.recorder import Recorder, RoundAnalysis
 from fl_fair.runs.round import Round
-from fl_fair.runs.selection import Selection
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import class_weights, reweigh
@@ -99,9 +96,7 @@ class Server:
             )
         self._enrolment = Enrolment(link, self._roster, self._instructions)
         self._cohort = self._find_cohort()
-        self._selection = Selection(settings.training)
-        self._validation: Counts | None = None  # of the model to deliver, as far as it is known
-        self._best: dict[str, Any] | None = None  # what it takes to go back to the best round
+        self._delivery = Delivery(settings, self._analysis, self._method)
         if directory.checkpoint is None:
             self._begin(nodes)
         else:
@@ -109,13 +104,14 @@ class Server:
 
     def run(self, on_round: Callable[[Round], object]) -> None:
         recorder, training = Recorder(self._analysis, self._directory), self._settings.training
-        while self._done < self._settings.rounds and not self._selection.is_exhausted(self._done):
+        selection = self._delivery.selection
+        while self._done < self._settings.rounds and not selection.is_exhausted(self._done):
             try:
                 found = self._play(self._done + 1)
             except AppExitException as refusal:
                 raise RunError(f"{self._strategy_name} stopped the run: {refusal}") from refusal
             self._done += 1
-            self._select(found)
+            self._delivery.offer(self._done, found, self._arrays)
             result = recorder.record(
                 self._done,
                 found.counts,
@@ -125,7 +121,13 @@ class Server:
                 remarks={"method": self._method.about()} if self._method else None,
             )
             on_round(result)
-        self._conclude()
+        self._delivery.conclude(
+            self._directory,
+            self._done,
+            self._arrays,
+            built=get_weights(self._model),
+            postprocessor_for=self._postprocessor,
+        )
 
     def _begin(self, nodes: int | None) -> None:
         settings = self._settings
@@ -158,9 +160,7 @@ class Server:
         more = thaw(state["more"], checkpoint.arrays) if "more" in state else {}
         self._start_from(checkpoint.weights, checkpoint.round, more.get("frozen", ""))
         if more:
-            self._selection = Selection(self._settings.training, **more["selection"])
-            self._validation = more["validation"] and Counts.from_dict(more["validation"])
-            self._best = more["best"]
+            self._delivery.restore(more)
             if self._method:
                 self._method.load_clients_state(more["clients"])
 
@@ -182,9 +182,7 @@ class Server:
         arrays: Arrays = {}
         more = {
             "frozen": self._instructions.frozen,
-            "selection": self._selection.state(),
-            "validation": self._validation,
-            "best": self._best,
+            **self._delivery.state(),
             "clients": self._method and self._method.clients_state(),
         }
         state = {
@@ -196,83 +194,6 @@ class Server:
         }
         weights = messages.read_weights(self._arrays)
         return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
-
-    def _select(self, found: Evaluation) -> None:
-        """Note whether this round is the best so far, and keep its model if that is wanted."""
-        training, validation, better = self._settings.training, found.validation, False
-        if training.validates:
-            if validation is None:
-                raise InputError("The clients have no validation rows. Raise split.validation.")
-            # A round that lacks some clients is judged on other rows than the rest.
-            comparable = not found.attendance.missing or not self._selection.best_round
-            budget = self._analysis.budget_for(validation)
-            better = comparable and self._selection.offer(self._done, validation, budget)
-        # A private run saves its budget for the last round's audit, so a method picks no other.
-        picks = training.keep == "last" and not self._settings.privacy
-        merit = self._method.merit if self._method and picks else None
-        if merit is not None:
-            whole = not found.attendance.missing
-            better = self._best is None or (whole and merit >= self._best["merit"])
-        elif training.keep == "last":
-            self._validation, self._best = validation, None
-            return
-        if better:
-            self._validation = validation
-            self._best = {
-                "round": self._done,
-                "merit": merit,
-                "weights": messages.read_weights(self._arrays),
-                "clients": self._method and self._method.clients_state(),
-                "attendance": found.attendance.to_dict(),
-            }
-
-    def _conclude(self) -> None:
-        """Deliver the last or the best model, with its audit and any rule."""
-        settings, kept = self._settings, self._done
-        all_counts, conclusions = read_run(self._directory.path).counts, dict[str, Any]()
-        if self._best is not None:
-            kept = conclusions["kept_round"] = self._best.get("round", self._selection.best_round)
-            conclusions |= self._analysis.figures(all_counts[kept - 1]) | self._best["attendance"]
-            self._arrays = messages.weights_record(self._best["weights"])
-            if self._method:
-                self._method.load_clients_state(self._best["clients"])
-        if self._method:
-            conclusions["method"] = self._method.about()
-        if self._done < settings.rounds:
-            conclusions["stopped_early"] = True
-        if self._validation is not None:
-            conclusions["validation"] = self._analysis.measures(self._validation)
-        if self._best is not None or self._instructions.frozen:
-            # Whole, so that the stored model does not depend on building its frozen part alike.
-            weights = get_weights(self._model) | messages.read_weights(self._arrays)
-            self._directory.write(layout.MODEL, pack(weights, round=kept))
-
-        counts, postprocessor = all_counts[kept - 1], self._postprocessor(kept)
-        if own := self._personal_models(postprocessor):
-            self._directory.write(layout.PERSONAL, pack_personal(own, round=kept))
-            conclusions["personal_models"] = len(own)
-        scores = None if settings.postprocess else postprocessor.scores_of(counts)
-        delivered = conclusions = conclusions | self._analysis.conclude(counts, scores)
-        if settings.postprocess is not None:
-            result, delivered = postprocessor.run(self._analysis)
-            conclusions["postprocessed"] = delivered
-            for name, text in result.files().items():
-                self._directory.write(name, text)
-        advice = next_step(delivered, settings, classes=len(counts.classes))
-        delivered["diagnosis"].append(rare_label_advice(counts, settings) or advice)
-        self._directory.complete(conclusions | self._encoding.remarks)
-
-    def _personal_models(self, postprocessor: Postprocessor) -> dict[Name, Arrays]:
-        """By client, the weights in which its own model differs. It is empty if none is to save."""
-        method, settings = self._method, self._settings
-        if settings.withholds_finetuned:
-            return {}
-        apart = method.own_weights if method else {}
-        if settings.training.finetune_epochs or (method and overrides(method.method, "prepare")):
-            changed = postprocessor.own_weights(get_weights(self._model))
-        else:
-            changed = {name: {} for name in self._roster.enrolled() if apart}
-        return {name: apart.get(name, {}) | own for name, own in changed.items()}
 
     def _play(self, number: int) -> Evaluation:
         """Train and evaluate once, and return the counts with who was missing."""
@@ -341,7 +262,7 @@ class Server:
         validation = wanted and settings.evaluate_on == "test"
         return replace(self._instructions, round=number, validation_counts=validation)
 
-    def _postprocessor(self, number: int) -> Postprocessor:
+    def _postprocessor(self, number: int, arrays: ArrayRecord) -> Postprocessor:
         def exchange(requests: list[Message]) -> list[Message]:
             return self._link.exchange(self._method.address(requests) if self._method else requests)
 
@@ -353,7 +274,7 @@ class Server:
             encoding=self._encoding,
             # The round seeds the fine-tuning, so each client gets the model that it evaluated.
             instructions=self._instructions_for_figures(number, last=True),
-            arrays=self._arrays,
+            arrays=arrays,
         )
 
     def _connected(self, stage: str) -> list[int]:
