@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 # A command to run the tests and benchmarks under, such as one that cuts off the network.
 ISOLATE ?= $(wildcard ../shared/tools/loopback-only)
 
-.PHONY: demo install test test-slow lint wheel-check skinny-check bench
+.PHONY: demo install test test-quick test-slow lint wheel-check skinny-check bench
 
 demo: $(READY)
 	$(BIN)/fl-fair run
@@ -14,6 +14,10 @@ install: $(READY)
 
 test: $(READY)
 	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+# The lower layers, and what users have stored.
+test-quick:
+	$(MAKE) test TESTS="$(addprefix tests/,core analysis files rules training promises)"
 
 # The checks that take too long for `make test`, such as real clusters and deployments.
 test-slow: $(READY)

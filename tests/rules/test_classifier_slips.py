@@ -148,7 +148,8 @@ def test_equal_small_calls_get_independent_draws(coin, size, tmp_path):
     assert chances(coin, ["b"], [1]) == pytest.approx([0.5])
     coin.save(path := tmp_path / "rule.json")
     restarted = [singly(BudgetClassifier.load(path), size, 1)[0] for _ in range(200)]
-    copied = clone(coin)._adopt(coin.rule_)
+    copied = clone(coin)
+    copied.rule_, copied.classes_ = coin.rule_, coin.classes_
     for decisions in (singly(coin, size), restarted, singly(copied, size)):
         assert np.mean(decisions) == pytest.approx(0.5, abs=0.2)  # 5.6 standard errors
 
