@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fl_fair.analysis.audit import audit_within
-from fl_fair.analysis.bound import bound_within, problem_of
+from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.significance import p_values
-from fl_fair.analysis.solving.solve import excess_load
+from fl_fair.analysis.solving.solve import excess_load, solve_each
 from fl_fair.core.budget import Budget, Family, budget_among
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, SolverError
@@ -46,12 +46,14 @@ class RoundAnalysis:
         )
         # A group-blind rule is no ceiling, since a blind model can still use proxies.
         ceiling = budget if self.family == "derived" else replace(budget, group_blind=False)
+        (best,) = self._best_accuracies(counts, self.family, ceiling)
+        derived, at_own_disparity = self._best_accuracies(counts, "derived", budget, own)
         return {
             **measures.to_dict(),
             **p_values(counts, notion=self.notion, seed=self.seed),
-            "ceiling_accuracy": self._best_accuracy(counts, ceiling, self.family),
-            "derived_accuracy": self._best_accuracy(counts, budget, "derived"),
-            "derived_accuracy_at_own_disparity": self._best_accuracy(counts, own, "derived"),
+            "ceiling_accuracy": best,
+            "derived_accuracy": derived,
+            "derived_accuracy_at_own_disparity": at_own_disparity,
         }
 
     def measures(self, counts: Counts) -> dict[str, Any]:
@@ -68,20 +70,29 @@ class RoundAnalysis:
         """The budget without the limits of clients that did not answer."""
         return budget_among(self.budget, counts.clients)
 
-    def _best_accuracy(self, counts: Counts, budget: Budget, family: Family) -> float | None:
+    def _best_accuracies(
+        self, counts: Counts, family: Family, *budgets: Budget
+    ) -> list[float | None]:
+        """The budgets are solved together, which takes little longer than one of them alone."""
+        empty: list[float | None] = [None] * len(budgets)
         if not counts.has_labels or counts.noise is not None:
-            return None
-        if excess := excess_load(problem_of(counts, family), budget):
-            if not self._warned_of_size:
-                self._warned_of_size.append(excess)
-                message = f"Bounds on accuracy are left empty in rounds of this size. {excess}"
-                warnings.warn(message, FlFairWarning, 2)
-            return None
+            return empty
+        problem = problem_of(counts, family)
+        excess = next(filter(None, (excess_load(problem, budget) for budget in budgets)), None)
         try:
-            return bound_within(counts, budget, family).accuracy
+            if not excess:
+                return [best.accuracy for best in solve_each(problem, budgets)]
         except SolverError as error:
-            warnings.warn(f"This round's {family} bound is left empty. {error}", FlFairWarning, 2)
-            return None
+            if len(budgets) == 1:
+                message = f"This round's {family} bound is left empty. {error}"
+                warnings.warn(message, FlFairWarning, 2)
+        if len(budgets) > 1:  # One budget's trouble must not cost the other its bound.
+            return [self._best_accuracies(counts, family, budget)[0] for budget in budgets]
+        if excess and not self._warned_of_size:
+            self._warned_of_size.append(excess)
+            message = f"Bounds on accuracy are left empty in rounds of this size. {excess}"
+            warnings.warn(message, FlFairWarning, 2)
+        return empty
 
 
 @dataclass

@@ -115,7 +115,7 @@ def test_a_failed_solver_empties_the_bound_and_training_goes_on(tmp_path, monkey
     def fail(*arguments):
         raise SolverError("Nothing worked.")
 
-    monkeypatch.setattr(rounds, "bound_within", fail)
+    monkeypatch.setattr(rounds, "solve_each", fail)
     with pytest.warns(FlFairWarning, match="bound is left empty. Nothing worked"):
         run = small_run(tmp_path)
     assert run.status == "completed"
