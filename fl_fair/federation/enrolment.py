@@ -11,9 +11,11 @@ from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.settings import Participation
 from fl_fair.data.description import ENCODING_FORMAT
 from fl_fair.federation import messages
-from fl_fair.federation.link import WHY_ABSENT, Link
+from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions, Introduction
 from fl_fair.federation.screening import Roster, Screening
+
+_ATTEMPTS = 3
 
 
 class Enrolment:
@@ -32,20 +34,14 @@ class Enrolment:
     ) -> dict[str, Introduction]:
         """Wait for the nodes, and enrol them. `earlier` is the `state()` of a run to continue."""
         wanted = nodes or (len(earlier["rows"]) if earlier else participation.min_clients)
-        connected = self._link.wait_for_nodes(wanted, timeout=participation.node_timeout)
-        if len(connected) < wanted:
-            shortfall = (
-                f"Only {len(connected)} of {wanted} nodes connected within "
-                f"federation.node_timeout={participation.node_timeout:g} seconds"
-            )
-            if len(connected) < participation.min_clients:
-                least = participation.min_clients
-                raise RunError(f"{shortfall}, and at least {least} must. {WHY_ABSENT}.")
-            message = f"{shortfall}. The run goes on without the others. {WHY_ABSENT}."
-            warnings.warn(message, FlFairWarning, 2)
         if earlier:
             self._format = earlier.get("encoding_format", 1)
-        screening = self._ask(connected)
+        for _ in range(_ATTEMPTS):
+            connected = self._wait(wanted, participation)
+            screening = self._ask(connected)
+            # After an outage, a node may look connected just before it starts afresh.
+            if len(connected) < wanted or NODE_LOST not in screening.problems.values():
+                break
         if screening.bad_input:
             raise InputError(screening.explain(screening.bad_input))
         if earlier:
@@ -82,6 +78,20 @@ class Enrolment:
             "rows": self._roster.rows,
             "encoding_format": self._format,
         }
+
+    def _wait(self, wanted: int, participation: Participation) -> list[int]:
+        connected = self._link.wait_for_nodes(wanted, timeout=participation.node_timeout)
+        if len(connected) < wanted:
+            shortfall = (
+                f"Only {len(connected)} of {wanted} nodes connected within "
+                f"federation.node_timeout={participation.node_timeout:g} seconds"
+            )
+            if len(connected) < participation.min_clients:
+                least = participation.min_clients
+                raise RunError(f"{shortfall}, and at least {least} must. {WHY_ABSENT}.")
+            message = f"{shortfall}. The run goes on without the others. {WHY_ABSENT}."
+            warnings.warn(message, FlFairWarning, 3)
+        return connected
 
     def _ask(self, nodes: Iterable[int]) -> Screening[Introduction]:
         self._seen.update(nodes)

@@ -281,6 +281,7 @@ def test_a_run_outlives_a_killed_site_and_superlink_and_a_silent_network(study, 
 def test_a_run_that_ends_while_its_message_arrives_does_not_block_the_next(study, monkeypatch):
     (log,) = study.folder.glob("site-a.tmp/*/logs/*.log")
     before = log.read_text().count("Receiving")
+    seen = {site: len(study.log(site)) for site in SITES[:2]}  # An earlier check may have lost one.
     with (
         monkeypatch.context() as patch,
         closing(connect(Coordinator.open(study.folder / "study"))) as superlink,
@@ -290,8 +291,8 @@ def test_a_run_that_ends_while_its_message_arrives_does_not_block_the_next(study
         grid.push_messages([Message(RecordDict(), node, "train") for node in grid.get_node_ids()])
         wait_for(lambda: log.read_text().count("Receiving") > before, "the announcement")
         time.sleep(4)  # for both executors to take the task
-    for site in SITES[:2]:
-        wait_for(lambda site=site: re.search("whole.*Connected", study.log(site), re.DOTALL), site)
+    back = re.compile("whole.*Connected", re.DOTALL)
+    wait_for(lambda: all(back.search(study.log(s), seen[s]) for s in seen), "the sites' new nodes")
     run = ["run", *study.submit, "rounds=1", f"output_dir={study.folder}/next"]
     assert main([*run, "federation.round_timeout=120"]) == 0
     assert not ff.load_run(study.folder / "next").summary["partial_rounds"]

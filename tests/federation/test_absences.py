@@ -1,8 +1,11 @@
 """Clients whose nodes are not connected for a while."""
 
 import pytest
+from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode
 
-from fl_fair import FlFairWarning
+from fl_fair import FlFairWarning, RunError
+from fl_fair.federation.link import NODE_LOST
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.federation.screening import Roster
 from tests.small_runs import intercept, small_run, stored
@@ -70,6 +73,34 @@ def test_a_client_that_missed_the_start_does_not_block_a_resume(tmp_path, monkey
     with pytest.warns(FlFairWarning, match="'1' was not there when the run began"):
         small_run(tmp_path / "cut", *options, "resume=true")
     assert stored(tmp_path / "cut") == stored(tmp_path / "whole")
+
+
+def lose_first_replies(monkeypatch, *, times):
+    """Answer for every node that it is gone, as a SuperLink does while the nodes restart."""
+    left = dict.fromkeys(range(3), times)
+
+    def lose(reply, client, number):
+        left[client] -= 1
+        if left[client] < 0:
+            return reply
+        return Message(error=Error(ErrorCode.NODE_UNAVAILABLE, NODE_LOST), metadata=reply.metadata)
+
+    intercept(monkeypatch, lose)
+
+
+def test_nodes_that_restart_during_the_enrolment_are_asked_again(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        lose_first_replies(patch, times=0)
+        small_run(tmp_path / "calm")
+    lose_first_replies(monkeypatch, times=2)
+    assert small_run(tmp_path / "shaken").summary["partial_rounds"] == []
+    assert stored(tmp_path / "shaken") == stored(tmp_path / "calm")
+
+
+def test_nodes_that_keep_restarting_end_the_enrolment(tmp_path, monkeypatch):
+    lose_first_replies(monkeypatch, times=1000)
+    with pytest.raises(RunError, match=r"Enrolment: 0 clients.*no longer connected"):
+        small_run(tmp_path)
 
 
 def test_a_client_that_returns_on_a_new_node_keeps_its_name_for_the_training_that_it_missed():
