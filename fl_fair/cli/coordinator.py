@@ -20,6 +20,8 @@ def main(arguments: list[str]) -> int:
     from fl_fair.federation.isolation import LOOPBACK
 
     folder = options.folder.expanduser()
+    if not options.address:  # before a key goes into a mistyped folder
+        coordinator = Coordinator.open(folder)
     for file in options.admit:
         admit(folder, file)
         print(printable(f"Admitted {file.stem}."))
@@ -27,8 +29,6 @@ def main(arguments: list[str]) -> int:
         coordinator = Coordinator.create(folder, options.address, tls=not options.insecure)
     elif options.admit:
         return 0
-    else:
-        coordinator = Coordinator.open(folder)
     sites = len(admitted(folder))
 
     from fl_fair.experiments.run import sigterm_interrupts

@@ -50,9 +50,12 @@ def main(arguments: list[str]) -> int:
     from fl_fair.federation.guard import LOG, Guard
     from fl_fair.federation.resident import attend
 
+    guard = Guard(policy, client_app.app, _note)
     _say(f"The site {policy.name} records what it sends in {policy.folder / LOG}.")
+    if policy.epsilon is not None:
+        _say(f"Its privacy ledger is in {guard.ledger}.")
     with suppress(KeyboardInterrupt), sigterm_interrupts():
-        attend(policy, Guard(policy, client_app.app, _note), _say)
+        attend(policy, guard, _say)
     _say("Stopped.")
     return 0
 

@@ -17,7 +17,7 @@ from fl_fair.core.seeds import generator
 from fl_fair.core.settings import Split
 from fl_fair.data.agreement import check_names
 from fl_fair.data.assembly import assemble, find_roles
-from fl_fair.data.columns import Coded, Columns, PooledColumns
+from fl_fair.data.columns import Coded, Columns, PooledColumns, find_column
 from fl_fair.data.datasets import DataSource
 from fl_fair.data.datasets.table import PluginTable
 from fl_fair.data.declared import assemble_declared, split_each_row
@@ -27,6 +27,9 @@ from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows, split_rows
 from fl_fair.files.header import column_key
 from fl_fair.privacy.coverage import Refusal
+
+# The `labels`, `groups` and `inputs` of a site's policy. `None` allows any.
+Allowed = Mapping[str, Sequence[str] | None]
 
 # The data set that was parsed last, which the next job of a sweep is likely to want again.
 _parsed: dict[Hashable, tuple[dict[str, Dataset], bool]] = {}
@@ -91,21 +94,21 @@ def load_site(
     seed: int,
     evaluate_on: str,
     partition: Component | None = None,
-    inputs: Sequence[str] | None = None,
+    allowed: Allowed | None = None,
     private: bool = False,
 ) -> ClientRows:
     """Load one site from this file alone, whatever `data` says about paths.
 
     The site is called `name`, or else as in a simulation: by the one value in its client column,
     or by its file. Of `partition`, only the column is read, to keep it out of the inputs. In a
-    `private` run, no cell may give the name. A run that would give the model a column outside
-    `inputs` is refused.
+    `private` run, no cell may give the name. A run that would use a column other than the
+    `allowed` ones is refused.
     """
     source = data_source(data)
     roles = _roles(source, partition and _dealer(partition), data, private=private)
     own_name, columns = source.read_site(Path(path).expanduser(), roles, seed=seed)
-    if inputs is not None:
-        _refuse_other_inputs(name or own_name, columns, roles, inputs)
+    if allowed is not None:
+        _refuse_other_columns(name or own_name, columns, roles, allowed)
     dataset = _assemble(columns, roles)
     if len(dataset.client_names) == 1 and not private:
         (own_name,) = dataset.client_names
@@ -119,20 +122,26 @@ def load_site(
     )
 
 
-def _refuse_other_inputs(site: str, columns: Columns, roles: Roles, allowed: Sequence[str]) -> None:
+def _refuse_other_columns(site: str, columns: Columns, roles: Roles, allowed: Allowed) -> None:
     """The reason does not name the columns that the site keeps to itself."""
     try:
-        _, sensitive, _, inputs = find_roles(columns, roles)
+        label, sensitive, _, inputs = find_roles(columns, roles)
     except InputError as error:
         raise Refusal(f"{site}: {error}") from None
-    keys = set(map(column_key, allowed))
-    if others := {name for name in inputs if column_key(name) not in keys}:
-        ways = ["data.features or data.exclude"] * bool(others - set(sensitive))
-        ways += ["data.use_sensitive=false"] * bool(others & set(sensitive))
-        raise Refusal(
-            f"The site {site} refuses. The model would get columns that are not among its "
-            f"policy's inputs, which are {', '.join(allowed)}. Use {', and '.join(ways)}."
-        )
+    present = set(map(column_key, columns.names))
+    for key, used in {"labels": [label], "groups": sensitive, "inputs": inputs}.items():
+        if (names := allowed[key]) is None:
+            continue
+        # A file may have both lab_1 and lab1, and each name stands for one column only.
+        own = [find_column(columns, n, setting=key) for n in names if column_key(n) in present]
+        if others := set(used).difference(own):
+            ways = ["data.features or data.exclude"] * bool(others - set(sensitive))
+            ways += ["data.use_sensitive=false"] * bool(others & set(sensitive))
+            way = ", and ".join(ways) if key == "inputs" else "that spelling"
+            raise Refusal(
+                f"The site {site} refuses. The run would use columns that are not among its "
+                f"policy's {key}, which are {', '.join(names)}. Use {way}."
+            )
 
 
 def data_source(data: Component) -> DataSource:

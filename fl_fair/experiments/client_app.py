@@ -5,6 +5,7 @@ from flwr.clientapp import ClientApp
 from fl_fair.federation import client, messages
 
 app = ClientApp(mods=[client.report_failures])
+app.query(messages.CONSENT)(client.consent)
 app.query(messages.DESCRIBE)(client.introduce)
 app.query(messages.TRAINING_COUNTS)(client.count_training_rows)
 app.query(messages.SCORE_COUNTS)(client.count_scores)

@@ -54,7 +54,8 @@ def _usual(policy: Policy) -> Iterator[str]:
         used = inputs is None or roles["data.sensitive"] in inputs
         fixed = roles | {"data.features": inputs, "data.use_sensitive": used} | fixed
     if policy.epsilon is not None:
-        fixed = {"privacy.name": "dp", "privacy.epsilon": min(policy.epsilon, 1)} | fixed
+        most = {"privacy.epsilon": min(policy.epsilon, 1), "privacy.delta": min(policy.delta, 1e-5)}
+        fixed = {"privacy.name": "dp"} | most | fixed
     for key, value in fixed.items():
         is_choice = key.endswith(".name")
         yield f"{key.removesuffix('.name')}={value}" if is_choice else f"++{key}={_spelled(value)}"

@@ -29,6 +29,13 @@ if TYPE_CHECKING:
     from fl_fair.federation.worker import Visit, Worker
 
 
+def consent(message: Message, context: Context) -> Message:
+    """An empty reply, once the settings and the columns have passed every check."""
+    instructions = Instructions.read(message)
+    open_session(instructions.run, instructions.config).rows(context.node_config)
+    return messages.reply_to(message)
+
+
 def introduce(message: Message, context: Context) -> Message:
     instructions = Instructions.read(message)
     session = open_session(instructions.run, instructions.config)

@@ -38,12 +38,13 @@ class Enrolment:
             self._format = earlier.get("encoding_format", 1)
         for _ in range(_ATTEMPTS):
             connected = self._wait(wanted, participation)
+            if self._instructions.account and not earlier:
+                self._ask_consent(connected)
             screening = self._ask(connected)
             # After an outage, a node may look connected just before it starts afresh.
             if len(connected) < wanted or NODE_LOST not in screening.problems.values():
                 break
-        if screening.bad_input:
-            raise InputError(screening.explain(screening.bad_input))
+        _stop_on_bad_input(screening)
         if earlier:
             self._digests = dict(earlier["digests"])
             strangers = self._strangers(screening)
@@ -93,6 +94,11 @@ class Enrolment:
             warnings.warn(message, FlFairWarning, 3)
         return connected
 
+    def _ask_consent(self, nodes: list[int]) -> None:
+        """A private introduction spends ε, which a run that another site refuses would waste."""
+        replies = self._link.exchange(messages.query(messages.CONSENT, nodes, self._instructions))
+        _stop_on_bad_input(Screening(nodes, replies, id, self._roster))
+
     def _ask(self, nodes: Iterable[int]) -> Screening[Introduction]:
         self._seen.update(nodes)
         wanted = replace(self._instructions, encoding=json.dumps({"format_version": self._format}))
@@ -117,6 +123,12 @@ class Enrolment:
         for node, entry in screening.accepted.items():
             self._roster.enrol(node, entry.name, entry.test_rows)
             self._digests[entry.name] = _digest(entry)
+
+
+def _stop_on_bad_input(screening: Screening[Any]) -> None:
+    screening.stop_if_refused()
+    if screening.bad_input:
+        raise InputError(screening.explain(screening.bad_input))
 
 
 def _digest(introduction: Introduction) -> str:

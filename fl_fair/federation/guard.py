@@ -24,13 +24,21 @@ from fl_fair.federation import messages, site
 from fl_fair.federation.messages import Instructions
 from fl_fair.files.header import column_key
 from fl_fair.privacy.coverage import Refusal
-from fl_fair.privacy.policy import COUNTS, PERSONAL_WEIGHTS, REPORTS, SCORE_BINS, WEIGHTS, Policy
+from fl_fair.privacy.policy import (
+    COLUMN_KEYS,
+    COUNTS,
+    PERSONAL_WEIGHTS,
+    REPORTS,
+    SCORE_BINS,
+    WEIGHTS,
+    Policy,
+)
 
 LOG = "sent.jsonl"
-_DESCRIBE = f"query.{messages.DESCRIBE}"
+_OPENING = (f"query.{messages.CONSENT}", f"query.{messages.DESCRIBE}")
 # What the reply to each message holds. A message that is not here is refused.
 _KINDS = {
-    _DESCRIBE: COUNTS,
+    **dict.fromkeys(_OPENING, COUNTS),
     f"query.{messages.TRAINING_COUNTS}": COUNTS,
     MessageType.EVALUATE: COUNTS,
     MessageType.TRAIN: WEIGHTS,
@@ -55,10 +63,18 @@ class Guard:
         self._admitted: dict[int, tuple[str, str]] = {}
         # By token and type of message: digests of the requests that were answered.
         self._answered: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self.ledger = last = self._node_config[site.LEDGER]
         with suppress(FileNotFoundError), self._log.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError):  # cut short by a crash, and so never sent
-                    self._count(json.loads(line))
+                    self._count(entry := json.loads(line))
+                    last = entry.get("ledger", last)
+        if policy.epsilon is not None and policy.ledger is None and last != self.ledger:
+            raise InputError(
+                f"This site's privacy ledger was in {last}, and would now start afresh in "
+                f"{self.ledger}, as when the data has moved. If the rows are the same, add "
+                f"`ledger: {json.dumps(last)}` to the policy. If not, name a new folder there."
+            )
 
     def __call__(self, message: Message, context: Context) -> Message:
         time = datetime.now(UTC).isoformat(timespec="seconds")
@@ -75,10 +91,10 @@ class Guard:
             if not known:
                 logging.getLogger(__name__).exception("A message cannot be checked.")
             reason = str(error) if known else "The message is malformed."
-            reply = messages.error_reply(
-                message, f"The site {self._policy.name} refuses. {reason}", bad_input=True
-            )
+            reply = messages.refusal(message, self._policy.name, reason)
         entry |= {"error": reply.error.reason} if reply.has_error() else {"sent": _shown(reply)}
+        if "sent" in entry and messages.is_private(message):
+            entry["ledger"] = self.ledger
         try:
             with self._log.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(entry) + "\n")
@@ -105,7 +121,7 @@ class Guard:
         if kind not in _KINDS:
             raise Refusal(f"It answers no message of the type {kind!r}.")
         policy.check_kind(_KINDS[kind], f"the message {kind}")
-        if kind != _DESCRIBE:
+        if kind not in _OPENING:
             _check_size(policy, settings, message, told)
             if len(self._answered[told.run, kind] | {request}) > policy.max_rounds:
                 raise Refusal(
@@ -148,7 +164,7 @@ def node_config(policy: Policy) -> dict[str, Any]:
         site.DATA_PATH: str(policy.data),
         site.NAME: policy.name,
         site.LEDGER: str(policy.ledger or site.usual_ledger(policy.data)),
-        site.INPUTS: policy.columns("inputs"),
+        site.ALLOWED: {key: policy.columns(key) for key in COLUMN_KEYS},
     }
 
 

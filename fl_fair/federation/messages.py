@@ -4,6 +4,7 @@ Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `C
 
 | Message | Reply |
 | --- | --- |
+| `query.consent`, before a private run | nothing, unless the client refuses the run |
 | `query.describe` | the client's name, its numbers of rows, and aggregates of its training rows |
 | `query.training_counts` | the counts of its training rows |
 | `train` | its name, its weights, and its number of training rows |
@@ -39,6 +40,7 @@ from fl_fair.privacy.accounting import Guarantee
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Paid
 
+CONSENT = "consent"
 DESCRIBE = "describe"
 TRAINING_COUNTS = "training_counts"
 SCORE_COUNTS = "score_counts"
@@ -66,6 +68,7 @@ _PUBLIC = ("name",)
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
 # The records that a legacy client fails to find in a message, and those that it replies with.
 _LEGACY_RECORD = re.compile(r"\b(fit|evaluate)(ins|res)\.(parameters|config|status)\b")
+_REFUSAL = re.compile(r"The site (.+?) refuses\. (.*)", re.DOTALL)
 # Flower's own error codes are small numbers.
 _BAD_INPUT, _FAILED = 1002, 1001
 
@@ -352,6 +355,17 @@ def read_rule_part(message: Message) -> NDArray[np.float64]:
 
 def error_reply(message: Message, reason: str, *, bad_input: bool) -> Message:
     return Message(Error(_BAD_INPUT if bad_input else _FAILED, reason), reply_to=message)
+
+
+def refusal(message: Message, site: str, reason: str) -> Message:
+    """The answer to a message that a site's policy forbids."""
+    return error_reply(message, f"The site {site} refuses. {reason}", bad_input=True)
+
+
+def read_refusal(reply: Message) -> tuple[str, str] | None:
+    """The site's name and its reason, if the reply is a `refusal`."""
+    found = reply.has_error() and _REFUSAL.fullmatch(reply.error.reason or "")
+    return (found[1], found[2]) if found else None
 
 
 def is_from_legacy_client(reply: Message) -> bool:

@@ -1,5 +1,6 @@
 """A site that stays up: a SuperNode which runs nothing, and the executor that answers for it."""
 
+import math
 import re
 import secrets
 import time
@@ -18,6 +19,7 @@ from fl_fair.privacy.policy import Policy
 
 # A SuperLink takes a minute to miss a node that died, and refuses its key until then.
 _PATIENCE = 90
+_SILENCE = 20  # seconds without a connection, after which the staff get a hint
 _LAUNCH = f"from {run_supernode.__module__} import run_supernode; run_supernode()"
 
 
@@ -66,10 +68,16 @@ def _run_node(
             *("--host", LOOPBACK, "--port", port, "--isolation", "process"),
             *("--superexec-auth-secret-file", write_private(services.scratch / "secret", secret)),
         )
-        pacing = Pacing()
+        pacing, hint_at = Pacing(), time.monotonic() + _SILENCE
         while not (found := re.search(r"SuperNode ID: \d+\n", node.output())):
             if node.exit_status is not None:
                 return _why_refused(node.output(), node.exit_status)
+            if time.monotonic() >= hint_at:
+                hint_at = math.inf
+                say(
+                    f"{policy.superlink} has not answered yet, and the site keeps trying. Check "
+                    "that the coordinator runs, the policy's superlink and tls, and any firewall."
+                )
             pacing.sleep(1)
         on_connection()
         say(f"Connected. {found[0].strip()}")

@@ -129,8 +129,23 @@ class Screening(Generic[T]):
             del self.accepted[node]
             self.problems[node] = problem
 
+    def stop_if_refused(self) -> None:
+        """A site whose policy forbids this run would miss every round, so the run ends."""
+        sites = defaultdict(list)
+        for site, reason in sorted(filter(None, map(messages.read_refusal, self.replies.values()))):
+            sites[reason].append(site)
+        if sites:
+            raise InputError(
+                " ".join(
+                    " ".join([*(f"The site {site} refuses." for site in names), reason])
+                    for reason, names in sites.items()
+                )
+            )
+
     def conclude(self, stage: str, *, minimum: int) -> None:
         """Warn of the clients that are left out, or fail if too few remain."""
+        if minimum:
+            self.stop_if_refused()
         if len(self.accepted) < minimum:
             all_input = self.problems and self.problems.keys() == self.bad_input.keys()
             causes = self.explain(self.problems) or f"The others are not connected. {WHY_ABSENT}."

@@ -15,7 +15,7 @@ import numpy as np
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.laplace import discrete_laplace
 from fl_fair.core.settings import Settings
-from fl_fair.data.clients import data_source, load_clients, load_site
+from fl_fair.data.clients import Allowed, data_source, load_clients, load_site
 from fl_fair.data.columns import FileColumns
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
@@ -29,7 +29,7 @@ from fl_fair.privacy.plan import size_cost
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
 DATA_PATH, NAME, LEDGER = "data-path", "name", "ledger"
 PARTITION_ID, NUM_PARTITIONS = "partition-id", "num-partitions"
-INPUTS = "inputs"  # from a site's policy: the only columns that a model may get
+ALLOWED = "allowed"  # from a site's policy: its labels, groups and inputs
 
 
 class Session:
@@ -45,8 +45,8 @@ class Session:
         """A node with a file of its own reads that file, whatever the server says about paths."""
         if DATA_PATH in node_config:
             name = node_config.get(NAME)
-            path, inputs = str(node_config[DATA_PATH]), node_config.get(INPUTS)
-            return self._site(path, None if name is None else str(name), inputs)
+            path, allowed = str(node_config[DATA_PATH]), node_config.get(ALLOWED)
+            return self._site(path, None if name is None else str(name), allowed)
         if PARTITION_ID not in node_config:
             raise InputError(
                 f"The node's --node-config needs {DATA_PATH}, the site's own file, "
@@ -113,7 +113,7 @@ class Session:
             return {}
         return {name: Path(table.origin) for name, table in tables.items()}
 
-    def _site(self, path: str, name: str | None, inputs: Sequence[str] | None) -> ClientRows:
+    def _site(self, path: str, name: str | None, allowed: Allowed | None) -> ClientRows:
         if (path, name) not in self._sites:
             settings = self.settings
             _check_header_can_be_told(settings.data.options)
@@ -126,7 +126,7 @@ class Session:
                     seed=settings.seed,
                     evaluate_on=settings.evaluate_on,
                     partition=settings.partition,
-                    inputs=inputs,
+                    allowed=allowed,
                     private=settings.privacy is not None,
                 )
             except CellError as error:

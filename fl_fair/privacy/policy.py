@@ -33,6 +33,7 @@ _ROLES = (
 _SITES_OWN = {"partition.column": None, "training.threads": 1, "training.device": "cpu"}
 
 Columns = str | list[str | int]
+COLUMN_KEYS = ("labels", "groups", "inputs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +67,10 @@ class Policy:
             raise InputError("It needs data, the site's own file, and then no partition.")
         if self.tls == (self.certificate is None):
             raise InputError("It needs certificate, the coordinator's ca.crt, or else tls: false.")
+        for key in ("labels", "groups"):
+            # A file's header is found by these names, so a run's own could pick a person's row.
+            if self.columns(key) is None:
+                raise InputError(f"{key} must list its columns. Only inputs can be {ANY}.")
         for kind in self.send:
             check_choice("Each entry of send", kind, KINDS)
         for key in ("min_count", "max_rounds", "max_weights"):
@@ -81,6 +86,8 @@ class Policy:
             )
             if section not in self._defaults or (closed and option not in self._defaults[section]):
                 raise InputError(f"fixed names {key}, which is no setting of a run.")
+            if not option and isinstance(self._defaults[section], Mapping):
+                raise InputError(f"fixed names the group {key}. Name one key, as in model.name.")
 
     @classmethod
     def read(cls, path: Path) -> "Policy":
@@ -115,7 +122,7 @@ class Policy:
         return replace(policy, **paths)
 
     def columns(self, key: str) -> list[str] | None:
-        """The `labels`, `groups` or `inputs`, or `None` if any will do."""
+        """The `labels`, `groups` or `inputs`, or `None` if any input will do."""
         given = getattr(self, key)
         if isinstance(given, str):
             return None if given == ANY else [given]

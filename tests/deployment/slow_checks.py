@@ -336,6 +336,15 @@ def test_a_site_fails_on_another_coordinators_certificate(study, tmp_path):
     assert site.exit_status == 1 and "not signed by the policy's certificate" in output
 
 
+def test_a_site_that_reaches_nobody_says_what_to_check(tmp_path):
+    own = {"superlink": f"127.0.0.1:{free_ports(1)[0]}", "certificate": None, "tls": False}
+    with Services() as services:
+        policy = write_policy(write_sites(tmp_path), "site-a", **own)
+        site = services.python("site", "-m", "fl_fair", "site", policy)
+        wait_for(lambda: site.check_running() or "superlink and tls" in site.output(), "the hint")
+        assert site.exit_status is None
+
+
 def test_sigterm_stops_sites_and_coordinator_with_nothing_left(study):
     for name in (*SITES[:2], "superlink"):
         family = (process := study.started[name]).children(recursive=True)

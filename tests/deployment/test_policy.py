@@ -6,7 +6,9 @@ import uuid
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+import yaml
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 import fl_fair as ff
@@ -26,6 +28,7 @@ from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.privacy.policy import Policy
 from tests.deployment.federations import (
     SCHEMA,
+    SITES,
     TABLE,
     write_policy,
     write_sites,
@@ -174,6 +177,75 @@ def test_the_total_epsilon_lasts_across_runs_and_restarts(folder):
     assert ff.load_run(last).summary["privacy"]["epsilon"] == 1
 
 
+def test_moving_the_data_does_not_reset_the_total_epsilon(folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    Site(folder, epsilon=3, ledger=None).run(*PRIVATE)
+    moved = folder.rename(tmp_path / "moved")
+    with pytest.raises(ff.InputError, match="would now start afresh") as refusal:
+        Site(moved, epsilon=3, ledger=None)
+    advised = yaml.safe_load(str(refusal.value).split("`")[1])
+    with pytest.raises(ff.InputError, match="spent 2 of the total epsilon of 3"):
+        Site(moved, epsilon=3, **advised).run(*PRIVATE)
+
+
+def run_together(folder, policies, *overrides):
+    """A run at one site for each of these changes to the policy."""
+    guards = []
+    for name, changes in zip(SITES, policies, strict=False):
+        policy = Policy.read(write_policy(folder, name, **changes))
+        policy.folder.mkdir(exist_ok=True)
+        guards.append(Guard(policy, client_app.app, id))
+
+    def app(message, context):
+        return guards[context.node_config["partition-id"]](message, context)
+
+    token, nodes = uuid.uuid4().hex, len(guards)
+    assignment = Assignment(
+        settings=load_settings([*RUN, *overrides]),
+        path=folder / token,
+        token=token,
+        nodes=nodes,
+        report=False,
+        on_round=id,
+    )
+    serve(InProcessGrid(app, nodes), assignment)
+    return ff.load_run(folder / token)
+
+
+@pytest.mark.parametrize("strict", [{"max_rounds": 1}, {"inputs": ["job", "sex"]}])
+def test_a_run_that_one_site_refuses_spends_nothing_at_the_others(folder, strict):
+    with pytest.raises(ff.InputError, match="site-b refuses"):
+        run_together(folder, [{"epsilon": 2}, strict], *PRIVATE, "rounds=2")
+    assert run_together(folder, [{"epsilon": 2}, {}], *PRIVATE).status == "completed"
+
+
+def test_a_late_refusal_stops_the_run_and_names_every_site_with_the_reason_once(folder):
+    small = {"max_weights": 6}
+    with pytest.raises(ff.InputError, match=r"site-a refuses.*site-c refuses") as refusal:
+        run_together(folder, [small, {}, small])
+    assert str(refusal.value).count("max_weights is 6") == 1
+
+
+@pytest.mark.parametrize(
+    ("twin", "override", "key"),
+    [
+        ("J_ob", "data.features=[J_ob]", "inputs"),
+        ("Approved", "data.label=Approved data.features=[job]", "labels"),
+        ("Sex", "data.sensitive=Sex data.features=[job] data.use_sensitive=false", "groups"),
+    ],
+)
+def test_an_allowed_name_does_not_let_in_a_column_that_is_spelled_nearly_alike(
+    folder, twin, override, key
+):
+    rows = pd.read_csv(folder / "site-a.csv")
+    rows.assign(**{twin: np.arange(len(rows)) % 2}).to_csv(folder / "site-a.csv", index=False)
+    site = Site(folder)
+    with pytest.raises(ff.InputError, match=f"site-a refuses.*not among its policy's {key}"):
+        site.run(*override.split())
+    assert not any("sent" in entry for entry in site.entries)
+    assert ff.load_run(site.run("data.features=[job]")).status == "completed"
+
+
 def test_two_open_runs_cannot_pass_the_total_together(folder):
     site = Site(folder, epsilon=3)
     told, weights = site.enrol(*PRIVATE, account="a" * 32)
@@ -238,6 +310,9 @@ def test_nothing_is_sent_that_cannot_be_logged(folder):
         ({"epsilon": 1}, "epsilon: 9", "gives epsilon twice"),
         ({}, "epsilon:", "gives epsilon no value"),
         ({"inputs": None}, "", "inputs must be set"),
+        ({"labels": "any"}, "", "labels must list its columns"),
+        ({"groups": "any"}, "", "groups must list its columns"),
+        ({"fixed": {"model": "logistic"}}, "", "as in model.name"),
         ({"certificate": None}, "", "needs certificate"),
         ({"send": ["rows"]}, "", "must be one of counts, weights"),
         ({"max_rounds": 0}, "", "max_rounds must be a whole number"),
@@ -266,7 +341,7 @@ def test_a_dry_run_shows_each_reply_and_leaves_no_trace(folder, capsys):
     assert main(["site", str(path), "--dry-run", "data.features=[income]"]) == 2
     assert "'income' among its inputs" in capsys.readouterr().err
 
-    write_policy(folder, "site-a", epsilon=1)
+    write_policy(folder, "site-a", epsilon=1, delta=1e-6)
     for _ in range(2):
         assert main(["site", str(path), "--dry-run", SCHEMA]) == 0
     assert "fl-fair.spent" in capsys.readouterr().out
@@ -292,6 +367,8 @@ def test_the_coordinators_mistakes_are_named(folder, monkeypatch, capsys):
         if site == "site-b":
             assert main(["coordinator", "study", "--admit", "north.pub"]) == 0
             capsys.readouterr()
+    fails("coordinator studdy --admit north.pub", "not a coordinator's folder")
+    assert not (folder / "studdy").exists()
     fails("coordinator study --admit north.pub", "holds another key")
     fails("coordinator study --admit site-a.state/key", "is not what `fl-fair site")
     fails(f"{run} runtime.folder=study", "Is `fl-fair coordinator study` running?", status=1)

@@ -56,6 +56,9 @@ def test_every_field_of_every_message_is_in_the_ledger_or_public(tmp_path, monke
 
     def check(reply, client, number):
         kind, content = reply.metadata.message_type, dict(copy.deepcopy(reply.content))
+        if kind == "query.consent":
+            assert list(map(dict, content.values())) == [{"epsilon": 0, "delta": 0}]
+            return reply
         assert dict(content.pop("fl-fair.spent")) == account(tmp_path, client)["spent"]
         rows = on_record(client, "size", 0)[1]["rows"][0]
         if kind == "query.describe":

@@ -15,6 +15,7 @@ import psutil
 import yaml
 
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.data.clients import data_source
 from fl_fair.federation.credentials import Coordinator, admit, public_key
 from fl_fair.federation.isolation import LOOPBACK, environment
 from fl_fair.federation.private import SuperLink
@@ -110,11 +111,14 @@ def _policy(
             "ledger": str(launch.path.absolute() / layout.LEDGERS / str(position)),
         }
     sections = ("data", "partition", "training")
+    conventions = data_source(launch.settings.data).roles().conventions
     return {
         **rows,
         "superlink": coordinator.address,
         **({"certificate": str(coordinator.authority)} if coordinator.tls else {"tls": False}),
-        **dict.fromkeys(("labels", "groups", "inputs"), ANY),
+        "labels": [conventions.label],
+        "groups": list(conventions.sensitive),
+        "inputs": ANY,
         **dict.fromkeys(("max_rounds", "max_weights"), sys.maxsize),
         "send": list(KINDS),
         "min_count": 1,
