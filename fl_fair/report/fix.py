@@ -1,11 +1,13 @@
 """What a rule changes on the rows that it was fitted on: as plain data, and in the terminal."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fl_fair.analysis.auditing import wording
+from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.cells import cells_of, rates_of
 from fl_fair.analysis.information import client_gaps
 from fl_fair.analysis.measures import measure, selection_rates
@@ -19,6 +21,7 @@ from fl_fair.report.terminal import print_tables
 from fl_fair.rules.rule import Rule
 
 _STAGES = ("before", "after")
+_WORST = "worst_client_disparity"  # given only where a budget limits it
 _Shown = Callable[[float | None], str]
 
 
@@ -35,6 +38,7 @@ _FIGURES: dict[str, tuple[str, _Shown]] = {
     "worst_client_gap": ("Worst client's gap (points)", points),
     "global_disparity": ("Global disparity (bits)", bits),
     "local_disparity": ("Local disparity (bits)", bits),
+    _WORST: ("Worst client's disparity (bits)", bits),
 }
 
 
@@ -50,7 +54,11 @@ def _figures(counts: Counts, budget: Budget) -> dict[str, Any]:
     figures = {
         key: getattr(local if key.startswith(("local", "worst")) else overall, key)
         for key in _FIGURES
+        if key != _WORST
     }
+    if budget.unit == "bits" and budget.worst_client:
+        alike = replace(budget, local_budget=0.0)
+        figures[_WORST] = check_budget(counts.array, counts, alike, "local", None).measured
     cells, positive = cells_of(counts), counts.positive
     by_group, by_client = cells.sum(axis=1), cells.sum(axis=0)
     others = np.delete(by_group, positive, axis=1).sum(axis=1, keepdims=True)
@@ -88,7 +96,7 @@ def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
             + [shown(limit) if isinstance(limit := limits.get(key), float) else ""],
         )
         for key, (title, shown) in _FIGURES.items()
-        if several or not key.startswith(("local", "worst"))
+        if key in found["after"] and (several or not key.startswith(("local", "worst")))
     ]
     selected = wording.rate_name(counts, good)
     rates = {

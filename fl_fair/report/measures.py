@@ -80,7 +80,7 @@ def sites_table(audit: Findings, most: int) -> TextTable:
 
 def impact_meaning(audit: Findings, unknown_rows: int | None = None) -> str:
     other = "the best-off group" if audit.reference is None else group(audit.reference)
-    text = f"The impact ratio is a group's rate divided by that of {other}."
+    text = f"The impact ratio is a group's rate divided by that of {other}, rounded down."
     if any(f"{_CLEARLY_UNDER}?" in remarks(row, Counter()) for row in audit.impact):
         text += " A question mark means that the true ratio could be four fifths or more."
     if unknown_rows:

@@ -37,7 +37,7 @@ def check_claim(path: Path, config: Mapping[str, Any], *, resume: bool) -> dict[
     if not resume:
         raise InputError(
             f"{path} already holds a run, which is never overwritten. "
-            "Choose another output_dir, or add resume=true to continue it."
+            "Choose another output_dir, or add resume=true to continue it with the same settings."
         )
     summary = read_summary(path)
     if summary["rounds"]:

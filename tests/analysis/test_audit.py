@@ -83,6 +83,22 @@ def test_the_client_that_drives_it_is_named_and_comes_first():
 
 
 @pytest.mark.parametrize(
+    ("unit", "limit", "worst"), [("ratio", 0.8, 0.4), ("gap", 0.05, 0.3), ("bits", 0.005, 0.07310)]
+)
+def test_the_worst_client_is_the_furthest_over_even_if_only_another_is_proven_so(
+    unit, limit, worst
+):
+    # Big selects 35% and 50% of 4,000 each. Small selects 20% and 50% of 20 each, which in bits is
+    # H(0.35) - (H(0.2) + H(0.5)) / 2.
+    table = [[[[2600, 1400]], [[16, 4]]], [[[2000, 2000]], [[10, 10]]]]
+    counts = Counts(table, clients=["big", "small"])
+    budget = {"global_budget": None, "local_budget": limit, "worst_client": True}
+    check = audit(counts, unit=unit, **budget).checks["local"]
+    assert (check.client, check.measured) == ("small", pytest.approx(worst, abs=1e-5))
+    assert (check.status, check.clients_over) == ("exceeded", ("big",))
+
+
+@pytest.mark.parametrize(
     ("budget", "status", "over"),
     [
         ({"local_budget": 0.04}, "met", ()),

@@ -1,5 +1,7 @@
 """The first screen's sentences, on tables that are small enough to check by hand."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -85,9 +87,19 @@ def test_the_cost_is_given_in_people():
     # Every decision is right, and equal rates overrule 200 of each 1,000 in one group.
     counts = Counts([[[[80_000, 0], [0, 20_000]]], [[[60_000, 0], [0, 40_000]]]])
     over = " ".join(opening.action(audit(counts, global_budget=0, local_budget=0)))
-    assert "from 100.0% to no less than 90.0%" in over and "20,000 more wrong" in over
+    # The price is cross-fitted, and so a hair above those 20,000. A limit is rounded outwards.
+    assert "from 100.0% to no less than 89.9%" in over and "at most 21,000 more wrong" in over
     concern = " ".join(opening.action(audit(counts, **LOOSE)))
     assert "20,000 of the 200,000 decisions" in concern and "at most 10.0 points" in concern
+
+
+def test_a_limit_on_the_cost_is_rounded_so_that_it_stays_true():
+    # Narrowing the gap from 30 points to 5.7 overrules 2,430 right decisions, which leaves 87.85%.
+    counts = Counts([[[[8000, 0], [0, 2000]]], [[[5000, 0], [0, 5000]]]])
+    result = audit(counts, unit="gap", global_budget=0.057, local_budget=None)
+    text = " ".join(opening.action(result))
+    least, most = re.search(r"no less than (.*)%: at most (.*) more", text).groups()
+    assert 87.7 <= float(least) <= 87.85 and most == "2,500"
 
 
 @pytest.mark.parametrize("notion", NOTIONS)

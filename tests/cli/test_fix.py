@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fairlearn.metrics import demographic_parity_difference, demographic_parity_ratio
+from sklearn.metrics import mutual_info_score
 
 import fl_fair as ff
 from tests.cli.predictions import command, predictions
@@ -76,6 +77,18 @@ def test_the_sites_rule_is_that_of_the_pooled_rows_and_does_what_it_says(capsys,
         frame["score"], sensitive_features=frame["sex"], clients=frame["site"]
     )
     assert (same.astype(int) == out["prediction"]).all()
+
+
+def test_a_worst_client_budget_in_bits_is_shown_beside_the_figure_that_it_limits(capsys):
+    frame, _ = counted(capsys)
+    budget = "--worst-client --local-budget 0.002 --global-budget none"
+    line = f"fix a.json b.json c.json {budget} -o rule.json --overwrite"
+    said = command(capsys, f"{line} --json").json
+    nats = [mutual_info_score(own["sex"], own["p"]) for _, own in frame.groupby("site")]
+    figures = [said[stage]["worst_client_disparity"] for stage in ("before", "after")]
+    assert figures == pytest.approx([max(nats) / np.log(2), 0.002], abs=1e-5)
+    (row,) = (text for text in command(capsys, line).out.splitlines() if "client's disp" in text)
+    assert row.split()[-2:] == ["0.0020", "0.0020"]
 
 
 def test_each_site_gets_only_its_own_part_and_plain_thresholds_draw_no_lots(capsys):

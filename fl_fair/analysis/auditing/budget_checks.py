@@ -40,6 +40,7 @@ class BudgetCheck:
             A ratio is over its budget when it is *below* the limit. It is `None`, and the budget
             is met, if nobody gets the favourable prediction.
         clients_over: If each client has a limit, those beyond noise over theirs, worst first.
+            A small `client` may be the furthest over, and yet not be among them.
         proven: Whether even the upper limit of the true figure is within the budget, at every
             client that has a limit. It never is for weighted counts.
         rows_needed: If the budget is neither proven nor exceeded, about how many rows in all
@@ -128,11 +129,11 @@ def check_budget(
     excess = np.where(judged, measured - limits, -np.inf)
     # A test can rule out zero although the wider interval reaches it.
     over = (excess > _ROUNDING) & ((least - limits > _ROUNDING) | (real & (limits == 0)))
-    order = np.lexsort((limits, -excess, ~over))
+    order = np.lexsort((limits, -excess))
     worst = order[0]
     status: Status = "met" if judged.any() else "undefined"
     if excess[worst] > _ROUNDING:
-        status = "exceeded" if over[worst] else "unclear"
+        status = "exceeded" if over.any() else "unclear"
 
     rows_needed, unproven = None, possible & np.isfinite(limits) & ~(most <= limits)
     # Where privacy noise hides all rows, nothing says how many more it would take.

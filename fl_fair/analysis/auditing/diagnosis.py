@@ -205,10 +205,12 @@ def remedies(findings: Findings) -> Iterator[str]:
             continue
         if findings.checks[fix.target].status == "exceeded":
             other: Side = "local" if fix.target == "global" else "global"
-            about = "at least" if opening.is_upper_limit(findings) else "about"
+            left = f"about {fix.accuracy:.1%}"
+            if opening.is_upper_limit(findings):
+                left = f"at least {opening.floor_percent(fix.accuracy)}"
             yield (
-                f"Meeting the {fix.target} budget alone would give an accuracy of {about} "
-                f"{fix.accuracy:.1%}{_left(findings, fix, other)}."
+                f"Meeting the {fix.target} budget alone would give an accuracy of "
+                f"{left}{_left(findings, fix, other)}."
             )
     free, own = findings.unconstrained_accuracy, findings.accuracy
     if free is not None and own is not None and free - own >= 2 * VISIBLE:

@@ -6,6 +6,7 @@ It speaks in rates and numbers of people, never in bits, and calls nobody worse 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context
 
 from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.comparisons import (
@@ -26,6 +27,7 @@ from fl_fair.core.text import printable
 
 # Less than this does not show in a percentage with one decimal.
 VISIBLE = 0.0005
+_SOLVED_TO = 1e-6  # so that an accuracy of 0.8999999 does not read as 89.9%
 _MOST_GROUPS, _MOST_BARS, _BAR_WIDTH = 9, 11, 24
 
 
@@ -272,6 +274,11 @@ def is_upper_limit(findings: Findings) -> bool:
     return len(findings.counts.classes) == 2 and not findings.fixes[0].from_scores
 
 
+def floor_percent(accuracy: float) -> str:
+    """A lower limit, rounded so that it stays one."""
+    return f"{math.floor(1000 * (accuracy + _SOLVED_TO)) / 1000:.1%}"
+
+
 def _price(findings: Findings, fix: Fix) -> str:
     now, after = findings.accuracy, fix.accuracy
     if after is None or now is None:
@@ -279,11 +286,11 @@ def _price(findings: Findings, fix: Fix) -> str:
     if now - after < VISIBLE:
         return f"That costs no accuracy: it is {now:.1%} now, and would be about {after:.1%}."
     limit, counts = is_upper_limit(findings), findings.counts
-    text = (
-        f"Accuracy would fall from {now:.1%} to {'no less than' if limit else 'about'} {after:.1%}"
-    )
+    left = f"no less than {floor_percent(after)}" if limit else f"about {after:.1%}"
+    text = f"Accuracy would fall from {now:.1%} to {left}"
     if counts.rows and not counts.weighted:
-        wrong = int(float(f"{(now - after) * counts.rows:.2g}"))
+        digits = Context(prec=2, rounding=ROUND_CEILING if limit else ROUND_HALF_EVEN)
+        wrong = math.ceil(digits.create_decimal((now - after - _SOLVED_TO) * counts.rows))
         text += f": {'at most' if limit else 'about'} {wrong:,} more wrong decisions in "
         text += f"{counts.rows:,}"
     if after - constant_accuracy(counts) < VISIBLE:
