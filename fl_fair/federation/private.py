@@ -54,6 +54,31 @@ def is_simulation(grid: Grid) -> bool:
     return not isinstance(grid, HttpGrid)
 
 
+@contextmanager
+def ray_left_running() -> Iterator[None]:
+    """Let a simulation end its clients, even busy ones, and leave Ray for the caller to shut down.
+
+    Flower would shut Ray down under its threads that wait for a client. They would never return,
+    and Python could not exit.
+    """
+    import ray
+    from flwr.server.superlink.fleet.vce.backend import raybackend
+
+    def end_clients(backend: Any) -> None:
+        if backend.pool:
+            for task, actor in list(backend.pool._future_to_actor.items()):
+                ray.cancel(task)  # or Ray would announce that it tries again
+                ray.kill(actor)
+            backend.pool.terminate_all_actors()
+
+    kind: Any = raybackend.RayBackend
+    before, kind.terminate = kind.terminate, end_clients
+    try:
+        yield
+    finally:
+        kind.terminate = before
+
+
 class Lost(RunError):
     """A SuperLink or a SuperNode does not answer, or no longer knows the caller."""
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,11 +27,14 @@ def small_logits():
     return lambda x, logits, z, y: logits.square().mean()
 
 
-def dies_once(mark):
+def dies_once(mark, stall):
     def loss(x, logits, z, y):
         with suppress(FileExistsError):
             Path(mark).touch(exist_ok=False)
             os.kill(os.getpid(), signal.SIGKILL)
+        if Path(stall).exists():
+            Path(stall).write_text("stalled")
+            time.sleep(3600)
         return logits.square().mean()
 
     return loss

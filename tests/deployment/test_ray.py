@@ -22,11 +22,16 @@ def test_ray_has_the_counts_of_the_in_process_run_and_ends_on_sigterm(tmp_path, 
     monkeypatch.syspath_prepend(plugins := CHECKOUT / "tests" / "cli")
     monkeypatch.setenv("PYTHONPATH", str(plugins), prepend=os.pathsep)
     fault = ["regularizer._target_=sweep_plugins.dies_once", f"+regularizer.mark={tmp_path}/died"]
-    settings = [*TABLE, "data.path='~/*.csv'", *fault]
+    stall = tmp_path / "stall"
+    settings = [*TABLE, "data.path='~/*.csv'", *fault, f"+regularizer.stall={stall}"]
     with Launcher(tmp_path, *settings, "runtime=ray", "rounds=10000") as launcher:
         launcher.wait_for_round(2)
+        # The signal comes while a client is in the middle of long work.
+        stall.touch()
+        launcher.wait_for(stall.read_text, "a client to stall")
         launcher.process.terminate()
         assert launcher.finish() == 130
+    stall.unlink()
     assert launcher.stderr == "fl-fair: error: interrupted.\n"
     wait_for(lambda: not launcher.survivors(), "Ray's processes to end")
     run = ff.load_run(launcher.path)

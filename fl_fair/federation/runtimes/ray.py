@@ -18,6 +18,7 @@ from flwr.clientapp import ClientApp
 from fl_fair.core.checks import check_number
 from fl_fair.core.errors import FlFairError, InputError, RunError
 from fl_fair.federation.isolation import environment, home_at, quiet_ray
+from fl_fair.federation.private import ray_left_running
 from fl_fair.federation.runtimes import Launch
 
 
@@ -37,7 +38,7 @@ class Ray:
         backend: dict[str, Any] = {"client_resources": resources | recovery}
         client_app = launch.client_app if self.address else _AtHome(launch.client_app)
         before = set(threading.enumerate())
-        with _cluster(self.address):
+        with _cluster(self.address), ray_left_running():
             from flwr.simulation import run_simulation
 
             self._check_room(launch.threads)
