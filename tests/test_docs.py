@@ -34,7 +34,7 @@ NOT_RUN = {
     },
     "install.md": {"pip install .": "needs a package index; `make skinny-check`"},
     "monitor.md": {
-        "flwr run examples/monitor-app": "deployment/test_flwr_run.py",
+        "flwr run examples/monitor-app": "deployment/slow_checks.py",
         "flwr run examples/sklearn-app": "deployment/slow_checks.py",
     },
     "paper.md": {"fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few"},

@@ -3,10 +3,16 @@
 import os
 import signal
 
-from tests.cli.test_sweep import check_that_a_signal_ends
+import pytest
+
+from tests.cli.test_sweep import PARALLEL, SWEEP, check_that_a_signal_ends
 
 
-def test_a_signal_ends_a_reproduction_and_its_processes(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("command", "at_once"),
+    [(SWEEP, 1), ([*SWEEP, *PARALLEL], 2), (["reproduce", "table1", "-j", "2", "-o", "out"], 2)],
+    ids=["serial", "joblib", "reproduce"],
+)
+def test_sigterm_ends_a_sweep_and_its_processes(command, at_once, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    command = ["reproduce", "table1", "-j", "2", "-o", "out"]
-    check_that_a_signal_ends(command, 2, os.kill, signal.SIGTERM)
+    check_that_a_signal_ends(command, at_once, os.kill, signal.SIGTERM)

@@ -122,17 +122,8 @@ def summaries():
 SWEEP = ["run", "-m", "output_dir=out"]
 
 
-@pytest.mark.parametrize(
-    ("command", "at_once", "send", "number"),
-    [
-        ([*SWEEP, *PARALLEL], 2, os.killpg, signal.SIGINT),
-        ([*SWEEP, *PARALLEL], 2, os.kill, signal.SIGTERM),
-        (SWEEP, 1, os.kill, signal.SIGTERM),
-    ],
-    ids=["ctrl-c", "joblib", "serial"],
-)
-def test_a_signal_ends_a_sweep_and_its_processes(command, at_once, send, number):
-    check_that_a_signal_ends(command, at_once, send, number)
+def test_ctrl_c_ends_a_sweep_and_its_processes():
+    check_that_a_signal_ends([*SWEEP, *PARALLEL], 2, os.killpg, signal.SIGINT)
 
 
 def check_that_a_signal_ends(command, at_once, send, number):

@@ -444,3 +444,12 @@ def test_the_scikit_learn_examples_rule_holds_on_new_rows(simulation):
     output = subprocess.run(line, check=True, capture_output=True, text=True).stdout
     model, rule = map(float, re.findall(r"ratio ([\d.]+)", output))
     assert model < 0.7 and rule >= 0.8, output
+
+
+def test_the_example_finds_the_disparity_that_its_branches_mask(simulation):
+    folder, flwr_run = simulation
+    output = flwr_run(CHECKOUT / "examples" / "monitor-app", "rounds=2")
+    run = ff.load_run(folder / "outputs" / "monitor-app")
+    assert (run.status, run.counts[-1].clients) == ("completed", ("branch 0", "branch 1"))
+    assert run.summary["global_disparity"] < 0.002 < 0.03 < run.summary["masked"]
+    assert f"masked: {run.summary['masked']:.4f}" in output

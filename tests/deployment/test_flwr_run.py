@@ -142,16 +142,6 @@ def test_the_checkout_runs_in_simulation(simulation, tmp_path):
     assert files == {path.name for path in expected.path.iterdir()} | {"report.html"}
 
 
-@pytest.mark.processes
-def test_the_example_finds_the_disparity_that_its_branches_mask(simulation):
-    folder, flwr_run = simulation
-    output = flwr_run(CHECKOUT / "examples" / "monitor-app", "rounds=2")
-    run = ff.load_run(folder / "outputs" / "monitor-app")
-    assert (run.status, run.counts[-1].clients) == ("completed", ("branch 0", "branch 1"))
-    assert run.summary["global_disparity"] < 0.002 < 0.03 < run.summary["masked"]
-    assert f"masked: {run.summary['masked']:.4f}" in output
-
-
 @pytest.fixture
 def services(tmp_path):
     with chdir(tmp_path), Services() as services:

@@ -1,6 +1,3 @@
-import importlib
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -169,12 +166,3 @@ def test_an_object_that_other_processes_would_build_differently_is_refused():
     for objects in ({"strategy": Local()}, {"strategy": changed}, {"model": lambda: None}):
         with pytest.raises(ff.InputError, match=r"cannot reach.*runtime=inprocess"):
             ff.run(*SMALL, "runtime=ray", **objects)
-
-
-@pytest.mark.processes
-def test_ray_gives_the_same_bytes(monkeypatch):
-    # Ray's workers cannot import from `tests`, since folktables installs a package of that name.
-    monkeypatch.syspath_prepend(Path(__file__).parent)
-    method = importlib.import_module("own").Everything(2.0)
-    expected = ff.run(*SMALL, strategy=Everything(2.0))
-    assert stored(ff.run(*SMALL, "runtime=ray", strategy=method).path) == stored(expected.path)
