@@ -57,6 +57,8 @@ def ray(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", mock)
     simulation = SimpleNamespace(run_simulation=run_simulation)
     monkeypatch.setitem(sys.modules, "flwr.simulation", simulation)
+    backend = SimpleNamespace(RayBackend=SimpleNamespace(terminate=None))
+    monkeypatch.setitem(sys.modules, "flwr.server.superlink.fleet.vce.backend.raybackend", backend)
     return seen
 
 
