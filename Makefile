@@ -15,9 +15,9 @@ install: $(READY)
 test: $(READY)
 	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
-# The lower layers, and what users have stored.
+# The lower layers.
 test-quick:
-	$(MAKE) test TESTS="$(addprefix tests/,core analysis files rules training promises)"
+	$(MAKE) test TESTS="$(addprefix tests/,core analysis files rules)"
 
 # The checks that take too long for `make test`, such as real clusters and deployments.
 test-slow: $(READY)
