@@ -16,9 +16,11 @@ _EXPONENT = r"([eE][+-]?[0-9]+)?"
 _PLAIN = rf"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
 # Reads as a thousand or as a fraction, depending on the mark.
 _EITHER = {mark: rf"[+-]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}" for mark in ".,"}
+# One number has one kind of separator, so the comma of 1 000,000 can only be a decimal mark.
+_THOUSANDS = {mark: rf"(([{mark}][0-9]{{3}})+|( [0-9]{{3}})+|(['’][0-9]{{3}})+)" for mark in ".,"}
 _WRITTEN_WITH = {
     mark: rf"[+-]?([0-9]+[{mark}]?[0-9]*{_EXPONENT}|[{mark}][0-9]+{_EXPONENT}"
-    rf"|[1-9][0-9]{{0,2}}([{other} '’][0-9]{{3}})+([{mark}][0-9]*)?)"
+    rf"|[1-9][0-9]{{0,2}}{_THOUSANDS[other]}([{mark}][0-9]*)?)"
     for mark, other in (".,", ",.")
 }
 _SPACES = r"[\s\x{200b}\x{feff}]+"

@@ -1,4 +1,4 @@
-"""A table reads back the same however it is written. Each run tries the same examples."""
+"""A table reads back the same however it is written."""
 
 import csv
 import gzip

@@ -32,6 +32,9 @@ def column(tmp_path):
         (["1,234", "1,234,567"], [1234, 1234567]),
         (["1.234", "2"], [1.234, 2]),
         (["0,123"], [0.123]),
+        (["1 234,567", "12'345,678", "1.234,567", "1,234"], [1234.567, 12345.678, 1234.567, 1.234]),
+        (["1 234,567"], [1234.567]),
+        (["1’234.567", "1,234"], [1234.567, 1234]),
         (["1\u202f234,5", "1'000", "−3", " 7 ", "$5", "０．５"], [1234.5, 1000, -3, 7, 5, 0.5]),
         (["57.3%", "5 %"], [0.573, 0.05]),
         (["", "NA", "?", "nan", "#DIV/0!", "1"], [np.nan] * 5 + [1]),
@@ -58,7 +61,7 @@ def test_a_number_that_reads_in_two_ways_is_never_guessed(column, cells, delimit
             assert settled.numbers("x")[1] == expected
 
 
-@pytest.mark.parametrize("cell", ["about 12", "1e999", "1,2,3", "12-3", "0x12"])
+@pytest.mark.parametrize("cell", ["about 12", "1e999", "1,2,3", "12-3", "0x12", "1,234 567"])
 def test_what_is_no_number_is_quoted_only_to_the_files_owner(column, cell):
     with pytest.raises(CellError, match=f"row 3, column 'x': '{cell}'") as caught:
         column("5", cell).numbers("x")
