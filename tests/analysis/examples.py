@@ -14,7 +14,7 @@ PID_CASES = json.loads((Path(__file__).parents[1] / "reference/pid_cases.json").
 
 
 def seeded(examples):
-    """Try the same examples in every run, with no time limit and nothing kept on disk."""
+    """Try seeded examples, with no time limit and nothing kept on disk."""
     return settings(
         max_examples=examples,
         derandomize=True,
