@@ -1,7 +1,6 @@
 """What `predict` and `apply` share: their options, and the CSV of decisions that they write."""
 
 import csv
-import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
@@ -91,7 +90,7 @@ def write_decisions(
     if given.output is None:
         sys.stdout.write(text.getvalue())
     else:
-        write_atomically(given.output, text.getvalue())
+        write_atomically(given.output, text.getvalue(), overwrite=given.overwrite)
         print(printable(f"Wrote {given.output}: {len(rows):,} rows, decided by the {source}."))
 
 
@@ -111,5 +110,5 @@ def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:
 
 
 def _cell(text: str) -> str:
-    """Text that neither a spreadsheet nor a terminal acts on. A plain number stays one."""
-    return text if re.fullmatch(r"-[0-9.]+", text) else spreadsheet_text(printable(text))
+    """Text that neither a spreadsheet nor a terminal acts on."""
+    return spreadsheet_text(printable(text))

@@ -1,8 +1,10 @@
 """Keeps users' text from acting as a command in a terminal or a spreadsheet."""
 
+import re
 import unicodedata
 
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+(?:[eE][+-]?[0-9]+)?")
 
 
 def printable(text: str) -> str:
@@ -16,6 +18,8 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula. A number is none."""
+    if _SIGNED_NUMBER.fullmatch(text):
+        return text
     risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if risky else text

@@ -44,7 +44,7 @@ class Coordinator:
                     "TLS. Only the port can change. Use that address, or another folder."
                 )
         else:
-            make_folder(folder)
+            make_folder(folder, private=True)
             write_private(folder / "secret", secrets.token_hex(32).encode())
             if tls:
                 # The authority's own key is never stored, so nothing else can be signed with it.
@@ -108,7 +108,7 @@ def public_key(folder: Path) -> str:
     """That of the site with this folder, which gets a private key if it has none."""
     path = folder / SITE_KEY
     if not path.exists():
-        make_folder(folder)
+        make_folder(folder, private=True)
         new, form = ec.generate_private_key(ec.SECP256R1()), keys.PrivateFormat.OpenSSH
         write_private(path, new.private_bytes(keys.Encoding.PEM, form, keys.NoEncryption()))
     try:
@@ -120,9 +120,7 @@ def public_key(folder: Path) -> str:
 
 def write_private(path: Path, content: bytes) -> Path:
     """Write a file that only the user can read."""
-    path.unlink(missing_ok=True)
-    path.touch(mode=0o600, exist_ok=False)
-    path.write_bytes(content)
+    write_atomically(path, content, private=True)
     return path
 
 
