@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.notions import NOTIONS
-from fl_fair.core.storage import make_folder
+from fl_fair.core.storage import check_page, make_folder
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
@@ -81,7 +81,11 @@ def add_column_arguments(parser: ArgumentParser) -> None:
     add("--weight", metavar="COLUMN", help="each row's weight")
     add("--period", metavar="COLUMN", help="each row's date, or a period such as 2024-Q1")
     add("--per", choices=("month", "quarter", "year"), help="a period's length (default: month)")
-    add("--date-order", choices=("day-first", "month-first"), help="for dates like 03/04/2024")
+    add(
+        "--date-order",
+        choices=("day-first", "month-first", "year-first"),
+        help="for dates like 03/04/2024 or 24-03-04",
+    )
     add("--drop-missing", action="store_true", help="leave out, and count, rows that lack a value")
     add(
         "--no-merge-spellings",
@@ -196,6 +200,8 @@ def check_outputs(page: Path | None, given: Namespace) -> None:
     """
     if page is not None and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
         raise InputError(f"A report is a file whose name ends in .html; got {page}.")
+    if page is not None:
+        check_page(page)
     if given.format and given.figures is None:
         raise InputError("--format is that of the figures, so give --figures DIR too.")
     for folder in filter(None, (page and page.parent, given.figures)):

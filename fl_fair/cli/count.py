@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> int:
             f"Nothing was written: {small}. Merge small groups, give fewer --sensitive columns, "
             "--bins or periods, or leave out --label."
         )
-    write_counts_file(given.output, site)
+    write_counts_file(given.output, site, overwrite=given.overwrite)
     if not given.min_cell_size and (small := _small(written, SMALL_CELL)):
         warnings.warn(
             f"Small cells can identify a person: {small}. Read the file before you send it, or "
@@ -90,7 +90,7 @@ def _count_privately(given: Namespace) -> int:
     site = with_noise(
         one_site(inputs), declared, given.epsilon, drop=given.drop_missing, note=inputs.note
     )
-    write_counts_file(given.output, site)
+    write_counts_file(given.output, site, overwrite=given.overwrite)
     size, spread = len(site.cells), math.sqrt(laplace_variance(given.epsilon))
     print(
         printable(

@@ -79,7 +79,8 @@ def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
     notions = [NOTIONS[name] for name in (given.notion, budget.global_notion, budget.local_notion)]
     directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
-    if not counts.has_labels and (others := [each.name for each in notions if each.needs_labels]):
+    unlabelled = not counts.has_labels and counts.labelled is None
+    if unlabelled and (others := [each.name for each in notions if each.needs_labels]):
         raise InputError(f"{others[0]} needs the true classes. Give --label, at each site too.")
     return counts
 

@@ -97,7 +97,9 @@ class Bins:
         return np.searchsorted(self.edges, scores, side="right")
 
     def beyond(self, scores: Floats) -> NDArray[np.bool_]:
-        return (scores < self.low) | (scores > self.high)
+        """Whether each score is outside the range, by more than a 32-bit float's rounding."""
+        slack = 1e-6 * (self.high - self.low)
+        return (scores < self.low - slack) | (scores > self.high + slack)
 
     def rule_edges(self, *, turned: bool) -> tuple[float, ...]:
         """The same bins for `ScoreCounts`, where a score on an edge is below it.

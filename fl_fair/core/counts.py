@@ -34,6 +34,9 @@ class Counts:
         noise: The privacy noise in `array`, whose cells may then be negative, or `None` for exact
             counts. `with_noise` sets it. It has the `epsilons` that were used, each cell's
             `variance`, and `seeded`, which is true if the noise is simulated and so not private.
+        labelled: If only some rows have a label, the table of those rows, along the same axes.
+            `array` then holds all rows without their labels, so that selection rates use every
+            row. Otherwise it is `None`.
 
     Example:
         >>> import fl_fair as ff
@@ -52,6 +55,7 @@ class Counts:
     pos_label: Name
     row_counts: NDArray[np.int64] | None
     noise: CellNoise | None
+    labelled: "Counts | None"
 
     def __init__(
         self,
@@ -63,6 +67,7 @@ class Counts:
         pos_label: Any = None,
         row_counts: ArrayLike | None = None,
         noise: CellNoise | None = None,
+        labelled: "Counts | None" = None,
     ) -> None:
         if not isinstance(noise, CellNoise | None):
             raise InputTypeError(f"noise must be the `noise` of a table, or None; got {noise!r}.")
@@ -87,7 +92,10 @@ class Counts:
             pos_label=class_names[class_names.index(positive)],
             row_counts=plain,
             noise=noise,
+            labelled=labelled,
         )
+        if labelled is not None:
+            _check_labelled(self, labelled)
 
     @classmethod
     def from_predictions(
@@ -106,7 +114,8 @@ class Counts:
         predictions that seem to be in different codes.
 
         Args:
-            y_true: The labels, or `None` if they are unknown.
+            y_true: The labels, or `None` if they are unknown. A row whose label is `None` or NaN
+                counts in the selection rates, and the other rows are then also in `labelled`.
             y_pred: The predicted classes, not scores.
             sensitive_features: Each row's group. Several columns (a data frame, a 2-D array or a
                 dict of columns) give their intersections, named by tuples.
@@ -128,8 +137,11 @@ class Counts:
         """
         from fl_fair.core.tabulation import tabulate
 
-        arguments = tabulate(y_true, y_pred, sensitive_features, clients, pos_label, sample_weight)
-        return cls(**arguments, pos_label=pos_label)
+        whole, part = tabulate(
+            y_true, y_pred, sensitive_features, clients, pos_label, sample_weight
+        )
+        labelled = None if part is None else cls(**part, pos_label=pos_label)
+        return cls(**whole, pos_label=pos_label, labelled=labelled)
 
     def with_noise(self, epsilon: float, seed: int | None = None) -> "Counts":
         """Return a private copy, which knows its own noise so that analyses can allow for it.
@@ -139,7 +151,8 @@ class Counts:
         or removed, the chance of any result changes by a factor of at most exp(epsilon). Changing
         one row costs twice epsilon, and a person with k rows gets k times epsilon. Each call on
         the same rows spends epsilon again. The names of the groups, clients and classes are not
-        protected, so they must be public and not depend on which rows there are.
+        protected, so they must be public and not depend on which rows there are. Nor is it
+        protected whether every row has a label: if not, the copy has no labels at all.
 
         Args:
             epsilon: The privacy loss, from 1e-6 to 1e6. Less is more private. At 1, a cell is
@@ -174,7 +187,7 @@ class Counts:
 
     @property
     def has_labels(self) -> bool:
-        """Whether the true labels are known. Accuracy, bounds and most notions need them."""
+        """Whether every row's label is known. Accuracy, bounds and most notions need them."""
         return self.array.shape[2] > 1
 
     @property
@@ -216,6 +229,8 @@ class Counts:
         }
         if self.row_counts is not None:
             plain["row_counts"] = self.row_counts.tolist()
+        if self.labelled is not None:
+            plain["labelled"] = self.labelled.to_dict()
         return plain
 
     @classmethod
@@ -233,7 +248,8 @@ class Counts:
         """
         cells, noise = read_cells(plain)
         keys = ("groups", "clients", "classes", "pos_label", "row_counts")
-        return cls(cells, **{key: plain.get(key) for key in keys}, noise=noise)
+        labelled = cls.from_dict(plain["labelled"]) if plain.get("labelled") else None
+        return cls(cells, **{key: plain.get(key) for key in keys}, noise=noise, labelled=labelled)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Counts) and self.to_dict() == other.to_dict()
@@ -254,6 +270,17 @@ def check_counts(counts: object) -> None:
             f"counts must be a Counts; got {type(counts).__name__}. "
             "Use Counts(array) or Counts.from_predictions(...)."
         )
+
+
+def _check_labelled(whole: Counts, part: object) -> None:
+    axes = ("groups", "clients", "classes", "pos_label")
+    if not isinstance(part, Counts) or whole.has_labels or not part.has_labels:
+        raise InputError("labelled must be a Counts with labels, and the array must have none.")
+    if any(getattr(whole, axis) != getattr(part, axis) for axis in axes):
+        raise InputError("labelled must have the same groups, clients, classes and pos_label.")
+    # Sums of weights may differ by rounding.
+    if whole.noise is None and (part.array.sum(axis=2) > whole.array[:, :, 0] * (1 + 1e-9)).any():
+        raise InputError("labelled has more rows in a cell than the whole table has.")
 
 
 def _checked_table(

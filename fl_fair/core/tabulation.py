@@ -21,8 +21,11 @@ class _Column(NamedTuple):
 
 def tabulate(
     y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
-) -> dict[str, Any]:
-    """Count the rows of `Counts.from_predictions`, and return the arguments for `Counts`."""
+) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Count the rows of `Counts.from_predictions`, and return the arguments for `Counts`.
+
+    The second are those for the rows that have a label, if only some do.
+    """
     warn_of_order(
         y_true=y_true,
         y_pred=y_pred,
@@ -32,7 +35,9 @@ def tabulate(
     )
     predicted = encode("y_pred", y_pred, None, "classes")
     rows = len(predicted.codes)
-    true = None if y_true is None else encode("y_true", y_true, rows, "classes")
+    true = None if y_true is None else encode("y_true", y_true, rows, "classes", optional=True)
+    if true and not true.names:
+        true = None
     groups = encode_groups(sensitive_features, rows)
     constant = _Column(np.zeros(rows, dtype=np.intp), [0])
     sites = constant if clients is None else encode("clients", clients, rows, "clients")
@@ -43,18 +48,29 @@ def tabulate(
     if pos_label is None:
         warn_of_guess(classes[-1], stacklevel=4)
 
-    shape = (len(groups.names), len(sites.names), len(classes) if true else 1, len(classes))
-    cells = groups.codes * shape[1] + sites.codes
-    for column in filter(None, (true, predicted)):
-        cells *= len(classes)
-        cells += np.array([classes.index(name) for name in column.names])[column.codes]
-    size = int(np.prod(shape))
-    table = np.bincount(cells, minlength=size).reshape(shape)
-    arguments = {"groups": groups.names, "clients": sites.names, "classes": classes}
-    if weights is None:
-        return arguments | {"array": table}
-    weighted = np.bincount(cells, read_weights(weights, rows), minlength=size).reshape(shape)
-    return arguments | {"array": weighted, "row_counts": table}
+    places = groups.codes * len(sites.names) + sites.codes
+    decisions = np.array([classes.index(name) for name in predicted.names])[predicted.codes]
+    amounts = None if weights is None else read_weights(weights, rows)
+
+    def table(labels: NDArray[np.intp] | None, chosen: Any = slice(None)) -> dict[str, Any]:
+        depth = 1 if labels is None else len(classes)
+        shape = (len(groups.names), len(sites.names), depth, len(classes))
+        cells = places if labels is None else places * depth + labels
+        cells, size = (cells * len(classes) + decisions)[chosen], int(np.prod(shape))
+        plain = np.bincount(cells, minlength=size).reshape(shape)
+        arguments = {"groups": groups.names, "clients": sites.names, "classes": classes}
+        if amounts is None:
+            return arguments | {"array": plain}
+        weighted = np.bincount(cells, amounts[chosen], minlength=size).reshape(shape)
+        return arguments | {"array": weighted, "row_counts": plain}
+
+    if true is None:
+        return table(None), None
+    labels = np.array([classes.index(name) for name in true.names])[true.codes]
+    if (known := true.codes >= 0).all():
+        return table(labels), None
+    part = table(labels, known)
+    return table(None), part if part["array"].any() else None
 
 
 def warn_of_order(**arguments: Any) -> None:
@@ -130,8 +146,10 @@ def _vector(argument: str, values: Any, rows: int | None) -> Any:
     return values
 
 
-def encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
-    """Number a column's distinct values in sorted order."""
+def encode(
+    argument: str, values: Any, rows: int | None, axis: str, *, optional: bool = False
+) -> _Column:
+    """Number a column's distinct values in sorted order. If `optional`, a missing one gets -1."""
     try:
         codes, distinct = pd.factorize(_vector(argument, values, rows))
     except InputError:
@@ -141,6 +159,8 @@ def encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
     missing = codes < 0
     if distinct.dtype == object:
         missing = np.array([*map(_lacks_a_part, distinct), True])[codes]
+    if optional:
+        missing &= codes >= 0
     _refuse_rows(argument, missing, "a missing value", "Drop those rows, or fill them in.")
     if axis == "classes":
         _refuse_scores(argument, distinct)
@@ -149,11 +169,15 @@ def encode(argument: str, values: Any, rows: int | None, axis: str) -> _Column:
     except InputError as error:
         raise InputError(f"{argument} has too many distinct values. {error}") from None
     names = [as_name(value) for value in distinct]
+    if (codes < 0).any():
+        # NaN turns a column of whole numbers into floats.
+        names = [int(n) if isinstance(n, float) and n.is_integer() else n for n in names]
     infinite = np.array([isinstance(name, float) and np.isinf(name) for name in names])
     if infinite.any():
-        _refuse_rows(argument, infinite[codes], "an infinite value", "Give it a name instead.")
+        wrong = infinite[codes] & (codes >= 0)
+        _refuse_rows(argument, wrong, "an infinite value", "Give it a name instead.")
     order = sorted(range(len(names)), key=lambda index: sort_key(names[index]))
-    return _Column(np.argsort(order)[codes], [names[index] for index in order])
+    return _Column(np.append(np.argsort(order), -1)[codes], [names[index] for index in order])
 
 
 def _lacks_a_part(name: Any) -> bool:

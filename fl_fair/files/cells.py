@@ -15,18 +15,20 @@ from fl_fair.core.arrays import Table
 from fl_fair.core.bins import Bins
 from fl_fair.core.cell_noise import CellNoise
 from fl_fair.core.counts import Counts
+from fl_fair.core.laplace import laplace_variance
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name
 
 # Stand in for predictions made from scores: a site may not have seen both classes' names.
 HIGH, LOW = "high score", "low score"
-# The group of a row that lacks a value in a sensitive column.
+# Stands in for a name that a row lacks.
 UNKNOWN = ""
 # Every other column holds names: client, group_0, group_1, ..., period, label, prediction, bin.
 AMOUNTS = ("rows", "weight")
 # A private site's cells have one more amount, named with its epsilon: their draws of noise. So the
 # noise adds up wherever the cells do.
 _DRAWS = "draws at "
+_LEAST_SIGNAL = 5  # standard deviations of the noise
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,13 +37,14 @@ class Tally:
 
     Attributes:
         cells: A row for each combination of names that occurs, with the amounts counted in it.
+            Only the label can be `UNKNOWN`.
         sensitive: The names of the sensitive columns.
         threshold: If set, each prediction is `HIGH` (a score at least this) or `LOW`.
         score_for: The class that a high score predicts, if the site named it.
         positive: The favourable class, if the site named it.
         bins: If set, each cell has the place of its score among these bins.
-        unknown: Cells of the dropped rows that lack only a group, with `UNKNOWN` in its place.
-            It is `None` if they were not counted.
+        unknown: Cells of the dropped rows, with `UNKNOWN` for each name that they lack, and 0 for
+            a weight. A counts file may hold only some of them, and it is `None` if it holds none.
         epsilon: If set, the cells hold privacy noise, and the dropped rows are not known.
     """
 
@@ -70,16 +73,23 @@ class Tally:
         """The rows by one sensitive column, with those that lack only another column's value."""
         roles = group_columns(len(self.sensitive))
         own = roles.pop(self.sensitive.index(column))
-        parts = [self.cells] if self.unknown is None else [self.cells, self.unknown]
-        cells = merge_cells(parts, without=roles).rename(columns={own: "group_0"})
-        known = cells["group_0"] != UNKNOWN
-        regained = int(cells["rows"][known].sum() - self.cells["rows"].sum())
+
+        def narrowed(cells: pd.DataFrame) -> pd.DataFrame:
+            return cells.drop(columns=roles).rename(columns={own: "group_0"})
+
+        tally = replace(self.changed(narrowed), sensitive=(column,))
+        if self.unknown is None:
+            return tally
+        dropped = narrowed(self.unknown)
+        needed = dropped.columns.intersection(["client", "group_0", "period", "prediction"])
+        regained = (dropped[needed] != UNKNOWN).all(axis="columns")
+        if "weight" in dropped:
+            regained &= dropped["weight"] > 0
         return replace(
-            self,
-            cells=cells[known],
-            sensitive=(column,),
-            dropped_rows=self.dropped_rows - regained,
-            unknown=None if self.unknown is None else cells[~known],
+            tally,
+            cells=merge_cells([tally.cells, dropped[regained]]),
+            dropped_rows=self.dropped_rows - int(dropped["rows"][regained].sum()),
+            unknown=merge_cells([dropped[~regained]]),
         )
 
 
@@ -100,6 +110,21 @@ def merge_cells(parts: Sequence[pd.DataFrame], *, without: Iterable[str] = ()) -
     return merged.astype(dict.fromkeys(names, object))
 
 
+def names_in(cells: pd.DataFrame, role: str) -> set[str]:
+    """The names that occur in one column of the cells."""
+    return set(cells[role].unique()) - {UNKNOWN} if role in cells else set()
+
+
+def shows_through_noise(cells: pd.DataFrame) -> bool:
+    """Whether the cells hold any rows, beyond what their privacy noise could make up."""
+    variance = sum(
+        cells[column].sum() * laplace_variance(float(column.removeprefix(_DRAWS)))
+        for column in cells.columns
+        if column.startswith(_DRAWS)
+    )
+    return bool(cells["rows"].sum() > _LEAST_SIGNAL * variance**0.5)
+
+
 def groups_of(cells: pd.DataFrame, sensitive: Sequence[Sequence[str]]) -> list[Name]:
     """The groups that occur, in the order of each sensitive column's names."""
     columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
@@ -109,11 +134,15 @@ def groups_of(cells: pd.DataFrame, sensitive: Sequence[Sequence[str]]) -> list[N
 
 
 def places_of(cells: pd.DataFrame, counts: Counts) -> tuple[np.ndarray, ...]:
-    """Each cell's group, client and label, as places along the axes of a table that has them."""
+    """Each cell's group, client and label, as places along the axes of a table that has them.
+
+    A cell without a label has the place after the last class.
+    """
+    labels = cells["label"] if "label" in cells else pd.Series(UNKNOWN, cells.index)
     return (
         _group_places(counts.groups, cells),
         _places(counts.clients, cells["client"]),
-        _places(counts.classes, cells["label"]),
+        _places([*counts.classes, UNKNOWN], labels),
     )
 
 
@@ -127,14 +156,20 @@ def counts_of(
 ) -> Counts:
     """Merged cells as a table, in the order of the given names."""
     check_size(groups=len(groups), clients=len(clients), classes=len(classes))
-    labelled = "label" in cells
+    labelled = None
+    if "label" in cells and not (known := cells["label"] != UNKNOWN).all():
+        if cells["weight" if "weight" in cells else "rows"][known].sum() > 0:
+            labelled = counts_of(
+                cells[known], groups=groups, clients=clients, classes=classes, pos_label=pos_label
+            )
+        cells = merge_cells([cells], without=["label"])
     places = (
         _group_places(groups, cells),
         _places(clients, cells["client"]),
-        _places(classes, cells["label"]) if labelled else 0,
+        _places(classes, cells["label"]) if "label" in cells else 0,
         _places(classes, cells["prediction"]),
     )
-    shape = len(groups), len(clients), len(classes) if labelled else 1, len(classes)
+    shape = len(groups), len(clients), len(classes) if "label" in cells else 1, len(classes)
     rows, weights, noise = tables_of(cells, places, shape)
     return Counts(
         rows if weights is None else weights,
@@ -144,6 +179,7 @@ def counts_of(
         pos_label=pos_label,
         row_counts=None if weights is None else rows,
         noise=noise,
+        labelled=labelled,
     )
 
 

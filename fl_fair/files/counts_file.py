@@ -14,14 +14,24 @@ from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
 from fl_fair.core.laplace import LEAST_EPSILON, MOST_EPSILON
 from fl_fair.core.storage import to_json, write_atomically
-from fl_fair.files.cells import HIGH, LOW, UNKNOWN, Tally, draws_column, group_columns, merge_cells
+from fl_fair.files.cells import (
+    HIGH,
+    LOW,
+    UNKNOWN,
+    Tally,
+    draws_column,
+    group_columns,
+    merge_cells,
+    names_in,
+)
 from fl_fair.files.formats import JSON_LINES, READABLE, START_BYTES, format_of
 from fl_fair.files.periods import period_label
 
 FORMAT = "fl-fair counts"
-# Format 2 adds score bins, periods and the rows of unknown group, and format 3 privacy noise. A
-# file gets the lowest format that holds it.
-FORMAT_VERSION = 3
+# Format 2 adds score bins, periods and the rows of unknown group, format 3 privacy noise, and
+# format 4 a null for any other name that a row lacks. A file gets the lowest format that holds it.
+FORMAT_VERSION = 4
+_NAMES = ("client", "period", "label", "prediction", "bin")
 _NOISE = "discrete Laplace"
 _GUARANTEE = (
     "Differential privacy for one row, with this epsilon and a delta of 0: adding or removing one "
@@ -36,12 +46,12 @@ _Name = Annotated[str, Field(min_length=1)]
 
 @with_config(_STRICT)
 class _Cell(TypedDict):
-    client: _Name
+    client: _Name | None
     group: list[_Name | None]
-    period: NotRequired[_Name]
-    label: NotRequired[_Name]
-    prediction: _Name
-    bin: NotRequired[Annotated[int, Field(ge=0)]]
+    period: NotRequired[_Name | None]
+    label: NotRequired[_Name | None]
+    prediction: _Name | None
+    bin: NotRequired[Annotated[int, Field(ge=0)] | None]
     rows: Annotated[int, Field(ge=-(10**12), le=10**12)]
     weight: NotRequired[Annotated[float, Field(ge=0)]]
 
@@ -82,13 +92,13 @@ def cell_records(cells: pd.DataFrame) -> list[dict[str, Any]]:
     keys = ("period", "label", "prediction", "bin", "rows", "weight")
     rest = [key for key in keys if key in cells]
     return [
-        {"client": cell["client"], "group": [cell[column] or None for column in groups]}
-        | {key: cell[key] for key in rest}
+        {"client": cell["client"] or None, "group": [cell[column] or None for column in groups]}
+        | {key: None if cell[key] == UNKNOWN else cell[key] for key in rest}
         for cell in cells.sort_values(["client", *groups, *rest]).to_dict("records")
     ]
 
 
-def write_counts_file(path: Path, tally: Tally) -> None:
+def write_counts_file(path: Path, tally: Tally, *, overwrite: bool = True) -> None:
     """Store a site's counts as JSON, with one cell on each line."""
     lists = {"cells": tally.cells}
     if tally.unknown is not None and len(tally.unknown):
@@ -109,6 +119,8 @@ def write_counts_file(path: Path, tally: Tally) -> None:
     else:
         privacy = {"epsilon": tally.epsilon, "noise": _NOISE, "guarantee": _GUARANTEE}
         head |= {"format_version": 3, "privacy": privacy}
+    if any((cells.filter(_NAMES) == UNKNOWN).any(axis=None) for cells in lists.values()):
+        head["format_version"] = 4
     parts = [to_json(head).removesuffix("\n}\n")]
     if tally.bins is not None:
         parts.append(f'  "bins": {json.dumps(vars(tally.bins))}')
@@ -119,7 +131,7 @@ def write_counts_file(path: Path, tally: Tally) -> None:
             for cell in cell_records(cells)
         )
         parts.append(f'  "{key}": [{lines}\n  ]')
-    write_atomically(path, ",\n".join(parts) + "\n}\n")
+    write_atomically(path, ",\n".join(parts) + "\n}\n", overwrite=overwrite)
 
 
 def is_counts_file(path: Path) -> bool:
@@ -167,8 +179,8 @@ def read_counts_file(path: Path) -> Tally:
 
 def _check_kind(path: Path, plain: _File) -> None:
     """A private file must not pass for an exact one, or the other way round."""
-    private = plain["format_version"] == 3
-    if private != ("privacy" in plain):
+    private = "privacy" in plain
+    if plain["format_version"] < 4 and private != (plain["format_version"] == 3):
         raise _damaged(path, "format 3 and the key 'privacy' go together")
     if private and (
         {"rows", "dropped_rows", "unknown"} & set(plain) or "weight" in plain["cells"][0]
@@ -196,7 +208,9 @@ def _cells(
 ) -> pd.DataFrame:
     first, threshold, size = plain["cells"][0], plain["threshold"], len(plain["sensitive"])
     starts = enumerate(bins.starts if bins else ())
-    sides = {at: HIGH if start >= (threshold or 0) else LOW for at, start in starts}
+    sides: dict[int | None, str] = {
+        at: HIGH if start >= (threshold or 0) else LOW for at, start in starts
+    }
     for number, cell in enumerate(plain[key]):
         if cell.keys() != first.keys():
             raise _damaged(path, f"{key}.{number} has other keys than the first cell")
@@ -204,19 +218,25 @@ def _cells(
             raise _damaged(path, f"{key}.{number}.rows must not be negative")
         if len(cell["group"]) != size:
             raise _damaged(path, f"{key}.{number}.group must have {size} names")
-        if (None in cell["group"]) != (key == "unknown"):
-            raise _damaged(path, f"{key}.{number}.group must have a null only under 'unknown'")
-        if threshold is not None and cell["prediction"] not in (HIGH, LOW):
+        needed = [*cell["group"], cell["client"], cell.get("period", ""), cell["prediction"]]
+        if key == "cells" and None in needed:
+            raise _damaged(path, f"{key}.{number} may have a null only as its label")
+        if key == "unknown" and None not in needed and cell.get("weight") != 0:
+            raise _damaged(path, f"{key}.{number} must have a null for the value that it lacks")
+        if threshold is not None and cell["prediction"] not in (HIGH, LOW, None):
             raise _damaged(path, f"{key}.{number}.prediction must be {HIGH!r} or {LOW!r}")
         if "bin" in cell and sides.get(cell["bin"]) != cell["prediction"]:
             raise _damaged(path, f"{key}.{number}.bin is not a bin of a {cell['prediction']}")
-    cells = pd.DataFrame(plain[key])
+    cells = pd.DataFrame(
+        {name: UNKNOWN if value is None else value for name, value in cell.items()}
+        for cell in plain[key]
+    )
     cells[group_columns(size)] = [[name or UNKNOWN for name in row] for row in cells.pop("group")]
     if "period" in cells:
-        labels = {text: period_label(text) for text in cells["period"].unique()}
+        labels = {text: period_label(text) for text in names_in(cells, "period")}
         for text in (text for text, label in labels.items() if label is None):
             raise _damaged(path, f"{text!r} is not a period")
-        cells["period"] = cells["period"].map(labels)
+        cells["period"] = cells["period"].map(labels | {UNKNOWN: UNKNOWN})
     if "privacy" in plain:
         return merge_cells([cells.assign(**{draws_column(plain["privacy"]["epsilon"]): 1})])
     return merge_cells([cells[cells["rows"] > 0]])

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import listed
 from fl_fair.files import sites
-from fl_fair.files.cells import UNKNOWN, Tally, group_columns
+from fl_fair.files.cells import UNKNOWN, Tally, group_columns, names_in, shows_through_noise
 from fl_fair.files.counts_file import is_counts_file, read_counts_file
 from fl_fair.files.formats import parquet_parts
 from fl_fair.files.paths import client_names, refuse_copies
@@ -51,8 +51,7 @@ class Inputs:
     def unknown_rows(self) -> dict[str, int] | None:
         """For each sensitive column, the rows that were dropped since they lack its value.
 
-        Rows that lack another needed value too are not among them. It is `None` if a file has
-        dropped rows and does not say which lack a group.
+        It is `None` if a file has dropped rows and does not say which lack a group.
         """
         parts = [tally.unknown for tally in self.tallies.values() if tally.unknown is not None]
         if len(parts) < len(self.tallies):
@@ -68,7 +67,9 @@ class Inputs:
         """The rows that lack the value of any sensitive column, or `None` as in `unknown_rows`."""
         parts = [tally.unknown for tally in self.tallies.values() if tally.unknown is not None]
         known = len(parts) == len(self.tallies)
-        return sum(int(part["rows"].sum()) for part in parts) if known else None
+        groups = group_columns(len(self.sensitive))
+        lacking = (part["rows"][(part[groups] == UNKNOWN).any(axis="columns")] for part in parts)
+        return sum(int(rows.sum()) for rows in lacking) if known else None
 
     def alone(self, column: str) -> "Inputs":
         """What reading the files by this one of the sensitive columns would have given."""
@@ -83,8 +84,7 @@ class Inputs:
 
     def values(self, role: str) -> set[str]:
         """The names in one column of the cells, over all files."""
-        columns = (tally.cells[role] for tally in self.tallies.values() if role in tally.cells)
-        return {name for column in columns for name in column.unique()}
+        return set().union(*(names_in(tally.cells, role) for tally in self.tallies.values()))
 
     def note(self, message: str, *, doubt: bool = False) -> None:
         self.notes.append(message)
@@ -136,7 +136,7 @@ def read_inputs(
     inputs = Inputs(merges_spellings=options.merge_spellings)
     of_rows = [path for path in paths if not is_counts_file(path)]
     names = client_names(of_rows)
-    plain = columns and columns.label and columns.weight is None and len(of_rows) == len(paths)
+    plain = columns and columns.weight is None and len(of_rows) == len(paths)
     if bin_scores and plain and columns and columns.threshold is not None and columns.bins is None:
         inputs.by_score = ScoreTally(columns.threshold)
     for path in paths:
@@ -154,6 +154,7 @@ def read_inputs(
             )
             inputs.notes += notes
     inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
+    _drop_mere_noise(inputs)
     if options.merge_spellings:
         _respell(inputs)
         _note_lookalikes(inputs)
@@ -170,6 +171,18 @@ def read_inputs(
     _check_periods(inputs, per)
     sites.check_codes(inputs.tallies, inputs.note)
     return inputs
+
+
+def _drop_mere_noise(inputs: Inputs) -> None:
+    """A private file has cells for rows without a label, whether or not there are any."""
+    private = {path: t for path, t in inputs.tallies.items() if t.epsilon and "label" in t.cells}
+    spare = {path: t.cells["label"] == UNKNOWN for path, t in private.items()}
+    # A site that was counted without labels has no other cells.
+    spare = {path: mask for path, mask in spare.items() if not mask.all()}
+    cells = [private[path].cells[mask] for path, mask in spare.items()]
+    if cells and not shows_through_noise(pd.concat(cells)):
+        for path, mask in spare.items():
+            inputs.tallies[path] = replace(private[path], cells=private[path].cells[~mask])
 
 
 def _respell(inputs: Inputs) -> None:
@@ -210,7 +223,7 @@ def _check_periods(inputs: Inputs, per: str | None) -> None:
         raise InputError(f"--per {per} needs --period COLUMN, or counts files that have periods.")
     if per is not None:
         for path, tally in dated.items():
-            own = pd.concat([tally.cells, tally.unknown])["period"].unique()
+            own = names_in(pd.concat([tally.cells, tally.unknown]), "period")
             inputs.tallies[path] = tally.renamed("period", {p: widened(p, per) for p in own})
     in_order(inputs.values("period"))
 

@@ -17,6 +17,7 @@ from fl_fair.files import sites
 from fl_fair.files.cells import (
     HIGH,
     LOW,
+    UNKNOWN,
     Tally,
     counts_of,
     group_columns,
@@ -93,12 +94,13 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         classes=classes,
         pos_label=chosen,
     )
-    _note_direction(inputs, confirmed=(counts.accuracy or 0) > 0.6)
-    if len(classes) == 2 and counts.accuracy is not None and counts.accuracy < 0.4:
+    accuracy = (counts.labelled or counts).accuracy
+    _note_direction(inputs, confirmed=(accuracy or 0) > 0.6)
+    if len(classes) == 2 and accuracy is not None and accuracy < 0.4:
         scored = any(tally.threshold is not None for tally in tallies)
         hint = "Does a high score mean the other class (--score-for)?" if scored else ""
         inputs.note(
-            f"Only {counts.accuracy:.0%} of the predictions are right. "
+            f"Only {accuracy:.0%} of the predictions are right. "
             f"{hint or 'Are the two classes swapped?'}",
             doubt=True,
         )
@@ -122,6 +124,41 @@ def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
         for period in in_order(list(map(str, periods)))
         if "weight" not in periods[period] or periods[period]["weight"].any()
     }
+
+
+def left_out(inputs: Inputs, counts: Counts) -> pd.DataFrame:
+    """The decisions of the rows that are not in the pooled `counts`, for lack of a value.
+
+    There is a line for each client, group and period, with `UNKNOWN` for what is lacking. It has
+    the `rows` whose decision is known, those `selected` among them, and the `undecided` others.
+    With weights, it also has the `weight` of the first and the `selected_weight` of the second.
+    """
+    positive = str(counts.pos_label)
+    highs = _high_classes(inputs, list(map(str, counts.classes)), positive)
+    names = ["client", *group_columns(len(inputs.sensitive))]
+    if all("period" in tally.cells for tally in inputs.tallies.values()):
+        names.append("period")
+    key = naming.class_key if inputs.merges_spellings else str
+    parts = []
+    for path, tally in inputs.tallies.items():
+        cells = tally.cells[:0] if tally.unknown is None else tally.unknown
+        favourable = positive
+        if path in highs:
+            favourable = HIGH if highs[path] == positive else LOW
+        decided = cells["prediction"] != UNKNOWN
+        selected = cells["prediction"].map(key) == key(favourable)
+        rows = cells["rows"]
+        part = cells[names].assign(
+            rows=rows * decided, selected=rows * selected, undecided=rows * ~decided
+        )
+        if "weight" in cells:
+            weight = cells["weight"]
+            part = part.assign(weight=weight * decided, selected_weight=weight * selected)
+        parts.append(part)
+        if tally.epsilon is None and (unsaid := tally.dropped_rows - rows.sum()):
+            line = dict.fromkeys(part, 0) | dict.fromkeys(names, UNKNOWN) | {"undecided": unsaid}
+            parts.append(pd.DataFrame([line]))
+    return pd.concat(parts).groupby(names, as_index=False).sum()
 
 
 def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts]]:

@@ -11,7 +11,7 @@ from fl_fair.core.cell_noise import add_noise
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
-from fl_fair.files.cells import HIGH, LOW, Tally, draws_column, group_columns
+from fl_fair.files.cells import HIGH, LOW, UNKNOWN, Tally, draws_column, group_columns
 from fl_fair.files.header import column_key
 from fl_fair.files.periods import in_order, period_label, widened
 from fl_fair.files.spelling import unify
@@ -81,6 +81,8 @@ def with_noise(
         "client": site.cells["client"].unique().tolist(),
         **declared,
     }
+    if "label" in axes:
+        axes["label"] = [*axes["label"], UNKNOWN]
     if site.bins is not None:
         axes["bin"] = range(len(site.bins))
     elif site.threshold is not None:

@@ -15,7 +15,7 @@ from fl_fair.core.bands import band_codes, band_limits, band_names
 from fl_fair.core.bins import Bins
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
-from fl_fair.files.cells import UNKNOWN, Tally, group_columns, merge_cells
+from fl_fair.files.cells import UNKNOWN, Tally, group_columns, merge_cells, names_in
 from fl_fair.files.classes import class_key, different_codes
 from fl_fair.files.header import column_key
 from fl_fair.files.numbers import Numerals
@@ -31,11 +31,11 @@ def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Pa
     groups = group_columns(len(order))
     again = "Count all sites in the same way."
     traits: list[tuple[Callable[[Tally], str], str]] = [
-        (lambda tally: "with labels" if "label" in tally.cells else "without labels", again),
         (lambda tally: "with weights" if "weight" in tally.cells else "without weights", again),
     ]
     if not mixed_thresholds:
         traits.append((_rule, "If each site does decide by its own, give --mixed-thresholds."))
+    labelled = any("label" in tally.cells for tally in tallies.values())
     result = {}
     for path, tally in tallies.items():
         keys = [column_key(column) for column in tally.sensitive]
@@ -53,6 +53,8 @@ def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Pa
         if keys != order:
             moves = {old: groups[order.index(key)] for old, key in zip(groups, keys, strict=True)}
             tally = tally.changed(methodcaller("rename", columns=moves))
+        if labelled and "label" not in tally.cells:
+            tally = tally.changed(methodcaller("assign", label=UNKNOWN))
         result[path] = replace(tally, sensitive=first.sensitive)
     shared_bins(result)
     return result
@@ -193,7 +195,7 @@ def check_codes(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> N
 
 def class_names(tally: Tally) -> frozenset[str]:
     """The classes that occur among a file's labels and predictions."""
-    return frozenset().union(*(tally.cells[role].unique() for role in class_roles(tally)))
+    return frozenset().union(*(names_in(tally.cells, role) for role in class_roles(tally)))
 
 
 def class_roles(tally: Tally) -> list[str]:

@@ -72,6 +72,8 @@ class InputFile:
     # The decimal marks seen in the first rows, and so far in each column.
     marks: set[str] = field(default_factory=set)
     column_marks: dict[str, set[str]] = field(default_factory=dict)
+    # The columns whose dates stand for a longer period, as Stata's quarters do: q, h, w or y.
+    period_kinds: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def note(self, message: str) -> None:

@@ -128,7 +128,7 @@ def tally_file(
     required = [*columns.of_names().values(), *(name for name in others if name is not None)]
     parts: list[pd.DataFrame] = []
     unknown: list[pd.DataFrame] = []
-    gaps = _Gaps()
+    gaps, unlabelled = _Gaps(), _Gaps()
     for table in read_chunks(path, required=required, columns=(), options=options):
         sensitive = tuple(map(table.find, columns.sensitive))
         if len(set(sensitive)) < len(sensitive):
@@ -139,16 +139,23 @@ def tally_file(
                 f"{columns.label!r} cannot be both the label and what the model gave. To audit "
                 "the outcomes themselves, give it as --prediction and leave out --label."
             )
-        rows, groupless = _complete_rows(table, columns, readers, periods, gaps)
-        if len(groupless):
-            unknown = [merge_cells([*unknown, groupless], without=["score"])]
+        rows, missing = _rows(table, columns, readers, periods)
+        incomplete = gaps.add(table, missing)
+        if columns.label is not None:
+            unlabelled.add(table, {columns.label: rows["label"].isna().to_numpy() & ~incomplete})
+            rows["label"] = _with_unknown(rows["label"])
+        if incomplete.any():
+            unknown = [merge_cells([*unknown, _dropped(rows[incomplete])])]
+            rows = rows[~incomplete]
         if columns.score is not None:
             scores = rows.pop("score").to_numpy()
             if by_score is not None:
-                site = pd.Categorical.from_codes(np.zeros(len(rows), np.int8), pd.Index([name]))
-                by_score.add(
-                    rows if columns.client is not None else rows.assign(client=site), scores
-                )
+                constants = {
+                    role: pd.Categorical.from_codes(np.zeros(len(rows), np.int8), pd.Index([text]))
+                    for role, text in (("client", name), ("label", UNKNOWN))
+                    if role not in rows
+                }
+                by_score.add(rows.assign(**constants), scores)
         parts.append(merge_cells([rows]))
         if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
             parts = [merge_cells(parts)]
@@ -162,6 +169,10 @@ def tally_file(
         raise InputError(f"{path}: values are {lacking} in {gaps}. {way_out}")
     if gaps.rows:
         table.source.note(f"dropped {gaps.rows:,} of its rows, for values {lacking} in {gaps}.")
+    if unlabelled.rows:
+        table.source.note(
+            f"labels are missing in {unlabelled}. These rows count in the selection rates."
+        )
     if columns.score is not None and cells["prediction"].nunique() == 1:
         side = "at least" if cells["prediction"][0] == HIGH else "below"
         table.source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
@@ -251,27 +262,20 @@ class _Gaps:
         )
 
 
-def _complete_rows(
-    table: FileTable,
-    columns: Meanings,
-    readers: dict[str, _Names],
-    periods: Periods | None,
-    gaps: _Gaps,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The chunk's rows that lack no value, and those that lack only a group.
-
-    Each is a cell of its own, with any score.
-    """
+def _rows(
+    table: FileTable, columns: Meanings, readers: dict[str, _Names], periods: Periods | None
+) -> tuple[pd.DataFrame, dict[str, NDArray[np.bool_]]]:
+    """Each row as a cell of its own, with any score, and where a needed column lacks its value."""
     labels = readers["label"].values if "label" in readers else set()
     rows: dict[str, Any] = {role: reader.read(table, labels) for role, reader in readers.items()}
-    missing = {reader.column: rows[role].isna() for role, reader in readers.items()}
+    missing = {readers[role].column: rows[role].isna() for role in readers if role != "label"}
     if periods is not None:
         rows["period"] = periods.read(table)
         missing[periods.column] = rows["period"].isna()
     if columns.score is not None and columns.threshold is not None:
         rows["score"] = scores = table.numbers(columns.score)
         missing[columns.score] = np.isnan(scores)
-        high = (scores >= columns.threshold).astype(np.int8)
+        high = np.where(np.isnan(scores), -1, scores >= columns.threshold)
         rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
         if (bins := columns.score_bins()) is not None:
             if (beyond := np.flatnonzero(bins.beyond(scores))).size:
@@ -282,7 +286,8 @@ def _complete_rows(
                     f"is beyond the range of the bins, {bins.scale}. Give the range that scores "
                     "can have as --score-range LOW HIGH, the same at every site.",
                 )
-            rows["bin"] = pd.Categorical.from_codes(bins.codes(scores), pd.RangeIndex(len(bins)))
+            places = np.where(np.isnan(scores), -1, bins.codes(scores))
+            rows["bin"] = pd.Categorical.from_codes(places, pd.RangeIndex(len(bins)))
     rows["rows"] = 1
     if columns.weight is not None:
         rows["weight"] = weights = table.numbers(columns.weight)
@@ -292,11 +297,19 @@ def _complete_rows(
                 f"{table.source.path}: the weight {columns.weight!r} is negative in "
                 f"{name_rows(negative.tolist())}. Weights must be at least 0."
             )
-    frame, incomplete = pd.DataFrame(rows), gaps.add(table, missing)
-    if not incomplete.any():
-        return frame, frame[:0]
-    groups = group_columns(len(columns.sensitive))
-    groupless = frame[incomplete].dropna(subset=frame.columns.difference(groups))
-    return frame[~incomplete], groupless.astype(dict.fromkeys(groups, object)).fillna(
-        dict.fromkeys(groups, UNKNOWN)
+    return pd.DataFrame(rows), missing
+
+
+def _with_unknown(names: pd.Series) -> pd.Series:
+    """A column of names with `UNKNOWN` where one is missing."""
+    if UNKNOWN not in names.cat.categories:
+        names = names.cat.add_categories([UNKNOWN])
+    return names.fillna(UNKNOWN)
+
+
+def _dropped(rows: pd.DataFrame) -> pd.DataFrame:
+    """The cells of rows that lack a value."""
+    names = rows.select_dtypes("category")
+    return rows.drop(columns="score", errors="ignore").assign(
+        **{role: _with_unknown(names[role]) for role in names.columns}
     )

@@ -56,8 +56,8 @@ def test_neighbouring_rows_give_files_that_differ_only_in_their_numbers(capsys, 
         for cell in plain["cells"]:
             del cell["rows"]
     assert shapes[0] == shapes[1]
-    assert len(plain["cells"]) == 3 * 4 * 2 * 2 * 4
-    assert (plain["format_version"], plain["privacy"]["epsilon"]) == (3, 1)
+    assert len(plain["cells"]) == 3 * 4 * 2 * 3 * 4
+    assert (plain["format_version"], plain["privacy"]["epsilon"]) == (4, 1)
     assert not {"rows", "dropped_rows", "unknown"} & set(plain)
 
 
@@ -153,7 +153,7 @@ def test_a_private_file_cannot_be_edited_into_an_exact_one(capsys):
         {k: v for k, v in plain.items() if k != "privacy"},
     ):
         Path("a.json").write_text(json.dumps(changed))
-        with pytest.raises(ff.InputError, match="go together"):
+        with pytest.raises(ff.InputError, match="damaged"):
             ff.read_counts("a.json")
 
 

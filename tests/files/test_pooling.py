@@ -142,8 +142,8 @@ def test_files_with_one_stem_are_named_by_their_folders():
         ("F,1,1e-05 M,0,0", {"label": None}, "scores such as"),
         ("F,1,1 M,0,7 F,0,35 M,1,80", {}, "seems to hold scores"),
         ("F,a,0.9 M,b,0.1 M,c,0.3", SCORE, "between two classes"),
-        ("F,1,1 ,0,0 M,NA,0 ,1,1", {}, r"'sex' \(rows 3, 5\) and in the column 'y' \(row 4\)"),
-        ("F,,1 M,,0", {"drop_missing": True}, "No row is complete"),
+        ("F,1,1 ,0,0 M,0,NA ,1,1", {}, r"'sex' \(rows 3, 5\) and in the column 'p' \(row 4\)"),
+        ("F,1, M,0,", {"drop_missing": True}, "No row is complete"),
         ("F,1,1 M,-1,-1", {"weight": "y"}, "negative in row 3"),
         (" ".join(f"{row},1,1" for row in range(1001)), {}, "column 'sex'.*1,001 groups"),
         (BINARY, {"positive": "2"}, "--positive must be one of"),
@@ -159,7 +159,6 @@ def test_rows_that_cannot_be_audited(content, changes, message):
 @pytest.mark.parametrize(
     ("north", "south", "message"),
     [
-        ({}, {"label": None}, "with labels, and south.json without labels"),
         ({"weight": "y"}, {}, "with weights, and south.json without weights"),
         ({}, {"sensitive": ("sex", "y")}, "north.json.*'sex'.*south.json.*'sex'.*'y'"),
         (SCORE, SCORE | {"threshold": 0.7}, "0.5, and south.json at the threshold 0.7"),
