@@ -18,7 +18,7 @@ from fl_fair.data.description import ColumnDescription, Description, checked_des
 from fl_fair.data.inputs import CategoricalInput, NumericInput
 from fl_fair.data.roles import Conventions, is_positive, ordered_classes
 from fl_fair.files.classes import different_codes, evident_positive
-from fl_fair.files.dates import ORDER_PROBLEMS, DateOrder, shared_order
+from fl_fair.files.dates import ORDER_PROBLEMS, ORDERS, DateOrder, shared_order
 from fl_fair.files.header import column_key
 from fl_fair.files.source import CellError
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key
@@ -180,9 +180,11 @@ def _date_order(name: str, by_site: Mapping[str, ColumnDescription]) -> DateOrde
     if order in ORDER_PROBLEMS:
         sites = [site for site in orders if orders[site] == order]
         where = f" at {listed(sites)}" if len(sites) < len(orders) else ""
+        way = f"Set data.date_order to one of {', '.join(ORDERS)}, write"
         raise InputError(
-            f"The dates in the column {name!r}{where} {ORDER_PROBLEMS[order]}. Write them as "
-            "YYYY-MM-DD, or put the column in data.exclude or data.categorical."
+            f"The dates in the column {name!r}{where} {ORDER_PROBLEMS[order]}. "
+            f"{way if order == 'unclear' else 'Write'} them as YYYY-MM-DD, or put the column in "
+            "data.exclude or data.categorical."
         )
     return order
 

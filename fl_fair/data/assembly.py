@@ -23,6 +23,7 @@ from fl_fair.data.columns import (
 )
 from fl_fair.data.roles import Conventions, Roles, Scale, ordered_classes
 from fl_fair.data.rows import Converted, Dataset, Layout, Vocabulary
+from fl_fair.files.dates import ORDERS
 from fl_fair.files.header import column_key
 from fl_fair.files.source import CellError
 
@@ -180,7 +181,7 @@ def _read_inputs(
         numbers, column, converted = (
             (None, already_read.get(name) or read_names(columns, name, roles.conventions), None)
             if name in as_names
-            else _read_input(columns, name, roles.conventions, guessed=guessed)
+            else _read_input(columns, name, roles, guessed=guessed)
         )
         if converted:
             layout.converted[name] = converted
@@ -205,19 +206,20 @@ def _read_inputs(
 
 
 def _read_input(
-    columns: Columns, name: str, conventions: Conventions, *, guessed: bool
+    columns: Columns, name: str, roles: Roles, *, guessed: bool
 ) -> tuple[NDArray[np.float64] | None, Coded | None, Converted | None]:
     """A column that is not declared categorical: as numbers, as names, or as both."""
+    conventions, order = roles.conventions, ORDERS.get(roles.date_order or "")
     if columns.is_numeric(name):
         numbers = read_numbers(columns, name, conventions)
         empty = guessed and np.isnan(numbers).all()
         return numbers, Coded(np.full(len(numbers), -1), ()) if empty else None, None
     column = read_names(columns, name, conventions)
     if not guessed:
-        if dates := kinds.as_dates(columns, name, column, strict=True):
+        if dates := kinds.as_dates(columns, name, column, order, strict=True):
             return dates[0], None, dates[1]
         return read_numbers(columns, name, conventions), None, None
-    found = kinds.as_dates(columns, name, column) or kinds.as_numbers(
+    found = kinds.as_dates(columns, name, column, order) or kinds.as_numbers(
         columns, name, column, conventions
     )
     if found:

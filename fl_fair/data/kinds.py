@@ -10,7 +10,7 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.data.columns import Coded, Columns, PooledColumns, read_numbers
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Converted
-from fl_fair.files.dates import FIRST_SHORT_YEAR, Dates, shared_order
+from fl_fair.files.dates import FIRST_SHORT_YEAR, ORDER_PROBLEMS, DateOrder, Dates, shared_order
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key
 
 # With fewer distinct values, a column passes for codes, and with fewer rows, for an ID by chance.
@@ -19,7 +19,7 @@ _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|guid|mrn|ssn)($|[^a-z]))|[a-z](Id
 
 
 def as_dates(
-    columns: Columns, name: str, column: Coded, *, strict: bool = False
+    columns: Columns, name: str, column: Coded, given: DateOrder | None, *, strict: bool = False
 ) -> tuple[NDArray[np.float64], Converted] | None:
     """The column as days, if all but a few of its cells are dates, or with `strict`, all."""
     dates = Dates.parse(column.names)
@@ -32,12 +32,13 @@ def as_dates(
     # Each file has its own order of day and month.
     parts = columns.parts if isinstance(columns, PooledColumns) else [columns]
     by_file = np.split(column.codes, np.cumsum([len(part) for part in parts])[:-1])
-    orders = [dates.order(codes) for codes in by_file]
-    warn_of_short_years(columns, name, dates)
+    orders = [dates.order(codes, given) for codes in by_file]
+    days, order = np.concatenate(list(map(dates.days, by_file, orders))), shared_order(orders)
+    if dates.short_years and order not in ORDER_PROBLEMS:
+        check_century(columns, name, days)
     if text.any():
         _warn_of_text(columns, name, column, text, "dates")
-    days = np.concatenate(list(map(dates.days, by_file, orders)))
-    return days, Converted(dates=shared_order(orders), text=bool(text.any()))
+    return days, Converted(dates=order, text=bool(text.any()))
 
 
 def as_numbers(
@@ -75,13 +76,17 @@ def not_dates(dates: Dates, column: Coded) -> NDArray[np.bool_]:
     return _filled(column) & ~dates.found[column.codes]
 
 
-def warn_of_short_years(columns: Columns, name: str, dates: Dates) -> None:
-    """Say which century was assumed, if the dates have years of two digits."""
-    if dates.short_years:
-        _warn(
-            f"The dates in the column {name!r} of {columns.origin} are taken to end in a year of "
-            f"two digits, from {FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}. If that is wrong, "
-            "write them as YYYY-MM-DD."
+def check_century(columns: Columns, name: str, days: NDArray[np.float64]) -> None:
+    """Refuse dates with short years that span over half a century.
+
+    Those born in 68 would pass for the youngest. A wrong century for all does no harm, since the
+    model gets each date less the mean.
+    """
+    if np.nanmax(days) - np.nanmin(days) > 50 * 365.25:
+        raise InputError(
+            f"The dates in the column {name!r} of {columns.origin} have years of two digits, "
+            f"which would be read as from {FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}, and "
+            "their century is not clear. Write them as YYYY-MM-DD."
         )
 
 

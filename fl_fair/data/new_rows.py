@@ -15,7 +15,7 @@ from fl_fair.data.columns import Coded, Columns, FileColumns, find_column, read_
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import Features, NumericInput, translation
 from fl_fair.data.items import LazyInputs
-from fl_fair.data.kinds import not_dates, warn_of_short_years
+from fl_fair.data.kinds import check_century, not_dates
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout, Vocabulary
 from fl_fair.files.dates import ORDER_PROBLEMS, Dates
@@ -112,19 +112,22 @@ def _read_dates(
             "or empty it."
         )
     order = dates.order(column.codes)
+    if order == "unclear" and wanted.dates == dates.order(column.codes, "day first") == "plain":
+        order = "plain"  # Training files with dates such as 31-Mar-24 are stored so too.
     if order in ORDER_PROBLEMS:
         problem = f"The dates in the column {name!r} of {columns.origin} {ORDER_PROBLEMS[order]}."
-        if order == "mixed" or wanted.dates not in ("day first", "month first"):
+        if (order := dates.order(column.codes, wanted.dates)) in ORDER_PROBLEMS:
             raise InputError(f"{problem} Write them as YYYY-MM-DD.")
-        order = wanted.dates
         warnings.warn(
-            f"{problem} They are read {order}, as in training. If that is wrong, write them as "
-            "YYYY-MM-DD.",
+            f"{problem} They are read {wanted.dates}, as in training. If that is wrong, write "
+            "them as YYYY-MM-DD.",
             FlFairWarning,
             stacklevel=3,
         )
-    warn_of_short_years(columns, name, dates)
-    return dates.days(column.codes, order)
+    days = dates.days(column.codes, order)
+    if dates.short_years:
+        check_century(columns, name, np.append(days, wanted.mean))
+    return days
 
 
 def _per_row(column: Coded) -> list[str | None]:

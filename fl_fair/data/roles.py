@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fl_fair.core.checks import check_number, check_whole
+from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, name_order
+from fl_fair.files.dates import ORDERS
 from fl_fair.files.source import ReadOptions
 from fl_fair.files.spelling import merge_key
 
@@ -73,6 +75,7 @@ class Roles:
         private: The table is read by `schema` alone, as privacy=dp needs.
         public: The rows are published, so every category in them counts as part of the schema.
         min_count: The fewest training rows behind any statistic that a client sends.
+        date_order: How to read the dates of a file that does not show their order.
     """
 
     conventions: Conventions
@@ -88,9 +91,14 @@ class Roles:
     private: bool = False
     public: bool = False
     drop_missing: bool = False
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         check_whole("data.min_count", self.min_count, least=1)
+        if self.date_order not in (None, *ORDERS):
+            raise InputError(
+                f"data.date_order must be one of {', '.join(ORDERS)}; got {self.date_order!r}."
+            )
 
 
 def is_positive(name: Name, conventions: Conventions) -> bool:

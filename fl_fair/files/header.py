@@ -42,36 +42,51 @@ def refuse_headerless(
         or set(map(column_key, required)) & set(map(column_key, rows[place]))
     ):
         return
-    first, below = rows[place], [row for row in rows[place + 1 :] if row != rows[place]]
-    filled = [(at, cell) for at, cell in enumerate(first) if cell.strip()]
-    like_data = [
-        re.fullmatch(r"[-+]?[0-9.,]+", cell.strip())
-        or any(row[at : at + 1] == [cell] for row in below)
-        for at, cell in filled
-    ]
-    if filled and sum(map(bool, like_data)) >= len(filled) / 2:
+    like_data = _like_data(rows, place, [at for at, cell in enumerate(rows[place]) if cell.strip()])
+    if like_data and sum(like_data) >= len(like_data) / 2:
         cause = (
             f"has no column {required[0]!r}, and seems to have no header: row {place + 1} looks "
-            "like data. Add a first row that names the columns. For a text file in a run, you can "
-            "list them in data.header instead."
+            "like data. Add a first row that names the columns, or move it back up if it was "
+            "sorted with the rows. For a text file in a run, you can list them in data.header "
+            "instead."
         )
         raise CellError(f"{source.path} {cause}", f"The file {cause}")
 
 
-def note_rows_above(
+def check_rows_above(
     source: InputFile, rows: Sequence[list[str]], place: int, required: Sequence[str]
 ) -> None:
-    """Say so if rows above the header are as wide as data, as when it was sorted with them."""
-    if not rows or not set(map(column_key, required)) <= set(map(column_key, rows[place])):
+    """Refuse data above the header, as when it was sorted with the rows. Titles may stand there."""
+    wanted = set(map(column_key, required))
+    keys = list(map(column_key, rows[place])) if rows else []
+    if not keys or not wanted <= set(keys):
         return  # An error about the missing column follows.
+    needed = [at for at, key in enumerate(keys) if key in wanted]
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows[: place + 1]]
-    least = max(2, min(filled[-1], 3), filled[-1] // 2)
-    widths = range(least, len(rows[place]) + 1)
-    if wide := [number for number, cells in enumerate(filled[:-1], 1) if cells in widths]:
-        source.note(
-            f"the header is in row {place + 1}, so {name_rows(wide)} above it "
-            f"{'was' if len(wide) == 1 else 'were'} left out. If that is data, move the header up."
-        )
+    widths = range(max(2, min(filled[-1], 3), filled[-1] // 2), len(keys) + 1)
+    wide = [number for number in range(place) if filled[number] in widths]
+    for number in range(place):
+        like_data = _like_data(rows, number, needed)
+        if sum(like_data) >= (1 if number in wide else 2):
+            cause = (
+                f"has its header in row {place + 1}, but row {number + 1} looks like data. If the "
+                "header was sorted with the rows, move it back up. Otherwise delete what is "
+                "above it."
+            )
+            raise CellError(f"{source.path} {cause}", f"The file {cause}")
+    if wide:
+        source.note(f"left out {name_rows([n + 1 for n in wide])}, above the header, as a title.")
+
+
+def _like_data(rows: Sequence[list[str]], number: int, places: Sequence[int]) -> list[bool]:
+    """Whether a row's cells at these places are numbers, or values that other rows have there."""
+    row, others = rows[number], [other for other in rows if other != rows[number]]
+    return [
+        bool(re.fullmatch(r"[-+]?[0-9.,]+", row[at].strip()))
+        or any(other[at : at + 1] == [row[at]] for other in others)
+        for at in places
+        if at < len(row) and row[at].strip()
+    ]
 
 
 def header_names(row: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed, natural_order
-from fl_fair.files.dates import Dates
+from fl_fair.files.dates import ORDER_PROBLEMS, ORDERS, Dates
 from fl_fair.files.spelling import MISSING_MARKERS, is_missing, merge_key
 from fl_fair.files.table import FileTable
 
@@ -33,9 +34,9 @@ _MOST = {"q": 4, "h": 2, "w": 53, "": 12}
 # Such as "wave 3", or "FY2024 Q1": labels whose numbers give their order.
 _NUMBERED = re.compile(r"[^\W\d]*[ _-]?\d{1,3}|[^\W\d]+ ?\d{2,4}(?:[ _-]?[qhmp]\d\d?)?")
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec")
-# A date counts as it is written: its time zone must not move it into another month.
-_TIME = r"[Tt ,]+\d\d?:\d\d.*$"
-_DAY_FIRST, _MONTH_FIRST = 0, 1
+# A date counts as it is written: its time zone must not move it into another month. SAS puts a
+# colon between the date and the time, as in 31MAR2024:09:30:00.
+_TIME = r"(?:([A-Za-z]{3}\d{2,4}):|[Tt ,]+)\d\d?:\d\d.*$"
 
 
 def period_label(text: str) -> str | None:
@@ -93,25 +94,26 @@ def _kind(period: str) -> str:
 class Periods:
     """Reads a column of dates or labels as months or labels, a chunk at a time.
 
-    Only the last row may show whether the day or the month comes first. So rows are counted under
-    both readings, and `settled` then chooses.
+    Only the last row may show whether the day, the month or the year comes first. So rows are
+    counted under every reading, and `settled` then chooses.
     """
 
     def __init__(self, column: str, date_order: str | None) -> None:
         self.column = column
-        self._order = {"day-first": _DAY_FIRST, "month-first": _MONTH_FIRST}.get(date_order or "")
+        self._order = None if date_order is None else list(ORDERS).index(date_order)
         self._codes: dict[str, int] = {}
-        # Each pair of readings, in the order of their codes, with a text that has it.
+        # Each set of readings, in the order of their codes, with a text that has it.
         self._readings: dict[tuple[str | None, ...], tuple[int, str]] = {}
 
     def read(self, table: FileTable) -> pd.Categorical:
         """Each row's place among the readings."""
         array = table.array(self.column)
-        days = pc.replace_substring_regex(array.dictionary, _TIME, "").dictionary_encode()
+        days = pc.replace_substring_regex(array.dictionary, _TIME, r"\1").dictionary_encode()
         texts, places = days.dictionary.to_pylist(), days.indices.to_numpy()
         places = places[array.indices.to_numpy()]
         new = [text for text in texts if text not in self._codes]
-        for text, readings in zip(new, _readings(new), strict=True):
+        kind = table.source.period_kinds.get(table.find(self.column))
+        for text, readings in zip(new, _readings(new, kind), strict=True):
             if is_missing(text, table.source.options.missing) or merge_key(text) in MISSING_MARKERS:
                 self._codes[text] = -1
             elif any(readings) if self._order is None else readings[self._order]:
@@ -129,40 +131,60 @@ class Periods:
 
     def settled(self, where: object) -> dict[int, str]:
         """The period for each code that `read` gave."""
-        fits = [n for n in (_DAY_FIRST, _MONTH_FIRST) if all(pair[n] for pair in self._readings)]
-        examples = {
-            pair.index(None): text for pair, (_, text) in self._readings.items() if None in pair
-        }
+        orders = range(len(ORDERS)) if self._order is None else [self._order]
+        fits = [order for order in orders if all(each[order] for each in self._readings)]
         dates = f"{where}: the dates in {self.column!r}"
         if not fits:
+            examples = {
+                next(text for each, (_, text) in self._readings.items() if not each[order])
+                for order in orders
+            }
             raise InputError(
-                f"{dates} have the day first in some rows and the month first in others, as in "
-                f"{listed(examples.values())}. Write them as 2024-03-31."
+                f"{dates} {ORDER_PROBLEMS['mixed']}, as in {listed(sorted(examples))}. Write them "
+                "as 2024-03-31."
             )
-        unclear = [text for (one, other), (_, text) in self._readings.items() if one != other]
-        if self._order is None and len(fits) == 2 and unclear:
-            raise InputError(
-                f"{dates} may have the day or the month first, as in {unclear[0]!r}. Give "
-                "--date-order day-first or --date-order month-first."
-            )
-        order = fits[0] if self._order is None else self._order
-        return {code: str(pair[order]) for pair, (code, _) in self._readings.items()}
+        for each, (_, text) in self._readings.items():
+            if len({each[order] for order in fits}) > 1:
+                choices = [f"--date-order {list(ORDERS)[n]} for {each[n]}" for n in fits]
+                raise InputError(
+                    f"{dates} can be read in several ways, as {text!r} can. Give "
+                    f"{', or '.join(choices)}."
+                )
+        return {code: str(each[fits[0]]) for each, (code, _) in self._readings.items()}
 
 
 def _as_date(text: str) -> str:
-    """Respells what is surely a date only in a column of periods: 20240331, 2024-Mar, 31.3.2024."""
+    """Respells what is surely a date only in a column of periods.
+
+    That is 20240331, 2024-Mar, a final full stop, and SAS's MAR2024, 2024MAR and 31MAR24.
+    """
     text = re.sub(rf"{_YEAR}(\d\d)(\d\d)", r"\1-\2-\3", text.strip().removesuffix("."))
-    return re.sub(rf"^{_YEAR}[ /-]([A-Za-z]{{3,9}})$", r"\2 \1", text)
+    text = re.sub(rf"^{_YEAR}[ /-]?([A-Za-z]{{3,9}})$", r"\2 \1", text)
+    text = re.sub(rf"^([A-Za-z]{{3,9}})[/_]?{_YEAR}$", r"\1 \2", text)
+    return re.sub(r"^(\d\d?) ?([A-Za-z]{3}) ?(\d\d)$", r"\1-\2-\3", text)
 
 
-def _readings(texts: list[str]) -> list[tuple[str | None, ...]]:
-    """Each text's period if the day comes first and if the month does, or `None` for neither."""
+def _readings(texts: list[str], kind: str | None) -> list[tuple[str | None, ...]]:
+    """Each text's period under each order of day, month and year, or `None` where it has none."""
     dates = Dates.parse([_as_date(text) for text in texts])
-    months = [
-        [None if np.isnan(day) else str(np.datetime64(int(day), "D"))[:7] for day in days[:-1]]
-        for days in (dates.day_first, dates.month_first)
+    periods = [
+        [None if np.isnan(day) else _period_of(int(day), kind) for day in days[:-1]]
+        for days in dates.readings.values()
     ]
     return [
-        (label, label) if (label := period_label(text)) else tuple(pair)
-        for text, *pair in zip(texts, *months, strict=True)
+        (label,) * len(each) if (label := period_label(text)) else tuple(each)
+        for text, *each in zip(texts, *periods, strict=True)
     ]
+
+
+def _period_of(days: int, kind: str | None) -> str:
+    """The month of a day, or its period of the kind that the file states."""
+    day = (date(1970, 1, 1) + timedelta(days)).timetuple()
+    parts = {
+        None: f"-{day.tm_mon:02}",
+        "q": f"-Q{(day.tm_mon + 2) // 3}",
+        "h": f"-H{(day.tm_mon + 5) // 6}",
+        "w": f"-W{(day.tm_yday + 6) // 7:02}",  # Stata counts weeks from 1 January.
+        "y": "",
+    }
+    return f"{day.tm_year:04}{parts[kind]}"

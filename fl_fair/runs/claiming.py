@@ -14,6 +14,7 @@ _FREE_ON_RESUME = {
     "output_dir",
     "resume",
     "rounds",
+    "data.date_order",  # Each client's digest shows whether it reads its dates as before.
     "federation.min_clients",
     "federation.nodes",
     "federation.node_timeout",

@@ -133,10 +133,27 @@ def test_dates_and_stray_text_of_a_data_frame(monkeypatch):
     assert [column.mean for column in encoding.numeric] == pytest.approx([DAYS.mean(), 1])
 
 
-@pytest.mark.parametrize("form", ["%d/%m/%y", "%d-%b-%y"])
-def test_a_guessed_century_is_never_silent(sites, form):
-    with pytest.warns(FlFairWarning, match="'seen'.*1969 to 2068"):
-        assert agree(sites(frame(seen=written(form)))).numeric[0].mean == DAYS.mean()
+@pytest.mark.parametrize(
+    ("form", "order"), [("%d/%m/%y", "day"), ("%d-%b-%y", "day"), ("%y-%m-%d", "year")]
+)
+@pytest.mark.filterwarnings("ignore:.*as in training")
+def test_the_place_of_a_short_year_is_asked_for(sites, predict, form, order):
+    rows = frame(seen=written(form))
+    with pytest.raises(InputError, match=r"'seen'.*data\.date_order"):
+        agree(sites(rows))
+    encoding = agree(sites(rows, date_order=f"{order}-first"))
+    assert encoding.numeric[0].mean == DAYS.mean()
+    in_full = predict(encoding, frame(seen=DATES))
+    assert np.array_equal(dense(predict(encoding, rows)), dense(in_full))
+
+
+def test_a_century_that_matters_is_not_guessed(sites, predict):
+    short = frame(born=["3/31/55", "3/31/75", "3/31/99"] * 20)
+    with pytest.raises(InputError, match=r"'born'.*century"):
+        agree(sites(short))
+    encoding = agree(sites(frame(born=["1955-03-31", "1975-03-31"] * 30)))
+    with pytest.raises(InputError, match=r"'born'.*century"):
+        predict(encoding, short)
 
 
 @pytest.mark.parametrize("values", [["May", "June"], ["1.2.10", "1.3.10"], ["2019-20", "2011-12"]])
@@ -154,8 +171,8 @@ def test_each_file_shows_its_own_order_of_day_and_month(sites, dealer):
         "plain",
     )
     for values, cause in (
-        (["03/04/2024", "05/04/2024"], "may have the day or the month first"),
-        (["13/04/2024", "04/13/2024"], "day first in some rows"),
+        (["03/04/2024", "05/04/2024"], "data.date_order"),
+        (["13/04/2024", "04/13/2024"], "in some rows"),
         ([45000, 45001], "numeric .* and (dates|text)"),
     ):
         with pytest.raises(InputError, match=f"'seen'.*{cause}"):
@@ -171,7 +188,7 @@ def test_new_dates_are_never_guessed_silently(sites, predict):
     assert np.array_equal(got, dense(predict(encoding, new.assign(seen="2022-03-04"))))
     with pytest.raises(InputError, match=r"'2022-02-30'.*'seen'.*row 2.*not a date"):
         predict(encoding, new.assign(seen="2022-02-30"))
-    with pytest.raises(InputError, match="day or the month first"):
+    with pytest.raises(InputError, match="or the year first"):
         predict(agree(sites(frame(seen=DATES))), new)
 
 

@@ -220,8 +220,8 @@ def test_parquet_nulls_and_nans_are_missing(read):
 def test_data_above_the_header_is_not_lost_silently(read, as_workbook):
     rows = [["Report of May"], *ROWS[1:3], ROWS[0], ROWS[3]]
     text = "".join(",".join(map(str, row)) + "\n" for row in rows)
-    with pytest.warns(FlFairWarning, match=r"header.*row 4.*rows 2, 3 "):
-        assert len(read(workbook(rows=rows) if as_workbook else text)) == 1
+    with pytest.raises(InputError, match=r"header in row 4, but row 2 "):
+        read(workbook(rows=rows) if as_workbook else text)
 
 
 def test_a_second_header_in_another_order_is_refused(read):

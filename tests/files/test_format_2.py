@@ -120,7 +120,7 @@ def test_periods_are_read_as_people_spell_them(tmp_path, texts, expected):
 @pytest.mark.parametrize(
     ("texts", "cause"),
     [
-        (["03/04/2024"], "day or the month first.*--date-order"),
+        (["03/04/2024"], "--date-order day-first for 2024-04"),
         (["13/04/2024", "04/13/2024"], "in some rows"),
         (["2024-Q1", "2024-02"], "different kinds"),
         (["2024-01-05", "45321"], "row 4.*not a date"),

@@ -36,6 +36,7 @@ class OwnTable(DataSource):
     missing: list[Value] | Value | None
     missing_codes: dict[str | int, list[float]] | None
     decimal: str | None
+    date_order: str | None
     encoding: str | None
     sheet: str | int | None
     skip_footer: int | None
@@ -68,6 +69,7 @@ class OwnTable(DataSource):
             numeric=column_names(self.numeric),
             schema={str(n): _declared(n, entry) for n, entry in (self.schema or {}).items()},
             drop_missing=self.drop_missing,
+            date_order=self.date_order,
         )
 
     def version(self, *, seed: int) -> Hashable:

@@ -20,8 +20,8 @@ from fl_fair.files.formats import READABLE
 from fl_fair.files.formats.sheet import Sheet, TextBatch, batches_of
 from fl_fair.files.header import (
     SEARCHED_ROWS,
+    check_rows_above,
     header_names,
-    note_rows_above,
     rate_header,
     refuse_headerless,
 )
@@ -114,7 +114,7 @@ def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet
             above = ratings[delimiter][1] + 1
             names = header_names(samples[delimiter][above - 1]) if samples[delimiter] else []
             refuse_headerless(source, samples[delimiter], above - 1, required)
-            note_rows_above(source, samples[delimiter], above - 1, required)
+            check_rows_above(source, samples[delimiter], above - 1, required)
         else:
             names, above = list(source.options.header), 0
             delimiter = max(samples, key=lambda key: [*map(len, samples[key])].count(len(names)))

@@ -5,7 +5,6 @@ import io
 import json
 import re
 import struct
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -22,6 +21,9 @@ from fl_fair.files.header import header_names
 from fl_fair.files.source import CellError, InputFile
 
 _QUOTED = re.compile(r"""(['"])(\\.|[^\\])*?\1""")
+_ARFF_DATE = re.compile(
+    r"""(?im)^([ \t]*@attribute[ \t]+(?:'.*?'|".*?"|\S+)[ \t]+date)\b[ \t]*(.*?)[ \t]*$"""
+)
 # Numbers keep their digits, and NaN is missing.
 _JSON = json.JSONDecoder(
     parse_float=str, parse_int=str, parse_constant=lambda word: None if word == "NaN" else word
@@ -77,7 +79,7 @@ def open_arff(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
         text = "".join(Text(source, file).lines())
     faults = ValueError, IndexError, NotImplementedError, StopIteration, csv.Error, arff.ArffError
     with _unreadable(source, "ARFF", faults):
-        rows, meta = arff.loadarff(io.StringIO(text))
+        rows, meta = arff.loadarff(io.StringIO(_ARFF_DATE.sub(_date_format, text)))
     # SciPy drops values beyond the last attribute, as it would the 5 of 0,5 or a row's weight.
     lines = re.split(r"(?im)^[ \t]*@data\b.*\n", text, maxsplit=1)[-1].split("\n")
     for row, line in enumerate((line for line in lines if line.strip()[:1] not in ("", "%")), 1):
@@ -99,6 +101,12 @@ def open_arff(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
     yield Sheet(header_names([name.strip("'\"") for name in meta.names()]), read, editable=False)
 
 
+def _date_format(attribute: re.Match[str]) -> str:
+    """SciPy knows neither ARFF's default format, nor the quotes around a letter in a format."""
+    pattern = attribute[2] or "yyyy-MM-dd'T'HH:mm:ss"
+    return f"{attribute[1]} " + pattern.replace("'T'", "T")
+
+
 @contextmanager
 def open_stata(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
     import pandas as pd
@@ -108,28 +116,28 @@ def open_stata(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
     reader: Any  # The type stubs of pandas lack its `read`.
     with open_bytes(source) as file, pd.read_stata(file, iterator=True) as reader:
         with _unreadable(source, "Stata", faults):
-            stored = list(reader.variable_labels())
+            stored, label_sets = list(reader.variable_labels()), reader.value_labels()
+        # pandas has no public name for a variable's format, or for the set of labels that it uses.
+        set_names, formats = reader._lbllist, reader._fmtlist  # noqa: SLF001
+        labels = dict(zip(stored, map(label_sets.get, set_names), strict=True))
+        for name, form in zip(stored, formats, strict=True):
+            if period := re.match(r"%t([qhwy])", form):
+                source.period_kinds[name] = period[1]
 
         def column(name: str, values: Any) -> pa.Array:
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                # A value without a label stays its number.
-                names = [
-                    name if isinstance(name, str) else str(name).removesuffix(".0")
-                    for name in values.cat.categories
-                ]
-                return pa.array([*names, ""]).take(
-                    values.cat.codes.to_numpy(int) % (len(names) + 1)
-                )
-            return as_text(source, name, pa.array(values.to_numpy(), from_pandas=True))
+            texts = as_text(source, name, pa.array(values.to_numpy(), from_pandas=True))
+            if not (own := labels[name]):
+                return texts
+            # Two values may share a label, which pandas refuses. One without stays its number.
+            codes = pa.array([str(code) for code in own])
+            return pc.coalesce(pa.array(own.values()).take(pc.index_in(texts, codes)), texts)
 
         def read(places: Sequence[int]) -> Iterator[TextBatch]:
             wanted = [stored[place] for place in places]
             for row in count(1, BATCH_ROWS):
-                with _unreadable(source, "Stata", faults), warnings.catch_warnings():
-                    # It warns that the categories may differ between chunks, which is no harm here.
-                    warnings.simplefilter("ignore", pd.errors.CategoricalConversionWarning)
+                with _unreadable(source, "Stata", faults):
                     try:
-                        frame = reader.read(BATCH_ROWS, columns=wanted)
+                        frame = reader.read(BATCH_ROWS, columns=wanted, convert_categoricals=False)
                     except StopIteration:
                         return
                 if frame.empty:

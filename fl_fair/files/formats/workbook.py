@@ -16,9 +16,9 @@ from fl_fair.core.errors import InputError
 from fl_fair.files.formats.sheet import Sheet, TextBatch, batches_of
 from fl_fair.files.header import (
     SEARCHED_ROWS,
+    check_rows_above,
     column_key,
     header_names,
-    note_rows_above,
     rate_header,
     refuse_headerless,
 )
@@ -36,7 +36,7 @@ def open_workbook(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]
         above = rate_header(start, required)[1] + 1
         names = header_names(start[above - 1]) if start else []
         refuse_headerless(source, start, above - 1, required)
-        note_rows_above(source, start, above - 1, required)
+        check_rows_above(source, start, above - 1, required)
         needed = set(map(column_key, required))
 
         def formulas() -> Iterator[tuple[int, Any]]:
