@@ -7,3 +7,4 @@ folder: ~/site  # on the site's volume, as its privacy ledger is
 labels: [approved]
 groups: [sex]
 inputs: [income, job, sex]
+exact: true  # answers without noise. To require privacy=dp, write a total such as `epsilon: 3` instead

@@ -1,6 +1,7 @@
 """A site's policy file: where the site connects, and what a run may ask of its rows."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -31,6 +32,7 @@ _ROLES = (
     *("categorical", "numeric", "schema", "min_count"),
 )
 _SITES_OWN = {"partition.column": None, "training.threads": 1, "training.device": "cpu"}
+_LIMITS = ("min_count", "max_rounds", "max_weights", "epsilon", "delta")
 
 Columns = str | list[str | int]
 COLUMN_KEYS = ("labels", "groups", "inputs")
@@ -54,6 +56,7 @@ class Policy:
     max_rounds: int = 100
     max_weights: int = 1_000_000
     epsilon: float | None = None
+    exact: bool = False
     delta: float = 1e-4
     targets: tuple[str, ...] = ()
     fixed: dict[str, Any] = field(default_factory=dict)
@@ -77,6 +80,8 @@ class Policy:
             check_whole(key, getattr(self, key), least=1)
         if self.epsilon is not None:
             check_number("epsilon", self.epsilon, above=True)
+            if self.exact:
+                raise InputError("It has both epsilon and exact: true. Delete one of them.")
         check_number("delta", self.delta, most=1, above=True)
         for key in self.fixed:
             section, _, option = key.partition(".")
@@ -94,21 +99,20 @@ class Policy:
         """A path in the file starts from the file's own folder."""
         try:
             content = path.read_bytes()
-            values = yaml.safe_load(content)
+            values = yaml.load(content, _Loader)
             if not isinstance(values, dict):
                 raise InputError("It must hold lines such as `name: north`.")
             check_format("It", {"format_version": 1} | values, newest=FORMAT_VERSION)
-            tree: Any = yaml.compose(content)  # which, unlike the values, shows a repeated key
-            keys, known = [key.value for key, _ in tree.value], [each.name for each in fields(cls)]
-            for key in keys:
+            known = [each.name for each in fields(cls)]
+            for key, value in values.items():
                 if key not in known:
                     raise InputError(
                         f"It has no key {key!r}.{suggest(key, known)} Allowed: {', '.join(known)}."
                     )
-                if keys.count(key) > 1:
-                    raise InputError(f"It gives {key} twice.")
-                if values[key] is None:  # or a forgotten number would switch a limit off
+                if value is None:  # or a forgotten number would switch a limit off
                     raise InputError(f"It gives {key} no value. Give one, or delete the line.")
+                if key in _LIMITS and isinstance(value, bool):  # which would pass for 1 or 0
+                    raise InputError(f"{key} must be a number, and not a word such as yes.")
             policy = convert(cls, {"folder": f"{path.stem}.state"} | values, key="")
         except OSError as error:
             raise InputError(f"Cannot read the policy {path}: {error.strerror}.") from None
@@ -140,10 +144,12 @@ class Policy:
             for key in ("name", *settings.data.options, "_target_")
             if key not in _ROLES
         }
+        if self.exact:  # A narrow band is a group of one person.
+            required["data.bands"] = None
         for key, value in (required | _SITES_OWN | self.fixed).items():
             section, _, option = key.partition(".")
             found = config[section].get(option) if option else config[section]
-            if found != json.loads(json.dumps(value)):  # as the config has travelled
+            if _canonical(found) != _canonical(value):
                 raise Refusal(
                     f"Its policy fixes {key}={json.dumps(value)}, and the run has "
                     f"{json.dumps(found)}."
@@ -201,6 +207,37 @@ class Policy:
     @cached_property
     def _defaults(self) -> dict[str, Any]:
         return with_defaults({"data": {"name": self.fixed.get("data.name", "table")}, "model": {}})
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads numbers as people do. YAML 1.1 takes 010 for 8, 1:30 for 90, and 1e-5 for text."""
+
+    def construct_yaml_int(self, node: Any) -> Any:
+        """Any other stays text, so 010 can be a limit of ten, or the name of a column."""
+        return int(node.value) if re.fullmatch(r"[-+]?(0|[1-9][0-9_]*)", node.value) else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise InputError(f"It gives {twice[0]} twice.")
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), "0123456789"
+)
+
+
+def _canonical(setting: object) -> str:
+    """Text by which 1 and 1.0 are the same setting. In Python, true would equal both."""
+    plain = json.loads(json.dumps(setting), parse_float=_whole_if_possible)
+    return json.dumps(plain, sort_keys=True)
+
+
+def _whole_if_possible(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def targets_in(value: object) -> Iterator[str]:

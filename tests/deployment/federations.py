@@ -50,6 +50,7 @@ def write_policy(folder, site, **changes):
         "labels": ["approved"],
         "groups": ["sex"],
         "inputs": ["income", "job", "sex"],
+        "exact": None if changes.get("epsilon") else True,
     } | changes
     given = {key: value for key, value in policy.items() if value is not None}
     (path := folder / f"{site}.yaml").write_text(yaml.safe_dump(given))
