@@ -60,7 +60,8 @@ class Numerals:
     ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """The numbers, with NaN for the rest, and which texts could be read in two ways."""
         seen = source.column_marks.setdefault(column, set())
-        seen |= self.marks()
+        if not source.options.private:
+            seen |= self.marks()
         use_comma = self._reads[","] > self._reads["."]
         unclear = np.zeros(len(self._texts), dtype=bool)
         for written in ".,":
@@ -105,7 +106,7 @@ def _decimal_mark(source: InputFile, seen: set[str], written: str) -> str | None
     if given := source.options.decimal:
         # The option holds for all files, and is saved with a model, so it may not fit this one.
         return None if seen and given not in seen else given
-    if marks := seen or source.marks:
+    if not source.options.private and (marks := seen or source.marks):
         return next(iter(marks)) if len(marks) == 1 else None
     return "." if written == "." and not source.semicolons else None
 

@@ -36,6 +36,7 @@ from fl_fair.files.table import FileTable
 _DEFAULTS = ReadOptions()
 _TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?:| \(.*\))?")
 _FOOTER_ROWS = 5
+_SIGNATURE_BYTES = 16
 
 
 def read_table(
@@ -98,8 +99,14 @@ def _open(source: InputFile, required: Sequence[str]) -> AbstractContextManager[
     if path.is_file():
         with open_bytes(source) as file:
             start = file.read(START_BYTES)
-        refuse_other_formats(path, start)
+        private = source.options.private
+        refuse_other_formats(path, start[:_SIGNATURE_BYTES] if private else start)
         kind = format_of(start)
+        if private and not kind.usual:
+            raise InputError(
+                f"{path} is in the format {kind.name}, where one row can make the whole file "
+                "unreadable. Privacy does not allow that, so save the table as CSV or Parquet."
+            )
     elif parquet_parts(path):
         kind = PARQUET
     else:
@@ -118,14 +125,18 @@ def _tables(
         read = sorted({next(place for place, name in enumerate(sheet.names) if name), *places})
     batches = sheet.read(read)
     if sheet.editable:
-        batches = _without_headers(source, sheet.names, read, batches)
+        if not source.options.private:
+            batches = _without_headers(source, sheet.names, read, batches)
         batches = _without_footer(source, batches)
     names, empty = [sheet.names[place] for place in places], True
     for batch in (batch for batch in batches if len(batch.row_numbers)):
         empty = False
         arrays = [batch.arrays[read.index(place)].dictionary_encode() for place in places]
         yield FileTable(source, names, arrays, batch.row_numbers)
-    if empty:
+    if empty and source.options.private:
+        nothing = pa.array([], pa.string()).dictionary_encode()
+        yield FileTable(source, names, [nothing] * len(names), np.empty(0, np.int64))
+    elif empty:
         raise InputError(f"{source.path} has a header, but no rows.")
 
 
@@ -191,7 +202,7 @@ def _without_footer(source: InputFile, batches: Iterator[TextBatch]) -> Iterator
         else:
             arrays = [pa.concat_arrays(two) for two in zip(held.arrays, batch.arrays, strict=True)]
             held = TextBatch(arrays, np.concatenate([held.row_numbers, batch.row_numbers]))
-    if skip is None:
+    if skip is None and not source.options.private:
         _refuse_totals(source, held)
     elif skip:
         source.note(f"left out the footer, {name_rows(held.row_numbers[-skip:].tolist())}.")

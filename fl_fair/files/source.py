@@ -22,6 +22,8 @@ class ReadOptions:
         sheet: The sheet of a workbook, where several hold the required columns.
         skip_footer: How many rows at the bottom are not data. `None` refuses a row of totals.
         header: The names of the columns, for a text file that has no header.
+        private: Whether to read each row by itself, as differential privacy needs. No row then
+            decides how another is read, or causes an error: what cannot be read is missing.
     """
 
     merge_spellings: bool = True
@@ -31,6 +33,7 @@ class ReadOptions:
     sheet: str | None = None
     skip_footer: int | None = None
     header: tuple[str, ...] | None = None
+    private: bool = False
 
     def __post_init__(self) -> None:
         check_flag("merge_spellings", self.merge_spellings)

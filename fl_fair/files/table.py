@@ -58,6 +58,8 @@ class FileTable:
         codes = array.indices.to_numpy()
         numerals = Numerals(array.dictionary, self.source.options.missing)
         values, unclear = numerals.convert(self.source, name)
+        if self.source.options.private:
+            return np.where(unclear | np.isinf(values), np.nan, values)[codes]
         way_out = f"Give the mark with {option('decimal')}."
         if given := self.source.options.decimal:
             way_out = f"Other values in the column contradict {option('decimal', repr(given))}."
@@ -92,18 +94,22 @@ class FileTable:
 
     def take(self, rows: NDArray[np.bool_]) -> "FileTable":
         """The rows where a mask is true."""
-        mask = pa.array(rows)
+        mask = pa.array(rows, pa.bool_())
         # Encoded anew, so that no text of a row that is gone stays among the distinct ones.
         arrays = [a.filter(mask).dictionary_decode().dictionary_encode() for a in self.arrays]
         return FileTable(self.source, self.columns, arrays, self.row_numbers[rows])
 
     def without_copies(self, needed: Iterable[str]) -> "FileTable":
         """The table with identical columns of one name kept once. No needed one may stay twice."""
+        # Whether two columns are identical depends on every row.
+        private = self.source.options.private
         first = {name: place for place, name in reversed(list(enumerate(self.columns)))}
         kept = [
             place
             for place, name in enumerate(self.columns)
-            if place == first[name] or not self.arrays[place].equals(self.arrays[first[name]])
+            if private
+            or place == first[name]
+            or not self.arrays[place].equals(self.arrays[first[name]])
         ]
         names = [self.columns[place] for place in kept]
         for column in needed:
