@@ -67,7 +67,7 @@ class Dates:
     @property
     def found(self) -> NDArray[np.bool_]:
         """Which texts are a date under some order."""
-        return ~np.isnan([*self.readings.values()]).all(axis=0)
+        return np.logical_or.reduce([~np.isnan(days) for days in self.readings.values()])
 
     def order(self, codes: NDArray[np.integer], given: DateOrder | None = None) -> DateOrder:
         """The order that the texts at `codes` prove. Where several fit, `given` chooses."""

@@ -32,6 +32,21 @@ def rate_header(rows: Sequence[list[str]], required: Sequence[str]) -> tuple[tup
     return best, place
 
 
+def searched_rows(
+    source: InputFile, rows: Sequence[list[str]], required: Sequence[str]
+) -> Sequence[list[str]]:
+    """The rows in which to look for the header. Under privacy, no row of data is among them.
+
+    They then end at the first row that has all the names, or else at the first that is not empty.
+    """
+    if not source.options.private:
+        return rows
+    wanted = set(map(column_key, required))
+    filled = [number for number, row in enumerate(rows, 1) if "".join(row).strip()]
+    named = [number for number in filled if wanted <= set(map(column_key, rows[number - 1]))]
+    return rows[: (named or filled or [0])[0]]
+
+
 def refuse_headerless(
     source: InputFile, rows: Sequence[list[str]], place: int, required: Sequence[str]
 ) -> None:

@@ -37,6 +37,7 @@ _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec")
 # A date counts as it is written: its time zone must not move it into another month. SAS puts a
 # colon between the date and the time, as in 31MAR2024:09:30:00.
 _TIME = r"(?:([A-Za-z]{3}\d{2,4}):|[Tt ,]+)\d\d?:\d\d.*$"
+_FIRST_DAY = (date.min - date(1970, 1, 1)).days  # pandas also has a year 0
 
 
 def period_label(text: str) -> str | None:
@@ -112,9 +113,11 @@ class Periods:
         texts, places = days.dictionary.to_pylist(), days.indices.to_numpy()
         places = places[array.indices.to_numpy()]
         new = [text for text in texts if text not in self._codes]
+        options = table.source.options
         kind = table.source.period_kinds.get(table.find(self.column))
         for text, readings in zip(new, _readings(new, kind), strict=True):
-            if is_missing(text, table.source.options.missing) or merge_key(text) in MISSING_MARKERS:
+            missing = is_missing(text, options.missing) or merge_key(text) in MISSING_MARKERS
+            if missing or (options.private and not self._certain(readings)):
                 self._codes[text] = -1
             elif any(readings) if self._order is None else readings[self._order]:
                 self._codes[text], _ = self._readings.setdefault(
@@ -126,8 +129,13 @@ class Periods:
                 if any(readings):
                     cause = "contradicts --date-order."
                 raise table.source.cell_error(self.column, row, text, cause)
-        codes = np.array([self._codes[text] for text in texts])[places]
+        codes = np.array([self._codes[text] for text in texts], dtype=np.int64)[places]
         return pd.Categorical.from_codes(codes, pd.Index(range(len(self._readings)), dtype=object))
+
+    def _certain(self, readings: tuple[str | None, ...]) -> bool:
+        """Whether a text has its period whatever the other rows hold."""
+        possible = set(readings) if self._order is None else {readings[self._order]}
+        return len(possible) == 1 and None not in possible
 
     def settled(self, where: object) -> dict[int, str]:
         """The period for each code that `read` gave."""
@@ -168,7 +176,7 @@ def _readings(texts: list[str], kind: str | None) -> list[tuple[str | None, ...]
     """Each text's period under each order of day, month and year, or `None` where it has none."""
     dates = Dates.parse([_as_date(text) for text in texts])
     periods = [
-        [None if np.isnan(day) else _period_of(int(day), kind) for day in days[:-1]]
+        [_period_of(int(day), kind) if day >= _FIRST_DAY else None for day in days[:-1]]
         for days in dates.readings.values()
     ]
     return [

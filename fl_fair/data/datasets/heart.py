@@ -98,7 +98,7 @@ class Heart(DataSource):
     def read_site(self, path: Path, roles: Roles, *, seed: int) -> tuple[str, Columns]:
         if _hospital(path) in SHA256 and path.is_file():
             _verify(path)
-        options = roles.conventions.read_options(header=_HEADER, decimal=".")
+        options = roles.conventions.read_options(header=_HEADER, decimal=".", private=roles.private)
         return _hospital(path), FileColumns(read_table(path, required=_HEADER, options=options))
 
     def _files(self) -> list[Path]:

@@ -100,6 +100,7 @@ class OwnTable(DataSource):
             sheet=None if self.sheet is None else str(self.sheet),
             skip_footer=self.skip_footer,
             header=None if self.header is None else column_names(self.header),
+            private=roles.private,
         )
         required = [conventions.label, *conventions.sensitive, *column_names(roles.client)]
         return FileColumns(read_table(path, required=required, options=options))

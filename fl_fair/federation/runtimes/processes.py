@@ -121,6 +121,7 @@ def _policy(
         "inputs": ANY,
         **dict.fromkeys(("max_rounds", "max_weights"), sys.maxsize),
         "send": list(KINDS),
+        "exact": True,
         "min_count": 1,
         "targets": list(targets_in(run)),
         "fixed": {f"{name}.{key}": value for name in sections for key, value in run[name].items()},

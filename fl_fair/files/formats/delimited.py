@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -24,6 +25,7 @@ from fl_fair.files.header import (
     header_names,
     rate_header,
     refuse_headerless,
+    searched_rows,
 )
 from fl_fair.files.numbers import marks_in
 from fl_fair.files.source import InputFile, name_rows, option
@@ -55,17 +57,18 @@ class Text:
 
     def __init__(self, source: InputFile, file: IO[bytes]) -> None:
         self._source = source
-        encoding = _encoding(file.read(4096), source.options.encoding)
+        private = source.options.private
+        encoding = _encoding(file.read(4 if private else 4096), source.options.encoding)
         file.seek(0)
         # Byte by byte, so that a file glued together from both encodings reads right too.
         self._lenient = encoding == "utf-8-sig" and source.options.encoding is None
-        errors = "surrogateescape" if self._lenient else "strict"
+        errors = "surrogateescape" if self._lenient else "replace" if private else "strict"
         self._file = io.TextIOWrapper(file, encoding, errors)
 
     def block(self, size: int) -> str:
         """Whole lines of about `size` characters in all, or "" at the end."""
         text = self._file.read(size) + self._file.readline()
-        if "\0" in text:
+        if "\0" in text and not self._source.options.private:
             raise InputError(
                 f"{self._source.path} is not a table in text, or is damaged: it holds zero bytes. "
                 f"fl-fair reads {READABLE}."
@@ -108,16 +111,24 @@ def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet
         text = Text(source, file)
         start = text.block(BLOCK_CHARACTERS)
         samples = {delimiter: _first_rows(start, delimiter) for delimiter in _DELIMITERS}
+        private = source.options.private
         if source.options.header is None:
+            samples = {key: searched_rows(source, rows, required) for key, rows in samples.items()}
             ratings = {key: rate_header(rows, required) for key, rows in samples.items()}
-            delimiter = max(ratings, key=lambda key: ratings[key][0])
+            # Under privacy the first header wins, since a later one could be a row of data.
+            depths = {key: len(rows) if private else 0 for key, rows in samples.items()}
+            delimiter = max(
+                ratings, key=lambda key: (ratings[key][0][0], -depths[key], ratings[key][0][1])
+            )
             above = ratings[delimiter][1] + 1
             names = header_names(samples[delimiter][above - 1]) if samples[delimiter] else []
             refuse_headerless(source, samples[delimiter], above - 1, required)
             check_rows_above(source, samples[delimiter], above - 1, required)
         else:
             names, above = list(source.options.header), 0
-            delimiter = max(samples, key=lambda key: [*map(len, samples[key])].count(len(names)))
+            widths = {key: [*map(len, rows)] for key, rows in samples.items()}
+            # Without a header, only the rows could show another delimiter.
+            delimiter = "," if private else max(widths, key=lambda k: widths[k].count(len(names)))
         source.semicolons = delimiter == ";"
         source.marks = marks_in(samples[delimiter][above:])
         rest = io.StringIO(start)
@@ -131,7 +142,7 @@ def _reader(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _first_rows(block: str, delimiter: str) -> list[list[str]]:
+def _first_rows(block: str, delimiter: str) -> Sequence[list[str]]:
     rows: list[list[str]] = []
     # With the wrong delimiter, a quote may never close.
     with suppress(csv.Error):
@@ -147,7 +158,12 @@ class _Parser:
         self._short_total = 0
 
     def batches(self, first: str, places: Sequence[int]) -> Iterator[TextBatch]:
-        for block in chain([first], iter(lambda: self._text.block(BLOCK_CHARACTERS), "")):
+        blocks = chain([first], iter(lambda: self._text.block(BLOCK_CHARACTERS), ""))
+        if self._source.options.private:
+            lines = chain.from_iterable(map(io.StringIO, blocks))
+            yield from batches_of(enumerate(self._each_alone(lines), self._row + 1), places)
+            return
+        for block in blocks:
             # Only Python's parser sees the quotes in `a, "b"`.
             spaced = f"{self._delimiter} " in block and bool(
                 re.search(rf'[{self._delimiter}] +"', block)
@@ -160,6 +176,36 @@ class _Parser:
                 f"{name_rows(self._short, self._short_total)}. The last ones were read as empty: "
                 "check that no value has moved into the wrong column."
             )
+
+    def _each_alone(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        """The rows, where a broken line is a row of empty cells and takes no other line along."""
+        again: deque[str] = deque()
+        record: list[str] = []
+
+        def next_line() -> str:
+            record.append(again.popleft() if again else next(lines, ""))
+            return record[-1]
+
+        while True:
+            record.clear()
+            source = iter(next_line, "")
+            try:
+                row = next(
+                    csv.reader(
+                        source, delimiter=self._delimiter, skipinitialspace=True, strict=True
+                    )
+                )
+                too_short = len(record) > 1 and len(row) < self._width
+                broken = too_short or bool("".join(row[self._width :]).strip())
+            except StopIteration:
+                return
+            except csv.Error:
+                broken = True
+            if broken:
+                again.extendleft(line for line in reversed(record[1:]) if line)
+                # The last cell keeps it from being taken as an empty line.
+                row = [*[""] * self._width, "broken"]
+            yield row
 
     def _regular(self, block: str, places: Sequence[int]) -> TextBatch | None:
         """The block, if each of its lines is one row of the header's width."""

@@ -21,6 +21,7 @@ from fl_fair.files.header import (
     header_names,
     rate_header,
     refuse_headerless,
+    searched_rows,
 )
 from fl_fair.files.source import InputFile, option
 
@@ -32,7 +33,7 @@ def open_workbook(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]
     _check_archive(source)
     with _book(source, data_only=True) as book, ExitStack() as stack:
         sheet = _choose(source, book.worksheets, required)
-        start = list(islice(_rows(sheet), SEARCHED_ROWS))
+        start = searched_rows(source, list(islice(_rows(sheet), SEARCHED_ROWS)), required)
         above = rate_header(start, required)[1] + 1
         names = header_names(start[above - 1]) if start else []
         refuse_headerless(source, start, above - 1, required)
@@ -97,7 +98,7 @@ def _is_blank(cells: Sequence[Any]) -> bool:
 def _no_value(source: InputFile, column: str, row: int, needed: bool) -> None:
     cause = f"row {row} of the column {column!r} holds a formula without a saved value"
     way_out = "Open the file in Excel or LibreOffice and save it, so that the values are stored."
-    if needed:
+    if needed and not source.options.private:
         raise InputError(f"{source.path}: {cause}. {way_out}")
     source.note(f"{cause}. Such cells were read as empty. {way_out}")
 
