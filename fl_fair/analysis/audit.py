@@ -1,29 +1,38 @@
 """The whole analysis of one table, with a diagnosis in plain words."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from typing import Any
 
 from fl_fair.analysis import notebook_views
-from fl_fair.analysis.auditing import breakdown, diagnosis, opening
+from fl_fair.analysis.auditing import breakdown, diagnosis, opening, standard
+from fl_fair.analysis.auditing.absent import Absent, assess_left_out
+from fl_fair.analysis.auditing.adjusted import SiteAdjusted, adjust_for_sites
 from fl_fair.analysis.auditing.breakdown import find_flags, has_flag
-from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides, notion_of
+from fl_fair.analysis.auditing.budget_checks import (
+    BudgetCheck,
+    Side,
+    check_budget,
+    limited_sides,
+    notion_of,
+)
 from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import find_fixes
 from fl_fair.analysis.auditing.impact import find_reference
+from fl_fair.analysis.auditing.labels import rows_for, with_labels
 from fl_fair.analysis.auditing.noise_cost import NoiseCost, noise_cost
 from fl_fair.analysis.auditing.wording import amount, meaning
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, net_decomposition
-from fl_fair.analysis.measures import measure
+from fl_fair.analysis.measures import Measures, balanced_accuracy, measure, selection_ratio
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
-from fl_fair.analysis.noise.significance import stream
+from fl_fair.analysis.noise.significance import LEVEL, stream
 from fl_fair.core.budget import DEFAULT_BUDGET, Budget, Unit, budget_of, plain_budget
 from fl_fair.core.checks import check_whole
 from fl_fair.core.counts import Counts, check_counts
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import as_name
+from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.core.text import printable
@@ -76,8 +85,8 @@ class Audit(Findings):
             `high` and `within_noise`. It is empty for weighted counts.
         checks: Under `global` and `local`, for each budget that is set, its `status` (`met`,
             `unclear`, `exceeded` or `undefined`), its `limit` and what was `measured`.
-        concerns: Where two groups' rates are far apart beyond noise, whatever the budgets say:
-            overall first, and then at the gravest clients.
+        concerns: Where two groups' rates are measured far apart and differ beyond chance, whatever
+            the budgets say: overall first, and then at the gravest clients.
         dominant_part: The name of the part with the most disparity that noise cannot explain, or
             `None` if noise can explain all three.
         driving_clients: Those with a disparity beyond noise, by their share of the local total.
@@ -92,6 +101,11 @@ class Audit(Findings):
         groups: Each group's `name`, `rows`, `accuracy` and rates.
         clients: Each client's `name`, `rows`, `disparity`, `gap`, `p_value` and rates, worst first.
         reference: The group that impact ratios are taken against, or `None` for the best-off one.
+        clients_missing: The clients of a run that sent no counts.
+        left_out: The rows that lack a needed value, with their `rate` and the range of ratios that
+            they allow, from `ratio_low` to `ratio_high`. It is `None` if there are none.
+        site: What the sentences call a client.
+        outcome_with_hidden: If small groups are hidden from these figures, the outcome on all rows.
         impact: A row for each group over all clients (`client` is `None`), and then at each client.
             It has the `rows`, those `selected`, their `rate`, and its `ratio` to the `reference`
             group's, with `rate_low`, `rate_high`, `ratio_low` and `ratio_high` as 95% intervals.
@@ -121,7 +135,15 @@ class Audit(Findings):
     @property
     def noise_cost(self) -> NoiseCost | None:
         """What privacy noise cost in precision, or `None` for exact counts."""
-        return noise_cost(self.counts, self.notion)
+        return noise_cost(rows_for(self.counts, self.notion), self.notion)
+
+    @property
+    def site_adjusted(self) -> SiteAdjusted | None:
+        """The two leading groups' rates as if they were spread alike over the clients.
+
+        It is `None` unless the clients differ in their mix of those groups.
+        """
+        return adjust_for_sites(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the counts, as plain data that strict JSON can hold."""
@@ -135,6 +157,7 @@ class Audit(Findings):
             "impact",
             "error_rates",
             "noise_cost",
+            "site_adjusted",
         ):
             plain[name] = as_plain(getattr(self, name))
         return plain | {"pos_label": as_plain(self.counts.pos_label)}
@@ -148,12 +171,14 @@ class Audit(Findings):
 
     def __str__(self) -> str:
         lines = [self.verdict, "", "Who is worse off", *_bullets(opening.who(self)), ""]
-        lines += [f"  {line}" for line in (*opening.text_picture(self), meaning(self.counts))]
+        lines += [f"  {line}" for line in opening.text_picture(self)]
+        terms = (*standard.budget_in_words(self), meaning(self.counts))
+        lines += ["", "What it is judged by", *_bullets(terms)]
         lines += ["", "What to do", *_bullets(opening.action(self))]
         lines += ["", f"{NOTIONS[self.notion].words:<20}{'measured':<16}"]
         lines[-1] += "true value (95%)" if self.intervals else ""
         keys = ("accuracy", *TOTALS, *PARTS, "global_gap", "worst_client_gap")
-        titles = {key: key.replace("_", " ") for key in keys}
+        titles = {key: key.replace("_", " ").replace("client", "site") for key in keys}
         if has_flag(self.flags, "one_client"):
             titles = {"accuracy": "accuracy", "global_disparity": "disparity", "global_gap": "gap"}
         for key, title in titles.items():
@@ -222,7 +247,8 @@ def audit(
         >>> result.outcome, result.dominant_part, result.opposite_gaps
         ('over', 'masked', True)
     """
-    compared_slices(counts, notion)
+    check_counts(counts)
+    compared_slices(rows_for(counts, notion), notion)
     budget = budget_of(
         global_budget=global_budget,
         local_budget=local_budget,
@@ -244,8 +270,14 @@ def audit_within(
     scores: ScoreCounts | None = None,
     reference: Any = None,
     price: bool = True,
+    absent: Absent | None = None,
+    site: str = "site",
+    level: float = LEVEL,
 ) -> Audit:
-    """`audit` for a `Budget`. Any `scores` are the same rows by score bin, to `price` the fixes."""
+    """`audit` for a `Budget`. Any `scores` are the same rows by score bin, to `price` the fixes.
+
+    One of many audits, such as those of periods, gets its share of the false alarms as `level`.
+    """
     check_counts(counts)
     check_whole("seed", seed, least=0)
     if len(counts.groups) < 2:
@@ -256,23 +288,31 @@ def audit_within(
     reference = None if reference is None else find_reference(reference, counts)
     sides = limited_sides(budget, counts)
     for side in sides:
-        compared_slices(counts, notion_of(budget, side))
-    measures = measure(counts, notion=notion)
+        compared_slices(rows_for(counts, notion_of(budget, side)), notion_of(budget, side))
+    measures, absent = _measure(counts, notion), absent or Absent()
 
     @cache
     def noise_under(chosen: NotionName) -> Noise | None:
         if counts.weighted:
             return None
-        parts = measures if chosen == notion else net_decomposition(counts, chosen)
-        return assess_noise(counts, parts, seed)
+        rows = rows_for(counts, chosen)
+        parts = measures if chosen == notion else net_decomposition(rows, chosen)
+        return assess_noise(rows, parts, seed)
+
+    def check(side: Side) -> BudgetCheck:
+        rows = rows_for(counts, own := notion_of(budget, side))
+        return check_budget(rows.array, rows, budget, side, noise_under(own), level)
 
     noise = noise_under(notion)
     intervals = noise.intervals if noise else {}
     real = [part for part in PARTS if noise and not intervals[part].within_noise]
     clients = breakdown.client_figures(counts, notion, noise)
     drivers = sorted((c for c in clients if c.significant), key=lambda c: -(c.share or 0))
+    unusual: tuple[Name, ...] = ()
+    if "redundant" in real:
+        unusual = breakdown.unusual_clients(rows_for(counts, notion), notion)
     unconstrained, fixes = find_fixes(
-        counts, budget if price else Budget(), stream(seed, "folds"), scores
+        with_labels(counts) or counts, budget if price else Budget(), stream(seed, "folds"), scores
     )
     notions = {"global": [notion], "local": [notion]}
     for side in sides:
@@ -289,23 +329,33 @@ def audit_within(
         global_noise_ceiling=noise.pooled.ceiling if noise else None,
         local_noise_ceiling=noise.local.ceiling if noise else None,
         intervals=intervals,
-        checks={
-            side: check_budget(
-                counts.array, counts, budget, side, noise_under(notion_of(budget, side))
-            )
-            for side in sides
-        },
-        concerns=tuple(find_concerns(counts, notions["global"], notions["local"])),
+        checks={side: check(side) for side in sides},
+        concerns=tuple(find_concerns(counts, notions["global"], notions["local"], level)),
         dominant_part=max(real, key=lambda part: intervals[part].low, default=None),
         driving_clients=tuple(client.name for client in drivers),
-        unusual_clients=breakdown.unusual_clients(counts, notion) if "redundant" in real else (),
+        unusual_clients=unusual,
         opposite_gaps=noise is not None and noise.client_gaps.opposite,
         unconstrained_accuracy=unconstrained,
         fixes=fixes,
-        flags=tuple(find_flags(counts, notion)),
+        flags=tuple(find_flags(counts, notion, site)),
         groups=breakdown.group_figures(counts),
         clients=clients,
         reference=reference,
+        clients_missing=absent.clients,
+        left_out=assess_left_out(counts, absent, budget, notion),
+        site=site,
+    )
+
+
+def _measure(counts: Counts, notion: NotionName) -> Measures:
+    """Each figure from all the rows that it can use."""
+    labelled = with_labels(counts) or counts
+    return replace(
+        measure(rows_for(counts, notion), notion=notion),
+        rows=counts.rows,
+        selection_rate_ratio=selection_ratio(counts),
+        accuracy=labelled.accuracy,
+        balanced_accuracy=balanced_accuracy(labelled),
     )
 
 

@@ -50,10 +50,8 @@ class Measures(Decomposition):
 def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
     """Measure a table. All information terms are taken within the notion's slices."""
     parts = net_decomposition(counts, notion)
-    arguments = (cells := cells_of(counts), notion, counts.positive)
+    arguments = (cells_of(counts), notion, counts.positive)
     tables = slices(*arguments)
-    rates = selection_rates(total(cells, 1), counts.positive)
-    rates = rates[~np.isnan(rates)]
     return Measures(
         **parts.to_dict(),
         rows=counts.rows,
@@ -64,13 +62,18 @@ def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
         global_ratio=defined(global_ratio(*arguments)),
         worst_client_ratio=defined(np.fmin.reduce(client_ratios(*arguments))),
         global_gap_bound=None if counts.noise else defined(gap_bounds(total(tables, 2))),
-        selection_rate_ratio=(
-            float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None
-        ),
+        selection_rate_ratio=selection_ratio(counts),
         group_client_information=_client_information(counts, notion, summed=-1),
         prediction_client_information=_client_information(counts, notion, summed=-2),
         interaction_information=parts.global_disparity - parts.local_disparity,
     )
+
+
+def selection_ratio(counts: Counts) -> float | None:
+    """The lowest group's rate of favourable predictions over the highest's, on all rows."""
+    rates = selection_rates(total(cells_of(counts), 1), counts.positive)
+    rates = rates[~np.isnan(rates)]
+    return float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None
 
 
 def _client_information(counts: Counts, notion: NotionName, *, summed: int) -> float:

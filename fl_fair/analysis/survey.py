@@ -2,27 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from functools import partial
+from typing import Any
+
+import pandas as pd
 
 from fl_fair.analysis.audit import Audit, as_plain, audit_within
+from fl_fair.analysis.auditing.absent import Absent
 from fl_fair.analysis.auditing.breakdown import Flag
 from fl_fair.analysis.auditing.calibration import Calibration, calibrate
 from fl_fair.analysis.auditing.changes import Change, find_changes
-from fl_fair.analysis.auditing.findings import Outcome
+from fl_fair.analysis.auditing.diagnosis import hidden_verdict
+from fl_fair.analysis.auditing.findings import OUTCOMES, Outcome
 from fl_fair.analysis.auditing.impact import find_reference, matching_groups
+from fl_fair.analysis.auditing.labels import rows_for, with_labels
 from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import Name, listed
+from fl_fair.core.names import Name, brief, listed
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.progress import working
 from fl_fair.files import binning, pooling
 from fl_fair.files.inputs import Inputs
 
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best
 _PERIOD_KEYS: tuple[str, ...] = (
     "outcome",
     "verdict",
@@ -45,6 +50,7 @@ class Survey:
         calibration: `None` without scores and labels, and with weights.
         periods: The audit of each period, from first to last, without prices of fixes.
         each: If that was asked for, the survey of each column alone.
+        outcome_with_hidden: If small groups are hidden from the figures, the outcome on all rows.
     """
 
     columns: tuple[str, ...]
@@ -54,6 +60,7 @@ class Survey:
     periods: dict[str, Audit]
     changes: tuple[Change, ...]
     each: dict[str, "Survey"] = field(default_factory=dict)
+    outcome_with_hidden: Outcome | None = None
 
     @property
     def title(self) -> str:
@@ -67,13 +74,49 @@ class Survey:
 
     @property
     def worst(self) -> tuple["Survey", str | None, Audit]:
-        """One of `audits` with the worst outcome. It is a period's only if no other has that."""
-        return min(self.audits(), key=lambda e: (OUTCOMES.index(e[2].outcome), e[1] is not None))
+        """One of `audits` with the worst outcome: the whole, a column, or the widest period."""
+
+        def rank(entry: tuple["Survey", str | None, Audit]) -> tuple[float, ...]:
+            part, period, audit = entry
+            gap = 0 if period is None else audit.global_gap or 0
+            return OUTCOMES.index(audit.outcome), period is not None, part is not self, -gap
+
+        return min(self.audits(), key=rank)
+
+    @property
+    def outcome(self) -> Outcome:
+        """The worst outcome of the whole, of any period and of any column."""
+        return self.outcome_with_hidden or self.worst[2].outcome
+
+    @property
+    def worst_part(self) -> str:
+        """Which rows have the worst outcome, as in "in 2024-03". It is empty if that is all."""
+        part, period, _ = self.worst
+        words = [] if part is self else [f"by {brief(part.title)} alone"]
+        return " ".join(words if period is None else [*words, f"in {period}"])
+
+    @property
+    def verdict(self) -> str:
+        """The headline of the audit with the worst outcome."""
+        part, period, worst = self.worst
+        if worst.outcome != self.outcome:
+            return hidden_verdict(self.outcome)
+        if worst is self.audit:
+            return worst.verdict
+        text = worst.verdict.replace(": ", f": {self.worst_part}, ", 1)
+        alike = [key for key, audit in part.periods.items() if audit.outcome == worst.outcome]
+        if period is not None and (others := [key for key in alike if key != period]):
+            text += f" The outcome is the same in {listed(others, quoted=False, most=3)}."
+        whole = "Over all periods" if part is self else f"By {brief(self.title)}"
+        return f"{text} {whole} together, it is “{self.audit.outcome}”."
 
     def to_dict(self) -> dict[str, Any]:
-        """The audit's own keys, and those of the breakdowns."""
+        """The audit's own keys, led by the worst outcome, and those of the breakdowns."""
         return self.audit.to_dict() | {
-            "worst_outcome": self.worst[2].outcome,
+            "outcome": self.outcome,
+            "verdict": self.verdict,
+            "worst_outcome": self.outcome,
+            "pooled_outcome": self.audit.outcome,
             "unknown_rows": self.unknown_rows,
             "calibration": as_plain(self.calibration),
             "periods": {
@@ -95,10 +138,11 @@ def survey(
     reference: str | None = None,
     each: bool = False,
     flags: tuple[Flag, ...] = (),
+    site: str = "site",
 ) -> Survey:
     """Audit the pooled `counts` of the `inputs`, and with `each`, every sensitive column alone.
 
-    `flags` are cautions about the inputs, which every audit gets.
+    `flags` are cautions about the inputs, which every audit gets. `site` names a client.
     """
     alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
     tables = {column: own for column, (_, own) in alone.items()}
@@ -111,29 +155,48 @@ def survey(
         )
     notions = {notion, budget.global_notion, budget.local_notion}
 
-    def one(files: Inputs, own: Counts, named: Name | None) -> Survey:
+    sources = [(inputs, counts), *alone.values()]
+    periods_of = [_comparable_periods(files, own, notions, inputs) for files, own in sources]
+    # The whole is judged as it would be alone. All its parts together get half its false alarms.
+    part_level = LEVEL / 2 / max(len(alone) + sum(map(len, periods_of)), 1)
+    audit_of = partial(audit_within, budget=budget, notion=notion, seed=seed, site=site)
+
+    def one(at: int, named: Name | None, level: float) -> Survey:
+        (files, own), by_period = sources[at], periods_of[at]
         scores, turned = binning.score_counts(files, own), any(pooling.turned(files, own))
-        audit = audit_within(own, budget, notion=notion, seed=seed, scores=scores, reference=named)
-        by_period, periods = _comparable_periods(files, own, notions, inputs), {}
+        left, periods = pooling.left_out(files, own), {}
+        audit = audit_of(own, scores=scores, reference=named, absent=_absent(left), level=level)
         with working("auditing periods", len(by_period)) as work:
             for period, part in by_period.items():
-                found = audit_within(part, budget, notion=notion, seed=seed, price=False)
+                absent = _absent(left[left["period"] == period])
+                found = audit_of(part, price=False, absent=absent, level=part_level)
                 periods[period] = replace(found, reference=named, flags=flags + found.flags)
                 work.done += 1
+        compared = {period: rows_for(part, notion) for period, part in by_period.items()}
         return Survey(
             columns=files.sensitive,
             audit=replace(audit, flags=flags + audit.flags),
             unknown_rows=files.rows_of_unknown_group,
-            calibration=calibrate(scores, turned=turned) if scores else None,
+            calibration=calibrate(scores, turned=turned) if scores and audit.labelled else None,
             periods=periods,
-            changes=find_changes(by_period, notion, named, LEVEL / (1 + len(alone))),
+            changes=find_changes(compared, notion, named, LEVEL / (1 + len(alone))),
         )
 
-    parts = {column: one(*alone[column], references.get(column)) for column in alone}
-    whole = one(inputs, counts, references.get(None))
+    parts = {key: one(at, references.get(key), part_level) for at, key in enumerate(alone, 1)}
+    whole = one(0, references.get(None), LEVEL)
     if whole.calibration and (lacking := [key for key in parts if not parts[key].calibration]):
         inputs.note(f"For calibration by {listed(lacking)} alone, on all their rows, give --bins.")
     return replace(whole, each=parts)
+
+
+def _absent(left_out: pd.DataFrame) -> Absent:
+    amounts = left_out.groupby("client")[["rows", "selected", "undecided"]].sum()
+    return Absent(
+        rows={
+            client: (rows - selected, selected, undecided)
+            for client, rows, selected, undecided in amounts.itertuples()
+        }
+    )
 
 
 def _references(
@@ -163,7 +226,7 @@ def _comparable_periods(
     kept = {
         period: part
         for period, part in periods.items()
-        if all(has_rows(NOTIONS[n].slices(cells_of(part), part.positive).sum()) for n in notions)
+        if all(_has_rows_to_compare(part, notion) for notion in notions)
     }
     if left := [period for period in periods if period not in kept]:
         shown = "" if counts.noise is None else " that show through the privacy noise"
@@ -173,3 +236,12 @@ def _comparable_periods(
         if message not in notes.notes:
             notes.note(message)
     return kept
+
+
+def _has_rows_to_compare(counts: Counts, name: NotionName) -> bool:
+    notion, rows = NOTIONS[name], counts
+    if notion.needs_labels:
+        if (labelled := with_labels(counts)) is None:
+            return False
+        rows = labelled
+    return bool(has_rows(notion.slices(cells_of(rows), rows.positive).sum()))

@@ -3,7 +3,9 @@
 import json
 import shlex
 import sys
+import warnings
 from argparse import ArgumentParser, Namespace
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,14 +20,17 @@ from fl_fair.cli.arguments import (
     write_outputs,
 )
 from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, pooled, read
+from fl_fair.core.budget import Budget
 from fl_fair.core.checks import check_whole
+from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
     from fl_fair.analysis.audit import Audit
-    from fl_fair.analysis.survey import Survey
+    from fl_fair.analysis.auditing.breakdown import Flag
     from fl_fair.files.inputs import Inputs
+    from fl_fair.report.subject import Subject
 
 
 def main(arguments: list[str]) -> int:
@@ -33,41 +38,134 @@ def main(arguments: list[str]) -> int:
     budget = budget_in(given)
     check_whole("--seed", given.seed, least=0)
     check_outputs(given.report, given)
-    if (least := given.suppress_below) is not None:
-        check_whole("--suppress-below", least, least=1)
+    if given.suppress_below is not None:
+        check_whole("--suppress-below", given.suppress_below, least=0)
 
-    from fl_fair.analysis.auditing.breakdown import Flag
-    from fl_fair.analysis.survey import survey
     from fl_fair.report.impact_file import check_impact_path, write_impact
-    from fl_fair.report.subject import subject_of_audit
     from fl_fair.report.suppression import inputs_without_small
     from fl_fair.report.terminal import print_audit
 
     if given.csv is not None:
         check_folder(given.csv.parent)
         check_impact_path(given.csv)
-    whole = read(given)
-    inputs, flags = inputs_without_small(whole, least)
-    counts = pooled(inputs, given, budget)
-    flags += tuple(Flag("doubt", message) for message in inputs.doubts)
-    options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
-    found = survey(inputs, counts, budget, **options, flags=flags)
-    columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
-    used = {key: vars(given)[key] for key in (*columns, "reference")}
-    subject = subject_of_audit(found.audit, inputs.to_dict(), used)
-    subject = replace(subject, survey=found, advice=_advice(found.audit, whole, given, arguments))
+    inputs = read(given)
+    least = _fewest_people(inputs, given)
+    # Before the audit of all rows adds its notes, which may quote their figures.
+    safe = inputs_without_small(inputs, least)
+    # The terminal and the JSON are for whoever holds the files, so they hide nothing unasked.
+    hide_all = safe is not None and given.suppress_below is not None
+    with _quiet(hide_all):
+        whole = _subject(inputs, given, budget)
+        published = whole = replace(whole, advice=_advice_for(whole, inputs, given, arguments))
+    if safe is not None:
+        with _quiet(not hide_all):
+            published = _without_small(whole, safe, given, budget, least)
+        published = replace(published, advice=_advice_for(published, inputs, given, arguments))
+
+    subject, files = (published, safe) if safe and hide_all else (whole, inputs)
     if given.json:
-        about: dict[str, Any] = {"dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
         # In ASCII, so that it stays valid whatever the encoding of a pipe.
-        print(json.dumps(found.to_dict() | about, indent=2, allow_nan=False))
+        print(json.dumps(_as_dict(subject, files), indent=2, allow_nan=False))
     else:
         print_audit(subject)
     if given.csv is not None:
-        write_impact(found, given.csv, given.files)
+        write_impact(published, given.csv)
         print(f"Wrote {printable(str(given.csv))}", file=sys.stderr)
-    for path in write_outputs(subject, given.report, given):
+    for path in write_outputs(published, given.report, given):
         print(f"Wrote {path}", file=sys.stderr)
-    return 0 if given.fail_on is None else _status(found, given.fail_on)
+    if subject is not published:
+        print(
+            f"The files hide groups of fewer than {least} people, so their figures may differ from "
+            "these. --suppress-below 0 shows all.",
+            file=sys.stderr,
+        )
+    return 0 if given.fail_on is None else _status(subject, given.fail_on)
+
+
+def _fewest_people(inputs: "Inputs", given: Namespace) -> int:
+    """Unasked, only files to publish hide small groups, unless privacy noise covers them."""
+    from fl_fair.report.suppression import FEWEST_PEOPLE
+
+    if given.suppress_below is not None:
+        return given.suppress_below
+    private = all(tally.epsilon for tally in inputs.tallies.values())
+    return FEWEST_PEOPLE if (given.report or given.csv or given.figures) and not private else 0
+
+
+def _quiet(wanted: bool) -> AbstractContextManager[object]:
+    """Of the two audits, only the one that is printed gives warnings."""
+    return (
+        warnings.catch_warnings(action="ignore", category=FlFairWarning)
+        if wanted
+        else nullcontext()
+    )
+
+
+def _subject(
+    inputs: "Inputs", given: Namespace, budget: Budget, flags: tuple["Flag", ...] = ()
+) -> "Subject":
+    from fl_fair.analysis.auditing.breakdown import Flag
+    from fl_fair.analysis.auditing.wording import site_noun
+    from fl_fair.analysis.survey import survey
+    from fl_fair.report.subject import subject_of_audit
+
+    counts = pooled(inputs, given, budget)
+    flags += tuple(Flag("doubt", message) for message in inputs.doubts)
+    options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
+    found = survey(inputs, counts, budget, **options, flags=flags, site=site_noun(given.client))
+    columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
+    used = {key: vars(given)[key] for key in (*columns, "reference")}
+    return replace(subject_of_audit(found.audit, inputs.to_dict(), used), survey=found)
+
+
+def _without_small(
+    whole: "Subject", safe: "Inputs", given: Namespace, budget: Budget, least: int
+) -> "Subject":
+    """The figures of the `safe` inputs, with the outcomes of the `whole`."""
+    from fl_fair.report.suppression import hiding_flag, with_outcomes_of
+
+    assert whole.survey is not None
+    audit = whole.survey.audit
+    site = audit.site if len(audit.clients) > 1 else None
+    flag = hiding_flag(least, site, periods=bool(whole.survey.periods))
+    try:
+        shown = _subject(safe, given, budget, (flag,)) if safe.values("client") else None
+    except InputError:  # All rows could be audited, so too little is left to compare.
+        shown = None
+    if shown is None:
+        nothing: dict[str, Any] = dict.fromkeys(("audit", "survey", "advice"))
+        outcome = whole.survey.outcome
+        return replace(
+            whole, **nothing, notes=(), alerts=[flag.message], outcome_without_figures=outcome
+        )
+    assert shown.survey is not None
+    found = with_outcomes_of(whole.survey, shown.survey)
+    return replace(shown, survey=found, audit=found.audit)
+
+
+def _as_dict(subject: "Subject", inputs: "Inputs") -> dict[str, Any]:
+    plain = {
+        "outcome": subject.outcome,
+        "verdict": subject.verdict,
+        "worst_outcome": subject.outcome,
+    }
+    if subject.survey is not None:
+        plain = subject.survey.to_dict()
+    return {**plain, "dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
+
+
+def _advice_for(
+    subject: "Subject", inputs: "Inputs", given: Namespace, arguments: list[str]
+) -> tuple[str, str] | None:
+    """Figures that do not account for the outcome cannot say how to fix it."""
+    if subject.survey is None:
+        return None
+    audit = subject.survey.audit
+    return (
+        _advice(audit, inputs, given, arguments)
+        if audit.outcome == audit.outcome_as_shown
+        else None
+    )
 
 
 def _advice(
@@ -107,15 +205,17 @@ def _advice(
     return sentence, shlex.join(["fl-fair", "fix", *files, *rest, *budget, "-o", "rule.json"])
 
 
-def _status(found: "Survey", fail_on: str) -> int:
+def _status(subject: "Subject", fail_on: str) -> int:
     """3 if any audit has this outcome or a worse one, with a line that says which."""
-    from fl_fair.analysis.survey import OUTCOMES
+    from fl_fair.analysis.auditing.findings import OUTCOMES
 
-    part, period, audit = found.worst
-    if OUTCOMES.index(audit.outcome) > OUTCOMES.index(fail_on):
+    if OUTCOMES.index(subject.outcome) > OUTCOMES.index(fail_on):
         return 0
-    where = f"by {part.title}" + ("" if period is None else f" in {period}")
-    message = f"fl-fair: --fail-on {fail_on}: the outcome {where} is {audit.outcome}."
+    where = ""
+    if subject.survey and subject.survey.worst[2].outcome == subject.outcome:
+        part, period, _ = subject.survey.worst
+        where = f" by {part.title}" + ("" if period is None else f" in {period}")
+    message = f"fl-fair: --fail-on {fail_on}: the outcome{where} is {subject.outcome}."
     print(printable(message), file=sys.stderr)
     return 3
 

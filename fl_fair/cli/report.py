@@ -17,17 +17,15 @@ from fl_fair.runs import layout
 def main(arguments: list[str]) -> int:
     given = _parser().parse_args(arguments)
     if (least := given.suppress_below) is not None:
-        check_whole("--suppress-below", least, least=1)
+        check_whole("--suppress-below", least, least=0)
 
-    from fl_fair.report.subject import subject_of_run
-    from fl_fair.report.suppression import subject_without_small
+    from fl_fair.report.suppression import subject_to_publish
     from fl_fair.runs.reading import read_run
 
     run = read_run(given.run)
     page = given.output or run.path / layout.REPORT
     check_outputs(page, given)
-    subject = subject_of_run(run) if least is None else subject_without_small(run, least)
-    for path in write_outputs(subject, page, given):
+    for path in write_outputs(subject_to_publish(run, least), page, given):
         print(path)
     return 0
 

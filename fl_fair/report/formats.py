@@ -12,10 +12,10 @@ STACKS: dict[Side, tuple[str, str]] = {
     "local": ("unique", "masked"),
 }
 MEANINGS = {
-    "unique": "Shows both overall and within clients. Both kinds of fairness need it gone.",
-    "redundant": "Shows only overall, and the clients’ group mixes could account for it. "
-    "Making each client fair can leave it.",
-    "masked": "Shows only within clients. Making the overall figures fair can leave it.",
+    "unique": "Shows both overall and within {sites}. Both kinds of fairness need it gone.",
+    "redundant": "Shows only overall, and the group mixes of the {sites} could account for it. "
+    "Making each {site} fair can leave it.",
+    "masked": "Shows only within {sites}. Making the overall figures fair can leave it.",
 }
 
 

@@ -2,22 +2,28 @@
 
 import csv
 import io
-from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-from fl_fair.analysis.auditing.breakdown import has_flag
-from fl_fair.analysis.auditing.impact import Impact
-from fl_fair.analysis.survey import Survey
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag
+from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, display, listed
 from fl_fair.core.storage import make_folder, write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.report.measures import place_rows, remarks
+from fl_fair.report.subject import Subject
 
 _FIGURES = ("rows", "selected", "rate", "rate_low", "rate_high", "ratio", "ratio_low", "ratio_high")
 _COLUMNS: tuple[str, ...] = ("sensitive", "period", "client", "group", *_FIGURES)
 _COLUMNS += ("reference", "note", "outcome", "favourable", "audited_on", "source")
+# New York City's rules ask for the reason whenever a category is left out of the ratios.
+_NO_REFERENCE = (
+    f"not taken as the reference, since it has under {SMALL_SHARE:.0%} of the rows and under "
+    f"{FEW_ROWS} people, which makes its rate unreliable"
+)
+_HIDDEN = "small groups pooled or left out, so that nobody's outcome can be read off"
 # Without the mark, Excel reads UTF-8 as another encoding.
 _HEADER = f"\ufeff{','.join(_COLUMNS)}".encode()
 
@@ -34,28 +40,37 @@ def check_impact_path(path: Path) -> None:
                 )
 
 
-def write_impact(survey: Survey, path: Path, files: Sequence[Path]) -> None:
+def write_impact(subject: Subject, path: Path) -> None:
     """A row for each group of each audit and place, and one for the rows of unknown group."""
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS)
-    source = listed([file.name for file in files], quoted=False)
+    source = listed([Path(name).name for name, _ in subject.files], quoted=False)
     fixed = {"audited_on": date.today().isoformat(), "source": _cell(source)}
-    for part, period, audit in survey.audits():
+    if subject.survey is None:
+        writer.writerow(fixed | {"outcome": subject.outcome, "note": _HIDDEN})
+    for part, period, audit in subject.survey.audits() if subject.survey else ():
         about = fixed | {"sensitive": _cell(part.title), "period": _cell(period)}
         about |= {"outcome": audit.outcome, "favourable": _cell(audit.counts.pos_label)}
-        totals, basis = place_rows(audit.impact), ["weighted rates"] * audit.counts.weighted
-        basis += ["with privacy noise"] * (audit.counts.noise is not None)
-        hidden = ["small groups left out"] * has_flag(audit.flags, "suppressed")
+        totals, basis = place_rows(audit.impact), _basis(audit)
         for row in audit.impact:
-            note = "; ".join([*remarks(row, totals), *basis, *hidden])
-            writer.writerow(about | _cells(row) | {"note": note})
+            notes = remarks(row, totals)
+            if audit.reference is None and (row.ratio or 0) > 1:
+                notes.append(_NO_REFERENCE)
+            writer.writerow(about | _cells(row) | {"note": "; ".join([*notes, *basis])})
         if period is None:
-            note = "; ".join(
-                ["unknown group", *["not counted"] * (part.unknown_rows is None), *hidden]
-            )
+            note = "unknown group; not counted" if part.unknown_rows is None else "unknown group"
             writer.writerow(about | {"rows": part.unknown_rows, "note": note})
     make_folder(path.parent)
     write_atomically(path, _HEADER + b"\r\n" + text.getvalue().encode())
+
+
+def _basis(audit: Findings) -> list[str]:
+    applies = {
+        "weighted rates": audit.counts.weighted,
+        "with privacy noise": audit.counts.noise is not None,
+        _HIDDEN: has_flag(audit.flags, "suppressed"),
+    }
+    return [note for note, wanted in applies.items() if wanted]
 
 
 def _cells(row: Impact) -> dict[str, object]:

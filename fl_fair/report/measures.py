@@ -11,10 +11,9 @@ from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.error_rates import Rate
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
-from fl_fair.analysis.auditing.opening import who
 from fl_fair.analysis.auditing.wording import among, amount, event, group, rate, rate_name
 from fl_fair.analysis.survey import Survey
-from fl_fair.core.names import Name, brief, display, listed, named
+from fl_fair.core.names import Name, brief, display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points, whole
 from fl_fair.report.tables import Badge, Row, TextTable, Tone
@@ -68,7 +67,11 @@ def impact_table(audit: Findings, clients: Sequence[Name | None] = (None,)) -> T
             Row(title if row.client is None else f"{brief(row.client)}: {title}", cells, badges)
         )
     verb = _capital(rate_name(audit.counts, audit.counts.pos_label))
-    headings = ["Group" if None in order else "Client: group", "Impact ratio", _INTERVAL]
+    headings = [
+        "Group" if None in order else f"{_capital(audit.site)}: group",
+        "Impact ratio",
+        _INTERVAL,
+    ]
     return TextTable([*headings, "Rate", _INTERVAL, verb, "Rows"], rows).without_empty_columns()
 
 
@@ -160,30 +163,15 @@ def columns_table(survey: Survey) -> TextTable:
     return audits_table("Groups by", {s.title: s.audit for s in (*survey.each.values(), survey)})
 
 
-def worse_part(survey: Survey) -> str | None:
-    """The column or the periods with a finding that is graver than the outcome of the whole."""
-    part, period, worst = survey.worst
-    if worst.outcome not in ("over", "concern") or worst.outcome == survey.audit.outcome:
-        return None
-    text = f"the outcome is “{worst.outcome}”" + f" by {brief(part.title)} alone" * (
-        part is not survey
-    )
-    periods = [key for key, audit in part.periods.items() if audit.outcome == worst.outcome]
-    return text if period is None else f"{text} in {listed(periods, quoted=False)}"
-
-
 def highlights(survey: Survey) -> Iterator[str]:
-    """For the first screen: the columns' outcomes, who is behind in a worse part, and a change."""
+    """For the first screen: the columns' outcomes, and a change."""
 
     def by(part: Survey) -> str:
         return f"By {brief(part.title)}: " * bool(survey.each)
 
     if survey.each:
         found = ", ".join(f"{brief(key)} is “{s.audit.outcome}”" for key, s in survey.each.items())
-        yield f"That is for {brief(survey.title)} together. Each column alone: {found}."
-    part, period, worst = survey.worst
-    if worse_part(survey):
-        yield by(part) + f"In {period}: " * (period is not None) + next(who(worst))
+        yield f"By {brief(survey.title)} together, it is “{survey.audit.outcome}”. Alone: {found}."
     if changed := [part for part in (*survey.each.values(), survey) if part.changes]:
         yield by(changed[0]) + _change(changed[0].audit, changed[0].changes[0])
 
@@ -200,7 +188,7 @@ def change_sentences(survey: Survey) -> list[str]:
 
 def _change(audit: Findings, change: Change) -> str:
     counts, swapped = audit.counts, NOTIONS[audit.notion].by_prediction
-    where = "" if change.client is None else f" at client {brief(change.client)}"
+    where = "" if change.client is None else f" at {audit.site} {brief(change.client)}"
     when = f"from {change.period} on" if change.lasting else f"in {change.period}"
     if change.among is not None:
         when += f", {among(counts, change.among, swapped)}"

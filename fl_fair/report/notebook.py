@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fl_fair.analysis.audit import Audit
-from fl_fair.analysis.auditing import diagnosis, wording
+from fl_fair.analysis.auditing import diagnosis
 from fl_fair.analysis.auditing.opening import picture
 from fl_fair.core.budget import Family, Unit
 from fl_fair.core.errors import InputError
@@ -92,7 +92,6 @@ def _card(subject: Subject, figure: str | None) -> str:
         figures={"rates": rates_figure(audit, drawn)} if audit and drawn else {},
         svg=svg_image,
         diagnosis=diagnosis,
-        wording=wording,
         formats=formats,
         tables=tables,
         most_named=MOST_NAMED,

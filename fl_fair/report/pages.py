@@ -9,7 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fl_fair.analysis.auditing import diagnosis, wording
+from fl_fair.analysis.auditing import diagnosis
 from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.opening import picture, who
@@ -18,14 +18,15 @@ from fl_fair.analysis.decomposition import PARTS
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.names import display
 from fl_fair.core.notions import ENFORCEABLE
-from fl_fair.core.storage import write_atomically
+from fl_fair.core.storage import write_page
 from fl_fair.report import formats, measures, tables
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.figures.measures import survey_figures
 from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.html import render
 from fl_fair.report.style import inline_svg, save_figure
-from fl_fair.report.subject import Subject, subject_of_run
+from fl_fair.report.subject import Subject
+from fl_fair.report.suppression import subject_to_publish
 from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, kept_counts
@@ -36,7 +37,7 @@ _MOST_LISTED = 2_000
 def write_run_report(run: RunFiles) -> Path:
     """Write `report.html` into the directory of a run, finished or not."""
     path = run.path / layout.REPORT
-    draw_report(subject_of_run(run)).write(path)
+    draw_report(subject_to_publish(run)).write(path)
     return path
 
 
@@ -69,7 +70,6 @@ class Report:
             files=_files_table(subject),
             formats=formats,
             diagnosis=diagnosis,
-            wording=wording,
             tables=tables,
             measures=measures,
             survey=subject.survey,
@@ -78,7 +78,7 @@ class Report:
             most_named=clients.MOST_NAMED,
             most_listed=_MOST_LISTED,
         )
-        write_atomically(path, page)
+        write_page(path, page)
 
     def save_figures(self, folder: Path, kind: str) -> list[Path]:
         return [save_figure(f, folder / f"{name}.{kind}") for name, f in self.figures.items()]
@@ -88,7 +88,8 @@ def draw_report(subject: Subject) -> Report:
     """Draw each figure that the subject has the numbers for."""
     if (audit := subject.audit) is None:
         return Report(subject)
-    figures = {"rates": rates_figure(audit, drawn)} if (drawn := picture(audit)) else {}
+    lead, part = subject.lead
+    figures = {"rates": rates_figure(lead, first)} if (first := picture(lead, part)) else {}
     figures |= survey_figures(subject.survey) if subject.survey else {}
     figures["decomposition"] = decomposition.decomposition_figure({"": audit})
     if subject.before is not None:
@@ -105,7 +106,7 @@ def draw_report(subject: Subject) -> Report:
             )
     if len(audit.clients) > 1:
         figures["worst_clients"] = clients.worst_clients_figure(audit)
-    if len(audit.clients) > 1 and drawn:
+    if len(audit.clients) > 1 and (drawn := picture(audit)):
         figures["client_rates"] = clients.client_rates_figure(audit, drawn)
     compared = [client for client in audit.clients if client.gap is not None]
     if len(compared) > clients.MOST_NAMED and audit.rows is not None:
@@ -122,9 +123,9 @@ def draw_report(subject: Subject) -> Report:
 
 def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     """The frontier, or why there is none."""
-    counts, budget = audit.counts, audit.budget
-    if not counts.has_labels:
-        return "The frontier needs the true labels, and these counts have none."
+    counts, budget = audit.labelled, audit.budget
+    if counts is None:
+        return "The frontier needs the true labels of the rows of every decision."
     if counts.noise is not None:
         return "There is no frontier, since the best rule would profit from the privacy noise."
     if not {budget.global_notion, budget.local_notion} <= {*ENFORCEABLE}:
@@ -148,7 +149,7 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
 def _files_table(subject: Subject) -> tables.TextTable:
     """The audited files, with the checksums by which anybody can tell that they have the same."""
     # Guessing the few rows that are left out would be a way to match a checksum.
-    hidden = subject.audit is not None and has_flag(subject.audit.flags, "suppressed")
+    hidden = subject.audit is None or has_flag(subject.audit.flags, "suppressed")
     rows = []
     for name, count in subject.files:
         checksum = ""

@@ -26,7 +26,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fl_fair.core.errors import InputError
-from fl_fair.core.storage import write_atomically
+from fl_fair.core.storage import check_replaceable, write_atomically
 from fl_fair.core.text import printable
 from fl_fair.report.palette import FAINT, INK, MUTED, RULE, SERIES
 
@@ -35,6 +35,12 @@ _METADATA: dict[str, dict[str, None]] = {
     "png": {},
     "svg": dict.fromkeys(("Date", "Creator", "Format", "Type")),
     "pdf": {"CreationDate": None},
+}
+# The key under which a figure's file names its maker, and how that reads in the file.
+_MAKER = {
+    "png": ("Software", b"Software\0fl-fair"),
+    "svg": ("Creator", b"<dc:title>fl-fair</dc:title>"),
+    "pdf": ("Creator", b"/Creator (fl-fair)"),
 }
 _SETTINGS: dict[Any, Any] = {
     # From matplotlib's own defaults, so that a user's matplotlibrc changes nothing.
@@ -186,12 +192,14 @@ def save_figure(figure: Figure, path: Path) -> Path:
     kind = path.suffix.lower().removeprefix(".")
     if kind not in _METADATA:
         raise InputError(f"A figure's name must end in .png, .svg or .pdf; got {path.name!r}.")
-    write_atomically(path, _rendered(figure, kind))
+    key, mark = _MAKER[kind]
+    check_replaceable(path, mark, "a figure")
+    write_atomically(path, _rendered(figure, kind, {key: "fl-fair"}))
     return path
 
 
 @styled
-def _rendered(figure: Figure, kind: str) -> bytes:
+def _rendered(figure: Figure, kind: str, about: dict[str, str] | None = None) -> bytes:
     content = BytesIO()
-    figure.savefig(content, format=kind, metadata=_METADATA[kind])
+    figure.savefig(content, format=kind, metadata=_METADATA[kind] | (about or {}))
     return content.getvalue()

@@ -1,26 +1,30 @@
 """What a report is about: an audit or a run, with all that a reader must know to trust it."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from fl_fair.analysis.audit import Audit, audit_within
-from fl_fair.analysis.auditing import opening
+from fl_fair.analysis.audit import Audit
+from fl_fair.analysis.auditing import opening, standard, wording
+from fl_fair.analysis.auditing.findings import Findings, Outcome
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.budget import Budget, plain_budget
 from fl_fair.core.errors import InputError, SolverError
 from fl_fair.core.names import display, listed, named
 from fl_fair.core.notions import NOTIONS
+from fl_fair.data.encoding import Encoding
 from fl_fair.report import measures
 from fl_fair.report.formats import counted, coverage, one_client
 from fl_fair.runs import layout
-from fl_fair.runs.reading import RunFiles
-from fl_fair.runs.recorder import RoundAnalysis
+from fl_fair.runs.reading import RunFiles, read_file
+from fl_fair.runs.recorder import RoundAnalysis, dropped_from_evaluation
 from fl_fair.runs.summary import (
     AboutMethod,
     Spent,
+    Stage,
     StoredAudit,
     Summary,
     counts_by_stage,
@@ -57,6 +61,8 @@ class Subject:
         guarantee: What the rule on top of the model is promised to meet on new rows.
         spent: The privacy that a private run spent.
         survey: For an audit of files, its calibration, periods and single columns.
+        column: The column whose value is taken as favourable, if that is known.
+        outcome_without_figures: The outcome, if hiding small groups leaves nothing to show.
     """
 
     kind: str
@@ -77,44 +83,74 @@ class Subject:
     guarantee: str | None = None
     spent: Spent | None = None
     survey: Survey | None = None
+    column: str | None = None
+    outcome_without_figures: Outcome | None = None
 
     @property
     def verdict(self) -> str:
+        if self.outcome_without_figures:
+            return (
+                f"{self.outcome_without_figures.capitalize()}: that is the outcome on all rows. "
+                "There are no figures, since too little is left once small groups are hidden."
+            )
         if self.audit is None:
             return "There are no figures to report."
-        if self._worse_part:
-            return f"{self.audit.verdict} But {self._worse_part}."
+        if self.survey:
+            return self.survey.verdict
         if self.before is None:
             return self.audit.verdict
         return self.audit.verdict.replace(": ", ". After post-processing, ", 1)
 
     @property
     def outcome(self) -> str:
-        """The worst outcome that the verdict names."""
-        if self.survey and self._worse_part:
-            return self.survey.worst[2].outcome
-        return self.audit.outcome if self.audit else ""
+        """The outcome that the verdict begins with."""
+        if (judged := self.survey or self.audit) is None:
+            return self.outcome_without_figures or ""
+        return judged.outcome
 
     @property
-    def _worse_part(self) -> str | None:
-        return measures.worse_part(self.survey) if self.survey else None
+    def lead(self) -> tuple[Findings, str]:
+        """The audit that the first screen shows, and which part of the rows it is of, if any."""
+        assert self.audit is not None
+        if self.survey and (worst := self.survey.worst[2]).outcome in ("over", "concern"):
+            return worst, self.survey.worst_part
+        return self.audit, ""
 
     @property
     def who(self) -> list[str]:
         """Who is worse off, and where."""
-        more = measures.highlights(self.survey) if self.survey else ()
-        return [*opening.who(self.audit), *more] if self.audit else []
+        if self.audit is None:
+            return []
+        lead, part = self.lead
+        first, *more = opening.who(lead)
+        if part:
+            first = f"{part[0].upper()}{part[1:]}: {first}"
+            more.append(f"All rows together: {next(opening.who(self.audit))}")
+        return [first, *more, *(measures.highlights(self.survey) if self.survey else ())]
+
+    @property
+    def terms(self) -> list[str]:
+        """The budgets in words, and the value that is taken as favourable."""
+        if self.audit is None:
+            return []
+        budgets = standard.budget_in_words(self.lead[0])
+        return [*budgets, wording.meaning(self.audit.counts, self.column)]
 
     @property
     def action(self) -> list[str]:
         """What to do and what it costs, or with a rule already in place, what that did."""
         if self.audit is None:
             return []
-        if self._worse_part and self.audit.outcome in ("within", "unproven"):
-            return [
-                f"Do not call the model fair: {self._worse_part}. Find out why the rates differ "
-                "there. To price a fix, audit that part by itself."
-            ]
+        if self.survey and self.survey.outcome != self.survey.worst[2].outcome:
+            return [opening.SEE_ALL_ROWS]
+        if self.survey and self.audit.outcome in ("within", "unproven"):
+            if self.lead[1]:
+                return [
+                    f"Do not call the model fair. Find out why the rates differ {self.lead[1]}. "
+                    "To price a fix, audit that part by itself."
+                ]
+            if self.survey.worst_part:
+                return list(opening.action(self.survey.worst[2]))
         if self.before is None:
             return list(opening.action(self.audit))
         # The audit's own fix would be a second rule on top of the first.
@@ -128,10 +164,11 @@ class Subject:
             return []
         counts = self.audit.counts
         noun = "weighted " * counts.weighted + self.row_noun
+        sites = self.audit.site if len(counts.clients) == 1 else self.audit.sites
         about = "about " * (counts.noise is not None)
         return [
             "weighted rows" if counts.rows is None else about + counted(counts.rows, noun),
-            counted(len(counts.clients), "client"),
+            f"{len(counts.clients):,} {sites}",
             counted(len(counts.groups), "group"),
             NOTIONS[self.audit.notion].words,
         ]
@@ -189,6 +226,7 @@ def subject_of_audit(
             "budget": plain_budget(audit.budget),
         },
         audit=audit,
+        column=given.get("prediction") or given.get("label"),
         source=_source(paths, given) if paths else "",
         files=[(file["path"], file["rows"]) for file in read["files"]],
         notes=[*_dropped(sum(file["dropped_rows"] or 0 for file in read["files"])), *read["notes"]],
@@ -206,7 +244,7 @@ def _source(paths: Sequence[str], given: Mapping[str, Any]) -> str:
         what += f", against the true outcomes in “{given['label']}”"
     what += ", by " + " and ".join(f"“{column}”" for column in given["sensitive"])
     if given.get("client"):
-        what += f", with each “{given['client']}” as a client"
+        what += f", with each “{given['client']}” as a site"
     now = datetime.now(UTC)
     return f"Audited on {now.day} {now:%B %Y at %H:%M} UTC, from {files}: {what}."
 
@@ -226,16 +264,19 @@ def subject_of_run(run: RunFiles) -> Subject:
         kept_round=summary.kept_round,
         sent=_sent(summary.method),
         spent=summary.privacy,
+        column=_label_column(run.config),
     )
     if not run.counts:
         return subject
     audits: Sequence[Audit | StoredAudit] | None = stored_audits(run)
     if audits is None:
         how = analysis_of(run)
+        stages: list[Stage] = [summary, *filter(None, [summary.postprocessed])]
+        dropped = dropped_from_evaluation(summary.dropped_rows, run.config)
         try:
             audits = [
-                audit_within(counts, how.budget_for(counts), notion=how.notion, seed=how.seed)
-                for counts in counts_by_stage(run)
+                how.audit(counts, missing=stage.clients_missing, dropped=dropped)
+                for counts, stage in zip(counts_by_stage(run), stages, strict=False)
             ]
         except (InputError, SolverError) as error:
             problem = f"The last round cannot be audited. {error}"
@@ -248,6 +289,11 @@ def subject_of_run(run: RunFiles) -> Subject:
         advice=(f"{sentence}{mark.strip()}", overrides) if mark else None,
         guarantee=run.postprocessing.rule.guarantee if run.postprocessing else None,
     )
+
+
+def _label_column(config: Mapping[str, Any]) -> str | None:
+    label = config.get("data", {}).get("label")
+    return label if isinstance(label, str) else None
 
 
 def analysis_of(run: RunFiles) -> RoundAnalysis:
@@ -275,6 +321,11 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
         yield f"{_ENDINGS.get(run.status, 'This run ended')} {when}.{basis}{cause}"
     if not done:
         return
+    if _uses_group(run):
+        yield (
+            "The group is an input of the model, so people who differ only in it can get different "
+            "decisions. To leave it out, set data.use_sensitive=false."
+        )
     if summary.method and summary.method.shortfall:
         yield "Before the rule: " * bool(summary.postprocessed) + summary.method.shortfall
     yield from _choice_of_round(run, summary)
@@ -306,6 +357,14 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
             "The figures are those of personal models, not of the shared one: the method "
             f"{summary.method.name} gives each client its own."
         )
+
+
+def _uses_group(run: RunFiles) -> bool:
+    """Whether a user's own table gives the model its sensitive columns."""
+    path = run.path / layout.ENCODING
+    if run.config.get("data", {}).get("name") != "table" or not path.exists():
+        return False
+    return Encoding.from_dict(read_file(path, json.loads)).uses_group
 
 
 def _choice_of_round(run: RunFiles, summary: Summary) -> Iterator[str]:

@@ -1,26 +1,30 @@
-"""Leaves small groups out of the counts, before anything is worked out from them.
+"""Hides small groups by changing the counts, before any figure is worked out from them.
 
 A *cell* here is one group at one client, and in one period if there are periods. Blanking its
-figures would not do, since totals give them back by subtraction. Without its rows, no figure
-depends on its outcomes. Only the cell's size decides, so that the choice gives none of them away.
+figures would not do, since totals give them back by subtraction. So a group's small cells are
+pooled over the clients, then over the periods, and what is still small is left out. Every figure
+then comes from a table without a small cell. Only sizes decide, so the choice gives no outcome
+away. The outcome's one word is put back from the audit of all rows.
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.analysis.auditing.breakdown import Flag
+from fl_fair.analysis.auditing.wording import plural
+from fl_fair.analysis.survey import Survey
 from fl_fair.core.arrays import Table
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts
-from fl_fair.files.cells import group_columns
-from fl_fair.report.formats import counted
+from fl_fair.files.cells import UNKNOWN, group_columns, merge_cells
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
@@ -29,43 +33,132 @@ from fl_fair.runs.summary import counts_by_stage
 if TYPE_CHECKING:
     from fl_fair.files.inputs import Inputs
 
+FEWEST_PEOPLE = 5
+POOLED = "(small groups pooled)"  # the client that holds them
+
 Cell = tuple[Name, Name]  # a group and a client
 
 
-def inputs_without_small(inputs: "Inputs", least: int | None) -> tuple["Inputs", tuple[Flag, ...]]:
-    """The files without their cells of fewer than `least` rows, and the flag that says so."""
+def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
+    """The files without a cell of fewer than `least` rows, or `None` if they have none."""
+    tallies = list(inputs.tallies.values())
+    names = ["client", *group_columns(len(inputs.sensitive))]
+    moves = {"client": POOLED} if len(inputs.values("client")) > 1 else {}
+    if all("period" in tally.cells for tally in tallies):
+        names.append("period")
+        moves["period"] = UNKNOWN
+    cells = _without_small([tally.cells for tally in tallies], names, moves, least)
+    dropped = [tally.cells[:0] if tally.unknown is None else tally.unknown for tally in tallies]
+    unknown = _without_small(dropped, names, moves, least)
+    if cells is None and unknown is None:
+        return None
+    changed = {}
+    for at, (path, tally) in enumerate(inputs.tallies.items()):
+        if cells is not None:
+            tally = replace(tally, cells=cells[at])
+        if unknown is not None and tally.unknown is not None:
+            tally = replace(tally, unknown=unknown[at])
+        changed[path] = tally
+    # The rows by score are those of all people, and so are the bins that they would get.
+    by_score = inputs.by_score if cells is None else None
+    notes, doubts = list(inputs.notes), list(inputs.doubts)
+    return replace(inputs, tallies=changed, by_score=by_score, notes=notes, doubts=doubts)
+
+
+def _without_small(
+    parts: list[pd.DataFrame], names: list[str], moves: Mapping[str, str], least: int
+) -> list[pd.DataFrame] | None:
+    """Several files may share a client, so a cell's size is the sum over all `parts`."""
+
+    def small(parts: list[pd.DataFrame]) -> list[NDArray[np.bool_]]:
+        cells = pd.concat(parts, ignore_index=True)
+        # Some figures use only the rows that have a label or a decision, and could be subtracted.
+        known = [cells[role] == UNKNOWN for role in ("label", "prediction") if role in cells]
+        sizes = cells.groupby([*names, *known], observed=True)["rows"].transform("sum")
+        return np.split((sizes < least).to_numpy(), np.cumsum([len(part) for part in parts])[:-1])
+
+    if least < 1 or not any(mask.any() for mask in small(parts)):
+        return None
+    for role, name in moves.items():
+        parts = [
+            merge_cells([part[~mask], part[mask].assign(**{role: name})])
+            for part, mask in zip(parts, small(parts), strict=True)
+        ]
+    return [part[~mask] for part, mask in zip(parts, small(parts), strict=True)]
+
+
+def with_outcomes_of(whole: Survey, shown: Survey) -> Survey:
+    """The survey without small cells, with each outcome as it is on all rows."""
+    periods = {
+        period: replace(audit, outcome_with_hidden=whole.periods[period].outcome)
+        for period, audit in shown.periods.items()
+        if period in whole.periods
+    }
+    return replace(
+        shown,
+        audit=replace(shown.audit, outcome_with_hidden=whole.audit.outcome),
+        periods=periods,
+        each={key: with_outcomes_of(whole.each[key], part) for key, part in shown.each.items()},
+        unknown_rows=whole.unknown_rows,
+        outcome_with_hidden=whole.outcome,
+    )
+
+
+def hiding_flag(least: int, site: str | None, *, periods: bool = False) -> Flag:
+    """`site` is what to call a client, or `None` if there is only one."""
+    places, pools = [], []
+    if site is not None:
+        places.append(f" at one {site}")
+        pools.append(f"at other {plural(site)}")
+    if periods:
+        places.append(" in one period")
+        pools.append("in other periods")
+    fate = "they are left out of every figure"
+    if pools:
+        fate = (
+            f"they are pooled with its other such people {' or '.join(pools)}, or left out of "
+            "every figure if they are still too few"
+        )
+    return Flag(
+        "suppressed",
+        f"Where a group has fewer than {least:,} people{''.join(places)}, {fate}. The outcome "
+        "rests on all rows. This is no formal guarantee of privacy. --suppress-below 0 shows all.",
+    )
+
+
+def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
+    """A run's report without its small cells. By default, that is for real sites only."""
+    whole = subject_of_run(run)
     if least is None:
-        return inputs, ()
-    keys = ["client", *group_columns(len(inputs.sensitive))]
-    by_period = all("period" in tally.cells for tally in inputs.tallies.values())
-    keys += ["period"] * by_period
-    # Rows that lack one sensitive value count in the audits of the other columns alone.
-    parts = [part for t in inputs.tallies.values() for part in (t.cells, t.unknown)]
-    sizes = pd.concat(parts).groupby(keys)["rows"].sum()  # Several files may share a client.
-    small = sizes.index[sizes < least]
-
-    def large(cells: pd.DataFrame) -> pd.DataFrame:
-        return cells[~pd.MultiIndex.from_frame(cells[keys]).isin(small)]
-
-    if len(small):
-        tallies = {path: tally.changed(large) for path, tally in inputs.tallies.items()}
-        # The bins for pricing a fix were chosen by all rows' scores, so they must go too.
-        inputs = replace(inputs, tallies=tallies, by_score=None)
-        left = pd.concat(tally.cells for tally in tallies.values())
-        _check_left(len(left.drop_duplicates(group_columns(len(inputs.sensitive)))), least)
-    return inputs, (_flag(len(small), least, " in a period" * by_period),)
-
-
-def subject_without_small(run: RunFiles, least: int) -> Subject:
-    """A run's report, made afresh from its counts without their small cells."""
-    if not run.counts:
-        return subject_of_run(run)
-    after, analysis = run.postprocessing, analysis_of(run)
+        least = 0 if _nobody_to_protect(run) else FEWEST_PEOPLE
+    if not least or whole.audit is None:
+        return whole
     # Privacy noise gives a cell another size in each round. What the audit hides, all rounds must.
     hidden = set().union(*(_small(table, least) for table in counts_by_stage(run)))
-    flag = _flag(len(hidden.union(*(_small(table, least) for table in run.counts))), least)
-    if flag.kind != "suppressed":
-        return _marked(subject_of_run(run), flag)
+    if not hidden and not any(_small(table, least) for table in run.counts):
+        return whole
+    flag = hiding_flag(least, "client" if len(whole.audit.clients) > 1 else None)
+    try:
+        subject = subject_of_run(_run_without(run, least, hidden))
+    except InputError:  # Too little is left to compare.
+        subject = replace(whole, audit=None, before=None, advice=None)
+    if subject.audit is None:
+        alerts = [*subject.alerts, flag.message]
+        return replace(subject, alerts=alerts, outcome_without_figures=whole.audit.outcome)
+    flags = (flag, *subject.audit.flags)
+    audit = replace(subject.audit, flags=flags, outcome_with_hidden=whole.audit.outcome)
+    return replace(subject, audit=audit)
+
+
+def _nobody_to_protect(run: RunFiles) -> bool:
+    """Whether one user holds all rows, or else privacy noise already covers every cell."""
+    if run.config.get("runtime", {}).get("name") in ("inprocess", "ray"):
+        return True
+    return all(table.noise is not None and table.noise.variance.all() for table in run.counts)
+
+
+def _run_without(run: RunFiles, least: int, hidden: set[Cell]) -> RunFiles:
+    after, analysis = run.postprocessing, analysis_of(run)
     counts = tuple(_counts_without(table, least, hidden) for table in run.counts)
     if after is not None:
         scores = _scores_without(after.score_counts, least, hidden)
@@ -78,44 +171,18 @@ def subject_without_small(run: RunFiles, least: int) -> Subject:
     rounds = rounds.join(run.rounds[list(layout.NAME_COLUMNS)].map(json.dumps))
     # Without its outcome, the stored audit is not used.
     summary = {key: value for key, value in run.summary.items() if key != "outcome"}
-    safe = RunFiles(run.path, run.config, summary, counts, rounds.to_csv(index=False), after)
-    return _marked(subject_of_run(safe), flag)
+    return RunFiles(run.path, run.config, summary, counts, rounds.to_csv(index=False), after)
 
 
-def _marked(subject: Subject, flag: Flag) -> Subject:
-    audit = subject.audit
-    return replace(subject, audit=audit and replace(audit, flags=(flag, *audit.flags)))
-
-
-def _flag(cells: int, least: int, when: str = "") -> Flag:
-    """The kind `suppressed` keeps an audit's outcome from being `within`."""
-    small = f"fewer than {least:,} people at a client{when}"
-    caveat = "This is no formal guarantee of privacy."
-    if not cells:
-        return Flag("none_suppressed", f"No group has {small}, so nothing is hidden. {caveat}")
-    # The exact number of rows would give a single cell's size away.
-    return Flag(
-        "suppressed",
-        f"Where a group has {small}, they are left out of every figure, the totals too. That is so "
-        f"in {counted(cells, 'case')}, of at most {cells * (least - 1):,} people in all, and "
-        f"nothing here says how they are treated. {caveat}",
-    )
-
-
-def _check_left(groups: int, least: int) -> None:
-    if groups < 2:
-        raise InputError(
-            f"With --suppress-below {least}, fewer than two groups are left to compare. Lower it, "
-            "or merge clients, periods or groups."
-        )
+def _rows(table: Counts | ScoreCounts) -> Table:
+    """The rows by `[group, client, ...]`. Weights stand in for rows that are not known."""
+    plain = table.row_counts if isinstance(table, Counts) else None
+    return np.asarray(table.array if plain is None else plain)
 
 
 def _small(table: Counts | ScoreCounts, least: int) -> set[Cell]:
     """The cells with too few rows. With privacy noise, their noisy size decides."""
-    plain = table.row_counts if isinstance(table, Counts) else None
-    if isinstance(table, Counts) and table.rows is None:
-        raise InputError("--suppress-below needs numbers of rows, and these counts are weights.")
-    rows = np.asarray(table.array if plain is None else plain)
+    rows = _rows(table)
     small = (rows.sum(axis=(2, 3)) < least) & rows.any(axis=(2, 3))
     return {(table.groups[z], table.clients[s]) for z, s in np.argwhere(small)}
 
@@ -127,17 +194,25 @@ def _kept(table: Counts | ScoreCounts, least: int, hidden: set[Cell]) -> NDArray
 
 
 def _counts_without(counts: Counts, least: int, hidden: set[Cell]) -> Counts:
-    kept = _kept(counts, least, hidden) & np.asarray(counts.array).any(axis=(2, 3))
-    groups, clients = np.flatnonzero(kept.any(axis=1)), np.flatnonzero(kept.any(axis=0))
-    _check_left(len(groups), least)
+    kept = _kept(counts, least, hidden)[..., None, None]
+    enough = (_rows(counts) * ~kept).sum(axis=(1, 2, 3), keepdims=True) >= least
 
-    def cut(cells: Table) -> Table:
-        return (np.asarray(cells) * kept[..., None, None])[np.ix_(groups, clients)]
+    def pooled(cells: Any) -> Table:
+        cells = np.asarray(cells)
+        return np.concatenate([cells * kept, (cells * ~kept).sum(1, keepdims=True) * enough], 1)
+
+    filled = pooled(counts.array).any(axis=(2, 3))
+    groups, clients = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
+    if len(groups) < 2:
+        raise InputError("Fewer than two groups are left to compare.")
+
+    def cut(cells: Any) -> Table:
+        return pooled(cells)[np.ix_(groups, clients)]
 
     return Counts(
         cut(counts.array),
         groups=[counts.groups[z] for z in groups],
-        clients=[counts.clients[s] for s in clients],
+        clients=[(*counts.clients, POOLED)[s] for s in clients],
         classes=counts.classes,
         pos_label=counts.pos_label,
         row_counts=None if counts.row_counts is None else cut(counts.row_counts),

@@ -59,7 +59,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "local_disparity": ("Local disparity (bits)", bits),
     **{part: (part.capitalize(), bits) for part in PARTS},
     "global_gap": ("Global gap (points)", points),
-    "worst_client_gap": ("Worst client's gap (points)", points),
+    "worst_client_gap": ("Worst {site}'s gap (points)", points),
 }
 _STATUSES = {
     "met": Badge("within budget", "good"),
@@ -102,7 +102,7 @@ def figures_table(audit: Findings, before: Findings | None = None) -> TextTable:
             bits(floor) if defined and floor is not None else "",
         ]
         noise = (Badge("within noise"),) * (defined and formats.within_noise(audit, key))
-        rows.append(Row(title, cells, noise, key))
+        rows.append(Row(title.format(site=audit.site), cells, noise, key))
     headings = ["", "Before", "After" if before else "Measured", "True value (95%)", "Noise floor"]
     return TextTable(headings, rows).without_empty_columns()
 
@@ -122,7 +122,7 @@ def budget_rows(audit: Findings) -> list[Row]:
         figure = "disparity" if check.unit == "bits" else check.unit
         title = f"{side.capitalize()} {figure}"
         if check.client is not None:
-            title = f"Worst client's {figure}"
+            title = f"Worst {audit.site}'s {figure}"
         if _one_figure(audit):
             if rows:
                 break
@@ -197,11 +197,11 @@ def groups_table(audit: Findings) -> TextTable:
     counts = audit.counts
     good, shown = counts.pos_label, event(counts)
     columns: dict[str, tuple[Name | None, Name]] = {rate_name(counts, shown): (None, shown)}
-    if len(counts.classes) == 2 and counts.has_labels:
+    if len(counts.classes) == 2 and audit.labelled:
         bad = counts.classes[1 - counts.positive]
         columns[rate_name(counts, bad, good)] = (good, bad)
         columns[rate_name(counts, good, bad)] = (bad, good)
-    elif counts.has_labels:
+    elif audit.labelled:
         columns[rate_name(counts, good, good)] = (good, good)
     rates = [shares(counts, None, *column) for column in columns.values()]
     rows = []
@@ -214,7 +214,7 @@ def groups_table(audit: Findings) -> TextTable:
 
 def clients_table(audit: Findings, most: int, *, brief: bool = False) -> TextTable:
     """The `most` worst clients. With `brief`, only the columns that fit a terminal are filled."""
-    headings = ["Client", "Rows", "Accuracy", "Disparity (bits)", "Noise floor", "Share of local"]
+    headings = [audit.site.capitalize(), "Rows", "Accuracy", "Disparity (bits)", "Noise floor"]
     rows = []
     for client in audit.clients[:most]:
         badges = [Badge(_CLIENT_FLAGS.get(flag, flag)) for flag in client.flags]
@@ -228,13 +228,15 @@ def clients_table(audit: Findings, most: int, *, brief: bool = False) -> TextTab
         cells += [bits(client.noise_floor), percent(client.share), points(client.gap)]
         cells.append(formats.p_value(client.p_value))
         rows.append(Row(display(client.name), cells, tuple(badges)))
-    return TextTable([*headings, "Gap (points)", "p-value"], rows).without_empty_columns()
+    return TextTable(
+        [*headings, "Share of local", "Gap (points)", "p-value"], rows
+    ).without_empty_columns()
 
 
 def _value(audit: Findings, key: str) -> float | None:
     """The figure of that name, or `None` if no two groups can be compared for it."""
     if key == "balanced_accuracy":  # Not every stored summary has it.
-        return balanced_accuracy(audit.counts)
+        return balanced_accuracy(audit.labelled or audit.counts)
     side = key.removesuffix("_disparity")
     if side in formats.SIDES and not formats.is_defined(audit, side):
         return None

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fl_fair.analysis.auditing import diagnosis, opening, wording
+from fl_fair.analysis.auditing import diagnosis, opening
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.text import printable
@@ -90,9 +90,10 @@ class _View:
             return
         self._part("Who is worse off", subject.who)
         self.console.print()
-        for line in opening.text_picture(subject.audit, "■" if self._unicode else "#"):
+        lead, part = subject.lead
+        for line in opening.text_picture(lead, "■" if self._unicode else "#", part):
             self.console.print(f"  {line}", soft_wrap=True)
-        self._paragraph("  ", wording.meaning(subject.audit.counts), "dim")
+        self._part("What it is judged by", subject.terms)
         advice = [" ".join(subject.advice)] if subject.run and subject.advice else []
         self._part("What to do", [*filter(None, [subject.guarantee]), *subject.action, *advice])
         if subject.advice and not advice:  # A command is not wrapped, so that it can be copied.

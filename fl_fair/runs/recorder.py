@@ -1,11 +1,13 @@
 """Turns each round's counts into figures and stores them, for the server and for the monitor."""
 
+import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fl_fair.analysis.audit import audit_within
+from fl_fair.analysis.audit import Audit, audit_within
+from fl_fair.analysis.auditing.absent import Absent
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.significance import p_values
@@ -13,6 +15,7 @@ from fl_fair.analysis.solving.solve import excess_load, solve_each
 from fl_fair.core.budget import Budget, Family, budget_among
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import NotionName
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.runs.checkpoint import Checkpoint
@@ -60,11 +63,37 @@ class RoundAnalysis:
         """The figures that need no random draws and no solver."""
         return measure(counts, notion=self.notion).to_dict()
 
-    def conclude(self, counts: Counts, scores: ScoreCounts | None = None) -> dict[str, Any]:
-        """The audit of the last round, for the summary. `scores` are its rows by score bin."""
-        budget = self.budget_for(counts)
-        audit = audit_within(counts, budget, notion=self.notion, seed=self.seed, scores=scores)
-        return audit.to_dict()
+    def audit(
+        self,
+        counts: Counts,
+        scores: ScoreCounts | None = None,
+        *,
+        missing: Iterable[Name] = (),
+        dropped: int = 0,
+    ) -> Audit:
+        """`scores` are the rows by score bin. Both lack `missing` clients and `dropped` rows."""
+        return audit_within(
+            counts,
+            self.budget_for(counts),
+            notion=self.notion,
+            seed=self.seed,
+            scores=scores,
+            absent=Absent(clients=tuple(map(as_name, missing)), rows={None: (0, 0, dropped)}),
+            site="client",
+        )
+
+    def conclude(
+        self,
+        counts: Counts,
+        scores: ScoreCounts | None = None,
+        *,
+        missing: Iterable[Name] = (),
+        dropped: int = 0,
+    ) -> dict[str, Any]:
+        """The `audit` of the delivered model, for the summary."""
+        plain = self.audit(counts, scores, missing=missing, dropped=dropped).to_dict()
+        del plain["clients_missing"]  # The summary has them from the round's attendance.
+        return plain
 
     def budget_for(self, counts: Counts) -> Budget:
         """The budget without the limits of clients that did not answer."""
@@ -93,6 +122,11 @@ class RoundAnalysis:
             message = f"Bounds on accuracy are left empty in rounds of this size. {excess}"
             warnings.warn(message, FlFairWarning, 2)
         return empty
+
+
+def dropped_from_evaluation(dropped_rows: int, config: Mapping[str, Any]) -> int:
+    """About how many of the rows that a run dropped would have been among those it is judged on."""
+    return math.ceil(dropped_rows * config.get("split", {}).get(config.get("evaluate_on"), 1))
 
 
 @dataclass

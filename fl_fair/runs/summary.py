@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.measures import Measures, balanced_accuracy
 from fl_fair.core.counts import Counts
@@ -113,13 +114,28 @@ def stored_measures(run: RunFiles) -> list[Measures]:
 def stored_audits(run: RunFiles) -> list[StoredAudit] | None:
     """The audit of the trained model, followed by that with its rule if it has one.
 
-    It is `None` if the counts must be audited again: an unfinished run has no audit, and one that
-    was stored without an outcome may have too calm a verdict.
+    It is `None` if the counts must be audited again: an unfinished run has no audit, and an earlier
+    release may have stored too calm a verdict.
     """
-    stages = list(zip(_stages(run), counts_by_stage(run), strict=False))
-    if not all("outcome" in stage for stage, _ in stages):
-        return None
-    return [_typed(StoredAudit, {**stage, "counts": counts}, run) for stage, counts in stages]
+    audits = []
+    for stage, counts in zip(_stages(run), counts_by_stage(run), strict=False):
+        if "outcome" not in stage:
+            return None
+        audit = _typed(StoredAudit, {**stage, "counts": counts}, run)
+        if "left_out" not in stage and _is_outdated(audit, stage["outcome"], run):
+            return None
+        audits.append(audit)
+    return audits
+
+
+def _is_outdated(audit: StoredAudit, outcome: str, run: RunFiles) -> bool:
+    """Whether an outcome that was stored under milder tests could be another today."""
+    if outcome == "within" and run.summary.get("dropped_rows"):
+        return True
+    budget = audit.budget
+    overall, local = ([audit.notion, own] for own in (budget.global_notion, budget.local_notion))
+    concerns = tuple(find_concerns(audit.counts, overall, local))
+    return replace(audit, concerns=concerns).outcome != outcome
 
 
 def counts_by_stage(run: RunFiles) -> list[Counts]:

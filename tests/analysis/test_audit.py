@@ -161,14 +161,14 @@ def test_what_a_fix_leaves_is_in_the_terms_of_the_budget():
     counts = exact_counts(np.full((2, 2), 5000), [[0.2, 0.5], [0.5, 0.4]])
     gap = audit(counts, unit="gap", global_budget=0.01, local_budget=0.01)
     left = gap.fixes[0].worst_client_gap
-    assert left > 0.1 and f"leave a gap of {100 * left:.1f} points at the worst client" in str(gap)
+    assert left > 0.1 and f"leave a gap of {100 * left:.1f} points at the worst site" in str(gap)
     text = str(audit(counts, notion="equalized_odds", **PARITY))
     assert "bits of local disparity in statistical parity" in text
 
 
 def test_disparity_at_a_client_without_a_limit_is_still_named():
     text = str(audit(ONE_BAD_CLIENT, global_budget=None, local_budget={"a": 0.001}))
-    assert "At client b, 20.0% of group 0" in text and "within the budget" not in text
+    assert "At site b, 20.0% of group 0" in text and "within the budget" not in text
 
 
 def test_a_real_disparity_exceeds_a_budget_of_zero():
@@ -266,13 +266,6 @@ def test_a_clear_disparity_on_few_rows_exceeds_the_budget():
     assert statuses(result) == ["exceeded", "exceeded"]
     least = (14.9**0.5 - 1.96) ** 2 / (2 * 185 * np.log(2))
     assert result.intervals["global_disparity"].low == pytest.approx(least, rel=0.25)
-
-
-def test_a_low_selection_ratio_that_noise_could_explain_is_still_shown():
-    result = audit(exact_counts(np.full((2, 1), 20_000), [[0.01], [0.0135]]))
-    assert (statuses(result), result.concerns) == (["met", "met"], ())
-    assert "ratio of 0.74 is below the four-fifths" in str(result)
-    assert "small" not in str(result)
 
 
 def test_a_gap_budget_in_percent_is_refused():

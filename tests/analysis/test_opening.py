@@ -73,7 +73,7 @@ def test_nobody_is_called_worse_off_by_chance():
 def test_a_difference_that_cancels_is_found_at_its_client():
     low, high = [[800, 200]], [[400, 600]]
     result = audit(Counts([[low, high], [high, low]], groups=["f", "m"], clients=["n", "s"]))
-    assert result.verdict.endswith("group f is worse off at client n.")
+    assert result.verdict.endswith("group f is worse off at site n.")
     assert "opposite groups" in " ".join(opening.who(result))
     places = opening.picture(result).places
     assert {key: [s.rate for s in bars] for key, bars in places.items()} == {

@@ -28,7 +28,7 @@ def audited(capsys, name, *options):
         ("rare-outcome.json", ["1.1% of group F", "2.0% of group M"]),
         ("rare-refusal.json", ["turned down", "0.8% of group F", "0.4% of group M"]),
         ("rare-label.json --notion equalized_odds", ["45.0% of group F are wrongly", "15.0%"]),
-        ("one-bad-client.json", ["client c7", "20.0% of group F", "60.0% of group M"]),
+        ("one-bad-client.json", ["site c7", "20.0% of group F", "60.0% of group M"]),
     ],
 )
 def test_few_bits_do_not_hide_a_large_difference(command, words, capsys):

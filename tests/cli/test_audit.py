@@ -57,6 +57,7 @@ def test_the_options_reach_the_audit(capsys, rows):
     assert result.pop("input")["files"][0]["rows"] == len(rows)
     survey = {"each": {}, "periods": {}, "changes": [], "calibration": None}
     survey |= {"unknown_rows": 0, "worst_outcome": expected.outcome}
+    survey |= {"pooled_outcome": expected.outcome}
     assert result == expected.to_dict() | {"dropped_rows": 0} | survey
 
 

@@ -40,7 +40,9 @@ def write_months(rates, rows=1000):
 
 
 def test_the_csv_has_each_columns_rates_ratios_and_unknown_rows(capsys, rows):
-    assert command(capsys, f"audit rows.csv {BOTH} --each --csv t.csv").status == 0
+    assert (
+        command(capsys, f"audit rows.csv {BOTH} --each --suppress-below 0 --csv t.csv").status == 0
+    )
     found = table()
     unknown = found[found.note == "unknown group"]
     assert dict(zip(unknown.sensitive, unknown.rows, strict=True)) == {
@@ -131,7 +133,7 @@ def test_a_change_beyond_noise_gets_a_notice(capsys, rows, rates, expected):
 )
 def test_fail_on_takes_the_worst_outcome(capsys, rows, rates, rows_a_month, statuses):
     line = f"{write_months(rates, rows_a_month)} --unit ratio --global-budget 0.8 --local-budget 0"
-    assert command(capsys, f"{line} --json").json["outcome"] in ("within", "unproven")
+    assert command(capsys, f"{line} --json").json["pooled_outcome"] in ("within", "unproven")
     for outcome, status in zip(("over", "concern", "unproven"), statuses, strict=True):
         found = command(capsys, f"{line} --fail-on {outcome}")
         assert (found.status, "--fail-on" in found.err) == (status, status == 3)
@@ -190,7 +192,7 @@ def test_a_bad_period_is_in_the_headline_though_the_whole_is_within(capsys, rows
     budget = "--unit gap --global-budget 0.1 --local-budget 0.1"
     out = command(capsys, f"{line} {budget} --report page.html").out
     headline = out.splitlines()[0]
-    assert headline.startswith("Within") and "“over” in 2024-05" in headline
+    assert headline.startswith("Over: in 2024-05") and "“within”" in headline
     assert "In 2024-05: 25.0% of group F" in out
     assert "Do not call the model fair" in out and "Nothing needs fixing" not in out
     assert '<header class="over">' in Path("page.html").read_text()

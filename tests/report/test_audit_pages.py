@@ -9,7 +9,7 @@ from tests.report.pages import ODD_NAMES, audit_page, unfair
 def test_the_page_opens_with_the_verdict_and_has_the_figures_worked_out_by_hand(tmp_path):
     page = audit_page(tmp_path, unfair())
     assert page.text("h1").startswith("Over") and "both" in page.text("h1")
-    assert page.text("header").startswith("Audit · 2,000 rows · 2 clients · 2 groups")
+    assert page.text("header").startswith("Audit · 2,000 rows · 2 sites · 2 groups")
     sections = [value for key, value in page.attributes if key == "id" and value.isalpha()]
     order = ["who", "action", "decomposition", "clients", "frontier", "settings"]
     assert [name for name in sections if name in order] == order
@@ -20,8 +20,8 @@ def test_the_page_opens_with_the_verdict_and_has_the_figures_worked_out_by_hand(
     assert page.row("north")[:3] == ["1,000", "90.0%", "0.1245"]
     assert page.row("Masked")[-1] == "within noise" != page.row("Unique")[-1]
     assert sum("(in-sample)" in text for text in page.pieces("frontier", "svg")) == 2
-    assert "bits" not in page.text("header") and "400 more of group women" in page.text("who")
-    assert {"20.0%", "200 of 1,000", "Client north"} <= set(page.pieces("header", "svg"))
+    assert "bits" not in page.text("who") and "400 more of group women" in page.text("who")
+    assert {"20.0%", "200 of 1,000", "Site north"} <= set(page.pieces("header", "svg"))
 
 
 def test_users_text_stays_text_in_tables_and_figures(tmp_path):

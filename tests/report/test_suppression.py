@@ -97,13 +97,14 @@ def test_sites_counts_files_are_judged_by_their_sum(capsys):
     )
 
 
-def test_leaving_out_a_wronged_group_does_not_make_the_outcome_within(capsys):
+def test_leaving_out_a_wronged_group_does_not_improve_the_outcome(capsys):
     fair = pd.DataFrame({"sex": ["f", "f", "m", "m"] * 5000, "p": [0, 1] * 10_000})
     pd.concat([fair, pd.DataFrame({"sex": ["x"] * 25, "p": 0})]).to_csv("rows.csv", index=False)
     line = "audit rows.csv --prediction p --sensitive sex --json"
-    assert command(capsys, line).json["outcome"] in ("concern", "over")
+    assert command(capsys, line).json["outcome"] == "concern"
+    assert command(capsys, f"{line} --suppress-below 30 --fail-on concern").status == 3
     hidden = command(capsys, f"{line} --suppress-below 30").json
-    assert hidden["outcome"] == "unproven" and "left out" in hidden["verdict"]
+    assert hidden["outcome"] == "concern" and "all rows" in hidden["verdict"]
     assert [group["name"] for group in hidden["groups"]] == ["f", "m"]
     fair.to_csv("rows.csv", index=False)
     assert command(capsys, f"{line} --suppress-below 30").json["outcome"] == "within"
@@ -137,11 +138,12 @@ def test_a_run_with_a_rule_is_reported_without_its_small_cells(capsys, tmp_path)
     assert f" {left} test rows" in Page(tmp_path / "run" / "report.html").text("header")
 
 
-@pytest.mark.parametrize(("least", "cause"), [(0, "at least 1"), (10_000, "fewer than two groups")])
-def test_a_limit_that_cannot_work_is_named(capsys, least, cause):
+def test_a_limit_that_leaves_nothing_still_gives_the_outcome(capsys):
     predictions().to_csv("rows.csv", index=False)
-    outcome = command(capsys, f"audit rows.csv {COLUMNS} --suppress-below {least}")
-    assert (outcome.status, outcome.out) == (2, "") and cause in outcome.err
+    line = f"audit rows.csv {COLUMNS} --json --suppress-below"
+    result = command(capsys, f"{line} 10000").json
+    assert result["outcome"] == command(capsys, f"{line} 0").json["outcome"] == "over"
+    assert "groups" not in result and command(capsys, f"{line} -1").status == 2
 
 
 @pytest.mark.parametrize("privacy", ["", "--epsilon 5 --declare sex=Female,Male --declare y=0,1"])

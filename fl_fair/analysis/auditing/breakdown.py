@@ -1,7 +1,7 @@
 """An audit's figures for each group and each client, and the cautions that go with them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from fl_fair.analysis import information
+from fl_fair.analysis.auditing.labels import rows_for, with_labels
 from fl_fair.analysis.auditing.noise_cost import noise_cost
+from fl_fair.analysis.auditing.wording import named_sites, plural
 from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
 from fl_fair.analysis.inflation import noisy_slices
 from fl_fair.analysis.information import slices
@@ -69,11 +71,11 @@ class ClientFigures:
 
 
 def group_figures(counts: Counts) -> tuple[GroupFigures, ...]:
-    pooled, plain = total(cells_of(counts), 1), plain_counts(counts)
+    plain = plain_counts(counts)
     columns = {
         "rows": None if plain is None else rows_of(np.einsum("zsyp->z", plain)),
-        "accuracy": _accuracies(pooled),
-        **_rates(pooled, counts.positive),
+        "accuracy": _accuracies(total(cells_of(with_labels(counts) or counts), 1)),
+        **_rates(counts, lambda cells: total(cells, 1)),
     }
     return tuple(GroupFigures(**record) for record in _records(counts.groups, columns))
 
@@ -82,20 +84,21 @@ def client_figures(
     counts: Counts, notion: NotionName, noise: Noise | None
 ) -> tuple[ClientFigures, ...]:
     """Worst first: those beyond noise, then the rest, each by disparity net of its floor."""
-    arguments = (cells := cells_of(counts), notion, counts.positive)
+    compared = rows_for(counts, notion)
+    arguments = (cells_of(compared), notion, counts.positive)
     tables, plain = information.by_client(*arguments), plain_counts(counts)
     gaps = information.gaps(tables)
-    if noisy := noisy_slices(counts, notion):
+    if noisy := noisy_slices(compared, notion):
         bits = noisy.local.information[1]
         hidden = np.isnan(gaps) & noisy.local.noise.variance.any(axis=(1, 2, 3))
         disparities, masses = np.where(hidden, np.nan, bits), np.nan_to_num(bits) * noisy.local.rows
     else:
         disparities = information.client_disparities(*arguments)
         masses = information.information_mass(tables).sum(axis=1)
-    rates = _rates(cells.swapaxes(0, 1), counts.positive)
+    rates = _rates(counts, lambda cells: cells.swapaxes(0, 1))
     columns: dict[str, Any] = {
         "rows": None if plain is None else rows_of(np.einsum("zsyp->s", plain)),
-        "accuracy": _accuracies(total(cells, 0)),
+        "accuracy": _accuracies(total(cells_of(with_labels(counts) or counts), 0)),
         "disparity": disparities,
         "share": ratio(masses, masses.sum()),
         "gap": gaps,
@@ -117,7 +120,7 @@ def client_figures(
             "gap_high": noise.client_gaps.high,
         }
         order = np.lexsort((noise.local.site_floors - disparities, ~significant))
-    records, flags = _records(counts.clients, columns), client_flags(counts, notion)
+    records, flags = _records(counts.clients, columns), client_flags(compared, notion)
     return tuple(
         ClientFigures(**records[index], flags=tuple(key for key in flags if flags[key][index]))
         for index in order.tolist()
@@ -152,17 +155,15 @@ def _accuracies(tables: Table) -> Floats | None:
     return rates_of(np.einsum("nyy->n", tables), np.einsum("nyp->n", tables))
 
 
-def _rates(tables: Table, positive: int) -> dict[str, Floats]:
-    """The rates of the favourable prediction in `[..., label, prediction]` tables."""
+def _rates(counts: Counts, arrange: Callable[[Table], Table]) -> dict[str, Floats]:
+    """The rates of the favourable prediction. `arrange` gives `[..., label, prediction]` tables."""
+    tables, good = arrange(cells_of(with_labels(counts) or counts)), counts.positive
     labels = np.arange(tables.shape[-2])
     known = len(labels) > 1
     return {
-        key: selection_rates(tables[..., chosen, :], positive)
-        for key, chosen in (
-            ("selection_rate", labels >= 0),
-            ("true_positive_rate", known & (labels == positive)),
-            ("false_positive_rate", known & (labels != positive)),
-        )
+        "selection_rate": selection_rates(arrange(cells_of(counts)), good),
+        "true_positive_rate": selection_rates(tables[..., known & (labels == good), :], good),
+        "false_positive_rate": selection_rates(tables[..., known & (labels != good), :], good),
     }
 
 
@@ -222,9 +223,10 @@ def client_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.boo
     return flags | {"hidden": hidden.any(axis=(0, 1))}
 
 
-def find_flags(counts: Counts, notion: NotionName) -> list[Flag]:
+def find_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
     """The cautions that go with these counts, such as small groups or a constant model."""
-    flags, cells = _noise_flags(counts, notion), cells_of(counts)
+    compared, cells = rows_for(counts, notion), cells_of(counts)
+    flags = _noise_flags(compared, notion, site)
     predicted = _chosen(counts.classes, has_rows(np.einsum("zsyp->p", cells)))
     if len(predicted) == 1:
         message = (
@@ -238,31 +240,49 @@ def find_flags(counts: Counts, notion: NotionName) -> list[Flag]:
             "weights do not say how much evidence there is. Audit without them to judge noise."
         )
         flags.append(Flag("weighted", message))
-    if not counts.has_labels:
-        flags.append(Flag("no_labels", "Without true labels, accuracy and fixes are unknown."))
+    flags += _label_flags(counts)
     if np.count_nonzero(np.einsum("zsyp->s", cells)) == 1:
-        message = "All rows are at one client, so differences between clients cannot show."
+        message = f"All rows are at one {site}, so differences between {plural(site)} cannot show."
         flags.append(Flag("one_client", message))
-    flags += _group_flags(counts, notion)
-    for kind, applies in client_flags(counts, notion).items():
+    flags += _group_flags(compared, notion, site)
+    for kind, applies in client_flags(compared, notion).items():
         if clients := _chosen(counts.clients, applies):
-            message = _CLIENT_MESSAGES[kind].format(named("client", clients))
+            message = _CLIENT_MESSAGES[kind].format(named_sites(site, clients))
             flags.append(Flag(f"{kind}_clients", message, clients))
     return flags
 
 
-def _noise_flags(counts: Counts, notion: NotionName) -> list[Flag]:
+def _label_flags(counts: Counts) -> list[Flag]:
+    if counts.has_labels:
+        return []
+    if counts.labelled is None:
+        return [Flag("no_labels", "Without true labels, accuracy and error rates are unknown.")]
+    if with_labels(counts) is None:
+        message = (
+            "Whether a row has a true label depends on its decision, so accuracy and error rates "
+            "would mislead, and are withheld. The selection rates use all rows."
+        )
+        return [Flag("labels_by_decision", message)]
+    rows = "rows" if counts.labelled.rows is None else f"{counts.labelled.rows:,} rows"
+    message = (
+        f"Accuracy and error rates use the {rows} that have a true label. The selection rates use "
+        "all rows."
+    )
+    return [Flag("some_labels", message)]
+
+
+def _noise_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
     if (cost := noise_cost(counts, notion)) is None:
         return []
     message = "The noise was drawn from a seed, for simulation, so these counts are not private."
-    return [Flag("seeded_noise", message)] * cost.seeded + [Flag("noise", cost.words)]
+    return [Flag("seeded_noise", message)] * cost.seeded + [Flag("noise", cost.words(plural(site)))]
 
 
-def _group_flags(counts: Counts, notion: NotionName) -> list[Flag]:
+def _group_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
     flags, sizes = [], _sizes(cells_of(counts), counts, notion).sum(axis=2)
     if groups := _chosen(counts.groups, ((sizes != 0) & ~has_rows(sizes)).any(axis=0)):
         message = (
-            f"Even over all clients, privacy noise hides the rows to compare in "
+            f"Even over all {plural(site)}, privacy noise hides the rows to compare in "
             f"{named('group', groups)}, whose rates are therefore withheld."
         )
         flags.append(Flag("hidden_groups", message, groups))
@@ -273,7 +293,7 @@ def _group_flags(counts: Counts, notion: NotionName) -> list[Flag]:
         sizes = _sizes(plain, counts, notion).sum(axis=2)
         if groups := _chosen(counts.groups, (has_rows(sizes) & (sizes.real < FEW_ROWS)).any(0)):
             message = (
-                f"Even over all clients, there are fewer than {FEW_ROWS} rows to compare in "
+                f"Even over all {plural(site)}, there are fewer than {FEW_ROWS} rows to compare in "
                 f"{named('group', groups)}."
             )
             flags.append(Flag("small_groups", message, groups))

@@ -12,6 +12,7 @@ from fl_fair.analysis import information
 from fl_fair.analysis.cells import cells_of
 from fl_fair.analysis.inflation import noisy_slices
 from fl_fair.analysis.noise.assessment import Noise
+from fl_fair.analysis.noise.intervals import gap_limits
 from fl_fair.analysis.noise.ratios import lowest_ratio_limits
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, defined, ratio, total
@@ -83,11 +84,17 @@ def limited_sides(budget: Budget, counts: Counts) -> list[Side]:
 
 
 def check_budget(
-    table: Table, counts: Counts, budget: Budget, side: Side, noise: Noise | None
+    table: Table,
+    counts: Counts,
+    budget: Budget,
+    side: Side,
+    noise: Noise | None,
+    level: float = LEVEL,
 ) -> BudgetCheck:
     """Check `table`, which has the axes of `counts`. `noise` is under this side's notion.
 
-    If `counts` holds privacy noise, it is the table that is checked.
+    If `counts` holds privacy noise, it is the table that is checked. A lower `level` is for one of
+    many audits, whose excess counts only if the groups differ at that level too.
     """
     limits, each_client = _limits(budget, counts, side)
     notion, in_bits = notion_of(budget, side), budget.unit == "bits"
@@ -129,6 +136,8 @@ def check_budget(
     excess = np.where(judged, measured - limits, -np.inf)
     # A test can rule out zero although the wider interval reaches it.
     over = (excess > _ROUNDING) & ((least - limits > _ROUNDING) | (real & (limits == 0)))
+    if noise is not None and level < LEVEL and over.any():
+        over &= _groups_differ(tables, noise, side, level)
     order = np.lexsort((limits, -excess))
     worst = order[0]
     status: Status = "met" if judged.any() else "undefined"
@@ -153,6 +162,17 @@ def check_budget(
         proven=bool(judged.any() and not unproven.any()),
         rows_needed=rows_needed,
     )
+
+
+def _groups_differ(tables: Table, noise: Noise, side: Side, level: float) -> bool:
+    """Whether two groups' rates differ at this level, or all of them do taken together."""
+    if (gap_limits(tables, level / 2).low > 0).any():
+        return True
+    # The draws are too few for so small a level. Beyond its ceiling, a chi-square's tail falls by
+    # more than a factor of e for each distance between the floor and the ceiling.
+    test = noise.test_of(side).gross or noise.test_of(side)
+    beyond = (test.ceiling - test.floor) * math.log(2 * LEVEL / level)
+    return test.significant and test.measured > test.ceiling + beyond
 
 
 def _total_range(noise: Noise, side: Side, *, in_bits: bool) -> _Range:

@@ -10,11 +10,11 @@ import numpy as np
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag, plain_counts
 from fl_fair.analysis.auditing.budget_checks import Side
-from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS, LARGE_GAP, Concern
+from fl_fair.analysis.auditing.concerns import Concern, far_apart
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.wording import event, rate_name
 from fl_fair.analysis.cells import cells_of, rates_of, rows_of
-from fl_fair.core.arrays import Floats, Table, ratio
+from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS
@@ -116,7 +116,7 @@ def comparisons(findings: Findings) -> list[Comparison]:
     found += sorted(filter(None, local), key=lambda each: (not each.concern, each.few))[:1]
 
     def rank(each: Comparison) -> tuple[bool, ...]:
-        if findings.outcome == "concern":
+        if findings.outcome_as_shown == "concern":
             return (each.concern is None, each.few)
         return (each.few, _side(each.client) not in over)
 
@@ -147,7 +147,7 @@ def compare(findings: Findings, client: Name | None) -> Comparison | None:
     if concern:
         worse_off = {concern.group, *concern.also}
         allowed &= np.array([counts.groups[z] in worse_off for z in chosen])[:, None]
-        allowed &= _far_apart(less, more) | _far_apart(1 - more, 1 - less)
+        allowed &= far_apart(less, more) | far_apart(1 - more, 1 - less)
     enough = (np.minimum(rows[:, None], rows) >= FEW_ROWS) & (evidence >= _CLEAR)
     asked = enough & np.array([counts.groups[z] == findings.reference for z in chosen])
     best = np.lexsort([key.ravel() for key in (evidence, asked, enough, allowed)])[-1]
@@ -198,13 +198,9 @@ def _to_show(counts: Counts, label: Name | None, column: int, less: float, more:
     if len(counts.classes) > 2:
         return counts.classes[column]
     favourable, other = counts.classes[column], counts.classes[1 - column]
-    apart = {favourable: _far_apart(less, more), other: _far_apart(1 - more, 1 - less)}
+    apart = {favourable: far_apart(less, more), other: far_apart(1 - more, 1 - less)}
     usual = event(counts) if label is None else other if label == favourable else favourable
     return max(apart, key=lambda name: (bool(apart[name]), name == usual))
-
-
-def _far_apart(less: Floats | float, more: Floats | float) -> Table:
-    return np.logical_or(more - less >= LARGE_GAP - 1e-9, less < FOUR_FIFTHS * more)
 
 
 def _surplus(rates: Floats, rows: Floats) -> Floats:
@@ -214,16 +210,22 @@ def _surplus(rates: Floats, rows: Floats) -> Floats:
     return ratio(above, np.sqrt(np.maximum(mean * (1 - mean), 0)), undefined=0)
 
 
+def sliced(table: Table, counts: Counts, label: Name | None, swapped: bool) -> Table:
+    """The rows of one slice, or all with `None`, by `[group, client, counted class]`."""
+    table = table.swapaxes(2, 3) if swapped else table
+    return total(table, 2) if label is None else table[:, :, counts.classes.index(label)]
+
+
 def _rates(
     counts: Counts, client: Name | None, label: Name | None, swapped: bool
 ) -> tuple[Floats, Floats]:
     """The `[group, prediction]` rates at a place and in a slice, and the rows behind each group."""
+    if label is not None and counts.labelled is not None:
+        counts = counts.labelled
 
     def of(table: Table) -> Table:
         table = table if client is None else table[:, [counts.clients.index(client)]]
-        table = table.swapaxes(2, 3) if swapped else table
-        table = table if label is None else table[:, :, [counts.classes.index(label)]]
-        return np.einsum("zsyp->zp", table)
+        return total(sliced(table, counts, label, swapped), 1)
 
     cells, plain = of(cells_of(counts)), plain_counts(counts)
     rates = rates_of(cells, cells.sum(axis=1, keepdims=True))

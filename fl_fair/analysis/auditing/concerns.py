@@ -6,13 +6,16 @@ So the rates themselves are compared too, overall and at every client.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fl_fair.analysis.auditing.breakdown import plain_counts
-from fl_fair.analysis.cells import cells_of, rates_of
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.auditing.impact import large_enough
+from fl_fair.analysis.auditing.labels import rows_for
+from fl_fair.analysis.cells import cells_of, rates_of, rows_of
 from fl_fair.analysis.information import by_client
-from fl_fair.analysis.noise.intervals import rate_limits
+from fl_fair.analysis.noise.intervals import comparisons_in, rate_limits
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.counts import Counts
@@ -24,7 +27,7 @@ LARGE_GAP, FOUR_FIFTHS = 0.1, 0.8
 
 @dataclass(frozen=True, kw_only=True)
 class Concern:
-    """Two groups whose rates of one prediction are, beyond noise, far apart.
+    """Two groups whose rates of one prediction are measured far apart, and differ beyond chance.
 
     Attributes:
         client: Where, or `None` over all clients together.
@@ -33,7 +36,7 @@ class Concern:
         group, rate: The group that is worse off: the one that gets the prediction less often,
             unless that is the unfavourable one of two classes.
         other_group, other_rate: The group that it is compared with.
-        also: Any more groups that are, beyond noise, as far from `other_group`.
+        also: Any more groups that are far from `other_group`, and beyond chance.
         by_prediction: Whether, as in predictive parity, the rates are those of the `label` among
             the rows with the `prediction`. The group that it underrates is then the worse off.
     """
@@ -49,21 +52,58 @@ class Concern:
     by_prediction: bool = False
 
 
+class Behind(NamedTuple):
+    """A group that is measured far behind another, in the slice with this class or in all rows."""
+
+    among: Name | None
+    group: Name
+    other_group: Name
+
+
+def far_apart(less: Floats | float, more: Floats | float) -> Table:
+    """Whether one rate is ten points below the other, or under four fifths of it."""
+    return np.logical_or(more - less >= LARGE_GAP - 1e-12, less < FOUR_FIFTHS * more - 1e-12)
+
+
 def find_concerns(
-    counts: Counts, overall: list[NotionName], local: list[NotionName]
+    counts: Counts, overall: list[NotionName], local: list[NotionName], level: float = LEVEL
 ) -> list[Concern]:
     """The clearest concern over all clients, and then that of each client, the gravest first.
 
-    `overall` and `local` are the notions whose slices are compared there.
+    `overall` and `local` are the notions whose slices are compared there. The chance that a fair
+    model gets any is at most `level`.
     """
     searches = [(notion, True) for notion in dict.fromkeys(overall)]
     if np.count_nonzero(np.einsum("zsyp->s", cells_of(counts))) > 1:
         searches += [(notion, False) for notion in dict.fromkeys(local)]
     by_place: dict[Name | None, Concern] = {}
     for notion, pooled in searches:
-        for concern in _search(counts, notion, pooled, level=LEVEL / len(searches)):
+        rows = rows_for(counts, notion)
+        for concern in _search(rows, notion, pooled, level=level / len(searches)):
             by_place.setdefault(concern.client, concern)
     return list(by_place.values())
+
+
+def group_behind(counts: Counts, notion: NotionName) -> Behind | None:
+    """The group of 30 rows or more that is furthest behind overall in the favourable outcome.
+
+    It is `None` unless one is measured far behind the best-off group. Chance may be the cause.
+    """
+    counts = rows_for(counts, notion)
+    tables, plain = _by_place(cells_of(counts), counts, notion, True)[0], plain_counts(counts)
+    sizes = total(tables, 1)
+    rates = rates_of(tables[:, counts.positive], sizes)
+    rows = sizes if plain is None else total(_by_place(plain, counts, notion, True)[0], 1)
+    rows = rows_of(rows) * ~np.isnan(rates)
+    rivals = np.where(large_enough(rows), rates, -1)
+    best = rivals.max(axis=1, keepdims=True)
+    behind = (rows >= FEW_ROWS) & far_apart(rates, best)
+    if not behind.any():
+        return None
+    part, worst = np.unravel_index(np.where(behind, ratio(rates, best), 2).argmin(), rates.shape)
+    label = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)[part]
+    among = None if label is None else counts.classes[label]
+    return Behind(among, counts.groups[worst], counts.groups[rivals[part].argmax()])
 
 
 def closing_gap(rates: Iterable[tuple[float, float]]) -> str:
@@ -74,36 +114,29 @@ def closing_gap(rates: Iterable[tuple[float, float]]) -> str:
     return f"{min(LARGE_GAP, (1 - FOUR_FIFTHS) * min(map(max, rates))) / 2:.2g}"
 
 
+def _by_place(table: Table, counts: Counts, notion: NotionName, pooled: bool) -> Table:
+    """The table as `[place, slice, prediction, group]`."""
+    table = total(table, 1)[:, None] if pooled else table
+    return by_client(table, notion, counts.positive).swapaxes(2, 3)
+
+
 def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -> Iterator[Concern]:
     """The chance of any false concern, over all places, slices and pairs, is at most `level`."""
-
-    def by_place(table: Table) -> Table:
-        """The table as `[place, slice, prediction, group]`."""
-        table = total(table, 1)[:, None] if pooled else table
-        return by_client(table, notion, counts.positive).swapaxes(2, 3)
-
-    tables, plain = by_place(cells_of(counts)), plain_counts(counts)
+    tables, plain = _by_place(cells_of(counts), counts, notion, pooled), plain_counts(counts)
     sizes = total(tables, 2)
     rates = rates_of(tables, sizes[:, :, None])
     lowest, highest = np.fmin.reduce(rates, axis=3), np.fmax.reduce(rates, axis=3)
-    place, part, predicted = np.nonzero(_gravity(lowest, highest, 0, 0) >= 1)
+    place, part, predicted = np.nonzero(far_apart(lowest, highest))
     if not len(place):
         return
     rates = low = high = rates[place, part, predicted]
     if plain is not None:  # Weighted rates are taken to rest on the rows behind them.
-        present = np.count_nonzero(sizes, axis=2)
-        comparisons = int((present * (present - 1)).sum()) * len(counts.classes)
-        rows = total(by_place(plain), 2)[place, part] * ~np.isnan(rates)
+        rows = total(_by_place(plain, counts, notion, pooled), 2)[place, part] * ~np.isnan(rates)
         chosen = np.nan_to_num(rates) * rows
         if counts.noise is not None:
             chosen = tables[place, part, predicted] * ~np.isnan(rates)
-        low, high = rate_limits(chosen, rows, level / comparisons)
-    # The surest high rate against the surest low one, which spares a pass over all pairs.
-    each = np.arange(len(place))
-    ahead = np.where(np.isnan(rates), -1, low).argmax(axis=1)
-    behind = np.where(np.isnan(rates), 2, high).argmin(axis=1)
-    less, more = rates[each, behind], rates[each, ahead]
-    gravity = _gravity(less, more, high[each, behind] - less, more - low[each, ahead])
+        low, high = rate_limits(chosen, rows, level / comparisons_in(sizes, len(counts.classes)))
+    behind, ahead, gravity = _gravest_pairs(rates, low, high)
 
     # Of a place's concerns, one about the favourable class is the easiest to read, and above all
     # among those who should have had it, where an error harms them.
@@ -111,7 +144,7 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
     swapped = NOTIONS[notion].by_prediction
     harmless = np.array([label != counts.positive and not swapped for label in labels])[part]
     found = np.lexsort((-gravity, harmless, predicted != counts.positive))
-    found = found[gravity[found] >= 1]
+    found = found[gravity[found] > 0]
     found = found[np.unique(place[found], return_index=True)[1]]
     for at in found[np.argsort(-gravity[found], kind="stable")]:
         worse, better = behind[at], ahead[at]
@@ -131,17 +164,39 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
             rate=float(rates[at, worse]),
             other_group=counts.groups[better],
             other_rate=float(rates[at, better]),
-            also=tuple(counts.groups[z] for z in np.flatnonzero(apart >= 1) if z != worse),
+            also=tuple(counts.groups[z] for z in np.flatnonzero(apart > 0) if z != worse),
             by_prediction=swapped,
         )
 
 
-def _gravity(less: Floats, more: Floats, up: Floats | float, down: Floats | float) -> Floats:
-    """At least 1 where two rates are far apart, even if `less` lies `up` and `more` lies `down`.
+def _gravest_pairs(rates: Floats, low: Floats, high: Floats) -> tuple[Table, Table, Floats]:
+    """For each line of groups' rates: the group behind, the one ahead, and their `_gravity`.
 
-    The two margins combine as in Newcombe (1998).
+    No group leads by more than one whose rate and lower limit are both as high. So only a few are
+    tried as the one ahead: that with the highest lower limit, and then those with a higher rate.
     """
-    gap = more - less - np.hypot(up, down)
-    shortfall = FOUR_FIFTHS * more - less - np.hypot(up, FOUR_FIFTHS * down)
-    by_ratio = 1 + ratio(shortfall - 1e-12, more, undefined=-1) / (1 - FOUR_FIFTHS)
-    return np.maximum((gap + 1e-12) / LARGE_GAP, by_ratio)
+    behind, ahead = np.zeros((2, len(rates)), dtype=np.intp)
+    gravity, lines, untried = np.zeros(len(rates)), np.arange(len(rates)), ~np.isnan(rates)
+    while len(lines):
+        leader = np.where(untried, low[lines], -1).argmax(axis=1)
+        more, less = rates[lines, leader][:, None], rates[lines]
+        found = _gravity(less, more, high[lines] - less, more - low[lines, leader][:, None])
+        graver = found.max(axis=1) > gravity[lines]
+        at = lines[graver]
+        behind[at], ahead[at] = found[graver].argmax(axis=1), leader[graver]
+        gravity[at] = found[graver].max(axis=1)
+        untried &= less > more
+        going = untried.any(axis=1)
+        lines, untried = lines[going], untried[going]
+    return behind, ahead, gravity
+
+
+def _gravity(less: Floats, more: Floats, up: Floats, down: Floats) -> Floats:
+    """How surely far apart two rates are, if `less` may lie `up` and `more` may lie `down`.
+
+    It is 0 unless they are measured far apart and differ beyond those margins, which combine as in
+    Newcombe (1998).
+    """
+    sure = more - less - np.hypot(up, down)
+    size = np.maximum(sure / LARGE_GAP, ratio(sure, more, undefined=0) / (1 - FOUR_FIFTHS))
+    return np.where(far_apart(less, more) & (sure > 0), size, 0)

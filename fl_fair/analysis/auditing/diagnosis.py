@@ -3,32 +3,35 @@
 Nothing that is within the noise is named as a finding.
 """
 
-import math
 from collections.abc import Iterator
 
 from fl_fair.analysis.auditing import opening
+from fl_fair.analysis.auditing.adjusted import adjust_for_sites
 from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.budget_checks import Side, notion_of
-from fl_fair.analysis.auditing.comparisons import Comparison, comparisons
-from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
-from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.analysis.auditing.comparisons import Comparison, comparisons, shares
+from fl_fair.analysis.auditing.concerns import Behind
+from fl_fair.analysis.auditing.findings import Findings, Outcome
 from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.auditing.opening import VISIBLE
-from fl_fair.analysis.auditing.wording import amount, group, rate
+from fl_fair.analysis.auditing.wording import among, amount, group, named_sites, rate, rate_name
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.core.names import brief, named
+from fl_fair.core.budget import slack
+from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
 
 _SIDES: tuple[Side, ...] = ("global", "local")
 _MEANINGS = {
-    "unique": "it shows both overall and within clients",
-    "redundant": "it shows overall, and the clients' different group mixes could account for it",
-    "masked": "it shows within clients, and the overall figures hide it",
+    "unique": "it shows both overall and within {sites}",
+    "redundant": "it shows overall, and the group mixes of the {sites} could account for it",
+    "masked": "it shows within {sites}, and the overall figures hide it",
 }
 
 
 def verdict(findings: Findings) -> str:
     """The headline: the outcome, a colon, and its cause."""
+    if findings.outcome != findings.outcome_as_shown:
+        return hidden_verdict(findings.outcome)
     checks, found = findings.checks, comparisons(findings)
     match findings.outcome:
         case "over":
@@ -36,7 +39,7 @@ def verdict(findings: Findings) -> str:
             cause = f"the model exceeds {_budgets(findings, sides)}"
             cause += " as measured with weights" * findings.counts.weighted
             if found and not (lead := found[0]).few:
-                at = "" if lead.client is None else f" at client {brief(lead.client)}"
+                at = "" if lead.client is None else f" at {findings.site} {brief(lead.client)}"
                 how = "worse off" if _harm_is_known(findings, lead) else "treated differently"
                 cause += f", and {group(lead.worse.group)} is {how}{at}"
             cause += "."
@@ -46,7 +49,19 @@ def verdict(findings: Findings) -> str:
             cause = _why_unproven(findings)
         case "within":
             cause = f"the model meets {_budgets(findings, list(checks))}, allowing for noise."
+    if findings.outcome in ("over", "concern") and found and found[0].client is None:
+        adjusted = adjust_for_sites(findings)
+        if adjusted and adjusted.between == "all":
+            cause += f" That gap lies between the {findings.sites}."
     return f"{findings.outcome.capitalize()}: {cause}"
+
+
+def hidden_verdict(outcome: Outcome) -> str:
+    """The headline if the figures that may be shown do not account for the outcome."""
+    return (
+        f"{outcome.capitalize()}: that is the outcome on all rows. It rests in part on small "
+        "groups, which this report hides."
+    )
 
 
 def _harm_is_known(findings: Findings, lead: Comparison) -> bool:
@@ -80,6 +95,12 @@ def _why_unproven(findings: Findings) -> str:
     checks = findings.checks
     if has_flag(findings.flags, "constant_model"):
         return "the model treats the groups alike only by predicting one class for everybody."
+    if findings.clients_missing:
+        missing = named_sites(findings.site, findings.clients_missing)
+        return f"the figures lack {missing}, so they do not speak for everybody."
+    if (left := findings.left_out) and left.could_overturn:
+        how = "are treated differently from the others, and " if not left.undecided else ""
+        return f"the rows that were left out {how}could overturn the result."
     if not checks:
         real = any(findings.is_real(f"{side}_disparity") for side in _SIDES)
         if findings.counts.weighted:
@@ -90,8 +111,8 @@ def _why_unproven(findings: Findings) -> str:
         budgets = _budgets(findings, undefined)
         return f"the model cannot be judged against {budgets}, as no two groups can be compared."
     sides = [side for side in checks if not checks[side].proven]
-    if not sides:
-        return "the small groups are left out, and only the others are shown to meet the budget."
+    if findings.behind and not sides:
+        return _behind(findings, findings.behind)
     problem = f"cannot show that the model meets {_budgets(findings, sides)}."
     if findings.counts.weighted:
         return f"weighted rows {problem} Audit without the weights to learn how many rows would."
@@ -99,18 +120,26 @@ def _why_unproven(findings: Findings) -> str:
     if over := [side for side in sides if checks[side].status == "unclear"]:
         budgets = _budgets(findings, over)
         problem = f"the model is over {budgets}, but by no more than noise could explain."
-    needed = max(checks[side].rows_needed or math.inf for side in sides)
-    if needed == math.inf:
-        exact = 1 if findings.budget.unit == "ratio" else 0
-        cause = "the disparity lies right at the budget"
-        if any(checks[side].limit == exact for side in sides):
-            cause = "the budget asks for equal rates" if exact else "the budget is zero"
-        elif exact or findings.counts.noise is not None:
-            return f"{problem} They are too few to say how many would."
-        return f"{problem} No number of rows can prove that it is met, as {cause}."
+    if (needed := opening.rows_to_settle(findings)) is None:
+        if not any(checks[side].limit == slack(0, findings.budget.unit) for side in sides):
+            return problem
+        cause = "asks for equal rates" if findings.budget.unit == "ratio" else "is zero"
+        return f"{problem} No number of rows can prove that it is met, as the budget {cause}."
     if any(findings.is_real(f"{side}_disparity") for side in sides):
         return f"{problem} At this disparity, about {needed:,} rows would settle it."
     return f"{problem} If the model is fair, about {needed:,} rows would show it."
+
+
+def _behind(findings: Findings, behind: Behind) -> str:
+    counts, swapped = findings.counts, NOTIONS[findings.notion].by_prediction
+    there = shares(counts, None, behind.among, counts.pos_label, swapped)
+    where = "" if behind.among is None else f"{among(counts, behind.among, swapped)}, "
+    return (
+        f"{where}{rate(there[behind.group].rate)} of {group(behind.group)} are "
+        f"{rate_name(counts, counts.pos_label, behind.among, swapped)}, against "
+        f"{rate(there[behind.other_group].rate)} of {group(behind.other_group)}. These rows "
+        "cannot tell whether that is chance."
+    )
 
 
 def _concern(findings: Findings, lead: Comparison) -> str:
@@ -134,21 +163,13 @@ def _concern(findings: Findings, lead: Comparison) -> str:
 
 def _beyond_the_budget(findings: Findings) -> Iterator[str]:
     """Differences that a budget which is met lets through."""
-    if findings.outcome == "concern" and findings.checks and findings.budget.unit == "bits":
+    in_bits = findings.checks and findings.budget.unit == "bits"
+    if findings.outcome_as_shown == "concern" and in_bits:
         lead = comparisons(findings)[0]
         yield (
             "A budget in bits can miss such a difference, since a rare outcome, a minority or one "
-            "client among many weighs little in it. A budget on the gap catches it if it is under "
-            f"{amount(abs(lead.worse.rate - lead.better.rate), 'gap')}."
-        )
-    check, ratio = findings.checks.get("global"), findings.selection_rate_ratio
-    if findings.concerns or NOTIONS[findings.notion].needs_labels or ratio is None:
-        return
-    if check and check.status == "met" and findings.is_real("global_gap") and ratio < FOUR_FIFTHS:
-        yield (
-            f"The budget is met, yet the selection-rate ratio of {ratio:.2f} is below the "
-            "four-fifths that regulators often ask for. These rows cannot tell whether the true "
-            "ratio is."
+            f"{findings.site} among many weighs little in it. A budget on the gap catches it if it "
+            f"is under {amount(abs(lead.worse.rate - lead.better.rate), 'gap')}."
         )
 
 
@@ -170,22 +191,23 @@ def _parts(findings: Findings) -> Iterator[str]:
     subject = "The largest part" if certain else "The clearest part"
     real = " and ".join(filter(findings.is_real, others))
     also = f" There is also {real} disparity." * bool(real)
-    yield f"{subject} is {dominant} disparity: {_MEANINGS[dominant]}.{also}"
+    meaning = _MEANINGS[dominant].format(sites=findings.sites)
+    yield f"{subject} is {dominant} disparity: {meaning}.{also}"
 
 
 def _clients(findings: Findings) -> Iterator[str]:
     check = findings.checks.get("local")
     if check and check.clients_over:
-        yield f"The local budget is exceeded at {named('client', check.clients_over)}."
+        yield f"The local budget is exceeded at {named_sites(findings.site, check.clients_over)}."
     share = sum(client.share or 0 for client in findings.clients if client.significant)
     if findings.driving_clients and share < 0.5 and findings.is_real("local_disparity"):
         yield (
-            f"The clients that stand out hold only {share:.0%} of the local disparity, so it is "
-            "not down to them alone."
+            f"The {findings.sites} that stand out hold only {share:.0%} of the local disparity, so "
+            "it is not down to them alone."
         )
     if findings.unusual_clients:
-        clients = named("client", findings.unusual_clients)
-        yield f"Both the group mix and the predictions differ from the other clients' at {clients}."
+        clients = named_sites(findings.site, findings.unusual_clients)
+        yield f"Both the group mix and the predictions differ from the rest at {clients}."
 
 
 def one_budget(findings: Findings) -> bool:
@@ -234,7 +256,7 @@ def _left(findings: Findings, fix: Fix, side: Side) -> str:
     if ceiling is not None and not under and bits <= ceiling:
         return f", and leave no more {side} disparity than noise can show"
     if (unit := findings.budget.unit) != "bits":
-        place = "overall" if side == "global" else "at the worst client"
+        place = "overall" if side == "global" else f"at the worst {findings.site}"
         ratio = fix.global_ratio if side == "global" else fix.worst_client_ratio
         left = gap if unit == "gap" else ratio
         return (

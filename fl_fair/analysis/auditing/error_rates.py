@@ -53,9 +53,7 @@ class ErrorRates:
 
 
 def find_error_rates(counts: Counts) -> tuple[ErrorRates, ...]:
-    """The rates of each group, or nothing without labels."""
-    if not counts.has_labels:
-        return ()
+    """The rates of each group, from counts that have labels."""
     successes, trials = _fractions(cells_of(counts), counts.positive)
     plain = plain_counts(counts)
     rows = None if plain is None else rows_of(_fractions(plain, counts.positive)[1])
@@ -81,7 +79,7 @@ def other_side(counts: Counts, one: Name, other: Name) -> Iterator[str]:
     That takes error rates and true outcomes that differ beyond noise, and a gap in precision of
     under 10 points and under half that in the error rates.
     """
-    if not counts.has_labels or counts.weighted or len(counts.classes) > 2:
+    if counts.weighted or len(counts.classes) > 2:
         return
     counted = event(counts)
     pair = cells_of(counts)[[counts.groups.index(one), counts.groups.index(other)]]

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
+from fl_fair.analysis.auditing.absent import LeftOut
 from fl_fair.analysis.auditing.breakdown import ClientFigures, Flag, GroupFigures, has_flag
 from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
-from fl_fair.analysis.auditing.concerns import Concern
+from fl_fair.analysis.auditing.concerns import Behind, Concern, group_behind
 from fl_fair.analysis.auditing.error_rates import ErrorRates, find_error_rates
 from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.auditing.impact import Impact, find_impact
+from fl_fair.analysis.auditing.labels import with_labels
+from fl_fair.analysis.auditing.wording import plural
 from fl_fair.analysis.measures import Measures
 from fl_fair.analysis.noise.intervals import Interval
 from fl_fair.core.budget import Budget
@@ -17,6 +20,7 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 
 Outcome = Literal["over", "concern", "unproven", "within"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -45,6 +49,25 @@ class Findings(Measures):
     groups: tuple[GroupFigures, ...]
     clients: tuple[ClientFigures, ...]
     reference: Name | None = None
+    clients_missing: tuple[Name, ...] = ()
+    left_out: LeftOut | None = None
+    site: str = "client"
+    outcome_with_hidden: Outcome | None = None
+
+    @property
+    def sites(self) -> str:
+        """The plural of `site`."""
+        return plural(self.site)
+
+    @cached_property
+    def labelled(self) -> Counts | None:
+        """The rows behind accuracy and error rates, or `None` if those cannot be known."""
+        return with_labels(self.counts)
+
+    @cached_property
+    def behind(self) -> Behind | None:
+        """A group of 30 rows or more that is measured far behind overall, perhaps by chance."""
+        return group_behind(self.counts, self.notion)
 
     @cached_property
     def impact(self) -> tuple[Impact, ...]:
@@ -54,27 +77,35 @@ class Findings(Measures):
     @cached_property
     def error_rates(self) -> tuple[ErrorRates, ...]:
         """Each group's error rates and precision with intervals. It is empty without labels."""
-        return find_error_rates(self.counts)
+        return () if self.labelled is None else find_error_rates(self.labelled)
 
     @property
     def outcome(self) -> Outcome:
         """The audit in one word, which is the first of these that applies.
 
         - `over`: a budget is exceeded beyond noise.
-        - `concern`: beyond noise, some group is 10 points behind another, or gets one of the
-          predictions under four fifths as often, overall or at a client.
+        - `concern`: some group is measured 10 points behind another, or gets one of the predictions
+          under four fifths as often, overall or at a client, and chance does not explain it.
         - `unproven`: the rows cannot show that the budgets hold, or there is no budget, or the
-          model predicts one class for everybody, or small groups were suppressed.
+          model predicts one class for everybody, or a client is missing, or rows that were left
+          out could overturn the result, or a group of 30 rows or more is measured far behind.
         - `within`: the upper limits are within the budgets.
         """
+        return self.outcome_with_hidden or self.outcome_as_shown
+
+    @property
+    def outcome_as_shown(self) -> Outcome:
+        """The outcome of `counts` alone. It is `outcome`, unless a report hides small groups."""
         checks = self.checks.values()
         if any(check.status == "exceeded" for check in checks):
             return "over"
         if self.concerns:
             return "concern"
-        proven = checks and all(check.proven for check in checks)
-        doubt = has_flag(self.flags, "constant_model") or has_flag(self.flags, "suppressed")
-        return "within" if proven and not doubt else "unproven"
+        if not checks or not all(check.proven for check in checks):
+            return "unproven"
+        if self.clients_missing or (self.left_out and self.left_out.could_overturn):
+            return "unproven"
+        return "unproven" if has_flag(self.flags, "constant_model") or self.behind else "within"
 
     def is_real(self, figure: str) -> bool:
         """Whether a figure is known to be beyond noise. It never is for weighted counts.

@@ -65,7 +65,7 @@ def find_impact(
     plain, seen = plain_counts(counts), has_rows(trials)
     selected, rows = (None, None) if plain is None else map(rows_of, by_place(plain))
     if reference is None:
-        rivals = _large_enough(trials.real * seen if rows is None else rows * seen)
+        rivals = large_enough(trials.real * seen if rows is None else rows * seen)
     else:
         rivals = np.broadcast_to([group == reference for group in counts.groups], trials.shape)
     shares = rates_of(successes, trials)
@@ -101,7 +101,7 @@ def plain_values(values: Table) -> list[Any]:
     return list(np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist())
 
 
-def _large_enough(rows: Table) -> NDArray[np.bool_]:
+def large_enough(rows: Table) -> NDArray[np.bool_]:
     """The groups that may be the best-off one. Only sizes decide, so no rate biases the choice."""
     large = (rows > 0) & ((rows >= FEW_ROWS) | (rows >= SMALL_SHARE * total(rows, 1)[:, None]))
     return np.where(large.any(axis=1, keepdims=True), large, rows > 0)

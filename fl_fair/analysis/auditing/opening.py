@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context
 
+from fl_fair.analysis.auditing import standard
+from fl_fair.analysis.auditing.adjusted import adjust_for_sites
 from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.comparisons import (
     Comparison,
@@ -20,7 +22,7 @@ from fl_fair.analysis.auditing.comparisons import (
 from fl_fair.analysis.auditing.error_rates import other_side
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
-from fl_fair.analysis.auditing.wording import among, amount, group, rate, rate_name
+from fl_fair.analysis.auditing.wording import among, amount, group, rate, rate_name, ratio_range
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief, listed, named
 from fl_fair.core.text import printable
@@ -28,6 +30,9 @@ from fl_fair.core.text import printable
 # Less than this does not show in a percentage with one decimal.
 VISIBLE = 0.0005
 _SOLVED_TO = 1e-6  # so that an accuracy of 0.8999999 does not read as 89.9%
+# Advice may ask for ten times the rows at hand, or for as many as a large survey has.
+_MOST_GROWTH, _FEASIBLE_ROWS = 10, 20_000
+SEE_ALL_ROWS = "To see what the outcome rests on, make a private report with --suppress-below 0."
 _MOST_GROUPS, _MOST_BARS, _BAR_WIDTH = 9, 11, 24
 
 
@@ -36,34 +41,82 @@ def who(findings: Findings) -> Iterator[str]:
     found = comparisons(findings)
     if not found:
         yield from _nobody(findings)
-    for each in found:
-        yield _rates(findings, each) + (_people(findings, each) if each is found[0] else "")
-        if each is found[0]:
-            yield from _errors(findings.counts, each)
-            if each.client is None and not each.swapped:
-                yield from other_side(findings.counts, each.worse.group, each.better.group)
-        yield from _other_groups(findings.counts, each, small_only=each is not found[0])
-    if found and findings.outcome == "within":
+    for each in found[:1]:
+        yield _rates(findings, each) + _people(findings, each)
+        yield from _other_groups(findings.counts, each, small_only=False)
+    yield from standard.impact_ratio(findings, found[0].client if found else None)
+    yield from _adjusted(findings)
+    if found and (labelled := findings.labelled):
+        yield from _errors(labelled, found[0])
+        if found[0].client is None and not found[0].swapped:
+            yield from other_side(labelled, found[0].worse.group, found[0].better.group)
+    for each in found[1:]:
+        yield _rates(findings, each)
+        yield from _other_groups(findings.counts, each, small_only=True)
+    if found and findings.outcome == findings.outcome_as_shown == "within":
         yield "That is more than chance explains, but within the budget."
     if not has_flag(findings.flags, "one_client") and (where := " ".join(_where(findings, found))):
         yield where
+    yield from _left_out(findings)
 
 
 def place(findings: Findings, each: Comparison) -> str:
     """The start of a sentence about these rates, with its comma."""
-    clauses = [] if each.client is None else [f"at client {brief(each.client)}"]
+    clauses = [] if each.client is None else [f"at {findings.site} {brief(each.client)}"]
     if each.client is None and not has_flag(findings.flags, "one_client"):
-        clauses.append("over all clients")
+        clauses.append(f"over all {findings.sites}")
     if each.label is not None:
         clauses.append(among(findings.counts, each.label, each.swapped))
     return "".join(f"{clause}, " for clause in clauses)
 
 
+def _adjusted(findings: Findings) -> Iterator[str]:
+    if (found := adjust_for_sites(findings)) is None:
+        return
+    sites, verb = findings.sites, rate_name(findings.counts, found.prediction, found.label)
+    if found.by_prediction and found.label is not None:
+        verb = rate_name(findings.counts, found.label, swapped=True)
+    both = (
+        "" if found.clients == len(findings.clients) else f" the {found.clients:,} that have both"
+    )
+    one, other = (f"{rate(each.adjusted_rate)} of {group(each.group)}" for each in found.groups)
+    pooled = " and ".join(rate(each.rate) for each in found.groups)
+    text = (
+        f"The {sites} differ in their mix of groups. Adjusted as if the groups were spread alike "
+        f"over{both or ' them'}, {one} and {other} are {verb}, against {pooled} pooled."
+    )
+    if found.between == "all":
+        text += f" So the pooled gap lies between the {sites}."
+    elif found.between == "part":
+        text += f" So part of the pooled gap lies between the {sites}."
+    yield text
+
+
+def _left_out(findings: Findings) -> Iterator[str]:
+    if (left := findings.left_out) is None:
+        return
+    sentences, verb = [], rate_name(findings.counts, findings.counts.pos_label)
+    if left.rate is not None:
+        sentences.append(
+            f"Of the rows that were left out for a missing value, {rate(left.rate)} are {verb} "
+            f"({left.selected:,} of {left.rows:,}), against {rate(left.others_rate)} of the others."
+        )
+    if left.undecided:
+        sentences.append(f"Rows left out with no decision to show: {left.undecided:,}.")
+    if left.ratio_low is not None and left.ratio_high is not None:
+        sentences.append(
+            "With them, depending on their groups, the lowest group's rate over the highest's "
+            f"could be from {ratio_range(left.ratio_low, left.ratio_high)}."
+        )
+    yield " ".join(sentences)
+
+
 def _rates(findings: Findings, each: Comparison) -> str:
     counts, worse, better = findings.counts, each.worse, each.better
+    noun = " person" if worse.rows == 1 else " people"
     text = (
         f"{place(findings, each)}{rate(worse.rate)} of {group(worse.group)} are "
-        f"{each.rate_name(counts)}{_behind(counts, worse, ' people')}, "
+        f"{each.rate_name(counts)}{_behind(counts, worse, noun)}, "
         f"against {rate(better.rate)} of {group(better.group)}{_behind(counts, better)}."
     )
     return text[0].upper() + text[1:] + " On so few people, the rates are rough." * each.few
@@ -95,7 +148,7 @@ def _people(findings: Findings, each: Comparison) -> str:
 def _errors(counts: Counts, lead: Comparison) -> Iterator[str]:
     """The same two groups' rates of the error that harms a person."""
     shown = lead.label == counts.pos_label and not lead.swapped
-    if not counts.has_labels or len(counts.classes) > 2 or shown:
+    if len(counts.classes) > 2 or shown:
         return
     label, wrong = counts.pos_label, counts.classes[1 - counts.positive]
     there = shares(counts, lead.client, label, wrong)
@@ -130,27 +183,27 @@ def _other_groups(counts: Counts, each: Comparison, *, small_only: bool) -> Iter
 
 
 def _where(findings: Findings, found: list[Comparison]) -> Iterator[str]:
-    shown = [each.client for each in found]
+    shown, site, sites = [each.client for each in found], findings.site, findings.sites
     clients, check = flagged_clients(findings), findings.checks.get("local")
     if len(clients) == len(findings.clients):
-        yield "Groups differ at every client."
+        yield f"Groups differ at every {site}."
     elif set(clients) - set(shown):
         names = listed(sorted(clients, key=lambda name: name not in shown), quoted=False)
         yield (
-            f"In all, groups differ at {len(clients):,} of {len(findings.clients):,} clients: "
+            f"In all, groups differ at {len(clients):,} of {len(findings.clients):,} {sites}: "
             f"{names}."
         )
     if findings.opposite_gaps and findings.is_real("masked"):
         extent = "partly " * (None in shown)
-        yield f"Clients favour opposite groups, which {extent}cancels in the overall figures."
+        yield f"The {sites} favour opposite groups, which {extent}cancels in the overall figures."
     elif clients and None not in shown and findings.intervals:
-        yield "It does not show over all clients together."
+        yield f"It does not show over all {sites} together."
     if clients:
         return
     if findings.is_real("local_disparity") or (check and check.status == "exceeded"):
-        yield "Groups differ within clients, but no single client can be singled out."
+        yield f"Groups differ within {sites}, but no {site} can be singled out."
     elif findings.is_real("redundant") and findings.worst_client_gap is not None:
-        yield "It does not show within clients, so it may come from whom each client serves."
+        yield f"It does not show within {sites}, so it may come from whom each {site} serves."
 
 
 def _nobody(findings: Findings) -> Iterator[str]:
@@ -160,10 +213,10 @@ def _nobody(findings: Findings) -> Iterator[str]:
         yield "Privacy noise hides the groups' rates." if hidden else "No two groups have rows."
         return
     if findings.intervals:
-        over = "Over all clients, no" if findings.is_real("local_disparity") else "No"
+        over = f"Over all {findings.sites}, no" if findings.is_real("local_disparity") else "No"
         yield f"{over} group is worse off by more than chance explains."
     yield _rates(findings, overall)
-    if findings.outcome == "unproven" and (gap := findings.intervals.get("global_gap")):
+    if findings.outcome_as_shown == "unproven" and (gap := findings.intervals.get("global_gap")):
         yield f"These rows cannot rule out a true gap of up to {amount(gap.high, 'gap')}."
 
 
@@ -180,8 +233,11 @@ class Picture:
     real: bool
 
 
-def picture(findings: Findings) -> Picture | None:
-    """Every group at the place that leads, and its two groups overall and at the worst clients."""
+def picture(findings: Findings, part: str = "") -> Picture | None:
+    """Every group at the place that leads, and its two groups overall and at the worst clients.
+
+    `part` says which rows these are, if they are not all, as in "in 2024-03".
+    """
     counts, found = findings.counts, comparisons(findings)
     if (lead := found[0] if found else compare(findings, None)) is None:
         return None
@@ -200,26 +256,28 @@ def picture(findings: Findings) -> Picture | None:
             bars = bars[::-1] if lead.worse.rate > lead.better.rate else bars
         if len(bars) > 1 and sum(map(len, places.values())) + len(bars) <= _MOST_BARS:
             places[client] = bars
-    title = f"Share {lead.rate_name(counts)}"
+    title = f"Share {lead.rate_name(counts)} {part}".rstrip()
     if lead.label is not None:
         title += f", of those {rate_name(counts, lead.label, swapped=not lead.swapped)}"
     return Picture(title, places, lead, real=bool(found))
 
 
-def place_title(client: Name | None) -> str:
-    return "All clients" if client is None else f"Client {brief(client)}"
+def place_title(findings: Findings, client: Name | None) -> str:
+    if client is None:
+        return f"All {findings.sites}"
+    return f"{findings.site.capitalize()} {brief(client)}"
 
 
-def text_picture(findings: Findings, block: str = "#") -> list[str]:
+def text_picture(findings: Findings, block: str = "#", part: str = "") -> list[str]:
     """The picture as lines of text."""
-    if (drawn := picture(findings)) is None:
+    if (drawn := picture(findings, part)) is None:
         return []
     bars = [share for each in drawn.places.values() for share in each]
     names = {share.group: printable(brief(share.group)) for share in bars}
     longest, width = max(share.rate for share in bars) or 1, max(map(len, names.values()))
     lines = [printable(drawn.title)]
     for client, each in drawn.places.items():
-        lines += [f"  {printable(place_title(client))}"] * (len(findings.clients) > 1)
+        lines += [f"  {printable(place_title(findings, client))}"] * (len(findings.clients) > 1)
         for share in each:
             bar = block * round(_BAR_WIDTH * share.rate / longest)
             behind = tally(findings.counts, share) + ", too few to rely on" * share.few
@@ -230,6 +288,9 @@ def text_picture(findings: Findings, block: str = "#") -> list[str]:
 
 def action(findings: Findings) -> Iterator[str]:
     """What to do about the outcome, and what that would cost."""
+    if findings.outcome != findings.outcome_as_shown:
+        yield SEE_ALL_ROWS
+        return
     counts, found = findings.counts, comparisons(findings)
     fix = findings.fixes[-1] if findings.fixes else None
     if findings.outcome in ("over", "concern") and found and found[0].few:
@@ -257,16 +318,31 @@ def action(findings: Findings) -> Iterator[str]:
         yield "Nothing needs fixing. Check again when the model or the people it serves change."
     elif has_flag(findings.flags, "constant_model"):
         yield "Train a model that tells people apart, and check that one."
-    elif has_flag(findings.flags, "suppressed"):
-        yield "Do not call the model fair yet. Check the small groups too, in a private report."
     elif not findings.checks:
         yield "Set a fairness budget, so that the model can be held to it."
-    elif has_flag(findings.flags, "weighted"):
-        yield "Do not call the model fair yet. Audit the same rows without their weights."
-    elif all(check.proven or check.rows_needed for check in findings.checks.values()):
-        yield "Do not call the model fair yet. Check it again on more people."
     else:
-        yield "Do not call the model fair yet. Choose a budget that these rows can settle."
+        yield f"Do not call the model fair yet. {_to_settle(findings)}"
+
+
+def _to_settle(findings: Findings) -> str:
+    if findings.clients_missing:
+        return f"Check it again with every {findings.site}."
+    if findings.left_out and findings.left_out.could_overturn:
+        return "Find the missing values of the rows that were left out, and check it again."
+    if has_flag(findings.flags, "weighted"):
+        return "Audit the same rows without their weights."
+    if all(check.proven for check in findings.checks.values()) or rows_to_settle(findings):
+        return "Check it again on more people."
+    return "Judge it by the ranges of the figures, or choose a budget that these rows can settle."
+
+
+def rows_to_settle(findings: Findings) -> int | None:
+    """About how many rows would settle the open budgets, if anybody could collect that many."""
+    needed = [check.rows_needed for check in findings.checks.values() if not check.proven]
+    if not needed or None in needed:
+        return None
+    most = max(filter(None, needed))
+    return most if most <= max(_MOST_GROWTH * (findings.rows or 0), _FEASIBLE_ROWS) else None
 
 
 def is_upper_limit(findings: Findings) -> bool:

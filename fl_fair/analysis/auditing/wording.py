@@ -1,10 +1,12 @@
 """Amounts and rates in words, as every sentence, table and figure of an audit writes them."""
 
 import math
+import re
+from collections.abc import Iterable
 
 from fl_fair.core.budget import Unit
 from fl_fair.core.counts import Counts
-from fl_fair.core.names import Name, brief
+from fl_fair.core.names import Name, brief, listed
 
 # Classes that say only whether something is so. Any other class speaks for itself.
 _CODES = {
@@ -29,6 +31,11 @@ def amount(value: float, unit: Unit = "bits") -> str:
     return f"{value:.3g} bits" if value >= 1e-4 else f"{value:.1e} bits"
 
 
+def ratio_range(low: float, high: float) -> str:
+    """Two ratios, rounded outwards."""
+    return f"{amount(low, 'ratio')} to {math.ceil(100 * high - 1e-9) / 100:.2f}"
+
+
 def rate(share: float) -> str:
     """A percentage, with the digits that it takes to tell two rare outcomes apart."""
     rarer = min(share, 1 - share)
@@ -40,6 +47,24 @@ def group(name: Name) -> str:
     """A group in a sentence. A name of several words is quoted, to show where it ends."""
     text = brief(name)
     return f"group “{text}”" if " " in text else f"group {text}"
+
+
+def site_noun(column: str | None) -> str:
+    """What to call a client: its column's name if that reads as one noun, and otherwise "site"."""
+    noun = (column or "").lower()
+    return noun if re.fullmatch(r"[a-z]{2,19}[a-rt-z]", noun) else "site"
+
+
+def plural(noun: str) -> str:
+    if re.search("[^aeiou]y$", noun):
+        return f"{noun[:-1]}ies"
+    return f"{noun}es" if noun.endswith(("ch", "sh", "x", "z")) else f"{noun}s"
+
+
+def named_sites(noun: str, names: Iterable[Name]) -> str:
+    """The names after their noun, as in "branch A" or "branches A, B, C and 2 more"."""
+    given = list(names)
+    return f"{plural(noun) if len(given) > 1 else noun} {listed(given, quoted=False, most=3)}"
 
 
 def rate_name(
@@ -70,18 +95,18 @@ def event(counts: Counts) -> Name:
     return next((name for name, yes in _codes(counts).items() if yes), counts.pos_label)
 
 
-def meaning(counts: Counts) -> str:
-    """What the rates' names stand for. Who is worse off turns on it, so a reader must see it."""
-    favourable = f"“{brief(counts.pos_label)}”"
+def meaning(counts: Counts, column: str | None = None) -> str:
+    """The favourable value, with its `column`. Who is worse off turns on it, so readers see it."""
+    where = f" in the column “{brief(column)}”" if column else ""
+    text = f"The value “{brief(counts.pos_label)}”{where} is taken as the favourable outcome."
+    if len(counts.classes) > 2:
+        return f"{text} Getting any class less often counts as being worse off."
     if not _codes(counts):
-        many = " Getting any class less often counts as being worse off." * (
-            len(counts.classes) > 2
-        )
-        return f"{favourable} is taken as the favourable outcome.{many}"
+        return text
     good, bad = counts.pos_label, counts.classes[1 - counts.positive]
     return (
-        f"“{rate_name(counts, bad).capitalize()}” is the prediction {brief(bad)}, and "
-        f"“{rate_name(counts, good)}” is {brief(good)}, which is taken as the favourable outcome."
+        f"{text} It is called “{rate_name(counts, good)}” here, and “{brief(bad)}” is called "
+        f"“{rate_name(counts, bad)}”."
     )
 
 

@@ -80,16 +80,24 @@ def accuracy_interval(table: Table) -> Interval:
     return Interval(float(low), float(high))
 
 
-def gap_limits(tables: Table) -> GapLimits:
+def comparisons_in(sizes: Table, classes: int) -> int:
+    """In how many ways one group could lead another, given their rows along the last axis.
+
+    Of two classes, a lead in one is the other group's lead in the other.
+    """
+    present = np.count_nonzero(sizes, axis=-1)
+    return max(int((present * (present - 1)).sum()) * (1 if classes == 2 else classes), 1)
+
+
+def gap_limits(tables: Table, level: float = LEVEL) -> GapLimits:
     """Limits for the gaps of `[site, slice, group, prediction]` counts.
 
     Two rates' limits combine as in Newcombe (1998). The largest of many differences is inflated,
-    so lower limits share the error among all comparisons; upper limits need not.
+    so lower limits share the error `level` among all comparisons; upper limits need not.
     """
     trials = total(tables, 3)[..., None]
     successes = tables[..., 1:] if tables.shape[3] == 2 else tables
-    present = np.count_nonzero(trials, axis=2)
-    comparisons = max(int((present * (present - 1)).sum()) * successes.shape[3], 1)
+    comparisons = comparisons_in(trials[..., 0], tables.shape[3])
 
     def by_group(values: Floats) -> Floats:
         return np.moveaxis(values, 2, 0).reshape(tables.shape[2], len(tables), -1)
@@ -97,7 +105,7 @@ def gap_limits(tables: Table) -> GapLimits:
     limits = _noisy_limits if np.iscomplexobj(tables) else rate_limits
     with working("bracketing gaps"):
         rates = by_group(rough_rates(successes, trials))
-        wide_low, wide_high = map(by_group, limits(successes, trials, LEVEL / comparisons))
+        wide_low, wide_high = map(by_group, limits(successes, trials, level / comparisons))
         low, high = map(by_group, limits(successes, trials, LEVEL / 2))
         below, above = rates - wide_low, wide_high - rates
         least = _largest_lead(rates, below, above, sign=-1)

@@ -34,6 +34,7 @@ class Significance:
     """One information figure against its distribution under independence.
 
     Attributes:
+        measured: The figure in bits, with any privacy noise in it.
         floor: The mean of that distribution, in bits.
         ceiling: What noise alone exceeds one time in twenty.
         site_p_values: For each site (a client, in the local test), adjusted so that the chance
@@ -45,6 +46,7 @@ class Significance:
     """
 
     p_value: float
+    measured: float
     floor: float
     ceiling: float
     site_p_values: Floats
@@ -124,6 +126,7 @@ def significance(tables: Table, rng: np.random.Generator) -> Significance:
     beyond = np.maximum(scores - max(null_extremes[critical], 0), 0)
     return Significance(
         p_value=float(_tail(null_totals, observed.sum() - tie)),
+        measured=float(observed.sum() / rows),
         floor=float(null_totals.mean() / rows),
         ceiling=float(null_totals[critical] / rows),
         site_p_values=np.where(freedom > 0, _tail(null_extremes, scores), 1.0),
@@ -156,6 +159,7 @@ def noisy_significance(tables: NoisyTables, rng: np.random.Generator) -> Signifi
     totals = masses.sum(axis=1) / tables.rows.sum()
     gross = Significance(
         p_value=float(_tail(np.sort(scores.sum(axis=1)), observed.sum())),
+        measured=float((measured**2).sum() / tables.rows.sum()),
         floor=float(totals.mean()),
         ceiling=float(np.sort(totals)[critical]),
         site_p_values=site_p_values,

@@ -46,9 +46,9 @@ def worst_clients_figure(audit: Findings) -> Figure:
     axes.xaxis.set_major_formatter(tick_number)
     count = len(audit.clients)
     title = (
-        f"The {len(clients)} worst of {count:,} clients"
+        f"The {len(clients)} worst of {count:,} {audit.sites}"
         if count > len(clients)
-        else "Disparity at each client"
+        else f"Disparity at each {audit.site}"
     )
     add_heading(figure, title, legend)
     return figure
@@ -124,9 +124,11 @@ def all_clients_figure(audit: Findings) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.set_major_formatter(tick_number)
-    axes.set(xlabel="Rows at the client", ylabel="Disparity (bits)", ylim=(0, None))
+    axes.set(xlabel=f"Rows at the {audit.site}", ylabel="Disparity (bits)", ylim=(0, None))
     axes.grid(axis="y")
-    add_heading(figure, f"All {len(clients):,} clients with groups to compare, by size", legend)
+    add_heading(
+        figure, f"All {len(clients):,} {audit.sites} with groups to compare, by size", legend
+    )
     return figure
 
 
@@ -136,7 +138,8 @@ def _labels(noun: str, given: list[Name], longest: int) -> list[str]:
 
 
 def _panel_of_clients(audit: Findings) -> tuple[Figure, Axes]:
-    names = _labels("Client", [client.name for client in audit.clients[:MOST_NAMED]], 22)
+    worst = [client.name for client in audit.clients[:MOST_NAMED]]
+    names = _labels(audit.site.capitalize(), worst, 22)
     left = min(0.2 + 0.075 * max(map(cell_len, names)), 2.2)
     bottom = 0.95 if 3 < len(audit.groups) <= _MOST_GROUPS else 0.76
     figure, axes = new_panel(0.55 + bottom + 0.21 * max(len(names), 3), left=left, bottom=bottom)

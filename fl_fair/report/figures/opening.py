@@ -40,7 +40,7 @@ def rates_figure(audit: Findings, picture: Picture) -> Figure:
     line = 0.0
     for client, shares in picture.places.items():
         if titled:
-            title = literal(place_title(client))
+            title = literal(place_title(audit, client))
             axes.text(0.02 - left, line + 0.15, title, va="center", color=MUTED, size=8.5)
             line += 1.1
         for share in shares:

@@ -1,0 +1,199 @@
+"""Who is not in the table, and whether they could overturn what it shows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fl_fair.analysis.auditing.budget_checks import (
+    check_budget,
+    excess_over,
+    limited_sides,
+    notion_of,
+)
+from fl_fair.analysis.auditing.concerns import group_behind
+from fl_fair.analysis.auditing.impact import large_enough
+from fl_fair.analysis.auditing.labels import rows_for
+from fl_fair.analysis.cells import cells_of, has_rows, rows_of
+from fl_fair.analysis.noise.contrasts import contrast
+from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.budget import Budget
+from fl_fair.core.counts import Counts
+from fl_fair.core.names import Name
+from fl_fair.core.notions import NotionName
+
+
+@dataclass(frozen=True, kw_only=True)
+class Absent:
+    """What an audit should cover, and its table does not hold.
+
+    Attributes:
+        clients: Those that sent no counts.
+        rows: By client, the rows that were left out: those with an unfavourable decision, those
+            with the favourable one, and those whose decision is not known. A key that is no client
+            of the table stands for rows whose client is not known.
+    """
+
+    clients: tuple[Name, ...] = ()
+    rows: Mapping[Name | None, tuple[int, int, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOut:
+    """The rows that are in no figure, since they lack a group or another needed value.
+
+    Attributes:
+        rows, selected: Those whose decision is known, and those of them with the favourable one.
+        undecided: The others, whose decision is not known.
+        rate, others_rate: The selection rate of `rows`, and that of the rows in the table.
+        ratio_low, ratio_high: The range of the lowest selection rate over the highest, whichever
+            groups these rows belong to. It is `None` for weighted counts.
+        could_overturn: Whether their rate differs beyond chance or is not known, and some way to
+            deal them to the groups breaks a budget or puts a group far behind.
+    """
+
+    rows: int
+    selected: int
+    undecided: int
+    rate: float | None
+    others_rate: float
+    ratio_low: float | None
+    ratio_high: float | None
+    could_overturn: bool
+
+
+def assess_left_out(
+    counts: Counts, absent: Absent, budget: Budget, notion: NotionName
+) -> LeftOut | None:
+    """It is `None` if no row was left out."""
+    places = {client: at for at, client in enumerate(counts.clients)}
+    extra = np.zeros((len(places) + 1, 3))  # The last line is for an unknown client.
+    for client, amounts in absent.rows.items():
+        extra[-1 if client is None else places.get(client, -1)] += amounts
+    cells = np.asarray(counts.array).clip(0)
+    if not extra.any() or not cells.any():
+        return None
+    refused, selected, undecided = extra.sum(axis=0)
+    pooled = np.einsum("zsyp->zp", np.asarray(counts.array)).clip(0)
+    low = high = None
+    if not counts.weighted:
+        large = large_enough(rows_of(total(np.einsum("zsyp->zp", cells_of(counts)), 1))[None])[0]
+        yes, size = pooled[large, counts.positive], pooled[large].sum(axis=1)
+        low, high = _ratio_range(yes, size, refused + undecided, selected + undecided)
+    # Weighted counts are never `within`, and these rows' weights are not at hand.
+    suspect = not counts.weighted and (bool(undecided) or _rate_differs(counts, extra))
+    return LeftOut(
+        rows=round(refused + selected),
+        selected=round(selected),
+        undecided=round(undecided),
+        rate=float(selected / (refused + selected)) if refused + selected else None,
+        others_rate=float(ratio(pooled[:, counts.positive].sum(), pooled.sum(), undefined=0)),
+        ratio_low=low,
+        ratio_high=high,
+        could_overturn=suspect and _could_overturn(counts, extra, budget, notion),
+    )
+
+
+def _ratio_range(
+    yes: Table, size: Table, refused: float, selected: float
+) -> tuple[float | None, float | None]:
+    """The least and the most that the lowest rate over the highest can be with those further rows.
+
+    It is least if one group gets all the refused and another all the selected. It is most if the
+    refused level the highest groups down, and the selected level the lowest up.
+    """
+    if len(size) < 2 or not size.all() or not yes.sum() + selected:
+        return None, None
+    lows, highs = yes / (size + refused), (yes + selected) / (size + selected)
+    pairs = ratio(lows[:, None], highs, undefined=np.inf)
+    np.fill_diagonal(pairs, np.inf)
+    top, bottom = _level(yes, size, refused), 1 - _level(size - yes, size, selected)
+    return float(pairs.min()), float(min(ratio(bottom, top, undefined=1), 1))
+
+
+def _level(yes: Table, size: Table, more: float) -> float:
+    """The lowest rate to which all higher ones can be brought by `more` rows without a yes."""
+    order = np.argsort(-yes / size)
+    return float((yes[order].cumsum() / (size[order].cumsum() + more)).max())
+
+
+def _rate_differs(counts: Counts, extra: Floats) -> bool:
+    """Whether the rows' selection rate differs beyond chance, overall or at any client."""
+    cells = np.einsum("zsyp->sp", cells_of(counts))
+    cells = np.concatenate([total(cells, 0)[None], cells])
+    extra = np.concatenate([total(extra, 0)[None], extra[:-1]])
+    if len(counts.clients) == 1:
+        cells, extra = cells[:1], extra[:1]
+    successes = np.array([extra[:, 1], cells[:, counts.positive]])
+    trials = np.array([extra[:, 0] + extra[:, 1], total(cells, 1)])
+    if not (tested := has_rows(trials).all(axis=0)).any():
+        return False
+    gaps = contrast(successes[:, tested], trials[:, tested], (1, -1), LEVEL / 2 / tested.sum())
+    return bool(((gaps.low > 0) | (gaps.high < 0)).any())
+
+
+def _could_overturn(counts: Counts, extra: Floats, budget: Budget, notion: NotionName) -> bool:
+    for side in limited_sides(budget, counts):
+        table = _without_noise(counts, notion_of(budget, side))
+        for worst in _worst_cases(table, extra, pooled=side == "global"):
+            now, then = (check_budget(t.array, t, budget, side, None) for t in (table, worst))
+            if then.measured is None:
+                continue
+            # Noise alone can put the measured figure over a budget that is proven.
+            slack = 0 if now.measured is None else excess_over(now.limit, now.measured, now.unit)
+            if excess_over(then.limit, then.measured, then.unit) > 2 * max(slack, 0):
+                return True
+    worst_cases = _worst_cases(_without_noise(counts, notion), extra, pooled=True)
+    return any(group_behind(worst, notion) for worst in worst_cases)
+
+
+def _without_noise(counts: Counts, notion: NotionName) -> Counts:
+    counts = rows_for(counts, notion)
+    return _like(counts, np.asarray(counts.array).clip(0))
+
+
+def _like(counts: Counts, cells: Table) -> Counts:
+    names = {key: getattr(counts, key) for key in ("groups", "clients", "classes", "pos_label")}
+    return Counts(cells, **names, row_counts=np.ceil(cells))
+
+
+def _worst_cases(counts: Counts, extra: Floats, *, pooled: bool) -> Iterator[Counts]:
+    """Tables in which one group gets all the refused rows, and another all the selected ones.
+
+    The two are those whose rates end furthest apart: over all clients if `pooled`, or else at each.
+    """
+    cells, good = counts.array, counts.positive
+    sizes = np.einsum("zsyp->s", cells)
+    extra = extra[:-1] + extra[-1] * (sizes / sizes.sum())[:, None]
+    confusion = np.einsum("zsyp->yp", cells) + 1.0
+    labels = confusion / confusion.sum(axis=0)  # They get the labels that go with their decision.
+    bad = next(at for at in np.argsort(-confusion.sum(axis=0)) if at != good)
+    yes, size = np.einsum("zsy->zs", cells[..., good]), np.einsum("zsyp->zs", cells)
+    clients = np.arange(len(sizes))
+    for share in (0, 0.5, 1) if extra[:, 2].any() else (0,):
+        refused, selected = (
+            extra[:, 0] + (1 - share) * extra[:, 2],
+            extra[:, 1] + share * extra[:, 2],
+        )
+        figures = [yes, size, refused[None], selected[None]]
+        if pooled:
+            figures = [total(figure, 1)[:, None] for figure in figures]
+        low, high = _furthest_apart(*figures)
+        table = cells.astype(float)
+        table[low, clients, :, bad] += refused[:, None] * labels[:, bad]
+        table[high, clients, :, good] += selected[:, None] * labels[:, good]
+        yield _like(counts, table)
+
+
+def _furthest_apart(
+    yes: Table, size: Table, refused: Table, selected: Table
+) -> tuple[Table, Table]:
+    """At each place of `[group, place]` counts, the group to get the refused, and the other one."""
+    lows = np.where(size > 0, ratio(yes, size + refused), np.inf)
+    highs = np.where(size > 0, ratio(yes + selected, size + selected), -np.inf)
+    (low, next_low), (high, next_high) = (np.argsort(a, axis=0)[:2] for a in (lows, -highs))
+    at = np.arange(size.shape[1])
+    keep_low = highs[next_high, at] - lows[low, at] >= highs[high, at] - lows[next_low, at]
+    same = low == high
+    return np.where(same & ~keep_low, next_low, low), np.where(same & keep_low, next_high, high)
