@@ -60,4 +60,6 @@ bound:
   unit: bits  # or gap, or ratio: a lower limit, such as 0.8
   worst_client: false
   group_blind: false
-  confidence: null  # such as 0.95: the rule of postprocess=budget keeps the budgets in the population
+  # The margin that the rule of postprocess=budget leaves for new people. auto aims at 95%,
+  # a number such as 0.95 insists on a guarantee, and null leaves no margin.
+  confidence: auto

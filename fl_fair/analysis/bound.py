@@ -161,9 +161,8 @@ def _refuse_noise(counts: Counts | ScoreCounts) -> None:
 
 
 def score_problem(counts: ScoreCounts) -> Problem:
-    """The rules that post-processing chooses from. With many classes, there are no score bins."""
+    """The rules that post-processing chooses from."""
     _refuse_noise(counts)
-    ordered = counts.edges is not None
     return Problem(
-        mass=counts.array, clients=counts.clients, positive=counts.positive, ordered=ordered
+        mass=counts.mass, clients=counts.clients, positive=counts.positive, ordered=counts.ordered
     )

@@ -20,6 +20,7 @@ from fl_fair.core.budget import Budget, Family, Unit, budget_of, slack
 from fl_fair.core.checks import check_number, check_whole
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError, InputTypeError
+from fl_fair.core.goal import Goal
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def frontier(
     unit: Unit = "bits",
     worst_client: bool = False,
     group_blind: bool = False,
+    volume: float | None = None,
 ) -> "pd.DataFrame":
     """Find the best accuracy at each pair of a global and a local budget.
 
@@ -66,6 +68,9 @@ def frontier(
             or ratio holds at every client.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule must be the same for every group.
+        volume: The share of the rows that every rule must give the favourable class, such as the
+            model's own. Without it, the most accurate rule for a rare outcome may select nobody.
+            It does not go with the family `hull`.
 
     Returns:
         A data frame with a row for each pair. `global_budget` and `local_budget` hold `inf` for no
@@ -97,7 +102,7 @@ def frontier(
         group_blind=group_blind,
     )
     found = frontier_of(
-        problem_of(counts, family),
+        at_volume(problem_of(counts, family), volume),
         options,
         global_budgets=global_budgets,
         local_budgets=local_budgets,
@@ -105,6 +110,21 @@ def frontier(
     )
     _show_with_figure(found, family, unit)
     return found
+
+
+def at_volume(problem: Problem, volume: float | None) -> Problem:
+    """The problem with every rule held to this share of favourable decisions, if one is given."""
+    if volume is None:
+        return problem
+    if problem.model is not None:
+        raise InputError("A volume goes with rules and with the family any, but not with hull.")
+    return replace(problem, volume=Goal(volume=volume).volume)
+
+
+def model_volume(counts: Counts) -> float | None:
+    """The model's own share of favourable decisions, unless it decides alike for everybody."""
+    share = float(counts.array[..., counts.positive].sum() / counts.array.sum())
+    return share if 1e-9 < share < 1 - 1e-9 else None
 
 
 def _show_with_figure(frame: "pd.DataFrame", family: Family, unit: Unit) -> None:

@@ -20,6 +20,8 @@ _STRENGTHS = 2.0 ** np.arange(-1, 15)
 # The log-likelihood that departing from the prior must gain. Noise gains it once in 40 tables.
 _EVIDENCE = 2.0
 _SCALING_STEPS = 30
+# The rows that the model's own prediction counts for, at each signal of more than two classes.
+_MODEL_WEIGHT = 1.5
 
 
 def without_noise(counts: ScoreCounts) -> ScoreCounts:
@@ -33,7 +35,7 @@ def without_noise(counts: ScoreCounts) -> ScoreCounts:
         return counts
     raw, variance = np.asarray(counts.array, dtype=np.float64), counts.noise.variance
     noisy = np.where(variance > 0, raw, 0)
-    pooled = _pooled(noisy.sum(axis=1), variance.sum(axis=1), counts.edges is not None)[:, None]
+    pooled = _pooled(noisy.sum(axis=1), variance.sum(axis=1), counts.ordered)[:, None]
     sizes = nonnegative(noisy.sum(axis=3), variance.sum(axis=3), 1)
     prior = pooled * ratio(sizes, sizes.sum(axis=1, keepdims=True), undefined=0.0)[..., None]
     # Beyond sampling, clients differ by a share of the prior that the method of moments gives.
@@ -59,14 +61,17 @@ def _pooled(table: Floats, variance: Floats, ordered: bool) -> Floats:
     return np.diff(below.clip(0, rows), axis=-1, prepend=0)
 
 
-def shrunk_counts(counts: ScoreCounts) -> Floats:
-    """The counts with the same rows at each signal, and the labels to expect of new ones."""
+def label_rates(counts: ScoreCounts) -> Floats:
+    """The labels to expect of new rows, as shares by `[group, client, label, signal]`."""
     cells = counts.array.swapaxes(2, 3).astype(np.float64)
     groups = cells.sum(axis=1, keepdims=True)
     everyone = groups.sum(axis=0, keepdims=True)
+    if counts.edges is not None and not counts.ordered:
+        # A rare pair of classes must not overrule the model on the word of one row.
+        everyone = everyone + _MODEL_WEIGHT * np.eye(len(counts.classes))[counts.predictions]
 
     def tidy(rates: Floats, table: Floats) -> Floats:
-        if counts.edges is not None:
+        if counts.ordered:
             chance = _rising(rates[..., counts.positive], _rows(table)[..., 0])
             rates = two_classes(chance, counts.positive)
         # A prior of exactly zero could never be overruled.
@@ -75,7 +80,7 @@ def shrunk_counts(counts: ScoreCounts) -> Floats:
     rates = tidy(ratio(everyone, _rows(everyone), undefined=0.0), everyone)
     for table in (groups, cells):
         rates = tidy(_shrunk(table, _shifted(table, rates)), table)
-    return (rates * _rows(cells)).swapaxes(2, 3)
+    return rates.swapaxes(2, 3)
 
 
 def _shifted(table: Floats, prior: Floats) -> Floats:

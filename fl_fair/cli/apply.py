@@ -17,6 +17,11 @@ def main(arguments: list[str]) -> int:
     from fl_fair.rules.rule import DEFAULT_SEED, decide, load_rule, warn_of_stored
 
     rule = load_rule(given.rule)
+    if rule.edges is not None and not rule.ordered:
+        raise InputError(
+            "This rule decides by the probabilities of all classes. Use `fl-fair predict` with its "
+            "run, or BudgetClassifier.load."
+        )
     wanted = "prediction" if rule.edges is None else "score"
     if (signal := vars(given)[wanted]) is None:
         raise InputError(
@@ -35,6 +40,7 @@ def main(arguments: list[str]) -> int:
         client=given.client,
         client_column=given.client_column,
         average=given.unknown == "average",
+        any_scale=given.any_scale,
     )
     write_decisions(
         given,
@@ -74,5 +80,6 @@ def _parser() -> ArgumentParser:
         metavar="COLUMN",
         help="the groups (default: the columns that the rule names)",
     )
+    add("--any-scale", action="store_true", help="decide scores that seem to be on another scale")
     add_decision_arguments(parser)
     return parser

@@ -23,6 +23,7 @@ from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
     from fl_fair.analysis.solving.problem import Problem
+    from fl_fair.core.counts import Counts
 
 _OPTIONS = ("family", "global_notion", "local_notion", "unit", "worst_client", "group_blind")
 _FAMILIES = {
@@ -47,11 +48,17 @@ def main(arguments: list[str]) -> int:
     figure = given.output or (first if first.is_dir() else Path()) / "frontier.png"
     table = _checked_table_path(figure)
 
-    from fl_fair.analysis.frontier import frontier_of
+    from fl_fair.analysis.frontier import at_volume, frontier_of, model_volume
     from fl_fair.report.figures.frontier import surface_figure
     from fl_fair.report.style import save_figure
 
-    problem, options = _read_run(given) if first.is_dir() else _read_counts(given)
+    problem, counts, options = _read_run(given) if first.is_dir() else _read_counts(given)
+    # A rule on a model keeps that model's operating point. A ceiling for any model has none.
+    usual = "volume" if options["family"] in ("derived", "scores") else "accuracy"
+    options["volume"] = given.volume
+    if given.volume is None and (given.objective or usual) == "volume":
+        options["volume"] = model_volume(counts)
+    problem = at_volume(problem, options["volume"])
     axes = {key: getattr(given, key) for key in ("global_budgets", "local_budgets", "size")}
     surface = frontier_of(problem, Budget(**{key: options[key] for key in _OPTIONS[1:]}), **axes)
     make_folder(figure.parent)
@@ -77,7 +84,7 @@ def _checked_table_path(figure: Path) -> Path:
     return table
 
 
-def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
+def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of, score_problem
     from fl_fair.report.subject import analysis_of, run_alerts
     from fl_fair.report.tradeoff import common_limit
@@ -96,13 +103,13 @@ def _read_run(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     own["group_blind"] &= getattr(given, "family", analysis.family) in ("derived", "scores")
     options = _options(given, own)
     if options["family"] != "scores":
-        return problem_of(kept_counts(run), options["family"]), options
+        return problem_of(kept_counts(run), options["family"]), kept_counts(run), options
     if run.postprocessing is None:
         raise InputError(_NO_SCORES)
-    return score_problem(run.postprocessing.score_counts), options
+    return score_problem(run.postprocessing.score_counts), kept_counts(run), options
 
 
-def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
+def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of
     from fl_fair.files.counts_file import is_counts_file
     from fl_fair.files.inputs import read_inputs
@@ -124,7 +131,7 @@ def _read_counts(given: Namespace) -> tuple["Problem", dict[str, Any]]:
     )
     inputs = read_inputs(given.sources, mixed_thresholds=given.mixed_thresholds)
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
-    return problem_of(counts, options["family"]), options
+    return problem_of(counts, options["family"]), counts, options
 
 
 def _options(given: Namespace, defaults: dict[str, Any]) -> dict[str, Any]:
@@ -138,6 +145,8 @@ def _title(options: dict[str, Any]) -> str:
     details = ["in-sample", overall if overall == local else f"global {overall}, local {local}"]
     details += ["local budget at every client"] * options["worst_client"]
     details += ["group-blind rules only"] * options["group_blind"]
+    if options["volume"] is not None:
+        details.append(f"{options['volume']:.1%} selected")
     return f"{_FAMILIES[options['family']]} ({', '.join(details)})"
 
 
@@ -169,6 +178,12 @@ def _parser() -> ArgumentParser:
             metavar="LIMIT",
             help="default: from exact fairness to where the budget stops costing accuracy",
         )
+    add(
+        "--objective",
+        choices=("volume", "accuracy"),
+        help="volume keeps the model's share of favourable decisions (default for its rules)",
+    )
+    add("--volume", type=number, metavar="SHARE", help="another share of favourable decisions")
     add("--positive", metavar="CLASS", help="the favourable class, for counts files")
     add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
 

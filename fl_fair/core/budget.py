@@ -20,6 +20,8 @@ FAMILIES: tuple[Family, ...] = get_args(Family)
 UNITS: tuple[Unit, ...] = get_args(Unit)
 
 DEFAULT_BUDGET = 0.001  # bits
+# Whatever the budget, two rates this far apart or with a lower ratio are a concern.
+LARGE_GAP, FOUR_FIFTHS = 0.1, 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,16 +86,6 @@ def check_limit(name: str, limit: Any, unit: Unit) -> None:
         raise InputError(
             f"{name} is {limit}, the default, which is meant in bits. As a ratio it would allow "
             "almost anything. Give one such as 0.8, the four-fifths rule, or 0 for no limit."
-        )
-
-
-def check_confidence(name: str, confidence: object) -> None:
-    """Refuse what is neither `None` nor a share of samples in which a guarantee could hold."""
-    if confidence is None:
-        return
-    if not (isinstance(confidence, Real) and 0.5 <= float(confidence) < 1):
-        raise InputError(
-            f"{name} must be at least 0.5 and below 1, such as 0.95 for 95%; got {confidence!r}."
         )
 
 

@@ -1,10 +1,14 @@
 """Rows counted by score bin, which is the table that a decision rule is fitted on.
 
-A rule looks at a *signal*: a score's bin with two classes, and the predicted class with more.
+A rule looks at a *signal*. With two classes, it is the score's bin. With more, it is the likeliest
+class, the runner-up, and the bin of the margin between their probabilities. Without scores, it is
+the predicted class.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Decimal
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -15,13 +19,35 @@ from fl_fair.core.cell_noise import CellNoise, add_noise, read_cells, stored_cel
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name
 
-# The rising scores between bins, or None for hard predictions. A score on an edge is below it.
+# The rising scores or margins between bins, or None for hard predictions.
+# A score on an edge is below it.
 Edges: TypeAlias = tuple[float, ...] | None
 
 
-def model_edges(*, bins: int, classes: int) -> Edges:
-    """Equal steps of probability, on which clients agree without showing their scores."""
-    return tuple(step / bins for step in range(1, bins)) if classes == 2 else None
+# The most bins of the margin for a pair of classes, and the most signals over all pairs.
+_MARGIN_BINS, _MOST_SIGNALS = 8, 400
+
+
+def model_edges(*, bins: int, classes: int, threshold: float = 0.5) -> Edges:
+    """Steps of probability, on which clients agree without showing their scores.
+
+    They are equal steps with their odds scaled, so that the threshold is the one in the middle.
+    """
+    if classes > 2:
+        return margin_edges(classes, bins=bins)
+    steps = np.arange(1, bins) / bins
+    steps[(bins - 1) // 2] = 0.5
+    if threshold == 0.5:
+        return tuple(steps.tolist())
+    edges = steps * threshold / (steps * threshold + (1 - steps) * (1 - threshold))
+    edges[(bins - 1) // 2] = threshold
+    return tuple(edges.tolist())
+
+
+def margin_edges(classes: int, *, bins: int) -> Edges:
+    """Bins that are narrowest at the close calls, or `None` if the classes are too many."""
+    bins = min(bins, _MARGIN_BINS, _MOST_SIGNALS // (classes * (classes - 1)))
+    return tuple(round((step / bins) ** 1.5, 3) for step in range(1, bins)) if bins > 1 else None
 
 
 def model_scores(logits: NDArray[Any]) -> Floats:
@@ -37,27 +63,72 @@ def most_likely(logits: NDArray[Any], threshold: float) -> NDArray[np.int64]:
 
 
 def model_signals(logits: NDArray[Any], edges: Edges) -> NDArray[np.int64]:
-    """Each row's score bin, or its predicted class if there are no `edges`."""
-    return logits.argmax(axis=1) if edges is None else to_bins(model_scores(logits), edges)
+    """Each row's signal, from a model's outputs."""
+    if logits.shape[1] == 1 and edges is not None:
+        return to_bins(model_scores(logits), edges)
+    return class_signals(softmax(logits), edges)
+
+
+def softmax(logits: NDArray[Any]) -> Floats:
+    finite = np.nan_to_num(logits.astype(np.float64), posinf=1e300, neginf=-1e300)
+    odds = np.exp(finite - finite.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def class_signals(probabilities: Floats, edges: Edges) -> NDArray[np.int64]:
+    """The signal of each row of `[row, class]`, which is its likeliest class without `edges`."""
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :2]
+    first, second = order.T
+    if edges is None:
+        return first
+    highest, next_highest = np.take_along_axis(probabilities, order, axis=1).T
+    pair = first * (probabilities.shape[1] - 1) + second - (second > first)
+    return pair * (len(edges) + 1) + to_bins(highest - next_highest, edges)
 
 
 def edges_for(
-    scores: Floats, *, bins: int, weights: NDArray[Any] | None = None
+    scores: Floats, *, bins: int, weights: NDArray[Any] | None = None, volume: float | None = None
 ) -> tuple[float, ...]:
-    """Edges for scores on any scale.
-
-    Half of them are quantiles, which follow crowded scores. The others are equal steps, which
-    resolve the thin tail where a rare class lies. A weight counts as that many rows.
-    """
+    """Edges for scores on any scale, none of which is somebody's score."""
     distinct, codes = np.unique(scores, return_inverse=True)
-    if len(distinct) <= bins:
-        return tuple(np.unique(distinct[:-1] / 2 + distinct[1:] / 2).tolist())
-    rows = np.bincount(codes, weights).cumsum()
-    ranks = np.floor(np.linspace(0, 1, bins // 2 + 1)[1:-1] * (rows[-1] - 1))
-    quantiles = distinct[np.searchsorted(rows, ranks, side="right")]
-    shares = np.linspace(0, 1, bins - len(quantiles) + 1)[1:-1]
-    steps = distinct[0] * (1 - shares) + distinct[-1] * shares
-    return tuple(np.union1d(quantiles, steps).tolist())
+    lasts = bin_ends(distinct, np.bincount(codes, weights), bins=bins, volume=volume)
+    return tuple(round_between(distinct[at], distinct[at + 1]) for at in lasts)
+
+
+def bin_ends(
+    scores: Floats, rows: NDArray[Any], *, bins: int, volume: float | None = None
+) -> NDArray[np.intp]:
+    """Where each bin but the last ends, among rising `scores` that have so many `rows` each.
+
+    Quantiles follow crowded scores, and equal steps resolve the thin tail where a rare class lies.
+    With a `volume`, half of the bins crowd where that share of the rows has a higher score.
+    """
+    if len(scores) <= bins:
+        return np.arange(len(scores) - 1)
+    near = np.zeros(0)
+    if volume is not None and 0 < volume < 1:
+        steps = np.arange(1, bins // 2) / (bins // 2)
+        odds = (1 - volume) / volume * np.sqrt(steps / (1 - steps))
+        near, bins = odds / (1 + odds), bins - len(steps)
+    levels = np.r_[np.linspace(0, 1, bins // 2 + 1)[1:-1], near]
+    quantiles = np.searchsorted(rows.cumsum(), np.floor(levels * (rows.sum() - 1)), side="right")
+    shares = np.linspace(0, 1, bins - bins // 2 + 2)[1:-1]
+    equal = np.searchsorted(scores, scores[0] * (1 - shares) + scores[-1] * shares, side="right")
+    ends = np.union1d(quantiles, equal - 1)
+    return ends[(ends >= 0) & (ends < len(scores) - 1)]
+
+
+def round_between(low: float, high: float) -> float:
+    """A number with few digits between two scores, which gives neither of them away."""
+    middle = Decimal(low / 2 + high / 2)
+    start = math.floor(math.log10(max(abs(low), abs(high))))
+    for power in range(start, start - 18, -1):
+        step = Decimal(1).scaleb(power)
+        below = middle.quantize(step, ROUND_FLOOR)
+        for edge in (float(below), float(below + step)):
+            if low < edge < high:
+                return edge + 0.0
+    return float(low)  # No number lies between them.
 
 
 def to_bins(scores: Floats, edges: tuple[float, ...]) -> NDArray[np.int64]:
@@ -65,7 +136,9 @@ def to_bins(scores: Floats, edges: tuple[float, ...]) -> NDArray[np.int64]:
 
 
 def signal_count(edges: Edges, *, classes: int) -> int:
-    return classes if edges is None else len(edges) + 1
+    if edges is None:
+        return classes
+    return (len(edges) + 1) * (1 if classes == 2 else classes * (classes - 1))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -87,12 +160,8 @@ class Axes:
             raise InputError(
                 f"pos_label must be one of {list(self.classes)}; got {self.pos_label!r}."
             )
-        if self.edges is not None and not (
-            len(self.classes) == 2
-            and np.isfinite(self.edges).all()
-            and (np.diff(self.edges) > 0).all()
-        ):
-            raise InputError("edges must be finite and rising, and go only with two classes.")
+        if self.edges and not (np.isfinite(self.edges).all() and (np.diff(self.edges) > 0).all()):
+            raise InputError("edges must be finite and rising.")
 
     @property
     def positive(self) -> int:
@@ -101,6 +170,16 @@ class Axes:
     @property
     def signals(self) -> int:
         return signal_count(self.edges, classes=len(self.classes))
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the signals are the bins of one score, which rises with the favourable class."""
+        return self.edges is not None and len(self.classes) == 2
+
+    @property
+    def predictions(self) -> NDArray[np.int64]:
+        """The likeliest class at each signal, unless the signals are `ordered`."""
+        return np.arange(self.signals) // (self.signals // len(self.classes))
 
     def axes(self) -> dict[str, Any]:
         names = ("groups", "clients", "classes", "pos_label", "edges")
@@ -117,18 +196,20 @@ class Axes:
 class ScoreCounts(Axes):
     """Rows counted by `[group, client, label, signal]`.
 
-    The signal is the bin between `edges` of the positive class's score or, if `edges` is None,
-    the predicted class. If `weighted`, the cells hold sums of weights, each worth that many rows.
-    With privacy `noise`, they may be negative.
+    If `weighted`, the cells hold sums of weights, each worth that many rows. With privacy `noise`,
+    they may be negative. Any rows without a label come after the last class. `threshold` is the
+    edge above which the model itself decides for the favourable class, if that is known.
     """
 
     array: NDArray[Any]
     weighted: bool = False
     noise: CellNoise | None = None
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        shape = (len(self.groups), len(self.clients), len(self.classes), self.signals)
+        labels = len(self.classes) + (self.array.shape[2:3] == (len(self.classes) + 1,))
+        shape = (len(self.groups), len(self.clients), labels, self.signals)
         kinds = "if" if self.weighted else "i"
         if self.noise is None:
             check_exact(self.array)
@@ -148,6 +229,23 @@ class ScoreCounts(Axes):
     @property
     def rows(self) -> int:
         return max(round(self.array.sum()), 0)
+
+    @property
+    def mass(self) -> NDArray[Any]:
+        """All rows, with those that lack a label shared evenly among the labels."""
+        classes = len(self.classes)
+        if self.array.shape[2] == classes:
+            return self.array
+        return self.array[:, :, :classes] + self.array[:, :, classes:] / classes
+
+    @property
+    def labelled(self) -> Self:
+        """The table without the rows that lack a label."""
+        if self.array.shape[2] == len(self.classes):
+            return self
+        known = np.s_[:, :, :-1]
+        noise = self.noise and self.noise.map(lambda draws: draws[known])
+        return replace(self, array=np.asarray(self.array)[known], noise=noise)
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.axes(), **stored_cells(self.array, self.noise)}

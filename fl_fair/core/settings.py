@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from fl_fair.core.budget import FAMILIES, Budget, Family, check_confidence
+from fl_fair.core.budget import FAMILIES, Budget, Family
 from fl_fair.core.checks import check_choice, check_flag, check_keys, check_number, check_whole
 from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError
+from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, check_confidence, goal_of
 from fl_fair.core.notions import NOTIONS, NotionName, notion_named
+from fl_fair.core.score_counts import Edges, model_edges
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,12 +129,26 @@ class Postprocess:
 
     bins: int
     fit_on: str
-    deterministic: bool
+    objective: Objective | None
+    volume: float | None
+    cost_ratio: float | None
+    deterministic: Deterministic
 
     def __post_init__(self) -> None:
         check_bins("postprocess.bins", self.bins)
-        check_choice("postprocess.fit_on", self.fit_on, ("training_and_validation", "validation"))
-        check_flag("postprocess.deterministic", self.deterministic)
+        rows = ("auto", "training_and_validation", "validation")
+        check_choice("postprocess.fit_on", self.fit_on, rows)
+        try:
+            self.goal(None)
+        except InputError as error:
+            raise InputError(f"In postprocess, {error}") from None
+
+    @property
+    def names_its_aim(self) -> bool:
+        return (self.objective, self.volume, self.cost_ratio) != (None, None, None)
+
+    def goal(self, confidence: Confidence) -> Goal:
+        return goal_of(self.objective, self.volume, self.cost_ratio, confidence, self.deterministic)
 
     @classmethod
     def from_config(cls, section: object) -> "Postprocess | None":
@@ -200,7 +216,7 @@ class Settings:
     federation: Participation
     budget: Budget
     family: Family
-    confidence: float | None
+    confidence: Confidence
     # The resolved config that all of this was read from: what is stored, and sent to clients.
     config: Mapping[str, Any] = field(repr=False)
 
@@ -220,7 +236,7 @@ class Settings:
         check_choice("bound.family", self.family, FAMILIES)
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
-        if self.confidence is not None:
+        if self.confidence not in (None, "auto"):
             self._check_guarantee()
         fit_on = self.postprocess and self.postprocess.fit_on
         if fit_on == "validation" and (self.evaluate_on == fit_on or not self.split.validation):
@@ -249,6 +265,24 @@ class Settings:
     @property
     def score_bins(self) -> int:
         return PRICING_BINS if self.postprocess is None else self.postprocess.bins
+
+    def score_edges(self, classes: int) -> Edges:
+        """The bins in which clients count their scores."""
+        if self.privacy and classes > 2:  # So many cells would hold little but noise.
+            return None
+        return model_edges(bins=self.score_bins, classes=classes, threshold=self.training.threshold)
+
+    @property
+    def fitting_splits(self) -> list[tuple[str, ...]]:
+        """For each table of score counts that a client sends, the splits that it adds up."""
+        if self.postprocess is None:
+            return [("test",)]
+        # Under evaluate_on=all, both splits are the same rows.
+        if self.postprocess.fit_on == "validation" or self.evaluate_on == "all":
+            return [("validation",)]
+        if self.postprocess.fit_on == "auto":
+            return [("validation",), ("train",)]
+        return [("validation", "train")]
 
     @property
     def simulated(self) -> bool:
@@ -293,9 +327,8 @@ class Settings:
             values[key] = schema(**check_keys(key, values[key], _names(schema)))
         limits = check_keys("bound", values.pop("bound"), [*_names(Budget), "family", "confidence"])
         values["family"], values["confidence"] = limits.pop("family"), limits.pop("confidence")
-        if values["confidence"] is not None and values["postprocess"] is not None:
-            # The model scores its own training rows better than those of the population.
-            values["postprocess"] = replace(values["postprocess"], fit_on="validation")
+        if values["postprocess"] is not None:
+            values["postprocess"] = replace(values["postprocess"], fit_on=_fitting_rows(values))
         try:
             values["budget"] = Budget(**limits)
         except InputError as error:
@@ -305,6 +338,17 @@ class Settings:
         if values["output_dir"] is not None:
             values["output_dir"] = str(values["output_dir"])
         return cls(**values, config=config)
+
+
+def _fitting_rows(values: Mapping[str, Any]) -> str:
+    """`postprocess.fit_on`, which stays `auto` only if the run has a choice."""
+    if values["confidence"] not in (None, "auto"):
+        # The model scores its own training rows better than those of the population.
+        return "validation"
+    spare = values["evaluate_on"] == "test" and values["split"].validation
+    if values["postprocess"].fit_on == "auto" and (values["privacy"] or not spare):
+        return "training_and_validation"
+    return values["postprocess"].fit_on
 
 
 def _names(schema: Any) -> list[str]:

@@ -110,7 +110,8 @@ class Delivery:
             directory.write(layout.PERSONAL, pack_personal(own, round=kept))
             conclusions["personal_models"] = len(own)
         scores = None if settings.postprocess else postprocessor.scores_of(counts)
-        delivered = conclusions = conclusions | self._analysis.conclude(counts, scores)
+        audit = self._analysis.conclude(counts, scores)
+        delivered = conclusions = conclusions | audit
         if settings.postprocess is not None:
             result, delivered = postprocessor.run(self._analysis)
             conclusions["postprocessed"] = delivered

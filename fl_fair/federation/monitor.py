@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -21,11 +20,11 @@ from fl_fair.core.budget import (
     Family,
     Unit,
     budget_among,
-    check_confidence,
     client_limits,
 )
-from fl_fair.core.checks import check_choice, check_flag, check_whole
+from fl_fair.core.checks import check_choice, check_whole
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTypeError
+from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_of
 from fl_fair.core.names import Name, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.score_counts import ScoreCounts
@@ -68,9 +67,14 @@ class FairnessMonitor(Strategy):
         output_dir: Where `start` writes a run directory. With `None`, nothing is written.
         min_clients: The run fails when fewer clients give a usable answer.
         seed: Fixes the draws behind the noise floors and p-values.
+        objective: What the rule keeps or maximises. By default, it keeps the `volume` of the
+            model's favourable decisions. The others are `accuracy` and `balanced_accuracy`.
+        volume: Another share of favourable decisions.
+        cost_ratio: A wrongly unfavourable decision costs so many wrongly favourable ones.
         confidence: With 0.95, the rule keeps its budgets in the population for 95% of samples.
-            With `None`, it keeps them on the rows that were counted.
-        deterministic: Whether the rule must do without random decisions.
+            `auto` is that, or as much as the rows can carry. With `None`, there is no margin.
+        deterministic: Whether the rule must do without random decisions. With `auto`, it does
+            unless that costs over half a point of accuracy.
         **variant: Any of `global_notion` and `local_notion`, which default to `notion`; `unit`
             (`bits`, `gap` or `ratio`); `worst_client`, to hold each client to the local budget;
             `group_blind`, to allow only rules that ignore the group; and the ceiling's `family`.
@@ -98,8 +102,11 @@ class FairnessMonitor(Strategy):
         output_dir: str | os.PathLike[str] | None = None,
         min_clients: int = 1,
         seed: int = 0,
-        confidence: float | None = None,
-        deterministic: bool = False,
+        objective: Objective | None = None,
+        volume: float | None = None,
+        cost_ratio: float | None = None,
+        confidence: Confidence = "auto",
+        deterministic: Deterministic = "auto",
         **variant: Unpack[_Variant],
     ) -> None:
         if isinstance(strategy, LegacyStrategy):
@@ -119,16 +126,14 @@ class FairnessMonitor(Strategy):
         check_choice("family", family, FAMILIES)
         check_whole("min_clients", min_clients, least=1)
         check_whole("seed", seed, least=0)
-        check_confidence("confidence", confidence)
-        check_flag("deterministic", deterministic)
+        self._goal = goal_of(objective, volume, cost_ratio, confidence, deterministic)
         budget = Budget(global_budget=global_budget, local_budget=local_budget, **options)
         for name in (notion, budget.global_notion, budget.local_notion):
             NOTIONS[name].check_enforceable()
         analysis = RoundAnalysis(notion=notion, budget=budget, family=family, seed=seed)
         self.rounds: list[Round] = []
         self.rule: BudgetClassifier | None = None
-        self._fit = partial(fit_rule, confidence=confidence, deterministic=deterministic)
-        self._wants_rule = confidence is not None or deterministic
+        self._wants_rule = self._goal != Goal()
         self._scores: tuple[ScoreCounts, Scale] | None = None
         self._spent: dict[Name, float] = {}
         self._notes: list[str] = []
@@ -245,8 +250,9 @@ class FairnessMonitor(Strategy):
             self._note("No rule was fitted, since not every client sent scores in the last round.")
             return
         scores, scale = self._scores
+        budget = budget_among(self._recorder.analysis.budget, scores.clients)
         try:
-            rule = self._fit(scores, budget_among(self._recorder.analysis.budget, scores.clients))
+            rule, _ = fit_rule(scores, budget, self._goal, decided=self.rounds[-1].counts)
         except FlFairError as error:
             self._note(f"No rule was fitted. {error}")
             return

@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from fl_fair.core.arrays import Table
 from fl_fair.core.bins import Bins, Scale
-from fl_fair.core.cell_noise import CellNoise
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_cells
 from fl_fair.core.names import listed
-from fl_fair.core.score_counts import Edges, ScoreCounts
+from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.files import sites
 from fl_fair.files.cells import merge_cells, places_of, tables_of
 from fl_fair.files.inputs import Inputs
@@ -25,13 +23,12 @@ _LEAST_SIGNAL = 5
 def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
     """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
 
-    It is `None` with weights, without labels or scores, and where the table would be too large.
+    It is `None` without scores, with weights but no bins, and where the table would be too large.
     """
     bins = sites.shared_bins(inputs.tallies)
     if bins is None and inputs.by_score is None:
         return None
-    size = len(counts.groups) * len(counts.clients) * len(bins or ())
-    if counts.weighted or not counts.has_labels or size > MAX_SCORE_CELLS:
+    if len(counts.groups) * len(counts.clients) * len(bins or ()) > MAX_SCORE_CELLS:
         return None
     if len(directions := turned(inputs, counts)) > 1:
         return None
@@ -42,22 +39,18 @@ def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
     return None if bins is None else _in_bins(inputs, counts, bins, turn=directions.pop())
 
 
-def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts, Scale]:
-    """The table to fit a rule on, and the scale of its scores, or an error that says what lacks."""
-    if not counts.has_labels:
-        raise InputError("A fix needs the true classes. Give --label, at each site too.")
+def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts | None, Scale]:
+    """The table to fit a rule on, and the scale of its scores, or an error that says what lacks.
+
+    The table is `None` if the files hold only predicted classes.
+    """
     if counts.noise and (counts.rows or 0) < _LEAST_SIGNAL * math.sqrt(counts.noise.variance.sum()):
         raise InputError(
             "The privacy noise hides even the number of rows, so a rule would be fitted to noise. "
             "It takes more rows, fewer cells or a higher --epsilon."
         )
     if not (directions := turned(inputs, counts)):
-        if len(counts.classes) == 2:  # A score cannot decide among more.
-            inputs.note(
-                "A rule on predicted classes can only change some of them at random. It is more "
-                "accurate on the model's scores: count with --score, --threshold and --bins."
-            )
-        return _named(counts, None, counts.array, counts.noise), Scale()
+        return None, Scale()
     if len(directions) > 1:
         raise InputError(
             "A high score means one class at some sites and the other elsewhere, so no rule fits "
@@ -77,7 +70,8 @@ def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts, Scale]:
 
 
 def _in_bins(inputs: Inputs, counts: Counts, bins: Bins, *, turn: bool) -> ScoreCounts:
-    shape = (*counts.array.shape[:3], len(bins))
+    """Cells along the axes of `counts`. Weights are scaled to add up to the number of rows."""
+    shape = (*counts.array.shape[:2], len(counts.classes) + (not counts.has_labels), len(bins))
     check_cells(math.prod(shape), "bins", "Give fewer --bins.")
     parts = []
     for tally in inputs.tallies.values():
@@ -87,18 +81,17 @@ def _in_bins(inputs: Inputs, counts: Counts, bins: Bins, *, turn: bool) -> Score
     cells = merge_cells(parts, without=["period", "prediction"])
     places = *places_of(cells, counts), cells["bin"].to_numpy(int)
     rows, weights, noise = tables_of(cells, places, shape)
-    return _named(counts, bins.rule_edges(turned=turn), rows if weights is None else weights, noise)
-
-
-def _named(counts: Counts, edges: Edges, array: Table, noise: CellNoise | None) -> ScoreCounts:
-    """Cells along the axes of `counts`. Weights are scaled to add up to the number of rows."""
+    threshold, *others = {tally.threshold for tally in inputs.tallies.values()}
+    if threshold is not None:
+        threshold = -threshold if turn else math.nextafter(threshold, -math.inf)
     return ScoreCounts(
         groups=counts.groups,
         clients=counts.clients,
         classes=counts.classes,
         pos_label=counts.pos_label,
-        edges=edges,
-        array=array * ((counts.rows or 1) / array.sum()) if counts.weighted else array,
+        edges=bins.rule_edges(turned=turn),
+        array=rows if weights is None else weights * ((counts.rows or 1) / weights.sum()),
         weighted=counts.weighted,
         noise=noise,
+        threshold=None if others else threshold,
     )

@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.counts import Counts
-from fl_fair.core.score_counts import ScoreCounts, edges_for, to_bins
+from fl_fair.core.score_counts import ScoreCounts, bin_ends, round_between
 from fl_fair.files.cells import AMOUNTS, places_of
 
 # Of groups × clients × bins. Beyond it, pricing a fix would take much longer than the audit.
 MAX_SCORE_CELLS = 200_000
-_FEWEST_BINS, _MOST_BINS = 32, 64
+_FEWEST_BINS, _MOST_BINS = 32, 128
 _NARROW_BINS, _NARROW_CELLS = 4096, 4_000_000
 # Two labels for each group at each client, with room for spellings that are merged later.
 _MAX_NAMED_CELLS = 4 * MAX_SCORE_CELLS // _FEWEST_BINS
-_SAMPLE_ROWS = 200_000
 
 
 class ScoreTally:
@@ -68,7 +67,7 @@ class ScoreTally:
             kept, starts = np.unique(old, return_index=True)
             before, self._rows = self._rows, np.zeros(shape, dtype=np.int64)
             self._rows[: len(before), kept] = np.add.reduceat(before, starts, axis=1)
-        np.add.at(self._rows.reshape(-1), cells * len(keys) + new, 1)
+        np.add.at(self._rows.reshape(-1), cells * len(keys) + new, rows["rows"].to_numpy())
         self._lows, self._highs = lows, highs
 
     def respell(self, renames: dict[str, dict[str, str]]) -> None:
@@ -88,14 +87,18 @@ class ScoreTally:
         if self._rows is None or bins < _FEWEST_BINS:
             return None
         # A score on an edge is below it, and a score on the threshold is high.
-        rows, tops, cut = self._rows, self._highs, float(np.nextafter(self._threshold, -np.inf))
+        rows, lows, highs = self._rows, self._lows, self._highs
+        cut = float(np.nextafter(self._threshold, -np.inf))
         if not high_is_positive:
-            rows, tops, cut = rows[:, ::-1], -self._lows[::-1], -self._threshold
+            rows, lows, highs, cut = rows[:, ::-1], -highs[::-1], -lows[::-1], -self._threshold
         totals = rows.sum(axis=0)
-        sample = np.repeat(tops, np.ceil(totals * min(1, _SAMPLE_ROWS / totals.sum())).astype(int))
-        wide = to_bins(tops, edges_for(sample, bins=bins - 1)) + (tops > cut)
-        starts = np.flatnonzero(np.diff(wide)) + 1
-        edges = np.where((tops[starts - 1] <= cut) & (tops[starts] > cut), cut, tops[starts - 1])
+        volume = totals[highs > cut].sum() / totals.sum()
+        ends = bin_ends(highs, totals, bins=bins - 1, volume=volume)
+        ends = np.union1d(ends, np.flatnonzero(np.diff(highs > cut)))
+        edges = [
+            cut if highs[at] <= cut < lows[at + 1] else round_between(highs[at], lows[at + 1])
+            for at in ends
+        ]
 
         cells = pd.DataFrame(list(self._cells), columns=self._roles, dtype=object)
         for role in self._roles:
@@ -103,16 +106,18 @@ class ScoreTally:
             cells[role] = [names.get(text, text) for text in cells[role]]
         if only is not None:
             cells["group_0"] = cells[only]
-        shape = len(counts.groups), len(counts.clients), len(counts.classes), len(edges) + 1
+        labels = len(counts.classes) + (not counts.has_labels)
+        shape = len(counts.groups), len(counts.clients), labels, len(edges) + 1
         array = np.zeros(shape, dtype=np.int64)
-        np.add.at(array, places_of(cells, counts), np.add.reduceat(rows, np.r_[0, starts], axis=1))
+        np.add.at(array, places_of(cells, counts), np.add.reduceat(rows, np.r_[0, ends + 1], 1))
         return ScoreCounts(
             groups=counts.groups,
             clients=counts.clients,
             classes=counts.classes,
             pos_label=counts.pos_label,
-            edges=tuple(edges.tolist()),
+            edges=tuple(edges),
             array=array,
+            threshold=cut if cut in edges else None,
         )
 
     def _keys(self, scores: Floats) -> NDArray[np.int64]:

@@ -1,6 +1,6 @@
 """What a rule changes on the rows that it was fitted on: as plain data, and in the terminal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 from fl_fair.analysis.auditing import wording
 from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.cells import cells_of, rates_of
+from fl_fair.analysis.fitting.changes import Changes, Moves
 from fl_fair.analysis.information import client_gaps
 from fl_fair.analysis.measures import measure, selection_rates
 from fl_fair.core.arrays import defined
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import display
+from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points
 from fl_fair.report.tables import Row, TextTable
 from fl_fair.report.terminal import print_tables
@@ -44,6 +46,9 @@ _FIGURES: dict[str, tuple[str, _Shown]] = {
 
 def effects(before: Counts, after: Counts, budget: Budget) -> dict[str, Any]:
     """The figures of the model's own decisions, and those to expect of the rule's."""
+    by_label = any(NOTIONS[n].needs_labels for n in (budget.global_notion, budget.local_notion))
+    if by_label and before.labelled is not None and after.labelled is not None:
+        before, after = before.labelled, after.labelled
     return {"before": _figures(before, budget), "after": _figures(after, budget)}
 
 
@@ -61,17 +66,17 @@ def _figures(counts: Counts, budget: Budget) -> dict[str, Any]:
         figures[_WORST] = check_budget(counts.array, counts, alike, "local", None).measured
     cells, positive = cells_of(counts), counts.positive
     by_group, by_client = cells.sum(axis=1), cells.sum(axis=0)
-    others = np.delete(by_group, positive, axis=1).sum(axis=1, keepdims=True)
-    groups = {
-        "selection_rate": selection_rates(by_group, positive),
-        "false_positive_rate": selection_rates(others, positive),
-        "true_positive_rate": selection_rates(by_group[:, [positive]], positive),
-    }
+    figures["selection_rate"] = defined(selection_rates(by_group.sum(axis=0)[None], positive)[0])
+    groups = {"selection_rate": selection_rates(by_group, positive)}
     clients = {
         "selection_rate": selection_rates(by_client, positive),
-        "accuracy": rates_of(np.einsum("syy->s", by_client), by_client.sum(axis=(1, 2))),
         "gap": client_gaps(cells, budget.local_notion, positive),
     }
+    if counts.has_labels:
+        others = np.delete(by_group, positive, axis=1).sum(axis=1, keepdims=True)
+        groups["false_positive_rate"] = selection_rates(others, positive)
+        groups["true_positive_rate"] = selection_rates(by_group[:, [positive]], positive)
+        clients["accuracy"] = rates_of(np.einsum("syy->s", by_client), by_client.sum(axis=(1, 2)))
     for kind, names, rates in (
         ("group", counts.groups, groups),
         ("client", counts.clients, clients),
@@ -83,7 +88,9 @@ def _figures(counts: Counts, budget: Budget) -> dict[str, Any]:
     return figures
 
 
-def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
+def print_effects(
+    found: dict[str, Any], changes: Changes | None, counts: Counts, rule: Rule
+) -> None:
     """Print what `effects` gave for these counts, and the rule's notes."""
     several, budget, good = len(counts.clients) > 1, rule.budget, counts.pos_label
     ending = "disparity" if budget.unit == "bits" else budget.unit
@@ -96,9 +103,12 @@ def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
             + [shown(limit) if isinstance(limit := limits.get(key), float) else ""],
         )
         for key, (title, shown) in _FIGURES.items()
-        if key in found["after"] and (several or not key.startswith(("local", "worst")))
+        if found["after"].get(key) is not None
+        and (several or not key.startswith(("local", "worst")))
     ]
     selected = wording.rate_name(counts, good)
+    if changes is not None:
+        rows[:0] = _people(changes, selected)
     rates = {
         "selection_rate": (selected, percent),
         "true_positive_rate": (f"rightly {selected}", percent),
@@ -109,13 +119,15 @@ def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
         "selection_rate": (selected, percent),
         "gap": ("gap (points)", points),
     }
-    tables = [TextTable(["", "Before", "After", "Budget"], rows), _changes(found, "group", rates)]
-    tables += [_changes(found, "client", at_clients)] * several
+    tables = [TextTable(["", "Before", "After", "Budget"], rows)]
+    tables.append(_changes(found, "group", rates, changes.groups if changes else ()))
+    if several:
+        tables.append(_changes(found, "client", at_clients, changes.clients if changes else ()))
     notions = dict.fromkeys((budget.global_notion, budget.local_notion))
     about = "about " * (counts.noise is not None)
     title = (
         f"A rule for {' overall, and locally for '.join(notions).replace('_', ' ')}, fitted on "
-        f"{about}{counted(counts.rows or 0, 'row')} of {counted(len(counts.clients), 'client')}."
+        f"{about}{counted(counts.rows or 0, 'row')} of {counted(len(counts.clients), 'site')}."
     )
     meaning = f"“After” is what to expect of the rule on these rows. {wording.meaning(counts)}"
     if counts.noise is not None:
@@ -123,19 +135,43 @@ def print_effects(found: dict[str, Any], counts: Counts, rule: Rule) -> None:
             " Both columns hold privacy noise. The rule was fitted on a smoothed estimate, so a "
             "small group's noise can put “After” beyond a budget."
         )
-    notes = [note for note in rule.notes if note not in (rule.warning or "")]
-    print_tables(title, tables, [meaning, *notes])
+    told = [*rule.lead, *filter(None, [rule.warning])]
+    notes = [note for note in rule.notes if not any(note in each for each in told)]
+    print_tables(" ".join([title, *rule.lead]), tables, [*notes, meaning])
+
+
+def _people(changes: Changes, selected: str) -> list[Row]:
+    rows = [Row(f"People {selected}", [f"{changes.before:,}", f"{changes.after:,}", ""])]
+    rows.append(Row("Decisions that change", ["", f"{changes.changed:,}", ""]))
+    others = [case for case in changes.cases if case.label != changes.favourable]
+    if len(others) == 1:
+        wrong = (others[0].rows - right for right in (others[0].before, others[0].after))
+        rows.append(Row(f"Wrongly {selected}", [*(f"{people:,}" for people in wrong), ""]))
+    for case in changes.cases:
+        title = f"Caught, of {case.rows:,} true cases of {display(case.label)}"
+        rows.append(Row(title, [f"{case.before:,}", f"{case.after:,}", ""]))
+    return rows
 
 
 def _changes(
-    found: dict[str, Any], kind: str, columns: Mapping[str, tuple[str, _Shown]]
+    found: dict[str, Any],
+    kind: str,
+    columns: Mapping[str, tuple[str, _Shown]],
+    moves: Sequence[Moves],
 ) -> TextTable:
-    rows = [
-        Row(
-            display(before[kind]),
-            [f"{shown(before[key])} to {shown(after[key])}" for key, (_, shown) in columns.items()],
-        )
-        for before, after in zip(*(found[stage][f"{kind}s"] for stage in _STAGES), strict=True)
+    """A row for each group or site. With `moves`, those where most people are affected lead."""
+    stages = [found[stage][f"{kind}s"] for stage in _STAGES]
+    columns = {key: column for key, column in columns.items() if key in stages[0][0]}
+    cells = [
+        [f"{shown(before[key])} to {shown(after[key])}" for key, (_, shown) in columns.items()]
+        for before, after in zip(*stages, strict=True)
     ]
-    headings = [kind, *(heading for heading, _ in columns.values())]
+    headings = ["site" if kind == "client" else kind, *(title for title, _ in columns.values())]
+    order = list(range(len(cells)))
+    if moves:
+        headings[1:1] = ["gain", "lose"]
+        for own, each in zip(cells, moves, strict=True):
+            own[:0] = f"{each.gain:,}", f"{each.lose:,}"
+        order.sort(key=lambda at: -(moves[at].gain + moves[at].lose))
+    rows = [Row(display(stages[0][at][kind]), cells[at]) for at in order]
     return TextTable([heading[0].upper() + heading[1:] for heading in headings], rows)

@@ -18,7 +18,16 @@ from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import MAX_CELLS, check_size
 from fl_fair.core.names import Name, as_name, display, listed
-from fl_fair.core.score_counts import Axes, ScoreCounts, edges_for, signal_count, to_bins
+from fl_fair.core.score_counts import (
+    Axes,
+    Edges,
+    ScoreCounts,
+    class_signals,
+    edges_for,
+    margin_edges,
+    softmax,
+    to_bins,
+)
 
 # Whole weights that add up to more are no numbers of rows.
 _MOST_ROWS = 2**40
@@ -33,16 +42,14 @@ def count_scores(
     *,
     bins: int,
     pos_label: Any,
+    volume: float | None = None,
 ) -> ScoreCounts:
     """Check the arguments of `BudgetClassifier.fit`, and count its rows by score bin."""
-    labels, classes = column("y", y, None)
-    if len(classes) < 2:
-        raise InputError(f"y holds only the class {classes[0]!r}, and a rule needs two or more.")
+    labels, classes = _labels(y, scores, pos_label)
     positive = classes[-1] if pos_label is None else as_name(pos_label)
     if positive not in classes:
         raise InputError(f"pos_label must be one of {list(classes)}; got {pos_label!r}.")
-    at = classes.index(positive)
-    values = read_scores(scores, classes, at)
+    values = read_scores(scores, classes, classes.index(positive))
     if len(labels) != len(values):
         raise InputError(f"y has {len(labels):,} rows, but scores has {len(values):,}.")
     groups, group_names = column("sensitive_features", sensitive_features, len(values))
@@ -54,7 +61,7 @@ def count_scores(
         values, labels, weights = values[kept], labels[kept], weights[kept]
         groups, group_names = _occurring(groups[kept], group_names)
         sites, client_names = _occurring(sites[kept], client_names)
-        if (labels == labels[0]).all():
+        if (labels == labels[0]).all() and labels[0] < len(classes):
             raise InputError(
                 f"sample_weight leaves only the class {classes[labels[0]]!r}, and a rule needs two "
                 "or more."
@@ -65,24 +72,48 @@ def count_scores(
             "to make fair."
         )
     check_size(groups=len(group_names), clients=len(client_names), classes=len(classes))
-    edges = edges_for(values, bins=bins, weights=weights) if len(classes) == 2 else None
-    signals = signal_count(edges, classes=len(classes))
-    shape = (len(group_names), len(client_names), len(classes), signals)
+    edges: Edges = None
+    if len(classes) == 2:
+        edges = edges_for(values, bins=bins, weights=weights, volume=volume)
+    elif values.ndim == 2:
+        edges = margin_edges(len(classes), bins=bins)
+    axes = Axes(
+        groups=group_names, clients=client_names, classes=classes, pos_label=positive, edges=edges
+    )
+    shape = (len(group_names), len(client_names), max(len(classes), labels.max() + 1), axes.signals)
     if (size := int(np.prod(shape))) > MAX_CELLS:
         raise InputError(
             f"The table of counts would have {size:,} cells, and the limit is {MAX_CELLS:,}. "
             "Use fewer bins, or merge small groups or clients."
         )
-    cells = (groups, sites, labels, values if edges is None else to_bins(values, edges))
+    cells = (groups, sites, labels, signals_of(values, axes))
     return ScoreCounts(
+        **axes.axes(),
         array=np.bincount(np.ravel_multi_index(cells, shape), weights, size).reshape(shape),
         weighted=weights is not None,
-        groups=group_names,
-        clients=client_names,
-        classes=classes,
-        pos_label=classes[at],
-        edges=edges,
     )
+
+
+def _labels(y: Any, scores: Any, pos_label: Any) -> tuple[NDArray[Any], tuple[Name, ...]]:
+    """Each row's label and the classes. A missing label has the place after the last class."""
+    try:
+        shape = np.shape(tabulation.native(scores))
+    except ValueError:  # which `read_scores` explains
+        shape = ()
+    labels: NDArray[Any] = np.zeros(shape[:1], dtype=np.intp)
+    classes: tuple[Name, ...] = ()
+    if y is not None:
+        with _beside_scores():
+            labels, names = tabulation.encode("y", y, None, "classes", optional=True)
+        labels, classes = np.where(labels < 0, len(names), labels), tuple(names)
+    if len(classes) > 1:
+        return labels, classes
+    if y is not None and not (labels == len(classes)).any():
+        raise InputError(f"y holds only the class {classes[0]!r}, and a rule needs two or more.")
+    if pos_label not in (None, 0, 1):
+        raise InputError("Without two classes in y, the classes are 0 and 1. Leave out pos_label.")
+    classes = tuple(range(max(shape[1], 2) if len(shape) == 2 else 2))
+    return np.full(len(labels), len(classes)), classes
 
 
 def _as_rows(sample_weight: Any, rows: int) -> Floats:
@@ -106,7 +137,7 @@ def _occurring(
 
 
 def read_scores(scores: Any, classes: Sequence[Name], positive: int) -> NDArray[Any]:
-    """The positive class's score of each row or, with more than two classes, its prediction."""
+    """Each row's score of the positive class or, of more than two, its probabilities or class."""
     try:
         scores = _score_array(scores, classes)
         shape = np.shape(scores)
@@ -126,7 +157,8 @@ def read_scores(scores: Any, classes: Sequence[Name], positive: int) -> NDArray[
         return np.array([classes.index(name) for name in names])[codes]
     values = _numbers(scores).reshape(shape[0], -1)
     if len(classes) > 2:
-        return values.argmax(axis=1)
+        chances = (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.01)
+        return values if chances else softmax(values)
     if by_class and not np.allclose(values.sum(axis=1), 1, atol=0.01):
         raise InputError(
             "The two columns of scores do not add up to 1, as probabilities do. For logits, give "
@@ -216,27 +248,18 @@ def _can_be_swapped(groups: Sequence[Name]) -> bool:
     return any(set(a) & set(b) for a, b in combinations(zip(*rows, strict=False), 2))
 
 
-# So many different scores do not all lie beyond a rule's edges by chance.
-_MANY_SCORES = 5
-
-
 def signals_of(values: NDArray[Any], axes: Axes, scale: Scale | None = None) -> NDArray[np.int64]:
-    """Each row's score bin, or its predicted class if the rule has no bins."""
-    if not axes.edges:
-        return values if axes.edges is None else np.zeros(len(values), dtype=np.int64)
-    scale, least, most = scale or Scale(), values.min(), values.max()
-    sign = -1 if scale.low_is_favourable else 1
-    found = f"these scores run from {least:g} to {most:g}. Give scores on the scale that it was"
-    if scale.limits and not scale.limits[0] <= least <= most <= scale.limits[1]:
-        low, high = scale.limits
-        raise InputError(f"The rule is for scores from {low:g} to {high:g}, but {found} fitted on.")
-    first, last = sorted((sign * axes.edges[0], sign * axes.edges[-1]))
-    apart = (most < first or least > last) and len(np.unique(values)) > _MANY_SCORES
-    if not scale.limits and (apart or (0 <= first <= last <= 1 and not 0 <= least <= most <= 1)):
-        span = f"{first:g} to {last:g}" if apart else "0 to 1"
-        message = f"The rule's thresholds lie from {span}, but {found} fitted on."
-        warnings.warn(message, FlFairWarning, stacklevel=2)
-    return to_bins(sign * values, axes.edges)
+    """Each row's signal, from what `read_scores` gave."""
+    if values.ndim == 2:
+        return class_signals(values, axes.edges)
+    if axes.edges is None:
+        return values
+    if not axes.ordered:
+        raise InputError(
+            "The rule was fitted on the probabilities of all classes, so give those in place of "
+            "the predicted classes."
+        )
+    return to_bins(-values if scale and scale.low_is_favourable else values, axes.edges)
 
 
 def positions(

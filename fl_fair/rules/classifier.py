@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, Unit, budget_of
-from fl_fair.core.checks import check_choice, check_whole, suggest
+from fl_fair.core.checks import check_choice, check_flag, check_whole, suggest
 from fl_fair.core.errors import InputError
+from fl_fair.core.goal import OPTIONS, Confidence, Deterministic, Goal, Objective
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.settings import check_bins
 from fl_fair.core.storage import write_atomically
@@ -23,17 +24,18 @@ from fl_fair.rules import arguments
 from fl_fair.rules.arguments import UNKNOWN_CHOICES
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, load_rule, rule_text, warn_of_stored
+from fl_fair.rules.scale import check_scale
 
 _Classifier = TypeVar("_Classifier", bound="BudgetClassifier")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BudgetClassifier:
-    """Turns a model's scores into the most accurate decisions within a global and a local budget.
+    """Turns a model's scores into the best decisions within a global and a local budget.
 
-    The budgets hold in expectation on the rows given to `fit` or, with `confidence`, in their
-    population. Unless `group_blind` is set, a decision uses the person's group. Unless
-    `deterministic` is set, some decisions are random.
+    By default, the rule leaves a margin for new people, and uses plain thresholds. Unless
+    `group_blind` is set, a decision uses the person's group. `fit` refuses a rule that is nearly a
+    constant or mostly a lottery, unless `deterministic` is `False`.
 
     Args:
         global_budget: The most disparity over all clients together. 0 asks for exact fairness, and
@@ -50,24 +52,30 @@ class BudgetClassifier:
             or ratio holds at every client.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule must be the same for every group.
-        confidence: With 0.95, both budgets hold in the population for at least 95% of samples. The
-            model must not have been trained on the rows given to `fit`. If they are too few, `fit`
-            says how many it takes. With `None`, the budgets hold on those rows only.
+        objective: What the rule maximises: `accuracy` or `balanced_accuracy`. With `volume`, it
+            keeps a share of favourable decisions, which two classes need to have given.
+        volume: The share of the rows that get the favourable class, such as the share that your
+            present threshold accepts. The rule then needs no labels.
+        cost_ratio: A wrongly unfavourable decision costs so many wrongly favourable ones.
+        confidence: With 0.95, both budgets hold in the population for at least 95% of samples, or
+            `fit` says how many rows that takes. `auto` is 0.95, or as much as the rows can carry.
+            The model must not have been trained on those rows. With `None`, there is no margin.
         deterministic: Whether each client and group gets one plain threshold, so that no decision
-            is random. If only a constant then keeps the budgets, `fit` raises an `InputError`.
+            is random. With `auto`, it does unless that costs over half a point of accuracy.
         bins: The most bins that the scores are counted in.
         pos_label: The class that a high score stands for. With `None`, it is the last in sorted
             order.
         handle_unknown: With `error`, a client or group that `fit` did not see is refused. With
             `average`, it gets the mean rule of the known ones, and a warning.
+        any_scale: Whether to decide scores that seem to be on another scale than the fitted ones.
         seed: With a seed that you give, the same rows get the same decisions, so give none to
             decide rows one at a time. By default, a call of under 100 rows draws anew, and a
             larger one uses the seed 0. With `None`, every call draws anew.
 
     Attributes:
         classes_: The classes, in the order of the columns of `predict_proba`.
-        rule_: The fitted rule, with `uses_group`, `random_share`, `constant`, `guarantee` (a
-            sentence, or `None`) and `notes`.
+        rule_: The fitted rule, with `uses_group`, `random_share`, `constant`, the `confidence`
+            that it reached, its `guarantee` (a sentence, or `None`) and `notes`.
 
     Example:
         One threshold would accept 40% of the women and 50% of the men. The rule evens that out.
@@ -89,11 +97,15 @@ class BudgetClassifier:
     unit: Unit = "bits"
     worst_client: bool = False
     group_blind: bool = False
-    confidence: float | None = None
-    deterministic: bool = False
+    objective: Objective = "accuracy"
+    volume: float | None = None
+    cost_ratio: float | None = None
+    confidence: Confidence = "auto"
+    deterministic: Deterministic = "auto"
     bins: int = 64
     pos_label: Any = None
     handle_unknown: Literal["error", "average"] = "error"
+    any_scale: bool = False
     seed: int | None = DEFAULT_SEED
 
     _estimator_type = "classifier"  # scikit-learn before 1.6 reads this in place of the tags
@@ -105,7 +117,7 @@ class BudgetClassifier:
     def fit(
         self,
         scores: Any,
-        y: Any,
+        y: Any = None,
         *,
         sensitive_features: Any,
         clients: Any = None,
@@ -117,12 +129,13 @@ class BudgetClassifier:
             scores: A real number for each row that rises with the chance of `pos_label`, or a
                 matrix as from `predict_proba`. With more than two classes, such a matrix or the
                 predicted classes.
-            y: Each row's true label.
+            y: Each row's true label. With a `volume`, some or all may be missing, and without any
+                the classes are 0 and 1.
             sensitive_features: Each row's group. Several columns give their intersections.
             clients: Each row's client. With `None`, all rows belong to one client.
             sample_weight: Each row's weight, in the accuracy and in the budgets. Whole weights
                 count as repeated rows, and 0 leaves a row out. With `None`, each row counts once.
-                Weights cannot be combined with `confidence`.
+                With weights, the margin is no guarantee.
 
         Example:
             >>> import fl_fair as ff
@@ -132,6 +145,7 @@ class BudgetClassifier:
             ([0, 1], 0.0)
         """
         budget = budget_of(**{field.name: getattr(self, field.name) for field in fields(Budget)})
+        goal = Goal(**{name: getattr(self, name) for name in OPTIONS})
         check_bins("bins", self.bins)
         self._check_decision_options()
         warn_of_order(
@@ -149,19 +163,16 @@ class BudgetClassifier:
             sample_weight,
             bins=self.bins,
             pos_label=self.pos_label,
+            volume=goal.volume,
         )
         notions = NOTIONS[budget.global_notion], NOTIONS[budget.local_notion]
         directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
-        if self.pos_label is None and directed:
+        if self.pos_label is None and (directed or goal.holds_volume or goal.cost_ratio):
             warn_of_guess(counts.pos_label, stacklevel=3)
         columns = arguments.column_names(sensitive_features)
-        rule = fit_rule(
-            counts,
-            budget,
-            confidence=self.confidence,
-            deterministic=self.deterministic,
-            sensitive_columns=columns,
-        )
+        # The likeliest of more than two classes is the model's own decision, and aims at accuracy.
+        goal = replace(goal, implied=goal.is_plain_accuracy)
+        rule, _ = fit_rule(counts, budget, goal, sensitive_columns=columns)
         return _adopt(self, rule)
 
     def predict_proba(
@@ -231,7 +242,7 @@ class BudgetClassifier:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Return a fitted classifier with a stored rule, and the options that it was fitted with.
 
-        `bins`, `seed` and `handle_unknown` have their defaults, so set them by `set_params`.
+        `bins`, `seed`, `any_scale` and `handle_unknown` have their defaults.
 
         Args:
             path: A file that `save` or `fl-fair fix` wrote, or a run's `rule.json`.
@@ -264,7 +275,7 @@ class BudgetClassifier:
     def set_params(self, **params: Any) -> Self:
         """Change options, and return the classifier.
 
-        `seed` and `handle_unknown` apply at once, and the others at the next `fit`.
+        `seed`, `any_scale` and `handle_unknown` apply at once, and the others at the next `fit`.
 
         Args:
             params: New values for any arguments of `BudgetClassifier`.
@@ -298,7 +309,7 @@ class BudgetClassifier:
             target_tags=utils.TargetTags(required=True),
             classifier_tags=utils.ClassifierTags(),
             input_tags=utils.InputTags(one_d_array=True),
-            non_deterministic=not self.deterministic,
+            non_deterministic=self.deterministic is not True,
         )
 
     def _fitted(self) -> Rule:
@@ -311,6 +322,7 @@ class BudgetClassifier:
 
     def _check_decision_options(self) -> None:
         check_choice("handle_unknown", self.handle_unknown, UNKNOWN_CHOICES)
+        check_flag("any_scale", self.any_scale)
         if self.seed is not None:
             check_whole("seed", self.seed, least=0)
 
@@ -326,6 +338,8 @@ class BudgetClassifier:
             groups = arguments.positions("sensitive_features", features, rule.groups, **options)
         if clients is not None or len(rule.clients) > 1:
             sites = arguments.positions("clients", clients, rule.clients, **options)
+        if not self.any_scale:
+            check_scale(rule, values, "any_scale=True")
         signals = arguments.signals_of(values, rule, rule.scale)
         return rule.chances_for(groups, sites, signals), values
 
@@ -334,8 +348,7 @@ def classifier_of(rule: Rule, kind: type[_Classifier]) -> _Classifier:
     """A fitted classifier with this rule, and the options that it was fitted with."""
     unfitted = kind(
         **vars(rule.budget),
-        confidence=rule.confidence,
-        deterministic=rule.deterministic,
+        **{name: getattr(rule.goal, name) for name in OPTIONS},
         pos_label=rule.pos_label,
     )
     return _adopt(unfitted, rule)

@@ -16,6 +16,7 @@ from fl_fair.files.spelling import is_missing, merge_key
 from fl_fair.files.table import FileTable
 from fl_fair.rules.arguments import find, signals_of
 from fl_fair.rules.rule import Rule
+from fl_fair.rules.scale import check_scale
 
 AVERAGE = "Or give --unknown average for the mean rule of the known ones."
 NAME_CLIENT = "Name one with --client or --client-column."
@@ -47,6 +48,7 @@ def file_chances(
     client: str | None,
     client_column: str | None,
     average: bool,
+    any_scale: bool,
 ) -> tuple[Floats, NDArray[Any]]:
     """Each row's chance of each decision, and what it was decided by.
 
@@ -54,8 +56,11 @@ def file_chances(
         signal: The column of scores or, for a rule without bins, of predicted classes.
         sensitive: The columns from `group_columns_for`.
         average: Whether an unknown client or group gets the mean rule of the known ones.
+        any_scale: Whether to decide scores that seem to be on another scale than the fitted ones.
     """
     values = _predictions(rule, table, signal) if rule.edges is None else _scores(table, signal)
+    if not any_scale:
+        check_scale(rule, values, "--any-scale")
     groups = clients = np.zeros(len(table), dtype=np.intp)
     if sensitive:
         known = zip(*map(_parts, rule.groups), strict=True)

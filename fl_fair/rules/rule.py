@@ -14,17 +14,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fl_fair.analysis.fitting.search import Flaw
+from fl_fair.analysis.fitting.tidying import likeliest
 from fl_fair.core.arrays import Floats
 from fl_fair.core.bins import Scale
-from fl_fair.core.budget import Budget, budget_among, check_confidence, plain_budget
+from fl_fair.core.budget import Budget, budget_among, plain_budget
 from fl_fair.core.checks import check_flag, check_format, check_number, check_whole
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.goal import OPTIONS, Goal, check_confidence
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
 from fl_fair.core.seeds import derive_seed
 
-FORMAT, FORMAT_VERSION = "fl-fair rule", 2
+FORMAT, FORMAT_VERSION = "fl-fair rule", 3
 
 # Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
 BATCH_ROWS = 100
@@ -45,31 +48,39 @@ class Rule(Axes):
     Attributes:
         chances: By `[group, client, signal, decision]`.
         rows: The rows that it was fitted on, by `[group, client]`.
+        goal: The options that it was fitted with, beside the budget.
         uses_group: False only if the rule is group-blind and the scores are known to be so too.
         random_share: The share of the fitting rows whose decision is drawn at random.
         constant: On the fitting rows, no client's decision depends on the score or the group.
         notes: Plain sentences for whoever deploys it.
         warning: The first of the notes, as far as they speak against deploying it.
+        lead: The next notes, which say whether lots remain and what holds on new people.
+        flaw: Whether it is nearly a constant or mostly a lottery.
         sensitive_columns: The columns that the groups were made of, if they had names.
         confidence: The share of samples for which its budgets hold in the population, or `None`.
         guarantee: With a `confidence`, the sentence that says what is guaranteed.
-        deterministic: Whether it was fitted to draw no lots.
+        deterministic: Whether it draws no lots, also for a client or group that it does not know.
         scale: Which way the scores run, and their range.
+        shares: The share of the fitting rows in each bin of the score.
     """
 
     chances: Floats
     rows: NDArray[np.int64]
     budget: Budget
+    goal: Goal
     uses_group: bool
     random_share: float
     constant: bool
     notes: tuple[str, ...]
     warning: str | None = None
+    lead: tuple[str, ...] = ()
+    flaw: Flaw | None = None
     sensitive_columns: tuple[Name, ...] | None = None
     confidence: float | None = None
     guarantee: str | None = None
     deterministic: bool = False
     scale: Scale = field(default_factory=Scale)
+    shares: tuple[float, ...] | None = None
 
     def chances_for(
         self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
@@ -90,8 +101,17 @@ class Rule(Axes):
         if counts.axes() != self.axes():
             raise InputError("These counts have other groups, clients, classes or bins.")
         names = {key: value for key, value in self.axes().items() if key != "edges"}
-        noise = counts.noise and counts.noise.map(lambda draws: draws @ self.chances**2)
-        return Counts(counts.array @ self.chances, **names, noise=noise)
+
+        def decided(table: ScoreCounts, labels: Floats, labelled: Counts | None = None) -> Counts:
+            noise = table.noise and table.noise.map(lambda draws: labels @ draws @ self.chances**2)
+            cells = labels @ table.array @ self.chances
+            return Counts(cells, **names, noise=noise, labelled=labelled)
+
+        known = counts.labelled
+        labelled = decided(known, np.eye(len(self.classes))) if known.rows else None
+        if labelled is not None and known.rows == counts.rows:
+            return labelled
+        return decided(counts, np.ones((1, counts.array.shape[2])), labelled)
 
     def part(self, place: int) -> "Rule":
         """The rule of the client at that place, which shows no other client's name or figures."""
@@ -101,8 +121,12 @@ class Rule(Axes):
             "any group that had no rows at its client.",
             self.guarantee,
         )
-        notes = [guarantee if guarantee and note == self.guarantee else note for note in self.notes]
-        notes = [note for note in notes if " at client " not in note]
+
+        def shared(notes: Sequence[str]) -> tuple[str, ...]:
+            notes = [guarantee if guarantee and note == self.guarantee else note for note in notes]
+            return tuple(note for note in notes if " at client " not in note)
+
+        notes = shared(self.notes)
         whole = (
             f"This is the part of the rule for client {name!r}. Its notes are of the whole rule."
         )
@@ -114,12 +138,14 @@ class Rule(Axes):
             budget=budget_among(self.budget, [name]),
             notes=(*notes, whole),
             warning=" ".join(note for note in notes if note in (self.warning or "")) or None,
+            lead=shared(self.lead),
             guarantee=guarantee,
         )
 
     def about(self) -> dict[str, Any]:
         """What the summary of a run says of its rule."""
-        optional = {key: getattr(self, key) for key in ("confidence", "guarantee", "deterministic")}
+        keys = ("confidence", "guarantee", "deterministic", "flaw")
+        optional = {key: getattr(self, key) for key in keys} | {"lead": list(self.lead)}
         return {
             "uses_group": self.uses_group,
             "random_share": self.random_share,
@@ -135,14 +161,16 @@ class Rule(Axes):
             | self._describe(self.chances[z, s])
             for (s, client), (z, group) in product(enumerate(self.clients), enumerate(self.groups))
         ]
-        optional = {"warning": self.warning, "sensitive_columns": self.sensitive_columns}
+        optional = {key: getattr(self, key) for key in ("warning", "sensitive_columns", "shares")}
         axes = self.axes()
         if self.scale.low_is_favourable:
             axes["edges"] = _turned(self.edges or ())
+            optional["shares"] = self.shares and self.shares[::-1]
         return {
             **self.about(),
             **{key: value for key, value in optional.items() if value},
             "budget": plain_budget(self.budget),
+            "goal": {key: getattr(self.goal, key) for key in OPTIONS},
             **({"low_is_favourable": True} if self.scale.low_is_favourable else {}),
             **({"score_range": self.scale.limits} if self.scale.limits else {}),
             **axes,
@@ -150,7 +178,7 @@ class Rule(Axes):
         }
 
     def _describe(self, chances: Floats) -> dict[str, Any]:
-        if self.edges is None:
+        if self.edges is None or not self.ordered:
             return {"chances": chances.tolist()}
         chance = chances[:, self.positive].tolist()
         rises = np.flatnonzero(np.diff(chance))
@@ -170,24 +198,14 @@ class Rule(Axes):
 
 def warn_of_stored(rule: Rule) -> None:
     """Repeat the warning of the fit. A file without one may still hold a mostly random rule."""
-    if message := rule.warning or lottery_note(rule.random_share, rule.budget):
+    message = rule.warning
+    if message is None and rule.random_share > 0.5:
+        message = (
+            f"This rule is a lottery, with {rule.random_share:.1%} of its decisions drawn by "
+            "chance. Fit it again before you deploy it."
+        )
+    if message:
         warnings.warn(message, FlFairWarning, stacklevel=3)
-
-
-def lottery_note(share: float, budget: Budget) -> str | None:
-    """A caution if most decisions are random."""
-    if share <= 0.5:
-        return None
-    other = ", let the rule use the group, or train with strategy=budget in its place"
-    return (
-        f"This rule is a lottery: it is mostly random, with {share:.1%} of its decisions drawn by "
-        f"chance. Before you deploy it, loosen the budget{other * budget.group_blind}."
-    )
-
-
-def likeliest(chances: Floats) -> Floats:
-    """Certainty for the likeliest decision along the last axis."""
-    return np.eye(chances.shape[-1])[chances.argmax(axis=-1)]
 
 
 def decide(chances: Floats, seed: int | None, *inputs: NDArray[Any]) -> NDArray[np.int64]:
@@ -220,9 +238,10 @@ def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
 def rule_text(rule: Rule) -> str:
     """The content of a rule file, which is JSON with a line for each client and group."""
     # A reader of format 1 knows no ratios, would draw lots for an unknown client, and takes every
-    # high score for favourable.
+    # high score for favourable. One of format 2 knows no margins between classes.
     new = rule.budget.unit == "ratio" or rule.deterministic or rule.scale.low_is_favourable
-    plain = {"format": FORMAT, "format_version": 2 if new else 1, **rule.to_dict()}
+    version = 3 if rule.edges is not None and not rule.ordered else 2 if new else 1
+    plain = {"format": FORMAT, "format_version": version, **rule.to_dict()}
     cells = plain.pop("cells")
     lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
     body = ",\n".join(f"    {_json(cell)}" for cell in cells)
@@ -301,30 +320,41 @@ def _rule(plain: dict[str, Any]) -> Rule:
         raise ValueError("sensitive_columns must be a list of names.")
     confidence, guarantee = plain.get("confidence"), plain.get("guarantee")
     check_confidence("confidence", confidence)
+    if confidence == "auto":
+        raise ValueError("its confidence must be a number.")
     check_flag("deterministic", deterministic := plain.get("deterministic", False))
     if deterministic and (chances % 1).any():
         raise ValueError("it is marked as deterministic, but has chances other than 0 and 1.")
+    # A file without a goal is from a release that only maximised accuracy.
+    aimed = {"objective": "accuracy", "confidence": confidence, "deterministic": deterministic}
+    shares = tuple(map(float, plain.get("shares", ())))[:: -1 if turned else 1]
+    if len(shares) not in (0, axes.signals):
+        raise ValueError("it needs one of its shares for each bin.")
     return Rule(
         **axes.axes(),
         chances=chances,
         rows=np.array([cell["rows"] for cell in ordered], dtype=np.int64).reshape(shape),
         budget=budget,
+        goal=Goal(**plain.get("goal", aimed)),
         uses_group=plain["uses_group"],
         random_share=plain["random_share"],
         constant=plain["constant"],
         notes=tuple(map(str, plain["notes"])),
         warning=str(warning) if warning else None,
+        lead=tuple(map(str, plain.get("lead", ()))),
+        flaw=plain.get("flaw"),
         sensitive_columns=tuple(map(as_name, columns)) if columns else None,
         confidence=confidence,
         guarantee=str(guarantee) if guarantee else None,
         deterministic=deterministic,
         scale=Scale(turned, limits),
+        shares=shares or None,
     )
 
 
 def _chances(axes: Axes, cell: dict[str, Any], turned: bool) -> Floats:
     where = f"at client {cell['client']!r} and group {cell['group']!r}"
-    if axes.edges is None:
+    if axes.edges is None or not axes.ordered:
         chances = np.array(cell["chances"], dtype=np.float64)
     else:
         chance = np.full(axes.signals, cell["chance"], dtype=np.float64)

@@ -7,16 +7,25 @@ from typing import Literal
 import numpy as np
 
 from fl_fair.analysis import information
-from fl_fair.analysis.auditing.breakdown import plain_counts
-from fl_fair.analysis.auditing.budget_checks import check_budget, limited_sides
-from fl_fair.analysis.bound import problem_of, score_problem
-from fl_fair.analysis.shrinkage import shrunk_counts
-from fl_fair.analysis.solving.problem import Problem
-from fl_fair.analysis.solving.solve import GOOD, Solution, excess_load, solve, solve_tables
-from fl_fair.core.arrays import Floats, Table, defined, ratio
+from fl_fair.analysis.auditing.budget_checks import limited_sides
+from fl_fair.analysis.bound import score_problem
+from fl_fair.analysis.fitting.changes import Changes, changes_of
+from fl_fair.analysis.fitting.margin import deal
+from fl_fair.analysis.fitting.objective import (
+    by_prediction,
+    has_labels,
+    present_rule,
+    problem_for,
+    usable_rows,
+)
+from fl_fair.analysis.fitting.search import Flaw, Found, find_rule
+from fl_fair.analysis.solving import repair
+from fl_fair.analysis.solving.solve import excess_load, solve_tables
+from fl_fair.core.arrays import Floats, defined
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
+from fl_fair.core.goal import Goal
 from fl_fair.core.progress import working
 from fl_fair.core.score_counts import ScoreCounts
 
@@ -30,11 +39,13 @@ Target = Literal["global", "local", "both"]
 
 @dataclass(frozen=True, kw_only=True)
 class Fix:
-    """The most accurate rule on the model's scores or predictions that meets the `target` budget.
+    """The rule that `fl-fair fix` would fit for the `target` budget, before it is made plain.
+
+    It has the margin for new people, and by default keeps the share of favourable decisions.
 
     Attributes:
         accuracy: Cross-fitted: each half of the rows is scored by a rule fitted on the other.
-            It is at least that of a constant, and at most `in_sample_accuracy`.
+            It is at most `in_sample_accuracy`, and `None` unless the labels speak for all rows.
         cost: How far that is below the audit's `unconstrained_accuracy`.
         in_sample_accuracy: Fitted and scored on the same rows, so small clients flatter it.
         global_disparity, local_disparity, global_gap, worst_client_gap: What is left, in sample,
@@ -43,6 +54,10 @@ class Fix:
         meets_all_budgets: Whether that is within the other budget too.
         from_scores: Whether the rule looks at scores. If it sees only the predictions, its cost
             is an upper limit, and a rule on the scores usually costs far less.
+        volume: The share of favourable decisions that it keeps, if it keeps one.
+        changes: How many people's decisions it changes, or `None` if only weights are known.
+        confidence: The confidence that its margin reaches, or `None` for under 50% or no margin.
+        flaw: Whether it is nearly a `constant` or mostly a `lottery`, and so not recommended.
         failure: Why figures are missing, if the table is too large or a solver failed.
     """
 
@@ -58,47 +73,44 @@ class Fix:
     worst_client_ratio: float | None = None
     meets_all_budgets: bool | None = None
     from_scores: bool = False
+    volume: float | None = None
+    changes: Changes | None = None
+    confidence: float | None = None
+    flaw: Flaw | None = None
     failure: str | None = None
 
 
 def find_fixes(
-    counts: Counts, budget: Budget, rng: np.random.Generator, scores: ScoreCounts | None = None
+    counts: Counts,
+    budget: Budget,
+    rng: np.random.Generator,
+    scores: ScoreCounts | None = None,
+    goal: Goal | None = None,
 ) -> tuple[float | None, tuple[Fix, ...]]:
     """The cross-fitted accuracy with no budget, and a fix for each limited side and for both.
 
     `scores` are the same rows by score bin. The fixes use them unless they are too many to solve.
+    Without labels, only scores can say whose decision should change.
     """
     sides = limited_sides(budget, counts)
-    if counts.accuracy is None or not sides:
+    if not sides or not (counts.has_labels or counts.labelled or scores):
         return None, ()
     targets: list[Target] = [*sides, "both"] if len(sides) > 1 else [*sides]
     try:
-        excess = excess_load(problem_of(counts, "derived"), budget)
-    except InputError as refusal:  # No rule can be held to the budget's notion.
+        pricing = _Pricing(counts, budget, scores, goal or Goal(), rng)
+        found: dict[Target, Fix] = {}
+        with working("pricing fixes", len(targets)) as work:
+            for target in reversed(targets):
+                found[target] = pricing.fix(target, found.get("both"))
+                work.done += 1
+    except InputError as refusal:
         return None, tuple(Fix(target=target, failure=str(refusal)) for target in targets)
-    if excess:
-        _warn("the fixes", excess)
-        return None, tuple(Fix(target=target, failure=excess) for target in targets)
-    if scores and (
-        scores.array.size > MOST_SCORE_CELLS or excess_load(score_problem(scores), budget)
-    ):
-        scores = None
-    rules = _Rules(counts, scores, rng)
-    found: dict[Target, Fix] = {}
-    with working("pricing fixes", len(targets)) as work:
-        for target in reversed(targets):
-            found[target] = _fix(target, rules, budget, found.get("both"))
-            work.done += 1
     fixes = [found[target] for target in targets]
-    if not rules.halves:
-        return None, tuple(fixes)
-    try:
-        free = rules.cross_fitted(Budget(group_blind=budget.group_blind))
-    except SolverError as error:
-        _warn("the accuracy with no budget", error)
+    if (free := pricing.free_accuracy()) is None:
         return None, tuple(fixes)
     # Leaving the model alone is a rule too, and beats one overfitted to small clients.
-    free = max(free, counts.accuracy, *(fix.accuracy or 0.0 for fix in fixes))
+    own = counts.accuracy if pricing.goal.keeps_model or pricing.goal.is_plain_accuracy else None
+    free = max(free, own or 0.0, *(fix.accuracy or 0.0 for fix in fixes))
     return free, tuple(
         fix if fix.accuracy is None else replace(fix, cost=free - fix.accuracy) for fix in fixes
     )
@@ -109,93 +121,115 @@ def constant_accuracy(counts: Counts) -> float:
     return float(np.einsum("zsyp->y", counts.array).max() / counts.array.sum())
 
 
-class _Rules:
-    """The rules that a fix chooses from, and the rows dealt into halves to judge them fairly."""
+class _Pricing:
+    """The table that the rules are fitted on, and its rows dealt into halves to judge them."""
 
     def __init__(
-        self, counts: Counts, scores: ScoreCounts | None, rng: np.random.Generator
+        self,
+        counts: Counts,
+        budget: Budget,
+        scores: ScoreCounts | None,
+        goal: Goal,
+        rng: np.random.Generator,
     ) -> None:
-        self.counts, self.scores = counts, scores
-        self.problem = score_problem(scores) if scores else problem_of(counts, "derived")
-        # Each half, as the problem that is fitted on it, with the other half to score it on.
-        self.halves: list[tuple[Problem, Floats]] = []
-        mass = scores.array if scores else counts.array
-        rows = scores.array if scores else plain_counts(counts)
-        if rows is None:
-            return
-        weights = ratio(mass, rows, undefined=0)  # Each row gets its cell's mean weight.
-        number = np.clip(_CELLS_IN_ALL // rows.size, 1, _MOST_SPLITS)
-        for first in rng.binomial(rows, 0.5, (number, *rows.shape)):
-            if first.any() and (second := rows - first).any():
-                for fitted, scored in ((first, second), (second, first)):
-                    self.halves.append((self._fitted_on(fitted, weights), scored * weights))
+        table = by_prediction(counts)
+        if excess := excess_load(score_problem(table), budget):
+            _warn("the fixes", excess)
+            raise InputError(excess)
+        small = scores is not None and scores.array.size <= MOST_SCORE_CELLS
+        if scores is not None and small and not excess_load(score_problem(scores), budget):
+            table = scores
+        self.budget, self.has_rows = budget, counts.rows is not None
+        margin = self.has_rows and goal.confidence is not None
+        self.goal = replace(goal, confidence="auto" if margin else None, deterministic=False)
+        self.table = usable_rows(table, budget, goal)
+        self.present = present_rule(self.table, counts)
+        self.volume: float | None = None
+        self.halves: list[list[ScoreCounts]] = []
+        if self.has_rows and has_labels(self.table):
+            splits = np.clip(_CELLS_IN_ALL // table.array.size, 1, _MOST_SPLITS)
+            self.halves = [pair for _ in range(splits) if (pair := deal(self.table.labelled, rng))]
 
-    def cross_fitted(self, budget: Budget) -> float:
+    def fix(self, target: Target, both: Fix | None) -> Fix:
+        budget = self.budget
+        if both is not None and len(self.table.clients) == 1 and _one_limit(budget):
+            return replace(both, target=target)
+        own = {
+            "global": replace(budget, local_budget=None),
+            "local": replace(budget, global_budget=None),
+            "both": budget,
+        }[target]
+        fix = Fix(target=target, from_scores=self.table.edges is not None)
+        try:
+            found = find_rule(self.table, own, self.goal, self.present)
+            self.volume = found.problem.volume
+            fix = self._in_sample(fix, found)
+            if not self.halves or fix.in_sample_accuracy is None:
+                return fix
+            if found.unchanged:
+                return replace(fix, accuracy=fix.in_sample_accuracy)
+            # A half that is lucky leaves the other unlucky, so few rows can put the estimate below
+            # rules that are known to meet the budget, or above the best that does.
+            plain = repair.constant_rule(found.problem)
+            accuracy = max(self._accuracy(plain), (both and both.accuracy) or 0.0)
+            if both is None or both.accuracy is None or not fix.meets_all_budgets:
+                accuracy = max(accuracy, self._cross_fitted(found.margin.budget))
+            return replace(fix, accuracy=min(accuracy, fix.in_sample_accuracy))
+        except SolverError as error:
+            _warn(f"figures of the fix {target!r}", error)
+            return replace(fix, failure=str(error))
+
+    def free_accuracy(self) -> float | None:
+        try:
+            if self.halves:
+                return self._cross_fitted(Budget(group_blind=self.budget.group_blind))
+        except SolverError as error:
+            _warn("the accuracy with no budget", error)
+        return None
+
+    def _cross_fitted(self, budget: Budget) -> float:
         """The accuracy when each half is decided by the best rule for the other."""
-        problems, scored = zip(*self.halves, strict=True)
+        fitted = [half for pair in self.halves for half in pair]
+        scored = [half for pair in self.halves for half in reversed(pair)]
+        problems = [problem_for(half, self.goal, self.volume) for half in fitted]
         right = sum(
-            np.einsum("zsyw,zswy->", half, best.rule)
+            np.einsum("zsyw,zswy->", half.array, best.rule)
             for half, best in zip(scored, solve_tables(problems, budget), strict=True)
         )
-        return float(right / (len(scored) // 2) / self.counts.array.sum())
+        return float(right / sum(half.array.sum() for half in scored))
 
-    def _fitted_on(self, rows: Table, weights: Floats) -> Problem:
-        if self.scores is None:
-            return replace(self.problem, mass=rows * weights)
-        # Shrunk as post-processing shrinks them, since that is the fix whose price is quoted.
-        half = replace(self.scores, array=rows)
-        return replace(self.problem, mass=rows, objective=shrunk_counts(half))
+    def _accuracy(self, chances: Floats) -> float:
+        cells = self.table.labelled.array
+        return float(np.einsum("zsyw,zswy->", cells, chances) / cells.sum())
 
-
-def _fix(target: Target, rules: _Rules, budget: Budget, both: Fix | None) -> Fix:
-    counts = rules.counts
-    own = {
-        "global": replace(budget, local_budget=None),
-        "local": replace(budget, global_budget=None),
-        "both": budget,
-    }[target]
-    fix = Fix(target=target, from_scores=rules.scores is not None)
-    try:
-        # Otherwise a tie could leave disparity that buys no accuracy.
-        best = solve(rules.problem, own, least_disparity=target != "both")
-        fix = _in_sample(fix, best, counts, budget)
-        if not rules.halves:
-            return fix
-        # A half that is lucky leaves the other unlucky, so few rows can put the estimate below
-        # rules that are known to meet the budget, or above the best that does.
-        known = [constant_accuracy(counts), both.accuracy if both else None]
-        known.append(counts.accuracy if _meets(counts.array, counts, own) else None)
-        accuracy = max(filter(None, known))
-        same_rule = both is not None and both.accuracy is not None and fix.meets_all_budgets
-        if best.accuracy - accuracy > GOOD and not same_rule:
-            accuracy = max(accuracy, rules.cross_fitted(own))
-        return replace(fix, accuracy=min(accuracy, best.accuracy))
-    except SolverError as error:
-        _warn(f"figures of the fix {target!r}", error)
-        return replace(fix, failure=str(error))
+    def _in_sample(self, fix: Fix, found: Found) -> Fix:
+        table, budget, problem = self.table, self.budget, found.problem
+        joint = problem.joint(found.chances)
+        pooled = (joint, budget.global_notion, table.positive)
+        local = (joint, budget.local_notion, table.positive)
+        changes = None
+        if self.has_rows and self.present is not None:
+            changes = changes_of(table, self.present, found.chances)
+        return replace(
+            fix,
+            in_sample_accuracy=self._accuracy(found.chances) if found.has_labels else None,
+            global_disparity=defined(information.global_disparity(*pooled)),
+            local_disparity=defined(information.local_disparity(*local)),
+            global_gap=defined(information.global_gap(*pooled)),
+            worst_client_gap=defined(np.fmax.reduce(information.client_gaps(*local))),
+            global_ratio=defined(information.global_ratio(*pooled)),
+            worst_client_ratio=defined(np.fmin.reduce(information.client_ratios(*local))),
+            meets_all_budgets=repair.share_within_limits(problem, budget, joint) > 1 - 1e-5,
+            volume=problem.volume,
+            changes=changes,
+            confidence=found.margin.confidence,
+            flaw=found.flaw,
+        )
 
 
-def _in_sample(fix: Fix, best: Solution, counts: Counts, budget: Budget) -> Fix:
-    pooled = (best.joint, budget.global_notion, counts.positive)
-    local = (best.joint, budget.local_notion, counts.positive)
-    return replace(
-        fix,
-        in_sample_accuracy=best.accuracy,
-        global_disparity=defined(information.global_disparity(*pooled)),
-        local_disparity=defined(information.local_disparity(*local)),
-        global_gap=defined(information.global_gap(*pooled)),
-        worst_client_gap=defined(np.fmax.reduce(information.client_gaps(*local))),
-        global_ratio=defined(information.global_ratio(*pooled)),
-        worst_client_ratio=defined(np.fmin.reduce(information.client_ratios(*local))),
-        meets_all_budgets=_meets(best.joint, counts, budget),
-    )
-
-
-def _meets(table: Table, counts: Counts, budget: Budget) -> bool:
-    return all(
-        check_budget(table, counts, budget, side, None).status != "exceeded"
-        for side in limited_sides(budget, counts)
-    )
+def _one_limit(budget: Budget) -> bool:
+    overall = budget.global_notion, budget.global_budget
+    return overall == (budget.local_notion, budget.local_budget)
 
 
 def _warn(what: str, cause: SolverError | str) -> None:

@@ -27,7 +27,7 @@ def upper_bound(program: Program, index: int, candidate: Candidate) -> float:
     if program.hull is not None and candidate.hull_prices is not None:
         prices = candidate.hull_prices[None]
         profit -= _charges(program.hull.features, prices)
-        spent += _charges(program.hull.garbling_features, prices).max(axis=-1).sum()
+        spent += _charges(program.hull.points, prices).max(axis=-1).sum()
     result = float(profit.max(axis=-1).sum() + spent)
     return result if np.isfinite(result) else np.inf
 

@@ -37,11 +37,9 @@ def solve(program: Program, index: int, solver: str) -> Candidate | None:
         limits.append(limit)
         constraints += [links[-1][1], *others]
     if program.hull is not None:
-        garbling = cp.Variable(program.hull.garbling_features.shape[1:3], nonneg=True)
+        garbling = cp.Variable(program.hull.points.shape[1:3], nonneg=True)
         supply = rate_matrix(program.hull.features, pooled=True) @ cp.vec(x, order="C")
-        demand = rate_matrix(program.hull.garbling_features, pooled=True) @ cp.vec(
-            garbling, order="C"
-        )
+        demand = rate_matrix(program.hull.points, pooled=True) @ cp.vec(garbling, order="C")
         constraints += [cp.sum(garbling, axis=1) == 1, supply == demand]
     problem = cp.Problem(cp.Maximize(scale * gain.ravel() @ cp.vec(x, order="C")), constraints)
     with warnings.catch_warnings():

@@ -11,17 +11,27 @@ from fl_fair.core.arrays import Floats
 _NODES = 50
 
 
-def solve(program: Program, allowed: NDArray[np.bool_]) -> Floats | None:
-    """A good `x` of zeros and ones, among the `allowed` options. It is not trusted."""
+def solve(
+    program: Program, gain: Floats, allowed: NDArray[np.bool_], leeway: float
+) -> Floats | None:
+    """An `x` of zeros and ones with a good `gain`, among the `allowed` options. It is not trusted.
+
+    It may miss the program's volume by `leeway`.
+    """
     from scipy import sparse
     from scipy.optimize import Bounds, LinearConstraint, milp
 
-    gain, columns = program.choices.gain, np.flatnonzero(allowed)
+    columns = np.flatnonzero(allowed)
     # The unknowns are the allowed options, and then each side's levels.
     choice = columns // gain.shape[-1]
     rates = [sparse.csr_array((np.ones(len(columns)), (choice, np.arange(len(columns)))))]
     levels = [sparse.csr_array((rates[0].shape[0], 0))]
     least, most = [np.ones(rates[0].shape[0])], [np.ones(rates[0].shape[0])]
+    if (volume := program.choices.problem.volume) is not None:
+        rates.append(sparse.csr_array(program.choices.volumes().flat[columns][None]))
+        levels.append(sparse.csr_array((1, 0)))
+        least.append(np.array([volume - leeway]))
+        most.append(np.array([volume + leeway]))
     for side in program.sides:
         live = np.flatnonzero(np.broadcast_to(side.weights, side.shape))
         block = np.unravel_index(live, side.shape)[0]

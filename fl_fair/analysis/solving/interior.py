@@ -84,7 +84,7 @@ class _Method:
                 self.own = width + (part.width if side.scope == "each" else part.rates)
             width += part.width
         if program.hull is not None:
-            garblings = -program.hull.garbling_features
+            garblings = -program.hull.points
             even = np.full(garblings.shape[:2], 1 / garblings.shape[1])
             self._add(Mixtures(size, np.zeros(garblings.shape[:3]), garblings, even), width)
             features.append(program.hull.features)

@@ -6,13 +6,37 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.arrays import Floats
+from fl_fair.analysis import information
+from fl_fair.core.arrays import Floats, total
 from fl_fair.core.budget import Budget, client_limits
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 
 Scope = Literal["global", "mean", "each"]
+
+
+def blocks(table: Floats, scope: Scope, notion: NotionName, positive: int) -> Floats:
+    """A table as `[block, slice, group, decision]`, with one block, or one for each client."""
+    table = total(table, 1)[:, None] if scope == "global" else table
+    return information.by_client(table, notion, positive)
+
+
+@dataclass(frozen=True, eq=False)
+class GapLimit:
+    """A limit on the gap between some groups, which holds beside the budget.
+
+    `groups` marks them by `[block, slice, group]`, and `gaps` has the limit of each block.
+    """
+
+    scope: Scope
+    notion: NotionName
+    groups: NDArray[np.bool_]
+    gaps: Floats
+
+    def measure(self, tables: Floats, block: int | slice = slice(None)) -> Floats:
+        """The gap of each of the `blocks`, or of several tables of one `block`."""
+        return np.fmax(information.gaps(tables * self.groups[block, :, :, None]), 0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,7 +52,10 @@ class Problem:
         model: If given, a `[group, label, prediction]` table with the labels of `mass`. Each
             group's pooled confusion matrix must be a garbling of this one.
         objective: The table on which accuracy is counted, if not `mass`. It has the same rows with
-            other labels, and the limits still hold on `mass`.
+            other labels, and the limits still hold on `mass`. Its labels may be weighted by what
+            a right decision is worth.
+        volume: If given, the share of all rows that must get the favourable class.
+        gap_limits: Further limits, whatever the budget.
     """
 
     mass: NDArray[Any]
@@ -37,6 +64,8 @@ class Problem:
     ordered: bool = False
     model: NDArray[Any] | None = None
     objective: NDArray[Any] | None = None
+    volume: float | None = None
+    gap_limits: tuple[GapLimit, ...] = ()
 
     def __post_init__(self) -> None:
         mass = np.asarray(self.mass, dtype=np.float64)
@@ -66,6 +95,9 @@ class Problem:
     def joint(self, rule: Floats) -> Floats:
         """The distribution `[group, client, label, prediction]` that a rule gives."""
         return self.mass @ rule
+
+    def volume_of(self, rule: Floats) -> float:
+        return float(np.einsum("zsyw,zsw->", self.mass, rule[..., self.positive]))
 
     def local_limits(self, budget: Budget) -> Floats | None:
         return client_limits(budget, self.clients)

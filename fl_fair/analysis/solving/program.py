@@ -67,10 +67,14 @@ class Side:
 
 @dataclass(frozen=True, eq=False)
 class Hull:
-    """The rule's pooled confusion matrices must equal those of a garbling of the model."""
+    """Some pooled rates of the rule must equal a mixture of given `points`.
+
+    They are its confusion matrices, with the garblings of the model as points, or its volume,
+    with a single point.
+    """
 
     features: Floats
-    garbling_features: Floats
+    points: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +118,10 @@ class Choices:
         own = x.reshape(-1, choices * options) @ self.decisions.reshape(choices * options, -1)
         own = np.moveaxis(own.reshape(len(x), -1, signals, classes), 1, 0)
         return np.broadcast_to(own, (len(self.follows), *own.shape[1:])).copy()
+
+    def volumes(self) -> Floats:
+        """The share of all rows to which each option gives the favourable class."""
+        return self._by_client(total(self.confusion[..., self.problem.positive], 2))
 
     def sizes(self, notion: NotionName, *, pooled: bool) -> Floats:
         """The mass of each `[block, slice, group]`."""
@@ -167,6 +175,7 @@ def footprint(problem: Problem, budget: Budget) -> int:
     groups, clients, classes, signals = problem.mass.shape
     options = signals + 1 if problem.ordered else signals * classes
     notions = [notion for _, notion, limits in problem.limits(budget) if np.isfinite(limits).any()]
+    notions += [limit.notion for limit in problem.gap_limits]
     notions += [_BY_LABEL] * (problem.model is not None)
     parts = sum(len(NOTIONS[name].slice_labels(classes, problem.positive)) for name in notions)
     rates = groups * classes * parts
@@ -206,15 +215,25 @@ def build(problem: Problem, budgets: Sequence[Budget], *, penalty: float = 0) ->
             nats = np.where(in_bits, np.minimum(limits, classes), 1) * np.log(2)
             compared = _compared(choices, scope, notion, in_bits)
             sides.append(Side(scope, *compared, nats, "information"))
-    hull = None if problem.model is None else _hull(choices)
-    return Program(choices, [side for side in sides if side.weights.any()], hull, len(budgets))
+    for limit in problem.gap_limits:
+        compared = _compared(choices, limit.scope, limit.notion, limit.gaps > 0, limit.groups)
+        side = Side(limit.scope, *compared, np.tile(limit.gaps, (len(budgets), 1)), "gap")
+        if classes == 2:
+            side = _of_classes(side, [1])
+        sides.insert(len(sides) if limit.scope == "global" else 0, side)
+    sides = [side for side in sides if side.weights.any()]
+    return Program(choices, sides, _hull(choices), len(budgets))
 
 
 def _compared(
-    choices: Choices, scope: Scope, notion: NotionName, limited: np.ndarray
+    choices: Choices,
+    scope: Scope,
+    notion: NotionName,
+    limited: np.ndarray,
+    groups: np.ndarray | bool = True,
 ) -> tuple[Floats, Floats]:
     """The features and weights of the cells that have another group to be compared with."""
-    sizes = choices.sizes(notion, pooled=scope == "global")
+    sizes = choices.sizes(notion, pooled=scope == "global") * groups
     whole = sizes.sum(axis=(1, 2), keepdims=True) if scope == "each" else sizes.sum()
     several = np.count_nonzero(sizes, axis=-1, keepdims=True) > 1
     sizes = sizes * (several & limited[:, None, None])
@@ -227,7 +246,11 @@ def _of_classes(side: Side, classes: list[int]) -> Side:
     return replace(side, features=kept.reshape(*lead, -1))
 
 
-def _hull(choices: Choices) -> Hull:
+def _hull(choices: Choices) -> Hull | None:
+    if (volume := choices.problem.volume) is not None:
+        return Hull(choices.volumes()[..., None], np.full((1, 1, 1, 1), volume))
+    if choices.problem.model is None:
+        return None
     sizes = choices.sizes(_BY_LABEL, pooled=True)
     garblings = Choices(choices.problem.pooled(), group_blind=False)
     return Hull(choices.features(_BY_LABEL, sizes), garblings.features(_BY_LABEL, sizes))

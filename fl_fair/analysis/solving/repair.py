@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fl_fair.analysis import information
-from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.problem import Problem, blocks
 from fl_fair.analysis.solving.program import Candidate, Program
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.budget import Budget, Unit
@@ -17,9 +17,17 @@ _ROUNDING = {"bits": 1e-14, "gap": 5e-10, "ratio": 5e-10}
 
 
 def constant_rule(problem: Problem) -> Floats:
-    """Predict the commonest label for everybody. That is within every budget and family."""
+    """Predict the commonest label for everybody, or draw the same lots for all to keep a volume.
+
+    That is within every budget and family.
+    """
     groups, clients, classes, signals = problem.mass.shape
-    choice = best_options(problem.scored.sum(axis=(0, 1, 3)))
+    labels = problem.scored.sum(axis=(0, 1, 3))
+    choice = best_options(labels)
+    if problem.volume is not None:
+        favourable = np.arange(classes) == problem.positive
+        others = best_options(np.where(favourable, -1, labels))
+        choice = problem.volume * favourable + (1 - problem.volume) * others
     return np.broadcast_to(choice, (groups, clients, signals, classes)).copy()
 
 
@@ -59,20 +67,41 @@ def allowed_share(problem: Problem, budget: Budget, used: tuple[float, Floats]) 
     return float((limits[over] / measured[over]).min(initial=1.0))
 
 
+def share_within_limits(problem: Problem, budget: Budget, joint: Floats) -> float:
+    """`allowed_share`, for the budget and the problem's own limits on gaps together."""
+    share = allowed_share(problem, budget, usage(problem, budget, joint))
+    for limit in problem.gap_limits:
+        gaps = limit.measure(blocks(joint, limit.scope, limit.notion, problem.positive))
+        over = gaps > limit.gaps + _ROUNDING["gap"]
+        share = min(share, (limit.gaps[over] / gaps[over]).min(initial=1.0))
+    return share
+
+
 def within_budget(problem: Problem, budget: Budget, rule: Floats) -> Floats | None:
     """The rule, mixed with as little of a constant as it takes; `None` if that fails."""
+    rule = _at_volume(problem, rule)
     for _ in range(2):
         joint = problem.joint(rule)
-        share = allowed_share(problem, budget, usage(problem, budget, joint))
+        share = share_within_limits(problem, budget, joint)
         if share == 1:
             return rule
+        constant = constant_rule(problem)
         if budget.unit == "ratio":
+            if problem.volume is None:
+                constant = np.eye(rule.shape[-1])[problem.positive]
             share = _share_for_ratios(problem, budget, joint)
-            constant = np.eye(rule.shape[-1])[problem.positive]
-        else:
-            constant = constant_rule(problem)
         rule = share * rule + (1 - share) * constant
     return None
+
+
+def _at_volume(problem: Problem, rule: Floats) -> Floats:
+    """The rule, mixed with as much of accepting everybody or nobody as its volume needs."""
+    wanted, found = problem.volume, problem.volume_of(rule)
+    if wanted is None or abs(found - wanted) < 1e-12:
+        return rule
+    extreme = 1.0 if found < wanted else 0.0
+    share = (extreme - wanted) / (extreme - found)
+    return share * rule + (1 - share) * constant_rule(replace(problem, volume=extreme))
 
 
 def _share_for_ratios(problem: Problem, budget: Budget, joint: Floats) -> float:
@@ -82,11 +111,12 @@ def _share_for_ratios(problem: Problem, budget: Budget, joint: Floats) -> float:
     """
     share = 1.0
     for scope, notion, limits in problem.limits(budget):
-        table = total(joint, 1)[:, None] if scope == "global" else joint
-        tables = information.by_client(table, notion, problem.positive)
+        tables = blocks(joint, scope, notion, problem.positive)
         rates = ratio(tables[..., problem.positive], total(tables, -1))
         room = np.minimum(limits, 1)[:, None]
         short = (1 - room) * np.fmax.reduce(rates, axis=-1) - np.fmin.reduce(rates, axis=-1)
+        if problem.volume is not None:  # The constant accepts only that share of the rows.
+            room = room * problem.volume
         # No mixture mends a ratio of 1, so that is left to the check.
         share = min(share, ratio(room, room + short)[(short > 0) & (room > 0)].min(initial=1.0))
     return share

@@ -39,12 +39,16 @@ _QUICK, _MOST_PER_CELL = 3_000_000, 500
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A rule `[group, client, signal, prediction]` within the budget, and its joint."""
+    """A rule `[group, client, signal, prediction]` within the budget, and its joint.
+
+    `volume_price` is the accuracy that a little more volume would add, for each share of the rows.
+    """
 
     accuracy: float
     upper_bound: float
     joint: Floats
     rule: Floats
+    volume_price: float = 0.0
 
 
 def solve(problem: Problem, budget: Budget, *, least_disparity: bool = False) -> Solution:
@@ -125,6 +129,7 @@ class Search:
         self.accuracy = self.problem.accuracy(self.rule)
         self.unknowns = choices.gain.size
         self.tried: list[str] = []
+        self.volume_price = 0.0
 
     @property
     def gap(self) -> float:
@@ -166,9 +171,8 @@ class Search:
         rule = repair.fill_empty_cells(problem, self.rule, group_blind=self.budget.group_blind)
         rule = repair.without_rounding(problem, rule)
         accuracy = min(self.accuracy, 1.0)
-        return Solution(
-            accuracy, min(max(self.upper_bound, accuracy), 1.0), problem.joint(rule), rule
-        )
+        proven = min(max(self.upper_bound, accuracy), 1.0)
+        return Solution(accuracy, proven, problem.joint(rule), rule, self.volume_price)
 
 
 def _first_attempt(batch: list[tuple[Program, Search]]) -> None:
@@ -223,7 +227,10 @@ def _close_gaps(problem: Problem, searches: list[Search]) -> None:
 
 def _judge(program: Program, searches: list[Search], index: int, candidate: Candidate) -> bool:
     search = searches[index]
-    search.upper_bound = min(search.upper_bound, upper_bound(program, index, candidate))
+    if (proven := upper_bound(program, index, candidate)) < search.upper_bound:
+        search.upper_bound = proven
+        if search.problem.volume is not None and candidate.hull_prices is not None:
+            search.volume_price = candidate.hull_prices.item()
     search.consider(repair.rule_in_family(program, candidate))
     if search.gap > AIM:
         search.consider(repair.rule_in_family(program, repair.without_traces(candidate)))

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from fl_fair.analysis import information
 from fl_fair.analysis.solving import integer, repair
-from fl_fair.analysis.solving.problem import Problem
+from fl_fair.analysis.solving.problem import Problem, Scope, blocks
 from fl_fair.analysis.solving.program import Choices, build
+from fl_fair.analysis.solving.solve import Solution
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.notions import NotionName
@@ -36,31 +37,58 @@ _MOST_PASSES = 8
 # How many options of each choice are tried alone, on top of a client's best rule.
 _NEIGHBOURS = 5
 _ROUNDING = 1e-12
+# By what share of the rarer decision a volume is missed: at most this if the scores are fine
+# enough, and at most that if they are coarse.
+_CLOSE, _FARTHEST = 0.01, 0.05
+# What it costs in accuracy to miss the volume by a row, and to miss it by more than is close.
+_NEAR_MISS, _FAR_MISS = 0.1, 3.0
 
 
-def without_lots(problem: Problem, budget: Budget, rule: Floats) -> Floats:
-    """A rule of zeros and ones within the budget, near `rule`. At worst it is a constant."""
-    search = _Search(problem, budget)
+def without_lots(problem: Problem, budget: Budget, best: Solution) -> Floats:
+    """A rule of zeros and ones within the budget, near the `best`. At worst it is a constant."""
+    search = _Search(problem, budget, best)
     with working("finding thresholds", len(problem.clients)) as work:
         lists = []
         for client in range(len(problem.clients)):
-            lists.append(search.candidates(client, rule[:, client]))
+            lists.append(search.candidates(client, best.rule[:, client]))
             work.done += 1
         picks = search.combine(lists)
     options = np.array([own.options[pick] for own, pick in zip(lists, picks, strict=True)])
     choices = search.choices
     plain = choices.rule(np.eye(choices.gain.shape[-1])[options])
-    lost = problem.accuracy(rule) - problem.accuracy(plain)
-    if budget.unit == "bits" or lost < _SMALL_LOSS or search.distinct.sum() > _MOST_OPTIONS:
+
+    def merit(rule: Floats) -> float:
+        return -loss(problem, best, rule) - float(search.off_volume(problem.volume_of(rule)))
+
+    small = -merit(plain) < _SMALL_LOSS
+    if budget.unit == "bits" or small or search.distinct.sum() > _MOST_OPTIONS:
         return plain
     # A small group may allow only rates that the others must all move to. A beam can miss that.
-    if (x := integer.solve(build(problem, [budget]), search.distinct)) is None:
-        return plain
-    other = choices.rule(x)
-    used = repair.usage(problem, budget, problem.joint(other))
-    if repair.allowed_share(problem, budget, used) < 1:
-        return plain
-    return max(plain, other, key=problem.accuracy)
+    program = build(problem, [budget])
+    for leeway in dict.fromkeys((search.leeway, volume_leeway(problem, best))):
+        if (x := integer.solve(program, search.gain, search.distinct, leeway)) is not None:
+            other = choices.rule(x)
+            if repair.share_within_limits(problem, budget, problem.joint(other)) == 1:
+                return max(plain, other, key=merit)
+    return plain
+
+
+def loss(problem: Problem, best: Solution, rule: Floats) -> float:
+    """How much less accurate than the `best` a rule is, net of any difference in their volumes."""
+    more = problem.volume_of(rule) - problem.volume_of(best.rule)
+    return best.accuracy - problem.accuracy(rule) + best.volume_price * more
+
+
+def volume_leeway(problem: Problem, best: Solution) -> float:
+    """By what share of the rows plain thresholds may miss the volume.
+
+    It is 1% of the rarer decision, or more where the `best` rule has to split a large bin.
+    """
+    if problem.volume is None:
+        return np.inf
+    rarer = min(problem.volume, 1 - problem.volume)
+    split = problem.mass.sum(axis=2)[best.rule.max(axis=-1) < 0.999]
+    return float(np.clip(split.max(initial=0), _CLOSE * rarer, _FARTHEST * rarer))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +106,13 @@ class _Candidates:
 
 
 class _Search:
-    def __init__(self, problem: Problem, budget: Budget) -> None:
+    def __init__(self, problem: Problem, budget: Budget, best: Solution) -> None:
         self.problem, self.budget = problem, budget
         self.choices = Choices(problem, group_blind=budget.group_blind)
+        # At its price, volume is worth nothing, so no rule gains by missing it.
+        self.gain = self.choices.gain - best.volume_price * self.choices.volumes()
+        volume = problem.volume
+        self.leeway = np.inf if volume is None else _CLOSE * min(volume, 1 - volume)
         groups, clients, self.classes, _ = problem.mass.shape
         self.shape = (groups, self.classes, self.classes)
         (scope, _, local), (_, _, overall) = problem.limits(budget)
@@ -96,9 +128,16 @@ class _Search:
         self.distinct = by_group.reshape(self.choices.gain.shape) > 0
         self.work = _WORK / (clients * np.prod(self.shape))
 
+    def off_volume(self, volumes: Floats | float) -> Floats:
+        """What it costs to have these volumes."""
+        if self.problem.volume is None:
+            return np.zeros_like(volumes)
+        miss = np.abs(volumes - self.problem.volume)
+        return _NEAR_MISS * miss + _FAR_MISS * np.maximum(miss - self.leeway, 0)
+
     def candidates(self, client: int, rule: Floats) -> _Candidates:
         """The client's plain rules that keep its own limit, and differ least from `rule`."""
-        gain = self.choices.gain[client]
+        gain = self.gain[client]
         tables, distances, steps = self._steps(client, rule)
         worth = gain - distances
         distinct = self.distinct[client]
@@ -106,9 +145,10 @@ class _Search:
         values = np.concatenate([worth[..., None], steps], axis=-1)
 
         def excess(states: Floats) -> Floats:
+            over = self._own_excess(client, states[:, 1:])
             if np.isfinite(self.mean):
-                return self._part(states[:, 1:]) / (2 * np.sqrt(self.mean))
-            return (self._own(client, states[:, 1:]) - self.own[client] - _ROUNDING).clip(0)
+                return self._part(states[:, 1:]) / (2 * np.sqrt(self.mean)) + _PRICES[0] * over
+            return over
 
         width = max(int(self.work / distinct.sum()), _NARROWEST)
         prices = _PRICES if np.isfinite(self.mean) else _PRICES[:1]
@@ -118,7 +158,7 @@ class _Search:
         for turn in (order, order[::-1])[: 1 + (np.prod(distinct.sum(axis=1) * 1.0) > width)]:
             choices = np.arange(len(gain)).reshape(len(order), -1)[turn].ravel()
             moves = [values[choice, options[choice]] for choice in choices]
-            picks = _beam(np.zeros(values.shape[-1]), moves, excess, prices, width)
+            picks = _beam(np.zeros(values.shape[-1]), moves, _first, excess, prices, width)
             chosen = [
                 options[choice][column] for choice, column in zip(choices, picks.T, strict=True)
             ]
@@ -133,7 +173,7 @@ class _Search:
         every = np.arange(len(gain))
         joints = tables[every, rules].sum(axis=1)
         sums = np.column_stack([gain[every, rules].sum(axis=1), self._part(joints), joints])
-        kept = self._own(client, joints) <= self.own[client] + _ROUNDING
+        kept = self._own_excess(client, joints) == 0
         return _Candidates(rules[kept], sums[kept], worth[every, rules[kept]].sum(axis=1))
 
     def combine(self, lists: Sequence[_Candidates]) -> Picks:
@@ -144,14 +184,19 @@ class _Search:
             # Accuracy goes with the root of bits as it does with a gap.
             power = 0.5 if self.budget.unit == "bits" else 1
             pairs = (used, self.overall), (states[:, 1].clip(0), self.mean)
-            return np.add(*((x**power - (most + _ROUNDING) ** power).clip(0) for x, most in pairs))
+            over = np.add(*((x**power - (most + _ROUNDING) ** power).clip(0) for x, most in pairs))
+            return over + self._gap_excess("global", 0, states[:, 2:])
+
+        def worth(states: Floats) -> Floats:
+            decisions = states[:, 2:].reshape(len(states), -1, self.classes)
+            return states[:, 0] - self.off_volume(decisions[..., self.problem.positive].sum(axis=1))
 
         def state_of(picks: Picks) -> Floats:
             return np.sum([own.sums[at] for own, at in zip(lists, picks, strict=True)], axis=0)
 
         def merit(picks: Picks) -> float:
-            state = state_of(picks)
-            return float(state[0] - _PRICES[0] * excess(state[None])[0])
+            states = state_of(picks)[None]
+            return float((worth(states) - _PRICES[0] * excess(states))[0])
 
         sizes = np.array([len(own.sums) for own in lists])
         width = max(int(self.work / sizes.mean()), _NARROWEST)
@@ -161,7 +206,8 @@ class _Search:
         def improved(picks: Picks) -> Picks:
             for _ in range(_MOST_PASSES):
                 moves = [lists[at].sums - lists[at].sums[picks[at]] for at in order]
-                best = _beam(state_of(picks), moves, excess, _PRICES, width)[0][np.argsort(order)]
+                ways = _beam(state_of(picks), moves, worth, excess, _PRICES, width)
+                best = ways[0][np.argsort(order)]
                 if merit(best) <= merit(picks) + 1e-6:
                     return max(picks, best, key=merit)
                 picks = best
@@ -217,6 +263,19 @@ class _Search:
             return np.zeros(len(joints))
         return ratio(self._bits(joints), self.weights.sum(), undefined=0.0)
 
+    def _own_excess(self, client: int, joints: Floats) -> Floats:
+        over = (self._own(client, joints) - self.own[client] - _ROUNDING).clip(0)
+        return over + self._gap_excess("each", client, joints)
+
+    def _gap_excess(self, scope: Scope, block: int, joints: Floats) -> Floats:
+        """How far these tables of one block are beyond the problem's own limits on gaps."""
+        over = np.zeros(len(joints))
+        for limit in self.problem.gap_limits:
+            if limit.scope == scope and limit.gaps[block]:
+                tables = blocks(self._tables(joints), "each", limit.notion, self.problem.positive)
+                over += (limit.measure(tables, block) - limit.gaps[block] - _ROUNDING).clip(0)
+        return over
+
     def _own(self, client: int, joints: Floats) -> Floats:
         """What the client's own limit is compared with. Groups that join later only add to it."""
         if not np.isfinite(self.own[client]):
@@ -231,22 +290,27 @@ class _Search:
         return information.information_mass(tables).sum(axis=1)
 
 
+def _first(states: Floats) -> Floats:
+    return states[:, 0]
+
+
 def _beam(
     start: Floats,
     moves: Sequence[Floats],
+    worth: Callable[[Floats], Floats],
     excess: Callable[[Floats], Floats],
     prices: Floats,
     width: int,
 ) -> Picks:
     """The best ways to add one row of each of `moves` to `start`, as `[way, move]`.
 
-    A state's first number is its worth. After each move, the best `width` states go on: in turn the
-    best at each of the `prices` of excess. The first way is the best at the first price.
+    After each move, the best `width` states go on: in turn those of most `worth` at each of the
+    `prices` of excess. The first way is the best at the first price.
     """
     states, trail = start[None], []
     for rows in moves:
         states = (states[:, None] + rows).reshape(-1, len(start))
-        losses = prices[:, None] * excess(states) - states[:, 0]
+        losses = prices[:, None] * excess(states) - worth(states)
         best = np.arange(len(states))[None]
         if len(states) > width:
             best = np.argpartition(losses, width - 1, axis=1)[:, :width]

@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv, chdtri, chndtrinc, xlogy
 
-from fl_fair.analysis import information
 from fl_fair.analysis.bound import score_problem
-from fl_fair.analysis.solving.problem import Scope
+from fl_fair.analysis.solving.problem import Scope, blocks
 from fl_fair.analysis.solving.repair import usage
 from fl_fair.core.arrays import Floats, ratio, total
 from fl_fair.core.budget import Budget, Unit, slack
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import brief, named
+from fl_fair.core.goal import DEFAULT_CONFIDENCE
+from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.score_counts import ScoreCounts
 
@@ -35,91 +35,147 @@ _SPARE = (0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9)
 _LEEWAY = 0.15
 # It asks for so many times the rows where the fit flatters itself by an amount not yet known.
 _LABEL_LEEWAY = 2.5
+# The confidences that a rule may be said to have reached, if the rows cannot carry the default.
+_CONFIDENCES = (DEFAULT_CONFIDENCE, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5)
+# The share of a limit, as a gap, that is then left to the rule. More margin would add little
+# confidence, and cost plain thresholds. Where no confidence is in reach, it would only fit noise.
+_LEFT, _LEFT_WITHOUT_CONFIDENCE = 0.2, 0.5
 
 
-def check_rows(counts: ScoreCounts, budget: Budget) -> None:
-    """Refuse counts that can carry no guarantee, however many rows they hold."""
-    if counts.weighted:
-        raise InputError(
-            "A guarantee needs to know how many people were drawn, and weights hide that. Leave "
-            "out the weights or the confidence. If a weight counts people, repeat their rows."
-        )
-    if counts.noise is not None:
-        raise InputError(
-            "These counts hold privacy noise, so a guarantee is withheld. Leave out the "
-            "confidence, and fit to a tighter budget than you must meet."
-        )
-    if not any(np.isfinite(limits).any() for *_, limits in score_problem(counts).limits(budget)):
-        raise InputError("A confidence needs a budget to guarantee, and no limit is set.")
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """A rule's `chances`, and the tighter `budget` that it was fitted to.
+
+    `confidence` is the share of samples in which such a rule keeps the budgets in the population,
+    or `None` if not even half can be shown. `shortfall` says why it is less than was aimed at.
+    """
+
+    chances: Floats
+    budget: Budget
+    confidence: float | None
+    shortfall: tuple[str, ...] = ()
 
 
-def statement(counts: ScoreCounts, confidence: float) -> str:
-    """What is guaranteed, and for whom it is not."""
-    rows = counts.array.sum(axis=(2, 3))
-    heard = rows.sum(axis=0) > 0
-    absent = [name for name, known in zip(counts.clients, heard, strict=True) if not known]
-    left_out = [named("client", absent)] if absent else []
-    if len(empty := np.argwhere((rows == 0) & heard)):
-        group, client = empty[0]
-        pair = f"group {brief(counts.groups[group])} at client {brief(counts.clients[client])}"
-        left_out.append(pair if len(empty) == 1 else f"{len(empty):,} pairs such as {pair}")
-    return (
-        f"With {100 * confidence:.10g}% confidence, the rule keeps its budgets in the population "
-        f"that its {counts.rows:,} fitting rows were drawn from."
-    ) + f" This leaves out {', and '.join(left_out)}, which had no such rows." * bool(left_out)
+def keeps_margin(counts: ScoreCounts, budget: Budget, confidence: float, chances: Floats) -> bool:
+    """Whether a rule that was not fitted on these rows keeps the budget with this confidence."""
+    joint = counts.mass @ chances
+    sides = _sides(counts, budget, confidence)
+    return all(map(_Side.keeps, sides, [joint] * 2, _usage(counts, budget, joint)))
 
 
 def fit_with_margin(
     counts: ScoreCounts, budget: Budget, confidence: float, fit: Fit, start: Floats
-) -> Floats:
+) -> Margin:
     """The best rule that keeps the budget in the population, for `confidence` of all samples.
 
-    `start` is the best rule without a margin, from whose rates the first margins are taken.
+    `start` is the best rule without a margin, from whose rates the first margins are taken. If the
+    rows cannot carry the confidence, an `InputError` says what would.
     """
-    _, _, local = score_problem(counts).limits(budget)[0]
-    if NOTIONS[budget.global_notion].needs_labels and np.isinf(local).all():
-        # Thresholds of their own let small clients fit the luck of their labels. One rule for all
-        # is a second try, which uses the half of the risk that no local budget needs.
+    local, overall = _sides(counts, budget, confidence)
+    several = len(counts.clients) > 1
+    if budget.group_blind and several:
+        # With thresholds of its own, each client would even out the groups by the luck of its
+        # sample, and no estimate of that luck has proved safe.
+        return _tightened(counts, budget, confidence, _for_all_clients(fit), start)
+    if several and overall.fits_luck and not local.is_limited:
+        # One rule for all clients fits less luck. This second try uses the half of the risk that
+        # no local budget needs.
         with suppress(InputError):
-            return _tightened(counts, budget, confidence, fit, counts.array @ start)
+            return _tightened(counts, budget, confidence, fit, start)
+        fit = _for_all_clients(fit)
+    return _tightened(counts, budget, confidence, fit, start)
+
+
+def fit_with_most_margin(counts: ScoreCounts, budget: Budget, fit: Fit, start: Floats) -> Margin:
+    """`fit_with_margin` for rows that cannot carry the default confidence."""
+    found = _tightened(counts, budget, DEFAULT_CONFIDENCE, fit, start, strict=False)
+    if budget.group_blind and len(counts.clients) > 1:
+        cause = (
+            "A group-blind rule with thresholds for each client fits the luck of its sample, so no "
+            "confidence can be given for it. On new people it may well be over its budgets."
+        )
+        return replace(found, confidence=None, shortfall=(cause,))
+    return found
+
+
+def _for_all_clients(fit: Fit) -> Fit:
+    """A fit of one rule for all clients. It aims at their pooled rows, under the tightest limit."""
+
+    def shared(counts: ScoreCounts, budget: Budget) -> Floats:
+        least = min(limits.min() for *_, limits in score_problem(counts).limits(budget))
+        limit = float(slack(least, budget.unit)) if np.isfinite(least) else None
         pooled = replace(counts, array=counts.array.sum(axis=1, keepdims=True), clients=(0,))
-        joint = (counts.array @ start).sum(axis=1, keepdims=True)
-        shared = _tightened(pooled, replace(budget, local_budget=None), confidence, fit, joint)
-        return shared.repeat(len(counts.clients), axis=1)
-    return _tightened(counts, budget, confidence, fit, counts.array @ start)
+        chances = fit(pooled, replace(budget, global_budget=limit, local_budget=None))
+        return chances.repeat(len(counts.clients), axis=1)
+
+    return shared
+
+
+def _sides(counts: ScoreCounts, budget: Budget, confidence: float) -> list["_Side"]:
+    return [
+        _Side(counts, scope, notion, budget.unit, limits, (1 - confidence) / 2, budget.group_blind)
+        for scope, notion, limits in score_problem(counts).limits(budget)
+    ]
 
 
 def _tightened(
-    counts: ScoreCounts, budget: Budget, confidence: float, fit: Fit, joint: Floats
-) -> Floats:
-    sides = [
-        _Side(counts, scope, notion, budget.unit, limits, (1 - confidence) / 2)
-        for scope, notion, limits in score_problem(counts).limits(budget)
-    ]
-    by_label = any(NOTIONS[side.notion].needs_labels for side in sides if side.is_limited)
-    halves = _halves(counts) if by_label else []
-    tight = allowed = [side.allowed(joint) for side in sides]
+    counts: ScoreCounts,
+    budget: Budget,
+    confidence: float,
+    fit: Fit,
+    chances: Floats,
+    *,
+    strict: bool = True,
+) -> Margin:
+    sides, joint = _sides(counts, budget, confidence), counts.mass @ chances
+    halves = deal(counts, np.random.default_rng(0)) if any(side.fits_luck for side in sides) else []
+    aim = _Side.allowed if strict else _Side.attainable
+    tight = allowed = [aim(side, joint) for side in sides]
     for spare in _SPARE:
-        if any((limits <= 0).any() for limits in allowed):
-            raise InputError(_too_few(sides, joint, confidence))
+        if strict and any((limits <= 0).any() for limits in allowed):
+            raise InputError(" ".join(_too_few(sides, joint, confidence)))
         tight = [
             np.minimum(old, new * (1 - spare)) for old, new in zip(tight, allowed, strict=True)
         ]
         local, overall = map(_Side.as_option, sides, tight)
         budget = replace(budget, global_budget=overall, local_budget=local)
         chances = fit(counts, budget)
-        joint = counts.array @ chances
+        joint = counts.mass @ chances
         used = _usage(counts, budget, joint)
         if halves:
             expected = _usage(counts, budget, _on_new_rows(joint, halves, budget, fit))
             sides = list(map(_Side.flattered, sides, used, expected))
-        allowed = [side.allowed(joint) for side in sides]
-        if all(
-            ((figures <= limits) & (limits > 0)).all()
-            for figures, limits in zip(used, allowed, strict=True)
-        ):
-            return chances
-    raise InputError("No rule kept its margin for new rows. Loosen the budget, or add rows.")
+        if all(map(_Side.keeps, sides, [joint] * 2, used)):
+            return Margin(chances, budget, confidence)
+        allowed = [aim(side, joint) for side in sides]
+        within = zip(used, allowed, strict=True)
+        if not strict and all((figures <= limits + 1e-6).all() for figures, limits in within):
+            break
+    if strict:
+        raise InputError("No rule kept its margin for new rows. Loosen the budget, or add rows.")
+    reached = list(map(_Side.reached, sides, [joint] * 2, used))
+    return Margin(chances, budget, min(reached) or None, _shortfall(sides, joint, reached))
+
+
+def _shortfall(sides: list["_Side"], joint: Floats, reached: list[float]) -> tuple[str, ...]:
+    """What each budget has reached, and what the default confidence would take."""
+    limited = {
+        _name(side): f"{share:.0%}" if share else "under 50%"
+        for side, share in zip(sides, reached, strict=True)
+        if side.is_limited
+    }
+    if len(set(limited.values())) == 1:
+        shown = next(iter(limited.values()))
+    else:
+        shown = f"{limited['global']} for the global budget, and {limited['local']} for the local"
+    first = (
+        f"The rule has the largest margin for new people that these rows can carry. The confidence "
+        f"that it reaches is {shown}, where {DEFAULT_CONFIDENCE:.0%} was aimed at."
+    )
+    if any((side.limits == 0).any() for side in sides):
+        return first, "No number of rows can show exact fairness."
+    short = [side for side, share in zip(sides, reached, strict=True) if share < DEFAULT_CONFIDENCE]
+    return first, *_remedies(short, joint)
 
 
 def _usage(counts: ScoreCounts, budget: Budget, joint: Floats) -> tuple[Floats, Floats]:
@@ -127,21 +183,25 @@ def _usage(counts: ScoreCounts, budget: Budget, joint: Floats) -> tuple[Floats, 
     return local, np.array([overall])
 
 
-def _halves(counts: ScoreCounts) -> list[ScoreCounts]:
-    first = np.random.default_rng(0).binomial(counts.array, 0.5)
+def deal(counts: ScoreCounts, rng: np.random.Generator) -> list[ScoreCounts]:
+    """The rows dealt into two halves, or nothing if one would be empty."""
+    whole = np.ceil(counts.array).astype(np.int64)  # Weights and estimates need not be whole.
+    first = rng.binomial(whole, 0.5)
+    if counts.weighted:
+        first = counts.array * ratio(first, whole, undefined=0.0)
     tables = first, counts.array - first
     return [replace(counts, array=table) for table in tables] if all(map(np.any, tables)) else []
 
 
 def _on_new_rows(joint: Floats, halves: list[ScoreCounts], budget: Budget, fit: Fit) -> Floats:
-    """The table to expect of new rows, under a notion that compares people by their labels.
+    """The table to expect of new rows, if a fit can pick what happens to suit its sample.
 
-    Such a fit picks thresholds at which the labels happen to suit it. So a rule is fitted on each
-    half of the rows, and the rates are moved as far as those rules' move on the other half. The
-    halves' own luck cancels, and what is left is that of half as many rows, which errs to safety.
+    A rule is fitted on each half of the rows, and the rates are moved as far as those rules' move
+    on the other half. The halves' own luck cancels, and what is left is that of half as many rows,
+    which errs to safety.
     """
     one, other = halves
-    moved = (joint + (other.array - one.array) @ (fit(one, budget) - fit(other, budget))).clip(0)
+    moved = (joint + (other.mass - one.mass) @ (fit(one, budget) - fit(other, budget))).clip(0)
     return ratio(moved * total(joint, -1)[..., None], total(moved, -1)[..., None], undefined=0.0)
 
 
@@ -159,11 +219,18 @@ class _Side:
     unit: Unit
     limits: Floats
     risk: float
+    group_blind: bool
     flattery: Floats | float = 0.0
 
     @property
     def is_limited(self) -> bool:
         return bool(np.isfinite(self.limits).any())
+
+    @property
+    def fits_luck(self) -> bool:
+        """Whether a rule can meet the limit by the luck of the labels, or of the groups' mix."""
+        free = NOTIONS[self.notion].needs_labels or self.group_blind or not self.counts.ordered
+        return self.is_limited and free
 
     @property
     def power(self) -> int:
@@ -187,6 +254,23 @@ class _Side:
             allowed[limited] = within(*given, self.risk / limited.sum(), times).clip(0)
         return (allowed ** (1 / self.power) - self.flattery / np.sqrt(times)).clip(0) ** self.power
 
+    def attainable(self, joint: Floats) -> Floats:
+        """What is `allowed`, but always leaving the rule some room."""
+        least, more = (left**self.power * self.limits for left in (_LEFT, _LEFT_WITHOUT_CONFIDENCE))
+        in_reach = self.at(_CONFIDENCES[-1]).allowed(joint) >= least
+        return np.maximum(self.allowed(joint), np.where(in_reach, least, more))
+
+    def at(self, confidence: float) -> "_Side":
+        return replace(self, risk=(1 - confidence) / 2)
+
+    def keeps(self, joint: Floats, used: Floats) -> bool:
+        allowed = self.allowed(joint)
+        return bool(((used <= allowed) & (allowed > 0)).all())
+
+    def reached(self, joint: Floats, used: Floats) -> float:
+        """The highest confidence with which the rule keeps this budget, or 0."""
+        return next((share for share in _CONFIDENCES if self.at(share).keeps(joint, used)), 0)
+
     def blocks(self, joint: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """The rows by `[block, slice, group, decision]`, and which groups each slice compares.
 
@@ -194,7 +278,7 @@ class _Side:
         rows where the sample has none.
         """
         table = total(joint, 1)[:, None] if self.scope == "global" else joint
-        tables = information.by_client(table, self.notion, self.counts.positive)
+        tables = blocks(joint, self.scope, self.notion, self.counts.positive)
         seen = np.broadcast_to(table.sum(axis=(2, 3)).T[:, None] > 0, tables.shape[:3])
         if self.scope == "mean":
             return tables.reshape(1, -1, *tables.shape[2:]), seen.reshape(1, -1, len(table))
@@ -252,10 +336,18 @@ class _Side:
         return dict(zip(self.counts.clients, own, strict=True)) if self.scope == "each" else own[0]
 
 
-def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> str:
-    """Which budget the rows cannot carry, and what rows or limits would do."""
-    counts = sides[0].counts
+def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> tuple[str, ...]:
     short = [side for side in sides if (side.allowed(joint) <= 0).any()]
+    problem = (
+        f"The {sides[0].counts.rows:,} fitting rows are too few to guarantee the "
+        f"{' and the '.join(map(_name, short))} budget with {100 * confidence:.10g}% confidence."
+    )
+    return problem, *_remedies(short, joint)
+
+
+def _remedies(short: list[_Side], joint: Floats) -> tuple[str, ...]:
+    """What rows or limits would carry the budgets that fall `short`, and which rows they lack."""
+    counts = short[0].counts
 
     def carries(side: _Side, times: float = 1) -> bool:
         labelled = NOTIONS[side.notion].needs_labels
@@ -274,38 +366,37 @@ def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> str:
         unit = " bits" if side.unit == "bits" else ""
         return f"a {_name(side)} budget of {slack(steps[at], side.unit):g}{unit}"
 
-    factors = np.geomspace(1, 1e4, 400).tolist()
+    factors = np.geomspace(1, 1e3, 300).tolist()
     at = bisect_left(factors, True, key=lambda times: all(carries(side, times) for side in short))
-    needed = "No likely number of rows would do."
+    needed = "No likely number of rows would give the full confidence."
     if at < len(factors):
         rows = float(f"{counts.rows * factors[at] * 1.05:.2g}")  # so as not to round down
-        needed = f"It takes about {rows:,.0f} rows."
+        needed = f"The full confidence takes about {rows:,.0f} rows."
     carried = [text for side in short if (text := least_limit(side))]
-    other = f" These rows should carry {' and '.join(carried)}." * (len(carried) == len(short))
-    return (
-        f"The {counts.rows:,} fitting rows are too few to guarantee the "
-        f"{' and the '.join(map(_name, short))} budget with {100 * confidence:.10g}% confidence. "
-        f"{needed}{other}{_thinnest(short[0], joint)}"
-    )
+    other = ""
+    if len(carried) == len(short):
+        other = f" These rows should carry {' and '.join(carried)}."
+    return needed + other, *_thinnest(short[0], joint)
 
 
 def _name(side: _Side) -> str:
     return "global" if side.scope == "global" else "local"
 
 
-def _thinnest(side: _Side, joint: Floats) -> str:
+def _thinnest(side: _Side, joint: Floats) -> list[str]:
     """The rows that a limit lacks most, unless it is on a sum in which all rows count alike."""
     if side.unit == "bits" and side.scope != "each":
-        return ""
+        return []
     tables, seen = side.blocks(joint)
-    failing = seen & (side.allowed(joint) <= 0)[:, None, None]
+    room = ratio(side.allowed(joint), np.minimum(side.limits, 1), undefined=0.0)
+    failing = seen & (room == room.min())[:, None, None]
     sizes = np.where(failing, tables.sum(axis=-1), np.inf)
     block, part, group = np.unravel_index(sizes.argmin(), sizes.shape)
     counts = side.counts
     label = NOTIONS[side.notion].slice_labels(len(counts.classes), counts.positive)[part]
-    return (
-        f" Group {brief(counts.groups[group])} has {sizes.min():,.0f} rows"
+    return [
+        f"Group {brief(counts.groups[group])} has {sizes.min():,.0f} rows"
         + ("" if label is None else f" with the label {brief(counts.classes[label])}")
         + (f" at client {brief(counts.clients[block])}" if side.scope == "each" else "")
         + (", and a ratio needs many of them to be accepted." if side.unit == "ratio" else ".")
-    )
+    ]

@@ -1,0 +1,1 @@
+"""Finds the rule for a table of score counts, which an audit prices and a fix delivers."""
