@@ -57,7 +57,7 @@ bound:
   family: any  # of the ceiling: any, hull or derived
   global_notion: ${notion}
   local_notion: ${notion}
-  unit: bits  # or gap, or ratio: a lower limit, such as 0.8
+  unit: null  # bits, gap, or ratio: a lower limit such as 0.8; null is bits, for budgets below 0.05
   worst_client: false
   group_blind: false
   # The margin that the rule of postprocess=budget leaves for new people. auto aims at 95%,

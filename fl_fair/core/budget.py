@@ -1,5 +1,6 @@
 """A fairness budget: what the bound, the audit and post-processing all hold a model to."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -20,6 +21,8 @@ FAMILIES: tuple[Family, ...] = get_args(Family)
 UNITS: tuple[Unit, ...] = get_args(Unit)
 
 DEFAULT_BUDGET = 0.001  # bits
+# From here on, a limit without a unit is more likely meant as a gap or a ratio.
+DOUBTFUL_BITS = 0.05
 # Whatever the budget, two rates this far apart or with a lower ratio are a concern.
 LARGE_GAP, FOUR_FIFTHS = 0.1, 0.8
 
@@ -90,8 +93,23 @@ def check_limit(name: str, limit: Any, unit: Unit) -> None:
 
 
 def budget_of(**options: Any) -> Budget:
-    """A budget of Python's own types, which later changes to the caller's mapping do not reach."""
-    return Budget(**{name: _own(value) for name, value in options.items()})
+    """A budget of Python's own types, which later changes to the caller's mapping do not reach.
+
+    A `unit` of `None` was not said. It is bits, unless a limit looks like a gap or a ratio.
+    """
+    own = {name: _own(value) for name, value in options.items()}
+    if own.get("unit", "bits") is None:
+        own["unit"], local = "bits", own.get("local_budget")
+        limits = {"global_budget": own.get("global_budget"), "local_budget": local}
+        if isinstance(local, dict):
+            limits |= {f"local_budget[{key!r}]": limit for key, limit in local.items()}
+        for name, limit in limits.items():
+            if isinstance(limit, Real) and DOUBTFUL_BITS <= float(limit) < math.inf:
+                raise InputError(
+                    f"{name} is {limit} and has no unit. In bits it would allow a gap of 25 points "
+                    "or so. Give the unit: gap for a difference of rates, ratio, or bits."
+                )
+    return Budget(**own)
 
 
 def plain_budget(budget: Budget) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from fl_fair.core.budget import FAMILIES, Budget, Family
+from fl_fair.core.budget import FAMILIES, Budget, Family, budget_of
 from fl_fair.core.checks import check_choice, check_flag, check_keys, check_number, check_whole
 from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError
@@ -330,14 +330,16 @@ class Settings:
         if values["postprocess"] is not None:
             values["postprocess"] = replace(values["postprocess"], fit_on=_fitting_rows(values))
         try:
-            values["budget"] = Budget(**limits)
+            values["budget"] = budget_of(**limits)
         except InputError as error:
             raise InputError(f"bound.{error}") from None
         for side in ("global", "local"):
             NOTIONS[limits[f"{side}_notion"]].check_enforceable()
         if values["output_dir"] is not None:
             values["output_dir"] = str(values["output_dir"])
-        return cls(**values, config=config)
+        # What is stored and sent names the unit.
+        bound = {**config["bound"], "unit": values["budget"].unit}
+        return cls(**values, config={**config, "bound": bound})
 
 
 def _fitting_rows(values: Mapping[str, Any]) -> str:

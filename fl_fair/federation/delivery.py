@@ -88,7 +88,8 @@ class Delivery:
         `arrays` are the weights after round `done`, and `built` those of a newly built model.
         """
         settings, kept = self._settings, done
-        all_counts, conclusions = read_run(directory.path).counts, dict[str, Any]()
+        stored = read_run(directory.path)
+        all_counts, conclusions = stored.counts, dict[str, Any]()
         if self._best is not None:
             kept = conclusions["kept_round"] = self._best.get("round", self.selection.best_round)
             conclusions |= self._analysis.figures(all_counts[kept - 1]) | self._best["attendance"]
@@ -110,7 +111,10 @@ class Delivery:
             directory.write(layout.PERSONAL, pack_personal(own, round=kept))
             conclusions["personal_models"] = len(own)
         scores = None if settings.postprocess else postprocessor.scores_of(counts)
-        audit = self._analysis.conclude(counts, scores)
+        missing = conclusions.get("clients_missing", stored.summary["clients_missing"])
+        audit = self._analysis.conclude(
+            counts, scores, missing=missing, dropped=postprocessor.dropped_rows
+        )
         delivered = conclusions = conclusions | audit
         if settings.postprocess is not None:
             result, delivered = postprocessor.run(self._analysis)

@@ -16,10 +16,10 @@ from flwr.serverapp.strategy import Result, Strategy
 from fl_fair.core.bins import Scale
 from fl_fair.core.budget import (
     FAMILIES,
-    Budget,
     Family,
     Unit,
     budget_among,
+    budget_of,
     client_limits,
 )
 from fl_fair.core.checks import check_choice, check_whole
@@ -120,14 +120,15 @@ class FairnessMonitor(Strategy):
             )
         if unknown := variant.keys() - _Variant.__annotations__.keys():
             raise InputTypeError(f"FairnessMonitor has no option {min(unknown)!r}.")
-        options: dict[str, Any] = {"global_notion": notion, "local_notion": notion, **variant}
+        options: dict[str, Any] = {"global_notion": notion, "local_notion": notion}
+        options |= {"unit": None, **variant}
         family = options.pop("family", "any")
         check_choice("notion", notion, NOTIONS)
         check_choice("family", family, FAMILIES)
         check_whole("min_clients", min_clients, least=1)
         check_whole("seed", seed, least=0)
         self._goal = goal_of(objective, volume, cost_ratio, confidence, deterministic)
-        budget = Budget(global_budget=global_budget, local_budget=local_budget, **options)
+        budget = budget_of(global_budget=global_budget, local_budget=local_budget, **options)
         for name in (notion, budget.global_notion, budget.local_notion):
             NOTIONS[name].check_enforceable()
         analysis = RoundAnalysis(notion=notion, budget=budget, family=family, seed=seed)
@@ -264,7 +265,8 @@ class FairnessMonitor(Strategy):
         analysis, counts = self._recorder.analysis, self.rounds[-1].counts
         scores = self._scores[0] if self._scores else None
         # Under noise the two tables have draws of their own, and so do not add up alike.
-        summary = analysis.conclude(counts, None if counts.noise else scores)
+        missing = self.rounds[-1].attendance.missing
+        summary = analysis.conclude(counts, None if counts.noise else scores, missing=missing)
         notes = list(self._notes)
         if self.rule is not None and scores is not None:
             rule = self.rule.rule_

@@ -33,7 +33,7 @@ from fl_fair.federation.tables import Cells
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
-from fl_fair.runs.recorder import RoundAnalysis
+from fl_fair.runs.recorder import RoundAnalysis, dropped_from_evaluation
 from fl_fair.runs.round import Attendance
 from fl_fair.training.trainer import class_weights
 
@@ -61,7 +61,8 @@ class Postprocessor:
         rule = replace(rule, notes=tuple(notes))
         about = rule.about()
         about["notes"] += _missing_note(attendance.missing)
-        summary = analysis.conclude(counts) | {
+        audit = analysis.conclude(counts, missing=attendance.missing, dropped=self.dropped_rows)
+        summary = audit | {
             "partial": bool(unheard or attendance.missing),
             "coverage": attendance.coverage,
             "clients_missing": list(attendance.missing),
@@ -71,6 +72,10 @@ class Postprocessor:
         if validation is not None:
             summary["validation"] = analysis.measures(validation)
         return Postprocessing(rule=rule, score_counts=score_counts, counts=counts), summary
+
+    @property
+    def dropped_rows(self) -> int:
+        return dropped_from_evaluation(self.encoding.dropped_rows, self.settings.config)
 
     def goal(self) -> Goal:
         """What the config asks of a rule, or else the costs that the model was trained to."""

@@ -86,8 +86,17 @@ class ScoreTally:
         bins = min(_MOST_BINS, MAX_SCORE_CELLS // (len(counts.groups) * len(counts.clients)))
         if self._rows is None or bins < _FEWEST_BINS:
             return None
+        cells = pd.DataFrame(list(self._cells), columns=self._roles, dtype=object)
+        for role in self._roles:
+            names = self._renames.get(role, {})
+            cells[role] = [names.get(text, text) for text in cells[role]]
+        if only is not None:
+            cells["group_0"] = cells[only]
+        places = places_of(cells, counts)
+        known = places[0] >= 0  # The others turned out to have no group.
+
         # A score on an edge is below it, and a score on the threshold is high.
-        rows, lows, highs = self._rows, self._lows, self._highs
+        rows, lows, highs = self._rows[known], self._lows, self._highs
         cut = float(np.nextafter(self._threshold, -np.inf))
         if not high_is_positive:
             rows, lows, highs, cut = rows[:, ::-1], -highs[::-1], -lows[::-1], -self._threshold
@@ -100,16 +109,11 @@ class ScoreTally:
             for at in ends
         ]
 
-        cells = pd.DataFrame(list(self._cells), columns=self._roles, dtype=object)
-        for role in self._roles:
-            names = self._renames.get(role, {})
-            cells[role] = [names.get(text, text) for text in cells[role]]
-        if only is not None:
-            cells["group_0"] = cells[only]
         labels = len(counts.classes) + (not counts.has_labels)
         shape = len(counts.groups), len(counts.clients), labels, len(edges) + 1
         array = np.zeros(shape, dtype=np.int64)
-        np.add.at(array, places_of(cells, counts), np.add.reduceat(rows, np.r_[0, ends + 1], 1))
+        own = tuple(axis[known] for axis in places)
+        np.add.at(array, own, np.add.reduceat(rows, np.r_[0, ends + 1], 1))
         return ScoreCounts(
             groups=counts.groups,
             clients=counts.clients,

@@ -49,7 +49,7 @@ class BudgetClassifier:
             between two groups' rates (0.05 is 5 points). With `ratio`, it is the least that the
             lowest group's rate of the favourable class may be, as a share of the highest group's:
             0.8 is the four-fifths rule, and here 1 is exact fairness and 0 no limit. A local gap
-            or ratio holds at every client.
+            or ratio holds at every client. `None` is bits, but refuses a budget of 0.05 or more.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule must be the same for every group.
         objective: What the rule maximises: `accuracy` or `balanced_accuracy`. With `volume`, it
@@ -94,7 +94,7 @@ class BudgetClassifier:
     local_budget: float | Mapping[Any, float | None] | None = 0.001
     global_notion: NotionName = DEFAULT_NOTION
     local_notion: NotionName = DEFAULT_NOTION
-    unit: Unit = "bits"
+    unit: Unit | None = None
     worst_client: bool = False
     group_blind: bool = False
     objective: Objective = "accuracy"
