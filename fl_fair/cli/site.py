@@ -47,11 +47,11 @@ def main(arguments: list[str]) -> int:
 
     from fl_fair.experiments import client_app
     from fl_fair.experiments.run import sigterm_interrupts
-    from fl_fair.federation.guard import LOG, Guard
+    from fl_fair.federation.guard import Guard
     from fl_fair.federation.resident import attend
 
     guard = Guard(policy, client_app.app, _note)
-    _say(f"The site {policy.name} records what it sends in {policy.folder / LOG}.")
+    _say(f"The site {policy.name} records what it sends in {guard.log.path}.")
     if policy.epsilon is not None:
         _say(f"Its privacy ledger is in {guard.ledger}.")
     with suppress(KeyboardInterrupt), sigterm_interrupts():

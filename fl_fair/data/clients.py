@@ -64,19 +64,17 @@ def load_clients(
         parts = {name: _every_row(datasets[name]) for name in sorted(datasets, key=name_order)}
     else:
         parts = _deal(next(iter(datasets.values())), dealer, seed)
-    # A table's dropped rows are reported once, by the first of its clients.
-    dropped = {dataset: dataset.dropped_rows for dataset in datasets.values()}
-    clients = [
-        (split_each_row if private else split_rows)(
-            name,
-            rows,
-            split,
-            seed=seed,
-            evaluate_on=evaluate_on,
-            dropped_rows=dropped.pop(rows.dataset, 0),
+    clients, seen = [], set()
+    for name, rows in parts.items():
+        if private:
+            client = split_each_row(name, rows, split, seed=seed, evaluate_on=evaluate_on)
+        else:
+            client = split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on)
+        # What a table has lost is reported once, by the first of its clients.
+        clients.append(
+            replace(client, dropped_rows=0, left_out=None) if rows.dataset in seen else client
         )
-        for name, rows in parts.items()
-    ]
+        seen.add(rows.dataset)
     if not private and not any(len(client.test) for client in clients):
         raise InputError(
             "Every client has too few rows to leave any to evaluate on. Use fewer clients, and "
@@ -96,13 +94,14 @@ def load_site(
     partition: Component | None = None,
     allowed: Allowed | None = None,
     private: bool = False,
+    secret: str = "",
 ) -> ClientRows:
     """Load one site from this file alone, whatever `data` says about paths.
 
     The site is called `name`, or else as in a simulation: by the one value in its client column,
     or by its file. Of `partition`, only the column is read, to keep it out of the inputs. In a
-    `private` run, no cell may give the name. A run that would use a column other than the
-    `allowed` ones is refused.
+    `private` run, no cell may give the name, and the `secret` keys the split. A run that would use
+    a column other than the `allowed` ones is refused.
     """
     source = data_source(data)
     roles = _roles(source, partition and _dealer(partition), data, private=private)
@@ -112,14 +111,10 @@ def load_site(
     dataset = _assemble(columns, roles)
     if len(dataset.client_names) == 1 and not private:
         (own_name,) = dataset.client_names
-    return (split_each_row if private else split_rows)(
-        name or own_name,
-        _every_row(dataset),
-        split,
-        seed=seed,
-        evaluate_on=evaluate_on,
-        dropped_rows=dataset.dropped_rows,
-    )
+    name, rows = name or own_name, _every_row(dataset)
+    if private:
+        return split_each_row(name, rows, split, seed=seed, evaluate_on=evaluate_on, secret=secret)
+    return split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on)
 
 
 def _refuse_other_columns(site: str, columns: Columns, roles: Roles, allowed: Allowed) -> None:

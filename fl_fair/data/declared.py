@@ -8,7 +8,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, cast
 
@@ -26,7 +26,7 @@ from fl_fair.data.columns import Coded, Columns, read_names, read_numbers
 from fl_fair.data.roles import Roles, Scale, ordered_classes
 from fl_fair.data.rows import ClientRows, Dataset, Layout, Rows, Vocabulary
 from fl_fair.files.header import column_key
-from fl_fair.privacy.coverage import Refusal
+from fl_fair.privacy.coverage import Refusal, check_range
 
 
 def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
@@ -39,19 +39,33 @@ def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
     schema = _schema(roles, inputs, [label, *sensitive])
     columns = cast(Columns, _Forgiving(columns))
 
+    # The spelling that stands for several would depend on which of them the rows hold.
+    as_written = replace(conventions, merge_spellings=False)
+    undeclared: dict[str, NDArray[np.bool_]] = {}
+
     def read(name: str) -> Coded:
         names = cast(tuple[str, ...], schema[name])
         places = {conventions.key(text, label=name == label): at for at, text in enumerate(names)}
-        found = read_names(columns, name, conventions, label=name == label)
+        found = read_names(columns, name, as_written, label=name == label)
         new = [places.get(conventions.key(text, label=name == label), -1) for text in found.names]
         codes = np.array([*new, -1])[found.codes]
-        _warn(columns, name, (codes < 0) & (found.codes >= 0), "a value outside its schema")
+        undeclared[name] = (codes < 0) & (found.codes >= 0)
+        odd = listed(text for text, place in zip(found.names, new, strict=True) if place < 0)
+        _warn(columns, name, undeclared[name], "a value outside its schema", f": {odd}")
         return Coded(codes, names)
 
     names = {name: read(name) for name in schema if not isinstance(schema[name], Scale)}
-    clients = None if client is None else read_names(columns, client, conventions)
-    needed = [names[name] for name in (label, *sensitive)] + ([] if clients is None else [clients])
-    keep = np.all([column.codes >= 0 for column in needed], axis=0)
+    needed = {name: names[name] for name in (label, *sensitive)}
+    clients = None
+    if client is not None:
+        clients = read_names(columns, client, conventions)
+        needed.setdefault(client, clients)
+    keep, left_out = np.ones(len(needed[label].codes), dtype=bool), {}
+    for name, column in needed.items():  # A row counts once, under the first column that fails.
+        lost = keep & (column.codes < 0)
+        outside = int(np.count_nonzero(lost & undeclared.get(name, False)))
+        left_out[name] = int(np.count_nonzero(lost)) - outside, outside
+        keep &= ~lost
     if not keep.all():
         warnings.warn(
             f"Left out {np.count_nonzero(~keep):,} of the {len(keep):,} rows of {columns.origin}, "
@@ -91,6 +105,7 @@ def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
         clients=client_codes,
         client_names=tuple(map(str, client_names)),
         dropped_rows=0,
+        left_out=left_out,
     )
 
 
@@ -115,12 +130,14 @@ def describe_declared(dataset: Dataset) -> dict[str, Any]:
 
 
 def split_each_row(
-    name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str, dropped_rows: int
+    name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str, secret: str = ""
 ) -> ClientRows:
     """As `split_rows`, but a row's part follows from a hash of its own values.
 
     A shuffle would move many rows to other parts when one is added. Here one part gains one row,
     which is what lets each part spend the whole budget. Equal rows are numbered, and so spread out.
+
+    With a site's `secret` in the hash, nobody else can choose a split that isolates a known row.
     """
     data, index = rows.dataset, rows.index
     numbers = np.nan_to_num(data.numbers[index], nan=np.inf)  # NaN has many bit patterns
@@ -128,12 +145,12 @@ def split_each_row(
     seen, lots = Counter[bytes](), np.empty(len(index))
     for place, values in enumerate(row.tobytes() for row in table.astype("<f8")):
         seen[values] += 1
-        lots[place] = derive_seed(seed, "split", name, values.hex(), seen[values]) / 2**56
+        lots[place] = derive_seed(seed, f"split{secret}", name, values.hex(), seen[values]) / 2**56
     parts = np.searchsorted([split.test, split.test + split.validation], lots, side="right")
     test, validation, train = (Rows(data, index[parts == part]) for part in range(3))
     if evaluate_on == "validation":
         validation, test = Rows(data, index[:0]), validation
-    return ClientRows(name, train, validation, test, dropped_rows)
+    return ClientRows(name, train, validation, test, left_out=data.left_out)
 
 
 def _schema(roles: Roles, inputs: list[str], axes: list[str]) -> dict[str, tuple[str, ...] | Scale]:
@@ -151,6 +168,7 @@ def _schema(roles: Roles, inputs: list[str], axes: list[str]) -> dict[str, tuple
     schema = {name: known[column_key(name)] for name in used}
     for name, entry in schema.items():
         if isinstance(entry, Scale):
+            check_range(f"the scale of {name!r}", entry.scale, least=1e-100, most=1e100)
             if name in axes:
                 raise Refusal(
                     f"Under privacy=dp, {name!r} needs a list of values in data.schema, or as a "
@@ -182,7 +200,9 @@ class _Forgiving:
         return getattr(self.columns, name)
 
 
-def _warn(columns: Columns, name: str, rows: NDArray[np.bool_], flaw: str) -> None:
+def _warn(
+    columns: Columns, name: str, rows: NDArray[np.bool_], flaw: str, values: str = ""
+) -> None:
     if rows.any():
-        message = f"The column {name!r} has {flaw} in {columns.locate(rows)}. It counts as missing."
-        warnings.warn(message, FlFairWarning, stacklevel=2)
+        message = f"The column {name!r} has {flaw} in {columns.locate(rows)}{values}."
+        warnings.warn(f"{message} It counts as missing.", FlFairWarning, stacklevel=2)

@@ -12,6 +12,7 @@ from fl_fair.core.settings import Split
 from fl_fair.data.items import Items
 from fl_fair.data.roles import Conventions, Scale
 from fl_fair.files.dates import DateOrder
+from fl_fair.privacy.left_out import LeftOut
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Dataset:
     client_names: tuple[str, ...]
     dropped_rows: int
     items: Items | None = None  # the inputs, if they are a torch Dataset's and not columns
+    left_out: LeftOut | None = None  # by a private run's schema, in place of `dropped_rows`
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -101,19 +103,22 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class ClientRows:
-    """One client's rows. `dropped_rows` were left out, on request, for want of a group or label."""
+    """One client's rows. `dropped_rows` were left out, on request, for want of a group or label.
+
+    Of the clients that share a table, the first has its `dropped_rows` and its `left_out`.
+    """
 
     name: str
     train: Rows
     validation: Rows
     test: Rows
     dropped_rows: int = 0
+    left_out: LeftOut | None = None
 
 
-def split_rows(
-    name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str, dropped_rows: int
-) -> ClientRows:
+def split_rows(name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str) -> ClientRows:
     """Shares are rounded, but one row is always kept to train on, and the next to test on."""
+    dropped_rows = rows.dataset.dropped_rows
     if evaluate_on == "all":
         return ClientRows(name, rows, rows, rows, dropped_rows)
     size = len(rows)

@@ -18,6 +18,7 @@ from fl_fair.experiments.server_app import Assignment, serve
 from fl_fair.federation.guard import Guard, node_config
 from fl_fair.federation.private import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
+from fl_fair.federation.sent import SentLog
 from fl_fair.federation.site import LEDGER
 from fl_fair.privacy.policy import Policy
 
@@ -29,10 +30,13 @@ def dry_run(
     given = {override.partition("=")[0].lstrip("+~") for override in overrides}
     usual = [each for each in _usual(policy) if each.partition("=")[0].lstrip("+") not in given]
     settings = load_settings([*usual, *overrides, "runtime=sites", "tracker=none"])
+    ledger = Path(node_config(policy)[LEDGER])
+    if policy.epsilon is not None:
+        SentLog(policy.folder).check_ledger(ledger)
     with TemporaryDirectory(prefix="fl-fair-") as name, quiet_flower(), server_identity(1):
         folder = Path(name)
         with suppress(FileNotFoundError):  # A copy, so that the limit holds and nothing is spent.
-            shutil.copytree(node_config(policy)[LEDGER], folder / "ledger")
+            shutil.copytree(ledger, folder / "ledger")
         trial = replace(policy, folder=folder, ledger=folder / "ledger")
         grid = InProcessGrid(cast(Any, Guard(trial, client_app.app, on_entry)), 1)
         assignment = Assignment(
@@ -51,7 +55,7 @@ def _usual(policy: Policy) -> Iterator[str]:
     if fixed["data.name"] == "table":
         labels, groups, inputs = map(policy.columns, ("labels", "groups", "inputs"))
         roles = {"data.label": labels and labels[0], "data.sensitive": groups and groups[0]}
-        used = inputs is None or roles["data.sensitive"] in inputs
+        used = inputs is not None and roles["data.sensitive"] in inputs
         fixed = roles | {"data.features": inputs, "data.use_sensitive": used} | fixed
     if policy.epsilon is not None:
         most = {"privacy.epsilon": min(policy.epsilon, 1), "privacy.delta": min(policy.delta, 1e-5)}

@@ -20,7 +20,13 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.data.rows import ClientRows
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Introduction
-from fl_fair.federation.site import DATA_PATH, noisy_size, open_account, open_session
+from fl_fair.federation.site import (
+    DATA_PATH,
+    noisy_left_out,
+    noisy_size,
+    open_account,
+    open_session,
+)
 from fl_fair.files.source import CellError
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import NoAccount, Paid
@@ -45,7 +51,11 @@ def introduce(message: Message, context: Context) -> Message:
         if not instructions.begun:
             open_account(ledger)
         declared = partial(_declared_introduction, client, session.settings)
-        return messages.reply_to(message, introduction=noisy_size(ledger, client).map(declared))
+        return messages.reply_to(
+            message,
+            introduction=noisy_size(ledger, client).map(declared),
+            left_out=noisy_left_out(ledger, client),
+        )
     # Of the encoding, a client is told only the format at this point.
     wanted = json.loads(instructions.encoding or "{}").get("format_version", 1)
     introduction = Introduction(

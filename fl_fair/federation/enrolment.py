@@ -132,4 +132,6 @@ def _stop_on_bad_input(screening: Screening[Any]) -> None:
 
 
 def _digest(introduction: Introduction) -> str:
-    return hashlib.sha256(json.dumps(vars(introduction), sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(introduction.identity, sort_keys=True).encode()).hexdigest()[
+        :16
+    ]

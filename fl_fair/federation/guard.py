@@ -3,25 +3,29 @@
 import hashlib
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 from flwr.app import ArrayRecord, Context, Message, MessageType, RecordDict
 
-from fl_fair.core.errors import InputError, RunError
+from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
 from fl_fair.core.settings import Settings
+from fl_fair.core.storage import make_folder
 from fl_fair.core.version import __version__
 from fl_fair.data.clients import data_source
 from fl_fair.data.encoding import Encoding
+from fl_fair.data.rows import ClientRows
 from fl_fair.federation import messages, site
 from fl_fair.federation.messages import Instructions
+from fl_fair.federation.sent import SentLog
 from fl_fair.files.header import column_key
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.policy import (
@@ -34,7 +38,6 @@ from fl_fair.privacy.policy import (
     Policy,
 )
 
-LOG = "sent.jsonl"
 _OPENING = (f"query.{messages.CONSENT}", f"query.{messages.DESCRIBE}")
 # What the reply to each message holds. A message that is not here is refused.
 _KINDS = {
@@ -58,23 +61,13 @@ class Guard:
         on_entry: Callable[[dict[str, Any]], object],
     ) -> None:
         self._policy, self._app, self._on_entry = policy, app, on_entry
-        self._log, self._node_config = policy.folder / LOG, node_config(policy)
+        make_folder(policy.folder, private=True)
+        self.log, self._node_config = SentLog(policy.folder), node_config(policy)
         # By Flower's id of a run: the token and the config with which it was admitted.
         self._admitted: dict[int, tuple[str, str]] = {}
-        # By token and type of message: digests of the requests that were answered.
-        self._answered: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self.ledger = last = self._node_config[site.LEDGER]
-        with suppress(FileNotFoundError), self._log.open("rb") as lines:
-            for line in lines:
-                with suppress(ValueError):  # cut short by a crash, and so never sent
-                    self._count(entry := json.loads(line))
-                    last = entry.get("ledger", last)
-        if policy.epsilon is not None and policy.ledger is None and last != self.ledger:
-            raise InputError(
-                f"This site's privacy ledger was in {last}, and would now start afresh in "
-                f"{self.ledger}, as when the data has moved. If the rows are the same, add "
-                f"`ledger: {json.dumps(last)}` to the policy. If not, name a new folder there."
-            )
+        self.ledger = Path(self._node_config[site.LEDGER])
+        if policy.epsilon is not None:
+            self.log.check_ledger(self.ledger)
 
     def __call__(self, message: Message, context: Context) -> Message:
         time = datetime.now(UTC).isoformat(timespec="seconds")
@@ -85,7 +78,7 @@ class Guard:
                 raise Refusal(f"It runs fl-fair {__version__}, and this run is from {found}.")
             told = Instructions.read(message)
             entry |= {"run": told.run, "round": told.round, "request": _digest(message, told)}
-            reply = self._answer(message, told, context, entry["request"])
+            reply = self._answer(message, told, context, entry)
         except Exception as error:  # The server may send anything.
             known = isinstance(error, InputError)
             if not known:
@@ -93,22 +86,14 @@ class Guard:
             reason = str(error) if known else "The message is malformed."
             reply = messages.refusal(message, self._policy.name, reason)
         entry |= {"error": reply.error.reason} if reply.has_error() else {"sent": _shown(reply)}
-        if "sent" in entry and messages.is_private(message):
-            entry["ledger"] = self.ledger
-        try:
-            with self._log.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(entry) + "\n")
-        except OSError as error:
-            raise RunError(
-                f"Cannot write {self._log}: {error.strerror}. Nothing is sent without a record."
-            ) from None
-        self._count(entry)
+        self.log.append(entry)
         self._on_entry(entry)
         return reply
 
     def _answer(
-        self, message: Message, told: Instructions, context: Context, request: str
+        self, message: Message, told: Instructions, context: Context, entry: dict[str, Any]
     ) -> Message:
+        """The reply. In a private run, the log's `entry` gains what the ledger holds by then."""
         policy, kind = self._policy, message.metadata.message_type
         session = site.open_session(told.run, told.config)
         settings, run = session.settings, (told.run, told.config)
@@ -123,12 +108,14 @@ class Guard:
         policy.check_kind(_KINDS[kind], f"the message {kind}")
         if kind not in _OPENING:
             _check_size(policy, settings, message, told)
-            if len(self._answered[told.run, kind] | {request}) > policy.max_rounds:
+            if len(self.log.answered[told.run, kind] | {entry["request"]}) > policy.max_rounds:
                 raise Refusal(
                     f"It has answered {kind} for this run as often as its policy's max_rounds "
                     f"allows, which is {policy.max_rounds}."
                 )
         with ExitStack() as stack:
+            if policy.epsilon is not None:
+                self.log.check_ledger(self.ledger)
             if settings.privacy:
                 ledger = session.ledger(self._node_config, told)
                 ledger.total()  # makes the folder, or says why it cannot
@@ -137,21 +124,15 @@ class Guard:
                 policy.check_budget(ledger)
             own = Context(context.run_id, context.node_id, self._node_config, RecordDict(), {})
             reply = self._app(message, own)
+            if settings.privacy:
+                entry["ledger"] = str(self.ledger)
+                entry |= {"account": ledger.run, "releases": ledger.releases()}
         if not reply.has_error():
             if any(messages.read_method_parts(reply)):
                 policy.check_kind(REPORTS, "the run's method")
-            rows = session.rows(self._node_config)
-            parts = map(len, (rows.train, rows.validation, rows.test))
-            if not settings.privacy and any(0 < size < policy.min_count for size in parts):
-                raise Refusal(
-                    "The run's split leaves fewer rows in a part than its policy's min_count, "
-                    f"which is {policy.min_count}. Change split.validation or split.test."
-                )
+            if not settings.privacy:
+                _check_min_count(policy, settings, told, session.rows(self._node_config))
         return reply
-
-    def _count(self, entry: dict[str, Any]) -> None:
-        if "sent" in entry:
-            self._answered[entry["run"], entry["message"]].add(entry["request"])
 
 
 def node_config(policy: Policy) -> dict[str, Any]:
@@ -210,6 +191,32 @@ def _check_size(policy: Policy, settings: Settings, message: Message, told: Inst
     check_size(groups=len(encoding.groups), classes=len(encoding.classes))
     policy.check_model(settings, inputs=encoding.width, classes=len(encoding.classes))
     policy.check_weights(sum(prod(array.shape) for array in messages.arrays_of(message).values()))
+
+
+def _check_min_count(
+    policy: Policy, settings: Settings, told: Instructions, client: ClientRows
+) -> None:
+    """Exact counts of a small part, or of a small group in it, would tell of single people."""
+    parts = {"training": client.train, "validation": client.validation, "test": client.test}
+    if any(0 < len(rows) < policy.min_count for rows in parts.values()):
+        raise Refusal(
+            "The run's split leaves fewer rows in a part than its policy's min_count, "
+            f"which is {policy.min_count}. Change split.validation or split.test."
+        )
+    names, groups = client.train.dataset.group_names, client.train.dataset.groups
+    sizes = {
+        part: np.bincount(groups[rows.index], minlength=len(names)) for part, rows in parts.items()
+    }
+    if not (settings.training.validates or settings.postprocess or told.validation_counts):
+        # They are not counted then, but a group that only they hold would still be named.
+        sizes["validation"][sizes["training"] + sizes["test"] > 0] = 0
+    for part, rows in sizes.items():
+        if small := [names[at] for at in np.flatnonzero((rows > 0) & (rows < policy.min_count))]:
+            logging.getLogger(__name__).warning("Too few %s rows are of %s.", part, listed(small))
+            raise Refusal(
+                f"A group has fewer {part} rows than its policy's min_count, which is "
+                f"{policy.min_count}. Use wider groups, another split, or privacy=dp."
+            )
 
 
 def _digest(message: Message, told: Instructions) -> str:

@@ -15,7 +15,8 @@ Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `C
 
 A method adds its own instruction to a request, and its report and state to a reply.
 
-Under privacy=dp, each reply also says what its client has spent.
+Under privacy=dp, each reply also says what its client has spent, and an introduction counts the
+rows that the schema leaves out.
 
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
 """
@@ -39,6 +40,7 @@ from fl_fair.federation.tables import Cells, ClientTable, received_cells, sent_c
 from fl_fair.privacy.accounting import Guarantee
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Paid
+from fl_fair.privacy.left_out import LeftOut
 
 CONSENT = "consent"
 DESCRIBE = "describe"
@@ -47,6 +49,7 @@ SCORE_COUNTS = "score_counts"
 APPLY_RULE = "apply_rule"
 OWN_WEIGHTS = "own_weights"
 EXAMPLES = "num-examples"
+RECEIPT = "fl-fair.spent"
 WAY_OUT = (
     "FairnessMonitor and counts_record need Flower's Message API. On the server, wrap a strategy "
     "from flwr.serverapp.strategy, and call the monitor's start() in @app.main(). In the client, "
@@ -61,7 +64,7 @@ _VALIDATION_TABLE = "fl-fair.validation-counts"
 _SCORE_TABLE = "fl-fair.score-counts"
 _SENDER = "fl-fair.sender"
 _METHOD = "fl-fair.method"
-_RECEIPT = "fl-fair.spent"
+_LEFT_OUT = "fl-fair.left-out"
 # The fields of a reply that depend on no row, and so may leave a private run's client unpaid.
 _PUBLIC = ("name",)
 # Keys that Flower's own strategies add and that the client honours.
@@ -124,7 +127,14 @@ class Instructions:
                     "not implement. Use it in a Flower app of your own, inside FairnessMonitor."
                 )
             known[key.removeprefix(_PREFIX)] = tuple(value) if isinstance(value, list) else value
-        return cls(**known)
+        told = cls(**known)
+        for name, usual in vars(cls(run="", config="")).items():
+            # A whole number may stand for a float, but true may stand for no number.
+            kinds = (int, float) if type(usual) is float else type(usual)
+            value = getattr(told, name)
+            if not isinstance(value, kinds) or isinstance(value, bool) != isinstance(usual, bool):
+                raise InputError(f"The message's {name} is no {type(usual).__name__}.")
+        return told
 
 
 def version_of(request: Message) -> str:
@@ -199,15 +209,31 @@ class Introduction:
     training_rows: int
     test_rows: int
     description: dict[str, Any]
+    left_out: LeftOut | None = None  # It travels apart, since the ledger pays for it apart.
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What is sent in one piece, and by which a client is known again."""
+        return {key: value for key, value in vars(self).items() if key != "left_out"}
 
     @classmethod
     def read(cls, reply: Message) -> "Introduction":
         text = str(reply.content.config_records[_SENDER]["json"])
-        result = cls(**json.loads(text, object_hook=_with_shared_names))
+        result = cls(
+            **json.loads(text, object_hook=_with_shared_names), left_out=_read_left_out(reply)
+        )
         sizes = (result.training_rows, result.test_rows)
         if not isinstance(result.name, str) or not all(type(n) is int and n >= 0 for n in sizes):
             raise ValueError("its name or its numbers of rows are malformed")
         return result
+
+
+def _read_left_out(reply: Message) -> LeftOut | None:
+    """The noisy counts that came with a private introduction, if any did."""
+    if (record := reply.content.config_records.get(_LEFT_OUT)) is None:
+        return None
+    pairs = dict(json.loads(str(record["json"]))).items()
+    return {column: (int(missing), int(undeclared)) for column, (missing, undeclared) in pairs}
 
 
 def _with_shared_names(plain: dict[str, Any]) -> dict[str, Any]:
@@ -230,7 +256,7 @@ def reply_to(message: Message, **fields: Any) -> Message:
         raise Refusal(f"Under privacy=dp it does not send {unpaid[0]!r}, which no noise covers.")
     content = _content(**given | {key: each.value for key, each in paid.items()})
     spent = max((each.spent for each in paid.values()), default=Guarantee(0.0, 0.0))
-    content[_RECEIPT] = ConfigRecord({key: float(value) for key, value in spent._asdict().items()})
+    content[RECEIPT] = ConfigRecord({key: float(value) for key, value in spent._asdict().items()})
     return Message(content, reply_to=message)
 
 
@@ -247,13 +273,14 @@ def _sets_privacy(config: str) -> bool:
 
 def take_receipt(reply: Message) -> Guarantee | None:
     """Read and remove what a client says it has spent."""
-    record: Any = reply.content.pop(_RECEIPT, None) if reply.has_content() else None
+    record: Any = reply.content.pop(RECEIPT, None) if reply.has_content() else None
     return None if record is None else Guarantee(**record)
 
 
 def _content(
     *,
     introduction: Introduction | None = None,
+    left_out: LeftOut | None = None,
     name: str | None = None,
     weights: Mapping[str, NDArray[Any]] | None = None,
     rows: int | None = None,
@@ -267,7 +294,11 @@ def _content(
 ) -> RecordDict:
     content = RecordDict()
     if introduction is not None:
-        content[_SENDER] = ConfigRecord({"json": json.dumps(vars(introduction), allow_nan=False)})
+        content[_SENDER] = ConfigRecord(
+            {"json": json.dumps(introduction.identity, allow_nan=False)}
+        )
+    if left_out is not None:
+        content[_LEFT_OUT] = ConfigRecord({"json": json.dumps(left_out)})
     if weights is not None:
         content["arrays"] = weights_record(weights)
     if name is not None:

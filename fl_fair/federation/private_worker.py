@@ -1,10 +1,12 @@
 """A client's work under privacy=dp, in which the ledger pays for each result before it is sent."""
 
 import hashlib
+import json
 import secrets
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -14,23 +16,31 @@ from flwr.app import ArrayRecord
 from numpy.typing import NDArray
 
 from fl_fair.core.cell_noise import CellNoise
+from fl_fair.core.errors import FlFairWarning
 from fl_fair.core.laplace import discrete_laplace
 from fl_fair.core.packing import Arrays
 from fl_fair.core.score_counts import signal_count
+from fl_fair.data.declared import describe_declared
 from fl_fair.data.encoding import Encoding
-from fl_fair.federation.messages import Instructions
+from fl_fair.data.inputs import EncodedRows
+from fl_fair.data.rows import Dataset
+from fl_fair.federation.messages import Instructions, read_weights
 from fl_fair.federation.site import Session, noisy_size
 from fl_fair.federation.tables import Cells, ClientTable
 from fl_fair.federation.worker import Visit, Worker
+from fl_fair.files.header import column_key
 from fl_fair.methods._method import CLIENT_HOOKS, Method, decode, overrides
 from fl_fair.privacy.accounting import Cost
-from fl_fair.privacy.coverage import Refusal
+from fl_fair.privacy.coverage import Refusal, check_range
 from fl_fair.privacy.ledger import Ledger, Paid
 from fl_fair.privacy.plan import SCORES, Plan, counts_kind
 from fl_fair.training.devices import torch_threads
-from fl_fair.training.dp_sgd import check_model, train_privately
-from fl_fair.training.prediction import predict_logits
+from fl_fair.training.dp_sgd import check_model, predict_privately, train_privately
+from fl_fair.training.lanes import Source
+from fl_fair.training.trainer import class_weights
 from fl_fair.training.weights import get_weights
+
+_LARGEST_WEIGHT = 1e9
 
 
 def check_method(method: object) -> None:
@@ -53,30 +63,51 @@ class PrivateWorker(Worker):
         check_model(self.model, encoding.width)
         steered = isinstance(self.method, Method) and overrides(self.method, "observe")
         self._plan = Plan(self.settings, steered=steered)
+        self._derived: dict[Dataset, Encoding] = {}
 
     def visit(
         self, node_config: Mapping[str, Any], instructions: Instructions, arrays: ArrayRecord
     ) -> "PrivateVisit":
-        client, agreed = self.session.rows(node_config), self.encoding
-        own = client.train.dataset
-        # Otherwise a row that the encoding has no place for would show as an error.
-        declared = own.conventions, own.group_names, own.class_names
-        if (agreed.conventions, agreed.groups, agreed.classes) != declared:
-            raise Refusal("The server's encoding does not fit the declared schema.")
+        client = self.session.rows(node_config)
+        if (dataset := client.train.dataset) not in self._derived:
+            self._derived[dataset] = _derive_encoding(dataset, self.encoding)
         ledger = self.session.ledger(node_config, instructions)
+        check_range("the round", instructions.round, most=self.settings.rounds)
+        check_range("proximal_mu", instructions.proximal_mu)
+        for name, values in read_weights(arrays).items():
+            largest = float(np.abs(values).max(initial=0))
+            check_range(f"the largest weight in {name!r}", largest, most=_LARGEST_WEIGHT)
+        self.loaded = None  # so that nothing of an earlier message is left in the model
         received = self._load(instructions, arrays)
-        return PrivateVisit(self, client, instructions, received, ledger, self._plan)
+        own = ledger, self._plan, self._derived[dataset]
+        return PrivateVisit(self, client, instructions, received, *own)
 
     def can_train_together(self, instructions: Instructions) -> bool:
         return False
 
 
+def _derive_encoding(dataset: Dataset, agreed: Encoding) -> Encoding:
+    """The encoding that follows from the schema. The server only orders and spells the columns."""
+    with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # the server gives them
+        own = Encoding.agree({"": describe_declared(dataset)})
+    inputs = {column_key(column.name): column for column in own.inputs}
+    if sorted(column_key(column.name) for column in agreed.inputs) == sorted(inputs):
+        ordered = [replace(inputs[column_key(c.name)], name=c.name) for c in agreed.inputs]
+        own = replace(
+            own, inputs=tuple(ordered), dropped_rows=agreed.dropped_rows, notes=agreed.notes
+        )
+    if json.dumps(own.to_dict(), sort_keys=True) != json.dumps(agreed.to_dict(), sort_keys=True):
+        raise Refusal("The server's encoding does not fit the declared schema.")
+    return own
+
+
 @dataclass
 class PrivateVisit(Visit):
-    """Whatever the server sends, whether a visit succeeds must not depend on the rows."""
+    """The model meets the rows only in a release, after every check and once the ledger is paid."""
 
     ledger: Ledger
     plan: Plan
+    encoding: Encoding
 
     def train(self) -> None:
         """Nothing is trained until the ledger has agreed to pay for the weights."""
@@ -89,7 +120,6 @@ class PrivateVisit(Visit):
         cost = self.plan.training(self.instructions.round, rows)
 
         def release() -> Arrays:
-            worker.loaded, seed = None, self.ledger.seed(self.client.name, cost)
             with torch_threads(self.training.threads):
                 train_privately(
                     worker.model,
@@ -100,9 +130,7 @@ class PrivateVisit(Visit):
                     clip=self.ledger.privacy.clip,
                     expected_batch=rows * cost.rate,
                     proximal_mu=self.instructions.proximal_mu,
-                    source=secrets.token_bytes
-                    if seed is None
-                    else np.random.default_rng(seed).bytes,
+                    source=_source(self.ledger.seed(self.client.name, cost)),
                     device=worker.device,
                 )
             return get_weights(worker.model, self.received)
@@ -116,23 +144,44 @@ class PrivateVisit(Visit):
     def count(self, split: str, rule: NDArray[np.float64] | None = None) -> Paid[ClientTable]:
         groups, classes = self.worker.cells
         shape = (groups, signal_count(self._edges, classes=classes), classes)
-        if rule is not None and rule.shape != shape:
-            raise Refusal("The rule does not have the agreed groups, score bins and classes.")
+        if rule is not None and (
+            rule.shape != shape or not ((rule >= 0) & (rule <= 1 + 1e-9)).all()
+        ):
+            raise Refusal("The rule must hold chances for the agreed groups, bins and classes.")
         kind = counts_kind(split, ruled=rule is not None)
         cost = self.plan.counts(kind, self.instructions.round if rule is None else 0)
-        table = self._table(split, rule)
-        paid = self._noised(table.array, cost)
-        return paid.map(lambda cells: replace(table, array=cells.array, noise=cells.noise))
+        paid = self._noised(lambda: self._table(split, rule).array, cost)
+        return paid.map(lambda cells: self._named(*cells))
 
     def count_scores(self) -> Paid[Cells]:
-        return self._noised(self._score_table(), self.plan.counts(SCORES))
+        return self._noised(self._score_table, self.plan.counts(SCORES))
 
-    def _noised(self, exact: NDArray[np.int64], cost: Cost) -> Paid[Cells]:
+    def _noised(self, count: Callable[[], NDArray[np.int64]], cost: Cost) -> Paid[Cells]:
         seed = self.ledger.seed(self.client.name, cost)
-        draw = partial(discrete_laplace, cost.epsilon, exact.shape, seed)
-        paid = self.ledger.pay(cost, self._request, lambda: {"cells": exact + draw()})
-        noise = CellNoise.on_every_cell(cost.epsilon, exact.shape, seeded=seed is not None)
-        return paid.map(lambda arrays: Cells(arrays["cells"], noise))
+
+        def release() -> Arrays:
+            exact = count()
+            return {"cells": exact + discrete_laplace(cost.epsilon, exact.shape, seed)}
+
+        def with_its_noise(arrays: Arrays) -> Cells:
+            cells = arrays["cells"]
+            noise = CellNoise.on_every_cell(cost.epsilon, cells.shape, seeded=seed is not None)
+            return Cells(cells, noise)
+
+        return self.ledger.pay(cost, self._request, release).map(with_its_noise)
+
+    def _cell_weights(self, *, finetuning: bool = False) -> NDArray[np.float64]:
+        """The settings give the classes' factors, so those in the message are not used."""
+        cells = np.ones(self.worker.cells, dtype=np.int64)
+        weights = cells * class_weights(self.training.class_weights, cells, self.encoding)
+        if (given := self.hook("row_weights")) is None:
+            return weights
+        own = self._checked_weights(given)
+        check_range("the largest of the method's row_weights", float(np.abs(own).max()))
+        return weights * own
+
+    def _rows(self, split: str) -> EncodedRows:
+        return self.worker.session.encoded(self.client, split, self.encoding)
 
     @cached_property
     def _request(self) -> str:
@@ -151,9 +200,15 @@ class PrivateVisit(Visit):
         )
 
     def _logits(self, split: str, model: torch.nn.Module | None = None) -> torch.Tensor:
-        worker = self.worker
+        worker, classes = self.worker, len(self.encoding.classes)
         with torch_threads(self.training.threads):
-            return predict_logits(worker.model, self._rows(split).features, worker.device, nan=0.0)
+            return predict_privately(
+                worker.model,
+                self._rows(split),
+                outputs=1 if classes == 2 else classes,
+                source=_source(worker.settings.seed if self.ledger.privacy.seeded else None),
+                device=worker.device,
+            )
 
     @cached_property
     def _seen(self) -> Any:
@@ -167,6 +222,10 @@ class PrivateVisit(Visit):
 
     def report(self, name: str) -> dict[str, Any]:
         return {}
+
+
+def _source(seed: int | None) -> Source:
+    return secrets.token_bytes if seed is None else np.random.default_rng(seed).bytes
 
 
 class _WithoutRows(SimpleNamespace):

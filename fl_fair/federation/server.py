@@ -30,7 +30,7 @@ from fl_fair.federation.method import MethodStrategy, warn_of_unused
 from fl_fair.federation.postprocessing import Postprocessor
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.federation.screening import Roster, Screening, gather_counts
-from fl_fair.federation.spending import Spending, warn_of_weakness
+from fl_fair.federation.spending import Spending, vet_clients
 from fl_fair.federation.strategy import (
     build_choice,
     capture,
@@ -133,7 +133,8 @@ class Server:
         settings = self._settings
         clients = self._enrolment.open(settings.federation, nodes, None)
         client_limits(settings.budget, list(clients))  # refuses the name of an unknown client
-        self._adopt(Encoding.agree({name: entry.description for name, entry in clients.items()}))
+        encoding = Encoding.agree({name: entry.description for name, entry in clients.items()})
+        self._adopt(vet_clients(settings, clients, encoding) if settings.privacy else encoding)
         groups, classes = len(self._encoding.groups), len(self._encoding.classes)
         build_regularizer(settings.regularizer, groups=groups, classes=classes)  # to check it
         if classes > 2 and settings.training.threshold != 0.5:
@@ -142,7 +143,6 @@ class Server:
             from fl_fair.training.dp_sgd import check_model
 
             check_model(self._model, self._encoding.width)
-            warn_of_weakness(settings.privacy, clients)
         frozen = frozen_names(self._model)
         shared = [name for name in self._model.state_dict() if name not in frozen]
         self._start_from(get_weights(self._model, shared), 0, frozen_digest(self._model))

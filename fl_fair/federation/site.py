@@ -23,8 +23,9 @@ from fl_fair.data.rows import ClientRows
 from fl_fair.federation.messages import Instructions
 from fl_fair.files.source import CellError
 from fl_fair.privacy.coverage import Refusal, refuse_uncovered
-from fl_fair.privacy.ledger import Ledger, Paid
-from fl_fair.privacy.plan import size_cost
+from fl_fair.privacy.ledger import Ledger, Paid, split_secret
+from fl_fair.privacy.left_out import LeftOut
+from fl_fair.privacy.plan import left_out_cost, size_cost
 
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
 DATA_PATH, NAME, LEDGER = "data-path", "name", "ledger"
@@ -39,6 +40,7 @@ class Session:
         refuse_uncovered(settings)
         self.settings = settings
         self._sites: dict[tuple[str, str | None], ClientRows] = {}
+        self._secrets: dict[Path, str] = {}
         self._encoded: dict[tuple[int, str], EncodedRows] = {}
 
     def rows(self, node_config: Mapping[str, Any]) -> ClientRows:
@@ -46,7 +48,9 @@ class Session:
         if DATA_PATH in node_config:
             name = node_config.get(NAME)
             path, allowed = str(node_config[DATA_PATH]), node_config.get(ALLOWED)
-            return self._site(path, None if name is None else str(name), allowed)
+            return self._site(
+                path, None if name is None else str(name), allowed, self._secret(node_config)
+            )
         if PARTITION_ID not in node_config:
             raise InputError(
                 f"The node's --node-config needs {DATA_PATH}, the site's own file, "
@@ -67,13 +71,21 @@ class Session:
         assert privacy is not None
         if DATA_PATH in node_config and privacy.seeded:
             raise Refusal("A site does not take privacy.seeded=true, which protects nobody.")
-        if LEDGER in node_config:
-            folder = Path(str(node_config[LEDGER])).expanduser()
-        elif DATA_PATH in node_config:
-            folder = usual_ledger(Path(str(node_config[DATA_PATH])))
-        else:
-            folder = Path(told.ledgers, str(node_config[PARTITION_ID]))
-        return Ledger(folder, told.account, privacy, self.settings.config)
+        folder = _own_ledger(node_config) or Path(told.ledgers, str(node_config[PARTITION_ID]))
+        split = ""
+        if secret := self._secret(node_config):
+            name = node_config.get(NAME, Path(str(node_config[DATA_PATH])).name)
+            split = hashlib.sha256(f"{secret} {name}".encode()).hexdigest()[:16]
+        return Ledger(folder, told.account, privacy, self.settings.config, split)
+
+    def _secret(self, node_config: Mapping[str, Any]) -> str:
+        """What keys a private site's split. A simulation has none, as its user holds all rows."""
+        folder = _own_ledger(node_config)
+        if self.settings.privacy is None or DATA_PATH not in node_config or folder is None:
+            return ""
+        if folder not in self._secrets:
+            self._secrets[folder] = split_secret(folder)
+        return self._secrets[folder]
 
     def node_configs(self) -> list[dict[str, str | int]]:
         """What makes real nodes the simulated clients: each its own file, if the data has such."""
@@ -113,7 +125,9 @@ class Session:
             return {}
         return {name: Path(table.origin) for name, table in tables.items()}
 
-    def _site(self, path: str, name: str | None, allowed: Allowed | None) -> ClientRows:
+    def _site(
+        self, path: str, name: str | None, allowed: Allowed | None, secret: str
+    ) -> ClientRows:
         if (path, name) not in self._sites:
             settings = self.settings
             _check_header_can_be_told(settings.data.options)
@@ -128,12 +142,19 @@ class Session:
                     partition=settings.partition,
                     allowed=allowed,
                     private=settings.privacy is not None,
+                    secret=secret,
                 )
             except CellError as error:
                 # The server knows this node only by a random id so far.
                 site = name or Path(path).name
                 raise CellError(str(error), f"{site}: {error.without_values}") from None
         return self._sites[path, name]
+
+
+def _own_ledger(node_config: Mapping[str, Any]) -> Path | None:
+    if LEDGER in node_config:
+        return Path(str(node_config[LEDGER])).expanduser()
+    return usual_ledger(Path(str(node_config[DATA_PATH]))) if DATA_PATH in node_config else None
 
 
 def usual_ledger(data: Path) -> Path:
@@ -163,6 +184,21 @@ def noisy_size(ledger: Ledger, client: ClientRows) -> Paid[int]:
         return {"rows": np.maximum(len(client.train) + noise, 1)}
 
     return ledger.pay(cost, "", release).map(lambda arrays: int(arrays["rows"][0]))
+
+
+def noisy_left_out(ledger: Ledger, client: ClientRows) -> Paid[LeftOut] | None:
+    """The numbers of rows that the schema leaves out, with noise that is drawn once."""
+    if (exact := client.left_out) is None:
+        return None
+    cost = left_out_cost(ledger.privacy)
+
+    def release() -> dict[str, Any]:
+        cells = np.array(list(exact.values()), dtype=np.int64)
+        seed = ledger.seed(client.name, cost)
+        return {"cells": cells + discrete_laplace(cost.epsilon, cells.shape, seed)}
+
+    paid = ledger.pay(cost, "", release)
+    return paid.map(lambda arrays: dict(zip(exact, arrays["cells"].tolist(), strict=True)))
 
 
 def _check_header_can_be_told(options: Mapping[str, Any]) -> None:

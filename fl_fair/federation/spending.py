@@ -9,9 +9,12 @@ from dataclasses import replace
 from flwr.app import Message
 
 from fl_fair.core.errors import FlFairWarning
-from fl_fair.core.settings import Privacy
+from fl_fair.core.settings import Privacy, Settings
+from fl_fair.data.encoding import Encoding
 from fl_fair.federation.messages import Instructions, Introduction, take_receipt
 from fl_fair.privacy.accounting import Guarantee
+from fl_fair.privacy.left_out import judge_left_out
+from fl_fair.privacy.plan import check_delta, left_out_cost
 from fl_fair.runs import layout
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import read_file
@@ -52,15 +55,28 @@ class Spending:
         }
 
 
-def warn_of_weakness(privacy: Privacy, clients: Mapping[str, Introduction]) -> None:
+def vet_clients(
+    settings: Settings, clients: Mapping[str, Introduction], encoding: Encoding
+) -> Encoding:
+    """Stop a run that does not fit the clients' noisy counts, or note the rows that it lacks."""
+    privacy, split = settings.privacy, settings.split
+    assert privacy is not None
+    check_delta(privacy, max(each.training_rows for each in clients.values()))
+    share = 1 - split.validation - split.test
+    dropped = judge_left_out(
+        {name: each.left_out for name, each in clients.items() if each.left_out},
+        {name: max(each.training_rows, 1) / share for name, each in clients.items()},
+        left_out_cost(privacy).epsilon,
+        drop_missing=bool(settings.data.options.get("drop_missing")),
+    )
     if privacy.seeded:
         message = "With privacy.seeded=true, the noise follows from the seed: it is not private."
         warnings.warn(message, FlFairWarning, stacklevel=2)
-    if (rows := max(each.training_rows for each in clients.values())) * privacy.delta >= 1:
-        warnings.warn(
-            f"A client has about {rows:,} training rows, so privacy.delta="
-            f"{privacy.delta:g} would allow whole rows to leak. Set privacy.delta="
-            f"{10 ** math.floor(math.log10(0.1 / rows)):g}.",
-            FlFairWarning,
-            stacklevel=2,
-        )
+    if not dropped:
+        return encoding
+    note = (
+        f"By a noisy count, about {dropped:,} rows lack a declared group or label. They are in no "
+        "figure."
+    )
+    warnings.warn(note, FlFairWarning, stacklevel=2)
+    return replace(encoding, dropped_rows=dropped, notes=(*encoding.notes, note))

@@ -11,9 +11,10 @@ import torch
 from flwr.app import ArrayRecord
 from numpy.typing import NDArray
 
+from fl_fair.core.cell_noise import CellNoise
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays
-from fl_fair.core.score_counts import Edges, model_edges, model_signals, most_likely, signal_count
+from fl_fair.core.score_counts import Edges, model_signals, most_likely, signal_count
 from fl_fair.core.seeds import derive_seed
 from fl_fair.core.settings import Training
 from fl_fair.data.encoding import Encoding
@@ -211,12 +212,17 @@ class Visit:
         else:
             chances = rule[rows.groups, model_signals(self._logits(split).numpy(), self._edges)]
             decisions = draw(chances, self._decision_seed(split))
+        return self._named(tabulate(rows, decisions, (*worker.cells, worker.cells[1])))
+
+    def _named(self, array: NDArray[np.int64], noise: CellNoise | None = None) -> ClientTable:
+        encoding = self.worker.encoding
         return ClientTable(
             client=self.client.name,
-            groups=worker.encoding.groups,
-            classes=worker.encoding.classes,
-            pos_label=worker.encoding.pos_label,
-            array=tabulate(rows, decisions, (*worker.cells, worker.cells[1])),
+            groups=encoding.groups,
+            classes=encoding.classes,
+            pos_label=encoding.pos_label,
+            array=array,
+            noise=noise,
         )
 
     def _decision_seed(self, split: str) -> int:
@@ -224,18 +230,16 @@ class Visit:
         return derive_seed(self.worker.settings.seed, purpose, self.client.name)
 
     def _score_table(self) -> NDArray[np.int64]:
-        postprocess, cells = self.worker.settings.postprocess, self.worker.cells
-        splits = ["test"] if postprocess is None else ["validation"]
-        # Under evaluate_on=all, both splits are the same rows.
-        if postprocess and postprocess.fit_on != "validation":
-            splits += ["train"] * (self.client.validation is not self.client.train)
+        """A table for each of `Settings.fitting_splits`, end to end along the groups."""
+        parts, cells = self.worker.settings.fitting_splits, self.worker.cells
         shape = (*cells, signal_count(self._edges, classes=cells[1]))
-        table = np.zeros(shape, dtype=np.int64)
-        for split in splits:
-            if len(rows := self._rows(split)):
-                signals = model_signals(self._logits(split).numpy(), self._edges)
-                table += tabulate(rows, signals, shape)
-        return table
+        tables = np.zeros((len(parts), *shape), dtype=np.int64)
+        for table, splits in zip(tables, parts, strict=True):
+            for split in splits:
+                if len(rows := self._rows(split)):
+                    signals = model_signals(self._logits(split).numpy(), self._edges)
+                    table += tabulate(rows, signals, shape)
+        return np.concatenate(tables)
 
     def training_loss(self) -> float | None:
         """The model's mean loss on the training rows, if the settings let it leave the client."""
@@ -294,7 +298,7 @@ class Visit:
 
     @property
     def _edges(self) -> Edges:
-        return model_edges(bins=self.worker.settings.score_bins, classes=self.worker.cells[1])
+        return self.worker.settings.score_edges(self.worker.cells[1])
 
     def _rows(self, split: str) -> EncodedRows:
         return self.worker.session.encoded(self.client, split, self.worker.encoding)

@@ -1,7 +1,7 @@
 """What a client's releases cost, one by one and together.
 
-A row is in one of three parts, so a client has spent the most that any part has. The releases of
-validation and test rows add up. Those of training rows are composed by Rényi differential privacy.
+A row is in one of four parts, so a client has spent the most that any part has. The releases of
+training rows are composed by Rényi differential privacy, and those of the other parts add up.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 
 from fl_fair.core.arrays import Floats
 
-TRAIN, VALIDATION, TEST = PARTS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST, LEFT_OUT = PARTS = ("train", "validation", "test", "left out")
 SIZE = "size"
 
 _ORDERS = np.concatenate([[1.25, 1.5, 1.75, 2.5], np.unique(np.geomspace(2, 1000, 50).round())])

@@ -1,13 +1,23 @@
 """Which settings a private run can cover, and the one kind of error that may leave its clients."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 
+from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
 from fl_fair.core.settings import Settings
 
 
 class Refusal(InputError):
     """An error that depends on no row, but only on the settings, the columns and the ledger."""
+
+
+def check_range(name: str, value: object, *, least: float = 0, most: float = 1e6) -> None:
+    """Refuse a number from the server that no real run needs."""
+    try:
+        check_number(f"Under privacy=dp, {name}", value, least=least, most=most)
+    except InputError as error:
+        raise Refusal(str(error)) from None
 
 
 def refuse_uncovered(settings: Settings) -> None:
@@ -37,6 +47,13 @@ def refuse_uncovered(settings: Settings) -> None:
     }
     if causes := [cause for cause, applies in uncovered.items() if applies]:
         raise Refusal(f"privacy=dp cannot cover {'. Nor '.join(causes)}.")
+    check_range("privacy.clip", privacy.clip, least=1e-6)
+    check_range("training.learning_rate", training.learning_rate, least=1e-12)
+    check_range("training.weight_decay", training.weight_decay)
+    check_range("training.epochs", training.epochs, least=1, most=10_000)
+    if isinstance(training.class_weights, Mapping):
+        for name, weight in training.class_weights.items():
+            check_range(f"training.class_weights.{name}", weight, least=1e-6)
     if find_spec("opacus") is None:
         raise Refusal(
             "privacy=dp needs Opacus, which is the extra `privacy`. In a clone of fl-fair, run "

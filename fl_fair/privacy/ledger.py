@@ -1,12 +1,14 @@
 """A client's own record of all that it has released, kept on its disk.
 
 One folder stands for one table of rows. It has a subfolder for each run, with `ledger.json` and the
-latest answer of each kind. Neither holds anything that the server was not sent.
+latest answer of each kind. Neither holds anything that the server was not sent. A site's folder
+also has the secret by which its rows are split.
 """
 
 import hashlib
 import json
 import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,15 +21,17 @@ import safetensors.numpy
 
 from fl_fair.core.checks import check_format
 from fl_fair.core.defaults import with_defaults
+from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays
 from fl_fair.core.seeds import derive_seed
 from fl_fair.core.settings import Privacy
-from fl_fair.core.storage import to_json, write_atomically
+from fl_fair.core.storage import make_folder, to_json, write_atomically
 from fl_fair.privacy.accounting import Cost, Guarantee, compose
 from fl_fair.privacy.coverage import Refusal
 
 FORMAT_VERSION = 1
 LEDGER = "ledger.json"
+_SECRET = "split.key"
 # They say where a run works. Any other setting may move a row to another part, or change the plan.
 _FREE = ("output_dir", "resume", "federation", "runtime", "tracker")
 
@@ -53,12 +57,16 @@ class NoAccount(Refusal):
 
 @dataclass(frozen=True)
 class Ledger:
-    """One run's account in a client's folder. Every call reads it anew, under the folder's lock."""
+    """One run's account in a client's folder. Every call reads it anew, under the folder's lock.
+
+    `split` is a fingerprint of what, beside the config, decides which part a row is in.
+    """
 
     folder: Path
     run: str
     privacy: Privacy
     config: Mapping[str, Any]
+    split: str = ""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[0-9a-f]{32}", self.run):
@@ -66,43 +74,54 @@ class Ledger:
 
     def open(self) -> bool:
         """Start the run's account, unless it has one. Return whether it is new."""
-        with self._locked():
+        with _locked(self.folder):
             if is_new := not self._path.exists():
-                self._path.parent.mkdir(exist_ok=True)
+                make_folder(self._path.parent, private=True)
                 self._write([], Guarantee(0.0, 0.0))
         return is_new
 
     def pay(self, cost: Cost, request: str, release: Callable[[], Arrays]) -> Paid[Arrays]:
-        """The result of `release`, which adds the noise that `cost` states, once it is on record.
+        """The result of `release`, which adds the noise that `cost` states.
+
+        The cost is on record before `release` is called, and only `release` may use the rows.
 
         `request` is a digest of all that the server chose. The same request gets the same answer
         again, at no cost, since new noise could be averaged away.
         """
-        with self._locked():
+        with _locked(self.folder):
             entries = self._read()
             costs = [Cost(**entry["cost"]) for entry in entries]
             kept = self._path.with_name(f"{cost.kind}.safetensors".replace(" ", "-"))
-            for earlier, entry in zip(costs, entries, strict=True):
-                if (earlier.kind, earlier.round) == (cost.kind, cost.round):
-                    answer = kept.read_bytes() if kept.exists() else b""
-                    if (entry["request"], entry["answer"]) != (request, _digest(answer)):
-                        raise Refusal(
-                            f"It has already sent its {_named(cost)}, and that share of the "
-                            "privacy budget is spent. Only the latest request can be repeated, "
-                            "with the same model."
-                        )
-                    return Paid(safetensors.numpy.load(answer), compose(costs, self.privacy.delta))
-            spent = compose([*costs, cost], self.privacy.delta)
-            if not spent.epsilon <= self.privacy.epsilon:
+            same = (
+                entry
+                for earlier, entry in zip(costs, entries, strict=True)
+                if (earlier.kind, earlier.round) == (cost.kind, cost.round)
+            )
+            if (entry := next(same, None)) is None:
+                spent = compose([*costs, cost], self.privacy.delta)
+                if not spent.epsilon <= self.privacy.epsilon:
+                    raise Refusal(
+                        f"Its {_named(cost)} would bring the ε spent to {spent.epsilon:.4g}, which "
+                        f"overspends privacy.epsilon={self.privacy.epsilon:g}."
+                    )
+                entries.append(entry := {"cost": vars(cost), "request": request, "answer": None})
+                self._write(entries, spent)
+            else:
+                spent = compose(costs, self.privacy.delta)
+            # An entry from before a crash may have no answer either. Then nothing was sent.
+            if (entry["request"], entry["answer"]) == (request, None):
+                arrays = {name: np.asarray(array, order="C") for name, array in release().items()}
+                write_atomically(kept, answer := safetensors.numpy.save(arrays), private=True)
+                entry["answer"] = _digest(answer)
+                self._write(entries, spent)
+                return Paid(arrays, spent)
+            answer = kept.read_bytes() if kept.exists() else b""
+            if (entry["request"], entry["answer"]) != (request, _digest(answer)):
                 raise Refusal(
-                    f"Its {_named(cost)} would bring the ε spent to {spent.epsilon:.4g}, which "
-                    f"overspends privacy.epsilon={self.privacy.epsilon:g}."
+                    f"It has already sent its {_named(cost)}, and that share of the privacy budget "
+                    "is spent. Only the latest request can be repeated, with the same model."
                 )
-            arrays = {name: np.asarray(array, order="C") for name, array in release().items()}
-            write_atomically(kept, answer := safetensors.numpy.save(arrays))
-            entry = {"cost": vars(cost), "request": request, "answer": _digest(answer)}
-            self._write([*entries, entry], spent)
-            return Paid(arrays, spent)
+            return Paid(safetensors.numpy.load(answer), spent)
 
     def seed(self, client: str, cost: Cost) -> int | None:
         """`None`, for the system's secure randomness, unless the run is a seeded simulation."""
@@ -111,10 +130,14 @@ class Ledger:
 
     def total(self, *, others: bool = False) -> Guarantee:
         """What all runs in the folder, or all `others`, have spent. Each splits the rows anew."""
-        with self._locked():
-            paths = set(self.folder.glob(f"*/{LEDGER}")) - ({self._path} if others else set())
-            runs = [_load(path)["spent"] for path in sorted(paths)]
+        with _locked(self.folder):
+            accounts = read_accounts(self.folder)
+        runs = [each["spent"] for run, each in accounts.items() if not others or run != self.run]
         return Guarantee(*(sum(run[key] for run in runs) for key in Guarantee._fields))
+
+    def releases(self) -> int:
+        """How many this run has paid for."""
+        return len(_load(self._path)["releases"]) if self._path.exists() else 0
 
     @property
     def _path(self) -> Path:
@@ -127,8 +150,13 @@ class Ledger:
                 "budget. Either it was absent at the start, or its ledger was moved or lost."
             )
         stored = _load(self._path)
-        before, now = with_defaults(stored["config"]), with_defaults(self.config)
-        if changed := [key for key in now if key not in _FREE and before.get(key) != now[key]]:
+        if stored.get("split", "") != self.split:
+            raise Refusal(
+                "It would now split its rows in another way than when this run began, since its "
+                f"name, its {_SECRET} or its release of fl-fair has changed. Start a new run."
+            )
+        before, now = _as_text(stored["config"]), _as_text(self.config)
+        if changed := [key for key in now | before if before.get(key) != now.get(key)]:
             raise Refusal(
                 f"Its ledger has this run with another setting of {changed[0]}. Repeat the first "
                 "settings, or start a new run in another output_dir, which spends anew."
@@ -138,21 +166,47 @@ class Ledger:
     def _write(self, entries: list[dict[str, Any]], spent: Guarantee) -> None:
         header = {"format": "fl-fair ledger", "format_version": FORMAT_VERSION}
         content = {"spent": spent._asdict(), "releases": entries, "config": self.config}
-        write_atomically(self._path, to_json(header | content))
+        write_atomically(
+            self._path, to_json(header | content | {"split": self.split}), private=True
+        )
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.folder / ".lock")
-            held = lock.acquire()
-        except OSError as error:
-            raise Refusal(
-                f"It cannot keep its privacy ledger in {self.folder}: {error.strerror}. Name "
-                "another folder as `ledger` in the site's policy or the node's --node-config."
-            ) from None
-        with held:
-            yield
+
+def split_secret(folder: Path) -> str:
+    """The secret by which the rows of this folder are split. The first call makes it."""
+    with _locked(folder):
+        if not (path := folder / _SECRET).exists():
+            write_atomically(path, secrets.token_hex(32), private=True)
+        return path.read_text()
+
+
+def read_accounts(folder: Path) -> dict[str, dict[str, Any]]:
+    """What each `ledger.json` in the folder holds, by the run's id."""
+    return {path.parent.name: _load(path) for path in sorted(folder.glob(f"*/{LEDGER}"))}
+
+
+def _as_text(config: Mapping[str, Any]) -> dict[str, str]:
+    """The binding settings by name. As values, [0, 1] would equal [false, true], read otherwise."""
+    settings = {}
+    for section, content in with_defaults(config).items():
+        if section not in _FREE:
+            options = content if isinstance(content, Mapping) else {"": content}
+            settings |= {f"{section}.{key}".rstrip("."): value for key, value in options.items()}
+    return {name: json.dumps(value) for name, value in settings.items() if value is not None}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        make_folder(folder, private=True)
+        lock = filelock.FileLock(folder / ".lock")
+        held = lock.acquire()
+    except (InputError, OSError) as error:
+        raise Refusal(
+            f"It cannot keep its privacy ledger. {str(error).rstrip('.')}. Name another folder as "
+            "`ledger` in the site's policy or the node's --node-config."
+        ) from None
+    with held:
+        yield
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -169,4 +223,4 @@ def _digest(content: bytes) -> str:
 
 
 def _named(cost: Cost) -> str:
-    return cost.kind + f" of round {cost.round}" * bool(cost.round)
+    return f"{cost.kind} of round {cost.round}" if cost.round else cost.kind

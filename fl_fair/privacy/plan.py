@@ -9,13 +9,15 @@ from dataclasses import replace
 from functools import cached_property
 
 from fl_fair.core.settings import Privacy, Settings
-from fl_fair.privacy.accounting import SIZE, TEST, TRAIN, VALIDATION, Cost, compose
+from fl_fair.privacy.accounting import LEFT_OUT, SIZE, TEST, TRAIN, VALIDATION, Cost, compose
 from fl_fair.privacy.coverage import Refusal
 
 WEIGHTS, SCORES = "weights", "score bins"
 
 # Shares of epsilon. DP-SGD gets what they leave of the training rows' budget.
 _SIZE_SHARE = 0.03
+# These rows are in no other release, but a run that is stopped for them has spent this much.
+_LEFT_OUT_SHARE = 0.2
 _SCORES_SHARE = {"training_and_validation": 0.25, "validation": 0.8}
 _STEERING_SHARE = 0.1  # over √rounds, for each round's counts of training rows
 # The delivered model's audit gets this many times as much as all earlier rounds together.
@@ -25,11 +27,25 @@ _ALMOST = 1 - 1e-9
 
 
 def counts_kind(part: str, *, ruled: bool) -> str:
-    return f"{part} counts" + " under the rule" * ruled
+    return f"{part} counts under the rule" if ruled else f"{part} counts"
 
 
 def size_cost(privacy: Privacy) -> Cost:
     return Cost(kind=SIZE, parts=(TRAIN,), epsilon=_SIZE_SHARE * privacy.epsilon)
+
+
+def left_out_cost(privacy: Privacy) -> Cost:
+    return Cost(kind=LEFT_OUT, parts=(LEFT_OUT,), epsilon=_LEFT_OUT_SHARE * privacy.epsilon)
+
+
+def check_delta(privacy: Privacy, rows: int) -> None:
+    """Refuse a δ that publishing a whole row would meet. `rows` is the noisy size."""
+    if rows * privacy.delta >= 1:
+        raise Refusal(
+            f"With about {rows:,} training rows at a client, privacy.delta={privacy.delta:g} "
+            "would allow whole rows to leak. Set privacy.delta="
+            f"{10 ** math.floor(math.log10(0.1 / rows)):g}."
+        )
 
 
 class Plan:
@@ -53,6 +69,7 @@ class Plan:
         training, privacy = self._settings.training, self._privacy
         if not 1 <= number <= self._settings.rounds:
             raise Refusal(f"This run's privacy budget has no share for a round {number}.")
+        check_delta(privacy, rows)
         batches = max(1, round(rows / training.batch_size))
         steps = training.epochs * batches
         cost = Cost(kind=WEIGHTS, round=number, parts=(TRAIN,), steps=steps, rate=1 / batches)

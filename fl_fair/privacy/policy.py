@@ -82,6 +82,12 @@ class Policy:
             check_number("epsilon", self.epsilon, above=True)
             if self.exact:
                 raise InputError("It has both epsilon and exact: true. Delete one of them.")
+        elif not self.exact:
+            raise InputError(
+                "It must say how the rows are protected. Add a line such as `epsilon: 3`, the most "
+                "privacy that all runs together may spend. Or add `exact: true` to answer without "
+                "noise, from which a coordinator can learn about single people."
+            )
         check_number("delta", self.delta, most=1, above=True)
         for key in self.fixed:
             section, _, option = key.partition(".")

@@ -25,12 +25,10 @@ def predict_logits(
     batch_size: int = 64,
     *,
     rows: Sequence[int] | None = None,
-    nan: float | None = None,
 ) -> Tensor:
     """`batch_size` is for a Dataset's items, which may be large. A table's rows never are.
 
-    `rows` picks some of the rows, and `None` takes all. An output of NaN becomes `nan`, or with
-    `None`, is an error.
+    `rows` picks some of the rows, and `None` takes all.
     """
     model.eval()
     size = _ROWS_AT_ONCE if isinstance(features, Features) else batch_size
@@ -38,8 +36,7 @@ def predict_logits(
     pieces = np.split(index, range(size, len(index), size))
     with torch_seed(0, device):
         outputs = [forward(model, load_inputs(features, at, device)) for at in pieces]
-    logits = torch.cat(outputs)
-    return check_logits(logits if nan is None else logits.nan_to_num(nan))
+    return check_logits(torch.cat(outputs))
 
 
 def check_logits(logits: Tensor) -> Tensor:

@@ -181,7 +181,7 @@ def test_moving_the_data_does_not_reset_the_total_epsilon(folder, monkeypatch, t
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     Site(folder, epsilon=3, ledger=None).run(*PRIVATE)
     moved = folder.rename(tmp_path / "moved")
-    with pytest.raises(ff.InputError, match="would now start afresh") as refusal:
+    with pytest.raises(ff.InputError, match="It was elsewhere before") as refusal:
         Site(moved, epsilon=3, ledger=None)
     advised = yaml.safe_load(str(refusal.value).split("`")[1])
     with pytest.raises(ff.InputError, match="spent 2 of the total epsilon of 3"):

@@ -66,6 +66,10 @@ def test_every_field_of_every_message_is_in_the_ledger_or_public(tmp_path, monke
             descriptions.add(json.dumps(said.pop("description")))
             sizes = {"training_rows": rows, "test_rows": math.ceil(rows * 0.2 / 0.7)}
             assert said == {"name": str(client), **sizes}
+            if client == 0:  # who counts for the table that all three share
+                left_out = json.loads(content["fl-fair.left-out"].pop("json"))
+                kept = on_record(client, "left out", 0)[1]["cells"].tolist()
+                assert left_out == dict(zip("yz", kept, strict=True))
         elif kind == "train":
             kept = on_record(client, "weights", number)[1]
             sent = messages.read_weights(content.pop("arrays"))
@@ -91,7 +95,7 @@ def test_every_field_of_every_message_is_in_the_ledger_or_public(tmp_path, monke
     run = small_run(tmp_path, *PRIVATE, "strategy=budget", "postprocess=budget", report=True)
 
     accounts = [account(tmp_path, client) for client in range(3)]
-    assert len(used) == sum(len(each["releases"]) for each in accounts) == 3 * 11
+    assert len(used) == sum(len(each["releases"]) for each in accounts) == 3 * 11 + 1
     (description,) = map(json.loads, descriptions)
     number = {"kind": "numeric", "missing": True, "declared": [0, 3]}
     group = {"kind": "categorical", "missing": False, "categories": ["0", "1"]}
@@ -259,7 +263,7 @@ def test_a_site_keeps_its_ledger_at_home_and_is_told_of_earlier_runs(tmp_path, s
     assert len(list(state.glob(f"fl-fair/ledgers/site-a.csv-*/*/{ledger.LEDGER}"))) == 1
     assert not (tmp_path / "server").exists() and not caplog.text
     site.ask("describe", account="b" * 32)
-    assert "Earlier runs have spent ε = 0.09" in caplog.text
+    assert "Earlier runs have spent ε = 0.6" in caplog.text
     replies = (site.ask("describe", account=f"{run:032}") for run in range(12))
     assert len({messages.Introduction.read(reply).training_rows for reply in replies}) > 4
 
@@ -270,7 +274,10 @@ def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
     described = messages.Introduction.read(site.ask("describe")).description
     encoding = Encoding.agree({"a": described}).to_dict()
     site.told["encoding"] = json.dumps(encoding)
-    weights = {"0.weight": np.full((1, 7), np.nan, "f"), "0.bias": np.zeros(1, "f")}
+    weights = {
+        "0.weight": np.zeros((1, Encoding.from_dict(encoding).width), "f"),
+        "0.bias": np.zeros(1, "f"),
+    }
     arrays = messages.weights_record(weights)
     assert "no share" in site.ask("training_counts", arrays, round=1).error.reason
     assert "no model of its own" in site.ask("own_weights", arrays).error.reason
@@ -285,9 +292,9 @@ def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
 
 def test_the_cause_of_a_failure_stays_at_the_site(tmp_path, state, caplog):
     site = Site(tmp_path)
-    site.file.write_text(site.file.read_text() + "1,cook,F,1,Jane,Doe\n")
+    site.file.write_text(site.file.read_text().partition("\n")[2])
     reason = site.ask("describe").error.reason
-    assert "202" in caplog.text
+    assert "row 1 looks like data" in caplog.text
     assert "node's own log" in reason and not any(map(str.isdigit, reason))
 
 
