@@ -3,15 +3,18 @@
 python -m benchmarks.guarantee ACS.csv.gz [--samples 200] [--only WORD]
 
 The file has ACSIncome's columns and STATE. A logistic model is trained on a twentieth of its rows,
-and the others, counted by score bin, are the population that each sample is drawn from.
+and the others, counted by score bin, are the population that each sample is drawn from. The cases
+hold every pair of values of the `FACTORS`, and then some that the pairs do not reach.
 """
 
 import argparse
 import warnings
 from dataclasses import dataclass
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binom
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -21,149 +24,192 @@ from benchmarks.bound_stress import excess
 from fl_fair import FlFairWarning, InputError
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.core.budget import Budget
-from fl_fair.core.score_counts import ScoreCounts, model_edges, to_bins
+from fl_fair.core.goal import Goal
+from fl_fair.core.score_counts import ScoreCounts, class_signals, model_edges, signal_count, to_bins
 from fl_fair.rules.fitting import fit_rule
 
 CONFIDENCE, BINS = 0.95, 64
-EDGES = model_edges(bins=BINS, classes=2)
-
-
-@dataclass(frozen=True)
-class Case:
-    """With over 46 `clients`, the states repeat. `most_cost` is a target, in points."""
-
-    name: str
-    clients: int
-    rows: int
-    budget: Budget
-    groups: str = "SEX"
-    deterministic: bool = False
-    most_cost: float = np.inf
-
-
-def limits(overall, local, unit="bits", notion="statistical_parity", **options):
-    return Budget(
-        global_budget=overall,
-        local_budget=local,
-        unit=unit,
-        global_notion=notion,
-        local_notion=notion,
-        **options,
-    )
 
 
 ODDS, OPPORTUNITY = "equalized_odds", "equal_opportunity"
+OBJECTIVES = {
+    "volume": {"objective": "volume"},
+    "accuracy": {"objective": "accuracy"},
+    "balanced accuracy": {"objective": "balanced_accuracy"},
+    "cost ratio 3": {"objective": "accuracy", "cost_ratio": 3},
+}
+FACTORS = {
+    "objective": list(OBJECTIVES),
+    "clients": [1, 5, 20, 184],
+    "unit": ["bits", "gap", "ratio"],
+    "notion": ["statistical_parity", ODDS, OPPORTUNITY],
+    "deterministic": ["auto", True, False],
+    "blind": [False, True],
+    "local": [False, True],
+}
+# The global and the local limit. The model is over the first under every notion.
+LIMITS = {"bits": (0.003, 0.012), "gap": (0.07, 0.25), "ratio": (0.85, 0.55)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """With over 46 `clients`, the states repeat. `population` names a table of `populations`."""
+
+    objective: str = "volume"
+    clients: int = 5
+    unit: str = "bits"
+    notion: str = "statistical_parity"
+    deterministic: object = "auto"
+    blind: bool = False
+    local: bool = True
+    rows: int = 20_000
+    limits: tuple | None = None
+    worst_client: bool = False
+    population: str = "sex"
+    confidence: object = CONFIDENCE
+
+    @property
+    def budget(self):
+        overall, local = self.limits or LIMITS[self.unit]
+        return Budget(
+            global_budget=overall,
+            local_budget=local if self.local else None,
+            unit=self.unit,
+            global_notion=self.notion,
+            local_notion=self.notion,
+            group_blind=self.blind,
+            worst_client=self.worst_client,
+        )
+
+    @property
+    def goal(self):
+        options = {"confidence": self.confidence, "deterministic": self.deterministic}
+        return Goal(**OBJECTIVES[self.objective], **options)
+
+    @property
+    def name(self):
+        budget = self.budget
+        words = [f"{self.unit} {budget.global_budget}/{budget.local_budget or 'none'}"]
+        words += [self.notion.replace("_", " "), self.objective]
+        words.append(
+            {"auto": "default thresholds", True: "plain", False: "lots"}[self.deterministic]
+        )
+        extras = {
+            "blind": self.blind,
+            "worst client": self.worst_client,
+            self.population: self.population != "sex",
+            "default confidence": self.confidence == "auto",
+        }
+        return ", ".join(words + [word for word, applies in extras.items() if applies])
+
+
+def pairwise():
+    """Few cases among which any two factors have all their pairs of values, picked greedily."""
+    every = [dict(zip(FACTORS, values, strict=True)) for values in product(*FACTORS.values())]
+    pairs = [set(combinations(options.items(), 2)) for options in every]
+    lacking = set().union(*pairs)
+    while lacking:
+        best = max(range(len(every)), key=lambda at: len(pairs[at] & lacking))
+        lacking -= pairs[best]
+        # So many clients need more rows before any of them can carry a limit of its own.
+        crowded = every[best]["clients"] > 5 and every[best]["local"]
+        yield Case(**every[best], rows=3_000 * every[best]["clients"] if crowded else 20_000)
+
+
+DEFAULT = (0.001, 0.001)
+SMALL = {"clients": 184, "rows": 5_520, "local": False}
 CASES = (
-    Case("0.002 bits", 2, 5_000, limits(0.002, 0.002), most_cost=0.5),
-    Case("0.003 bits", 5, 5_000, limits(0.003, 0.003), most_cost=0.5),
-    Case("0.001 bits", 5, 20_000, limits(0.001, 0.001), most_cost=0.5),
-    Case("0.001 bits", 20, 40_000, limits(0.001, 0.001), most_cost=0.5),
-    Case("0.003 bits", 46, 20_000, limits(0.003, 0.003), most_cost=0.5),
-    Case("0.005 bits at the worst client", 5, 20_000, limits(0.001, 0.005, worst_client=True)),
-    Case("Gaps of 0.03 and 0.08", 5, 20_000, limits(0.03, 0.08, "gap")),
-    Case("Own gaps at two clients", 5, 20_000, limits(0.05, {0: 0.06, 3: 0.1}, "gap")),
-    Case("Ratios of 0.9 and 0.8", 5, 40_000, limits(0.9, 0.8, "ratio")),
-    Case("Equalized odds, 0.002 bits", 5, 20_000, limits(0.002, 0.002, notion=ODDS)),
-    Case("Equalized odds, 0.001 and 0.01 bits", 46, 20_000, limits(0.001, 0.01, notion=ODDS)),
-    Case(
-        "Equal opportunity, gaps of 0.05 and 0.12",
-        5,
-        20_000,
-        limits(0.05, 0.12, "gap", OPPORTUNITY),
-    ),
-    Case(
-        "Equal opportunity, a global ratio of 0.92",
-        20,
-        20_000,
-        limits(0.92, None, "ratio", OPPORTUNITY),
-    ),
-    Case("Group-blind, 0.005 bits", 5, 20_000, limits(0.005, 0.005, group_blind=True)),
-    Case("Small clients, 0.002 and 0.035 bits", 184, 5_520, limits(0.002, 0.035)),
-    Case("Small clients, a global gap of 0.05", 184, 5_520, limits(0.05, None, "gap")),
-    Case(
-        "Small clients, equal opportunity, global 0.005 bits",
-        184,
-        5_520,
-        limits(0.005, None, notion=OPPORTUNITY),
-    ),
-    Case("Nine groups, 0.002 and 0.004 bits", 5, 20_000, limits(0.002, 0.004), "RAC1P"),
-    Case("Nine groups, a global gap of 0.2", 46, 400_000, limits(0.2, None, "gap"), "RAC1P"),
-    Case("Thresholds, 0.001 bits", 5, 20_000, limits(0.001, 0.001), deterministic=True),
-    Case(
-        "Thresholds, equal opportunity, gaps of 0.05 and 0.12",
-        5,
-        20_000,
-        limits(0.05, 0.12, "gap", OPPORTUNITY),
-        deterministic=True,
-    ),
+    *pairwise(),
+    Case(limits=DEFAULT, confidence="auto"),
+    Case(limits=DEFAULT, confidence="auto", clients=1, rows=3_000),
+    Case(limits=DEFAULT, confidence="auto", clients=5, rows=7_000),
+    Case(limits=(0.8, 0.8), unit="ratio", confidence="auto", rows=10_000),
+    Case(limits=(0.001, 0.005), worst_client=True),
+    Case(limits=(0.05, None), unit="gap", **SMALL),
+    Case(limits=(0.005, None), notion=OPPORTUNITY, objective="accuracy", **SMALL),
+    Case(limits=(0.05, None), unit="gap", blind=True, deterministic=False, **SMALL),
+    Case(limits=(0.015, 0.025), blind=True, deterministic=False, objective="accuracy"),
+    Case(limits=(0.15, None), unit="gap", blind=True, deterministic=False, clients=1, rows=2_000),
+    Case(limits=(0.002, 0.004), population="nine races"),
+    Case(limits=(0.004, 0.008), population="three classes", objective="accuracy", clients=3),
+    Case(limits=(0.06, None), unit="gap", population="three classes", objective="accuracy"),
 )
 
 
 def populations(path):
-    """The rows by `[group, state, label, bin]` for each sensitive column, largest state first."""
+    """Tables by `[group, state, label, signal]`, with the largest state first."""
     frame = pd.read_csv(path)
-    numbers = ["AGEP", "SCHL", "WKHP"]
     categories = ["COW", "MAR", "OCCP", "POBP", "RELP", "SEX", "RAC1P"]
-    inputs = make_column_transformer(
-        (StandardScaler(), numbers), (OneHotEncoder(handle_unknown="ignore"), categories)
-    )
     trained = np.random.default_rng(0).random(len(frame)) < 0.05
-    model = make_pipeline(inputs, LogisticRegression(max_iter=500))
-    model.fit(frame[trained], frame["PINCP"][trained])
-    frame = frame[~trained]
-    bins = to_bins(model.predict_proba(frame)[:, 1], EDGES)
-    states = frame["STATE"].value_counts().index.get_indexer(frame["STATE"])
-    tables = {}
-    for column in ("SEX", "RAC1P"):
-        groups = pd.factorize(frame[column], sort=True)[0]
-        tables[column] = np.zeros((groups.max() + 1, states.max() + 1, 2, BINS))
-        np.add.at(tables[column], (groups, states, frame["PINCP"].to_numpy(), bins), 1)
-    return tables
+    rest = frame[~trained]
+    states = rest["STATE"].value_counts().index.get_indexer(rest["STATE"])
+
+    def chances(labels, numbers):
+        inputs = make_column_transformer(
+            (StandardScaler(), numbers), (OneHotEncoder(handle_unknown="ignore"), categories)
+        )
+        model = make_pipeline(inputs, LogisticRegression(max_iter=500))
+        return model.fit(frame[trained], labels[trained]).predict_proba(rest)
+
+    def table(column, labels, signals):
+        groups, classes = pd.factorize(rest[column], sort=True)[0], labels.max() + 1
+        size = signal_count(model_edges(bins=BINS, classes=classes), classes=classes)
+        cells = np.zeros((groups.max() + 1, states.max() + 1, classes, size))
+        np.add.at(cells, (groups, states, labels[~trained], signals), 1)
+        return cells
+
+    income, hours = frame["PINCP"].to_numpy(), np.digitize(frame["WKHP"], [35, 41])
+    bins = to_bins(
+        chances(income, ["AGEP", "SCHL", "WKHP"])[:, 1], model_edges(bins=BINS, classes=2)
+    )
+    margins = class_signals(chances(hours, ["AGEP", "SCHL"]), model_edges(bins=BINS, classes=3))
+    return {
+        "sex": table("SEX", income, bins),
+        "nine races": table("RAC1P", income, bins),
+        "three classes": table("SEX", hours, margins),
+    }
 
 
 def measure(case, population, samples):
-    """For each sample, and for a rule without and with the guarantee: whether it held, and its
-    accuracy in the population. Both are NaN where the guarantee was refused."""
+    """For each sample that got a guarantee: its confidence, and whether it held."""
     copies = -(-case.clients // population.shape[1])
     shares = np.tile(population, (1, copies, 1, 1))[:, : case.clients]
-    if copies > 1:  # Small clients are of one size.
+    if case.clients > 5:  # Many clients are of one size.
         shares = shares / shares.sum(axis=(0, 2, 3), keepdims=True)
     shares = shares / shares.sum()
-    clients, found = tuple(range(case.clients)), np.full((samples, 2, 2), np.nan)
-    for seed, row in enumerate(found):
+    clients, classes, found = tuple(range(case.clients)), shares.shape[2], []
+    for seed in range(samples):
         drawn = np.random.default_rng(seed).multinomial(case.rows, shares.ravel())
         counts = ScoreCounts(
             array=drawn.reshape(shares.shape),
             groups=tuple(range(len(shares))),
             clients=clients,
-            classes=(0, 1),
-            pos_label=1,
-            edges=EDGES,
+            classes=tuple(range(classes)),
+            pos_label=classes - 1,
+            edges=model_edges(bins=BINS, classes=classes),
+            threshold=0.5,
         )
+        try:
+            rule, _ = fit_rule(counts, case.budget, case.goal)
+        except InputError:
+            continue
         # The guarantee leaves out a group at a client where the sample has none of it.
         covered = shares * counts.array.any(axis=(2, 3), keepdims=True)
-        truth = Problem(mass=covered, clients=clients, positive=1, ordered=True)
-        for figures, confidence in zip(row, (None, CONFIDENCE), strict=True):
-            try:
-                rule = fit_rule(
-                    counts, case.budget, confidence=confidence, deterministic=case.deterministic
-                )
-            except InputError:
-                continue
-            figures[0] = excess(truth, case.budget, truth.joint(rule.chances)) <= 0
-            figures[1] = np.einsum("zsyw,zswy->", shares, rule.chances)
-    return found
+        truth = Problem(mass=covered, clients=clients, positive=classes - 1)
+        if rule.confidence is not None:
+            held = excess(truth, case.budget, truth.joint(rule.chances)) <= 0
+            found.append((rule.confidence, held))
+    return np.reshape(found, (-1, 2))
 
 
 def report(case, found):
-    """Print the case's row, and say whether it meets its targets."""
-    given = found[~np.isnan(found[:, 1, 0])]
-    plain, held = given[:, :, 0].sum(axis=0).astype(int)
-    cost = 100 * (given[:, 0, 1] - given[:, 1, 1]).mean() if len(given) else np.nan
-    met = held >= CONFIDENCE * len(given) and cost < case.most_cost
+    """Print the case's row, and say whether it is as stated, within sampling error."""
+    given, held = len(found), int(found[:, 1].sum())
+    stated = found[:, 0].mean() if given else CONFIDENCE
+    met = binom.cdf(held, given, stated) > 0.025
+    figures = f"{given} | {stated:.0%} | {held / given:.1%}" if given else "0 | | "
     print(
-        f"| {case.name} | {case.clients} | {case.rows:,} | {len(given)} | {plain} | {held} "
-        f"| {cost:.2f} |{'' if met else ' MISSED'}",
+        f"| {case.name} | {case.clients} | {case.rows:,} | {figures} |{'' if met else ' MISSED'}",
         flush=True,
     )
     return met
@@ -177,13 +223,9 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", FlFairWarning)
     tables = populations(options.acs)
-    print(
-        "| Budgets | Clients | Rows | Guarantees given | Held without | Held with | Points lost |\n"
-        + "| --- " * 7
-        + "|"
-    )
+    print("| Case | Clients | Rows | Guarantees given | Stated | Held |\n" + "| --- " * 6 + "|")
     met = [
-        report(case, measure(case, tables[case.groups], options.samples))
+        report(case, measure(case, tables[case.population], options.samples))
         for case in CASES
         if options.only in case.name
     ]

@@ -1,7 +1,7 @@
 # After the last round, fit the best decision rule within the `bound` budgets.
 name: budget
 bins: 64  # steps of the model's probability; at most 8 of the margin between more than two classes
-fit_on: training_and_validation  # the validation rows if the model has overfitted; or training_and_validation, validation
+fit_on: auto  # the validation rows if the model has overfitted; or training_and_validation, validation
 # With these three at null, the rule follows the costs of training.class_weights and .threshold.
 objective: null  # volume, accuracy or balanced_accuracy
 volume: null  # the share of favourable decisions

@@ -223,6 +223,7 @@ def coarseness_note(counts: ScoreCounts, budget: Budget) -> str:
     if budget.group_blind:
         return "A rule that cannot see the group evens out the rates mostly by lot."
     local = np.isfinite(score_problem(counts).limits(budget)[0][2]).any()
+    local &= len(counts.clients) > 1
     rows = counts.mass.sum(axis=2)
     sizes = rows.sum(axis=2 if local else (1, 2), keepdims=True)
     # The share of a group's rows that a typical row has beside it in its bin.

@@ -360,6 +360,7 @@ def _remedies(short: list[_Side], joint: Floats) -> tuple[str, ...]:
 
         finest = 8 if side.unit == "bits" else 5
         steps = [n / 10**power for power in range(finest, 1, -1) for n in range(10, 100)]
+        steps = [step for step in steps if step <= 0.5]  # A looser one would be no budget.
         at = bisect_left(steps, True, key=lambda limit: carries(with_limit(limit)))
         if at == len(steps):
             return None
@@ -393,10 +394,11 @@ def _thinnest(side: _Side, joint: Floats) -> list[str]:
     sizes = np.where(failing, tables.sum(axis=-1), np.inf)
     block, part, group = np.unravel_index(sizes.argmin(), sizes.shape)
     counts = side.counts
+    several = side.scope == "each" and len(counts.clients) > 1
     label = NOTIONS[side.notion].slice_labels(len(counts.classes), counts.positive)[part]
     return [
         f"Group {brief(counts.groups[group])} has {sizes.min():,.0f} rows"
         + ("" if label is None else f" with the label {brief(counts.classes[label])}")
-        + (f" at client {brief(counts.clients[block])}" if side.scope == "each" else "")
+        + (f" at client {brief(counts.clients[block])}" if several else "")
         + (", and a ratio needs many of them to be accepted." if side.unit == "ratio" else ".")
     ]
