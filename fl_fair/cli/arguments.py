@@ -1,5 +1,6 @@
 """The arguments that several commands share: columns, notions, and files to read and write."""
 
+import csv
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from dataclasses import fields
@@ -12,7 +13,9 @@ from fl_fair.core.storage import check_page, make_folder
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
+    from fl_fair.files.groups import Grouping
     from fl_fair.files.inputs import Inputs
+    from fl_fair.files.source import ReadOptions
     from fl_fair.files.tally import Meanings
     from fl_fair.report.subject import Subject
 
@@ -53,6 +56,7 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         metavar="COLUMN=EDGES",
         help="bands for a numeric sensitive column, such as age=26,60; may be repeated",
     )
+    add_group_arguments(add)
     add("--prediction", metavar="COLUMN", help="the predicted class")
     add("--score", metavar="COLUMN", help="a score, in place of --prediction")
     add(
@@ -77,8 +81,9 @@ def add_column_arguments(parser: ArgumentParser) -> None:
     )
     add("--label", metavar="COLUMN", help="the true class; without it, statistical parity only")
     add("--positive", metavar="CLASS", help="the favourable class (default: 1, TRUE or yes)")
-    add("--client", metavar="COLUMN", help="the site; without it, each file is one client")
+    add("--client", metavar="COLUMN", help="the site; without it, each file is one site")
     add("--weight", metavar="COLUMN", help="each row's weight")
+    add("--count", metavar="COLUMN", help="in a table of counts, the rows that a line stands for")
     add("--period", metavar="COLUMN", help="each row's date, or a period such as 2024-Q1")
     add("--per", choices=("month", "quarter", "year"), help="a period's length (default: month)")
     add(
@@ -93,6 +98,25 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         action="store_false",
         help="keep apart values such as Female and female, or 1 and yes",
     )
+
+
+def add_group_arguments(add: Callable[..., object]) -> None:
+    """Add the answers to the questions that merging files can raise. `add` adds one argument."""
+    add(
+        "--merge",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUES",
+        help="count values as one group, named like the first, such as sex=F,W; may be repeated",
+    )
+    add(
+        "--as-group",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="a value that is a group of its own, such as NA or Unknown; may be repeated",
+    )
+    add("--allow-overlap", action="store_true", help="accept files that seem to share people")
 
 
 def add_reading_arguments(parser: ArgumentParser) -> None:
@@ -147,13 +171,28 @@ def bands_in(given: Namespace) -> dict[str, tuple[float, ...]]:
     return bands
 
 
-def column_options_in(given: Namespace) -> list[str]:
-    """The options that were given and apply only to files of rows."""
-    from fl_fair.files.tally import Meanings
+def values_in(option: str, text: str) -> tuple[str, list[str]]:
+    """The column and the values of COLUMN=A,B, where a value with a comma is quoted as in CSV."""
+    column, _, values = text.partition("=")
+    names = [name.strip() for name in next(csv.reader([values], skipinitialspace=True), [])]
+    if not (names and all(names)):
+        raise InputError(f"{option} needs a column and its values, as in sex=F,W; got {text!r}.")
+    return column, names
 
-    names = [*(field.name for field in fields(Meanings) if field.name != "positive"), "missing"]
-    values = {f"--{name.replace('_', '-')}": getattr(given, name) for name in names}
-    return [option for option, value in values.items() if value or isinstance(value, float)]
+
+def grouping_in(given: Namespace) -> "Grouping":
+    from fl_fair.files.groups import Grouping
+
+    merge: dict[str, dict[str, str]] = {}
+    for text in given.merge:
+        column, names = values_in("--merge", text)
+        moves = merge.setdefault(column, {})
+        if len(names) < 2 or any(moves.get(name, names[0]) != names[0] for name in names):
+            raise InputError(
+                f"--merge needs two or more values, each of which joins one group; got {text!r}."
+            )
+        moves |= dict.fromkeys(names, names[0])
+    return Grouping(merge, given.as_group)
 
 
 def format_options(given: Namespace) -> dict[str, Any]:
@@ -162,17 +201,28 @@ def format_options(given: Namespace) -> dict[str, Any]:
     return {key: vars(given)[key] for key in keys if vars(given)[key] is not None}
 
 
+def read_options(given: Namespace) -> "ReadOptions":
+    from fl_fair.files.source import ReadOptions
+
+    return ReadOptions(
+        merge_spellings=given.merge_spellings, missing=tuple(given.missing), **format_options(given)
+    )
+
+
 def read_files(given: Namespace, *, only_counts: bool = False, **more: Any) -> "Inputs":
     """Read the command's files as its options say. `more` goes to `read_inputs`."""
     from fl_fair.files.inputs import read_inputs
-    from fl_fair.files.source import ReadOptions
 
-    columns = None if only_counts else meanings_in(given)
-    options = ReadOptions(
-        merge_spellings=given.merge_spellings, missing=tuple(given.missing), **format_options(given)
+    return read_inputs(
+        given.files,
+        None if only_counts else meanings_in(given),
+        options=read_options(given),
+        bands=bands_in(given),
+        per=given.per,
+        grouping=grouping_in(given),
+        allow_overlap=given.allow_overlap,
+        **more,
     )
-    bands = bands_in(given)
-    return read_inputs(given.files, columns, options=options, bands=bands, per=given.per, **more)
 
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
@@ -189,7 +239,8 @@ def add_suppression_argument(parser: ArgumentParser) -> None:
         "--suppress-below",
         type=int,
         metavar="N",
-        help="leave a group with fewer rows at a client out of every figure, before you publish",
+        help="hide groups of fewer people at a site (default: 5 in the page, CSV and figures); "
+        "0 shows all",
     )
 
 

@@ -1,9 +1,8 @@
 """`fl-fair count`: one site's rows to a counts file that can be sent instead of them."""
 
-import csv
 import math
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +12,13 @@ from fl_fair.cli.arguments import (
     bands_in,
     check_output_file,
     file_path,
+    grouping_in,
     meanings_in,
     new_parser,
     number,
     read_files,
+    read_options,
+    values_in,
 )
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -27,7 +29,9 @@ SMALL_CELL = 10
 _NOT_PRIVATE = {
     "weight": "the noise hides one row, and not a weight of any size",
     "min_cell_size": "whether a file is written would show an exact count",
-    "count_unknown": "dropped rows are not in a private file",
+    "exact": "the counts are either exact or noisy",
+    "drop_small": "which groups are left out would show exact counts",
+    "allow_overlap": "a person who is counted twice has half the protection",
 }
 
 
@@ -37,20 +41,23 @@ def main(arguments: list[str]) -> int:
 
     from fl_fair.files.counts_file import cell_records, is_counts_file, write_counts_file
     from fl_fair.files.pooling import one_site
+    from fl_fair.files.small_groups import without_small_groups
 
     for path in filter(is_counts_file, given.files):
         raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
     if given.epsilon is not None:
         return _count_privately(given)
-    site = one_site(read_files(given, name=given.name))
-    if not (given.count_unknown or given.bins or given.period):
-        site = replace(site, unknown=None)  # So that an older fl-fair can read the file.
+    site = one_site(read_files(given, name=given.name, whole=False))
+    if not given.count_unknown:
+        site = replace(site, unknown=None)
+    if not given.exact:
+        site = without_small_groups(site, drop=given.drop_small)
     cells = cell_records(site.cells)
     written = cells if site.unknown is None else cells + cell_records(site.unknown)
     if given.min_cell_size and (small := _small(written, given.min_cell_size)):
         raise InputError(
             f"Nothing was written: {small}. Merge small groups, give fewer --sensitive columns, "
-            "--bins or periods, or leave out --label."
+            "--bins or periods, leave out --label, or give --no-count-unknown."
         )
     write_counts_file(given.output, site, overwrite=given.overwrite)
     if not given.min_cell_size and (small := _small(written, SMALL_CELL)):
@@ -63,7 +70,7 @@ def main(arguments: list[str]) -> int:
     rows = sum(cell["rows"] for cell in cells)
     dropped = f" ({site.dropped_rows:,} more dropped)" if site.dropped_rows else ""
     clients = {cell["client"] for cell in cells}
-    whose = f"the client {clients.pop()!r}" if len(clients) == 1 else f"{len(clients):,} clients"
+    whose = f"the site {clients.pop()!r}" if len(clients) == 1 else f"{len(clients):,} sites"
     size = f"{rows:,} rows{dropped} in {len(cells):,} cells"
     print(printable(f"Wrote {given.output}: {size}, as {whose}."))
     return 0
@@ -72,24 +79,29 @@ def main(arguments: list[str]) -> int:
 def _count_privately(given: Namespace) -> int:
     from fl_fair.core.laplace import laplace_variance
     from fl_fair.files.counts_file import write_counts_file
+    from fl_fair.files.inputs import Inputs
     from fl_fair.files.pooling import one_site
-    from fl_fair.files.private import declared_names, with_noise
+    from fl_fair.files.private import count_privately, declared_names
 
     lists: dict[str, list[str]] = {}
     for text in given.declare:
-        column, _, values = text.partition("=")
-        names = [name.strip() for name in next(csv.reader([values], skipinitialspace=True), [])]
-        if not (names and all(names)):
-            raise InputError(
-                f"--declare needs a column and its values, as in sex=F,M; got {text!r}."
-            )
+        column, names = values_in("--declare", text)
         lists.setdefault(column, []).extend(names)
     columns, bands = meanings_in(given), bands_in(given)
-    declared = declared_names(lists, columns, bands, merge=given.merge_spellings, per=given.per)
-    inputs = read_files(given, name=given.name, declared=declared)
-    site = with_noise(
-        one_site(inputs), declared, given.epsilon, drop=given.drop_missing, note=inputs.note
+    site = count_privately(
+        given.files,
+        columns,
+        read_options(given),
+        declared=declared_names(lists, columns, bands, merge=given.merge_spellings, per=given.per),
+        epsilon=given.epsilon,
+        bands=bands,
+        grouping=grouping_in(given),
+        name=given.name,
+        per=given.per,
     )
+    one_site(Inputs({given.output: site}))  # It checks the options against the declared classes.
+    if not given.count_unknown:
+        site = replace(site, unknown=None)
     write_counts_file(given.output, site, overwrite=given.overwrite)
     size, spread = len(site.cells), math.sqrt(laplace_variance(given.epsilon))
     print(
@@ -122,10 +134,13 @@ def _parser() -> ArgumentParser:
     )
     add(
         "--count-unknown",
-        action="store_true",
-        help="also count the dropped rows that lack only a group, as --bins and --period do",
+        action=BooleanOptionalAction,
+        default=True,
+        help="list the decisions of dropped rows, so that the audit can allow for them",
     )
     add = parser.add_argument_group("privacy").add_argument
+    add("--drop-small", action="store_true", help="leave out groups of 1 to 4 people at a site")
+    add("--exact", action="store_true", help="write such groups all the same")
     add("--epsilon", type=number, help="add noise for differential privacy; lower is more private")
     add(
         "--declare",
@@ -144,6 +159,10 @@ def _check(given: Namespace) -> None:
         check_whole("--min-cell-size", given.min_cell_size, least=1)
     if given.name is not None and (given.client is not None or not given.name.strip()):
         raise InputError("--name must not be empty, and goes only with files that lack --client.")
+    if given.exact and given.drop_small:
+        raise InputError("Give --exact to write small groups, or --drop-small to leave them out.")
+    if given.per is not None and given.period is None:
+        raise InputError(f"--per {given.per} needs --period COLUMN.")
     if given.epsilon is None and given.declare:
         raise InputError("--declare goes with --epsilon. Without it, the counts are exact.")
     if given.epsilon is not None:
@@ -167,6 +186,6 @@ def _small(cells: list[dict[str, Any]], least: int) -> str | None:
     group = " / ".join(name or "unknown" for name in smallest["group"])
     return (
         f"{len(small):,} of {len(cells):,} cells {'has' if len(small) == 1 else 'have'} fewer than "
-        f"{least} rows. The smallest has {smallest['rows']}: client {smallest['client']!r}, group "
+        f"{least} rows. The smallest has {smallest['rows']}: site {smallest['client']!r}, group "
         f"{group!r}, {', '.join(names)}"
     )

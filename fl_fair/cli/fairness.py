@@ -1,25 +1,25 @@
 """What `audit` and `fix` share: files of rows or of counts, and the budget to hold them to."""
 
-import warnings
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import (
     add_column_arguments,
     add_notion_arguments,
-    column_options_in,
     file_path,
     number,
     read_files,
 )
-from fl_fair.core.budget import DEFAULT_BUDGET, UNITS, Budget
-from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.budget import DEFAULT_BUDGET, DOUBTFUL_BITS, UNITS, Budget
+from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
 from fl_fair.files.formats import READABLE, parquet_parts
 
 if TYPE_CHECKING:
     from fl_fair.core.counts import Counts
+    from fl_fair.files.cells import Tally
     from fl_fair.files.inputs import Inputs
 
 _EXAMPLES = {"gap": "0.05 for 5 percentage points", "ratio": "0.8 for the four-fifths rule"}
@@ -56,6 +56,14 @@ def add_budget_arguments(parser: ArgumentParser) -> None:
 def budget_in(given: Namespace) -> Budget:
     chosen = {f.name: getattr(given, f.name) for f in fields(Budget) if f.name in given}
     notions: dict[str, Any] = dict.fromkeys(("global_notion", "local_notion"), given.notion)
+    for side in ("global", "local"):
+        limit = chosen.get(f"{side}_budget")
+        if "unit" not in chosen and limit is not None and limit >= DOUBTFUL_BITS:
+            raise InputError(
+                f"--{side}-budget {limit:g} would be in bits, where it allows a gap of some 25 "
+                "points or more. Give --unit gap for a difference of rates, --unit ratio for their "
+                "ratio, or --unit bits."
+            )
     budget = Budget(**notions | chosen)
     unset = [side for side in ("global", "local") if f"{side}_budget" not in chosen]
     if unset and budget.unit in _EXAMPLES:
@@ -98,14 +106,50 @@ def read(given: Namespace) -> "Inputs":
                 "`fl-fair report`."
             )
     only_counts = all(map(is_counts_file, given.files))
-    if only_counts and (unused := column_options_in(given)):
-        warnings.warn(
-            f"Ignored {', '.join(unused)}: counts files are used as they were counted.",
-            FlFairWarning,
-            stacklevel=1,
-        )
     mixed = given.mixed_thresholds
-    return read_files(given, only_counts=only_counts, mixed_thresholds=mixed, bin_scores=True)
+    inputs = read_files(given, only_counts=only_counts, mixed_thresholds=mixed, bin_scores=True)
+    for path, tally in inputs.tallies.items():
+        if only_counts and (option := _contradicted(given, tally)):
+            raise InputError(
+                f"{path} was not counted with {option}, and a counts file cannot be counted anew. "
+                "Leave the option out, or count the rows again with it."
+            )
+    return inputs
+
+
+def _contradicted(given: Namespace, tally: "Tally") -> str | None:
+    """Any option for files of rows that says something else than this counts file does."""
+    from fl_fair.core.bins import Bins
+    from fl_fair.files.cells import names_in
+    from fl_fair.files.classes import class_key
+    from fl_fair.files.header import column_key
+    from fl_fair.files.spelling import is_missing
+
+    def has_bins(bins: object) -> bool:
+        return tally.bins == Bins.declared(bins, given.score_range).cut_at(tally.threshold or 0)
+
+    values = set().union(*(names_in(tally.cells, role) for role in ("label", "prediction")))
+    high = tally.score_for or tally.positive or "1"
+    agrees: dict[str, Callable[[Any], bool]] = {
+        "sensitive": lambda own: {*map(column_key, own)} == {*map(column_key, tally.sensitive)},
+        "prediction": lambda _: tally.threshold is None,
+        "score": lambda _: tally.threshold is not None,
+        "threshold": lambda own: own == tally.threshold,
+        "score_for": lambda own: tally.threshold is not None and class_key(own) == class_key(high),
+        "bins": lambda own: tally.bins is not None and has_bins(own),
+        "score_range": lambda own: (
+            tally.bins is not None and own == [tally.bins.low, tally.bins.high]
+        ),
+        "label": lambda _: "label" in tally.cells,
+        "weight": lambda _: "weight" in tally.cells,
+        "period": lambda _: "period" in tally.cells,
+        "missing": lambda own: not any(is_missing(value, own) for value in values),
+    }
+    for name, test in agrees.items():
+        if (own := getattr(given, name)) is not None and not test(own):
+            shown = " ".join(map(str, own)) if isinstance(own, list) else own
+            return f"--{name.replace('_', '-')} {shown}"
+    return None
 
 
 def budget(text: str) -> float | None:

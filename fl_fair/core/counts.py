@@ -1,7 +1,7 @@
 """The table of counts that every figure is a function of."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,11 +107,12 @@ class Counts:
         clients: Any = None,
         pos_label: Any = None,
         sample_weight: Any = None,
+        as_group: Collection[Any] = (),
     ) -> "Counts":
         """Count rows that are given as lists, arrays, Series or tensors, matched by position.
 
-        Series that hold one index in different orders get a warning, and so do labels and
-        predictions that seem to be in different codes.
+        Series that hold one index in different orders are an error. Labels and predictions that
+        seem to be in different codes get a warning.
 
         Args:
             y_true: The labels, or `None` if they are unknown. A row whose label is `None` or NaN
@@ -120,9 +121,12 @@ class Counts:
             sensitive_features: Each row's group. Several columns (a data frame, a 2-D array or a
                 dict of columns) give their intersections, named by tuples.
             clients: Each row's client. With `None`, all rows belong to one client, named 0.
-            pos_label: The favourable class. With `None`, it is the last in sorted order.
+            pos_label: The favourable class. With `None`, it is the last in sorted order, unless
+                that class or a Series has a name such as `denied`, which is an error.
             sample_weight: Each row's weight, where 0 leaves the row out of every rate. With `None`,
                 each row counts once. Weighted counts get no p-values or intervals.
+            as_group: Values such as "Unknown" or "Declined" that are to be compared as groups.
+                Otherwise they are missing values, and an error.
 
         Returns:
             The table, with the names along each axis in sorted order.
@@ -138,7 +142,7 @@ class Counts:
         from fl_fair.core.tabulation import tabulate
 
         whole, part = tabulate(
-            y_true, y_pred, sensitive_features, clients, pos_label, sample_weight
+            y_true, y_pred, sensitive_features, clients, pos_label, sample_weight, as_group
         )
         labelled = None if part is None else cls(**part, pos_label=pos_label)
         return cls(**whole, pos_label=pos_label, labelled=labelled)

@@ -70,10 +70,10 @@ class FlFairWarning(UserWarning):
 
         >>> import warnings
         >>> import fl_fair as ff
-        >>> decisions = ["approved", "denied"]
+        >>> decisions = ["hired", "waiting"]
         >>> with warnings.catch_warnings():  # doctest: +ELLIPSIS
         ...     warnings.simplefilter("error", ff.FlFairWarning)
         ...     ff.Counts.from_predictions(None, decisions, sensitive_features=["f", "m"])
         Traceback (most recent call last):
-        fl_fair.core.errors.FlFairWarning: 'denied' is taken as the favourable class...
+        fl_fair.core.errors.FlFairWarning: 'waiting' is taken as the favourable class...
     """

@@ -1,7 +1,7 @@
 """Rows to counts: reads columns of any type, and says which argument is wrong."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
+from fl_fair.core.words import means_unknown, sounds_unfavourable
 
 
 class _Column(NamedTuple):
@@ -20,13 +21,19 @@ class _Column(NamedTuple):
 
 
 def tabulate(
-    y_true: Any, y_pred: Any, sensitive_features: Any, clients: Any, pos_label: Any, weights: Any
+    y_true: Any,
+    y_pred: Any,
+    sensitive_features: Any,
+    clients: Any,
+    pos_label: Any,
+    weights: Any,
+    as_group: Collection[Any],
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """Count the rows of `Counts.from_predictions`, and return the arguments for `Counts`.
 
     The second are those for the rows that have a label, if only some do.
     """
-    warn_of_order(
+    check_order(
         y_true=y_true,
         y_pred=y_pred,
         sensitive_features=sensitive_features,
@@ -39,6 +46,7 @@ def tabulate(
     if true and not true.names:
         true = None
     groups = encode_groups(sensitive_features, rows)
+    _refuse_unknown(groups, as_group)
     constant = _Column(np.zeros(rows, dtype=np.intp), [0])
     sites = constant if clients is None else encode("clients", clients, rows, "clients")
     classes = _classes(true, predicted, pos_label)
@@ -46,7 +54,7 @@ def tabulate(
     if true and in_other_codes(true.names, predicted.names):
         warn_of_codes({"y_true": true.names, "y_pred": predicted.names}, stacklevel=3)
     if pos_label is None:
-        warn_of_guess(classes[-1], stacklevel=4)
+        warn_of_guess(classes[-1], y_pred, y_true, stacklevel=4)
 
     places = groups.codes * len(sites.names) + sites.codes
     decisions = np.array([classes.index(name) for name in predicted.names])[predicted.codes]
@@ -73,8 +81,8 @@ def tabulate(
     return table(None), part if part["array"].any() else None
 
 
-def warn_of_order(**arguments: Any) -> None:
-    """Warn of Series whose indexes differ only in order, since rows are matched by position."""
+def check_order(**arguments: Any) -> None:
+    """Refuse Series whose indexes differ only in order, since rows are matched by position."""
     indexes = {}
     for argument, values in arguments.items():
         parts = values.items() if isinstance(values, Mapping) else [(None, values)]
@@ -84,14 +92,14 @@ def warn_of_order(**arguments: Any) -> None:
     for (first, one), (second, other) in combinations(indexes.items(), 2):
         alike = (len(one), one.nlevels) == (len(other), other.nlevels)
         if alike and not one.equals(other) and one.isin(other).all() and other.isin(one).all():
-            warnings.warn(
+            raise InputError(
                 f"{first} and {second} have the same index in different orders, but rows are "
                 "matched by position. To match them by index, call .sort_index() on each "
-                "argument. If the positions are right, give .to_numpy().",
-                FlFairWarning,
-                stacklevel=4,
+                "argument. If the positions are right, give .to_numpy()."
             )
-            return
+
+
+warn_of_order = check_order
 
 
 def native(values: Any) -> Any:
@@ -241,9 +249,32 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
     return sorted(names, key=sort_key)
 
 
-def warn_of_guess(last: Name, *, stacklevel: int) -> None:
-    """Warn that the last class was taken as the favourable one, unless its name says so."""
-    # Of "approved" and "denied", the last in order is the wrong one.
+def _refuse_unknown(groups: _Column, as_group: Collection[Any]) -> None:
+    """A value such as "Unknown" is as much a missing value as `None` is."""
+    if isinstance(as_group, str):
+        raise InputTypeError(f"as_group must be a list of values, such as [{as_group!r}].")
+    parts = [name if isinstance(name, tuple) else (name,) for name in groups.names]
+    for value in dict.fromkeys(part for name in parts for part in name):
+        if means_unknown(value) and value not in as_group:
+            _refuse_rows(
+                "sensitive_features",
+                np.array([value in name for name in parts])[groups.codes],
+                repr(value),
+                f"Drop those rows, or give as_group=[{value!r}] to compare them as a group.",
+            )
+
+
+def warn_of_guess(last: Name, *columns: Any, stacklevel: int) -> None:
+    """Warn that the last class was taken as the favourable one, unless its name says so.
+
+    It is an error if that name, or that of one of the `columns`, speaks of a bad outcome.
+    """
+    names = [getattr(column, "name", None) for column in columns]
+    for name in filter(sounds_unfavourable, [last, *names]):
+        raise InputError(
+            f"Give pos_label, the favourable class. It would be {last!r}, which sorts last, but "
+            f"the name {name!r} speaks of a bad outcome."
+        )
     if isinstance(last, str) and last.casefold() not in ("1", "true", "y", "yes"):
         warnings.warn(
             f"{last!r} is taken as the favourable class, since it sorts last. Selection rates and "

@@ -23,6 +23,7 @@ from fl_fair.core.names import Name
 HIGH, LOW = "high score", "low score"
 # Stands in for a name that a row lacks.
 UNKNOWN = ""
+MAX_ROWS = 10**12
 # Every other column holds names: client, group_0, group_1, ..., period, label, prediction, bin.
 AMOUNTS = ("rows", "weight")
 # A private site's cells have one more amount, named with its epsilon: their draws of noise. So the
@@ -37,11 +38,13 @@ class Tally:
 
     Attributes:
         cells: A row for each combination of names that occurs, with the amounts counted in it.
-            Only the label can be `UNKNOWN`.
+            Only the label and the period can be `UNKNOWN`.
         sensitive: The names of the sensitive columns.
         threshold: If set, each prediction is `HIGH` (a score at least this) or `LOW`.
         score_for: The class that a high score predicts, if the site named it.
         positive: The favourable class, if the site named it.
+        unfavourable: If the site named no favourable class, any column whose name suggests that it
+            is not the class 1.
         bins: If set, each cell has the place of its score among these bins.
         unknown: Cells of the dropped rows, with `UNKNOWN` for each name that they lack, and 0 for
             a weight. A counts file may hold only some of them, and it is `None` if it holds none.
@@ -53,6 +56,7 @@ class Tally:
     threshold: float | None = None
     score_for: str | None = None
     positive: str | None = None
+    unfavourable: str | None = None
     dropped_rows: int = 0
     bins: Bins | None = None
     unknown: pd.DataFrame | None = None
@@ -81,7 +85,7 @@ class Tally:
         if self.unknown is None:
             return tally
         dropped = narrowed(self.unknown)
-        needed = dropped.columns.intersection(["client", "group_0", "period", "prediction"])
+        needed = ["client", "group_0", "prediction"]
         regained = (dropped[needed] != UNKNOWN).all(axis="columns")
         if "weight" in dropped:
             regained &= dropped["weight"] > 0

@@ -17,6 +17,7 @@ from fl_fair.core.storage import to_json, write_atomically
 from fl_fair.files.cells import (
     HIGH,
     LOW,
+    MAX_ROWS,
     UNKNOWN,
     Tally,
     draws_column,
@@ -29,7 +30,8 @@ from fl_fair.files.periods import period_label
 
 FORMAT = "fl-fair counts"
 # Format 2 adds score bins, periods and the rows of unknown group, format 3 privacy noise, and
-# format 4 a null for any other name that a row lacks. A file gets the lowest format that holds it.
+# format 4 a null for any other name that a row lacks, and `unfavourable`. A file gets the lowest
+# format that holds it.
 FORMAT_VERSION = 4
 _NAMES = ("client", "period", "label", "prediction", "bin")
 _NOISE = "discrete Laplace"
@@ -52,7 +54,7 @@ class _Cell(TypedDict):
     label: NotRequired[_Name | None]
     prediction: _Name | None
     bin: NotRequired[Annotated[int, Field(ge=0)] | None]
-    rows: Annotated[int, Field(ge=-(10**12), le=10**12)]
+    rows: Annotated[int, Field(ge=-MAX_ROWS, le=MAX_ROWS)]
     weight: NotRequired[Annotated[float, Field(ge=0)]]
 
 
@@ -78,6 +80,7 @@ class _File(TypedDict):
     threshold: float | None
     score_for: _Name | None
     positive: _Name | None
+    unfavourable: NotRequired[_Name]
     rows: NotRequired[Annotated[int, Field(ge=1)]]
     dropped_rows: NotRequired[Annotated[int, Field(ge=0)]]
     privacy: NotRequired[_Privacy]
@@ -121,6 +124,8 @@ def write_counts_file(path: Path, tally: Tally, *, overwrite: bool = True) -> No
         head |= {"format_version": 3, "privacy": privacy}
     if any((cells.filter(_NAMES) == UNKNOWN).any(axis=None) for cells in lists.values()):
         head["format_version"] = 4
+    if tally.unfavourable is not None:
+        head |= {"format_version": 4, "unfavourable": tally.unfavourable}
     parts = [to_json(head).removesuffix("\n}\n")]
     if tally.bins is not None:
         parts.append(f'  "bins": {json.dumps(vars(tally.bins))}')
@@ -162,7 +167,7 @@ def read_counts_file(path: Path) -> Tally:
     unknown = None
     if "unknown" in plain or plain.get("dropped_rows") == 0:
         unknown = _cells(path, plain, "unknown", bins) if plain.get("unknown") else cells[:0]
-        if unknown["rows"].sum() > plain["dropped_rows"]:
+        if epsilon is None and unknown["rows"].sum() > plain["dropped_rows"]:
             raise _damaged(path, "it has more rows of unknown group than dropped rows")
     return Tally(
         cells=cells,
@@ -170,6 +175,7 @@ def read_counts_file(path: Path) -> Tally:
         threshold=plain["threshold"],
         score_for=plain["score_for"],
         positive=plain["positive"],
+        unfavourable=plain.get("unfavourable"),
         dropped_rows=plain.get("dropped_rows", 0),
         epsilon=epsilon,
         bins=bins,
@@ -182,10 +188,8 @@ def _check_kind(path: Path, plain: _File) -> None:
     private = "privacy" in plain
     if plain["format_version"] < 4 and private != (plain["format_version"] == 3):
         raise _damaged(path, "format 3 and the key 'privacy' go together")
-    if private and (
-        {"rows", "dropped_rows", "unknown"} & set(plain) or "weight" in plain["cells"][0]
-    ):
-        raise _damaged(path, "a private file has no totals, weights or rows of unknown group")
+    if private and ({"rows", "dropped_rows"} & set(plain) or "weight" in plain["cells"][0]):
+        raise _damaged(path, "a private file has no totals or weights")
     for key in () if private else sorted({"rows", "dropped_rows"} - set(plain)):
         raise _damaged(path, f"{key}: Field required")
 
@@ -218,14 +222,15 @@ def _cells(
             raise _damaged(path, f"{key}.{number}.rows must not be negative")
         if len(cell["group"]) != size:
             raise _damaged(path, f"{key}.{number}.group must have {size} names")
-        needed = [*cell["group"], cell["client"], cell.get("period", ""), cell["prediction"]]
+        needed = [*cell["group"], cell["client"], cell["prediction"]]
         if key == "cells" and None in needed:
-            raise _damaged(path, f"{key}.{number} may have a null only as its label")
+            raise _damaged(path, f"{key}.{number} may have a null only as its label or period")
         if key == "unknown" and None not in needed and cell.get("weight") != 0:
             raise _damaged(path, f"{key}.{number} must have a null for the value that it lacks")
         if threshold is not None and cell["prediction"] not in (HIGH, LOW, None):
             raise _damaged(path, f"{key}.{number}.prediction must be {HIGH!r} or {LOW!r}")
-        if "bin" in cell and sides.get(cell["bin"]) != cell["prediction"]:
+        lacks_bin = key == "unknown" and cell.get("bin") is None
+        if "bin" in cell and not lacks_bin and sides.get(cell["bin"]) != cell["prediction"]:
             raise _damaged(path, f"{key}.{number}.bin is not a bin of a {cell['prediction']}")
     cells = pd.DataFrame(
         {name: UNKNOWN if value is None else value for name, value in cell.items()}

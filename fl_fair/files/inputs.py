@@ -11,16 +11,19 @@ import pandas as pd
 from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import listed
-from fl_fair.files import sites
+from fl_fair.files import overlap, sites
 from fl_fair.files.cells import UNKNOWN, Tally, group_columns, names_in, shows_through_noise
 from fl_fair.files.counts_file import is_counts_file, read_counts_file
 from fl_fair.files.formats import parquet_parts
+from fl_fair.files.groups import Grouping, refuse_two_codes, unknown_groups, without_groups
 from fl_fair.files.paths import client_names, refuse_copies
 from fl_fair.files.periods import in_order, widened
 from fl_fair.files.scores import ScoreTally
 from fl_fair.files.source import ReadOptions
 from fl_fair.files.spelling import MISSING_MARKERS, merge_key, unify
-from fl_fair.files.tally import Bands, Declared, Meanings, tally_file
+from fl_fair.files.tally import Bands, Meanings, tally_file
+
+_NO_GROUPING = Grouping()
 
 
 @dataclass
@@ -69,15 +72,14 @@ class Inputs:
         known = len(parts) == len(self.tallies)
         groups = group_columns(len(self.sensitive))
         lacking = (part["rows"][(part[groups] == UNKNOWN).any(axis="columns")] for part in parts)
-        return sum(int(rows.sum()) for rows in lacking) if known else None
+        return max(sum(int(rows.sum()) for rows in lacking), 0) if known else None
 
     def alone(self, column: str) -> "Inputs":
         """What reading the files by this one of the sensitive columns would have given."""
         tallies = {path: tally.alone(column) for path, tally in self.tallies.items()}
         inputs = Inputs(tallies, merges_spellings=self.merges_spellings)
-        if self.merges_spellings:
-            with warnings.catch_warnings(action="ignore", category=FlFairWarning):
-                _respell(inputs)
+        with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+            _respell(inputs)
         if inputs.dropped_rows == self.dropped_rows:  # The narrow bins hold no dropped row.
             inputs.by_score, inputs.only = self.by_score, f"group_{self.sensitive.index(column)}"
         return inputs
@@ -121,7 +123,9 @@ def read_inputs(
     bands: Bands | None = None,
     bin_scores: bool = False,
     per: str | None = None,
-    declared: Declared | None = None,
+    grouping: Grouping = _NO_GROUPING,
+    allow_overlap: bool = False,
+    whole: bool = True,
 ) -> Inputs:
     """Read counts files, and files of predictions if `columns` says what theirs mean.
 
@@ -129,10 +133,13 @@ def read_inputs(
         name: The one client that all rows belong to. By default, each file is named after itself.
         bin_scores: Whether to keep what `binning.score_counts` needs, where the files allow it.
         per: "month", "quarter" or "year". By default, dates give months and labels stay.
-        declared: The only names that rows may have, for private counts.
+        allow_overlap: Whether to accept files that seem to hold the same people.
+        whole: Whether these are all the files of an audit. A site that counts its own leaves it to
+            the audit to say which values are groups.
     """
     options, bands = options or ReadOptions(), bands or {}
-    refuse_copies(paths)
+    if not allow_overlap:
+        refuse_copies(paths)
     inputs = Inputs(merges_spellings=options.merge_spellings)
     of_rows = [path for path in paths if not is_counts_file(path)]
     names = client_names(of_rows)
@@ -141,22 +148,29 @@ def read_inputs(
         inputs.by_score = ScoreTally(columns.threshold)
     for path in paths:
         if path not in names or columns is None:
-            inputs.tallies[path] = sites.banded(path, read_counts_file(path), bands, options)
+            tally = read_counts_file(path)
         else:
-            inputs.tallies[path], notes = tally_file(
+            tally, notes = tally_file(
                 path,
                 columns,
                 options,
                 name=name or names[path],
                 bands=bands,
                 by_score=inputs.by_score,
-                declared=declared or {},
+                declared={},
             )
             inputs.notes += notes
+        if whole:
+            tally = _without_unknown_groups(inputs, path, tally, grouping, options.missing)
+        if path not in names:
+            tally = sites.banded(path, tally, bands, options)
+        inputs.tallies[path] = tally
     inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
     _drop_mere_noise(inputs)
+    if not allow_overlap:
+        overlap.refuse_twins(inputs.tallies, inputs.note)
+    _respell(inputs, grouping)
     if options.merge_spellings:
-        _respell(inputs)
         _note_lookalikes(inputs)
     _note_markers(inputs)
     sites.check_bands(inputs.tallies)
@@ -165,37 +179,63 @@ def read_inputs(
     if len(of_rows) > 1 and not shards and of_rows[1] in parquet_parts(of_rows[0].parent):
         inputs.note(
             f"The files in {of_rows[0].parent} are parts of one table, and each counts as a "
-            "client. To read them as one, name that folder."
+            "site. To read them as one, name that folder."
         )
     sites.check_clients(inputs.tallies, shards=shards, note=inputs.note)
+    if not allow_overlap and columns is not None and columns.count is None and len(of_rows) > 1:
+        # The first reading has given the same warnings.
+        with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+            overlap.refuse_shared_rows(of_rows, columns.required(), options)
     _check_periods(inputs, per)
     sites.check_codes(inputs.tallies, inputs.note)
+    if whole:
+        refuse_two_codes(inputs.tallies.values(), grouping)
     return inputs
 
 
+def _without_unknown_groups(
+    inputs: Inputs, path: Path, tally: Tally, grouping: Grouping, missing: Sequence[str]
+) -> Tally:
+    unknown = unknown_groups(path, tally, grouping, missing)
+    for column, names in unknown.items():
+        inputs.note(
+            f"{path}: left out the rows with {listed(names)} in {column!r}, since their group is "
+            "unknown. To compare such a value as a group, give it with --as-group."
+        )
+    return without_groups(tally, unknown)
+
+
 def _drop_mere_noise(inputs: Inputs) -> None:
-    """A private file has cells for rows without a label, whether or not there are any."""
-    private = {path: t for path, t in inputs.tallies.items() if t.epsilon and "label" in t.cells}
-    spare = {path: t.cells["label"] == UNKNOWN for path, t in private.items()}
+    """A private file has cells for rows that lack a value, whether or not there are any."""
+    private = {path: tally for path, tally in inputs.tallies.items() if tally.epsilon}
+    dropped = [tally.unknown for tally in private.values() if tally.unknown is not None]
+    if dropped and not shows_through_noise(pd.concat(dropped)):
+        private = {path: replace(tally, unknown=None) for path, tally in private.items()}
+    spare = {path: t.cells["label"] == UNKNOWN for path, t in private.items() if "label" in t.cells}
     # A site that was counted without labels has no other cells.
     spare = {path: mask for path, mask in spare.items() if not mask.all()}
     cells = [private[path].cells[mask] for path, mask in spare.items()]
     if cells and not shows_through_noise(pd.concat(cells)):
         for path, mask in spare.items():
-            inputs.tallies[path] = replace(private[path], cells=private[path].cells[~mask])
+            private[path] = replace(private[path], cells=private[path].cells[~mask])
+    inputs.tallies |= private
 
 
-def _respell(inputs: Inputs) -> None:
-    """Give each value one spelling over all files. Labels and predictions share theirs."""
+def _respell(inputs: Inputs, grouping: Grouping = _NO_GROUPING) -> None:
+    """Give each value one name over all files. Labels and predictions share theirs."""
+    merges = grouping.merges(inputs.sensitive)
     subjects = zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True)
     renames: dict[str, dict[str, str]] = {}
     for role, subject in (("client", "clients"), *subjects, ("classes", "classes")):
         label = role == "classes"
         tallies = inputs.tallies.values()
         texts = set().union(*map(sites.class_names, tallies)) if label else inputs.values(role)
-        spellings = unify(texts, label=label)
-        names = ((text, spellings.names[code]) for text, code in spellings.codes.items())
-        renames[role] = {text: name for text, name in names if text != name}
+        spellings = unify(texts, label=label, merge=inputs.merges_spellings)
+        names = {text: spellings.names[code] for text, code in spellings.codes.items()}
+        if moves := merges.get(role):
+            dropped = (names_in(t.unknown, role) for t in tallies if t.unknown is not None)
+            names |= {t: moves[k] for t in texts.union(*dropped) if (k := merge_key(t)) in moves}
+        renames[role] = {text: name for text, name in names.items() if text != name}
         inputs.merged_spellings += [
             {"of": subject, "name": name, "spellings": same}
             for name, same in spellings.merged.items()
@@ -246,8 +286,7 @@ def _note_numbers(inputs: Inputs) -> None:
 
 def _note_markers(inputs: Inputs) -> None:
     """Say where a value that often means "missing" is counted as a name."""
-    roles = dict.fromkeys(group_columns(len(inputs.sensitive)), "a group")
-    for role, kind in (roles | {"client": "a client", "label": "a class"}).items():
+    for role, kind in (("client", "a site"), ("label", "a class")):
         for name in sorted(inputs.values(role)):
             if merge_key(name) in MISSING_MARKERS:
                 inputs.note(

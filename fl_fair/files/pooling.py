@@ -1,8 +1,9 @@
 """Adds up the files that were read: into one site's tally, or the counts of an audit."""
 
 import os
+import shlex
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError, MissingFileError
 from fl_fair.core.limits import check_cells
 from fl_fair.core.names import listed
+from fl_fair.core.words import sounds_unfavourable
 from fl_fair.files import classes as naming
 from fl_fair.files import sites
 from fl_fair.files.cells import (
@@ -26,8 +28,10 @@ from fl_fair.files.cells import (
 )
 from fl_fair.files.classes import evident_positive
 from fl_fair.files.counts_file import is_counts_file
+from fl_fair.files.groups import Grouping
 from fl_fair.files.inputs import Inputs, read_inputs
 from fl_fair.files.periods import in_order
+from fl_fair.files.source import ReadOptions
 from fl_fair.files.spelling import unify
 
 
@@ -59,6 +63,8 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
     tallies = list(inputs.tallies.values())
     groups = group_columns(len(inputs.sensitive))
     sensitive = [_ordered(inputs.values(role)) for role in groups]
+    if not all(sensitive):
+        raise InputError(f"No row has a known group in {listed(inputs.sensitive)}.")
     if all(len(names) == 1 for names in sensitive):
         raise InputError(
             f"There is only one group, {listed(names[0] for names in sensitive)} in "
@@ -75,6 +81,8 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         if positive is None
         else naming.find_class("--positive", positive, classes)
     )
+    if positive is None:
+        _refuse_guess(inputs, classes, chosen)
     highs = _high_classes(inputs, classes, chosen)
     if len(homes := {high: path for path, high in highs.items()}) > 1:
         found = ", and ".join(f"{high!r} in {path}" for high, path in homes.items())
@@ -117,6 +125,7 @@ def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
     classes, positive = list(map(str, counts.classes)), str(counts.pos_label)
     parts = _decided(inputs, classes, _high_classes(inputs, classes, positive))
     periods = dict(iter(merge_cells(parts, without=["bin"]).groupby("period")))
+    periods.pop(UNKNOWN, None)
     check_cells(len(periods) * counts.array.size, "periods", "Give --per quarter or --per year.")
     axes = {axis: getattr(counts, axis) for axis in ("groups", "clients", "classes", "pos_label")}
     return {
@@ -169,8 +178,8 @@ def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts
     unsaid = any(t.dropped_rows and t.unknown is None for t in inputs.tallies.values())
     if len(inputs.sensitive) > 1 and unsaid:
         inputs.note(
-            "Rows that a site dropped for one sensitive column are missing from the others too. "
-            "To keep them, count with --count-unknown."
+            "Rows that a site dropped for one sensitive column are missing from the others too, "
+            "since its counts file does not list them."
         )
     result = {}
     for column in inputs.sensitive:
@@ -185,7 +194,13 @@ def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts
 
 
 def read_counts(
-    *paths: str | os.PathLike[str], pos_label: object = None, mixed_thresholds: bool = False
+    *paths: str | os.PathLike[str],
+    pos_label: object = None,
+    mixed_thresholds: bool = False,
+    merge: Mapping[str, Mapping[str, str]] | None = None,
+    as_group: Collection[str] = (),
+    missing: Collection[str] = (),
+    allow_overlap: bool = False,
 ) -> Counts:
     """Load files from `fl-fair count`, and merge them as `fl-fair audit` does.
 
@@ -197,6 +212,11 @@ def read_counts(
         pos_label: The favourable class. With `None`, it is the one that the sites named, or else
             1, TRUE or yes.
         mixed_thresholds: Whether to accept sites that decide by different thresholds.
+        merge: For a sensitive column, the group that some values count as: `{"sex": {"W": "F"}}`.
+        as_group: Values that are groups of their own. Without it, rows with a value such as
+            `Unknown` are left out, and two values that no site has both of are an error.
+        missing: More values that mean that the group is unknown.
+        allow_overlap: Whether to accept two sites with the very same counts.
 
     Returns:
         The table of all sites. Its names are text, and it carries any site's privacy noise.
@@ -219,7 +239,15 @@ def read_counts(
             raise InputError(
                 f"{path} is not a file from `fl-fair count`. For rows, use Counts.from_predictions."
             )
-    inputs = read_inputs(files, mixed_thresholds=mixed_thresholds)
+    if isinstance(as_group, str) or isinstance(missing, str):
+        raise InputTypeError("as_group and missing are lists of values.")
+    inputs = read_inputs(
+        files,
+        options=ReadOptions(missing=tuple(missing)),
+        mixed_thresholds=mixed_thresholds,
+        grouping=Grouping(merge or {}, as_group),
+        allow_overlap=allow_overlap,
+    )
     return pool(inputs, positive=None if pos_label is None else str(pos_label))
 
 
@@ -227,6 +255,23 @@ def turned(inputs: Inputs, counts: Counts) -> set[bool]:
     """Whether a high score speaks against the favourable class. Files may differ in this."""
     highs = _high_classes(inputs, list(map(str, counts.classes)), str(counts.pos_label))
     return {high != counts.pos_label for high in highs.values()}
+
+
+def _refuse_guess(inputs: Inputs, classes: Sequence[str], evident: str | None) -> None:
+    """Ask for the favourable class where the name of a column or a class speaks of a bad one."""
+    columns = [tally.unfavourable for tally in inputs.tallies.values() if tally.unfavourable]
+    which = f"Which of {listed(classes)} is the favourable class?"
+    if evident is None and (columns or any(map(sounds_unfavourable, classes))):
+        raise InputError(f"{which} Give --positive (pos_label in Python).")
+    if columns:
+        other = shlex.quote(next(name for name in classes if name != evident))
+        scored = any(tally.threshold is not None for tally in inputs.tallies.values())
+        direction = f", and for files of rows --score-for {evident}" if scored else ""
+        raise InputError(
+            f"{which} The name {columns[0]!r} suggests that {evident!r} is the bad outcome. If so, "
+            f"give --positive {other}{direction}. If not, give --positive {evident} (pos_label in "
+            "Python)."
+        )
 
 
 def _ordered(names: set[str]) -> tuple[str, ...]:

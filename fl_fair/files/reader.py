@@ -34,7 +34,7 @@ from fl_fair.files.spelling import merge_key
 from fl_fair.files.table import FileTable
 
 _DEFAULTS = ReadOptions()
-_TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?:| \(.*\))?")
+TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?:| \(.*\))?")
 _FOOTER_ROWS = 5
 _SIGNATURE_BYTES = 16
 
@@ -217,7 +217,7 @@ def _refuse_totals(source: InputFile, last: TextBatch) -> None:
         for array in last.arrays:
             text = array[row].as_py()
             # A word that other rows hold too is a name or a category, such as "average".
-            if _TOTALS.fullmatch(merge_key(text)) and pc.sum(pc.equal(array, text)).as_py() == 1:
+            if TOTALS.fullmatch(merge_key(text)) and pc.sum(pc.equal(array, text)).as_py() == 1:
                 cause = (
                     f"row {last.row_numbers[row]} looks like a row of totals. Delete it, or give "
                     f"{option('skip_footer', rows - row)} to leave it out, or 0 if it is data."

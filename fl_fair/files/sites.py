@@ -15,13 +15,13 @@ from fl_fair.core.bands import band_codes, band_limits, band_names
 from fl_fair.core.bins import Bins
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
-from fl_fair.files.cells import UNKNOWN, Tally, group_columns, merge_cells, names_in
+from fl_fair.files.cells import UNKNOWN, Tally, group_columns, names_in
 from fl_fair.files.classes import class_key, different_codes
 from fl_fair.files.header import column_key
 from fl_fair.files.numbers import Numerals
 from fl_fair.files.periods import apart
 from fl_fair.files.source import InputFile, ReadOptions
-from fl_fair.files.tally import Bands, bands_by_role
+from fl_fair.files.tally import Bands, by_role
 
 
 def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Path, Tally]:
@@ -83,7 +83,7 @@ def shared_bins(tallies: Mapping[Path, Tally]) -> Bins | None:
 def banded(path: Path, tally: Tally, bands: Bands, options: ReadOptions) -> Tally:
     """A counts file with the numbers among its groups put in bands."""
     columns = dict(zip(group_columns(len(tally.sensitive)), tally.sensitive, strict=True))
-    for role, edges in bands_by_role(bands, tally.sensitive).items():
+    for role, edges in by_role("--bands", bands, tally.sensitive).items():
         seen = pd.concat([tally.cells, tally.unknown])[role].unique()
         names, texts = band_names(edges), [text for text in seen if text != UNKNOWN]
         codes = band_codes(_numbers(texts, InputFile(path, options)), edges)
@@ -138,7 +138,7 @@ def check_clients(
     It may also be in two `shards`, which are files of rows with a client column.
     """
     homes: dict[str, list[Path]] = defaultdict(list)
-    periods = {path: set(tally.cells.get("period", ())) for path, tally in tallies.items()}
+    periods = {path: names_in(tally.cells, "period") for path, tally in tallies.items()}
     shared: dict[tuple[Path, Path], list[str]] = defaultdict(list)
     for path, tally in tallies.items():
         for client in tally.cells["client"].unique():
@@ -155,35 +155,15 @@ def check_clients(
                 "Leave one out. If they are two sites, rename a file of rows, count with --name, "
                 'or replace the name after each "client" in a counts file.'
             )
-        if _cell_set(tallies[home]) == _cell_set(tallies[path]):
-            raise InputError(
-                f"The same site is given twice: {home} and {path} have the same clients and the "
-                "same counts. Leave one out."
-            )
     if shared:
         clients = list({client for clients in shared.values() for client in clients})
-        note(f"Added up the rows of clients that are in several files: {listed(clients)}.")
-    twins: dict[frozenset[tuple[object, ...]], Path] = {}
-    for path, tally in tallies.items():
-        if (
-            path not in shards
-            and (twin := twins.setdefault(_cell_set(tally, "client"), path)) != path
-        ):
-            note(f"{twin} and {path} have the same counts. Is one site given under two names?")
+        note(f"Added up the rows of sites that are in several files: {listed(clients)}.")
 
 
 def check_codes(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> None:
-    """Notice sites that write the classes or the groups in different codes, as M and Male."""
-    sensitive = next(iter(tallies.values())).sensitive
-    for role, column in zip(group_columns(len(sensitive)), sensitive, strict=True):
-        names = {path: frozenset(tally.cells[role]) for path, tally in tallies.items()}
-        if clash := _clash(names):
-            note(
-                f"Sites share no value of {column!r}: {clash}. These count as separate groups. If "
-                "they mean the same, write them alike; a counts file can be edited as text."
-            )
+    """Notice sites that write the classes in different codes."""
     names = {path: class_names(tally) for path, tally in tallies.items()}
-    if clash := _clash(names, classes=True):
+    if clash := _clash(names):
         # Sites may each see a few of many classes, but these are not numbers here and words there.
         numeric = {
             any(class_key(name).isdecimal() for name in seen) for seen in names.values() if seen
@@ -217,14 +197,8 @@ def _rule(tally: Tally) -> str:
     return "from predictions" if tally.threshold is None else f"at the threshold {tally.threshold}"
 
 
-def _cell_set(tally: Tally, *without: str) -> frozenset[tuple[object, ...]]:
-    cells = merge_cells([tally.cells], without=["bin"])
-    columns = sorted(set(cells.columns) - {"weight", *without})
-    return frozenset(cells[columns].itertuples(index=False, name=None))
-
-
-def _clash(names: Mapping[Path, frozenset[str]], *, classes: bool = False) -> str | None:
+def _clash(names: Mapping[Path, frozenset[str]]) -> str | None:
     sites = {seen: path for path, seen in names.items()}
-    if pair := different_codes(sites, classes=classes):
+    if pair := different_codes(sites, classes=True):
         return ", and ".join(f"{sites[seen]} has {listed(seen)}" for seen in pair)
     return None

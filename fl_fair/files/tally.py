@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,20 @@ from fl_fair.core.bins import Bins
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
-from fl_fair.files.cells import HIGH, LOW, UNKNOWN, Tally, group_columns, merge_cells
-from fl_fair.files.classes import refuse_scores
+from fl_fair.core.words import sounds_unfavourable
+from fl_fair.files.cells import HIGH, LOW, MAX_ROWS, UNKNOWN, Tally, group_columns, merge_cells
+from fl_fair.files.classes import class_key, refuse_scores
 from fl_fair.files.header import column_key
 from fl_fair.files.periods import Periods
-from fl_fair.files.reader import read_chunks
+from fl_fair.files.reader import TOTALS, read_chunks
 from fl_fair.files.scores import ScoreTally
-from fl_fair.files.source import ReadOptions, name_rows
+from fl_fair.files.source import InputFile, ReadOptions, name_rows
 from fl_fair.files.spelling import is_missing, merge_key
 from fl_fair.files.table import FileTable
 
 _CELLS_BEFORE_MERGING = 200_000
+
+T = TypeVar("T")
 
 # The edges of the bands of each sensitive column that has some.
 Bands = Mapping[str, Sequence[float]]
@@ -47,6 +50,7 @@ class Meanings:
     positive: str | None = None
     client: str | None = None
     weight: str | None = None
+    count: str | None = None
     drop_missing: bool = False
     period: str | None = None
     date_order: str | None = None
@@ -70,7 +74,27 @@ class Meanings:
             raise InputError("--score-range is the range of the bins, so give --bins too.")
         if self.date_order is not None and self.period is None:
             raise InputError("--date-order goes with --period.")
+        if self.score is not None and self.score_for is None:
+            turned = self.positive is not None and class_key(self.positive) in ("0", "-1")
+            suspects = [self.score, self.label] if turned else [self.score]
+            for name in filter(sounds_unfavourable, suspects):
+                raise InputError(
+                    f"Which class does a high {self.score!r} predict? The name {name!r} suggests "
+                    "the unfavourable one. If 1 is the bad outcome and a high score predicts it, "
+                    "give --score-for 1 --positive 0. Otherwise name that class with --score-for."
+                )
         self.score_bins()
+
+    def unfavourable(self) -> str | None:
+        """Without --positive, any column whose name suggests that the class 1 is a bad outcome."""
+        of_one = self.score_for is not None and class_key(self.score_for) == "1"
+        names = [self.prediction, self.label, self.score if of_one else None]
+        return None if self.positive else next(filter(sounds_unfavourable, names), None)
+
+    def required(self) -> list[str]:
+        """All the columns that are named."""
+        others = (self.score, self.weight, self.period, self.count)
+        return [*self.of_names().values(), *(name for name in others if name is not None)]
 
     def score_bins(self) -> Bins | None:
         """The bins that the options declare, with the threshold among their edges."""
@@ -86,18 +110,18 @@ class Meanings:
         return {role: column for role, column in roles.items() if column is not None}
 
 
-def bands_by_role(bands: Bands, sensitive: Sequence[str]) -> dict[str, Sequence[float]]:
-    """The edges for each column of the cells that is put in bands."""
+def by_role(option: str, given: Mapping[str, T], sensitive: Sequence[str]) -> dict[str, T]:
+    """What an option gives for some sensitive columns, by their columns of the cells."""
     roles = group_columns(len(sensitive))
     exact = dict(zip(sensitive, roles, strict=True))
     alike = dict(zip(map(column_key, sensitive), roles, strict=True))
     result = {}
-    for column, edges in bands.items():
+    for column, value in given.items():
         if (role := exact.get(column) or alike.get(column_key(column))) is None:
             raise InputError(
-                f"--bands names {column!r}, but the sensitive columns are {listed(sensitive)}."
+                f"{option} names {column!r}, but the sensitive columns are {listed(sensitive)}."
             )
-        result[role] = edges
+        result[role] = value
     return result
 
 
@@ -118,18 +142,16 @@ def tally_file(
         by_score: Where to count the rows by their score too.
         declared: Any other name counts as missing, so that no message shows it.
     """
-    edges = bands_by_role(bands, columns.sensitive)
+    edges = by_role("--bands", bands, columns.sensitive)
     readers = {
         role: _Names(role, column, options, edges.get(role), declared.get(role))
         for role, column in columns.of_names().items()
     }
     periods = None if columns.period is None else Periods(columns.period, columns.date_order)
-    others = (columns.score, columns.weight, columns.period)
-    required = [*columns.of_names().values(), *(name for name in others if name is not None)]
     parts: list[pd.DataFrame] = []
     unknown: list[pd.DataFrame] = []
-    gaps, unlabelled = _Gaps(), _Gaps()
-    for table in read_chunks(path, required=required, columns=(), options=options):
+    gaps, partial_rows = _Gaps(), {"label": _Gaps(), "period": _Gaps()}
+    for table in read_chunks(path, required=columns.required(), columns=(), options=options):
         sensitive = tuple(map(table.find, columns.sensitive))
         if len(set(sensitive)) < len(sensitive):
             raise InputError(f"--sensitive names a column twice: {', '.join(columns.sensitive)}.")
@@ -139,11 +161,14 @@ def tally_file(
                 f"{columns.label!r} cannot be both the label and what the model gave. To audit "
                 "the outcomes themselves, give it as --prediction and leave out --label."
             )
+        if columns.count is not None:
+            table = table.take(_people(table, columns) > 0)
         rows, missing = _rows(table, columns, readers, periods)
-        incomplete = gaps.add(table, missing)
-        if columns.label is not None:
-            unlabelled.add(table, {columns.label: rows["label"].isna().to_numpy() & ~incomplete})
-            rows["label"] = _with_unknown(rows["label"])
+        incomplete = gaps.add(table, missing, rows["rows"])
+        for role in partial_rows.keys() & rows.keys():
+            lacking = {getattr(columns, role): rows[role].isna().to_numpy() & ~incomplete}
+            partial_rows[role].add(table, lacking, rows["rows"])
+            rows[role] = _with_unknown(rows[role])
         if incomplete.any():
             unknown = [merge_cells([*unknown, _dropped(rows[incomplete])])]
             rows = rows[~incomplete]
@@ -162,26 +187,15 @@ def tally_file(
             groups = parts[0][group_columns(len(sensitive))].drop_duplicates()
             check_size(groups=len(groups.map(merge_key).drop_duplicates()))
     cells = merge_cells(parts) if len(parts) > 1 else parts[0]
-    lacking = "missing or not declared" if declared else "missing"
-    if gaps.rows and (not columns.drop_missing or cells.empty):
-        way_out = "Fill them in, or give --drop-missing." if len(cells) else "No row is complete."
-        way_out += " Does --declare list every value, with commas between?" * bool(declared)
-        raise InputError(f"{path}: values are {lacking} in {gaps}. {way_out}")
-    if gaps.rows:
-        table.source.note(f"dropped {gaps.rows:,} of its rows, for values {lacking} in {gaps}.")
-    if unlabelled.rows:
-        table.source.note(
-            f"labels are missing in {unlabelled}. These rows count in the selection rates."
-        )
-    if columns.score is not None and cells["prediction"].nunique() == 1:
-        side = "at least" if cells["prediction"][0] == HIGH else "below"
-        table.source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
+    if not options.private:
+        _check_rows(table.source, columns, cells, gaps, partial_rows)
     tally = Tally(
         cells=cells,
         sensitive=sensitive,
         threshold=columns.threshold,
         score_for=columns.score_for,
         positive=columns.positive,
+        unfavourable=columns.unfavourable(),
         dropped_rows=gaps.rows,
         bins=columns.score_bins(),
         unknown=unknown[0] if unknown else cells[:0],
@@ -191,6 +205,35 @@ def tally_file(
     if periods is not None:
         tally = tally.renamed("period", periods.settled(path))
     return tally, table.source.notes
+
+
+def _check_rows(
+    source: InputFile,
+    columns: Meanings,
+    cells: pd.DataFrame,
+    dropped: "_Gaps",
+    partial_rows: Mapping[str, "_Gaps"],
+) -> None:
+    """Refuse or report the missing values, and what else only the whole file shows."""
+    if dropped.rows and (not columns.drop_missing or cells.empty):
+        way_out = "Fill them in, or give --drop-missing." if len(cells) else "No row is complete."
+        raise InputError(f"{source.path}: values are missing in {dropped}. {way_out}")
+    if not 0 < cells["rows"].to_numpy(float).sum() <= MAX_ROWS:
+        raise InputError(f"{source.path}: the counts must add up to 1 to {MAX_ROWS:,} rows.")
+    if (undated := partial_rows["period"]).rows and not columns.drop_missing:
+        raise InputError(
+            f"{source.path}: values are missing in {undated}. Fill them in, or give --drop-missing "
+            "to count these rows in no period."
+        )
+    if dropped.rows:
+        source.note(f"dropped {dropped.rows:,} of its rows, for values missing in {dropped}.")
+    if undated.rows:
+        source.note(f"values are missing in {undated}. These rows count, but in no period.")
+    if (unlabelled := partial_rows["label"]).rows:
+        source.note(f"labels are missing in {unlabelled}. These rows count in the selection rates.")
+    if columns.score is not None and cells["prediction"].nunique() == 1:
+        side = "at least" if cells["prediction"][0] == HIGH else "below"
+        source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
 
 
 class _Names:
@@ -218,7 +261,7 @@ class _Names:
         if self._declared is not None:
             key = partial(merge_key, label=label) if self._options.merge_spellings else str
             known = {key(name): place for place, name in enumerate(self._declared)}
-            places = np.array([known.get(key(text), -1) for text in texts])
+            places = np.array([known.get(key(text), -1) for text in texts], dtype=np.int64)
             return pd.Categorical.from_codes(places[codes], pd.Index(self._declared, dtype=object))
         new = [text for text in texts if text not in self._missing]
         if self._role == "prediction":
@@ -235,7 +278,7 @@ class _Names:
             place = f"{table.source.path}, column {self.column!r}, to row {table.row_numbers[-1]}"
             advice = suggest_bands(self.column, self.values) if kind == "groups" else None
             raise InputError(f"{place}: {error} {advice or ''}".rstrip()) from None
-        missing = np.array([self._missing[text] for text in texts])
+        missing = np.array([self._missing[text] for text in texts], dtype=bool)
         categories = pd.Index(texts, dtype=object)
         return pd.Categorical.from_codes(np.where(missing[codes], -1, codes), categories)
 
@@ -247,13 +290,15 @@ class _Gaps:
     rows: int = 0
     columns: dict[str, tuple[list[int], int]] = field(default_factory=dict)
 
-    def add(self, table: FileTable, missing: dict[str, NDArray[np.bool_]]) -> NDArray[np.bool_]:
+    def add(
+        self, table: FileTable, missing: dict[str, NDArray[np.bool_]], people: pd.Series
+    ) -> NDArray[np.bool_]:
         for column, mask in missing.items():
             if len(numbers := table.row_numbers[mask]):
                 first, total = self.columns.get(column, ([], 0))
                 self.columns[column] = [*first, *numbers[:5].tolist()][:5], total + len(numbers)
         incomplete = np.logical_or.reduce(list(missing.values()))
-        self.rows += int(incomplete.sum())
+        self.rows += int(people[incomplete].sum())
         return incomplete
 
     def __str__(self) -> str:
@@ -271,13 +316,15 @@ def _rows(
     missing = {readers[role].column: rows[role].isna() for role in readers if role != "label"}
     if periods is not None:
         rows["period"] = periods.read(table)
-        missing[periods.column] = rows["period"].isna()
     if columns.score is not None and columns.threshold is not None:
-        rows["score"] = scores = table.numbers(columns.score)
+        scores, bins = table.numbers(columns.score), columns.score_bins()
+        if bins is not None and table.source.options.private:
+            scores = np.where(bins.beyond(scores), np.nan, scores)
+        rows["score"] = scores
         missing[columns.score] = np.isnan(scores)
         high = np.where(np.isnan(scores), -1, scores >= columns.threshold)
         rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
-        if (bins := columns.score_bins()) is not None:
+        if bins is not None:
             if (beyond := np.flatnonzero(bins.beyond(scores))).size:
                 raise table.source.cell_error(
                     columns.score,
@@ -288,9 +335,9 @@ def _rows(
                 )
             places = np.where(np.isnan(scores), -1, bins.codes(scores))
             rows["bin"] = pd.Categorical.from_codes(places, pd.RangeIndex(len(bins)))
-    rows["rows"] = 1
+    rows["rows"] = 1 if columns.count is None else _people(table, columns)
     if columns.weight is not None:
-        rows["weight"] = weights = table.numbers(columns.weight)
+        rows["weight"] = weights = table.numbers(columns.weight) * rows["rows"]
         missing[columns.weight] = np.isnan(weights)
         if len(negative := table.row_numbers[weights < 0]):
             raise InputError(
@@ -298,6 +345,31 @@ def _rows(
                 f"{name_rows(negative.tolist())}. Weights must be at least 0."
             )
     return pd.DataFrame(rows), missing
+
+
+def _people(table: FileTable, columns: Meanings) -> NDArray[np.int64]:
+    """How many rows each line of a table of counts stands for."""
+    column = str(columns.count)
+    numbers = table.numbers(column)
+    whole = (numbers >= 0) & (numbers <= MAX_ROWS) & (numbers == np.floor(numbers))
+
+    def refuse(name: str, wrong: NDArray[np.bool_], cause: str) -> None:
+        if wrong.any():
+            text = table.array(name)[int(wrong.argmax())].as_py()
+            raise table.source.cell_error(name, int(table.row_numbers[wrong][0]), text, cause)
+
+    # Under privacy too: to leave such a line out would let one person take many along.
+    refuse(column, ~whole, f"is no count, which is a whole number from 0 to {MAX_ROWS}.")
+    for name in columns.of_names().values():
+        codes, texts = table.cells(name)
+        sums = [key == "all" or bool(TOTALS.fullmatch(key)) for key in map(merge_key, texts)]
+        refuse(
+            name,
+            np.array(sums, dtype=bool)[codes],
+            "marks a sum of other lines, whose people would count twice. Delete such lines, or "
+            "rename the value if it is no sum.",
+        )
+    return numbers.astype(np.int64)
 
 
 def _with_unknown(names: pd.Series) -> pd.Series:

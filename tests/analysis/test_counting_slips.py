@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import torch
 
-from fl_fair import Counts, FlFairWarning
+from fl_fair import Counts, FlFairWarning, InputError
 from fl_fair.federation import counts_record
 from fl_fair.federation.tables import ClientTable, combine
 
@@ -69,9 +69,8 @@ def test_a_client_that_lacks_a_class_is_no_other_code():
 @pytest.mark.parametrize("form", [pd.Series, pd.DataFrame, lambda column: {"sex": column}])
 def test_one_index_in_two_orders(form):
     labels, sex = pd.Series([0, 0, 1, 1], index=list("wxyz")), pd.Series(SEX, index=list("wxyz"))
-    with pytest.warns(FlFairWarning, match="y_true and sensitive_features.* same index"):
-        counts = Counts.from_predictions(labels, [0, 0, 1, 1], sensitive_features=form(sex[::-1]))
-    assert counts.array[0, 0].tolist() == [[0, 0], [0, 2]]
+    with pytest.raises(InputError, match=r"y_true and sensitive_features.* same index"):
+        Counts.from_predictions(labels, [0, 0, 1, 1], sensitive_features=form(sex[::-1]))
     for quiet in (sex, sex.reset_index(drop=True)):
         counts = Counts.from_predictions(labels, labels, sensitive_features=form(quiet))
         assert counts.array[0, 0].tolist() == [[2, 0], [0, 0]]

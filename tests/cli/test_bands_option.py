@@ -40,7 +40,7 @@ def test_sites_merge_only_in_the_same_bands(capsys):
         command(capsys, f"count {name}.csv {COLUMNS} {bands} -o {name}.json")
     assert groups(capsys, "b.json a.json") == ["<26", "26 to <60", "≥60"]
     for bands in ("--bands age=26", ""):
-        command(capsys, f"count b.csv {COLUMNS} {bands} -o b.json --overwrite")
+        command(capsys, f"count b.csv {COLUMNS} {bands} -o b.json --overwrite --exact")
         outcome = command(capsys, "audit a.json b.json")
         assert outcome.status == 2
         assert "bands of 'age'" in outcome.err

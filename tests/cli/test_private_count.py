@@ -10,7 +10,7 @@ import fl_fair as ff
 from fl_fair.core.laplace import laplace_variance
 from fl_fair.files.binning import fitting_counts, score_counts
 from fl_fair.files.inputs import read_inputs
-from fl_fair.files.pooling import by_period, each_alone, pool
+from fl_fair.files.pooling import by_period, each_alone, left_out, pool
 from tests.cli.predictions import command, predictions
 
 SCORES = "--label y --score score --threshold 0.25 --bins 4"
@@ -53,12 +53,12 @@ def test_neighbouring_rows_give_files_that_differ_only_in_their_numbers(capsys, 
         assert not any(word in text + said.out + said.err for word in ("Secret", "hidden", "1999"))
         assert "again" in said.out
         shapes.append(plain := json.loads(text))
-        for cell in plain["cells"]:
+        for cell in plain["cells"] + plain["unknown"]:
             del cell["rows"]
     assert shapes[0] == shapes[1]
     assert len(plain["cells"]) == 3 * 4 * 2 * 3 * 4
     assert (plain["format_version"], plain["privacy"]["epsilon"]) == (4, 1)
-    assert not {"rows", "dropped_rows", "unknown"} & set(plain)
+    assert not {"rows", "dropped_rows"} & set(plain)
 
 
 def test_every_cell_has_fresh_noise_of_the_stated_size(capsys, frame):
@@ -120,7 +120,7 @@ def test_merging_adds_up_each_sites_own_noise(capsys, frame):
         (f"--epsilon 1 {DECLARED} --client site", "values of 'site' must be declared"),
         (
             f"--epsilon 1 {DECLARED} --period day --declare day=2024-01",
-            "period that is not declared",
+            "not declared in the column 'day'",
         ),
         ("--epsilon 1 --declare sex=Male,X --declare p=0,1", "not declared in the column 'sex'"),
         (f"--epsilon 1 {DECLARED} --weight w", "--weight"),
@@ -164,3 +164,48 @@ def test_declared_periods_are_widened_as_the_rows_are(capsys):
     assert {cell["period"] for cell in cells} == {"2024-Q1", "2024-Q2"}
     years = command(capsys, f"count {options} --declare day=2024 --drop-missing --overwrite")
     assert years.status == 2 and "--per year" in years.err and "--drop-missing" not in years.err
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        'Female,1,"1.250,50",0.5,2024-01-05',
+        "Female,1,45.000,text,13/01/2024",
+        "Total,2,1e999,7,0000-01-01",
+        "y,sex,pay,score,day",
+        'Male,,"45,0.5',
+        "Female,1,\0,0.5,2024-01-05,more",
+    ],
+)
+def test_one_more_row_moves_one_cell_by_one_and_changes_no_message(capsys, row):
+    line = (
+        f"count rows.csv --sensitive sex pay --bands pay=100 {SCORES} {DECLARED} --period day "
+        "--declare day=2024-01 --epsilon 1e6 -o c.json --overwrite"
+    )
+    half, outcomes, numbers = "Male,0,45.000,0.1,2024-01-05\n" * 100, [], []
+    for body in (
+        half + half,
+        f"{row}\n{half}{half}",
+        f"{half}{half}{row}\n",
+        "",
+        f"{half}{row}\n{half}",
+    ):
+        Path("rows.csv").write_text(f"sex,y,pay,score,day\n{body}")
+        outcomes.append(command(capsys, line))
+        plain = json.loads(Path("c.json").read_text())
+        numbers.append(np.array([cell["rows"] for cell in plain["cells"] + plain["unknown"]]))
+    assert len(set(outcomes)) == 1 and outcomes[0].status == 0
+    assert [np.abs(each - numbers[0]).sum() for each in numbers] == [0, 1, 1, 200, 1]
+
+
+@pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
+def test_rows_that_a_private_site_leaves_out_reach_the_audit(capsys, frame):
+    lacking = frame["sex"].where((frame["p"] == 1) | (frame.index % 2 == 0))
+    frame.assign(sex=lacking.replace("Female", "W")).to_csv("rows.csv")
+    options = "--sensitive sex --prediction p --declare p=0,1 --declare sex=F,Male --merge sex=F,W"
+    count(capsys, f"rows.csv {options} --epsilon 1e6 --drop-missing -o c.json")
+    inputs = read_inputs([Path("c.json")])
+    counts = pool(inputs)
+    assert (counts.groups, counts.rows) == (("F", "Male"), lacking.count())
+    totals = left_out(inputs, counts)[["rows", "selected"]].sum()
+    assert totals.tolist() == [lacking.isna().sum(), 0]

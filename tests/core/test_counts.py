@@ -89,8 +89,8 @@ def test_a_hundred_thousand_clients_fit_but_as_many_groups_do_not():
         ({"sensitive_features": ["a", np.nan, "b", "a"]}, "sensitive_features has a missing"),
         ({"sensitive_features": {"age": [1, None, 2, 1]}}, "'age'.* has a missing"),
         ({"sensitive_features": "sex"}, "sensitive_features must be a list"),
-        ({"y_true": np.array([0, 1, np.nan, 0])}, "y_true has a missing.*position 2"),
-        ({"y_true": np.ma.array([0, 1, 1, 0], mask=[0, 1, 0, 0])}, "y_true has a missing"),
+        ({"y_pred": np.array([0, 1, np.nan, 0])}, "y_pred has a missing.*position 2"),
+        ({"y_pred": np.ma.array([0, 1, 1, 0], mask=[0, 1, 0, 0])}, "y_pred has a missing"),
         ({"clients": pd.array([1, pd.NA, 1, 1])}, "clients has a missing"),
         ({"clients": [1, np.inf, 1, 1]}, "clients has an infinite"),
         ({"clients": [1, 2]}, "clients has 2 rows, but y_pred has 4"),
@@ -116,8 +116,8 @@ def test_bad_counts_are_refused(cell, message):
 
 
 def test_a_favourable_class_that_is_only_a_guess_is_named():
-    decisions = ["approved", "denied"]
-    with pytest.warns(FlFairWarning, match="'denied' is taken as the favourable class"):
+    decisions = ["approved", "waiting"]
+    with pytest.warns(FlFairWarning, match="'waiting' is taken as the favourable class"):
         Counts.from_predictions(decisions, decisions, sensitive_features=[0, 1])
     assert Counts.from_predictions(None, ["Yes", "No"], sensitive_features=[0, 1]).positive == 1
 

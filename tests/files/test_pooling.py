@@ -100,13 +100,13 @@ def test_the_evident_class_is_positive_in_any_spelling(low, high):
 
 
 def test_a_positive_class_that_is_not_evident_is_never_chosen_silently():
-    path = rows("a.csv", "F,approved,approved M,denied,denied")
-    with pytest.warns(FlFairWarning, match="favourable class.*those of 'denied'"):
+    path = rows("a.csv", "F,approved,approved M,waiting,waiting")
+    with pytest.warns(FlFairWarning, match="favourable class.*those of 'waiting'"):
         pooled(path)
     with pytest.raises(InputError, match="favourable class"):
         pool(read_inputs([path], columns()), needs_positive=True)
     with pytest.raises(InputError, match="does a high score predict"):
-        pooled(rows("b.csv", "F,approved,0.9 M,denied,0.1"), **SCORE)
+        pooled(rows("b.csv", "F,approved,0.9 M,waiting,0.1"), **SCORE)
     assert pooled(path, positive="APPROVED").pos_label == "approved"
 
 
@@ -187,9 +187,9 @@ def test_the_same_site_twice():
     shuffled = rows("b.csv", " ".join(reversed(BINARY.split())))
     with pytest.warns(FlFairWarning, match="one site given under two names"):
         pooled(path, shuffled)
-    with pytest.raises(InputError, match="same clients and the same counts"):
+    with pytest.raises(InputError, match=r"given twice.*the same counts"):
         pooled(path, shuffled, client="y")
-    with pytest.warns(FlFairWarning, match="clients that are in several files: '1'"):
+    with pytest.warns(FlFairWarning, match="sites that are in several files: '1'"):
         assert pooled(path, rows("c.csv", "F,1,1"), client="y").rows == 5
 
 
@@ -199,14 +199,13 @@ def test_sites_with_other_codes():
         pooled(path, rows("b.csv", "F,good,good M,bad,bad"))
     with pytest.warns(FlFairWarning, match="Sites differ in their classes"):
         pooled(path, rows("b.csv", "F,1,1 M,2,2"), positive="1")
-    with pytest.warns(FlFairWarning, match="share no value of 'sex'"):
+    with pytest.raises(InputError, match="'F' and 'Female' in the column 'sex' one group"):
         pooled(path, rows("b.csv", "Female,1,1 Male,0,0"))
 
 
 @pytest.mark.parametrize(
     ("content", "changes", "message"),
     [
-        ("F,1,1 NA,0,0", {}, "'NA' counts as a group"),
         ("1,1,1 yes,0,0", {}, "'1'.*'yes'.*separate groups"),
         ("F,1,80 M,0,12", SCORE, "every score is at least 0.5"),
         ("F,1,1 M,0,0 M,unknown,0", {"positive": "1"}, "No prediction is 'unknown'"),
