@@ -12,7 +12,7 @@ bands: null  # edges that divide a sensitive column of numbers into groups: {age
 client: null  # the column that names each row's client; never an input
 positive: null  # the favourable class; 1, true or yes if there is one
 
-use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
+use_sensitive: null  # true makes the sensitive columns inputs; null only if `features` has them
 features: null  # the input columns, in order; null for all that have no other role
 exclude: []  # columns to keep out of the inputs
 categorical: []  # columns whose numbers are codes

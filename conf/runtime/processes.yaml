@@ -1,3 +1,3 @@
 name: processes
-tls: false  # true also authenticates the nodes, with keys made for the run
+tls: true  # which also authenticates the nodes, with keys made for the run
 port: null  # the SuperLink's, on loopback; null takes a free one

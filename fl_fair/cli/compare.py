@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fl_fair.cli.arguments import new_parser
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
-from fl_fair.core.storage import write_atomically
+from fl_fair.core.storage import write_page
 from fl_fair.core.text import printable
 from fl_fair.runs import layout
 
@@ -88,8 +88,8 @@ def _write_files(
             _announce(save_figure(figure, path))
     if page:
         try:
-            write_atomically(page, comparison_page(comparison, options.columns, figures, against))
-        except RunError as error:
+            write_page(page, comparison_page(comparison, options.columns, figures, against))
+        except (InputError, RunError) as error:
             if options.report:
                 raise
             warnings.warn(f"{error} Name another place with --report.", FlFairWarning, 2)

@@ -95,12 +95,10 @@ def write_decisions(
 
 
 def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:
-    from fl_fair.rules.fitting import NEW_ROWS
     from fl_fair.rules.rule import BATCH_ROWS
 
     warned = rule.warning or ""
-    every = dict.fromkeys([*rule.notes, rule.guarantee or NEW_ROWS])
-    notes = [note for note in every if note not in warned]
+    notes = [note for note in rule.notes if note not in warned]
     if seed is None and rows < BATCH_ROWS and not rule.deterministic:
         notes.append(
             f"The file has under {BATCH_ROWS} rows, so its random decisions are drawn anew each "

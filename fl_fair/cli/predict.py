@@ -32,7 +32,12 @@ def main(arguments: list[str]) -> int:
     inputs = [c.name for c in encoding.numeric] + [c.name for c in encoding.categorical]
     kept = _kept_columns(given, inputs, encoding.conventions.read_options(**read_as))
     result = predictor.predict(
-        rows, client=given.client, average=given.unknown == "average", seed=given.seed
+        rows,
+        client=given.client,
+        average=given.unknown == "average",
+        seed=given.seed,
+        shared=given.shared_model,
+        unfinished=given.unfinished,
     )
     write_decisions(
         given,
@@ -58,6 +63,8 @@ def _parser() -> ArgumentParser:
     add("run", type=path, metavar="RUN", help="a run directory")
     add_decision_arguments(parser)
     add("--no-rule", dest="rule", action="store_false", help="use the model alone")
+    add("--shared-model", action="store_true", help="use it in place of the personal models")
+    add("--unfinished", action="store_true", help="accept the model of a run that has not ended")
     add("--trust-code", action="store_true", help="import the model._target_ that the run names")
     return parser
 

@@ -19,14 +19,20 @@ _PAUSES = (0.01, 0.04, 0.15, 0.3, *[0.5] * 9)  # five seconds in all
 
 
 def write_atomically(
-    path: Path, content: str | bytes, *, overwrite: bool = True, private: bool = False
+    path: Path,
+    content: str | bytes,
+    *,
+    overwrite: bool = True,
+    private: bool = False,
+    follow_link: bool = True,
 ) -> None:
     """Write the file in one step, so that a crash leaves its old content whole.
 
-    A file that is replaced keeps its permissions, and a link keeps pointing to it. Without
-    `overwrite`, only one of several writers succeeds. A `private` file is its owner's alone.
+    A file that is replaced keeps its permissions, and with `follow_link` a link keeps pointing to
+    it. Without `overwrite`, only one of several writers succeeds. A `private` file is its owner's
+    alone.
     """
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(path)) if follow_link else path
     draft = target.with_name(f".{uuid.uuid4().hex[:12]}.part")
     try:
         old = path.stat() if path.exists() else None
@@ -128,12 +134,12 @@ def make_folder(folder: Path, *, private: bool = False) -> None:
 
 
 def fresh_path(parent: Path) -> Path:
-    """Make a new, empty directory, named after the present time."""
+    """Make a new, empty and private directory, named after the present time."""
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     for attempt in count(1):
         path = parent / (stamp if attempt == 1 else f"{stamp}_{attempt}")
         try:
-            path.mkdir(parents=True)
+            path.mkdir(mode=0o700, parents=True)
         except FileExistsError:
             if path.exists():
                 continue

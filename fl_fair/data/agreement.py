@@ -29,8 +29,8 @@ Note: TypeAlias = Callable[[str], None]
 MAX_WIDTH = 20_000
 
 
-def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of the `Encoding` that serves every site."""
+def agree(descriptions: Mapping[str, Any], *, dealt: bool) -> dict[str, Any]:
+    """The fields of the `Encoding` that serves every site. `dealt` sites share one table."""
     if not descriptions:
         raise InputError("No site has described its rows.")
     sites = {site: checked_description(site, descriptions[site]) for site in sorted(descriptions)}
@@ -41,6 +41,9 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
         notes.append(message)
         warnings.warn(message, FlFairWarning, stacklevel=2)
 
+    if conventions.merge_spellings and not dealt:
+        _refuse_two_codes([d["groups"] for d in sites.values()], conventions, "groups")
+        _refuse_two_codes([d["classes"] for d in sites.values()], conventions, "classes")
     groups = agree_groups([d["groups"] for d in sites.values()], conventions, note)
     classes = agree_classes([d["classes"] for d in sites.values()], conventions, note)
     check_names(groups, classes, conventions, clients=len(sites))
@@ -141,9 +144,10 @@ def _input(
             return None
     if is_id:
         note(
-            f"The column {name!r} looks like an ID, and the model learns from it. {way_out}. "
-            f"If it is a real input, add it to data.{kind}."
+            f"The column {name!r} is not used: it looks like an ID. {way_out}. If it is a real "
+            f"input, add it to data.{kind}."
         )
+        return None
     if any(column.get("text") for column in columns):
         note(
             f"A few cells of the column {name!r} hold text, and count as missing. The warning at "
@@ -220,11 +224,6 @@ def agree_groups(
 ) -> list[Name]:
     """The groups of all sites in order, with a note on any that look like a mistake."""
     groups = merged(by_site, conventions, "the groups", note)
-    if clash := _clash(by_site, conventions, label=False):
-        note(
-            f"Sites share no group: {clash}. These count as separate groups. If they mean the "
-            "same, write them alike."
-        )
     values = {part for name in groups for part in (name if isinstance(name, tuple) else [name])}
     for value in sorted(map(str, values)):
         if merge_key(value) in MISSING_MARKERS:
@@ -246,19 +245,19 @@ def agree_classes(
 ) -> list[Name]:
     """The classes of all sites in order. Of two, the positive one is last."""
     classes = merged(by_site, conventions, "the labels", note, label=True)
-    if clash := _clash(by_site, conventions, label=True):
-        note(
-            f"Sites differ in their labels: {clash}. The model has {len(classes)} classes. If they "
-            "mean the same, write them alike."
-        )
     return ordered_classes(classes, conventions)
 
 
 def positive_class(classes: Sequence[Name], conventions: Conventions, note: Note) -> Name:
-    """The class that the user named, or else the last. A guess is noted."""
+    """The class that the user named, or the evident one. Of more than two, it is the last."""
     if conventions.positive is not None:
         return [name for name in classes if is_positive(name, conventions)][-1]
     if evident_positive(list(map(str, classes))) is None:
+        if len(classes) == 2:
+            raise InputError(
+                f"Which of the labels {listed(classes)} is the favourable one? Say so with "
+                "data.positive."
+            )
         note(
             f"Of the labels {listed(classes)}, {classes[-1]!r} is taken to be the favourable "
             "one. Say which is with data.positive."
@@ -307,13 +306,18 @@ def merged(
     return [same[0] for same in spellings.values()]
 
 
-def _clash(
-    by_site: Sequence[Sequence[Name]], conventions: Conventions, *, label: bool
-) -> str | None:
+def _refuse_two_codes(
+    by_site: Sequence[Sequence[Name]], conventions: Conventions, kind: str
+) -> None:
+    """Ask whether M and F at one site are Male and Female at another."""
+    label = kind == "classes"
     by_keys = {
         frozenset(conventions.key(name, label=label) for name in names): names
         for names in dict.fromkeys(map(tuple, by_site))
     }
     if pair := different_codes(by_keys, classes=label):
-        return f"one has {listed(by_keys[pair[0]])}, and another {listed(by_keys[pair[1]])}"
-    return None
+        raise InputError(
+            f"Sites differ in their {kind}: one has {listed(by_keys[pair[0]])}, and another "
+            f"{listed(by_keys[pair[1]])}. If these mean the same, write them alike. If not, set "
+            "data.merge_spellings=false, which takes every name as it is written."
+        )

@@ -79,11 +79,11 @@ def find_roles(columns: Columns, roles: Roles) -> tuple[str, list[str], str | No
     client = None
     if roles.client is not None:
         client = find_column(columns, roles.client, setting="partition.column or data.client")
-    withheld = {label, client, *(() if roles.use_sensitive else sensitive)}
+    features = _find_all(columns, roles.features or (), "data.features")
+    asked_for = {True: sensitive, None: features, False: []}[roles.use_sensitive]
+    withheld = {label, client, *(name for name in sensitive if name not in asked_for)}
     withheld.update(_find_all(columns, roles.exclude, "data.exclude"))
-    offered = columns.names
-    if roles.features is not None:
-        offered = [*_find_all(columns, roles.features, "data.features"), *sensitive]
+    offered = columns.names if roles.features is None else [*features, *sensitive]
     inputs = [name for name in dict.fromkeys(offered) if name not in withheld]
     if len(set(map(column_key, inputs))) < len(inputs):
         twice = Counter(map(column_key, inputs)).most_common(1)[0][0]

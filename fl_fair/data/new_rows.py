@@ -22,6 +22,9 @@ from fl_fair.files.dates import ORDER_PROBLEMS, Dates
 from fl_fair.files.header import column_key
 from fl_fair.files.reader import read_table
 
+# Among fewer rows, all may have a rare category by chance.
+_MANY_ROWS = 20
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NewRows:
@@ -32,12 +35,14 @@ class NewRows:
             where a cell is empty. `None` altogether if the file lacks a sensitive column.
         clients: Likewise each row's client, if a column was named.
         row_numbers: Each row's number as a spreadsheet shows it.
+        unmatched: The input columns in which none of many rows has a value that the model knows.
     """
 
     features: Features | LazyInputs
     groups: list[Name | None] | None
     clients: list[str | None] | None
     row_numbers: NDArray[np.int64]
+    unmatched: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.features)
@@ -77,13 +82,15 @@ def encode_new_rows(
     every_row = np.ones(len(columns), dtype=bool)
     _, numbers, codes = stack_inputs(layout, [*numeric.values()], [*coded.values()], every_row)
     features = translation(layout, encoding.inputs, conventions)(numbers, codes)
-    unseen = np.count_nonzero(features.ones < 0, axis=0).tolist()
+    unseen = dict(zip(coded, np.count_nonzero(features.ones < 0, axis=0).tolist(), strict=True))
     _warn_of(
         "a category that is empty, or was unseen or rare in training, which sets no input",
-        dict(zip(coded, unseen, strict=True)),
+        unseen,
     )
     gaps = {c.name: int(np.isnan(numeric[c.name]).sum()) for c in encoding.numeric if not c.missing}
     _warn_of("no number, and get the mean of the training rows", gaps)
+    least = max(len(columns), _MANY_ROWS)
+    unmatched = tuple(name for name, rows in (unseen | gaps).items() if rows >= least)
 
     groups: list[Name | None] | None = None
     if set(map(column_key, conventions.sensitive)) <= set(map(column_key, columns.names)):
@@ -95,7 +102,7 @@ def encode_new_rows(
         spelled = {row: known.get(conventions.key(name), name) for row, name in names.items()}
         groups = [spelled.get(row) for row in found]
     clients = _per_row(read_names(columns, client, conventions)) if client else None
-    return NewRows(features, groups, clients, row_numbers)
+    return NewRows(features, groups, clients, row_numbers, unmatched)
 
 
 def _read_dates(

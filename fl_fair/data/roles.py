@@ -68,6 +68,7 @@ class Roles:
     """The columns' roles. A column that is given none is an input.
 
     Attributes:
+        use_sensitive: Whether the sensitive columns are inputs. With `None`, those in `features`.
         features: The only inputs, if not all other columns are.
         keep_order: The model gets the columns as given. Otherwise the numeric ones come first,
             and each kind is sorted by name.
@@ -79,7 +80,7 @@ class Roles:
     """
 
     conventions: Conventions
-    use_sensitive: bool
+    use_sensitive: bool | None
     min_count: int
     client: str | None = None
     features: tuple[str, ...] | None = None

@@ -16,7 +16,7 @@ from fl_fair.core.settings import Settings
 from fl_fair.core.text import printable
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.overrides import quoted
-from fl_fair.experiments.run import claimed, finished_run
+from fl_fair.experiments.run import claimed, finished_run, resumed
 from fl_fair.experiments.server_app import Assignment, serve
 from fl_fair.experiments.trackers import build_tracker
 from fl_fair.federation.private import is_simulation
@@ -37,15 +37,20 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     simulation = is_simulation(grid)
     settings = read_run_config(context.run_config, simulation=simulation)
+    if settings.federation.nodes is None and not simulation:
+        raise InputError(
+            "Set `nodes` in the run config to the number of sites, so that none is left out unseen."
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("always", FlFairWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, module="ray")
         warnings.showwarning = lambda message, *origin, **more: _warn(str(message))
         result = finished_run(settings, report=True)
         if result is None:
+            settings = resumed(settings)
             build_tracker(settings.tracker)  # to check it
             with claimed(settings) as path:
-                _serve(grid, settings, path.absolute(), simulation=simulation)
+                _serve(grid, settings, path.absolute())
             result = read_run(path.absolute())
     print_closing_summary(result)
 
@@ -85,23 +90,15 @@ def _spelled(key: str, value: object) -> str:
     return value if bare else quoted(value)
 
 
-def _serve(grid: Grid, settings: Settings, path: Path, *, simulation: bool) -> None:
+def _serve(grid: Grid, settings: Settings, path: Path) -> None:
     # A relative path starts from the SuperLink's folder, which need not be the user's.
     print(f"Writing to {path}")
-    nodes = settings.federation.nodes
-    if nodes is None and not simulation and not settings.resume:
-        warnings.warn(
-            "The run config does not set `nodes`, so the federation is whoever is connected now. "
-            "A site that is late will not be missed.",
-            FlFairWarning,
-            stacklevel=2,
-        )
     with RoundProgress(settings.rounds) as progress:
         assignment = Assignment(
             settings=settings,
             path=path,
             token=uuid.uuid4().hex,
-            nodes=nodes,
+            nodes=settings.federation.nodes,
             report=True,
             on_round=progress.show,
         )

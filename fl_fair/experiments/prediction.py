@@ -49,19 +49,28 @@ class Wording(NamedTuple):
     alone: str
     average: str
     client: str
+    shared: str
+    unfinished: str
+    without: str
 
 
 ON_COMMAND_LINE = Wording(
     trust="If you trust that file, give --trust-code to import and run it.",
-    alone="Give --no-rule for the shared model alone, which is held to no budget.",
+    alone="Give {} for the model alone, which is held to no budget.",
     average="Or give --unknown average for the mean rule of the known ones.",
     client="Name one with --client or --client-column.",
+    shared="Give --shared-model for the shared one, to which those figures do not apply.",
+    unfinished="To decide with its model all the same, give --unfinished.",
+    without="Or give --unknown average to decide without them.",
 )
 IN_PYTHON = Wording(
     trust="Hand over that function yourself: load_run(path, model=...).",
     alone="run.model is the shared model alone, which is held to no budget.",
     average='Or give handle_unknown="average" for the mean rule of the known ones.',
     client="Name one with client=, or keep the run's client column in the data.",
+    shared="Give shared_model=True for the shared one, to which those figures do not apply.",
+    unfinished="To decide with its model all the same, give unfinished=True.",
+    without='Or give handle_unknown="average" to decide without them.',
 )
 
 
@@ -117,15 +126,20 @@ class Predictor:
         self.personal: dict[Name, Arrays] = {}
         if summary.get("personal_models"):
             self.personal = read_personal(path / layout.PERSONAL)
-        unsaved = personal and not self.personal
-        if use_rule and _setting(config, "postprocess", "name") == "budget":
-            self.rule = self._read_rule(summary, unsaved=unsaved)
-        elif unsaved:
-            _warn(f"{OWN_MODELS}, {_UNSAVED}. These predictions come from the shared model.")
+        self._unsaved = personal and not self.personal
+        # What stands in the way of deciding with this run's model, if it is not the final one.
+        self.unfinished = ""
         if summary["status"] != "completed":
             # A run that failed at its rule has already gone back to its best round.
             number = unpack(path / layout.MODEL)[1].get("round", summary["rounds"])
-            _warn(f"The run is unfinished, so this is the model after round {number}.")
+            self.unfinished = f"The run is unfinished, and its model is that after round {number}."
+        if use_rule and _setting(config, "postprocess", "name") == "budget":
+            self.rule = self._read_rule(summary)
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether the run's figures are for each client's own model, saved or not."""
+        return bool(self.personal) or self._unsaved
 
     def predict(
         self,
@@ -134,15 +148,30 @@ class Predictor:
         client: str | None = None,
         average: bool = False,
         seed: int | None = None,
+        shared: bool = False,
+        unfinished: bool = False,
     ) -> Predictions:
         """Decide each row. `client` names the client of all rows, if they name none themselves.
 
         With `average`, an unknown client or group gets the mean rule of the known ones, and an
-        unknown client gets the shared model.
+        unknown client gets the shared model. Nothing but the model of the run's figures decides,
+        unless the caller asks for the `shared` one or accepts an `unfinished` run.
         """
-        rule, features = self.rule, rows.features
+        rule, features, says = self.rule, rows.features, self._says
+        if self.unfinished and not unfinished:
+            raise InputError(f"{self.unfinished} Wait for it, or resume it. {says.unfinished}")
+        if shared and self.personal and rule:
+            alone = says.alone.format("--no-rule too")
+            raise InputError(f"This run's rule is for each client's own model. {alone}")
+        if self._unsaved and not shared:
+            raise InputError(f"{OWN_MODELS}, {_UNSAVED}. {says.shared}")
+        if rows.unmatched and not average:
+            raise InputError(
+                f"No row has a value in {listed(rows.unmatched)} that the model knows. Write them "
+                f"as in the training data. {says.without}"
+            )
         groups, clients = self._positions(rule, rows, client, average) if rule else (None, None)
-        logits = self._own_logits(rows, client, average)
+        logits = self.logits(features) if shared else self._own_logits(rows, client, average)
         binary = logits.shape[1] == 1
         scores = model_scores(logits) if binary else None
         if rule is None or groups is None or clients is None:
@@ -193,6 +222,8 @@ class Predictor:
         """A copy of the model, with the personal weights of that client if the run has any."""
         from fl_fair.training.weights import get_weights
 
+        if self._unsaved:
+            raise InputError(f"{OWN_MODELS}, {_UNSAVED}. run.model is the shared one.")
         own: Arrays = {}
         if self.personal:
             (name,) = self._spelled([client], list(self.personal))
@@ -221,11 +252,8 @@ class Predictor:
         if not self.personal or not len(rows):
             return self.logits(rows.features)
         if rows.clients is None and client is None and self.rule is None:
-            _warn(
-                f"{OWN_MODELS}. No client is named, so these predictions come from the shared "
-                f"model, for which they do not hold. {self._says.client}"
-            )
-            return self.logits(rows.features)
+            says = self._says
+            raise InputError(f"{OWN_MODELS}, and no client is named. {says.client} {says.shared}")
         places: dict[Name | None, list[int]] = {}
         names = self._spelled(rows.clients or [client] * len(rows), list(self.personal))
         for place, name in enumerate(names):
@@ -255,13 +283,15 @@ class Predictor:
         spelled = {name: known.get(key(str(name)), name) for name in strange}
         return [spelled.get(name, name) for name in names]
 
-    def _read_rule(self, summary: Mapping[str, Any], *, unsaved: bool) -> Rule:
-        alone = self._says.alone
+    def _read_rule(self, summary: Mapping[str, Any]) -> Rule:
+        needs = {"--unfinished": self.unfinished, "--shared-model": self._unsaved}
+        options = ["--no-rule", *(option for option, needed in needs.items() if needed)]
+        alone = self._says.alone.format(" ".join(options))
         if "postprocessed" not in summary:
             if summary.get("error_kind") == "input":  # A resume would fail in the same way.
                 raise InputError(f"The run failed, and has no rule: {summary.get('error')} {alone}")
             raise InputError(f"The run has not fitted its rule yet; resume it. {alone}")
-        if unsaved:
+        if self._unsaved:
             raise InputError(f"This run's rule is for each client's own model, {_UNSAVED}. {alone}")
         rule, encoding = read_rule(self._path / layout.RULE), self.encoding
         if (rule.classes, rule.groups) != (encoding.classes, encoding.groups):

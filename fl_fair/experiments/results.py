@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.checks import check_choice, check_whole
+from fl_fair.core.checks import check_choice, check_flag, check_whole
 from fl_fair.core.errors import FlFairWarning
 from fl_fair.core.installation import require_full
 from fl_fair.core.names import as_name, display
@@ -60,10 +60,13 @@ class Run(RunFiles):
         It gives logits, and knows nothing of the run's encoding, threshold or rule, which
         `predict` applies. If the run kept its best round, these are that round's weights. If its
         clients have personal models, this is the shared one, and a warning points to `model_for`.
+        The model of an unfinished run comes with a warning too.
         """
         from fl_fair.experiments.prediction import OWN_MODELS
 
-        if self._without_rule.personal:
+        if self._without_rule.unfinished:
+            warnings.warn(self._without_rule.unfinished, FlFairWarning, stacklevel=3)
+        if self._without_rule.is_personal:
             message = f"{OWN_MODELS}, which run.model_for(client) gives. This is the shared one."
             warnings.warn(message, FlFairWarning, stacklevel=3)
         return self._without_rule.model
@@ -76,7 +79,7 @@ class Run(RunFiles):
                 shared one.
 
         Raises:
-            InputError: If the run has personal models, but none for this client.
+            InputError: If the run has personal models, but has saved none for this client.
 
         Example:
             >>> import fl_fair as ff
@@ -85,6 +88,8 @@ class Run(RunFiles):
             >>> first[-1].bias.item() == second[-1].bias.item()
             False
         """
+        if self._without_rule.unfinished:
+            warnings.warn(self._without_rule.unfinished, FlFairWarning, stacklevel=2)
         return self._without_rule.model_for(display(as_name(client)))
 
     def predict(
@@ -94,6 +99,8 @@ class Run(RunFiles):
         client: Any = None,
         handle_unknown: str = "error",
         seed: int | None = None,
+        shared_model: bool = False,
+        unfinished: bool = False,
     ) -> NDArray[Any]:
         """The class that the run decides for each row, with its rule if it has one.
 
@@ -107,10 +114,17 @@ class Run(RunFiles):
                 for several clients need either.
             handle_unknown: With `average`, a client or group that the rule does not know gets
                 the mean rule of the known ones, and a client without a personal model gets the
-                shared one. By default it is an error.
+                shared one. By default it is an error, as is an input column in which no row has
+                a value that the model knows.
             seed: Makes a rule's random decisions repeatable, as in `BudgetClassifier`.
+            shared_model: Decide with the shared model in place of the clients' personal ones. The
+                run's figures do not hold for it.
+            unfinished: Decide with the latest model of a run that has not ended. By default that
+                is an error.
         """
         check_choice("handle_unknown", handle_unknown, ("error", "average"))
+        check_flag("shared_model", shared_model)
+        check_flag("unfinished", unfinished)
         if seed is not None:
             check_whole("seed", seed, least=0)
         predictor = self._deciding
@@ -119,6 +133,8 @@ class Run(RunFiles):
             client=None if client is None else display(as_name(client)),
             average=handle_unknown == "average",
             seed=seed,
+            shared=shared_model,
+            unfinished=unfinished,
         )
         return _as_values([str(name) for name in predictor.encoding.classes])[found.decisions]
 

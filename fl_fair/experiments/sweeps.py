@@ -309,7 +309,7 @@ class Sweep:
         with _shared_cores(config.hydra.launcher, jobs):
             with explained_errors(overrides, self.source):
                 launcher = Plugins.instance().instantiate_launcher(launcher_context, task, config)
-            make_folder(self.folder)
+            make_folder(self.folder, private=True)
             callbacks.on_multirun_start(config=config, config_name=self.source.config_name)
             try:
                 results = launcher.launch(batch, initial_job_idx=0)

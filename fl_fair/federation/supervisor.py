@@ -87,14 +87,11 @@ class Supervisor:
         except ValueError as flaw:
             raise RunError(f"{stage}: the aggregated model is unusable: {flaw}.") from None
         if negative := negative_variances(arrays):
-            warnings.warn(
+            raise RunError(
                 f"{stage}: {type(self.strategy).__name__} made batch norm's variance "
-                f"{negative[0]!r} negative, so the model gives NaN and this round's figures mean "
-                "nothing. A server optimiser's step or added noise does that to running "
-                "statistics. Send the strategy only the trainable parameters, or use GroupNorm or "
-                "LayerNorm.",
-                FlFairWarning,
-                stacklevel=2,
+                f"{negative[0]!r} negative, so the model gives NaN. A server optimiser's step or "
+                "added noise does that to running statistics. Send the strategy only the trainable "
+                "parameters, or use GroupNorm or LayerNorm."
             )
         return arrays, metrics
 

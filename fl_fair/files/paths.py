@@ -37,8 +37,13 @@ def _expand(path: Path) -> list[Path]:
         return [path]
     if path.is_dir():
         usual, others = (_ending_in(path, suffixes) for suffixes in (_USUAL, _OTHERS))
-        if usual and others:
-            _warn(f"Left out {others[0]} and any like it. To read it too, list it in data.path.")
+        # One that has the name of a site is that site's table in another format.
+        names = set(map(site_name, usual))
+        if usual and (strays := [other for other in others if site_name(other) not in names]):
+            raise InputError(
+                f"Is {strays[0]} a site, like {usual[0].name} beside it? Give data.path a list or "
+                "a pattern of the sites' files."
+            )
         found = usual or others
         suffixes = ", ".join((*_USUAL, *_OTHERS))
         problem = f"The folder {path} holds no file ending in {suffixes}."

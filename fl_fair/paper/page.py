@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from fl_fair.core.storage import write_atomically
+from fl_fair.core.storage import write_page
 from fl_fair.core.text import printable
 from fl_fair.report.comparison.table import Grid
 from fl_fair.report.html import render
@@ -85,9 +85,7 @@ class Reproduction:
                 for kind in ("png", "pdf"):
                     save_figure(figure, folder / f"{name}.{kind}")
         path = folder / "paper.html"
-        write_atomically(
-            path, render("paper.html", "fl_fair.paper", reproduction=self, drawn=drawn)
-        )
+        write_page(path, render("paper.html", "fl_fair.paper", reproduction=self, drawn=drawn))
         return path
 
 

@@ -22,7 +22,27 @@ _FREE_ON_RESUME = {
     "runtime.address",
     "runtime.folder",
     "runtime.port",
+    "runtime.tls",
 }
+# Settings whose default has changed, each with the default that it has now.
+_NEW_DEFAULTS = {
+    ("data", "use_sensitive"): None,
+    ("bound", "confidence"): "auto",
+    ("postprocess", "deterministic"): "auto",
+    ("postprocess", "fit_on"): "auto",
+}
+
+
+def as_begun(path: Path, config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config to resume with. A run goes on under the defaults with which it began."""
+    result = dict(config)
+    if (path / layout.SUMMARY).exists() and read_summary(path)["rounds"]:
+        stored = read_config(path)
+        for (section, key), default in _NEW_DEFAULTS.items():
+            now, before = result.get(section) or {}, stored.get(section) or {}
+            if key in now and key in before and now[key] == default:
+                result[section] = now | {key: before[key]}
+    return result
 
 
 def check_claim(path: Path, config: Mapping[str, Any], *, resume: bool) -> dict[str, Any] | None:
@@ -42,7 +62,7 @@ def check_claim(path: Path, config: Mapping[str, Any], *, resume: bool) -> dict[
         )
     summary = read_summary(path)
     if summary["rounds"]:
-        _check_same_run(path, config, summary["rounds"])
+        _check_same_run(path, as_begun(path, config), summary["rounds"])
     return summary
 
 

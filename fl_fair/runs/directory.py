@@ -2,6 +2,7 @@
 
 Every file is replaced whole. A round's files are written in a fixed order, with the checkpoint
 and then the summary last, so whatever those two call complete is in all the other files.
+Only its owner can open the directory, since counts and weights tell of the people in the data.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ import filelock
 import yaml
 
 from fl_fair.core.errors import FlFairError, InputError, RunError
-from fl_fair.core.storage import despite_readers, to_json, write_atomically
+from fl_fair.core.storage import despite_readers, make_folder, to_json, write_atomically
 from fl_fair.core.version import __version__
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint, pack
@@ -49,6 +50,7 @@ class RunDirectory:
     def __enter__(self) -> Self:
         check_claim(self.path, self._config, resume=self._resume)
         created = not self.path.exists() and self._create()
+        make_folder(self.path, private=True)  # which may have been there, and empty
         try:
             self._lock.acquire(timeout=0)
         except filelock.Timeout:
@@ -76,7 +78,8 @@ class RunDirectory:
             self._lock.release()
 
     def write(self, name: str, content: str | bytes) -> None:
-        write_atomically(self.path / name, content)
+        # A link here leads to another run's file, or to a cache, which must not change.
+        write_atomically(self.path / name, content, follow_link=False)
 
     def add_round(
         self,
@@ -116,7 +119,7 @@ class RunDirectory:
         """Make the directory appear with its first files in it. False if another run was first."""
         draft = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex[:8]}.part")
         try:
-            draft.mkdir(parents=True)
+            draft.mkdir(mode=0o700, parents=True)
             write_atomically(draft / layout.CONFIG, self._config_text())
             write_atomically(draft / layout.SUMMARY, to_json(self._summary))
             despite_readers(draft.rename, self.path)
@@ -178,7 +181,11 @@ def mark_interrupted(path: Path) -> None:
         filelock.FileLock(path / layout.LOCK, timeout=0),
     ):
         if (summary := read_summary(path))["status"] == "running":
-            write_atomically(path / layout.SUMMARY, to_json(summary | {"status": "interrupted"}))
+            write_atomically(
+                path / layout.SUMMARY,
+                to_json(summary | {"status": "interrupted"}),
+                follow_link=False,
+            )
 
 
 def _summary(status: str, *, rounds: int) -> dict[str, Any]:

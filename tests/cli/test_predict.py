@@ -86,7 +86,9 @@ def test_one_client_for_all_rows(predict):
 
 def test_three_classes(predict, tmp_path):
     with pytest.warns(FlFairWarning, match="mostly random"):
-        run = loans_run(tmp_path, "evaluate_on=all", "rounds=1", classes=3)
+        run = loans_run(
+            tmp_path, "evaluate_on=all", "rounds=1", "data.use_sensitive=true", classes=3
+        )
     table = loans(classes=3)
     alone, _ = predict(table, "--no-rule", run=run.path)
     assert np.array_equal(counted(table, alone, pos_label="top"), run.counts[-1].array)
@@ -155,7 +157,8 @@ def test_code_named_by_a_run_is_imported_only_on_request(
 def test_it_does_not_pretend_to_have_fine_tuned_models(predict, edited, stored):
     path = edited(training=stored.config["training"] | {"finetune_epochs": 1})
     assert "finetune_epochs" in predict(loans(5), *BY_BANK, run=path, status=2)[1]
-    assert "from the shared model" in predict(loans(5), "--no-rule", run=path)[1]
+    assert "--shared-model" in predict(loans(5), "--no-rule", run=path, status=2)[1]
+    assert len(predict(loans(5), "--no-rule", "--shared-model", run=path)[0]) == 5
 
 
 def test_a_missing_rule_is_never_skipped_quietly(predict, edited, stored):
@@ -165,6 +168,20 @@ def test_a_missing_rule_is_never_skipped_quietly(predict, edited, stored):
     summary = {"format_version": 1, "status": "failed", "rounds": 2}
     (path / "summary.json").write_text(json.dumps(summary))
     assert "has not fitted its rule" in predict(loans(5), *BY_BANK, run=path, status=2)[1]
+
+
+def test_an_unfinished_run_decides_only_on_request(predict, edited, stored):
+    path = edited(postprocess={"name": "none"})
+    (path / "summary.json").write_text(json.dumps(stored.summary | {"status": "interrupted"}))
+    assert "--unfinished" in predict(loans(5), run=path, status=2)[1]
+    assert predict(loans(5), "--unfinished", run=path)[0].equals(predict(loans(5), "--no-rule")[0])
+
+
+@pytest.mark.parametrize("column", [{"job": "Koch"}, {"income": np.nan}])
+def test_a_column_with_nothing_that_the_model_knows_is_refused(predict, column):
+    table = loans(30).assign(**column)
+    assert f"No row has a value in {next(iter(column))!r}" in predict(table, *BY_BANK, status=2)[1]
+    assert len(predict(table, *BY_BANK, "--unknown", "average")[0]) == 30
 
 
 def test_weights_of_another_model_are_refused(predict, edited):

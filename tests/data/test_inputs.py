@@ -39,7 +39,8 @@ def sites(tmp_path):
         paths = [str(tmp_path / f"{name}.{suffix}") for name in "ab"[: len(frames)]]
         for path, rows in zip(paths, frames, strict=True):
             getattr(rows, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
-        source = data("table", **{"path": paths, "label": "y", "sensitive": "sex"} | options)
+        roles = {"label": "y", "sensitive": "sex", "use_sensitive": True}
+        source = data("table", path=paths, **roles | options)
         dealer = dealer or (partition("iid", clients=1) if len(frames) == 1 else None)
         return load(source, dealer, evaluate_on="all")
 
@@ -195,7 +196,7 @@ def test_new_dates_are_never_guessed_silently(sites, predict):
 def test_the_patients_are_told_apart_by_their_date(tmp_path):
     overrides = ["data=table", f"data.path={CASES / 'patients.csv'}", "data.label=late"]
     overrides += ["data.sensitive=sex", "data.exclude=[rare]", f"output_dir={tmp_path / 'run'}"]
-    with pytest.warns(FlFairWarning, match=r"'id' looks like an ID.*data\.exclude"):
+    with pytest.warns(FlFairWarning, match=r"'id' is not used.* an ID.*data\.exclude"):
         result = run(load_settings(overrides), report=False)
     assert result.summary["accuracy"] > 0.95
 
@@ -210,9 +211,10 @@ def test_the_patients_are_told_apart_by_their_date(tmp_path):
         ("code", [f"P{n}" for n in range(ROWS)]),
     ],
 )
-def test_an_id_is_named(sites, name, values):
+def test_an_id_is_no_input(sites, name, values):
     with pytest.warns(FlFairWarning, match=rf"'{name}'.*looks like an ID.*data\.exclude"):
-        agree(sites(frame(**{name: values})))
+        encoding = agree(sites(frame(**{name: values})))
+    assert [column.name for column in encoding.inputs] == ["sex"]
 
 
 def test_real_inputs_are_not_called_ids(sites):

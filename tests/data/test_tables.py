@@ -34,7 +34,8 @@ def sites(tmp_path):
     def write(frames, **options):
         for name, rows in frames.items():
             rows.to_csv(tmp_path / f"{name}.csv", index=False)
-        return data("table", **{"path": str(tmp_path), "label": "y", "sensitive": "sex"} | options)
+        roles = {"label": "y", "sensitive": "sex", "use_sensitive": True}
+        return data("table", **{"path": str(tmp_path)} | roles | options)
 
     return write
 
@@ -114,7 +115,7 @@ def test_the_positive_class_is_last(sites):
     assert (encoding.classes, encoding.pos_label) == (("denied", "approved"), "approved")
     labels = encoding.apply(clients[0].test).labels
     assert np.array_equal(labels, rows.y[clients[0].test.index] == "approved")
-    with pytest.warns(FlFairWarning, match="data.positive"):
+    with pytest.raises(InputError, match=r"data\.positive"):
         agree(load(sites({})))
 
 
@@ -226,7 +227,9 @@ def test_a_malformed_description_names_its_site(sites, damage):
 def test_own_data_set(sites, monkeypatch):
     monkeypatch.setattr("tests.data.config.plugin", frame, raising=False)
     own = data("table", _target_="tests.data.config:plugin", label="y", sensitive="sex", rows=90)
-    assert agree(load(own, seed=2)) == agree(load(sites({"a": frame(2, 90)}), seed=2))
+    assert agree(load(own, seed=2)) == agree(
+        load(sites({"a": frame(2, 90)}, use_sensitive=None), seed=2)
+    )
     monkeypatch.setattr("tests.data.config.plugin", lambda rows: [rows])
     with pytest.raises(InputError, match="DataFrame"):
         load(own)
@@ -251,13 +254,26 @@ def test_new_rows(sites, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"f": "Female", "m": "Male"}, "groups.*'f'.*'m'.*'Female'.*'Male'"),
+        ({"no": -1}, "classes.*'no'.*'yes'.*'-1'.*'yes'"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*favourable")
+def test_two_codes_at_two_sites_are_asked_about(sites, changes, cause):
+    frames = {"a": frame(0), "b": frame(1).replace(changes)}
+    clients = load(sites(frames, positive="yes"))
+    with pytest.raises(InputError, match=f"{cause}.*data.merge_spellings=false"):
+        agree(clients)
+    as_written = agree(load(sites(frames, positive="yes", merge_spellings=False)))
+    assert len(as_written.groups) + len(as_written.classes) == 4 + len(changes)
+    assert Encoding.agree({each.name: describe(each) for each in clients}, dealt=True)
+
+
+@pytest.mark.parametrize(
     ("changes", "note"),
     [
-        (
-            {"f": "Female", "m": "Male"},
-            "no group.*'f'.*'m'.*'Female'.*'Male'",
-        ),
-        ({"no": -1}, "labels.*'no'.*'yes'.*'-1'.*'yes'"),
         ({"f": "NA"}, "'NA' counts as a group"),
         ({"f": "F"}, "were merged: 'F' = 'f'"),
     ],
@@ -270,11 +286,11 @@ def test_doubts_about_names_are_warned_of_and_kept(sites, changes, note):
     assert Encoding.from_dict(json.loads(json.dumps(encoding.to_dict()))) == encoding
 
 
-@pytest.mark.parametrize(("labels", "guess"), [([1, 2], "1"), ([0, 1, 2], "2")])
-def test_a_guessed_positive_class_is_never_silent(sites, labels, guess):
-    clients = load(sites({"a": frame().assign(y=np.resize(labels, 120))}))
-    with pytest.warns(FlFairWarning, match=f"'{guess}' is taken to be the favourable"):
-        assert agree(clients).pos_label == guess
+def test_a_guessed_positive_class_is_never_silent(sites):
+    with pytest.raises(InputError, match=r"data\.positive"):
+        agree(load(sites({"a": frame().assign(y=[1, 2] * 60)})))
+    with pytest.warns(FlFairWarning, match="'2' is taken to be the favourable"):
+        assert agree(load(sites({"a": frame().assign(y=[0, 1, 2] * 40)}))).pos_label == "2"
 
 
 def test_names_of_any_type_have_one_order():

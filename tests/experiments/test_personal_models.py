@@ -43,8 +43,9 @@ def heads(tmp_path_factory):
 def test_predict_gives_the_runs_own_counts(tmp_path, strategy, epochs):
     run = trained(tmp_path, f"training.finetune_epochs={epochs}", strategy=strategy)
     assert np.array_equal(counted(ff.load_run(tmp_path).predict(FRAME)), run.counts[-1].array)
-    with pytest.warns(ff.FlFairWarning, match="shared model"):
-        shared = run.predict(FRAME.drop(columns="site"))
+    with pytest.raises(ff.InputError, match="no client is named"):
+        run.predict(FRAME.drop(columns="site"))
+    shared = run.predict(FRAME.drop(columns="site"), shared_model=True)
     assert not np.array_equal(counted(shared), run.counts[-1].array)
 
 
@@ -95,7 +96,7 @@ def test_a_model_that_its_weights_do_not_explain_is_not_saved(tmp_path):
 
     with pytest.warns(ff.FlFairWarning, match="more than the values of weights"):
         run = trained(tmp_path, strategy=Hooked())
-    with pytest.warns(ff.FlFairWarning, match="has not saved"):
+    with pytest.raises(ff.InputError, match="has not saved"):
         run.predict(FRAME)
 
 
@@ -125,5 +126,5 @@ def test_a_run_that_could_not_fit_its_rule_says_why_and_which_model_it_kept(tmp_
     with pytest.raises(ff.InputError, match=r"has no rule.*too few") as refusal:
         run.predict(FRAME)
     assert "resume" not in str(refusal.value)
-    with pytest.warns(ff.FlFairWarning, match="the model after round 1"):
+    with pytest.warns(ff.FlFairWarning, match="unfinished.*after round 1"):
         assert run.model is not None

@@ -15,6 +15,7 @@ from tests.small_runs import intercept, stored
 
 pytestmark = pytest.mark.usefixtures("scratch")
 QUICK = ("rounds=2", "training.learning_rate=0.02")
+WITH_GROUP = "data.use_sensitive=true"
 ROLES = {"label": "y", "sensitive": "sex"}
 
 
@@ -43,7 +44,7 @@ def test_a_frame_gives_what_its_file_gives():
 @pytest.mark.parametrize("more", [[], ["training.threshold=0.8"]])
 def test_predict_gives_the_decisions_that_the_run_counted(more):
     frame = people()
-    run = ff.run(*QUICK, "evaluate_on=all", *more, data=frame, client="site", **ROLES)
+    run = ff.run(*QUICK, "evaluate_on=all", WITH_GROUP, *more, data=frame, client="site", **ROLES)
     decided = run.predict(frame[["site", "sex", "x"]])
     counts = ff.Counts.from_predictions(
         frame.y, decided, sensitive_features=frame.sex, clients=frame.site
@@ -54,7 +55,7 @@ def test_predict_gives_the_decisions_that_the_run_counted(more):
 
 def test_predict_applies_each_clients_rule():
     frame = people(3000)
-    run = ff.run(*QUICK, "postprocess=budget", data=frame, client="site", **ROLES)
+    run = ff.run(*QUICK, "postprocess=budget", WITH_GROUP, data=frame, client="site", **ROLES)
     rates = frame.assign(p=run.predict(frame, seed=1)).groupby("sex").p.mean()
     assert abs(rates.f - rates.m) < 0.08 < run.summary["global_gap"] - 0.1
     with pytest.raises(ff.InputError, match="client="):

@@ -161,7 +161,7 @@ def test_a_strategy_that_never_evaluates_is_reported():
 
 def test_a_negative_running_variance_is_named():
     monitor = FairnessMonitor(flower.FedAdam(eta=2.0))
-    with pytest.warns(ff.FlFairWarning, match=r"FedAdam.*'1\.running_var' negative.*optimiser"):
+    with pytest.raises(ff.RunError, match=r"FedAdam.*'1\.running_var' negative.*optimiser"):
         final_weights(monitor, torch_app()[0])
     parameters = dict(network().named_parameters())
     initial = ArrayRecord({name: tensor.detach() for name, tensor in parameters.items()})

@@ -9,6 +9,8 @@ import pytest
 from fl_fair.runs.claiming import flatten
 
 RELEASED = Path(__file__).with_name("released")
+# What the changelog says to add where a default has changed.
+UPGRADE_STEPS = {"data=table": "data=table data.use_sensitive=true"}
 
 
 def leaves(text):
@@ -24,6 +26,10 @@ def indexed(value):
 
 def test_it_prints_the_same(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(RELEASED / "program.py"))
+    program = (RELEASED / "program.py").read_text()
+    for old, new in UPGRADE_STEPS.items():
+        program = program.replace(old, new)
+    Path("program.py").write_text(program)
+    runpy.run_path("program.py")
     expected = leaves((RELEASED / "output.json").read_text())
     assert leaves(capsys.readouterr().out) == pytest.approx(expected, abs=1e-6)

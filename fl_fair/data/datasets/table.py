@@ -24,7 +24,7 @@ class OwnTable(DataSource):
     sensitive: ColumnNames
     client: str | int | None
     positive: Value | None
-    use_sensitive: bool
+    use_sensitive: bool | None
     features: ColumnNames
     exclude: ColumnNames
     categorical: ColumnNames
