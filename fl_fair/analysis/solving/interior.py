@@ -166,7 +166,9 @@ class _Method:
         for part, rows, step in zip(self.parts, self.rows, respond(balance), strict=True):
             balance[:, : part.blocks, rows] += part.balance(step)
         own, shared = balance[..., : self.own], balance[..., self.own :]
-        rest = shared.sum(axis=1) - np.einsum("bsij,bsi->bj", self.coupling, own)
+        # Not `einsum`: if clients have no prices of their own, it reads the memory behind the empty
+        # arrays, and a NaN that was left there makes the method fail at random.
+        rest = (shared - (own[..., None, :] @ self.coupling)[..., 0, :]).sum(axis=1)
         common = np.linalg.solve(self.schur, rest[..., None])[:, None]
         own[:] = np.linalg.solve(self.blocks, own[..., None] - self.border @ common)[..., 0]
         shared[:] = common[..., 0]
