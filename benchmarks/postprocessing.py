@@ -16,6 +16,7 @@ from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.repair import usage
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
+from fl_fair.core.goal import Goal
 from fl_fair.core.score_counts import ScoreCounts, model_edges
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
@@ -27,6 +28,8 @@ PARTITIONS = {
     "segregated 0.9": ("partition=segregated partition.alpha=0.9", 0.83),
     "synergy 0.803": ("partition=synergy partition.level=0.803", 0.78),
 }
+BEST = Goal(objective="accuracy", confidence=None, deterministic=False)
+NO_MARGIN = "bound.confidence=null postprocess.deterministic=false"
 
 
 def runs(overrides, options):
@@ -75,9 +78,8 @@ def adult(options):
         within = describe(name, results)
         worst = max(mean(results, "global_disparity"), mean(results, "local_disparity"))
         met &= verdict(within and worst <= 0.002 and mean(results, "accuracy") >= least)
-        plain = list(runs(f"{overrides} postprocess.deterministic=true", options))
-        within = describe(f"{name}, plain thresholds", plain)
-        met &= verdict(within and mean(results, "accuracy") - mean(plain, "accuracy") < 0.002)
+        bare = list(runs(f"{overrides} {NO_MARGIN}", options))
+        met &= verdict(describe(f"{name}, with lots and no margin", bare))
     return met
 
 
@@ -124,7 +126,7 @@ def one_sample(ideal, budget, seed):
     sample = replace(ideal, mass=table)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FlFairWarning)  # a constant is right for coin flips
-        rules = solve(sample, budget).rule, fit_rule(counts, budget).chances
+        rules = solve(sample, budget).rule, fit_rule(counts, budget, BEST)[0].chances
     accuracies = [np.einsum("zsyy->", on.joint(rule)) for rule in rules for on in (sample, ideal)]
     true = information.global_disparity(ideal.joint(rules[1]), budget.global_notion, 1)
     return [*accuracies, true]

@@ -8,9 +8,10 @@ from scipy.optimize import linprog
 from fl_fair import Counts, FlFairWarning, bound
 from fl_fair.analysis import information
 from fl_fair.analysis.bound import score_problem
-from fl_fair.analysis.shrinkage import shrunk_counts
+from fl_fair.analysis.shrinkage import label_rates
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
+from fl_fair.core.goal import Goal
 from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.score_counts import ScoreCounts, edges_for, model_edges, model_signals, to_bins
 from fl_fair.rules.fitting import fit_rule
@@ -46,10 +47,20 @@ def accuracy(table, rule):
     return np.einsum("zsyw,zswy->", table, rule.chances) / table.sum()
 
 
+def fitted(counts, budget, *, confidence=None, deterministic=False, **options):
+    """By default, the most accurate rule on these very rows."""
+    goal = Goal(objective="accuracy", confidence=confidence, deterministic=deterministic)
+    return fit_rule(counts, budget, goal, **options)[0]
+
+
+def shrunk_counts(counts):
+    return label_rates(counts) * counts.array.sum(axis=2, keepdims=True)
+
+
 def quietly(counts, budget):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FlFairWarning)
-        return fit_rule(counts, budget)
+        return fitted(counts, budget)
 
 
 def assert_within(counts, rule):
@@ -110,12 +121,12 @@ def test_a_hand_computed_rule():
     rows = np.array([[4000, 4000, 2000], [4000, 2000, 4000]])[:, None, None]
     rates = np.array([0.1, 0.4, 0.9])
     counts = score_counts(np.rint(rows * np.array([1 - rates, rates])).astype(int))
-    rule = fit_rule(counts, Budget(global_budget=0))
+    rule = fitted(counts, Budget(global_budget=0))
     assert rule.chances[:, 0, :, 1] == pytest.approx(np.array([[0, 0.5, 1], [0, 0, 1]]), abs=1e-6)
     assert rule.random_share == pytest.approx(0.2)
     assert rule.expected(counts).accuracy == pytest.approx(0.79)
     assert (rule.uses_group, rule.constant) == (True, False)
-    assert "20.0% of the decisions" in rule.notes[1]
+    assert "20.0% of the decisions" in " ".join(rule.notes)
 
 
 def test_a_label_notion_limits_the_real_counts_and_aims_at_the_shrunk_ones():
@@ -129,13 +140,13 @@ def test_a_label_notion_limits_the_real_counts_and_aims_at_the_shrunk_ones():
         limits = np.vstack([gap, -gap, np.kron(np.eye(2), -np.diff(np.eye(6), axis=0))])
         loss = (shrunk[:, client, 0] - shrunk[:, client, 1]).ravel()
         best -= linprog(loss, limits, [0.05, 0.05, *[0] * 10], bounds=(0, 1)).fun
-    assert accuracy(shrunk, fit_rule(counts, budget)) == pytest.approx(best / 240, abs=1e-5)
+    assert accuracy(shrunk, fitted(counts, budget)) == pytest.approx(best / 240, abs=1e-5)
 
 
 def test_large_cells_reach_the_bound_for_hard_predictions():
     cells = np.array([[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]])[..., None] * (0.1 + np.eye(3))
     table = sample(cells / cells.sum(), [50_000] * 2)
-    rule = fit_rule(score_counts(table, hard=True), Budget(global_budget=0.001, local_budget=0.001))
+    rule = fitted(score_counts(table, hard=True), Budget(global_budget=0.001, local_budget=0.001))
     best = bound(Counts(table), global_budget=0.001, local_budget=0.001, family="derived")
     assert accuracy(table, rule) == pytest.approx(best.accuracy, abs=5e-4)
 
@@ -153,8 +164,8 @@ def test_small_clients_get_nearly_the_rule_of_unlimited_rows(local_budget):
     budget = Budget(global_budget=0.001, local_budget=local_budget)
     ideal = score_counts(np.rint(shares()[:, None] * 1e7).astype(int))
     truth = np.repeat(ideal.array, 200, axis=1)
-    rule = fit_rule(score_counts(sample(shares(), [30] * 200)), budget)
-    assert accuracy(truth, rule) > accuracy(ideal.array, fit_rule(ideal, budget)) - 0.01
+    rule = fitted(score_counts(sample(shares(), [30] * 200)), budget)
+    assert accuracy(truth, rule) > accuracy(ideal.array, fitted(ideal, budget)) - 0.01
     assert information.global_disparity(truth @ rule.chances, "statistical_parity", 1) < 0.002
     assert "fewer than 30 fitting rows for 400 of the 400" in rule.notes[-1]
 
@@ -168,30 +179,30 @@ def test_clients_whose_labels_really_differ_keep_their_own_rules():
 def test_a_cell_without_rows_gets_its_groups_rule():
     table = sample(shares(), [20_000, 0, 500])
     table[0, 2] = 0
-    rule = fit_rule(score_counts(table), Budget(global_budget=0.001))
+    rule = fitted(score_counts(table), Budget(global_budget=0.001))
     assert rule.chances[0, 1:] == pytest.approx(np.array([rule.chances[0, 0]] * 2))
     assert not np.allclose(rule.chances[0, 1], rule.chances[1, 1])
-    assert "no fitting rows for 3 of the 6" in rule.notes[3]
+    assert "no fitting rows for 3 of the 6" in rule.notes[-1]
 
 
 def test_a_budget_that_leaves_only_a_constant_is_reported():
     counts = score_counts(sample(shares(), [5000]))
-    with pytest.warns(FlFairWarning, match="Within this budget, nothing is more accurate"):
-        rule = fit_rule(counts, Budget(global_budget=0, group_blind=True))
+    with pytest.warns(FlFairWarning, match="is a constant.*loosen the budgets"):
+        rule = fitted(counts, Budget(global_budget=0, group_blind=True))
     assert rule.constant
     assert not rule.chances[..., 1].any()
 
 
-def test_a_useless_model_is_not_blamed_on_the_budget():
+def test_a_useless_model_gives_a_constant():
     counts = score_counts(sample(shares(positive=0.2), [5000]))
-    with pytest.warns(FlFairWarning, match="The budget is not the cause"):
-        assert fit_rule(counts, Budget(global_budget=0.001)).constant
+    with pytest.warns(FlFairWarning, match="is a constant.*keep a volume"):
+        assert fitted(counts, Budget(global_budget=0.001)).constant
 
 
 def test_the_group_goes_unused_only_if_rule_and_model_both_leave_it_out():
     counts = score_counts(sample(shares(), [2000]))
     for blind, inputs in itertools.product([True, False], [True, False, None]):
-        rule = fit_rule(counts, Budget(group_blind=blind), scores_use_group=inputs)
+        rule = fitted(counts, Budget(group_blind=blind), scores_use_group=inputs)
         assert rule.uses_group == ((blind, inputs) != (True, False))
 
 

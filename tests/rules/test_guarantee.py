@@ -13,8 +13,8 @@ from fl_fair import BudgetClassifier, InputError
 from fl_fair.analysis import information
 from fl_fair.analysis.bound import score_problem
 from fl_fair.core.budget import Budget
-from fl_fair.rules.fitting import NEW_ROWS, fit_rule
-from tests.rules.test_fitting import sample, score_counts, shares
+from fl_fair.rules.notes import NEW_ROWS
+from tests.rules.test_fitting import fitted, sample, score_counts, shares
 
 PARITY, OPPORTUNITY = "statistical_parity", "equal_opportunity"
 
@@ -22,10 +22,11 @@ PARITY, OPPORTUNITY = "statistical_parity", "equal_opportunity"
 def times_held(budget, rows, samples, **options):
     truth = score_problem(score_counts(sample(shares(), [10**9] * len(rows))))
     drawn = (score_counts(sample(shares(), rows, seed)) for seed in range(samples))
-    rules = (fit_rule(counts, budget, **options) for counts in drawn)
+    rules = (fitted(counts, budget, **options) for counts in drawn)
     return sum(excess(truth, budget, truth.joint(rule.chances)) <= 0 for rule in rules)
 
 
+@pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")  # A blind rule draws many lots.
 @pytest.mark.parametrize(
     ("budget", "rows"),
     [
@@ -35,6 +36,8 @@ def times_held(budget, rows, samples, **options):
         (Budget(global_budget=0.8, local_budget=0.7, unit="ratio"), [1500] * 3),
         # Here each client's thresholds could fit the luck of its labels.
         (Budget(global_budget=0.008, global_notion=OPPORTUNITY), [40] * 60),
+        # And here the luck of its groups' mix.
+        (Budget(global_budget=0.2, unit="gap", group_blind=True), [250] * 20),
     ],
 )
 def test_the_budgets_hold_in_the_population_only_with_a_confidence(budget, rows):
@@ -44,7 +47,7 @@ def test_the_budgets_hold_in_the_population_only_with_a_confidence(budget, rows)
 
 def test_the_margin_in_bits_is_that_of_the_noncentral_chi_square():
     counts = score_counts(sample(shares(), [2000] * 5))
-    rule = fit_rule(counts, Budget(local_budget=0.003), confidence=0.95)
+    rule = fitted(counts, Budget(local_budget=0.003), confidence=0.95)
     scale = 2 * 10_000 * np.log(2)
     fitted = information.local_disparity(counts.array @ rule.chances, PARITY, 1)
     assert 0.0029 < ncx2.ppf(0.975, 5, scale * fitted) / scale <= 0.003
@@ -52,7 +55,7 @@ def test_the_margin_in_bits_is_that_of_the_noncentral_chi_square():
 
 def test_the_margin_of_a_gap_joins_two_exact_intervals():
     counts = score_counts(sample(shares(), [4000]))
-    rule = fit_rule(counts, Budget(global_budget=0.1, unit="gap"), confidence=0.95)
+    rule = fitted(counts, Budget(global_budget=0.1, unit="gap"), confidence=0.95)
     low, high = (
         binomtest(round(table[1]), round(table.sum()))
         for table in (counts.array @ rule.chances).sum(axis=(1, 2))
@@ -74,26 +77,26 @@ def test_the_margin_of_a_gap_joins_two_exact_intervals():
 def test_too_few_rows_are_refused_with_advice_that_works(budget):
     counts = score_counts(sample(shares(), [600] * 3))
     with pytest.raises(InputError, match="1,800 fitting rows are too few") as refusal:
-        fit_rule(counts, budget, confidence=0.95)
+        fitted(counts, budget, confidence=0.95)
     advice = str(refusal.value)
     rows = int(re.search(r"about ([\d,]+) rows", advice)[1].replace(",", ""))
-    assert fit_rule(
+    assert fitted(
         score_counts(sample(shares(), [rows // 3] * 3)), budget, confidence=0.95
     ).guarantee
     limits = re.findall(r"a (\w+) budget of ([\d.]*\d)", advice)
     looser = replace(budget, **{f"{side}_budget": float(limit) for side, limit in limits})
-    assert fit_rule(counts, looser, confidence=0.95).guarantee
+    assert fitted(counts, looser, confidence=0.95).guarantee
 
 
 def test_no_rows_guarantee_exact_fairness():
     with pytest.raises(InputError, match="No likely number of rows"):
-        fit_rule(score_counts(sample(shares(), [10**6])), Budget(global_budget=0), confidence=0.9)
+        fitted(score_counts(sample(shares(), [10**6])), Budget(global_budget=0), confidence=0.9)
 
 
 def test_a_guarantee_names_what_had_no_rows():
     table = sample(shares(), [3000, 3000, 0])
     table[1, 1] = 0
-    rule = fit_rule(score_counts(table), Budget(local_budget=0.1, unit="gap"), confidence=0.95)
+    rule = fitted(score_counts(table), Budget(local_budget=0.1, unit="gap"), confidence=0.95)
     assert re.search("leaves out client 2, and group 1 at client 1", rule.guarantee)
 
 
@@ -102,7 +105,7 @@ def test_a_group_without_rows_of_a_compared_label_gets_no_guarantee():
     table[1, 1, 1] = 0
     budget = Budget(local_budget=0.2, unit="gap", local_notion=OPPORTUNITY)
     with pytest.raises(InputError, match="Group 1 has 0 rows with the label 1 at client 1"):
-        fit_rule(score_counts(table), budget, confidence=0.95)
+        fitted(score_counts(table), budget, confidence=0.95)
 
 
 def test_what_can_carry_no_guarantee():
@@ -113,9 +116,9 @@ def test_what_can_carry_no_guarantee():
         ((counts, Budget()), "no limit is set"),
     ):
         with pytest.raises(InputError, match=cause):
-            fit_rule(*given, confidence=0.95)
+            fitted(*given, confidence=0.95)
     with pytest.raises(InputError, match=r"such as 0\.95"):
-        fit_rule(counts, budget, confidence=95)
+        fitted(counts, budget, confidence=95)
 
 
 @pytest.mark.parametrize(("classes", "deterministic"), [(2, False), (2, True), (3, False)])

@@ -10,8 +10,7 @@ from fl_fair.analysis import information
 from fl_fair.analysis.shrinkage import without_noise
 from fl_fair.core.budget import Budget
 from fl_fair.core.cell_noise import CellNoise
-from fl_fair.rules.fitting import fit_rule
-from tests.rules.test_fitting import sample, score_counts, shares
+from tests.rules.test_fitting import fitted, sample, score_counts, shares
 
 BUDGET = Budget(global_budget=0.01, unit="gap")
 
@@ -22,7 +21,7 @@ def test_noise_in_sparse_bins_leaves_no_gap_as_cutting_off_negative_cells_does()
         counts = score_counts(sample(shares(64), [500] * 20, seed))
         noisy = counts.with_noise(1, seed=seed)
         clipped = replace(counts, array=np.asarray(noisy.array).clip(0))
-        joints = (counts.array @ fit_rule(table, BUDGET).chances for table in (noisy, clipped))
+        joints = (counts.array @ fitted(table, BUDGET).chances for table in (noisy, clipped))
         gaps.append([information.global_gap(joint, "statistical_parity", 1) for joint in joints])
     ours, naive = np.mean(gaps, axis=0)
     assert ours < 0.025 < naive
@@ -41,7 +40,7 @@ def test_exact_clients_stay_exact_and_faint_noise_changes_little(hard):
 
 def test_the_rule_says_that_it_rests_on_noise_and_passes_the_noise_on():
     noisy = score_counts(sample(shares(), [5000] * 2)).with_noise(1, seed=0)
-    rule = fit_rule(noisy, BUDGET, deterministic=True)
+    rule = fitted(noisy, BUDGET, deterministic=True)
     assert any("not private" in note and "estimate" in note for note in rule.notes)
     assert rule.expected(noisy).noise.variance.sum() == pytest.approx(noisy.noise.variance.sum())
 
@@ -49,4 +48,4 @@ def test_the_rule_says_that_it_rests_on_noise_and_passes_the_noise_on():
 def test_noise_that_hides_all_rows():
     counts = score_counts(np.ones((2, 1, 2, 4), dtype=int)).with_noise(1, seed=0)
     with pytest.raises(InputError, match="hides all the rows"):
-        fit_rule(replace(counts, array=-np.abs(counts.array)), BUDGET)
+        fitted(replace(counts, array=-np.abs(counts.array)), BUDGET)

@@ -10,13 +10,11 @@ import pytest
 from benchmarks.bound_stress import excess
 from fl_fair import BudgetClassifier, FlFairWarning, InputError
 from fl_fair.analysis.bound import score_problem
-from fl_fair.analysis.shrinkage import shrunk_counts
+from fl_fair.analysis.fitting.thresholds import without_lots
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
 from fl_fair.core.score_counts import two_classes
-from fl_fair.rules.fitting import fit_rule
-from fl_fair.rules.thresholds import without_lots
-from tests.rules.test_fitting import accuracy, sample, score_counts, shares
+from tests.rules.test_fitting import accuracy, fitted, sample, score_counts, shares, shrunk_counts
 
 ODDS = {"global_notion": "equalized_odds", "local_notion": "equal_opportunity"}
 BUDGETS = {
@@ -43,7 +41,7 @@ def best_of_all(problem, budget, options):
 
 
 def assert_best(problem, budget, options):
-    found = without_lots(problem, budget, solve(problem, budget).rule)
+    found = without_lots(problem, budget, solve(problem, budget))
     assert set(np.unique(found)) == {0, 1}
     assert excess(problem, budget, problem.joint(found)) < 1e-9
     assert problem.accuracy(found) == pytest.approx(best_of_all(problem, budget, options))
@@ -72,7 +70,7 @@ def test_all_groups_move_to_a_rate_that_a_tiny_one_allows():
     table[0, 0, 0, 2] = 2
     counts, budget = score_counts(table), Budget(global_budget=0.02, unit="gap")
     with pytest.warns(FlFairWarning, match="price.* 4 rows of group 0"):
-        rule = fit_rule(counts, budget, deterministic=True)
+        rule = fitted(counts, budget, deterministic=True)
     rates = (table @ rule.chances)[..., 1].sum(axis=(1, 2)) / table.sum(axis=(1, 2, 3))
     assert rates == pytest.approx(0.5, abs=0.02)
     assert accuracy(table, rule) > 0.68
@@ -83,7 +81,7 @@ def test_many_clients_lose_next_to_nothing():
     problem = replace(score_problem(counts), objective=shrunk_counts(counts))
     budget = Budget(global_budget=0.0005, local_budget=0.002)
     best = solve(problem, budget)
-    found = without_lots(problem, budget, best.rule)
+    found = without_lots(problem, budget, best)
     assert excess(problem, budget, problem.joint(found)) < 1e-9
     assert best.accuracy - problem.accuracy(found) < 0.001
 
@@ -92,8 +90,8 @@ def test_a_budget_finer_than_a_bin_is_refused_with_its_cause():
     counts = score_counts([[[[70, 5], [5, 20]]], [[[35, 5], [5, 55]]]])
     budget = Budget(global_budget=0.1, unit="gap")
     with pytest.raises(InputError, match=r"whole score bin.*100 rows of group 0"):
-        fit_rule(counts, budget, deterministic=True)
-    loose = fit_rule(counts, replace(budget, global_budget=0.35), deterministic=True)
+        fitted(counts, budget, deterministic=True)
+    loose = fitted(counts, replace(budget, global_budget=0.35), deterministic=True)
     assert accuracy(counts.array, loose) == pytest.approx(0.9)
 
 
