@@ -32,6 +32,7 @@ from fl_fair.core.budget import DEFAULT_BUDGET, Budget, Unit, budget_of, plain_b
 from fl_fair.core.checks import check_whole
 from fl_fair.core.counts import Counts, check_counts
 from fl_fair.core.errors import InputError
+from fl_fair.core.goal import Goal, Objective, goal_of
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.score_counts import ScoreCounts
@@ -95,8 +96,9 @@ class Audit(Findings):
         opposite_gaps: Whether clients favour opposite groups, beyond noise.
         unconstrained_accuracy: The cross-fitted accuracy from which the fixes' costs are counted.
             It is `None` without labels or budgets, and if it could not be computed.
-        fixes: For each budget that is set and for both, the best rule's `accuracy`, its `cost` and
-            the disparity that it leaves. It is empty without labels.
+        fixes: For each budget that is set and for both, the rule's `accuracy`, its `cost`, the
+            disparity that it leaves, and its `changes` in people. It is empty without labels.
+        goal: What the fixes keep or maximise.
         flags: Cautions, such as small groups, each with a `kind` and a `message`.
         groups: Each group's `name`, `rows`, `accuracy` and rates.
         clients: Each client's `name`, `rows`, `disparity`, `gap`, `p_value` and rates, worst first.
@@ -105,6 +107,7 @@ class Audit(Findings):
         left_out: The rows that lack a needed value, with their `rate` and the range of ratios that
             they allow, from `ratio_low` to `ratio_high`. It is `None` if there are none.
         site: What the sentences call a client.
+        rule_flaw: After a run's rule, whether that is nearly a `constant` or mostly a `lottery`.
         outcome_with_hidden: If small groups are hidden from these figures, the outcome on all rows.
         impact: A row for each group over all clients (`client` is `None`), and then at each client.
             It has the `rows`, those `selected`, their `rate`, and its `ratio` to the `reference`
@@ -205,9 +208,12 @@ def audit(
     local_budget: float | Mapping[Any, float | None] | None = DEFAULT_BUDGET,
     global_notion: NotionName | None = None,
     local_notion: NotionName | None = None,
-    unit: Unit = "bits",
+    unit: Unit | None = None,
     worst_client: bool = False,
     group_blind: bool = False,
+    objective: Objective | None = None,
+    volume: float | None = None,
+    cost_ratio: float | None = None,
     reference: Any = None,
     seed: int = 0,
 ) -> Audit:
@@ -227,9 +233,14 @@ def audit(
         unit: With `bits`, a budget limits mutual information. With `gap`, it limits the difference
             between two groups' rates (0.05 is 5 points), and the local one holds at every client.
             With `ratio`, it is the least that `global_ratio` or `worst_client_ratio` may be: 0.8 is
-            the four-fifths rule, 1 asks for exact fairness, and 0 sets no limit.
+            the four-fifths rule, 1 asks for exact fairness, and 0 sets no limit. With `None`, it is
+            bits, and a budget of 0.05 or more is an error, since it looks like a gap or a ratio.
         worst_client: Whether every client is held to the local budget, not their weighted mean.
         group_blind: Whether the rule of each fix must be the same for every group.
+        objective: What each fix keeps or maximises. By default, it keeps the `volume` of the
+            model's favourable decisions. The others are `accuracy` and `balanced_accuracy`.
+        volume: Another share of favourable decisions.
+        cost_ratio: A wrongly unfavourable decision costs so many wrongly favourable ones.
         reference: The group that the ratios of `Audit.impact` are taken against. With `None`, it is
             the best-off group of each place. It changes no budget.
         seed: Fixes the random draws behind the p-values, the intervals and the cross-fitting.
@@ -258,7 +269,8 @@ def audit(
         worst_client=worst_client,
         group_blind=group_blind,
     )
-    return audit_within(counts, budget, notion=notion, seed=seed, reference=reference)
+    goal = goal_of(objective, volume, cost_ratio)
+    return audit_within(counts, budget, notion=notion, seed=seed, goal=goal, reference=reference)
 
 
 def audit_within(
@@ -267,14 +279,14 @@ def audit_within(
     *,
     notion: NotionName = DEFAULT_NOTION,
     seed: int = 0,
+    goal: Goal | None = None,
     scores: ScoreCounts | None = None,
     reference: Any = None,
-    price: bool = True,
     absent: Absent | None = None,
     site: str = "site",
     level: float = LEVEL,
 ) -> Audit:
-    """`audit` for a `Budget`. Any `scores` are the same rows by score bin, to `price` the fixes.
+    """`audit` for a `Budget`. It prices fixes if there is a `goal`, from any `scores` of the rows.
 
     One of many audits, such as those of periods, gets its share of the false alarms as `level`.
     """
@@ -311,8 +323,8 @@ def audit_within(
     unusual: tuple[Name, ...] = ()
     if "redundant" in real:
         unusual = breakdown.unusual_clients(rows_for(counts, notion), notion)
-    unconstrained, fixes = find_fixes(
-        with_labels(counts) or counts, budget if price else Budget(), stream(seed, "folds"), scores
+    unconstrained, fixes = (
+        find_fixes(counts, budget, goal, stream(seed, "folds"), scores) if goal else (None, ())
     )
     notions = {"global": [notion], "local": [notion]}
     for side in sides:
@@ -337,6 +349,7 @@ def audit_within(
         opposite_gaps=noise is not None and noise.client_gaps.opposite,
         unconstrained_accuracy=unconstrained,
         fixes=fixes,
+        goal=goal,
         flags=tuple(find_flags(counts, notion, site)),
         groups=breakdown.group_figures(counts),
         clients=clients,

@@ -22,6 +22,7 @@ from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
+from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, brief, listed
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.progress import working
@@ -134,6 +135,7 @@ def survey(
     budget: Budget,
     *,
     notion: NotionName,
+    goal: Goal,
     seed: int = 0,
     reference: str | None = None,
     each: bool = False,
@@ -165,19 +167,23 @@ def survey(
         (files, own), by_period = sources[at], periods_of[at]
         scores, turned = binning.score_counts(files, own), any(pooling.turned(files, own))
         left, periods = pooling.left_out(files, own), {}
-        audit = audit_of(own, scores=scores, reference=named, absent=_absent(left), level=level)
+        absent = _absent(left)
+        audit = audit_of(own, goal=goal, scores=scores, reference=named, absent=absent, level=level)
         with working("auditing periods", len(by_period)) as work:
             for period, part in by_period.items():
                 absent = _absent(left[left["period"] == period])
-                found = audit_of(part, price=False, absent=absent, level=part_level)
+                found = audit_of(part, absent=absent, level=part_level)
                 periods[period] = replace(found, reference=named, flags=flags + found.flags)
                 work.done += 1
         compared = {period: rows_for(part, notion) for period, part in by_period.items()}
+        calibration = None
+        if scores and audit.labelled and not scores.weighted:
+            calibration = calibrate(scores.labelled, turned=turned)
         return Survey(
             columns=files.sensitive,
             audit=replace(audit, flags=flags + audit.flags),
             unknown_rows=files.rows_of_unknown_group,
-            calibration=calibrate(scores, turned=turned) if scores and audit.labelled else None,
+            calibration=calibration,
             periods=periods,
             changes=find_changes(compared, notion, named, LEVEL / (1 + len(alone))),
         )

@@ -20,6 +20,7 @@ from fl_fair.cli.arguments import (
     write_outputs,
 )
 from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, pooled, read
+from fl_fair.cli.goal import add_goal_arguments, goal_in
 from fl_fair.core.budget import Budget
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     budget = budget_in(given)
+    goal_in(given)  # A slip in it should not wait for the files.
     check_whole("--seed", given.seed, least=0)
     check_outputs(given.report, given)
     if given.suppress_below is not None:
@@ -112,7 +114,8 @@ def _subject(
     counts = pooled(inputs, given, budget)
     flags += tuple(Flag("doubt", message) for message in inputs.doubts)
     options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
-    found = survey(inputs, counts, budget, **options, flags=flags, site=site_noun(given.client))
+    options |= {"goal": goal_in(given), "flags": flags, "site": site_noun(given.client)}
+    found = survey(inputs, counts, budget, **options)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
     used = {key: vars(given)[key] for key in (*columns, "reference")}
     return replace(subject_of_audit(found.audit, inputs.to_dict(), used), survey=found)
@@ -177,12 +180,13 @@ def _advice(
     notions = {audit.budget.global_notion, audit.budget.local_notion}
     if audit.outcome not in ("over", "concern") or not notions <= {*ENFORCEABLE}:
         return None
-    if not audit.counts.has_labels:
+    scored = any(tally.threshold is not None for tally in inputs.tallies.values())
+    if not (audit.labelled or scored) or (audit.fixes and audit.fixes[-1].flaw):
         return None
     # This parser takes out the options that are not to be passed on.
     dropped, budget = new_parser("audit", ""), []
     _add_own_arguments(dropped)
-    if audit.outcome == "concern":
+    if audit.outcome == "concern" and not audit.budget.is_default:
         gap = closing_gap((each.rate, each.other_rate) for each in audit.concerns)
         budget = ["--unit", "gap", "--global-budget", gap, "--local-budget", gap]
         for option in budget[::2]:
@@ -226,6 +230,7 @@ def _parser() -> ArgumentParser:
     )
     add_input_arguments(parser)
     _add_own_arguments(parser)
+    add_goal_arguments(parser)
     add_budget_arguments(parser)
     add_reading_arguments(parser)
     return parser

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import (
     FIGURE_FORMATS,
+    add_group_arguments,
     add_notion_arguments,
     check_folder,
     file_path,
+    grouping_in,
     new_parser,
     number,
 )
@@ -129,7 +131,12 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
     directed = options["unit"] == "ratio" or any(
         NOTIONS[options[f"{side}_notion"]].needs_positive for side in ("global", "local")
     )
-    inputs = read_inputs(given.sources, mixed_thresholds=given.mixed_thresholds)
+    inputs = read_inputs(
+        given.sources,
+        mixed_thresholds=given.mixed_thresholds,
+        grouping=grouping_in(given),
+        allow_overlap=given.allow_overlap,
+    )
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
     return problem_of(counts, options["family"]), counts, options
 
@@ -186,6 +193,7 @@ def _parser() -> ArgumentParser:
     add("--volume", type=number, metavar="SHARE", help="another share of favourable decisions")
     add("--positive", metavar="CLASS", help="the favourable class, for counts files")
     add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
+    add_group_arguments(add)
 
     group = "fairness (by default a run's own settings, or those of fl_fair.bound)"
     add = parser.add_argument_group(group, argument_default=SUPPRESS).add_argument

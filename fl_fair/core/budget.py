@@ -66,6 +66,10 @@ class Budget:
         check_flag("worst_client", self.worst_client)
         check_flag("group_blind", self.group_blind)
 
+    @property
+    def is_default(self) -> bool:
+        return self.unit == "bits" and self.global_budget == self.local_budget == DEFAULT_BUDGET
+
 
 def slack(limit: Any, unit: Unit) -> Any:
     """How far a limit or a figure is from exact fairness. It is its own inverse."""

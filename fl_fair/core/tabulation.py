@@ -99,9 +99,6 @@ def check_order(**arguments: Any) -> None:
             )
 
 
-warn_of_order = check_order
-
-
 def native(values: Any) -> Any:
     """The containers of torch, polars and Arrow as those of NumPy and pandas."""
     if hasattr(values, "detach"):

@@ -21,7 +21,7 @@ from fl_fair.runs.checkpoint import pack
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.personal import pack_personal
 from fl_fair.runs.reading import read_run
-from fl_fair.runs.recorder import RoundAnalysis
+from fl_fair.runs.recorder import RoundAnalysis, summary_entry
 from fl_fair.runs.selection import Selection
 
 
@@ -112,10 +112,9 @@ class Delivery:
             conclusions["personal_models"] = len(own)
         scores = None if settings.postprocess else postprocessor.scores_of(counts)
         missing = conclusions.get("clients_missing", stored.summary["clients_missing"])
-        audit = self._analysis.conclude(
-            counts, scores, missing=missing, dropped=postprocessor.dropped_rows
-        )
-        delivered = conclusions = conclusions | audit
+        dropped, goal = postprocessor.dropped_rows, postprocessor.goal()
+        audit = self._analysis.audit(counts, scores, missing=missing, dropped=dropped, goal=goal)
+        delivered = conclusions = conclusions | summary_entry(audit)
         if settings.postprocess is not None:
             result, delivered = postprocessor.run(self._analysis)
             conclusions["postprocessed"] = delivered

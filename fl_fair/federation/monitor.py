@@ -39,7 +39,7 @@ from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import rule_text
 from fl_fair.runs import layout
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.recorder import Recorder, RoundAnalysis
+from fl_fair.runs.recorder import Recorder, RoundAnalysis, summary_entry
 from fl_fair.runs.round import Round
 
 
@@ -264,9 +264,10 @@ class FairnessMonitor(Strategy):
     def _conclusions(self) -> dict[str, Any]:
         analysis, counts = self._recorder.analysis, self.rounds[-1].counts
         scores = self._scores[0] if self._scores else None
-        # Under noise the two tables have draws of their own, and so do not add up alike.
         missing = self.rounds[-1].attendance.missing
-        summary = analysis.conclude(counts, None if counts.noise else scores, missing=missing)
+        # Under noise the two tables have draws of their own, and so do not add up alike.
+        priced = None if counts.noise else scores
+        summary = summary_entry(analysis.audit(counts, priced, missing=missing, goal=self._goal))
         notes = list(self._notes)
         if self.rule is not None and scores is not None:
             rule = self.rule.rule_

@@ -33,7 +33,7 @@ from fl_fair.federation.tables import Cells
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
-from fl_fair.runs.recorder import RoundAnalysis, dropped_from_evaluation
+from fl_fair.runs.recorder import RoundAnalysis, dropped_from_evaluation, summary_entry
 from fl_fair.runs.round import Attendance
 from fl_fair.training.trainer import class_weights
 
@@ -61,8 +61,8 @@ class Postprocessor:
         rule = replace(rule, notes=tuple(notes))
         about = rule.about()
         about["notes"] += _missing_note(attendance.missing)
-        audit = analysis.conclude(counts, missing=attendance.missing, dropped=self.dropped_rows)
-        summary = audit | {
+        audit = analysis.audit(counts, missing=attendance.missing, dropped=self.dropped_rows)
+        summary = summary_entry(replace(audit, goal=self.goal(), rule_flaw=rule.flaw)) | {
             "partial": bool(unheard or attendance.missing),
             "coverage": attendance.coverage,
             "clients_missing": list(attendance.missing),

@@ -17,7 +17,7 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.laplace import check_epsilon
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, listed, sort_key
-from fl_fair.core.tabulation import native, warn_of_guess, warn_of_order
+from fl_fair.core.tabulation import check_order, native, warn_of_guess
 from fl_fair.federation import messages
 from fl_fair.federation.tables import UNNAMED, BinnedScores, Cells, ClientTable
 
@@ -85,11 +85,11 @@ def counts_record(
         counts = Counts.from_predictions(
             y_true, y_pred, sensitive_features=sensitive_features, pos_label=pos_label
         )
-        warn_of_order(y_pred=y_pred, scores=scores)
+        check_order(y_pred=y_pred, scores=scores)
     else:
         check_epsilon(epsilon)
         counts = _declared(groups, classes, pos_label, labelled=y_true is not None)
-        warn_of_order(y_true=y_true, y_pred=y_pred, groups=sensitive_features, scores=scores)
+        check_order(y_true=y_true, y_pred=y_pred, groups=sensitive_features, scores=scores)
     table = ClientTable(
         client=UNNAMED if client is None else as_name(client),
         groups=counts.groups,

@@ -15,6 +15,7 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.opening import picture, who
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.decomposition import PARTS
+from fl_fair.analysis.frontier import at_volume, model_volume
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.names import display
 from fl_fair.core.notions import ENFORCEABLE
@@ -48,12 +49,14 @@ class Report:
     Attributes:
         no_frontier: Why the frontier is left out, or "" if it is not.
         from_scores: Whether the frontier's rules look at score bins rather than predictions.
+        volume: The share of favourable decisions that they keep, if they keep one.
     """
 
     subject: Subject
     figures: dict[str, Figure] = field(default_factory=dict)
     no_frontier: str = ""
     from_scores: bool = False
+    volume: float | None = None
 
     def write(self, path: Path) -> None:
         subject = self.subject
@@ -65,6 +68,7 @@ class Report:
             figures=self.figures,
             no_frontier=self.no_frontier,
             from_scores=self.from_scores,
+            volume=self.volume,
             settings=_grouped(subject.settings),
             svg=inline_svg,
             files=_files_table(subject),
@@ -118,7 +122,7 @@ def draw_report(subject: Subject) -> Report:
     figures["frontier_curves"] = tradeoff.curves_figure(found)
     if found.surface is not None:
         figures["frontier_surface"] = tradeoff.map_figure(found)
-    return Report(subject, figures, from_scores=found.from_scores)
+    return Report(subject, figures, from_scores=found.from_scores, volume=found.volume)
 
 
 def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
@@ -134,6 +138,8 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     if run is not None and run.postprocessing is not None:
         problem = score_problem(run.postprocessing.score_counts)
         models = {"Before": kept_counts(run), "After": counts}
+    if audit.goal is not None and not audit.goal.is_plain_accuracy:
+        problem = at_volume(problem, audit.goal.volume or model_volume(counts))
     if not is_quick(problem, budget):
         return (
             "This table is too large for a quick frontier. The command fl-fair frontier draws it, "

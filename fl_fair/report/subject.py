@@ -49,7 +49,7 @@ class Subject:
         kind: "Audit" or "Run".
         audit: The audit of the delivered model, or `None` if there is nothing to show.
         before: The audit of the trained model, if a rule was put on top of it.
-        rule_notes: What a user of that rule should know.
+        rule_notes: What else a user of that rule should know.
         row_noun: What to call a row that was counted, such as "test row".
         alerts: What changes the meaning of every figure, so it stands beside the verdict.
         notes: What was done to the input.
@@ -58,7 +58,7 @@ class Subject:
         source: What was audited and when, in a sentence.
         files: The path and the rows of each file that was audited.
         advice: The step to take next, and the command or the overrides for it.
-        guarantee: What the rule on top of the model is promised to meet on new rows.
+        rule_lead: What to say first of that rule: any lots, and what holds on new people.
         spent: The privacy that a private run spent.
         survey: For an audit of files, its calibration, periods and single columns.
         column: The column whose value is taken as favourable, if that is known.
@@ -80,7 +80,7 @@ class Subject:
     source: str = ""
     files: Sequence[tuple[str, int]] = ()
     advice: tuple[str, str] | None = None
-    guarantee: str | None = None
+    rule_lead: Sequence[str] = ()
     spent: Spent | None = None
     survey: Survey | None = None
     column: str | None = None
@@ -153,9 +153,10 @@ class Subject:
                 return list(opening.action(self.survey.worst[2]))
         if self.before is None:
             return list(opening.action(self.audit))
-        # The audit's own fix would be a second rule on top of the first.
-        more = opening.action(self.audit) if self.audit.outcome != "over" else ()
-        return [opening.effect(self.before, self.audit), *more]
+        effect = opening.effect(self.before, self.audit)
+        if self.audit.outcome == "over" and not self.audit.rule_flaw:
+            return [effect]
+        return [effect, *opening.action(self.audit)]
 
     @property
     def facts(self) -> list[str]:
@@ -281,13 +282,18 @@ def subject_of_run(run: RunFiles) -> Subject:
         except (InputError, SolverError) as error:
             problem = f"The last round cannot be audited. {error}"
             return replace(subject, alerts=[*subject.alerts, problem])
+    lead: list[str] = []
+    if run.postprocessing:
+        rule = run.postprocessing.rule
+        lead = list(filter(None, [rule.flaw and rule.notes[0], *(rule.lead or [rule.guarantee])]))
     sentence, mark, overrides = audits[-1].diagnosis[-1].rpartition("try next: ")
     return replace(
         subject,
         audit=audits[-1],
         before=audits[0] if len(audits) > 1 else None,
         advice=(f"{sentence}{mark.strip()}", overrides) if mark else None,
-        guarantee=run.postprocessing.rule.guarantee if run.postprocessing else None,
+        rule_lead=lead,
+        rule_notes=[note for note in subject.rule_notes if note not in lead],
     )
 
 
@@ -364,7 +370,7 @@ def _uses_group(run: RunFiles) -> bool:
     path = run.path / layout.ENCODING
     if run.config.get("data", {}).get("name") != "table" or not path.exists():
         return False
-    return Encoding.from_dict(read_file(path, json.loads)).uses_group
+    return bool(Encoding.from_dict(read_file(path, json.loads)).uses_group)
 
 
 def _choice_of_round(run: RunFiles, summary: Summary) -> Iterator[str]:

@@ -8,6 +8,7 @@ from fl_fair.analysis.auditing.comparisons import shares
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.wording import amount, event, rate_name
 from fl_fair.analysis.decomposition import PARTS, TOTALS
+from fl_fair.analysis.fitting.search import FLAWS
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.names import Name, display, named
 from fl_fair.core.notions import NOTIONS
@@ -178,12 +179,18 @@ def changes_table(audit: Findings, before: Findings) -> TextTable:
 def fixes_table(audit: Findings) -> TextTable:
     """What it costs to meet each budget, and the disparity that is then left."""
     headings = ["Budget met", "Held-out accuracy", "Cost (points)", "In-sample accuracy"]
-    headings += ["Global left, in-sample (bits)", "Local left, in-sample (bits)"]
+    headings += [
+        "Decisions changed",
+        "Global left, in-sample (bits)",
+        "Local left, in-sample (bits)",
+    ]
     rows = []
     for fix in audit.fixes:
         cells = [percent(fix.accuracy), points(fix.cost), percent(fix.in_sample_accuracy)]
+        cells.append(whole(fix.changes.changed if fix.changes else None))
         cells += [bits(fix.global_disparity), bits(fix.local_disparity)]
-        rows.append(Row(fix.target.capitalize(), cells, (Badge("not priced"),) * bool(fix.failure)))
+        remark = "not priced" if fix.failure else fix.flaw and FLAWS[fix.flaw]
+        rows.append(Row(fix.target.capitalize(), cells, (Badge(remark),) if remark else ()))
     if formats.one_client(audit):
         headings[-2:] = ["Disparity left, in-sample (bits)"]
         rows = [replace(row, cells=row.cells[:-1]) for row in rows]

@@ -66,8 +66,7 @@ def print_closing_summary(run: RunFiles) -> None:
     with _view() as view:
         view.opening(subject)
         view.figures(subject)
-        notes = [note for note in subject.rule_notes if note != subject.guarantee]
-        view.sentences("-", [*notes, *subject.sent])
+        view.sentences("-", [*subject.rule_notes, *subject.sent])
         view.sentences("!", subject.cautions)
     print(f"\nSaved in {printable(str(run.path))}")
     if (report := run.path / layout.REPORT).is_file():
@@ -95,7 +94,7 @@ class _View:
             self.console.print(f"  {line}", soft_wrap=True)
         self._part("What it is judged by", subject.terms)
         advice = [" ".join(subject.advice)] if subject.run and subject.advice else []
-        self._part("What to do", [*filter(None, [subject.guarantee]), *subject.action, *advice])
+        self._part("What to do", [*subject.rule_lead, *subject.action, *advice])
         if subject.advice and not advice:  # A command is not wrapped, so that it can be copied.
             self._paragraph("- ", subject.advice[0], "")
             self.console.print(f"    {printable(subject.advice[1])}", soft_wrap=True)

@@ -47,6 +47,7 @@ class Tradeoff:
     surface: "pd.DataFrame | None"
     places: list[Place]
     from_scores: bool
+    volume: float | None
 
 
 def common_limit(budget: Budget) -> Budget:
@@ -98,6 +99,7 @@ def find_tradeoff(
         surface=pd.DataFrame([(*p, best[p]) for p in grid], columns=columns) if grid else None,
         places=places,
         from_scores=problem.ordered,
+        volume=problem.volume,
     )
 
 

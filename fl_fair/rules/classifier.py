@@ -19,7 +19,7 @@ from fl_fair.core.goal import OPTIONS, Confidence, Deterministic, Goal, Objectiv
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.settings import check_bins
 from fl_fair.core.storage import write_atomically
-from fl_fair.core.tabulation import warn_of_guess, warn_of_order
+from fl_fair.core.tabulation import check_order, warn_of_guess
 from fl_fair.rules import arguments
 from fl_fair.rules.arguments import UNKNOWN_CHOICES
 from fl_fair.rules.fitting import fit_rule
@@ -148,7 +148,7 @@ class BudgetClassifier:
         goal = Goal(**{name: getattr(self, name) for name in OPTIONS})
         check_bins("bins", self.bins)
         self._check_decision_options()
-        warn_of_order(
+        check_order(
             scores=scores,
             y=y,
             sensitive_features=sensitive_features,
@@ -196,7 +196,7 @@ class BudgetClassifier:
             >>> fair.predict_proba([0.1, 0.9], sensitive_features=["f", "m"]).tolist()
             [[1.0, 0.0], [0.0, 1.0]]
         """
-        warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
+        check_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
         return self._chances(scores, sensitive_features, clients)[0]
 
     def predict(
@@ -220,7 +220,7 @@ class BudgetClassifier:
             >>> fair.predict([0.1, 0.9], sensitive_features=["f", "m"]).tolist()
             [0, 1]
         """
-        warn_of_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
+        check_order(scores=scores, sensitive_features=sensitive_features, clients=clients)
         chances, values = self._chances(scores, sensitive_features, clients)
         return self.classes_[decide(chances, self.seed, values, chances)]
 

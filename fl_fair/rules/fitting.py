@@ -16,7 +16,7 @@ from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.rules import notes
-from fl_fair.rules.notes import NEW_ROWS, Caller  # noqa: F401
+from fl_fair.rules.notes import Caller
 from fl_fair.rules.rule import Rule
 
 

@@ -10,7 +10,6 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
 from fl_fair.core.settings import Settings
-from fl_fair.data.given import GROUP
 
 _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
 
@@ -20,14 +19,9 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
     checks, has_rule = audit["checks"], settings.postprocess is not None
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
     steered = settings.strategy.name == "budget" and settings.strategy.target is None
-    random_share = audit.get("rule", {}).get("random_share", 0)
-    if settings.budget.group_blind and random_share > 0.5 and not steered:
-        # A rule that sees only the score can even out the groups only by drawing lots.
-        unguaranteed = " bound.confidence=null" * (settings.confidence is not None)
-        return (
-            "To decide without the group and without drawing lots, try next: "
-            f"{_WITHOUT_GROUP} postprocess=none{unguaranteed}"
-        )
+    priced = audit["fixes"][-1] if audit["fixes"] and (exceeded or audit["concerns"]) else {}
+    if flaw := audit["rule_flaw"] or priced.get("flaw"):
+        return _in_place_of_the_rule(flaw, audit, settings, steered=steered)
     if exceeded and has_rule:
         return _after_the_rule(exceeded, settings)
     if steered and not has_rule:
@@ -35,7 +29,9 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
         if missed or exceeded:
             return _after_steering(settings, missed=missed, classes=classes)
     caution, fix = _fix(settings, steered=steered)
-    if exceeded:
+    # Under the default budgets, a rule also ends a concern.
+    ends_concern = audit["concerns"] and settings.budget.is_default and not (has_rule or steered)
+    if exceeded or ends_concern:
         return f"{caution}To get a model within the budgets, try next: {fix}"
     if concerns := audit["concerns"]:
         gap = closing_gap((concern["rate"], concern["other_rate"]) for concern in concerns)
@@ -74,24 +70,39 @@ def rare_label_advice(counts: Counts, settings: Settings) -> str | None:
 
 def _fix(settings: Settings, *, steered: bool) -> tuple[str, str]:
     """What to say first, and the overrides that hold this run to its budgets."""
-    training, data = settings.training, settings.data.options
     if settings.postprocess is not None:
         return "", "postprocess=budget"
     if steered:
         return "", "strategy=budget"
-    # A Dataset's group is never an input, so there the setting is no choice of the user's.
-    left_out = data.get("use_sensitive") is False and data.get("sensitive") != GROUP
-    if left_out or settings.budget.group_blind:
+    if settings.budget.group_blind:
         return "A rule would have to use the group or draw lots. ", _WITHOUT_GROUP
-    if training.class_weights is not None or training.threshold != 0.5:
-        undone = (
-            "A rule aims at plain accuracy, so it would undo the class weights or the threshold."
-        )
-        return f"{undone} ", "strategy=budget"
     return (
         f"If decisions may not use the group, train with {_WITHOUT_GROUP}. ",
         "postprocess=budget",
     )
+
+
+def _in_place_of_the_rule(
+    flaw: str, audit: Mapping[str, Any], settings: Settings, *, steered: bool
+) -> str:
+    """If the run's rule, or the one that it priced, is nearly a constant or mostly a lottery."""
+    without_rule = "postprocess=none"
+    if settings.confidence not in (None, "auto"):
+        without_rule += " bound.confidence=auto"
+    goal = audit["goal"]
+    if flaw == "constant" and goal["objective"] != "volume" and goal["volume"] is None:
+        return (
+            "To keep the model's share of favourable decisions, try next: postprocess=budget "
+            "postprocess.objective=volume postprocess.cost_ratio=null"
+        )
+    if steered:
+        return f"To judge the trained model without a rule, try next: {without_rule} rounds=60"
+    if settings.budget.group_blind:
+        return (
+            "To decide without the group and without drawing lots, try next: "
+            f"{_WITHOUT_GROUP} {without_rule}"
+        )
+    return f"To meet the budgets in training, try next: strategy=budget {without_rule}"
 
 
 def _after_steering(settings: Settings, *, missed: bool, classes: int) -> str:
@@ -118,7 +129,9 @@ def _after_steering(settings: Settings, *, missed: bool, classes: int) -> str:
 
 
 def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:
-    """The rule aims at the budget itself, so on new rows it lands on either side of it."""
+    """The rule is over a budget on new rows, so it had no margin or too small a one."""
+    if settings.confidence is None:
+        return "To fit the rule with a margin for new rows, try next: bound.confidence=auto"
     limits = {side: _with_margin(check) for side, check in exceeded.items()}
     per_client = "local" in exceeded and isinstance(settings.budget.local_budget, Mapping)
     if all(limits.values()) and not per_client:
@@ -126,7 +139,7 @@ def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:
         tighter = " ".join(
             f"bound.{side}_budget={limit:.{digits}g}" for side, limit in limits.items()
         )
-        return f"To fit the rule with a margin for new rows, try next: {tighter}"
+        return f"To fit the rule with a larger margin, try next: {tighter}"
     return (
         "A tighter budget would not remove this excess. To fit a coarser rule, on held-out rows "
         "only, try next: postprocess.bins=8 postprocess.fit_on=validation split.validation=0.3"

@@ -15,6 +15,7 @@ from fl_fair.analysis.solving.solve import excess_load, solve_each
 from fl_fair.core.budget import Budget, Family, budget_among
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import NotionName
 from fl_fair.core.score_counts import ScoreCounts
@@ -70,30 +71,19 @@ class RoundAnalysis:
         *,
         missing: Iterable[Name] = (),
         dropped: int = 0,
+        goal: Goal | None = None,
     ) -> Audit:
-        """`scores` are the rows by score bin. Both lack `missing` clients and `dropped` rows."""
+        """The counts lack `missing` clients and `dropped` rows. With a `goal`, it prices a fix."""
         return audit_within(
             counts,
             self.budget_for(counts),
             notion=self.notion,
             seed=self.seed,
+            goal=goal,
             scores=scores,
             absent=Absent(clients=tuple(map(as_name, missing)), rows={None: (0, 0, dropped)}),
             site="client",
         )
-
-    def conclude(
-        self,
-        counts: Counts,
-        scores: ScoreCounts | None = None,
-        *,
-        missing: Iterable[Name] = (),
-        dropped: int = 0,
-    ) -> dict[str, Any]:
-        """The `audit` of the delivered model, for the summary."""
-        plain = self.audit(counts, scores, missing=missing, dropped=dropped).to_dict()
-        del plain["clients_missing"]  # The summary has them from the round's attendance.
-        return plain
 
     def budget_for(self, counts: Counts) -> Budget:
         """The budget without the limits of clients that did not answer."""
@@ -122,6 +112,13 @@ class RoundAnalysis:
             message = f"Bounds on accuracy are left empty in rounds of this size. {excess}"
             warnings.warn(message, FlFairWarning, 2)
         return empty
+
+
+def summary_entry(audit: Audit) -> dict[str, Any]:
+    """The audit of a delivered model, as a run's summary holds it."""
+    plain = audit.to_dict()
+    del plain["clients_missing"]  # The summary has them from the round's attendance.
+    return plain
 
 
 def dropped_from_evaluation(dropped_rows: int, config: Mapping[str, Any]) -> int:

@@ -7,13 +7,14 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.core.budget import Budget
+from fl_fair.core.goal import Goal
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run as train
 from fl_fair.report.pages import write_run_report
 from fl_fair.report.terminal import print_closing_summary
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import RunFiles
-from fl_fair.runs.recorder import Attendance, Round, RoundAnalysis
+from fl_fair.runs.recorder import Attendance, Round, RoundAnalysis, summary_entry
 from fl_fair.runs.summary import stored_audits
 from tests.cli.predictions import predictions
 from tests.report.pages import Page, unfair
@@ -45,7 +46,9 @@ def stored(path, attendances, *, error=None, config=None, conclusions=None):
                 )
             if error:
                 raise error
-            directory.complete(ANALYSIS.conclude(counts) | (conclusions or {}))
+            directory.complete(
+                summary_entry(ANALYSIS.audit(counts, goal=Goal())) | (conclusions or {})
+            )
     except (ff.RunError, KeyboardInterrupt):
         pass
     return ff.load_run(path)

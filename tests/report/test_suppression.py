@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 import fl_fair as ff
+from fl_fair.core.goal import Goal
 from fl_fair.runs.directory import RunDirectory
-from fl_fair.runs.recorder import Attendance, Round
+from fl_fair.runs.recorder import Attendance, Round, summary_entry
 from tests.cli.predictions import COLUMNS, command, predictions
 from tests.report.pages import Page, unfair
 from tests.report.test_run_pages import ANALYSIS, CONFIG
@@ -122,7 +123,7 @@ def test_no_output_of_a_runs_report_depends_on_a_hidden_cell(capsys):
             directory.add_round(
                 Round(number=1, counts=counts, figures=figures, attendance=Attendance())
             )
-            directory.complete(ANALYSIS.conclude(counts))
+            directory.complete(summary_entry(ANALYSIS.audit(counts, goal=Goal())))
         found.append(
             published(capsys, f"report run {HIDE} -o out/a.html --figures out --format svg")
         )

@@ -5,7 +5,7 @@ Nothing that is within the noise is named as a finding.
 
 from collections.abc import Iterator
 
-from fl_fair.analysis.auditing import opening
+from fl_fair.analysis.auditing import opening, price
 from fl_fair.analysis.auditing.adjusted import adjust_for_sites
 from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.budget_checks import Side, notion_of
@@ -13,9 +13,9 @@ from fl_fair.analysis.auditing.comparisons import Comparison, comparisons, share
 from fl_fair.analysis.auditing.concerns import Behind
 from fl_fair.analysis.auditing.findings import Findings, Outcome
 from fl_fair.analysis.auditing.fixes import Fix
-from fl_fair.analysis.auditing.opening import VISIBLE
 from fl_fair.analysis.auditing.wording import among, amount, group, named_sites, rate, rate_name
 from fl_fair.analysis.decomposition import PARTS
+from fl_fair.analysis.fitting.search import FLAWS
 from fl_fair.core.budget import slack
 from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
@@ -32,6 +32,9 @@ def verdict(findings: Findings) -> str:
     """The headline: the outcome, a colon, and its cause."""
     if findings.outcome != findings.outcome_as_shown:
         return hidden_verdict(findings.outcome)
+    if findings.rule_flaw:
+        flaw = FLAWS[findings.rule_flaw]
+        return f"{findings.outcome.capitalize()}: the decisions are {flaw}, and so of no use."
     checks, found = findings.checks, comparisons(findings)
     match findings.outcome:
         case "over":
@@ -223,19 +226,16 @@ def remedies(findings: Findings) -> Iterator[str]:
     if failure := next((fix.failure for fix in findings.fixes if fix.failure), None):
         yield f"A fix could not be priced. {failure}"
     for fix in () if one_budget(findings) else findings.fixes:
-        if fix.target == "both" or fix.accuracy is None:
+        if fix.target == "both" or fix.accuracy is None or fix.flaw:
             continue
         if findings.checks[fix.target].status == "exceeded":
             other: Side = "local" if fix.target == "global" else "global"
-            left = f"about {fix.accuracy:.1%}"
-            if opening.is_upper_limit(findings):
-                left = f"at least {opening.floor_percent(fix.accuracy)}"
             yield (
                 f"Meeting the {fix.target} budget alone would give an accuracy of "
-                f"{left}{_left(findings, fix, other)}."
+                f"{price.about(findings, fix.accuracy)}{_left(findings, fix, other)}."
             )
     free, own = findings.unconstrained_accuracy, findings.accuracy
-    if free is not None and own is not None and free - own >= 2 * VISIBLE:
+    if free is not None and own is not None and free - own >= 2 * price.VISIBLE:
         yield (
             f"With no budget, adjusted decisions would reach {free:.1%}; the model as it is "
             f"reaches {own:.1%}."

@@ -13,10 +13,12 @@ from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.auditing.impact import Impact, find_impact
 from fl_fair.analysis.auditing.labels import with_labels
 from fl_fair.analysis.auditing.wording import plural
+from fl_fair.analysis.fitting.search import Flaw
 from fl_fair.analysis.measures import Measures
 from fl_fair.analysis.noise.intervals import Interval
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
+from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
 
 Outcome = Literal["over", "concern", "unproven", "within"]
@@ -51,7 +53,9 @@ class Findings(Measures):
     reference: Name | None = None
     clients_missing: tuple[Name, ...] = ()
     left_out: LeftOut | None = None
+    goal: Goal | None = None
     site: str = "client"
+    rule_flaw: Flaw | None = None
     outcome_with_hidden: Outcome | None = None
 
     @property
@@ -87,8 +91,9 @@ class Findings(Measures):
         - `concern`: some group is measured 10 points behind another, or gets one of the predictions
           under four fifths as often, overall or at a client, and chance does not explain it.
         - `unproven`: the rows cannot show that the budgets hold, or there is no budget, or the
-          model predicts one class for everybody, or a client is missing, or rows that were left
-          out could overturn the result, or a group of 30 rows or more is measured far behind.
+          model predicts one class for everybody, or its rule is nearly a constant or a lottery, or
+          a client is missing, or rows that were left out could overturn the result, or a group of
+          30 rows or more is measured far behind.
         - `within`: the upper limits are within the budgets.
         """
         return self.outcome_with_hidden or self.outcome_as_shown
@@ -105,7 +110,8 @@ class Findings(Measures):
             return "unproven"
         if self.clients_missing or (self.left_out and self.left_out.could_overturn):
             return "unproven"
-        return "unproven" if has_flag(self.flags, "constant_model") or self.behind else "within"
+        useless = self.rule_flaw or has_flag(self.flags, "constant_model")
+        return "unproven" if useless or self.behind else "within"
 
     def is_real(self, figure: str) -> bool:
         """Whether a figure is known to be beyond noise. It never is for weighted counts.

@@ -83,9 +83,9 @@ class Fix:
 def find_fixes(
     counts: Counts,
     budget: Budget,
+    goal: Goal,
     rng: np.random.Generator,
     scores: ScoreCounts | None = None,
-    goal: Goal | None = None,
 ) -> tuple[float | None, tuple[Fix, ...]]:
     """The cross-fitted accuracy with no budget, and a fix for each limited side and for both.
 
@@ -97,7 +97,7 @@ def find_fixes(
         return None, ()
     targets: list[Target] = [*sides, "both"] if len(sides) > 1 else [*sides]
     try:
-        pricing = _Pricing(counts, budget, scores, goal or Goal(), rng)
+        pricing = _Pricing(counts, budget, scores, goal, rng)
         found: dict[Target, Fix] = {}
         with working("pricing fixes", len(targets)) as work:
             for target in reversed(targets):
@@ -114,11 +114,6 @@ def find_fixes(
     return free, tuple(
         fix if fix.accuracy is None else replace(fix, cost=free - fix.accuracy) for fix in fixes
     )
-
-
-def constant_accuracy(counts: Counts) -> float:
-    """That of predicting the commonest label for everybody, which meets every budget."""
-    return float(np.einsum("zsyp->y", counts.array).max() / counts.array.sum())
 
 
 class _Pricing:

@@ -6,9 +6,8 @@ It speaks in rates and numbers of people, never in bits, and calls nobody worse 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context
 
-from fl_fair.analysis.auditing import standard
+from fl_fair.analysis.auditing import price, standard
 from fl_fair.analysis.auditing.adjusted import adjust_for_sites
 from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.comparisons import (
@@ -21,15 +20,11 @@ from fl_fair.analysis.auditing.comparisons import (
 )
 from fl_fair.analysis.auditing.error_rates import other_side
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.fixes import Fix, constant_accuracy
 from fl_fair.analysis.auditing.wording import among, amount, group, rate, rate_name, ratio_range
 from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief, listed, named
 from fl_fair.core.text import printable
 
-# Less than this does not show in a percentage with one decimal.
-VISIBLE = 0.0005
-_SOLVED_TO = 1e-6  # so that an accuracy of 0.8999999 does not read as 89.9%
 # Advice may ask for ten times the rows at hand, or for as many as a large survey has.
 _MOST_GROWTH, _FEASIBLE_ROWS = 10, 20_000
 SEE_ALL_ROWS = "To see what the outcome rests on, make a private report with --suppress-below 0."
@@ -291,20 +286,14 @@ def action(findings: Findings) -> Iterator[str]:
     if findings.outcome != findings.outcome_as_shown:
         yield SEE_ALL_ROWS
         return
+    if findings.rule_flaw:
+        yield "Do not deploy the rule."
+        return
     counts, found = findings.counts, comparisons(findings)
-    fix = findings.fixes[-1] if findings.fixes else None
     if findings.outcome in ("over", "concern") and found and found[0].few:
         yield "The finding rests on few people, so confirm it on more if you can."
-    if findings.outcome == "over" and fix and fix.in_sample_accuracy is not None:
-        budgets = "budgets" if len(findings.clients) > 1 and fix.target == "both" else "budget"
-        yield f"Adjust the model's decisions to meet the {budgets}. {_price(findings, fix)}"
-        if findings.budget.group_blind:
-            yield (
-                "The fix is alike for all groups, and decides partly at random. Training anew with "
-                "fl-fair's strategy=budget needs neither the group nor chance in a decision."
-            )
-        else:
-            yield "The fix decides by each person's group, which some laws forbid."
+    if fix := price.priced_fix(findings):
+        yield from price.recommendation(findings, fix)
     elif findings.outcome in ("over", "concern"):
         task = "Find out why the rates differ, and if nothing justifies it, adjust the decisions."
         if found and (people := found[0].people) and counts.rows and not found[0].few:
@@ -343,35 +332,6 @@ def rows_to_settle(findings: Findings) -> int | None:
         return None
     most = max(filter(None, needed))
     return most if most <= max(_MOST_GROWTH * (findings.rows or 0), _FEASIBLE_ROWS) else None
-
-
-def is_upper_limit(findings: Findings) -> bool:
-    """Whether scores would make a fix cheaper. With more than two classes, no rule uses them."""
-    return len(findings.counts.classes) == 2 and not findings.fixes[0].from_scores
-
-
-def floor_percent(accuracy: float) -> str:
-    """A lower limit, rounded so that it stays one."""
-    return f"{math.floor(1000 * (accuracy + _SOLVED_TO)) / 1000:.1%}"
-
-
-def _price(findings: Findings, fix: Fix) -> str:
-    now, after = findings.accuracy, fix.accuracy
-    if after is None or now is None:
-        return f"Accuracy would be {fix.in_sample_accuracy:.1%} at best, which is optimistic."
-    if now - after < VISIBLE:
-        return f"That costs no accuracy: it is {now:.1%} now, and would be about {after:.1%}."
-    limit, counts = is_upper_limit(findings), findings.counts
-    left = f"no less than {floor_percent(after)}" if limit else f"about {after:.1%}"
-    text = f"Accuracy would fall from {now:.1%} to {left}"
-    if counts.rows and not counts.weighted:
-        digits = Context(prec=2, rounding=ROUND_CEILING if limit else ROUND_HALF_EVEN)
-        wrong = math.ceil(digits.create_decimal((now - after - _SOLVED_TO) * counts.rows))
-        text += f": {'at most' if limit else 'about'} {wrong:,} more wrong decisions in "
-        text += f"{counts.rows:,}"
-    if after - constant_accuracy(counts) < VISIBLE:
-        text += ", and no better than always predicting the commonest label"
-    return text + "." + " A fix that uses the model's scores usually costs far less." * limit
 
 
 def effect(before: Findings, after: Findings) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.fitting.changes import moves_sentence, overall_sentences
-from fl_fair.core.budget import DEFAULT_BUDGET
+from fl_fair.analysis.fitting.search import FLAWS
 from fl_fair.core.goal import DEFAULT_CONFIDENCE
 
 # Less than this does not show in a percentage with one decimal.
-_VISIBLE = 0.0005
+VISIBLE = 0.0005
 _SOLVED_TO = 1e-6  # so that an accuracy of 0.8999999 does not read as 89.9%
 
 
@@ -19,18 +19,17 @@ def priced_fix(findings: Findings) -> Fix | None:
 
     Only under the default budgets does a fix end a concern that the budgets let through.
     """
-    fix, budget = findings.fixes[-1] if findings.fixes else None, findings.budget
-    default = (
-        budget.unit == "bits" and budget.global_budget == budget.local_budget == DEFAULT_BUDGET
+    fix = findings.fixes[-1] if findings.fixes else None
+    needed = findings.outcome == "over" or (
+        findings.outcome == "concern" and findings.budget.is_default
     )
-    needed = findings.outcome == "over" or (findings.outcome == "concern" and default)
     return fix if needed and fix and fix.failure is None else None
 
 
 def recommendation(findings: Findings, fix: Fix) -> Iterator[str]:
     """What to do, for the fix that `priced_fix` gave."""
     if fix.flaw is not None:
-        yield _no_fix(findings, fix)
+        yield _no_fix(findings, fix, FLAWS[fix.flaw])
         return
     text = "Adjust the model's decisions with a rule"
     if fix.volume is not None:
@@ -42,7 +41,7 @@ def recommendation(findings: Findings, fix: Fix) -> Iterator[str]:
     if fix.changes is not None:
         moves = [moves_sentence(fix.changes.groups, "in group")]
         if len(fix.changes.clients) > 1:
-            moves.append(moves_sentence(fix.changes.clients, "at"))
+            moves.append(moves_sentence(fix.changes.clients, f"at {findings.site}"))
         if text := " ".join(filter(None, moves)):
             yield text
     if (fix.confidence or 0) < DEFAULT_CONFIDENCE:
@@ -59,8 +58,7 @@ def recommendation(findings: Findings, fix: Fix) -> Iterator[str]:
         yield "The fix decides by each person's group, which some laws forbid."
 
 
-def _no_fix(findings: Findings, fix: Fix) -> str:
-    what = "mostly a lottery" if fix.flaw == "lottery" else "nearly a constant"
+def _no_fix(findings: Findings, fix: Fix, what: str) -> str:
     if findings.budget.group_blind:
         way = "Let the rule use the group, or train anew with fl-fair's strategy=budget."
     elif is_upper_limit(findings):
@@ -82,10 +80,10 @@ def _accuracy(findings: Findings, fix: Fix) -> Iterator[str]:
     if after is None or now is None:
         if fix.in_sample_accuracy is not None:
             yield f"Accuracy would be {fix.in_sample_accuracy:.1%} at best, which is optimistic."
-    elif abs(now - after) < _VISIBLE:
+    elif abs(now - after) < VISIBLE:
         yield f"Accuracy would stay at about {now:.1%}."
     else:
-        yield f"Accuracy would go from {now:.1%} to {_about(findings, after)}."
+        yield f"Accuracy would go from {now:.1%} to {about(findings, after)}."
     if is_upper_limit(findings):
         yield (
             "This rule sees only the decisions, and changes them by lot. One that uses the model's "
@@ -93,7 +91,8 @@ def _accuracy(findings: Findings, fix: Fix) -> Iterator[str]:
         )
 
 
-def _about(findings: Findings, accuracy: float) -> str:
+def about(findings: Findings, accuracy: float) -> str:
+    """The accuracy of a fix, in words."""
     if is_upper_limit(findings):
         return f"no less than {math.floor(1000 * (accuracy + _SOLVED_TO)) / 1000:.1%}"
     return f"about {accuracy:.1%}"

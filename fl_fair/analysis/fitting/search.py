@@ -22,6 +22,7 @@ from fl_fair.core.goal import DEFAULT_CONFIDENCE, Goal
 from fl_fair.core.score_counts import ScoreCounts
 
 Flaw = Literal["constant", "lottery"]
+FLAWS: dict[Flaw, str] = {"constant": "nearly a constant", "lottery": "mostly a lottery"}
 
 # The accuracy that plain thresholds may cost, unless they were asked for.
 PLAIN_PRICE = 0.005
