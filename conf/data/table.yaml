@@ -9,8 +9,9 @@ path: null  # required: a file, or a list, folder or pattern of files, of which 
 label: null  # required: the column to predict
 sensitive: null  # required: the column that holds the group, or a list of columns
 bands: null  # edges that divide a sensitive column of numbers into groups: {age: [26, 60]}
+as_group: null  # values of those columns that are groups, though they look like `Unknown` or a second code
 client: null  # the column that names each row's client; never an input
-positive: null  # the favourable class; 1, true or yes if there is one
+positive: null  # the favourable class; null is 1, true or yes, unless the label sounds like `denied`
 
 use_sensitive: null  # true makes the sensitive columns inputs; null only if `features` has them
 features: null  # the input columns, in order; null for all that have no other role

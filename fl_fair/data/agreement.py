@@ -17,11 +17,9 @@ from fl_fair.core.names import Name, display, listed, name_order
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
 from fl_fair.data.roles import Conventions, is_positive, ordered_classes
-from fl_fair.files.classes import different_codes, evident_positive
 from fl_fair.files.dates import ORDER_PROBLEMS, ORDERS, DateOrder, shared_order
 from fl_fair.files.header import column_key
 from fl_fair.files.source import CellError
-from fl_fair.files.spelling import MISSING_MARKERS, merge_key
 
 # Notes go to every client with the encoding, so they do not say which site holds what.
 Note: TypeAlias = Callable[[str], None]
@@ -29,21 +27,18 @@ Note: TypeAlias = Callable[[str], None]
 MAX_WIDTH = 20_000
 
 
-def agree(descriptions: Mapping[str, Any], *, dealt: bool) -> dict[str, Any]:
-    """The fields of the `Encoding` that serves every site. `dealt` sites share one table."""
+def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of the `Encoding` that serves every site."""
     if not descriptions:
         raise InputError("No site has described its rows.")
     sites = {site: checked_description(site, descriptions[site]) for site in sorted(descriptions)}
-    conventions = _conventions(sites)
+    conventions = shared_conventions(sites)
     notes: list[str] = []
 
     def note(message: str) -> None:
         notes.append(message)
         warnings.warn(message, FlFairWarning, stacklevel=2)
 
-    if conventions.merge_spellings and not dealt:
-        _refuse_two_codes([d["groups"] for d in sites.values()], conventions, "groups")
-        _refuse_two_codes([d["classes"] for d in sites.values()], conventions, "classes")
     groups = agree_groups([d["groups"] for d in sites.values()], conventions, note)
     classes = agree_classes([d["classes"] for d in sites.values()], conventions, note)
     check_names(groups, classes, conventions, clients=len(sites))
@@ -74,7 +69,7 @@ def agree(descriptions: Mapping[str, Any], *, dealt: bool) -> dict[str, Any]:
     }
 
 
-def _conventions(sites: Mapping[str, Description]) -> Conventions:
+def shared_conventions(sites: Mapping[str, Description]) -> Conventions:
     first = next(iter(sites))
     ours = sites[first]["conventions"]
     for site, description in sites.items():
@@ -222,12 +217,8 @@ def _scale(name: str, columns: Sequence[ColumnDescription]) -> tuple[float, floa
 def agree_groups(
     by_site: Sequence[Sequence[Name]], conventions: Conventions, note: Note
 ) -> list[Name]:
-    """The groups of all sites in order, with a note on any that look like a mistake."""
+    """The groups of all sites in order, with a note on a column that needs bands."""
     groups = merged(by_site, conventions, "the groups", note)
-    values = {part for name in groups for part in (name if isinstance(name, tuple) else [name])}
-    for value in sorted(map(str, values)):
-        if merge_key(value) in MISSING_MARKERS:
-            note(f"{value!r} counts as a group. If it marks a missing value, see data.missing.")
     for advice in band_advice(groups, conventions):
         note(advice)
     return groups
@@ -249,15 +240,10 @@ def agree_classes(
 
 
 def positive_class(classes: Sequence[Name], conventions: Conventions, note: Note) -> Name:
-    """The class that the user named, or the evident one. Of more than two, it is the last."""
+    """The class that the user named, or else the last. `questions` asks where that matters."""
     if conventions.positive is not None:
         return [name for name in classes if is_positive(name, conventions)][-1]
-    if evident_positive(list(map(str, classes))) is None:
-        if len(classes) == 2:
-            raise InputError(
-                f"Which of the labels {listed(classes)} is the favourable one? Say so with "
-                "data.positive."
-            )
+    if len(classes) > 2:
         note(
             f"Of the labels {listed(classes)}, {classes[-1]!r} is taken to be the favourable "
             "one. Say which is with data.positive."
@@ -304,20 +290,3 @@ def merged(
             f"{'; '.join(merges[:5])}. Set data.merge_spellings=false to keep them apart."
         )
     return [same[0] for same in spellings.values()]
-
-
-def _refuse_two_codes(
-    by_site: Sequence[Sequence[Name]], conventions: Conventions, kind: str
-) -> None:
-    """Ask whether M and F at one site are Male and Female at another."""
-    label = kind == "classes"
-    by_keys = {
-        frozenset(conventions.key(name, label=label) for name in names): names
-        for names in dict.fromkeys(map(tuple, by_site))
-    }
-    if pair := different_codes(by_keys, classes=label):
-        raise InputError(
-            f"Sites differ in their {kind}: one has {listed(by_keys[pair[0]])}, and another "
-            f"{listed(by_keys[pair[1]])}. If these mean the same, write them alike. If not, set "
-            "data.merge_spellings=false, which takes every name as it is written."
-        )

@@ -40,12 +40,9 @@ class Encoding:
     shapes: Shapes | None = None  # of a torch Dataset's inputs, which are then used as they are
 
     @classmethod
-    def agree(cls, descriptions: Mapping[str, Any], *, dealt: bool = False) -> "Encoding":
-        """Combine what `describe` gave at each site. The order of the sites does not matter.
-
-        Sites that were `dealt` their rows from one table cannot differ in their codes.
-        """
-        return cls(**agreement.agree(descriptions, dealt=dealt))
+    def agree(cls, descriptions: Mapping[str, Any]) -> "Encoding":
+        """Combine what `describe` gave at each site. The order of the sites does not matter."""
+        return cls(**agreement.agree(descriptions))
 
     @property
     def numeric(self) -> tuple[NumericInput, ...]:

@@ -28,7 +28,7 @@ from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.settings import Settings
 from fl_fair.experiments.overrides import as_typed, escaped, key_of, refuse_unused
 from fl_fair.runs import layout
-from fl_fair.runs.claiming import flatten
+from fl_fair.runs.claiming import as_begun, flatten
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,14 @@ class ConfigSource:
 
 def load_settings(overrides: Sequence[str] = (), source: ConfigSource | None = None) -> Settings:
     """The checked settings of one run: the config of `source`, changed by Hydra's overrides."""
-    return Settings.from_config(load_config(overrides, source))
+    return settings_of(load_config(overrides, source))
+
+
+def settings_of(config: dict[str, Any]) -> Settings:
+    """The checked settings. Those that continue a stored run have the defaults of its release."""
+    if config.get("resume") and config.get("output_dir") is not None:
+        config = as_begun(Path(str(config["output_dir"])).expanduser(), config)
+    return Settings.from_config(config)
 
 
 def load_config(overrides: Sequence[str], source: ConfigSource | None = None) -> dict[str, Any]:

@@ -16,9 +16,8 @@ from fl_fair.core.settings import Settings
 from fl_fair.core.text import printable
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.overrides import quoted
-from fl_fair.experiments.run import claimed, finished_run, resumed
+from fl_fair.experiments.run import check_start, claimed, finished_run
 from fl_fair.experiments.server_app import Assignment, serve
-from fl_fair.experiments.trackers import build_tracker
 from fl_fair.federation.private import is_simulation
 from fl_fair.report.terminal import RoundProgress, print_closing_summary
 from fl_fair.runs.reading import read_run
@@ -47,8 +46,7 @@ def main(grid: Grid, context: Context) -> None:
         warnings.showwarning = lambda message, *origin, **more: _warn(str(message))
         result = finished_run(settings, report=True)
         if result is None:
-            settings = resumed(settings)
-            build_tracker(settings.tracker)  # to check it
+            check_start(settings)
             with claimed(settings) as path:
                 _serve(grid, settings, path.absolute())
             result = read_run(path.absolute())

@@ -16,10 +16,9 @@ import torch
 
 from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError, InputTypeError
-from fl_fair.core.settings import Settings
 from fl_fair.data.given import GROUP, LABEL, Given
 from fl_fair.experiments import run as running
-from fl_fair.experiments.config import load_config
+from fl_fair.experiments.config import load_config, settings_of
 from fl_fair.experiments.overrides import key_of
 from fl_fair.experiments.results import Run, as_run
 from fl_fair.methods._method import Method, arguments_of, encode
@@ -102,7 +101,7 @@ def run(
             _check_reach(group, objects[group], config)
     state = random.getstate()  # Flower's strategies sample with it, so the run seeds it.
     try:
-        settings = Settings.from_config(config).with_given(given)
+        settings = settings_of(config).with_given(given)
         files = running.run(settings, on_round=on_round or (lambda result: None))
     finally:
         random.setstate(state)

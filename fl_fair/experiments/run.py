@@ -8,16 +8,16 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path
+from fl_fair.data import questions
 from fl_fair.experiments.trackers import build_tracker
 from fl_fair.federation.site import GIVEN, open_session
 from fl_fair.runs import layout
-from fl_fair.runs.claiming import as_begun, check_claim
+from fl_fair.runs.claiming import check_claim, has_begun
 from fl_fair.runs.reading import RunFiles, is_finished, read_run, read_summary
 from fl_fair.runs.round import Round
 
@@ -34,8 +34,7 @@ def run(
     """
     if (finished := finished_run(settings, report=report)) is not None:
         return finished
-    settings = resumed(settings)
-    build_tracker(settings.tracker)  # to check it
+    check_start(settings)
     GIVEN[token := uuid.uuid4().hex] = settings.given
     try:
         return _run(settings, token, on_round, report)
@@ -79,14 +78,11 @@ def _run(
     return read_run(path)
 
 
-def resumed(settings: Settings) -> Settings:
-    """The settings, with the defaults of the stored run if they continue one."""
-    if not settings.resume or (path := _named_path(settings)) is None:
-        return settings
-    config = as_begun(path, settings.config)
-    if config == settings.config:
-        return settings
-    return replace(Settings.from_config(config).with_given(settings.given), resume=True)
+def check_start(settings: Settings) -> None:
+    """Refuse what would only show once the clients are at work."""
+    build_tracker(settings.tracker)
+    if (path := _named_path(settings)) is None or not has_begun(path):
+        questions.check_config(settings)
 
 
 def finished_run(settings: Settings, *, report: bool) -> RunFiles | None:

@@ -26,7 +26,7 @@ from omegaconf import DictConfig, OmegaConf
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path, make_folder
-from fl_fair.experiments.config import ConfigSource, explained_errors, plain
+from fl_fair.experiments.config import ConfigSource, explained_errors, plain, settings_of
 from fl_fair.experiments.overrides import as_typed, is_hydra, key_of, quoted, refuse_unused
 from fl_fair.experiments.run import run
 from fl_fair.experiments.trackers import build_tracker
@@ -205,7 +205,7 @@ class Task:
             try:
                 own = plain(config) | {"output_dir": str(path), "resume": self.resume}
                 # The sweep has checked the directory, and a cluster may start a job again.
-                run(replace(Settings.from_config(own), resume=True), report=self.report)
+                run(replace(settings_of(own), resume=True), report=self.report)
             except (Exception, SystemExit) as error:  # A user's plug-in can raise anything.
                 if isinstance(error, SystemExit) and "SUBMITIT_EXECUTOR" in os.environ:
                     raise  # how submitit ends a job that it has put back in the queue

@@ -19,6 +19,7 @@ from fl_fair.core.packing import Arrays, freeze, thaw
 from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import to_json
+from fl_fair.data import questions
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
 from fl_fair.federation.cohort import Cohort
@@ -133,7 +134,9 @@ class Server:
         settings = self._settings
         clients = self._enrolment.open(settings.federation, nodes, None)
         client_limits(settings.budget, list(clients))  # refuses the name of an unknown client
-        encoding = Encoding.agree({name: entry.description for name, entry in clients.items()})
+        descriptions = {name: entry.description for name, entry in clients.items()}
+        questions.check_sites(settings, descriptions)
+        encoding = Encoding.agree(descriptions)
         self._adopt(vet_clients(settings, clients, encoding) if settings.privacy else encoding)
         groups, classes = len(self._encoding.groups), len(self._encoding.classes)
         build_regularizer(settings.regularizer, groups=groups, classes=classes)  # to check it

@@ -14,6 +14,7 @@ _FREE_ON_RESUME = {
     "output_dir",
     "resume",
     "rounds",
+    "data.as_group",  # It only answers a question before the first round.
     "data.date_order",  # Each client's digest shows whether it reads its dates as before.
     "federation.min_clients",
     "federation.nodes",
@@ -27,20 +28,27 @@ _FREE_ON_RESUME = {
 # Settings whose default has changed, each with the default that it has now.
 _NEW_DEFAULTS = {
     ("data", "use_sensitive"): None,
+    ("bound", "unit"): None,
     ("bound", "confidence"): "auto",
     ("postprocess", "deterministic"): "auto",
     ("postprocess", "fit_on"): "auto",
+    ("postprocess", "objective"): None,
 }
+
+
+def has_begun(path: Path) -> bool:
+    """Whether the directory holds a run with a complete round."""
+    return (path / layout.SUMMARY).exists() and bool(read_summary(path)["rounds"])
 
 
 def as_begun(path: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     """The config to resume with. A run goes on under the defaults with which it began."""
     result = dict(config)
-    if (path / layout.SUMMARY).exists() and read_summary(path)["rounds"]:
-        stored = read_config(path)
+    if has_begun(path):
+        stored = with_defaults(read_config(path))
         for (section, key), default in _NEW_DEFAULTS.items():
-            now, before = result.get(section) or {}, stored.get(section) or {}
-            if key in now and key in before and now[key] == default:
+            now, before = result.get(section), stored.get(section) or {}
+            if isinstance(now, dict) and key in now and key in before and now[key] == default:
                 result[section] = now | {key: before[key]}
     return result
 

@@ -319,9 +319,23 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
     notes = []
     if any(row.settings[LAST_ROUND] == "partial" for row in rows):
         notes.append("A partial last round lacks some clients. Such runs have rows of their own.")
-    for run in runs:
-        if (summary := summary_of(run)).partial_rounds and not summary.partial:
-            notes.append(f"{run.path} lacked some clients in earlier rounds.")
+    summaries = {str(run.path): summary_of(run) for run in runs}
+    for path, summary in summaries.items():
+        if summary.partial_rounds and not summary.partial:
+            notes.append(f"{path} lacked some clients in earlier rounds.")
+    if dropped := max(summary.dropped_rows for summary in summaries.values()):
+        notes.append(
+            f"Some runs leave out {dropped:,} rows that lack a group, a label or a client. A "
+            "run's report says whether they could overturn its figures."
+        )
+    if useless := [
+        path for path, own in summaries.items() if (own.postprocessed or own).is_useless
+    ]:
+        more = f" and {len(useless) - 1} more" if useless[1:] else ""
+        notes.append(
+            "A low disparity says little where the decisions are nearly a constant or mostly a "
+            f"lottery, as in {useless[0]}{more}."
+        )
     private = [row.settings for row in rows if row.settings.get("privacy") == "dp"]
     if any(each.get("privacy.seeded") for each in private):
         notes.append("Runs with privacy.seeded=true only simulate privacy: they are not private.")
@@ -332,6 +346,6 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
         )
     if len({tuple(run.config["seed"] for run in row.runs) for row in rows}) > 1:
         notes.append("The rows do not all have the same seeds.")
-    if len({identity(summary_of(run).versions) for run in runs}) > 1:
+    if len({identity(summary.versions) for summary in summaries.values()}) > 1:
         notes.append("The runs used different library versions; each summary.json lists its own.")
     return notes

@@ -34,7 +34,7 @@ _ADDITIONS = {
 _BOOKKEEPING = ("seed", "output_dir", "resume")
 _WITHOUT_EFFECT = re.compile(
     r"tracker(\..*)?|training\.(validate|report_loss|send_finetuned)"
-    r"|runtime\.(address|folder|port)"
+    r"|runtime\.(address|folder|port|tls)|data\.as_group"
     r"|federation\.(min_clients|nodes|\w+_timeout)|strategy\.(min_available_nodes|\w+_aggr_fn)"
 )
 _FLOWER = "flwr.serverapp.strategy"
@@ -78,6 +78,7 @@ def used_settings(config: Mapping[str, Any], *, with_budget: bool) -> dict[str, 
     )
     idle = {
         "regularizer.beta": get("regularizer") == "none",
+        "bound.confidence": get("postprocess") == "none",
         "training.momentum": get("training.optimizer") != "sgd",
         "training.decay": get("training.schedule") != "exponential",
         "training.select_by": not selects,

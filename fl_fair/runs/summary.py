@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fl_fair.analysis.auditing.breakdown import Flag, has_flag
 from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.measures import Measures, balanced_accuracy
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """Which clients are behind the figures of a model.
+    """Which clients are behind the figures of a model, and the cautions of its audit.
 
     `coverage` is their share of all clients' rows, or `None` if that is not known.
     """
@@ -31,6 +32,13 @@ class Stage:
     partial: bool = False
     coverage: float | None = None
     clients_missing: tuple[Name, ...] = ()
+    flags: tuple[Flag, ...] = ()
+    rule_flaw: str | None = None
+
+    @property
+    def is_useless(self) -> bool:
+        """Whether the decisions are nearly a constant, or mostly a lottery."""
+        return bool(self.rule_flaw) or has_flag(self.flags, "constant_model")
 
 
 @dataclass(frozen=True)

@@ -115,8 +115,6 @@ def test_the_positive_class_is_last(sites):
     assert (encoding.classes, encoding.pos_label) == (("denied", "approved"), "approved")
     labels = encoding.apply(clients[0].test).labels
     assert np.array_equal(labels, rows.y[clients[0].test.index] == "approved")
-    with pytest.raises(InputError, match=r"data\.positive"):
-        agree(load(sites({})))
 
 
 def test_roles_of_columns(sites):
@@ -253,42 +251,15 @@ def test_new_rows(sites, tmp_path):
         read_new_rows(path, encoding)
 
 
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        ({"f": "Female", "m": "Male"}, "groups.*'f'.*'m'.*'Female'.*'Male'"),
-        ({"no": -1}, "classes.*'no'.*'yes'.*'-1'.*'yes'"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*favourable")
-def test_two_codes_at_two_sites_are_asked_about(sites, changes, cause):
-    frames = {"a": frame(0), "b": frame(1).replace(changes)}
-    clients = load(sites(frames, positive="yes"))
-    with pytest.raises(InputError, match=f"{cause}.*data.merge_spellings=false"):
-        agree(clients)
-    as_written = agree(load(sites(frames, positive="yes", merge_spellings=False)))
-    assert len(as_written.groups) + len(as_written.classes) == 4 + len(changes)
-    assert Encoding.agree({each.name: describe(each) for each in clients}, dealt=True)
-
-
-@pytest.mark.parametrize(
-    ("changes", "note"),
-    [
-        ({"f": "NA"}, "'NA' counts as a group"),
-        ({"f": "F"}, "were merged: 'F' = 'f'"),
-    ],
-)
-def test_doubts_about_names_are_warned_of_and_kept(sites, changes, note):
-    clients = load(sites({"a": frame(0), "b": frame(1).replace(changes)}, positive="yes"))
-    with pytest.warns(FlFairWarning, match=note) as caught:
+def test_merged_spellings_are_warned_of_and_kept(sites):
+    clients = load(sites({"a": frame(0), "b": frame(1).replace({"f": "F"})}, positive="yes"))
+    with pytest.warns(FlFairWarning, match="were merged: 'F' = 'f'") as caught:
         encoding = agree(clients)
     assert encoding.notes == tuple(str(warning.message) for warning in caught)
     assert Encoding.from_dict(json.loads(json.dumps(encoding.to_dict()))) == encoding
 
 
 def test_a_guessed_positive_class_is_never_silent(sites):
-    with pytest.raises(InputError, match=r"data\.positive"):
-        agree(load(sites({"a": frame().assign(y=[1, 2] * 60)})))
     with pytest.warns(FlFairWarning, match="'2' is taken to be the favourable"):
         assert agree(load(sites({"a": frame().assign(y=[0, 1, 2] * 40)}))).pos_label == "2"
 

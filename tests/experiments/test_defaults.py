@@ -17,7 +17,11 @@ def test_missing_keys_get_what_hydra_gives_them(choice):
     bare = {group: {"name": config[group]["name"]} for group in named}
     if choice in ("strategy=budget", "privacy=dp"):  # Their runs store the schedule that they set.
         bare |= {key: config[key] for key in ("rounds", "training")}
-    assert with_defaults(bare | {"notion": "equalized_odds", "bound": {}}) == config
+    # An older run had no margin, and its rule maximised plain accuracy with lots.
+    expected = {**config, "bound": config["bound"] | {"unit": None, "confidence": None}}
+    if choice == "postprocess=budget":
+        expected["postprocess"] |= {"objective": "accuracy", "deterministic": False}
+    assert with_defaults(bare | {"notion": "equalized_odds", "bound": {}}) == expected
 
 
 def test_given_values_and_other_peoples_sections_stay():

@@ -130,3 +130,11 @@ def test_a_run_that_noise_hides_is_not_called_damaged(tmp_path):
     path = made_up_run(tmp_path / "b", seed=1, summary={"format_version": 2})
     (path / "counts.jsonl").write_text(json.dumps({"round": 1, **table}) + "\n")
     assert "noise hides" in reasons(compare([tmp_path]))["b"]
+
+
+def test_a_run_that_is_fair_by_deciding_nothing_is_named(tmp_path):
+    constant = {"flags": [{"kind": "constant_model", "message": ""}]}
+    made_up_run(tmp_path / "sound")
+    made_up_run(tmp_path / "constant", seed=1, summary=constant)
+    (note,) = compare([tmp_path]).notes
+    assert note.endswith(f"lottery, as in {tmp_path / 'constant'}.")

@@ -22,6 +22,7 @@ class OwnTable(DataSource):
     path: str | list[str] | None
     label: str | int | None
     sensitive: ColumnNames
+    as_group: ColumnNames
     client: str | int | None
     positive: Value | None
     use_sensitive: bool | None

@@ -1,0 +1,132 @@
+"""A run asks where a guess could turn its verdict, and is not calm about people that it lacks."""
+
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fl_fair as ff
+from fl_fair.cli.main import main
+from fl_fair.experiments import server_app
+from fl_fair.runs.comparison import compare
+from tests.small_runs import intercept
+
+QUICK = ["model=logistic", "rounds=1", "training.learning_rate=0.1"]
+GAPS = ["bound.unit=gap", "bound.global_budget=0.1", "bound.local_budget=0.1"]
+
+
+@pytest.fixture(autouse=True)
+def _without_reports(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(server_app, "write_report", lambda path: None)
+
+
+def site(rows=200, *, lead=0.0, seed=0):
+    """Men's incomes, from which the label follows, are higher by `lead`."""
+    rng = np.random.default_rng(seed)
+    sex = np.resize(["F", "M"], rows)
+    income = rng.normal(lead * (sex == "M"), 1)
+    return pd.DataFrame({"income": income, "sex": sex, "y": (income > 0).astype(int)})
+
+
+def run(data, *overrides, label="y", **options):
+    return ff.run(*QUICK, *overrides, data=data, label=label, sensitive="sex", **options)
+
+
+def delivered_outcome(run):
+    return run.summary.get("postprocessed", run.summary)["outcome"]
+
+
+def question(data, *overrides, **options):
+    with pytest.raises(ff.InputError) as asked:
+        run(data, *overrides, output_dir="asked", **options)
+    return str(asked.value)
+
+
+def answer(message, key):
+    """The override that a message offers, as a shell would pass it on."""
+    return shlex.split(re.search(rf"'{key}=.*?\]'", message)[0])[0]
+
+
+def test_a_label_named_denied_is_not_taken_for_a_good_outcome():
+    rows = site(2000, lead=1).assign(denied=lambda rows: 1 - rows.pop("y"))
+    assert "data.positive" in question(rows, label="denied")
+    assert "becomes 0.9" in question(rows, "training.threshold=0.1", label="denied")
+    assert "F is worse off" in run(rows, "data.positive=0", label="denied").summary["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "overrides"),
+    [
+        ([1, 2], []),
+        (["approved", "deferred", "rejected"], []),
+        (["a", "b", "c"], ["notion=equal_opportunity"]),
+    ],
+)
+def test_the_favourable_class_is_asked_for_where_it_matters(classes, overrides):
+    rows = site(60).assign(y=np.repeat(classes, 60 // len(classes)))
+    assert "favourable one? Say so with data.positive" in question(rows, *overrides)
+
+
+@pytest.mark.parametrize("value", ["Unknown", "Prefer not to say", "?", "NA"])
+@pytest.mark.filterwarnings("ignore:Left out 20")
+def test_unknown_is_no_group_unless_the_user_says_so(value):
+    rows = site()
+    rows.loc[:19, "sex"] = value
+    message = question(rows)
+    without = run(rows, answer(message, "data.missing"), "data.drop_missing=true")
+    assert (without.counts[-1].groups, without.summary["dropped_rows"]) == (("F", "M"), 20)
+    assert value in run(rows, answer(message, "data.as_group")).counts[-1].groups
+
+
+@pytest.mark.parametrize("codes", [{"F": "W"}, {"F": "Female", "M": "Male"}])
+def test_two_codes_for_one_group_are_asked_about(codes):
+    sites = {"north": site(), "south": site(seed=1).replace(codes)}
+    pooled = pd.concat(sites, names=["bank"]).reset_index(level=0)
+    message = question(sites)
+    assert f"Are 'F' and {codes['F']!r} in the column 'sex' one group?" in message
+    assert question(pooled, client="bank") == message
+    assert len(run(sites, answer(message, "data.as_group")).counts[-1].groups) == 2 + len(codes)
+
+
+def test_two_codes_for_one_class_are_asked_about():
+    sites = {"north": site(), "south": site(seed=1).replace({"y": {0: -1}})}
+    assert "Sites differ in their classes" in question(sites)
+
+
+def test_groups_that_are_merely_apart_raise_no_question():
+    rows = site()
+    rows.loc[:5, "sex"] = list("UVWXYZ")
+    assert len(run(rows, "data.as_group=U").counts[-1].groups) == 8  # dealt at random
+    wards = {"women": site().assign(sex="F"), "men": site(seed=1).assign(sex="M")}
+    assert run(wards).status == "completed"
+
+
+def test_a_large_budget_needs_its_unit(capsys):
+    assert main(["run", "bound.global_budget=0.05"]) == 2
+    assert "has no unit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rule", ["postprocess=none", "postprocess=budget"])
+@pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
+def test_a_run_is_not_within_without_its_unfair_site(rule, monkeypatch, capsys):
+    fair = site(20_000)
+    assert delivered_outcome(run(fair, *GAPS, rule)) == "within"
+    intercept(monkeypatch, lambda reply, client, number: None if client and number > 1 else reply)
+    sites = {"a": fair, "b": site(2000, lead=2)}
+    cut = run(sites, *GAPS, rule, "rounds=2", "federation.round_timeout=0.2", output_dir="cut")
+    assert cut.rounds["worst_client_gap"][0] > 0.1 and cut.summary["clients_missing"] == ["b"]
+    assert delivered_outcome(cut) == "unproven"
+    assert main(["compare", "cut"]) == 0
+    assert "partial" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("unknown", "outcome"), [(10, "within"), (4000, "unproven")])
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_run_is_not_within_if_its_dropped_rows_could_overturn_that(unknown, outcome):
+    rows = pd.concat([site(20_000), site(unknown).assign(sex=None, income=-3.0, y=0)])
+    done = run(rows, *GAPS, "data.drop_missing=true")
+    assert delivered_outcome(done) == outcome
+    assert f"leave out {unknown:,} rows" in compare([done.path]).notes[0]
