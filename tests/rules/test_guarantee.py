@@ -50,7 +50,7 @@ def test_the_margin_in_bits_is_that_of_the_noncentral_chi_square():
     rule = fitted(counts, Budget(local_budget=0.003), confidence=0.95)
     scale = 2 * 10_000 * np.log(2)
     left = information.local_disparity(counts.array @ rule.chances, PARITY, 1)
-    assert 0.0029 < ncx2.ppf(0.975, 5, scale * fitted) / scale <= 0.003
+    assert 0.0029 < ncx2.ppf(0.975, 5, scale * left) / scale <= 0.003
 
 
 def test_the_margin_of_a_gap_joins_two_exact_intervals():
