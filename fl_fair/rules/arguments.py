@@ -29,9 +29,6 @@ from fl_fair.core.score_counts import (
     to_bins,
 )
 
-# Whole weights that add up to more are no numbers of rows.
-_MOST_ROWS = 2**40
-
 
 def count_scores(
     scores: Any,
@@ -119,12 +116,11 @@ def _labels(y: Any, scores: Any, pos_label: Any) -> tuple[NDArray[Any], tuple[Na
 def _as_rows(sample_weight: Any, rows: int) -> Floats:
     """Weights as the rows that they are worth, which says how far a cell's labels are trusted.
 
-    Whole weights are repeated rows. Others are scaled to add up to Kish's effective sample size.
+    They add up to Kish's effective sample size. A survey's weights are often whole numbers, and
+    taking them for repeated rows would leave next to no margin.
     """
     with _beside_scores():
         weights = tabulation.read_weights(sample_weight, rows)
-    if weights.max() <= _MOST_ROWS / rows and not (weights % 1).any():
-        return weights
     weights = weights / weights.max()
     return weights * (weights.sum() / (weights**2).sum())
 

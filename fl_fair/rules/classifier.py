@@ -23,6 +23,7 @@ from fl_fair.core.tabulation import check_order, warn_of_guess
 from fl_fair.rules import arguments
 from fl_fair.rules.arguments import UNKNOWN_CHOICES
 from fl_fair.rules.fitting import fit_rule
+from fl_fair.rules.notes import direction_note
 from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, load_rule, rule_text, warn_of_stored
 from fl_fair.rules.scale import check_scale
 
@@ -133,8 +134,8 @@ class BudgetClassifier:
                 the classes are 0 and 1.
             sensitive_features: Each row's group. Several columns give their intersections.
             clients: Each row's client. With `None`, all rows belong to one client.
-            sample_weight: Each row's weight, in the accuracy and in the budgets. Whole weights
-                count as repeated rows, and 0 leaves a row out. With `None`, each row counts once.
+            sample_weight: Each row's weight, in the accuracy and in the budgets. Only their
+                proportions matter, and 0 leaves a row out. With `None`, each row counts once.
                 With weights, the margin is no guarantee.
 
         Example:
@@ -165,6 +166,8 @@ class BudgetClassifier:
             pos_label=self.pos_label,
             volume=goal.volume,
         )
+        if reversed_scores := direction_note(counts):
+            raise InputError(reversed_scores)
         notions = NOTIONS[budget.global_notion], NOTIONS[budget.local_notion]
         directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
         if self.pos_label is None and (directed or goal.holds_volume or goal.cost_ratio):

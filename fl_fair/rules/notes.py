@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from fl_fair.analysis.bound import score_problem
-from fl_fair.analysis.fitting.changes import Changes, moves_sentence, overall_sentences
+from fl_fair.analysis.fitting.changes import Changes, moves_sentences, overall_sentences
 from fl_fair.analysis.fitting.search import PLAIN_PRICE, Found, is_constant, random_share
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
@@ -200,9 +200,7 @@ def change_notes(changes: Changes | None) -> Iterator[str]:
     """What the rule does to the people that it was fitted on."""
     if changes is not None and changes.changed:
         yield from overall_sentences(changes)
-        yield moves_sentence(changes.groups, "in group")
-        if len(changes.clients) > 1:
-            yield moves_sentence(changes.clients, "at client")
+        yield from moves_sentences(changes, "client")
 
 
 def price_note(goal: Goal, found: Found) -> str | None:

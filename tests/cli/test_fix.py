@@ -16,6 +16,8 @@ import fl_fair as ff
 from tests.cli.predictions import command, predictions
 
 RATIOS = "--unit ratio --global-budget 0.95 --local-budget 0.9"
+# Without a margin and with lots, a rule lies exactly at its budget.
+EXACT = "--confidence none --no-deterministic"
 # The same chances on other scales, with the options that say so.
 SCALES = {
     "chances": (lambda p: p, "--threshold 0.5 --bins 32"),
@@ -54,9 +56,10 @@ def applied(capsys, line):
 @pytest.mark.parametrize("scale", SCALES)
 def test_the_sites_rule_is_that_of_the_pooled_rows_and_does_what_it_says(capsys, scale):
     frame, columns = counted(capsys, scale)
-    said = command(capsys, f"fix c.json a.json b.json {RATIOS} -o rule.json --json").json
-    assert command(capsys, f"fix all.csv --client site {columns} {RATIOS} -o pool.json").status == 0
-    assert Path("rule.json").read_text() == Path("pool.json").read_text()
+    for options in (f"{RATIOS} --overwrite", f"{RATIOS} {EXACT} --overwrite"):
+        said = command(capsys, f"fix c.json a.json b.json {options} -o rule.json --json").json
+        command(capsys, f"fix all.csv --client site {columns} {options} -o pool.json")
+        assert Path("rule.json").read_text() == Path("pool.json").read_text()
 
     out = applied(capsys, "rule.json all.csv --score score --client-column site")
     chance = frame.assign(
@@ -81,7 +84,7 @@ def test_the_sites_rule_is_that_of_the_pooled_rows_and_does_what_it_says(capsys,
 
 def test_a_worst_client_budget_in_bits_is_shown_beside_the_figure_that_it_limits(capsys):
     frame, _ = counted(capsys)
-    budget = "--worst-client --local-budget 0.002 --global-budget none"
+    budget = f"--worst-client --local-budget 0.002 --global-budget none {EXACT}"
     line = f"fix a.json b.json c.json {budget} -o rule.json --overwrite"
     said = command(capsys, f"{line} --json").json
     nats = [mutual_info_score(own["sex"], own["p"]) for _, own in frame.groupby("site")]
@@ -132,7 +135,7 @@ def test_a_sites_part_names_no_other_site_in_its_notes(capsys, options):
 def test_confidence_leaves_room_and_needs_plain_rows(capsys):
     counted(capsys)
     line = "fix a.json b.json c.json --global-budget 0.01 --local-budget 0.02 --json --overwrite"
-    plain, sure = (command(capsys, f"{line} -o r.json {o}").json for o in ("", "--confidence 0.95"))
+    plain, sure = (command(capsys, f"{line} -o r.json {o}").json for o in (EXACT, ""))
     assert sure["after"]["global_disparity"] < 0.8 * plain["after"]["global_disparity"]
     assert "95%" in sure["rule"]["guarantee"]
     frame, _ = counted(capsys, more="--weight w")
@@ -159,10 +162,12 @@ def test_bands_spellings_and_the_order_of_columns_come_from_the_rule(capsys):
 
 def test_a_model_without_scores_is_fixed_on_its_predictions(capsys):
     (frame := predictions(2000)).to_csv("all.csv", index=False)
-    outcome = command(
-        capsys, f"fix all.csv --sensitive sex --label y --prediction p {RATIOS} -o r.json"
-    )
-    assert outcome.status == 0 and "--bins" in outcome.err
+    line = f"fix all.csv --sensitive sex --label y --prediction p {RATIOS} -o r.json"
+    refused = command(capsys, line)
+    assert refused.status == 2 and "mostly a lottery" in refused.err and "scores" in refused.err
+    assert not Path("r.json").exists()
+    outcome = command(capsys, f"{line} {EXACT}")
+    assert outcome.status == 0 and "lottery" in outcome.err
     rates = (
         applied(capsys, "r.json all.csv --prediction p")["positive_chance"]
         .groupby(frame["sex"])

@@ -59,8 +59,10 @@ def test_scores_may_come_in_any_form(fitted):
         model = BudgetClassifier().fit(form, list(labels), **series)
         assert np.array_equal(model.predict_proba(form, **series), expected)
     for form, options in ((1e6 * logits, {}), (matrix, {"pos_label": "no"})):
-        chances = BudgetClassifier(**options).fit(form, labels, **who).predict_proba(form, **who)
-        assert np.abs(chances - expected).mean() < 0.03
+        decisions = BudgetClassifier(**options).fit(form, labels, **who).predict(form, **who)
+        # Other bins give other thresholds, which are as good to within their stated price.
+        usual = (fitted.predict(scores, **who) == labels).mean()
+        assert (decisions == labels).mean() == pytest.approx(usual, abs=0.005)
 
 
 def test_a_handful_of_rows_is_enough():
@@ -70,7 +72,7 @@ def test_a_handful_of_rows_is_enough():
     assert model.predict(scores, sensitive_features=groups).tolist() == labels
 
 
-def test_more_classes_use_the_predicted_class(tmp_path):
+def test_more_classes_use_the_scores_and_draw_few_lots(tmp_path):
     rng = np.random.default_rng(0)
     sex = rng.integers(2, size=3000)
     matrix = softmax(rng.normal(0, 2, (3000, 3)) + np.outer(sex, [1, 0, 0]), axis=1)
@@ -78,8 +80,13 @@ def test_more_classes_use_the_predicted_class(tmp_path):
     labels = names[rng.multinomial(1, matrix).argmax(axis=1)]
     BudgetClassifier().fit(matrix, labels, sensitive_features=sex).save(tmp_path / "rule.json")
     model = BudgetClassifier.load(tmp_path / "rule.json")
-    chances = model.predict_proba(names[matrix.argmax(axis=1)], sensitive_features=sex)
-    assert np.array_equal(chances, model.predict_proba(matrix, sensitive_features=sex))
+    chances = model.predict_proba(matrix, sensitive_features=sex)
+    assert (chances.max(axis=1) < 1).mean() <= 0.15
+    likeliest = names[matrix.argmax(axis=1)]
+    with pytest.raises(InputError, match="probabilities of all classes"):
+        model.predict(likeliest, sensitive_features=sex)
+    coarse = BudgetClassifier(deterministic=False).fit(likeliest, labels, sensitive_features=sex)
+    assert coarse.rule_.random_share > 0.3
     assert np.abs(chances[sex == 0].mean(0) - chances[sex == 1].mean(0)).max() < 0.04
     assert (model.predict(matrix, sensitive_features=sex) == labels).mean() > 0.65
 
@@ -111,7 +118,8 @@ def test_unknown_names_are_refused_or_get_the_average(fitted):
         with pytest.raises(InputError, match=message):
             fitted.predict([0.5], **who)
     logits, labels, who = rows()
-    lenient = BudgetClassifier(handle_unknown="average").fit(expit(logits), labels, **who)
+    lenient = BudgetClassifier(handle_unknown="average", deterministic=False)
+    lenient.fit(expit(logits), labels, **who)
     with pytest.warns(FlFairWarning, match="average over its groups"):
         chances = lenient.predict_proba(
             [0.5] * 3, sensitive_features=["f", "m", "x"], clients=["north"] * 3
@@ -122,17 +130,20 @@ def test_unknown_names_are_refused_or_get_the_average(fitted):
 
 def test_a_group_blind_rule_needs_no_groups():
     logits, labels, who = rows()
-    model = BudgetClassifier(global_budget=0.05, local_budget=None, group_blind=True)
-    with pytest.warns(FlFairWarning, match="mostly random.* let the rule use the group"):
+    model = BudgetClassifier(global_budget=0.01, local_budget=None, group_blind=True)
+    model.set_params(deterministic=False)
+    with pytest.warns(FlFairWarning, match="a lottery.* let the rule use the group"):
         model.fit(logits, labels, sensitive_features=who["sensitive_features"])
     low, high = (model.predict([score] * 100) == "yes" for score in (-9, 9))
     assert low.mean() < 0.5 < high.mean()
 
 
-def test_scores_on_another_scale_get_a_warning(fitted):
+def test_scores_on_another_scale_are_refused_unless_one_insists(fitted):
     logits, _, who = rows()
-    with pytest.warns(FlFairWarning, match="scale that it was fitted on"):
+    with pytest.raises(InputError, match="another scale.*any_scale=True"):
         fitted.predict(logits, **who)
+    insisted = copy.deepcopy(fitted).set_params(any_scale=True).predict(logits, **who)
+    assert set(insisted[logits > 1]) == {"yes"} and set(insisted[logits < 0]) == {"no"}
 
 
 @pytest.mark.parametrize(
@@ -205,12 +216,9 @@ def test_a_damaged_rule_is_refused(fitted, tmp_path, damage, message):
 def test_scores_that_stand_for_the_other_class_are_not_blamed_on_the_model():
     logits, labels, who = rows()
     labels = np.where(labels == "yes", "approved", "denied")
-    with pytest.warns(FlFairWarning, match="Higher scores go with fewer labels 'denied'"):
-        BudgetClassifier().fit(logits, labels, **who)
-    # Without the group to go by, reversed scores leave only a constant.
-    with pytest.warns(FlFairWarning, match="Higher scores"):
-        blind = BudgetClassifier(group_blind=True).fit(logits, labels, **who)
-    assert "constant prediction" in blind.rule_.notes[1]
+    for blind in (False, True):
+        with pytest.raises(InputError, match="Higher scores go with fewer labels 'denied'"):
+            BudgetClassifier(group_blind=blind).fit(logits, labels, **who)
     assert not BudgetClassifier(pos_label="approved").fit(logits, labels, **who).rule_.constant
     matrix = np.column_stack([expit(logits), expit(-logits)])
     with pytest.warns(FlFairWarning, match="'denied' is taken as the favourable class"):

@@ -20,7 +20,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from fl_fair import BudgetClassifier, FlFairWarning, InputError, load_run
 from fl_fair.cli.main import main
-from fl_fair.core.score_counts import edges_for
 from tests.postprocessed_runs import loans, loans_run
 
 RNG = np.random.default_rng(0)
@@ -108,12 +107,12 @@ def test_score_columns_that_are_named_by_class_are_matched(fair):
     assert chances(fair, PEOPLE, frame) == chances(fair, PEOPLE)
 
 
-def test_an_index_in_another_order_gets_a_warning(fair):
+def test_an_index_in_another_order_is_refused(fair):
     shuffled = PEOPLE.sample(frac=1, random_state=0)
-    with pytest.warns(FlFairWarning, match="y and sensitive_features have the same index"):
+    with pytest.raises(InputError, match="y and sensitive_features have the same index"):
         fit(shuffled, y=pd.Series(Y))
     for call in (fair.predict, fair.predict_proba):
-        with pytest.warns(FlFairWarning, match="scores and sensitive_features have the same index"):
+        with pytest.raises(InputError, match="scores and sensitive_features have the same index"):
             call(pd.Series(SCORES), sensitive_features=shuffled)
 
 
@@ -178,24 +177,28 @@ def test_a_seed_repeats_a_batch_and_warns_of_single_rows(coin):
     assert batch(model.set_params(seed=None), 100) != batch(model, 100)
 
 
-def test_whole_weights_are_repeated_rows():
-    weights = np.random.default_rng(1).integers(4, size=2000)
-    people = PEOPLE.assign(smoker=np.where(weights == 0, 7, PEOPLE.smoker))
-    each = np.repeat(np.arange(2000), weights)
-    repeated = fit(people.iloc[each], SCORES[each], Y[each])
-    assert fit(people, weights=weights).rule_ == repeated.rule_
-    quantiles = np.quantile(SCORES[each], np.arange(1, 8) / 8, method="lower")
-    assert set(quantiles) <= set(edges_for(SCORES, bins=16, weights=weights))
+def test_a_weight_of_zero_leaves_a_row_out(fair):
+    people = pd.concat([PEOPLE, PEOPLE.assign(smoker=7)], ignore_index=True)
+    model = fit(people, np.tile(SCORES, 2), np.r_[Y, 1 - Y], weights=np.repeat([1, 0], 2000))
+    assert chances(model, PEOPLE) == chances(fair, PEOPLE)
 
 
 @pytest.mark.parametrize("scale", [1e-300, 0.01, 1, 1000, 1e300])
-def test_the_weighted_gap_is_at_its_budget_at_any_scale(scale):
+def test_the_weighted_gap_and_its_margin_are_the_same_at_any_scale(scale):
     weights = np.where((SCORES > 0.5) == PEOPLE.female, 1, 3)
-    options = {"unit": "gap", "global_budget": 0.02, "local_budget": None}
-    model = fit(PEOPLE.female, weights=weights * scale, **options)
-    chance = np.array(chances(model, PEOPLE.female))
-    men, women = (np.average(chance, weights=weights * (PEOPLE.female == z)) for z in (0, 1))
-    assert abs(men - women) == pytest.approx(0.02, abs=1e-6)
+    options = {"unit": "gap", "global_budget": 0.1, "local_budget": None, "deterministic": False}
+
+    def gap(confidence):
+        model = fit(PEOPLE.female, weights=weights * scale, confidence=confidence, **options)
+        chance = np.array(chances(model, PEOPLE.female))
+        men, women = (np.average(chance, weights=weights * (PEOPLE.female == z)) for z in (0, 1))
+        return abs(men - women), (men + women) / 2
+
+    assert gap(None)[0] == pytest.approx(0.1, abs=1e-6)
+    left, rate = gap("auto")
+    effective_rows = weights.sum() ** 2 / (weights**2).sum()
+    error = np.sqrt(4 * rate * (1 - rate) / effective_rows)
+    assert 0.1 - left == pytest.approx(2.24 * error, rel=0.15)  # a tail of 5% / 4
 
 
 @pytest.mark.parametrize(
@@ -229,17 +232,20 @@ def test_scikit_learn_takes_it_for_an_estimator(fair):
     assert np.array_equal(steps.predict(SCORES, **who), fair.predict(SCORES, **who))
 
 
-def test_a_lottery_warns_when_it_is_fitted_and_loaded(tmp_path):
+def test_a_lottery_is_refused_unless_asked_for_and_then_warns_when_loaded(tmp_path):
     # Group b's rate is 40%, so the budget accepts 90% of group a, who all have one score.
     labels = np.concatenate([np.arange(800) < 410, np.arange(200) < 80]).astype(int)
     scores = np.concatenate([np.ones(800), labels[800:]])
     options = {"unit": "gap", "global_budget": 0.5, "local_budget": None}
-    with pytest.warns(FlFairWarning, match="mostly random, with 80.0%") as caught:
-        model = fit(["a"] * 800 + ["b"] * 200, scores, labels, **options)
+    groups = ["a"] * 800 + ["b"] * 200
+    with pytest.raises(InputError, match="a lottery, with 80.0%.*deterministic=False"):
+        fit(groups, scores, labels, **options)
+    with pytest.warns(FlFairWarning, match="a lottery, with 80.0%") as caught:
+        model = fit(groups, scores, labels, deterministic=False, **options)
     assert str(caught[0].message) == model.rule_.notes[0]
     model.save(path := tmp_path / "rule.json")
     for _ in range(2):
-        with pytest.warns(FlFairWarning, match="mostly random"):
+        with pytest.warns(FlFairWarning, match="a lottery"):
             BudgetClassifier.load(path)
         drop_keys(path, "warning")
 
@@ -256,16 +262,18 @@ def test_a_rule_that_barely_beats_a_constant_warns(tmp_path):
 
 
 def test_the_notes_say_what_to_expect_on_new_rows(fair):
-    assert "half the time overall, and most of the time locally" in " ".join(fair.rule_.notes)
+    assert "The confidence that it reaches is under 50%" in fair.rule_.notes[0]
+    notes = fit(confidence=None).rule_.notes
+    assert "half the time overall, and most of the time locally" in " ".join(notes)
 
 
 def test_the_command_draws_anew_for_one_row_and_warns_of_a_stored_lottery(tmp_path, capsys):
-    run = loans_run(tmp_path, "rounds=1")
+    run = loans_run(tmp_path, "rounds=1", "postprocess.deterministic=false")
     rule = json.loads((run.path / "rule.json").read_text())
     cells = [cell | {"chance": 0.5, "steps": []} for cell in rule["cells"]]
     lottery = rule | {"cells": cells, "random_share": 1.0, "notes": []}
     (run.path / "rule.json").write_text(json.dumps(lottery))
-    with pytest.warns(FlFairWarning, match="mostly random"):
+    with pytest.warns(FlFairWarning, match="a lottery"):
         assert load_run(run.path).postprocessing
     loans(1).to_csv(tmp_path / "one.csv", index=False)
 
@@ -277,7 +285,7 @@ def test_the_command_draws_anew_for_one_row_and_warns_of_a_stored_lottery(tmp_pa
         return out, " ".join(error.split())
 
     first, error = predict()
-    assert all(part in error for part in ("mostly random", "drawn anew", "half the time overall"))
+    assert all(part in error for part in ("a lottery", "drawn anew"))
     assert any(predict()[0] != first for _ in range(40))
     seeded = {predict("--seed", "0") for _ in range(5)}
     assert len(seeded) == 1

@@ -7,18 +7,26 @@ from fl_fair.runs.advice import next_step
 from tests.small_runs import small_run
 
 
+def audit_with(**entries):
+    return {"checks": {}, "concerns": [], "fixes": [], "rule_flaw": None} | entries
+
+
 def test_the_fix_delivers_what_the_diagnosis_quotes(tmp_path):
     first = small_run(tmp_path / "first", "data.rows=20000").summary
     advice = first["diagnosis"][-1].partition("try next: ")[2].split()
     assert advice == ["postprocess=budget"] and first["fixes"][-1]["from_scores"]
     after = small_run(tmp_path / "next", "data.rows=20000", *advice).summary["postprocessed"]
-    assert after["accuracy"] == pytest.approx(first["fixes"][-1]["accuracy"], abs=0.01)
+    # The quote closes the gap on the test rows. A gap that chance leaves there moves half as many.
+    leeway = 0.005 + after["global_gap"] / 2
+    assert after["accuracy"] == pytest.approx(first["fixes"][-1]["accuracy"], abs=leeway)
     assert "try next: " in after["diagnosis"][-1]
 
 
 def test_a_concern_gets_a_gap_budget_that_would_remove_it():
-    audit = {"checks": {}, "concerns": [{"rate": 0.011, "other_rate": 0.02}]}
-    settings = load_settings(next_step(audit, load_settings([])).partition("next: ")[2].split())
+    audit = audit_with(concerns=[{"rate": 0.011, "other_rate": 0.02}])
+    assert next_step(audit, load_settings([])).endswith("try next: postprocess=budget")
+    own = load_settings(["bound.global_budget=0.01"])
+    settings = load_settings(next_step(audit, own).partition("next: ")[2].split())
     assert (settings.budget.unit, settings.budget.global_budget) == ("gap", 0.002)
     assert settings.postprocess is not None
 
@@ -38,6 +46,7 @@ def test_a_concern_gets_a_gap_budget_that_would_remove_it():
         (["strategy=budget"], "exceeded", 0.02, "strategy.margin=0.35"),
         (["strategy=budget", "strategy.margin=0.6"], "exceeded", 0.02, "postprocess=budget"),
         (["strategy=budget", "training.finetune_epochs=1"], "exceeded", 0.02, "finetune_epochs=0"),
+        (["postprocess=budget", "bound.confidence=null"], "exceeded", 0.02, "confidence=auto"),
         # √0.0225 is 0.05 above √0.01, and 0.05 below that is √0.0025.
         (["postprocess=budget"], "exceeded", 0.0225, "bound.local_budget=0.0025"),
         (["postprocess=budget", "bound.unit=gap"], "exceeded", 0.013, "bound.local_budget=0.007"),
@@ -48,7 +57,7 @@ def test_a_concern_gets_a_gap_budget_that_would_remove_it():
 def test_each_outcome_has_its_next_step(overrides, status, measured, ending):
     settings = load_settings(overrides)
     check = {"status": status, "limit": 0.01, "measured": measured, "unit": settings.budget.unit}
-    advice = next_step({"checks": {"local": check}, "concerns": []}, settings)
+    advice = next_step(audit_with(checks={"local": check}), settings)
     assert advice.endswith(ending)
     assert load_settings([*overrides, *advice.partition("try next: ")[2].split()]) != settings
 
@@ -57,13 +66,13 @@ def test_a_missed_ratio_is_raised():
     limits = ["bound.unit=ratio", "bound.global_budget=0.8", "bound.local_budget=0.8"]
     check = {"status": "exceeded", "limit": 0.8, "measured": 0.75, "unit": "ratio"}
     settings = load_settings(["postprocess=budget", *limits])
-    advice = next_step({"checks": {"global": check}, "concerns": []}, settings)
+    advice = next_step(audit_with(checks={"global": check}), settings)
     assert advice.endswith("bound.global_budget=0.85")
 
 
 def test_a_lottery_is_replaced_by_training():
     blind = ["postprocess=budget", "bound.group_blind=true", "bound.confidence=0.95"]
-    audit = {"checks": {}, "concerns": [], "rule": {"random_share": 0.9}}
+    audit = audit_with(rule_flaw="lottery", goal={"objective": "accuracy", "volume": None})
     advice = next_step(audit, load_settings(blind)).partition("try next: ")[2].split()
     settings = load_settings([*blind, *advice])
     assert (settings.strategy.name, settings.postprocess) == ("budget", None)
@@ -89,6 +98,6 @@ def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
     ],
 )
 def test_more_rounds_are_advised_only_for_what_prices_steer(notion, classes, ending):
-    audit = {"checks": {}, "concerns": [], "method": {"shortfall": "A budget was not reached."}}
+    audit = audit_with(method={"shortfall": "A budget was not reached."})
     settings = load_settings(["strategy=budget", f"notion={notion}"])
     assert next_step(audit, settings, classes=classes).endswith(ending)

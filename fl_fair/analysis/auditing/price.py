@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import Fix
-from fl_fair.analysis.fitting.changes import moves_sentence, overall_sentences
+from fl_fair.analysis.fitting.changes import moves_sentences, overall_sentences
 from fl_fair.analysis.fitting.search import FLAWS
 from fl_fair.core.goal import DEFAULT_CONFIDENCE
 
@@ -38,12 +38,8 @@ def recommendation(findings: Findings, fix: Fix) -> Iterator[str]:
     if fix.changes is not None:
         sentences += overall_sentences(fix.changes)
     yield " ".join([*sentences, *_accuracy(findings, fix)])
-    if fix.changes is not None:
-        moves = [moves_sentence(fix.changes.groups, "in group")]
-        if len(fix.changes.clients) > 1:
-            moves.append(moves_sentence(fix.changes.clients, f"at {findings.site}"))
-        if text := " ".join(filter(None, moves)):
-            yield text
+    if fix.changes is not None and (moves := list(moves_sentences(fix.changes, findings.site))):
+        yield " ".join(moves)
     if (fix.confidence or 0) < DEFAULT_CONFIDENCE:
         yield (
             f"The rule leaves a margin, but these rows cannot show with {DEFAULT_CONFIDENCE:.0%} "

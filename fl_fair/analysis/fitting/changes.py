@@ -105,8 +105,15 @@ def overall_sentences(changes: Changes) -> Iterator[str]:
         yield f"It catches {', and '.join(each)}."
 
 
-def moves_sentence(moves: Sequence[Moves], place: str) -> str:
-    """Where most people gain and lose. `place` leads each name, as "in group" does."""
+def moves_sentences(changes: Changes, site: str) -> Iterator[str]:
+    """Where most people gain and lose. `site` is the word for a client."""
+    if groups := _most_moved(changes.groups, "in group"):
+        yield f"By group, {groups}."
+    if len(changes.clients) > 1 and (sites := _most_moved(changes.clients, f"at {site}")):
+        yield f"By {site}, {sites}."
+
+
+def _most_moved(moves: Sequence[Moves], place: str) -> str:
     moved = sorted((m for m in moves if m.gain or m.lose), key=lambda m: -(m.gain + m.lose))
     parts = []
     for each in moved[:_MOST_NAMED]:
@@ -116,4 +123,4 @@ def moves_sentence(moves: Sequence[Moves], place: str) -> str:
     if rest := moved[_MOST_NAMED:]:
         gain, lose = sum(each.gain for each in rest), sum(each.lose for each in rest)
         parts.append(f"{gain:,} gain and {lose:,} lose elsewhere")
-    return f"Of the people affected, {'; '.join(parts)}." if parts else ""
+    return "; ".join(parts)
