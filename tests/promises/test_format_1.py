@@ -102,7 +102,7 @@ def test_the_monitors_directory_opens_whole():
     assert (counts.groups, counts.clients) == (("f", "m"), ("north", "south"))
     right = [[2, 0], [0, 2]]
     assert counts.array.tolist() == [[[[2, 0], [1, 1]], right], [[[1, 1], [0, 2]], right]]
-    assert main(["report", "monitor"]) == 0
+    assert main(["report", "monitor", "--suppress-below", "0"]) == 0
     assert "north" in Path("monitor/report.html").read_text()
 
 

@@ -35,6 +35,7 @@ def test_counts_by_bin_and_period_are_audited_and_fixed(capsys):
     assert list(audit["periods"]) == ["2024-01", "2024-02"]
     assert audit["selection_rate_ratio"] == pytest.approx(40 / 70)
     budget = "--unit ratio --global-budget 0.8 --local-budget none"
+    budget += " --objective accuracy --confidence none --no-deterministic"  # as in that release
     assert main(f"fix counts_binned.json {budget} -o again.json --json".split()) == 0
     assert json.loads(capsys.readouterr().out)["after"]["global_ratio"] == pytest.approx(0.8)
 
