@@ -15,6 +15,7 @@ import numpy as np
 from fl_fair import FlFairWarning
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
+from fl_fair.experiments.sweeps import job_name
 from fl_fair.report import palette, style
 from fl_fair.runs.summary import delivered_figures
 
@@ -61,12 +62,14 @@ BASELINES = {
         "strategy=fedfact", palette.INK, "X", "strategy.step", (0.003, 0.01, 0.03, 0.1)
     ),
 }
+# Like the baselines, these rules aim at the budgets themselves, with no margin for new people.
+RULE = "postprocess=budget postprocess.fit_on=training_and_validation bound.confidence=null"
+RULE_WITH_LOTS = f"{RULE} postprocess.deterministic=false"
+DETERMINISTIC_RULE = f"{RULE} postprocess.deterministic=true"
 # These are given the budgets, and nothing is searched.
 BUDGETED = {
-    "rule": Entry("postprocess=budget", palette.BLUE, "o"),
-    "deterministic rule": Entry(
-        "postprocess=budget postprocess.deterministic=true", palette.BLUE, "P"
-    ),
+    "rule": Entry(RULE_WITH_LOTS, palette.BLUE, "o"),
+    "deterministic rule": Entry(DETERMINISTIC_RULE, palette.BLUE, "P"),
     "strategy=budget": Entry("strategy=budget", palette.VERMILION, "s"),
     "strategy=budget, without the group": Entry(
         "strategy=budget data.use_sensitive=false", palette.VERMILION, "*"
@@ -81,7 +84,7 @@ FIGURES = ("accuracy", "global_disparity", "local_disparity")
 
 def job(folder, common, own):
     """The run with both sets of overrides. Its folder is named for `own`, and kept."""
-    path = folder / "_".join(own.split())
+    path = folder / job_name(own.split())
     overrides = [*common.split(), *own.split(), f"output_dir='{path}'", "resume=true"]
     return run(load_settings(overrides), report=False)
 

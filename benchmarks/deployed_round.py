@@ -35,7 +35,8 @@ def now():
 def ours(folder, clients, rounds):
     ends = []
     overrides = [f"partition.clients={clients}", f"rounds={rounds}", f"output_dir={folder}/run"]
-    settings = load_settings(["runtime=processes", *overrides])
+    # Without TLS, as the stock app is.
+    settings = load_settings(["runtime=processes", "runtime.tls=false", *overrides])
     result = run(settings, on_round=lambda _: ends.append(now()), report=False)
     assert not result.summary["partial_rounds"]
     return ends, result.summary["accuracy"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.comparison import BASELINES, job, tuned
+from benchmarks.comparison import BASELINES, DETERMINISTIC_RULE, RULE_WITH_LOTS, job, tuned
 from fl_fair import FlFairWarning
 from fl_fair.runs.summary import counts_by_stage, delivered_figures
 
@@ -36,8 +36,8 @@ def budgets(overall, local):
 AS_PUBLISHED = budgets(0.01, 0.01)
 BUDGETED = {
     "strategy=budget": f"strategy=budget {AS_PUBLISHED}",
-    "rule": f"postprocess=budget {AS_PUBLISHED}",
-    "deterministic rule": f"postprocess=budget postprocess.deterministic=true {AS_PUBLISHED}",
+    "rule": f"{RULE_WITH_LOTS} {AS_PUBLISHED}",
+    "deterministic rule": f"{DETERMINISTIC_RULE} {AS_PUBLISHED}",
 }
 BUDGETS = [budgets(overall, local) for overall in (0.01, 0.001) for local in (overall, "null")]
 # LoGoFair's code gives its logistic regression COMPAS's numbers in bands. An MLP needs none.
@@ -67,7 +67,7 @@ def fair_gaps(run, draws=10_000):
 
 def chosen_setting(folder, common, seeds, candidates, least_accuracy):
     """Of the candidates that are accurate enough on validation rows, that with the least gaps."""
-    common = f"{common} {SEARCHING} evaluate_on=validation postprocess=budget"
+    common = f"{common} {SEARCHING} evaluate_on=validation {RULE_WITH_LOTS}"
     tried = {
         each: figures(job(folder / "search", common, f"{each} seed={s}") for s in seeds).mean(0)
         for each in candidates
@@ -97,7 +97,7 @@ def compare(folder, common, seeds, candidates, published):
     for name, own in BUDGETED.items():
         row(name, runs(own))
     best = chosen_setting(folder, common, seeds, candidates, published[0])
-    ours = row(f"rule, `{best}`", runs(f"postprocess=budget {best}"))
+    ours = row(f"rule, `{best}`", runs(f"{RULE_WITH_LOTS} {best}"))
     print(f"| FedFACT, as published | {100 * published[0]:.2f} | {published[1]} | {published[2]} |")
     ahead = (ours - published) * [1, -1, -1] > 0
     for key, met in zip(FIGURES, ahead, strict=True):
