@@ -10,6 +10,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.core.notions import NOTIONS
@@ -51,9 +52,13 @@ def check_sites(settings: Settings, descriptions: Mapping[str, Any]) -> None:
     natural = not _is_dealt(settings)
     as_group = column_names(settings.data.options["as_group"])
     banded = set(map(column_key, conventions.bands))
+    codes = set(map(column_key, column_names(settings.data.options["categorical"])))
     for position, column in enumerate(conventions.sensitive):
         by_site = [[_value(group, position) for group in site["groups"]] for site in sites]
-        _check_known(column, {value for own in by_site for value in own}, as_group)
+        values = {value for own in by_site for value in own}
+        _check_known(column, values, conventions, as_group)
+        if column_key(column) not in codes and (advice := suggest_bands(column, values, run=True)):
+            raise InputError(f"{advice} If they are codes, add the column to data.categorical.")
         if natural and column_key(column) not in banded:
             _check_group_codes(column, by_site, conventions, as_group)
     if natural and conventions.merge_spellings:
@@ -85,16 +90,19 @@ def _value(group: str | Sequence[str], position: int) -> str:
     return group if isinstance(group, str) else group[position]
 
 
-def _check_known(column: str, values: Collection[str], as_group: Sequence[str]) -> None:
+def _check_known(
+    column: str, values: Collection[str], conventions: Conventions, as_group: Sequence[str]
+) -> None:
     doubtful = [
         value
         for value in _unanswered(values, as_group)
         if may_mean_unknown(value) or merge_key(value) in MISSING_MARKERS
     ]
     if doubtful:
+        missing = _override("data.missing", [*conventions.missing, *doubtful])
         raise InputError(
             f"The column {column!r} has {listed(doubtful)}. If that means that the group is "
-            f"unknown, set {_override('data.missing', doubtful)} data.drop_missing=true. If it is "
+            f"unknown, set {missing} data.drop_missing=true. If it is "
             f"a group, set {_override('data.as_group', [*as_group, *doubtful])}."
         )
 

@@ -65,7 +65,7 @@ ON_COMMAND_LINE = Wording(
 )
 IN_PYTHON = Wording(
     trust="Hand over that function yourself: load_run(path, model=...).",
-    alone="run.model is the shared model alone, which is held to no budget.",
+    alone="run.shared_model is the model alone, which is held to no budget.",
     average='Or give handle_unknown="average" for the mean rule of the known ones.',
     client="Name one with client=, or keep the run's client column in the data.",
     shared="Give shared_model=True for the shared one, to which those figures do not apply.",
@@ -223,7 +223,7 @@ class Predictor:
         from fl_fair.training.weights import get_weights
 
         if self._unsaved:
-            raise InputError(f"{OWN_MODELS}, {_UNSAVED}. run.model is the shared one.")
+            raise InputError(f"{OWN_MODELS}, {_UNSAVED}. run.shared_model is the shared one.")
         own: Arrays = {}
         if self.personal:
             (name,) = self._spelled([client], list(self.personal))

@@ -1,7 +1,6 @@
 """A stored run as its user meets it: its figures, its model, and its decisions for new rows."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.checks import check_choice, check_flag, check_whole
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import InputError
 from fl_fair.core.installation import require_full
 from fl_fair.core.names import as_name, display
 from fl_fair.runs.reading import RunFiles, read_run
@@ -58,17 +57,26 @@ class Run(RunFiles):
         """The trained torch module, on the CPU and in evaluation mode.
 
         It gives logits, and knows nothing of the run's encoding, threshold or rule, which
-        `predict` applies. If the run kept its best round, these are that round's weights. If its
-        clients have personal models, this is the shared one, and a warning points to `model_for`.
-        The model of an unfinished run comes with a warning too.
+        `predict` applies. If the run kept its best round, these are that round's weights.
+
+        Raises:
+            InputError: If the run is unfinished, or its clients have personal models.
         """
         from fl_fair.experiments.prediction import OWN_MODELS
 
-        if self._without_rule.unfinished:
-            warnings.warn(self._without_rule.unfinished, FlFairWarning, stacklevel=3)
-        if self._without_rule.is_personal:
-            message = f"{OWN_MODELS}, which run.model_for(client) gives. This is the shared one."
-            warnings.warn(message, FlFairWarning, stacklevel=3)
+        if self._finished().is_personal:
+            raise InputError(
+                f"{OWN_MODELS}, which run.model_for(client) gives. run.shared_model is the shared "
+                "one, to which those figures do not apply."
+            )
+        return self.shared_model
+
+    @property
+    def shared_model(self) -> "nn.Module":
+        """The module that all clients share, as it stands. Any run that has a round gives it.
+
+        It is `model`, unless the run is unfinished or its figures are those of personal models.
+        """
         return self._without_rule.model
 
     def model_for(self, client: Any) -> "nn.Module":
@@ -79,7 +87,7 @@ class Run(RunFiles):
                 shared one.
 
         Raises:
-            InputError: If the run has personal models, but has saved none for this client.
+            InputError: If the run is unfinished, or has personal models and none for this client.
 
         Example:
             >>> import fl_fair as ff
@@ -88,9 +96,7 @@ class Run(RunFiles):
             >>> first[-1].bias.item() == second[-1].bias.item()
             False
         """
-        if self._without_rule.unfinished:
-            warnings.warn(self._without_rule.unfinished, FlFairWarning, stacklevel=2)
-        return self._without_rule.model_for(display(as_name(client)))
+        return self._finished().model_for(display(as_name(client)))
 
     def predict(
         self,
@@ -163,6 +169,11 @@ class Run(RunFiles):
     @cached_property
     def _without_rule(self) -> "Predictor":
         return self._predictor(use_rule=False)
+
+    def _finished(self) -> "Predictor":
+        if problem := self._without_rule.unfinished:
+            raise InputError(f"{problem} Wait or resume it, or take run.shared_model.")
+        return self._without_rule
 
     def _predictor(self, *, use_rule: bool) -> "Predictor":
         require_full("A run's model")

@@ -26,6 +26,7 @@ from omegaconf import DictConfig, OmegaConf
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path, make_folder
+from fl_fair.data import questions
 from fl_fair.experiments.config import ConfigSource, explained_errors, plain, settings_of
 from fl_fair.experiments.overrides import as_typed, is_hydra, key_of, quoted, refuse_unused
 from fl_fair.experiments.run import run
@@ -271,6 +272,8 @@ class Sweep:
     def _has_finished(self, job: SweepJob) -> bool:
         path = self.folder / job.name
         found = check_claim(path, job.config, resume=self.resume) or {}
+        if not found.get("rounds"):  # Ask once for the sweep, and not in every job.
+            questions.check_config(Settings.from_config(job.config))
         trained = is_finished(found, job.config["rounds"])
         return trained and (not self.report or (path / layout.REPORT).exists())
 

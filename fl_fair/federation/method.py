@@ -223,10 +223,11 @@ def _by_weight(own: Mapping[Name, Arrays]) -> dict[str, Any]:
     }
 
 
-def warn_of_unused(method: Method, *, weighted: bool) -> None:
-    """Warn of a misnamed hook, and of a loss that ignores the weights that the run gives to rows.
+def check_hooks(method: Method, *, weighted: bool) -> None:
+    """Look for a misnamed hook, and for a loss that ignores the weights that the run gives to rows.
 
-    Either would let the run pass for a method that it is not.
+    Either would let the run pass for a method that it is not. Reading the code can miss a use, so
+    only a plain case is an error.
     """
     hooks, name = (*SERVER_HOOKS, *CLIENT_HOOKS), type(method).__name__
     unused = [hook for hook in hooks if not overrides(method, hook)]
@@ -242,7 +243,10 @@ def warn_of_unused(method: Method, *, weighted: bool) -> None:
         if not (key[0] == "_" or hasattr(Method, key) or key in mentioned):
             close = get_close_matches(key, unused, n=1)
             advice = f"Did you mean {close[0]}?" if close else f"The hooks: {', '.join(hooks)}."
-            problems.append(f"{name}.{key} is never called by a run. {advice}")
+            problem = f"{name}.{key} is never called by a run. {advice}"
+            if len(unused) == len(hooks) or get_close_matches(key, unused, cutoff=0.8):
+                raise InputError(f"{problem} If it is no hook, start its name with an underscore.")
+            problems.append(problem)
     weighted |= overrides(method, "row_weights")
     if weighted and "loss" in own and not _mentioned([own["loss"]], own) & {"weights", "loss"}:
         problems.append(

@@ -20,6 +20,7 @@ from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import to_json
 from fl_fair.data import questions
+from fl_fair.data.clients import data_source
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
 from fl_fair.federation.cohort import Cohort
@@ -27,7 +28,7 @@ from fl_fair.federation.delivery import Delivery
 from fl_fair.federation.enrolment import Enrolment
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.method import MethodStrategy, warn_of_unused
+from fl_fair.federation.method import MethodStrategy, check_hooks
 from fl_fair.federation.postprocessing import Postprocessor
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.federation.screening import Roster, Screening, gather_counts
@@ -73,7 +74,7 @@ class Server:
         self._method = MethodStrategy(choice, self._roster) if isinstance(choice, Method) else None
         if isinstance(choice, Method):
             weighted = settings.reweighing != "none" or bool(settings.training.class_weights)
-            warn_of_unused(choice, weighted=weighted)
+            check_hooks(choice, weighted=weighted)
         self._strategy: Any = self._method or cast(Strategy, choice)
         self._supervisor = Supervisor(
             self._strategy, self._roster, min_clients=settings.federation.min_clients
@@ -105,7 +106,7 @@ class Server:
 
     def run(self, on_round: Callable[[Round], object]) -> None:
         recorder, training = Recorder(self._analysis, self._directory), self._settings.training
-        selection = self._delivery.selection
+        selection, remarks = self._delivery.selection, self._about_data()
         while self._done < self._settings.rounds and not selection.is_exhausted(self._done):
             try:
                 found = self._play(self._done + 1)
@@ -119,7 +120,7 @@ class Server:
                 found.attendance,
                 self._checkpoint(),
                 validation=found.validation if training.validates else None,
-                remarks={"method": self._method.about()} if self._method else None,
+                remarks=remarks | ({"method": self._method.about()} if self._method else {}),
             )
             on_round(result)
         self._delivery.conclude(
@@ -129,6 +130,15 @@ class Server:
             built=get_weights(self._model),
             postprocessor_for=self._postprocessor,
         )
+
+    def _about_data(self) -> dict[str, Any]:
+        """What keeps `compare` from pooling runs on different files of one name."""
+        settings = self._settings
+        # In a private run, a fingerprint would let its reader test a guess about one row.
+        if settings.privacy or not settings.simulated:
+            return {}
+        fingerprint = data_source(settings.data).fingerprint()
+        return {"data_fingerprint": fingerprint} if fingerprint else {}
 
     def _begin(self, nodes: int | None) -> None:
         settings = self._settings

@@ -260,6 +260,7 @@ def _facts(run: RunFiles) -> dict[str, Any]:
     partial = summary.partial or (summary.postprocessed and summary.postprocessed.partial)
     return {
         # A data file can change under the same name.
+        "data.fingerprint": summary.data_fingerprint,
         "groups": list(run.counts[-1].groups),
         "classes": list(run.counts[-1].classes),
         "version": summary.versions.get("fl-fair"),
@@ -287,7 +288,7 @@ def _varying(rows: Sequence[SeedGroup]) -> list[str]:
         return len(set(map(identity, parts)))
 
     # These usually follow from another setting, and are then not worth a column.
-    followers = ("._target_", "_notion", "groups", "classes")
+    followers = ("._target_", "_notion", "data.fingerprint", "groups", "classes")
     shown = [
         key
         for key in keys

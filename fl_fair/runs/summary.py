@@ -83,6 +83,7 @@ class Summary(Stage):
         error: Why the run failed, if it did.
         versions: The version of each library that it used.
         partial_rounds: The numbers of the rounds that lacked a client.
+        data_fingerprint: Of the user's files, in a simulation that is not private.
         dropped_rows, notes: What was done to the data.
         kept_round: The round whose model is delivered, or `None` if none was chosen.
         postprocessed: `None` unless the run has fitted and tested a rule.
@@ -92,6 +93,7 @@ class Summary(Stage):
     error: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     partial_rounds: tuple[int, ...] = ()
+    data_fingerprint: str | None = None
     dropped_rows: int = 0
     notes: tuple[str, ...] = ()
     kept_round: int | None = None

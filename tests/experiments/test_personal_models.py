@@ -57,8 +57,7 @@ def test_only_the_personal_weights_are_stored_and_differ(heads):
     assert torch.equal(north[0].weight, south[0].weight)
     assert np.array_equal(north[2].weight.detach(), arrays["1/2.weight"])
     assert not torch.equal(north[2].weight, south[2].weight)
-    with pytest.warns(ff.FlFairWarning, match="model_for"):
-        assert torch.equal(heads.model[0].weight, north[0].weight)
+    assert torch.equal(heads.shared_model[0].weight, north[0].weight)
 
 
 def test_an_unknown_client_is_refused_unless_the_shared_model_is_asked_for(heads):
@@ -126,5 +125,7 @@ def test_a_run_that_could_not_fit_its_rule_says_why_and_which_model_it_kept(tmp_
     with pytest.raises(ff.InputError, match=r"has no rule.*too few") as refusal:
         run.predict(FRAME)
     assert "resume" not in str(refusal.value)
-    with pytest.warns(ff.FlFairWarning, match="unfinished.*after round 1"):
-        assert run.model is not None
+    for use in (lambda: run.model, lambda: run.model_for("north")):
+        with pytest.raises(ff.InputError, match=r"unfinished.*after round 1"):
+            use()
+    assert run.shared_model is not None

@@ -81,6 +81,29 @@ def test_unknown_is_no_group_unless_the_user_says_so(value):
     assert value in run(rows, answer(message, "data.as_group")).counts[-1].groups
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_an_answer_keeps_the_earlier_ones():
+    rows = site()
+    rows.loc[:19, "sex"] = ["?", "Unknown/Invalid"] * 10
+    offered = answer(question(rows, "data.missing=['?']", "data.drop_missing=true"), "data.missing")
+    assert run(rows, offered, "data.drop_missing=true").summary["dropped_rows"] == 20
+
+
+@pytest.mark.filterwarnings("ignore:The sensitive column")
+def test_many_numbers_need_bands_or_are_called_codes():
+    rows = site(400).assign(sex=np.resize(range(20, 40), 400))
+    assert "data.bands" in question(rows)
+    assert run(rows, "data.bands={sex:[30]}").counts[-1].groups == ("<30", "≥30")
+    assert len(run(rows, "data.categorical=sex").counts[-1].groups) == 20
+
+
+def test_a_sweep_asks_once_and_starts_no_job(capsys):
+    site().rename(columns={"y": "denied"}).to_csv("rows.csv", index=False)
+    sweep = "run -m data=table data.path=rows.csv data.label=denied data.sensitive=sex seed=0,1"
+    assert main(sweep.split()) == 2
+    assert capsys.readouterr().err.count("which class is favourable") == 1
+
+
 @pytest.mark.parametrize("codes", [{"F": "W"}, {"F": "Female", "M": "Male"}])
 def test_two_codes_for_one_group_are_asked_about(codes):
     sites = {"north": site(), "south": site(seed=1).replace(codes)}

@@ -12,6 +12,7 @@ from fl_fair.experiments.config import load_settings
 from fl_fair.federation.credentials import Coordinator
 from fl_fair.files.paths import site_files
 from fl_fair.report.subject import subject_of_run
+from fl_fair.runs.comparison import compare
 from fl_fair.runs.directory import RunDirectory
 from tests.postprocessed_runs import loans, loans_run
 
@@ -86,6 +87,14 @@ def test_an_audit_replaces_no_file_of_somebody_elses(name, tmp_path, capsys):
     assert main([*audit.split(), "--csv", "rates.csv", "--figures", "figures"]) == 2
     assert name in capsys.readouterr().err
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_runs_on_a_file_that_has_changed_are_not_seeds_of_one_row():
+    first, second = (trained(f"seed={seed}", name=f"run{seed}").path for seed in (0, 1))
+    loans(seed=1).to_csv("loans.csv", index=False)
+    comparison = compare([first, second, trained("seed=2").path])
+    assert sorted(len(row.runs) for row in comparison.rows) == [1, 2]
+    assert comparison.varying == ["data.fingerprint"]
 
 
 def test_local_processes_use_tls():

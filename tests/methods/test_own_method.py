@@ -64,8 +64,9 @@ def test_the_run_records_what_the_clients_sent():
         "report.loss: number",
         "state.bias: array [1]",
     ]
-    with pytest.warns(ff.FlFairWarning, match="personal"):
-        assert run.model is not None
+    with pytest.raises(ff.InputError, match=r"personal.*model_for"):
+        _ = run.model
+    assert run.shared_model is not None
 
 
 def test_each_client_gets_its_own_instruction_also_when_they_train_together():
@@ -133,7 +134,7 @@ def test_a_misspelt_hook_does_not_pass_as_fedavg():
         def weight(self, rows, reports):
             return rows
 
-    with pytest.warns(ff.FlFairWarning, match="Did you mean weigh.*FedAvg"):
+    with pytest.raises(ff.InputError, match="Did you mean weigh"):
         ff.run(*SMALL, strategy=Typo())
 
 

@@ -54,6 +54,10 @@ class DataSource(ABC):
         """A value that changes whenever `read` would return other rows for the same options."""
         return None
 
+    def fingerprint(self) -> str | None:
+        """A digest of the user's own files, which can change under the same name."""
+        return None
+
 
 def column_names(given: ColumnNames) -> tuple[str, ...]:
     """A setting that names no column, one or several, as a tuple of names."""

@@ -1,5 +1,6 @@
 """The user's own data: one file, one file for each client, or a function that returns a table."""
 
+import hashlib
 from collections.abc import Hashable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.data.columns import Columns, FileColumns, frame_columns
 from fl_fair.data.datasets import ColumnNames, DataSource, column_names, sensitive_columns
 from fl_fair.data.roles import Conventions, Roles, Scale
+from fl_fair.files.formats import parquet_parts
 from fl_fair.files.paths import file_versions, refuse_copies, site_files, site_name
 
 Value = str | bool | int | float
@@ -75,6 +77,14 @@ class OwnTable(DataSource):
 
     def version(self, *, seed: int) -> Hashable:
         return file_versions(self._files().values())
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for path in self._files().values():
+            for part in parquet_parts(path) or [path]:
+                with part.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:12]
 
     def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
         files = self._files()
