@@ -119,12 +119,12 @@ def print_effects(
         "selection_rate": (selected, percent),
         "gap": ("gap (points)", points),
     }
-    tables = [TextTable(["", "Before", "After", "Budget"], rows)]
-    tables.append(_changes(found, "group", rates, changes.groups if changes else ()))
+    figures = TextTable(["", "Before", "After", "Budget"], rows)
+    tables = [_changes(found, "group", rates, changes.groups if changes else ())]
     if several:
         tables.append(_changes(found, "client", at_clients, changes.clients if changes else ()))
     notions = dict.fromkeys((budget.global_notion, budget.local_notion))
-    about = "about " * (counts.noise is not None)
+    about = "" if counts.noise is None else "about "
     title = (
         f"A rule for {' overall, and locally for '.join(notions).replace('_', ' ')}, fitted on "
         f"{about}{counted(counts.rows or 0, 'row')} of {counted(len(counts.clients), 'site')}."
@@ -137,7 +137,7 @@ def print_effects(
         )
     told = [*rule.lead, *filter(None, [rule.warning])]
     notes = [note for note in rule.notes if not any(note in each for each in told)]
-    print_tables(" ".join([title, *rule.lead]), tables, [*notes, meaning])
+    print_tables(" ".join([title, *rule.lead]), figures, tables, [*notes, meaning])
 
 
 def _people(changes: Changes, selected: str) -> list[Row]:

@@ -48,10 +48,13 @@ def print_audit(subject: Subject) -> None:
         view.sentences("!", subject.cautions)
 
 
-def print_tables(title: str, shown: Iterable[TextTable], sentences: Iterable[str]) -> None:
-    """Print a title, the first rows of each table, and a list of sentences."""
+def print_tables(
+    title: str, figures: TextTable, shown: Iterable[TextTable], sentences: Iterable[str]
+) -> None:
+    """Print a title, all `figures`, the first rows of each other table, and some sentences."""
     with _view() as view:
         view.console.print(printable(title), style="bold", soft_wrap=True)
+        view.table(figures)
         for table in shown:
             view.table(TextTable(table.headings, table.rows[:_MOST_GROUPS]))
             if (more := len(table.rows) - _MOST_GROUPS) > 0:

@@ -10,6 +10,7 @@ from fl_fair.core.counts import Counts
 from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
 from fl_fair.core.settings import Settings
+from fl_fair.data.given import GROUP
 
 _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
 
@@ -55,7 +56,7 @@ def rare_label_advice(counts: Counts, settings: Settings) -> str | None:
     at = int(ignored.argmax())
     share = rows[at] / rows.sum()
     threshold = share if at == counts.positive else 1 - share
-    other = f" (or training.threshold={threshold:.3g})" * (len(rows) == 2)
+    other = f" (or training.threshold={threshold:.3g})" if len(rows) == 2 else ""
     remedy = f"{other}, try next: training.class_weights=balanced"
     if settings.privacy:  # which refuses weights that come from the rows
         if len(rows) > 2:
@@ -74,7 +75,10 @@ def _fix(settings: Settings, *, steered: bool) -> tuple[str, str]:
         return "", "postprocess=budget"
     if steered:
         return "", "strategy=budget"
-    if settings.budget.group_blind:
+    # A Dataset's group is never an input, so there the setting is no choice of the user's.
+    data = settings.data.options
+    left_out = data.get("use_sensitive") is False and data.get("sensitive") != GROUP
+    if left_out or settings.budget.group_blind:
         return "A rule would have to use the group or draw lots. ", _WITHOUT_GROUP
     return (
         f"If decisions may not use the group, train with {_WITHOUT_GROUP}. ",

@@ -106,6 +106,7 @@ def test_a_rule_keeps_the_ratio_and_its_file_says_so(tmp_path):
     scores = rng.beta(1 + sex, 3)
     given = {"sensitive_features": sex, "clients": site}
     fair = ff.BudgetClassifier(global_budget=0.9, local_budget=0.8, unit="ratio")
+    fair.set_params(confidence=None, deterministic=False)
     fair.fit(scores, rng.random(4000) < scores, **given).save(tmp_path / "rule.json")
     chance = pd.Series(
         ff.BudgetClassifier.load(tmp_path / "rule.json").predict_proba(scores, **given)[:, 1]

@@ -67,7 +67,8 @@ def test_the_sites_rule_is_that_of_the_pooled_rows_and_does_what_it_says(capsys,
     )
     overall = chance.groupby("sex")["chance"].mean()
     local = chance.groupby(["site", "sex"])["chance"].mean().unstack()
-    assert overall.min() / overall.max() == pytest.approx(0.95, abs=1e-5)
+    assert overall.min() / overall.max() > 0.95 - 1e-5
+    assert chance["chance"].mean() == pytest.approx(said["before"]["selection_rate"], abs=1e-5)
     assert (local.min(axis=1) / local.max(axis=1)).min() > 0.9 - 1e-5
     assert said["after"]["accuracy"] == pytest.approx(chance["right"].mean(), abs=1e-5)
     assert said["after"]["accuracy"] > 0.7

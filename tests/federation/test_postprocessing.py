@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from fl_fair import FlFairWarning, InputError, RunError, decompose, load_run
+from fl_fair.analysis.measures import measure
 from fl_fair.core.settings import Settings
 from fl_fair.federation import messages
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
@@ -83,13 +84,47 @@ def test_a_guarantee_is_fitted_on_validation_rows_and_stated_in_the_summary(tmp_
         loans_run(tmp_path, *options, name="tight")
 
 
-def test_a_model_that_overfits_gets_advice(tmp_path):
-    table = np.random.default_rng(0).integers(2, size=(300, 42))
+def test_a_model_that_overfits_gets_its_rule_from_the_validation_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    table = rng.integers(2, size=(1000, 42))
+    table[:, 0] = table[:, 2] ^ (rng.random(1000) < 0.2)
     header = ",".join(["repaid", "sex", *(f"x{n}" for n in range(40)), "bank"])
-    rows = np.column_stack([table, np.zeros(300)])
+    rows = np.column_stack([table, np.zeros(1000)])
     np.savetxt(tmp_path / "loans.csv", rows, "%d", ",", header=header, comments="")
     run = loans_run(tmp_path, "model=mlp", "training.epochs=15")
-    assert "postprocess.fit_on=validation" in run.summary["postprocessed"]["rule"]["notes"][-1]
+    assert run.postprocessing.score_counts.rows == 100
+    assert "on the validation rows alone" in " ".join(run.postprocessing.rule.notes)
+
+
+def test_a_run_leaves_the_margin_but_gives_no_guarantee_on_training_rows(tmp_path):
+    limits = ["bound.unit=gap", "bound.global_budget=0.15", "bound.local_budget=null"]
+    result = loans_run(tmp_path, *limits).postprocessing
+    assert measure(result.rule.expected(result.score_counts)).global_gap < 0.1
+    assert result.rule.guarantee is None
+    assert "no guarantee, since the model was trained" in " ".join(result.rule.lead)
+
+
+@pytest.mark.parametrize(
+    "costs",
+    [
+        "training.threshold=0.1",
+        "training.class_weights={no:1,yes:9}",
+        "postprocess.cost_ratio=9",
+    ],
+)
+def test_the_rule_follows_the_costs_of_the_run(tmp_path, costs, plain):
+    def accepted(counts):
+        return counts.array[..., 1].sum() / counts.rows
+
+    after = accepted(loans_run(tmp_path, costs).postprocessing.counts)
+    assert after > accepted(plain.postprocessing.counts) + 0.15
+
+
+def test_a_useless_rule_leads_the_verdict_and_does_not_stop_the_run(tmp_path):
+    with pytest.warns(FlFairWarning, match="a constant"):
+        after = loans_run(tmp_path, "postprocess.cost_ratio=1e6").summary["postprocessed"]
+    assert after["rule_flaw"] == "constant" and "constant" in after["verdict"]
+    assert "postprocess.objective=volume" in after["diagnosis"][-1]
 
 
 def test_a_personalised_model_is_the_same_in_the_last_round_the_fit_and_the_test(tmp_path):
@@ -107,11 +142,12 @@ def test_a_personalised_model_is_the_same_in_the_last_round_the_fit_and_the_test
 
 def test_three_classes_under_another_notion_and_unit(tmp_path):
     limits = ["bound.unit=gap", "bound.global_budget=0.02", "bound.local_budget=null"]
+    limits += ["bound.confidence=null", "postprocess.deterministic=false"]
     result = loans_run(tmp_path, "notion=equalized_odds", *limits, classes=3).postprocessing
     table = result.rule.expected(result.score_counts).array.sum(axis=1)
     rates = table / table.sum(axis=-1, keepdims=True)
     assert np.abs(rates[0] - rates[1]).max() == pytest.approx(0.02, abs=1e-6)
-    assert result.score_counts.edges is None
+    assert result.score_counts.signals == 3 * 2 * 8 and result.rule.random_share < 0.15
     assert result.counts.accuracy > 0.5
 
 
@@ -168,7 +204,7 @@ def test_a_client_that_is_silent_at_the_test_is_named(tmp_path, monkeypatch):
         (["postprocess.fit_on=test"], "postprocess.fit_on must be one of"),
         (["postprocess.fit_on=validation", "split.validation=0"], "split.validation must be"),
         (["postprocess.fit_on=validation", "evaluate_on=validation"], "rows of its own"),
-        (["postprocess.deterministic=1"], "postprocess.deterministic must be"),
+        (["postprocess.deterministic=1"], "postprocess, deterministic must be"),
         (["bound.confidence=95"], "bound.confidence must be"),
         (["bound.confidence=0.9", "postprocess=none"], "add postprocess=budget"),
         (["bound.confidence=0.9", "evaluate_on=all"], "evaluate_on must be test"),

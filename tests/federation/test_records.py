@@ -31,11 +31,23 @@ def monitored(options, **monitor):
     return strategy
 
 
+def test_the_monitors_rule_keeps_the_models_share_of_favourable_decisions():
+    strategy = monitored(lambda site: {})
+    after = sum(
+        strategy.rule.predict_proba(
+            scores, sensitive_features=groups, clients=[site] * len(groups)
+        )[:, 1].sum()
+        for site, (scores, groups, _) in enumerate(map(rows, range(3)))
+    )
+    assert after == pytest.approx(strategy.rounds[-1].counts.array[..., 1].sum(), rel=0.01)
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_monitor_stores_the_rule_that_fix_fits_on_the_pooled_rows(tmp_path, sign):
     strategy = monitored(
         lambda site: {"scores": sign * rows(site)[0], "score_for": int(sign > 0)},
         output_dir=tmp_path / "run",
+        volume=0.5,
     )
     columns = ("score", "g", "y")
     frame = pd.concat(
@@ -45,7 +57,8 @@ def test_the_monitor_stores_the_rule_that_fix_fits_on_the_pooled_rows(tmp_path, 
     (frame := frame.assign(score=sign * frame["score"])).to_csv(tmp_path / "rows.csv", index=False)
     line = (
         f"fix {tmp_path}/rows.csv --sensitive g --label y --client s --score score --threshold 0 "
-        f"--bins 24 --score-range -6 6 --score-for {int(sign > 0)} -o {tmp_path}/rule.json"
+        f"--bins 24 --score-range -6 6 --score-for {int(sign > 0)} -o {tmp_path}/rule.json "
+        "--volume 0.5"
     )
     assert main(line.split()) == 0
     stored = [ff.BudgetClassifier.load(tmp_path / p) for p in ("rule.json", "run/rule.json")]

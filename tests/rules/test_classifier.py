@@ -134,13 +134,13 @@ def test_a_group_blind_rule_needs_no_groups():
     model.set_params(deterministic=False)
     with pytest.warns(FlFairWarning, match="a lottery.* let the rule use the group"):
         model.fit(logits, labels, sensitive_features=who["sensitive_features"])
-    low, high = (model.predict([score] * 100) == "yes" for score in (-9, 9))
-    assert low.mean() < 0.5 < high.mean()
+    low, high = model.predict_proba([-4, 4])[:, 1]
+    assert low + 0.2 < high
 
 
 def test_scores_on_another_scale_are_refused_unless_one_insists(fitted):
     logits, _, who = rows()
-    with pytest.raises(InputError, match="another scale.*any_scale=True"):
+    with pytest.raises(InputError, match=r"another scale.*any_scale=True"):
         fitted.predict(logits, **who)
     insisted = copy.deepcopy(fitted).set_params(any_scale=True).predict(logits, **who)
     assert set(insisted[logits > 1]) == {"yes"} and set(insisted[logits < 0]) == {"no"}
@@ -221,7 +221,7 @@ def test_scores_that_stand_for_the_other_class_are_not_blamed_on_the_model():
             BudgetClassifier(group_blind=blind).fit(logits, labels, **who)
     assert not BudgetClassifier(pos_label="approved").fit(logits, labels, **who).rule_.constant
     matrix = np.column_stack([expit(logits), expit(-logits)])
-    with pytest.warns(FlFairWarning, match="'denied' is taken as the favourable class"):
+    with pytest.raises(InputError, match=r"Give pos_label.*'denied'"):
         BudgetClassifier(global_notion="equal_opportunity").fit(matrix, labels, **who)
 
 

@@ -238,7 +238,7 @@ def test_a_lottery_is_refused_unless_asked_for_and_then_warns_when_loaded(tmp_pa
     scores = np.concatenate([np.ones(800), labels[800:]])
     options = {"unit": "gap", "global_budget": 0.5, "local_budget": None}
     groups = ["a"] * 800 + ["b"] * 200
-    with pytest.raises(InputError, match="a lottery, with 80.0%.*deterministic=False"):
+    with pytest.raises(InputError, match=r"a lottery, with 80.0%.*deterministic=False"):
         fit(groups, scores, labels, **options)
     with pytest.warns(FlFairWarning, match="a lottery, with 80.0%") as caught:
         model = fit(groups, scores, labels, deterministic=False, **options)

@@ -228,4 +228,4 @@ def _one_limit(budget: Budget) -> bool:
 
 
 def _warn(what: str, cause: SolverError | str) -> None:
-    warnings.warn(f"The audit leaves out {what}: {cause}", FlFairWarning, stacklevel=5)
+    warnings.warn(f"The audit leaves out {what}: {cause}", FlFairWarning, stacklevel=6)
