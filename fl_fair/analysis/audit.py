@@ -7,7 +7,7 @@ from typing import Any
 
 from fl_fair.analysis import notebook_views
 from fl_fair.analysis.auditing import breakdown, diagnosis, opening, standard
-from fl_fair.analysis.auditing.absent import Absent, assess_left_out
+from fl_fair.analysis.auditing.absent import Absent, absent_from, assess_left_out
 from fl_fair.analysis.auditing.adjusted import SiteAdjusted, adjust_for_sites
 from fl_fair.analysis.auditing.breakdown import find_flags, has_flag
 from fl_fair.analysis.auditing.budget_checks import (
@@ -301,7 +301,7 @@ def audit_within(
     sides = limited_sides(budget, counts)
     for side in sides:
         compared_slices(rows_for(counts, notion_of(budget, side)), notion_of(budget, side))
-    measures, absent = _measure(counts, notion), absent or Absent()
+    measures, absent = _measure(counts, notion), absent or absent_from(counts)
 
     @cache
     def noise_under(chosen: NotionName) -> Noise | None:

@@ -5,10 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
 from fl_fair.analysis.audit import Audit, as_plain, audit_within
-from fl_fair.analysis.auditing.absent import Absent
 from fl_fair.analysis.auditing.breakdown import Flag
 from fl_fair.analysis.auditing.calibration import Calibration, calibrate
 from fl_fair.analysis.auditing.changes import Change, find_changes
@@ -166,13 +163,11 @@ def survey(
     def one(at: int, named: Name | None, level: float) -> Survey:
         (files, own), by_period = sources[at], periods_of[at]
         scores, turned = binning.score_counts(files, own), any(pooling.turned(files, own))
-        left, periods = pooling.left_out(files, own), {}
-        absent = _absent(left)
-        audit = audit_of(own, goal=goal, scores=scores, reference=named, absent=absent, level=level)
+        audit = audit_of(own, goal=goal, scores=scores, reference=named, level=level)
+        periods = {}
         with working("auditing periods", len(by_period)) as work:
             for period, part in by_period.items():
-                absent = _absent(left[left["period"] == period])
-                found = audit_of(part, absent=absent, level=part_level)
+                found = audit_of(part, level=part_level)
                 periods[period] = replace(found, reference=named, flags=flags + found.flags)
                 work.done += 1
         compared = {period: rows_for(part, notion) for period, part in by_period.items()}
@@ -193,16 +188,6 @@ def survey(
     if whole.calibration and (lacking := [key for key in parts if not parts[key].calibration]):
         inputs.note(f"For calibration by {listed(lacking)} alone, on all their rows, give --bins.")
     return replace(whole, each=parts)
-
-
-def _absent(left_out: pd.DataFrame) -> Absent:
-    amounts = left_out.groupby("client")[["rows", "selected", "undecided"]].sum()
-    return Absent(
-        rows={
-            client: (rows - selected, selected, undecided)
-            for client, rows, selected, undecided in amounts.itertuples()
-        }
-    )
 
 
 def _references(

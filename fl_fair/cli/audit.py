@@ -54,6 +54,9 @@ def main(arguments: list[str]) -> int:
     least = _fewest_people(inputs, given)
     # Before the audit of all rows adds its notes, which may quote their figures.
     safe = inputs_without_small(inputs, least)
+    if safe is not None and inputs.by_score is not None and given.period is not None:
+        with _quiet(True):  # Scores by period take much room, so they are counted only for this.
+            safe = inputs_without_small(read(given, bin_periods=True), least)
     # The terminal and the JSON are for whoever holds the files, so they hide nothing unasked.
     hide_all = safe is not None and given.suppress_below is not None
     with _quiet(hide_all):

@@ -93,7 +93,7 @@ def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
     return counts
 
 
-def read(given: Namespace) -> "Inputs":
+def read(given: Namespace, *, bin_periods: bool = False) -> "Inputs":
     from fl_fair.files.counts_file import is_counts_file
 
     # Before the columns, which a mistyped counts file does not need.
@@ -106,8 +106,13 @@ def read(given: Namespace) -> "Inputs":
                 "`fl-fair report`."
             )
     only_counts = all(map(is_counts_file, given.files))
-    mixed = given.mixed_thresholds
-    inputs = read_files(given, only_counts=only_counts, mixed_thresholds=mixed, bin_scores=True)
+    inputs = read_files(
+        given,
+        only_counts=only_counts,
+        mixed_thresholds=given.mixed_thresholds,
+        bin_scores=True,
+        bin_periods=bin_periods,
+    )
     for path, tally in inputs.tallies.items():
         if only_counts and (option := _contradicted(given, tally)):
             raise InputError(

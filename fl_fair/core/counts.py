@@ -1,7 +1,7 @@
 """The table of counts that every figure is a function of."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ from fl_fair.core.cell_noise import CellNoise, add_noise, read_cells, stored_cel
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name
+
+LeftOutRows = Mapping[Name | None, tuple[int, ...]]
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -37,6 +39,9 @@ class Counts:
         labelled: If only some rows have a label, the table of those rows, along the same axes.
             `array` then holds all rows without their labels, so that selection rates use every
             row. Otherwise it is `None`.
+        left_out: By client, the rows that are in no cell, since they lack a group or another value:
+            those with an unfavourable decision, those with the favourable one, and those with none.
+            The client `None` is an unknown one. `read_counts` sets it, and `audit` allows for it.
 
     Example:
         >>> import fl_fair as ff
@@ -56,6 +61,7 @@ class Counts:
     row_counts: NDArray[np.int64] | None
     noise: CellNoise | None
     labelled: "Counts | None"
+    left_out: LeftOutRows
 
     def __init__(
         self,
@@ -68,6 +74,7 @@ class Counts:
         row_counts: ArrayLike | None = None,
         noise: CellNoise | None = None,
         labelled: "Counts | None" = None,
+        left_out: LeftOutRows | None = None,
     ) -> None:
         if not isinstance(noise, CellNoise | None):
             raise InputTypeError(f"noise must be the `noise` of a table, or None; got {noise!r}.")
@@ -93,6 +100,7 @@ class Counts:
             row_counts=plain,
             noise=noise,
             labelled=labelled,
+            left_out=_checked_left_out(left_out or {}, noise),
         )
         if labelled is not None:
             _check_labelled(self, labelled)
@@ -156,7 +164,8 @@ class Counts:
         one row costs twice epsilon, and a person with k rows gets k times epsilon. Each call on
         the same rows spends epsilon again. The names of the groups, clients and classes are not
         protected, so they must be public and not depend on which rows there are. Nor is it
-        protected whether every row has a label: if not, the copy has no labels at all.
+        protected whether every row has a label: if not, the copy has no labels at all. It has
+        no rows that were `left_out`.
 
         Args:
             epsilon: The privacy loss, from 1e-6 to 1e6. Less is more private. At 1, a cell is
@@ -235,6 +244,8 @@ class Counts:
             plain["row_counts"] = self.row_counts.tolist()
         if self.labelled is not None:
             plain["labelled"] = self.labelled.to_dict()
+        if self.left_out:
+            plain["left_out"] = [[client, *rows] for client, rows in self.left_out.items()]
         return plain
 
     @classmethod
@@ -253,7 +264,9 @@ class Counts:
         cells, noise = read_cells(plain)
         keys = ("groups", "clients", "classes", "pos_label", "row_counts")
         labelled = cls.from_dict(plain["labelled"]) if plain.get("labelled") else None
-        return cls(cells, **{key: plain.get(key) for key in keys}, noise=noise, labelled=labelled)
+        left_out = {_client(client): rows for client, *rows in plain.get("left_out") or ()}
+        options = {key: plain.get(key) for key in keys}
+        return cls(cells, **options, noise=noise, labelled=labelled, left_out=left_out)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Counts) and self.to_dict() == other.to_dict()
@@ -285,6 +298,18 @@ def _check_labelled(whole: Counts, part: object) -> None:
     # Sums of weights may differ by rounding.
     if whole.noise is None and (part.array.sum(axis=2) > whole.array[:, :, 0] * (1 + 1e-9)).any():
         raise InputError("labelled has more rows in a cell than the whole table has.")
+
+
+def _client(name: Any) -> Name | None:
+    return None if name is None else as_name(name)
+
+
+def _checked_left_out(left_out: LeftOutRows, noise: CellNoise | None) -> LeftOutRows:
+    for client, rows in left_out.items():
+        whole = np.shape(rows) == (3,) and np.asarray(rows).dtype.kind in "iu"
+        if not whole or (noise is None and min(rows) < 0):
+            raise InputError(f"left_out[{client!r}] must be three numbers of rows; got {rows!r}.")
+    return {_client(key): tuple(map(int, rows)) for key, rows in left_out.items() if any(rows)}
 
 
 def _checked_table(

@@ -122,6 +122,7 @@ def read_inputs(
     mixed_thresholds: bool = False,
     bands: Bands | None = None,
     bin_scores: bool = False,
+    bin_periods: bool = False,
     per: str | None = None,
     grouping: Grouping = _NO_GROUPING,
     allow_overlap: bool = False,
@@ -132,6 +133,7 @@ def read_inputs(
     Args:
         name: The one client that all rows belong to. By default, each file is named after itself.
         bin_scores: Whether to keep what `binning.score_counts` needs, where the files allow it.
+        bin_periods: Whether to keep that by period, so that a period's rows can be taken out.
         per: "month", "quarter" or "year". By default, dates give months and labels stay.
         allow_overlap: Whether to accept files that seem to hold the same people.
         whole: Whether these are all the files of an audit. A site that counts its own leaves it to
@@ -145,7 +147,7 @@ def read_inputs(
     names = client_names(of_rows)
     plain = columns and columns.weight is None and len(of_rows) == len(paths)
     if bin_scores and plain and columns and columns.threshold is not None and columns.bins is None:
-        inputs.by_score = ScoreTally(columns.threshold)
+        inputs.by_score = ScoreTally(columns.threshold, by_period=bin_periods)
     for path in paths:
         if path not in names or columns is None:
             tally = read_counts_file(path)
@@ -248,7 +250,8 @@ def _respell(inputs: Inputs, grouping: Grouping = _NO_GROUPING) -> None:
             )
     classes = renames.pop("classes")
     if inputs.by_score is not None:
-        inputs.by_score.respell(renames | {"label": classes})
+        for role, moves in (renames | {"label": classes}).items():
+            inputs.by_score.rename(role, moves)
     for path, tally in inputs.tallies.items():
         columns = renames | dict.fromkeys(sites.class_roles(tally), classes)
         for role, moves in columns.items():
@@ -264,7 +267,10 @@ def _check_periods(inputs: Inputs, per: str | None) -> None:
     if per is not None:
         for path, tally in dated.items():
             own = names_in(pd.concat([tally.cells, tally.unknown]), "period")
-            inputs.tallies[path] = tally.renamed("period", {p: widened(p, per) for p in own})
+            wider = {period: widened(period, per) for period in own}
+            inputs.tallies[path] = tally.renamed("period", wider)
+            if inputs.by_score is not None:
+                inputs.by_score.rename("period", wider)
     in_order(inputs.values("period"))
 
 

@@ -112,7 +112,7 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
             f"{hint or 'Are the two classes swapped?'}",
             doubt=True,
         )
-    return counts
+    return _with_left_out(counts, left_out(inputs, counts))
 
 
 def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
@@ -128,8 +128,9 @@ def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
     periods.pop(UNKNOWN, None)
     check_cells(len(periods) * counts.array.size, "periods", "Give --per quarter or --per year.")
     axes = {axis: getattr(counts, axis) for axis in ("groups", "clients", "classes", "pos_label")}
+    left = left_out(inputs, counts)
     return {
-        period: counts_of(periods[period], **axes)
+        period: _with_left_out(counts_of(periods[period], **axes), left[left["period"] == period])
         for period in in_order(list(map(str, periods)))
         if "weight" not in periods[period] or periods[period]["weight"].any()
     }
@@ -168,6 +169,17 @@ def left_out(inputs: Inputs, counts: Counts) -> pd.DataFrame:
             line = dict.fromkeys(part, 0) | dict.fromkeys(names, UNKNOWN) | {"undecided": unsaid}
             parts.append(pd.DataFrame([line]))
     return pd.concat(parts).groupby(names, as_index=False).sum()
+
+
+def _with_left_out(counts: Counts, left: pd.DataFrame) -> Counts:
+    if left.empty:
+        return counts
+    amounts = left.groupby("client")[["rows", "selected", "undecided"]].sum().astype(int)
+    by_client = {
+        None if client == UNKNOWN else client: (rows - selected, selected, undecided)
+        for client, rows, selected, undecided in amounts.itertuples()
+    }
+    return replace(counts, left_out=by_client)
 
 
 def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts]]:
@@ -219,7 +231,8 @@ def read_counts(
         allow_overlap: Whether to accept two sites with the very same counts.
 
     Returns:
-        The table of all sites. Its names are text, and it carries any site's privacy noise.
+        The table of all sites. Its names are text, and it carries any site's privacy noise and the
+        decisions of the rows that were left out.
 
     Example:
         >>> import subprocess, sys, pathlib, fl_fair as ff

@@ -5,6 +5,9 @@ narrow bins, by their distance from the threshold to a number of binary digits. 
 whenever there are too many bins, and the result does not depend on the order of the rows.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -23,13 +26,18 @@ _MAX_NAMED_CELLS = 4 * MAX_SCORE_CELLS // _FEWEST_BINS
 
 
 class ScoreTally:
-    """Rows by their client, groups and label, and by narrow bins of their score."""
+    """Rows by their client, groups and label, and by narrow bins of their score.
 
-    def __init__(self, threshold: float) -> None:
+    With `by_period`, which takes more room, periods are kept apart too.
+    """
+
+    def __init__(self, threshold: float, *, by_period: bool = False) -> None:
         self._threshold = threshold
+        self._summed = {*AMOUNTS, "prediction"} | (set() if by_period else {"period"})
         self._roles: list[str] = []
-        self._cells: dict[tuple[str, ...], int] = {}
-        self._renames: dict[str, dict[str, str]] = {}
+        # The names of each line of `_rows`, and the line that further rows with these names go to.
+        self._cells: list[tuple[Any, ...]] = []
+        self._lines: dict[tuple[Any, ...], int] = {}
         self._dropped_digits = 0
         # The lowest and the highest score in each narrow bin, in rising order.
         self._lows, self._highs = np.empty(0), np.empty(0)
@@ -39,13 +47,16 @@ class ScoreTally:
         """Count rows, each of which is given as a cell of its own."""
         if self._rows is None or rows.empty:
             return
-        summed = (*AMOUNTS, "prediction", "period")
-        self._roles = [role for role in rows.columns if role not in summed]
+        self._roles = [role for role in rows.columns if role not in self._summed]
         own = rows.groupby(self._roles, observed=True, sort=False).ngroup().to_numpy()
         examples = np.empty(own.max() + 1, dtype=np.int64)
         examples[own] = np.arange(len(own))
-        names = rows[self._roles].iloc[examples].itertuples(index=False, name=None)
-        cells = np.array([self._cells.setdefault(name, len(self._cells)) for name in names])[own]
+        names = list(rows[self._roles].iloc[examples].itertuples(index=False, name=None))
+        for name in names:
+            if name not in self._lines:
+                self._lines[name] = len(self._cells)
+                self._cells.append(name)
+        cells = np.array([self._lines[name] for name in names])[own]
         if len(self._cells) > _MAX_NAMED_CELLS:
             self._rows = None
             return
@@ -70,9 +81,31 @@ class ScoreTally:
         np.add.at(self._rows.reshape(-1), cells * len(keys) + new, rows["rows"].to_numpy())
         self._lows, self._highs = lows, highs
 
-    def respell(self, renames: dict[str, dict[str, str]]) -> None:
-        """Take the names that the cells of the audit were given, for each of their columns."""
-        self._renames = renames
+    @property
+    def cells(self) -> pd.DataFrame:
+        """The names of the cells, which may repeat."""
+        return pd.DataFrame(self._cells, columns=self._roles, dtype=object)
+
+    def rename(self, role: str, names: Mapping[Any, str]) -> None:
+        """Give the rows so far new names in one column. Those that are not listed stay."""
+        if role in self._roles and names:
+            at = self._roles.index(role)
+            self._cells = [(*c[:at], names.get(c[at], c[at]), *c[at + 1 :]) for c in self._cells]
+            self._lines = {}
+
+    def keep(self, cells: pd.DataFrame) -> None:
+        """Keep only some lines of `self.cells`, whose names may have changed.
+
+        The other rows leave no trace: each bin gets the limits of its key, not those of its scores.
+        """
+        self._cells, self._lines = list(cells.itertuples(index=False, name=None)), {}
+        if self._rows is not None:
+            rows = self._rows[cells.index]
+            filled = rows.any(axis=0)
+            self._rows = rows[:, filled]
+            self._lows = self._highs = self._lows[filled]
+            if self._dropped_digits:
+                self._lows, self._highs = self._limits(self._keys(self._lows))
 
     def binned(
         self, counts: Counts, *, high_is_positive: bool, only: str | None = None
@@ -86,10 +119,7 @@ class ScoreTally:
         bins = min(_MOST_BINS, MAX_SCORE_CELLS // (len(counts.groups) * len(counts.clients)))
         if self._rows is None or bins < _FEWEST_BINS:
             return None
-        cells = pd.DataFrame(list(self._cells), columns=self._roles, dtype=object)
-        for role in self._roles:
-            names = self._renames.get(role, {})
-            cells[role] = [names.get(text, text) for text in cells[role]]
+        cells = self.cells
         if only is not None:
             cells["group_0"] = cells[only]
         places = places_of(cells, counts)
@@ -130,3 +160,12 @@ class ScoreTally:
         with np.errstate(over="ignore"):
             distances = np.abs(scores - self._threshold).view(np.int64)
         return np.where(scores >= self._threshold, distances, ~distances) >> self._dropped_digits
+
+    def _limits(self, keys: NDArray[np.int64]) -> tuple[Floats, Floats]:
+        """The lowest and the highest score that each key stands for."""
+        first = keys << self._dropped_digits
+        bits = np.array([first, first + (1 << self._dropped_digits) - 1])
+        distances = np.where(keys < 0, ~bits, bits).view(np.float64)
+        below = np.minimum(self._threshold - distances, np.nextafter(self._threshold, -np.inf))
+        lows, highs = np.where(keys < 0, below, self._threshold + distances)
+        return lows, highs

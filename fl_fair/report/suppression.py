@@ -9,6 +9,7 @@ away. The outcome's one word is put back from the audit of all rows.
 
 import json
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -47,44 +48,58 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
     if all("period" in tally.cells for tally in tallies):
         names.append("period")
         moves["period"] = UNKNOWN
-    cells = _without_small([tally.cells for tally in tallies], names, moves, least)
+    counted = [tally.cells for tally in tallies]
     dropped = [tally.cells[:0] if tally.unknown is None else tally.unknown for tally in tallies]
-    unknown = _without_small(dropped, names, moves, least)
-    if cells is None and unknown is None:
+    # The rate of the dropped rows is that of those with a decision.
+    dropped = [cells.assign(decided=cells["prediction"] != UNKNOWN) for cells in dropped]
+    homes = _homes(counted, names, moves, least)
+    others = _homes(dropped, [*names, "decided"], dict.fromkeys(moves, UNKNOWN), least)
+    if not homes["small"].any() and not others["small"].any():
         return None
     changed = {}
-    for at, (path, tally) in enumerate(inputs.tallies.items()):
-        if cells is not None:
-            tally = replace(tally, cells=cells[at])
-        if unknown is not None and tally.unknown is not None:
-            tally = replace(tally, unknown=unknown[at])
-        changed[path] = tally
-    # The rows by score are those of all people, and so are the bins that they would get.
-    by_score = inputs.by_score if cells is None else None
+    for (path, tally), left in zip(inputs.tallies.items(), dropped, strict=True):
+        cells = merge_cells([_moved(tally.cells, homes)])
+        unknown = merge_cells([_moved(left, others)], without=["decided"])
+        changed[path] = replace(
+            tally, cells=cells, unknown=None if tally.unknown is None else unknown
+        )
+    by_score = None
+    if inputs.by_score is not None and set(names) <= set(inputs.by_score.cells):
+        by_score = copy(inputs.by_score)
+        by_score.keep(_moved(by_score.cells, homes))
     notes, doubts = list(inputs.notes), list(inputs.doubts)
     return replace(inputs, tallies=changed, by_score=by_score, notes=notes, doubts=doubts)
 
 
-def _without_small(
+def _homes(
     parts: list[pd.DataFrame], names: list[str], moves: Mapping[str, str], least: int
-) -> list[pd.DataFrame] | None:
-    """Several files may share a client, so a cell's size is the sum over all `parts`."""
+) -> pd.DataFrame:
+    """By each cell's names: its new ones, whether it is `small`, and whether it is `kept`.
 
-    def small(parts: list[pd.DataFrame]) -> list[NDArray[np.bool_]]:
-        cells = pd.concat(parts, ignore_index=True)
-        # Some figures use only the rows that have a label or a decision, and could be subtracted.
-        known = [cells[role] == UNKNOWN for role in ("label", "prediction") if role in cells]
-        sizes = cells.groupby([*names, *known], observed=True)["rows"].transform("sum")
-        return np.split((sizes < least).to_numpy(), np.cumsum([len(part) for part in parts])[:-1])
+    Several files may share a client, so a cell's size is the sum over all `parts`.
+    """
+    sizes = pd.concat(parts).groupby(names)["rows"].sum()
+    homes = sizes.index.to_frame(index=False).assign(rows=sizes.to_numpy())
 
-    if least < 1 or not any(mask.any() for mask in small(parts)):
-        return None
+    def small() -> pd.Series:
+        return homes.groupby(names)["rows"].transform("sum") < least
+
+    homes["small"] = small() & (least > 0)  # Privacy noise can make a size negative.
     for role, name in moves.items():
-        parts = [
-            merge_cells([part[~mask], part[mask].assign(**{role: name})])
-            for part, mask in zip(parts, small(parts), strict=True)
-        ]
-    return [part[~mask] for part, mask in zip(parts, small(parts), strict=True)]
+        homes.loc[small(), role] = name
+    return homes.assign(kept=~small()).set_axis(_keys(sizes.reset_index(), names))
+
+
+def _moved(cells: pd.DataFrame, homes: pd.DataFrame) -> pd.DataFrame:
+    """The cells that have a home, under its names."""
+    names, kept = list(map(str, homes.index.names)), homes[homes["kept"]]
+    places = kept.index.get_indexer(_keys(cells, names))
+    found = kept.iloc[places[places >= 0]]
+    return cells[places >= 0].assign(**{name: found[name].to_numpy() for name in names})
+
+
+def _keys(cells: pd.DataFrame, names: list[str]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(cells[names].astype(object))
 
 
 def with_outcomes_of(whole: Survey, shown: Survey) -> Survey:
@@ -199,9 +214,10 @@ def _counts_without(counts: Counts, least: int, hidden: set[Cell]) -> Counts:
 
     def pooled(cells: Any) -> Table:
         cells = np.asarray(cells)
-        return np.concatenate([cells * kept, (cells * ~kept).sum(1, keepdims=True) * enough], 1)
+        pool: Table = (cells * ~kept).sum(axis=1, keepdims=True) * enough
+        return np.concatenate([cells * kept, pool], axis=1)
 
-    filled = pooled(counts.array).any(axis=(2, 3))
+    filled = np.count_nonzero(pooled(counts.array), axis=(2, 3))
     groups, clients = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
     if len(groups) < 2:
         raise InputError("Fewer than two groups are left to compare.")

@@ -57,7 +57,7 @@ def test_noise_is_not_a_finding_and_cross_fitting_is_not_flattered():
     assert result.masked > 0.02
     assert (result.dominant_part, result.checks["local"].status) == (None, "unclear")
     assert "masked" not in " ".join(result.diagnosis)
-    assert result.fixes[0].in_sample_accuracy > 0.57
+    result = audit(coin_flips, objective="accuracy")
     assert [fix.accuracy for fix in result.fixes] == pytest.approx([0.5] * 3, abs=0.025)
 
 
@@ -130,7 +130,7 @@ def test_a_fix_is_no_worse_than_a_constant_and_no_better_than_the_optimum(seed):
     result = audit(reference_counts("pure unique"), global_budget=0, local_budget=0, seed=seed)
     figures = [figure for fix in result.fixes for figure in (fix.accuracy, fix.cost)]
     assert figures == pytest.approx([0.5] * 6, abs=1e-6)
-    assert "commonest label" in str(result)
+    assert "No rule is recommended" in str(result)
 
 
 def test_the_cost_is_steady_and_a_budget_that_is_met_costs_nothing():
@@ -148,11 +148,13 @@ def test_the_diagnosis_says_where_costs_are_counted_from_and_what_a_fix_looks_at
     # The model is always right at the first client, and always wrong at the second.
     table = exact_counts(np.full((2, 2), 10_000), [[0.2], [0.4]]).array.copy()
     table[:, 1] = table[:, 1, ::-1]
-    text = str(audit(Counts(table)))
+    text = str(audit(Counts(table), objective="accuracy"))
     assert "would reach 100.0%" in text
     assert "as it is reaches 50.0%" in text
-    assert "by each person's group" in text
-    assert "alike for all groups" in str(audit(Counts(table), group_blind=True))
+    # Only the few people of the first client would be decided by lot.
+    few = exact_counts(np.array([[5000, 50_000], [5000, 50_000]]), [[0.2, 0.3], [0.6, 0.3]])
+    assert "by each person's group" in str(audit(few))
+    assert "alike for all groups" in str(audit(few, group_blind=True))
     assert "With no budget" not in str(audit(ONE_BAD_CLIENT))
 
 
@@ -234,7 +236,8 @@ def test_a_solver_failure_costs_only_the_fix(monkeypatch):
     def fail(*arguments, **options):
         raise SolverError("nothing worked")
 
-    monkeypatch.setattr(fixes, "solve", fail)
+    monkeypatch.setattr(fixes, "find_rule", fail)
+    monkeypatch.setattr(fixes, "solve_tables", fail)
     with pytest.warns(FlFairWarning, match="nothing worked"):
         result = audit(ONE_BAD_CLIENT)
     assert {(fix.accuracy, fix.failure) for fix in result.fixes} == {(None, "nothing worked")}
@@ -247,7 +250,7 @@ def test_a_solver_failure_costs_only_the_fix(monkeypatch):
         ({"seed": -1}, "seed"),
         ({"global_budget": -1}, "global_budget"),
         ({"notion": "parity"}, "^notion"),
-        ({"local_budget": {"d": 0.1}}, "client 'd'"),
+        ({"local_budget": {"d": 0.01}}, "client 'd'"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -1,16 +1,14 @@
 """The first screen's sentences, on tables that are small enough to check by hand."""
 
-import re
-
 import numpy as np
 import pytest
 
 from fl_fair import Counts, audit
 from fl_fair.analysis.auditing import opening
 from fl_fair.core.notions import NOTIONS
-from tests.analysis.examples import sparse_counts
+from tests.analysis.examples import exact_counts, sparse_counts
 
-LOOSE = {"global_budget": 1, "local_budget": 1}
+LOOSE = {"global_budget": 1, "local_budget": 1, "unit": "bits"}
 # By [label, prediction]. Of a, 200 in 1,000 get the last class, and of b, 600.
 TWO = [[[[700, 20], [100, 180]]], [[[380, 60], [20, 540]]]]
 
@@ -87,19 +85,17 @@ def test_the_cost_is_given_in_people():
     # Every decision is right, and equal rates overrule 200 of each 1,000 in one group.
     counts = Counts([[[[80_000, 0], [0, 20_000]]], [[[60_000, 0], [0, 40_000]]]])
     over = " ".join(opening.action(audit(counts, global_budget=0, local_budget=0)))
-    # The price is cross-fitted, and so a hair above those 20,000. A limit is rounded outwards.
-    assert "from 100.0% to no less than 89.9%" in over and "at most 21,000 more wrong" in over
-    concern = " ".join(opening.action(audit(counts, **LOOSE)))
-    assert "20,000 of the 200,000 decisions" in concern and "at most 10.0 points" in concern
+    assert "No rule is recommended" in over and "mostly a lottery" in over
+    for text in (over, " ".join(opening.action(audit(counts, **LOOSE)))):
+        assert "20,000 of the 200,000 decisions" in text and "at most 10.0 points" in text
 
 
 def test_a_limit_on_the_cost_is_rounded_so_that_it_stays_true():
-    # Narrowing the gap from 30 points to 5.7 overrules 2,430 right decisions, which leaves 87.85%.
-    counts = Counts([[[[8000, 0], [0, 2000]]], [[[5000, 0], [0, 5000]]]])
-    result = audit(counts, unit="gap", global_budget=0.057, local_budget=None)
-    text = " ".join(opening.action(result))
-    least, most = re.search(r"no less than (.*)%: at most (.*) more", text).groups()
-    assert 87.7 <= float(least) <= 87.85 and most == "2,500"
+    # At the same volume, equal rates at the first client overrule 1,500 right decisions in each
+    # group. That leaves 97.27% of the 110,000 right.
+    counts = exact_counts(np.array([[10_000, 45_000]] * 2), [[0.2, 0.4], [0.5, 0.4]])
+    text = " ".join(opening.action(audit(counts, global_budget=None, local_budget=0)))
+    assert "3,000 of 110,000 decisions" in text and "to no less than 97.2%" in text
 
 
 @pytest.mark.parametrize("notion", NOTIONS)

@@ -12,7 +12,7 @@ from tests.analysis.examples import exact_counts
 
 CASES = Path(__file__).parents[1] / "cases"
 MANY = np.full((2, 1), 1_000_000)
-LOOSE = {"global_budget": 1, "local_budget": 1}
+LOOSE = {"global_budget": 1, "local_budget": 1, "unit": "bits"}
 
 
 def audited(capsys, name, *options):
@@ -165,5 +165,5 @@ def test_a_fix_is_priced_from_scores_and_from_decisions_only_as_a_limit(tmp_path
     delivered = np.mean(chance * score + (1 - chance) * (1 - score))
     assert by_score["fixes"][-1]["accuracy"] == pytest.approx(delivered, abs=0.006)
     assert by_decision["fixes"][-1]["accuracy"] < delivered - 0.01
-    assert "at most" in text and "far less" in text
-    assert "far less" not in " ".join(by_score["diagnosis"])
+    assert "mostly a lottery. Audit the model's scores" in text and "fl-fair fix" not in text
+    assert "lottery" not in " ".join(by_score["diagnosis"])

@@ -68,8 +68,8 @@ def test_sites_counts_files_give_the_audit_of_the_pooled_rows(capsys, rows):
     pooled = command(capsys, f"audit rows.csv {COLUMNS} --client site --json").json
     merged = command(capsys, "audit c.json a.json b.json --json").json
     assert merged | {"input": None} == pooled | {"input": None}
-    ignored = command(capsys, f"audit a.json b.json --threshold 0 {QUICK}")
-    assert "Ignored --threshold" in ignored.err
+    refused = command(capsys, f"audit a.json b.json --threshold 0 {QUICK}")
+    assert refused.status == 2 and "not counted with --threshold 0" in refused.err
 
 
 def test_without_labels_only_statistical_parity_is_given(capsys, rows):
@@ -151,15 +151,15 @@ def test_the_bank_file_as_it_is(capsys):
 @pytest.mark.parametrize(
     ("options", "doubt"),
     [
-        ("--label y --score risk --threshold 0.5 --positive 0", "--score-for"),
-        ("--score risk --threshold 0.5 --positive 0", "--score-for"),
+        ("--label y --score x --threshold 0.5 --positive 0", "--score-for"),
+        ("--score x --threshold 0.5 --positive 0", "--score-for"),
         ("--prediction colour", "--positive"),
-        ("--label y --score risk --threshold 0.5 --positive 0 --score-for 1", None),
+        ("--label y --score x --threshold 0.5 --positive 0 --score-for 1", None),
     ],
 )
 def test_a_doubt_that_could_reverse_the_findings_comes_before_them(capsys, rows, options, doubt):
     colours = rows.y.map({0: "red", 1: "blue"})
-    rows.assign(risk=0.1 + 0.8 * rows.y, colour=colours).to_csv("rows.csv", index=False)
+    rows.assign(x=0.1 + 0.8 * rows.y, colour=colours).to_csv("rows.csv", index=False)
     printed = command(capsys, f"audit rows.csv --sensitive sex {options}").out
     before, after = printed.split("Who is worse off")
     assert ("\n! " in before) == (doubt is not None)

@@ -78,7 +78,7 @@ def test_the_csv_runs_no_formula_and_replaces_only_its_own_kind(capsys, rows):
 
 
 def test_each_column_equals_its_own_audit_from_rows_and_from_one_counts_file(capsys, rows):
-    assert command(capsys, f"count rows.csv {BOTH} --count-unknown -o c.json").status == 0
+    assert command(capsys, f"count rows.csv {BOTH} --exact -o c.json").status == 0
     alone = command(capsys, f"audit rows.csv {BOTH.replace('sex ', '')} --json").json
     for source in (f"rows.csv {BOTH}", "c.json"):
         each = command(capsys, f"audit {source} --each --json").json["each"]
@@ -205,7 +205,7 @@ def test_a_change_is_told_of_the_group_that_falls_behind(capsys, rows, reference
 
 
 def test_a_guess_at_the_favourable_class_accuses_nobody_in_the_headline(capsys, rows):
-    rows.assign(p=rows.p.map({1: "approved", 0: "denied"})).to_csv("rows.csv", index=False)
+    rows.assign(p=rows.p.map({1: "approved", 0: "pending"})).to_csv("rows.csv", index=False)
     line = "audit rows.csv --prediction p --sensitive sex --drop-missing --json"
     guessed = command(capsys, line).json
     assert "worse off" not in guessed["verdict"] and guessed["flags"][0]["kind"] == "doubt"
@@ -224,13 +224,11 @@ def test_equalized_odds_leads_with_the_error_that_harms(capsys, rows):
 
 
 def test_the_least_cell_size_covers_the_rows_of_unknown_group(capsys, rows):
-    rows.drop(index=range(1, 20)).to_csv("rows.csv", index=False)
-    line = (
-        "count rows.csv --prediction p --sensitive sex --drop-missing --min-cell-size 5 -o c.json"
-    )
-    refused = command(capsys, f"{line} --count-unknown")
+    line = "count rows.csv --prediction p --sensitive sex --drop-missing --min-cell-size 21"
+    line += " -o c.json"
+    refused = command(capsys, line)
     assert refused.status == 2 and "'unknown'" in refused.err and not Path("c.json").exists()
-    assert command(capsys, line).status == 0
+    assert command(capsys, f"{line} --no-count-unknown").status == 0
 
 
 @pytest.mark.parametrize("style", ["%Y-%b", "%Y %B", "%Y.%m.%d.", "%d.%m.%Y."])

@@ -35,7 +35,7 @@ def run(tmp_path_factory):
 
 def test_the_terminal_shows_names_as_they_are(capsys):
     out = command(capsys, AUDIT).out
-    assert out.startswith("Over") and out.splitlines()[1].startswith("1,200 rows, 6 clients")
+    assert out.startswith("Over") and out.splitlines()[1].startswith("1,200 rows, 6 sites")
     for name in ODD_NAMES:
         assert any(line.startswith(f"{name} ") for line in out.splitlines())
     assert "\x1b" not in out
@@ -72,7 +72,10 @@ def test_an_audits_page_says_what_was_audited_and_when(capsys, tmp_path):
 
 @pytest.mark.parametrize(
     ("budget", "passed"),
-    [("--group-blind", "--group-blind"), ("--global-budget 1 --local-budget=1", "--unit gap")],
+    [
+        ("--volume 0.4", "--volume 0.4"),
+        ("--unit bits --global-budget 1 --local-budget=1", "--unit gap"),
+    ],
 )
 def test_the_fix_that_an_audit_recommends_runs(rows, capsys, tmp_path, budget, passed):
     rows.to_csv("my rows.csv", index=False)
@@ -102,7 +105,7 @@ def test_report_rebuilds_the_page_and_saves_each_figure(run, capsys, tmp_path):
 
 
 def test_frontier_takes_a_runs_own_settings(run, capsys):
-    assert command(capsys, f"frontier {run.path} --size 3").status == 0
+    assert command(capsys, f"frontier {run.path} --size 3 --objective accuracy").status == 0
     table = pd.read_csv(run.path / "frontier.csv")
     assert len(table) == 9 and (run.path / "frontier.png").read_bytes().startswith(b"\x89PNG")
     row = table.iloc[4]
@@ -120,11 +123,12 @@ def test_frontier_takes_a_runs_own_settings(run, capsys):
 def test_frontier_of_counts_holds_no_users_text(rows, capsys):
     command(capsys, f"count rows.csv {COLUMNS} --client site -o counts.json")
     budgets = "--global-budgets 0 0.01 --local-budgets 0 0.01 1 --local-notion equalized_odds"
-    assert command(capsys, f"frontier counts.json {budgets} --family derived").status == 0
+    line = f"frontier counts.json {budgets} --unit bits --family derived --objective accuracy"
+    assert command(capsys, line).status == 0
     counts = ff.Counts.from_predictions(
         rows.y, rows.p, sensitive_features=rows.sex, clients=rows.site
     )
-    options = {"family": "derived", "local_notion": "equalized_odds"}
+    options = {"family": "derived", "local_notion": "equalized_odds", "unit": "bits"}
     table = pd.read_csv("frontier.csv")
     best = ff.bound(counts, global_budget=0.01, local_budget=1, **options)
     assert table["accuracy"].iloc[-1] == pytest.approx(best.accuracy, abs=1e-5)

@@ -1,5 +1,6 @@
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -46,9 +47,10 @@ def test_a_client_named_twice_is_an_error():
 def test_budgets_of_numpy_and_pandas_give_the_same_plain_result(function):
     counts = exact_counts(np.full((2, 2), 200), [[0.2], [0.5]], clients=["a", "b"])
     limits = {"a": 0.125}
-    result = function(counts, global_budget=0.25, local_budget=limits, group_blind=True)
-    other = function(
-        counts, global_budget=np.float32(0.25), local_budget=pd.Series(limits), group_blind=np.True_
+    in_bits = partial(function, counts, unit="bits")
+    result = in_bits(global_budget=0.25, local_budget=limits, group_blind=True)
+    other = in_bits(
+        global_budget=np.float32(0.25), local_budget=pd.Series(limits), group_blind=np.True_
     )
     limits["a"] = 1
     assert result == other == pickle.loads(pickle.dumps(other))

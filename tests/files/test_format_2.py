@@ -1,6 +1,7 @@
 """Score bins, periods and rows of unknown group, from rows and through counts files."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -45,17 +46,20 @@ def counted(tmp_path, options, sites="ab"):
 
 
 def by_hand(rows, columns):
-    rows = rows[(rows[columns] != "").all(axis=1)]
-    return Counts.from_predictions(
+    known = (rows[columns] != "").all(axis=1)
+    rows, others = rows[known], rows[~known]
+    left = pd.crosstab(others["site"], others["p"] >= 600)
+    counts = Counts.from_predictions(
         rows["y"].astype(str),
         (rows["p"] >= 600).astype(int).astype(str),
         sensitive_features=rows[columns if len(columns) > 1 else columns[0]],
         clients=rows["site"],
     )
+    return replace(counts, left_out={site: (no, yes, 0) for site, no, yes in left.itertuples()})
 
 
 def test_counts_files_give_each_period_and_each_column(people, tmp_path):
-    inputs, counts = counted(tmp_path, f"{BINS} --period day --per quarter")
+    inputs, counts = counted(tmp_path, f"{BINS} --period day --per quarter --exact")
     assert counts == by_hand(people, ["sex", "race"])
     assert list(by_period(inputs, counts).items()) == [
         (name, by_hand(people[people["day"].dt.year == year], ["sex", "race"]))
@@ -78,10 +82,10 @@ def test_the_bins_are_those_of_the_pooled_rows(people, tmp_path, turned):
 
 
 def test_a_file_gets_the_lowest_format_that_holds_it(people, tmp_path):
-    for options, version in (("", 1), ("--count-unknown", 2), (BINS, 2), ("--period day", 2)):
-        inputs, _ = counted(tmp_path, options)
+    for options, version in (("", 1), (BINS, 2), ("--period day", 2), ("--count-unknown", 2)):
+        inputs, _ = counted(tmp_path, f"--no-count-unknown {options}")
         assert json.loads((tmp_path / "a.json").read_text())["format_version"] == version
-        assert (inputs.unknown_rows is None) == (version == 1)
+        assert (inputs.unknown_rows is None) == (options != "--count-unknown")
 
 
 def test_bins_that_differ_and_scores_beyond_them_are_refused(people, tmp_path, capsys):

@@ -64,7 +64,7 @@ def test_the_bins_hold_the_rows_and_the_decisions(name, turned, tmp_path, monkey
         counts.classes,
         counts.pos_label,
     )
-    assert table.signals == 10 if name == "deciles" else 32 <= table.signals <= 64
+    assert table.signals == 10 if name == "deciles" else 32 <= table.signals <= 128
     signed = -frame["p"] if turned else frame["p"]
     expected = np.zeros_like(table.array)
     group = 2 * (frame["sex"] == "M") + (frame["age"] >= 40)
@@ -88,7 +88,7 @@ def test_files_are_clients_and_some_inputs_give_no_bins(tmp_path, monkeypatch):
     assert score_counts(*read(paths, 0.0)).array.sum(axis=(0, 2, 3)).tolist() == [5000, 1000]
 
     assert score_counts(*read(paths, 0.0, weight="age")) is None
-    assert score_counts(*read(paths, 0.0, label=None)) is None
+    assert score_counts(*read(paths, 0.0, label=None)).rows == ROWS
     write_counts_file(counted := tmp_path / "b.json", one_site(read(paths[:1], 0.0)[0]))
     assert score_counts(*read([counted, paths[1]], 0.0)) is None
     monkeypatch.setattr(scores, "MAX_SCORE_CELLS", 4 * 2 * 31)

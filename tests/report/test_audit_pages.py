@@ -81,7 +81,7 @@ def test_a_disparity_with_no_groups_to_compare_is_not_shown_as_zero(tmp_path):
         ((2, 1, 2, 2), {"global_budget": None, "local_budget": None}),
         ((9, 2, 2, 2), {"notion": "equal_opportunity", "global_budget": 0, "local_budget": 0}),
         ((3, 2, 3, 3), {"unit": "gap", "local_notion": "equalized_odds", "group_blind": True}),
-        ((2, 3, 2, 2), {"local_budget": {0: 0.01, 2: 0.5}, "global_budget": None}),
+        ((2, 3, 2, 2), {"local_budget": {0: 0.01, 2: 0.04}, "global_budget": None}),
     ],
 )
 def test_every_variant_gets_a_frontier_and_no_undefined_number(tmp_path, shape, options):

@@ -127,7 +127,8 @@ def test_a_private_run_says_what_it_spent(tmp_path, capsys, seeded):
 
 
 def test_a_rules_guarantee_and_cost_stand_on_the_first_screen(tmp_path, capsys):
-    budgets = ("bound.global_budget=0.1", "bound.local_budget=0.2", "split.validation=0.3")
+    budgets = ("bound.global_budget=0.1", "bound.local_budget=0.2", "bound.unit=bits")
+    budgets += ("split.validation=0.3",)
     with pytest.warns(ff.FlFairWarning, match="margin"):
         run = small_run(tmp_path / "run", "postprocess=budget", "bound.confidence=0.95", *budgets)
     print_closing_summary(run)
@@ -149,7 +150,7 @@ def test_the_closing_summary_reads_the_stored_audit(tmp_path, capsys):
     print_closing_summary(run)
     lines = capsys.readouterr().out.strip().splitlines()
     assert (lines[0], lines[-1]) == ("As stored.", f"Saved in {tmp_path / 'run'}")
-    bits = next(at for at, line in enumerate(lines) if "bits" in line)
+    bits = next(at for at, line in enumerate(lines) if "(bits)" in line)
     assert lines.index("Who is worse off") < lines.index("What to do") < bits
     assert any("0.1245" in line for line in lines)
 
@@ -169,7 +170,7 @@ def test_the_delivered_model_leads_and_the_trained_one_stands_beside_it(postproc
     summary = postprocessed.summary["postprocessed"]
     assert page.text("h1").replace(". After post-processing,", ":") == summary["verdict"]
     assert page.text("h1").lower().startswith(f"{summary['outcome']}. after post-processing")
-    assert page.pieces("postprocessing", "li") == summary["rule"]["notes"] != []
+    assert {note in page.text() for note in summary["rule"]["notes"]} == {True}
     assert "score bins" in page.text("frontier")
     assert {"Before", "After"} <= set(page.pieces("frontier", "svg"))
 

@@ -11,6 +11,7 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.core.goal import Goal
+from fl_fair.files import scores
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.recorder import Attendance, Round, summary_entry
 from tests.cli.predictions import COLUMNS, command, predictions
@@ -54,10 +55,10 @@ def test_no_output_of_an_audit_depends_on_a_hidden_cell(capsys):
         # Its site, its month, its sex and its age all have many other rows.
         rows = with_secret(outcome, site="a", sex="Male", age="old", month="2024-02")
         rows.to_csv("rows.csv", index=False)
-        found.append(published(capsys, f"{audit} {HIDE} {files}", f"{audit} {HIDE} --json"))
+        found.append(published(capsys, f"{audit} {HIDE} {files}"))
     assert found[0] == found[1] and len(found[0]) > 8
-    result = json.loads(found[0][f"{audit} {HIDE} --json"])
-    assert result["rows"] == result["input"]["files"][0]["rows"] == len(rows) - 4
+    assert f"{len(rows) - 4:,} rows" in Page(Path("out/a.html")).text("header")
+    assert "It changes" in Page(Path("out/a.html")).text("action")
     assert "no formal guarantee" in Page(Path("out/a.html")).text("header")
 
 
@@ -147,7 +148,9 @@ def test_a_limit_that_leaves_nothing_still_gives_the_outcome(capsys):
     assert "groups" not in result and command(capsys, f"{line} -1").status == 2
 
 
-@pytest.mark.parametrize("privacy", ["", "--epsilon 5 --declare sex=Female,Male --declare y=0,1"])
+@pytest.mark.parametrize(
+    "privacy", ["--exact", "--epsilon 5 --declare sex=Female,Male --declare y=0,1"]
+)
 def test_a_site_whose_groups_are_all_small_is_left_out_whole(capsys, privacy):
     columns = "--label y --score score --threshold 0.5 --bins 4 --sensitive sex"
     for site, size in (("large", 600), ("tiny", 8)):
@@ -157,3 +160,100 @@ def test_a_site_whose_groups_are_all_small_is_left_out_whole(capsys, privacy):
     result = command(capsys, "audit large.json tiny.json --suppress-below 50 --json").json
     assert [client["name"] for client in result["clients"]] == ["large"]
     assert result["rows"] == command(capsys, "audit large.json --json").json["rows"]
+
+
+def scattered(seed, size=500):
+    """Rows with many small groups, some rows without a group or a label, and wronged minorities."""
+    random = np.random.default_rng(seed)
+    rows = predictions(size, seed).assign(
+        race=random.choice(["x", "y", "z", "Unknown"], size, p=[0.85, 0.12, 0.02, 0.01]),
+        month=random.choice(["2024-01-09", "2024-02-20"], size),
+        score=lambda rows: rows.score + random.random(size) / 1e4,
+    )
+    rows.loc[rows.race == "z", "score"] *= seed % 2
+    rows.loc[:3, "y"] = None
+    return rows
+
+
+def unpublished(rows, period):
+    """The people who are too few even when all small cells of their group are pooled."""
+    few = pd.Series(True, rows.index)
+    for keys in (["site", *period], period, []):
+        few &= rows[few].groupby(["race", "sex", *keys]).p.transform("size") < 5
+    return few
+
+
+@pytest.mark.parametrize(
+    ("seed", "options"),
+    [
+        (0, "--each"),
+        (1, "--period month --per month --report out/a.html --figures out --format svg"),
+        (2, "--bins 8 --period month"),
+        (3, "--weight w"),
+    ],
+)
+def test_nothing_published_depends_on_the_outcomes_of_a_few(capsys, monkeypatch, seed, options):
+    monkeypatch.setattr(scores, "_NARROW_BINS", 200)
+    rows, random = scattered(seed), np.random.default_rng(seed)
+    few = unpublished(rows, ["month"] if "--period" in options else [])
+    assert 0 < few.sum() < 20
+    line = "audit rows.csv --label y --score score --threshold 0.5 --sensitive race sex"
+    line += f" --client site --local-budget none {options} --csv out/a.csv --suppress-below 5"
+    found = []
+    for _ in range(2):
+        rows.loc[few, "score"] = random.random(few.sum())
+        rows.loc[few, "y"] = random.integers(2, size=few.sum())
+        rows.to_csv("rows.csv", index=False)
+        found.append(published(capsys, f"{line} --json"))
+    assert found[0] == found[1]
+    result = json.loads(found[0][f"{line} --json"].partition("\n}\n")[0] + "}")
+    assert result["rows"] == (~few & (rows.race != "Unknown")).sum()
+    assert min(row["rows"] for row in result["impact"]) >= 5
+    (fix,) = result["fixes"]
+    assert fix["from_scores"] == ("--weight" not in options)
+    if fix["from_scores"]:
+        # What the fix starts from can be subtracted from the groups' figures, and leaves nobody.
+        selected = sum(row["selected"] for row in result["impact"] if row["client"] is None)
+        assert (fix["changes"]["rows"], fix["changes"]["before"]) == (result["rows"], selected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_hiding_changes_no_outcome_and_no_exit_status(capsys, seed):
+    random = np.random.default_rng(seed)
+    sizes = random.choice([3, 20, 4000, 4000], (3, 2, 2))  # by group, site and month
+    wronged = (sizes == 20) & (random.random(sizes.shape) < 0.3)
+    selected = np.where(wronged, 0, sizes // 2)
+    cells = pd.MultiIndex.from_product([["x", "y", "z"], ["a", "b"], [2023, 2024], [0, 1]])
+    table = pd.Series(np.stack([sizes - selected, selected], axis=3).ravel(), cells, name="n")
+    table.rename_axis(["race", "site", "year", "p"]).to_csv("table.csv")
+    line = "audit table.csv --count n --sensitive race --prediction p --client site --as-group z"
+    line += " --as-group y --json --fail-on concern" + (" --period year" if seed % 2 else "")
+    results = []
+    for options in ("--suppress-below 0", "--csv a.csv", "--suppress-below 30 --csv b.csv"):
+        status, out, _ = command(capsys, f"{line} {options}")
+        results.append((status, json.loads(out)["outcome"], json.loads(out)["verdict"][:4]))
+    assert results[0] == results[1] == results[2]
+    for name in ("a.csv", "b.csv"):
+        assert results[0][1] in set(pd.read_csv(name)["outcome"])
+
+
+def test_one_womans_diagnosis_is_in_no_file_unless_that_is_asked_for(capsys):
+    rows = pd.read_csv(Path(__file__).parents[1] / "cases/one-woman.csv")
+    line = "audit rows.csv --sensitive sex --label sick --prediction flagged --positive 0"
+    line += " --report out/a.html --csv out/a.csv"
+    found = []
+    for sick in (0, 1):
+        rows.loc[rows.sex == "F", ["sick", "flagged"]] = sick
+        rows.to_csv("rows.csv", index=False)
+        found.append({k: v for k, v in published(capsys, line).items() if k != line})
+    assert found[0] == found[1] and len(found[0]) == 2
+    published(capsys, f"{line} --suppress-below 0")
+    assert pd.read_csv("out/a.csv").set_index("group").loc["F", "rows"] == 1
+
+
+def test_few_labels_in_a_group_do_not_change_its_published_rate(capsys):
+    approved = [1] * 3 + [0] * 17 + [1] * 10 + [0] * 10
+    rows = pd.DataFrame({"sex": ["F"] * 20 + ["M"] * 20, "p": approved})
+    rows.assign(y=rows.p.where(rows.p == 1)).to_csv("rows.csv", index=False)
+    published(capsys, f"audit rows.csv {COLUMNS} --csv out/a.csv")
+    assert list(pd.read_csv("out/a.csv")["rate"][:2]) == [0.15, 0.5]

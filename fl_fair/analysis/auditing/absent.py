@@ -1,6 +1,6 @@
 """Who is not in the table, and whether they could overturn what it shows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,7 +19,7 @@ from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
+from fl_fair.core.counts import Counts, LeftOutRows
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
 
@@ -30,13 +30,17 @@ class Absent:
 
     Attributes:
         clients: Those that sent no counts.
-        rows: By client, the rows that were left out: those with an unfavourable decision, those
-            with the favourable one, and those whose decision is not known. A key that is no client
-            of the table stands for rows whose client is not known.
+        rows: Those that were left out, as in `Counts.left_out`.
     """
 
     clients: tuple[Name, ...] = ()
-    rows: Mapping[Name | None, tuple[int, int, int]] = field(default_factory=dict)
+    rows: LeftOutRows = field(default_factory=dict)
+
+
+def absent_from(counts: Counts) -> Absent:
+    """What the table says that it lacks. A client whose rows were all left out is missing."""
+    clients = (name for name in counts.left_out if name is not None and name not in counts.clients)
+    return Absent(clients=tuple(clients), rows=counts.left_out)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +113,7 @@ def _ratio_range(
     pairs = ratio(lows[:, None], highs, undefined=np.inf)
     np.fill_diagonal(pairs, np.inf)
     top, bottom = _level(yes, size, refused), 1 - _level(size - yes, size, selected)
-    return float(pairs.min()), float(min(ratio(bottom, top, undefined=1), 1))
+    return float(pairs.min()), min(float(ratio(bottom, top, undefined=1)), 1.0)
 
 
 def _level(yes: Table, size: Table, more: float) -> float:

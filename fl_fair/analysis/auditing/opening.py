@@ -289,20 +289,22 @@ def action(findings: Findings) -> Iterator[str]:
     if findings.rule_flaw:
         yield "Do not deploy the rule."
         return
-    counts, found = findings.counts, comparisons(findings)
+    found = comparisons(findings)
     if findings.outcome in ("over", "concern") and found and found[0].few:
         yield "The finding rests on few people, so confirm it on more if you can."
-    if fix := price.priced_fix(findings):
-        yield from price.recommendation(findings, fix)
-    elif findings.outcome in ("over", "concern"):
-        task = "Find out why the rates differ, and if nothing justifies it, adjust the decisions."
-        if found and (people := found[0].people) and counts.rows and not found[0].few:
-            task += (
-                f" Closing the gap for {group(found[0].worse.group)} changes about "
-                f"{people:,} of the {counts.rows:,} decisions, so it costs at most "
-                f"{amount(math.ceil(1000 * people / counts.rows) / 1000, 'gap')} of accuracy."
+    if findings.outcome in ("over", "concern"):
+        fix = price.priced_fix(findings)
+        adjusted = adjust_for_sites(findings) if found and found[0].client is None else None
+        if adjusted and adjusted.between == "all":
+            yield (
+                f"First find out why the groups are spread so differently over the "
+                f"{findings.sites}, and why the {findings.sites} differ in their rates. Treating "
+                f"the groups alike within each {findings.site} would not close the pooled gap."
             )
-        yield task
+        elif fix is None or fix.flaw:
+            yield _task(findings, found)
+        if fix is not None:
+            yield from price.recommendation(findings, fix)
     elif findings.outcome == "within":
         yield "Nothing needs fixing. Check again when the model or the people it serves change."
     elif has_flag(findings.flags, "constant_model"):
@@ -311,6 +313,19 @@ def action(findings: Findings) -> Iterator[str]:
         yield "Set a fairness budget, so that the model can be held to it."
     else:
         yield f"Do not call the model fair yet. {_to_settle(findings)}"
+
+
+def _task(findings: Findings, found: list[Comparison]) -> str:
+    """What is left to do where no rule is recommended."""
+    task = "Find out why the rates differ, and if nothing justifies it, adjust the decisions."
+    rows = findings.counts.rows
+    if found and (people := found[0].people) and rows and not found[0].few:
+        task += (
+            f" Closing the gap for {group(found[0].worse.group)} changes about {people:,} of the "
+            f"{rows:,} decisions, so it costs at most "
+            f"{amount(math.ceil(1000 * people / rows) / 1000, 'gap')} of accuracy."
+        )
+    return task
 
 
 def _to_settle(findings: Findings) -> str:
