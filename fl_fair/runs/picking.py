@@ -29,7 +29,7 @@ def pick(comparison: Comparison, criterion: str) -> Comparison:
 def _best(rows: Sequence[SeedGroup], criterion: str) -> SeedGroup:
     def excess(row: SeedGroup) -> float:
         limits = _limits(row) if criterion == "budget" else {}
-        unit = row.settings.get("bound.unit", "bits")
+        unit = row.settings.get("bound.unit") or "bits"
         overs = (excess_over(limit, _mean(row, key), unit) for key, limit in limits.items())
         return float(sum(max(over, 0.0) for over in overs))
 
@@ -62,7 +62,7 @@ def _mean(row: SeedGroup, key: str) -> float:
 def _limits(row: SeedGroup) -> dict[str, float]:
     """The row's budgets, by the figure that each one limits."""
     get, limits = row.settings.get, {}
-    unit = get("bound.unit", "bits")
+    unit = get("bound.unit") or "bits"
     unstored = any(key.startswith("bound.local_budget.") for key in row.settings)
     for side, place in (("global", "global"), ("local", "worst_client")):
         if is_number(get(f"bound.{side}_budget")):

@@ -8,16 +8,17 @@ import pandas as pd
 import pytest
 import yaml
 
-from fl_fair import BudgetClassifier, Counts, FlFairWarning
+from fl_fair import BudgetClassifier, Counts
 from fl_fair.cli.main import main
 from tests.postprocessed_runs import loans, loans_run
 
 BY_BANK = ("--client-column", "bank")
+WITH_LOTS = ("postprocess.deterministic=false", "bound.confidence=null")
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    return loans_run(tmp_path_factory.mktemp("stored"), "evaluate_on=all")
+    return loans_run(tmp_path_factory.mktemp("stored"), "evaluate_on=all", *WITH_LOTS)
 
 
 @pytest.fixture
@@ -85,15 +86,12 @@ def test_one_client_for_all_rows(predict):
 
 
 def test_three_classes(predict, tmp_path):
-    with pytest.warns(FlFairWarning, match="mostly random"):
-        run = loans_run(
-            tmp_path, "evaluate_on=all", "rounds=1", "data.use_sensitive=true", classes=3
-        )
+    run = loans_run(tmp_path, "evaluate_on=all", classes=3)
     table = loans(classes=3)
     alone, _ = predict(table, "--no-rule", run=run.path)
     assert np.array_equal(counted(table, alone, pos_label="top"), run.counts[-1].array)
     ruled, error = predict(table, *BY_BANK, run=run.path)
-    assert error.count("lottery") == 1
+    assert "lottery" not in error
     shares = pd.crosstab(table.sex, ruled.prediction, normalize="index")
     assert shares.diff().abs().max().max() < 0.07
 

@@ -109,7 +109,7 @@ def test_flowers_overrides_keep_the_backslashes_of_a_path(typed, meant):
 def test_a_run_reads_and_writes_awkward_names(tmp_path, monkeypatch, flags):
     monkeypatch.chdir(tmp_path)
     file, folder = tmp_path / "l'été [1] (a=b) #2.csv", tmp_path / "résultats (1)"
-    file.write_text("x,z,y\n" + "".join(f"{n},{n % 2},{n // 2 % 2}\n" for n in range(400)))
+    file.write_text("x,z,y\n" + "".join(f"{n % 7},{n % 2},{n // 2 % 2}\n" for n in range(400)))
     names = [f"data.path={file.name}", f"output_dir={folder.name}"]
     assert main(["run", *flags, *TABLE, *names, "rounds=1"]) == 0
     (summary,) = folder.rglob("summary.json")

@@ -8,6 +8,8 @@ from flwr.app import ArrayRecord
 from fl_fair.core.settings import Settings
 from tests.small_runs import intercept, small_run
 
+RULE = ["postprocess=budget", "postprocess.bins=32"]
+
 
 def entries(value):
     """How many numbers and words a value holds, also inside JSON text."""
@@ -33,7 +35,7 @@ def census(reply):
     "overrides",
     [
         [],
-        ["runtime.vectorize=false", "strategy=fairgrad", "reweighing=global", "postprocess=budget"],
+        ["runtime.vectorize=false", "strategy=fairgrad", "reweighing=global", *RULE],
     ],
 )
 def test_no_message_grows_with_the_rows(overrides, tmp_path, monkeypatch):

@@ -116,7 +116,10 @@ GAPS = "bound.unit=gap bound.global_budget=0.05 bound.local_budget=0.12"
 CASES = {
     "bits": ({}, "bound.local_budget=0.003"),
     "odds": ({}, "notion=equalized_odds bound.global_budget=0.003 bound.local_budget=0.003"),
-    "two notions": ({}, "bound.global_notion=equal_opportunity bound.local_budget=0.05"),
+    "two notions": (
+        {},
+        "bound.global_notion=equal_opportunity bound.unit=bits bound.local_budget=0.05",
+    ),
     "three groups": ({"groups": 3}, GAPS),
     "ratio": ({}, "bound.unit=ratio bound.global_budget=0.9 bound.local_budget=0.8"),
     "three classes": (

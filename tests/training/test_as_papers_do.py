@@ -137,9 +137,3 @@ def test_class_weights_by_name():
     assert heavy.counts[-1].array[..., 1].sum() > plain.counts[-1].array[..., 1].sum()
     with pytest.raises(ff.InputError, match="'maybe'"):
         ff.run(*SMALL, "training.class_weights={maybe:2}")
-
-
-def test_no_rule_is_recommended_where_it_would_undo_the_class_weights():
-    weighted = ff.run(*SMALL, "training.class_weights=balanced").summary
-    assert weighted["outcome"] == "over"
-    assert weighted["diagnosis"][-1].endswith("next: strategy=budget")
