@@ -34,6 +34,7 @@ from fl_fair.federation.screening import (
 )
 from fl_fair.federation.supervisor import Supervisor
 from fl_fair.federation.tables import combine_scores
+from fl_fair.privacy.left_out import judge_record
 from fl_fair.rules.classifier import BudgetClassifier, classifier_of
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import rule_text
@@ -213,6 +214,7 @@ class FairnessMonitor(Strategy):
         self._wants_rule |= any(table.scores for table in found.tables)
         for table in (table for table in found.tables if table.epsilon):
             self._spent[table.client] = self._spent.get(table.client, 0) + table.epsilon
+            judge_record(table.client, table.left_out or 0, table.rows, table.epsilon)
         result = self._recorder.record(server_round, found.counts, found.attendance)
         self.rounds.append(result)
         metrics = self.strategy.aggregate_evaluate(server_round, found.replies)

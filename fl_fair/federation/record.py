@@ -3,6 +3,7 @@
 import traceback
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -59,7 +60,8 @@ def counts_record(
             a factor of at most exp(epsilon). With `scores`, each of the two tables gets half. Each
             call on the same rows spends it again. With `None`, the counts are exact.
         groups: With `epsilon`, all groups that can occur, as tuples for several columns. A row of
-            any other group or class is left out, with a warning that does not show it.
+            any other group or class, or with a score beyond the bins, is left out. The record
+            counts such rows with noise, and the monitor stops at a notable share.
         classes: With `epsilon`, all classes that can occur.
 
     Example:
@@ -114,15 +116,26 @@ def counts_record(
         raise InputError("With scores, give the groups and classes as text or as numbers.")
     if values is not None:
         scale = Bins.declared(_DEFAULT_BINS if bins is None else bins)
-        known &= _usable(values, scale, private=epsilon is not None)
+        known &= ~(scale.beyond(values) | np.isnan(values))
+        if epsilon is None and not known.all():
+            raise InputError(
+                f"Some scores are missing, no numbers, or beyond the range of the bins, "
+                f"{scale.scale}. For another scale, give all limits as bins, such as "
+                "range(300, 851, 25)."
+            )
         shape = len(counts.groups), 2, len(scale)
         cells = _cells((group, label, scale.codes(values)), known, shape, share)
         table = replace(table, scores=BinnedScores(scale, high, cells))
     if epsilon is not None:
         array, noise = _cells((group, label, prediction), known, table.array.shape, share)
-        table = replace(table, array=array, noise=noise)
+        # These rows are in no other cell, so their count costs nothing more.
+        (left_out,), _ = add_noise(np.array([np.count_nonzero(~known)]), epsilon)
+        table = replace(table, array=array, noise=noise, left_out=int(left_out))
         if not known.all():
-            _warn("Rows with a value that is missing or not declared are left out of the record.")
+            _warn(
+                "Rows with a value that is missing or not declared, or with a score beyond the "
+                "bins, are left out of the record."
+            )
         if table.client in _counted_privately:
             _warn(
                 f"Each private record spends its epsilon of {epsilon:g}, so counting the same rows "
@@ -149,46 +162,53 @@ def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> C
 def _read(
     counts: Counts, high: Name, features: Any, y_true: Any, y_pred: Any, scores: Any
 ) -> tuple[Any, ...]:
-    """Each row's group, label and prediction as places, with -1 for any other, and its score."""
-    try:
+    """Each row's group, label and prediction as places, with -1 for any other, and its score.
+
+    Each row is read by itself, so that none fails a private record or changes how another is read.
+    """
+    # Flower sends an error on with all its causes, and this one may quote a row.
+    with suppress(TypeError, ValueError):
         group, prediction = _places(features, counts.groups), _places(y_pred, counts.classes)
         label = np.zeros_like(prediction) if y_true is None else _places(y_true, counts.classes)
-        values = None if scores is None else np.asarray(native(scores), dtype=np.float64)
-        if values is not None and values.shape[1:] in ((1,), (2,)):
-            values = values[:, counts.classes.index(high) % values.shape[1]]
+        values = None
+        if scores is not None:
+            values = np.array([_score(row, counts.classes.index(high)) for row in _rows(scores)])
         columns = group, label, prediction, values
-        if len({column.shape for column in columns if column is not None}) == 1:
+        if len({len(column) for column in columns if column is not None}) == 1:
             return columns
-    except (TypeError, ValueError, OverflowError):
-        pass  # Flower sends an error on with all its causes, and this one may quote a row.
     raise InputError(
-        "y_true, y_pred, sensitive_features and any scores must each have one value for each row, "
-        "and the scores must be numbers."
+        "y_true, y_pred, sensitive_features and any scores must each have one value for each row."
     )
 
 
-def _places(values: Any, names: Sequence[Name]) -> NDArray[np.intp]:
+def _rows(values: Any) -> list[Any]:
+    """Each row's value, or a list of them if it has several."""
     if isinstance(values, Mapping):
         values = list(zip(*map(native, values.values()), strict=True))
-    array = np.asarray(native(values), dtype=object)
-    several = array.ndim == 2 and array.shape[1] > 1
-    rows = list(map(tuple, array.tolist())) if several else array.reshape(len(array)).tolist()
+    if not isinstance(values := native(values), list | tuple):
+        values = list(np.asarray(values, dtype=object))
+    rows = (row.tolist() if isinstance(row, np.ndarray) else row for row in values)
+    return [row[0] if isinstance(row, list | tuple) and len(row) == 1 else row for row in rows]
+
+
+def _places(values: Any, names: Sequence[Name]) -> NDArray[np.intp]:
     known = {name: place for place, name in enumerate(names)}
-    found = {value: known.get(as_name(value), -1) for value in set(rows)}
-    return np.array([found[value] for value in rows], dtype=np.intp)
+
+    def place(row: Any) -> int:
+        try:
+            return known.get(as_name(row), -1)
+        except (ValueError, RuntimeError):  # a cell that is an array or a tensor
+            return -1
+
+    return np.array([place(row) for row in _rows(values)], dtype=np.intp)
 
 
-def _usable(scores: NDArray[np.float64], bins: Bins, *, private: bool) -> NDArray[np.bool_]:
-    """The rows that have a score. A private record must not fail for what one row holds."""
-    if (bins.beyond(scores) | np.isnan(scores)).any():
-        message = (
-            f"Some scores are missing, or beyond the range of the bins, {bins.scale}. For another "
-            "scale, give all limits as bins, such as range(300, 851, 25)."
-        )
-        if not private:
-            raise InputError(message)
-        _warn(f"{message} Those beyond it are counted in the nearest bin.")
-    return ~np.isnan(scores)
+def _score(row: Any, high: int) -> float:
+    """A number, or one of the two classes' chances. Anything else is NaN."""
+    try:
+        return float(row[high] if isinstance(row, list | tuple) and len(row) == 2 else row)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        return np.nan
 
 
 def _cells(

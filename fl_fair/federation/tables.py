@@ -51,6 +51,7 @@ class ClientTable:
     array: NDArray[np.int64]  # [group, label, prediction]
     noise: CellNoise | None = None
     scores: BinnedScores | None = None
+    left_out: int | None = None  # from a private `counts_record`, with noise for its `epsilon`
 
     @property
     def rows(self) -> int:
@@ -72,6 +73,8 @@ class ClientTable:
         if self.scores is not None:
             bins, high, cells = self.scores
             names["scores"] = {**vars(bins), "score_for": high, **sent_cells(*cells)}
+        if self.left_out is not None:
+            names["left_out"] = self.left_out
         return json.dumps(names | sent_cells(self.array, self.noise), separators=(",", ":"))
 
     @classmethod
@@ -97,6 +100,7 @@ class ClientTable:
                 raise ValueError("its counts by score bin do not fit its groups, classes and bins")
         return cls(
             scores=scores,
+            left_out=int(plain["left_out"]) if noise and "left_out" in plain else None,
             client=unnamed if plain["client"] == UNNAMED else as_name(plain["client"]),
             groups=groups,
             classes=classes,

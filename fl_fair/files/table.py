@@ -59,6 +59,11 @@ class FileTable:
         numerals = Numerals(array.dictionary, self.source.options.missing)
         values, unclear = numerals.convert(self.source, name)
         if self.source.options.private:
+            if unclear.any():
+                self.source.note(
+                    f"some values in the column {name!r} may be a fraction or a thousand, and "
+                    f"count as missing. Give the mark with {option('decimal')}."
+                )
             return np.where(unclear | np.isinf(values), np.nan, values)[codes]
         way_out = f"Give the mark with {option('decimal')}."
         if given := self.source.options.decimal:

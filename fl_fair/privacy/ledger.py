@@ -158,8 +158,8 @@ class Ledger:
         before, now = _as_text(stored["config"]), _as_text(self.config)
         if changed := [key for key in now | before if before.get(key) != now.get(key)]:
             raise Refusal(
-                f"Its ledger has this run with another setting of {changed[0]}. Repeat the first "
-                "settings, or start a new run in another output_dir, which spends anew."
+                f"Its ledger has this run with another setting of {'.'.join(changed[0])}. Repeat "
+                "the first settings, or start a new run in another output_dir, which spends anew."
             )
         return stored["releases"]
 
@@ -184,13 +184,16 @@ def read_accounts(folder: Path) -> dict[str, dict[str, Any]]:
     return {path.parent.name: _load(path) for path in sorted(folder.glob(f"*/{LEDGER}"))}
 
 
-def _as_text(config: Mapping[str, Any]) -> dict[str, str]:
+def _as_text(config: Mapping[str, Any]) -> dict[tuple[str, ...], str]:
     """The binding settings by name. As values, [0, 1] would equal [false, true], read otherwise."""
-    settings = {}
+    settings: dict[tuple[str, ...], Any] = {}
     for section, content in with_defaults(config).items():
-        if section not in _FREE:
-            options = content if isinstance(content, Mapping) else {"": content}
-            settings |= {f"{section}.{key}".rstrip("."): value for key, value in options.items()}
+        if section in _FREE:
+            continue
+        if isinstance(content, Mapping):
+            settings |= {(section, key): value for key, value in content.items()}
+        else:
+            settings[section,] = content
     return {name: json.dumps(value) for name, value in settings.items() if value is not None}
 
 

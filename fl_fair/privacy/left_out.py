@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name
 
 # By column: the rows that have no value in it, and those whose value is not declared.
 LeftOut: TypeAlias = Mapping[str, Sequence[int]]
@@ -49,6 +50,19 @@ def judge_left_out(
                 "The warnings at the site name the rows."
             )
     return sum(found.values())
+
+
+def judge_record(client: Name, left_out: int, kept: int, epsilon: float) -> None:
+    """Refuse a private `counts_record` that lacks a notable share of its client's rows."""
+    # A run has many records, so each gets a small part of the chance.
+    margin = noise_margin(1, epsilon, _FALSE_ALARM / 1000)
+    if left_out > margin and left_out >= _NOTABLE_SHARE * (left_out + kept):
+        raise InputError(
+            f"About {left_out:,} of the {left_out + kept:,} rows of the client {client!r} have a "
+            "value that is missing or not declared, or a score beyond the bins, and the figures "
+            "would be wrong without them. Give counts_record all groups and classes, and bins that "
+            "cover the scores. To leave rows out on purpose, do so before the call."
+        )
 
 
 def noise_margin(draws: int, epsilon: float, chance: float) -> float:

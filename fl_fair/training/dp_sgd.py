@@ -190,7 +190,7 @@ def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return _plain(list(value.items()))
     if isinstance(value, list | tuple | set):
-        return list(map(_plain, value))
+        return [_plain(item) for item in value]
     return repr(value)
 
 

@@ -64,7 +64,7 @@ def test_every_key_of_the_run_config_reaches_its_setting():
         "seed": 0,
         "output_dir": "Anna's runs/a=1, (b) ${c}",
         "resume": True,
-        "overrides": """regularizer.beta=2 "bound.local_budget={0: 0.1}" """,
+        "overrides": """regularizer.beta=2 "bound.local_budget={0: 0.01}" """,
     }
     assert given.keys() == UNSET.keys()
     assert read_run_config(given, simulation=False) == load_settings(
@@ -73,7 +73,7 @@ def test_every_key_of_the_run_config_reaches_its_setting():
             *("model=logistic", "regularizer=equalized_odds", "strategy=fairfed"),
             *("reweighing=local", "postprocess=budget", "rounds=3", "runtime=processes"),
             *('output_dir="Anna\'s runs/a=1, (b) \\${c}"', "resume=true"),
-            *("regularizer.beta=2", "bound.local_budget={0:0.1}"),
+            *("regularizer.beta=2", "bound.local_budget={0:0.01}"),
         ]
     )
 

@@ -87,7 +87,7 @@ def test_the_log_holds_what_the_server_received(folder):
     lines = (folder / "site-a.state" / "sent.jsonl").read_text().splitlines()
     describe, train, evaluate = map(json.loads, lines)
     assert describe["sent"]["fl-fair.sender"]["json"]["training_rows"] == 140
-    assert train["sent"]["arrays"]["shapes"] == {"0.weight": [1, 6], "0.bias": [1]}
+    assert train["sent"]["arrays"]["shapes"] == {"0.weight": [1, 4], "0.bias": [1]}
     logged = evaluate["sent"]["fl-fair.counts"]["fl-fair.counts"]["array"]
     assert logged == run.counts[0].array[:, 0].tolist()
 
@@ -113,7 +113,7 @@ def test_the_log_holds_what_the_server_received(folder):
         ({}, "data.sensitive=[sex,job]", "'job' among its groups"),
         ({"inputs": ["job", "sex"]}, "data.features=[Income]", "'Income' among its inputs"),
         ({"inputs": ["job", "sex"]}, "", "inputs, which are job, sex. Use data.features"),
-        ({"inputs": ["job", "income"]}, "", "Use data.use_sensitive=false"),
+        ({"inputs": ["job", "income"]}, "data.use_sensitive=true", "Use data.use_sensitive=false"),
         ({}, "data.min_count=4", "needs at least 5"),
         ({"max_rounds": 2}, "rounds=3", "max_rounds is 2"),
         ({}, "model=mlp model.hidden=[99999,99999]", "max_weights is 1,000,000"),
@@ -146,7 +146,7 @@ def test_a_run_that_breaks_the_policy_is_refused_before_any_row_is_used(
         ({"inputs": ["Job"]}, "data.features=[job] data.use_sensitive=false"),
         ({"fixed": {"data.skip_footer": 3}}, "data.skip_footer=3"),
         ({"fixed": {"data.bands": None, "split.test": 0.2}}, ""),
-        ({"max_weights": 7, "max_rounds": 2}, "rounds=2 strategy=fairfed"),
+        ({"max_weights": 5, "max_rounds": 2}, "rounds=2 strategy=fairfed"),
         ({"send": ["counts", "weights", "score_bins"]}, "postprocess=budget"),
         ({"send": ["counts", "weights", "reports"]}, "strategy=fedfb"),
         (
@@ -220,10 +220,10 @@ def test_a_run_that_one_site_refuses_spends_nothing_at_the_others(folder, strict
 
 
 def test_a_late_refusal_stops_the_run_and_names_every_site_with_the_reason_once(folder):
-    small = {"max_weights": 6}
+    small = {"max_weights": 4}
     with pytest.raises(ff.InputError, match=r"site-a refuses.*site-c refuses") as refusal:
         run_together(folder, [small, {}, small])
-    assert str(refusal.value).count("max_weights is 6") == 1
+    assert str(refusal.value).count("max_weights is 4") == 1
 
 
 @pytest.mark.parametrize(
@@ -275,7 +275,7 @@ def test_every_message_is_checked_and_not_only_the_first(folder):
     for kind, changes, cause in [
         ("train", {"config": json.dumps(config)}, "settings have changed"),
         ("train", {"run": "another"}, "settings have changed"),
-        ("train", {"encoding": json.dumps(wide)}, "at least 57 weights"),
+        ("train", {"encoding": json.dumps(wide)}, "at least 55 weights"),
         ("train", {"version": "9.0.0"}, "this run is from version 9.0.0"),
         ("train", {"config": "["}, "malformed"),
         ("query.score_counts", {}, "does not send score_bins"),

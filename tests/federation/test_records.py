@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -107,7 +108,7 @@ def test_a_private_record_counts_the_declared_rows_and_shows_nothing_of_the_othe
             labels,
             predictions,
             sensitive_features=features,
-            scores=[7.0, 0.2, 0.2, 0.2, 0.2, np.nan],
+            scores=[0.7, 0.2, 0.2, 0.2, 0.2, np.nan],
             bins=2,
             epsilon=1e6,  # so that the noise is zero
             groups=[("m", 1), ("f", 1), ("x", 1)],
@@ -120,6 +121,7 @@ def test_a_private_record_counts_the_declared_rows_and_shows_nothing_of_the_othe
     assert plain["noisy_counts"] == [[[0, 0], [0, 1]], [[0, 1], [0, 0]], nothing]
     assert plain["scores"]["noisy_counts"] == [[[0, 0], [0, 1]], [[1, 0], [0, 0]], nothing]
     assert plain["noise"]["discrete_laplace"] == [{"epsilon": 5e5, "draws": 1}]
+    assert plain["left_out"] == 4
 
 
 def test_a_client_without_rows_sends_noise_in_every_cell():
@@ -133,12 +135,30 @@ def test_a_client_without_rows_sends_noise_in_every_cell():
     assert np.shape(first) == (3, 2, 2) and np.count_nonzero(np.subtract(first, second)) > 8
 
 
+@pytest.mark.parametrize("column", ["y_true", "y_pred", "sensitive_features", "scores"])
 @pytest.mark.parametrize(
-    "change",
-    [{"scores": ["Secret", 1]}, {"sensitive_features": [{"Secret"}, "f"]}, {"y_true": ["Secret"]}],
+    "cell", ["Secret", {"Secret"}, None, [1, 2, 3], np.zeros((2, 2)), 7, 10**400, Decimal(1), 1j]
 )
-def test_no_error_of_a_private_record_quotes_a_row(change):
-    given = {"y_true": [0, 1], "y_pred": [0, 1], "sensitive_features": ["f", "m"]} | change
+def test_no_cell_fails_a_private_record_or_changes_how_another_row_is_read(column, cell):
+    def cells(given):
+        plain = json.loads(*counts_record(**given, **PRIVATE | {"epsilon": 1e6}).values())
+        return np.array([*np.ravel(plain["noisy_counts"]), plain["left_out"]])
+
+    usual = {"y_true": 1, "y_pred": 1, "sensitive_features": "f", "scores": [0.4, 0.6]}
+    fewer = {key: [value] * 3 for key, value in usual.items()}
+    more = {key: [cell if key == column else usual[key], *fewer[key]] for key in usual}
+    assert cells(fewer)[[3, -1]].tolist() == [3, 0]
+    assert np.abs(cells(more) - cells(fewer)).sum() == 1
+
+
+@pytest.mark.parametrize("slip", [{"groups": ["f", "M"]}, {"scores": 100 * rows(1)[0]}])
+def test_the_monitor_stops_where_a_private_record_lacks_many_rows(slip):
+    with pytest.raises(ff.InputError, match=r"rows of the client 1 have a value that is missing"):
+        monitored(lambda site: PRIVATE | {"epsilon": 20} | (slip if site == 1 else {}))
+
+
+def test_no_error_of_a_private_record_quotes_a_row():
+    given = {"y_true": ["Secret"], "y_pred": [0, 1], "sensitive_features": ["f", "m"]}
     with pytest.raises(ff.InputError, match="one value for each row") as caught:
         counts_record(**given, **PRIVATE)
     assert caught.value.__context__ is None

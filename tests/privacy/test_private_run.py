@@ -302,8 +302,9 @@ def test_the_config_tells_nothing_of_a_frames_rows(tmp_path):
     frame = people()[["y", "sex", "site"]]
     schema = f"data.schema={{y:[0,1],sex:[{','.join(sorted(set(frame.sex)))}]}}"
     roles = {"label": "y", "sensitive": "sex", "client": "site"}
+    settings = ["privacy=dp", "rounds=1", "data.use_sensitive=true", schema]
     one, other = (
-        ff.run("privacy=dp", "rounds=1", schema, data=rows, output_dir=tmp_path / name, **roles)
+        ff.run(*settings, data=rows, output_dir=tmp_path / name, **roles)
         for name, rows in {"all": frame, "fewer": frame[1:]}.items()
     )
     assert one.config | {"output_dir": None} == other.config | {"output_dir": None}

@@ -1,0 +1,273 @@
+"""Asks two sites, whose files differ by one row, the same random questions.
+
+Both get the same secret, the same noisy size and the same Gaussian noise, and no noise on their
+counts. So whatever differs between their replies is the work of that one row.
+"""
+
+import itertools
+import json
+import logging
+import secrets
+import uuid
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+import numpy as np
+from flwr.app import Context, Message, RecordDict
+
+from fl_fair.data.encoding import Encoding
+from fl_fair.experiments import client_app
+from fl_fair.experiments.config import load_settings
+from fl_fair.federation import messages, private_worker, site
+from fl_fair.federation.guard import Guard, node_config
+from fl_fair.federation.messages import Instructions, Introduction
+from fl_fair.federation.private import server_identity
+from fl_fair.methods._method import encode
+from fl_fair.privacy.policy import KINDS, Policy
+from fl_fair.training.models import build_model
+from fl_fair.training.weights import get_weights
+from tests.deployment.federations import write_policy
+
+USUAL = [
+    *("data=table", "data.label=approved", "data.sensitive=sex", "runtime=sites", "privacy=dp"),
+    *("rounds=2", "postprocess=budget", "postprocess.bins=3", "training.validate=true"),
+]
+# Each of these is drawn for every case. The lists reach to the ends of what a site accepts.
+ACCEPTED = {
+    "model": ["logistic", "logistic", "mlp"],
+    "strategy": ["fedavg", "budget"],
+    "seed": [0, 1, 2**62],
+    "privacy.epsilon": [0.05, 1, 1000],
+    "privacy.delta": [1e-15, 1e-5, 0.01],
+    "privacy.clip": [1e-6, 0.01, 0.01, 3, 1e6],
+    "training.class_weights": [1, 1, 1e-6, 1e6],
+    "training.weight_decay": [0, 0, 0, 0, 1e6],
+    "training.optimizer": ["sgd"] * 7 + ["adam"],
+    "training.batch_size": [10**6] * 6 + [10**30, 16],
+    "training.threshold": [0.5, 1e-300, 1 - 1e-9],
+    "split.test": [0.2, 0.2, 0.2, 1e-9, 0.89999],
+    "evaluate_on": ["test", "test", "test", "validation"],
+    "mean": [50, 50, 50, -1e100],
+    "scale": [10, 10, 10, 1e-100, 1e100],
+    "bias": [0, 0, -60, 60, 1e9],
+    "spread": [0, 0.01, 1, 1e8],
+    "proximal_mu": [0, 0.1, 1e6],
+    "instruction": [None, 1, -1e6, 1e-300],
+    "rows": [0, 1, 30, 30],
+    "row": ["61.5,cook,F,0", "1e90,pilot,M,1", "50,0,M,0", "45.000,1,F,1"],
+}
+# One of these is added to each case in turn. A site may refuse it, if it does so for both files.
+UNUSUAL = [
+    {},
+    {"privacy.clip": 1e-33, "bias": -60, "spread": 0, "row": "61.5,cook,F,0"},
+    {"training.class_weights": 1e39, "rows": 0},
+    {"training.class_weights": 1e30, "privacy.clip": 1e6},
+    {"training.learning_rate": 1e300},
+    {"reweighing": (1e39,) * 4, "rows": 0},
+    {"reweighing": (np.nan, 1.0, 1.0, 1.0)},
+    {"reweighing": (1.0,) * 3},
+    {"instruction": 1e39, "strategy": "budget", "rows": 0},
+    {"proximal_mu": np.inf},
+    {"bias": np.nan, "rows": 0},
+    {"spread": 1e37, "model": "mlp"},
+    {"scale": 1e-310},
+    {"round": -1},
+    {"round": 3},
+    {"encoding": {"missing": False}, "rows": 0},
+    {"encoding": {"scale": 1e-300}},
+    {"rule": 0.0},
+    {"rule": np.nan},
+    {"respelled": True},
+    *({"row": row, "rows": 30} for row in ("abc,cook,F,1", '"1,234",cook,F,1', "Total,,,")),
+    *({"row": row, "rows": 30} for row in ('"1.250,50",1,M,0', "1e999,x,X,2", 'M,"1', "1,2,3,4,5")),
+    {"row": "job,income,approved,sex", "rows": 30},
+]
+_run_ids = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A reply as its form, and the numbers in it that may depend on the rows."""
+
+    form: object
+    counts: dict
+    weights: np.ndarray | None = None
+
+
+class Case:
+    def __init__(self, seed):
+        self.seed, random = seed, np.random.default_rng(seed)
+        drawn = {key: values[random.integers(len(values))] for key, values in ACCEPTED.items()}
+        self.chosen = chosen = drawn | UNUSUAL[seed % len(UNUSUAL)]
+        self.size = int(random.choice([1, 25, 90]))
+        # A step of about 1, so that the weights show the sum whatever its scale.
+        weights = [chosen["training.class_weights"], max(chosen.get("reweighing", [1]))]
+        if chosen["strategy"] == "budget" and chosen["instruction"] is not None:
+            weights.append(abs(chosen["instruction"]))
+        self.sensitivity = chosen["privacy.clip"] * float(np.nanprod(weights))
+        rate = 1 / (chosen["privacy.clip"] * chosen["training.class_weights"])
+        most = 1e6 if chosen["privacy.clip"] >= 1e-6 else np.inf
+        chosen.setdefault("training.learning_rate", min(rate, most))
+        self.lines = [
+            f"{random.normal(50, 10):.3f},{random.choice(['cook', '0', '1'])},"
+            f"{random.choice(['F', 'M'])},{random.integers(2)}"
+            for _ in range(chosen["rows"])
+        ]
+        self.more = self.lines.copy()
+        self.more.insert(random.choice([0, len(self.lines)]), chosen["row"])
+
+    def settings(self, jobs="0,1"):
+        chosen = self.chosen
+        given = {key: chosen[key] for key in chosen if "." in key}
+        given |= {key: chosen[key] for key in ("model", "strategy", "seed", "evaluate_on")}
+        given["training.class_weights"] = "{{0:{0},1:{0}}}".format(chosen["training.class_weights"])
+        given["data.schema"] = (
+            f"{{approved:[0,1],sex:[F,M],job:[cook,pilot,{jobs}],"
+            f"income:{{mean:{chosen['mean']},scale:{chosen['scale']}}}}}"
+        )
+        return load_settings([*USUAL, "training.epochs=1", *(f"{k}={v}" for k, v in given.items())])
+
+    def answers(self, folder, lines, settings):
+        """What a new site with these lines says to each message."""
+        folder.mkdir()
+        (folder / "site.csv").write_text("\n".join(["income,job,sex,approved", *lines, ""]))
+        policy = Policy.read(write_policy(folder, "site", epsilon=1000, delta=1, send=list(KINDS)))
+        policy.folder.mkdir()
+        guard, found, exact = Guard(policy, client_app.app, id), [], {}
+        told = Instructions(run=uuid.uuid4().hex, config=json.dumps(settings.config))
+        told, runs = replace(told, account="a" * 32, round=1), {}
+
+        def size_noise(epsilon, shape, seed):
+            if shape != (1,):
+                return np.zeros(shape, np.int64)
+            client = site.open_session(told.run, told.config).rows(node_config(policy))
+            exact["train", "size"] = np.array(len(client.train))
+            return np.array([self.size - len(client.train)])
+
+        def ask(kind, told, weights=None):
+            content = RecordDict({"config": told.to_record()})
+            if told.instruction:
+                content["config"]["fl-fair.method"] = True
+                content["config"]["fl-fair.instruction"] = told.instruction
+            if told.proximal_mu:
+                content["config"]["proximal-mu"] = told.proximal_mu
+            if weights is not None:
+                content["arrays"] = messages.weights_record(weights)
+            context = Context(runs.setdefault(told.run, next(_run_ids)), 2, {}, RecordDict(), {})
+            with patch.object(secrets, "token_bytes", np.random.default_rng(self.seed).bytes):
+                reply = guard(Message(content, 2, kind), context)
+            found.append(_answer(kind, reply))
+            return reply
+
+        with ExitStack() as stack:
+            stack.enter_context(patch.object(site, "discrete_laplace", size_noise))
+            stack.enter_context(patch.object(private_worker, "discrete_laplace", _no_noise))
+            ask("query.consent", told)
+            if not (reply := ask("query.describe", told)).has_error():
+                found.append(Answer(None, exact))
+                self._ask_all(ask, told, settings, Introduction.read(reply))
+        return found
+
+    def _ask_all(self, ask, told, settings, introduction):
+        chosen, random = self.chosen, np.random.default_rng(self.seed)
+        encoding = Encoding.agree({"site": introduction.description})
+        inputs = (replace(encoding.inputs[0], **chosen.get("encoding", {})), *encoding.inputs[1:])
+        encoding = replace(encoding, inputs=inputs)
+        model = build_model(settings.model, inputs=encoding.width, classes=2, seed=0)
+        weights = {
+            name: (chosen["spread"] * random.normal(size=array.shape)).astype("f4")
+            for name, array in get_weights(model).items()
+        }
+        weights[list(weights)[-1]][:] = chosen["bias"]
+        instruction = chosen["instruction"] and np.full((2, 2), float(chosen["instruction"]))
+        told = replace(
+            told,
+            encoding=json.dumps(encoding.to_dict()),
+            round=chosen.get("round", 1),
+            proximal_mu=float(chosen["proximal_mu"]),
+            reweighing=chosen.get("reweighing", ()),
+            instruction=encode(instruction, "") if chosen["strategy"] == "budget" else b"",
+            validation_counts=True,
+        )
+        ask("train", told, weights)
+        ask("query.training_counts", told, weights)
+        if chosen.get("respelled"):
+            config = json.dumps(self.settings("false,true").config)
+            described = Introduction.read(
+                ask("query.describe", replace(told, run="other", config=config, account="b" * 32))
+            )
+            other = Encoding.agree({"site": described.description})
+            told = replace(told, run="other", config=config, encoding=json.dumps(other.to_dict()))
+        ask("evaluate", told, weights)
+        ask("query.score_counts", told, weights)
+        sure = np.eye(2)[random.integers(2, size=(2, len(settings.score_edges(2)) + 1))]
+        ask(
+            "query.apply_rule",
+            replace(told, rule=json.dumps((sure * chosen.get("rule", 1)).tolist())),
+            weights,
+        )
+        ask("query.own_weights", told, weights)
+
+
+def _no_noise(epsilon, shape, seed):
+    return np.zeros(shape, np.int64)
+
+
+def _answer(kind, reply):
+    if reply.has_error():
+        return Answer((kind, reply.error.code, reply.error.reason), {})
+    form, counts, weights = {}, {}, None
+    for name, record in reply.content.items():
+        if name == "arrays":
+            arrays = messages.read_weights(record)
+            weights = np.concatenate([array.ravel() for array in arrays.values()])
+            form[name] = {key: (array.shape, array.dtype) for key, array in arrays.items()}
+        elif name == "fl-fair.left-out":
+            counts["left out", kind] = np.array(list(json.loads(record["json"]).values()))
+        elif name.endswith("counts"):
+            form[name] = table = json.loads(*record.values())
+            part = {"fl-fair.counts": "test", "fl-fair.training-counts": "train"}.get(name)
+            part = "fitting" if "score" in name else part or "validation"
+            counts[part, kind] = np.array(table.pop("noisy_counts"))
+        elif name != "metrics" or not counts:  # Beside counts, it is their sum.
+            form[name] = dict(record)
+    return Answer(
+        (kind, form, {key: cells.shape for key, cells in counts.items()}), counts, weights
+    )
+
+
+def check(seed, folder):
+    """Hold one case to the guarantee. Gives the share of the sensitivity by which the sum moved."""
+    case, share = Case(seed), None
+    settings, chosen = case.settings(), case.chosen
+    logging.disable(logging.CRITICAL)
+    try:
+        with server_identity(1), warnings.catch_warnings(action="ignore"):
+            fewer = case.answers(folder / f"{seed}-fewer", case.lines, settings)
+            more = case.answers(folder / f"{seed}-more", case.more, settings)
+    finally:
+        logging.disable(logging.NOTSET)
+    assert [each.form for each in fewer] == [each.form for each in more], "The replies differ."
+
+    moved = set()
+    for one, other in zip(fewer, more, strict=True):
+        for (part, kind), cells in one.counts.items():
+            distance = np.abs(cells - other.counts[part, kind]).sum()
+            assert distance <= 1, f"The {part} counts of {kind} moved by {distance}."
+            if distance and not (kind == "query.describe" and chosen.get("respelled")):
+                moved.add(part)
+        one_step = chosen["training.batch_size"] > case.size
+        if one.weights is not None and one_step and chosen["training.optimizer"] == "sgd":
+            assert np.array_equal(*(np.isfinite(each.weights) for each in (one, other))), "NaN."
+            step = chosen["training.learning_rate"] * case.sensitivity / case.size
+            pair = np.array([one.weights, other.weights])[:, np.isfinite(one.weights)]
+            distance = np.linalg.norm(np.diff(pair.astype(float), axis=0))
+            rounding = 2 * np.linalg.norm(np.spacing(np.abs(pair).max(axis=0)).astype(float))
+            share = (distance - rounding) / step
+            assert share <= 1 + 1e-4, f"The sum moved by {share:.3g} times its sensitivity."
+    # Each part may spend the whole ε only because a row is in one. A rule is fitted on two.
+    fitted = "fitting" in moved and not moved & {"train", "validation"}
+    assert len(moved - {"fitting"}) + fitted <= 1, f"One row moved {sorted(moved)}."
+    return share
