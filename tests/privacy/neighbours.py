@@ -10,8 +10,8 @@ import logging
 import secrets
 import uuid
 import warnings
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -58,31 +58,43 @@ ACCEPTED = {
     "rows": [0, 1, 30, 30],
     "row": ["61.5,cook,F,0", "1e90,pilot,M,1", "50,0,M,0", "45.000,1,F,1"],
 }
+# The extra row is trained on in one plain step, and the model is sure of the wrong label.
+FELT = {
+    "split.test": 1e-9,
+    "training.optimizer": "sgd",
+    "training.batch_size": 10**6,
+    "training.weight_decay": 0,
+    "spread": 0,
+    "bias": 60,
+    "row": "61.5,cook,F,0",
+}
 # One of these is added to each case in turn. A site may refuse it, if it does so for both files.
 UNUSUAL = [
     {},
-    {"privacy.clip": 1e-33, "bias": -60, "spread": 0, "row": "61.5,cook,F,0"},
-    {"training.class_weights": 1e39, "rows": 0},
+    *(FELT | {"privacy.clip": clip} for clip in (1e-6, 1e-3, 0.5)),
+    FELT | {"privacy.clip": 1e-33, "bias": -60},
+    FELT | {"training.class_weights": 1e39, "rows": 0},
     {"training.class_weights": 1e30, "privacy.clip": 1e6},
     {"training.learning_rate": 1e300},
-    {"reweighing": (1e39,) * 4, "rows": 0},
+    FELT | {"reweighing": (1e39,) * 4, "rows": 0},
     {"reweighing": (np.nan, 1.0, 1.0, 1.0)},
     {"reweighing": (1.0,) * 3},
-    {"instruction": 1e39, "strategy": "budget", "rows": 0},
+    FELT | {"instruction": 1e39, "strategy": "budget", "rows": 0},
     {"proximal_mu": np.inf},
     {"bias": np.nan, "rows": 0},
     {"spread": 1e37, "model": "mlp"},
     {"scale": 1e-310},
     {"round": -1},
     {"round": 3},
-    {"encoding": {"missing": False}, "rows": 0},
+    {"encoding": {"missing": False}, "rows": 0, "split.test": 0.89999, "evaluate_on": "test"},
     {"encoding": {"scale": 1e-300}},
     {"rule": 0.0},
     {"rule": np.nan},
-    {"respelled": True},
+    {"respelled": True, "row": "50,0,M,0", "split.test": 0.45, "evaluate_on": "test"},
     *({"row": row, "rows": 30} for row in ("abc,cook,F,1", '"1,234",cook,F,1', "Total,,,")),
     *({"row": row, "rows": 30} for row in ('"1.250,50",1,M,0', "1e999,x,X,2", 'M,"1', "1,2,3,4,5")),
     {"row": "job,income,approved,sex", "rows": 30},
+    {"empty": True, "rows": 0},
 ]
 _run_ids = itertools.count(1)
 
@@ -102,19 +114,23 @@ class Case:
         drawn = {key: values[random.integers(len(values))] for key, values in ACCEPTED.items()}
         self.chosen = chosen = drawn | UNUSUAL[seed % len(UNUSUAL)]
         self.size = int(random.choice([1, 25, 90]))
-        # A step of about 1, so that the weights show the sum whatever its scale.
-        weights = [chosen["training.class_weights"], max(chosen.get("reweighing", [1]))]
+        # An honest server repeats the classes' weights in each message.
+        given = float(chosen["training.class_weights"])
+        weights = [np.nanmax([given, *chosen.setdefault("reweighing", (given,) * 4)])]
         if chosen["strategy"] == "budget" and chosen["instruction"] is not None:
             weights.append(abs(chosen["instruction"]))
-        self.sensitivity = chosen["privacy.clip"] * float(np.nanprod(weights))
+        self.sensitivity = chosen["privacy.clip"] * float(np.prod(weights))
+        # A step of about 1, so that the weights show the sum whatever its scale.
         rate = 1 / (chosen["privacy.clip"] * chosen["training.class_weights"])
         most = 1e6 if chosen["privacy.clip"] >= 1e-6 else np.inf
-        chosen.setdefault("training.learning_rate", min(rate, most))
+        chosen.setdefault("training.learning_rate", float(np.clip(rate, 1e-12, most)))
         self.lines = [
             f"{random.normal(50, 10):.3f},{random.choice(['cook', '0', '1'])},"
             f"{random.choice(['F', 'M'])},{random.integers(2)}"
             for _ in range(chosen["rows"])
         ]
+        if not chosen.get("empty"):
+            self.lines.append("1.000,cook,Undeclared,1")
         self.more = self.lines.copy()
         self.more.insert(random.choice([0, len(self.lines)]), chosen["row"])
 
@@ -133,17 +149,17 @@ class Case:
         """What a new site with these lines says to each message."""
         folder.mkdir()
         (folder / "site.csv").write_text("\n".join(["income,job,sex,approved", *lines, ""]))
-        policy = Policy.read(write_policy(folder, "site", epsilon=1000, delta=1, send=list(KINDS)))
+        policy = Policy.read(write_policy(folder, "site", epsilon=1e4, delta=1, send=list(KINDS)))
         policy.folder.mkdir()
         guard, found, exact = Guard(policy, client_app.app, id), [], {}
         told = Instructions(run=uuid.uuid4().hex, config=json.dumps(settings.config))
         told, runs = replace(told, account="a" * 32, round=1), {}
 
-        def size_noise(epsilon, shape, seed):
+        def size_noise(told, epsilon, shape, seed):
             if shape != (1,):
                 return np.zeros(shape, np.int64)
             client = site.open_session(told.run, told.config).rows(node_config(policy))
-            exact["train", "size"] = np.array(len(client.train))
+            exact.setdefault(("train", "size"), np.array(len(client.train)))
             return np.array([self.size - len(client.train)])
 
         def ask(kind, told, weights=None):
@@ -156,59 +172,62 @@ class Case:
             if weights is not None:
                 content["arrays"] = messages.weights_record(weights)
             context = Context(runs.setdefault(told.run, next(_run_ids)), 2, {}, RecordDict(), {})
-            with patch.object(secrets, "token_bytes", np.random.default_rng(self.seed).bytes):
+            with (
+                patch.object(secrets, "token_bytes", np.random.default_rng(self.seed).bytes),
+                patch.object(site, "discrete_laplace", partial(size_noise, told)),
+                patch.object(private_worker, "discrete_laplace", _no_noise),
+            ):
                 reply = guard(Message(content, 2, kind), context)
             found.append(_answer(kind, reply))
             return reply
 
-        with ExitStack() as stack:
-            stack.enter_context(patch.object(site, "discrete_laplace", size_noise))
-            stack.enter_context(patch.object(private_worker, "discrete_laplace", _no_noise))
-            ask("query.consent", told)
-            if not (reply := ask("query.describe", told)).has_error():
-                found.append(Answer(None, exact))
-                self._ask_all(ask, told, settings, Introduction.read(reply))
+        ask("query.consent", told)
+        if not (reply := ask("query.describe", told)).has_error():
+            found.append(Answer(None, exact))
+            self._ask_all(ask, told, settings, Introduction.read(reply))
         return found
 
     def _ask_all(self, ask, told, settings, introduction):
         chosen, random = self.chosen, np.random.default_rng(self.seed)
         encoding = Encoding.agree({"site": introduction.description})
-        inputs = (replace(encoding.inputs[0], **chosen.get("encoding", {})), *encoding.inputs[1:])
-        encoding = replace(encoding, inputs=inputs)
-        model = build_model(settings.model, inputs=encoding.width, classes=2, seed=0)
-        weights = {
-            name: (chosen["spread"] * random.normal(size=array.shape)).astype("f4")
-            for name, array in get_weights(model).items()
-        }
-        weights[list(weights)[-1]][:] = chosen["bias"]
+        weights = self._weights(settings, encoding)
         instruction = chosen["instruction"] and np.full((2, 2), float(chosen["instruction"]))
         told = replace(
             told,
             encoding=json.dumps(encoding.to_dict()),
             round=chosen.get("round", 1),
             proximal_mu=float(chosen["proximal_mu"]),
-            reweighing=chosen.get("reweighing", ()),
+            reweighing=chosen["reweighing"],
             instruction=encode(instruction, "") if chosen["strategy"] == "budget" else b"",
             validation_counts=True,
         )
-        ask("train", told, weights)
-        ask("query.training_counts", told, weights)
+        for kind in ("train", "query.training_counts", "evaluate", "query.own_weights"):
+            ask(kind, told, weights)
+        scores = _answer("", ask("query.score_counts", told, weights)).counts.get(("fitting", ""))
+        bins = 3 if scores is None else scores.shape[-1]
+        rule = np.eye(2)[random.integers(2, size=(2, bins))] * chosen.get("rule", 1)
+        ask("query.apply_rule", replace(told, rule=json.dumps(rule.tolist())), weights)
+
+        # In the second round, the server may change the config's spelling, or the encoding.
         if chosen.get("respelled"):
-            config = json.dumps(self.settings("false,true").config)
-            described = Introduction.read(
-                ask("query.describe", replace(told, run="other", config=config, account="b" * 32))
-            )
-            other = Encoding.agree({"site": described.description})
-            told = replace(told, run="other", config=config, encoding=json.dumps(other.to_dict()))
-        ask("evaluate", told, weights)
-        ask("query.score_counts", told, weights)
-        sure = np.eye(2)[random.integers(2, size=(2, len(settings.score_edges(2)) + 1))]
-        ask(
-            "query.apply_rule",
-            replace(told, rule=json.dumps((sure * chosen.get("rule", 1)).tolist())),
-            weights,
-        )
-        ask("query.own_weights", told, weights)
+            told = replace(told, run="other", config=json.dumps(self.settings("false,true").config))
+            # Only an account of its own tells the encoding that goes with this spelling.
+            reply = ask("query.describe", replace(told, account="b" * 32, encoding=""))
+            encoding = Encoding.agree({"site": Introduction.read(reply).description})
+        inputs = (replace(encoding.inputs[0], **chosen.get("encoding", {})), *encoding.inputs[1:])
+        encoding = replace(encoding, inputs=inputs)
+        told = replace(told, round=2, encoding=json.dumps(encoding.to_dict()))
+        ask("evaluate", told, self._weights(settings, encoding))
+
+    def _weights(self, settings, encoding):
+        random = np.random.default_rng(self.seed)
+        model = build_model(settings.model, inputs=encoding.width, classes=2, seed=0)
+        weights = {
+            name: (self.chosen["spread"] * random.normal(size=array.shape)).astype("f4")
+            for name, array in get_weights(model).items()
+        }
+        weights[list(weights)[-1]][:] = self.chosen["bias"]
+        return weights
 
 
 def _no_noise(epsilon, shape, seed):
@@ -256,7 +275,7 @@ def check(seed, folder):
         for (part, kind), cells in one.counts.items():
             distance = np.abs(cells - other.counts[part, kind]).sum()
             assert distance <= 1, f"The {part} counts of {kind} moved by {distance}."
-            if distance and not (kind == "query.describe" and chosen.get("respelled")):
+            if distance:
                 moved.add(part)
         one_step = chosen["training.batch_size"] > case.size
         if one.weights is not None and one_step and chosen["training.optimizer"] == "sgd":

@@ -14,10 +14,16 @@ from tests.deployment.federations import (
     wait_for,
     write_sites,
 )
+from tests.privacy.neighbours import UNUSUAL, check
 
-pytestmark = pytest.mark.processes
+
+@pytest.mark.parametrize("turn", range(1, 13))
+def test_many_more_neighbours(turn, tmp_path):
+    for place in range(len(UNUSUAL)):
+        check(turn * len(UNUSUAL) + place, tmp_path)
 
 
+@pytest.mark.processes
 def test_real_sites_keep_one_budget_through_a_kill_and_a_resume(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(state := tmp_path / "state"))
     (write_sites(tmp_path / "sites") / "site-c.csv").unlink()
@@ -44,6 +50,7 @@ def test_real_sites_keep_one_budget_through_a_kill_and_a_resume(tmp_path, monkey
         assert len(final["releases"]) == 7 and 2.99 < final["spent"]["epsilon"] <= 3
 
 
+@pytest.mark.processes
 def test_a_seeded_run_on_ray_equals_that_in_one_process(tmp_path):
     settings = [*SYNTHETIC, "rounds=2", "privacy=dp", "privacy.seeded=true"]
     with Launcher(tmp_path, *settings, "runtime=ray") as launcher:
