@@ -1,17 +1,23 @@
 """The size and power of the tests, and the coverage of every interval, on known populations.
 
-python -m benchmarks.noise_simulation [--trials N] [--only TEXT] [--outcomes]
+python -m benchmarks.noise_simulation [--trials N] [--only TEXT] [--alarms | --proofs]
 """
 
 import argparse
+import contextlib
+import io
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fl_fair import Counts, audit
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.information import client_disparities
 from fl_fair.analysis.measures import measure
+from fl_fair.cli.main import main as command
 
 FIGURES = ("accuracy", "global_gap", "worst_client_gap", *TOTALS, *PARTS)
 KINDS = ("fair", "slight", "unique", "redundant", "masked", "mixed", "extreme")
@@ -22,10 +28,22 @@ OUTCOME_SIZES = (
     *((2, 1, 40), (2, 2, 50), (2, 4, 5000), (2, 200, 30), (2, 200, 1000)),
     *((20, 1, 400), (20, 5, 200), (20, 5, 20_000)),
 )
-VARIANTS = {"bits": {}, "worst client": {"worst_client": True}, "gap": {"unit": "gap"}}
+VARIANTS = {
+    "bits": {"unit": "bits"},
+    "worst client": {"unit": "bits", "worst_client": True},
+    "gap": {"unit": "gap"},
+}
+LIMITS = {"bits": 0.001, "worst client": 0.001, "gap": 0.05, "ratio": 0.8}
+# Groups, clients, rows a client, and everybody's rate.
+ALARM_SIZES = (
+    *((*size, 0.2) for size in OUTCOME_SIZES),
+    *((2, 1, 500, 0.5), (2, 2, 200, 0.5), (2, 1, 2000, 0.02), (5, 10, 2000, 0.02)),
+)
+# Clients, periods, and rows a client and period, with two sensitive columns of two groups each.
+PART_SIZES = ((1, 12, 100), (3, 4, 60))
 
 
-def population(kind, groups, clients):
+def population(kind, groups, clients, fair_rate=0.2):
     """A `[z, s, y, ŷ]` distribution. `unique` has Adult's rates: 8% against 26%."""
     rank = np.linspace(-1, 1, groups)[:, None]
     side = np.where(np.arange(clients) % 2, 1.0, -1.0)[None]
@@ -33,7 +51,7 @@ def population(kind, groups, clients):
     if kind in ("redundant", "mixed"):
         shares = shares * np.exp((1.1 if kind == "redundant" else 0.3) * rank * side)
     rates = {
-        "fair": 0.2,
+        "fair": fair_rate,
         "slight": 0.2 + 0.02 * rank,
         "unique": 0.17 + 0.09 * rank,
         "redundant": 0.25 + 0.15 * side,
@@ -75,12 +93,36 @@ def audits(truth, rows, trials, *, seed=0, **budget):
     return [audit(sample(predictions, rows, rng), seed=trial, **budget) for trial in range(trials)]
 
 
-def false_alarms(groups, clients, rows, trials, variant):
+def false_alarms(groups, clients, rows, trials, variant, rate=0.2):
     """The share of a fair model's samples that are called `over` or `concern`."""
-    limit = 0.05 if variant == "gap" else 0.001
-    budget = {"global_budget": limit, "local_budget": limit, **VARIANTS[variant]}
-    results = audits(population("fair", groups, clients), clients * rows, trials, **budget)
+    budget = dict.fromkeys(("global_budget", "local_budget"), LIMITS[variant])
+    budget |= VARIANTS.get(variant, {"unit": variant})
+    results = audits(population("fair", groups, clients, rate), clients * rows, trials, **budget)
     return np.mean([result.outcome in ("over", "concern") for result in results])
+
+
+def false_alarms_in_parts(clients, periods, rows, trials):
+    """The same for the worst outcome of the whole, of each period and of each column."""
+    rng, alarms = np.random.default_rng(0), 0
+    axes = {"site": clients, "year": periods, "sex": 2, "age": 2, "p": 2}
+    cells = pd.MultiIndex.from_product(map(range, axes.values()), names=axes).to_frame(index=False)
+    cells["year"] += 2000
+    chances = np.where(cells["p"], 0.3, 0.7)
+    options = "--count n --prediction p --sensitive sex age --each --client site --period year"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "counts.csv"
+        for trial in range(trials):
+            drawn = rng.multinomial(clients * periods * rows, chances / chances.sum())
+            cells.assign(n=drawn).to_csv(path, index=False)
+            words = f"{options} --json --fail-on concern --seed {trial}".split()
+            with (
+                contextlib.redirect_stdout(io.StringIO()),
+                contextlib.redirect_stderr(io.StringIO()),
+            ):
+                status = command(["audit", str(path), *words])
+            assert status in (0, 3)
+            alarms += status == 3
+    return alarms / trials
 
 
 def false_calm(groups, clients, rows, trials, variant, kind):
@@ -103,24 +145,37 @@ def false_calm(groups, clients, rows, trials, variant, kind):
     return max(np.mean([r.checks[side].proven for r in results]) for side in ("global", "local"))
 
 
-def print_outcomes(trials):
-    print("In % of trials: a fair model alarms | a slight or a large excess counts as proven")
+def print_alarms(trials):
+    print(f"A fair model is over or a concern, in % of trials: {', '.join(LIMITS)}")
+    for groups, clients, rows, rate in ALARM_SIZES:
+        shares = (false_alarms(groups, clients, rows, trials, each, rate) for each in LIMITS)
+        name = f"{groups} groups, {clients}x{rows} rows, a rate of {rate:.0%}"
+        print(f"{name:<48}{' '.join(f'{100 * share:4.1f}' for share in shares)}", flush=True)
+    for clients, periods, rows in PART_SIZES:
+        share = false_alarms_in_parts(clients, periods, rows, trials)
+        name = f"{clients}x{rows} rows in each of {periods} periods, --each"
+        print(f"{name:<48}{100 * share:4.1f}", flush=True)
+
+
+def print_proofs(trials):
+    print("A slight and a large excess count as proven, in % of trials")
     for groups, clients, rows in OUTCOME_SIZES:
         for variant in VARIANTS:
             case = (groups, clients, rows, trials, variant)
             calm = " ".join(f"{100 * false_calm(*case, k):4.1f}" for k in ("slight", "unique"))
             name = f"{groups} groups, {clients}x{rows} rows, {variant}"
-            print(f"{name:<44}{100 * false_alarms(*case):4.1f} | {calm}", flush=True)
+            print(f"{name:<48}{calm}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")
-    parser.add_argument("--outcomes", action="store_true", help="the outcome's errors instead")
+    parser.add_argument("--alarms", action="store_true", help="a fair model's outcomes instead")
+    parser.add_argument("--proofs", action="store_true", help="budgets wrongly proven instead")
     arguments = parser.parse_args()
-    if arguments.outcomes:
-        print_outcomes(arguments.trials)
+    if arguments.alarms or arguments.proofs:
+        (print_alarms if arguments.alarms else print_proofs)(arguments.trials)
         return
     rates = (
         *("global_rejects", "local_rejects"),
