@@ -103,7 +103,7 @@ class BudgetClassifier:
     cost_ratio: float | None = None
     confidence: Confidence = "auto"
     deterministic: Deterministic = "auto"
-    bins: int = 64
+    bins: int = 128
     pos_label: Any = None
     handle_unknown: Literal["error", "average"] = "error"
     any_scale: bool = False

@@ -35,9 +35,9 @@ NEW_ROWS = (
     "rows it is over them about half the time overall, and most of the time locally."
 )
 GUARANTEE_TERMS = (
-    "The guarantee needs rows that were drawn independently, and that the model was not trained "
-    "on. It ends if the population or the model changes. Any batch of new rows adds sampling noise "
-    "of its own, so its figures can still be over a budget."
+    "The guarantee needs one row for each person, drawn independently, and rows that the model was "
+    "not trained on. It ends if the population or the model changes. Any batch of new rows adds "
+    "sampling noise of its own, so its figures can still be over a budget."
 )
 
 
@@ -104,7 +104,7 @@ def weakness_note(counts: ScoreCounts, chances: Floats) -> str | None:
 
 
 def direction_note(counts: ScoreCounts) -> str | None:
-    """A caution if the scores clearly fall with the favourable label."""
+    """The cause, if the scores clearly fall with the favourable label."""
     if not counts.ordered:
         return None
     # Cochran and Armitage's test for trend, summed over the pairs of a group and a client.
@@ -212,8 +212,8 @@ def price_note(goal: Goal, found: Found) -> str | None:
     if not causes or found.unchanged or not found.has_labels:
         return None
     measure = "accuracy" if goal.holds_volume or goal.is_plain_accuracy else "weighted accuracy"
-    points = 100 * max(found.price, 0)
-    return f"The price of {' and of '.join(causes)} is about {points:.2f} points of {measure}."
+    points = f"about {100 * found.price:.2f}" if found.price >= 1e-4 else "under 0.01"
+    return f"The price of {' and of '.join(causes)} is {points} points of {measure}."
 
 
 def coarseness_note(counts: ScoreCounts, budget: Budget) -> str:
@@ -246,7 +246,8 @@ def noise_note(noise: CellNoise) -> str:
 
 def cell_notes(counts: ScoreCounts, budget: Budget, *, guaranteed: bool) -> list[str]:
     rows = counts.mass.sum(axis=(2, 3))
-    of_all = f"of the {rows.size:,} pairs of a client and a group"
+    cells = "groups" if len(counts.clients) == 1 else "pairs of a client and a group"
+    of_all = f"of the {rows.size:,} {cells}"
     sentences = []
     if empty := np.count_nonzero(rows == 0):
         source = "the client's rule, or the" if budget.group_blind else "their group's"
@@ -257,6 +258,6 @@ def cell_notes(counts: ScoreCounts, budget: Budget, *, guaranteed: bool) -> list
     if not guaranteed and (small := np.count_nonzero((rows > 0) & (rows < _SMALL_CELL))):
         sentences.append(
             f"There were fewer than {_SMALL_CELL} fitting rows for {small:,} {of_all}. "
-            "On new rows, the gaps at those clients can be well above a local budget."
+            "On new rows, their rates can be far from the others'."
         )
     return sentences

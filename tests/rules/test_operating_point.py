@@ -119,3 +119,18 @@ def test_an_aim_that_makes_no_sense_is_refused(options, cause):
     scores, labels, behind = calibrated(500)
     with pytest.raises(ff.InputError, match=cause):
         ff.BudgetClassifier(**options, pos_label=1).fit(scores, labels, sensitive_features=behind)
+
+
+def test_small_groups_whose_rates_move_in_steps_force_no_lots():
+    rng = np.random.default_rng(0)
+    sizes = [55, 230, 600, 1300, 3200, 5800, 7400, 8800]
+    group = np.repeat(np.arange(len(sizes)), sizes)
+    shift = np.array([-1, -0.5, 0.9, 0.1, 0, 0, 0, 0])[group]
+    for _ in range(4):
+        scores = expit(rng.normal(shift - 2, 0.6))
+        model = ff.BudgetClassifier(volume=0.1, pos_label=1)
+        model.fit(scores, rng.random(len(group)) < scores, sensitive_features=group)
+        chances = model.predict_proba(scores, sensitive_features=group)[:, 1]
+        rates = np.bincount(group, chances) / sizes
+        assert set(chances) == {0, 1} and rates.min() / rates.max() > 0.8
+        assert chances.mean() == pytest.approx(0.1, rel=0.01)

@@ -43,6 +43,13 @@ def with_gap_limits(
     return replace(problem, gap_limits=tuple(limits.values())) if changed else None
 
 
+def with_room(problem: Problem, *, margin: bool) -> Problem:
+    """The limits widened to where a gap is left alone, for groups whose rates move in steps."""
+    start, end = _WITH_MARGIN if margin else _WITHOUT_MARGIN
+    wider = (replace(limit, gaps=limit.gaps * start / end) for limit in problem.gap_limits)
+    return replace(problem, gap_limits=tuple(wider))
+
+
 def _limit(tables: Floats, scope: Scope, notion: NotionName, *, margin: bool) -> GapLimit:
     """Pairs of groups are by `[block, slice, the one ahead, the one behind, decision]`."""
     start, end = _WITH_MARGIN if margin else _WITHOUT_MARGIN
@@ -58,9 +65,11 @@ def _limit(tables: Floats, scope: Scope, notion: NotionName, *, margin: bool) ->
     concern = np.minimum(LARGE_GAP, (1 - FOUR_FIFTHS) * rates[ahead])
     far = clear & (gaps > start * concern + 1e-6)
     groups = np.logical_or(far.any(axis=(3, 4)), far.any(axis=(2, 4)))
-    # The two rates will meet near their mean, so the limit is taken from there.
-    wanted = end * np.minimum(LARGE_GAP, (1 - FOUR_FIFTHS) * both)
-    least = np.where(far, wanted, np.inf).min(axis=(1, 2, 3, 4))
+    # The groups will meet near their pooled rate, so the limit is taken from there.
+    pooled = (tables * groups[..., None]).sum(axis=2)
+    meeting = ratio(pooled, pooled.sum(axis=-1, keepdims=True), undefined=0.0)
+    wanted = end * np.minimum(LARGE_GAP, (1 - FOUR_FIFTHS) * meeting)
+    least = np.where(far.any(axis=(2, 3)), wanted, np.inf).min(axis=(1, 2))
     return GapLimit(scope, notion, groups, np.where(np.isfinite(least), least, 0))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fl_fair.analysis.fitting import margin, thresholds
 from fl_fair.analysis.fitting.margin import Margin
-from fl_fair.analysis.fitting.minorities import with_gap_limits
+from fl_fair.analysis.fitting.minorities import with_gap_limits, with_room
 from fl_fair.analysis.fitting.objective import has_labels, problem_for
 from fl_fair.analysis.fitting.tidying import finish, likeliest
 from fl_fair.analysis.solving import repair
@@ -180,16 +180,22 @@ class _Search:
         self, counts: ScoreCounts, problem: Problem, budget: Budget, best: Solution
     ) -> Floats:
         """Plain thresholds, or the `best` rule if they are too dear and were not asked for."""
-        rule = best.rule
-        if (rule[counts.mass.any(axis=2)] % 1).any():
-            rule = thresholds.without_lots(problem, budget, best)
-        # Finishing again settles the bins that have no rows.
-        rule = likeliest(finish(counts, problem, budget, rule))
-        miss = abs(problem.volume_of(rule) - problem.volume_of(best.rule))
-        near = miss <= max(thresholds.volume_leeway(problem, best), 1 / counts.rows)
-        cheap = thresholds.loss(problem, best, rule) <= PLAIN_PRICE
-        sound = self.flaw(rule) is None if counts is self.counts else True
-        return rule if (near and cheap and sound) or self.goal.deterministic is True else best.rule
+        problems = [problem]
+        if problem.gap_limits:
+            problems.append(with_room(problem, margin=self.goal.confidence is not None))
+        for each in problems:
+            rule = best.rule
+            if (rule[counts.mass.any(axis=2)] % 1).any():
+                rule = thresholds.without_lots(each, budget, best)
+            # Finishing again settles the bins that have no rows.
+            rule = likeliest(finish(counts, each, budget, rule))
+            miss = abs(problem.volume_of(rule) - problem.volume_of(best.rule))
+            near = miss <= max(thresholds.volume_leeway(problem, best), 1 / counts.rows)
+            cheap = thresholds.loss(problem, best, rule) <= PLAIN_PRICE
+            sound = counts is not self.counts or self.flaw(rule) is None
+            if near and cheap and sound:
+                return rule
+        return rule if self.goal.deterministic is True else best.rule
 
 
 def _solved(counts: ScoreCounts, problem: Problem, budget: Budget) -> Solution:

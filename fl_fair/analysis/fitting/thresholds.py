@@ -40,8 +40,10 @@ _ROUNDING = 1e-12
 # By what share of the rarer decision a volume is missed: at most this if the scores are fine
 # enough, and at most that if they are coarse.
 _CLOSE, _FARTHEST = 0.01, 0.05
-# What it costs in accuracy to miss the volume by a row, and to miss it by more than is close.
+# What it costs in accuracy to miss the volume by a row, and by a row more than is close.
 _NEAR_MISS, _FAR_MISS = 0.1, 3.0
+# The accuracy that it is worth to be close at all.
+_BEING_CLOSE = 0.001
 
 
 def without_lots(problem: Problem, budget: Budget, best: Solution) -> Floats:
@@ -133,7 +135,8 @@ class _Search:
         if self.problem.volume is None:
             return np.zeros_like(volumes)
         miss = np.abs(volumes - self.problem.volume)
-        return _NEAR_MISS * miss + _FAR_MISS * np.maximum(miss - self.leeway, 0)
+        far = np.where(miss > self.leeway, _BEING_CLOSE + _FAR_MISS * (miss - self.leeway), 0)
+        return _NEAR_MISS * miss + far
 
     def candidates(self, client: int, rule: Floats) -> _Candidates:
         """The client's plain rules that keep its own limit, and differ least from `rule`."""
