@@ -153,3 +153,12 @@ def test_a_run_is_not_within_if_its_dropped_rows_could_overturn_that(unknown, ou
     done = run(rows, *GAPS, "data.drop_missing=true")
     assert delivered_outcome(done) == outcome
     assert f"leave out {unknown:,} rows" in compare([done.path]).notes[0]
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("budget", [GAPS, []], ids=["each client", "their average"])
+def test_rows_that_one_small_site_drops_are_not_spread_over_all(budget):
+    sites, options = {"large": site(40_000), "small": site(2000, seed=1)}, ["evaluate_on=all"]
+    assert delivered_outcome(run(sites, *budget, *options)) == "within"
+    sites["small"] = pd.concat([sites["small"], site(600).assign(sex=None, income=-3.0, y=0)])
+    assert delivered_outcome(run(sites, *budget, *options, "data.drop_missing=true")) == "unproven"

@@ -140,7 +140,8 @@ def _rate_differs(counts: Counts, extra: Floats) -> bool:
 def _could_overturn(counts: Counts, extra: Floats, budget: Budget, notion: NotionName) -> bool:
     for side in limited_sides(budget, counts):
         table = _without_noise(counts, notion_of(budget, side))
-        for worst in _worst_cases(table, extra, pooled=side == "global"):
+        placed = extra if side == "global" else _at_worst_clients(table, extra, budget)
+        for worst in _worst_cases(table, placed, pooled=side == "global"):
             now, then = (check_budget(t.array, t, budget, side, None) for t in (table, worst))
             if then.measured is None:
                 continue
@@ -150,6 +151,19 @@ def _could_overturn(counts: Counts, extra: Floats, budget: Budget, notion: Notio
                 return True
     worst_cases = _worst_cases(_without_noise(counts, notion), extra, pooled=True)
     return any(group_behind(worst, notion) for worst in worst_cases)
+
+
+def _at_worst_clients(counts: Counts, extra: Floats, budget: Budget) -> Floats:
+    """Give the rows of no known client to where they weigh most, since all may be one client's.
+
+    A limit on each client is tried with all of them, and an average with all at the smallest.
+    """
+    shares = np.ones(len(counts.clients))
+    if budget.unit == "bits" and not budget.worst_client and np.isscalar(budget.local_budget):
+        sizes = np.einsum("zsyp->zs", counts.array)
+        compared = np.where((sizes > 0).sum(axis=0) > 1, sizes.sum(axis=0), np.inf)
+        shares *= np.arange(len(shares)) == compared.argmin()
+    return np.vstack([extra[:-1] + extra[-1] * shares[:, None], np.zeros(3)])
 
 
 def _without_noise(counts: Counts, notion: NotionName) -> Counts:
