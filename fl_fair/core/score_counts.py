@@ -87,35 +87,57 @@ def class_signals(probabilities: Floats, edges: Edges) -> NDArray[np.int64]:
 
 
 def edges_for(
-    scores: Floats, *, bins: int, weights: NDArray[Any] | None = None, volume: float | None = None
+    scores: Floats,
+    *,
+    bins: int,
+    weights: NDArray[Any] | None = None,
+    groups: NDArray[Any] | None = None,
+    volume: float | None = None,
 ) -> tuple[float, ...]:
     """Edges for scores on any scale, none of which is somebody's score."""
     distinct, codes = np.unique(scores, return_inverse=True)
-    lasts = bin_ends(distinct, np.bincount(codes, weights), bins=bins, volume=volume)
+    if groups is None or volume is None or groups.max() >= bins // 8:
+        groups = np.zeros_like(codes)  # A row for each group would be of no use.
+    shape = groups.max() + 1, len(distinct)
+    rows = np.bincount(np.ravel_multi_index((groups, codes), shape), weights, math.prod(shape))
+    lasts = bin_ends(distinct, rows.reshape(shape), bins=bins, volume=volume)
     return tuple(round_between(distinct[at], distinct[at + 1]) for at in lasts)
 
 
 def bin_ends(
     scores: Floats, rows: NDArray[Any], *, bins: int, volume: float | None = None
 ) -> NDArray[np.intp]:
-    """Where each bin but the last ends, among rising `scores` that have so many `rows` each.
+    """Where each bin but the last ends, among rising `scores`. `rows` are by `[group, score]`.
 
     Quantiles follow crowded scores, and equal steps resolve the thin tail where a rare class lies.
-    With a `volume`, half of the bins crowd where that share of the rows has a higher score.
+    With a `volume`, half of the bins crowd where thresholds are likely: where that share of all
+    rows has a higher score, and where that share of each group has.
     """
     if len(scores) <= bins:
         return np.arange(len(scores) - 1)
-    near = np.zeros(0)
+    everyone, ends = rows.sum(axis=0), []
     if volume is not None and 0 < volume < 1:
-        steps = np.arange(1, bins // 2) / (bins // 2)
-        odds = (1 - volume) / volume * np.sqrt(steps / (1 - steps))
-        near, bins = odds / (1 + odds), bins - len(steps)
-    levels = np.r_[np.linspace(0, 1, bins // 2 + 1)[1:-1], near]
-    quantiles = np.searchsorted(rows.cumsum(), np.floor(levels * (rows.sum() - 1)), side="right")
+        each = bins // 4 // len(rows) if len(rows) <= bins // 8 else 0
+        ends.append(_near(everyone, volume, bins // 2 - each * len(rows), reach=1 / 2))
+        ends += [_near(own, volume, each, reach=1 / 8) for own in rows]
+        bins -= bins // 2
+    ends.append(_quantiles(everyone, np.linspace(0, 1, bins // 2 + 1)[1:-1]))
     shares = np.linspace(0, 1, bins - bins // 2 + 2)[1:-1]
-    equal = np.searchsorted(scores, scores[0] * (1 - shares) + scores[-1] * shares, side="right")
-    ends = np.union1d(quantiles, equal - 1)
-    return ends[(ends >= 0) & (ends < len(scores) - 1)]
+    steps = scores[0] * (1 - shares) + scores[-1] * shares
+    ends.append(np.searchsorted(scores, steps, side="right") - 1)
+    found = np.unique(np.concatenate(ends))
+    return found[(found >= 0) & (found < len(scores) - 1)]
+
+
+def _near(rows: NDArray[Any], volume: float, count: int, *, reach: float) -> NDArray[np.intp]:
+    """So many quantiles around the one with `volume` above it. Their odds spread by `reach`."""
+    steps = np.arange(1, count + 1) / (count + 1)
+    odds = (1 - volume) / volume * (steps / (1 - steps)) ** reach
+    return _quantiles(rows, odds / (1 + odds))
+
+
+def _quantiles(rows: NDArray[Any], levels: Floats) -> NDArray[np.intp]:
+    return np.searchsorted(rows.cumsum(), np.floor(levels * (rows.sum() - 1)), side="right")
 
 
 def round_between(low: float, high: float) -> float:

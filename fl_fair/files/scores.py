@@ -130,9 +130,10 @@ class ScoreTally:
         cut = float(np.nextafter(self._threshold, -np.inf))
         if not high_is_positive:
             rows, lows, highs, cut = rows[:, ::-1], -highs[::-1], -lows[::-1], -self._threshold
-        totals = rows.sum(axis=0)
-        volume = totals[highs > cut].sum() / totals.sum()
-        ends = bin_ends(highs, totals, bins=bins - 1, volume=volume)
+        by_group = np.zeros((len(counts.groups), len(highs)), dtype=np.int64)
+        np.add.at(by_group, places[0][known], rows)
+        volume = by_group[:, highs > cut].sum() / by_group.sum()
+        ends = bin_ends(highs, by_group, bins=bins - 1, volume=volume)
         ends = np.union1d(ends, np.flatnonzero(np.diff(highs > cut)))
         edges = [
             cut if highs[at] <= cut < lows[at + 1] else round_between(highs[at], lows[at + 1])

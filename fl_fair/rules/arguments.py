@@ -71,7 +71,7 @@ def count_scores(
     check_size(groups=len(group_names), clients=len(client_names), classes=len(classes))
     edges: Edges = None
     if len(classes) == 2:
-        edges = edges_for(values, bins=bins, weights=weights, volume=volume)
+        edges = edges_for(values, bins=bins, weights=weights, groups=groups, volume=volume)
     elif values.ndim == 2:
         edges = margin_edges(len(classes), bins=bins)
     axes = Axes(

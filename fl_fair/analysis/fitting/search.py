@@ -180,22 +180,27 @@ class _Search:
         self, counts: ScoreCounts, problem: Problem, budget: Budget, best: Solution
     ) -> Floats:
         """Plain thresholds, or the `best` rule if they are too dear and were not asked for."""
-        problems = [problem]
-        if problem.gap_limits:
-            problems.append(with_room(problem, margin=self.goal.confidence is not None))
-        for each in problems:
+
+        def rounded(within: Problem) -> Floats:
             rule = best.rule
             if (rule[counts.mass.any(axis=2)] % 1).any():
-                rule = thresholds.without_lots(each, budget, best)
+                rule = thresholds.without_lots(within, budget, best)
             # Finishing again settles the bins that have no rows.
-            rule = likeliest(finish(counts, each, budget, rule))
-            miss = abs(problem.volume_of(rule) - problem.volume_of(best.rule))
-            near = miss <= max(thresholds.volume_leeway(problem, best), 1 / counts.rows)
+            return likeliest(finish(counts, within, budget, rule))
+
+        def miss(rule: Floats) -> float:
+            return abs(problem.volume_of(rule) - problem.volume_of(best.rule))
+
+        def is_good(rule: Floats, leeway: float) -> bool:
             cheap = thresholds.loss(problem, best, rule) <= PLAIN_PRICE
             sound = counts is not self.counts or self.flaw(rule) is None
-            if near and cheap and sound:
-                return rule
-        return rule if self.goal.deterministic is True else best.rule
+            return miss(rule) <= max(leeway, 1 / counts.rows) and cheap and sound
+
+        rule = rounded(problem)
+        if problem.gap_limits and not is_good(rule, thresholds.close_to_volume(problem)):
+            rule = rounded(with_room(problem, margin=self.goal.confidence is not None))
+        good = is_good(rule, thresholds.volume_leeway(problem, best))
+        return rule if good or self.goal.deterministic is True else best.rule
 
 
 def _solved(counts: ScoreCounts, problem: Problem, budget: Budget) -> Solution:

@@ -81,16 +81,19 @@ def loss(problem: Problem, best: Solution, rule: Floats) -> float:
     return best.accuracy - problem.accuracy(rule) + best.volume_price * more
 
 
+def close_to_volume(problem: Problem) -> float:
+    """The share of the rows that is 1% of the rarer decision."""
+    return np.inf if problem.volume is None else _CLOSE * min(problem.volume, 1 - problem.volume)
+
+
 def volume_leeway(problem: Problem, best: Solution) -> float:
     """By what share of the rows plain thresholds may miss the volume.
 
-    It is 1% of the rarer decision, or more where the `best` rule has to split a large bin.
+    That is more than close where the `best` rule has to split a large bin.
     """
-    if problem.volume is None:
-        return np.inf
-    rarer = min(problem.volume, 1 - problem.volume)
+    close = close_to_volume(problem)
     split = problem.mass.sum(axis=2)[best.rule.max(axis=-1) < 0.999]
-    return float(np.clip(split.max(initial=0), _CLOSE * rarer, _FARTHEST * rarer))
+    return float(np.clip(split.max(initial=0), close, close * _FARTHEST / _CLOSE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,8 +116,7 @@ class _Search:
         self.choices = Choices(problem, group_blind=budget.group_blind)
         # At its price, volume is worth nothing, so no rule gains by missing it.
         self.gain = self.choices.gain - best.volume_price * self.choices.volumes()
-        volume = problem.volume
-        self.leeway = np.inf if volume is None else _CLOSE * min(volume, 1 - volume)
+        self.leeway = close_to_volume(problem)
         groups, clients, self.classes, _ = problem.mass.shape
         self.shape = (groups, self.classes, self.classes)
         (scope, _, local), (_, _, overall) = problem.limits(budget)
