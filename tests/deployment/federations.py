@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +13,12 @@ import numpy as np
 import psutil
 import yaml
 
+from fl_fair import load_run
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
+from fl_fair.experiments.server_app import Assignment, serve
+from fl_fair.federation.private import server_identity
+from fl_fair.federation.runtimes.inprocess import InProcessGrid
 
 CHECKOUT = Path(__file__).parents[2]
 SITES = ["site-a", "site-b", "site-c"]
@@ -55,6 +60,26 @@ def write_policy(folder, site, **changes):
     given = {key: value for key, value in policy.items() if value is not None}
     (path := folder / f"{site}.yaml").write_text(yaml.safe_dump(given))
     return path
+
+
+def run_at(guards, folder, *overrides):
+    """A run at these sites, all in this process, with a new run directory in `folder`."""
+
+    def app(message, context):
+        return guards[context.node_config["partition-id"]](message, context)
+
+    token, nodes = uuid.uuid4().hex, len(guards)
+    assignment = Assignment(
+        settings=load_settings(overrides),
+        path=folder / token,
+        token=token,
+        nodes=nodes,
+        report=False,
+        on_round=id,
+    )
+    with server_identity(1):
+        serve(InProcessGrid(app, nodes), assignment)
+    return load_run(folder / token)
 
 
 def one_by_one(path, *overrides):

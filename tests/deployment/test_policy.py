@@ -17,19 +17,18 @@ from fl_fair.data import clients
 from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
-from fl_fair.experiments.server_app import Assignment, serve
 from fl_fair.federation import messages
 from fl_fair.federation.credentials import Coordinator
 from fl_fair.federation.guard import Guard
 from fl_fair.federation.messages import Instructions, Introduction
 from fl_fair.federation.private import server_identity
 from fl_fair.federation.runtimes._services import free_ports
-from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.privacy.policy import Policy
 from tests.deployment.federations import (
     SCHEMA,
     SITES,
     TABLE,
+    run_at,
     write_policy,
     write_sites,
 )
@@ -44,20 +43,11 @@ class Site:
     def __init__(self, folder, **changes):
         self.folder, self.entries = folder, []
         self.policy = Policy.read(write_policy(folder, "site-a", **changes))
-        self.policy.folder.mkdir(exist_ok=True)
         self.guard = Guard(self.policy, client_app.app, self.entries.append)
 
     def run(self, *overrides):
-        token = uuid.uuid4().hex
-        grid = InProcessGrid(Guard(self.policy, client_app.app, self.entries.append), 1)
-        settings, path = load_settings([*RUN, *overrides]), self.folder / token
-        serve(
-            grid,
-            Assignment(
-                settings=settings, path=path, token=token, nodes=1, report=False, on_round=id
-            ),
-        )
-        return path
+        guard = Guard(self.policy, client_app.app, self.entries.append)
+        return run_at([guard], self.folder, *RUN, *overrides).path
 
     def ask(self, kind, told, weights=None):
         content = RecordDict({"config": told.to_record()})
@@ -190,26 +180,9 @@ def test_moving_the_data_does_not_reset_the_total_epsilon(folder, monkeypatch, t
 
 def run_together(folder, policies, *overrides):
     """A run at one site for each of these changes to the policy."""
-    guards = []
-    for name, changes in zip(SITES, policies, strict=False):
-        policy = Policy.read(write_policy(folder, name, **changes))
-        policy.folder.mkdir(exist_ok=True)
-        guards.append(Guard(policy, client_app.app, id))
-
-    def app(message, context):
-        return guards[context.node_config["partition-id"]](message, context)
-
-    token, nodes = uuid.uuid4().hex, len(guards)
-    assignment = Assignment(
-        settings=load_settings([*RUN, *overrides]),
-        path=folder / token,
-        token=token,
-        nodes=nodes,
-        report=False,
-        on_round=id,
-    )
-    serve(InProcessGrid(app, nodes), assignment)
-    return ff.load_run(folder / token)
+    sites = zip(SITES, policies, strict=False)
+    read = (Policy.read(write_policy(folder, name, **changes)) for name, changes in sites)
+    return run_at([Guard(policy, client_app.app, id) for policy in read], folder, *RUN, *overrides)
 
 
 @pytest.mark.parametrize("strict", [{"max_rounds": 1}, {"inputs": ["job", "sex"]}])
