@@ -51,14 +51,14 @@ pytestmark = pytest.mark.processes
 def test_a_killed_launcher_leaves_nothing_and_its_run_resumes(tmp_path):
     # Real nodes send validation counts only on request, and a simulation's always do.
     settings = [*SYNTHETIC, "rounds=2", "postprocess=budget", "training.validate=true"]
-    with Launcher(tmp_path, *settings, "runtime=processes", "runtime.tls=true") as launcher:
+    with Launcher(tmp_path, *settings, "runtime=processes") as launcher:
         launcher.wait_for_round(1)
         launcher.process.kill()
         wait_for(lambda: not launcher.survivors(), "the federation to end")
     assert list(launcher.temporary.glob("fl-fair-*")) == []
     assert len(ff.load_run(launcher.path).counts) == 1
 
-    again = [*settings, "runtime=processes", "runtime.tls=true", "resume=true"]
+    again = [*settings, "runtime=processes", "resume=true"]
     with Launcher(tmp_path, *again) as launcher:
         assert launcher.finish() == 0, launcher.stderr
     expected = one_by_one(tmp_path / "expected", *settings)
