@@ -99,7 +99,10 @@ def _doubt(counts: ScoreCounts, goal: Goal) -> str | None:
     """Why these counts can carry no guarantee. It is an error if one was asked for."""
     if counts.weighted:
         cause = "weights hide how many people were drawn"
-        remedy = "Leave out the weights or the confidence. If a weight counts people, repeat rows."
+        remedy = (
+            "Leave out the weights or the confidence. If a weight counts people, repeat the rows, "
+            "as --count does."
+        )
     elif counts.noise is not None:
         cause = "the counts hold privacy noise"
         remedy = "Leave out the confidence, for a margin without a guarantee."
