@@ -52,7 +52,9 @@ def flaw_note(counts: ScoreCounts, budget: Budget, goal: Goal, found: Found, cal
             "The rule is mostly a lottery, with "
             f"{random_share(counts, found.chances):.1%} of its decisions drawn by chance."
         )
-        if counts.edges is None:
+        if counts.edges is None and len(counts.classes) > 2:
+            ways.insert(0, "give BudgetClassifier the probabilities of all classes")
+        elif counts.edges is None:
             ways.insert(0, "fit it on the model's scores in place of its predicted classes")
     else:
         problem = _constant_note(counts, found.chances)

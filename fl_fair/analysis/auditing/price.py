@@ -58,7 +58,7 @@ def _no_fix(findings: Findings, fix: Fix, what: str) -> str:
     if findings.budget.group_blind:
         way = "Let the rule use the group, or train anew with fl-fair's strategy=budget."
     elif is_upper_limit(findings):
-        way = "Audit the model's scores, from which a far better rule can usually be made."
+        way = "A far better rule can usually be made from the model's scores."
     elif fix.volume is None:
         way = "Keep today's share of favourable decisions, loosen the budgets, or train anew."
     else:
