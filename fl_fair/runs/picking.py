@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fl_fair.analysis.auditing.budget_checks import excess_over
+from fl_fair.core.budget import Unit
 from fl_fair.core.errors import InputError
 from fl_fair.runs.comparison import Comparison, SeedGroup, identity
 from fl_fair.runs.methods import NAMING, is_tunable
@@ -29,7 +30,7 @@ def pick(comparison: Comparison, criterion: str) -> Comparison:
 def _best(rows: Sequence[SeedGroup], criterion: str) -> SeedGroup:
     def excess(row: SeedGroup) -> float:
         limits = _limits(row) if criterion == "budget" else {}
-        unit = row.settings.get("bound.unit") or "bits"
+        unit: Unit = row.settings.get("bound.unit") or "bits"
         overs = (excess_over(limit, _mean(row, key), unit) for key, limit in limits.items())
         return float(sum(max(over, 0.0) for over in overs))
 
