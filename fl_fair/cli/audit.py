@@ -24,6 +24,7 @@ from fl_fair.cli.goal import add_goal_arguments, goal_in
 from fl_fair.core.budget import Budget
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.text import printable
 
@@ -89,8 +90,6 @@ def main(arguments: list[str]) -> int:
 
 def _fewest_people(inputs: "Inputs", given: Namespace) -> int:
     """Unasked, only files to publish hide small groups, unless privacy noise covers them."""
-    from fl_fair.report.suppression import FEWEST_PEOPLE
-
     if given.suppress_below is not None:
         return given.suppress_below
     private = all(tally.epsilon for tally in inputs.tallies.values())

@@ -1,4 +1,4 @@
-"""The largest count table that fl-fair builds, checked before any memory is taken."""
+"""The largest table that fl-fair builds, and the smallest group that it shows."""
 
 from fl_fair.core.errors import InputError
 
@@ -6,6 +6,8 @@ MAX_GROUPS = 1_000
 MAX_CLIENTS = 1_000_000
 MAX_CLASSES = 200
 MAX_CELLS = 50_000_000
+# What is sent or published shows no outcome of a smaller group.
+FEWEST_PEOPLE = 5
 _MANY_GROUPS = "Is a sensitive column an ID, or a number that needs --bands (data.bands in a run)?"
 
 

@@ -58,7 +58,7 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
 
     Args:
         positive: The favourable class, in any spelling. It overrides the sites' choice.
-        needs_positive: Whether to refuse to guess it, since the figures depend on it.
+        needs_positive: Whether to refuse to guess it among many classes too.
     """
     tallies = list(inputs.tallies.values())
     groups = group_columns(len(inputs.sensitive))
@@ -271,10 +271,10 @@ def turned(inputs: Inputs, counts: Counts) -> set[bool]:
 
 
 def _refuse_guess(inputs: Inputs, classes: Sequence[str], evident: str | None) -> None:
-    """Ask for the favourable class where the name of a column or a class speaks of a bad one."""
+    """Ask for the favourable class where a wrong guess would turn round who is worse off."""
     columns = [tally.unfavourable for tally in inputs.tallies.values() if tally.unfavourable]
     which = f"Which of {listed(classes)} is the favourable class?"
-    if evident is None and (columns or any(map(sounds_unfavourable, classes))):
+    if evident is None and (len(classes) == 2 or columns or any(map(sounds_unfavourable, classes))):
         raise InputError(f"{which} Give --positive (pos_label in Python).")
     if columns:
         other = shlex.quote(next(name for name in classes if name != evident))

@@ -5,9 +5,8 @@ from dataclasses import replace
 import pandas as pd
 
 from fl_fair.core.errors import InputError
+from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.files.cells import UNKNOWN, Tally, group_columns, merge_cells
-
-LEAST_PEOPLE = 5
 
 
 def without_small_groups(site: Tally, *, drop: bool) -> Tally:
@@ -19,13 +18,13 @@ def without_small_groups(site: Tally, *, drop: bool) -> Tally:
     keys = ["client", *group_columns(len(site.sensitive)), *site.cells.filter(["period"])]
 
     def small(cells: pd.DataFrame) -> pd.Series:
-        return cells.groupby(keys)["rows"].transform("sum") < LEAST_PEOPLE
+        return cells.groupby(keys)["rows"].transform("sum") < FEWEST_PEOPLE
 
     few = site.cells[small(site.cells)]
     if len(few) and not drop:
         raise _refusal(merge_cells([few[[*keys, "rows"]]]), site.sensitive)
     if len(few) == len(site.cells):
-        raise InputError(f"Nothing was written: no group has {LEAST_PEOPLE} people.")
+        raise InputError(f"Nothing was written: no group has {FEWEST_PEOPLE} people.")
     unknown = site.unknown
     if unknown is not None:
         rest = pd.concat([few, unknown[small(unknown)]])
@@ -49,7 +48,7 @@ def _refusal(groups: pd.DataFrame, sensitive: tuple[str, ...]) -> InputError:
         when, fewer = f" in {smallest['period'] or 'no period'}", f"--per year, {fewer}"
     others = f", and {len(groups) - 1:,} more are as small" if len(groups) > 1 else ""
     return InputError(
-        f"Nothing was written: the file would show the outcomes of fewer than {LEAST_PEOPLE} "
+        f"Nothing was written: the file would show the outcomes of fewer than {FEWEST_PEOPLE} "
         f"people. The group {group!r} has {smallest['rows']} at the site {smallest['client']!r}"
         f"{when}{others}. Add noise with --epsilon and --declare; merge groups with --merge "
         f"COLUMN=A,B, {fewer}; leave them out with --drop-small; or write them all the same with "

@@ -23,6 +23,7 @@ from fl_fair.analysis.survey import Survey
 from fl_fair.core.arrays import Table
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
+from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.files.cells import UNKNOWN, group_columns, merge_cells
@@ -34,7 +35,6 @@ from fl_fair.runs.summary import counts_by_stage
 if TYPE_CHECKING:
     from fl_fair.files.inputs import Inputs
 
-FEWEST_PEOPLE = 5
 POOLED = "(small groups pooled)"  # the client that holds them
 
 Cell = tuple[Name, Name]  # a group and a client
@@ -54,7 +54,7 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
     dropped = [cells.assign(decided=cells["prediction"] != UNKNOWN) for cells in dropped]
     homes = _homes(counted, names, moves, least)
     others = _homes(dropped, [*names, "decided"], dict.fromkeys(moves, UNKNOWN), least)
-    if not homes["small"].any() and not others["small"].any():
+    if not homes["small"].any() and not (others["small"] & others["decided"]).any():
         return None
     changed = {}
     for (path, tally), left in zip(inputs.tallies.items(), dropped, strict=True):

@@ -107,3 +107,12 @@ def test_the_opening_never_speaks_of_bits_whatever_the_table(notion):
         parts = (opening.who, opening.text_picture, opening.action)
         words = " ".join([result.verdict, *(line for part in parts for line in part(result))])
         assert not {"bits", "nan%", "None"} & set(words.split())
+
+
+def test_the_opening_says_which_groups_and_rates_it_compares():
+    text = who(selected(most=(1600, 4000), many=(1950, 3000), best=(320, 400)))
+    assert "against 65.0% of group many" in text and "Also worse off than group best" in text
+    assert "to group best is 0.50" in text and "as 40.0% against 80.0% are selected" in text
+    # The selection rates have a ratio of 0.94, and the refusals one of two thirds.
+    text = who(selected(one=(8500, 10_000), two=(9000, 10_000)))
+    assert "15.0% of group one are turned down" in text and "under four fifths of the high" in text

@@ -158,7 +158,7 @@ def test_the_bank_file_as_it_is(capsys):
     ],
 )
 def test_a_doubt_that_could_reverse_the_findings_comes_before_them(capsys, rows, options, doubt):
-    colours = rows.y.map({0: "red", 1: "blue"})
+    colours = rows.y.map({0: "red", 1: "blue"}).mask(rows.index < 50, "green")
     rows.assign(x=0.1 + 0.8 * rows.y, colour=colours).to_csv("rows.csv", index=False)
     printed = command(capsys, f"audit rows.csv --sensitive sex {options}").out
     before, after = printed.split("Who is worse off")

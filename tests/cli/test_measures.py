@@ -204,12 +204,25 @@ def test_a_change_is_told_of_the_group_that_falls_behind(capsys, rows, reference
     assert "group F is selected 25.0 points less often than group M" in out
 
 
-def test_a_guess_at_the_favourable_class_accuses_nobody_in_the_headline(capsys, rows):
-    rows.assign(p=rows.p.map({1: "approved", 0: "pending"})).to_csv("rows.csv", index=False)
-    line = "audit rows.csv --prediction p --sensitive sex --drop-missing --json"
-    guessed = command(capsys, line).json
+def test_the_favourable_one_of_two_classes_is_never_guessed(capsys, rows):
+    words = rows.p.map({1: "approved", 0: "pending"})
+    rows.assign(p=words, many=words.mask(rows.index < 60, "void")).to_csv("rows.csv", index=False)
+    line = "audit rows.csv --sensitive sex --drop-missing --json --prediction"
+    refused = command(capsys, f"{line} p")
+    assert refused.status == 2 and "--positive" in refused.err
+    assert "Female is worse off" in command(capsys, f"{line} p --positive approved").json["verdict"]
+    guessed = command(capsys, f"{line} many").json
     assert "worse off" not in guessed["verdict"] and guessed["flags"][0]["kind"] == "doubt"
-    assert "Female is worse off" in command(capsys, f"{line} --positive approved").json["verdict"]
+
+
+def test_the_csv_lists_what_local_law_144_asks_for(capsys, rows):
+    race = ["a"] * 600 + ["b"] * 540 + ["rare"] * 10 + ["Declined"] * 50
+    rows.assign(race=race, p=rows.p.mask(np.array(race) == "rare", 1)).to_csv("rows.csv")
+    assert command(capsys, "audit rows.csv --prediction p --sensitive race --csv t.csv").status == 0
+    found = table().set_index("group")
+    assert dict(found.rows) == {"a": 600, "b": 540, "rare": 10, "": 50}
+    assert found.note[""] == "unknown group" and found.ratio[["a", "b"]].max() == 1
+    assert "not taken as the reference, since it has under 2%" in found.note["rare"]
 
 
 def test_equalized_odds_leads_with_the_error_that_harms(capsys, rows):

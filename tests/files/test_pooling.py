@@ -101,11 +101,14 @@ def test_the_evident_class_is_positive_in_any_spelling(low, high):
 
 def test_a_positive_class_that_is_not_evident_is_never_chosen_silently():
     path = rows("a.csv", "F,approved,approved M,waiting,waiting")
-    with pytest.warns(FlFairWarning, match="favourable class.*those of 'waiting'"):
-        pooled(path)
     with pytest.raises(InputError, match="favourable class"):
-        pool(read_inputs([path], columns()), needs_positive=True)
-    with pytest.raises(InputError, match="does a high score predict"):
+        pooled(path)
+    many = rows("c.csv", "F,approved,approved M,waiting,waiting M,moved,moved")
+    with pytest.warns(FlFairWarning, match="favourable class.*those of 'waiting'"):
+        pooled(many)
+    with pytest.raises(InputError, match="favourable class"):
+        pool(read_inputs([many], columns()), needs_positive=True)
+    with pytest.raises(InputError, match="favourable class"):
         pooled(rows("b.csv", "F,approved,0.9 M,waiting,0.1"), **SCORE)
     assert pooled(path, positive="APPROVED").pos_label == "approved"
 

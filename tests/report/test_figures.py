@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 import fl_fair as ff
+from fl_fair.analysis.auditing.calibration import Calibration, GroupCalibration
+from fl_fair.analysis.auditing.error_rates import Rate
 from fl_fair.analysis.bound import problem_of
 from fl_fair.core.budget import Budget
 from fl_fair.report.figures.clients import worst_clients_figure
 from fl_fair.report.figures.decomposition import decomposition_figure
 from fl_fair.report.figures.frontier import draw_surface_and_parts
+from fl_fair.report.figures.measures import calibration_figure
 from fl_fair.report.figures.tradeoff import map_figure
 from fl_fair.report.palette import COLOURS
 from fl_fair.report.style import new_figure, save_figure
@@ -72,3 +75,15 @@ def test_any_name_saves_quietly_whatever_the_users_settings(tmp_path, kind, star
         assert matplotlib.rcParams["font.size"] == 30
     assert plain.startswith(start) and again == plain
     assert ("matplotlib.pyplot" in sys.modules) == had_pyplot
+
+
+@pytest.mark.parametrize(
+    ("rows", "drawn"), [([1, 9, 6], [9]), ([2, 3, 6], [6]), ([0, 5, 6], [5, 6])]
+)
+def test_a_band_of_scores_shows_no_outcome_of_a_few_people(rows, drawn):
+    bands = tuple(Rate(size, size / 10, 0.0, 1.0) for size in rows)
+    figure = calibration_figure(
+        Calibration(1, (0.3, 0.6), (GroupCalibration("F", 0.5, 0.5, 0, 0, False, bands),))
+    )
+    rates = np.array(figure.axes[0].lines[0].get_ydata(), dtype=float)
+    assert (10 * rates[~np.isnan(rates)]).tolist() == pytest.approx(drawn)

@@ -18,6 +18,7 @@ from fl_fair.analysis.auditing.comparisons import (
     flagged_clients,
     shares,
 )
+from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.error_rates import other_side
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.wording import among, amount, group, rate, rate_name, ratio_range
@@ -37,9 +38,9 @@ def who(findings: Findings) -> Iterator[str]:
     if not found:
         yield from _nobody(findings)
     for each in found[:1]:
-        yield _rates(findings, each) + _people(findings, each)
+        yield _rates(findings, each) + _why_a_concern(findings, each) + _people(findings, each)
         yield from _other_groups(findings.counts, each, small_only=False)
-    yield from standard.impact_ratio(findings, found[0].client if found else None)
+    yield from standard.impact_ratio(findings, found[0] if found else None)
     yield from _adjusted(findings)
     if found and (labelled := findings.labelled):
         yield from _errors(labelled, found[0])
@@ -128,6 +129,15 @@ def _behind(counts: Counts, share: Share, noun: str = "") -> str:
     return f" ({text}{noun})" if (text := tally(counts, share)) else ""
 
 
+def _why_a_concern(findings: Findings, lead: Comparison) -> str:
+    """The impact ratio does not show a concern about another outcome than the favourable one."""
+    low, high = sorted((lead.worse.rate, lead.better.rate))
+    other = lead.prediction != findings.counts.pos_label
+    if other and findings.outcome_as_shown == "concern" and low < FOUR_FIFTHS * high:
+        return " The lower rate is under four fifths of the higher."
+    return ""
+
+
 def _people(findings: Findings, each: Comparison) -> str:
     if each.swapped and len(findings.counts.classes) == 2:
         return f" So that prediction underrates {group(each.worse.group)}."
@@ -165,13 +175,15 @@ def _other_groups(counts: Counts, each: Comparison, *, small_only: bool) -> Iter
     names = (each.concern.group, *each.concern.also)
     others = [there[name] for name in names if name != each.worse.group and name in there]
     others.sort(key=lambda share: -abs(share.rate - each.better.rate) * (share.rows or 1))
-    sentences = []
+    sentences, than = [], ""
+    if each.concern.other_group != each.better.group:
+        than = f" than {group(each.concern.other_group)}"
     if not small_only and (large := [share.group for share in others if not share.few]):
         groups = listed(large, quoted=False)
-        sentences.append(f"Also worse off, by more than chance explains: {groups}.")
+        sentences.append(f"Also worse off{than}, by more than chance explains: {groups}.")
     if small := [share for share in others if share.few]:
         groups = named("group", [share.group for share in small])
-        behind = _behind(counts, small[0]) * (len(small) == 1)
+        behind = _behind(counts, small[0]) if len(small) == 1 else ""
         sentences.append(f"Though few, the people of {groups} are clearly worse off too{behind}.")
     if sentences:
         yield " ".join(sentences)

@@ -6,11 +6,11 @@ import numpy as np
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag
 from fl_fair.analysis.auditing.budget_checks import Side
-from fl_fair.analysis.auditing.comparisons import compare
+from fl_fair.analysis.auditing.comparisons import Comparison, compare
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import Impact, find_impact
 from fl_fair.analysis.auditing.labels import rows_for
-from fl_fair.analysis.auditing.wording import amount, group, rate, ratio_range
+from fl_fair.analysis.auditing.wording import amount, group, rate, rate_name, ratio_range
 from fl_fair.analysis.information import information_mass, slices
 from fl_fair.core.arrays import Table, total
 from fl_fair.core.budget import DEFAULT_BUDGET
@@ -20,13 +20,19 @@ from fl_fair.core.notions import NOTIONS
 _STEPS = 2000
 
 
-def impact_ratio(findings: Findings, client: Name | None) -> Iterator[str]:
-    """The lowest impact ratio over all clients, and also at `client`."""
-    counts = findings.counts
-    if (lowest := _lowest(find_impact(counts, findings.reference, sites=False), None)) is None:
+def impact_ratio(findings: Findings, lead: Comparison | None) -> Iterator[str]:
+    """The lowest impact ratio over all clients, and also at the client of the `lead`."""
+    counts, client = findings.counts, lead.client if lead else None
+    overall = find_impact(counts, findings.reference, sites=False)
+    if (lowest := _lowest(overall, None)) is None:
         return
     text = f"The impact ratio of {group(lowest.group)} to {group(lowest.reference)} is "
-    text += f"{_ratio(lowest)}."
+    text += _ratio(lowest)
+    best = next(row for row in overall if row.group == lowest.reference)
+    if lead is not None and (lead.worse.rate, lead.better.rate) != (lowest.rate, best.rate):
+        verb = rate_name(counts, counts.pos_label)
+        text += f", as {rate(lowest.rate)} against {rate(best.rate)} are {verb}"
+    text += "."
     if client is not None and (there := _lowest(findings.impact, client)):
         whose = "" if there.group == lowest.group else f" for {group(there.group)}"
         text += f" At {findings.site} {brief(client)}, it is {_ratio(there)}{whose}."

@@ -65,8 +65,8 @@ def _number_text(array: pa.Array) -> pa.Array:
         array = pc.cast(array, pa.float32())
     texts = pc.cast(array, pa.string())
     if pa.types.is_decimal(array.type):
-        # Zero is 0E-18 or 0.E-18, by the version of Arrow.
-        texts = pc.replace_substring_regex(texts, r"^(-?[0-9]+)\.0+$|^-?(0)\.?E-[0-9]+$", r"\1\2")
+        texts = pc.replace_substring(texts, ".E", "E")  # Arrow 17 writes 1E-18 as 1.E-18.
+        texts = pc.replace_substring_regex(texts, r"^(-?[0-9]+)\.0+$|^-?(0)E-[0-9]+$", r"\1\2")
         return texts.fill_null("")
     values = array.to_numpy(zero_copy_only=False)
     whole = (values == np.trunc(values)) & (np.abs(values) < 2**53)

@@ -8,10 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fl_fair.analysis.auditing.calibration import Calibration
+from fl_fair.analysis.auditing.error_rates import Rate
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import find_impact
 from fl_fair.analysis.auditing.wording import rate_name
 from fl_fair.analysis.survey import Survey
+from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.names import Name, brief, display
 from fl_fair.report.measures import rows_in
 from fl_fair.report.palette import INK, MARKERS, SERIES, VERMILION
@@ -41,7 +43,7 @@ def survey_figures(survey: Survey) -> dict[str, Figure]:
 def calibration_figure(calibration: Calibration) -> Figure:
     """For the largest groups, how often the outcome comes true in each band of scores."""
     largest = sorted(calibration.groups, key=lambda each: -rows_in(each.bands))[:MOST_LINES]
-    series = {g.group: [(band.rate, band.low, band.high) for band in g.bands] for g in largest}
+    series = {each.group: _points(each.bands) for each in largest}
     figure, axes = new_panel(3.6, bottom=1.15)
     legend = _draw_rates(axes, series)
     labels = [*map(_edge, calibration.edges), "higher"]
@@ -50,6 +52,18 @@ def calibration_figure(calibration: Calibration) -> Figure:
     outcome = literal(brief(calibration.outcome), longest=14)
     add_heading(figure, f"Share with the true outcome “{outcome}”", legend, columns=2)
     return figure
+
+
+def _points(bands: Sequence[Rate]) -> list[Point]:
+    """A band of a few people would show their outcomes, and so would the total less the others."""
+    rows = np.array([band.rows or 0 for band in bands])
+    hidden = rows < FEWEST_PEOPLE
+    if 0 < rows[hidden].sum() < FEWEST_PEOPLE:
+        hidden[np.where(hidden, np.inf, rows).argmin()] = True
+    return [
+        (None, None, None) if hide else (band.rate, band.low, band.high)
+        for band, hide in zip(bands, hidden, strict=True)
+    ]
 
 
 @styled
