@@ -190,7 +190,7 @@ def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return _plain(list(value.items()))
     if isinstance(value, list | tuple | set):
-        return [_plain(item) for item in value]
+        return list(map(_plain, value))
     return repr(value)
 
 
@@ -203,8 +203,8 @@ def _keeps_rows_apart(model: nn.Module, rows: Tensor) -> bool:
             return False
         firsts.append(torch.cat([each[0] for each in gradients]))
     with torch.no_grad():
-        outputs = forward(model.eval(), rows)[-1:], forward(model, rows[-1:])
-    return all(torch.allclose(*pair, rtol=1e-3, atol=1e-5) for pair in (firsts, outputs))
+        outputs = [forward(model.eval(), rows)[-1:], forward(model, rows[-1:])]
+    return all(torch.allclose(a, b, rtol=1e-3, atol=1e-5) for a, b in (firsts, outputs))
 
 
 def _watched(model: nn.Module) -> nn.Module:
