@@ -1,5 +1,6 @@
 """Reads the files of an audit, and gives each value one spelling over all of them."""
 
+import shlex
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -168,6 +169,8 @@ def read_inputs(
             tally = sites.banded(path, tally, bands, options)
         inputs.tallies[path] = tally
     inputs.tallies = sites.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
+    if whole and columns is not None and columns.weight is not None and columns.count is None:
+        _refuse_counts_as_weights(inputs, columns.weight)
     _drop_mere_noise(inputs)
     if not allow_overlap:
         overlap.refuse_twins(inputs.tallies, inputs.note)
@@ -205,6 +208,17 @@ def _without_unknown_groups(
             "unknown. To compare such a value as a group, give it with --as-group."
         )
     return without_groups(tally, unknown)
+
+
+def _refuse_counts_as_weights(inputs: Inputs, column: str) -> None:
+    """As weights, counts would give a verdict on a handful of people, with no regard to chance."""
+    cells = pd.concat([tally.cells for tally in inputs.tallies.values()])
+    weights = cells["weight"]
+    if (cells["rows"] == 1).all() and (weights % 1 == 0).all() and (weights > 1).any():
+        raise InputError(
+            f"There is one line for each group and decision, and {column!r} holds whole numbers. "
+            f"That is a table of counts: give --count {shlex.quote(column)} in place of --weight."
+        )
 
 
 def _drop_mere_noise(inputs: Inputs) -> None:

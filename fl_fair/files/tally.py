@@ -1,7 +1,6 @@
 """Counts one file of predictions, a chunk at a time."""
 
 import math
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -224,12 +223,6 @@ def _check_rows(
         raise InputError(f"{source.path}: values are missing in {dropped}. {way_out}")
     if not 0 < cells["rows"].to_numpy(float).sum() <= MAX_ROWS:
         raise InputError(f"{source.path}: the counts must add up to 1 to {MAX_ROWS:,} rows.")
-    if columns.weight is not None and columns.count is None and _is_table_of_counts(cells):
-        raise InputError(
-            f"{source.path} has one line for each group and decision, and {columns.weight!r} holds "
-            f"whole numbers. So it is a table of counts: give --count {shlex.quote(columns.weight)}"
-            " in place of --weight."
-        )
     if (undated := partial_rows["period"]).rows and not columns.drop_missing:
         raise InputError(
             f"{source.path}: values are missing in {undated}. Fill them in, or give --drop-missing "
@@ -244,12 +237,6 @@ def _check_rows(
     if columns.score is not None and cells["prediction"].nunique() == 1:
         side = "at least" if cells["prediction"][0] == HIGH else "below"
         source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
-
-
-def _is_table_of_counts(cells: pd.DataFrame) -> bool:
-    """As weights, counts would give a verdict on a handful of people, with no regard to chance."""
-    weights = cells["weight"]
-    return bool((cells["rows"] == 1).all() and (weights % 1 == 0).all() and weights.max() > 1)
 
 
 class _Names:

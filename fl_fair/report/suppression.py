@@ -8,7 +8,7 @@ away. The outcome's one word is put back from the audit of all rows.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,10 @@ if TYPE_CHECKING:
     from fl_fair.files.inputs import Inputs
 
 POOLED = "(small groups pooled)"  # the client that holds them
+_RULE_NOTES = (
+    "The rule's notes rest in part on small groups, so they are not shown. Read them in rule.json "
+    "before you deploy it."
+)
 
 Cell = tuple[Name, Name]  # a group and a client
 
@@ -150,18 +154,27 @@ def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
         return whole
     # Privacy noise gives a cell another size in each round. What the audit hides, all rounds must.
     hidden = set().union(*(_small(table, least) for table in counts_by_stage(run)))
-    if not hidden and not any(_small(table, least) for table in run.counts):
+    after = run.postprocessing
+    others: Sequence[Counts | ScoreCounts] = (
+        [*run.counts, after.score_counts] if after else run.counts
+    )
+    if not hidden and not any(_small(table, least) for table in others):
         return whole
     flag = hiding_flag(least, "client" if len(whole.audit.clients) > 1 else None)
     try:
         subject = subject_of_run(_run_without(run, least, hidden))
     except InputError:  # Too little is left to compare.
         subject = replace(whole, audit=None, before=None, advice=None)
+    if after is not None:
+        # The rule's notes count who gains and loses among all its fitting rows.
+        lead = [after.rule.guarantee] if after.rule.guarantee else []
+        subject = replace(subject, rule_lead=[*lead, _RULE_NOTES], rule_notes=())
     if subject.audit is None:
         alerts = [*subject.alerts, flag.message]
         return replace(subject, alerts=alerts, outcome_without_figures=whole.audit.outcome)
     flags = (flag, *subject.audit.flags)
     audit = replace(subject.audit, flags=flags, outcome_with_hidden=whole.audit.outcome)
+    audit = replace(audit, rule_flaw=whole.audit.rule_flaw)
     return replace(subject, audit=audit)
 
 

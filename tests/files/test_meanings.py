@@ -193,10 +193,18 @@ def test_a_table_of_counts_reads_as_its_rows_written_out(frame, more):
         assert np.array_equal(score_counts(*found).array, score_counts(*right).array)
 
 
-def test_the_table_of_300_people_is_unproven(capsys):
-    line = "audit cells.csv --sensitive sex --prediction flagged --positive 0 --count n --json"
-    audit = command(capsys, line).json
-    assert (audit["rows"], audit["outcome"]) == (300, "unproven")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_of_counts_gives_the_outputs_of_its_rows(capsys, frame, seed):
+    table = frame.sample(30, random_state=seed)
+    table["n"] = np.random.default_rng(seed).choice([0, 1, 2, 40], len(table))
+    found = []
+    for rows, option in ((table, "--count n"), (table.loc[table.index.repeat(table["n"])], "")):
+        rows.to_csv("rows.csv", index=False)
+        line = f"rows.csv {SCORES} --client site {option}"
+        audit = command(capsys, f"audit {line} --local-budget none --suppress-below 5 --json").json
+        assert command(capsys, f"count {line} --drop-small -o c.json --overwrite").status == 0
+        found.append((audit, Path("c.json").read_text()))
+    assert found[0] == found[1]
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,10 @@ def test_a_run_with_a_rule_is_reported_without_its_small_cells(capsys, tmp_path)
     sizes = np.sort(run.postprocessing.counts.array.sum(axis=(2, 3)), axis=None)
     assert command(capsys, f"report run --suppress-below {sizes[0] + 1}").status == 0
     left = sizes[sizes > sizes[0]].sum()
-    assert f" {left} test rows" in Page(tmp_path / "run" / "report.html").text("header")
+    page = Page(tmp_path / "run" / "report.html")
+    assert f" {left} test rows" in page.text("header")
+    changes = [note for note in run.postprocessing.rule.notes if "gain" in note]
+    assert changes and not any(note in page.text() for note in changes)
 
 
 def test_a_limit_that_leaves_nothing_still_gives_the_outcome(capsys):
