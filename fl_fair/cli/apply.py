@@ -5,6 +5,9 @@ from argparse import ArgumentParser
 from fl_fair.cli.arguments import file_path, format_options, new_parser
 from fl_fair.cli.decisions import add_decision_arguments, check_decision_arguments, write_decisions
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import listed
+
+_AVERAGE = "Or give --unknown average for the mean rule of the known ones."
 
 
 def main(arguments: list[str]) -> int:
@@ -13,8 +16,9 @@ def main(arguments: list[str]) -> int:
 
     from fl_fair.files.reader import read_table
     from fl_fair.files.source import ReadOptions
-    from fl_fair.rules.deciding import file_chances, group_columns_for
-    from fl_fair.rules.rule import DEFAULT_SEED, decide, load_rule, warn_of_stored
+    from fl_fair.rules import file_rows
+    from fl_fair.rules.decider import Advice, Decider, decide
+    from fl_fair.rules.rule import load_rule, warn_of_stored
 
     rule = load_rule(given.rule)
     if rule.edges is not None and not rule.ordered:
@@ -27,30 +31,34 @@ def main(arguments: list[str]) -> int:
         raise InputError(
             f"This rule was fitted on {wanted}s, so name their column with --{wanted}."
         )
-    sensitive = group_columns_for(rule, given.sensitive)
+    sensitive = file_rows.group_columns_for(rule, given.sensitive)
     required = [signal, *sensitive, *filter(None, [given.client_column]), *given.keep]
     options = ReadOptions(missing=tuple(given.missing), **format_options(given))
     table = read_table(given.file, required=required, columns=(), options=options)
     warn_of_stored(rule)
-    chances, values = file_chances(
-        rule,
-        table,
-        signal=signal,
-        sensitive=sensitive,
-        client=given.client,
-        client_column=given.client_column,
+    decider = Decider(
+        rule=rule,
+        advice=Advice(
+            group=f"Correct {listed(sensitive)}. {_AVERAGE}",
+            client=f"Name one with --client or --client-column. {_AVERAGE}",
+            scale="--any-scale",
+        ),
         average=given.unknown == "average",
         any_scale=given.any_scale,
+        spelling=file_rows.spelling,
     )
+    clients = None if given.client is None else [given.client] * len(table)
+    if given.client_column is not None:
+        clients = file_rows.names_in(table, given.client_column, rule.clients)
+    values = file_rows.scores_in(table, signal, rule)
+    chances = decider.chances(values, file_rows.groups_in(table, sensitive, rule), clients)
     write_decisions(
         given,
         rule,
         rows=table.row_numbers,
         kept=table,
         classes=rule.classes,
-        decisions=decide(
-            chances, DEFAULT_SEED if given.seed is None else given.seed, values, chances
-        ),
+        decisions=decide(chances, "auto" if given.seed is None else given.seed, values, chances),
         # With all their digits, since a score on any scale must stay on its side of an edge.
         scores=None
         if rule.edges is None

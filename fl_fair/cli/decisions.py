@@ -95,7 +95,7 @@ def write_decisions(
 
 
 def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:
-    from fl_fair.rules.rule import BATCH_ROWS
+    from fl_fair.rules.decider import BATCH_ROWS
 
     warned = rule.warning or ""
     notes = [note for note in rule.notes if note not in warned]

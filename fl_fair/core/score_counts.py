@@ -203,6 +203,19 @@ class Axes:
         """The likeliest class at each signal, unless the signals are `ordered`."""
         return np.arange(self.signals) // (self.signals // len(self.classes))
 
+    def signals_of(self, scores: NDArray[Any]) -> NDArray[np.int64]:
+        """Each row's signal, from its score, its predicted class, or all classes' probabilities."""
+        if scores.ndim == 2:
+            return class_signals(scores, self.edges)
+        if self.edges is None:
+            return scores
+        if not self.ordered:
+            raise InputError(
+                "The rule was fitted on the probabilities of all classes, so give those in place "
+                "of the predicted classes."
+            )
+        return to_bins(scores, self.edges)
+
     def axes(self) -> dict[str, Any]:
         names = ("groups", "clients", "classes", "pos_label", "edges")
         return {name: getattr(self, name) for name in names}

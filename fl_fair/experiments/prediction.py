@@ -17,15 +17,15 @@ from fl_fair.core.component import Component
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
-from fl_fair.core.score_counts import model_scores, model_signals, most_likely
+from fl_fair.core.score_counts import model_scores, most_likely, softmax
 from fl_fair.data.columns import frame_columns
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.given import as_pandas, is_frame
 from fl_fair.data.inputs import Features
 from fl_fair.data.items import Items, LazyInputs, check_alike, scan
 from fl_fair.data.new_rows import NewRows, encode_new_rows
-from fl_fair.rules.arguments import find
-from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, read_rule, warn_of_stored
+from fl_fair.rules.decider import Advice, Decider, decide, places_among
+from fl_fair.rules.rule import Rule, read_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
 from fl_fair.runs.personal import read_personal
@@ -170,17 +170,19 @@ class Predictor:
                 f"No row has a value in {listed(rows.unmatched)} that the model knows. Write them "
                 f"as in the training data. {says.without}"
             )
-        groups, clients = self._positions(rule, rows, client, average) if rule else (None, None)
+        decider = self._decider(rule, rows, average) if rule else None
         logits = self.logits(features) if shared else self._own_logits(rows, client, average)
         binary = logits.shape[1] == 1
         scores = model_scores(logits) if binary else None
-        if rule is None or groups is None or clients is None:
+        if rule is None or decider is None:
             decisions = most_likely(logits, _setting(self._config, "training", "threshold") or 0.5)
             return Predictions(decisions=decisions, scores=scores, chances=None)
-        chances = rule.chances_for(groups, clients, model_signals(logits, rule.edges))
-        seed = DEFAULT_SEED if seed is None else seed
+        clients = rows.clients if rows.clients or client is None else [client] * len(rows)
+        chances = decider.chances(
+            softmax(logits) if scores is None else scores, rows.groups, clients
+        )
         inputs = (features.numbers, features.ones) if isinstance(features, Features) else (logits,)
-        decisions = decide(chances, seed, *inputs)
+        decisions = decide(chances, "auto" if seed is None else seed, *inputs)
         return Predictions(decisions=decisions, scores=scores, chances=chances[:, rule.positive])
 
     def encode(self, data: Any, *, by_row: bool) -> NewRows:
@@ -277,11 +279,8 @@ class Predictor:
 
     def _spelled(self, names: Sequence[Any], clients: Sequence[Name]) -> list[Any]:
         """The names as the run spells its `clients`, where they differ only in spelling."""
-        key = self.encoding.conventions.key
-        known = {key(str(name)): name for name in clients}
-        strange = set(names).difference(clients, [None])
-        spelled = {name: known.get(key(str(name)), name) for name in strange}
-        return [spelled.get(name, name) for name in names]
+        places = places_among(clients, names, self.encoding.conventions.key).tolist()
+        return [name if at < 0 else clients[at] for name, at in zip(names, places, strict=True)]
 
     def _read_rule(self, summary: Mapping[str, Any]) -> Rule:
         needs = {"--unfinished": self.unfinished, "--shared-model": self._unsaved}
@@ -301,22 +300,13 @@ class Predictor:
         warn_of_stored(rule)
         return rule
 
-    def _positions(
-        self, rule: Rule, rows: NewRows, client: str | None, average: bool
-    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        groups = clients = np.zeros(len(rows), dtype=np.intp)
-        conventions = self.encoding.conventions
-        if not rule.budget.group_blind:
-            columns = " and ".join(map(repr, conventions.sensitive))
-            if rows.groups is None:
-                raise InputError(f"The rule decides by group, so the rows need {columns}.")
-            advice = f"Correct {columns}. {self._says.average}"
-            groups = find("group", rows.groups, rule.groups, average=average, advice=advice)
-        if rows.clients is not None or client is not None or len(rule.clients) > 1:
-            each = self._spelled(rows.clients or [client] * len(rows), rule.clients)
-            advice = f"{self._says.client} {self._says.average}"
-            clients = find("client", each, rule.clients, average=average, advice=advice)
-        return groups, clients
+    def _decider(self, rule: Rule, rows: NewRows, average: bool) -> Decider:
+        conventions, says = self.encoding.conventions, self._says
+        columns = " and ".join(map(repr, conventions.sensitive))
+        if rows.groups is None and not rule.budget.group_blind:
+            raise InputError(f"The rule decides by group, so the rows need {columns}.")
+        advice = Advice(f"Correct {columns}. {says.average}", f"{says.client} {says.average}")
+        return Decider(rule=rule, advice=advice, average=average, spelling=conventions.key)
 
 
 def _loaded(model: "nn.Module", weights: Arrays, source: Path) -> "nn.Module":

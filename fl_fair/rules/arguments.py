@@ -13,20 +13,16 @@ from numpy.typing import NDArray
 
 from fl_fair.core import tabulation
 from fl_fair.core.arrays import Floats
-from fl_fair.core.bins import Scale
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import MAX_CELLS, check_size
-from fl_fair.core.names import Name, as_name, display, listed
+from fl_fair.core.names import Name, as_name, display
 from fl_fair.core.score_counts import (
     Axes,
     Edges,
     ScoreCounts,
-    class_signals,
     edges_for,
     margin_edges,
     softmax,
-    to_bins,
 )
 
 
@@ -83,7 +79,7 @@ def count_scores(
             f"The table of counts would have {size:,} cells, and the limit is {MAX_CELLS:,}. "
             "Use fewer bins, or merge small groups or clients."
         )
-    cells = (groups, sites, labels, signals_of(values, axes))
+    cells = (groups, sites, labels, axes.signals_of(values))
     return ScoreCounts(
         **axes.axes(),
         array=np.bincount(np.ravel_multi_index(cells, shape), weights, size).reshape(shape),
@@ -244,31 +240,12 @@ def _can_be_swapped(groups: Sequence[Name]) -> bool:
     return any(set(a) & set(b) for a, b in combinations(zip(*rows, strict=False), 2))
 
 
-def signals_of(values: NDArray[Any], axes: Axes, scale: Scale | None = None) -> NDArray[np.int64]:
-    """Each row's signal, from what `read_scores` gave."""
-    if values.ndim == 2:
-        return class_signals(values, axes.edges)
-    if axes.edges is None:
-        return values
-    if not axes.ordered:
-        raise InputError(
-            "The rule was fitted on the probabilities of all classes, so give those in place of "
-            "the predicted classes."
-        )
-    return to_bins(-values if scale and scale.low_is_favourable else values, axes.edges)
-
-
-def positions(
-    argument: str, values: Any, known: Sequence[Name], *, rows: int, average: bool
-) -> NDArray[np.intp]:
-    """Each row's position among the `known` names. With `average`, an unknown name gets -1."""
-    kind = "client" if argument == "clients" else "group"
-    advice = f'Check {argument}, or set handle_unknown="average".'
+def names_by_row(argument: str, values: Any, rows: int) -> list[Name] | None:
+    """Each row's group or client, if the argument was given."""
     if values is None:
-        return find(kind, [None] * rows, known, average=average, advice=advice)
+        return None
     codes, names = column(argument, values, rows)
-    each = [names[code] for code in codes.tolist()]
-    return find(kind, each, known, average=average, advice=advice)
+    return [names[code] for code in codes.tolist()]
 
 
 def column(argument: str, values: Any, rows: int | None) -> tuple[NDArray[Any], tuple[Name, ...]]:
@@ -304,34 +281,3 @@ def _numbers(scores: Any) -> Floats:
             f"first at position {wrong.argmax()}. Drop those rows, or fill them in."
         )
     return values
-
-
-UNKNOWN_CHOICES = ("error", "average")
-
-
-def find(
-    kind: str, names: Sequence[Name | None], known: Sequence[Name], *, average: bool, advice: str
-) -> NDArray[np.intp]:
-    """Each row's position in `known`. With `average`, it is -1 where the name is not there.
-
-    A name matches itself, or else the one that reads the same, so 3 finds the client "3".
-    """
-    exact = {name: position for position, name in enumerate(known)}
-    by_text = {display(name): position for name, position in exact.items()}
-    found = {
-        name: -1 if name is None else exact.get(name, by_text.get(display(name), -1))
-        for name in dict.fromkeys(names)
-    }
-    positions = np.array([found[name] for name in names], dtype=np.intp)
-    if strangers := [name for name, position in found.items() if position < 0]:
-        shown = ["(none given)" if name is None else name for name in strangers]
-        problem = (
-            f"The rule does not know the {kind} of {np.count_nonzero(positions < 0):,} of "
-            f"{len(names):,} rows: {listed(shown, quoted=None not in strangers)}."
-        )
-        if not average:
-            hint = suggest(strangers[0], by_text)
-            raise InputError(f"{problem}{hint} It knows {listed(known)}. {advice}")
-        message = f"{problem} They get the average over its {kind}s, with no promise of fairness."
-        warnings.warn(message, FlFairWarning, stacklevel=2)
-    return positions

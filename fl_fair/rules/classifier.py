@@ -21,13 +21,17 @@ from fl_fair.core.settings import check_bins
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.tabulation import check_order, warn_of_guess
 from fl_fair.rules import arguments
-from fl_fair.rules.arguments import UNKNOWN_CHOICES
+from fl_fair.rules.decider import UNKNOWN_CHOICES, Advice, Decider, Seed, decide
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.notes import direction_note
-from fl_fair.rules.rule import DEFAULT_SEED, Rule, decide, load_rule, rule_text, warn_of_stored
-from fl_fair.rules.scale import check_scale
+from fl_fair.rules.rule import Rule, load_rule, rule_text, warn_of_stored
 
 _Classifier = TypeVar("_Classifier", bound="BudgetClassifier")
+_ADVICE = Advice(
+    group='Check sensitive_features, or set handle_unknown="average".',
+    client='Check clients, or set handle_unknown="average".',
+    scale="any_scale=True",
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -70,7 +74,7 @@ class BudgetClassifier:
             `average`, it gets the mean rule of the known ones, and a warning.
         any_scale: Whether to decide scores that seem to be on another scale than the fitted ones.
         seed: With a seed that you give, the same rows get the same decisions, so give none to
-            decide rows one at a time. By default, a call of under 100 rows draws anew, and a
+            decide rows one at a time. With `auto`, a call of under 100 rows draws anew, and a
             larger one uses the seed 0. With `None`, every call draws anew.
 
     Attributes:
@@ -107,9 +111,7 @@ class BudgetClassifier:
     pos_label: Any = None
     handle_unknown: Literal["error", "average"] = "error"
     any_scale: bool = False
-    seed: int | None = DEFAULT_SEED
-
-    _estimator_type = "classifier"  # scikit-learn before 1.6 reads this in place of the tags
+    seed: Seed = "auto"
 
     if TYPE_CHECKING:  # They are no options, and exist only once it is fitted.
         rule_: Rule = field(init=False)
@@ -326,7 +328,7 @@ class BudgetClassifier:
     def _check_decision_options(self) -> None:
         check_choice("handle_unknown", self.handle_unknown, UNKNOWN_CHOICES)
         check_flag("any_scale", self.any_scale)
-        if self.seed is not None:
+        if self.seed not in (None, "auto"):
             check_whole("seed", self.seed, least=0)
 
     def _chances(self, scores: Any, features: Any, clients: Any) -> tuple[Floats, NDArray[Any]]:
@@ -334,17 +336,14 @@ class BudgetClassifier:
         self._check_decision_options()
         high = 1 - rule.positive if rule.scale.low_is_favourable else rule.positive
         values = arguments.read_scores(scores, rule.classes, high)
-        options: dict[str, Any] = {"rows": len(values), "average": self.handle_unknown == "average"}
-        groups = sites = np.zeros(len(values), dtype=np.intp)
+        groups = None
         if not rule.budget.group_blind:
             features = arguments.in_fitted_order(features, rule.sensitive_columns, rule.groups)
-            groups = arguments.positions("sensitive_features", features, rule.groups, **options)
-        if clients is not None or len(rule.clients) > 1:
-            sites = arguments.positions("clients", clients, rule.clients, **options)
-        if not self.any_scale:
-            check_scale(rule, values, "any_scale=True")
-        signals = arguments.signals_of(values, rule, rule.scale)
-        return rule.chances_for(groups, sites, signals), values
+            groups = arguments.names_by_row("sensitive_features", features, len(values))
+        sites = arguments.names_by_row("clients", clients, len(values))
+        average = self.handle_unknown == "average"
+        decider = Decider(rule=rule, advice=_ADVICE, average=average, any_scale=self.any_scale)
+        return decider.chances(values, groups, sites), values
 
 
 def classifier_of(rule: Rule, kind: type[_Classifier]) -> _Classifier:

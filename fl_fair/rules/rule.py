@@ -1,6 +1,5 @@
 """A decision rule, and its file. It gives each decision a chance, by group, client and signal."""
 
-import hashlib
 import json
 import re
 import warnings
@@ -25,20 +24,8 @@ from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.goal import OPTIONS, Goal, check_confidence
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
-from fl_fair.core.seeds import derive_seed
 
 FORMAT, FORMAT_VERSION = "fl-fair rule", 3
-
-# Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
-BATCH_ROWS = 100
-_FEW_ROWS = 10
-
-
-class _DefaultSeed(int):
-    """A seed that nobody chose. It keeps its type through copies and pickles."""
-
-
-DEFAULT_SEED: int = _DefaultSeed(0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -206,26 +193,6 @@ def warn_of_stored(rule: Rule) -> None:
         )
     if message:
         warnings.warn(message, FlFairWarning, stacklevel=3)
-
-
-def decide(chances: Floats, seed: int | None, *inputs: NDArray[Any]) -> NDArray[np.int64]:
-    """Decisions for one call's rows, which `seed` and `inputs` fix together.
-
-    Equal calls then get equal draws, so the default seed holds only for a batch. Nothing is kept
-    between calls, since forked workers and freshly loaded rules would all start alike.
-    """
-    if seed is None or (isinstance(seed, _DefaultSeed) and len(chances) < BATCH_ROWS):
-        return draw(chances, None)
-    if len(chances) < _FEW_ROWS and (chances.max(axis=1) < 1).any():
-        warnings.warn(
-            "With a given seed, equal rows that are decided one or a few at a time all get the "
-            "same random draw, which can undo the rule's fairness. Leave the seed out, or decide "
-            "all rows at once.",
-            FlFairWarning,
-            stacklevel=3,
-        )
-    digests = (hashlib.sha256(array.tobytes()).hexdigest() for array in inputs)
-    return draw(chances, derive_seed(int(seed), "decisions", *digests))
 
 
 def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:

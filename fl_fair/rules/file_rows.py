@@ -1,0 +1,102 @@
+"""A file's scores, groups and clients, as a `Decider` takes them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.core.arrays import Floats
+from fl_fair.core.bands import band_limits
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name, display, listed
+from fl_fair.files.header import column_key
+from fl_fair.files.source import name_rows
+from fl_fair.files.spelling import is_missing, merge_key
+from fl_fair.files.table import FileTable
+from fl_fair.rules.decider import Names, places_among, unknown_names
+from fl_fair.rules.rule import Rule
+
+
+def group_columns_for(rule: Rule, given: Sequence[str] | None) -> list[str]:
+    """The file's columns that the rule needs, in its order. By default they have its own names."""
+    if rule.budget.group_blind:
+        return []
+    own = [display(column) for column in rule.sensitive_columns or ()]
+    columns, parts = list(given or own), len(_parts(rule.groups[0]))
+    if len(columns) != parts:
+        wanted = "1 column" if parts == 1 else f"{parts} columns"
+        if own:
+            wanted += f", for {listed(own)}"
+        raise InputError(
+            f"The rule decides by groups such as {display(rule.groups[0])!r}, so --sensitive must "
+            f"name {wanted}."
+        )
+    # A column with a name that the rule knows takes that place, and the others fill the rest.
+    by_key = {column_key(column): column for column in columns}
+    others = (column for column in columns if column_key(column) not in map(column_key, own))
+    return [by_key.get(column_key(name)) or next(others, name) for name in own] or columns
+
+
+def scores_in(table: FileTable, column: str, rule: Rule) -> NDArray[Any]:
+    """The scores or, for a rule without bins, the places of the predicted classes."""
+    return _predictions(rule, table, column) if rule.edges is None else _scores(table, column)
+
+
+def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | None:
+    """`columns` are those from `group_columns_for`."""
+    if not columns:
+        return None
+    known = zip(*map(_parts, rule.groups), strict=True)
+    parts = [names_in(table, column, own) for column, own in zip(columns, known, strict=True)]
+    if len(parts) == 1:
+        return parts[0]
+    return [None if None in row else row for row in zip(*parts, strict=True)]
+
+
+def spelling(name: Name, *, label: bool = False) -> Name:
+    """What two spellings of a name in a file have in common."""
+    return tuple(merge_key(display(part), label=label) for part in _parts(name))
+
+
+def _scores(table: FileTable, column: str) -> Floats:
+    scores = table.numbers(column)
+    if len(empty := table.row_numbers[np.isnan(scores)]):
+        raise InputError(
+            f"{table.source.path}: the score {column!r} is missing in {name_rows(empty.tolist())}. "
+            "A rule cannot decide without it, so fill it in or leave those rows out."
+        )
+    return scores
+
+
+def _predictions(rule: Rule, table: FileTable, column: str) -> NDArray[np.intp]:
+    names = names_in(table, column, rule.classes, label=True)
+    places = places_among(rule.classes, names, partial(spelling, label=True))
+    if (places < 0).any():
+        problem, hint = unknown_names("class", names, places, rule.classes)
+        raise InputError(f"{problem}{hint} Correct {column!r}.")
+    return places
+
+
+def _parts(group: Name) -> tuple[Name, ...]:
+    return group if isinstance(group, tuple) else (group,)
+
+
+def names_in(
+    table: FileTable, column: str, known: Sequence[Name], *, label: bool = False
+) -> list[Any]:
+    """Each row's name, or `None`. A number gets the band that it is in."""
+    bands = {name: band_limits(display(name)) for name in known}
+    if all(bands.values()) and table.is_numeric(column):
+        values, codes = np.unique(table.numbers(column), return_inverse=True)
+        names: list[Name | None] = [None if np.isnan(v) else f"{v:g}" for v in values]
+        for name, limits in bands.items():
+            for at in range(*np.searchsorted(values, limits or ())):
+                names[at] = name
+    else:
+        places, texts = table.cells(column)
+        codes = places.astype(np.intp)
+        markers = table.source.options.missing
+        names = [None if is_missing(text, markers, label=label) else text for text in texts]
+    return [names[code] for code in codes.tolist()]
