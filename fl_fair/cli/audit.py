@@ -111,6 +111,7 @@ def _subject(
     from fl_fair.analysis.auditing.breakdown import Flag
     from fl_fair.analysis.auditing.wording import site_noun
     from fl_fair.analysis.survey import survey
+    from fl_fair.files.counts_file import is_counts_file
     from fl_fair.report.subject import subject_of_audit
 
     counts = pooled(inputs, given, budget)
@@ -120,6 +121,8 @@ def _subject(
     found = survey(inputs, counts, budget, **options)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
     used = {key: vars(given)[key] for key in (*columns, "reference")}
+    if all(map(is_counts_file, given.files)):  # They do not hold their columns' names.
+        used |= dict.fromkeys(("label", "prediction", "score"))
     return replace(subject_of_audit(found.audit, inputs.to_dict(), used), survey=found)
 
 

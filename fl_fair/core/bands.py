@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # A numeric column with more values than this is more likely a measure than a code.
 MANY_VALUES = 12
+# What surveys and registers write for an unknown age or amount.
+_UNKNOWN_CODES = (-9999, -999, -99, -9, -8, -1, 777, 888, 997, 998, 999, 7777, 8888, 9998, 9999)
 
 _EDGE = r"(-?[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?)"
 _BAND = re.compile(rf"(?:{_EDGE} to )?<{_EDGE}|≥{_EDGE}")
@@ -52,6 +54,19 @@ def band_codes(values: "NDArray[np.float64]", edges: Sequence[float]) -> "NDArra
 
     places = np.searchsorted(edges, values, side="right")
     return np.where(np.isnan(values), -1, places).astype(np.int32)
+
+
+def unknown_code(values: "NDArray[np.float64]", edges: Sequence[float]) -> str | None:
+    """Any number such as 8888 or -1 that lies far from the others, and has no band to itself."""
+    import numpy as np
+
+    distinct = np.unique(values[~np.isnan(values)])
+    suspect = np.isin(distinct, _UNKNOWN_CODES)
+    if not len(others := distinct[~suspect]):
+        return None
+    far = np.where(distinct < 0, others[0] >= 0, distinct > 3 * others[-1])
+    shared = np.isin(band_codes(distinct, edges), band_codes(others, edges))
+    return next(map(_text, distinct[suspect & far & shared]), None)
 
 
 def band_limits(name: str) -> tuple[float, float] | None:

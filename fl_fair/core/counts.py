@@ -134,7 +134,8 @@ class Counts:
             sample_weight: Each row's weight, where 0 leaves the row out of every rate. With `None`,
                 each row counts once. Weighted counts get no p-values or intervals.
             as_group: Values such as "Unknown" or "Declined" that are to be compared as groups.
-                Otherwise they are missing values, and an error.
+                Otherwise they are missing values, and an error. So is a pair of groups that no
+                client has both of, which may be one group's two codes, unless one is listed here.
 
         Returns:
             The table, with the names along each axis in sorted order.

@@ -1,9 +1,9 @@
 """Rows to counts: reads columns of any type, and says which argument is wrong."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,11 @@ from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
 from fl_fair.core.words import means_unknown, sounds_unfavourable
+
+T = TypeVar("T")
+
+# Chance keeps two groups apart only if each would have fewer rows than this at the other's sites.
+_EXPECTED_ROWS = 5
 
 
 class _Column(NamedTuple):
@@ -57,6 +62,9 @@ def tabulate(
         warn_of_guess(classes[-1], y_pred, y_true, stacklevel=4)
 
     places = groups.codes * len(sites.names) + sites.codes
+    if len(sites.names) > 1:
+        rows_at = np.bincount(places, minlength=len(groups.names) * len(sites.names))
+        _refuse_two_codes(rows_at.reshape(-1, len(sites.names)), groups.names, as_group)
     decisions = np.array([classes.index(name) for name in predicted.names])[predicted.codes]
     amounts = None if weights is None else read_weights(weights, rows)
 
@@ -244,6 +252,44 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
                 "Give the classes as 0 and 1, or name the other as pos_label."
             )
     return sorted(names, key=sort_key)
+
+
+def never_together(rows: NDArray[Any], names: Sequence[T]) -> list[tuple[T, T]]:
+    """From the rows by `[site, name]`, the pairs of names that more than chance keeps apart."""
+    if not rows.any():
+        return []
+    present = (rows > 0).astype(float)
+    met = present.T @ present > 0
+    totals, sizes = rows.sum(axis=0), rows.sum(axis=1)
+    shares = sizes @ present / sizes.sum()
+    # Sites of one group each, such as a women's and a men's ward, show no list of codes.
+    company = met.sum(axis=1) > 1
+    return [
+        (names[a], names[b])
+        for a, b in np.argwhere(np.triu(~met, 1))
+        if (company[a] or company[b])
+        and (
+            min(totals[a] * shares[b], totals[b] * shares[a]) >= _EXPECTED_ROWS
+            or (company[a] and company[b] and not (met[a] & met[b]).any())
+        )
+    ]
+
+
+def _refuse_two_codes(
+    rows: NDArray[Any], groups: Sequence[Name], as_group: Collection[Any]
+) -> None:
+    """`rows` are by `[group, client]`. Each sensitive column is looked at by itself."""
+    parts = [name if isinstance(name, tuple) else (name,) for name in groups]
+    for values in zip(*parts, strict=False):
+        codes, names = pd.factorize(pd.Series(values, dtype=object))
+        by_value = np.zeros((len(names), rows.shape[1]))
+        np.add.at(by_value, codes, rows)
+        for first, second in never_together(by_value.T, list(names)):
+            if first not in as_group and second not in as_group:
+                raise InputError(
+                    f"Are {first!r} and {second!r} in sensitive_features one group? No client has "
+                    f"both. If so, write them alike. If not, give as_group=[{second!r}]."
+                )
 
 
 def _refuse_unknown(groups: _Column, as_group: Collection[Any]) -> None:

@@ -10,15 +10,18 @@ _UNFAVOURABLE = re.compile(
     r"|default\w*|delinquen\w*|charged? ?off|bankrupt\w*|fraud\w*|risk[sy]?|flagged|alert\w*"
     r"|suspicious|recid\w*|re ?offen\w*|(re)?arrest\w*|convict\w*|detain\w*|churn\w*|attrition"
     r"|sick|disease\w*|died|dead|death|mortality|readmi\w*|abgelehnt|ablehnung|rechaz\w*"
-    r"|denegad\w*|rejet\w*|afgewezen)\b"
+    r"|turn(ed)? ?down|denegad\w*|rejet\w*|afgewezen)\b"
 )
 _UNKNOWN = (
-    r"unk(nown)?|missing|invalid|blank|un(disclosed|specified|reported|declared|recorded|stated)"
+    r"unk(nown)?|(asked but |race |sex |gender |ethnicity )unknown|missing|invalid|blank"
+    r"|unknown (race|sex|gender|ethnicity|age)|unable to .*"
+    r"|un(disclosed|specified|reported|declared|recorded|stated|available|determined|answered)"
     r"|(patient )?(declined?|refused?)( to .*)?|no (answer|response|data|information)"
     r"|(i )?(prefers?|choose|chose|would rather|rather) not( to)?( .*)?|(i )?(do not|don t) "
     r"(know|(wish|want) to .*)|((race|sex|ethnicity|information) )?not (specified|stated|given"
-    r"|disclosed|provided|reported|available|known|recorded|answered|applicable|collected|asked)"
-    r"( by .*)?|n a|nan|null|keine angabe|unbekannt|inconnue?|non renseigne|desconocid[oa]|onbekend"
+    r"|disclosed|provided|reported|available|known|recorded|answered|applicable|collected|asked"
+    r"|indicated|documented|obtained)( by .*)?|n a|nan|null|keine angabe|unbekannt|inconnue?"
+    r"|non renseigne|desconocid[oa]|onbekend"
 )
 # These may as well be a group: North America, no disability, a negative test.
 _MARKS = frozenset({"na", "none", "u", "-", "–", "—"})

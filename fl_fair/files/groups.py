@@ -3,20 +3,20 @@
 import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
+from fl_fair.core.tabulation import never_together
 from fl_fair.core.words import may_mean_unknown, means_unknown
 from fl_fair.files.cells import UNKNOWN, Tally, group_columns, merge_cells, names_in
 from fl_fair.files.spelling import is_missing, merge_key
 from fl_fair.files.tally import by_role
 
-# Chance keeps two groups apart only if each would have fewer rows than this at the other's sites.
-_EXPECTED_ROWS = 5
+_PLACES = {"client": "site", "period": "period"}
 
 
 @dataclass(frozen=True)
@@ -81,48 +81,31 @@ def without_groups(tally: Tally, unknown: Mapping[str, set[str]]) -> Tally:
 
 
 def refuse_two_codes(tallies: Collection[Tally], grouping: Grouping) -> None:
-    """Ask about two values that never meet at a site, since they may be one group's two codes."""
+    """Ask about two values that share no site or no period, as one group's two codes would."""
     sensitive = next(iter(tallies)).sensitive
     cells = pd.concat([tally.cells for tally in tallies])
-    for role, column in zip(group_columns(len(sensitive)), sensitive, strict=True):
-        rows = cells.groupby(["client", role])["rows"].sum().clip(lower=1).unstack(fill_value=0)
+    columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
+    places = [place for place in _PLACES if place in cells]
+    for (role, column), place in product(columns, places):
+        known = cells[cells[place] != UNKNOWN]
+        rows = known.groupby([place, role])["rows"].sum().clip(lower=1).unstack(fill_value=0)
         pairs = [
             pair
-            for pair in _never_together(rows)
+            for pair in never_together(rows.to_numpy(), list(rows.columns))
             if not any(merge_key(name) in map(merge_key, grouping.as_group) for name in pair)
         ]
         if pairs:
             first, second = pairs[0]
             homes = [rows[name].idxmax() for name in (first, second)]
             found = ", and ".join(
-                f"{home!r} has {listed(names_in(cells[cells['client'] == home], role))}"
+                f"{home!r} has {listed(names_in(cells[cells[place] == home], role))}"
                 for home in homes
             )
             others = sorted({name for _, name in pairs})
             raise InputError(
-                f"Are {first!r} and {second!r} in the column {column!r} one group? No site has "
-                f"both: {found}. For each pair "
+                f"Are {first!r} and {second!r} in the column {column!r} one group? No "
+                f"{_PLACES[place]} has both: {found}. For each pair "
                 f"that is one group, give --merge {shlex.quote(f'{column}={first},{second}')} or "
                 "the like. If they are all different, give "
                 f"{' '.join(f'--as-group={shlex.quote(name)}' for name in others)}."
             )
-
-
-def _never_together(rows: pd.DataFrame) -> list[tuple[str, str]]:
-    """From the rows by site and value, the pairs of values that more than chance keeps apart."""
-    present = (rows > 0).astype(float)
-    met = (present.T @ present).to_numpy() > 0
-    totals, sizes = rows.sum().to_numpy(), rows.sum(axis="columns")
-    shares = (sizes @ present).to_numpy() / sizes.sum()
-    # Sites of one group each, such as a women's and a men's ward, show no list of codes.
-    company = met.sum(axis=1) > 1
-    return [
-        (rows.columns[a], rows.columns[b])
-        for a, b in combinations(range(len(totals)), 2)
-        if not met[a, b]
-        and (company[a] or company[b])
-        and (
-            min(totals[a] * shares[b], totals[b] * shares[a]) >= _EXPECTED_ROWS
-            or (company[a] and company[b] and not (met[a] & met[b]).any())
-        )
-    ]

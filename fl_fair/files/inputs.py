@@ -163,6 +163,8 @@ def read_inputs(
                 declared={},
             )
             inputs.notes += notes
+            if columns.count is not None and not allow_overlap:
+                overlap.refuse_sums(path, tally)
         if whole:
             tally = _without_unknown_groups(inputs, path, tally, grouping, options.missing)
         if path not in names:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError
-from fl_fair.files.cells import Tally, merge_cells
+from fl_fair.files.cells import Tally, group_columns, merge_cells
 from fl_fair.files.header import column_key
 from fl_fair.files.reader import read_chunks
 from fl_fair.files.source import ReadOptions
@@ -42,6 +42,23 @@ def refuse_twins(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> 
                 f"out. {_WAY_OUT}"
             )
         note(f"{twin} and {path} have the same counts. Is one site given under two names?")
+
+
+def refuse_sums(path: Path, tally: Tally) -> None:
+    """Refuse a table of counts in which one site's or one group's lines add up all the others'."""
+    cells = tally.cells.drop(columns="weight", errors="ignore")
+    for role in ("client", *group_columns(len(tally.sensitive))):
+        others = list(cells.columns.difference([role, "rows"]))
+        by_name = cells.groupby(role)["rows"].sum()
+        if len(by_name) < 3 or 2 * by_name.max() != by_name.sum():
+            continue
+        largest = by_name.idxmax()
+        signed = cells["rows"].where(cells[role] == largest, -cells["rows"])
+        if not cells.assign(rows=signed).groupby(others)["rows"].sum().any():
+            raise InputError(
+                f"{path}: the lines of {largest!r} are the sums of the others, whose people would "
+                f"count twice. Delete those lines. {_WAY_OUT}"
+            )
 
 
 @dataclass(frozen=True)

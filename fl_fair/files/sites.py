@@ -16,12 +16,12 @@ from fl_fair.core.bins import Bins
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.files.cells import UNKNOWN, Tally, group_columns, names_in
-from fl_fair.files.classes import class_key, different_codes
+from fl_fair.files.classes import class_key, different_codes, evident_positive
 from fl_fair.files.header import column_key
 from fl_fair.files.numbers import Numerals
 from fl_fair.files.periods import apart
 from fl_fair.files.source import InputFile, ReadOptions
-from fl_fair.files.tally import Bands, by_role
+from fl_fair.files.tally import Bands, by_role, refuse_unknown_code
 
 
 def aligned(tallies: Mapping[Path, Tally], *, mixed_thresholds: bool) -> dict[Path, Tally]:
@@ -86,7 +86,9 @@ def banded(path: Path, tally: Tally, bands: Bands, options: ReadOptions) -> Tall
     for role, edges in by_role("--bands", bands, tally.sensitive).items():
         seen = pd.concat([tally.cells, tally.unknown])[role].unique()
         names, texts = band_names(edges), [text for text in seen if text != UNKNOWN]
-        codes = band_codes(_numbers(texts, InputFile(path, options)), edges)
+        numbers = _numbers(texts, InputFile(path, options))
+        refuse_unknown_code(path, columns[role], numbers, edges)
+        codes = band_codes(numbers, edges)
         moves = {t: names[code] if code >= 0 else t for t, code in zip(texts, codes, strict=True)}
         if others := set(moves.values()) - set(names):
             raise InputError(
@@ -185,12 +187,22 @@ def class_roles(tally: Tally) -> list[str]:
 
 
 def agreed_positive(tallies: Mapping[Path, Tally]) -> str | None:
-    """The favourable class that the sites named, if any did."""
-    named = {class_key(t.positive): (p, t.positive) for p, t in tallies.items() if t.positive}
-    if len(named) > 1:
-        found = ", and ".join(f"{name!r} in {path}" for path, name in named.values())
-        raise InputError(f"The positive class is {found}. Choose one with --positive.")
-    return next((name for _, name in named.values()), None)
+    """The favourable class that the sites named, if any did, and no site means another."""
+    if not (named := {path: t.positive for path, t in tallies.items() if t.positive}):
+        return None
+    meant = {
+        path: tally.positive or evident_positive(sorted(class_names(tally)))
+        for path, tally in tallies.items()
+        if tally.positive or not tally.unfavourable
+    }
+    homes = {class_key(name): (path, name) for path, name in meant.items() if name}
+    if len(homes) > 1:
+        found = ", and ".join(f"{name!r} in {path}" for path, name in homes.values())
+        raise InputError(
+            f"The positive class is {found}. If their columns mean opposite things, as approved "
+            "and denied do, write them alike and count again. If not, choose one with --positive."
+        )
+    return next(iter(named.values()))
 
 
 def _rule(tally: Tally) -> str:

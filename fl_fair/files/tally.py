@@ -1,6 +1,7 @@
 """Counts one file of predictions, a chunk at a time."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fl_fair.core.bands import band_codes, band_names, suggest_bands
+from fl_fair.core.arrays import Floats
+from fl_fair.core.bands import band_codes, band_names, suggest_bands, unknown_code
 from fl_fair.core.bins import Bins
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
@@ -28,6 +30,7 @@ from fl_fair.files.spelling import is_missing, merge_key
 from fl_fair.files.table import FileTable
 
 _CELLS_BEFORE_MERGING = 200_000
+_ENOUGH_SCORES = 20  # to tell a site's scale
 
 T = TypeVar("T")
 
@@ -125,6 +128,15 @@ def by_role(option: str, given: Mapping[str, T], sensitive: Sequence[str]) -> di
     return result
 
 
+def refuse_unknown_code(path: Path, column: str, numbers: Floats, edges: Sequence[float]) -> None:
+    """Ask about a number that would put people of an unknown group into a band."""
+    if code := unknown_code(numbers, edges):
+        raise InputError(
+            f"{path}: does {code} in the column {column!r} mean that it is unknown? If so, give "
+            f"--missing={code} --drop-missing. If not, give it a band of its own."
+        )
+
+
 def tally_file(
     path: Path,
     columns: Meanings,
@@ -150,6 +162,7 @@ def tally_file(
     periods = None if columns.period is None else Periods(columns.period, columns.date_order)
     parts: list[pd.DataFrame] = []
     unknown: list[pd.DataFrame] = []
+    scales: list[pd.DataFrame] = []
     gaps, partial_rows = _Gaps(), {"label": _Gaps(), "period": _Gaps()}
     for table in read_chunks(path, required=columns.required(), columns=(), options=options):
         sensitive = tuple(map(table.find, columns.sensitive))
@@ -181,6 +194,8 @@ def tally_file(
                     if role not in rows
                 }
                 by_score.add(rows.assign(**constants), scores)
+            if columns.bins is None and not options.private:
+                scales.append(_scales(rows, scores, name))
         parts.append(merge_cells([rows]))
         if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
             parts = [merge_cells(parts)]
@@ -188,6 +203,8 @@ def tally_file(
             check_size(groups=len(groups.map(merge_key).drop_duplicates()))
     cells = merge_cells(parts) if len(parts) > 1 else parts[0]
     if not options.private:
+        if scales and columns.threshold is not None:
+            _check_scales(path, columns.threshold, pd.concat(scales).groupby(level=0).sum())
         _check_rows(table.source, columns, cells, gaps, partial_rows)
     tally = Tally(
         cells=cells,
@@ -208,6 +225,34 @@ def tally_file(
         if by_score is not None:
             by_score.rename("period", settled)
     return tally, table.source.notes
+
+
+def _scales(rows: pd.DataFrame, scores: Floats, name: str) -> pd.DataFrame:
+    """By site, how many of the scores are negative, chances below 1, and above 1."""
+    sites = rows["client"].array if "client" in rows else None
+    names = [name] if sites is None else sites.categories
+    codes = np.zeros(len(rows), np.intp) if sites is None else sites.codes.astype(np.intp)
+    kinds = (scores >= 0).astype(np.intp) + (scores > 1)
+    table = np.bincount(3 * codes + kinds, minlength=3 * len(names)).reshape(-1, 3)
+    return pd.DataFrame(table, index=list(names), columns=["negative", "chance", "large"])
+
+
+def _check_scales(path: Path, threshold: float, scales: pd.DataFrame) -> None:
+    """Refuse percentages at a threshold for chances, and the reverse, at any one site."""
+    for site, (negative, chances, large) in scales.iterrows():
+        if negative or chances + large < _ENOUGH_SCORES:
+            continue
+        if 0 < threshold < 1 and large > 4 * chances:
+            found = "are nearly all above 1"
+        elif threshold > 1 and not large:
+            found = "all lie from 0 to 1"
+        else:
+            continue
+        raise InputError(
+            f"{path}: the scores of {site!r} {found}, so they seem to be on another scale than the "
+            f"threshold {threshold:g}. Convert them or, if they are right, state their range with "
+            "--bins and --score-range."
+        )
 
 
 def _check_rows(
@@ -257,7 +302,10 @@ class _Names:
 
     def read(self, table: FileTable, labels: Iterable[str]) -> pd.Categorical:
         if self._edges is not None:
-            bands = band_codes(table.numbers(self.column), self._edges)
+            numbers = table.numbers(self.column)
+            if not self._options.private:
+                refuse_unknown_code(table.source.path, self.column, numbers, self._edges)
+            bands = band_codes(numbers, self._edges)
             return pd.Categorical.from_codes(bands, pd.Index(band_names(self._edges), dtype=object))
         codes, texts = table.cells(self.column)
         label = self._role in ("label", "prediction")
@@ -363,6 +411,13 @@ def _people(table: FileTable, columns: Meanings) -> NDArray[np.int64]:
 
     # Under privacy too: to leave such a line out would let one person take many along.
     refuse(column, ~whole, f"is no count, which is a whole number from 0 to {MAX_ROWS}.")
+    if table.source.options.decimal is None:
+        codes, texts = table.cells(column)
+        either = np.array(
+            [bool(re.fullmatch(r"[1-9]\d{0,2}\.000", t.strip())) for t in texts], bool
+        )
+        cause = "may be a thousand times as many. Give the decimal mark with --decimal."
+        refuse(column, either[codes], cause)
     for name in columns.of_names().values():
         codes, texts = table.cells(name)
         sums = [key == "all" or bool(TOTALS.fullmatch(key)) for key in map(merge_key, texts)]

@@ -272,3 +272,72 @@ def test_a_row_without_a_date_counts_in_no_period(frame):
     inputs, counts = read(f"rows.csv {COLUMNS} --period day --drop-missing")
     periods = {period: part.rows for period, part in by_period(inputs, counts).items()}
     assert (counts.rows, periods) == (1200, {"2024-01": frame["p"].sum()})
+
+
+def asked(line):
+    with pytest.raises(ff.InputError) as caught:
+        read(line)
+    return str(caught.value)
+
+
+def test_a_count_with_a_point_and_three_zeros_is_asked_about():
+    Path("n.csv").write_text("sex,ok,n\nF,1,900\nF,0,2.000\nM,1,900\nM,0,1.000\n")
+    line = "n.csv --sensitive sex --prediction ok --count n"
+    assert "--decimal" in asked(line)
+    assert [read(f"{line} --decimal {mark}")[1].rows for mark in ",."] == [4800, 1803]
+
+
+@pytest.mark.parametrize("column", ["site", "sex"])
+def test_lines_that_add_up_the_others_are_refused_whatever_their_name(frame, column):
+    def table(rows):
+        return rows.groupby(["site", "sex", "p"]).size().rename("n").reset_index()
+
+    pd.concat([table(frame), table(frame.assign(**{column: "Zusammen"}))]).to_csv("n.csv")
+    line = "n.csv --sensitive sex --client site --prediction p --count n"
+    assert "'Zusammen' are the sums" in asked(line)
+    assert read(f"{line} --allow-overlap")[1].rows == 2400
+
+
+@pytest.mark.parametrize(("threshold", "odd"), [(0.5, "b"), (50, "a")])
+def test_a_site_whose_scores_are_on_another_scale_is_named(frame, threshold, odd):
+    frame["score"] *= np.where(frame["site"] == "a", 1, 100)
+    frame[frame["site"] != "c"].to_csv("rows.csv")
+    line = f"rows.csv --sensitive sex --client site --score score --threshold {threshold}"
+    assert f"the scores of {odd!r}" in asked(line)
+    assert len(read(f"{line} --bins 10 --score-range 0 100")[1].clients) == 2
+
+
+@pytest.mark.parametrize(("code", "edges"), [(8888, "62,8888"), (-1, "0,62")])
+def test_a_code_for_an_unknown_age_is_put_in_no_band(frame, code, edges):
+    frame["age"] = np.where(frame.index < 100, code, 18 + frame.index % 70)
+    frame.to_csv("rows.csv")
+    line = "rows.csv --sensitive age --prediction p --bands age="
+    assert f"--missing={code} --drop-missing" in asked(f"{line}62")
+    assert read(f"{line}62 --missing={code} --drop-missing")[1].rows == 1100
+    assert len(read(line + edges)[1].groups) == 3
+
+
+def test_sites_that_counted_opposite_columns_are_not_added_up(frame, capsys):
+    frame[:600].assign(approved=frame["p"]).to_csv("a.csv")
+    frame[600:].assign(denied=1 - frame["p"]).to_csv("b.csv")
+    command(capsys, "count a.csv --sensitive sex --prediction approved -o a.json")
+    command(capsys, "count b.csv --sensitive sex --prediction denied --positive 0 -o b.json")
+    assert "mean opposite things" in asked("a.json b.json")
+    assert "denied" not in command(capsys, "audit a.json --prediction denied").out
+
+
+def test_two_codes_are_asked_about_between_periods_and_in_python(frame):
+    later = frame["site"] == "b"
+    frame["sex"] = frame["sex"].mask(later & (frame["sex"] == "Female"), "W")
+    frame.assign(month=np.where(later, "2024-02", "2024-01")).to_csv("rows.csv")
+    assert "No period has both" in asked("rows.csv --sensitive sex --prediction p --period month")
+    for features in (frame["sex"], frame[["age", "sex"]]):
+        given = {"sensitive_features": features, "clients": frame["site"]}
+        with pytest.raises(ff.InputError, match="'Female' and 'W'"):
+            ff.Counts.from_predictions(None, frame["p"], **given)
+        assert ff.Counts.from_predictions(None, frame["p"], **given, as_group=["W"]).rows == 1200
+
+
+def test_a_hospitals_words_for_an_unknown_race():
+    words = "Unavailable|Unable to obtain|Asked but unknown|Unknown race|Not Indicated"
+    assert all(map(means_unknown, words.split("|"))) and sounds_unfavourable("turned_down")
