@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> int:
             "With neither labels nor scores, nothing says whose decision should change. Give "
             "--score with --threshold, or --label, at each site too."
         )
-    scores = scores or by_prediction(counts)
+    scores = scores or replace(by_prediction(counts), design_effect=inputs.design_effect)
     if scores.noise is None and direction_note(scores):
         meant = counts.classes[1 - counts.positive if scale.low_is_favourable else counts.positive]
         raise InputError(
@@ -57,9 +57,14 @@ def main(arguments: list[str]) -> int:
             "class. Name the class that it predicts with --score-for, at each site too."
         )
     rule, changes = fit_rule(
-        scores, budget, goal, decided=counts, caller="command", sensitive_columns=inputs.sensitive
+        scores,
+        budget,
+        goal,
+        decided=counts,
+        caller="command",
+        scale=scale,
+        sensitive_columns=inputs.sensitive,
     )
-    rule = replace(rule, scale=scale)
     found = effects(counts, rule.expected(scores), budget)
     write_rule(rule, given.output, given.site_rules, parts, overwrite=given.overwrite)
     if given.json:

@@ -231,13 +231,15 @@ class Axes:
 class ScoreCounts(Axes):
     """Rows counted by `[group, client, label, signal]`.
 
-    If `weighted`, the cells hold sums of weights, each worth that many rows. With privacy `noise`,
-    they may be negative. Any rows without a label come after the last class. `threshold` is the
-    edge above which the model itself decides for the favourable class, if that is known.
+    If `weighted`, the cells hold sums of weights with a mean of 1, and `design_effect` such rows
+    say as much as one plain row. With privacy `noise`, the cells may be negative. Any rows
+    without a label come after the last class. `threshold` is the edge above which the model itself
+    decides for the favourable class, if that is known.
     """
 
     array: NDArray[Any]
     weighted: bool = False
+    design_effect: float = 1.0
     noise: CellNoise | None = None
     threshold: float | None = None
 

@@ -4,7 +4,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -255,11 +255,13 @@ class FairnessMonitor(Strategy):
         scores, scale = self._scores
         budget = budget_among(self._recorder.analysis.budget, scores.clients)
         try:
-            rule, _ = fit_rule(scores, budget, self._goal, decided=self.rounds[-1].counts)
+            rule, _ = fit_rule(
+                scores, budget, self._goal, decided=self.rounds[-1].counts, scale=scale
+            )
         except FlFairError as error:
             self._note(f"No rule was fitted. {error}")
             return
-        self.rule = classifier_of(replace(rule, scale=scale), BudgetClassifier)
+        self.rule = classifier_of(rule, BudgetClassifier)
         if missing := self.rounds[-1].attendance.missing:
             self._note(f"The rule lacks {named('client', missing)}, which the last round lacked.")
 

@@ -92,6 +92,7 @@ def _in_bins(inputs: Inputs, counts: Counts, bins: Bins, *, turn: bool) -> Score
         edges=bins.rule_edges(turned=turn),
         array=rows if weights is None else weights * ((counts.rows or 1) / weights.sum()),
         weighted=counts.weighted,
+        design_effect=inputs.design_effect,
         noise=noise,
         threshold=None if others else threshold,
     )

@@ -48,6 +48,7 @@ class Tally:
         bins: If set, each cell has the place of its score among these bins.
         unknown: Cells of the dropped rows, with `UNKNOWN` for each name that they lack, and 0 for
             a weight. A counts file may hold only some of them, and it is `None` if it holds none.
+        squared_weights: The sum of each row's weight squared, if that is known.
         epsilon: If set, the cells hold privacy noise, and the dropped rows are not known.
     """
 
@@ -60,6 +61,7 @@ class Tally:
     dropped_rows: int = 0
     bins: Bins | None = None
     unknown: pd.DataFrame | None = None
+    squared_weights: float | None = None
     epsilon: float | None = None
 
     def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> "Tally":

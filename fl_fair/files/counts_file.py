@@ -83,6 +83,7 @@ class _File(TypedDict):
     unfavourable: NotRequired[_Name]
     rows: NotRequired[Annotated[int, Field(ge=1)]]
     dropped_rows: NotRequired[Annotated[int, Field(ge=0)]]
+    squared_weights: NotRequired[Annotated[float, Field(gt=0)]]
     privacy: NotRequired[_Privacy]
     bins: NotRequired[_Bins]
     unknown: NotRequired[list[_Cell]]
@@ -126,6 +127,8 @@ def write_counts_file(path: Path, tally: Tally, *, overwrite: bool = True) -> No
         head["format_version"] = 4
     if tally.unfavourable is not None:
         head |= {"format_version": 4, "unfavourable": tally.unfavourable}
+    if tally.squared_weights is not None:
+        head |= {"format_version": 4, "squared_weights": tally.squared_weights}
     parts = [to_json(head).removesuffix("\n}\n")]
     if tally.bins is not None:
         parts.append(f'  "bins": {json.dumps(vars(tally.bins))}')
@@ -177,6 +180,7 @@ def read_counts_file(path: Path) -> Tally:
         positive=plain["positive"],
         unfavourable=plain.get("unfavourable"),
         dropped_rows=plain.get("dropped_rows", 0),
+        squared_weights=plain.get("squared_weights"),
         epsilon=epsilon,
         bins=bins,
         unknown=unknown,

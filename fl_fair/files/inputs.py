@@ -1,5 +1,6 @@
 """Reads the files of an audit, and gives each value one spelling over all of them."""
 
+import math
 import shlex
 import warnings
 from collections.abc import Sequence
@@ -50,6 +51,25 @@ class Inputs:
         if any(tally.epsilon for tally in self.tallies.values()):
             return None
         return sum(tally.dropped_rows for tally in self.tallies.values())
+
+    @property
+    def squared_weights(self) -> float | None:
+        """Where a file does not say, each of its rows is taken to have its cell's mean weight."""
+        if any("weight" not in tally.cells for tally in self.tallies.values()):
+            return None
+        return sum(
+            tally.squared_weights or float((tally.cells["weight"] ** 2 / tally.cells["rows"]).sum())
+            for tally in self.tallies.values()
+        )
+
+    @property
+    def design_effect(self) -> float:
+        """How many weighted rows say as much as one plain row, by Kish's formula."""
+        if not (squares := self.squared_weights):
+            return 1.0
+        cells = pd.concat([tally.cells for tally in self.tallies.values()])
+        effect = cells["rows"].sum() * squares / cells["weight"].sum() ** 2
+        return float(effect) if 1 < effect < math.inf else 1.0
 
     @property
     def unknown_rows(self) -> dict[str, int] | None:

@@ -163,6 +163,7 @@ def tally_file(
     parts: list[pd.DataFrame] = []
     unknown: list[pd.DataFrame] = []
     scales: list[pd.DataFrame] = []
+    squares = 0.0
     gaps, partial_rows = _Gaps(), {"label": _Gaps(), "period": _Gaps()}
     for table in read_chunks(path, required=columns.required(), columns=(), options=options):
         sensitive = tuple(map(table.find, columns.sensitive))
@@ -196,6 +197,8 @@ def tally_file(
                 by_score.add(rows.assign(**constants), scores)
             if columns.bins is None and not options.private:
                 scales.append(_scales(rows, scores, name))
+        if columns.weight is not None:
+            squares += float((rows["weight"] ** 2 / rows["rows"]).sum())
         parts.append(merge_cells([rows]))
         if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
             parts = [merge_cells(parts)]
@@ -214,6 +217,7 @@ def tally_file(
         positive=columns.positive,
         unfavourable=columns.unfavourable(),
         dropped_rows=gaps.rows,
+        squared_weights=squares if 0 < squares < math.inf else None,
         bins=columns.score_bins(),
         unknown=unknown[0] if unknown else cells[:0],
     )

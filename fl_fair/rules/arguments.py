@@ -48,7 +48,7 @@ def count_scores(
     groups, group_names = column("sensitive_features", sensitive_features, len(values))
     given = np.zeros(len(values), dtype=int) if clients is None else clients
     sites, client_names = column("clients", given, len(values))
-    weights = None if sample_weight is None else _as_rows(sample_weight, len(values))
+    weights = None if sample_weight is None else _weights(sample_weight, len(values))
     if weights is not None:
         kept = weights > 0
         values, labels, weights = values[kept], labels[kept], weights[kept]
@@ -84,6 +84,7 @@ def count_scores(
         **axes.axes(),
         array=np.bincount(np.ravel_multi_index(cells, shape), weights, size).reshape(shape),
         weighted=weights is not None,
+        design_effect=1.0 if weights is None else float(np.mean(weights**2)),  # Kish's
     )
 
 
@@ -109,16 +110,12 @@ def _labels(y: Any, scores: Any, pos_label: Any) -> tuple[NDArray[Any], tuple[Na
     return np.full(len(labels), len(classes)), classes
 
 
-def _as_rows(sample_weight: Any, rows: int) -> Floats:
-    """Weights as the rows that they are worth, which says how far a cell's labels are trusted.
-
-    They add up to Kish's effective sample size. A survey's weights are often whole numbers, and
-    taking them for repeated rows would leave next to no margin.
-    """
+def _weights(sample_weight: Any, rows: int) -> Floats:
+    """The weights, with a mean of 1 over the rows that they do not leave out."""
     with _beside_scores():
         weights = tabulation.read_weights(sample_weight, rows)
-    weights = weights / weights.max()
-    return weights * (weights.sum() / (weights**2).sum())
+    weights = weights / weights.max()  # so that their sum is finite
+    return weights * (np.count_nonzero(weights) / weights.sum())
 
 
 def _occurring(

@@ -9,6 +9,7 @@ from fl_fair.analysis.fitting.changes import Changes, changes_of
 from fl_fair.analysis.fitting.objective import present_rule, usable_rows
 from fl_fair.analysis.fitting.search import find_rule, is_constant, random_share
 from fl_fair.analysis.shrinkage import without_noise
+from fl_fair.core.bins import Scale
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -18,6 +19,9 @@ from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.rules import notes
 from fl_fair.rules.notes import Caller
 from fl_fair.rules.rule import Rule
+from fl_fair.rules.scale import share_like_chances
+
+_AS_GIVEN = Scale()
 
 
 def fit_rule(
@@ -27,6 +31,7 @@ def fit_rule(
     *,
     decided: Counts | None = None,
     caller: Caller = "python",
+    scale: Scale = _AS_GIVEN,
     doubt: str | None = None,
     scores_use_group: bool | None = None,
     sensitive_columns: tuple[Name, ...] | None = None,
@@ -57,6 +62,8 @@ def fit_rule(
         warnings.warn(" ".join(cautions), FlFairWarning, stacklevel=3)
     lead = [
         *notes.lots_note(counts, goal, found),
+        *notes.shift_note(goal, changes, caller),
+        *notes.strays_note(found),
         *notes.unchanged_note(goal, found),
         *notes.margin_notes(found, promise, doubt),
     ]
@@ -88,9 +95,8 @@ def fit_rule(
         confidence=confidence,
         guarantee=promise,
         deterministic=goal.deterministic is not False and not (chances % 1).any(),
-        shares=tuple((rows.sum(axis=(0, 1)) / rows.sum()).round(3).tolist())
-        if counts.ordered
-        else None,
+        like_chances=share_like_chances(counts, scale),
+        scale=scale,
     )
     return rule, changes
 

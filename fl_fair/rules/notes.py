@@ -58,7 +58,10 @@ def flaw_note(counts: ScoreCounts, budget: Budget, goal: Goal, found: Found, cal
             ways.insert(0, "fit it on the model's scores in place of its predicted classes")
     else:
         problem = _constant_note(counts, found.chances)
-        if not goal.holds_volume:
+        # Without the group, a volume or other costs would only turn the constant into a lottery.
+        if goal.cost_ratio is not None and not budget.group_blind:
+            ways.insert(0, f"give {volume} in place of {costs}")
+        elif not goal.holds_volume and not budget.group_blind:
             ways[:0] = [f"keep a volume with {volume}", f"weigh the errors with {costs}"]
         if goal.deterministic is True:
             problem += f" {coarseness_note(counts, budget)}"
@@ -147,7 +150,9 @@ def lots_note(counts: ScoreCounts, goal: Goal, found: Found) -> Iterator[str]:
     if share and goal.deterministic == "auto" and not found.flaw:
         cause = f"would cost over {100 * PLAIN_PRICE:g} points of accuracy"
         if found.problem.volume is not None:
-            cause += " or miss the volume"
+            cause += ", miss the volume"
+        if len(counts.clients) > 1 or found.problem.volume is not None:
+            cause += " or change too many decisions in one place"
         yield f"{random_note(share)} The best plain thresholds that were found {cause}."
 
 
@@ -156,6 +161,30 @@ def random_note(share: float) -> str:
         return "No decision on the fitting rows is random."
     shown = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
     return f"{shown} of the decisions on the fitting rows are drawn by lot."
+
+
+def strays_note(found: Found) -> Iterator[str]:
+    if found.strays:
+        yield (
+            f"At {named('client', found.strays)}, plain thresholds decide far otherwise than the "
+            "best rule would. Check the rates there, or do not insist on plain thresholds."
+        )
+
+
+def shift_note(goal: Goal, changes: Changes | None, caller: Caller) -> Iterator[str]:
+    """That a rule for the model's own costs halves or doubles the rarer decision."""
+    if changes is None or not goal.implied:
+        return
+    before, after = changes.before, changes.after
+    if 2 * before > changes.rows:
+        before, after = changes.rows - before, changes.rows - after
+    if not before / 2 <= after <= 2 * before:
+        keep = "postprocess.objective=volume" if caller == "run" else 'objective="volume"'
+        yield (
+            f"To keep the budgets, the rule gives the decision {brief(changes.favourable)} to "
+            f"{changes.after:,} of the fitting rows, where the model gives it to "
+            f"{changes.before:,}. To keep that number, loosen the budgets or set {keep}."
+        )
 
 
 def margin_notes(found: Found, promise: str | None, doubt: str | None) -> Iterator[str]:

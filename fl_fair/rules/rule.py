@@ -48,7 +48,7 @@ class Rule(Axes):
         guarantee: With a `confidence`, the sentence that says what is guaranteed.
         deterministic: Whether it draws no lots, also for a client or group that it does not know.
         scale: Which way the scores run, and their range.
-        shares: The share of the fitting rows in each bin of the score.
+        like_chances: The highest share of a client's fitting scores that lay from 0 to 1.
     """
 
     chances: Floats
@@ -67,7 +67,7 @@ class Rule(Axes):
     guarantee: str | None = None
     deterministic: bool = False
     scale: Scale = field(default_factory=Scale)
-    shares: tuple[float, ...] | None = None
+    like_chances: float | None = None
 
     def chances_for(
         self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
@@ -111,7 +111,7 @@ class Rule(Axes):
 
         def shared(notes: Sequence[str]) -> tuple[str, ...]:
             notes = [guarantee if guarantee and note == self.guarantee else note for note in notes]
-            return tuple(note for note in notes if " at client " not in note)
+            return tuple(note for note in notes if not re.search(r"\b[Aa]t clients? ", note))
 
         notes = shared(self.notes)
         whole = (
@@ -148,11 +148,12 @@ class Rule(Axes):
             | self._describe(self.chances[z, s])
             for (s, client), (z, group) in product(enumerate(self.clients), enumerate(self.groups))
         ]
-        optional = {key: getattr(self, key) for key in ("warning", "sensitive_columns", "shares")}
+        optional = {
+            key: getattr(self, key) for key in ("warning", "sensitive_columns", "like_chances")
+        }
         axes = self.axes()
         if self.scale.low_is_favourable:
             axes["edges"] = _turned(self.edges or ())
-            optional["shares"] = self.shares and self.shares[::-1]
         return {
             **self.about(),
             **{key: value for key, value in optional.items() if value},
@@ -294,9 +295,8 @@ def _rule(plain: dict[str, Any]) -> Rule:
         raise ValueError("it is marked as deterministic, but has chances other than 0 and 1.")
     # A file without a goal is from a release that only maximised accuracy.
     aimed = {"objective": "accuracy", "confidence": confidence, "deterministic": deterministic}
-    shares = tuple(map(float, plain.get("shares", ())))[:: -1 if turned else 1]
-    if len(shares) not in (0, axes.signals):
-        raise ValueError("it needs one of its shares for each bin.")
+    if (like_chances := plain.get("like_chances")) is not None:
+        check_number("like_chances", like_chances, most=1)
     return Rule(
         **axes.axes(),
         chances=chances,
@@ -315,7 +315,7 @@ def _rule(plain: dict[str, Any]) -> Rule:
         guarantee=str(guarantee) if guarantee else None,
         deterministic=deterministic,
         scale=Scale(turned, limits),
-        shares=shares or None,
+        like_chances=like_chances,
     )
 
 

@@ -147,3 +147,16 @@ def test_a_request_to_end_leaves_the_parts_of_one_rule(capsys, monkeypatch):
     assert parts().keys() == old.keys()
     for path, part in parts().items():
         assert part != old[path] and all(cell in whole for cell in part["cells"])
+
+
+def test_uneven_weights_get_the_margin_of_their_effective_size_from_rows_and_from_counts(capsys):
+    frame = predictions(12_000)
+    frame["w"] = np.random.default_rng(0).lognormal(0, 1.5, len(frame))
+    frame.to_csv("all.csv", index=False)
+    rows = f"all.csv {SCORES} --weight w --bins 64"
+    command(capsys, f"count {rows} -o all.json")
+    budget = "--unit gap --global-budget 0.1 --local-budget none --no-deterministic"
+    error = np.sqrt((frame["w"] ** 2).sum()) / frame["w"].sum()  # of a gap between rates near half
+    for source in (rows, "all.json"):
+        said = command(capsys, f"fix {source} {budget} -o rule.json --overwrite --json").json
+        assert 0.1 - said["after"]["global_gap"] == pytest.approx(2.24 * error, rel=0.15)

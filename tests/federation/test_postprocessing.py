@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -217,3 +218,10 @@ def test_bad_settings_stop_before_training(tmp_path, overrides, message):
     with pytest.raises(InputError, match=message):
         loans_run(tmp_path, *overrides)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_rule_that_moves_far_from_the_models_volume_says_so_first(tmp_path):
+    limits = ["bound.group_blind=true", "training.threshold=0.9", "bound.confidence=null"]
+    with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+        result = loans_run(tmp_path, *limits).postprocessing
+    assert "postprocess.objective=volume" in " ".join(result.rule.lead)

@@ -134,3 +134,36 @@ def test_small_groups_whose_rates_move_in_steps_force_no_lots():
         rates = np.bincount(group, chances) / sizes
         assert set(chances) == {0, 1} and rates.min() / rates.max() > 0.8
         assert chances.mean() == pytest.approx(0.1, rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
+def test_rounding_turns_down_no_small_site_whole():
+    # At the small site, one group has a single person, so plain thresholds are fair only at 0 or 1.
+    scores, labels, behind = calibrated(20_100)
+    site = np.arange(20_100) < 100
+    behind[:100] = np.arange(100) == 0
+    given = {"sensitive_features": behind, "clients": site}
+    options = {"unit": "gap", "global_budget": 0.05, "local_budget": 0.1, "confidence": None}
+
+    def fitted(deterministic):
+        model = ff.BudgetClassifier(**options, volume=0.3, pos_label=1, deterministic=deterministic)
+        return model.fit(scores, labels, **given), model.predict_proba(scores, **given)[:, 1]
+
+    (_, best), (_, default), (insisted, plain) = map(fitted, (False, "auto", True))
+    assert plain[site].mean() < 0.6 * best[site].mean()
+    assert default[site].mean() == pytest.approx(best[site].mean(), abs=0.01)
+    assert set(default[~site]) == {0, 1}
+    assert "At client True" in insisted.rule_.lead[0]
+
+
+def test_chances_are_refused_by_a_rule_for_log_odds_and_a_low_scoring_sites_odds_are_not():
+    scores, labels, behind = calibrated(6000)
+    site = np.arange(6000) < 500
+    odds = scores / (1 - scores) / np.where(site, 50, 1)
+    given = {"sensitive_features": behind, "clients": site}
+    model = ff.BudgetClassifier(volume=0.2, pos_label=1, local_budget=None)
+    with pytest.raises(ff.InputError, match="another scale"):
+        model.fit(np.log(odds), labels, **given).predict(scores, **given)
+    own = site & (odds < 1)
+    model.fit(odds, labels, **given)
+    assert len(model.predict(odds[own], sensitive_features=behind[own], clients=site[own])) > 490

@@ -41,7 +41,7 @@ def best_of_all(problem, budget, options):
 
 
 def assert_best(problem, budget, options):
-    found = without_lots(problem, budget, solve(problem, budget))
+    found = without_lots(problem, budget, solve(problem, budget), None)
     assert set(np.unique(found)) == {0, 1}
     assert excess(problem, budget, problem.joint(found)) < 1e-9
     assert problem.accuracy(found) == pytest.approx(best_of_all(problem, budget, options))
@@ -81,7 +81,7 @@ def test_many_clients_lose_next_to_nothing():
     problem = replace(score_problem(counts), objective=shrunk_counts(counts))
     budget = Budget(global_budget=0.0005, local_budget=0.002)
     best = solve(problem, budget)
-    found = without_lots(problem, budget, best)
+    found = without_lots(problem, budget, best, None)
     assert excess(problem, budget, problem.joint(found)) < 1e-9
     assert best.accuracy - problem.accuracy(found) < 0.001
 

@@ -59,6 +59,8 @@ def _no_fix(findings: Findings, fix: Fix, what: str) -> str:
         way = "Let the rule use the group, or train anew with fl-fair's strategy=budget."
     elif is_upper_limit(findings):
         way = "A far better rule can usually be made from the model's scores."
+        if findings.counts.weighted:
+            way += " With weights, an audit uses them only if it has --bins."
     elif fix.volume is None:
         way = "Keep today's share of favourable decisions, loosen the budgets, or train anew."
     else:

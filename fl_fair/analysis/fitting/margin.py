@@ -185,7 +185,8 @@ def _usage(counts: ScoreCounts, budget: Budget, joint: Floats) -> tuple[Floats, 
 
 def deal(counts: ScoreCounts, rng: np.random.Generator) -> list[ScoreCounts]:
     """The rows dealt into two halves, or nothing if one would be empty."""
-    whole = np.ceil(counts.array).astype(np.int64)  # Weights and estimates need not be whole.
+    # Weights and estimates need not be whole.
+    whole = np.ceil(counts.array / counts.design_effect).astype(np.int64)
     first = rng.binomial(whole, 0.5)
     if counts.weighted:
         first = counts.array * ratio(first, whole, undefined=0.0)
@@ -250,8 +251,9 @@ class _Side:
         allowed = np.full(len(limited), np.inf)
         if limited.any():
             given = tables[limited], seen[limited], self.limits[limited]
+            effective = times / self.counts.design_effect
             within = self._bits if self.unit == "bits" else self._rates
-            allowed[limited] = within(*given, self.risk / limited.sum(), times).clip(0)
+            allowed[limited] = within(*given, self.risk / limited.sum(), effective).clip(0)
         return (allowed ** (1 / self.power) - self.flattery / np.sqrt(times)).clip(0) ** self.power
 
     def attainable(self, joint: Floats) -> Floats:

@@ -3,9 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import compress
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fl_fair.analysis.fitting import margin, thresholds
 from fl_fair.analysis.fitting.margin import Margin
@@ -19,6 +21,7 @@ from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import InputError, SolverError
 from fl_fair.core.goal import DEFAULT_CONFIDENCE, Goal
+from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts
 
 Flaw = Literal["constant", "lottery"]
@@ -45,6 +48,7 @@ class Found:
         is_limited: Whether the budget has any limit.
         has_labels: Whether the labels were used, or only the order of the scores.
         unchanged: Whether the rule is the model's own decisions.
+        strays: The clients at which plain thresholds, once insisted on, are far from the best rule.
         flaw: Why nobody should deploy it, if that is so.
     """
 
@@ -54,6 +58,7 @@ class Found:
     is_limited: bool
     has_labels: bool
     unchanged: bool
+    strays: tuple[Name, ...]
     flaw: Flaw | None
 
     @property
@@ -85,6 +90,7 @@ def find_rule(counts: ScoreCounts, budget: Budget, goal: Goal, present: Floats |
         is_limited=limited,
         has_labels=has_labels(counts),
         unchanged=found.chances is present,
+        strays=search.strays(found) if goal.deterministic is True else (),
         flaw=search.flaw(found.chances),
     )
 
@@ -138,6 +144,15 @@ class _Search:
         problem, best = self._best(self.counts, self.budget)
         return thresholds.loss(problem, best, chances)
 
+    def strays(self, found: Margin) -> tuple[Name, ...]:
+        counts = self.counts
+        if found.chances is self.present or len(counts.clients) == 1:
+            return ()
+        problem, best = self._best(counts, found.budget)
+        reach = thresholds.reach_of(problem, best.rule, counts.rows)
+        far = thresholds.distances(problem, best.rule, found.chances) > reach
+        return tuple(compress(counts.clients, far))
+
     def flaw(self, chances: Floats) -> Flaw | None:
         counts = self.counts
         wanted = [] if self.volume is None else [2 * self.volume * (1 - self.volume)]
@@ -180,13 +195,17 @@ class _Search:
         self, counts: ScoreCounts, problem: Problem, budget: Budget, best: Solution
     ) -> Floats:
         """Plain thresholds, or the `best` rule if they are too dear and were not asked for."""
+        insisted = self.goal.deterministic is True
+        reach = None if insisted else thresholds.reach_of(problem, best.rule, counts.rows)
 
         def rounded(within: Problem) -> Floats:
             rule = best.rule
-            if (rule[counts.mass.any(axis=2)] % 1).any():
-                rule = thresholds.without_lots(within, budget, best)
+            if draws_lots(counts, rule).any():
+                rule = thresholds.without_lots(within, budget, best, reach)
             # Finishing again settles the bins that have no rows.
-            return likeliest(finish(counts, within, budget, rule))
+            plain, rule = ~draws_lots(counts, rule), finish(counts, within, budget, rule)
+            rule[:, plain] = likeliest(rule[:, plain])
+            return rule
 
         def miss(rule: Floats) -> float:
             return abs(problem.volume_of(rule) - problem.volume_of(best.rule))
@@ -197,10 +216,11 @@ class _Search:
             return miss(rule) <= max(leeway, 1 / counts.rows) and cheap and sound
 
         rule = rounded(problem)
-        if problem.gap_limits and not is_good(rule, thresholds.close_to_volume(problem)):
+        close = is_good(rule, thresholds.close_to_volume(problem))
+        if problem.gap_limits and (draws_lots(counts, rule).any() or not close):
             rule = rounded(with_room(problem, margin=self.goal.confidence is not None))
         good = is_good(rule, thresholds.volume_leeway(problem, best))
-        return rule if good or self.goal.deterministic is True else best.rule
+        return rule if good or insisted else best.rule
 
 
 def _solved(counts: ScoreCounts, problem: Problem, budget: Budget) -> Solution:
@@ -226,6 +246,11 @@ def _volume(counts: ScoreCounts, goal: Goal, present: Floats | None) -> float | 
             "is a constant. Check the threshold, or give another volume."
         )
     return volume
+
+
+def draws_lots(counts: ScoreCounts, chances: Floats) -> NDArray[np.bool_]:
+    """For each client, whether any of its rows gets a chance other than 0 and 1."""
+    return np.any((chances % 1).any(axis=-1) & counts.mass.any(axis=2), axis=(0, 2))
 
 
 def random_share(counts: ScoreCounts, chances: Floats) -> float:

@@ -5,6 +5,9 @@ than two classes, a decision for each prediction. That is an integer program, wh
 two stages. Each client first lists its plain rules near the random one that suit its local budget.
 Then one is picked for each client, to keep the budgets that they share. Both stages are the same
 beam search, which tries everything on a small table, and costs in step with the clients.
+
+A small client hardly counts in the accuracy, so rounding could turn all its people down. Unless
+plain thresholds are insisted on, a client that has none near its random rule keeps that rule.
 """
 
 from bisect import bisect_left
@@ -44,11 +47,19 @@ _CLOSE, _FARTHEST = 0.01, 0.05
 _NEAR_MISS, _FAR_MISS = 0.1, 3.0
 # The accuracy that it is worth to be close at all.
 _BEING_CLOSE = 0.001
+# Rounding may decide otherwise for this share of a client's rarer decisions, or for so many rows.
+_NEAR, _FEW_ROWS = 0.25, 3
+# Stands for a client's random rule among the options. It is taken only where nothing else will do.
+_RANDOM, _RANDOM_COST = -1, 1.0
 
 
-def without_lots(problem: Problem, budget: Budget, best: Solution) -> Floats:
-    """A rule of zeros and ones within the budget, near the `best`. At worst it is a constant."""
-    search = _Search(problem, budget, best)
+def without_lots(problem: Problem, budget: Budget, best: Solution, reach: Floats | None) -> Floats:
+    """A rule of zeros and ones within the budget, near the `best`.
+
+    A client keeps its lots if it cannot stay within its `reach`. Without that, none does, and the
+    rule is at worst a constant.
+    """
+    search = _Search(problem, budget, best, reach)
     with working("finding thresholds", len(problem.clients)) as work:
         lists = []
         for client in range(len(problem.clients)):
@@ -58,11 +69,13 @@ def without_lots(problem: Problem, budget: Budget, best: Solution) -> Floats:
     options = np.array([own.options[pick] for own, pick in zip(lists, picks, strict=True)])
     choices = search.choices
     plain = choices.rule(np.eye(choices.gain.shape[-1])[options])
+    random = options[:, 0] == _RANDOM
+    plain[:, random] = best.rule[:, random]
 
     def merit(rule: Floats) -> float:
         return -loss(problem, best, rule) - float(search.off_volume(problem.volume_of(rule)))
 
-    small = -merit(plain) < _SMALL_LOSS
+    small = -merit(plain) < _SMALL_LOSS and not random.any()
     if budget.unit == "bits" or small or search.distinct.sum() > _MOST_OPTIONS:
         return plain
     # A small group may allow only rates that the others must all move to. A beam can miss that.
@@ -70,9 +83,22 @@ def without_lots(problem: Problem, budget: Budget, best: Solution) -> Floats:
     for leeway in dict.fromkeys((search.leeway, volume_leeway(problem, best))):
         if (x := integer.solve(program, search.gain, search.distinct, leeway)) is not None:
             other = choices.rule(x)
-            if repair.share_within_limits(problem, budget, problem.joint(other)) == 1:
-                return max(plain, other, key=merit)
+            near = reach is None or (distances(problem, best.rule, other) <= reach).all()
+            if near and repair.share_within_limits(problem, budget, problem.joint(other)) == 1:
+                return other if random.any() else max(plain, other, key=merit)
     return plain
+
+
+def reach_of(problem: Problem, best: Floats, rows: int) -> Floats:
+    """For each client, the share of all rows that rounding may decide unlike the `best` rule."""
+    decisions = problem.joint(best).sum(axis=(0, 2))
+    rarer = decisions.sum(axis=1) - decisions.max(axis=1)
+    return np.maximum(_NEAR * rarer, _FEW_ROWS / rows)
+
+
+def distances(problem: Problem, best: Floats, rule: Floats) -> Floats:
+    """For each client, the share of all rows that two rules decide differently."""
+    return np.einsum("zsyw,zswk->s", problem.mass, np.abs(rule - best)) / 2
 
 
 def loss(problem: Problem, best: Solution, rule: Floats) -> float:
@@ -98,7 +124,7 @@ def volume_leeway(problem: Problem, best: Solution) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Candidates:
-    """A client's plain rules. The first are the constants, one for each class.
+    """A client's plain rules, after its random one or else after a constant for each class.
 
     `options` is by `[rule, choice]`. A row of `sums` has the rule's accuracy, its part in the mean
     local disparity, and its table by `[group, label, decision]`. Its `worth` is its accuracy, less
@@ -111,8 +137,11 @@ class _Candidates:
 
 
 class _Search:
-    def __init__(self, problem: Problem, budget: Budget, best: Solution) -> None:
-        self.problem, self.budget = problem, budget
+    def __init__(
+        self, problem: Problem, budget: Budget, best: Solution, reach: Floats | None
+    ) -> None:
+        self.problem, self.budget, self.reach = problem, budget, reach
+        self.volume_price = best.volume_price
         self.choices = Choices(problem, group_blind=budget.group_blind)
         # At its price, volume is worth nothing, so no rule gains by missing it.
         self.gain = self.choices.gain - best.volume_price * self.choices.volumes()
@@ -143,8 +172,8 @@ class _Search:
     def candidates(self, client: int, rule: Floats) -> _Candidates:
         """The client's plain rules that keep its own limit, and differ least from `rule`."""
         gain = self.gain[client]
-        tables, distances, steps = self._steps(client, rule)
-        worth = gain - distances
+        tables, unlike, steps = self._steps(client, rule)
+        worth = gain - unlike
         distinct = self.distinct[client]
         options = [np.flatnonzero(row) for row in distinct]
         values = np.concatenate([worth[..., None], steps], axis=-1)
@@ -179,7 +208,22 @@ class _Search:
         joints = tables[every, rules].sum(axis=1)
         sums = np.column_stack([gain[every, rules].sum(axis=1), self._part(joints), joints])
         kept = self._own_excess(client, joints) == 0
-        return _Candidates(rules[kept], sums[kept], worth[every, rules[kept]].sum(axis=1))
+        worths = worth[every, rules].sum(axis=1)
+        if self.reach is None:
+            return _Candidates(rules[kept], sums[kept], worths[kept])
+        kept &= unlike[every, rules].sum(axis=1) <= self.reach[client]
+        random = self._random_sums(client, rule)
+        return _Candidates(
+            np.vstack([np.full(len(gain), _RANDOM), rules[kept]]),
+            np.vstack([random, sums[kept]]),
+            np.r_[random[0], worths[kept]],
+        )
+
+    def _random_sums(self, client: int, rule: Floats) -> Floats:
+        joint = self.problem.mass[:, client] @ rule
+        accuracy = np.einsum("zyw,zwy->", self.problem.scored[:, client], rule)
+        gain = accuracy - self.volume_price * joint[..., self.problem.positive].sum()
+        return np.r_[gain - _RANDOM_COST, self._part(joint.reshape(1, -1)), joint.ravel()]
 
     def combine(self, lists: Sequence[_Candidates]) -> Picks:
         """The most accurate pick from each client's list that keeps the shared budgets."""
@@ -225,8 +269,10 @@ class _Search:
         prices = np.geomspace(1e-3, 1e6, 1024)
         least = bisect_left(prices, True, key=lambda at: state_of(at_price(at))[1] <= self.mean)
         picks = improved(at_price(prices[min(least, len(prices) - 1)]))
-        constant = np.full(len(lists), self.problem.scored.sum(axis=(0, 1, 3)).argmax())
-        return picks if merit(picks) > merit(constant) else improved(constant)
+        # The random rules keep the budgets, and so does a constant.
+        commonest = self.problem.scored.sum(axis=(0, 1, 3)).argmax()
+        safe = np.full(len(lists), commonest if self.reach is None else 0)
+        return picks if merit(picks) > merit(safe) else improved(safe)
 
     def _steps(self, client: int, rule: Floats) -> tuple[Floats, Floats, Floats]:
         """By `[choice, option]`: its table, the rows that it decides unlike `rule`, and its step.
@@ -241,9 +287,9 @@ class _Search:
         steps = tables - random
         steps[:, 0] += random.sum(axis=1)
         unlike = np.einsum("zw,zwk,zg->gwk", mass.sum(axis=1), 1 - rule, choices.follows)
-        distances = np.tensordot(unlike, choices.decisions, ([1, 2], [2, 3]))
+        apart = np.tensordot(unlike, choices.decisions, ([1, 2], [2, 3]))
         lead = choices.gain.shape[1:]
-        return tables.reshape(*lead, -1), distances.reshape(lead), steps.reshape(*lead, -1)
+        return tables.reshape(*lead, -1), apart.reshape(lead), steps.reshape(*lead, -1)
 
     def _group_mass(self, client: int) -> Floats:
         return self.problem.mass[:, client].sum(axis=(1, 2)) @ self.choices.follows
