@@ -62,7 +62,7 @@ def fit_rule(
         warnings.warn(" ".join(cautions), FlFairWarning, stacklevel=3)
     lead = [
         *notes.lots_note(counts, goal, found),
-        *notes.shift_note(goal, changes, caller),
+        *notes.shift_note(budget, goal, changes, caller),
         *notes.strays_note(found),
         *notes.unchanged_note(goal, found),
         *notes.margin_notes(found, promise, doubt),

@@ -171,7 +171,7 @@ def strays_note(found: Found) -> Iterator[str]:
         )
 
 
-def shift_note(goal: Goal, changes: Changes | None, caller: Caller) -> Iterator[str]:
+def shift_note(budget: Budget, goal: Goal, changes: Changes | None, caller: Caller) -> Iterator[str]:
     """That a rule for the model's own costs halves or doubles the rarer decision."""
     if changes is None or not goal.implied:
         return
@@ -179,11 +179,13 @@ def shift_note(goal: Goal, changes: Changes | None, caller: Caller) -> Iterator[
     if 2 * before > changes.rows:
         before, after = changes.rows - before, changes.rows - after
     if not before / 2 <= after <= 2 * before:
-        keep = "postprocess.objective=volume" if caller == "run" else 'objective="volume"'
+        way = "set postprocess.objective=volume" if caller == "run" else 'set objective="volume"'
+        if budget.group_blind:
+            way = "let the rule use the group"
         yield (
             f"To keep the budgets, the rule gives the decision {brief(changes.favourable)} to "
             f"{changes.after:,} of the fitting rows, where the model gives it to "
-            f"{changes.before:,}. To keep that number, loosen the budgets or set {keep}."
+            f"{changes.before:,}. To keep that number, loosen the budgets or {way}."
         )
 
 

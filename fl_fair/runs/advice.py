@@ -94,7 +94,9 @@ def _in_place_of_the_rule(
     if settings.confidence not in (None, "auto"):
         without_rule += " bound.confidence=auto"
     goal = audit["goal"]
-    if flaw == "constant" and goal["objective"] != "volume" and goal["volume"] is None:
+    at_volume = goal["objective"] == "volume" or goal["volume"] is not None
+    # Without the group, a volume would only turn the constant into a lottery.
+    if flaw == "constant" and not at_volume and not settings.budget.group_blind:
         return (
             "To keep the model's share of favourable decisions, try next: postprocess=budget "
             "postprocess.objective=volume postprocess.cost_ratio=null"

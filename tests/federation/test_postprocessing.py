@@ -224,4 +224,4 @@ def test_a_rule_that_moves_far_from_the_models_volume_says_so_first(tmp_path):
     limits = ["bound.group_blind=true", "training.threshold=0.9", "bound.confidence=null"]
     with warnings.catch_warnings(action="ignore", category=FlFairWarning):
         result = loans_run(tmp_path, *limits).postprocessing
-    assert "postprocess.objective=volume" in " ".join(result.rule.lead)
+    assert "where the model gives it to" in " ".join(result.rule.lead)

@@ -31,8 +31,9 @@ FLAWS: dict[Flaw, str] = {"constant": "nearly a constant", "lottery": "mostly a 
 PLAIN_PRICE = 0.005
 # A decision counts as random if its likeliest outcome has a lower chance than this.
 _CERTAIN = 0.999
-# A rule is nearly a constant if it tells people apart less than this share as much as it should.
-_LEAST_VARIETY = 0.1
+# A rule is nearly a constant if it tells people apart less than this share as much as it should,
+# or less than that share as much as the model whose operating point it is to keep.
+_LEAST_VARIETY, _LEAST_OF_MODEL = 0.1, 0.25
 # Each refit limits the gaps that the last one left. The second hardly ever leaves any.
 _MOST_REFITS = 8
 
@@ -162,7 +163,10 @@ class _Search:
             wanted.append(1 - alike.sum() / labels.sum())
         if random_share(counts, chances) > 0.5:
             return "lottery"
-        if is_constant(counts, chances) or variety(counts, chances) < _LEAST_VARIETY * min(wanted):
+        least = _LEAST_VARIETY * min(wanted)
+        if self.present is not None:
+            least = max(least, _LEAST_OF_MODEL * variety(counts, self.present))
+        if is_constant(counts, chances) or variety(counts, chances) < least:
             return "constant"
         return None
 
