@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -105,7 +106,7 @@ def unknown_names(
     kind: str, names: Names, places: NDArray[np.intp], known: Sequence[Name]
 ) -> tuple[str, str]:
     """Which `names` have no place, and what the rule knows instead."""
-    strangers = list(dict.fromkeys(names[at] for at in np.flatnonzero(places < 0)))
+    strangers = list(dict.fromkeys(compress(names, places < 0)))
     shown = ["(none given)" if name is None else name for name in strangers]
     problem = (
         f"The rule does not know the {kind} of {np.count_nonzero(places < 0):,} of "
