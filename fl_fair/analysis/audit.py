@@ -103,7 +103,8 @@ class Audit(Findings):
         groups: Each group's `name`, `rows`, `accuracy` and rates.
         clients: Each client's `name`, `rows`, `disparity`, `gap`, `p_value` and rates, worst first.
         reference: The group that impact ratios are taken against, or `None` for the best-off one.
-        clients_missing: The clients of a run that sent no counts.
+        clients_missing: Those that sent no counts, or have no row that the notion can use.
+        groups_missing: Those that have no such row, since all of theirs lack a label.
         left_out: The rows that lack a needed value, with their `rate` and the range of ratios that
             they allow, from `ratio_low` to `ratio_high`. It is `None` if there are none.
         site: What the sentences call a client.
@@ -301,7 +302,8 @@ def audit_within(
     sides = limited_sides(budget, counts)
     for side in sides:
         compared_slices(rows_for(counts, notion_of(budget, side)), notion_of(budget, side))
-    measures, absent = _measure(counts, notion), absent or absent_from(counts)
+    measures = _measure(counts, notion)
+    absent = absent or absent_from(counts, [notion, *(notion_of(budget, side) for side in sides)])
 
     @cache
     def noise_under(chosen: NotionName) -> Noise | None:
@@ -355,6 +357,7 @@ def audit_within(
         clients=clients,
         reference=reference,
         clients_missing=absent.clients,
+        groups_missing=absent.groups,
         left_out=assess_left_out(counts, absent, budget, notion),
         site=site,
     )

@@ -47,6 +47,7 @@ class Survey:
             files do not say.
         calibration: `None` without scores and labels, and with weights.
         periods: The audit of each period, from first to last, without prices of fixes.
+        unjudged: The periods that have rows, but none to compare.
         each: If that was asked for, the survey of each column alone.
         outcome_with_hidden: If small groups are hidden from the figures, the outcome on all rows.
     """
@@ -57,6 +58,7 @@ class Survey:
     calibration: Calibration | None
     periods: dict[str, Audit]
     changes: tuple[Change, ...]
+    unjudged: tuple[str, ...] = ()
     each: dict[str, "Survey"] = field(default_factory=dict)
     outcome_with_hidden: Outcome | None = None
 
@@ -84,7 +86,13 @@ class Survey:
     @property
     def outcome(self) -> Outcome:
         """The worst outcome of the whole, of any period and of any column."""
-        return self.outcome_with_hidden or self.worst[2].outcome
+        return self.outcome_with_hidden or self.outcome_as_shown
+
+    @property
+    def outcome_as_shown(self) -> Outcome:
+        """`within` speaks for every period."""
+        worst = self.worst[2].outcome
+        return "unproven" if worst == "within" and self.unjudged else worst
 
     @property
     def worst_part(self) -> str:
@@ -97,8 +105,11 @@ class Survey:
     def verdict(self) -> str:
         """The headline of the audit with the worst outcome."""
         part, period, worst = self.worst
-        if worst.outcome != self.outcome:
+        if self.outcome_as_shown != self.outcome and worst.outcome != self.outcome:
             return hidden_verdict(self.outcome)
+        if worst.outcome != self.outcome:
+            periods = listed(self.unjudged, quoted=False, most=3)
+            return f"Unproven: no row of {periods} can be compared, so that time was not judged."
         if worst is self.audit:
             return worst.verdict
         text = worst.verdict.replace(": ", f": {self.worst_part}, ", 1)
@@ -180,6 +191,7 @@ def survey(
             unknown_rows=files.rows_of_unknown_group,
             calibration=calibration,
             periods=periods,
+            unjudged=tuple(pooling.unjudged_periods(files, own, periods)),
             changes=find_changes(compared, notion, named, LEVEL / (1 + len(alone))),
         )
 

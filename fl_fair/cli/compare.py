@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fl_fair.cli.arguments import new_parser
+from fl_fair.cli.arguments import add_suppression_argument, new_parser
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.storage import write_page
 from fl_fair.core.text import printable
@@ -71,12 +71,23 @@ def _write_files(
 ) -> None:
     from fl_fair.report.comparison.page import MOST_SERIES, comparison_figures, comparison_page
     from fl_fair.report.style import save_figure
+    from fl_fair.report.suppression import fewest_people, has_small_cells
 
     page, (folder, *others) = options.report, options.folders
     if page is None and not others and not (folder / layout.SUMMARY).exists():
         page = folder / _PAGE
     if not (page or options.figures):
         return
+    for run in (run for row in comparison.rows for run in row.runs):
+        if has_small_cells(run, least := fewest_people(run, options.suppress_below)):
+            problem = (
+                f"No page or figure is written, since {run.path} has groups of fewer than {least} "
+                "people, whose outcomes could be subtracted. --suppress-below 0 writes them."
+            )
+            if options.report or options.figures:
+                raise InputError(problem)
+            warnings.warn(printable(problem), FlFairWarning, 2)
+            return
     figures = comparison_figures(comparison, against)
     if options.figures:
         if not figures:
@@ -141,4 +152,5 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME.pdf",
         help="write NAME-decomposition.pdf and NAME-tradeoff.pdf; or .png, or .svg",
     )
+    add_suppression_argument(parser)
     return parser

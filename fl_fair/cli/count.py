@@ -161,6 +161,8 @@ def _check(given: Namespace) -> None:
         raise InputError("--name must not be empty, and goes only with files that lack --client.")
     if given.exact and given.drop_small:
         raise InputError("Give --exact to write small groups, or --drop-small to leave them out.")
+    if given.drop_small and not given.count_unknown:
+        raise InputError("--drop-small must list the rows that it drops. Omit --no-count-unknown.")
     if given.per is not None and given.period is None:
         raise InputError(f"--per {given.per} needs --period COLUMN.")
     if given.epsilon is None and given.declare:

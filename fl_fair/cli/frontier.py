@@ -10,6 +10,7 @@ from fl_fair.cli.arguments import (
     FIGURE_FORMATS,
     add_group_arguments,
     add_notion_arguments,
+    add_suppression_argument,
     check_folder,
     file_path,
     grouping_in,
@@ -19,6 +20,7 @@ from fl_fair.cli.arguments import (
 from fl_fair.core.budget import UNITS, Budget
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.notions import NOTIONS
 from fl_fair.core.storage import make_folder, write_atomically
 from fl_fair.core.text import printable
@@ -89,6 +91,12 @@ def _checked_table_path(figure: Path) -> Path:
 def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of, score_problem
     from fl_fair.report.subject import analysis_of, run_alerts
+    from fl_fair.report.suppression import (
+        fewest_people,
+        has_small_cells,
+        hiding_flag,
+        run_without_small,
+    )
     from fl_fair.report.tradeoff import common_limit
     from fl_fair.runs.reading import kept_counts, read_run
 
@@ -99,6 +107,9 @@ def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
         raise InputError(f"{run.path} has no complete round, so there are no counts to use.")
     for alert in run_alerts(run):
         warnings.warn(alert, FlFairWarning, stacklevel=1)
+    if has_small_cells(run, least := fewest_people(run, given.suppress_below)):
+        run = run_without_small(run, least)
+        warnings.warn(hiding_flag(least, "client").message, FlFairWarning, stacklevel=1)
     analysis = analysis_of(run)
     own: dict[str, Any] = asdict(common_limit(analysis.budget)) | {"family": analysis.family}
     # As in the run's own ceiling: a blind model can still use proxies.
@@ -116,6 +127,7 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
     from fl_fair.files.counts_file import is_counts_file
     from fl_fair.files.inputs import read_inputs
     from fl_fair.files.pooling import pool
+    from fl_fair.report.suppression import hiding_flag, inputs_without_small
 
     for path in given.sources:
         if not path.exists():
@@ -137,6 +149,10 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
         grouping=grouping_in(given),
         allow_overlap=given.allow_overlap,
     )
+    least = FEWEST_PEOPLE if given.suppress_below is None else given.suppress_below
+    if (safe := inputs_without_small(inputs, least)) is not None:
+        inputs = safe
+        warnings.warn(hiding_flag(least, "site").message, FlFairWarning, stacklevel=1)
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
     return problem_of(counts, options["family"]), counts, options
 
@@ -194,6 +210,7 @@ def _parser() -> ArgumentParser:
     add("--positive", metavar="CLASS", help="the favourable class, for counts files")
     add("--mixed-thresholds", action="store_true", help="accept sites whose thresholds differ")
     add_group_arguments(add)
+    add_suppression_argument(parser)
 
     group = "fairness (by default a run's own settings, or those of fl_fair.bound)"
     add = parser.add_argument_group(group, argument_default=SUPPRESS).add_argument

@@ -14,7 +14,7 @@ from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name
 
-LeftOutRows = Mapping[Name | None, tuple[int, ...]]
+LeftOutRows = Mapping[tuple[Name | None, Name | None], tuple[int, ...]]
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -39,9 +39,9 @@ class Counts:
         labelled: If only some rows have a label, the table of those rows, along the same axes.
             `array` then holds all rows without their labels, so that selection rates use every
             row. Otherwise it is `None`.
-        left_out: By client, the rows that are in no cell, since they lack a group or another value:
-            those with an unfavourable decision, those with the favourable one, and those with none.
-            The client `None` is an unknown one. `read_counts` sets it, and `audit` allows for it.
+        left_out: The rows that are in no cell for lack of a value, by client and by what is known
+            of their group, or `None` for either: those with an unfavourable decision, those with
+            the favourable one, and those with none. `read_counts` sets it for `audit`.
 
     Example:
         >>> import fl_fair as ff
@@ -246,7 +246,7 @@ class Counts:
         if self.labelled is not None:
             plain["labelled"] = self.labelled.to_dict()
         if self.left_out:
-            plain["left_out"] = [[client, *rows] for client, rows in self.left_out.items()]
+            plain["left_out"] = [[*names, *rows] for names, rows in self.left_out.items()]
         return plain
 
     @classmethod
@@ -265,7 +265,7 @@ class Counts:
         cells, noise = read_cells(plain)
         keys = ("groups", "clients", "classes", "pos_label", "row_counts")
         labelled = cls.from_dict(plain["labelled"]) if plain.get("labelled") else None
-        left_out = {_client(client): rows for client, *rows in plain.get("left_out") or ()}
+        left_out = {_place(line[:2]): line[2:] for line in plain.get("left_out") or ()}
         options = {key: plain.get(key) for key in keys}
         return cls(cells, **options, noise=noise, labelled=labelled, left_out=left_out)
 
@@ -301,16 +301,24 @@ def _check_labelled(whole: Counts, part: object) -> None:
         raise InputError("labelled has more rows in a cell than the whole table has.")
 
 
-def _client(name: Any) -> Name | None:
-    return None if name is None else as_name(name)
+def _place(names: Any) -> tuple[Name | None, Name | None]:
+    client, group = (None if name is None else as_name(name) for name in names)
+    return client, group
 
 
 def _checked_left_out(left_out: LeftOutRows, noise: CellNoise | None) -> LeftOutRows:
-    for client, rows in left_out.items():
-        whole = np.shape(rows) == (3,) and np.asarray(rows).dtype.kind in "iu"
+    for key, rows in left_out.items():
+        whole = (
+            isinstance(key, tuple)
+            and len(key) == 2
+            and np.shape(rows) == (3,)
+            and np.asarray(rows).dtype.kind in "iu"
+        )
         if not whole or (noise is None and min(rows) < 0):
-            raise InputError(f"left_out[{client!r}] must be three numbers of rows; got {rows!r}.")
-    return {_client(key): tuple(map(int, rows)) for key, rows in left_out.items() if any(rows)}
+            raise InputError(
+                f"left_out needs three numbers of rows for a client and a group: {key!r}."
+            )
+    return {_place(key): tuple(map(int, rows)) for key, rows in left_out.items() if any(rows)}
 
 
 def _checked_table(

@@ -14,7 +14,14 @@ from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import listed
 from fl_fair.files import overlap, sites
-from fl_fair.files.cells import UNKNOWN, Tally, group_columns, names_in, shows_through_noise
+from fl_fair.files.cells import (
+    UNKNOWN,
+    Tally,
+    group_columns,
+    merge_cells,
+    names_in,
+    shows_through_noise,
+)
 from fl_fair.files.counts_file import is_counts_file, read_counts_file
 from fl_fair.files.formats import parquet_parts
 from fl_fair.files.groups import Grouping, refuse_two_codes, unknown_groups, without_groups
@@ -26,6 +33,7 @@ from fl_fair.files.spelling import MISSING_MARKERS, merge_key, unify
 from fl_fair.files.tally import Bands, Meanings, tally_file
 
 _NO_GROUPING = Grouping()
+_FEWEST_WITHOUT_SITE = 30
 
 
 @dataclass
@@ -196,6 +204,8 @@ def read_inputs(
     _drop_mere_noise(inputs)
     if not allow_overlap:
         overlap.refuse_twins(inputs.tallies, inputs.note)
+    if whole:
+        _regain_rows_without_site(inputs)
     _respell(inputs, grouping)
     if options.merge_spellings:
         _note_lookalikes(inputs)
@@ -241,6 +251,27 @@ def _refuse_counts_as_weights(inputs: Inputs, column: str) -> None:
             f"There is one line for each group and decision, and {column!r} holds whole numbers. "
             f"That is a table of counts: give --count {shlex.quote(column)} in place of --weight."
         )
+
+
+def _regain_rows_without_site(inputs: Inputs) -> None:
+    """Rows that lack only their site count as one of their own, if they are enough to judge."""
+    for path, tally in inputs.tallies.items():
+        if (dropped := tally.unknown) is None or tally.epsilon:
+            continue
+        needed = [*group_columns(len(tally.sensitive)), "prediction"]
+        usable = (dropped["client"] == UNKNOWN) & (dropped[needed] != UNKNOWN).all(axis="columns")
+        if "weight" in dropped:
+            usable &= dropped["weight"] > 0
+        if (rows := int(dropped["rows"][usable].sum())) >= _FEWEST_WITHOUT_SITE:
+            name = f"(no site in {path.name})"
+            inputs.tallies[path] = replace(
+                tally,
+                cells=merge_cells([tally.cells, dropped[usable].assign(client=name)]),
+                unknown=dropped[~usable],
+                dropped_rows=tally.dropped_rows - rows,
+            )
+            inputs.by_score = None  # It holds no dropped row.
+            inputs.note(f"{path}: the {rows:,} rows that lack only a site count as {name!r}.")
 
 
 def _drop_mere_noise(inputs: Inputs) -> None:

@@ -175,12 +175,21 @@ def left_out(inputs: Inputs, counts: Counts) -> pd.DataFrame:
 def _with_left_out(counts: Counts, left: pd.DataFrame) -> Counts:
     if left.empty:
         return counts
-    amounts = left.groupby("client")[["rows", "selected", "undecided"]].sum().astype(int)
-    by_client = {
-        None if client == UNKNOWN else client: (rows - selected, selected, undecided)
-        for client, rows, selected, undecided in amounts.itertuples()
+    names = ["client", *left.filter(like="group_")]
+    amounts = left.groupby(names)[["rows", "selected", "undecided"]].sum().astype(int)
+    found = {
+        (client or None, tuple(group) if any(group) else None): (rows - selected, selected, unsaid)
+        for (client, *group), rows, selected, unsaid in amounts.itertuples()
     }
-    return replace(counts, left_out=by_client)
+    return replace(counts, left_out=found)
+
+
+def unjudged_periods(inputs: Inputs, counts: Counts, judged: Collection[str]) -> list[str]:
+    """The other periods that have rows, also if all of them were left out."""
+    if any("period" not in tally.cells for tally in inputs.tallies.values()):
+        return []
+    periods = inputs.values("period") | set(left_out(inputs, counts)["period"])
+    return sorted(periods - {UNKNOWN, *judged})
 
 
 def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts]]:

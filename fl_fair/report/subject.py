@@ -142,6 +142,8 @@ class Subject:
         if self.audit is None:
             return []
         if self.survey and self.survey.outcome != self.survey.worst[2].outcome:
+            if self.survey.outcome == self.survey.outcome_as_shown:
+                return ["Do not call the model fair yet. Find the values that those rows lack."]
             return [opening.SEE_ALL_ROWS]
         if self.survey and self.audit.outcome in ("within", "unproven"):
             if self.lead[1]:

@@ -8,7 +8,7 @@ away. The outcome's one word is put back from the audit of all rows.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,7 @@ from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.names import Name
 from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.files.cells import UNKNOWN, group_columns, merge_cells
+from fl_fair.files.small_groups import few_labels
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from fl_fair.files.inputs import Inputs
 
 POOLED = "(small groups pooled)"  # the client that holds them
+_INPUT_NOTES = "The notes on the input are not shown, since they cover the small groups too."
 _RULE_NOTES = (
     "The rule's notes rest in part on small groups, so they are not shown. Read them in rule.json "
     "before you deploy it."
@@ -58,21 +60,45 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
     dropped = [cells.assign(decided=cells["prediction"] != UNKNOWN) for cells in dropped]
     homes = _homes(counted, names, moves, least)
     others = _homes(dropped, [*names, "decided"], dict.fromkeys(moves, UNKNOWN), least)
-    if not homes["small"].any() and not (others["small"] & others["decided"]).any():
+    kept = [_moved(cells, homes) for cells in counted]
+    # Rows that lack one sensitive column keep their label, and count for the other columns.
+    left = [_moved(cells, others) for cells in dropped]
+    exposed = [_few_labels(parts, names, least) for parts in (kept, left)]
+    moved = homes["small"].any() or (others["small"] & others["decided"]).any()
+    if not moved and exposed[0].empty and (exposed[1].empty or len(inputs.sensitive) == 1):
         return None
     changed = {}
-    for (path, tally), left in zip(inputs.tallies.items(), dropped, strict=True):
-        cells = merge_cells([_moved(tally.cells, homes)])
-        unknown = merge_cells([_moved(left, others)], without=["decided"])
+    for (path, tally), cells, rest in zip(inputs.tallies.items(), kept, left, strict=True):
+        unknown = merge_cells([_unlabelled(rest, exposed[1])], without=["decided"])
         changed[path] = replace(
-            tally, cells=cells, unknown=None if tally.unknown is None else unknown
+            tally,
+            cells=merge_cells([_unlabelled(cells, exposed[0])]),
+            unknown=None if tally.unknown is None else unknown,
         )
     by_score = None
     if inputs.by_score is not None and set(names) <= set(inputs.by_score.cells):
         by_score = copy(inputs.by_score)
-        by_score.keep(_moved(by_score.cells, homes))
-    notes, doubts = list(inputs.notes), list(inputs.doubts)
-    return replace(inputs, tallies=changed, by_score=by_score, notes=notes, doubts=doubts)
+        by_score.keep(_unlabelled(_moved(by_score.cells, homes), exposed[0]))
+    # A note can tell on a hidden row, as one on its spelling of a decision does.
+    notes = [_INPUT_NOTES] if inputs.notes else []
+    return replace(
+        inputs, tallies=changed, by_score=by_score, merged_spellings=[], notes=notes, doubts=[]
+    )
+
+
+def _few_labels(parts: list[pd.DataFrame], names: list[str], least: int) -> pd.MultiIndex:
+    """The names under which too few people have a label. They count as having none."""
+    cells = pd.concat(parts, ignore_index=True)
+    if "label" in cells:  # A site may have been counted without labels.
+        cells["label"] = cells["label"].fillna(UNKNOWN)
+    return _keys(cells[few_labels(cells, names, least) & (least > 0)], names)
+
+
+def _unlabelled(cells: pd.DataFrame, keys: pd.MultiIndex) -> pd.DataFrame:
+    if keys.empty or "label" not in cells:
+        return cells
+    exposed = _keys(cells, list(map(str, keys.names))).isin(keys)
+    return cells.assign(label=cells["label"].mask(exposed, UNKNOWN))
 
 
 def _homes(
@@ -148,21 +174,12 @@ def hiding_flag(least: int, site: str | None, *, periods: bool = False) -> Flag:
 def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
     """A run's report without its small cells. By default, that is for real sites only."""
     whole = subject_of_run(run)
-    if least is None:
-        least = 0 if _nobody_to_protect(run) else FEWEST_PEOPLE
-    if not least or whole.audit is None:
-        return whole
-    # Privacy noise gives a cell another size in each round. What the audit hides, all rounds must.
-    hidden = set().union(*(_small(table, least) for table in counts_by_stage(run)))
-    after = run.postprocessing
-    others: Sequence[Counts | ScoreCounts] = (
-        [*run.counts, after.score_counts] if after else run.counts
-    )
-    if not hidden and not any(_small(table, least) for table in others):
+    after, least = run.postprocessing, fewest_people(run, least)
+    if whole.audit is None or not has_small_cells(run, least):
         return whole
     flag = hiding_flag(least, "client" if len(whole.audit.clients) > 1 else None)
     try:
-        subject = subject_of_run(_run_without(run, least, hidden))
+        subject = subject_of_run(run_without_small(run, least))
     except InputError:  # Too little is left to compare.
         subject = replace(whole, audit=None, before=None, advice=None)
     if after is not None:
@@ -178,6 +195,20 @@ def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
     return replace(subject, audit=audit)
 
 
+def fewest_people(run: RunFiles, asked: int | None) -> int:
+    """The size under which a run's groups are hidden. Unasked, that is for real sites only."""
+    if asked is not None:
+        return asked
+    return 0 if _nobody_to_protect(run) else FEWEST_PEOPLE
+
+
+def has_small_cells(run: RunFiles, least: int) -> bool:
+    tables: list[Counts | ScoreCounts] = [*run.counts]
+    if run.postprocessing is not None:
+        tables += [run.postprocessing.counts, run.postprocessing.score_counts]
+    return least > 0 and any(_small(table, least) for table in tables)
+
+
 def _nobody_to_protect(run: RunFiles) -> bool:
     """Whether one user holds all rows, or else privacy noise already covers every cell."""
     if run.config.get("runtime", {}).get("name") in ("inprocess", "ray"):
@@ -185,7 +216,10 @@ def _nobody_to_protect(run: RunFiles) -> bool:
     return all(table.noise is not None and table.noise.variance.all() for table in run.counts)
 
 
-def _run_without(run: RunFiles, least: int, hidden: set[Cell]) -> RunFiles:
+def run_without_small(run: RunFiles, least: int) -> RunFiles:
+    """The run's tables without their small cells."""
+    # Privacy noise gives a cell another size in each round. What the audit hides, all rounds must.
+    hidden = set().union(*(_small(table, least) for table in counts_by_stage(run)))
     after, analysis = run.postprocessing, analysis_of(run)
     counts = tuple(_counts_without(table, least, hidden) for table in run.counts)
     if after is not None:

@@ -81,7 +81,9 @@ class RoundAnalysis:
             seed=self.seed,
             goal=goal,
             scores=scores,
-            absent=Absent(clients=tuple(map(as_name, missing)), rows={None: (0, 0, dropped)}),
+            absent=Absent(
+                clients=tuple(map(as_name, missing)), rows={(None, None): (0, 0, dropped)}
+            ),
             site="client",
         )
 

@@ -105,7 +105,7 @@ def test_each_way_out_works(capsys, way_out, groups, dropped):
     plain = json.loads(Path("c.json").read_text())
     assert {cell["group"][0] for cell in plain["cells"]} == groups
     assert plain.get("dropped_rows") == dropped
-    assert dropped is None or "unknown" not in plain
+    assert dropped is None or not any(cell["prediction"] for cell in plain.get("unknown", []))
 
 
 @pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
@@ -119,7 +119,7 @@ def test_no_listed_outcome_is_that_of_fewer_than_five_people(capsys, seed):
     assert "fewer than 5" in command(capsys, line).err
     assert command(capsys, f"{line} --drop-small").status == 0
     plain, sizes = json.loads(Path("c.json").read_text()), Counter()
-    for cell in plain["cells"] + plain.get("unknown", []):
+    for cell in plain["cells"] + [cell for cell in plain["unknown"] if cell["prediction"]]:
         sizes[cell["client"], *cell["group"], cell["period"]] += cell["rows"]
     right = rows.groupby(["site", "sex", "month"]).size()
     assert min(sizes.values()) >= 5

@@ -76,7 +76,7 @@ def test_refused_applicants_without_a_race_could_overturn_the_result(capsys):
     assert "(0 of 1,366)" in text and "from 0.61 to 1.00" in text
 
     counts = ff.read_counts("counts.json")
-    assert ff.Counts.from_dict(counts.to_dict()).left_out == {"lender": (1366, 0, 0)}
+    assert ff.Counts.from_dict(counts.to_dict()).left_out == {("lender", None): (1366, 0, 0)}
     command(capsys, f"count {line} --no-count-unknown -o counts.json --overwrite")
     assert command(capsys, f"audit counts.json {RATIO} --json").json["outcome"] == "unproven"
 
@@ -101,6 +101,43 @@ def test_within_speaks_for_everybody(capsys, lacking, outcome, missing):
     line = "rows.csv --sensitive sex --prediction p --client site --drop-missing"
     for result in everywhere(capsys, line, ratio=True):
         assert (result["outcome"], result["clients_missing"]) == (outcome, missing)
+
+
+def test_what_is_known_of_the_groups_of_dropped_rows_counts(capsys):
+    # Half of the further rows are selected, as of the others, but those are all men.
+    more = pd.DataFrame({"sex": ["F", "M"] * 4000, "p": [0, 1] * 4000})
+    rows = fair_rows().assign(race="x")
+    pd.concat([rows, more.assign(race="x")]).to_csv("rows.csv", index=False)
+    line = "rows.csv --prediction p --client site --drop-missing --sensitive sex"
+    for result in everywhere(capsys, line, ratio=True):
+        assert (result["outcome"], result["global_ratio"]) == ("over", pytest.approx(0.6))
+    pd.concat([rows, more.assign(race="Unknown", site="a")]).to_csv("rows.csv", index=False)
+    for result in everywhere(capsys, f"{line} race", ratio=True):
+        assert result["outcome"] == "unproven"
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "blank", "named"),
+    [("sex", "X", "y", "group X"), ("site", "c", "y", "site c"), ("year", 2024, "sex", "2024")],
+)
+def test_a_part_that_was_never_judged_is_not_within(capsys, column, value, blank, named):
+    rows = fair_rows().query("site == 'a'").assign(y=lambda rows: rows.index // 12 % 2, year=2023)
+    options = "--sensitive sex --prediction p --label y --client site --period year --drop-missing"
+    line = f"audit rows.csv {options} --notion equal_opportunity {RATIO} --json"
+    rows.to_csv("rows.csv", index=False)
+    assert command(capsys, line).json["outcome"] == "within"
+    pd.concat([rows, rows[:400].assign(**{column: value, blank: None})]).to_csv("rows.csv")
+    result = command(capsys, line).json
+    assert result["outcome"] == "unproven" and named in result["verdict"]
+
+
+def test_dropping_small_groups_at_the_sites_never_gives_within(capsys):
+    few = pd.DataFrame({"sex": "X", "p": 0, "site": ["a", "b", "c"] * 4})
+    pd.concat([fair_rows(), few]).to_csv("rows.csv", index=False)
+    line = "count rows.csv --sensitive sex --prediction p --client site --drop-small -o c.json"
+    assert command(capsys, line).status == 0
+    result = command(capsys, f"audit c.json {RATIO} --json").json
+    assert result["outcome"] == "unproven" and "small groups left out" in result["verdict"]
 
 
 def test_labels_of_the_approved_alone_hide_nothing_and_give_no_error_rates(capsys):

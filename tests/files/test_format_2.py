@@ -48,14 +48,18 @@ def counted(tmp_path, options, sites="ab"):
 def by_hand(rows, columns):
     known = (rows[columns] != "").all(axis=1)
     rows, others = rows[known], rows[~known]
-    left = pd.crosstab(others["site"], others["p"] >= 600)
+    left = pd.crosstab([others[name] for name in ("site", *columns)], others["p"] >= 600)
     counts = Counts.from_predictions(
         rows["y"].astype(str),
         (rows["p"] >= 600).astype(int).astype(str),
         sensitive_features=rows[columns if len(columns) > 1 else columns[0]],
         clients=rows["site"],
     )
-    return replace(counts, left_out={site: (no, yes, 0) for site, no, yes in left.itertuples()})
+    left_out = {
+        (site, tuple(group) if any(group) else None): (no, yes, 0)
+        for (site, *group), no, yes in left.itertuples()
+    }
+    return replace(counts, left_out=left_out)
 
 
 def test_counts_files_give_each_period_and_each_column(people, tmp_path):

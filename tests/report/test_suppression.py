@@ -141,6 +141,9 @@ def test_a_run_with_a_rule_is_reported_without_its_small_cells(capsys, tmp_path)
     assert f" {left} test rows" in page.text("header")
     changes = [note for note in run.postprocessing.rule.notes if "gain" in note]
     assert changes and not any(note in page.text() for note in changes)
+    hide = f"--suppress-below {sizes[0] + 1}"
+    assert "could be subtracted" in command(capsys, f"compare run --report c.html {hide}").err
+    assert "fewer than" in command(capsys, f"frontier run --size 2 -o f.svg {hide}").err
 
 
 def test_a_limit_that_leaves_nothing_still_gives_the_outcome(capsys):
@@ -260,3 +263,27 @@ def test_few_labels_in_a_group_do_not_change_its_published_rate(capsys):
     rows.assign(y=rows.p.where(rows.p == 1)).to_csv("rows.csv", index=False)
     published(capsys, f"audit rows.csv {COLUMNS} --csv out/a.csv")
     assert list(pd.read_csv("out/a.csv")["rate"][:2]) == [0.15, 0.5]
+
+
+def test_the_one_label_of_a_group_is_neither_published_nor_sent(capsys):
+    columns, found = "rows.csv --label y --score score --threshold 0.5 --sensitive sex", []
+    for label, spelling in ((0, "no"), (1, "yes")):
+        few = pd.DataFrame({"sex": "X", "score": [0.2, 0.7] * 3, "y": [spelling, *[None] * 5]})
+        pd.concat([predictions(300), few]).to_csv("rows.csv", index=False)
+        audit = f"audit {columns} --local-budget none --suppress-below 5 --json"
+        found.append([command(capsys, audit).json])
+        assert "has 1 with a label" in command(capsys, f"count {columns} -o c.json").err
+        assert command(capsys, f"count {columns} --drop-small -o {label}.json").status == 0
+        found[-1].append(Path(f"{label}.json").read_text())
+    assert found[0] == found[1] and found[0][0]["groups"][-1]["rows"] == 6
+
+
+def test_a_frontier_of_counts_does_not_depend_on_a_hidden_cell(capsys):
+    found = []
+    for outcome in (0, 1):
+        with_secret(outcome, site="a", sex="Male").to_csv("rows.csv", index=False)
+        command(capsys, f"count rows.csv {COLUMNS} --client site --exact -o {outcome}.json")
+        line = f"frontier {outcome}.json --size 2 --family derived -o f.svg"
+        assert command(capsys, line).status == 0
+        found.append(Path("f.csv").read_text())
+    assert found[0] == found[1]

@@ -1,6 +1,7 @@
 """Who is not in the table, and whether they could overturn what it shows."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,7 +22,7 @@ from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.budget import Budget
 from fl_fair.core.counts import Counts, LeftOutRows
 from fl_fair.core.names import Name
-from fl_fair.core.notions import NotionName
+from fl_fair.core.notions import NOTIONS, NotionName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,18 +30,30 @@ class Absent:
     """What an audit should cover, and its table does not hold.
 
     Attributes:
-        clients: Those that sent no counts.
+        clients: Those that sent no counts, or have no row that a notion can use.
+        groups: Those that have no such row.
         rows: Those that were left out, as in `Counts.left_out`.
     """
 
     clients: tuple[Name, ...] = ()
+    groups: tuple[Name, ...] = ()
     rows: LeftOutRows = field(default_factory=dict)
 
 
-def absent_from(counts: Counts) -> Absent:
+def absent_from(counts: Counts, notions: Iterable[NotionName]) -> Absent:
     """What the table says that it lacks. A client whose rows were all left out is missing."""
-    clients = (name for name in counts.left_out if name is not None and name not in counts.clients)
-    return Absent(clients=tuple(clients), rows=counts.left_out)
+    clients = [key for key, _ in counts.left_out if key is not None and key not in counts.clients]
+    groups: list[Name] = []
+    if counts.labelled is not None and any(NOTIONS[notion].needs_labels for notion in notions):
+
+        def unlabelled(axis: str, names: tuple[Name, ...]) -> list[Name]:
+            tables = (counts, counts.labelled or counts)
+            rows, known = (has_rows(np.einsum(f"zsyp->{axis}", cells_of(t))) for t in tables)
+            return [names[at] for at in np.flatnonzero(rows & ~known)]
+
+        clients += unlabelled("s", counts.clients)
+        groups = unlabelled("z", counts.groups)
+    return Absent(clients=tuple(dict.fromkeys(clients)), groups=tuple(groups), rows=counts.left_out)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +86,9 @@ def assess_left_out(
     """It is `None` if no row was left out."""
     places = {client: at for at, client in enumerate(counts.clients)}
     extra = np.zeros((len(places) + 1, 3))  # The last line is for an unknown client.
-    for client, amounts in absent.rows.items():
+    by_group: dict[Name | None, Floats] = defaultdict(lambda: np.zeros(3))
+    for (client, group), amounts in absent.rows.items():
+        by_group[group] += amounts
         extra[-1 if client is None else places.get(client, -1)] += amounts
     cells = np.asarray(counts.array).clip(0)
     if not extra.any() or not cells.any():
@@ -86,11 +101,12 @@ def assess_left_out(
         yes, size = pooled[large, counts.positive], pooled[large].sum(axis=1)
         low, high = _ratio_range(yes, size, refused + undecided, selected + undecided)
     # Weighted counts are never `within`, and these rows' weights are not at hand.
-    suspect = not counts.weighted and (bool(undecided) or _rate_differs(counts, extra))
+    known = [amounts for group, amounts in by_group.items() if group is not None]
+    suspect = not counts.weighted and (bool(undecided) or _rate_differs(counts, extra, known))
     return LeftOut(
         rows=round(refused + selected),
         selected=round(selected),
-        undecided=round(undecided),
+        undecided=max(round(undecided), 0),  # Privacy noise can make it negative.
         rate=float(selected / (refused + selected)) if refused + selected else None,
         others_rate=float(ratio(pooled[:, counts.positive].sum(), pooled.sum(), undefined=0)),
         ratio_low=low,
@@ -122,13 +138,17 @@ def _level(yes: Table, size: Table, more: float) -> float:
     return float((yes[order].cumsum() / (size[order].cumsum() + more)).max())
 
 
-def _rate_differs(counts: Counts, extra: Floats) -> bool:
-    """Whether the rows' selection rate differs beyond chance, overall or at any client."""
+def _rate_differs(counts: Counts, extra: Floats, by_group: list[Floats]) -> bool:
+    """Whether the rows' selection rate differs beyond chance: overall, at a client or in a group.
+
+    A row may lack only its client, or one of several sensitive columns.
+    """
     cells = np.einsum("zsyp->sp", cells_of(counts))
     cells = np.concatenate([total(cells, 0)[None], cells])
     extra = np.concatenate([total(extra, 0)[None], extra[:-1]])
     if len(counts.clients) == 1:
         cells, extra = cells[:1], extra[:1]
+    cells, extra = np.vstack([cells, *[cells[0]] * len(by_group)]), np.vstack([extra, *by_group])
     successes = np.array([extra[:, 1], cells[:, counts.positive]])
     trials = np.array([extra[:, 0] + extra[:, 1], total(cells, 1)])
     if not (tested := has_rows(trials).all(axis=0)).any():

@@ -17,7 +17,7 @@ from fl_fair.analysis.auditing.wording import among, amount, group, named_sites,
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.fitting.search import FLAWS
 from fl_fair.core.budget import slack
-from fl_fair.core.names import brief
+from fl_fair.core.names import brief, named
 from fl_fair.core.notions import NOTIONS
 
 _SIDES: tuple[Side, ...] = ("global", "local")
@@ -101,6 +101,9 @@ def _why_unproven(findings: Findings) -> str:
     if findings.clients_missing:
         missing = named_sites(findings.site, findings.clients_missing)
         return f"the figures lack {missing}, so they do not speak for everybody."
+    if findings.groups_missing:
+        missing = named("group", findings.groups_missing)
+        return f"no row of {missing} has a label, so the figures do not speak for everybody."
     if (left := findings.left_out) and left.could_overturn:
         how = "are treated differently from the others, and " if not left.undecided else ""
         return f"the rows that were left out {how}could overturn the result."

@@ -52,6 +52,7 @@ class Findings(Measures):
     clients: tuple[ClientFigures, ...]
     reference: Name | None = None
     clients_missing: tuple[Name, ...] = ()
+    groups_missing: tuple[Name, ...] = ()
     left_out: LeftOut | None = None
     goal: Goal | None = None
     site: str = "client"
@@ -108,7 +109,8 @@ class Findings(Measures):
             return "concern"
         if not checks or not all(check.proven for check in checks):
             return "unproven"
-        if self.clients_missing or (self.left_out and self.left_out.could_overturn):
+        missing = self.clients_missing or self.groups_missing
+        if missing or (self.left_out and self.left_out.could_overturn):
             return "unproven"
         useless = self.rule_flaw or has_flag(self.flags, "constant_model")
         return "unproven" if useless or self.behind else "within"

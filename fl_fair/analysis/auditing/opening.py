@@ -343,6 +343,8 @@ def _task(findings: Findings, found: list[Comparison]) -> str:
 def _to_settle(findings: Findings) -> str:
     if findings.clients_missing:
         return f"Check it again with every {findings.site}."
+    if findings.groups_missing:
+        return "Check it again with labels for every group."
     if findings.left_out and findings.left_out.could_overturn:
         return "Find the missing values of the rows that were left out, and check it again."
     if has_flag(findings.flags, "weighted"):
