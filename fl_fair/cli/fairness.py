@@ -77,7 +77,7 @@ def budget_in(given: Namespace) -> Budget:
 
 def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:
     """The files, and the counts of all their rows, with what the budget's notions need."""
-    inputs = read(given)
+    inputs = read(given, needs_site=True)
     return inputs, pooled(inputs, given, budget)
 
 
@@ -93,7 +93,7 @@ def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
     return counts
 
 
-def read(given: Namespace, *, bin_periods: bool = False) -> "Inputs":
+def read(given: Namespace, *, bin_periods: bool = False, needs_site: bool = False) -> "Inputs":
     from fl_fair.files.counts_file import is_counts_file
 
     # Before the columns, which a mistyped counts file does not need.
@@ -112,6 +112,7 @@ def read(given: Namespace, *, bin_periods: bool = False) -> "Inputs":
         mixed_thresholds=given.mixed_thresholds,
         bin_scores=True,
         bin_periods=bin_periods,
+        needs_site=needs_site,
     )
     for path, tally in inputs.tallies.items():
         if only_counts and (option := _contradicted(given, tally)):

@@ -156,6 +156,7 @@ def read_inputs(
     grouping: Grouping = _NO_GROUPING,
     allow_overlap: bool = False,
     whole: bool = True,
+    needs_site: bool = False,
 ) -> Inputs:
     """Read counts files, and files of predictions if `columns` says what theirs mean.
 
@@ -167,6 +168,7 @@ def read_inputs(
         allow_overlap: Whether to accept files that seem to hold the same people.
         whole: Whether these are all the files of an audit. A site that counts its own leaves it to
             the audit to say which values are groups.
+        needs_site: Whether rows without a site are of no use, as for a rule.
     """
     options, bands = options or ReadOptions(), bands or {}
     if not allow_overlap:
@@ -204,7 +206,7 @@ def read_inputs(
     _drop_mere_noise(inputs)
     if not allow_overlap:
         overlap.refuse_twins(inputs.tallies, inputs.note)
-    if whole:
+    if whole and not needs_site:
         _regain_rows_without_site(inputs)
     _respell(inputs, grouping)
     if options.merge_spellings:

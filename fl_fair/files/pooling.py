@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fl_fair.core.counts import Counts
+from fl_fair.core.counts import Counts, LeftOutRows
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError, MissingFileError
 from fl_fair.core.limits import check_cells
 from fl_fair.core.names import listed
@@ -177,7 +177,7 @@ def _with_left_out(counts: Counts, left: pd.DataFrame) -> Counts:
         return counts
     names = ["client", *left.filter(like="group_")]
     amounts = left.groupby(names)[["rows", "selected", "undecided"]].sum().astype(int)
-    found = {
+    found: LeftOutRows = {
         (client or None, tuple(group) if any(group) else None): (rows - selected, selected, unsaid)
         for (client, *group), rows, selected, unsaid in amounts.itertuples()
     }

@@ -93,7 +93,8 @@ def test_the_decisions_of_dropped_rows_are_kept(frame, decision):
     options = {"sensitive": ("sex", "age"), "period": "month", "drop_missing": True}
     inputs, counts = read(frame, **options, **decision)
     by_sex = each_alone(inputs, counts)["sex"]
-    assert (counts.rows, by_sex[1].rows, inputs.rows_of_unknown_group) == (2600, 2700, 200)
-    for files, table, decided in ((inputs, counts, np.r_[:200, 400:500]), (*by_sex, np.r_[:200])):
+    assert (counts.rows, by_sex[1].rows, inputs.rows_of_unknown_group) == (2700, 2800, 200)
+    # The hundred rows that lack only their site are counted as one more site.
+    for files, table, decided in ((inputs, counts, np.r_[:100, 400:500]), (*by_sex, np.r_[:100])):
         totals = left_out(files, table)[["rows", "selected", "undecided"]].sum()
         assert totals.tolist() == [len(decided), whole["p"][decided].sum(), 100]
