@@ -34,7 +34,7 @@ def test_real_sites_keep_one_budget_through_a_kill_and_a_resume(tmp_path, monkey
         return [json.loads(path.read_text()) for path in sorted(state.rglob("ledger.json"))]
 
     with Launcher(tmp_path, *settings) as launcher:
-        launcher.wait_for(lambda: any(len(a["releases"]) > 3 for a in accounts()), "round 2")
+        launcher.wait_for(lambda: any(len(a["releases"]) > 4 for a in accounts()), "round 2")
         launcher.process.kill()
         wait_for(lambda: not launcher.survivors(), "the federation to end")
     before = accounts()
@@ -46,8 +46,9 @@ def test_real_sites_keep_one_budget_through_a_kill_and_a_resume(tmp_path, monkey
     assert not run.summary["partial_rounds"] and not (run.path / "ledgers").exists()
     assert len(before) == 2
     for earlier, final in zip(before, accounts(), strict=True):
-        assert final["releases"][: len(earlier["releases"])] == earlier["releases"]
-        assert len(final["releases"]) == 7 and 2.99 < final["spent"]["epsilon"] <= 3
+        answered = [entry for entry in earlier["releases"] if entry["answer"]]
+        assert final["releases"][: len(answered)] == answered
+        assert len(final["releases"]) == 8 and 2.99 < final["spent"]["epsilon"] <= 3
 
 
 @pytest.mark.processes
