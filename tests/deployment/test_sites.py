@@ -1,5 +1,6 @@
 """Nodes that each hold a file, and what their errors tell a server that holds none."""
 
+import pandas as pd
 import pytest
 
 import fl_fair as ff
@@ -99,6 +100,18 @@ def test_a_first_row_does_not_pass_for_a_header(sites, more):
     with pytest.raises(ff.InputError, match="header") as caught:
         federate(sites, "data.label=1", "data.sensitive=0", *more)
     assert not any(secret in str(caught.value) for secret in SECRETS)
+
+
+def read_incomes(path):
+    return pd.read_csv(path).astype({"income": float})
+
+
+def test_the_error_of_a_sites_own_reader_stays_at_the_site(sites, caplog):
+    (sites / "site-b.csv").write_text(HEADER + ROWS + "Zelda,cook,F,1\n")
+    with pytest.raises(ff.InputError, match="read_incomes failed") as caught:
+        federate(sites, f"data._target_={__name__}.read_incomes")
+    assert "Zelda" not in str(caught.value)
+    assert "Zelda" in caplog.text
 
 
 def test_an_unforeseen_error_is_told_by_its_kind_alone(sites, monkeypatch, caplog):

@@ -13,6 +13,7 @@ from fl_fair.data.datasets import ColumnNames, DataSource, column_names, sensiti
 from fl_fair.data.roles import Conventions, Roles, Scale
 from fl_fair.files.formats import parquet_parts
 from fl_fair.files.paths import file_versions, refuse_copies, site_files, site_name
+from fl_fair.files.source import CellError
 
 Value = str | bool | int | float
 
@@ -168,5 +169,10 @@ class PluginTable(DataSource):
 
     def _call(self, path: str | list[str] | None, seed: int) -> Columns:
         options = {**self.function.options, **({} if path is None else {"path": path})}
-        frame = replace(self.function, options=options).build("fl_fair.data.datasets", seed=seed)
+        function = replace(self.function, options=options)
+        try:
+            frame = function.build("fl_fair.data.datasets", seed=seed)
+        except InputError as error:  # The function's own text may quote a site's rows.
+            brief = f"{function.target} failed, and the node's own log has the cause."
+            raise CellError(str(error), brief) from error
         return frame_columns(frame, f"the table from {self.function.target}")
