@@ -1,6 +1,5 @@
 """What a client says about its table, so that the server can choose one encoding for all."""
 
-from collections.abc import Collection
 from functools import cache
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -12,8 +11,6 @@ from fl_fair.core.errors import InputError
 from fl_fair.data.items import Shapes
 from fl_fair.data.rows import ClientRows, Rows
 from fl_fair.files.dates import DateOrder
-
-ENCODING_FORMAT = 2
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _Number = Annotated[float, Field(ge=-1e100, le=1e100)]
@@ -52,19 +49,15 @@ class Description(TypedDict):
     shapes: NotRequired[Shapes]
 
 
-def describe(client: ClientRows, *, encoding_format: int = ENCODING_FORMAT) -> dict[str, Any]:
+def describe(client: ClientRows) -> dict[str, Any]:
     """The plain data that a client sends before training.
 
     A mean, a variance, a category's name or the word that values are missing is sent only if
     `min_count` training rows are behind it. Groups and classes are named for all rows, since
     they are the axes of the client's count tables. The columns are in the order of the inputs.
-
-    For an `encoding_format` of 1, no column is converted or flagged. That gives, to the last bit,
-    the description by which a stored run of that format knows this client again.
     """
     dataset = client.train.dataset
     held = np.concatenate([client.train.index, client.validation.index, client.test.index])
-    columns = _columns(client.train, plain=encoding_format == 1)
     groups, classes = (
         [names[code] for code in np.bincount(codes[held]).nonzero()[0].tolist()]
         for names, codes in (
@@ -78,7 +71,7 @@ def describe(client: ClientRows, *, encoding_format: int = ENCODING_FORMAT) -> d
         "dropped_rows": client.dropped_rows,
         "groups": [list(name) if isinstance(name, tuple) else name for name in groups],
         "classes": classes,
-        "columns": columns,
+        "columns": _columns(client.train),
         **({} if dataset.items is None else {"shapes": dataset.items.shapes}),
     }
 
@@ -101,16 +94,14 @@ def _adapter() -> TypeAdapter[Description]:
     return TypeAdapter(Description)
 
 
-def _columns(rows: Rows, *, plain: bool) -> dict[str, dict[str, Any]]:
+def _columns(rows: Rows) -> dict[str, dict[str, Any]]:
     layout = rows.dataset.layout
-    columns = _numeric_columns(rows, without=layout.converted if plain else ())
+    columns = _numeric_columns(rows)
     for name, column in _categorical_columns(rows).items():
         if name not in columns:
             columns[name] = column
         elif name not in layout.converted:
             columns[name] = {"kind": "empty", "missing": column["missing"]}
-    if plain:
-        return columns
     for name, converted in layout.converted.items():
         if converted.dates:
             columns[name] |= {"kind": "date", "dates": converted.dates}
@@ -121,13 +112,9 @@ def _columns(rows: Rows, *, plain: bool) -> dict[str, dict[str, Any]]:
     return {name: columns[name] for name in layout.order}
 
 
-def _numeric_columns(rows: Rows, *, without: Collection[str]) -> dict[str, dict[str, Any]]:
+def _numeric_columns(rows: Rows) -> dict[str, dict[str, Any]]:
     dataset = rows.dataset
     numbers = dataset.numbers.take(rows.index, axis=0)
-    scales = {name: scale for name, scale in dataset.layout.numeric.items() if name not in without}
-    if without:
-        # Before the sums, whose rounding depends on the shape of the array.
-        numbers = numbers.compress([name in scales for name in dataset.layout.numeric], axis=1)
     present = ~np.isnan(numbers)
     counts = present.sum(axis=0)
     divisors = np.maximum(counts, 1)
@@ -135,7 +122,7 @@ def _numeric_columns(rows: Rows, *, without: Collection[str]) -> dict[str, dict[
     variances = np.square(np.where(present, numbers - means, 0)).sum(axis=0) / divisors
     columns = {}
     for (name, declared), count, mean, variance in zip(
-        scales.items(),
+        dataset.layout.numeric.items(),
         counts.tolist(),
         means.tolist(),
         variances.tolist(),

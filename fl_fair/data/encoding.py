@@ -12,7 +12,7 @@ from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name
 from fl_fair.data import agreement
-from fl_fair.data.description import ENCODING_FORMAT, describe
+from fl_fair.data.description import describe
 from fl_fair.data.inputs import CategoricalInput, EncodedRows, Features, NumericInput, translation
 from fl_fair.data.items import LazyInputs, Shapes
 from fl_fair.data.roles import Conventions
@@ -20,6 +20,8 @@ from fl_fair.data.rows import Rows
 from fl_fair.files.header import column_key
 
 __all__ = ["EncodedRows", "Encoding", "Features", "describe"]
+
+ENCODING_FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

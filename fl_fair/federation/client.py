@@ -56,13 +56,11 @@ def introduce(message: Message, context: Context) -> Message:
             introduction=noisy_size(ledger, client).map(declared),
             left_out=noisy_left_out(ledger, client),
         )
-    # Of the encoding, a client is told only the format at this point.
-    wanted = json.loads(instructions.encoding or "{}").get("format_version", 1)
     introduction = Introduction(
         name=client.name,
         training_rows=len(client.train),
         test_rows=len(client.test),
-        description=describe(client, encoding_format=wanted),
+        description=describe(client),
     )
     return messages.reply_to(message, introduction=introduction)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.settings import Participation
-from fl_fair.data.description import ENCODING_FORMAT
 from fl_fair.federation import messages
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
 from fl_fair.federation.messages import Instructions, Introduction
@@ -26,16 +25,12 @@ class Enrolment:
         self._seen: set[int] = set()
         # By client: a digest of its introduction, by which it is known again on its return.
         self._digests: dict[str, str] = {}
-        # A description depends on the format of the encoding, so a run keeps that of its start.
-        self._format = ENCODING_FORMAT
 
     def open(
         self, participation: Participation, nodes: int | None, earlier: Mapping[str, Any] | None
     ) -> dict[str, Introduction]:
         """Wait for the nodes, and enrol them. `earlier` is the `state()` of a run to continue."""
         wanted = nodes or (len(earlier["rows"]) if earlier else participation.min_clients)
-        if earlier:
-            self._format = earlier.get("encoding_format", 1)
         for _ in range(_ATTEMPTS):
             connected = self._wait(wanted, participation)
             if self._instructions.account and not earlier:
@@ -74,11 +69,7 @@ class Enrolment:
         return self._roster.in_order(nodes & self._roster.names.keys())
 
     def state(self) -> dict[str, Any]:
-        return {
-            "digests": self._digests,
-            "rows": self._roster.rows,
-            "encoding_format": self._format,
-        }
+        return {"digests": self._digests, "rows": self._roster.rows}
 
     def _wait(self, wanted: int, participation: Participation) -> list[int]:
         connected = self._link.wait_for_nodes(wanted, timeout=participation.node_timeout)
@@ -101,7 +92,7 @@ class Enrolment:
 
     def _ask(self, nodes: Iterable[int]) -> Screening[Introduction]:
         self._seen.update(nodes)
-        wanted = replace(self._instructions, encoding=json.dumps({"format_version": self._format}))
+        wanted = self._instructions
         if self._digests and wanted.account:
             wanted = replace(wanted, begun=True)
         replies = self._link.exchange(messages.query(messages.DESCRIBE, nodes, wanted))

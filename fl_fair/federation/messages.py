@@ -50,12 +50,6 @@ APPLY_RULE = "apply_rule"
 OWN_WEIGHTS = "own_weights"
 EXAMPLES = "num-examples"
 RECEIPT = "fl-fair.spent"
-WAY_OUT = (
-    "FairnessMonitor and counts_record need Flower's Message API. On the server, wrap a strategy "
-    "from flwr.serverapp.strategy, and call the monitor's start() in @app.main(). In the client, "
-    "call your fit and evaluate from @app.train() and @app.evaluate(), and put counts_record() in "
-    "the reply's RecordDict. See 'An app on the legacy API' in fl-fair's docs/monitor.md."
-)
 
 _PREFIX = "fl-fair."
 _TEST_TABLE = "fl-fair.counts"
@@ -69,8 +63,6 @@ _LEFT_OUT = "fl-fair.left-out"
 _PUBLIC = ("name",)
 # Keys that Flower's own strategies add and that the client honours.
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
-# The records that a legacy client fails to find in a message, and those that it replies with.
-_LEGACY_RECORD = re.compile(r"\b(fit|evaluate)(ins|res)\.(parameters|config|status)\b")
 _REFUSAL = re.compile(r"The site (.+?) refuses\. (.*)", re.DOTALL)
 # Flower's own error codes are small numbers.
 _BAD_INPUT, _FAILED = 1002, 1001
@@ -397,11 +389,6 @@ def read_refusal(reply: Message) -> tuple[str, str] | None:
     """The site's name and its reason, if the reply is a `refusal`."""
     found = reply.has_error() and _REFUSAL.fullmatch(reply.error.reason or "")
     return (found[1], found[2]) if found else None
-
-
-def is_from_legacy_client(reply: Message) -> bool:
-    text = reply.error.reason if reply.has_error() else " ".join(reply.content)
-    return _LEGACY_RECORD.search(text or "") is not None
 
 
 def read_error(reply: Message) -> InputError | RunError:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.server.strategy import Strategy as LegacyStrategy
@@ -28,7 +28,6 @@ from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_o
 from fl_fair.core.names import Name, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.score_counts import ScoreCounts
-from fl_fair.federation import messages
 from fl_fair.federation.screening import (
     Roster,
 )
@@ -113,7 +112,8 @@ class FairnessMonitor(Strategy):
         if isinstance(strategy, LegacyStrategy):
             raise InputTypeError(
                 f"This {type(strategy).__name__} is a legacy strategy, from flwr.server.strategy. "
-                + messages.WAY_OUT
+                "The monitor needs Flower's Message API, on the server and in the clients. "
+                "See 'An app on the legacy API' in fl-fair's docs/monitor.md."
             )
         if not isinstance(strategy, Strategy):
             raise InputTypeError(
@@ -148,15 +148,6 @@ class FairnessMonitor(Strategy):
     def _supervisor(self) -> Supervisor:
         self._screens.strategy = self.strategy  # A subclass may have replaced it.
         return self._screens
-
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
-
-        def __getattr__(self, name: str) -> Any:
-            if name == "initialize_parameters":  # the first thing that a legacy server asks for
-                raise InputTypeError(
-                    f"The monitor was given to a legacy server. {messages.WAY_OUT}"
-                )
-            return object.__getattribute__(self, name)
 
     def start(self, *args: Any, **kwargs: Any) -> Result:
         """`Strategy.start`, which also writes the run directory if there is to be one."""

@@ -1,6 +1,5 @@
 """`counts_record`: what a client in somebody else's Flower app sends to the monitor."""
 
-import traceback
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -70,12 +69,6 @@ def counts_record(
         >>> list(RecordDict({"fairness": record}).config_records)
         ['fairness']
     """
-    # Flower would refuse the record in a NumPyClient's metrics, and name only its type.
-    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    if "flwr.compat.client.numpy_client" in callers:
-        _warn(
-            f"A legacy NumPyClient cannot send counts_record() in its metrics. {messages.WAY_OUT}"
-        )
     if scores is None and (bins is not None or score_for is not None):
         raise InputError("bins and score_for go with scores.")
     if len({epsilon is None, groups is None, classes is None}) > 1:

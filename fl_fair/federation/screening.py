@@ -121,8 +121,6 @@ class Screening(Generic[T]):
                 except (ValueError, TypeError, LookupError, EOFError) as flaw:
                     cause = flaw if type(flaw) is ValueError else repr(flaw)
                     self.problems[node] = f"unusable reply: {cause}"
-            if node in self.problems and reply and messages.is_from_legacy_client(reply):
-                self.problems[node] = f"it is a legacy NumPyClient or Client. {messages.WAY_OUT}"
 
     def reject(self, problems: Mapping[int, str]) -> None:
         for node, problem in problems.items():

@@ -13,6 +13,7 @@ from flwr.app.exception import AppExitException
 from flwr.serverapp.strategy import Strategy
 
 from fl_fair.core.budget import client_limits
+from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import listed, name_order
 from fl_fair.core.packing import Arrays, freeze, thaw
@@ -170,12 +171,10 @@ class Server:
             Encoding.from_dict(read_file(self._directory.path / layout.ENCODING, json.loads))
         )
         self._instructions = replace(self._instructions, reweighing=tuple(state["reweighing"]))
-        more = thaw(state["more"], checkpoint.arrays) if "more" in state else {}
-        self._start_from(checkpoint.weights, checkpoint.round, more.get("frozen", ""))
-        if more:
-            self._delivery.restore(more)
-            if self._method:
-                self._method.load_clients_state(more["clients"])
+        self._start_from(checkpoint.weights, checkpoint.round, state["frozen"])
+        self._delivery.restore(thaw(state["delivery"], checkpoint.arrays))
+        if self._method:
+            self._method.load_clients_state(thaw(state["method_clients"], checkpoint.arrays))
 
     def _adopt(self, encoding: Encoding) -> None:
         self._encoding = encoding
@@ -193,17 +192,15 @@ class Server:
 
     def _checkpoint(self) -> Checkpoint:
         arrays: Arrays = {}
-        more = {
-            "frozen": self._instructions.frozen,
-            **self._delivery.state(),
-            "clients": self._method and self._method.clients_state(),
-        }
         state = {
             "strategy": capture(self._strategy, arrays),
             "clients": self._enrolment.state(),
             "reweighing": self._instructions.reweighing,
-            # The counts go in whole. Number by number, they would take as long as counting did.
-            "more": freeze(more, arrays, lambda counts: ["value", counts.to_dict()]),
+            "frozen": self._instructions.frozen,
+            "delivery": freeze(self._delivery.state(), arrays, _whole_counts),
+            "method_clients": freeze(
+                self._method and self._method.clients_state(), arrays, _whole_counts
+            ),
         }
         weights = messages.read_weights(self._arrays)
         return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
@@ -325,3 +322,8 @@ class Server:
             cells = counts.array.sum(axis=(1, 3))
         factors = reweigh(cells) if pooled else np.ones(cells.shape)
         return tuple((factors * class_weights(by_class, cells, encoding)).ravel().tolist())
+
+
+def _whole_counts(counts: Counts) -> list[Any]:
+    """Frozen number by number, a table would take as long to save as it took to count."""
+    return ["value", counts.to_dict()]

@@ -45,13 +45,10 @@ class Spending:
         for receipt in filter(None, map(take_receipt, replies)):
             self._spent = Guarantee(*map(max, self._spent, receipt))
         rounded = min(math.ceil(self._spent.epsilon * 1e4) / 1e4, self._privacy.epsilon)
-        self._directory.standing |= {
-            "format_version": layout.NOISY_FORMAT_VERSION,
-            "privacy": {
-                "epsilon": rounded,
-                "delta": self._spent.delta,
-                "seeded": self._privacy.seeded,
-            },
+        self._directory.standing["privacy"] = {
+            "epsilon": rounded,
+            "delta": self._spent.delta,
+            "seeded": self._privacy.seeded,
         }
 
 

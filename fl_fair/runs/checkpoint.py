@@ -9,10 +9,9 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from fl_fair.core.checks import check_format
+from fl_fair.core import migrations
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays
-from fl_fair.runs.layout import FORMAT_VERSION
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +30,8 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        arrays, notes = unpack(path)
+        arrays, stored = _read(path)
+        notes = migrations.checkpoint(path, stored)
         return cls(
             round=notes["round"],
             weights={name: arrays.pop(f"weights/{name}") for name in notes["order"]},
@@ -42,17 +42,21 @@ class Checkpoint:
 
 def pack(arrays: Arrays, **notes: Any) -> bytes:
     """A safetensors file, which holds numbers and text but never code."""
-    header = json.dumps({"format_version": FORMAT_VERSION, **notes})
+    header = json.dumps({"format_version": migrations.RUN_FORMAT, **notes})
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     return safetensors.numpy.save(contiguous, metadata={"fl-fair": header})
 
 
 def unpack(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    arrays, notes = _read(path)
+    return arrays, migrations.run_file(path, notes)
+
+
+def _read(path: Path) -> tuple[Arrays, Any]:
     try:
         with safe_open(path, framework="numpy") as file:
             notes = json.loads(file.metadata()["fl-fair"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from error
-    check_format(path, notes, newest=FORMAT_VERSION)
     return arrays, notes

@@ -23,6 +23,7 @@ import filelock
 import yaml
 
 from fl_fair.core.errors import FlFairError, InputError, RunError
+from fl_fair.core.migrations import RUN_FORMAT
 from fl_fair.core.storage import despite_readers, make_folder, to_json, write_atomically
 from fl_fair.core.version import __version__
 from fl_fair.runs import layout
@@ -102,8 +103,6 @@ class RunDirectory:
         partial = self._summary.get("partial_rounds", []) + [result.number] * row["partial"]
         del row["round"], row["clients_answered"]
         summary = _summary("running", rounds=len(self._counts)) | row | {"partial_rounds": partial}
-        if result.counts.noise:
-            self.standing["format_version"] = layout.NOISY_FORMAT_VERSION
         summary |= {**(remarks or {}), **self.standing}
         if checkpoint is not None:
             self.write(layout.MODEL, pack(checkpoint.weights, round=checkpoint.round))
@@ -190,7 +189,7 @@ def mark_interrupted(path: Path) -> None:
 
 def _summary(status: str, *, rounds: int) -> dict[str, Any]:
     return {
-        "format_version": layout.FORMAT_VERSION,
+        "format_version": RUN_FORMAT,
         "status": status,
         "rounds": rounds,
         "versions": _versions(),

@@ -1,9 +1,5 @@
 """The files of a run directory."""
 
-FORMAT_VERSION = 1
-# Of a run whose counts hold privacy noise, which must never be read as exact.
-NOISY_FORMAT_VERSION = 2
-
 CONFIG = "config.yaml"
 COUNTS = "counts.jsonl"
 ROUNDS = "rounds.csv"

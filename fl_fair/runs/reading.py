@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
 
-from fl_fair.core.checks import check_format
+from fl_fair.core import migrations
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.names import as_name
@@ -100,8 +100,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
         raise MissingFileError(f"There is no run directory {folder}.")
     if not path.is_file():
         raise MissingFileError(f"{folder} is not a run directory: it has no {layout.SUMMARY}.")
-    summary = read_file(path, json.loads)
-    check_format(path, summary, newest=layout.NOISY_FORMAT_VERSION)
+    summary = migrations.run_file(path, read_file(path, json.loads))
     if not isinstance(summary.get("rounds"), int) or not isinstance(summary.get("status"), str):
         raise InputError(f"{path} is damaged: it lacks `rounds` or `status`.")
     return summary
@@ -167,8 +166,7 @@ class Postprocessing:
 
     def files(self) -> dict[str, str]:
         """The text of each file that stores this in a run directory, by its name."""
-        version = layout.NOISY_FORMAT_VERSION if self.counts.noise else layout.FORMAT_VERSION
-        tables = {"format_version": version, **self.to_dict()}
+        tables = {"format_version": migrations.RUN_FORMAT, **self.to_dict()}
         text = json.dumps(tables, separators=(",", ":"), ensure_ascii=False) + "\n"
         return {layout.RULE: rule_text(self.rule), layout.RULE_COUNTS: text}
 
@@ -177,8 +175,7 @@ class Postprocessing:
         rule, path = load_rule(folder / layout.RULE), folder / layout.RULE_COUNTS
         if rule.warning is None:  # or else the run's notes hold it
             warn_of_stored(rule)
-        tables = read_file(path, json.loads)
-        check_format(path, tables, newest=layout.NOISY_FORMAT_VERSION)
+        tables = migrations.run_file(path, read_file(path, json.loads))
         try:
             score_counts = ScoreCounts.from_dict(tables["score_counts"])
             counts = Counts.from_dict(tables["counts"])

@@ -51,7 +51,7 @@ def test_predict_gives_the_runs_own_counts(tmp_path, strategy, epochs):
 
 def test_only_the_personal_weights_are_stored_and_differ(heads):
     arrays, notes = unpack(heads.path / "personal.safetensors")
-    assert notes == {"format_version": 1, "round": 3, "clients": ["east", "north", "south"]}
+    assert notes == {"format_version": 3, "round": 3, "clients": ["east", "north", "south"]}
     assert set(arrays) == {f"{at}/2.{kind}" for at in range(3) for kind in ("weight", "bias")}
     north, south = heads.model_for("North "), heads.model_for("south")
     assert torch.equal(north[0].weight, south[0].weight)

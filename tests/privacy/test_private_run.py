@@ -102,7 +102,7 @@ def test_every_field_of_every_message_is_in_the_ledger_or_public(tmp_path, monke
     assert description["columns"] == {"x0": number, "x1": number, "z": group}
     assert run.summary["privacy"] == {"epsilon": 3, "delta": 1e-5, "seeded": False}
     assert all(2.99 < each["spent"]["epsilon"] <= 3 for each in accounts)
-    assert run.summary["format_version"] == 2
+    assert run.summary["format_version"] == 3
     assert run.postprocessing.counts.noise and run.postprocessing.score_counts.noise
     assert (tmp_path / "report.html").exists()
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from safetensors.numpy import load_file
 
 from fl_fair.cli.main import main
 from fl_fair.runs.comparison import compare
@@ -26,20 +25,11 @@ def copy_of_the_files(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("command", [FIRST_COMMAND, "run --config-path run"])
-def test_the_run_resumes_with_its_own_encoding(command):
-    encoding = Path("run/encoding.json").read_bytes()
-    assert main([*command.split(), "rounds=2", "resume=true"]) == 0
-    weights = load_file("run/model.safetensors")
-    for name, expected in load_file("model_after_round_2.safetensors").items():
-        assert weights[name] == pytest.approx(expected, abs=1e-6)
-    assert main([*command.split(), "rounds=3", "resume=true"]) == 0
-    assert Path("run/encoding.json").read_bytes() == encoding
-
-
-def test_changed_rows_are_still_refused(capsys):
-    Path("visits.csv").write_text(Path("visits.csv").read_text().replace("05/04", "06/04"))
-    assert main([*FIRST_COMMAND.split(), "rounds=2", "resume=true"]) == 2
-    assert "holds other data" in capsys.readouterr().err
+def test_the_run_is_told_that_it_cannot_resume_and_stays_as_it_was(command, capsys):
+    files = {path: path.read_bytes() for path in Path("run").iterdir()}
+    assert main([*command.split(), "rounds=2", "resume=true"]) == 2
+    assert "--config-path run` with another output_dir" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in files} == files
 
 
 def test_the_run_predicts_with_its_own_encoding():

@@ -37,12 +37,12 @@ def test_the_run_can_be_reported_and_compared(capsys):
     assert "60.0" in capsys.readouterr().out
 
 
-def test_the_run_can_be_continued_and_repeated():
-    assert main(["run", "--config-path", "run", "rounds=3", "resume=true"]) == 0
-    assert main(["run", "--config-path", "run", "output_dir=again", "resume=false"]) == 0
-    continued, again = ff.load_run("run"), ff.load_run("again")
-    assert continued.counts[1].array.tolist() == LAST_ROUND
-    assert continued.counts[2].accuracy == pytest.approx(again.counts[2].accuracy, abs=0.02)
+def test_the_run_can_be_repeated_but_not_continued(capsys):
+    assert main(["run", "--config-path", "run", "rounds=3", "resume=true"]) == 2
+    assert "Cannot resume" in capsys.readouterr().err
+    assert ff.load_run("run").status == "completed"
+    assert main(["run", "--config-path", "run", "output_dir=again"]) == 0
+    assert ff.load_run("again").counts[-1].accuracy == pytest.approx(102 / 120, abs=0.02)
 
 
 def test_the_model_predicts(capsys):
