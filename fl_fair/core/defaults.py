@@ -1,8 +1,4 @@
-"""Gives a config from an earlier release the keys that were added since.
-
-The values come from `conf/`. A key whose default does something else than its absence did is listed
-in `_WHEN_ABSENT`.
-"""
+"""Gives a config the keys that it lacks, with their defaults in `conf/`."""
 
 import copy
 import re
@@ -17,15 +13,10 @@ import yaml
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package when installed from a wheel, and beside it in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-# By file of `conf/`.
-_WHEN_ABSENT: dict[str, dict[str, Any]] = {
-    "config": {"bound": {"confidence": None}},
-    "postprocess/budget": {"deterministic": False, "objective": "accuracy"},
-}
 
 
 def with_defaults(config: Mapping[str, Any], *, to_compare: bool = False) -> dict[str, Any]:
-    """A copy of a run's config in which every key that it lacks does what its absence did.
+    """A copy of a run's config with the default of every key that it lacks.
 
     A section with a `_target_` is filled only `to_compare` it with another, since the user's own
     function would refuse an option that it does not know. A monitor's config stays as it is.
@@ -35,12 +26,10 @@ def with_defaults(config: Mapping[str, Any], *, to_compare: bool = False) -> dic
         return filled
     primary = dict(_shipped("config"))
     groups = [entry for entry in primary.pop("defaults") if isinstance(entry, dict)]
-    _fill(filled, _WHEN_ABSENT["config"], filled)
     _fill(filled, primary, filled)
     for group, choice in (pair for entry in groups for pair in entry.items()):
         section = filled.setdefault(group, {"name": choice})
         if isinstance(section, dict) and (to_compare or section.get("_target_") is None):
-            _fill(section, _WHEN_ABSENT.get(f"{group}/{section.get('name')}", {}), filled)
             _fill(section, _choice(group, section.get("name")), filled)
     return filled
 

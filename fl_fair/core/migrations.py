@@ -1,17 +1,35 @@
 """Brings what an earlier release stored to today's form, so that no other code knows the old ones.
 
 Each function takes a file's plain content as it was read, and returns it in the newest format,
-which is the only one that is written. A file from a later release is refused.
+which is the only one that is written. A file from a later release is refused, which also keeps
+a release that knows no privacy noise from taking noisy counts for exact ones.
 """
 
+import copy
+import json
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fl_fair.core.checks import check_format
+from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError
 
-# Releases that know only run format 1 would take noisy counts for exact ones, and refuse this.
 RUN_FORMAT = 3
+ENCODING_FORMAT = 2
+RULE_FORMAT = 3
+COUNTS_FORMAT = 4
+
+# Settings whose default has changed, each with the default that it has now.
+_NEW_DEFAULTS = {
+    ("data", "use_sensitive"): None,
+    ("bound", "unit"): None,
+    ("bound", "confidence"): "auto",
+    ("postprocess", "deterministic"): "auto",
+    ("postprocess", "fit_on"): "auto",
+    ("postprocess", "objective"): None,
+}
 
 
 def run_file(path: Path, stored: Any) -> dict[str, Any]:
@@ -40,3 +58,71 @@ def checkpoint(path: Path, notes: Any) -> dict[str, Any]:
     state["delivery"] = ["dict", [[["value", key], value] for key, value in parts.items()]]
     state["summary"] = run_file(path, state["summary"])
     return newest | {"state": state}
+
+
+def config(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's config, in which every key that it lacks does what its absence did.
+
+    For most keys, that is the default in `conf/`. A monitor's config stays as it is.
+    """
+    result = copy.deepcopy(dict(stored))
+    if not all(isinstance(result.get(key), dict) for key in ("data", "model")):
+        return result
+    if isinstance(bound := result.setdefault("bound", {}), dict):
+        bound.setdefault("confidence", None)
+    postprocess = result.get("postprocess")
+    if isinstance(postprocess, dict) and postprocess.get("name") == "budget":
+        postprocess.setdefault("deterministic", False)
+        postprocess.setdefault("objective", "accuracy")
+    return with_defaults(result)
+
+
+def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The `given` config, with the `stored` run's value wherever a default has changed since."""
+    result = dict(given)
+    for (section, key), default in _NEW_DEFAULTS.items():
+        now, before = result.get(section), stored.get(section) or {}
+        if isinstance(now, dict) and key in now and key in before and now[key] == default:
+            result[section] = now | {key: before[key]}
+    return result
+
+
+def encoding(stored: Any) -> dict[str, Any]:
+    """An encoding. Format 1 had the numeric inputs before the categorical ones, and no notes."""
+    check_format("The encoding", stored, newest=ENCODING_FORMAT)
+    if stored["format_version"] == ENCODING_FORMAT:
+        return stored
+    order = [column["name"] for column in (*stored["numeric"], *stored["categorical"])]
+    return {"notes": [], **stored, "order": order, "format_version": ENCODING_FORMAT}
+
+
+def rule(path: Path, stored: Any) -> dict[str, Any]:
+    """A rule file. Before format 3, a rule had no goal, since it always maximised accuracy."""
+    check_format(path, stored, newest=RULE_FORMAT)
+    if stored["format_version"] == RULE_FORMAT:
+        return stored
+    goal = {
+        "objective": "accuracy",
+        "confidence": stored.get("confidence"),
+        "deterministic": stored.get("deterministic", False),
+    }
+    result = {"goal": goal, **stored, "format_version": RULE_FORMAT}
+    # The first release kept the names of a run's sensitive columns only in its encoding.
+    if "sensitive_columns" not in stored and path.name == "rule.json":
+        with suppress(OSError, ValueError, KeyError, TypeError):  # A rule needs no run around it.
+            beside = json.loads(path.with_name("encoding.json").read_text(encoding="utf-8"))
+            if beside["groups"] == stored["groups"]:
+                result["sensitive_columns"] = beside["conventions"]["sensitive"]
+    return result
+
+
+def counts_file(path: Path, stored: Any) -> dict[str, Any]:
+    """A counts file. Each format only added keys, but format 3 alone was for noisy counts."""
+    check_format(path, stored, newest=COUNTS_FORMAT)
+    version = stored["format_version"]
+    if version < COUNTS_FORMAT and ("privacy" in stored) != (version == 3):
+        raise InputError(
+            f"{path} is a damaged counts file: format 3 and the key 'privacy' go together. "
+            "Run `fl-fair count` again."
+        )
+    return stored | {"format_version": COUNTS_FORMAT}

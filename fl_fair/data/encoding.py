@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.checks import check_format
+from fl_fair.core import migrations
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name
 from fl_fair.data import agreement
@@ -20,8 +20,6 @@ from fl_fair.data.rows import Rows
 from fl_fair.files.header import column_key
 
 __all__ = ["EncodedRows", "Encoding", "Features", "describe"]
-
-ENCODING_FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -94,7 +92,7 @@ class Encoding:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "format_version": ENCODING_FORMAT,
+            "format_version": migrations.ENCODING_FORMAT,
             "conventions": self.conventions.to_dict(),
             "groups": [list(name) if isinstance(name, tuple) else name for name in self.groups],
             "classes": list(self.classes),
@@ -112,8 +110,8 @@ class Encoding:
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Encoding":
-        check_format("The encoding", plain, newest=ENCODING_FORMAT)
         try:
+            plain = migrations.encoding(plain)
             conventions = plain["conventions"]
             tuples = {key: tuple(conventions[key]) for key in ("sensitive", "missing")}
             columns: dict[str, NumericInput | CategoricalInput] = {
@@ -123,7 +121,7 @@ class Encoding:
                 columns[column["name"]] = CategoricalInput(
                     **{**column, "categories": tuple(column["categories"])}
                 )
-            order = list(columns) if plain["format_version"] == 1 else plain["order"]
+            order = plain["order"]
             if sorted(order) != sorted(columns):
                 raise InputError("The encoding is damaged: its order does not fit its columns.")
             return cls(
@@ -133,7 +131,7 @@ class Encoding:
                 pos_label=as_name(plain["pos_label"]),
                 inputs=tuple(columns[name] for name in order),
                 dropped_rows=plain["dropped_rows"],
-                notes=tuple(plain.get("notes", ())),
+                notes=tuple(plain["notes"]),
                 shapes={key: tuple(pair) for key, pair in plain.get("shapes", {}).items()} or None,
             )
         except (KeyError, TypeError) as error:

@@ -22,8 +22,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from fl_fair.core import migrations
 from fl_fair.core.checks import suggest
-from fl_fair.core.defaults import CONF, with_defaults
+from fl_fair.core.defaults import CONF
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.settings import Settings
 from fl_fair.experiments.overrides import as_typed, escaped, key_of, refuse_unused
@@ -71,7 +72,7 @@ class ConfigSource:
         # A key that an older config lacks gets its default, which must not undo a deletion.
         for key in (key_of(text) for text in overrides if text.startswith("~")):
             own = cast(dict[str, Any], OmegaConf.to_container(config))
-            added = dict(flatten(with_defaults(own))).keys() - dict(flatten(own)).keys()
+            added = dict(flatten(migrations.config(own))).keys() - dict(flatten(own)).keys()
             if any(f"{each}.".startswith(f"{key}.") for each in added):
                 raise InputError(f"{key} is missing, and a run needs it. Give it a value instead.")
         return config
@@ -114,7 +115,7 @@ def plain(config: DictConfig, *, cache: DictConfig | None = None) -> dict[str, A
     resolved = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
     if cache is not None:
         OmegaConf.copy_cache(ours, cache)
-    return with_defaults(cast(dict[str, Any], resolved))
+    return migrations.config(cast(dict[str, Any], resolved))
 
 
 @contextmanager
@@ -183,7 +184,7 @@ class StoredRun(config_source.ConfigSource):
     def _configs(self) -> dict[str, dict[str, Any]]:
         from fl_fair.runs.reading import read_config
 
-        config = _as_values(with_defaults(read_config(Path(self.path))))
+        config = _as_values(read_config(Path(self.path)))
         bound = config.get("bound")
         for key in ("global_notion", "local_notion") if isinstance(bound, dict) else ():
             if bound.get(key) == config.get("notion"):

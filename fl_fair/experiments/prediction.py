@@ -25,7 +25,7 @@ from fl_fair.data.inputs import Features
 from fl_fair.data.items import Items, LazyInputs, check_alike, scan
 from fl_fair.data.new_rows import NewRows, encode_new_rows
 from fl_fair.rules.decider import Advice, Decider, decide, places_among
-from fl_fair.rules.rule import Rule, read_rule, warn_of_stored
+from fl_fair.rules.rule import Rule, load_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
 from fl_fair.runs.personal import read_personal
@@ -292,7 +292,7 @@ class Predictor:
             raise InputError(f"The run has not fitted its rule yet; resume it. {alone}")
         if self._unsaved:
             raise InputError(f"This run's rule is for each client's own model, {_UNSAVED}. {alone}")
-        rule, encoding = read_rule(self._path / layout.RULE), self.encoding
+        rule, encoding = load_rule(self._path / layout.RULE), self.encoding
         if (rule.classes, rule.groups) != (encoding.classes, encoding.groups):
             raise InputError(
                 f"{self._path / layout.RULE} has other groups or classes than the run."

@@ -9,8 +9,8 @@ import pandas as pd
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
+from fl_fair.core import migrations
 from fl_fair.core.bins import Bins
-from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
 from fl_fair.core.laplace import LEAST_EPSILON, MOST_EPSILON
 from fl_fair.core.storage import to_json, write_atomically
@@ -29,11 +29,6 @@ from fl_fair.files.formats import JSON_LINES, READABLE, START_BYTES, format_of
 from fl_fair.files.periods import period_label
 
 FORMAT = "fl-fair counts"
-# Format 2 adds score bins, periods and the rows of unknown group, format 3 privacy noise, and
-# format 4 a null for any other name that a row lacks, and `unfavourable`. A file gets the lowest
-# format that holds it.
-FORMAT_VERSION = 4
-_NAMES = ("client", "period", "label", "prediction", "bin")
 _NOISE = "discrete Laplace"
 _GUARANTEE = (
     "Differential privacy for one row, with this epsilon and a delta of 0: adding or removing one "
@@ -105,14 +100,11 @@ def cell_records(cells: pd.DataFrame) -> list[dict[str, Any]]:
 def write_counts_file(path: Path, tally: Tally, *, overwrite: bool = True) -> None:
     """Store a site's counts as JSON, with one cell on each line."""
     lists = {"cells": tally.cells}
-    if tally.unknown is not None and len(tally.unknown):
-        lists["unknown"] = tally.unknown
-    new = tally.bins is not None or "period" in tally.cells or "unknown" in lists
-    if new and tally.unknown is not None and tally.dropped_rows:
+    if tally.unknown is not None and (len(tally.unknown) or tally.dropped_rows):
         lists["unknown"] = tally.unknown
     head: dict[str, Any] = {
         "format": FORMAT,
-        "format_version": 2 if new else 1,
+        "format_version": migrations.COUNTS_FORMAT,
         "sensitive": list(tally.sensitive),
         "threshold": tally.threshold,
         "score_for": tally.score_for,
@@ -121,14 +113,11 @@ def write_counts_file(path: Path, tally: Tally, *, overwrite: bool = True) -> No
     if tally.epsilon is None:
         head |= {"rows": int(tally.cells["rows"].sum()), "dropped_rows": tally.dropped_rows}
     else:
-        privacy = {"epsilon": tally.epsilon, "noise": _NOISE, "guarantee": _GUARANTEE}
-        head |= {"format_version": 3, "privacy": privacy}
-    if any((cells.filter(_NAMES) == UNKNOWN).any(axis=None) for cells in lists.values()):
-        head["format_version"] = 4
+        head["privacy"] = {"epsilon": tally.epsilon, "noise": _NOISE, "guarantee": _GUARANTEE}
     if tally.unfavourable is not None:
-        head |= {"format_version": 4, "unfavourable": tally.unfavourable}
+        head["unfavourable"] = tally.unfavourable
     if tally.squared_weights is not None:
-        head |= {"format_version": 4, "squared_weights": tally.squared_weights}
+        head["squared_weights"] = tally.squared_weights
     parts = [to_json(head).removesuffix("\n}\n")]
     if tally.bins is not None:
         parts.append(f'  "bins": {json.dumps(vars(tally.bins))}')
@@ -190,8 +179,6 @@ def read_counts_file(path: Path) -> Tally:
 def _check_kind(path: Path, plain: _File) -> None:
     """A private file must not pass for an exact one, or the other way round."""
     private = "privacy" in plain
-    if plain["format_version"] < 4 and private != (plain["format_version"] == 3):
-        raise _damaged(path, "format 3 and the key 'privacy' go together")
     if private and ({"rows", "dropped_rows"} & set(plain) or "weight" in plain["cells"][0]):
         raise _damaged(path, "a private file has no totals or weights")
     for key in () if private else sorted({"rows", "dropped_rows"} - set(plain)):
@@ -266,7 +253,7 @@ def _checked(path: Path, plain: Any) -> _File:
             f"{path} is not a counts file from `fl-fair count`. Rows of predictions must be in "
             f"{READABLE}."
         )
-    check_format(path, plain, newest=FORMAT_VERSION)
+    plain = migrations.counts_file(path, plain)
     try:
         return TypeAdapter(_File).validate_python(plain)
     except ValidationError as error:

@@ -19,8 +19,8 @@ import filelock
 import numpy as np
 import safetensors.numpy
 
+from fl_fair.core import migrations
 from fl_fair.core.checks import check_format
-from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays
 from fl_fair.core.seeds import derive_seed
@@ -187,7 +187,7 @@ def read_accounts(folder: Path) -> dict[str, dict[str, Any]]:
 def _as_text(config: Mapping[str, Any]) -> dict[tuple[str, ...], str]:
     """The binding settings by name. As values, [0, 1] would equal [false, true], read otherwise."""
     settings: dict[tuple[str, ...], Any] = {}
-    for section, content in with_defaults(config).items():
+    for section, content in migrations.config(config).items():
         if section in _FREE:
             continue
         if isinstance(content, Mapping):

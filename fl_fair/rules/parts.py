@@ -15,7 +15,7 @@ from pathlib import Path
 from fl_fair.core.errors import InputError, RunError
 from fl_fair.core.names import Name, display
 from fl_fair.core.storage import make_folder, sync_folder, write_atomically
-from fl_fair.rules.rule import Rule, read_rule, rule_text
+from fl_fair.rules.rule import Rule, load_rule, rule_text
 
 _ENDING = ".rule.json"
 
@@ -44,7 +44,7 @@ def check_parts_folder(folder: Path, whole: Path, *, overwrite: bool) -> None:
     for path in _old_parts(folder):
         if not overwrite:
             raise InputError(f"{path} exists. Name another folder, or give --overwrite.")
-        if len(read_rule(path).clients) > 1:
+        if len(load_rule(path).clients) > 1:
             raise InputError(f"{path} is not a site's part, and would be lost. Move it first.")
 
 

@@ -4,7 +4,6 @@ import json
 import re
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -15,17 +14,18 @@ from numpy.typing import NDArray
 
 from fl_fair.analysis.fitting.search import Flaw
 from fl_fair.analysis.fitting.tidying import likeliest
+from fl_fair.core import migrations
 from fl_fair.core.arrays import Floats
 from fl_fair.core.bins import Scale
 from fl_fair.core.budget import Budget, budget_among, plain_budget
-from fl_fair.core.checks import check_flag, check_format, check_number, check_whole
+from fl_fair.core.checks import check_flag, check_number, check_whole
 from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.goal import OPTIONS, Goal, check_confidence
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
 
-FORMAT, FORMAT_VERSION = "fl-fair rule", 3
+FORMAT = "fl-fair rule"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -205,11 +205,7 @@ def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
 
 def rule_text(rule: Rule) -> str:
     """The content of a rule file, which is JSON with a line for each client and group."""
-    # A reader of format 1 knows no ratios, would draw lots for an unknown client, and takes every
-    # high score for favourable. One of format 2 knows no margins between classes.
-    new = rule.budget.unit == "ratio" or rule.deterministic or rule.scale.low_is_favourable
-    version = 3 if rule.edges is not None and not rule.ordered else 2 if new else 1
-    plain = {"format": FORMAT, "format_version": version, **rule.to_dict()}
+    plain = {"format": FORMAT, "format_version": migrations.RULE_FORMAT, **rule.to_dict()}
     cells = plain.pop("cells")
     lines = [f'  "{key}": {_json(value)},' for key, value in plain.items()]
     body = ",\n".join(f"    {_json(cell)}" for cell in cells)
@@ -217,18 +213,7 @@ def rule_text(rule: Rule) -> str:
 
 
 def load_rule(path: Path) -> Rule:
-    """Read a rule file. If a run's rule lacks its columns' names, the run's encoding has them."""
-    rule = read_rule(path)
-    if rule.sensitive_columns is None and path.name == "rule.json":
-        with suppress(OSError, ValueError, KeyError, TypeError):  # A rule needs no run around it.
-            encoding = json.loads(path.with_name("encoding.json").read_text(encoding="utf-8"))
-            if as_name(encoding["groups"]) == rule.groups:
-                return replace(rule, sensitive_columns=tuple(encoding["conventions"]["sensitive"]))
-    return rule
-
-
-def read_rule(path: Path) -> Rule:
-    """Read and check a rule file, without a look at the files beside it."""
+    """Read and check a rule file."""
     try:
         plain = json.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
@@ -241,7 +226,7 @@ def read_rule(path: Path) -> Rule:
         raise InputError(
             f"{path} is not an fl-fair rule, as from `fl-fair fix` or a run's rule.json."
         )
-    check_format(path, plain, newest=FORMAT_VERSION)
+    plain = migrations.rule(path, plain)
     try:
         return _rule(plain)
     except KeyError as error:
@@ -293,8 +278,6 @@ def _rule(plain: dict[str, Any]) -> Rule:
     check_flag("deterministic", deterministic := plain.get("deterministic", False))
     if deterministic and (chances % 1).any():
         raise ValueError("it is marked as deterministic, but has chances other than 0 and 1.")
-    # A file without a goal is from a release that only maximised accuracy.
-    aimed = {"objective": "accuracy", "confidence": confidence, "deterministic": deterministic}
     if (like_chances := plain.get("like_chances")) is not None:
         check_number("like_chances", like_chances, most=1)
     return Rule(
@@ -302,7 +285,7 @@ def _rule(plain: dict[str, Any]) -> Rule:
         chances=chances,
         rows=np.array([cell["rows"] for cell in ordered], dtype=np.int64).reshape(shape),
         budget=budget,
-        goal=Goal(**plain.get("goal", aimed)),
+        goal=Goal(**plain["goal"]),
         uses_group=plain["uses_group"],
         random_share=plain["random_share"],
         constant=plain["constant"],

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from fl_fair.core import migrations
 from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError
 from fl_fair.runs import layout
@@ -25,15 +26,6 @@ _FREE_ON_RESUME = {
     "runtime.port",
     "runtime.tls",
 }
-# Settings whose default has changed, each with the default that it has now.
-_NEW_DEFAULTS = {
-    ("data", "use_sensitive"): None,
-    ("bound", "unit"): None,
-    ("bound", "confidence"): "auto",
-    ("postprocess", "deterministic"): "auto",
-    ("postprocess", "fit_on"): "auto",
-    ("postprocess", "objective"): None,
-}
 
 
 def has_begun(path: Path) -> bool:
@@ -43,14 +35,9 @@ def has_begun(path: Path) -> bool:
 
 def as_begun(path: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     """The config to resume with. A run goes on under the defaults with which it began."""
-    result = dict(config)
-    if has_begun(path):
-        stored = with_defaults(read_config(path))
-        for (section, key), default in _NEW_DEFAULTS.items():
-            now, before = result.get(section), stored.get(section) or {}
-            if isinstance(now, dict) and key in now and key in before and now[key] == default:
-                result[section] = now | {key: before[key]}
-    return result
+    if not has_begun(path):
+        return dict(config)
+    return migrations.resumed_config(config, read_config(path))
 
 
 def check_claim(path: Path, config: Mapping[str, Any], *, resume: bool) -> dict[str, Any] | None:

@@ -126,7 +126,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     if not config or not isinstance(config, dict):
         cause = "it holds no settings" if config else "it is empty"
         raise InputError(f"{path} is damaged: {cause}.")
-    return config
+    return migrations.config(config)
 
 
 def read_lines(path: Path, count: int) -> list[str]:

@@ -114,7 +114,7 @@ def test_a_rule_keeps_the_ratio_and_its_file_says_so(tmp_path):
     overall, local = chance.groupby(sex).mean(), chance.groupby([sex, site]).mean()
     assert overall[0] / overall[1] == pytest.approx(0.9, abs=1e-6)
     assert (local[0] / local[1]).min() >= 0.8 - 1e-6
-    assert json.loads((tmp_path / "rule.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "rule.json").read_text())["format_version"] == 3
 
 
 def test_a_default_in_bits_is_no_ratio():

@@ -22,7 +22,7 @@ def test_the_file_holds_the_cells_and_nothing_else(capsys):
     assert all(fact in outcome.err for fact in ("1 of 2 cells", "than 10 rows", "smallest has 2"))
     assert json.loads(Path("counts.json").read_text()) == {
         "format": "fl-fair counts",
-        "format_version": 1,
+        "format_version": 4,
         "sensitive": ["sex"],
         "threshold": None,
         "score_for": None,

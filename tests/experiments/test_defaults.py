@@ -1,5 +1,6 @@
 import pytest
 
+from fl_fair.core import migrations
 from fl_fair.core.defaults import CONF, with_defaults
 from fl_fair.experiments.config import load_settings
 
@@ -21,7 +22,7 @@ def test_missing_keys_get_what_hydra_gives_them(choice):
     expected = {**config, "bound": config["bound"] | {"unit": None, "confidence": None}}
     if choice == "postprocess=budget":
         expected["postprocess"] |= {"objective": "accuracy", "deterministic": False}
-    assert with_defaults(bare | {"notion": "equalized_odds", "bound": {}}) == expected
+    assert migrations.config(bare | {"notion": "equalized_odds", "bound": {}}) == expected
 
 
 def test_given_values_and_other_peoples_sections_stay():
@@ -34,4 +35,4 @@ def test_given_values_and_other_peoples_sections_stay():
     assert filled["model"] == config["model"]
     assert "bands" not in config["data"]
     assert "hidden" in with_defaults(config, to_compare=True)["model"]
-    assert with_defaults({"notion": "equalized_odds"}) == {"notion": "equalized_odds"}
+    assert migrations.config({"notion": "equalized_odds"}) == {"notion": "equalized_odds"}

@@ -8,7 +8,7 @@ from fl_fair.files.counts_file import is_counts_file, read_counts_file, write_co
 CELL = {"client": "Zürich", "group": ["F", "007"], "prediction": "1", "rows": 3, "weight": 0.1}
 FILE = {
     "format": "fl-fair counts",
-    "format_version": 1,
+    "format_version": 4,
     "sensitive": ["sex", "ward"],
     "threshold": None,
     "score_for": None,

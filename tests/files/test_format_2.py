@@ -1,6 +1,5 @@
 """Score bins, periods and rows of unknown group, from rows and through counts files."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -85,10 +84,9 @@ def test_the_bins_are_those_of_the_pooled_rows(people, tmp_path, turned):
     assert (np.bincount(signals) == table.array.sum(axis=(0, 1, 2))).all()
 
 
-def test_a_file_gets_the_lowest_format_that_holds_it(people, tmp_path):
-    for options, version in (("", 1), (BINS, 2), ("--period day", 2), ("--count-unknown", 2)):
+def test_rows_of_unknown_group_are_counted_only_if_wanted(people, tmp_path):
+    for options in ("", BINS, "--period day", "--count-unknown"):
         inputs, _ = counted(tmp_path, f"--no-count-unknown {options}")
-        assert json.loads((tmp_path / "a.json").read_text())["format_version"] == version
         assert (inputs.unknown_rows is None) == (options != "--count-unknown")
 
 

@@ -63,6 +63,13 @@ def test_the_rule_decides():
     assert chances[:, 1] == pytest.approx([0, 0.330806956, 1, 0.924994155])
 
 
+def test_the_rule_is_saved_in_the_newest_format_with_its_goal_and_columns():
+    ff.BudgetClassifier.load("run/rule.json").save("again.json")
+    saved = json.loads(Path("again.json").read_text())
+    assert (saved["format_version"], saved["goal"]["objective"]) == (3, "accuracy")
+    assert saved["sensitive_columns"] == ["z"]
+
+
 def test_the_counts_file_is_audited(capsys):
     assert main(["audit", "counts.json", "--json"]) == 0
     audit = json.loads(capsys.readouterr().out)

@@ -5,6 +5,7 @@ budgets have no unit, and its rule draws lots for personal models. That release 
 first 40 rows, before and after a second round. Never edit or remake `own_table/`.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -47,3 +48,5 @@ def test_it_opens_whole_and_predicts_as_it_did():
 def test_it_resumes_with_its_own_settings(command):
     assert main([*command.split(), "rounds=2", "resume=true"]) == 0
     assert_predicts("predictions_after_round_2.csv")
+    for name in ("summary.json", "rule.json", "rule_counts.json"):
+        assert json.loads(Path("run", name).read_text())["format_version"] == 3

@@ -144,6 +144,6 @@ def test_the_file_states_the_guarantee(tmp_path, classes, deterministic):
     assert re.match(r"With 99% confidence.* 6,000 fitting rows", stored["guarantee"])
     assert stored["guarantee"] in stored["notes"]
     assert NEW_ROWS not in stored["notes"]
-    assert stored["format_version"] == 1 + deterministic
+    assert stored["format_version"] == 3
     loaded = BudgetClassifier.load(path)
     assert (loaded.confidence, loaded.rule_) == (0.99, fair.rule_)

@@ -108,7 +108,7 @@ def test_nothing_is_drawn_for_empty_bins_or_unknown_clients_or_after_loading(tmp
         chances = loaded.predict_proba(rng.random(900), sensitive_features=sex, clients=site + 1)
     assert set(np.unique(chances)) == {0, 1}
     stored = json.loads(path.read_text())
-    assert stored["format_version"] == 2
+    assert stored["format_version"] == 3
     assert all(len(cell["steps"]) <= 1 for cell in stored["cells"])
     stored["cells"][0]["chance"] = 0.5
     path.write_text(json.dumps(stored))
