@@ -7,7 +7,7 @@ a release that knows no privacy noise from taking noisy counts for exact ones.
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,15 @@ def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[
         if isinstance(now, dict) and key in now and key in before and now[key] == default:
             result[section] = now | {key: before[key]}
     return result
+
+
+def job_folders(names: Sequence[str], sweep: Path) -> list[str]:
+    """The folder of each job of a sweep, which is its name unless it was begun under another.
+
+    One release shortened names of over 160 characters in another way, but to the same final hash.
+    """
+    begun = {path.name.rpartition("-")[2]: path.name for path in sweep.glob("[!.]*/")}
+    return [begun.get(name.rpartition("-")[2], name) if len(name) > 160 else name for name in names]
 
 
 def encoding(stored: Any) -> dict[str, Any]:

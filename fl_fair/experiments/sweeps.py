@@ -23,6 +23,7 @@ from hydra.core.utils import env_override
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from fl_fair.core import migrations
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError
 from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path, make_folder
@@ -61,14 +62,13 @@ def plan(overrides: Sequence[str], source: ConfigSource) -> list[SweepJob]:
         jobs.setdefault(name, SweepJob(name=name, overrides=tuple(combination), config=config))
     if not jobs:
         raise InputError("This sweep has no jobs: one of its ranges or patterns is empty.")
-    shared = set.intersection(*(set(job.overrides) for job in jobs.values()))
-    return [replace(job, name=_swept_first(job, shared)) for job in jobs.values()]
+    return list(jobs.values())
 
 
 def job_name(overrides: Iterable[str]) -> str:
     """A folder's name, valid on any system. If it cannot spell the overrides, it has a hash."""
     text = ",".join(sorted(map(_as_named, overrides))) or "default"
-    safe = _safe(text).rstrip(".")[:_LONGEST_NAME]
+    safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", text).rstrip(".")[:_LONGEST_NAME]
     # Some file systems ignore case.
     if safe.lower() == text:
         return safe
@@ -77,47 +77,6 @@ def job_name(overrides: Iterable[str]) -> str:
 
 def _as_named(override: str) -> str:
     return re.sub(r"=(True|False)\b", lambda flag: flag[0].lower(), override.lstrip("+"))
-
-
-def _safe(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", text)
-
-
-def _swept_first(job: SweepJob, shared: set[str]) -> str:
-    """The job's name. If not all overrides fit, it has the swept ones, and then those that do."""
-    parts = {text: _safe(_as_named(text)) for text in job.overrides if not _is_bookkeeping(text)}
-    if len(",".join(parts.values())) <= _LONGEST_NAME:
-        return job.name
-    kept = [part for text, part in parts.items() if text not in shared]
-    while len(",".join(kept)) > _LONGEST_NAME:
-        # Even these are too long. Paths and targets differ at their ends, so those stay.
-        longest = max(kept, key=lambda part: len(part.partition("=")[2]))
-        key, _, value = longest.partition("=")
-        kept.remove(longest)
-        kept += [f"{key}={value[1:]}"] * (len(value) > 1)
-    for part in sorted((parts[text] for text in parts if text in shared), key=len):
-        kept += [part] * (len(",".join([*kept, part])) <= _LONGEST_NAME)
-    return f"{','.join(sorted(kept))}-{_hash_in(job.name)}"
-
-
-def _hash_in(name: str) -> str | None:
-    found = re.search(r"-([0-9a-f]{10})$", name)
-    return found[1] if found else None
-
-
-def _in_their_folders(jobs: Sequence[SweepJob], folder: Path) -> list[SweepJob]:
-    """A long name depends on what is swept, but its hash does not, and finds an earlier start."""
-    begun = {_hash_in(path.name): path.name for path in folder.glob("[!.]*/")}
-    return [
-        replace(job, name=begun.get(_hash_in(job.name), job.name))
-        if _hash_in(job.name) and job.name != ",".join(_spelled(job))
-        else job
-        for job in jobs
-    ]
-
-
-def _spelled(job: SweepJob) -> list[str]:
-    return sorted(_as_named(text) for text in job.overrides if not _is_bookkeeping(text))
 
 
 def _is_bookkeeping(override: str) -> bool:
@@ -250,8 +209,9 @@ class Sweep:
                 "output_dir is the sweep's folder, so it must be the same for all jobs."
             )
         path = fresh_path(Path("outputs")) if folder is None else Path(str(folder)).expanduser()
+        names = migrations.job_folders([job.name for job in jobs], path)
         return cls(
-            jobs=_in_their_folders(jobs, path),
+            jobs=[replace(job, name=name) for job, name in zip(jobs, names, strict=True)],
             folder=path,
             source=source,
             resume=jobs[0].config["resume"],

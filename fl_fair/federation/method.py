@@ -5,7 +5,7 @@ import json
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from numbers import Real
 from typing import Any
@@ -226,32 +226,28 @@ def _by_weight(own: Mapping[Name, Arrays]) -> dict[str, Any]:
 def check_hooks(method: Method, *, weighted: bool) -> None:
     """Look for a misnamed hook, and for a loss that ignores the weights that the run gives to rows.
 
-    Either would let the run pass for a method that it is not. Reading the code can miss a use, so
-    only a plain case is an error.
+    Either would let the run pass for a method that it is not.
     """
     hooks, name = (*SERVER_HOOKS, *CLIENT_HOOKS), type(method).__name__
     unused = [hook for hook in hooks if not overrides(method, hook)]
-    own = {
-        key: value
-        for kind in reversed(type(method).__mro__)
-        if kind not in Method.__mro__
-        for key, value in vars(kind).items()
-        if inspect.isfunction(value)
-    }
-    mentioned, problems = _mentioned(own.values(), own), []
-    for key in own:
-        if not (key[0] == "_" or hasattr(Method, key) or key in mentioned):
-            close = get_close_matches(key, unused, n=1)
-            advice = f"Did you mean {close[0]}?" if close else f"The hooks: {', '.join(hooks)}."
-            problem = f"{name}.{key} is never called by a run. {advice}"
-            if len(unused) == len(hooks) or get_close_matches(key, unused, cutoff=0.8):
-                raise InputError(f"{problem} If it is no hook, start its name with an underscore.")
-            problems.append(problem)
+    problems = []
+    for key, _ in inspect.getmembers_static(type(method), inspect.isfunction):
+        if key.startswith("_") or hasattr(Method, key):
+            continue
+        close = get_close_matches(key, unused, n=1)
+        advice = f"Did you mean {close[0]}?" if close else f"The hooks: {', '.join(hooks)}."
+        problem = (
+            f"{name}.{key} is no hook, so a run does not call it. {advice} "
+            "If it is a helper, start its name with an underscore."
+        )
+        if len(unused) == len(hooks) or get_close_matches(key, unused, cutoff=0.8):
+            raise InputError(problem)
+        problems.append(problem)
     weighted |= overrides(method, "row_weights")
-    if weighted and "loss" in own and not _mentioned([own["loss"]], own) & {"weights", "loss"}:
+    if weighted and overrides(method, "loss") and not _mentions_weights(method.loss):
         problems.append(
-            f"{name}.loss does not read batch.weights, so reweighing, class weights and "
-            "row_weights have no effect. Multiply each row's loss by its weight."
+            f"{name}.loss shows no use of batch.weights. Unless it multiplies each row's loss by "
+            "its weight, reweighing, class weights and row_weights have no effect."
         )
     if len(unused) == len(hooks) and type(method) is not Method:
         problems.append(
@@ -261,16 +257,9 @@ def check_hooks(method: Method, *, weighted: bool) -> None:
         warnings.warn(" ".join(problems), FlFairWarning, stacklevel=2)
 
 
-def _mentioned(functions: Iterable[Any], own: Mapping[str, Any]) -> set[str]:
-    """Every global and attribute that these functions name, or those that they call by name."""
-    names: set[str] = set()
-    pending = [(function.__code__, function.__globals__) for function in functions]
-    while pending:
-        code, scope = pending.pop()
-        pending += [(inner, scope) for inner in code.co_consts if inspect.iscode(inner)]
-        called = [own.get(name) or scope.get(name) for name in set(code.co_names) - names]
-        pending += [
-            (each.__code__, each.__globals__) for each in called if inspect.isfunction(each)
-        ]
-        names.update(code.co_names)
-    return names
+def _mentions_weights(loss: Callable[..., Any]) -> bool:
+    try:
+        source = inspect.getsource(loss)
+    except (OSError, TypeError):  # as for code that was typed at a prompt
+        return False
+    return ".weights" in source or "super().loss(" in source

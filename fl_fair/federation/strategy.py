@@ -96,42 +96,48 @@ def spare_buffers(strategy: Strategy, buffers: Collection[str]) -> None:
     """Make each server optimiser in `strategy` aggregate `buffers` without stepping them.
 
     With momentum, a step overshoots, so batch norm's running variance would become negative.
-    Only the optimiser's own `aggregate_train` is replaced. So a wrapper or subclass that clips,
-    filters or adds noise still covers the buffers, and the state in a checkpoint keeps its layout.
+    Only the optimiser's own `aggregate_train` is replaced. So a wrapper that clips, filters or adds
+    noise still covers the buffers.
     """
     for inner in vars(strategy).values():
         if isinstance(inner, Strategy):
             spare_buffers(inner, buffers)
     own = type(strategy)
     optimiser = next((kind for kind in own.__mro__ if kind in _OPTIMISERS), None)
-    if buffers and optimiser is not None:
-        sparing = _sparing(optimiser, buffers)
-        bases = (sparing,) if own is optimiser else (own, sparing)
-        strategy.__class__ = type(own.__name__, bases, {})
+    if not buffers or optimiser is None:
+        return
+    if own.aggregate_train is not optimiser.aggregate_train:
+        raise InputError(
+            f"{own.__name__} overrides aggregate_train, so {optimiser.__name__} would also step "
+            f"the model's buffers, such as {min(buffers)}. Use GroupNorm or LayerNorm, or move "
+            f"your code to a strategy that holds a {optimiser.__name__} and calls it."
+        )
+    step = partial(_step_parameters, strategy, optimiser, buffers)
+    strategy.aggregate_train = step  # type: ignore[method-assign]
 
 
-def _sparing(optimiser: Any, buffers: Collection[str]) -> type:
-    class Sparing(optimiser):
-        def aggregate_train(
-            self, server_round: int, replies: Iterable[Message]
-        ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-            replies = list(replies)
-            # Beneath the optimiser is FedAvg, or the robust aggregator that a subclass puts there.
-            plain, _ = super(optimiser, self).aggregate_train(
-                server_round, [_with(reply, {}) for reply in replies]
-            )
-            if plain is None:
-                return None, None
-            # The optimiser is told that no buffer moved, so none enters its moments or its norms.
-            unmoved = {name: _as_floats(self.current_arrays[name]) for name in buffers}
-            stepped, metrics = super().aggregate_train(
-                server_round, [_with(reply, unmoved) for reply in replies]
-            )
-            if stepped is not None:
-                stepped = ArrayRecord(dict(stepped) | {name: plain[name] for name in buffers})
-            return stepped, metrics
-
-    return Sparing
+def _step_parameters(
+    strategy: Any,
+    optimiser: Any,
+    buffers: Collection[str],
+    server_round: int,
+    replies: Iterable[Message],
+) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    replies = list(replies)
+    # Beneath the optimiser is FedAvg, or the robust aggregator that a subclass puts there.
+    plain, _ = super(optimiser, strategy).aggregate_train(
+        server_round, [_with(reply, {}) for reply in replies]
+    )
+    if plain is None:
+        return None, None
+    # The optimiser is told that no buffer moved, so none enters its moments or its norms.
+    unmoved = {name: _as_floats(strategy.current_arrays[name]) for name in buffers}
+    stepped, metrics = optimiser.aggregate_train(
+        strategy, server_round, [_with(reply, unmoved) for reply in replies]
+    )
+    if stepped is not None:
+        stepped = ArrayRecord(dict(stepped) | {name: plain[name] for name in buffers})
+    return stepped, metrics
 
 
 def _as_floats(values: Any) -> Array:

@@ -24,7 +24,6 @@ from fl_fair.files.formats import (
     START_BYTES,
     format_of,
     parquet_parts,
-    refuse_other_formats,
 )
 from fl_fair.files.formats.delimited import open_bytes
 from fl_fair.files.formats.sheet import Sheet, TextBatch
@@ -36,7 +35,6 @@ from fl_fair.files.table import FileTable
 _DEFAULTS = ReadOptions()
 TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?:| \(.*\))?")
 _FOOTER_ROWS = 5
-_SIGNATURE_BYTES = 16
 
 
 def read_table(
@@ -99,10 +97,8 @@ def _open(source: InputFile, required: Sequence[str]) -> AbstractContextManager[
     if path.is_file():
         with open_bytes(source) as file:
             start = file.read(START_BYTES)
-        private = source.options.private
-        refuse_other_formats(path, start[:_SIGNATURE_BYTES] if private else start)
         kind = format_of(start)
-        if private and not kind.usual:
+        if source.options.private and not kind.usual:
             raise InputError(
                 f"{path} is in the format {kind.name}, where one row can make the whole file "
                 "unreadable. Privacy does not allow that, so save the table as CSV or Parquet."

@@ -6,6 +6,7 @@ from flwr.serverapp import strategy as flower
 from safetensors.numpy import load_file
 from torch import nn
 
+from fl_fair import InputError
 from fl_fair.federation import messages, server
 from tests.small_runs import intercept, small_run, stored
 
@@ -26,6 +27,11 @@ def normalised(inputs, outputs):
 
 class MedianAdam(flower.FedAdam, flower.FedMedian):
     pass
+
+
+class OwnAdam(flower.FedAdam):
+    def aggregate_train(self, server_round, replies):
+        return super().aggregate_train(server_round, replies)
 
 
 def run(path, *overrides):
@@ -84,6 +90,11 @@ def test_a_robust_aggregator_covers_the_buffers(target, updates, tmp_path):
     for key in BUFFERS:
         median = np.median([weights[key] for _, weights in updates.values()], axis=0)
         np.testing.assert_allclose(model[key], median)
+
+
+def test_a_subclass_that_would_step_the_buffers_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"OwnAdam overrides aggregate_train.*GroupNorm"):
+        run(tmp_path, f"strategy._target_={__name__}.OwnAdam")
 
 
 @pytest.mark.parametrize("noise", [0, 1000])

@@ -142,18 +142,15 @@ def test_copies_of_a_column_must_agree_in_every_row():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (gzip.compress(b"X\n\0\0\0\3\0\4\3\1", mtime=0), r"an R file \(.rds\)"),
-        (gzip.compress(b"RDX3\nX\n\0\0\0\3", mtime=0), "RData"),
-        (b"$FL2@(#) IBM SPSS STATISTICS\0", "SPSS"),
-        (bytes(12) + b"\xc2\xea\x81\x60\xb3\x14", "SAS"),
-        (b"HEADER RECORD*******LIBRARY HEADER RECORD", "SAS"),
-        (pickle.dumps([1]), "pickle"),
-        ('[{"sex": "F"}]', "not JSON Lines"),
+        (gzip.compress(b"RDX3\nX\n\0\0\0\3", mtime=0), "Save a table .* as CSV"),
+        (b"$FL2@(#) IBM SPSS STATISTICS\0", "Save a table .* as CSV"),
+        (pickle.dumps({"sex": ["F"]}), "Save a table .* as CSV"),
+        ('[{"sex": "F"}]', "has no column 'sex'"),
         ('// exported\n{"sex": "F"}\n', "row 1 .*JSON.*comment"),
         ("39, Private, Male\n50, Private, Female\n", "no header.*data.header"),
     ],
 )
-def test_other_files_are_named_for_what_they_are(content, cause):
+def test_other_files_are_refused(content, cause):
     with pytest.raises(InputError, match=cause):
         texts(written(content))
 

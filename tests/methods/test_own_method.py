@@ -144,15 +144,15 @@ def test_an_uncalled_function_and_unread_weights_are_named():
             self.exponent = power
 
         def loss(self, logits, batch, client):
-            return self.raised(batch.losses(logits)).mean()
+            return self._raised(batch.losses(logits)).mean()
 
-        def raised(self, losses):
+        def _raised(self, losses):
             return losses**self.exponent
 
         def aggregate(self, updates):
             return updates
 
-    with pytest.warns(ff.FlFairWarning, match=r"aggregate is never.*batch\.weights") as caught:
+    with pytest.warns(ff.FlFairWarning, match=r"aggregate is no hook.*batch\.weights") as caught:
         run = ff.run(*SMALL, "reweighing=local", strategy=Careless())
     assert "raised" not in str(caught.pop(ff.FlFairWarning).message)
     assert run.config["strategy"]["power"] == 1

@@ -67,35 +67,6 @@ FORMATS = (
 )
 READABLE = f"{', '.join(kind.name for kind in FORMATS[:-1])} or {FORMATS[-1].name}"
 
-_TO_CSV = "Save the table as CSV"
-# For each format that is not read: how it begins, what it is, and the way out.
-# These are tried first, so a format that gets a reader must be taken out here.
-_OTHERS = (
-    (rb"RD[ABX][23]\n", "an R data file (.RData)", "In R, load() it and call write.csv()"),
-    (rb"[XB]\n\0\0\0[\2\3]|A\n[23]\n\d+\n", "an R file (.rds)", "In R, call write.csv(readRDS())"),
-    (rb"\$FL[23]@\(#\)|(?s:.{0,500})SPSS PORT FILE", "an SPSS file", f"{_TO_CSV} or as Stata"),
-    (rb"\0{12}\xc2\xea\x81\x60", "a SAS file", f"{_TO_CSV}, with PROC EXPORT"),
-    (rb"HEADER RECORD\*{7}LIB", "a SAS transport file", f"{_TO_CSV}, with PROC EXPORT"),
-    (rb"\xd0\xcf\x11\xe0", "an old or password-protected Excel file", "Save it as xlsx"),
-    (rb"\x80[\2-\5]", "a pickle, which is never opened since it can run code", _TO_CSV),
-    (rb"ARROW1\0|FEA1\0", "a Feather or Arrow file", f"{_TO_CSV} or Parquet"),
-    (rb"\x89HDF\r\n", "an HDF5 file", _TO_CSV),
-    (rb"MATLAB \d\.\d MAT-file", "a MATLAB file", f"{_TO_CSV}, with writetable()"),
-    (rb"\x93NUMPY", "a NumPy array", f"{_TO_CSV}, with a header"),
-    (rb"SQLite format 3\0", "an SQLite database", _TO_CSV),
-    (rb"%PDF-\d", "a PDF", "Ask for the table as CSV"),
-    (
-        rb"BZh[1-9]1AY&SY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|7z\xbc\xaf",
-        "packed with bzip2, xz, zstd or 7-Zip",
-        "Unpack it or, if it is from R, load it there and call write.csv()",
-    ),
-    (
-        rb'(\xef\xbb\xbf)?\s*(\[\s*\{\s*"|\{[ \t]*[\r\n]\s*")',
-        "JSON, but not JSON Lines",
-        "Write one object on each line, as to_json(orient='records', lines=True) does in pandas",
-    ),
-)
-
 # How Spark, Dask, Arrow, Hive and Hugging Face name the parts of one table.
 _PART = re.compile(
     r"(part[-.][0-9]+([-.].*)?|[0-9a-f]{32}(-[0-9]+|\.snappy)|0000[0-9]{2}_[0-9]"
@@ -108,13 +79,6 @@ _PARQUET = (".parquet", ".parq", ".pq")
 def format_of(start: bytes) -> Format:
     """The format of a file that begins with these bytes. It is text if no other is recognised."""
     return next((f for f in FORMATS if f.signature and re.match(f.signature, start)), TEXT)
-
-
-def refuse_other_formats(path: Path, start: bytes) -> None:
-    """Refuse a file of a known format that is not read, and say how to convert it."""
-    for mark, what, way_out in _OTHERS:
-        if re.match(mark, start):
-            raise InputError(f"{path} is {what}. {way_out}. fl-fair reads {READABLE}.")
 
 
 def parquet_parts(folder: Path) -> list[Path]:

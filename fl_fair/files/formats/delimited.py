@@ -71,7 +71,7 @@ class Text:
         if "\0" in text and not self._source.options.private:
             raise InputError(
                 f"{self._source.path} is not a table in text, or is damaged: it holds zero bytes. "
-                f"fl-fair reads {READABLE}."
+                f"fl-fair reads {READABLE}. Save a table of any other format as CSV."
             )
         if self._lenient and not text.isascii() and re.search("[\udc80-\udcff]", text):
             self._source.note(
