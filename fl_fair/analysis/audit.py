@@ -194,7 +194,9 @@ class Audit(Findings):
                 lines[-1] += f"{start} to {_shown(key, interval.high)}"
         for side, check in list(self.checks.items())[: 1 if diagnosis.one_budget(self) else 2]:
             title = "budget" if diagnosis.one_budget(self) else f"{side} budget"
-            status = check.status + ", unproven" * (check.status == "met" and not check.proven)
+            status = check.status
+            if check.status == "met" and not check.proven:
+                status += ", unproven"
             lines.append(f"  {title:<18}{amount(check.limit, check.unit):<16}{status}")
         lines += ["", *_bullets([*diagnosis.explanation(self), *diagnosis.remedies(self)])]
         lines += [f"! {flag.message}" for flag in self.flags]

@@ -136,7 +136,9 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
 
 def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) -> None:
     """Add --notion, and an option for each side that overrides it. `add` adds one argument."""
-    choices = ", ".join(NOTIONS) + f" (default: {default})" * (default != SUPPRESS)
+    choices = ", ".join(NOTIONS)
+    if default != SUPPRESS:
+        choices += f" (default: {default})"
     add("--notion", choices=NOTIONS, default=default, metavar="NOTION", help=choices)
     for side in ("global", "local"):
         add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")

@@ -85,8 +85,9 @@ def write_decisions(
         columns["positive_chance"] = [f"{value:.6g}" for value in chances.tolist()]
     text = StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-    for note in _notes(rule, len(rows), given.seed) if rule else ():
-        print(printable(note), file=sys.stderr)
+    if rule:
+        for note in _notes(rule, len(rows), given.seed):
+            print(printable(note), file=sys.stderr)
     if given.output is None:
         sys.stdout.write(text.getvalue())
     else:

@@ -166,8 +166,10 @@ def _options(given: Namespace, defaults: dict[str, Any]) -> dict[str, Any]:
 def _title(options: dict[str, Any]) -> str:
     overall, local = (NOTIONS[options[f"{side}_notion"]].words for side in ("global", "local"))
     details = ["in-sample", overall if overall == local else f"global {overall}, local {local}"]
-    details += ["local budget at every client"] * options["worst_client"]
-    details += ["group-blind rules only"] * options["group_blind"]
+    if options["worst_client"]:
+        details.append("local budget at every client")
+    if options["group_blind"]:
+        details.append("group-blind rules only")
     if options["volume"] is not None:
         details.append(f"{options['volume']:.1%} selected")
     return f"{_FAMILIES[options['family']]} ({', '.join(details)})"

@@ -107,7 +107,8 @@ class CellNoise:
             raise InputError(f"The description of the noise is damaged: {error}") from None
 
     def __repr__(self) -> str:
-        return f"CellNoise(epsilons={list(self.epsilons)}{', seeded: not private' * self.seeded})"
+        seeded = ", seeded: not private" if self.seeded else ""
+        return f"CellNoise(epsilons={list(self.epsilons)}{seeded})"
 
 
 def add_noise(

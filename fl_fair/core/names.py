@@ -52,7 +52,9 @@ def listed(names: Iterable[Name], *, quoted: bool = True, most: int = 5) -> str:
 def named(noun: str, names: Iterable[Name]) -> str:
     """The names after their noun, as in "client A" or "clients A, B, C and 2 more"."""
     given = list(names)
-    return f"{noun}{'s' * (len(given) > 1)} {listed(given, quoted=False, most=3)}"
+    if len(given) > 1:
+        noun += "s"
+    return f"{noun} {listed(given, quoted=False, most=3)}"
 
 
 def sort_key(name: Name) -> tuple[Any, ...]:

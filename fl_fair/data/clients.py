@@ -130,8 +130,9 @@ def _refuse_other_columns(site: str, columns: Columns, roles: Roles, allowed: Al
         # A file may have both lab_1 and lab1, and each name stands for one column only.
         own = [find_column(columns, n, setting=key) for n in names if column_key(n) in present]
         if others := set(used).difference(own):
-            ways = ["data.features or data.exclude"] * bool(others - set(sensitive))
-            ways += ["data.use_sensitive=false"] * bool(others & set(sensitive))
+            ways = ["data.features or data.exclude"] if others - set(sensitive) else []
+            if others & set(sensitive):
+                ways.append("data.use_sensitive=false")
             way = ", and ".join(ways) if key == "inputs" else "that spelling"
             raise Refusal(
                 f"The site {site} refuses. The run would use columns that are not among its "

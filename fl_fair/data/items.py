@@ -97,7 +97,8 @@ def check_alike(own: Shapes, usual: Shapes, where: str, other: str) -> None:
 
 
 def shown(shapes: Shapes) -> str:
-    return ", ".join(f"{key}{': ' * bool(key)}{kind}{size}" for key, (size, kind) in shapes.items())
+    texts = {key: f"{kind}{size}" for key, (size, kind) in shapes.items()}
+    return ", ".join(f"{key}: {text}" if key else text for key, text in texts.items())
 
 
 def _shapes(value: Any, where: str) -> Shapes:

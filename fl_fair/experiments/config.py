@@ -186,9 +186,10 @@ class StoredRun(config_source.ConfigSource):
 
         config = _as_values(read_config(Path(self.path)))
         bound = config.get("bound")
-        for key in ("global_notion", "local_notion") if isinstance(bound, dict) else ():
-            if bound.get(key) == config.get("notion"):
-                bound[key] = "${notion}"
+        if isinstance(bound, dict):
+            for key in ("global_notion", "local_notion"):
+                if bound.get(key) == config.get("notion"):
+                    bound[key] = "${notion}"
         groups = [
             key for key, value in config.items() if isinstance(value, dict) and "name" in value
         ]

@@ -278,8 +278,9 @@ class Sweep:
                 results = launcher.launch(batch, initial_job_idx=0)
             except KeyboardInterrupt:
                 # joblib has killed its processes, which had no time to say how their runs ended.
-                for job in jobs if "n_jobs" in config.hydra.launcher else ():
-                    mark_interrupted(self.folder / job.name)
+                if "n_jobs" in config.hydra.launcher:
+                    for job in jobs:
+                        mark_interrupted(self.folder / job.name)
                 raise
             except BrokenExecutor:
                 raise
@@ -307,8 +308,9 @@ def _shared_cores(launcher: DictConfig, jobs: list[SweepJob]) -> Iterator[None]:
             launcher.n_jobs = max(1, (cores + 1 + launcher.n_jobs) // threads)
         share = max(1, cores // min(launcher.n_jobs, len(jobs)))
         # joblib would pass a larger limit from the environment to every process unchanged.
-        for name in _THREAD_LIMITS if launcher.n_jobs > 1 else ():
-            given = os.environ.get(name, "")
-            limits[name] = str(min(share, int(given) or share) if given.isdecimal() else share)
+        if launcher.n_jobs > 1:
+            for name in _THREAD_LIMITS:
+                given = os.environ.get(name, "")
+                limits[name] = str(min(share, int(given) or share) if given.isdecimal() else share)
     with env_override(limits):
         yield

@@ -197,7 +197,7 @@ def _trained(
 
 
 def _held_out(visit: "Visit", rule: Floats | None = None) -> dict[str, Any]:
-    splits = ["validation"] * visit.instructions.validation_counts + ["test"]
+    splits = ["validation", "test"] if visit.instructions.validation_counts else ["test"]
     return {split: visit.count(split, rule) for split in splits}
 
 

@@ -57,9 +57,12 @@ class Cohort:
             {name: len(visits[at].client.train) for name, at in places.items()},
             {name: (b"", sent[at].get("state")) for name, at in places.items()},
         )
-        for name, at in places.items() if steering.apart else ():
-            # Copies, or a client that sits out would keep the whole round's stack in memory.
-            steering.own_weights[name] = {key: trained[key][at].copy() for key in steering.apart}
+        if steering.apart:
+            for name, at in places.items():
+                # Copies, or a client that sits out would keep the whole round's stack in memory.
+                steering.own_weights[name] = {
+                    key: trained[key][at].copy() for key in steering.apart
+                }
         # Added up as Flower does it, which rounds alike.
         total = sum(weights)
         shares = [(at, weight / total) for at, weight in zip(places.values(), weights, strict=True)]

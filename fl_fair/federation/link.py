@@ -51,9 +51,10 @@ class Link:
         waiting = {key: request for key, request in zip(ids, requests, strict=False) if key}
         replies: list[Message] = []
         for _ in self._polls(self._timeout):
-            for reply in list(self.grid.pull_messages(set(waiting))) if waiting else []:
-                if request := waiting.pop(reply.metadata.reply_to_message_id, None):
-                    replies.append(_from_the_node(reply, request))
+            if waiting:
+                for reply in list(self.grid.pull_messages(set(waiting))):
+                    if request := waiting.pop(reply.metadata.reply_to_message_id, None):
+                        replies.append(_from_the_node(reply, request))
             if not waiting:
                 break
         self.on_replies(replies)

@@ -63,9 +63,10 @@ class MethodStrategy(FedAvg):
     def begin_round(self, names: list[str]) -> None:
         """Ask the method for its instructions, and which of the weights `names` are personal."""
         self._instructions = {}
-        for name in self._roster.enrolled() if overrides(self.method, "instruct") else ():
-            told = call(self.method, "instruct", name)
-            self._instructions[name] = encode(told, f"What {self._name}.instruct gave")
+        if overrides(self.method, "instruct"):
+            for name in self._roster.enrolled():
+                told = call(self.method, "instruct", name)
+                self._instructions[name] = encode(told, f"What {self._name}.instruct gave")
         self.apart = list(call(self.method, "keep_apart", list(names)))
         if unknown := [name for name in self.apart if name not in names]:
             raise InputError(f"{self._name}.keep_apart gave {unknown[0]!r}, which is no weight.")
@@ -114,9 +115,10 @@ class MethodStrategy(FedAvg):
         rows = {name: messages.read_rows(reply) for name, reply in sound.items()}
         for reply, weight in zip(sound.values(), self.weigh(rows, _parts(sound)), strict=True):
             messages.set_averaging_weight(reply, weight)
-        for client, reply in sound.items() if self.apart else ():
-            sent = messages.read_weights(messages.arrays_of(reply))
-            self.own_weights[client] = {key: sent[key] for key in self.apart}
+        if self.apart:
+            for client, reply in sound.items():
+                sent = messages.read_weights(messages.arrays_of(reply))
+                self.own_weights[client] = {key: sent[key] for key in self.apart}
         return super().aggregate_train(server_round, sound.values())
 
     def configure_evaluate(
@@ -169,9 +171,10 @@ class MethodStrategy(FedAvg):
         self._shortfall = state.get("shortfall", "")
 
     def _personalised(self, requests: list[Message]) -> list[Message]:
-        for request in requests if self.own_weights else ():
-            if own := self.own_weights.get(self._roster.label(request.metadata.dst_node_id)):
-                messages.replace_weights(request, own)
+        if self.own_weights:
+            for request in requests:
+                if own := self.own_weights.get(self._roster.label(request.metadata.dst_node_id)):
+                    messages.replace_weights(request, own)
         return requests
 
     def _instructed(self, outgoing: Iterable[Message]) -> list[Message]:

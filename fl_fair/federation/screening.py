@@ -109,7 +109,9 @@ class Screening(Generic[T]):
         for node in asked:
             reply = self.replies.get(node)
             if reply is None:
-                self.problems[node] = "no answer in time" + f", or {NODE_LOST}" * some_lost
+                self.problems[node] = "no answer in time"
+                if some_lost:
+                    self.problems[node] += f", or {NODE_LOST}"
             elif reply.has_error():
                 error = messages.read_error(reply)
                 self.problems[node] = str(error)
@@ -169,7 +171,9 @@ class Screening(Generic[T]):
             f"{listed(names, quoted=False)}: {reason}." for reason, names in by_reason.items()
         ]
         others = len(sentences) - _REASONS_SHOWN
-        return " ".join(sentences[:_REASONS_SHOWN] + [f"And {others} more causes."] * (others > 0))
+        if others > 0:
+            sentences[_REASONS_SHOWN:] = [f"And {others} more causes."]
+        return " ".join(sentences)
 
 
 def gather_counts(

@@ -205,10 +205,14 @@ def _other_codes(tables: Sequence[ClientTable], counts: Counts) -> dict[str, Seq
             return {"the clients' labels": labels, "their predictions": predictions}
         # A small client can look odd by chance, but not in a class that all lack on one side.
         one_sided = set(labels) ^ set(predictions)
-        for table in tables if one_sided and len(holders) > 1 else ():
-            own, predicted = _used(table.array, table.classes)
-            if one_sided & {*own, *predicted} and in_other_codes(own, predicted):
-                return {f"the labels of client {table.client!r}": own, "its predictions": predicted}
+        if one_sided and len(holders) > 1:
+            for table in tables:
+                own, predicted = _used(table.array, table.classes)
+                if one_sided & {*own, *predicted} and in_other_codes(own, predicted):
+                    return {
+                        f"the labels of client {table.client!r}": own,
+                        "its predictions": predicted,
+                    }
     widest = max(holders, key=len)
     if len(widest) < len(counts.classes):
         for classes, client in holders.items():

@@ -181,8 +181,8 @@ def _check_kind(path: Path, plain: _File) -> None:
     private = "privacy" in plain
     if private and ({"rows", "dropped_rows"} & set(plain) or "weight" in plain["cells"][0]):
         raise _damaged(path, "a private file has no totals or weights")
-    for key in () if private else sorted({"rows", "dropped_rows"} - set(plain)):
-        raise _damaged(path, f"{key}: Field required")
+    if not private and (lacking := {"rows", "dropped_rows"} - set(plain)):
+        raise _damaged(path, f"{min(lacking)}: Field required")
 
 
 def _bins(path: Path, plain: _File) -> Bins | None:

@@ -119,7 +119,8 @@ class Inputs:
 
     def note(self, message: str, *, doubt: bool = False) -> None:
         self.notes.append(message)
-        self.doubts += [message] * doubt
+        if doubt:
+            self.doubts.append(message)
         warnings.warn(message, FlFairWarning, stacklevel=2)
 
     def to_dict(self) -> dict[str, Any]:

@@ -217,7 +217,7 @@ def call(method: Method, hook: str, *arguments: Any) -> Any:
         frames = traceback.extract_tb(error.__traceback__)
         own = frames[min(1, len(frames) - 1)]
         where = f"{type(method).__name__}.{hook}"
-        place = f" at line {own.lineno} of {Path(own.filename).name}" * (len(frames) > 1)
+        place = f" at line {own.lineno} of {Path(own.filename).name}" if len(frames) > 1 else ""
         # The exception's text may quote a site's rows, so it stays at a real site.
         brief = f"{where} raised {type(error).__name__}{place}"
         raise CellError(f"{brief}: {error}", f"{brief}.") from error

@@ -103,7 +103,9 @@ class BudgetTraining(Method):
         # The best of many noisy tables would just be the luckiest.
         self.merit = merit if self.keep == "best" and counts.noise is None else None
         basis = "the training rows" if counts.noise is None else "the noisy training counts"
-        self.shortfall = f"A budget was not reached on {basis}: {'; '.join(missed)}." * bool(missed)
+        self.shortfall = (
+            f"A budget was not reached on {basis}: {'; '.join(missed)}." if missed else ""
+        )
 
     def assess_round(self) -> tuple[float | None, str]:
         return self.merit, self.shortfall
@@ -244,7 +246,7 @@ class _Deviations:
 def _miss(side: Side, check: BudgetCheck) -> str:
     figure = "disparity" if check.unit == "bits" else check.unit
     where = "" if check.client is None else f" at the client {brief(check.client)}"
-    unit = " bits" * (check.unit == "bits")
+    unit = " bits" if check.unit == "bits" else ""
     return f"the {side} {figure}{where} is {check.measured:.3g}{unit}, against {check.limit:g}"
 
 

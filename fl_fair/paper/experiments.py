@@ -78,7 +78,7 @@ def _table1() -> PublishedTable:
     }
     entries = (
         Entry(
-            SCENARIOS[partition] + " + fairness" * (regularizer != "none"),
+            SCENARIOS[partition] + (" + fairness" if regularizer != "none" else ""),
             {"partition": partition, "regularizer": regularizer},
             dict(zip(columns, values, strict=False)),  # The text gives one accuracy.
             close=partition == "iid",

@@ -48,18 +48,21 @@ def write_impact(subject: Subject, path: Path) -> None:
     fixed = {"audited_on": date.today().isoformat(), "source": _cell(source)}
     if subject.survey is None:
         writer.writerow(fixed | {"outcome": subject.outcome, "note": _HIDDEN})
-    for part, period, audit in subject.survey.audits() if subject.survey else ():
-        about = fixed | {"sensitive": _cell(part.title), "period": _cell(period)}
-        about |= {"outcome": audit.outcome, "favourable": _cell(audit.counts.pos_label)}
-        totals, basis = place_rows(audit.impact), _basis(audit)
-        for row in audit.impact:
-            notes = remarks(row, totals)
-            if audit.reference is None and (row.ratio or 0) > 1:
-                notes.append(_NO_REFERENCE)
-            writer.writerow(about | _cells(row) | {"note": "; ".join([*notes, *basis])})
-        if period is None:
-            note = "unknown group; not counted" if part.unknown_rows is None else "unknown group"
-            writer.writerow(about | {"rows": part.unknown_rows, "note": note})
+    if subject.survey:
+        for part, period, audit in subject.survey.audits():
+            about = fixed | {"sensitive": _cell(part.title), "period": _cell(period)}
+            about |= {"outcome": audit.outcome, "favourable": _cell(audit.counts.pos_label)}
+            totals, basis = place_rows(audit.impact), _basis(audit)
+            for row in audit.impact:
+                notes = remarks(row, totals)
+                if audit.reference is None and (row.ratio or 0) > 1:
+                    notes.append(_NO_REFERENCE)
+                writer.writerow(about | _cells(row) | {"note": "; ".join([*notes, *basis])})
+            if period is None:
+                note = (
+                    "unknown group; not counted" if part.unknown_rows is None else "unknown group"
+                )
+                writer.writerow(about | {"rows": part.unknown_rows, "note": note})
     make_folder(path.parent)
     write_atomically(path, _HEADER + b"\r\n" + text.getvalue().encode())
 

@@ -34,7 +34,7 @@ def place_rows(impact: Iterable[Impact]) -> Counter[Name | None]:
 
 def remarks(row: Impact, totals: Counter[Name | None]) -> list[str]:
     """What a reader should know about one line of the impact table."""
-    notes = ["reference"] * (row.group == row.reference)
+    notes = ["reference"] if row.group == row.reference else []
     if row.ratio is not None and round(row.ratio, 9) < FOUR_FIFTHS:
         unsure = row.ratio_low is not None and (
             row.ratio_high is None or row.ratio_high >= FOUR_FIFTHS
@@ -120,7 +120,7 @@ def calibration_table(calibration: Calibration) -> TextTable:
         cells = [percent(each.rate), percent(each.others_rate), _signed(gap)]
         badge = Badge("beyond noise", "bad") if each.beyond_noise else Badge("within noise")
         cells.append(_range(each.low, each.high, _signed))
-        rows.append(Row(display(each.group), cells, (badge,) * (each.low is not None)))
+        rows.append(Row(display(each.group), cells, () if each.low is None else (badge,)))
     headings = ["Group", "Its rate", "The others' rate"]
     return TextTable([*headings, "Points apart", _INTERVAL], rows)
 
@@ -167,7 +167,7 @@ def highlights(survey: Survey) -> Iterator[str]:
     """For the first screen: the columns' outcomes, and a change."""
 
     def by(part: Survey) -> str:
-        return f"By {brief(part.title)}: " * bool(survey.each)
+        return f"By {brief(part.title)}: " if survey.each else ""
 
     if survey.each:
         found = ", ".join(f"{brief(key)} is “{s.audit.outcome}”" for key, s in survey.each.items())

@@ -77,7 +77,8 @@ def frontier_html(frontier: "pd.DataFrame", family: Family, unit: Unit) -> str:
 
 def _rounds_figure(run: RunFiles, subject: Subject) -> Figure:
     title = f"Each round, on the {subject.row_noun}s" if subject.row_noun != "row" else "Each round"
-    title += ", before post-processing" * (run.postprocessing is not None)
+    if run.postprocessing is not None:
+        title += ", before post-processing"
     return run_figure(run.rounds, subject.audit, subject.kept_round, title)
 
 

@@ -185,6 +185,6 @@ def _setting(value: Any) -> str:
     if isinstance(value, Mapping):
         value = [f"{key}: {_setting(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
-        more = [f"and {len(value) - 20:,} more"] * (len(value) > 20)
+        more = [f"and {len(value) - 20:,} more"] if len(value) > 20 else []
         return ", ".join([*map(_setting, value[:20]), *more]) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -166,9 +166,9 @@ class Subject:
         if self.audit is None:
             return []
         counts = self.audit.counts
-        noun = "weighted " * counts.weighted + self.row_noun
+        noun = f"weighted {self.row_noun}" if counts.weighted else self.row_noun
         sites = self.audit.site if len(counts.clients) == 1 else self.audit.sites
-        about = "about " * (counts.noise is not None)
+        about = "about " if counts.noise is not None else ""
         return [
             "weighted rows" if counts.rows is None else about + counted(counts.rows, noun),
             f"{len(counts.clients):,} {sites}",
@@ -324,7 +324,7 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
     if run.status != "completed":
         planned = f" of {run.config['rounds']}" if "rounds" in run.config else ""
         when = f"after round {done}{planned}" if done else "before its first round ended"
-        basis = f" The figures are those of round {done}." * bool(done)
+        basis = f" The figures are those of round {done}." if done else ""
         cause = f" The cause: {summary.error}" if summary.error else ""
         yield f"{_ENDINGS.get(run.status, 'This run ended')} {when}.{basis}{cause}"
     if not done:
@@ -335,7 +335,7 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
             "decisions. To leave it out, set data.use_sensitive=false."
         )
     if summary.method and summary.method.shortfall:
-        yield "Before the rule: " * bool(summary.postprocessed) + summary.method.shortfall
+        yield ("Before the rule: " if summary.postprocessed else "") + summary.method.shortfall
     yield from _choice_of_round(run, summary)
     shown = "The kept round" if summary.kept_round else "The last round"
     stages = {shown: summary, "The test of the rule": summary.postprocessed}
@@ -379,7 +379,9 @@ def _choice_of_round(run: RunFiles, summary: Summary) -> Iterator[str]:
     done, settings = len(run.counts), run.config.get("training", {})
     criterion = f"on the validation rows (training.select_by={settings.get('select_by')})"
     if summary.stopped_early:
-        last = " The figures are those of that round, not of the best." * (not summary.kept_round)
+        last = (
+            "" if summary.kept_round else " The figures are those of that round, not of the best."
+        )
         yield (
             f"Training stopped early, after round {done} of {run.config.get('rounds')}, since it "
             f"had stopped improving {criterion}.{last}"

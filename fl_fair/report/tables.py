@@ -102,7 +102,7 @@ def figures_table(audit: Findings, before: Findings | None = None) -> TextTable:
             _interval(audit, key, shown) if defined else "",
             bits(floor) if defined and floor is not None else "",
         ]
-        noise = (Badge("within noise"),) * (defined and formats.within_noise(audit, key))
+        noise = (Badge("within noise"),) if defined and formats.within_noise(audit, key) else ()
         rows.append(Row(title.format(site=audit.site), cells, noise, key))
     headings = ["", "Before", "After" if before else "Measured", "True value (95%)", "Noise floor"]
     return TextTable(headings, rows).without_empty_columns()
@@ -131,7 +131,8 @@ def budget_rows(audit: Findings) -> list[Row]:
         if check.notion != audit.notion:
             title += f", {NOTIONS[check.notion].words}"
         measured = UNDEFINED if check.measured is None else amount(check.measured, check.unit)
-        cells = [measured, "at least " * (check.unit == "ratio") + amount(check.limit, check.unit)]
+        limit = amount(check.limit, check.unit)
+        cells = [measured, f"at least {limit}" if check.unit == "ratio" else limit]
         badge = _DOUBTS.get((check.status, check.proven), _STATUSES[check.status])
         rows.append(Row(title, cells, (badge,), side))
     return rows
@@ -166,7 +167,9 @@ def headlines(audit: Findings, before: Findings | None) -> list[Row]:
                 [UNDEFINED if value is None else amount(value), "no budget"],
             )
         noise = formats.is_defined(audit, side) and formats.within_noise(audit, key)
-        rows.append(replace(row, badges=row.badges + (Badge("within noise"),) * noise))
+        if noise:
+            row = replace(row, badges=(*row.badges, Badge("within noise")))
+        rows.append(row)
     return rows
 
 
@@ -266,15 +269,15 @@ _COLUMNS = {
 
 def rounds_table(run: RunFiles, kept: int | None = None) -> TextTable:
     """The main figures and the three bounds of each round."""
-    rows = [
-        Row(
-            str(row["round"]),
-            [shown(row.get(key)) for key, shown in _COLUMNS.values()],
-            (Badge(f"partial: {coverage(row['coverage'])} of the rows"),) * row["partial"]
-            + (Badge("kept", "good"),) * (row["round"] == kept),
-        )
-        for row in _records(run)
-    ]
+    rows = []
+    for row in _records(run):
+        badges = []
+        if row["partial"]:
+            badges.append(Badge(f"partial: {coverage(row['coverage'])} of the rows"))
+        if row["round"] == kept:
+            badges.append(Badge("kept", "good"))
+        cells = [shown(row.get(key)) for key, shown in _COLUMNS.values()]
+        rows.append(Row(str(row["round"]), cells, tuple(badges)))
     return TextTable(["Round", *_COLUMNS], rows).without_empty_columns()
 
 

@@ -169,7 +169,7 @@ class _View:
             title = Text(printable(row.title))
             if row.key in PARTS:
                 title = Text(f"  {row.title}", COLOURS[row.key])
-            drawn.add_row(title, *row.cells, *[_badges(row.badges)] * has_badges)
+            drawn.add_row(title, *row.cells, *([_badges(row.badges)] if has_badges else []))
         self.console.print()
         self.console.print(drawn)
         if of > len(table.rows):

@@ -171,7 +171,9 @@ def strays_note(found: Found) -> Iterator[str]:
         )
 
 
-def shift_note(budget: Budget, goal: Goal, changes: Changes | None, caller: Caller) -> Iterator[str]:
+def shift_note(
+    budget: Budget, goal: Goal, changes: Changes | None, caller: Caller
+) -> Iterator[str]:
     """That a rule for the model's own costs halves or doubles the rarer decision."""
     if changes is None or not goal.implied:
         return

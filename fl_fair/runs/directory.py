@@ -100,7 +100,9 @@ class RunDirectory:
             self._reopen()
         self.write(layout.COUNTS, "\n".join(self._counts) + "\n")
         self.write(layout.ROUNDS, "\n".join(self._rounds) + "\n")
-        partial = self._summary.get("partial_rounds", []) + [result.number] * row["partial"]
+        partial = list(self._summary.get("partial_rounds", []))
+        if row["partial"]:
+            partial.append(result.number)
         del row["round"], row["clients_answered"]
         summary = _summary("running", rounds=len(self._counts)) | row | {"partial_rounds": partial}
         summary |= {**(remarks or {}), **self.standing}

@@ -45,8 +45,9 @@ def _score_of(counts: Counts, criterion: str, budget: Budget) -> float:
     if criterion == "balanced_accuracy":
         return balanced_accuracy(counts) or 0.0
     excess = 0.0
-    for side in limited_sides(budget, counts) if criterion == "budget" else ():
-        check = check_budget(counts.array, counts, budget, side, None)
-        if check.measured is not None:
-            excess += max(excess_over(check.limit, check.measured, check.unit), 0.0)
+    if criterion == "budget":
+        for side in limited_sides(budget, counts):
+            check = check_budget(counts.array, counts, budget, side, None)
+            if check.measured is not None:
+                excess += max(excess_over(check.limit, check.measured, check.unit), 0.0)
     return score(counts.accuracy or 0.0, excess)

@@ -104,11 +104,14 @@ def class_weights(
     if setting == "balanced":
         return np.divide(rows.sum() / len(rows), rows, out=weights, where=rows > 0)
     keys = [encoding.conventions.key(name, label=True) for name in encoding.classes]
-    for name, weight in setting.items() if isinstance(setting, Mapping) else ():
-        if (key := encoding.conventions.key(str(name), label=True)) not in keys:
-            known = listed(encoding.classes)
-            raise InputError(f"training.class_weights names {name!r}, but the classes are {known}.")
-        weights[keys.index(key)] = weight
+    if isinstance(setting, Mapping):
+        for name, weight in setting.items():
+            if (key := encoding.conventions.key(str(name), label=True)) not in keys:
+                known = listed(encoding.classes)
+                raise InputError(
+                    f"training.class_weights names {name!r}, but the classes are {known}."
+                )
+            weights[keys.index(key)] = weight
     return weights
 
 

@@ -232,7 +232,9 @@ def find_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
         message = (
             f"The model predicts the class {brief(predicted[0])} for every row, so it treats the "
             "groups alike only by ignoring its inputs."
-        ) + " At least, no other class shows through the privacy noise." * bool(counts.noise)
+        )
+        if counts.noise:
+            message += " At least, no other class shows through the privacy noise."
         flags.append(Flag("constant_model", message))
     if counts.weighted:
         message = (
@@ -275,7 +277,8 @@ def _noise_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
     if (cost := noise_cost(counts, notion)) is None:
         return []
     message = "The noise was drawn from a seed, for simulation, so these counts are not private."
-    return [Flag("seeded_noise", message)] * cost.seeded + [Flag("noise", cost.words(plural(site)))]
+    flags = [Flag("seeded_noise", message)] if cost.seeded else []
+    return [*flags, Flag("noise", cost.words(plural(site)))]
 
 
 def _group_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:

@@ -40,7 +40,8 @@ def verdict(findings: Findings) -> str:
         case "over":
             sides = [side for side in checks if checks[side].status == "exceeded"]
             cause = f"the model exceeds {_budgets(findings, sides)}"
-            cause += " as measured with weights" * findings.counts.weighted
+            if findings.counts.weighted:
+                cause += " as measured with weights"
             if found and not (lead := found[0]).few:
                 at = "" if lead.client is None else f" at {findings.site} {brief(lead.client)}"
                 how = "worse off" if _harm_is_known(findings, lead) else "treated differently"
@@ -159,11 +160,11 @@ def _concern(findings: Findings, lead: Comparison) -> str:
             f"{where}{worse} is {how} {better} by more than chance explains, "
             f"though one of them has only {rows} {'person' if rows == 1 else 'people'} here."
         )
+    basis = ", with the weights" if findings.counts.weighted else ""
     return (
         f"{where}{rate(lead.worse.rate)} of {worse} are "
         f"{lead.rate_name(findings.counts)}, against "
-        f"{rate(lead.better.rate)} of {better}"
-        f"{', with the weights' * findings.counts.weighted}."
+        f"{rate(lead.better.rate)} of {better}{basis}."
     )
 
 
@@ -196,7 +197,7 @@ def _parts(findings: Findings) -> Iterator[str]:
     certain = findings.intervals[dominant].low > max(findings.intervals[p].high for p in others)
     subject = "The largest part" if certain else "The clearest part"
     real = " and ".join(filter(findings.is_real, others))
-    also = f" There is also {real} disparity." * bool(real)
+    also = f" There is also {real} disparity." if real else ""
     meaning = _MEANINGS[dominant].format(sites=findings.sites)
     yield f"{subject} is {dominant} disparity: {meaning}.{also}"
 
@@ -228,15 +229,16 @@ def remedies(findings: Findings) -> Iterator[str]:
         return
     if failure := next((fix.failure for fix in findings.fixes if fix.failure), None):
         yield f"A fix could not be priced. {failure}"
-    for fix in () if one_budget(findings) else findings.fixes:
-        if fix.target == "both" or fix.accuracy is None or fix.flaw:
-            continue
-        if findings.checks[fix.target].status == "exceeded":
-            other: Side = "local" if fix.target == "global" else "global"
-            yield (
-                f"Meeting the {fix.target} budget alone would give an accuracy of "
-                f"{price.about(findings, fix.accuracy)}{_left(findings, fix, other)}."
-            )
+    if not one_budget(findings):
+        for fix in findings.fixes:
+            if fix.target == "both" or fix.accuracy is None or fix.flaw:
+                continue
+            if findings.checks[fix.target].status == "exceeded":
+                other: Side = "local" if fix.target == "global" else "global"
+                yield (
+                    f"Meeting the {fix.target} budget alone would give an accuracy of "
+                    f"{price.about(findings, fix.accuracy)}{_left(findings, fix, other)}."
+                )
     free, own = findings.unconstrained_accuracy, findings.accuracy
     if free is not None and own is not None and free - own >= 2 * price.VISIBLE:
         yield (

@@ -58,7 +58,7 @@ def find_impact(
     def by_place(table: Table) -> tuple[Table, Table]:
         """The selected rows and all rows, by `[place, group]`."""
         cells = total(table, 2).swapaxes(0, 1)
-        cells = np.concatenate([total(cells, 0)[None], *[cells] * sites])
+        cells = np.concatenate([total(cells, 0)[None], *([cells] if sites else [])])
         return cells[..., counts.positive], total(cells, 2)
 
     successes, trials = by_place(cells_of(counts))

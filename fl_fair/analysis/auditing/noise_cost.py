@@ -38,7 +38,9 @@ class NoiseCost:
     def words(self, sites: str) -> str:
         """The cost in sentences, which call the clients `sites`."""
         least, most = self.epsilons[0], self.epsilons[-1]
-        level = f"{least:.3g}" + f" to {most:.3g}" * (most > least)
+        level = f"{least:.3g}"
+        if most > least:
+            level += f" to {most:.3g}"
         if self.exact_clients:
             level += f"; none at {len(self.exact_clients):,} of the {sites}"
         start = f"The counts hold privacy noise (epsilon {level})"

@@ -115,14 +115,17 @@ def _rates(findings: Findings, each: Comparison) -> str:
         f"{each.rate_name(counts)}{_behind(counts, worse, noun)}, "
         f"against {rate(better.rate)} of {group(better.group)}{_behind(counts, better)}."
     )
-    return text[0].upper() + text[1:] + " On so few people, the rates are rough." * each.few
+    if each.few:
+        text += " On so few people, the rates are rough."
+    return text[0].upper() + text[1:]
 
 
 def tally(counts: Counts, share: Share) -> str:
     """The people behind a rate, as in "8 of 40", or nothing if only their weights are known."""
     if share.count is None:
         return "" if share.rows is None else f"by weight, of {share.rows:,}"
-    return f"{'about ' * (counts.noise is not None)}{share.count:,} of {share.rows:,}"
+    text = f"{share.count:,} of {share.rows:,}"
+    return text if counts.noise is None else f"about {text}"
 
 
 def _behind(counts: Counts, share: Share, noun: str = "") -> str:
@@ -201,7 +204,7 @@ def _where(findings: Findings, found: list[Comparison]) -> Iterator[str]:
             f"{names}."
         )
     if findings.opposite_gaps and findings.is_real("masked"):
-        extent = "partly " * (None in shown)
+        extent = "partly " if None in shown else ""
         yield f"The {sites} favour opposite groups, which {extent}cancels in the overall figures."
     elif clients and None not in shown and findings.intervals:
         yield f"It does not show over all {sites} together."
@@ -284,10 +287,13 @@ def text_picture(findings: Findings, block: str = "#", part: str = "") -> list[s
     longest, width = max(share.rate for share in bars) or 1, max(map(len, names.values()))
     lines = [printable(drawn.title)]
     for client, each in drawn.places.items():
-        lines += [f"  {printable(place_title(findings, client))}"] * (len(findings.clients) > 1)
+        if len(findings.clients) > 1:
+            lines.append(f"  {printable(place_title(findings, client))}")
         for share in each:
             bar = block * round(_BAR_WIDTH * share.rate / longest)
-            behind = tally(findings.counts, share) + ", too few to rely on" * share.few
+            behind = tally(findings.counts, share)
+            if share.few:
+                behind += ", too few to rely on"
             figures = f"{bar:<{_BAR_WIDTH}} {rate(share.rate):>6}  {behind}"
             lines.append(f"    {names[share.group]:<{width}}  {figures}".rstrip())
     return lines

@@ -176,7 +176,8 @@ def footprint(problem: Problem, budget: Budget) -> int:
     options = signals + 1 if problem.ordered else signals * classes
     notions = [notion for _, notion, limits in problem.limits(budget) if np.isfinite(limits).any()]
     notions += [limit.notion for limit in problem.gap_limits]
-    notions += [_BY_LABEL] * (problem.model is not None)
+    if problem.model is not None:
+        notions.append(_BY_LABEL)
     parts = sum(len(NOTIONS[name].slice_labels(classes, problem.positive)) for name in notions)
     rates = groups * classes * parts
     return clients * (groups * options * (rates + classes**2) + rates**2) + (signals * classes) ** 2

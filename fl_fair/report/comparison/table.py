@@ -106,11 +106,11 @@ def caption(comparison: Comparison) -> str:
         f"in the {'round that each run kept' if kept else 'last round'}. Disparities are in bits."
     )
     if criterion:
-        text += (
-            " Each method has its setting with the highest mean "
-            f"{'balanced ' * (criterion == 'balanced_accuracy')}accuracy on validation rows"
-            f"{f', among those within {_budget_text(rows)} there' * (criterion == 'budget')}."
-        )
+        measure = "balanced accuracy" if criterion == "balanced_accuracy" else "accuracy"
+        text += f" Each method has its setting with the highest mean {measure} on validation rows"
+        if criterion == "budget":
+            text += f", among those within {_budget_text(rows)} there"
+        text += "."
     if any(row.over_budget for row in rows):
         text += f" {_OVER_BUDGET} No setting is within the budget, and this one exceeds it least."
     return text
@@ -163,12 +163,12 @@ def comparison_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) ->
     if not comparison.picked_by and all(row.method == PLAIN for row in comparison.rows):
         return settings_grid(comparison, columns)
     tuned = any(map(comparison.options, comparison.rows))
-    labels = [*comparison.scenario, "method", *["setting"] * tuned]
+    labels = [*comparison.scenario, "method", *(["setting"] if tuned else [])]
     rows = [
         [
             *(row.shown(key) or "–" for key in comparison.scenario),
-            row.method + _OVER_BUDGET * row.over_budget,
-            *[option_text(row, comparison.options(row)) or "–"] * tuned,
+            row.method + _OVER_BUDGET if row.over_budget else row.method,
+            *([option_text(row, comparison.options(row)) or "–"] if tuned else []),
             str(len(row.runs)),
             *(spread_text(key, row.figure(key)) for key in columns),
         ]
@@ -197,7 +197,9 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
 
     Figures that would leave no room for the labels get a plain, wide table instead.
     """
-    titles = (title(key).capitalize() + " (bits)" * (key in (*TOTALS, *PARTS)) for key in columns)
+    titles = (
+        title(key).capitalize() + (" (bits)" if key in (*TOTALS, *PARTS) else "") for key in columns
+    )
     headings = [re.split("[_ ]", text) for text in titles]
     cells = {
         id(row): [spread_text(key, row.figure(key)).partition(" ± ") for key in columns]
@@ -225,12 +227,12 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
     def line(row: SeedGroup) -> str:
         uneven = any(len(other.runs) != len(row.runs) for other in comparison.rows)
         parts = (
-            row.method + _OVER_BUDGET * row.over_budget,
+            row.method + _OVER_BUDGET if row.over_budget else row.method,
             option_text(row, comparison.options(row)),
-            f"seeds: {len(row.runs)}" * uneven,
+            f"seeds: {len(row.runs)}" if uneven else "",
         )
         figures = (
-            _latex(mean) + rf"{{\tiny$\pm${spread}}}" * bool(sign)
+            _latex(mean) + (rf"{{\tiny$\pm${spread}}}" if sign else "")
             for mean, sign, spread in cells[id(row)]
         )
         label = _breakable(", ".join(filter(None, parts)))
@@ -255,7 +257,9 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
 def _breakable(text: str) -> str:
     """LaTeX for text whose long words, such as paths, may be broken between any two letters."""
     words = printable(text).split(" ")
-    return " ".join((r"\penalty99{}" * (len(word) > 16)).join(map(_latex, word)) for word in words)
+    return " ".join(
+        (r"\penalty99{}" if len(word) > 16 else "").join(map(_latex, word)) for word in words
+    )
 
 
 def settings_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> Grid:
@@ -279,7 +283,7 @@ def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> 
     figures = (f"{key}_{statistic}" for key in columns for statistic in ("mean", "std"))
     # Programs read these columns by position too, so whatever else a row needs comes last.
     further = [key for key in comparison.varying if key not in comparison.written]
-    flags = ["over_budget"] * (comparison.picked_by == "budget")
+    flags = ["over_budget"] if comparison.picked_by == "budget" else []
     header = [*comparison.written, "seeds", *figures, "method", *further, *flags]
     writer.writerow(map(_csv_text, header))
     for row in comparison.rows:

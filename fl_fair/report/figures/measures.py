@@ -30,7 +30,7 @@ def survey_figures(survey: Survey) -> dict[str, Figure]:
     """The figures of the survey, and of each column, whose names end in its position from 1."""
     figures = {}
     for number, part in enumerate((survey, *survey.each.values())):
-        end = f"_{number}" * bool(number)
+        end = f"_{number}" if number else ""
         if part.calibration is not None:
             figures[f"calibration{end}"] = calibration_figure(part.calibration)
         if len(part.periods) > 1:

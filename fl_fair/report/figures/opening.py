@@ -25,8 +25,9 @@ def rates_figure(audit: Findings, picture: Picture) -> Figure:
     lead = picture.lead
     marked = dict.fromkeys((lead.concern.group, *lead.concern.also) if lead.concern else (), ORANGE)
     marked |= {lead.worse.group: VERMILION, lead.better.group: BLUE}
-    notes = ["Orange groups are clearly worse off too."] * (ORANGE in map(marked.get, names))
-    notes += ["A hollow bar rests on too few people to rely on."] * any(s.few for s in bars)
+    notes = ["Orange groups are clearly worse off too."] if ORANGE in map(marked.get, names) else []
+    if any(s.few for s in bars):
+        notes.append("A hollow bar rests on too few people to rely on.")
     titled = len(audit.clients) > 1
     lines = len(bars) + 1.1 * len(picture.places) * titled + len(notes)
     left = 0.12 + _LETTER * max(map(cell_len, names.values()))

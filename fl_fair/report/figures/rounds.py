@@ -99,7 +99,7 @@ def accuracy_rounds_figure(rounds: "pd.DataFrame", kept: int | None = None) -> F
         )
     _draw_rounds(axes, rounds, kept)
     limit_accuracy(axes)
-    _name(axes, "The three bounds are in-sample" * bool(bounds))
+    _name(axes, "The three bounds are in-sample" if bounds else "")
     add_heading(figure, "Accuracy by round", legend, columns=2)
     return figure
 
