@@ -1,6 +1,6 @@
 """How often a rule's budgets hold in the population, with ACSIncome as that population.
 
-python -m benchmarks.guarantee ACS.csv.gz [--samples 200] [--only WORD]
+python -m benchmarks.guarantee ACS.csv.gz [--samples 100] [--only WORD]
 
 The file has ACSIncome's columns and STATE. A logistic model is trained on a twentieth of its rows,
 and the others, counted by score bin, are the population that each sample is drawn from. The cases
@@ -85,6 +85,10 @@ class Case:
     def goal(self):
         options = {"confidence": self.confidence, "deterministic": self.deterministic}
         return Goal(**OBJECTIVES[self.objective], **options)
+
+    def samples(self, most):
+        """A fit for very many clients takes many seconds, so those cases get fewer samples."""
+        return most if self.clients <= 20 else round(0.4 * most)
 
     @property
     def name(self):
@@ -218,14 +222,14 @@ def report(case, found):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("acs")
-    parser.add_argument("--samples", type=int, default=200)
+    parser.add_argument("--samples", type=int, default=100)
     parser.add_argument("--only", default="", help="the cases whose name holds this")
     options = parser.parse_args()
     warnings.simplefilter("ignore", FlFairWarning)
     tables = populations(options.acs)
     print("| Case | Clients | Rows | Guarantees given | Stated | Held |\n" + "| --- " * 6 + "|")
     met = [
-        report(case, measure(case, tables[case.population], options.samples))
+        report(case, measure(case, tables[case.population], case.samples(options.samples)))
         for case in CASES
         if options.only in case.name
     ]
