@@ -165,5 +165,5 @@ def test_a_fix_is_priced_from_scores_and_from_decisions_only_as_a_limit(tmp_path
     delivered = np.mean(chance * score + (1 - chance) * (1 - score))
     assert by_score["fixes"][-1]["accuracy"] == pytest.approx(delivered, abs=0.006)
     assert by_decision["fixes"][-1]["accuracy"] < delivered - 0.01
-    assert "mostly a lottery. Audit the model's scores" in text and "fl-fair fix" not in text
+    assert "mostly a lottery. A far better rule" in text and "fl-fair fix" not in text
     assert "lottery" not in " ".join(by_score["diagnosis"])

@@ -152,7 +152,7 @@ BAD = {
     "or cut short. Copy": SAVED_AS["xlsx"][:-30],
     "cut short.*--encoding": CLEAN.encode("utf-16")[:-1],
     "zero bytes": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)),
-    "old or password-protected": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
+    "any other format as CSV": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16),  # an xls file
     "2 columns called 'sex'": "site,sex,sex\na,F,M\n",
     "no column 'sex'.*mean 'sexe'": "site,sexe\na,F\n",
     "on 2 sheets: 'north', 'south'": workbook(north=ROWS, south=ROWS),

@@ -91,7 +91,10 @@ def test_a_rule_without_names_warns_where_a_swap_would_pass(fair, tmp_path):
 def test_a_runs_rule_knows_its_columns(tmp_path):
     run, table = loans_run(tmp_path, "data.sensitive=[sex,job]"), loans(200)
     alone = shutil.copy(run.path / "rule.json", tmp_path)
-    drop_keys(run.path / "rule.json", "sensitive_columns")
+    # The first release kept the names only in the run's encoding.
+    drop_keys(run.path / "rule.json", "sensitive_columns", "goal")
+    stored = json.loads((run.path / "rule.json").read_text())
+    (run.path / "rule.json").write_text(json.dumps(stored | {"format_version": 1}))
     for path in (alone, run.path / "rule.json"):
         by_name, by_position = (
             BudgetClassifier.load(path).predict_proba(
