@@ -138,7 +138,10 @@ class Server:
         # In a private run, a fingerprint would let its reader test a guess about one row.
         if settings.privacy or not settings.simulated:
             return {}
-        fingerprint = data_source(settings.data).fingerprint()
+        try:
+            fingerprint = data_source(settings.data).fingerprint()
+        except InputError:  # Only the clients' machines need have the files.
+            return {}
         return {"data_fingerprint": fingerprint} if fingerprint else {}
 
     def _begin(self, nodes: int | None) -> None:
