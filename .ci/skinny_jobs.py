@@ -76,7 +76,7 @@ def beside_flower() -> None:
     import server_app
     from flwr.app import Context, RecordDict
 
-    from fl_fair.federation.private import server_identity
+    from fl_fair.federation.flower_internals import server_identity
     from fl_fair.federation.runtimes.inprocess import InProcessGrid
 
     context = Context(1, 1, {}, RecordDict(), {"rounds": 2, "output-dir": "monitored"})

@@ -14,9 +14,9 @@ import tomli_w
 from benchmarks.training_speed import encoded_adult
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
-from fl_fair.federation.private import SuperLink
-from fl_fair.federation.runtimes._services import Services, free_ports
+from fl_fair.federation.flower_internals import SuperLink
 from fl_fair.federation.runtimes.sites import wait_for
+from fl_fair.federation.sites.services import Services, free_ports
 
 PATIENCE = 300  # seconds, for the start and for each round
 

@@ -25,7 +25,7 @@ from fl_fair import FlFairWarning, InputError
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
-from fl_fair.core.score_counts import ScoreCounts, class_signals, model_edges, signal_count, to_bins
+from fl_fair.counts.scores import ScoreCounts, class_signals, model_edges, signal_count, to_bins
 from fl_fair.rules.fitting import fit_rule
 
 CONFIDENCE, BINS = 0.95, 64

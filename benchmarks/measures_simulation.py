@@ -18,7 +18,7 @@ from fl_fair.analysis.auditing.changes import find_changes
 from fl_fair.analysis.auditing.impact import find_impact
 from fl_fair.analysis.cells import cells_of
 from fl_fair.analysis.noise.ratios import lowest_ratio_limits
-from fl_fair.core.score_counts import ScoreCounts, model_edges
+from fl_fair.counts.scores import ScoreCounts, model_edges
 
 EPSILONS = (None, 1.0)
 

@@ -17,7 +17,7 @@ from fl_fair.analysis.solving.repair import usage
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
-from fl_fair.core.score_counts import ScoreCounts, model_edges
+from fl_fair.counts.scores import ScoreCounts, model_edges
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
 from fl_fair.rules.fitting import fit_rule

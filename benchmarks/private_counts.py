@@ -17,7 +17,7 @@ from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import assess_noise
 from fl_fair.analysis.noise.significance import LEVEL, noisy_significance
 from fl_fair.core.budget import Budget
-from fl_fair.core.cell_noise import CellNoise
+from fl_fair.counts.noise import CellNoise
 
 PARITY = "statistical_parity"
 # Clients, and rows a client.

@@ -19,7 +19,7 @@ from fl_fair.data.new_rows import NewRows
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.prediction import Predictor
 from fl_fair.experiments.run import run
-from fl_fair.federation.site import Session
+from fl_fair.federation.client.node import Session
 
 SETTINGS = [
     *("privacy=dp", "privacy.seeded=true", "postprocess=budget"),

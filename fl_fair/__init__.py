@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from fl_fair.analysis.bound import bound
     from fl_fair.analysis.decomposition import decompose
     from fl_fair.analysis.frontier import frontier
-    from fl_fair.core.counts import Counts
+    from fl_fair.counts.files.pooling import read_counts
+    from fl_fair.counts.table import Counts
     from fl_fair.experiments.python_run import run
     from fl_fair.experiments.results import load_run
-    from fl_fair.files.pooling import read_counts
     from fl_fair.methods._method import Method
     from fl_fair.rules.classifier import BudgetClassifier
 
@@ -41,13 +41,13 @@ __all__ = [
 # Loaded on first use, so that `fl-fair --help` and each new client process start quickly.
 _HOMES = {
     "BudgetClassifier": "rules.classifier",
-    "Counts": "core.counts",
+    "Counts": "counts.table",
     "audit": "analysis.audit",
     "bound": "analysis.bound",
     "decompose": "analysis.decomposition",
     "frontier": "analysis.frontier",
     "load_run": "experiments.results",
-    "read_counts": "files.pooling",
+    "read_counts": "counts.files.pooling",
     "run": "experiments.python_run",
     "Method": "methods._method",
 }

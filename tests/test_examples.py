@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from tests.report.pages import Page
 

@@ -30,13 +30,13 @@ from fl_fair.analysis.noise.assessment import Noise, assess_noise
 from fl_fair.analysis.noise.significance import LEVEL, stream
 from fl_fair.core.budget import DEFAULT_BUDGET, Budget, Unit, budget_of, plain_budget
 from fl_fair.core.checks import check_whole
-from fl_fair.core.counts import Counts, check_counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal, Objective, goal_of
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
-from fl_fair.core.score_counts import ScoreCounts
 from fl_fair.core.text import printable
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts, check_counts
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

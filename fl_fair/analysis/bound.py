@@ -11,10 +11,10 @@ from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import FAMILIES, Budget, Family, Unit, budget_of, plain_budget
 from fl_fair.core.checks import check_choice
-from fl_fair.core.counts import Counts, check_counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts, check_counts
 
 
 @dataclass(frozen=True, eq=False)

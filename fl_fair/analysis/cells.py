@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats, Table, ratio
-from fl_fair.core.counts import Counts
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 
 # Noise alone puts under one empty cell in a hundred this many standard deviations above zero.
 _CLEAR = 3

@@ -11,9 +11,9 @@ from fl_fair.analysis.information import information_mass, slices
 from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.checks import check_choice
-from fl_fair.core.counts import Counts, check_counts
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.counts.table import Counts, check_counts
 
 TOTALS = ("global_disparity", "local_disparity")
 PARTS = ("unique", "redundant", "masked")

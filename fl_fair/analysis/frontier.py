@@ -18,10 +18,10 @@ from fl_fair.analysis.solving.solve import Solution, solve_each
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, Family, Unit, budget_of, slack
 from fl_fair.core.checks import check_number, check_whole
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.goal import Goal
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.counts.table import Counts
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,9 +14,9 @@ import numpy as np
 from fl_fair.analysis.cells import has_rows
 from fl_fair.analysis.information import information_mass, slices
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.cell_noise import CellNoise, nonnegative
-from fl_fair.core.counts import Counts
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.noise import CellNoise, nonnegative
+from fl_fair.counts.table import Counts
 
 _CELLS_AT_ONCE = 200_000
 _CELLS_IN_ALL, _FEWEST_DRAWS = 20_000, 16

@@ -19,8 +19,8 @@ from fl_fair.analysis.information import (
     slices,
 )
 from fl_fair.core.arrays import Floats, Table, defined, ratio, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.counts.table import Counts
 
 
 @dataclass(frozen=True, kw_only=True)

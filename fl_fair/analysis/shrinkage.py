@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from fl_fair.core.arrays import Floats, ratio
-from fl_fair.core.cell_noise import nonnegative
 from fl_fair.core.errors import InputError
-from fl_fair.core.score_counts import ScoreCounts, two_classes
+from fl_fair.counts.noise import nonnegative
+from fl_fair.counts.scores import ScoreCounts, two_classes
 
 # The weights, in rows, that a prior may have.
 _STRENGTHS = 2.0 ** np.arange(-1, 15)

@@ -17,14 +17,14 @@ from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, brief, listed
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.progress import working
-from fl_fair.files import binning, pooling
-from fl_fair.files.inputs import Inputs
+from fl_fair.counts.files import binning, pooling
+from fl_fair.counts.files.inputs import Inputs
+from fl_fair.counts.table import Counts
 
 _PERIOD_KEYS: tuple[str, ...] = (
     "outcome",

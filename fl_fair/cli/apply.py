@@ -14,11 +14,11 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     check_decision_arguments(given, [given.rule, given.file])
 
-    from fl_fair.files.reader import read_table
-    from fl_fair.files.source import ReadOptions
     from fl_fair.rules import file_rows
     from fl_fair.rules.decider import Advice, Decider, decide
     from fl_fair.rules.rule import load_rule, warn_of_stored
+    from fl_fair.tables.reader import read_table
+    from fl_fair.tables.source import ReadOptions
 
     rule = load_rule(given.rule)
     if rule.edges is not None and not rule.ordered:

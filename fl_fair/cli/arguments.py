@@ -13,11 +13,11 @@ from fl_fair.core.storage import check_page, make_folder
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
-    from fl_fair.files.groups import Grouping
-    from fl_fair.files.inputs import Inputs
-    from fl_fair.files.source import ReadOptions
-    from fl_fair.files.tally import Meanings
+    from fl_fair.counts.files.groups import Grouping
+    from fl_fair.counts.files.inputs import Inputs
+    from fl_fair.counts.files.tally import Meanings
     from fl_fair.report.subject import Subject
+    from fl_fair.tables.source import ReadOptions
 
 
 def new_parser(command: str, description: str, example: str = "") -> ArgumentParser:
@@ -145,7 +145,7 @@ def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) ->
 
 
 def meanings_in(given: Namespace) -> "Meanings":
-    from fl_fair.files.tally import Meanings
+    from fl_fair.counts.files.tally import Meanings
 
     values = {field.name: getattr(given, field.name) for field in fields(Meanings)}
     return Meanings(sensitive=tuple(values.pop("sensitive") or ()), **values)
@@ -154,7 +154,7 @@ def meanings_in(given: Namespace) -> "Meanings":
 def bands_in(given: Namespace) -> dict[str, tuple[float, ...]]:
     """The edges that --bands gives for each column."""
     from fl_fair.core.bands import checked_edges
-    from fl_fair.files.header import column_key
+    from fl_fair.tables.header import column_key
 
     bands: dict[str, tuple[float, ...]] = {}
     for text in given.bands:
@@ -183,7 +183,7 @@ def values_in(option: str, text: str) -> tuple[str, list[str]]:
 
 
 def grouping_in(given: Namespace) -> "Grouping":
-    from fl_fair.files.groups import Grouping
+    from fl_fair.counts.files.groups import Grouping
 
     merge: dict[str, dict[str, str]] = {}
     for text in given.merge:
@@ -204,7 +204,7 @@ def format_options(given: Namespace) -> dict[str, Any]:
 
 
 def read_options(given: Namespace) -> "ReadOptions":
-    from fl_fair.files.source import ReadOptions
+    from fl_fair.tables.source import ReadOptions
 
     return ReadOptions(
         merge_spellings=given.merge_spellings, missing=tuple(given.missing), **format_options(given)
@@ -213,7 +213,7 @@ def read_options(given: Namespace) -> "ReadOptions":
 
 def read_files(given: Namespace, *, only_counts: bool = False, **more: Any) -> "Inputs":
     """Read the command's files as its options say. `more` goes to `read_inputs`."""
-    from fl_fair.files.inputs import read_inputs
+    from fl_fair.counts.files.inputs import read_inputs
 
     return read_inputs(
         given.files,

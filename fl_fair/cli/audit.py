@@ -31,7 +31,7 @@ from fl_fair.core.text import printable
 if TYPE_CHECKING:
     from fl_fair.analysis.audit import Audit
     from fl_fair.analysis.auditing.breakdown import Flag
-    from fl_fair.files.inputs import Inputs
+    from fl_fair.counts.files.inputs import Inputs
     from fl_fair.report.subject import Subject
 
 
@@ -111,7 +111,7 @@ def _subject(
     from fl_fair.analysis.auditing.breakdown import Flag
     from fl_fair.analysis.auditing.wording import site_noun
     from fl_fair.analysis.survey import survey
-    from fl_fair.files.counts_file import is_counts_file
+    from fl_fair.counts.files.counts_file import is_counts_file
     from fl_fair.report.subject import subject_of_audit
 
     counts = pooled(inputs, given, budget)

@@ -16,8 +16,8 @@ def main(arguments: list[str]) -> int:
     if options.insecure and not options.address:
         parser.error("--insecure goes with --address")
 
-    from fl_fair.federation.credentials import Coordinator, admit, admitted
     from fl_fair.federation.isolation import LOOPBACK
+    from fl_fair.federation.sites.credentials import Coordinator, admit, admitted
 
     folder = options.folder.expanduser()
     if not options.address:  # before a key goes into a mistyped folder
@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
     sites = len(admitted(folder))
 
     from fl_fair.experiments.run import sigterm_interrupts
-    from fl_fair.federation.private import run_superlink
+    from fl_fair.federation.flower_internals import run_superlink
 
     with (
         suppress(KeyboardInterrupt),

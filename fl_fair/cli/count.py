@@ -23,7 +23,7 @@ from fl_fair.cli.arguments import (
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.text import printable
-from fl_fair.files.formats import READABLE
+from fl_fair.tables.formats import READABLE
 
 SMALL_CELL = 10
 _NOT_PRIVATE = {
@@ -39,9 +39,9 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     _check(given)
 
-    from fl_fair.files.counts_file import cell_records, is_counts_file, write_counts_file
-    from fl_fair.files.pooling import one_site
-    from fl_fair.files.small_groups import without_small_groups
+    from fl_fair.counts.files.counts_file import cell_records, is_counts_file, write_counts_file
+    from fl_fair.counts.files.pooling import one_site
+    from fl_fair.counts.files.small_groups import without_small_groups
 
     for path in filter(is_counts_file, given.files):
         raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
@@ -77,11 +77,11 @@ def main(arguments: list[str]) -> int:
 
 
 def _count_privately(given: Namespace) -> int:
-    from fl_fair.core.laplace import laplace_variance
-    from fl_fair.files.counts_file import write_counts_file
-    from fl_fair.files.inputs import Inputs
-    from fl_fair.files.pooling import one_site
-    from fl_fair.files.private import count_privately, declared_names
+    from fl_fair.counts.files.counts_file import write_counts_file
+    from fl_fair.counts.files.inputs import Inputs
+    from fl_fair.counts.files.pooling import one_site
+    from fl_fair.counts.files.private import count_privately, declared_names
+    from fl_fair.counts.laplace import laplace_variance
 
     lists: dict[str, list[str]] = {}
     for text in given.declare:
@@ -168,7 +168,7 @@ def _check(given: Namespace) -> None:
     if given.epsilon is None and given.declare:
         raise InputError("--declare goes with --epsilon. Without it, the counts are exact.")
     if given.epsilon is not None:
-        from fl_fair.core.laplace import check_epsilon
+        from fl_fair.counts.laplace import check_epsilon
 
         check_epsilon(given.epsilon, "--epsilon")
         for option, cause in _NOT_PRIVATE.items():

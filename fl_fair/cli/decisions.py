@@ -14,13 +14,13 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, display
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
-from fl_fair.files.formats import READABLE
+from fl_fair.tables.formats import READABLE
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from fl_fair.files.table import FileTable
     from fl_fair.rules.rule import Rule
+    from fl_fair.tables.table import FileTable
 
 _OWN_COLUMNS = ("row", "prediction", "score", "positive_chance")
 

@@ -15,12 +15,12 @@ from fl_fair.cli.arguments import (
 from fl_fair.core.budget import DEFAULT_BUDGET, DOUBTFUL_BITS, UNITS, Budget
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
-from fl_fair.files.formats import READABLE, parquet_parts
+from fl_fair.tables.formats import READABLE, parquet_parts
 
 if TYPE_CHECKING:
-    from fl_fair.core.counts import Counts
-    from fl_fair.files.cells import Tally
-    from fl_fair.files.inputs import Inputs
+    from fl_fair.counts.files.cells import Tally
+    from fl_fair.counts.files.inputs import Inputs
+    from fl_fair.counts.table import Counts
 
 _EXAMPLES = {"gap": "0.05 for 5 percentage points", "ratio": "0.8 for the four-fifths rule"}
 
@@ -82,7 +82,7 @@ def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:
 
 
 def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
-    from fl_fair.files.pooling import pool
+    from fl_fair.counts.files.pooling import pool
 
     notions = [NOTIONS[name] for name in (given.notion, budget.global_notion, budget.local_notion)]
     directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
@@ -94,7 +94,7 @@ def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
 
 
 def read(given: Namespace, *, bin_periods: bool = False, needs_site: bool = False) -> "Inputs":
-    from fl_fair.files.counts_file import is_counts_file
+    from fl_fair.counts.files.counts_file import is_counts_file
 
     # Before the columns, which a mistyped counts file does not need.
     for path in given.files:
@@ -125,11 +125,11 @@ def read(given: Namespace, *, bin_periods: bool = False, needs_site: bool = Fals
 
 def _contradicted(given: Namespace, tally: "Tally") -> str | None:
     """Any option for files of rows that says something else than this counts file does."""
-    from fl_fair.core.bins import Bins
-    from fl_fair.files.cells import names_in
-    from fl_fair.files.classes import class_key
-    from fl_fair.files.header import column_key
-    from fl_fair.files.spelling import is_missing
+    from fl_fair.counts.bins import Bins
+    from fl_fair.counts.files.cells import names_in
+    from fl_fair.counts.files.classes import class_key
+    from fl_fair.tables.header import column_key
+    from fl_fair.tables.spelling import is_missing
 
     def has_bins(bins: object) -> bool:
         return tally.bins == Bins.declared(bins, given.score_range).cut_at(tally.threshold or 0)

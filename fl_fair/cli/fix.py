@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
 
     from fl_fair.analysis.audit import as_plain
     from fl_fair.analysis.fitting.objective import by_prediction
-    from fl_fair.files.binning import fitting_counts
+    from fl_fair.counts.files.binning import fitting_counts
     from fl_fair.report.fix import effects, print_effects
     from fl_fair.rules.fitting import fit_rule
     from fl_fair.rules.notes import direction_note

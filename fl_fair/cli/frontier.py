@@ -27,7 +27,7 @@ from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
     from fl_fair.analysis.solving.problem import Problem
-    from fl_fair.core.counts import Counts
+    from fl_fair.counts.table import Counts
 
 _OPTIONS = ("family", "global_notion", "local_notion", "unit", "worst_client", "group_blind")
 _FAMILIES = {
@@ -124,9 +124,9 @@ def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
 
 def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of
-    from fl_fair.files.counts_file import is_counts_file
-    from fl_fair.files.inputs import read_inputs
-    from fl_fair.files.pooling import pool
+    from fl_fair.counts.files.counts_file import is_counts_file
+    from fl_fair.counts.files.inputs import read_inputs
+    from fl_fair.counts.files.pooling import pool
     from fl_fair.report.suppression import hiding_flag, inputs_without_small
 
     for path in given.sources:

@@ -13,8 +13,8 @@ from fl_fair.cli.decisions import add_decision_arguments, check_decision_argumen
 from fl_fair.core.errors import FlFairWarning
 
 if TYPE_CHECKING:
-    from fl_fair.files.source import ReadOptions
-    from fl_fair.files.table import FileTable
+    from fl_fair.tables.source import ReadOptions
+    from fl_fair.tables.table import FileTable
 
 
 def main(arguments: list[str]) -> int:
@@ -72,7 +72,7 @@ def _parser() -> ArgumentParser:
 def _kept_columns(
     given: Namespace, inputs: list[str], options: "ReadOptions"
 ) -> "FileTable | None":
-    from fl_fair.files.reader import read_table
+    from fl_fair.tables.reader import read_table
 
     if not given.keep:
         return None

@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
 
     policy = Policy.read(options.policy)
     if options.public_key:
-        from fl_fair.federation.credentials import public_key
+        from fl_fair.federation.sites.credentials import public_key
 
         print(public_key(policy.folder))
         return 0
@@ -47,8 +47,8 @@ def main(arguments: list[str]) -> int:
 
     from fl_fair.experiments import client_app
     from fl_fair.experiments.run import sigterm_interrupts
-    from fl_fair.federation.guard import Guard
-    from fl_fair.federation.resident import attend
+    from fl_fair.federation.sites.guard import Guard
+    from fl_fair.federation.sites.resident import attend
 
     guard = Guard(policy, client_app.app, _note)
     _say(f"The site {policy.name} records what it sends in {guard.log.path}.")

@@ -1,1 +1,1 @@
-"""What every layer shares: errors, names, limits, notions, budgets, settings and `Counts`."""
+"""What every layer shares: errors, names, limits, notions and budgets."""

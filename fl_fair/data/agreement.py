@@ -17,9 +17,9 @@ from fl_fair.core.names import Name, display, listed, name_order
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
 from fl_fair.data.roles import Conventions, is_positive, ordered_classes
-from fl_fair.files.dates import ORDER_PROBLEMS, ORDERS, DateOrder, shared_order
-from fl_fair.files.header import column_key
-from fl_fair.files.source import CellError
+from fl_fair.tables.dates import ORDER_PROBLEMS, ORDERS, DateOrder, shared_order
+from fl_fair.tables.header import column_key
+from fl_fair.tables.source import CellError
 
 # Notes go to every client with the encoding, so they do not say which site holds what.
 Note: TypeAlias = Callable[[str], None]

@@ -23,9 +23,9 @@ from fl_fair.data.columns import (
 )
 from fl_fair.data.roles import Conventions, Roles, Scale, ordered_classes
 from fl_fair.data.rows import Converted, Dataset, Layout, Vocabulary
-from fl_fair.files.dates import ORDERS
-from fl_fair.files.header import column_key
-from fl_fair.files.source import CellError
+from fl_fair.tables.dates import ORDERS
+from fl_fair.tables.header import column_key
+from fl_fair.tables.source import CellError
 
 
 def assemble(columns: Columns, roles: Roles) -> Dataset:

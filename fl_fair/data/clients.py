@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from fl_fair.core.bands import checked_edges
-from fl_fair.core.component import Component
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed, name_order
 from fl_fair.core.seeds import generator
-from fl_fair.core.settings import Split
 from fl_fair.data.agreement import check_names
 from fl_fair.data.assembly import assemble, find_roles
 from fl_fair.data.columns import Coded, Columns, PooledColumns, find_column
@@ -25,8 +23,10 @@ from fl_fair.data.given import GivenData
 from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import ClientRows, Dataset, Rows, split_rows
-from fl_fair.files.header import column_key
 from fl_fair.privacy.coverage import Refusal
+from fl_fair.settings.component import Component
+from fl_fair.settings.run import Split
+from fl_fair.tables.header import column_key
 
 # The `labels`, `groups` and `inputs` of a site's policy. `None` allows any.
 Allowed = Mapping[str, Sequence[str] | None]

@@ -12,12 +12,12 @@ from fl_fair.core.bands import band_codes, band_names
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.data.roles import Conventions
-from fl_fair.files.header import column_key
-from fl_fair.files.source import CellError, name_rows
-from fl_fair.files.spelling import MISSING_MARKERS, is_missing, merge_key, unify
+from fl_fair.tables.header import column_key
+from fl_fair.tables.source import CellError, name_rows
+from fl_fair.tables.spelling import MISSING_MARKERS, is_missing, merge_key, unify
 
 if TYPE_CHECKING:
-    from fl_fair.files.table import FileTable
+    from fl_fair.tables.table import FileTable
 
 
 T = TypeVar("T")
@@ -191,7 +191,7 @@ class FileColumns:
     def text(self, name: str) -> NDArray[np.bool_]:
         import pyarrow as pa
 
-        from fl_fair.files.numbers import Numerals
+        from fl_fair.tables.numbers import Numerals
 
         codes, texts = self.table.cells(name)
         return Numerals(pa.array(texts, pa.string()), self.table.source.options.missing).other[

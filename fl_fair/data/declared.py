@@ -20,13 +20,13 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.core.seeds import derive_seed
-from fl_fair.core.settings import Split
 from fl_fair.data.assembly import combine, find_roles, stack_inputs
 from fl_fair.data.columns import Coded, Columns, read_names, read_numbers
 from fl_fair.data.roles import Roles, Scale, ordered_classes
 from fl_fair.data.rows import ClientRows, Dataset, Layout, Rows, Vocabulary
-from fl_fair.files.header import column_key
 from fl_fair.privacy.coverage import Refusal, check_range
+from fl_fair.settings.run import Split
+from fl_fair.tables.header import column_key
 
 
 def assemble_declared(columns: Columns, roles: Roles) -> Dataset:

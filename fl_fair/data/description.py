@@ -10,7 +10,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from fl_fair.core.errors import InputError
 from fl_fair.data.items import Shapes
 from fl_fair.data.rows import ClientRows, Rows
-from fl_fair.files.dates import DateOrder
+from fl_fair.tables.dates import DateOrder
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _Number = Annotated[float, Field(ge=-1e100, le=1e100)]

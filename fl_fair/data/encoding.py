@@ -17,7 +17,7 @@ from fl_fair.data.inputs import CategoricalInput, EncodedRows, Features, Numeric
 from fl_fair.data.items import LazyInputs, Shapes
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Rows
-from fl_fair.files.header import column_key
+from fl_fair.tables.header import column_key
 
 __all__ = ["EncodedRows", "Encoding", "Features", "describe"]
 

@@ -12,8 +12,8 @@ from fl_fair.core.errors import InputError
 from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout
-from fl_fair.files.dates import DateOrder
-from fl_fair.files.header import column_key
+from fl_fair.tables.dates import DateOrder
+from fl_fair.tables.header import column_key
 
 
 @dataclass(frozen=True, eq=False, repr=False)

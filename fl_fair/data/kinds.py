@@ -10,8 +10,8 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.data.columns import Coded, Columns, PooledColumns, read_numbers
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Converted
-from fl_fair.files.dates import FIRST_SHORT_YEAR, ORDER_PROBLEMS, DateOrder, Dates, shared_order
-from fl_fair.files.spelling import MISSING_MARKERS, merge_key
+from fl_fair.tables.dates import FIRST_SHORT_YEAR, ORDER_PROBLEMS, DateOrder, Dates, shared_order
+from fl_fair.tables.spelling import MISSING_MARKERS, merge_key
 
 # With fewer distinct values, a column passes for codes, and with fewer rows, for an ID by chance.
 _MANY_VALUES, _ID_ROWS = 11, 20

@@ -18,9 +18,9 @@ from fl_fair.data.items import LazyInputs
 from fl_fair.data.kinds import check_century, not_dates
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout, Vocabulary
-from fl_fair.files.dates import ORDER_PROBLEMS, Dates
-from fl_fair.files.header import column_key
-from fl_fair.files.reader import read_table
+from fl_fair.tables.dates import ORDER_PROBLEMS, Dates
+from fl_fair.tables.header import column_key
+from fl_fair.tables.reader import read_table
 
 # Among fewer rows, all may have a rare category by chance.
 _MANY_ROWS = 20

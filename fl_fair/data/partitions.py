@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.checks import check_choice, check_number, check_whole
-from fl_fair.core.component import Component
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import MAX_CLIENTS
 from fl_fair.core.names import listed
 from fl_fair.data.columns import Coded
 from fl_fair.data.rows import Dataset
+from fl_fair.settings.component import Component
 
 Codes: TypeAlias = NDArray[np.int64]
 

@@ -14,16 +14,16 @@ from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.core.notions import NOTIONS
-from fl_fair.core.settings import Settings
 from fl_fair.core.words import may_mean_unknown, sounds_unfavourable
+from fl_fair.counts.files.classes import different_codes, evident_positive
 from fl_fair.data.agreement import shared_conventions
 from fl_fair.data.clients import data_source
 from fl_fair.data.datasets import column_names
 from fl_fair.data.description import checked_description
 from fl_fair.data.roles import Conventions
-from fl_fair.files.classes import different_codes, evident_positive
-from fl_fair.files.header import column_key
-from fl_fair.files.spelling import MISSING_MARKERS, merge_key
+from fl_fair.settings.run import Settings
+from fl_fair.tables.header import column_key
+from fl_fair.tables.spelling import MISSING_MARKERS, merge_key
 
 
 def check_config(settings: Settings) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 from fl_fair.core.checks import check_number, check_whole
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, name_order
-from fl_fair.files.dates import ORDERS
-from fl_fair.files.source import ReadOptions
-from fl_fair.files.spelling import merge_key
+from fl_fair.tables.dates import ORDERS
+from fl_fair.tables.source import ReadOptions
+from fl_fair.tables.spelling import merge_key
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from fl_fair.core.names import Name
 from fl_fair.core.seeds import generator
-from fl_fair.core.settings import Split
 from fl_fair.data.items import Items
 from fl_fair.data.roles import Conventions, Scale
-from fl_fair.files.dates import DateOrder
 from fl_fair.privacy.left_out import LeftOut
+from fl_fair.settings.run import Split
+from fl_fair.tables.dates import DateOrder
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,15 @@
 
 from flwr.clientapp import ClientApp
 
-from fl_fair.federation import client, messages
+from fl_fair.federation import messages
+from fl_fair.federation.client import handlers
 
-app = ClientApp(mods=[client.report_failures])
-app.query(messages.CONSENT)(client.consent)
-app.query(messages.DESCRIBE)(client.introduce)
-app.query(messages.TRAINING_COUNTS)(client.count_training_rows)
-app.query(messages.SCORE_COUNTS)(client.count_scores)
-app.query(messages.APPLY_RULE)(client.apply_rule)
-app.query(messages.OWN_WEIGHTS)(client.send_own_weights)
-app.train()(client.train)
-app.evaluate()(client.evaluate)
+app = ClientApp(mods=[handlers.report_failures])
+app.query(messages.CONSENT)(handlers.consent)
+app.query(messages.DESCRIBE)(handlers.introduce)
+app.query(messages.TRAINING_COUNTS)(handlers.count_training_rows)
+app.query(messages.SCORE_COUNTS)(handlers.count_scores)
+app.query(messages.APPLY_RULE)(handlers.apply_rule)
+app.query(messages.OWN_WEIGHTS)(handlers.send_own_weights)
+app.train()(handlers.train)
+app.evaluate()(handlers.evaluate)

@@ -26,10 +26,10 @@ from fl_fair.core import migrations
 from fl_fair.core.checks import suggest
 from fl_fair.core.defaults import CONF
 from fl_fair.core.errors import InputError, MissingFileError
-from fl_fair.core.settings import Settings
 from fl_fair.experiments.overrides import as_typed, escaped, key_of, refuse_unused
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import as_begun, flatten
+from fl_fair.settings.run import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

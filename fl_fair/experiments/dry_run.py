@@ -15,11 +15,11 @@ from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.overrides import quoted
 from fl_fair.experiments.run import quiet_flower
 from fl_fair.experiments.server_app import Assignment, serve
-from fl_fair.federation.guard import Guard, node_config
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.client.node import LEDGER
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
-from fl_fair.federation.sent import SentLog
-from fl_fair.federation.site import LEDGER
+from fl_fair.federation.sites.guard import Guard, node_config
+from fl_fair.federation.sites.sent_log import SentLog
 from fl_fair.privacy.policy import Policy
 
 

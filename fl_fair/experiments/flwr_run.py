@@ -12,15 +12,15 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.settings import Settings
 from fl_fair.core.text import printable
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.overrides import quoted
 from fl_fair.experiments.run import check_start, claimed, finished_run
 from fl_fair.experiments.server_app import Assignment, serve
-from fl_fair.federation.private import is_simulation
+from fl_fair.federation.flower_internals import is_simulation
 from fl_fair.report.terminal import RoundProgress, print_closing_summary
 from fl_fair.runs.reading import read_run
+from fl_fair.settings.run import Settings
 
 # The run config's keys that are not a setting's own name. TOML cannot hold both `partition` and
 # `partition.clients`.

@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.component import Component
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
-from fl_fair.core.score_counts import model_scores, most_likely, softmax
+from fl_fair.counts.scores import model_scores, most_likely, softmax
 from fl_fair.data.columns import frame_columns
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.given import as_pandas, is_frame
@@ -30,6 +29,7 @@ from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
 from fl_fair.runs.personal import read_personal
 from fl_fair.runs.reading import read_config, read_file, read_summary
+from fl_fair.settings.component import Component
 
 if TYPE_CHECKING:
     from torch import nn

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.data.given import GROUP, LABEL, Given
 from fl_fair.experiments import run as running
@@ -23,6 +22,7 @@ from fl_fair.experiments.overrides import key_of
 from fl_fair.experiments.results import Run, as_run
 from fl_fair.methods._method import Method, arguments_of, encode
 from fl_fair.runs.round import Round
+from fl_fair.settings.component import Component
 from fl_fair.training.devices import torch_seed
 
 

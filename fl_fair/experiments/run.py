@@ -11,15 +11,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fl_fair.core.errors import InputError
-from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path
 from fl_fair.data import questions
 from fl_fair.experiments.trackers import build_tracker
-from fl_fair.federation.site import GIVEN, open_session
+from fl_fair.federation.client.node import GIVEN, open_session
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim, has_begun
 from fl_fair.runs.reading import RunFiles, is_finished, read_run, read_summary
 from fl_fair.runs.round import Round
+from fl_fair.settings.run import Settings
 
 
 def run(

@@ -11,12 +11,12 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fl_fair.core.errors import FlFairError, FlFairWarning
-from fl_fair.core.settings import Settings
 from fl_fair.experiments.trackers import tracking
 from fl_fair.federation.link import Link
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import read_run
 from fl_fair.runs.round import Round
+from fl_fair.settings.run import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ def build_server_app(assignment: Assignment) -> ServerApp:
 
 def serve(grid: Grid, assignment: Assignment) -> None:
     # Here, so that a runtime's own checks do not wait for torch.
-    from fl_fair.federation.server import Server
+    from fl_fair.federation.server.rounds import Server
 
     settings = assignment.settings
     link = Link(grid, timeout=settings.federation.round_timeout, stop=assignment.stop)

@@ -25,7 +25,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from fl_fair.core import migrations
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError
-from fl_fair.core.settings import Settings
 from fl_fair.core.storage import fresh_path, make_folder
 from fl_fair.data import questions
 from fl_fair.experiments.config import ConfigSource, explained_errors, plain, settings_of
@@ -36,6 +35,7 @@ from fl_fair.runs import layout
 from fl_fair.runs.claiming import check_claim
 from fl_fair.runs.directory import mark_interrupted
 from fl_fair.runs.reading import is_finished
+from fl_fair.settings.run import Settings
 
 _MOST_JOBS = 100_000
 _LONGEST_NAME = 160  # leaves room within a file system's 255 bytes for a draft's suffix

@@ -24,13 +24,13 @@ import filelock
 import yaml
 
 from fl_fair.core.checks import check_choice, check_format
-from fl_fair.core.component import Component
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.settings import Settings
 from fl_fair.core.storage import to_json, write_atomically
 from fl_fair.runs.claiming import flatten
 from fl_fair.runs.reading import read_run, read_summary
 from fl_fair.runs.round import Round
+from fl_fair.settings.component import Component
+from fl_fair.settings.run import Settings
 
 # In the run directory: the ID of each tracker's run, and the last round that it has.
 _PROGRESS = "trackers.json"

@@ -13,7 +13,6 @@ from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fl_fair.core.bins import Scale
 from fl_fair.core.budget import (
     FAMILIES,
     Family,
@@ -27,7 +26,8 @@ from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTyp
 from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_of
 from fl_fair.core.names import Name, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.bins import Scale
+from fl_fair.counts.scores import ScoreCounts
 from fl_fair.federation.screening import (
     Roster,
 )

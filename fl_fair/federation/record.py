@@ -10,14 +10,14 @@ import numpy as np
 from flwr.app import ConfigRecord
 from numpy.typing import NDArray
 
-from fl_fair.core.bins import Bins
-from fl_fair.core.cell_noise import add_noise
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.laplace import check_epsilon
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, listed, sort_key
-from fl_fair.core.tabulation import check_order, native, warn_of_guess
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.laplace import check_epsilon
+from fl_fair.counts.noise import add_noise
+from fl_fair.counts.table import Counts
+from fl_fair.counts.tabulation import check_order, native, warn_of_guess
 from fl_fair.federation import messages
 from fl_fair.federation.tables import UNNAMED, BinnedScores, Cells, ClientTable
 

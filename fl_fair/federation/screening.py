@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 import numpy as np
 from flwr.app import ArrayRecord, Message
 
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import Name, listed, name_order
+from fl_fair.counts.table import Counts
 from fl_fair.federation import messages
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, is_lost
 from fl_fair.federation.messages import values_of

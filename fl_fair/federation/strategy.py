@@ -12,10 +12,10 @@ from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYog
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays, freeze, thaw
-from fl_fair.core.settings import Settings
 from fl_fair.federation.messages import arrays_of, read_weights, weights_record
-from fl_fair.federation.method import MethodStrategy
+from fl_fair.federation.method_strategy import MethodStrategy
 from fl_fair.methods._method import Method, call, freeze_value, thaw_value
+from fl_fair.settings.run import Settings
 
 # The server picks a round's clients. By default Flower would wait for a second one for ever.
 _ANY_NUMBER: dict[str, Any] = {

@@ -8,8 +8,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, RunError
+from fl_fair.counts.table import Counts
 from fl_fair.federation import messages
 from fl_fair.federation.link import kept_alive
 from fl_fair.federation.screening import (

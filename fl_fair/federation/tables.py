@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.bins import Bins, Scale
-from fl_fair.core.cell_noise import CellNoise, joined_noise, read_cells, stored_cells
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_cells, check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.bins import Bins, Scale
+from fl_fair.counts.noise import CellNoise, joined_noise, read_cells, stored_cells
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 
 # Far above any client's rows, and low enough that no sum of cells overflows.
 _LARGEST_COUNT = 2**40

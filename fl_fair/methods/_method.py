@@ -11,11 +11,11 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairError, InputError
 from fl_fair.core.names import Name
 from fl_fair.core.packing import Arrays, freeze, thaw
-from fl_fair.files.source import CellError
+from fl_fair.counts.table import Counts
+from fl_fair.tables.source import CellError
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

@@ -28,9 +28,9 @@ from fl_fair.analysis.auditing.budget_checks import (
 from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.budget import Budget, budget_among, client_limits
 from fl_fair.core.checks import check_choice, check_number, check_whole
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
 
 # A negative weight makes the loss unbounded, which is how FairGrad collapses.

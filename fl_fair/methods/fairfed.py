@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from fl_fair.analysis.information import slices
 from fl_fair.core.arrays import ratio
 from fl_fair.core.checks import check_number
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Method
 
 

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.checks import check_number
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
 
 Floats = NDArray[np.float64]

@@ -22,12 +22,12 @@ from torch.nn.functional import logsigmoid
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import check_limit
 from fl_fair.core.checks import check_number
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
-from fl_fair.core.settings import Training
+from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
+from fl_fair.settings.run import Training
 from fl_fair.training.batches import Batch
 from fl_fair.training.models import forward
 from fl_fair.training.trainer import Optimiser

@@ -7,7 +7,7 @@ import numpy as np
 
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose
 from fl_fair.analysis.information import client_disparities
-from fl_fair.core.counts import Counts
+from fl_fair.counts.table import Counts
 from fl_fair.paper.experiments import (
     CLIENTS,
     DISPARITIES,

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
-from fl_fair.core.settings import Settings
+from fl_fair.settings.run import Settings
 
 
 class Refusal(InputError):

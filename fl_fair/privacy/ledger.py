@@ -24,10 +24,10 @@ from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays
 from fl_fair.core.seeds import derive_seed
-from fl_fair.core.settings import Privacy
 from fl_fair.core.storage import make_folder, to_json, write_atomically
 from fl_fair.privacy.accounting import Cost, Guarantee, compose
 from fl_fair.privacy.coverage import Refusal
+from fl_fair.settings.run import Privacy
 
 FORMAT_VERSION = 1
 LEDGER = "ledger.json"

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from fl_fair.core.settings import Privacy, Settings
 from fl_fair.privacy.accounting import LEFT_OUT, SIZE, TEST, TRAIN, VALIDATION, Cost, compose
 from fl_fair.privacy.coverage import Refusal
+from fl_fair.settings.run import Privacy, Settings
 
 WEIGHTS, SCORES = "weights", "score bins"
 

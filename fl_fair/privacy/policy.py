@@ -15,9 +15,9 @@ from fl_fair.core.checks import check_choice, check_format, check_number, check_
 from fl_fair.core.conversion import convert
 from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError
-from fl_fair.core.settings import Settings
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Ledger
+from fl_fair.settings.run import Settings
 
 FORMAT_VERSION = 1
 ANY = "any"

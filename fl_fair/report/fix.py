@@ -14,9 +14,9 @@ from fl_fair.analysis.information import client_gaps
 from fl_fair.analysis.measures import measure, selection_rates
 from fl_fair.core.arrays import defined
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import display
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.table import Counts
 from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points
 from fl_fair.report.tables import Row, TextTable
 from fl_fair.report.terminal import print_tables

@@ -21,20 +21,20 @@ from fl_fair.analysis.auditing.breakdown import Flag
 from fl_fair.analysis.auditing.wording import plural
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.arrays import Table
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.names import Name
-from fl_fair.core.score_counts import ScoreCounts
-from fl_fair.files.cells import UNKNOWN, group_columns, merge_cells
-from fl_fair.files.small_groups import few_labels
+from fl_fair.counts.files.cells import UNKNOWN, group_columns, merge_cells
+from fl_fair.counts.files.small_groups import few_labels
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.summary import counts_by_stage
 
 if TYPE_CHECKING:
-    from fl_fair.files.inputs import Inputs
+    from fl_fair.counts.files.inputs import Inputs
 
 POOLED = "(small groups pooled)"  # the client that holds them
 _INPUT_NOTES = "The notes on the input are not shown, since they cover the small groups too."

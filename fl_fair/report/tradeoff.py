@@ -12,7 +12,7 @@ from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.program import footprint
 from fl_fair.analysis.solving.solve import solve_each
 from fl_fair.core.budget import Budget, Unit, slack
-from fl_fair.core.counts import Counts
+from fl_fair.counts.table import Counts
 
 if TYPE_CHECKING:
     import pandas as pd

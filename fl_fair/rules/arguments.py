@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fl_fair.core import tabulation
 from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import MAX_CELLS, check_size
 from fl_fair.core.names import Name, as_name, display
-from fl_fair.core.score_counts import (
+from fl_fair.counts import tabulation
+from fl_fair.counts.scores import (
     Axes,
     Edges,
     ScoreCounts,

@@ -11,12 +11,12 @@ from fl_fair.core.arrays import Floats
 from fl_fair.core.bands import band_limits
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, display, listed
-from fl_fair.files.header import column_key
-from fl_fair.files.source import name_rows
-from fl_fair.files.spelling import is_missing, merge_key
-from fl_fair.files.table import FileTable
 from fl_fair.rules.decider import Names, places_among, unknown_names
 from fl_fair.rules.rule import Rule
+from fl_fair.tables.header import column_key
+from fl_fair.tables.source import name_rows
+from fl_fair.tables.spelling import is_missing, merge_key
+from fl_fair.tables.table import FileTable
 
 
 def group_columns_for(rule: Rule, given: Sequence[str] | None) -> list[str]:

@@ -9,13 +9,13 @@ from fl_fair.analysis.fitting.changes import Changes, changes_of
 from fl_fair.analysis.fitting.objective import present_rule, usable_rows
 from fl_fair.analysis.fitting.search import find_rule, is_constant, random_share
 from fl_fair.analysis.shrinkage import without_noise
-from fl_fair.core.bins import Scale
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.bins import Scale
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 from fl_fair.rules import notes
 from fl_fair.rules.notes import Caller
 from fl_fair.rules.rule import Rule

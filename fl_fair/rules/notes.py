@@ -10,10 +10,10 @@ from fl_fair.analysis.fitting.changes import Changes, moves_sentences, overall_s
 from fl_fair.analysis.fitting.search import PLAIN_PRICE, Found, is_constant, random_share
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
-from fl_fair.core.cell_noise import CellNoise
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import brief, named
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.noise import CellNoise
+from fl_fair.counts.scores import ScoreCounts
 
 Caller = Literal["command", "python", "run"]
 

@@ -16,14 +16,14 @@ from fl_fair.analysis.fitting.search import Flaw
 from fl_fair.analysis.fitting.tidying import likeliest
 from fl_fair.core import migrations
 from fl_fair.core.arrays import Floats
-from fl_fair.core.bins import Scale
 from fl_fair.core.budget import Budget, budget_among, plain_budget
 from fl_fair.core.checks import check_flag, check_number, check_whole
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.goal import OPTIONS, Goal, check_confidence
 from fl_fair.core.names import Name, as_name
-from fl_fair.core.score_counts import Axes, ScoreCounts, two_classes
+from fl_fair.counts.bins import Scale
+from fl_fair.counts.scores import Axes, ScoreCounts, two_classes
+from fl_fair.counts.table import Counts
 
 FORMAT = "fl-fair rule"
 

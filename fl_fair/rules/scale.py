@@ -3,9 +3,9 @@
 import numpy as np
 
 from fl_fair.core.arrays import Floats, Table, ratio
-from fl_fair.core.bins import Scale
 from fl_fair.core.errors import InputError
-from fl_fair.core.score_counts import ScoreCounts, to_bins
+from fl_fair.counts.bins import Scale
+from fl_fair.counts.scores import ScoreCounts, to_bins
 from fl_fair.rules.rule import Rule
 
 # A batch holds chances if fitted scores would all lie from 0 to 1 with less than this probability.

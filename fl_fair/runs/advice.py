@@ -6,11 +6,11 @@ from typing import Any
 from fl_fair.analysis.auditing.concerns import closing_gap
 from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.measures import balanced_accuracy
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
-from fl_fair.core.settings import Settings
+from fl_fair.counts.table import Counts
 from fl_fair.data.given import GROUP
+from fl_fair.settings.run import Settings
 
 _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
 

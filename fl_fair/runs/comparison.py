@@ -11,10 +11,10 @@ from typing import Any
 
 from fl_fair.analysis import information
 from fl_fair.analysis.measures import Measures
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError, MissingFileError
+from fl_fair.counts.table import Counts
 from fl_fair.runs import layout
-from fl_fair.runs.methods import (
+from fl_fair.runs.method_names import (
     NAMING,
     PLAIN,
     is_tunable,

@@ -8,7 +8,7 @@ from fl_fair.analysis.auditing.budget_checks import excess_over
 from fl_fair.core.budget import Unit
 from fl_fair.core.errors import InputError
 from fl_fair.runs.comparison import Comparison, SeedGroup, identity
-from fl_fair.runs.methods import NAMING, is_tunable
+from fl_fair.runs.method_names import NAMING, is_tunable
 from fl_fair.runs.selection import score
 from fl_fair.runs.summary import is_number, validation_figures
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import yaml
 
 from fl_fair.core import migrations
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.names import as_name
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 from fl_fair.rules.rule import Rule, load_rule, rule_text, warn_of_stored
 from fl_fair.runs import layout
 

@@ -13,12 +13,12 @@ from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.significance import p_values
 from fl_fair.analysis.solving.solve import excess_load, solve_each
 from fl_fair.core.budget import Budget, Family, budget_among
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, SolverError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import NotionName
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.round import Attendance, Round

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
+from fl_fair.counts.table import Counts
 
 
 @dataclass(frozen=True, kw_only=True)

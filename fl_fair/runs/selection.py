@@ -8,8 +8,8 @@ import numpy as np
 from fl_fair.analysis.auditing.budget_checks import check_budget, excess_over, limited_sides
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
-from fl_fair.core.settings import Training
+from fl_fair.counts.table import Counts
+from fl_fair.settings.run import Training
 
 
 @dataclass

@@ -10,9 +10,9 @@ from fl_fair.analysis.auditing.breakdown import Flag, has_flag
 from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.measures import Measures, balanced_accuracy
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
+from fl_fair.counts.table import Counts
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, kept_counts
 

@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.settings import Training
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.privacy.accounting import Cost
 from fl_fair.privacy.coverage import Refusal
+from fl_fair.settings.run import Training
 from fl_fair.training.batches import cross_entropy
 from fl_fair.training.devices import torch_seed
 from fl_fair.training.lanes import Index, Source, in_lanes

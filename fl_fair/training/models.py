@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from fl_fair.core.checks import check_whole
-from fl_fair.core.component import Component
 from fl_fair.core.errors import InputError
 from fl_fair.data.items import Shapes, shown
+from fl_fair.settings.component import Component
 from fl_fair.training.devices import torch_seed
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fl_fair.core.checks import check_number
-from fl_fair.core.component import BuiltIn, Component
 from fl_fair.core.errors import InputError
+from fl_fair.settings.component import BuiltIn, Component
 from fl_fair.training.batches import Batch
 
 Penalty = Callable[[Tensor, Batch], Tensor]

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fl_fair.core.packing import Arrays
-from fl_fair.core.settings import Training
 from fl_fair.data.inputs import EncodedRows, Features
+from fl_fair.settings.run import Training
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order, load_batches
 from fl_fair.training.prediction import check_logits
 from fl_fair.training.trainer import Objective, Optimiser

@@ -14,8 +14,8 @@ from torch.optim.sgd import sgd
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
-from fl_fair.core.settings import Training
 from fl_fair.data.encoding import Encoding
+from fl_fair.settings.run import Training
 from fl_fair.training.batches import PADDING, Batch, TrainingJob, batch_order, load_batches
 from fl_fair.training.devices import torch_seed
 from fl_fair.training.models import forward

@@ -7,7 +7,7 @@ import fl_fair as ff
 from benchmarks.measures_simulation import miscalibration, notices
 from fl_fair.analysis.auditing.calibration import calibrate
 from fl_fair.analysis.auditing.changes import find_changes
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
 
 
 def changes(*periods):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import fl_fair as ff
-from fl_fair.core.laplace import laplace_variance
-from fl_fair.files.binning import fitting_counts, score_counts
-from fl_fair.files.inputs import read_inputs
-from fl_fair.files.pooling import by_period, each_alone, left_out, pool
+from fl_fair.counts.files.binning import fitting_counts, score_counts
+from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.pooling import by_period, each_alone, left_out, pool
+from fl_fair.counts.laplace import laplace_variance
 from tests.cli.predictions import command, predictions
 
 SCORES = "--label y --score score --threshold 0.25 --bins 4"

@@ -53,7 +53,9 @@ def test_the_terminal_spells_out_controls_and_a_pipe_gets_utf_8(rows, monkeypatc
 def test_an_audits_report_says_what_was_done_to_the_input(rows, capsys, tmp_path):
     rows.loc[:2, "sex"] = [None, None, "MALE"]
     rows.to_csv("rows.csv", index=False)
-    outcome = command(capsys, f"{AUDIT} --drop-missing --suppress-below 0 --json --report new/a.html")
+    outcome = command(
+        capsys, f"{AUDIT} --drop-missing --suppress-below 0 --json --report new/a.html"
+    )
     assert outcome.json["rows"] == 1198
     page = Page(tmp_path / "new" / "a.html")
     assert "Audit rows.csv" in page.text("header")

@@ -10,10 +10,11 @@ from scipy import stats
 
 import fl_fair as ff
 from fl_fair.analysis.information import global_disparity
-from fl_fair.core import cell_noise, laplace
-from fl_fair.core.cell_noise import CellNoise, joined_noise, nonnegative
-from fl_fair.core.laplace import discrete_laplace, laplace_variance
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts import laplace
+from fl_fair.counts import noise as cell_noise
+from fl_fair.counts.laplace import discrete_laplace, laplace_variance
+from fl_fair.counts.noise import CellNoise, joined_noise, nonnegative
+from fl_fair.counts.scores import ScoreCounts
 
 TABLE = ff.Counts(np.arange(16).reshape(2, 2, 2, 2) % 3)
 

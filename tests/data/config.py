@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fl_fair.core.component import Component
-from fl_fair.core.settings import Split
 from fl_fair.data.clients import load_clients
 from fl_fair.data.description import describe
 from fl_fair.data.encoding import Encoding
+from fl_fair.settings.component import Component
+from fl_fair.settings.run import Split
 
 ROOT = Path(__file__).resolve().parents[2]
 SPLIT = Split(validation=0.1, test=0.2)

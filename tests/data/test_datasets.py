@@ -14,7 +14,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.data.clients import load_site
 from fl_fair.data.datasets import acs_income, compas, heart
 from fl_fair.data.description import describe
-from fl_fair.files.reader import read_table
+from fl_fair.tables.reader import read_table
 from tests.data.config import ROOT, SPLIT, agree, data, load, partition, shared_data
 
 ONE = partition("iid", clients=1)

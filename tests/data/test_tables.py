@@ -13,7 +13,7 @@ from fl_fair.data.description import describe
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import Features
 from fl_fair.data.new_rows import read_new_rows
-from fl_fair.files.source import CellError
+from fl_fair.tables.source import CellError
 from tests.data.config import SPLIT, agree, data, load, partition
 
 

@@ -17,7 +17,7 @@ from fl_fair import load_run
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
 from fl_fair.experiments.server_app import Assignment, serve
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 
 CHECKOUT = Path(__file__).parents[2]
@@ -154,7 +154,7 @@ class Launcher:
         return [
             process
             for process, command in self.commands.items()
-            if word in command and "_keeper.py" not in " ".join(command) and is_alive(process)
+            if word in command and "keeper.py" not in " ".join(command) and is_alive(process)
         ]
 
     def wait_for(self, find, what):

@@ -21,10 +21,10 @@ from flwr.superlink.routers.control.router import router as control_router
 
 import fl_fair as ff
 from fl_fair.cli.main import main
-from fl_fair.federation.credentials import Coordinator, admit, public_key
 from fl_fair.federation.isolation import quiet_ray
-from fl_fair.federation.runtimes._services import Services, free_ports
 from fl_fair.federation.runtimes.sites import _PROJECT, connect
+from fl_fair.federation.sites.credentials import Coordinator, admit, public_key
+from fl_fair.federation.sites.services import Services, free_ports
 from tests.deployment import test_flwr_run
 from tests.deployment.federations import (
     CHECKOUT,

@@ -13,7 +13,7 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.cli.main import main
-from fl_fair.federation.runtimes._services import Services
+from fl_fair.federation.sites.services import Services
 from fl_fair.report import pages
 from tests.deployment.federations import is_alive, wait_for
 from tests.small_runs import SMALL, small_run
@@ -27,7 +27,7 @@ time.sleep(600)
 """
 LAUNCHER = """
 import sys, time
-from fl_fair.federation.runtimes._services import Services
+from fl_fair.federation.sites.services import Services
 with Services() as services:
     node = services.start("node", sys.executable, "-c", sys.argv[1])
     while not node.output().endswith("\\n"):

@@ -12,7 +12,8 @@ import pytest
 import yaml
 
 import fl_fair as ff
-from fl_fair.federation.runtimes import _services, processes
+from fl_fair.federation.runtimes import processes
+from fl_fair.federation.sites import services
 from tests.small_runs import small_run
 
 SWITCHES = (
@@ -136,7 +137,7 @@ def test_flowers_programs_stay_on_loopback_and_ask_nobody(tls, tmp_path, monkeyp
             assert ("certificate" in policy) == tls
         raise Enough
 
-    monkeypatch.setattr(_services, "Service", service)
+    monkeypatch.setattr(services, "Service", service)
     monkeypatch.setattr(processes, "wait_for", wait_for)
     monkeypatch.setenv("NO_PROXY", "intranet")
     with pytest.raises(Enough):

@@ -19,7 +19,7 @@ from fl_fair.cli.main import main
 from fl_fair.experiments import server_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.flwr_run import read_run_config
-from fl_fair.federation.runtimes._services import Services, free_ports
+from fl_fair.federation.sites.services import Services, free_ports
 from tests.deployment.federations import (
     CHECKOUT,
     PATIENCE,

@@ -18,11 +18,11 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
-from fl_fair.federation.credentials import Coordinator
-from fl_fair.federation.guard import Guard
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.messages import Instructions, Introduction
-from fl_fair.federation.private import server_identity
-from fl_fair.federation.runtimes._services import free_ports
+from fl_fair.federation.sites.credentials import Coordinator
+from fl_fair.federation.sites.guard import Guard
+from fl_fair.federation.sites.services import free_ports
 from fl_fair.privacy.policy import Policy
 from tests.deployment.federations import (
     SCHEMA,

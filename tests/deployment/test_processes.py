@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import fl_fair as ff
-from fl_fair.federation.runtimes._services import Services, free_ports
+from fl_fair.federation.sites.services import Services, free_ports
 from tests.deployment.federations import (
     NODE,
     SITES,

@@ -10,9 +10,9 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.data.encoding import Encoding
-from fl_fair.federation import site as sites
-from fl_fair.federation.guard import node_config
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.client import node as sites
+from fl_fair.federation.flower_internals import server_identity
+from fl_fair.federation.sites.guard import node_config
 from fl_fair.privacy.ledger import read_accounts
 from fl_fair.privacy.policy import KINDS, Policy
 from tests.deployment.federations import write_policy, write_sites

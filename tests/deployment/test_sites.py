@@ -7,9 +7,9 @@ import fl_fair as ff
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.server_app import Assignment, serve
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.client.node import Session
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
-from fl_fair.federation.site import Session
 from tests.deployment.federations import SITES, TABLE, numbers, one_by_one, write_sites
 
 HEADER = "income,job,sex,approved\n"

@@ -8,8 +8,8 @@ import torch
 
 import fl_fair as ff
 from fl_fair.cli.main import main
-from fl_fair.core.settings import Settings
 from fl_fair.runs.checkpoint import unpack
+from fl_fair.settings.run import Settings
 from tests.methods.own import Everything, people
 from tests.small_runs import stored
 

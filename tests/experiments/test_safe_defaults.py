@@ -9,11 +9,11 @@ import pytest
 import fl_fair as ff
 from fl_fair.cli.main import main
 from fl_fair.experiments.config import load_settings
-from fl_fair.federation.credentials import Coordinator
-from fl_fair.files.paths import site_files
+from fl_fair.federation.sites.credentials import Coordinator
 from fl_fair.report.subject import subject_of_run
 from fl_fair.runs.comparison import compare
 from fl_fair.runs.directory import RunDirectory
+from fl_fair.tables.paths import site_files
 from tests.postprocessed_runs import loans, loans_run
 
 LOANS = loans(300)

@@ -7,7 +7,8 @@ from safetensors.numpy import load_file
 from torch import nn
 
 from fl_fair import InputError
-from fl_fair.federation import messages, server
+from fl_fair.federation import messages
+from fl_fair.federation.server import rounds as server
 from tests.small_runs import intercept, small_run, stored
 
 BUFFERS = ("1.running_mean", "1.running_var", "1.num_batches_tracked")

@@ -5,8 +5,8 @@ import pytest
 from flwr.app import Array
 
 from fl_fair import FlFairWarning, RunError, SolverError, load_run
-from fl_fair.federation import client as client_side
-from fl_fair.federation.worker import Visit
+from fl_fair.federation.client import handlers as client_side
+from fl_fair.federation.client.worker import Visit
 from fl_fair.runs import recorder as rounds
 from tests.small_runs import edit_json, intercept, small_run
 

@@ -13,7 +13,7 @@ from flwr.serverapp.strategy import FedAvg
 
 import fl_fair as ff
 from fl_fair.federation import FairnessMonitor
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 
 SECTION = "An app on the legacy API"

@@ -9,7 +9,7 @@ from flwr.serverapp import strategy as flower
 
 import fl_fair as ff
 from fl_fair.federation import FairnessMonitor, counts_record
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from fl_fair import FlFairWarning, InputError, RunError, decompose, load_run
 from fl_fair.analysis.measures import measure
-from fl_fair.core.settings import Settings
 from fl_fair.federation import messages
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
+from fl_fair.settings.run import Settings
 from tests.postprocessed_runs import loans_run
 from tests.small_runs import edit_json, intercept
 

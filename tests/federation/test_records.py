@@ -11,7 +11,7 @@ from flwr.serverapp.strategy import FedAvg
 
 import fl_fair as ff
 from fl_fair.cli.main import main
-from fl_fair.core.laplace import laplace_variance
+from fl_fair.counts.laplace import laplace_variance
 from fl_fair.federation import FairnessMonitor, counts_record
 from tests.federation.test_monitor import client_app, rows, start
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from flwr.app import ArrayRecord
 
-from fl_fair.core.settings import Settings
+from fl_fair.settings.run import Settings
 from tests.small_runs import intercept, small_run
 
 RULE = ["postprocess=budget", "postprocess.bins=32"]

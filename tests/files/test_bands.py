@@ -4,7 +4,7 @@ import pytest
 from fl_fair.core.bands import band_codes, band_limits, band_names, checked_edges, suggest_bands
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import name_order
-from fl_fair.files.spelling import unify
+from fl_fair.tables.spelling import unify
 
 
 def test_an_edge_belongs_to_the_band_above_it():

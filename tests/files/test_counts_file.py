@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fl_fair import InputError
-from fl_fair.files.counts_file import is_counts_file, read_counts_file, write_counts_file
+from fl_fair.counts.files.counts_file import is_counts_file, read_counts_file, write_counts_file
 
 CELL = {"client": "Zürich", "group": ["F", "007"], "prediction": "1", "rows": 3, "weight": 0.1}
 FILE = {

@@ -10,8 +10,8 @@ import pytest
 
 from fl_fair.cli.main import main
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.files.periods import Periods
-from fl_fair.files.reader import read_table
+from fl_fair.tables.periods import Periods
+from fl_fair.tables.reader import read_table
 
 CASES = Path(__file__).parents[1] / "cases"
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from fl_fair import FlFairWarning, InputError
-from fl_fair.files.formats import delimited
-from fl_fair.files.reader import read_chunks, read_table
-from fl_fair.files.source import CellError, ReadOptions
+from fl_fair.tables.formats import delimited
+from fl_fair.tables.reader import read_chunks, read_table
+from fl_fair.tables.source import CellError, ReadOptions
 
 CLEAN = "site,sex,score\nZürich,F,0.25\n007,M,1.5\nNA,F,-3\n"
 ROWS = [["site", "sex", "score"], ["Zürich", "F", 0.25], ["007", "M", 1.5], ["NA", "F", -3]]

@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from fl_fair import FlFairWarning, InputError
+from fl_fair.counts.files.counts_file import is_counts_file
 from fl_fair.data.datasets.acs_income import AcsIncome
-from fl_fair.files.counts_file import is_counts_file
-from fl_fair.files.formats import records
-from fl_fair.files.paths import refuse_copies, site_files
-from fl_fair.files.reader import read_table
+from fl_fair.tables.formats import records
+from fl_fair.tables.paths import refuse_copies, site_files
+from fl_fair.tables.reader import read_table
 
 CASES = Path(__file__).parents[1] / "cases"
 

@@ -14,9 +14,9 @@ import fl_fair as ff
 from fl_fair.cli import fairness
 from fl_fair.cli.arguments import add_reading_arguments, new_parser
 from fl_fair.core.words import may_mean_unknown, means_unknown, sounds_unfavourable
-from fl_fair.files import overlap
-from fl_fair.files.binning import score_counts
-from fl_fair.files.pooling import by_period, left_out
+from fl_fair.counts.files import overlap
+from fl_fair.counts.files.binning import score_counts
+from fl_fair.counts.files.pooling import by_period, left_out
 from tests.cli.predictions import COLUMNS, command, predictions
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")

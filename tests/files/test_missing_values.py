@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import fl_fair as ff
-from fl_fair.files.inputs import read_inputs
-from fl_fair.files.pooling import by_period, each_alone, left_out, pool
-from fl_fair.files.tally import Meanings
+from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.pooling import by_period, each_alone, left_out, pool
+from fl_fair.counts.files.tally import Meanings
 from tests.cli.predictions import command, predictions
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")

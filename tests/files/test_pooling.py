@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from fl_fair import Counts, FlFairWarning, InputError
-from fl_fair.files import tally
-from fl_fair.files.counts_file import write_counts_file
-from fl_fair.files.formats import delimited
-from fl_fair.files.inputs import read_inputs
-from fl_fair.files.pooling import one_site, pool
+from fl_fair.counts.files import tally
+from fl_fair.counts.files.counts_file import write_counts_file
+from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.pooling import one_site, pool
+from fl_fair.tables.formats import delimited
 from tests.cli.predictions import predictions
 
 SCORE = {"prediction": None, "score": "p", "threshold": 0.5}

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from fl_fair import InputError
-from fl_fair.files.formats import delimited
-from fl_fair.files.periods import Periods
-from fl_fair.files.reader import read_table
-from fl_fair.files.source import ReadOptions
+from fl_fair.tables.formats import delimited
+from fl_fair.tables.periods import Periods
+from fl_fair.tables.reader import read_table
+from fl_fair.tables.source import ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
 NAMES = ["sex", "pay", "day"]

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fl_fair.files.formats import FORMATS, delimited, format_of
-from fl_fair.files.reader import read_table
-from fl_fair.files.source import CellError, ReadOptions
-from fl_fair.files.spelling import unify
+from fl_fair.tables.formats import FORMATS, delimited, format_of
+from fl_fair.tables.reader import read_table
+from fl_fair.tables.source import CellError, ReadOptions
+from fl_fair.tables.spelling import unify
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_fair.files import scores
-from fl_fair.files.binning import score_counts
-from fl_fair.files.counts_file import write_counts_file
-from fl_fair.files.formats import delimited
-from fl_fair.files.inputs import read_inputs
-from fl_fair.files.pooling import one_site, pool
-from fl_fair.files.tally import Meanings
+from fl_fair.counts.files import score_tally as scores
+from fl_fair.counts.files.binning import score_counts
+from fl_fair.counts.files.counts_file import write_counts_file
+from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.pooling import one_site, pool
+from fl_fair.counts.files.tally import Meanings
+from fl_fair.tables.formats import delimited
 
 ROWS = 6000
 SCALES = {

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fl_fair import FlFairWarning
-from fl_fair.files.reader import read_table
-from fl_fair.files.source import CellError, ReadOptions
-from fl_fair.files.spelling import merge_key, unify
+from fl_fair.tables.reader import read_table
+from fl_fair.tables.source import CellError, ReadOptions
+from fl_fair.tables.spelling import merge_key, unify
 
 
 @pytest.fixture

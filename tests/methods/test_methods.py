@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fl_fair import Counts, InputError
-from fl_fair.federation.worker import Visit
+from fl_fair.federation.client.worker import Visit
 from fl_fair.methods.fairfed import FairFed, gap_distances
 from fl_fair.methods.fairgrad import FairGrad, linear_violations
 from tests.small_runs import edit_json, intercept, small_run, stored

@@ -20,10 +20,12 @@ from flwr.app import Context, Message, RecordDict
 from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
-from fl_fair.federation import messages, private_worker, site
-from fl_fair.federation.guard import Guard, node_config
+from fl_fair.federation import messages
+from fl_fair.federation.client import node as site
+from fl_fair.federation.client import private_worker
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.messages import Instructions, Introduction
-from fl_fair.federation.private import server_identity
+from fl_fair.federation.sites.guard import Guard, node_config
 from fl_fair.methods._method import encode
 from fl_fair.privacy.policy import KINDS, Policy
 from fl_fair.training.models import build_model

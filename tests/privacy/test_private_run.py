@@ -16,8 +16,8 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
+from fl_fair.federation.flower_internals import server_identity, set_message_id
 from fl_fair.federation.messages import Instructions
-from fl_fair.federation.private import server_identity, set_message_id
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.privacy import coverage, ledger
 from fl_fair.runs.comparison import compare

@@ -17,10 +17,10 @@ from safetensors.numpy import load_file
 
 import fl_fair as ff
 from fl_fair.cli.main import main
-from fl_fair.core.settings import Privacy
-from fl_fair.federation.credentials import Coordinator
+from fl_fair.federation.sites.credentials import Coordinator
 from fl_fair.privacy.ledger import Ledger
 from fl_fair.privacy.policy import Policy
+from fl_fair.settings.run import Privacy
 
 
 @pytest.fixture(autouse=True)

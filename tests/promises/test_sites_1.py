@@ -14,8 +14,8 @@ import pytest
 import fl_fair as ff
 from fl_fair.cli.main import main
 from fl_fair.experiments import client_app
-from fl_fair.federation.credentials import Coordinator, admitted
-from fl_fair.federation.guard import Guard
+from fl_fair.federation.sites.credentials import Coordinator, admitted
+from fl_fair.federation.sites.guard import Guard
 from fl_fair.privacy.policy import Policy
 from tests.deployment.federations import run_at
 

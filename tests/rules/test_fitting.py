@@ -13,7 +13,7 @@ from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
 from fl_fair.core.notions import ENFORCEABLE
-from fl_fair.core.score_counts import ScoreCounts, edges_for, model_edges, model_signals, to_bins
+from fl_fair.counts.scores import ScoreCounts, edges_for, model_edges, model_signals, to_bins
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import draw
 

@@ -9,7 +9,7 @@ from fl_fair import InputError
 from fl_fair.analysis import information
 from fl_fair.analysis.shrinkage import without_noise
 from fl_fair.core.budget import Budget
-from fl_fair.core.cell_noise import CellNoise
+from fl_fair.counts.noise import CellNoise
 from tests.rules.test_fitting import fitted, sample, score_counts, shares
 
 BUDGET = Budget(global_budget=0.01, unit="gap")

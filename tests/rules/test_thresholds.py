@@ -13,7 +13,7 @@ from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.fitting.thresholds import without_lots
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
-from fl_fair.core.score_counts import two_classes
+from fl_fair.counts.scores import two_classes
 from tests.rules.test_fitting import accuracy, fitted, sample, score_counts, shares, shrunk_counts
 
 ODDS = {"global_notion": "equalized_odds", "local_notion": "equal_opportunity"}

@@ -5,7 +5,7 @@ import torch
 from fairtorch import DemographicParityLoss
 
 from fl_fair import InputError
-from fl_fair.core.component import Component
+from fl_fair.settings.component import Component
 from fl_fair.training.batches import Batch
 from fl_fair.training.regularizers import build_regularizer
 

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from fl_fair import InputError
-from fl_fair.core.component import Component
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.experiments.config import load_settings
+from fl_fair.settings.component import Component
 from fl_fair.training import stacked
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order
 from fl_fair.training.devices import choose_device

@@ -20,9 +20,9 @@ from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts, LeftOutRows
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.table import Counts, LeftOutRows
 
 
 @dataclass(frozen=True, kw_only=True)

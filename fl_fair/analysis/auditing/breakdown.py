@@ -20,9 +20,9 @@ from fl_fair.analysis.measures import gap_bounds, selection_rates
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief, named
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.table import Counts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,9 +17,9 @@ from fl_fair.analysis.noise.ratios import lowest_ratio_limits
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, defined, ratio, total
 from fl_fair.core.budget import Budget, Unit, client_limits
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.table import Counts
 
 Side = Literal["global", "local"]
 Status = Literal["met", "unclear", "exceeded", "undefined"]

@@ -11,7 +11,7 @@ from fl_fair.analysis.noise.contrasts import contrast, effective_counts, stratum
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Table, total
 from fl_fair.core.names import Name
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
 
 _BANDS = 10
 _BLUR_MARGIN = 2

@@ -13,9 +13,9 @@ from fl_fair.analysis.cells import cells_of, has_rows, rates_of
 from fl_fair.analysis.noise.contrasts import contrast, effective_counts, stratum_terms
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.table import Counts
 
 # Exact limits are slow, so only the clearest few comparisons of each period get them.
 _CANDIDATES = 8

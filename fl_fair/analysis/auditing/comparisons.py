@@ -15,9 +15,9 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.wording import event, rate_name
 from fl_fair.analysis.cells import cells_of, rates_of, rows_of
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.table import Counts
 
 # In standard errors: a difference this clear can stand for its place.
 _CLEAR = 3

@@ -18,9 +18,9 @@ from fl_fair.analysis.information import by_client
 from fl_fair.analysis.noise.intervals import comparisons_in, rate_limits
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.table import Counts
 
 LARGE_GAP, FOUR_FIFTHS = 0.1, 0.8
 

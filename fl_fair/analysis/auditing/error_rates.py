@@ -18,8 +18,8 @@ from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.noise.ratios import Bracket, rate_bracket
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Table, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief
+from fl_fair.counts.table import Counts
 
 
 @dataclass(frozen=True)

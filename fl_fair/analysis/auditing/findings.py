@@ -17,9 +17,9 @@ from fl_fair.analysis.fitting.search import Flaw
 from fl_fair.analysis.measures import Measures
 from fl_fair.analysis.noise.intervals import Interval
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
+from fl_fair.counts.table import Counts
 
 Outcome = Literal["over", "concern", "unproven", "within"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best

@@ -23,11 +23,11 @@ from fl_fair.analysis.solving import repair
 from fl_fair.analysis.solving.solve import excess_load, solve_tables
 from fl_fair.core.arrays import Floats, defined
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.goal import Goal
 from fl_fair.core.progress import working
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 
 # Repeats steady a small table. A table of many cells is slow to solve, and steady by itself.
 _MOST_SPLITS, _CELLS_IN_ALL = 5, 800

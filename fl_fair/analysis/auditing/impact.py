@@ -11,9 +11,9 @@ from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
 from fl_fair.analysis.noise.ratios import Bracket, rate_bracket, ratio_bracket
 from fl_fair.core.arrays import Table, ratio, total
 from fl_fair.core.checks import suggest
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name, display, listed
+from fl_fair.counts.table import Counts
 
 # The share under which New York City's rules let an auditor leave a category out of the ratios.
 SMALL_SHARE = 0.02

@@ -6,9 +6,9 @@ from fl_fair.analysis.cells import cells_of, has_rows, rates_of
 from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import total
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.table import Counts
 
 # If one decision's rows have a label this much less often, an error rate can be off by 1.3 points.
 _NEARLY_AS_OFTEN = 0.95

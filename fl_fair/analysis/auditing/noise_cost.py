@@ -8,9 +8,9 @@ import numpy as np
 from fl_fair.analysis.cells import cells_of
 from fl_fair.analysis.information import by_client
 from fl_fair.core.arrays import Table, ratio, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.table import Counts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,9 +22,9 @@ from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.error_rates import other_side
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.wording import among, amount, group, rate, rate_name, ratio_range
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief, listed, named
 from fl_fair.core.text import printable
+from fl_fair.counts.table import Counts
 
 # Advice may ask for ten times the rows at hand, or for as many as a large survey has.
 _MOST_GROWTH, _FEASIBLE_ROWS = 10, 20_000

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 
 from fl_fair.core.budget import Unit
-from fl_fair.core.counts import Counts
 from fl_fair.core.names import Name, brief, listed
+from fl_fair.counts.table import Counts
 
 # Classes that say only whether something is so. Any other class speaks for itself.
 _CODES = {

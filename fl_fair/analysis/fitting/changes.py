@@ -8,7 +8,7 @@ import numpy as np
 from fl_fair.analysis.fitting.objective import has_labels
 from fl_fair.core.arrays import Floats
 from fl_fair.core.names import Name, brief
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
 
 _MOST_NAMED = 4
 

@@ -23,7 +23,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.goal import DEFAULT_CONFIDENCE
 from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS, NotionName
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
 
 # Gives the chances of the best rule on some counts, within a budget.
 Fit = Callable[[ScoreCounts, Budget], Floats]

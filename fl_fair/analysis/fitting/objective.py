@@ -9,11 +9,11 @@ from fl_fair.analysis.shrinkage import label_rates
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.budget import Budget
-from fl_fair.core.counts import Counts
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal
 from fl_fair.core.notions import NOTIONS
-from fl_fair.core.score_counts import ScoreCounts, two_classes
+from fl_fair.counts.scores import ScoreCounts, two_classes
+from fl_fair.counts.table import Counts
 
 # The labelled rows stand for all if their scores' distribution is nowhere further off than this.
 _ALIKE = 0.1

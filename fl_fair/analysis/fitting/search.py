@@ -22,7 +22,7 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.errors import InputError, SolverError
 from fl_fair.core.goal import DEFAULT_CONFIDENCE, Goal
 from fl_fair.core.names import Name
-from fl_fair.core.score_counts import ScoreCounts
+from fl_fair.counts.scores import ScoreCounts
 
 Flaw = Literal["constant", "lottery"]
 FLAWS: dict[Flaw, str] = {"constant": "nearly a constant", "lottery": "mostly a lottery"}

@@ -7,7 +7,7 @@ from fl_fair.analysis.solving.problem import Problem
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import SolverError
-from fl_fair.core.score_counts import ScoreCounts, two_classes
+from fl_fair.counts.scores import ScoreCounts, two_classes
 
 # What tidying may add to a disparity or a gap. The promise is 1e-6.
 _TOLERANCE = 2e-7

@@ -27,8 +27,8 @@ from fl_fair.analysis.noise.intervals import GapLimits, Interval, accuracy_inter
 from fl_fair.analysis.noise.significance import LEVEL, Significance, significance_of_totals, stream
 from fl_fair.analysis.unique.many_groups import ACCEPTED_GAP
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.counts import Counts
 from fl_fair.core.progress import working
+from fl_fair.counts.table import Counts
 
 _CELLS_IN_ALL = 200_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 20, 200

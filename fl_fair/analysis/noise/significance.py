@@ -16,9 +16,9 @@ from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.noise.unbiased import dependence
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.checks import check_whole
-from fl_fair.core.counts import Counts
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.progress import working
+from fl_fair.counts.table import Counts
 
 LEVEL = 0.05
 

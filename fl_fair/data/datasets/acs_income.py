@@ -19,8 +19,8 @@ from fl_fair.data.datasets import (
     sensitive_columns,
 )
 from fl_fair.data.roles import Conventions, Roles, Scale
-from fl_fair.files.paths import file_versions, site_name
-from fl_fair.files.reader import read_table
+from fl_fair.tables.paths import file_versions, site_name
+from fl_fair.tables.reader import read_table
 
 URL = "https://www2.census.gov/programs-surveys/acs/data/pums/{year}/1-Year/csv_p{state}.zip"
 URL_2020 = URL.replace("/data/pums/{year}/", "/experimental/{year}/data/pums/")

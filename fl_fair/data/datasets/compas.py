@@ -19,9 +19,9 @@ from fl_fair.data.datasets import (
     sensitive_columns,
 )
 from fl_fair.data.roles import Conventions, Roles, Scale
-from fl_fair.files.paths import file_versions
-from fl_fair.files.reader import read_table
-from fl_fair.files.table import FileTable
+from fl_fair.tables.paths import file_versions
+from fl_fair.tables.reader import read_table
+from fl_fair.tables.table import FileTable
 
 URL = "https://github.com/propublica/compas-analysis/archive/refs/heads/master.zip"
 FILE = "compas-scores-two-years.csv"

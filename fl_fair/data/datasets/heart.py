@@ -17,8 +17,8 @@ from fl_fair.data.datasets import (
     download_members,
 )
 from fl_fair.data.roles import Conventions, Roles, Scale
-from fl_fair.files.paths import file_versions, site_name
-from fl_fair.files.reader import read_table
+from fl_fair.tables.paths import file_versions, site_name
+from fl_fair.tables.reader import read_table
 
 URL = "https://archive.ics.uci.edu/static/public/45/heart+disease.zip"
 SHA256 = {

@@ -5,15 +5,15 @@ from collections.abc import Hashable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from fl_fair.core.component import Component
 from fl_fair.core.conversion import convert
 from fl_fair.core.errors import InputError
 from fl_fair.data.columns import Columns, FileColumns, frame_columns
 from fl_fair.data.datasets import ColumnNames, DataSource, column_names, sensitive_columns
 from fl_fair.data.roles import Conventions, Roles, Scale
-from fl_fair.files.formats import parquet_parts
-from fl_fair.files.paths import file_versions, refuse_copies, site_files, site_name
-from fl_fair.files.source import CellError
+from fl_fair.settings.component import Component
+from fl_fair.tables.formats import parquet_parts
+from fl_fair.tables.paths import file_versions, refuse_copies, site_files, site_name
+from fl_fair.tables.source import CellError
 
 Value = str | bool | int | float
 
@@ -104,7 +104,7 @@ class OwnTable(DataSource):
         return site_files(self.path)
 
     def _read(self, path: Path, roles: Roles) -> Columns:
-        from fl_fair.files.reader import read_table
+        from fl_fair.tables.reader import read_table
 
         conventions = roles.conventions
         options = conventions.read_options(

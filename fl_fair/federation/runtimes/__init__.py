@@ -9,8 +9,8 @@ from typing import Protocol
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from fl_fair.core.component import Component
-from fl_fair.core.settings import Settings
+from fl_fair.settings.component import Component
+from fl_fair.settings.run import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,10 +11,10 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
 from fl_fair.core.errors import FlFairError
-from fl_fair.federation import client
-from fl_fair.federation.private import SERVER_NODE_ID, server_identity, set_message_id
+from fl_fair.federation.client import handlers
+from fl_fair.federation.client.node import NUM_PARTITIONS, PARTITION_ID
+from fl_fair.federation.flower_internals import SERVER_NODE_ID, server_identity, set_message_id
 from fl_fair.federation.runtimes import Launch
-from fl_fair.federation.site import NUM_PARTITIONS, PARTITION_ID
 
 _RUN_ID = 1
 
@@ -73,7 +73,7 @@ class InProcessGrid(Grid):
         if self._vectorize and kinds == {MessageType.TRAIN}:
             # After an error, asking one by one tells which clients it belongs to.
             with suppress(FlFairError):
-                if (replies := client.train_together(requests, contexts)) is not None:
+                if (replies := handlers.train_together(requests, contexts)) is not None:
                     return replies
         return [self._app(*pair) for pair in zip(requests, contexts, strict=True)]
 

@@ -16,13 +16,13 @@ import yaml
 
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.data.clients import data_source
-from fl_fair.federation.credentials import Coordinator, admit, public_key
+from fl_fair.federation.client.node import DATA_PATH, NAME, NUM_PARTITIONS, PARTITION_ID
+from fl_fair.federation.flower_internals import SuperLink
 from fl_fair.federation.isolation import LOOPBACK, environment
-from fl_fair.federation.private import SuperLink
 from fl_fair.federation.runtimes import Launch
-from fl_fair.federation.runtimes._services import Service, Services, free_ports
 from fl_fair.federation.runtimes.sites import connect, serve, wait_for
-from fl_fair.federation.site import DATA_PATH, NAME, NUM_PARTITIONS, PARTITION_ID
+from fl_fair.federation.sites.credentials import Coordinator, admit, public_key
+from fl_fair.federation.sites.services import Service, Services, free_ports
 from fl_fair.privacy.policy import ANY, KINDS, targets_in
 from fl_fair.runs import layout
 from fl_fair.runs.reading import read_summary

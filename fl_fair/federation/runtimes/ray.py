@@ -17,8 +17,8 @@ from flwr.clientapp import ClientApp
 
 from fl_fair.core.checks import check_number
 from fl_fair.core.errors import FlFairError, InputError, RunError
+from fl_fair.federation.flower_internals import ray_left_running
 from fl_fair.federation.isolation import environment, home_at, quiet_ray
-from fl_fair.federation.private import ray_left_running
 from fl_fair.federation.runtimes import Launch
 
 

@@ -14,11 +14,11 @@ from flwr.serverapp import Grid
 
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.version import __version__
-from fl_fair.federation.credentials import Coordinator, admitted
+from fl_fair.federation.flower_internals import SERVER_NODE_ID, Lost, SuperLink
 from fl_fair.federation.isolation import LOOPBACK
 from fl_fair.federation.link import NODE_LOST
-from fl_fair.federation.private import SERVER_NODE_ID, Lost, SuperLink
 from fl_fair.federation.runtimes import Launch
+from fl_fair.federation.sites.credentials import Coordinator, admitted
 from fl_fair.privacy.policy import split_address
 
 # The whole bundle. Only a plain SuperNode opens it, and finds the name of the installed client.

@@ -24,7 +24,7 @@ from fl_fair.report.html import render
 from fl_fair.report.palette import COLOURS, INK, MARKERS, MUTED, SERIES
 from fl_fair.report.style import inline_svg, literal, new_figure, styled, tick_percent
 from fl_fair.runs.comparison import Comparison, SeedGroup
-from fl_fair.runs.methods import PLAIN
+from fl_fair.runs.method_names import PLAIN
 from fl_fair.runs.summary import is_number
 
 MOST_SERIES = 24

@@ -13,7 +13,7 @@ from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.runs.comparison import Comparison, SeedGroup, Spread
-from fl_fair.runs.methods import PLAIN
+from fl_fair.runs.method_names import PLAIN
 from fl_fair.runs.summary import delivered_figures, is_number
 
 _LATEX = {

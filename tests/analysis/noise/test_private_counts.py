@@ -16,8 +16,8 @@ from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise import unbiased
 from fl_fair.analysis.noise.intervals import gap_limits, rate_limits
 from fl_fair.core.budget import Budget
-from fl_fair.core.cell_noise import CellNoise
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.noise import CellNoise
 from fl_fair.runs.recorder import RoundAnalysis
 
 PARITY = "statistical_parity"

@@ -1,0 +1,1 @@
+"""The table of counts: counting rows, score bins and privacy noise."""

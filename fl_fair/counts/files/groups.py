@@ -1,0 +1,111 @@
+"""Which values of a sensitive column are groups, and which of them are the same group."""
+
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+from fl_fair.core.errors import InputError
+from fl_fair.core.names import listed
+from fl_fair.core.words import may_mean_unknown, means_unknown
+from fl_fair.counts.files.cells import UNKNOWN, Tally, group_columns, merge_cells, names_in
+from fl_fair.counts.files.tally import by_role
+from fl_fair.counts.tabulation import never_together
+from fl_fair.tables.spelling import is_missing, merge_key
+
+_PLACES = {"client": "site", "period": "period"}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """What the user has said about the values of the sensitive columns.
+
+    Attributes:
+        merge: For a column, the group that some of its values count as.
+        as_group: Values that are groups of their own, whatever they look like.
+    """
+
+    merge: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    as_group: Collection[str] = ()
+
+    def merges(self, sensitive: tuple[str, ...]) -> dict[str, dict[str, str]]:
+        """For each column of the cells, the new name by the `merge_key` of a value."""
+        return {
+            role: {merge_key(name): new for old, new in moves.items() for name in (new, old)}
+            for role, moves in by_role("--merge", self.merge, sensitive).items()
+        }
+
+    def names(self, value: str) -> bool:
+        """Whether the user has said what this value is."""
+        merged = (name for moves in self.merge.values() for pair in moves.items() for name in pair)
+        return merge_key(value) in map(merge_key, (*self.as_group, *merged))
+
+
+def unknown_groups(
+    path: Path, tally: Tally, grouping: Grouping, missing: Collection[str]
+) -> dict[str, set[str]]:
+    """For each sensitive column, its values that say that the group is not known."""
+    result: dict[str, set[str]] = {}
+    everybody = pd.concat([tally.cells, tally.unknown])
+    for role, column in zip(group_columns(len(tally.sensitive)), tally.sensitive, strict=True):
+        for name in sorted(names_in(everybody, role)):
+            if is_missing(name, missing) or (means_unknown(name) and not grouping.names(name)):
+                result.setdefault(column, set()).add(name)
+            elif may_mean_unknown(name) and not grouping.names(name):
+                quoted = shlex.quote(name)
+                raise InputError(
+                    f"{path}: is {name!r} in the column {column!r} a group? If so, give "
+                    f"--as-group={quoted}. If it means that the group is unknown, give "
+                    f"--missing={quoted} --drop-missing."
+                )
+    return result
+
+
+def without_groups(tally: Tally, unknown: Mapping[str, set[str]]) -> Tally:
+    """The tally with the rows that have these values among those that were dropped."""
+    for column, names in unknown.items():
+        role = f"group_{tally.sensitive.index(column)}"
+        tally = tally.renamed(role, dict.fromkeys(names, UNKNOWN))
+        gone = tally.cells[role] == UNKNOWN
+        before = tally.cells[:0] if tally.unknown is None else tally.unknown
+        tally = replace(
+            tally,
+            cells=tally.cells[~gone],
+            unknown=merge_cells([before, tally.cells[gone]]),
+            dropped_rows=tally.dropped_rows + int(tally.cells["rows"][gone].sum()),
+        )
+    return tally
+
+
+def refuse_two_codes(tallies: Collection[Tally], grouping: Grouping) -> None:
+    """Ask about two values that share no site or no period, as one group's two codes would."""
+    sensitive = next(iter(tallies)).sensitive
+    cells = pd.concat([tally.cells for tally in tallies])
+    columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
+    places = [place for place in _PLACES if place in cells]
+    for (role, column), place in product(columns, places):
+        known = cells[cells[place] != UNKNOWN]
+        rows = known.groupby([place, role])["rows"].sum().clip(lower=1).unstack(fill_value=0)
+        pairs = [
+            pair
+            for pair in never_together(rows.to_numpy(), list(rows.columns))
+            if not any(merge_key(name) in map(merge_key, grouping.as_group) for name in pair)
+        ]
+        if pairs:
+            first, second = pairs[0]
+            homes = [rows[name].idxmax() for name in (first, second)]
+            found = ", and ".join(
+                f"{home!r} has {listed(names_in(cells[cells[place] == home], role))}"
+                for home in homes
+            )
+            others = sorted({name for _, name in pairs})
+            raise InputError(
+                f"Are {first!r} and {second!r} in the column {column!r} one group? No "
+                f"{_PLACES[place]} has both: {found}. For each pair "
+                f"that is one group, give --merge {shlex.quote(f'{column}={first},{second}')} or "
+                "the like. If they are all different, give "
+                f"{' '.join(f'--as-group={shlex.quote(name)}' for name in others)}."
+            )

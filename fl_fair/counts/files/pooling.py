@@ -1,0 +1,360 @@
+"""Adds up the files that were read: into one site's tally, or the counts of an audit."""
+
+import os
+import shlex
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError, MissingFileError
+from fl_fair.core.limits import check_cells
+from fl_fair.core.names import listed
+from fl_fair.core.words import sounds_unfavourable
+from fl_fair.counts.files import classes as naming
+from fl_fair.counts.files import site_checks
+from fl_fair.counts.files.cells import (
+    HIGH,
+    LOW,
+    UNKNOWN,
+    Tally,
+    counts_of,
+    group_columns,
+    groups_of,
+    merge_cells,
+)
+from fl_fair.counts.files.classes import evident_positive
+from fl_fair.counts.files.counts_file import is_counts_file
+from fl_fair.counts.files.groups import Grouping
+from fl_fair.counts.files.inputs import Inputs, read_inputs
+from fl_fair.counts.table import Counts, LeftOutRows
+from fl_fair.tables.periods import in_order
+from fl_fair.tables.source import ReadOptions
+from fl_fair.tables.spelling import unify
+
+
+def one_site(inputs: Inputs) -> Tally:
+    """What a site sends. It may hold one group or one class, since other sites can add more."""
+    first = next(iter(inputs.tallies.values()))
+    cells = merge_cells([tally.cells for tally in inputs.tallies.values()])
+    unknown = merge_cells([t.unknown for t in inputs.tallies.values() if t.unknown is not None])
+    site = replace(first, cells=cells, dropped_rows=inputs.dropped_rows or 0, unknown=unknown)
+    site = replace(site, squared_weights=inputs.squared_weights)
+    classes = sorted(site_checks.class_names(site))
+    if len(classes) > 2:
+        _check_classes(inputs, classes)
+    # Among more than two classes, the named one may be seen only at other sites.
+    if len(classes) == 2:
+        for option, wanted in (("--positive", site.positive), ("--score-for", site.score_for)):
+            if wanted is not None:
+                naming.find_class(option, wanted, classes)
+    _note_direction(inputs, confirmed=False)
+    return site
+
+
+def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = False) -> Counts:
+    """The counts of all rows.
+
+    Args:
+        positive: The favourable class, in any spelling. It overrides the sites' choice.
+        needs_positive: Whether to refuse to guess it among many classes too.
+    """
+    tallies = list(inputs.tallies.values())
+    groups = group_columns(len(inputs.sensitive))
+    sensitive = [_ordered(inputs.values(role)) for role in groups]
+    if not all(sensitive):
+        raise InputError(f"No row has a known group in {listed(inputs.sensitive)}.")
+    if all(len(names) == 1 for names in sensitive):
+        raise InputError(
+            f"There is only one group, {listed(names[0] for names in sensitive)} in "
+            f"{listed(inputs.sensitive)}, and fairness compares at least two. Check "
+            "--sensitive, or add the other sites' files."
+        )
+    positive = site_checks.agreed_positive(inputs.tallies) if positive is None else positive
+    seen = sorted(frozenset().union(*map(site_checks.class_names, tallies)))
+    _check_classes(inputs, seen)
+    named = [name for name in (positive, *(tally.score_for for tally in tallies)) if name]
+    classes = sorted(naming.complete(_ordered(set(seen)), named), key=_class_order)
+    chosen = (
+        evident_positive(classes)
+        if positive is None
+        else naming.find_class("--positive", positive, classes)
+    )
+    if positive is None:
+        _refuse_guess(inputs, classes, chosen)
+    highs = _high_classes(inputs, classes, chosen)
+    if len(homes := {high: path for path, high in highs.items()}) > 1:
+        found = ", and ".join(f"{high!r} in {path}" for high, path in homes.items())
+        inputs.note(f"A high score predicts {found}. Do the sites' scores really differ so?")
+    cells = merge_cells(_decided(inputs, classes, highs), without=["period", "bin"])
+    if chosen is None:
+        which = f"Which of {listed(classes)} is the favourable class? Give --positive."
+        if needs_positive:
+            raise InputError(which)
+        chosen = classes[-1]
+        inputs.note(f"{which} Rates and their ratios are those of {chosen!r}.", doubt=True)
+    clients = _ordered(inputs.values("client"))
+    counts = counts_of(
+        cells,
+        groups=groups_of(cells, sensitive),
+        clients=clients,
+        classes=classes,
+        pos_label=chosen,
+    )
+    accuracy = (counts.labelled or counts).accuracy
+    _note_direction(inputs, confirmed=(accuracy or 0) > 0.6)
+    if len(classes) == 2 and accuracy is not None and accuracy < 0.4:
+        scored = any(tally.threshold is not None for tally in tallies)
+        hint = "Does a high score mean the other class (--score-for)?" if scored else ""
+        inputs.note(
+            f"Only {accuracy:.0%} of the predictions are right. "
+            f"{hint or 'Are the two classes swapped?'}",
+            doubt=True,
+        )
+    return _with_left_out(counts, left_out(inputs, counts))
+
+
+def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
+    """The pooled `counts` split by period, from first to last, each along the same axes.
+
+    It is empty unless every file has periods. A period without rows is left out.
+    """
+    if any("period" not in tally.cells for tally in inputs.tallies.values()):
+        return {}
+    classes, positive = list(map(str, counts.classes)), str(counts.pos_label)
+    parts = _decided(inputs, classes, _high_classes(inputs, classes, positive))
+    periods = dict(iter(merge_cells(parts, without=["bin"]).groupby("period")))
+    periods.pop(UNKNOWN, None)
+    check_cells(len(periods) * counts.array.size, "periods", "Give --per quarter or --per year.")
+    axes = {axis: getattr(counts, axis) for axis in ("groups", "clients", "classes", "pos_label")}
+    left = left_out(inputs, counts)
+    return {
+        period: _with_left_out(counts_of(periods[period], **axes), left[left["period"] == period])
+        for period in in_order(list(map(str, periods)))
+        if "weight" not in periods[period] or periods[period]["weight"].any()
+    }
+
+
+def left_out(inputs: Inputs, counts: Counts) -> pd.DataFrame:
+    """The decisions of the rows that are not in the pooled `counts`, for lack of a value.
+
+    There is a line for each client, group and period, with `UNKNOWN` for what is lacking. It has
+    the `rows` whose decision is known, those `selected` among them, and the `undecided` others.
+    With weights, it also has the `weight` of the first and the `selected_weight` of the second.
+    """
+    positive = str(counts.pos_label)
+    highs = _high_classes(inputs, list(map(str, counts.classes)), positive)
+    names = ["client", *group_columns(len(inputs.sensitive))]
+    if all("period" in tally.cells for tally in inputs.tallies.values()):
+        names.append("period")
+    key = naming.class_key if inputs.merges_spellings else str
+    parts = []
+    for path, tally in inputs.tallies.items():
+        cells = tally.cells[:0] if tally.unknown is None else tally.unknown
+        favourable = positive
+        if path in highs:
+            favourable = HIGH if highs[path] == positive else LOW
+        decided = cells["prediction"] != UNKNOWN
+        selected = cells["prediction"].map(key) == key(favourable)
+        rows = cells["rows"]
+        part = cells[names].assign(
+            rows=rows * decided, selected=rows * selected, undecided=rows * ~decided
+        )
+        if "weight" in cells:
+            weight = cells["weight"]
+            part = part.assign(weight=weight * decided, selected_weight=weight * selected)
+        parts.append(part)
+        if tally.epsilon is None and (unsaid := tally.dropped_rows - rows.sum()):
+            line = dict.fromkeys(part, 0) | dict.fromkeys(names, UNKNOWN) | {"undecided": unsaid}
+            parts.append(pd.DataFrame([line]))
+    return pd.concat(parts).groupby(names, as_index=False).sum()
+
+
+def _with_left_out(counts: Counts, left: pd.DataFrame) -> Counts:
+    if left.empty:
+        return counts
+    names = ["client", *left.filter(like="group_")]
+    amounts = left.groupby(names)[["rows", "selected", "undecided"]].sum().astype(int)
+    found: LeftOutRows = {
+        (client or None, tuple(group) if any(group) else None): (rows - selected, selected, unsaid)
+        for (client, *group), rows, selected, unsaid in amounts.itertuples()
+    }
+    return replace(counts, left_out=found)
+
+
+def unjudged_periods(inputs: Inputs, counts: Counts, judged: Collection[str]) -> list[str]:
+    """The other periods that have rows, also if all of them were left out."""
+    if any("period" not in tally.cells for tally in inputs.tallies.values()):
+        return []
+    periods = inputs.values("period") | set(left_out(inputs, counts)["period"])
+    return sorted(periods - {UNKNOWN, *judged})
+
+
+def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts]]:
+    """For each sensitive column, the files as if read by it alone, and their pooled counts.
+
+    A row that lacks only another column's value counts here, though not in the intersection.
+    """
+    unsaid = any(t.dropped_rows and t.unknown is None for t in inputs.tallies.values())
+    if len(inputs.sensitive) > 1 and unsaid:
+        inputs.note(
+            "Rows that a site dropped for one sensitive column are missing from the others too, "
+            "since its counts file does not list them."
+        )
+    result = {}
+    for column in inputs.sensitive:
+        alone = inputs.alone(column)
+        if len(groups := alone.values("group_0")) == 1:
+            inputs.note(f"The column {column!r} has only {listed(groups)}, so nothing to compare.")
+            continue
+        # Pooling the intersection has given the same warnings.
+        with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+            result[column] = alone, pool(alone, positive=str(counts.pos_label))
+    return result
+
+
+def read_counts(
+    *paths: str | os.PathLike[str],
+    pos_label: object = None,
+    mixed_thresholds: bool = False,
+    merge: Mapping[str, Mapping[str, str]] | None = None,
+    as_group: Collection[str] = (),
+    missing: Collection[str] = (),
+    allow_overlap: bool = False,
+) -> Counts:
+    """Load files from `fl-fair count`, and merge them as `fl-fair audit` does.
+
+    Spellings of one name are merged with a warning, and files that were not counted alike are
+    refused. Score bins and periods are added up.
+
+    Args:
+        paths: One file for each site.
+        pos_label: The favourable class. With `None`, it is the one that the sites named, or else
+            1, TRUE or yes.
+        mixed_thresholds: Whether to accept sites that decide by different thresholds.
+        merge: For a sensitive column, the group that some values count as: `{"sex": {"W": "F"}}`.
+        as_group: Values that are groups of their own. Without it, rows with a value such as
+            `Unknown` are left out, and two values that no site has both of are an error.
+        missing: More values that mean that the group is unknown.
+        allow_overlap: Whether to accept two sites with the very same counts.
+
+    Returns:
+        The table of all sites. Its names are text, and it carries any site's privacy noise and the
+        decisions of the rows that were left out.
+
+    Example:
+        >>> import subprocess, sys, pathlib, fl_fair as ff
+        >>> _ = pathlib.Path("north.csv").write_text("sex,hired\\n" + "f,0\\nm,1\\n" * 10)
+        >>> count = "-m fl_fair count north.csv --sensitive sex --prediction hired -o north.json"
+        >>> _ = subprocess.run([sys.executable, *count.split()], check=True, capture_output=True)
+        >>> ff.read_counts("north.json")
+        Counts(rows=20, groups=2, clients=1, classes=['0', '1'])
+    """
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputTypeError("read_counts takes one or more paths. For a list, write *paths.")
+    files = [Path(path).expanduser() for path in paths]
+    for path in files:
+        if not path.exists():
+            raise MissingFileError(f"There is no file {path}.")
+        if not is_counts_file(path):
+            raise InputError(
+                f"{path} is not a file from `fl-fair count`. For rows, use Counts.from_predictions."
+            )
+    if isinstance(as_group, str) or isinstance(missing, str):
+        raise InputTypeError("as_group and missing are lists of values.")
+    inputs = read_inputs(
+        files,
+        options=ReadOptions(missing=tuple(missing)),
+        mixed_thresholds=mixed_thresholds,
+        grouping=Grouping(merge or {}, as_group),
+        allow_overlap=allow_overlap,
+    )
+    return pool(inputs, positive=None if pos_label is None else str(pos_label))
+
+
+def turned(inputs: Inputs, counts: Counts) -> set[bool]:
+    """Whether a high score speaks against the favourable class. Files may differ in this."""
+    highs = _high_classes(inputs, list(map(str, counts.classes)), str(counts.pos_label))
+    return {high != counts.pos_label for high in highs.values()}
+
+
+def _refuse_guess(inputs: Inputs, classes: Sequence[str], evident: str | None) -> None:
+    """Ask for the favourable class where a wrong guess would turn round who is worse off."""
+    columns = [tally.unfavourable for tally in inputs.tallies.values() if tally.unfavourable]
+    which = f"Which of {listed(classes)} is the favourable class?"
+    if evident is None and (len(classes) == 2 or columns or any(map(sounds_unfavourable, classes))):
+        raise InputError(f"{which} Give --positive (pos_label in Python).")
+    if columns:
+        other = shlex.quote(next(name for name in classes if name != evident))
+        scored = any(tally.threshold is not None for tally in inputs.tallies.values())
+        direction = f", and for files of rows --score-for {evident}" if scored else ""
+        raise InputError(
+            f"{which} The name {columns[0]!r} suggests that {evident!r} is the bad outcome. If so, "
+            f"give --positive {other}{direction}. If not, give --positive {evident} (pos_label in "
+            "Python)."
+        )
+
+
+def _ordered(names: set[str]) -> tuple[str, ...]:
+    return unify(names, merge=False).names
+
+
+def _class_order(name: str) -> tuple[float, str]:
+    key = naming.class_key(name)
+    return (int(key), name) if key.removeprefix("-").isdecimal() else (float("inf"), key)
+
+
+def _check_classes(inputs: Inputs, classes: Sequence[str]) -> None:
+    tallies = inputs.tallies.values()
+    if len(classes) > 2 and any(tally.threshold is not None for tally in tallies):
+        raise InputError(
+            f"A threshold decides between two classes, but there are {listed(classes)}. "
+            "Give --prediction instead, or mark a value as missing with --missing."
+        )
+    labels, predictions = inputs.values("label"), inputs.values("prediction")
+    if labels and all(tally.threshold is None for tally in tallies):
+        naming.check_agreement(labels, predictions, inputs.note)
+
+
+def _decided(inputs: Inputs, classes: Sequence[str], highs: dict[Path, str]) -> list[pd.DataFrame]:
+    """Each file's cells, with the classes that its high and low scores stand for."""
+    parts = []
+    for path, tally in inputs.tallies.items():
+        cells = tally.cells
+        if path in highs:
+            (low,) = set(classes) - {highs[path]}
+            cells = cells.assign(prediction=cells["prediction"].map({HIGH: highs[path], LOW: low}))
+        parts.append(cells)
+    return parts
+
+
+def _high_classes(inputs: Inputs, classes: Sequence[str], positive: str | None) -> dict[Path, str]:
+    """The class that a high score predicts, in each file that was counted from scores."""
+    scored = {path: tally for path, tally in inputs.tallies.items() if tally.threshold is not None}
+    return {path: _high_class(tally, classes, positive) for path, tally in scored.items()}
+
+
+def _high_class(tally: Tally, classes: Sequence[str], positive: str | None) -> str:
+    # An audit's own --positive must not turn round what a site counted with the default.
+    high = tally.score_for or tally.positive or evident_positive(classes) or positive
+    if high is None:
+        raise InputError(
+            f"Which of {listed(classes)} does a high score predict? Give it as "
+            "--positive, or as --score-for if it is not the favourable class."
+        )
+    return naming.find_class("--score-for", high, classes)
+
+
+def _note_direction(inputs: Inputs, *, confirmed: bool) -> None:
+    """A score is nearly always the chance of 1, also where 0 is the favourable class."""
+    for tally in inputs.tallies.values():
+        assumed = tally.positive if tally.threshold is not None and not tally.score_for else None
+        if assumed and naming.class_key(assumed) in ("0", "-1"):
+            inputs.note(
+                f"A high score is taken to predict the positive class, {assumed!r}. If it is the "
+                "chance of the other class, read the rows again with --score-for 1.",
+                doubt=not confirmed,
+            )
+            return

@@ -1,0 +1,457 @@
+"""Counts one file of predictions, a chunk at a time."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fl_fair.core.arrays import Floats
+from fl_fair.core.bands import band_codes, band_names, suggest_bands, unknown_code
+from fl_fair.core.errors import InputError
+from fl_fair.core.limits import check_size
+from fl_fair.core.names import listed
+from fl_fair.core.words import sounds_unfavourable
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.files.cells import (
+    HIGH,
+    LOW,
+    MAX_ROWS,
+    UNKNOWN,
+    Tally,
+    group_columns,
+    merge_cells,
+)
+from fl_fair.counts.files.classes import class_key, refuse_scores
+from fl_fair.counts.files.score_tally import ScoreTally
+from fl_fair.tables.header import column_key
+from fl_fair.tables.periods import Periods
+from fl_fair.tables.reader import TOTALS, read_chunks
+from fl_fair.tables.source import InputFile, ReadOptions, name_rows
+from fl_fair.tables.spelling import is_missing, merge_key
+from fl_fair.tables.table import FileTable
+
+_CELLS_BEFORE_MERGING = 200_000
+_ENOUGH_SCORES = 20  # to tell a site's scale
+
+T = TypeVar("T")
+
+# The edges of the bands of each sensitive column that has some.
+Bands = Mapping[str, Sequence[float]]
+# For private counts, the names that each column of the cells may have.
+Declared = Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Meanings:
+    """What the columns of a file of predictions mean. The fields are the command line's options."""
+
+    sensitive: tuple[str, ...]
+    label: str | None = None
+    prediction: str | None = None
+    score: str | None = None
+    threshold: float | None = None
+    score_for: str | None = None
+    positive: str | None = None
+    client: str | None = None
+    weight: str | None = None
+    count: str | None = None
+    drop_missing: bool = False
+    period: str | None = None
+    date_order: str | None = None
+    bins: int | tuple[float, ...] | None = None
+    score_range: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.sensitive:
+            raise InputError("Name the column that holds the groups with --sensitive.")
+        if (self.prediction is None) == (self.score is None):
+            raise InputError("Give either --prediction, or --score with --threshold.")
+        if any(name is not None and not name.strip() for name in (self.positive, self.score_for)):
+            raise InputError("--positive and --score-for must name a class, and not be empty.")
+        if self.score is None and (self.threshold, self.score_for) != (None, None):
+            raise InputError("--threshold and --score-for go with --score, not with --prediction.")
+        if self.score is not None and (self.threshold is None or not math.isfinite(self.threshold)):
+            raise InputError("--score needs --threshold, a finite number such as 0.5.")
+        if self.bins is not None and self.score is None:
+            raise InputError("--bins counts by score, so give --score and not --prediction.")
+        if self.score_range is not None and self.bins is None:
+            raise InputError("--score-range is the range of the bins, so give --bins too.")
+        if self.date_order is not None and self.period is None:
+            raise InputError("--date-order goes with --period.")
+        if self.score is not None and self.score_for is None:
+            turned = self.positive is not None and class_key(self.positive) in ("0", "-1")
+            suspects = [self.score, self.label] if turned else [self.score]
+            for name in filter(sounds_unfavourable, suspects):
+                raise InputError(
+                    f"Which class does a high {self.score!r} predict? The name {name!r} suggests "
+                    "the unfavourable one. If 1 is the bad outcome and a high score predicts it, "
+                    "give --score-for 1 --positive 0. Otherwise name that class with --score-for."
+                )
+        self.score_bins()
+
+    def unfavourable(self) -> str | None:
+        """Without --positive, any column whose name suggests that the class 1 is a bad outcome."""
+        of_one = self.score_for is not None and class_key(self.score_for) == "1"
+        names = [self.prediction, self.label, self.score if of_one else None]
+        return None if self.positive else next(filter(sounds_unfavourable, names), None)
+
+    def required(self) -> list[str]:
+        """All the columns that are named."""
+        others = (self.score, self.weight, self.period, self.count)
+        return [*self.of_names().values(), *(name for name in others if name is not None)]
+
+    def score_bins(self) -> Bins | None:
+        """The bins that the options declare, with the threshold among their edges."""
+        if self.bins is None or self.threshold is None:
+            return None
+        return Bins.declared(self.bins, self.score_range).cut_at(self.threshold)
+
+    def of_names(self) -> dict[str, str]:
+        """The file's column for each column of the cells that is read as names."""
+        groups = dict(zip(group_columns(len(self.sensitive)), self.sensitive, strict=True))
+        roles = {"client": self.client, **groups, "label": self.label}
+        roles["prediction"] = self.prediction
+        return {role: column for role, column in roles.items() if column is not None}
+
+
+def by_role(option: str, given: Mapping[str, T], sensitive: Sequence[str]) -> dict[str, T]:
+    """What an option gives for some sensitive columns, by their columns of the cells."""
+    roles = group_columns(len(sensitive))
+    exact = dict(zip(sensitive, roles, strict=True))
+    alike = dict(zip(map(column_key, sensitive), roles, strict=True))
+    result = {}
+    for column, value in given.items():
+        if (role := exact.get(column) or alike.get(column_key(column))) is None:
+            raise InputError(
+                f"{option} names {column!r}, but the sensitive columns are {listed(sensitive)}."
+            )
+        result[role] = value
+    return result
+
+
+def refuse_unknown_code(path: Path, column: str, numbers: Floats, edges: Sequence[float]) -> None:
+    """Ask about a number that would put people of an unknown group into a band."""
+    if code := unknown_code(numbers, edges):
+        raise InputError(
+            f"{path}: does {code} in the column {column!r} mean that it is unknown? If so, give "
+            f"--missing={code} --drop-missing. If not, give it a band of its own."
+        )
+
+
+def tally_file(
+    path: Path,
+    columns: Meanings,
+    options: ReadOptions,
+    *,
+    name: str,
+    bands: Bands,
+    by_score: ScoreTally | None,
+    declared: Declared,
+) -> tuple[Tally, list[str]]:
+    """The file's cells, spelled as in the file, and the reader's notes.
+
+    Args:
+        name: The client's name, if no column gives it.
+        by_score: Where to count the rows by their score too.
+        declared: Any other name counts as missing, so that no message shows it.
+    """
+    edges = by_role("--bands", bands, columns.sensitive)
+    readers = {
+        role: _Names(role, column, options, edges.get(role), declared.get(role))
+        for role, column in columns.of_names().items()
+    }
+    periods = None if columns.period is None else Periods(columns.period, columns.date_order)
+    parts: list[pd.DataFrame] = []
+    unknown: list[pd.DataFrame] = []
+    scales: list[pd.DataFrame] = []
+    squares = 0.0
+    gaps, partial_rows = _Gaps(), {"label": _Gaps(), "period": _Gaps()}
+    for table in read_chunks(path, required=columns.required(), columns=(), options=options):
+        sensitive = tuple(map(table.find, columns.sensitive))
+        if len(set(sensitive)) < len(sensitive):
+            raise InputError(f"--sensitive names a column twice: {', '.join(columns.sensitive)}.")
+        decision = columns.prediction or columns.score
+        if columns.label and decision and table.find(columns.label) == table.find(decision):
+            raise InputError(
+                f"{columns.label!r} cannot be both the label and what the model gave. To audit "
+                "the outcomes themselves, give it as --prediction and leave out --label."
+            )
+        if columns.count is not None:
+            table = table.take(_people(table, columns) > 0)
+        rows, missing = _rows(table, columns, readers, periods)
+        incomplete = gaps.add(table, missing, rows["rows"])
+        for role in partial_rows.keys() & rows.keys():
+            lacking = {getattr(columns, role): rows[role].isna().to_numpy() & ~incomplete}
+            partial_rows[role].add(table, lacking, rows["rows"])
+            rows[role] = _with_unknown(rows[role])
+        if incomplete.any():
+            unknown = [merge_cells([*unknown, _dropped(rows[incomplete])])]
+            rows = rows[~incomplete]
+        if columns.score is not None:
+            scores = rows.pop("score").to_numpy()
+            if by_score is not None:
+                constants = {
+                    role: pd.Categorical.from_codes(np.zeros(len(rows), np.int8), pd.Index([text]))
+                    for role, text in (("client", name), ("label", UNKNOWN))
+                    if role not in rows
+                }
+                by_score.add(rows.assign(**constants), scores)
+            if columns.bins is None and not options.private:
+                scales.append(_scales(rows, scores, name))
+        if columns.weight is not None:
+            squares += float((rows["weight"] ** 2 / rows["rows"]).sum())
+        parts.append(merge_cells([rows]))
+        if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
+            parts = [merge_cells(parts)]
+            groups = parts[0][group_columns(len(sensitive))].drop_duplicates()
+            check_size(groups=len(groups.map(merge_key).drop_duplicates()))
+    cells = merge_cells(parts) if len(parts) > 1 else parts[0]
+    if not options.private:
+        if scales and columns.threshold is not None:
+            _check_scales(path, columns.threshold, pd.concat(scales).groupby(level=0).sum())
+        _check_rows(table.source, columns, cells, gaps, partial_rows)
+    tally = Tally(
+        cells=cells,
+        sensitive=sensitive,
+        threshold=columns.threshold,
+        score_for=columns.score_for,
+        positive=columns.positive,
+        unfavourable=columns.unfavourable(),
+        dropped_rows=gaps.rows,
+        squared_weights=squares if 0 < squares < math.inf else None,
+        bins=columns.score_bins(),
+        unknown=unknown[0] if unknown else cells[:0],
+    )
+    if columns.client is None:
+        tally = tally.changed(lambda cells: cells.assign(client=name))
+    if periods is not None:
+        settled = periods.settled(path)
+        tally = tally.renamed("period", settled)
+        if by_score is not None:
+            by_score.rename("period", settled)
+    return tally, table.source.notes
+
+
+def _scales(rows: pd.DataFrame, scores: Floats, name: str) -> pd.DataFrame:
+    """By site, how many of the scores are negative, chances below 1, and above 1."""
+    sites = rows["client"].array if "client" in rows else None
+    names = [name] if sites is None else sites.categories
+    codes = np.zeros(len(rows), np.intp) if sites is None else sites.codes.astype(np.intp)
+    kinds = (scores >= 0).astype(np.intp) + (scores > 1)
+    table = np.bincount(3 * codes + kinds, minlength=3 * len(names)).reshape(-1, 3)
+    return pd.DataFrame(table, index=list(names), columns=["negative", "chance", "large"])
+
+
+def _check_scales(path: Path, threshold: float, scales: pd.DataFrame) -> None:
+    """Refuse percentages at a threshold for chances, and the reverse, at any one site."""
+    for site, (negative, chances, large) in scales.iterrows():
+        if negative or chances + large < _ENOUGH_SCORES:
+            continue
+        if 0 < threshold < 1 and large > 4 * chances:
+            found = "are nearly all above 1"
+        elif threshold > 1 and not large:
+            found = "all lie from 0 to 1"
+        else:
+            continue
+        raise InputError(
+            f"{path}: the scores of {site!r} {found}, so they seem to be on another scale than the "
+            f"threshold {threshold:g}. Convert them or, if they are right, state their range with "
+            "--bins and --score-range."
+        )
+
+
+def _check_rows(
+    source: InputFile,
+    columns: Meanings,
+    cells: pd.DataFrame,
+    dropped: "_Gaps",
+    partial_rows: Mapping[str, "_Gaps"],
+) -> None:
+    """Refuse or report the missing values, and what else only the whole file shows."""
+    if dropped.rows and (not columns.drop_missing or cells.empty):
+        way_out = "Fill them in, or give --drop-missing." if len(cells) else "No row is complete."
+        raise InputError(f"{source.path}: values are missing in {dropped}. {way_out}")
+    if not 0 < cells["rows"].to_numpy(float).sum() <= MAX_ROWS:
+        raise InputError(f"{source.path}: the counts must add up to 1 to {MAX_ROWS:,} rows.")
+    if (undated := partial_rows["period"]).rows and not columns.drop_missing:
+        raise InputError(
+            f"{source.path}: values are missing in {undated}. Fill them in, or give --drop-missing "
+            "to count these rows in no period."
+        )
+    if dropped.rows:
+        source.note(f"dropped {dropped.rows:,} of its rows, for values missing in {dropped}.")
+    if undated.rows:
+        source.note(f"values are missing in {undated}. These rows count, but in no period.")
+    if (unlabelled := partial_rows["label"]).rows:
+        source.note(f"labels are missing in {unlabelled}. These rows count in the selection rates.")
+    if columns.score is not None and cells["prediction"].nunique() == 1:
+        side = "at least" if cells["prediction"][0] == HIGH else "below"
+        source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
+
+
+class _Names:
+    """Reads one column of names, and remembers what it has seen in earlier chunks."""
+
+    def __init__(
+        self,
+        role: str,
+        column: str,
+        options: ReadOptions,
+        edges: Sequence[float] | None,
+        declared: tuple[str, ...] | None,
+    ) -> None:
+        self.column, self._role, self._options, self._edges = column, role, options, edges
+        self._declared = declared
+        self._missing: dict[str, bool] = {}
+        self.values: set[str] = set()
+
+    def read(self, table: FileTable, labels: Iterable[str]) -> pd.Categorical:
+        if self._edges is not None:
+            numbers = table.numbers(self.column)
+            if not self._options.private:
+                refuse_unknown_code(table.source.path, self.column, numbers, self._edges)
+            bands = band_codes(numbers, self._edges)
+            return pd.Categorical.from_codes(bands, pd.Index(band_names(self._edges), dtype=object))
+        codes, texts = table.cells(self.column)
+        label = self._role in ("label", "prediction")
+        if self._declared is not None:
+            key = partial(merge_key, label=label) if self._options.merge_spellings else str
+            known = {key(name): place for place, name in enumerate(self._declared)}
+            places = np.array([known.get(key(text), -1) for text in texts], dtype=np.int64)
+            return pd.Categorical.from_codes(places[codes], pd.Index(self._declared, dtype=object))
+        new = [text for text in texts if text not in self._missing]
+        if self._role == "prediction":
+            refuse_scores(new, labels, where=f"{table.source.path}, column {self.column!r}")
+        for text in new:
+            self._missing[text] = is_missing(text, self._options.missing, label=label)
+            if not self._missing[text]:
+                merge = self._options.merge_spellings
+                self.values.add(merge_key(text, label=label) if merge else text)
+        kind = "classes" if label else "clients" if self._role == "client" else "groups"
+        try:
+            check_size(**{kind: len(self.values)})
+        except InputError as error:
+            place = f"{table.source.path}, column {self.column!r}, to row {table.row_numbers[-1]}"
+            advice = suggest_bands(self.column, self.values) if kind == "groups" else None
+            raise InputError(f"{place}: {error} {advice or ''}".rstrip()) from None
+        missing = np.array([self._missing[text] for text in texts], dtype=bool)
+        categories = pd.Index(texts, dtype=object)
+        return pd.Categorical.from_codes(np.where(missing[codes], -1, codes), categories)
+
+
+@dataclass
+class _Gaps:
+    """The rows with missing values: how many, and for each column its first ones and its total."""
+
+    rows: int = 0
+    columns: dict[str, tuple[list[int], int]] = field(default_factory=dict)
+
+    def add(
+        self, table: FileTable, missing: dict[str, NDArray[np.bool_]], people: pd.Series
+    ) -> NDArray[np.bool_]:
+        for column, mask in missing.items():
+            if len(numbers := table.row_numbers[mask]):
+                first, total = self.columns.get(column, ([], 0))
+                self.columns[column] = [*first, *numbers[:5].tolist()][:5], total + len(numbers)
+        incomplete = np.logical_or.reduce(list(missing.values()))
+        self.rows += int(people[incomplete].sum())
+        return incomplete
+
+    def __str__(self) -> str:
+        return " and in ".join(
+            f"the column {column!r} ({name_rows(*rows)})" for column, rows in self.columns.items()
+        )
+
+
+def _rows(
+    table: FileTable, columns: Meanings, readers: dict[str, _Names], periods: Periods | None
+) -> tuple[pd.DataFrame, dict[str, NDArray[np.bool_]]]:
+    """Each row as a cell of its own, with any score, and where a needed column lacks its value."""
+    labels = readers["label"].values if "label" in readers else set()
+    rows: dict[str, Any] = {role: reader.read(table, labels) for role, reader in readers.items()}
+    missing = {readers[role].column: rows[role].isna() for role in readers if role != "label"}
+    if periods is not None:
+        rows["period"] = periods.read(table)
+    if columns.score is not None and columns.threshold is not None:
+        scores, bins = table.numbers(columns.score), columns.score_bins()
+        if bins is not None and table.source.options.private:
+            scores = np.where(bins.beyond(scores), np.nan, scores)
+        rows["score"] = scores
+        missing[columns.score] = np.isnan(scores)
+        high = np.where(np.isnan(scores), -1, scores >= columns.threshold)
+        rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
+        if bins is not None:
+            if (beyond := np.flatnonzero(bins.beyond(scores))).size:
+                raise table.source.cell_error(
+                    columns.score,
+                    int(table.row_numbers[beyond[0]]),
+                    f"{scores[beyond[0]]:.12g}",
+                    f"is beyond the range of the bins, {bins.scale}. Give the range that scores "
+                    "can have as --score-range LOW HIGH, the same at every site.",
+                )
+            places = np.where(np.isnan(scores), -1, bins.codes(scores))
+            rows["bin"] = pd.Categorical.from_codes(places, pd.RangeIndex(len(bins)))
+    rows["rows"] = 1 if columns.count is None else _people(table, columns)
+    if columns.weight is not None:
+        rows["weight"] = weights = table.numbers(columns.weight) * rows["rows"]
+        missing[columns.weight] = np.isnan(weights)
+        if len(negative := table.row_numbers[weights < 0]):
+            raise InputError(
+                f"{table.source.path}: the weight {columns.weight!r} is negative in "
+                f"{name_rows(negative.tolist())}. Weights must be at least 0."
+            )
+    return pd.DataFrame(rows), missing
+
+
+def _people(table: FileTable, columns: Meanings) -> NDArray[np.int64]:
+    """How many rows each line of a table of counts stands for."""
+    column = str(columns.count)
+    numbers = table.numbers(column)
+    whole = (numbers >= 0) & (numbers <= MAX_ROWS) & (numbers == np.floor(numbers))
+
+    def refuse(name: str, wrong: NDArray[np.bool_], cause: str) -> None:
+        if wrong.any():
+            text = table.array(name)[int(wrong.argmax())].as_py()
+            raise table.source.cell_error(name, int(table.row_numbers[wrong][0]), text, cause)
+
+    # Under privacy too: to leave such a line out would let one person take many along.
+    refuse(column, ~whole, f"is no count, which is a whole number from 0 to {MAX_ROWS}.")
+    if table.source.options.decimal is None:
+        codes, texts = table.cells(column)
+        either = np.array(
+            [bool(re.fullmatch(r"[1-9]\d{0,2}\.000", t.strip())) for t in texts], bool
+        )
+        cause = "may be a thousand times as many. Give the decimal mark with --decimal."
+        refuse(column, either[codes], cause)
+    for name in columns.of_names().values():
+        codes, texts = table.cells(name)
+        sums = [key == "all" or bool(TOTALS.fullmatch(key)) for key in map(merge_key, texts)]
+        refuse(
+            name,
+            np.array(sums, dtype=bool)[codes],
+            "marks a sum of other lines, whose people would count twice. Delete such lines, or "
+            "rename the value if it is no sum.",
+        )
+    return numbers.astype(np.int64)
+
+
+def _with_unknown(names: pd.Series) -> pd.Series:
+    """A column of names with `UNKNOWN` where one is missing."""
+    if UNKNOWN not in names.cat.categories:
+        names = names.cat.add_categories([UNKNOWN])
+    return names.fillna(UNKNOWN)
+
+
+def _dropped(rows: pd.DataFrame) -> pd.DataFrame:
+    """The cells of rows that lack a value."""
+    names = rows.select_dtypes("category")
+    return rows.drop(columns="score", errors="ignore").assign(
+        **{role: _with_unknown(names[role]) for role in names.columns}
+    )

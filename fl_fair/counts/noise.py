@@ -1,0 +1,185 @@
+"""What is known about the privacy noise in a table's cells."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fl_fair.core.arrays import Floats, NoisyCells, Table, ratio
+from fl_fair.core.checks import check_flag
+from fl_fair.core.errors import InputError
+from fl_fair.counts.laplace import check_epsilon, discrete_laplace, laplace_variance
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CellNoise:
+    """Each cell of a table is its true count plus a sum of independent discrete Laplace draws.
+
+    Attributes:
+        draws: For each epsilon, how many draws each cell holds, in the table's shape. An exact
+            cell holds none, and a sum of noisy cells holds those of all its parts.
+        seeded: Whether any of the draws came from a seed. The table is then not private.
+    """
+
+    draws: Mapping[float, Table]
+    seeded: bool = False
+
+    def __post_init__(self) -> None:
+        check_flag("seeded", self.seeded)
+        if len({cells.shape for cells in self.draws.values()}) != 1:
+            raise InputError("The noise must give its draws in one shape, that of the counts.")
+        for epsilon, cells in self.draws.items():
+            check_epsilon(epsilon)
+            if not (np.isfinite(cells) & (cells >= 0)).all():
+                raise InputError("The numbers of draws of noise must be finite and not negative.")
+
+    @classmethod
+    def on_every_cell(
+        cls, epsilon: float, shape: tuple[int, ...], *, seeded: bool = False
+    ) -> "CellNoise":
+        """One draw in each cell."""
+        return cls({float(epsilon): np.ones(shape, dtype=np.int64)}, seeded)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return next(iter(self.draws.values())).shape
+
+    @property
+    def epsilons(self) -> tuple[float, ...]:
+        return tuple(sorted(self.draws))
+
+    @cached_property
+    def variance(self) -> Floats:
+        """The variance of each cell's noise, whose mean is zero. It adds up as the cells do."""
+        return np.sum([laplace_variance(key) * cells for key, cells in self.draws.items()], axis=0)
+
+    def map(self, change: Callable[[Table], Table]) -> "CellNoise":
+        """The noise of `change(table)`, which may move, select and add up cells, or pad them."""
+        return CellNoise({key: change(cells) for key, cells in self.draws.items()}, self.seeded)
+
+    def simulate(self, size: int, rng: np.random.Generator) -> Table:
+        """So many more tables of such noise, drawn quickly for a simulation and not for privacy."""
+        noise = np.zeros((size, *self.shape), dtype=np.int64)
+        for epsilon, cells in self.draws.items():
+            # A draw is the difference of two geometric numbers, whose sums are negative binomial.
+            held = cells > 0
+            shape = (2, size, np.count_nonzero(held))
+            if (number := cells.max()) in (1, 2) and (cells[held] == number).all():
+                # The usual case, which is several times faster this way.
+                steps = rng.standard_exponential((int(number), *shape)) / epsilon
+                up, down = steps.astype(np.int64).sum(axis=0)
+            else:
+                up, down = rng.negative_binomial(cells[held], -math.expm1(-epsilon), shape)
+            noise[:, held] += up - down
+        return noise
+
+    def attach(self, cells: Table) -> Table:
+        """The cells that have this noise, marked so that code for exact counts refuses them."""
+        if cells.shape != self.shape:
+            raise InputError(
+                f"The noise has the shape {list(self.shape)}, and the counts {list(cells.shape)}."
+            )
+        return cells.view(NoisyCells)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, in which one number of `draws` stands for the same number in every cell."""
+        layers = [
+            {"epsilon": key, "draws": (cells if np.ptp(cells) else cells.flat[0]).tolist()}
+            for key, cells in sorted(self.draws.items())
+        ]
+        return {"seeded": self.seeded, "discrete_laplace": layers}
+
+    @classmethod
+    def from_dict(cls, plain: Any, shape: tuple[int, ...]) -> "CellNoise":
+        """Read what `to_dict` returned, for a table of that shape."""
+        try:
+            layers = plain["discrete_laplace"]
+            if any(np.shape(layer["draws"]) not in ((), shape) for layer in layers):
+                raise ValueError(f"its draws do not have the shape {list(shape)}")
+            draws = {layer["epsilon"]: np.full(shape, layer["draws"]) for layer in layers}
+            if len(draws) < len(layers):
+                raise ValueError("it gives an epsilon twice")
+            return cls(draws, plain["seeded"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The description of the noise is damaged: {error}") from None
+
+    def __repr__(self) -> str:
+        seeded = ", seeded: not private" if self.seeded else ""
+        return f"CellNoise(epsilons={list(self.epsilons)}{seeded})"
+
+
+def add_noise(
+    cells: Table, epsilon: float, seed: int | None = None, earlier: CellNoise | None = None
+) -> tuple[Table, CellNoise]:
+    """Counts of rows with one more draw in every cell, and all the noise that they then hold."""
+    if cells.dtype.kind != "i":
+        raise InputError("Privacy noise needs plain counts of rows, not sums of weights.")
+    noisy = cells + discrete_laplace(epsilon, cells.shape, seed)
+    added = CellNoise.on_every_cell(epsilon, cells.shape, seeded=seed is not None)
+    noise = joined_noise([added, earlier], [cells.shape] * 2, sum) or added
+    return noise.attach(noisy), noise
+
+
+def joined_noise(
+    noises: Sequence[CellNoise | None],
+    shapes: Iterable[tuple[int, ...]],
+    join: Callable[[list[Table]], Any],
+) -> CellNoise | None:
+    """The noise of `join(tables)`, which stacks or adds tables of these shapes.
+
+    `None` stands for a table that is exact.
+    """
+    known = [noise for noise in noises if noise is not None]
+    if not known:
+        return None
+    parts = [
+        ({} if noise is None else noise.draws, np.zeros(shape, dtype=np.int64))
+        for noise, shape in zip(noises, shapes, strict=True)
+    ]
+    draws = {
+        key: join([own.get(key, none) for own, none in parts])
+        for key in sorted({key for noise in known for key in noise.draws})
+    }
+    return CellNoise(draws, any(noise.seeded for noise in known))
+
+
+def stored_cells(cells: Table, noise: CellNoise | None) -> dict[str, Any]:
+    """Noisy cells get a key of their own, so that a reader that knows no noise finds no counts."""
+    if noise is None:
+        return {"counts": cells.tolist()}
+    return {"noisy_counts": cells.tolist(), "noise": noise.to_dict()}
+
+
+def read_cells(plain: Mapping[str, Any]) -> tuple[Any, CellNoise | None]:
+    """The cells and their noise, from what `stored_cells` returned."""
+    if "noisy_counts" not in plain and plain.get("noise") is None:
+        if "counts" not in plain:
+            raise InputError(f"The key 'counts' is missing; found {list(plain)}.")
+        return plain["counts"], None
+    if "counts" in plain or not {"noisy_counts", "noise"} <= plain.keys():
+        raise InputError(
+            "A table with noise has the keys 'noisy_counts' and 'noise', not 'counts'."
+        )
+    cells = plain["noisy_counts"]
+    return cells, CellNoise.from_dict(plain["noise"], np.array(cells, dtype=object).shape)
+
+
+def nonnegative(cells: Table, variance: Floats, axis: int | tuple[int, ...]) -> Floats:
+    """The nearest table with no negative cell and the same sums along `axis`.
+
+    Cutting off the negative cells would inflate every sum. So what they gain is taken from the
+    other cells, in proportion to their variance. Exact cells stay as they are.
+    """
+    cells = np.asarray(cells, dtype=np.float64)
+    wanted = cells.sum(axis, keepdims=True)
+    kept = np.ones(cells.shape, dtype=bool)
+    while True:
+        surplus = (cells * kept).sum(axis, keepdims=True) - wanted
+        step = ratio(surplus, (variance * kept).sum(axis, keepdims=True), undefined=0)
+        result: Floats = np.where(kept, cells - step * variance, 0)
+        if not (result < 0).any():
+            return result
+        kept &= result >= 0

@@ -1,0 +1,1 @@
+"""What the server does, from enrolment to the delivered model."""

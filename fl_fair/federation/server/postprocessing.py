@@ -1,0 +1,257 @@
+"""The server's side of all that follows the last round: personal models, and the rule."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, Message
+
+from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
+from fl_fair.analysis.fitting.objective import present_rule
+from fl_fair.core.errors import FlFairError, InputError, RunError
+from fl_fair.core.goal import Goal
+from fl_fair.core.names import Name, named
+from fl_fair.core.packing import Arrays
+from fl_fair.counts.noise import joined_noise
+from fl_fair.counts.scores import ScoreCounts, signal_count
+from fl_fair.counts.table import Counts
+from fl_fair.data.encoding import Encoding
+from fl_fair.federation import messages
+from fl_fair.federation.messages import Instructions
+from fl_fair.federation.screening import (
+    Roster,
+    Screening,
+    check_weights,
+    gather_counts,
+    validation_counts,
+)
+from fl_fair.federation.tables import Cells
+from fl_fair.rules.fitting import fit_rule
+from fl_fair.rules.rule import Rule
+from fl_fair.runs.reading import Postprocessing
+from fl_fair.runs.recorder import RoundAnalysis, dropped_from_evaluation, summary_entry
+from fl_fair.runs.round import Attendance
+from fl_fair.settings.run import Settings
+from fl_fair.training.trainer import class_weights
+
+# The accuracy by which the training rows must lead, beyond noise, for the model to have overfitted.
+_OVERFITTED, _STANDARD_ERRORS = 0.015, 2.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Postprocessor:
+    exchange: Callable[[list[Message]], list[Message]]
+    roster: Roster
+    connected: Callable[[], list[int]]
+    settings: Settings
+    encoding: Encoding
+    instructions: Instructions
+    arrays: ArrayRecord
+
+    def run(self, analysis: RoundAnalysis) -> tuple[Postprocessing, Any]:
+        """The result, and its entry in the summary."""
+        tables, unheard = self._gather("Fitting the rule")
+        score_counts, held_out, choice = self._fitting_rows(tables)
+        rule = self._fit(score_counts, held_out=held_out)
+        counts, attendance, validation = self._judge(rule)
+        notes = [*rule.notes, *choice, *self._setting_notes(), *_unheard_note(unheard)]
+        rule = replace(rule, notes=tuple(notes))
+        about = rule.about()
+        about["notes"] += _missing_note(attendance.missing)
+        audit = analysis.audit(counts, missing=attendance.missing, dropped=self.dropped_rows)
+        summary = summary_entry(replace(audit, goal=self.goal(), rule_flaw=rule.flaw)) | {
+            "partial": bool(unheard or attendance.missing),
+            "coverage": attendance.coverage,
+            "clients_missing": list(attendance.missing),
+            "clients_missing_in_fitting": unheard,
+            "rule": about,
+        }
+        if validation is not None:
+            summary["validation"] = analysis.measures(validation)
+        return Postprocessing(rule=rule, score_counts=score_counts, counts=counts), summary
+
+    @property
+    def dropped_rows(self) -> int:
+        return dropped_from_evaluation(self.encoding.dropped_rows, self.settings.config)
+
+    def goal(self) -> Goal:
+        """What the config asks of a rule, or else the costs that the model was trained to."""
+        settings, postprocess = self.settings, self.settings.postprocess
+        if postprocess is not None and postprocess.names_its_aim:
+            return postprocess.goal(settings.confidence)
+        training, classes = settings.training, self.encoding.classes
+        balanced = training.class_weights == "balanced"
+        given = None if balanced else training.class_weights
+        weights = class_weights(given, np.ones((1, len(classes)), dtype=np.int64), self.encoding)
+        if len(classes) == 2:
+            favourable = np.arange(2) == classes.index(self.encoding.pos_label)
+            weights = weights * np.where(favourable, 1 - training.threshold, training.threshold)
+        return Goal(
+            objective="balanced_accuracy" if balanced else "accuracy",
+            class_weights=tuple(weights.tolist()),
+            implied=True,
+            confidence=settings.confidence,
+            deterministic=postprocess.deterministic if postprocess else "auto",
+        )
+
+    def scores_of(self, counts: Counts) -> ScoreCounts | None:
+        """The rows of `counts` by score bin, to price a fix in a simulation that fits no rule.
+
+        Real sites are not asked, since they send score bins only under postprocess=budget.
+        """
+        classes = len(counts.classes)
+        signals = signal_count(self.settings.score_edges(classes), classes=classes)
+        if self.settings.privacy:  # whose budget has no share for this
+            return None
+        if not self.settings.simulated or counts.array.size // classes * signals > MOST_SCORE_CELLS:
+            return None
+        if counts.clients != tuple(self.roster.enrolled()):  # It is not worth another wait.
+            return None
+        try:
+            (scores,), _ = self._gather("Pricing a fix")
+        except FlFairError:  # The run is done, and its decisions give a price too.
+            return None
+        return scores if scores.rows == counts.rows else None
+
+    def own_weights(self, like: Arrays) -> dict[Name, Arrays]:
+        """What each client's preparing and fine-tuning change. `like` is the whole model."""
+
+        def read(reply: Message) -> Arrays:
+            record = messages.arrays_of(reply)
+            check_weights(record, {name: like[name].shape for name in record})
+            return messages.read_weights(record)
+
+        nodes = self.connected()
+        requests = messages.query(messages.OWN_WEIGHTS, nodes, self.instructions, self.arrays)
+        screening = Screening(nodes, self.exchange(requests), read, self.roster)
+        screening.conclude("Saving the personal models", minimum=0)
+        answered = self.roster.in_order(screening.accepted)
+        return {self.roster.label(node): screening.accepted[node] for node in answered}
+
+    def _fitting_rows(self, tables: list[ScoreCounts]) -> tuple[ScoreCounts, bool, list[str]]:
+        """The rows to fit on, whether the model never saw them, and a note on any choice."""
+        if len(tables) == 1:
+            unseen = self.settings.fitting_splits == [("validation",)]
+            return tables[0], unseen and self.settings.evaluate_on != "all", []
+        validation, training = tables
+        if validation.rows and training.rows:
+            inside, outside = _accuracy(training), _accuracy(validation)
+            error = math.sqrt(outside * (1 - outside) / validation.rows)
+            if inside - outside > max(_OVERFITTED, _STANDARD_ERRORS * error):
+                note = (
+                    f"The model is right for {inside:.1%} of its training rows and {outside:.1%} "
+                    "of the validation rows, so the rule was fitted on the validation rows alone. "
+                    "A larger split.validation gives it more."
+                )
+                return validation, True, [note]
+        return replace(validation, array=validation.array + training.array), False, []
+
+    def _fit(self, counts: ScoreCounts, *, held_out: bool) -> Rule:
+        settings, doubt = self.settings, None
+        if not held_out:
+            doubt = "the model was trained on the fitting rows"
+        elif settings.training.keep == "best" or settings.training.patience is not None:
+            doubt = "the fitting rows also picked the model's round"
+        try:
+            rule, _ = fit_rule(
+                counts,
+                settings.budget,
+                self.goal(),
+                caller="run",
+                doubt=doubt,
+                scores_use_group=self.encoding.uses_group,
+                sensitive_columns=self.encoding.conventions.sensitive,
+            )
+        except InputError as error:
+            if settings.confidence in (None, "auto"):
+                raise
+            share = settings.split.validation
+            raise InputError(
+                f"{error} The fitting rows are the validation rows, and split.validation is "
+                f"{share}. To raise that or to change the budgets, start a new run."
+            ) from None
+        return rule
+
+    def _gather(self, stage: str) -> tuple[list[ScoreCounts], list[Name]]:
+        """Every enrolled client's counts by score bin, and those whose counts are left at zero.
+
+        There is a table for each of `Settings.fitting_splits`, which a reply holds end to end.
+        """
+        encoding, settings = self.encoding, self.settings
+        classes, parts = len(encoding.classes), len(settings.fitting_splits)
+        edges = settings.score_edges(classes)
+        shape = (parts * len(encoding.groups), classes, signal_count(edges, classes=classes))
+        nodes = self.connected()
+        requests = messages.query(messages.SCORE_COUNTS, nodes, self.instructions, self.arrays)
+        read = partial(messages.read_score_counts, shape=shape)
+        screening = Screening(nodes, self.exchange(requests), read, self.roster)
+        screening.conclude(stage, minimum=settings.federation.min_clients)
+        tables = {self.roster.label(node): table for node, table in screening.accepted.items()}
+        if not any(table.noise or table.array.any() for table in tables.values()):
+            raise RunError(
+                f"{stage}: the clients that answered have no rows to fit it on. "
+                "Raise split.validation, or set postprocess.fit_on=training_and_validation."
+            )
+        clients = tuple(self.roster.enrolled())
+        nothing, stack = Cells(np.zeros(shape, dtype=np.int64)), partial(np.stack, axis=1)
+        arrays, noises = zip(*(tables.get(name, nothing) for name in clients), strict=True)
+        noise = joined_noise(noises, [shape] * len(clients), stack)  # A private run has one part.
+        counts = [
+            ScoreCounts(
+                array=array,
+                noise=noise,
+                groups=encoding.groups,
+                clients=clients,
+                classes=encoding.classes,
+                pos_label=encoding.pos_label,
+                edges=edges,
+                threshold=settings.training.threshold,
+            )
+            for array in np.split(stack(arrays), parts)
+        ]
+        return counts, [name for name in clients if name not in tables]
+
+    def _judge(self, rule: Rule) -> tuple[Counts, Attendance, Counts | None]:
+        nodes, positions = self.connected(), {name: at for at, name in enumerate(rule.clients)}
+        parts = {node: rule.chances[:, positions[self.roster.label(node)]] for node in nodes}
+        replies = self.exchange(messages.rule_requests(parts, self.instructions, self.arrays))
+        screening = Screening(nodes, replies, messages.take_test_table, self.roster)
+        minimum = self.settings.federation.min_clients
+        counts = gather_counts(screening, self.roster, "Judging the rule", minimum=minimum)
+        attendance = self.roster.attendance(asked=nodes, answered=screening.accepted, untrained=())
+        return counts, attendance, validation_counts(screening.sound_replies())
+
+    def _setting_notes(self) -> list[str]:
+        notes = []
+        if self.settings.evaluate_on == "all":
+            notes.append(
+                "With evaluate_on=all, the rule is judged on the rows that it was fitted on, "
+                "which flatters it."
+            )
+        if self.settings.training.finetune_epochs:
+            notes.append(
+                "The rule is for each client's own fine-tuned model, not for the shared one."
+            )
+        return notes
+
+
+def _accuracy(counts: ScoreCounts) -> float:
+    """That of the model's own decisions."""
+    present = present_rule(counts, None)
+    assert present is not None
+    return float(np.einsum("zsyw,zswy->", counts.array, present) / counts.rows)
+
+
+def _unheard_note(clients: list[Name]) -> list[str]:
+    return [f"The rule was fitted without the rows of {_silent(clients)}."] if clients else []
+
+
+def _missing_note(clients: tuple[Name, ...]) -> list[str]:
+    return [f"The figures after the rule leave out {_silent(list(clients))}."] if clients else []
+
+
+def _silent(clients: list[Name]) -> str:
+    return f"{named('client', clients)}, which gave no usable answer"

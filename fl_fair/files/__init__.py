@@ -1,1 +1,0 @@
-"""Reads users' files as rows or as counts, and adds up the counts of several sites."""

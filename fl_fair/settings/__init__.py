@@ -1,0 +1,1 @@
+"""A run's config, as typed and checked settings."""
