@@ -194,7 +194,7 @@ class Audit(Findings):
                 lines[-1] += f"{start} to {_shown(key, interval.high)}"
         for side, check in list(self.checks.items())[: 1 if diagnosis.one_budget(self) else 2]:
             title = "budget" if diagnosis.one_budget(self) else f"{side} budget"
-            status = check.status
+            status: str = check.status
             if check.status == "met" and not check.proven:
                 status += ", unproven"
             lines.append(f"  {title:<18}{amount(check.limit, check.unit):<16}{status}")
