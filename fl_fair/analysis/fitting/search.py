@@ -118,7 +118,7 @@ class _Search:
             chances = self._plain(counts, problem, budget, best)
             if (tighter := self._tighter(counts, problem, chances)) is None:
                 break
-            problem, best = tighter, _solved(counts, tighter, budget)
+            problem, best = tighter, self._solved(counts, tighter, budget)
         return chances
 
     def with_most_margin(self, best: Floats) -> Margin:
@@ -185,7 +185,7 @@ class _Search:
         if key not in self._known:
             problem = self.problem_of(counts)
             for _ in range(_MOST_REFITS):
-                self._known[key] = problem, _solved(counts, problem, budget)
+                self._known[key] = problem, self._solved(counts, problem, budget)
                 if (tighter := self._tighter(counts, problem, self._known[key][1].rule)) is None:
                     break
                 problem = tighter
@@ -226,11 +226,12 @@ class _Search:
         good = is_good(rule, thresholds.volume_leeway(problem, best))
         return rule if good or insisted else best.rule
 
-
-def _solved(counts: ScoreCounts, problem: Problem, budget: Budget) -> Solution:
-    # Among predicted classes, a tie could leave disparity that buys no accuracy.
-    best = solve(problem, budget, least_disparity=counts.edges is None)
-    return replace(best, rule=finish(counts, problem, budget, best.rule))
+    def _solved(self, counts: ScoreCounts, problem: Problem, budget: Budget) -> Solution:
+        # Among predicted classes, a tie could leave disparity that buys no accuracy. That takes a
+        # second solve, which a trial on half of the rows can do without.
+        break_ties = counts.edges is None and counts is self.counts
+        best = solve(problem, budget, least_disparity=break_ties)
+        return replace(best, rule=finish(counts, problem, budget, best.rule))
 
 
 def _volume(counts: ScoreCounts, goal: Goal, present: Floats | None) -> float | None:
