@@ -1,4 +1,13 @@
+import sys
+
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def no_private_record_so_far():
+    """A process warns from a client's second private record on, so each test starts afresh."""
+    if record := sys.modules.get("fl_fair.federation.record"):
+        record._counted_privately.clear()
 
 
 @pytest.fixture
