@@ -7,15 +7,13 @@ from fl_fair.cli.decisions import add_decision_arguments, check_decision_argumen
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 
-_AVERAGE = "Or give --unknown average for the mean rule of the known ones."
-
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     check_decision_arguments(given, [given.rule, given.file])
 
     from fl_fair.rules import file_rows
-    from fl_fair.rules.decider import Advice, Decider, decide
+    from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, decide
     from fl_fair.rules.rule import load_rule, warn_of_stored
     from fl_fair.tables.reader import read_table
     from fl_fair.tables.source import ReadOptions
@@ -39,8 +37,8 @@ def main(arguments: list[str]) -> int:
     decider = Decider(
         rule=rule,
         advice=Advice(
-            group=f"Correct {listed(sensitive)}. {_AVERAGE}",
-            client=f"Name one with --client or --client-column. {_AVERAGE}",
+            group=f"Correct {listed(sensitive)}. {AVERAGE}",
+            client=f"{NAME_CLIENT} {AVERAGE}",
             scale="--any-scale",
         ),
         average=given.unknown == "average",

@@ -85,7 +85,7 @@ def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
     from fl_fair.counts.files.pooling import pool
 
     notions = [NOTIONS[name] for name in (given.notion, budget.global_notion, budget.local_notion)]
-    directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
+    directed = budget.needs_positive or NOTIONS[given.notion].needs_positive
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
     unlabelled = not counts.has_labels and counts.labelled is None
     if unlabelled and (others := [each.name for each in notions if each.needs_labels]):

@@ -67,6 +67,12 @@ class Budget:
         check_flag("group_blind", self.group_blind)
 
     @property
+    def needs_positive(self) -> bool:
+        """Whether what it limits depends on which class is the favourable one."""
+        notions = NOTIONS[self.global_notion], NOTIONS[self.local_notion]
+        return self.unit == "ratio" or any(notion.needs_positive for notion in notions)
+
+    @property
     def is_default(self) -> bool:
         return self.unit == "bits" and self.global_budget == self.local_budget == DEFAULT_BUDGET
 

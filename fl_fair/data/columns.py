@@ -239,13 +239,14 @@ class PooledColumns:
     def refuse_mixed(self, name: str) -> None:
         """Refuse a column that is numeric in one file and text in another."""
         text = [part for part, own in self._each(name) if not part.is_numeric(own)]
-        if text:
-            for part, own in self._each(name):
-                if part.is_numeric(own) and not np.isnan(part.numbers(own)).all():
-                    raise InputError(
-                        f"The column {name!r} is numeric in {part.origin} and text in "
-                        f"{text[0].origin}. Add it to data.categorical or to data.numeric."
-                    )
+        if not text:
+            return
+        for part, own in self._each(name):
+            if part.is_numeric(own) and not np.isnan(part.numbers(own)).all():
+                raise InputError(
+                    f"The column {name!r} is numeric in {part.origin} and text in "
+                    f"{text[0].origin}. Add it to data.categorical or to data.numeric."
+                )
 
     def text(self, name: str) -> NDArray[np.bool_]:
         return np.concatenate([part.text(own) for part, own in self._each(name)])

@@ -160,9 +160,7 @@ def _check_favourable(
     """Of more than two classes, the last one will do where no figure depends on the choice."""
     if conventions.positive is not None or evident_positive(list(map(str, classes))) is not None:
         return
-    budget = settings.budget
-    notions = (settings.notion, budget.global_notion, budget.local_notion)
-    directed = budget.unit == "ratio" or any(NOTIONS[name].needs_positive for name in notions)
+    directed = settings.budget.needs_positive or NOTIONS[settings.notion].needs_positive
     if len(classes) == 2 or directed or any(map(sounds_unfavourable, classes)):
         raise _which_is_favourable(
             f"Which of the labels {listed(classes)} is the favourable one? Say so with "

@@ -23,7 +23,7 @@ from fl_fair.data.given import as_pandas, is_frame
 from fl_fair.data.inputs import Features
 from fl_fair.data.items import Items, LazyInputs, check_alike, scan
 from fl_fair.data.new_rows import NewRows, encode_new_rows
-from fl_fair.rules.decider import Advice, Decider, decide, places_among
+from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, decide, places_among
 from fl_fair.rules.rule import Rule, load_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
@@ -57,8 +57,8 @@ class Wording(NamedTuple):
 ON_COMMAND_LINE = Wording(
     trust="If you trust that file, give --trust-code to import and run it.",
     alone="Give {} for the model alone, which is held to no budget.",
-    average="Or give --unknown average for the mean rule of the known ones.",
-    client="Name one with --client or --client-column.",
+    average=AVERAGE,
+    client=NAME_CLIENT,
     shared="Give --shared-model for the shared one, to which those figures do not apply.",
     unfinished="To decide with its model all the same, give --unfinished.",
     without="Or give --unknown average to decide without them.",

@@ -16,7 +16,7 @@ from fl_fair.core.budget import Budget, Unit, budget_of
 from fl_fair.core.checks import check_choice, check_flag, check_whole, suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import OPTIONS, Confidence, Deterministic, Goal, Objective
-from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
+from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.storage import write_atomically
 from fl_fair.counts.tabulation import check_order, warn_of_guess
 from fl_fair.rules import arguments
@@ -170,9 +170,9 @@ class BudgetClassifier:
         )
         if reversed_scores := direction_note(counts):
             raise InputError(reversed_scores)
-        notions = NOTIONS[budget.global_notion], NOTIONS[budget.local_notion]
-        directed = budget.unit == "ratio" or any(notion.needs_positive for notion in notions)
-        if self.pos_label is None and (directed or goal.holds_volume or goal.cost_ratio):
+        if self.pos_label is None and (
+            budget.needs_positive or goal.holds_volume or goal.cost_ratio
+        ):
             warn_of_guess(counts.pos_label, stacklevel=3)
         columns = arguments.column_names(sensitive_features)
         # The likeliest of more than two classes is the model's own decision, and aims at accuracy.

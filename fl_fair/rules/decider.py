@@ -22,6 +22,9 @@ Names = Sequence[Name | None]
 Seed = int | Literal["auto"] | None
 
 UNKNOWN_CHOICES = ("error", "average")
+# The ways out that `apply` and `predict` both name.
+AVERAGE = "Or give --unknown average for the mean rule of the known ones."
+NAME_CLIENT = "Name one with --client or --client-column."
 # Fewer rows than this may be sent again and again, so that one set of draws would decide them all.
 BATCH_ROWS = 100
 _FEW_ROWS = 10

@@ -220,8 +220,8 @@ class _Search:
             return miss(rule) <= max(leeway, 1 / counts.rows) and cheap and sound
 
         rule = rounded(problem)
-        close = is_good(rule, thresholds.close_to_volume(problem))
-        if problem.gap_limits and (draws_lots(counts, rule).any() or not close):
+        close = thresholds.close_to_volume(problem)
+        if problem.gap_limits and (draws_lots(counts, rule).any() or not is_good(rule, close)):
             rule = rounded(with_room(problem, margin=self.goal.confidence is not None))
         good = is_good(rule, thresholds.volume_leeway(problem, best))
         return rule if good or insisted else best.rule

@@ -40,8 +40,13 @@ def one_site(inputs: Inputs) -> Tally:
     first = next(iter(inputs.tallies.values()))
     cells = merge_cells([tally.cells for tally in inputs.tallies.values()])
     unknown = merge_cells([t.unknown for t in inputs.tallies.values() if t.unknown is not None])
-    site = replace(first, cells=cells, dropped_rows=inputs.dropped_rows or 0, unknown=unknown)
-    site = replace(site, squared_weights=inputs.squared_weights)
+    site = replace(
+        first,
+        cells=cells,
+        dropped_rows=inputs.dropped_rows or 0,
+        unknown=unknown,
+        squared_weights=inputs.squared_weights,
+    )
     classes = sorted(site_checks.class_names(site))
     if len(classes) > 2:
         _check_classes(inputs, classes)
