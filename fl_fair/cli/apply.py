@@ -4,7 +4,6 @@ from argparse import ArgumentParser
 
 from fl_fair.cli.arguments import file_path, format_options, new_parser
 from fl_fair.cli.decisions import add_decision_arguments, check_decision_arguments, write_decisions
-from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 
 
@@ -19,16 +18,7 @@ def main(arguments: list[str]) -> int:
     from fl_fair.tables.source import ReadOptions
 
     rule = load_rule(given.rule)
-    if rule.edges is not None and not rule.ordered:
-        raise InputError(
-            "This rule decides by the probabilities of all classes. Use `fl-fair predict` with its "
-            "run, or BudgetClassifier.load."
-        )
-    wanted = "prediction" if rule.edges is None else "score"
-    if (signal := vars(given)[wanted]) is None:
-        raise InputError(
-            f"This rule was fitted on {wanted}s, so name their column with --{wanted}."
-        )
+    signal = file_rows.signal_column_for(rule, given.score, given.prediction)
     sensitive = file_rows.group_columns_for(rule, given.sensitive)
     required = [signal, *sensitive, *filter(None, [given.client_column]), *given.keep]
     options = ReadOptions(missing=tuple(given.missing), **format_options(given))

@@ -19,12 +19,27 @@ from fl_fair.tables.spelling import is_missing, merge_key
 from fl_fair.tables.table import FileTable
 
 
+def signal_column_for(rule: Rule, score: str | None, prediction: str | None) -> str:
+    """Which of the two columns the rule decides by."""
+    if rule.edges is not None and not rule.ordered:
+        raise InputError(
+            "This rule decides by the probabilities of all classes. Use its run, with `fl-fair "
+            "predict` or `fl-fair export`, or BudgetClassifier.load."
+        )
+    wanted, column = ("prediction", prediction) if rule.edges is None else ("score", score)
+    if column is None:
+        raise InputError(
+            f"This rule was fitted on {wanted}s, so name their column with --{wanted}."
+        )
+    return column
+
+
 def group_columns_for(rule: Rule, given: Sequence[str] | None) -> list[str]:
     """The file's columns that the rule needs, in its order. By default they have its own names."""
     if rule.budget.group_blind:
         return []
     own = [display(column) for column in rule.sensitive_columns or ()]
-    columns, parts = list(given or own), len(_parts(rule.groups[0]))
+    columns, parts = list(given or own), len(group_parts(rule.groups[0]))
     if len(columns) != parts:
         wanted = "1 column" if parts == 1 else f"{parts} columns"
         if own:
@@ -48,7 +63,7 @@ def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | N
     """`columns` are those from `group_columns_for`."""
     if not columns:
         return None
-    known = zip(*map(_parts, rule.groups), strict=True)
+    known = zip(*map(group_parts, rule.groups), strict=True)
     parts = [names_in(table, column, own) for column, own in zip(columns, known, strict=True)]
     if len(parts) == 1:
         return parts[0]
@@ -57,7 +72,7 @@ def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | N
 
 def spelling(name: Name, *, label: bool = False) -> Name:
     """What two spellings of a name in a file have in common."""
-    return tuple(merge_key(display(part), label=label) for part in _parts(name))
+    return tuple(merge_key(display(part), label=label) for part in group_parts(name))
 
 
 def _scores(table: FileTable, column: str) -> Floats:
@@ -79,7 +94,7 @@ def _predictions(rule: Rule, table: FileTable, column: str) -> NDArray[np.intp]:
     return places
 
 
-def _parts(group: Name) -> tuple[Name, ...]:
+def group_parts(group: Name) -> tuple[Name, ...]:
     return group if isinstance(group, tuple) else (group,)
 
 
