@@ -27,20 +27,12 @@ class CellNoise:
     draws: Mapping[float, Table]
     seeded: bool = False
 
-    def __post_init__(self) -> None:
-        check_flag("seeded", self.seeded)
-        if len({cells.shape for cells in self.draws.values()}) != 1:
-            raise InputError("The noise must give its draws in one shape, that of the counts.")
-        for epsilon, cells in self.draws.items():
-            check_epsilon(epsilon)
-            if not (np.isfinite(cells) & (cells >= 0)).all():
-                raise InputError("The numbers of draws of noise must be finite and not negative.")
-
     @classmethod
     def on_every_cell(
         cls, epsilon: float, shape: tuple[int, ...], *, seeded: bool = False
     ) -> "CellNoise":
         """One draw in each cell."""
+        check_epsilon(epsilon)
         return cls({float(epsilon): np.ones(shape, dtype=np.int64)}, seeded)
 
     @property
@@ -54,7 +46,8 @@ class CellNoise:
     @cached_property
     def variance(self) -> Floats:
         """The variance of each cell's noise, whose mean is zero. It adds up as the cells do."""
-        return np.sum([laplace_variance(key) * cells for key, cells in self.draws.items()], axis=0)
+        layers = [laplace_variance(key) * cells for key, cells in self.draws.items()]
+        return np.asarray(np.sum(layers, axis=0))
 
     def map(self, change: Callable[[Table], Table]) -> "CellNoise":
         """The noise of `change(table)`, which may move, select and add up cells, or pad them."""
@@ -102,6 +95,11 @@ class CellNoise:
             draws = {layer["epsilon"]: np.full(shape, layer["draws"]) for layer in layers}
             if len(draws) < len(layers):
                 raise ValueError("it gives an epsilon twice")
+            if not draws or not all(np.isfinite(n).all() and n.min() >= 0 for n in draws.values()):
+                raise ValueError("its numbers of draws must be finite and not negative")
+            for epsilon in draws:
+                check_epsilon(epsilon)
+            check_flag("seeded", plain["seeded"])
             return cls(draws, plain["seeded"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The description of the noise is damaged: {error}") from None
