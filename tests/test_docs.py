@@ -11,7 +11,7 @@ import yaml
 
 import fl_fair as ff
 from fl_fair.cli.main import COMMANDS, main
-from fl_fair.core.defaults import CONF
+from fl_fair.core.installation import CONF
 from fl_fair.experiments import server_app
 from fl_fair.federation.flower_internals import server_identity
 from tests.docs import samples

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from fl_fair.core.checks import check_choice, check_flag, check_number, suggest
+from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name, display
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
+from fl_fair.core.validation import Flag, NonNegative, model, validate
 
 if TYPE_CHECKING:
     from fl_fair.core.arrays import Floats
@@ -27,7 +28,7 @@ DOUBTFUL_BITS = 0.05
 LARGE_GAP, FOUR_FIFTHS = 0.1, 0.8
 
 
-@dataclass(frozen=True, kw_only=True)
+@model()
 class Budget:
     """Limits on global and local disparity. `None` leaves a limit out.
 
@@ -43,13 +44,13 @@ class Budget:
     A local gap or ratio holds at every client. Only groups that have rows there are compared.
     """
 
-    global_budget: float | None = None
-    local_budget: float | Mapping[Any, float | None] | None = None
+    global_budget: NonNegative | None = None
+    local_budget: NonNegative | Mapping[Any, NonNegative | None] | None = None
     global_notion: NotionName = DEFAULT_NOTION
     local_notion: NotionName = DEFAULT_NOTION
     unit: Unit = "bits"
-    worst_client: bool = False
-    group_blind: bool = False
+    worst_client: Flag = False
+    group_blind: Flag = False
 
     def __post_init__(self) -> None:
         limits: dict[str, object] = {"global_budget": self.global_budget}
@@ -60,11 +61,6 @@ class Budget:
         for name, limit in limits.items():
             if limit is not None:
                 check_limit(name, limit, self.unit)
-        check_choice("global_notion", self.global_notion, NOTIONS)
-        check_choice("local_notion", self.local_notion, NOTIONS)
-        check_choice("unit", self.unit, UNITS)
-        check_flag("worst_client", self.worst_client)
-        check_flag("group_blind", self.group_blind)
 
     @property
     def needs_positive(self) -> bool:
@@ -84,7 +80,7 @@ def slack(limit: Any, unit: Unit) -> Any:
 
 def check_limit(name: str, limit: Any, unit: Unit) -> None:
     """Refuse a number that cannot be meant as a limit in this unit."""
-    check_number(name, limit)
+    validate(name, limit, NonNegative)
     if unit == "gap" and round(limit, 9) > 1:
         raise InputError(
             f"{name} is {limit}, and no gap can exceed 1. It is a difference of two "
@@ -131,10 +127,6 @@ def plain_budget(budget: Budget) -> dict[str, Any]:
 
 
 def _own(value: Any) -> Any:
-    if type(value).__name__ == "bool":  # NumPy's too
-        return bool(value)
-    if isinstance(value, Real) and not isinstance(value, int):
-        return float(value)
     if hasattr(value, "items"):  # A mapping, or a Series by client.
         return {key: _own(limit) for key, limit in value.items()}
     return value

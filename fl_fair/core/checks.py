@@ -1,10 +1,9 @@
 """Checks of single values and of formats' versions, with messages that say what is allowed."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
 
 from fl_fair.core.errors import InputError
 
@@ -43,23 +42,6 @@ def check_number(
     if math.isfinite(most):
         allowed += f" and at most {most:g}"
     raise InputError(f"{name} must be a finite number {allowed}; got {value!r}.")
-
-
-def check_keys(section: str, values: object, keys: Sequence[str]) -> dict[str, Any]:
-    """Require a section of the config to hold exactly these keys, and return it."""
-    prefix = f"{section}." if section else ""
-    if not isinstance(values, Mapping):
-        raise InputError(f"{section} is a section with the keys {', '.join(keys)}; got {values!r}.")
-    for key in values:
-        if key not in keys:
-            raise InputError(
-                f"There is no setting {prefix}{key}.{suggest(key, keys)} "
-                f"Allowed here: {', '.join(keys)}."
-            )
-    for key in keys:
-        if key not in values:
-            raise InputError(f"The setting {prefix}{key} is missing.")
-    return dict(values)
 
 
 def check_format(source: object, header: object, *, newest: int) -> None:

@@ -1,15 +1,15 @@
 """What a rule aims at within its budget: the operating point, the margin, and the use of lots."""
 
-from dataclasses import dataclass
-from numbers import Real
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from fl_fair.core.checks import check_choice, check_number
+from pydantic import Field
+
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import Flag, Number, model, validate
 
 Objective = Literal["volume", "accuracy", "balanced_accuracy"]
-Confidence = float | Literal["auto"] | None
-Deterministic = bool | Literal["auto"]
+Confidence = Annotated[Number, Field(ge=0.5, lt=1)] | Literal["auto"] | None
+Deterministic = Flag | Literal["auto"]
 
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 DEFAULT_CONFIDENCE = 0.95
@@ -17,7 +17,7 @@ DEFAULT_CONFIDENCE = 0.95
 OPTIONS = ("objective", "volume", "cost_ratio", "confidence", "deterministic")
 
 
-@dataclass(frozen=True, kw_only=True)
+@model()
 class Goal:
     """By default, today's share of favourable decisions, with a margin and without lots.
 
@@ -33,29 +33,20 @@ class Goal:
     """
 
     objective: Objective = "volume"
-    volume: float | None = None
-    cost_ratio: float | None = None
+    volume: Number | None = None
+    cost_ratio: Annotated[Number, Field(ge=1e-6, le=1e6)] | None = None
     class_weights: tuple[float, ...] | None = None
     implied: bool = False
     confidence: Confidence = "auto"
     deterministic: Deterministic = "auto"
 
     def __post_init__(self) -> None:
-        check_choice("objective", self.objective, OBJECTIVES)
-        check_confidence("confidence", self.confidence)
-        if not isinstance(self.deterministic, bool) and self.deterministic != "auto":
-            raise InputError(
-                f"deterministic must be auto, true or false; got {self.deterministic!r}."
-            )
-        if self.volume is not None and not (
-            isinstance(self.volume, Real) and 0 < float(self.volume) < 1
-        ):
+        if self.volume is not None and not 0 < self.volume < 1:
             raise InputError(
                 "volume is the share of favourable decisions, above 0 and below 1, such as 0.1 "
                 f"for a tenth; got {self.volume!r}."
             )
         if self.cost_ratio is not None:
-            check_number("cost_ratio", self.cost_ratio, least=1e-6, most=1e6)
             if self.objective == "balanced_accuracy":
                 raise InputError("Balanced accuracy sets the costs itself, so give no cost ratio.")
             if self.holds_volume:
@@ -63,9 +54,6 @@ class Goal:
                     "At a fixed volume, the best rule is the same for every cost ratio. Give "
                     "either a volume or a cost ratio."
                 )
-        for name in ("volume", "cost_ratio", "confidence"):
-            if isinstance(value := getattr(self, name), Real):
-                vars(self)[name] = float(value)  # JSON cannot hold NumPy's numbers.
 
     @property
     def holds_volume(self) -> bool:
@@ -103,9 +91,4 @@ def goal_of(
 
 def check_confidence(name: str, confidence: object) -> None:
     """Refuse what is not `auto`, `None` or a share of samples in which a guarantee could hold."""
-    if confidence is None or confidence == "auto":
-        return
-    if not (isinstance(confidence, Real) and 0.5 <= float(confidence) < 1):
-        raise InputError(
-            f"{name} must be at least 0.5 and below 1, such as 0.95 for 95%; got {confidence!r}."
-        )
+    validate(name, confidence, Confidence)

@@ -1,8 +1,13 @@
-"""Says what to install, where fl-fair-skinny is asked for work that needs the full distribution."""
+"""Where the shipped config is, and what to install where fl-fair-skinny is not enough."""
 
 from importlib.util import find_spec
+from pathlib import Path
 
 from fl_fair.core.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package when installed from a wheel, and beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 _FOR_TRAINING = ("torch", "flwr", "hydra")
 

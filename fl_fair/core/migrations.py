@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from fl_fair.core.checks import check_format
-from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError
 
 RUN_FORMAT = 3
@@ -21,6 +20,37 @@ ENCODING_FORMAT = 2
 RULE_FORMAT = 3
 COUNTS_FORMAT = 4
 
+# Every key that the first release's configs lack, with the value that does what its absence did.
+# This is history, so it does not follow a default in `conf/`.
+_ADDED_KEYS: dict[str, dict[str, Any]] = {
+    "training": {
+        "optimizer": "adam",
+        "momentum": 0.0,
+        "weight_decay": 0.0,
+        "schedule": "constant",
+        "decay": 0.99,
+        "class_weights": None,
+        "threshold": 0.5,
+        "validate": False,
+        "keep": "last",
+        "patience": None,
+        "select_by": "accuracy",
+        "send_finetuned": False,
+    },
+    "bound": {"confidence": None},
+    "privacy": {"name": "none"},
+    "tracker": {"name": "none"},
+    "data=acs_income": {"bands": None},
+    "data=adult": {"bands": None},
+    "data=table": {"bands": None, "as_group": None, "date_order": None},
+    "partition=dirichlet": {"by": None, "balanced": None, "min_group_rows": None},
+    "postprocess=budget": {
+        "objective": "accuracy",
+        "volume": None,
+        "cost_ratio": None,
+        "deterministic": False,
+    },
+}
 # Settings whose default has changed, each with the default that it has now.
 _NEW_DEFAULTS = {
     ("data", "use_sensitive"): None,
@@ -61,20 +91,20 @@ def checkpoint(path: Path, notes: Any) -> dict[str, Any]:
 
 
 def config(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's config, in which every key that it lacks does what its absence did.
-
-    For most keys, that is the default in `conf/`. A monitor's config stays as it is.
-    """
+    """A run's config with the keys that were added since. A monitor's config stays as it is."""
     result = copy.deepcopy(dict(stored))
     if not all(isinstance(result.get(key), dict) for key in ("data", "model")):
         return result
-    if isinstance(bound := result.setdefault("bound", {}), dict):
-        bound.setdefault("confidence", None)
-    postprocess = result.get("postprocess")
-    if isinstance(postprocess, dict) and postprocess.get("name") == "budget":
-        postprocess.setdefault("deterministic", False)
-        postprocess.setdefault("objective", "accuracy")
-    return with_defaults(result)
+    for place, added in _ADDED_KEYS.items():
+        group, _, choice = place.partition("=")
+        section = result.get(group) if choice else result.setdefault(group, {})
+        if not isinstance(section, dict) or (choice and section.get("name") != choice):
+            continue
+        # The user's own function would refuse an option that it does not know. A table's
+        # options are not passed to it.
+        if section.get("_target_") is None or place == "data=table":
+            result[group] = section | {key: added[key] for key in added if key not in section}
+    return result
 
 
 def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from fl_fair.core.checks import check_choice
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import validate
 
 if TYPE_CHECKING:
     from fl_fair.core.arrays import Table
@@ -104,5 +104,4 @@ DEFAULT_NOTION: NotionName = "statistical_parity"
 
 def notion_named(name: object) -> Notion:
     """The notion of that name. Any other value is refused, with the list of names."""
-    check_choice("notion", name, NOTIONS)
-    return NOTIONS[str(name)]
+    return NOTIONS[validate("notion", name, NotionName)]

@@ -10,10 +10,10 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 from fl_fair.core.bands import suggest_bands
-from fl_fair.core.conversion import convert
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, display, listed, name_order
+from fl_fair.core.validation import convert
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
 from fl_fair.data.roles import Conventions, is_positive, ordered_classes

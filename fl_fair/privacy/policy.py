@@ -12,9 +12,9 @@ from typing import Any
 import yaml
 
 from fl_fair.core.checks import check_choice, check_format, check_number, check_whole, suggest
-from fl_fair.core.conversion import convert
-from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError
+from fl_fair.core.installation import CONF
+from fl_fair.core.validation import convert
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Ledger
 from fl_fair.settings.run import Settings
@@ -212,7 +212,13 @@ class Policy:
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
-        return with_defaults({"data": {"name": self.fixed.get("data.name", "table")}, "model": {}})
+        """The shipped config, with the policy's data set, and the other groups without options."""
+        config = yaml.safe_load((CONF / "config.yaml").read_bytes())
+        groups = {group: {} for entry in config.pop("defaults")[1:] for group in entry}
+        name = self.fixed.get("data.name", "table")
+        data = CONF / "data" / f"{name}.yaml"
+        groups["data"] = yaml.safe_load(data.read_bytes()) if data.is_file() else {"name": name}
+        return config | groups
 
 
 class _Loader(yaml.SafeLoader):

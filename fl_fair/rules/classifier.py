@@ -18,13 +18,14 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.goal import OPTIONS, Confidence, Deterministic, Goal, Objective
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.storage import write_atomically
+from fl_fair.core.validation import validate
 from fl_fair.counts.tabulation import check_order, warn_of_guess
 from fl_fair.rules import arguments
 from fl_fair.rules.decider import UNKNOWN_CHOICES, Advice, Decider, Seed, decide
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.notes import direction_note
 from fl_fair.rules.rule import Rule, load_rule, rule_text, warn_of_stored
-from fl_fair.settings.run import check_bins
+from fl_fair.settings.run import BinCount
 
 _Classifier = TypeVar("_Classifier", bound="BudgetClassifier")
 _ADVICE = Advice(
@@ -149,7 +150,7 @@ class BudgetClassifier:
         """
         budget = budget_of(**{field.name: getattr(self, field.name) for field in fields(Budget)})
         goal = Goal(**{name: getattr(self, name) for name in OPTIONS})
-        check_bins("bins", self.bins)
+        validate("bins", self.bins, BinCount)
         self._check_decision_options()
         check_order(
             scores=scores,

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from fl_fair.core import migrations
-from fl_fair.core.defaults import with_defaults
 from fl_fair.core.errors import InputError
 from fl_fair.runs import layout
 from fl_fair.runs.reading import read_config, read_summary
@@ -66,9 +65,7 @@ def _is_ours(entry: Path) -> bool:
 
 
 def _check_same_run(path: Path, config: Mapping[str, Any], done: int) -> None:
-    before, now = (
-        dict(flatten(with_defaults(each, to_compare=True))) for each in (read_config(path), config)
-    )
+    before, now = dict(flatten(read_config(path))), dict(flatten(config))
     changes = [
         f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
         for key in sorted({*before, *now} - _FREE_ON_RESUME)

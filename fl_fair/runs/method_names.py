@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fl_fair.core.defaults import CONF, with_defaults
+from fl_fair.core.installation import CONF
 from fl_fair.runs.claiming import flatten
 
 PLAIN = "FedAvg"
@@ -52,7 +52,7 @@ def written_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting under the key of its override, whether or not the run used it."""
     return {
         key.removesuffix(".name") if key.count(".") == 1 else key: value
-        for key, value in flatten(with_defaults(config, to_compare=True))
+        for key, value in flatten(config)
         if key not in _BOOKKEEPING
     }
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import convert
 
 # A group's factories by name, or the name of a package with a module for each choice, whose
 # attribute `build` is the factory. A package lets a heavy choice be imported only when it is used.
@@ -54,8 +55,6 @@ class Component:
                 inner = Component.from_config(f"{self.group}.{key}", option)
                 arguments[key] = inner.build(built_in, **context)
         if isinstance(factory, type) and is_dataclass(factory) and self.target is None:
-            from fl_fair.core.conversion import convert
-
             return convert(factory, arguments, key=self.group)
         try:
             return factory(**arguments)

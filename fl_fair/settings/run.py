@@ -3,28 +3,45 @@
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import field, fields, replace
+from typing import Annotated, Any, Literal
 
-from fl_fair.core.budget import FAMILIES, Budget, Family, budget_of
-from fl_fair.core.checks import check_choice, check_flag, check_keys, check_number, check_whole
+from pydantic import Field
+
+from fl_fair.core.budget import Budget, Family, budget_of
 from fl_fair.core.errors import InputError
-from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, check_confidence, goal_of
+from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_of
 from fl_fair.core.notions import NOTIONS, NotionName, notion_named
+from fl_fair.core.validation import (
+    Count,
+    Flag,
+    NonNegative,
+    Number,
+    Positive,
+    Share,
+    Whole,
+    convert,
+    model,
+    section_of,
+    validate,
+)
+from fl_fair.counts.bins import MAX_BINS
 from fl_fair.counts.scores import Edges, model_edges
 from fl_fair.settings.component import Component
 
+BinCount = Annotated[Count, Field(ge=2, le=MAX_BINS)]
+# A simulation that fits no rule counts its test rows in so many bins, to say what one would cost.
+PRICING_BINS = 64
 
-@dataclass(frozen=True, kw_only=True)
+
+@model("split")
 class Split:
     """The shares of a client's rows that are held out. The rest are its training rows."""
 
-    validation: float
-    test: float
+    validation: Share
+    test: Annotated[Positive, Field(le=1)]
 
     def __post_init__(self) -> None:
-        check_number("split.validation", self.validation, most=1)
-        check_number("split.test", self.test, most=1, above=True)
         if self.validation + self.test >= 1:
             raise InputError(
                 "split.validation + split.test must be below 1, to leave rows to train on; "
@@ -32,56 +49,27 @@ class Split:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
+@model("training")
 class Training:
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    optimizer: str
-    momentum: float
-    weight_decay: float
-    schedule: str
-    decay: float
-    class_weights: str | Mapping[Any, float] | None
-    threshold: float
-    validate: bool
-    keep: str
-    patience: int | None
-    select_by: str
+    epochs: Count
+    batch_size: Count
+    learning_rate: Positive
+    optimizer: Literal["adam", "adamw", "sgd"]
+    momentum: Share
+    weight_decay: NonNegative
+    schedule: Literal["constant", "exponential", "cosine"]
+    decay: Annotated[Positive, Field(le=1)]
+    class_weights: Literal["balanced"] | Mapping[Any, Positive] | None
+    threshold: Annotated[Positive, Field(lt=1)]
+    validate: Flag
+    keep: Literal["last", "best"]
+    patience: Count | None
+    select_by: Literal["accuracy", "balanced_accuracy", "budget"]
     device: str
-    threads: int
-    finetune_epochs: int
-    send_finetuned: bool
-    report_loss: bool
-
-    def __post_init__(self) -> None:
-        check_whole("training.epochs", self.epochs, least=1)
-        check_whole("training.batch_size", self.batch_size, least=1)
-        check_number("training.learning_rate", self.learning_rate, above=True)
-        check_whole("training.threads", self.threads, least=1)
-        check_whole("training.finetune_epochs", self.finetune_epochs, least=0)
-        check_flag("training.send_finetuned", self.send_finetuned)
-        check_flag("training.report_loss", self.report_loss)
-        check_choice("training.optimizer", self.optimizer, ("adam", "adamw", "sgd"))
-        check_number("training.momentum", self.momentum, most=1)
-        check_number("training.weight_decay", self.weight_decay)
-        check_choice("training.schedule", self.schedule, ("constant", "exponential", "cosine"))
-        check_number("training.decay", self.decay, most=1, above=True)
-        if isinstance(self.class_weights, Mapping):
-            for name, weight in self.class_weights.items():
-                check_number(f"training.class_weights.{name}", weight, above=True)
-        elif self.class_weights not in (None, "balanced"):
-            raise InputError(
-                "training.class_weights must be null, balanced, or a weight for each class, as in "
-                f"{{0:1,1:10}}; got {self.class_weights!r}."
-            )
-        check_number("training.threshold", self.threshold, most=1 - 1e-9, above=True)
-        check_flag("training.validate", self.validate)
-        check_choice("training.keep", self.keep, ("last", "best"))
-        if self.patience is not None:
-            check_whole("training.patience", self.patience, least=1)
-        criteria = ("accuracy", "balanced_accuracy", "budget")
-        check_choice("training.select_by", self.select_by, criteria)
+    threads: Count
+    finetune_epochs: Whole
+    send_finetuned: Flag
+    report_loss: Flag
 
     @property
     def validates(self) -> bool:
@@ -99,45 +87,36 @@ class Training:
         return self if factor == 1 else replace(self, learning_rate=rate)
 
 
-@dataclass(frozen=True, kw_only=True)
+@model("federation")
 class Participation:
     """The config's `federation` section."""
 
-    fraction: float
-    min_clients: int
-    nodes: int | None
-    node_timeout: float
-    round_timeout: float
+    fraction: Annotated[Positive, Field(le=1)]
+    min_clients: Count
+    nodes: Count | None
+    node_timeout: Positive
+    round_timeout: Positive
 
     def __post_init__(self) -> None:
-        check_number("federation.fraction", self.fraction, most=1, above=True)
-        check_whole("federation.min_clients", self.min_clients, least=1)
-        if self.nodes is not None:
-            check_whole("federation.nodes", self.nodes, least=self.min_clients)
-        check_number("federation.node_timeout", self.node_timeout, above=True)
-        check_number("federation.round_timeout", self.round_timeout, above=True)
+        if self.nodes is not None and self.nodes < self.min_clients:
+            raise InputError(
+                f"federation.nodes must be at least federation.min_clients, {self.min_clients}; "
+                f"got {self.nodes}."
+            )
 
 
-MAX_BINS = 1_000
-# A simulation that fits no rule counts its test rows in so many bins, to say what one would cost.
-PRICING_BINS = 64
-
-
-@dataclass(frozen=True, kw_only=True)
+@model("postprocess")
 class Postprocess:
     """The config's section for `postprocess=budget`."""
 
-    bins: int
-    fit_on: str
+    bins: BinCount
+    fit_on: Literal["auto", "training_and_validation", "validation"]
     objective: Objective | None
-    volume: float | None
-    cost_ratio: float | None
+    volume: Number | None
+    cost_ratio: Number | None
     deterministic: Deterministic
 
     def __post_init__(self) -> None:
-        check_bins("postprocess.bins", self.bins)
-        rows = ("auto", "training_and_validation", "validation")
-        check_choice("postprocess.fit_on", self.fit_on, rows)
         try:
             self.goal(None)
         except InputError as error:
@@ -150,50 +129,21 @@ class Postprocess:
     def goal(self, confidence: Confidence) -> Goal:
         return goal_of(self.objective, self.volume, self.cost_ratio, confidence, self.deterministic)
 
-    @classmethod
-    def from_config(cls, section: object) -> "Postprocess | None":
-        name = section.get("name") if isinstance(section, Mapping) else section
-        check_choice("postprocess", name, ("none", "budget"))
-        if name == "none":
-            check_keys("postprocess", section, ["name"])
-            return None
-        values = check_keys("postprocess", section, ["name", *_names(cls)])
-        return cls(**{key: values[key] for key in _names(cls)})
 
-
-@dataclass(frozen=True, kw_only=True)
+@model("privacy")
 class Privacy:
     """The config's section for `privacy=dp`."""
 
-    epsilon: float
-    delta: float
-    clip: float
-    seeded: bool
-
-    def __post_init__(self) -> None:
-        check_number("privacy.epsilon", self.epsilon, least=0.05, most=1000)
-        check_number("privacy.delta", self.delta, least=1e-15, most=0.01)
-        check_number("privacy.clip", self.clip, most=1e6, above=True)
-        check_flag("privacy.seeded", self.seeded)
-
-    @classmethod
-    def from_config(cls, section: object) -> "Privacy | None":
-        name = section.get("name") if isinstance(section, Mapping) else section
-        check_choice("privacy", name, ("none", "dp"))
-        values = check_keys("privacy", section, ["name", *(_names(cls) if name == "dp" else ())])
-        return None if values.pop("name") == "none" else cls(**values)
-
-
-def check_bins(name: str, bins: int) -> None:
-    check_whole(name, bins, least=2)
-    if bins > MAX_BINS:
-        raise InputError(f"{name} must be at most {MAX_BINS:,}; got {bins:,}.")
+    epsilon: Annotated[Number, Field(ge=0.05, le=1000)]
+    delta: Annotated[Number, Field(ge=1e-15, le=0.01)]
+    clip: Annotated[Positive, Field(le=1e6)]
+    seeded: Flag
 
 
 _COMPONENTS = ("data", "partition", "model", "regularizer", "strategy", "runtime", "tracker")
 
 
-@dataclass(frozen=True, kw_only=True)
+@model()
 class Settings:
     data: Component
     partition: Component
@@ -204,12 +154,12 @@ class Settings:
     privacy: Privacy | None
     runtime: Component
     tracker: Component
-    reweighing: str
-    rounds: int
-    seed: int
+    reweighing: Literal["none", "local", "global"]
+    rounds: Count
+    seed: Whole
     output_dir: str | None
-    resume: bool
-    evaluate_on: str
+    resume: Flag
+    evaluate_on: Literal["test", "validation", "all"]
     notion: NotionName
     split: Split
     training: Training
@@ -221,11 +171,6 @@ class Settings:
     config: Mapping[str, Any] = field(repr=False)
 
     def __post_init__(self) -> None:
-        check_choice("reweighing", self.reweighing, ("none", "local", "global"))
-        check_whole("rounds", self.rounds, least=1)
-        check_whole("seed", self.seed, least=0)
-        check_flag("resume", self.resume)
-        check_choice("evaluate_on", self.evaluate_on, ("test", "validation", "all"))
         if self.evaluate_on == "validation" and not self.split.validation:
             raise InputError("evaluate_on=validation needs split.validation above 0.")
         if self.training.validates and (self.evaluate_on == "all" or not self.split.validation):
@@ -233,7 +178,6 @@ class Settings:
                 "training.validate, training.keep=best and training.patience need validation rows: "
                 "split.validation must be above 0, and evaluate_on must not be all."
             )
-        check_choice("bound.family", self.family, FAMILIES)
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
         if self.confidence not in (None, "auto"):
@@ -246,7 +190,6 @@ class Settings:
             )
 
     def _check_guarantee(self) -> None:
-        check_confidence("bound.confidence", self.confidence)
         training, unseen = self.training, "validation rows that play no part in making the model"
         needs = {
             "a rule to guarantee: add postprocess=budget": self.postprocess is None,
@@ -308,38 +251,54 @@ class Settings:
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
         """Validate a resolved config, given as plain data."""
-        values = copy.deepcopy(dict(config))
-        derived = {"budget", "family", "confidence", "config"}
-        keys = {entry.name for entry in fields(cls)} - derived | {"bound"}
-        check_keys("", values, sorted(keys))
+        keys = sorted({*_names(cls), "bound"} - {"budget", "family", "confidence", "config"})
+        values = section_of("", copy.deepcopy(dict(config)), keys)
         # First, because the budget's notions copy it and would take the blame.
-        notion_named(values["notion"]).check_enforceable()
+        notion_named(values.get("notion")).check_enforceable()
         for group in _COMPONENTS:
-            values[group] = Component.from_config(group, values[group])
-        values["postprocess"] = Postprocess.from_config(values["postprocess"])
-        values["privacy"] = Privacy.from_config(values["privacy"])
-        values["reweighing"] = check_keys("reweighing", values["reweighing"], ["name"])["name"]
-        for key, schema in (
-            ("split", Split),
-            ("training", Training),
-            ("federation", Participation),
-        ):
-            values[key] = schema(**check_keys(key, values[key], _names(schema)))
-        limits = check_keys("bound", values.pop("bound"), [*_names(Budget), "family", "confidence"])
-        values["family"], values["confidence"] = limits.pop("family"), limits.pop("confidence")
+            values[group] = Component.from_config(group, values.get(group))
+        sections = {"split": Split, "training": Training, "federation": Participation}
+        for key, schema in sections.items():
+            values[key] = convert(schema, values.get(key), key=key)
+        values["postprocess"] = _switch("postprocess", values, "budget", Postprocess)
+        values["privacy"] = _switch("privacy", values, "dp", Privacy)
+        reweighing = section_of("reweighing", values.get("reweighing"), ["name"])
+        values["reweighing"] = reweighing.get("name")
+        values |= _bound(values.pop("bound", None))
         if values["postprocess"] is not None:
             values["postprocess"] = replace(values["postprocess"], fit_on=_fitting_rows(values))
-        try:
-            values["budget"] = budget_of(**limits)
-        except InputError as error:
-            raise InputError(f"bound.{error}") from None
-        for side in ("global", "local"):
-            NOTIONS[limits[f"{side}_notion"]].check_enforceable()
-        if values["output_dir"] is not None:
+        if values.get("output_dir") is not None:
             values["output_dir"] = str(values["output_dir"])
         # What is stored and sent names the unit.
         bound = {**config["bound"], "unit": values["budget"].unit}
         return cls(**values, config={**config, "bound": bound})
+
+
+def _switch(key: str, config: Mapping[str, Any], on: str, schema: type[Any]) -> Any:
+    """The section of a group that is either `none` or `on`."""
+    options = section_of(key, config.get(key), ["name", *_names(schema)])
+    if validate(key, options.get("name"), Literal["none", on]) == "none":
+        section_of(key, options, ["name"])
+        return None
+    del options["name"]
+    return convert(schema, options, key=key)
+
+
+def _bound(section: object) -> dict[str, Any]:
+    """The settings that the section `bound` holds."""
+    keys = [*_names(Budget), "family", "confidence"]
+    limits = section_of("bound", section, keys)
+    if missing := [key for key in keys if key not in limits]:  # or a budget would have no limit
+        raise InputError(f"bound.{missing[0]} must be set.")
+    family = validate("bound.family", limits.pop("family"), Family)
+    confidence = validate("bound.confidence", limits.pop("confidence"), Confidence)
+    try:
+        budget = budget_of(**limits)
+    except InputError as error:
+        raise InputError(f"bound.{error}") from None
+    for notion in (budget.global_notion, budget.local_notion):
+        NOTIONS[notion].check_enforceable()
+    return {"budget": budget, "family": family, "confidence": confidence}
 
 
 def _fitting_rows(values: Mapping[str, Any]) -> str:
@@ -347,7 +306,7 @@ def _fitting_rows(values: Mapping[str, Any]) -> str:
     if values["confidence"] not in (None, "auto"):
         # The model scores its own training rows better than those of the population.
         return "validation"
-    spare = values["evaluate_on"] == "test" and values["split"].validation
+    spare = values.get("evaluate_on") == "test" and values["split"].validation
     if values["postprocess"].fit_on == "auto" and (values["privacy"] or not spare):
         return "training_and_validation"
     return values["postprocess"].fit_on

@@ -81,7 +81,7 @@ def test_every_key_of_the_run_config_reaches_its_setting():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"rounds": 0}, "rounds must be a whole number"),
+        ({"rounds": 0}, "rounds must be at least 1"),
         ({"model": "cnn"}, "Choose from: logistic, mlp"),
         ({"overrides": "round=3"}, "Did you mean 'rounds'"),
         ({"overrides": "seed='1"}, "No closing quotation"),

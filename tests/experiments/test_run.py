@@ -152,11 +152,11 @@ def test_a_single_client_runs(tmp_path):
             "Allowed here: partition._target_, partition.clients",
         ),
         ("model=cnn", "Choose from: logistic, mlp"),
-        ("bound.global_budget=-1", "bound.global_budget must be a finite number of at least 0"),
+        ("bound.global_budget=-1", "bound.global_budget must be at least 0; got -1"),
         ("bound.local_budget={nobody:0.1}", "'nobody'"),
         ("bound.family=all", "any, hull, derived"),
         ("notion=parity", "notion must be one of"),
-        ("rounds=0", "rounds must be a whole number of at least 1"),
+        ("rounds=0", "rounds must be at least 1; got 0"),
         ("rounds=", "rounds must be a whole number"),
         ("rounds", "Cannot read the override"),
         ("seed=0,1", "-m"),
@@ -168,7 +168,7 @@ def test_a_single_client_runs(tmp_path):
         ("federation.min_clients=4", "only 3 clients"),
         ("strategy._target_=builtins.object", "Strategy"),
         ("~training", "training is missing"),
-        ("~bound.global_budget", "bound.global_budget is missing"),
+        ("~bound.global_budget", "bound.global_budget must be set"),
     ],
 )
 def test_bad_settings_exit_with_2_and_leave_nothing(override, message, tmp_path, capsys):

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from fl_fair.core.defaults import CONF
 from fl_fair.core.errors import InputError
+from fl_fair.core.installation import CONF
 from fl_fair.experiments.config import ConfigSource, load_settings
 from fl_fair.experiments.sweeps import Sweep, job_name, plan
 

@@ -205,7 +205,7 @@ def test_a_client_that_is_silent_at_the_test_is_named(tmp_path, monkeypatch):
         (["postprocess.fit_on=test"], "postprocess.fit_on must be one of"),
         (["postprocess.fit_on=validation", "split.validation=0"], "split.validation must be"),
         (["postprocess.fit_on=validation", "evaluate_on=validation"], "rows of its own"),
-        (["postprocess.deterministic=1"], "postprocess, deterministic must be"),
+        (["postprocess.deterministic=1"], "postprocess.deterministic must be"),
         (["bound.confidence=95"], "bound.confidence must be"),
         (["bound.confidence=0.9", "postprocess=none"], "add postprocess=budget"),
         (["bound.confidence=0.9", "evaluate_on=all"], "evaluate_on must be test"),

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from fl_fair.core.conversion import convert
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import convert
 from fl_fair.data.columns import Columns, FileColumns, frame_columns
 from fl_fair.data.datasets import ColumnNames, DataSource, column_names, sensitive_columns
 from fl_fair.data.roles import Conventions, Roles, Scale
