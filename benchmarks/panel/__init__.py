@@ -1,0 +1,1 @@
+"""The default settings on real federations, beside central models on the same rows."""

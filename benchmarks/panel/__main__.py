@@ -1,0 +1,70 @@
+"""The default settings on real federations, beside central models on the same rows.
+
+DATA has the folders acs, bank, compas, diabetes, dutch, fairface and heart, as docs/benchmarks.md
+describes. To choose a default, use `--half tuning evaluate_on=validation`, which reads no test row.
+"""
+
+import argparse
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.panel.cases import CASES, Case, Folders
+from benchmarks.panel.trial import trial
+from fl_fair.data.datasets import cache_folder
+
+COLUMNS = ("Constant", "Logistic", "Trees", "fl-fair", "Behind", "Worst seed", "Rounds", "CPU, s")
+
+
+def row(case: Case, folders: Folders, seeds: range, overrides: list[str]) -> list[str]:
+    """Means over the seeds. `Behind` is the distance to the central model with the better mean."""
+    scores, central, rounds, seconds = [], [], [], []
+    for seed in seeds:
+        start = time.process_time()
+        with trial(case, folders, [f"seed={seed}", *overrides]) as done:
+            seconds.append(time.process_time() - start)
+            scores.append(done.score())
+            central.append(done.baselines())
+            rounds.append(len(done.run.counts))
+    by_model = {name: np.array([each[name] for each in central]) for name in central[0]}
+    behind = max(by_model.values(), key=np.mean) - scores
+
+    def shown(value: float) -> str:
+        return f"{value:.3f}" if case.measure == "auc" else f"{100 * value:.1f}"
+
+    cells = [shown(values.mean()) for values in by_model.values()]
+    distances = [shown(behind.mean()), shown(behind.max())]
+    if len(by_model) == 1:  # Images have no central model.
+        cells, distances = [*cells, "", ""], ["", ""]
+    cells += [shown(np.mean(scores)), *distances, f"{np.mean(rounds):.0f}"]
+    return [
+        case.name + (", AUC" if case.measure == "auc" else ""),
+        *cells,
+        f"{np.mean(seconds):.0f}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("overrides", nargs="*", help="of every run, such as data.numbers=standard")
+    parser.add_argument("--half", choices=["tuning", "untouched"], help="both by default")
+    parser.add_argument("--only", default="", help="the federations whose name holds this text")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--cache", type=Path, default=cache_folder("panel"), help="for tables")
+    options = parser.parse_intermixed_args()
+    options.cache.mkdir(parents=True, exist_ok=True)
+    folders = Folders(options.data.resolve(), options.cache.resolve())
+    warnings.simplefilter("ignore")
+    for half in [options.half] if options.half else ["tuning", "untouched"]:
+        print(f"\n| The {half} half | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
+        for case in CASES:
+            if case.half == half and options.only in case.name:
+                cells = row(case, folders, range(options.seeds), options.overrides)
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
