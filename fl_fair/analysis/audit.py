@@ -1,15 +1,13 @@
-"""The whole analysis of one table, with a diagnosis in plain words."""
+"""The whole analysis of one table. It holds facts, and asks `report` for its words on demand."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from typing import Any
 
-from fl_fair.analysis import notebook_views
-from fl_fair.analysis.auditing import breakdown, diagnosis, opening, standard
+from fl_fair.analysis.auditing import breakdown
 from fl_fair.analysis.auditing.absent import Absent, absent_from, assess_left_out
 from fl_fair.analysis.auditing.adjusted import SiteAdjusted, adjust_for_sites
-from fl_fair.analysis.auditing.breakdown import find_flags, has_flag
 from fl_fair.analysis.auditing.budget_checks import (
     BudgetCheck,
     Side,
@@ -23,7 +21,6 @@ from fl_fair.analysis.auditing.fixes import find_fixes
 from fl_fair.analysis.auditing.impact import find_reference
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
 from fl_fair.analysis.auditing.noise_cost import NoiseCost, noise_cost
-from fl_fair.analysis.auditing.wording import amount, meaning
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, net_decomposition
 from fl_fair.analysis.measures import Measures, balanced_accuracy, measure, selection_ratio
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
@@ -33,10 +30,18 @@ from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal, Objective, goal_of
 from fl_fair.core.names import Name, as_name
-from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
-from fl_fair.core.text import printable
+from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts, check_counts
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A caution, with a sentence for people and the clients or groups that it is about."""
+
+    kind: str
+    message: str
+    names: tuple[Name, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -99,7 +104,6 @@ class Audit(Findings):
         fixes: For each budget that is set and for both, the rule's `accuracy`, its `cost`, the
             disparity that it leaves, and its `changes` in people. It is empty without labels.
         goal: What the fixes keep or maximise.
-        flags: Cautions, such as small groups, each with a `kind` and a `message`.
         groups: Each group's `name`, `rows`, `accuracy` and rates.
         clients: Each client's `name`, `rows`, `disparity`, `gap`, `p_value` and rates, worst first.
         reference: The group that impact ratios are taken against, or `None` for the best-off one.
@@ -109,6 +113,8 @@ class Audit(Findings):
             they allow, from `ratio_low` to `ratio_high`. It is `None` if there are none.
         site: What the sentences call a client.
         rule_flaw: After a run's rule, whether that is nearly a `constant` or mostly a `lottery`.
+        doubts: The warnings about the input that could reverse who is worse off.
+        hidden_below: The size under which groups are hidden from these figures, or 0.
         outcome_with_hidden: If small groups are hidden from these figures, the outcome on all rows.
         impact: A row for each group over all clients (`client` is `None`), and then at each client.
             It has the `rows`, those `selected`, their `rate`, and its `ratio` to the `reference`
@@ -129,12 +135,24 @@ class Audit(Findings):
     @property
     def verdict(self) -> str:
         """The headline, led by the outcome. It holds users' names, so escape it for the medium."""
-        return diagnosis.verdict(self)
+        from fl_fair.report.words.verdict import verdict
+
+        return verdict(self)
 
     @property
     def diagnosis(self) -> tuple[str, ...]:
         """Who is worse off and where, what explains it, and what to do. Cautions are in `flags`."""
-        return diagnosis.diagnosis(self)
+        from fl_fair.report.words import action, explanation, who
+
+        steps = (who.who, explanation.explanation, action.remedies, action.action)
+        return tuple(sentence for step in steps for sentence in step(self))
+
+    @property
+    def flags(self) -> tuple[Flag, ...]:
+        """Cautions, such as small groups, each with a `kind` and a `message`."""
+        from fl_fair.report.words.cautions import flags
+
+        return tuple(flags(self))
 
     @property
     def noise_cost(self) -> NoiseCost | None:
@@ -158,6 +176,7 @@ class Audit(Findings):
             "verdict",
             "diagnosis",
             *names,
+            "flags",
             "impact",
             "error_rates",
             "noise_cost",
@@ -171,36 +190,14 @@ class Audit(Findings):
         return f"Audit({self.verdict!r}, rows={self.rows}, {figures})"
 
     def _repr_html_(self) -> str:
-        return notebook_views().audit_html(self)
+        from fl_fair.report.notebook import audit_html
+
+        return audit_html(self)
 
     def __str__(self) -> str:
-        lines = [self.verdict, "", "Who is worse off", *_bullets(opening.who(self)), ""]
-        lines += [f"  {line}" for line in opening.text_picture(self)]
-        terms = (*standard.budget_in_words(self), meaning(self.counts))
-        lines += ["", "What it is judged by", *_bullets(terms)]
-        lines += ["", "What to do", *_bullets(opening.action(self))]
-        lines += ["", f"{NOTIONS[self.notion].words:<20}{'measured':<16}"]
-        lines[-1] += "true value (95%)" if self.intervals else ""
-        keys = ("accuracy", *TOTALS, *PARTS, "global_gap", "worst_client_gap")
-        titles = {key: key.replace("_", " ").replace("client", "site") for key in keys}
-        if has_flag(self.flags, "one_client"):
-            titles = {"accuracy": "accuracy", "global_disparity": "disparity", "global_gap": "gap"}
-        for key, title in titles.items():
-            if (value := getattr(self, key)) is None:
-                continue
-            lines.append(f"  {title:<18}{_shown(key, value):<16}")
-            if interval := self.intervals.get(key):
-                start = "within noise, up" if interval.within_noise else _shown(key, interval.low)
-                lines[-1] += f"{start} to {_shown(key, interval.high)}"
-        for side, check in list(self.checks.items())[: 1 if diagnosis.one_budget(self) else 2]:
-            title = "budget" if diagnosis.one_budget(self) else f"{side} budget"
-            status: str = check.status
-            if check.status == "met" and not check.proven:
-                status += ", unproven"
-            lines.append(f"  {title:<18}{amount(check.limit, check.unit):<16}{status}")
-        lines += ["", *_bullets([*diagnosis.explanation(self), *diagnosis.remedies(self)])]
-        lines += [f"! {flag.message}" for flag in self.flags]
-        return "\n".join(printable(line.rstrip()) for line in lines)
+        from fl_fair.report.terminal import audit_text
+
+        return audit_text(self)
 
 
 def audit(
@@ -354,7 +351,6 @@ def audit_within(
         unconstrained_accuracy=unconstrained,
         fixes=fixes,
         goal=goal,
-        flags=tuple(find_flags(counts, notion, site)),
         groups=breakdown.group_figures(counts),
         clients=clients,
         reference=reference,
@@ -375,16 +371,6 @@ def _measure(counts: Counts, notion: NotionName) -> Measures:
         accuracy=labelled.accuracy,
         balanced_accuracy=balanced_accuracy(labelled),
     )
-
-
-def _bullets(sentences: Iterable[str]) -> list[str]:
-    return [f"- {sentence}" for sentence in sentences]
-
-
-def _shown(key: str, value: float) -> str:
-    if key == "accuracy":
-        return f"{value:.1%}"
-    return amount(value, "gap" if key.endswith("gap") else "bits")
 
 
 def as_plain(value: Any) -> Any:

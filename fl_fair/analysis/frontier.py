@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from fl_fair.analysis import notebook_views
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
 from fl_fair.analysis.information import global_disparity, local_disparity, slices
@@ -138,7 +137,9 @@ def _show_with_figure(frame: "pd.DataFrame", family: Family, unit: Unit) -> None
     def show() -> str | None:
         if not frame.equals(original):
             return as_table()
-        return notebook_views().frontier_html(frame, family, unit)
+        from fl_fair.report.notebook import frontier_html
+
+        return frontier_html(frame, family, unit)
 
     vars(frame)["_repr_html_"] = show
 

@@ -6,10 +6,8 @@ from functools import partial
 from typing import Any
 
 from fl_fair.analysis.audit import Audit, as_plain, audit_within
-from fl_fair.analysis.auditing.breakdown import Flag
 from fl_fair.analysis.auditing.calibration import Calibration, calibrate
 from fl_fair.analysis.auditing.changes import Change, find_changes
-from fl_fair.analysis.auditing.diagnosis import hidden_verdict
 from fl_fair.analysis.auditing.findings import OUTCOMES, Outcome
 from fl_fair.analysis.auditing.impact import find_reference, matching_groups
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
@@ -19,7 +17,7 @@ from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal
-from fl_fair.core.names import Name, brief, listed
+from fl_fair.core.names import Name, listed
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.progress import working
 from fl_fair.counts.files import binning, pooling
@@ -94,36 +92,13 @@ class Survey:
         worst = self.worst[2].outcome
         return "unproven" if worst == "within" and self.unjudged else worst
 
-    @property
-    def worst_part(self) -> str:
-        """Which rows have the worst outcome, as in "in 2024-03". It is empty if that is all."""
-        part, period, _ = self.worst
-        words = [] if part is self else [f"by {brief(part.title)} alone"]
-        return " ".join(words if period is None else [*words, f"in {period}"])
-
-    @property
-    def verdict(self) -> str:
-        """The headline of the audit with the worst outcome."""
-        part, period, worst = self.worst
-        if self.outcome_as_shown != self.outcome and worst.outcome != self.outcome:
-            return hidden_verdict(self.outcome)
-        if worst.outcome != self.outcome:
-            periods = listed(self.unjudged, quoted=False, most=3)
-            return f"Unproven: no row of {periods} can be compared, so that time was not judged."
-        if worst is self.audit:
-            return worst.verdict
-        text = worst.verdict.replace(": ", f": {self.worst_part}, ", 1)
-        alike = [key for key, audit in part.periods.items() if audit.outcome == worst.outcome]
-        if period is not None and (others := [key for key in alike if key != period]):
-            text += f" The outcome is the same in {listed(others, quoted=False, most=3)}."
-        whole = "Over all periods" if part is self else f"By {brief(self.title)}"
-        return f"{text} {whole} together, it is “{self.audit.outcome}”."
-
     def to_dict(self) -> dict[str, Any]:
         """The audit's own keys, led by the worst outcome, and those of the breakdowns."""
+        from fl_fair.report.words.verdict import survey_verdict
+
         return self.audit.to_dict() | {
             "outcome": self.outcome,
-            "verdict": self.verdict,
+            "verdict": survey_verdict(self),
             "worst_outcome": self.outcome,
             "pooled_outcome": self.audit.outcome,
             "unknown_rows": self.unknown_rows,
@@ -147,13 +122,14 @@ def survey(
     seed: int = 0,
     reference: str | None = None,
     each: bool = False,
-    flags: tuple[Flag, ...] = (),
+    hidden_below: int = 0,
     site: str = "site",
 ) -> Survey:
     """Audit the pooled `counts` of the `inputs`, and with `each`, every sensitive column alone.
 
-    `flags` are cautions about the inputs, which every audit gets. `site` names a client.
+    The inputs lack groups of under `hidden_below` people. `site` names a client.
     """
+    of_inputs: dict[str, Any] = {"doubts": tuple(inputs.doubts), "hidden_below": hidden_below}
     alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
     tables = {column: own for column, (_, own) in alone.items()}
     references = _references(reference, inputs.sensitive, counts, tables)
@@ -179,7 +155,7 @@ def survey(
         with working("auditing periods", len(by_period)) as work:
             for period, part in by_period.items():
                 found = audit_of(part, level=part_level)
-                periods[period] = replace(found, reference=named, flags=flags + found.flags)
+                periods[period] = replace(found, reference=named, **of_inputs)
                 work.done += 1
         compared = {period: rows_for(part, notion) for period, part in by_period.items()}
         calibration = None
@@ -187,7 +163,7 @@ def survey(
             calibration = calibrate(scores.labelled, turned=turned)
         return Survey(
             columns=files.sensitive,
-            audit=replace(audit, flags=flags + audit.flags),
+            audit=replace(audit, **of_inputs),
             unknown_rows=files.rows_of_unknown_group,
             calibration=calibration,
             periods=periods,

@@ -29,10 +29,9 @@ from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
-    from fl_fair.analysis.audit import Audit
-    from fl_fair.analysis.auditing.breakdown import Flag
     from fl_fair.counts.files.inputs import Inputs
     from fl_fair.report.subject import Subject
+    from fl_fair.runs.summary import Advice
 
 
 def main(arguments: list[str]) -> int:
@@ -62,11 +61,11 @@ def main(arguments: list[str]) -> int:
     hide_all = safe is not None and given.suppress_below is not None
     with _quiet(hide_all):
         whole = _subject(inputs, given, budget)
-        published = whole = replace(whole, advice=_advice_for(whole, inputs, given, arguments))
+        published = whole = replace(whole, advice=_advice(whole, inputs, given, arguments))
     if safe is not None:
         with _quiet(not hide_all):
             published = _without_small(whole, safe, given, budget, least)
-        published = replace(published, advice=_advice_for(published, inputs, given, arguments))
+        published = replace(published, advice=_advice(published, inputs, given, arguments))
 
     subject, files = (published, safe) if safe and hide_all else (whole, inputs)
     if given.json:
@@ -106,19 +105,17 @@ def _quiet(wanted: bool) -> AbstractContextManager[object]:
 
 
 def _subject(
-    inputs: "Inputs", given: Namespace, budget: Budget, flags: tuple["Flag", ...] = ()
+    inputs: "Inputs", given: Namespace, budget: Budget, hidden_below: int = 0
 ) -> "Subject":
-    from fl_fair.analysis.auditing.breakdown import Flag
-    from fl_fair.analysis.auditing.wording import site_noun
     from fl_fair.analysis.survey import survey
     from fl_fair.counts.files.counts_file import is_counts_file
     from fl_fair.report.subject import subject_of_audit
+    from fl_fair.report.words.phrases import site_noun
 
     counts = pooled(inputs, given, budget)
-    flags += tuple(Flag("doubt", message) for message in inputs.doubts)
     options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
-    options |= {"goal": goal_in(given), "flags": flags, "site": site_noun(given.client)}
-    found = survey(inputs, counts, budget, **options)
+    options |= {"goal": goal_in(given), "site": site_noun(given.client)}
+    found = survey(inputs, counts, budget, hidden_below=hidden_below, **options)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
     used = {key: vars(given)[key] for key in (*columns, "reference")}
     if all(map(is_counts_file, given.files)):  # They do not hold their columns' names.
@@ -130,22 +127,18 @@ def _without_small(
     whole: "Subject", safe: "Inputs", given: Namespace, budget: Budget, least: int
 ) -> "Subject":
     """The figures of the `safe` inputs, with the outcomes of the `whole`."""
-    from fl_fair.report.suppression import hiding_flag, with_outcomes_of
+    from fl_fair.report.suppression import with_outcomes_of
+    from fl_fair.report.words.cautions import hiding
 
     assert whole.survey is not None
-    audit = whole.survey.audit
-    site = audit.site if len(audit.clients) > 1 else None
-    flag = hiding_flag(least, site, periods=bool(whole.survey.periods))
     try:
-        shown = _subject(safe, given, budget, (flag,)) if safe.values("client") else None
+        shown = _subject(safe, given, budget, least) if safe.values("client") else None
     except InputError:  # All rows could be audited, so too little is left to compare.
         shown = None
     if shown is None:
         nothing: dict[str, Any] = dict.fromkeys(("audit", "survey", "advice"))
-        outcome = whole.survey.outcome
-        return replace(
-            whole, **nothing, notes=(), alerts=[flag.message], outcome_without_figures=outcome
-        )
+        outcome, alerts = whole.survey.outcome, [hiding(least, whole.survey.audit.site)]
+        return replace(whole, **nothing, notes=(), alerts=alerts, outcome_without_figures=outcome)
     assert shown.survey is not None
     found = with_outcomes_of(whole.survey, shown.survey)
     return replace(shown, survey=found, audit=found.audit)
@@ -162,26 +155,17 @@ def _as_dict(subject: "Subject", inputs: "Inputs") -> dict[str, Any]:
     return {**plain, "dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
 
 
-def _advice_for(
-    subject: "Subject", inputs: "Inputs", given: Namespace, arguments: list[str]
-) -> tuple[str, str] | None:
-    """Figures that do not account for the outcome cannot say how to fix it."""
-    if subject.survey is None:
-        return None
-    audit = subject.survey.audit
-    return (
-        _advice(audit, inputs, given, arguments)
-        if audit.outcome == audit.outcome_as_shown
-        else None
-    )
-
-
 def _advice(
-    audit: "Audit", inputs: "Inputs", given: Namespace, arguments: list[str]
-) -> tuple[str, str] | None:
+    subject: "Subject", inputs: "Inputs", given: Namespace, arguments: list[str]
+) -> "Advice | None":
     """The `fl-fair fix` command for the same files and options, if there is something to fix."""
     from fl_fair.analysis.auditing.concerns import closing_gap
+    from fl_fair.report.words.action import before_fix_command
+    from fl_fair.runs.summary import Advice
 
+    # Figures that do not account for the outcome cannot say how to fix it.
+    if (audit := subject.audit) is None or audit.outcome != audit.outcome_as_shown:
+        return None
     notions = {audit.budget.global_notion, audit.budget.local_notion}
     if audit.outcome not in ("over", "concern") or not notions <= {*ENFORCEABLE}:
         return None
@@ -202,16 +186,12 @@ def _advice(
         for word in dropped.parse_known_args(arguments)[1]
         if file_path(word) not in given.files
     ]
-    sentence = "To fit the fix, which each site then uses with fl-fair apply, run:"
-    if inputs.by_score is None and any(
+    lacks_bins = inputs.by_score is None and any(
         tally.threshold is not None and tally.bins is None for tally in inputs.tallies.values()
-    ):
-        bins = "--bins 32, and --score-range unless the scores run from 0 to 1"
-        again = "again, which spends its epsilon again," if audit.counts.noise else "again"
-        sentence = f"A fix needs score bins. Count each site's rows {again} with {bins}, and run:"
-        if given.score is not None:
-            sentence = f"A fix needs score bins. Add {bins}, to:"
-    return sentence, shlex.join(["fl-fair", "fix", *files, *rest, *budget, "-o", "rule.json"])
+    )
+    sentence = before_fix_command(audit, lacks_bins=lacks_bins, has_rows=given.score is not None)
+    command = ["fl-fair", "fix", *files, *rest, *budget, "-o", "rule.json"]
+    return Advice(sentence, shlex.join(command))
 
 
 def _status(subject: "Subject", fail_on: str) -> int:

@@ -32,8 +32,8 @@ def main(arguments: list[str]) -> int:
     from fl_fair.analysis.fitting.objective import by_prediction
     from fl_fair.counts.files.binning import fitting_counts
     from fl_fair.report.fix import effects, print_effects
+    from fl_fair.rules.fitted import scores_run_backwards
     from fl_fair.rules.fitting import fit_rule
-    from fl_fair.rules.notes import direction_note
     from fl_fair.rules.parts import check_parts_folder, part_paths, write_rule
 
     if given.site_rules is not None:
@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> int:
             "--score with --threshold, or --label, at each site too."
         )
     scores = scores or replace(by_prediction(counts), design_effect=inputs.design_effect)
-    if scores.noise is None and direction_note(scores):
+    if scores.noise is None and scores_run_backwards(scores):
         meant = counts.classes[1 - counts.positive if scale.low_is_favourable else counts.positive]
         raise InputError(
             f"A high score is taken to predict {meant!r}, but it clearly goes with the other "

@@ -53,8 +53,14 @@ def named(noun: str, names: Iterable[Name]) -> str:
     """The names after their noun, as in "client A" or "clients A, B, C and 2 more"."""
     given = list(names)
     if len(given) > 1:
-        noun += "s"
+        noun = plural(noun)
     return f"{noun} {listed(given, quoted=False, most=3)}"
+
+
+def plural(noun: str) -> str:
+    if re.search("[^aeiou]y$", noun):
+        return f"{noun[:-1]}ies"
+    return f"{noun}es" if noun.endswith(("ch", "sh", "x", "z")) else f"{noun}s"
 
 
 def sort_key(name: Name) -> tuple[Any, ...]:

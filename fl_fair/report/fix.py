@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.auditing import wording
 from fl_fair.analysis.auditing.budget_checks import check_budget
 from fl_fair.analysis.cells import cells_of, rates_of
 from fl_fair.analysis.fitting.changes import Changes, Moves
@@ -17,9 +16,11 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.names import display
 from fl_fair.core.notions import NOTIONS
 from fl_fair.counts.table import Counts
-from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points
+from fl_fair.report.formats import UNDEFINED, amount, bits, counted, percent, points
 from fl_fair.report.tables import Row, TextTable
 from fl_fair.report.terminal import print_tables
+from fl_fair.report.words import budgets
+from fl_fair.report.words.phrases import rate_name
 from fl_fair.rules.rule import Rule
 
 _STAGES = ("before", "after")
@@ -29,7 +30,7 @@ _Shown = Callable[[float | None], str]
 
 def _ratio(value: float | None) -> str:
     # The solver keeps a budget to within 1e-6, and 0.7999999 must not read as 0.79.
-    return UNDEFINED if value is None else wording.amount(value + 1e-6, "ratio")
+    return UNDEFINED if value is None else amount(value + 1e-6, "ratio")
 
 
 _FIGURES: dict[str, tuple[str, _Shown]] = {
@@ -106,7 +107,7 @@ def print_effects(
         if found["after"].get(key) is not None
         and (several or not key.startswith(("local", "worst")))
     ]
-    selected = wording.rate_name(counts, good)
+    selected = rate_name(counts, good)
     if changes is not None:
         rows[:0] = _people(changes, selected)
     rates = {
@@ -129,14 +130,13 @@ def print_effects(
         f"A rule for {' overall, and locally for '.join(notions).replace('_', ' ')}, fitted on "
         f"{about}{counted(counts.rows or 0, 'row')} of {counted(len(counts.clients), 'site')}."
     )
-    meaning = f"“After” is what to expect of the rule on these rows. {wording.meaning(counts)}"
+    meaning = f"“After” is what to expect of the rule on these rows. {budgets.meaning(counts)}"
     if counts.noise is not None:
         meaning += (
             " Both columns hold privacy noise. The rule was fitted on a smoothed estimate, so a "
             "small group's noise can put “After” beyond a budget."
         )
-    told = [*rule.lead, *filter(None, [rule.warning])]
-    notes = [note for note in rule.notes if not any(note in each for each in told)]
+    notes = [note for note in rule.notes if note not in (rule.warning, *rule.lead)]
     print_tables(" ".join([title, *rule.lead]), figures, tables, [*notes, meaning])
 
 

@@ -1,8 +1,10 @@
-"""Numbers and terms, as every page, figure and terminal view writes them."""
+"""Numbers, as every page, figure and terminal view writes them."""
 
-from fl_fair.analysis.auditing.breakdown import has_flag
+import math
+
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.findings import Findings
+from fl_fair.core.budget import Unit
 
 UNDEFINED = "–"
 SIDES: tuple[Side, ...] = ("global", "local")
@@ -11,12 +13,29 @@ STACKS: dict[Side, tuple[str, str]] = {
     "global": ("unique", "redundant"),
     "local": ("unique", "masked"),
 }
-MEANINGS = {
-    "unique": "Shows both overall and within {sites}. Both kinds of fairness need it gone.",
-    "redundant": "Shows only overall, and the group mixes of the {sites} could account for it. "
-    "Making each {site} fair can leave it.",
-    "masked": "Shows only within {sites}. Making the overall figures fair can leave it.",
-}
+
+
+def amount(value: float, unit: Unit = "bits") -> str:
+    """A disparity in bits, a difference of two rates in percentage points, or their ratio."""
+    if unit == "ratio":
+        return f"{math.floor(100 * value + 1e-9) / 100:.2f}"  # 0.797 must not read as 0.80.
+    if unit == "gap":
+        return f"{100 * value:.{1 if value == 0 or value >= 0.001 else 3}f} points"
+    if value < 1e-9:
+        return "0 bits"
+    return f"{value:.3g} bits" if value >= 1e-4 else f"{value:.1e} bits"
+
+
+def ratio_range(low: float, high: float) -> str:
+    """Two ratios, rounded outwards."""
+    return f"{amount(low, 'ratio')} to {math.ceil(100 * high - 1e-9) / 100:.2f}"
+
+
+def rate(share: float) -> str:
+    """A percentage, with the digits that it takes to tell two rare outcomes apart."""
+    rarer = min(share, 1 - share)
+    decimals = 1 if not 0 < rarer < 0.003 else -1 - math.floor(math.log10(rarer))
+    return f"{share:.{decimals}%}"
 
 
 def bits(value: float | None) -> str:
@@ -63,8 +82,3 @@ def within_noise(audit: Findings, key: str) -> bool:
 def is_defined(audit: Findings, side: str) -> bool:
     """Whether two groups can be compared on that side. If not, its disparity of 0 means nothing."""
     return (audit.global_gap if side == "global" else audit.worst_client_gap) is not None
-
-
-def one_client(audit: Findings) -> bool:
-    """Whether all rows are at one client, where global, local and unique are one figure."""
-    return has_flag(audit.flags, "one_client")

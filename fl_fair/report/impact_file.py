@@ -5,7 +5,7 @@ import io
 from datetime import date
 from pathlib import Path
 
-from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
 from fl_fair.core.errors import InputError
@@ -71,7 +71,7 @@ def _basis(audit: Findings) -> list[str]:
     applies = {
         "weighted rates": audit.counts.weighted,
         "with privacy noise": audit.counts.noise is not None,
-        _HIDDEN: has_flag(audit.flags, "suppressed"),
+        _HIDDEN: audit.hidden_below > 0,
     }
     return [note for note, wanted in applies.items() if wanted]
 

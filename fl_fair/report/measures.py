@@ -11,12 +11,13 @@ from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.error_rates import Rate
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
-from fl_fair.analysis.auditing.wording import among, amount, event, group, rate, rate_name
+from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.names import Name, brief, display, named
 from fl_fair.core.notions import NOTIONS
-from fl_fair.report.formats import UNDEFINED, bits, counted, percent, points, whole
+from fl_fair.report.formats import UNDEFINED, amount, bits, counted, percent, points, rate, whole
 from fl_fair.report.tables import Badge, Row, TextTable, Tone
+from fl_fair.report.words.phrases import among, capital, group, rate_name
 
 _TONES: dict[str, Tone] = {"over": "bad", "concern": "bad", "within": "good"}
 _INTERVAL = "95% interval"
@@ -66,9 +67,9 @@ def impact_table(audit: Findings, clients: Sequence[Name | None] = (None,)) -> T
         rows.append(
             Row(title if row.client is None else f"{brief(row.client)}: {title}", cells, badges)
         )
-    verb = _capital(rate_name(audit.counts, audit.counts.pos_label))
+    verb = capital(rate_name(audit.counts, audit.counts.pos_label))
     headings = [
-        "Group" if None in order else f"{_capital(audit.site)}: group",
+        "Group" if None in order else f"{capital(audit.site)}: group",
         "Impact ratio",
         _INTERVAL,
     ]
@@ -220,7 +221,3 @@ def _ratio(value: float | None) -> str:
 
 def _signed(value: float | None) -> str:
     return UNDEFINED if value is None else f"{100 * value:+z.1f}"
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]

@@ -6,8 +6,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fl_fair.analysis.audit import Audit
-from fl_fair.analysis.auditing import diagnosis
-from fl_fair.analysis.auditing.opening import picture
 from fl_fair.core.budget import Family, Unit
 from fl_fair.core.errors import InputError
 from fl_fair.report import formats, tables
@@ -17,8 +15,10 @@ from fl_fair.report.figures.frontier import line_figure, surface_figure
 from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.figures.rounds import run_figure
 from fl_fair.report.html import render
+from fl_fair.report.picture import picture
 from fl_fair.report.style import svg_image, tick_number
 from fl_fair.report.subject import Subject, subject_of_audit, subject_of_run
+from fl_fair.report.words import explanation
 from fl_fair.runs.reading import RunFiles
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def run_html(run: RunFiles) -> str:
 
 
 def audit_html(audit: Audit) -> str:
-    if formats.one_client(audit):
+    if audit.one_client:
         return _card(subject_of_audit(audit), None)
     figure = svg_image(decomposition_figure({"": audit}), "Both disparities, split into parts")
     return _card(subject_of_audit(audit), figure)
@@ -92,7 +92,7 @@ def _card(subject: Subject, figure: str | None) -> str:
         figure=figure,
         figures={"rates": rates_figure(audit, drawn)} if audit and drawn else {},
         svg=svg_image,
-        diagnosis=diagnosis,
+        explanation=explanation,
         formats=formats,
         tables=tables,
         most_named=MOST_NAMED,

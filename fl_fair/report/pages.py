@@ -9,10 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fl_fair.analysis.auditing import diagnosis
-from fl_fair.analysis.auditing.breakdown import has_flag
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.opening import picture, who
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.frontier import at_volume, model_volume
@@ -25,10 +22,13 @@ from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.figures.measures import survey_figures
 from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.html import render
+from fl_fair.report.picture import picture
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject
 from fl_fair.report.suppression import subject_to_publish
 from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
+from fl_fair.report.words import explanation
+from fl_fair.report.words.who import who
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, kept_counts
 
@@ -73,7 +73,7 @@ class Report:
             svg=inline_svg,
             files=_files_table(subject),
             formats=formats,
-            diagnosis=diagnosis,
+            explanation=explanation,
             tables=tables,
             measures=measures,
             survey=subject.survey,
@@ -146,7 +146,7 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
             "or says what to merge first."
         )
     try:
-        return find_tradeoff(problem, budget, models, one_client=formats.one_client(audit))
+        return find_tradeoff(problem, budget, models, one_client=audit.one_client)
     except (SolverError, InputError) as error:
         warnings.warn(f"The report leaves out the frontier. {error}", FlFairWarning, stacklevel=2)
         return f"The frontier is left out. {error}"
@@ -155,7 +155,7 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
 def _files_table(subject: Subject) -> tables.TextTable:
     """The audited files, with the checksums by which anybody can tell that they have the same."""
     # Guessing the few rows that are left out would be a way to match a checksum.
-    hidden = subject.audit is None or has_flag(subject.audit.flags, "suppressed")
+    hidden = subject.audit is None or subject.audit.hidden_below > 0
     rows = []
     for name, count in subject.files:
         checksum = ""

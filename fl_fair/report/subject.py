@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from fl_fair.analysis.audit import Audit
-from fl_fair.analysis.auditing import opening, standard, wording
 from fl_fair.analysis.auditing.findings import Findings, Outcome
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.budget import Budget, plain_budget
@@ -17,15 +16,17 @@ from fl_fair.core.names import display, listed, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.data.encoding import Encoding
 from fl_fair.report import measures
-from fl_fair.report.formats import counted, coverage, one_client
+from fl_fair.report.formats import counted, coverage
+from fl_fair.report.words import action, budgets, verdict
+from fl_fair.report.words.who import who
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, read_file
 from fl_fair.runs.recorder import RoundAnalysis, dropped_from_evaluation
 from fl_fair.runs.summary import (
     AboutMethod,
+    Advice,
     Spent,
     Stage,
-    StoredAudit,
     Summary,
     counts_by_stage,
     stored_audits,
@@ -68,8 +69,8 @@ class Subject:
     kind: str
     title: str
     settings: dict[str, Any]
-    audit: Audit | StoredAudit | None = None
-    before: Audit | StoredAudit | None = None
+    audit: Audit | None = None
+    before: Audit | None = None
     rule_notes: Sequence[str] = ()
     run: RunFiles | None = None
     row_noun: str = "row"
@@ -79,7 +80,7 @@ class Subject:
     sent: Sequence[str] = ()
     source: str = ""
     files: Sequence[tuple[str, int]] = ()
-    advice: tuple[str, str] | None = None
+    advice: Advice | None = None
     rule_lead: Sequence[str] = ()
     spent: Spent | None = None
     survey: Survey | None = None
@@ -88,18 +89,11 @@ class Subject:
 
     @property
     def verdict(self) -> str:
-        if self.outcome_without_figures:
-            return (
-                f"{self.outcome_without_figures.capitalize()}: that is the outcome on all rows. "
-                "There are no figures, since too little is left once small groups are hidden."
-            )
         if self.audit is None:
-            return "There are no figures to report."
+            return verdict.without_figures(self.outcome_without_figures)
         if self.survey:
-            return self.survey.verdict
-        if self.before is None:
-            return self.audit.verdict
-        return self.audit.verdict.replace(": ", ". After post-processing, ", 1)
+            return verdict.survey_verdict(self.survey)
+        return verdict.verdict(self.audit, "after post-processing" if self.before else "")
 
     @property
     def outcome(self) -> str:
@@ -113,7 +107,7 @@ class Subject:
         """The audit that the first screen shows, and which part of the rows it is of, if any."""
         assert self.audit is not None
         if self.survey and (worst := self.survey.worst[2]).outcome in ("over", "concern"):
-            return worst, self.survey.worst_part
+            return worst, verdict.worst_part(self.survey)
         return self.audit, ""
 
     @property
@@ -122,10 +116,10 @@ class Subject:
         if self.audit is None:
             return []
         lead, part = self.lead
-        first, *more = opening.who(lead)
+        first, *more = who(lead)
         if part:
             first = f"{part[0].upper()}{part[1:]}: {first}"
-            more.append(f"All rows together: {next(opening.who(self.audit))}")
+            more.append(f"All rows together: {next(who(self.audit))}")
         return [first, *more, *(measures.highlights(self.survey) if self.survey else ())]
 
     @property
@@ -133,8 +127,8 @@ class Subject:
         """The budgets in words, and the value that is taken as favourable."""
         if self.audit is None:
             return []
-        budgets = standard.budget_in_words(self.lead[0])
-        return [*budgets, wording.meaning(self.audit.counts, self.column)]
+        limits = budgets.budget_in_words(self.lead[0])
+        return [*limits, budgets.meaning(self.audit.counts, self.column)]
 
     @property
     def action(self) -> list[str]:
@@ -144,21 +138,21 @@ class Subject:
         if self.survey and self.survey.outcome != self.survey.worst[2].outcome:
             if self.survey.outcome == self.survey.outcome_as_shown:
                 return ["Do not call the model fair yet. Find the values that those rows lack."]
-            return [opening.SEE_ALL_ROWS]
+            return [action.SEE_ALL_ROWS]
         if self.survey and self.audit.outcome in ("within", "unproven"):
             if self.lead[1]:
                 return [
                     f"Do not call the model fair. Find out why the rates differ {self.lead[1]}. "
                     "To price a fix, audit that part by itself."
                 ]
-            if self.survey.worst_part:
-                return list(opening.action(self.survey.worst[2]))
+            if verdict.worst_part(self.survey):
+                return list(action.action(self.survey.worst[2]))
         if self.before is None:
-            return list(opening.action(self.audit))
-        effect = opening.effect(self.before, self.audit)
+            return list(action.action(self.audit))
+        effect = action.effect(self.before, self.audit)
         if self.audit.outcome == "over" and not self.audit.rule_flaw:
             return [effect]
-        return [effect, *opening.action(self.audit)]
+        return [effect, *action.action(self.audit)]
 
     @property
     def facts(self) -> list[str]:
@@ -190,7 +184,7 @@ class Subject:
     @property
     def cautions(self) -> list[str]:
         said = {*_ALERTING, "noise"}
-        if self.audit and one_client(self.audit):
+        if self.audit and self.audit.one_client:
             said.add("small_clients")  # The caution about small groups says the same.
         notes = [note for note in self.notes if note not in self.warnings]
         return [*self._flags(lambda kind: kind not in said), *notes]
@@ -271,10 +265,10 @@ def subject_of_run(run: RunFiles) -> Subject:
     )
     if not run.counts:
         return subject
-    audits: Sequence[Audit | StoredAudit] | None = stored_audits(run)
+    stages: list[Stage] = [summary, *filter(None, [summary.postprocessed])]
+    audits = stored = stored_audits(run)
     if audits is None:
         how = analysis_of(run)
-        stages: list[Stage] = [summary, *filter(None, [summary.postprocessed])]
         dropped = dropped_from_evaluation(summary.dropped_rows, run.config)
         try:
             audits = [
@@ -287,13 +281,12 @@ def subject_of_run(run: RunFiles) -> Subject:
     lead: list[str] = []
     if run.postprocessing:
         rule = run.postprocessing.rule
-        lead = list(filter(None, [rule.flaw and rule.notes[0], *(rule.lead or [rule.guarantee])]))
-    sentence, mark, overrides = audits[-1].diagnosis[-1].rpartition("try next: ")
+        lead = list(filter(None, [rule.flaw and rule.warning, *(rule.lead or [rule.guarantee])]))
     return replace(
         subject,
         audit=audits[-1],
         before=audits[0] if len(audits) > 1 else None,
-        advice=(f"{sentence}{mark.strip()}", overrides) if mark else None,
+        advice=stages[-1].advice if stored else None,
         rule_lead=lead,
         rule_notes=[note for note in subject.rule_notes if note not in lead],
     )

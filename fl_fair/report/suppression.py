@@ -17,8 +17,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fl_fair.analysis.auditing.breakdown import Flag
-from fl_fair.analysis.auditing.wording import plural
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.arrays import Table
 from fl_fair.core.errors import InputError
@@ -29,6 +27,7 @@ from fl_fair.counts.files.small_groups import few_labels
 from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
+from fl_fair.report.words.cautions import hiding
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.summary import counts_by_stage
@@ -149,35 +148,12 @@ def with_outcomes_of(whole: Survey, shown: Survey) -> Survey:
     )
 
 
-def hiding_flag(least: int, site: str | None, *, periods: bool = False) -> Flag:
-    """`site` is what to call a client, or `None` if there is only one."""
-    places, pools = [], []
-    if site is not None:
-        places.append(f" at one {site}")
-        pools.append(f"at other {plural(site)}")
-    if periods:
-        places.append(" in one period")
-        pools.append("in other periods")
-    fate = "they are left out of every figure"
-    if pools:
-        fate = (
-            f"they are pooled with its other such people {' or '.join(pools)}, or left out of "
-            "every figure if they are still too few"
-        )
-    return Flag(
-        "suppressed",
-        f"Where a group has fewer than {least:,} people{''.join(places)}, {fate}. The outcome "
-        "rests on all rows. This is no formal guarantee of privacy. --suppress-below 0 shows all.",
-    )
-
-
 def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
     """A run's report without its small cells. By default, that is for real sites only."""
     whole = subject_of_run(run)
     after, least = run.postprocessing, fewest_people(run, least)
     if whole.audit is None or not has_small_cells(run, least):
         return whole
-    flag = hiding_flag(least, "client" if len(whole.audit.clients) > 1 else None)
     try:
         subject = subject_of_run(run_without_small(run, least))
     except InputError:  # Too little is left to compare.
@@ -187,10 +163,9 @@ def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
         lead = [after.rule.guarantee] if after.rule.guarantee else []
         subject = replace(subject, rule_lead=[*lead, _RULE_NOTES], rule_notes=())
     if subject.audit is None:
-        alerts = [*subject.alerts, flag.message]
+        alerts = [*subject.alerts, hiding(least, whole.audit.site)]
         return replace(subject, alerts=alerts, outcome_without_figures=whole.audit.outcome)
-    flags = (flag, *subject.audit.flags)
-    audit = replace(subject.audit, flags=flags, outcome_with_hidden=whole.audit.outcome)
+    audit = replace(subject.audit, hidden_below=least, outcome_with_hidden=whole.audit.outcome)
     audit = replace(audit, rule_flaw=whole.audit.rule_flaw)
     return replace(subject, audit=audit)
 

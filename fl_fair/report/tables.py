@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from fl_fair.analysis.auditing.comparisons import shares
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.wording import amount, event, rate_name
+from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.decomposition import PARTS, TOTALS
-from fl_fair.analysis.fitting.search import FLAWS
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.names import Name, display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report import formats
-from fl_fair.report.formats import UNDEFINED, bits, coverage, percent, points, whole
+from fl_fair.report.formats import UNDEFINED, amount, bits, coverage, percent, points, whole
+from fl_fair.report.words.phrases import FLAWS, rate_name
 from fl_fair.runs.reading import RunFiles
 
 Tone = Literal["good", "bad", "plain"]
@@ -89,7 +89,7 @@ def figures_table(audit: Findings, before: Findings | None = None) -> TextTable:
     for key, (title, shown) in _FIGURES.items():
         if key.endswith("accuracy") and audit.accuracy is None:
             continue
-        if formats.one_client(audit):
+        if audit.one_client:
             if key not in _AT_ONE_CLIENT:
                 continue
             title = _AT_ONE_CLIENT[key]
@@ -124,7 +124,7 @@ def budget_rows(audit: Findings) -> list[Row]:
         title = f"{side.capitalize()} {figure}"
         if check.client is not None:
             title = f"Worst {audit.site}'s {figure}"
-        if _one_figure(audit):
+        if audit.one_budget:
             if rows:
                 break
             title = figure.capitalize()
@@ -138,12 +138,6 @@ def budget_rows(audit: Findings) -> list[Row]:
     return rows
 
 
-def _one_figure(audit: Findings) -> bool:
-    """Whether one line says all there is to say of both sides, as at a single client."""
-    terms = {(check.notion, check.limit) for check in audit.checks.values()}
-    return formats.one_client(audit) and len(terms) < 2
-
-
 def headlines(audit: Findings, before: Findings | None) -> list[Row]:
     """The accuracy and the budgets' figures, each as a value with a line of context."""
     rows = []
@@ -153,7 +147,7 @@ def headlines(audit: Findings, before: Findings | None) -> list[Row]:
         balanced = f"balanced: {percent(_value(audit, 'balanced_accuracy'))}"
         rows.append(Row("Accuracy", [percent(accuracy), context, balanced]))
     budgets = {row.key: row for row in budget_rows(audit)}
-    for side in [*audit.checks, *formats.SIDES][:1] if _one_figure(audit) else formats.SIDES:
+    for side in [*audit.checks, *formats.SIDES][:1] if audit.one_budget else formats.SIDES:
         key = f"{side}_disparity"
         if row := budgets.get(side):
             check = audit.checks[side]
@@ -163,7 +157,7 @@ def headlines(audit: Findings, before: Findings | None) -> list[Row]:
         else:
             value = _value(audit, key)
             row = Row(
-                "Disparity" if _one_figure(audit) else f"{side.capitalize()} disparity",
+                "Disparity" if audit.one_budget else f"{side.capitalize()} disparity",
                 [UNDEFINED if value is None else amount(value), "no budget"],
             )
         noise = formats.is_defined(audit, side) and formats.within_noise(audit, key)
@@ -194,10 +188,10 @@ def fixes_table(audit: Findings) -> TextTable:
         cells += [bits(fix.global_disparity), bits(fix.local_disparity)]
         remark = "not priced" if fix.failure else fix.flaw and FLAWS[fix.flaw]
         rows.append(Row(fix.target.capitalize(), cells, (Badge(remark),) if remark else ()))
-    if formats.one_client(audit):
+    if audit.one_client:
         headings[-2:] = ["Disparity left, in-sample (bits)"]
         rows = [replace(row, cells=row.cells[:-1]) for row in rows]
-        if _one_figure(audit):
+        if audit.one_budget:
             rows = [replace(row, title="The budget") for row in rows[-1:]]
     return TextTable(headings, rows).without_empty_columns()
 

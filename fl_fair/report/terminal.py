@@ -1,5 +1,6 @@
 """An audit or a run in the terminal. Users' text is never read as markup."""
 
+import io
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -12,15 +13,17 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fl_fair.analysis.auditing import diagnosis, opening
+from fl_fair.analysis.audit import Audit
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.text import printable
 from fl_fair.report import measures, tables
 from fl_fair.report.formats import coverage
 from fl_fair.report.palette import COLOURS, SKY, VERMILION
-from fl_fair.report.subject import Subject, subject_of_run
+from fl_fair.report.picture import text_picture
+from fl_fair.report.subject import Subject, subject_of_audit, subject_of_run
 from fl_fair.report.tables import Badge, TextTable
+from fl_fair.report.words import action, explanation
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import Round
@@ -34,18 +37,16 @@ _TONES = {"good": SKY, "bad": VERMILION, "plain": "dim"}
 
 
 def print_audit(subject: Subject) -> None:
-    """Print the opening, the groups, and then the figures in bits with what explains them."""
     with _view() as view:
-        view.opening(subject)
-        if (audit := subject.audit) is not None:
-            view.first_rows(tables.groups_table(audit))
-            if subject.survey is not None:
-                view.survey(subject.survey)
-            view.figures(subject)
-            if (count := len(audit.clients)) > 1:
-                view.table(tables.clients_table(audit, _MOST_CLIENTS, brief=True), count)
-            view.sentences("-", [*diagnosis.explanation(audit), *diagnosis.remedies(audit)])
-        view.sentences("!", subject.cautions)
+        view.audit(subject)
+
+
+def audit_text(audit: Audit) -> str:
+    """What `print_audit` prints, without colours."""
+    view = _View(plain=True)
+    with view.console.capture() as captured:
+        view.audit(subject_of_audit(audit))
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 def print_tables(
@@ -77,10 +78,27 @@ def print_closing_summary(run: RunFiles) -> None:
 
 
 class _View:
-    def __init__(self) -> None:
-        self.console = Console(markup=False, emoji=False, highlight=False)
-        self.console.width = min(self.console.width, _WIDEST) if sys.stdout.isatty() else _WIDEST
+    def __init__(self, *, plain: bool = False) -> None:
+        """A `plain` view is the same whatever standard output is."""
+        file = io.StringIO() if plain else None
+        self.console = Console(
+            file=file, markup=False, emoji=False, highlight=False, force_jupyter=False
+        )
+        self._wraps = sys.stdout.isatty() and not plain
+        self.console.width = min(self.console.width, _WIDEST) if self._wraps else _WIDEST
         self._unicode = self.console.encoding.startswith("utf")
+
+    def audit(self, subject: Subject) -> None:
+        self.opening(subject)
+        if (audit := subject.audit) is not None:
+            self.first_rows(tables.groups_table(audit))
+            if subject.survey is not None:
+                self.survey(subject.survey)
+            self.figures(subject)
+            if (count := len(audit.clients)) > 1:
+                self.table(tables.clients_table(audit, _MOST_CLIENTS, brief=True), count)
+            self.sentences("-", [*explanation.explanation(audit), *action.remedies(audit)])
+        self.sentences("!", subject.cautions)
 
     def opening(self, subject: Subject) -> None:
         self._paragraph("", subject.verdict, "bold")
@@ -93,14 +111,13 @@ class _View:
         self._part("Who is worse off", subject.who)
         self.console.print()
         lead, part = subject.lead
-        for line in opening.text_picture(lead, "■" if self._unicode else "#", part):
+        for line in text_picture(lead, "■" if self._unicode else "#", part):
             self.console.print(f"  {line}", soft_wrap=True)
         self._part("What it is judged by", subject.terms)
-        advice = [" ".join(subject.advice)] if subject.run and subject.advice else []
-        self._part("What to do", [*subject.rule_lead, *subject.action, *advice])
-        if subject.advice and not advice:  # A command is not wrapped, so that it can be copied.
-            self._paragraph("- ", subject.advice[0], "")
-            self.console.print(f"    {printable(subject.advice[1])}", soft_wrap=True)
+        self._part("What to do", [*subject.rule_lead, *subject.action])
+        if subject.advice:  # A command is not wrapped, so that it can be copied.
+            self._paragraph("- ", subject.advice.sentence, "")
+            self.console.print(f"    {printable(subject.advice.command)}", soft_wrap=True)
         if subject.privacy:
             self._part("Privacy", subject.privacy)
 
@@ -184,7 +201,7 @@ class _View:
 
     def _paragraph(self, mark: str, text: str, style: str) -> None:
         lines = [printable(text)]
-        if sys.stdout.isatty():  # In a pipe, a sentence stays on one line, for grep.
+        if self._wraps:  # In a pipe, a sentence stays on one line, for grep.
             lines = textwrap.wrap(lines[0], self.console.width - 2, break_on_hyphens=False)
         body = Text(f"\n{' ' * len(mark)}".join(lines), style)
         self.console.print(

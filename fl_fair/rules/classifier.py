@@ -20,10 +20,11 @@ from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.validation import validate
 from fl_fair.counts.tabulation import check_order, warn_of_guess
+from fl_fair.report.words.rule import backwards
 from fl_fair.rules import arguments
 from fl_fair.rules.decider import UNKNOWN_CHOICES, Advice, Decider, Seed, decide
+from fl_fair.rules.fitted import scores_run_backwards
 from fl_fair.rules.fitting import fit_rule
-from fl_fair.rules.notes import direction_note
 from fl_fair.rules.rule import Rule, load_rule, rule_text, warn_of_stored
 from fl_fair.settings.run import BinCount
 
@@ -169,8 +170,8 @@ class BudgetClassifier:
             pos_label=self.pos_label,
             volume=goal.volume,
         )
-        if reversed_scores := direction_note(counts):
-            raise InputError(reversed_scores)
+        if scores_run_backwards(counts):
+            raise InputError(backwards(counts))
         if self.pos_label is None and (
             budget.needs_positive or goal.holds_volume or goal.cost_ratio
         ):

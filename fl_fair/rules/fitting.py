@@ -16,8 +16,8 @@ from fl_fair.core.names import Name
 from fl_fair.counts.bins import Scale
 from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts
-from fl_fair.rules import notes
-from fl_fair.rules.notes import Caller
+from fl_fair.report.words.rule import notes_on
+from fl_fair.rules.fitted import Caller, Fitted
 from fl_fair.rules.rule import Rule
 from fl_fair.rules.scale import share_like_chances
 
@@ -51,32 +51,23 @@ def fit_rule(
     present = present_rule(counts, decided)
     found = find_rule(counts, budget, goal, present)
     chances, share = found.chances, random_share(counts, found.chances)
-    flaw = found.flaw and notes.flaw_note(counts, budget, goal, found, caller)
-    if flaw and goal.deterministic is not False and caller != "run":
-        raise InputError(flaw)
-    confidence = None if doubt else found.margin.confidence
-    promise = None if confidence is None else notes.guarantee(counts, confidence)
     changes = None if present is None else changes_of(counts, present, chances)
-    cautions = [*filter(None, [flaw, *notes.cautions(counts, budget, goal, found)])]
-    if cautions:
-        warnings.warn(" ".join(cautions), FlFairWarning, stacklevel=3)
-    lead = [
-        *notes.lots_note(counts, goal, found),
-        *notes.shift_note(budget, goal, changes, caller),
-        *notes.strays_note(found),
-        *notes.unchanged_note(goal, found),
-        *notes.margin_notes(found, promise, doubt),
-    ]
-    rest = [
-        # The command shows them as tables, and its rule goes to the sites.
-        *notes.change_notes(None if caller == "command" else changes),
-        notes.group_note(budget, scores_use_group) if not found.unchanged else None,
-        notes.random_note(share) if not share or goal.deterministic is False else None,
-        notes.noise_note(noise) if noise else None,
-        notes.GUARANTEE_TERMS if promise else None,
-        notes.price_note(goal, found),
-        *notes.cell_notes(counts, budget, guaranteed=bool(promise)),
-    ]
+    fit = Fitted(
+        counts=counts,
+        noise=noise,
+        budget=budget,
+        goal=goal,
+        found=found,
+        changes=changes,
+        caller=caller,
+        doubt=doubt,
+        scores_use_group=scores_use_group,
+    )
+    said = notes_on(fit)
+    if found.flaw and goal.deterministic is not False and caller != "run":
+        raise InputError(said.warning)
+    if said.warning:
+        warnings.warn(said.warning, FlFairWarning, stacklevel=3)
     rows = counts.mass.sum(axis=2)
     rule = Rule(
         **counts.axes(),
@@ -87,13 +78,11 @@ def fit_rule(
         uses_group=not budget.group_blind or scores_use_group is not False,
         random_share=share,
         constant=is_constant(counts, chances),
-        notes=tuple(dict.fromkeys(filter(None, [*cautions, *lead, *rest]))),
-        warning=" ".join(cautions) or None,
-        lead=tuple(lead),
+        **said._asdict(),
+        for_parts=notes_on(fit, naming=False),
         flaw=found.flaw,
         sensitive_columns=sensitive_columns,
-        confidence=confidence,
-        guarantee=promise,
+        confidence=fit.confidence,
         deterministic=goal.deterministic is not False and not (chances % 1).any(),
         like_chances=share_like_chances(counts, scale),
         scale=scale,

@@ -1,13 +1,12 @@
 """A decision rule, and its file. It gives each decision a chance, by group, client and signal."""
 
 import json
-import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +27,15 @@ from fl_fair.counts.table import Counts
 FORMAT = "fl-fair rule"
 
 
+class Notes(NamedTuple):
+    """The fields of a `Rule` that hold sentences."""
+
+    notes: tuple[str, ...] = ()
+    warning: str | None = None
+    lead: tuple[str, ...] = ()
+    guarantee: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Rule(Axes):
     """A fitted rule.
@@ -40,8 +48,9 @@ class Rule(Axes):
         random_share: The share of the fitting rows whose decision is drawn at random.
         constant: On the fitting rows, no client's decision depends on the score or the group.
         notes: Plain sentences for whoever deploys it.
-        warning: The first of the notes, as far as they speak against deploying it.
+        warning: The first of the notes, if that speaks against deploying it.
         lead: The next notes, which say whether lots remain and what holds on new people.
+        for_parts: The sentences without any client's name or figures. They are not stored.
         flaw: Whether it is nearly a constant or mostly a lottery.
         sensitive_columns: The columns that the groups were made of, if they had names.
         confidence: The share of samples for which its budgets hold in the population, or `None`.
@@ -61,6 +70,7 @@ class Rule(Axes):
     notes: tuple[str, ...]
     warning: str | None = None
     lead: tuple[str, ...] = ()
+    for_parts: Notes = field(default_factory=Notes)
     flaw: Flaw | None = None
     sensitive_columns: tuple[Name, ...] | None = None
     confidence: float | None = None
@@ -103,30 +113,13 @@ class Rule(Axes):
     def part(self, place: int) -> "Rule":
         """The rule of the client at that place, which shows no other client's name or figures."""
         own, name = slice(place, place + 1), self.clients[place]
-        guarantee = self.guarantee and re.sub(
-            r"(?s)(?<= This leaves out ).*",
-            "any group that had no rows at its client.",
-            self.guarantee,
-        )
-
-        def shared(notes: Sequence[str]) -> tuple[str, ...]:
-            notes = [guarantee if guarantee and note == self.guarantee else note for note in notes]
-            return tuple(note for note in notes if not re.search(r"\b[Aa]t clients? ", note))
-
-        notes = shared(self.notes)
-        whole = (
-            f"This is the part of the rule for client {name!r}. Its notes are of the whole rule."
-        )
         return replace(
             self,
             clients=(name,),
             chances=self.chances[:, own],
             rows=self.rows[:, own],
             budget=budget_among(self.budget, [name]),
-            notes=(*notes, whole),
-            warning=" ".join(note for note in notes if note in (self.warning or "")) or None,
-            lead=shared(self.lead),
-            guarantee=guarantee,
+            **self.for_parts._asdict(),
         )
 
     def about(self) -> dict[str, Any]:

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fl_fair.analysis.auditing.breakdown import Flag, has_flag
+from fl_fair.analysis.audit import Audit, Flag
 from fl_fair.analysis.auditing.concerns import find_concerns
-from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.measures import Measures, balanced_accuracy
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
@@ -20,6 +19,14 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The step to take next: a `sentence` that leads up to a `command`, or to a run's overrides."""
+
+    sentence: str
+    command: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +41,12 @@ class Stage:
     clients_missing: tuple[Name, ...] = ()
     flags: tuple[Flag, ...] = ()
     rule_flaw: str | None = None
+    advice: Advice | None = None
 
     @property
     def is_useless(self) -> bool:
         """Whether the decisions are nearly a constant, or mostly a lottery."""
-        return bool(self.rule_flaw) or has_flag(self.flags, "constant_model")
+        return bool(self.rule_flaw) or any(flag.kind == "constant_model" for flag in self.flags)
 
 
 @dataclass(frozen=True)
@@ -103,14 +111,6 @@ class Summary(Stage):
     privacy: Spent | None = None
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class StoredAudit(Findings):
-    """An audit in the words that its run stored, which include the overrides to try next."""
-
-    verdict: str
-    diagnosis: tuple[str, ...]
-
-
 def summary_of(run: RunFiles) -> Summary:
     """How the run went. Like each function here, it raises `InputError` for a damaged file."""
     return _typed(Summary, run.summary, run)
@@ -121,7 +121,7 @@ def stored_measures(run: RunFiles) -> list[Measures]:
     return [_typed(Measures, stage, run) for stage in _stages(run)]
 
 
-def stored_audits(run: RunFiles) -> list[StoredAudit] | None:
+def stored_audits(run: RunFiles) -> list[Audit] | None:
     """The audit of the trained model, followed by that with its rule if it has one.
 
     It is `None` if the counts must be audited again: an unfinished run has no audit, and an earlier
@@ -131,14 +131,14 @@ def stored_audits(run: RunFiles) -> list[StoredAudit] | None:
     for stage, counts in zip(_stages(run), counts_by_stage(run), strict=False):
         if "outcome" not in stage:
             return None
-        audit = _typed(StoredAudit, {**stage, "counts": counts}, run)
+        audit = _typed(Audit, {**stage, "counts": counts}, run)
         if "left_out" not in stage and _is_outdated(audit, stage["outcome"], run):
             return None
         audits.append(audit)
     return audits
 
 
-def _is_outdated(audit: StoredAudit, outcome: str, run: RunFiles) -> bool:
+def _is_outdated(audit: Audit, outcome: str, run: RunFiles) -> bool:
     """Whether an outcome that was stored under milder tests could be another today."""
     if outcome == "within" and run.summary.get("dropped_rows"):
         return True

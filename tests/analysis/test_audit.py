@@ -202,7 +202,7 @@ def test_flags_and_names_as_text():
     sizes = np.array([[50, 50, 0, 5], [50, 0, 0, 50]])
     result = audit(exact_counts(sizes, 0, clients=["ok", "\x1b[2J", "empty", "small"]))
     assert flags(result) == {
-        "constant_model": (),
+        "constant_model": (0,),
         "empty_clients": ("empty",),
         "one_group_clients": ("\x1b[2J",),
         "small_clients": ("small",),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fl_fair import Counts, audit
-from fl_fair.analysis.auditing import opening
 from fl_fair.core.notions import NOTIONS
+from fl_fair.report.picture import picture
 from tests.analysis.examples import exact_counts, sparse_counts
 
 LOOSE = {"global_budget": 1, "local_budget": 1, "unit": "bits"}
@@ -14,7 +14,7 @@ TWO = [[[[700, 20], [100, 180]]], [[[380, 60], [20, 540]]]]
 
 
 def who(counts, **options):
-    return " ".join(opening.who(audit(counts, **LOOSE | options)))
+    return " ".join(audit(counts, **LOOSE | options).diagnosis)
 
 
 def selected(**groups):
@@ -72,8 +72,8 @@ def test_a_difference_that_cancels_is_found_at_its_client():
     low, high = [[800, 200]], [[400, 600]]
     result = audit(Counts([[low, high], [high, low]], groups=["f", "m"], clients=["n", "s"]))
     assert result.verdict.endswith("group f is worse off at site n.")
-    assert "opposite groups" in " ".join(opening.who(result))
-    places = opening.picture(result).places
+    assert "opposite groups" in " ".join(result.diagnosis)
+    places = picture(result).places
     assert {key: [s.rate for s in bars] for key, bars in places.items()} == {
         None: [0.4, 0.4],
         "n": [0.2, 0.6],
@@ -84,9 +84,9 @@ def test_a_difference_that_cancels_is_found_at_its_client():
 def test_the_cost_is_given_in_people():
     # Every decision is right, and equal rates overrule 200 of each 1,000 in one group.
     counts = Counts([[[[80_000, 0], [0, 20_000]]], [[[60_000, 0], [0, 40_000]]]])
-    over = " ".join(opening.action(audit(counts, global_budget=0, local_budget=0)))
+    over = " ".join(audit(counts, global_budget=0, local_budget=0).diagnosis)
     assert "No rule is recommended" in over and "mostly a lottery" in over
-    for text in (over, " ".join(opening.action(audit(counts, **LOOSE)))):
+    for text in (over, " ".join(audit(counts, **LOOSE).diagnosis)):
         assert "20,000 of the 200,000 decisions" in text and "at most 10.0 points" in text
 
 
@@ -94,7 +94,7 @@ def test_a_limit_on_the_cost_is_rounded_so_that_it_stays_true():
     # At the same volume, equal rates at the first client overrule 1,500 right decisions in each
     # group. That leaves 97.27% of the 110,000 right.
     counts = exact_counts(np.array([[10_000, 45_000]] * 2), [[0.2, 0.4], [0.5, 0.4]])
-    text = " ".join(opening.action(audit(counts, global_budget=None, local_budget=0)))
+    text = " ".join(audit(counts, global_budget=None, local_budget=0).diagnosis)
     assert "3,000 of 110,000 decisions" in text and "to no less than 97.2%" in text
 
 
@@ -104,9 +104,9 @@ def test_the_opening_never_speaks_of_bits_whatever_the_table(notion):
     tables += [Counts(np.array(TWO) / 7), Counts(np.array(TWO) / 7, row_counts=TWO)]
     for counts in tables:
         result = audit(counts, notion=notion, **LOOSE)
-        parts = (opening.who, opening.text_picture, opening.action)
-        words = " ".join([result.verdict, *(line for part in parts for line in part(result))])
-        assert not {"bits", "nan%", "None"} & set(words.split())
+        text = str(result)
+        words = text[: text.index("What it is judged by")]
+        assert "bits" not in words.split() and not {"nan%", "None"} & set(text.split())
 
 
 def test_the_opening_says_which_groups_and_rates_it_compares():

@@ -33,7 +33,7 @@ def test_the_run_opens_whole():
 
 def test_the_run_can_be_reported_and_compared(capsys):
     assert main(["report", "run"]) == main(["compare", "run"]) == 0
-    assert "After post-processing" in Path("run/report.html").read_text()
+    assert "after post-processing" in Path("run/report.html").read_text()
     assert "60.0" in capsys.readouterr().out
 
 

@@ -145,11 +145,13 @@ def test_a_stored_audit_without_an_outcome_is_made_again(tmp_path, capsys):
     assert capsys.readouterr().out.strip().startswith("Over")
 
 
-def test_the_closing_summary_reads_the_stored_audit(tmp_path, capsys):
-    run = stored(tmp_path / "run", [Attendance()], conclusions={"verdict": "As stored."})
+def test_the_closing_summary_reads_the_stored_facts_and_no_stored_sentence(tmp_path, capsys):
+    conclusions = {"verdict": "As stored.", "site": "ward"}
+    run = stored(tmp_path / "run", [Attendance()], conclusions=conclusions)
     print_closing_summary(run)
     lines = capsys.readouterr().out.strip().splitlines()
-    assert (lines[0], lines[-1]) == ("As stored.", f"Saved in {tmp_path / 'run'}")
+    assert lines[0].startswith("Over") and "2 wards" in lines[1]
+    assert lines[-1] == f"Saved in {tmp_path / 'run'}"
     bits = next(at for at, line in enumerate(lines) if "(bits)" in line)
     assert lines.index("Who is worse off") < lines.index("What to do") < bits
     assert any("0.1245" in line for line in lines)
@@ -168,8 +170,8 @@ def test_the_delivered_model_leads_and_the_trained_one_stands_beside_it(postproc
     assert ["Global disparity (bits)", before, after] in page.rows
     assert page.row("Global disparity (bits)")[0] == after
     summary = postprocessed.summary["postprocessed"]
-    assert page.text("h1").replace(". After post-processing,", ":") == summary["verdict"]
-    assert page.text("h1").lower().startswith(f"{summary['outcome']}. after post-processing")
+    assert page.text("h1").replace(" after post-processing,", "") == summary["verdict"]
+    assert page.text("h1").lower().startswith(f"{summary['outcome']}: after post-processing")
     assert {note in page.text() for note in summary["rule"]["notes"]} == {True}
     assert "score bins" in page.text("frontier")
     assert {"Before", "After"} <= set(page.pieces("frontier", "svg"))
@@ -178,7 +180,7 @@ def test_the_delivered_model_leads_and_the_trained_one_stands_beside_it(postproc
     out = " ".join(capsys.readouterr().out.split())
     assert out.startswith(page.text("h1")) and f"(bits) {before} {after}" in out
     assert all(note in out for note in summary["rule"]["notes"])
-    assert "try next:" in summary["diagnosis"][-1] and summary["diagnosis"][-1] in out
+    assert summary["advice"]["sentence"] in out and summary["advice"]["command"] in out
 
 
 @pytest.mark.parametrize(

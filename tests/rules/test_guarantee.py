@@ -13,7 +13,7 @@ from fl_fair import BudgetClassifier, InputError
 from fl_fair.analysis import information
 from fl_fair.analysis.bound import score_problem
 from fl_fair.core.budget import Budget
-from fl_fair.rules.notes import NEW_ROWS
+from fl_fair.report.words.rule import NEW_ROWS
 from tests.rules.test_fitting import fitted, sample, score_counts, shares
 
 PARITY, OPPORTUNITY = "statistical_parity", "equal_opportunity"

@@ -3,7 +3,7 @@ import pytest
 from fl_fair import load_run
 from fl_fair.cli.main import main
 from fl_fair.experiments.config import load_settings
-from fl_fair.runs.advice import next_step
+from fl_fair.report.words.next_run import next_step
 from tests.small_runs import small_run
 
 
@@ -13,20 +13,20 @@ def audit_with(**entries):
 
 def test_the_fix_delivers_what_the_diagnosis_quotes(tmp_path):
     first = small_run(tmp_path / "first", "data.rows=20000").summary
-    advice = first["diagnosis"][-1].partition("try next: ")[2].split()
+    advice = first["advice"]["command"].split()
     assert advice == ["postprocess=budget"] and first["fixes"][-1]["from_scores"]
     after = small_run(tmp_path / "next", "data.rows=20000", *advice).summary["postprocessed"]
     # The quote closes the gap on the test rows. A gap that chance leaves there moves half as many.
     leeway = 0.005 + after["global_gap"] / 2
     assert after["accuracy"] == pytest.approx(first["fixes"][-1]["accuracy"], abs=leeway)
-    assert "try next: " in after["diagnosis"][-1]
+    assert after["diagnosis"][-1].endswith(after["advice"]["command"])
 
 
 def test_a_concern_gets_a_gap_budget_that_would_remove_it():
     audit = audit_with(concerns=[{"rate": 0.011, "other_rate": 0.02}])
-    assert next_step(audit, load_settings([])).endswith("try next: postprocess=budget")
+    assert next_step(audit, load_settings([])).command == "postprocess=budget"
     own = load_settings(["bound.global_budget=0.01"])
-    settings = load_settings(next_step(audit, own).partition("next: ")[2].split())
+    settings = load_settings(next_step(audit, own).command.split())
     assert (settings.budget.unit, settings.budget.global_budget) == ("gap", 0.002)
     assert settings.postprocess is not None
 
@@ -58,8 +58,8 @@ def test_each_outcome_has_its_next_step(overrides, status, measured, ending):
     settings = load_settings(overrides)
     check = {"status": status, "limit": 0.01, "measured": measured, "unit": settings.budget.unit}
     advice = next_step(audit_with(checks={"local": check}), settings)
-    assert advice.endswith(ending)
-    assert load_settings([*overrides, *advice.partition("try next: ")[2].split()]) != settings
+    assert advice.command.endswith(ending)
+    assert load_settings([*overrides, *advice.command.split()]) != settings
 
 
 def test_a_missed_ratio_is_raised():
@@ -67,13 +67,13 @@ def test_a_missed_ratio_is_raised():
     check = {"status": "exceeded", "limit": 0.8, "measured": 0.75, "unit": "ratio"}
     settings = load_settings(["postprocess=budget", *limits])
     advice = next_step(audit_with(checks={"global": check}), settings)
-    assert advice.endswith("bound.global_budget=0.85")
+    assert advice.command.endswith("bound.global_budget=0.85")
 
 
 def test_a_lottery_is_replaced_by_training():
     blind = ["postprocess=budget", "bound.group_blind=true", "bound.confidence=0.95"]
     audit = audit_with(rule_flaw="lottery", goal={"objective": "accuracy", "volume": None})
-    advice = next_step(audit, load_settings(blind)).partition("try next: ")[2].split()
+    advice = next_step(audit, load_settings(blind)).command.split()
     settings = load_settings([*blind, *advice])
     assert (settings.strategy.name, settings.postprocess) == ("budget", None)
 
@@ -83,7 +83,7 @@ def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
     assert main(["run", *overrides, "training.epochs=20", f"output_dir={tmp_path}"]) == 0
     summary = load_run(tmp_path).summary
     assert "global disparity" in summary["method"]["shortfall"]
-    assert "rounds=60" in summary["diagnosis"][-1]
+    assert "rounds=60" in summary["advice"]["command"]
     for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
         assert "not reached on the training rows" in " ".join(text.split())
 
@@ -100,4 +100,4 @@ def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
 def test_more_rounds_are_advised_only_for_what_prices_steer(notion, classes, ending):
     audit = audit_with(method={"shortfall": "A budget was not reached."})
     settings = load_settings(["strategy=budget", f"notion={notion}"])
-    assert next_step(audit, settings, classes=classes).endswith(ending)
+    assert next_step(audit, settings, classes=classes).command.endswith(ending)

@@ -1,7 +1,7 @@
 """An audit's figures for each group and each client, and the cautions that go with them."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,6 @@ from scipy.special import chdtrc
 
 from fl_fair.analysis import information
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
-from fl_fair.analysis.auditing.noise_cost import noise_cost
-from fl_fair.analysis.auditing.wording import named_sites, plural
 from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
 from fl_fair.analysis.inflation import noisy_slices
 from fl_fair.analysis.information import slices
@@ -20,7 +18,7 @@ from fl_fair.analysis.measures import gap_bounds, selection_rates
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.names import Name, brief, named
+from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
 from fl_fair.counts.table import Counts
 
@@ -183,29 +181,6 @@ def _records(names: tuple[Name, ...], columns: dict[str, Any]) -> list[dict[str,
 # With fewer rows, a rate of one half is not known to within 18 points.
 FEW_ROWS = 30
 
-_CLIENT_MESSAGES = {
-    "empty": "There are no rows to compare at {}.",
-    "one_group": "No two groups can be compared at {}, so no local disparity can show there.",
-    "small": f"A group has fewer than {FEW_ROWS} rows to compare at {{}}, so its rate is rough.",
-    "hidden": (
-        "Privacy noise hides whether some group has rows to compare at {}, so that group's rates "
-        "there are withheld, and left out of the measured gaps and ratios."
-    ),
-}
-
-
-@dataclass(frozen=True)
-class Flag:
-    """A caution, with a sentence for people and the clients or groups that it is about."""
-
-    kind: str
-    message: str
-    names: tuple[Name, ...] = ()
-
-
-def has_flag(flags: Iterable[Flag], kind: str) -> bool:
-    return any(flag.kind == kind for flag in flags)
-
 
 def plain_counts(counts: Counts) -> Table | None:
     """The numbers of rows, if they are known. They are packed if they hold privacy noise."""
@@ -223,83 +198,41 @@ def client_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.boo
     return flags | {"hidden": hidden.any(axis=(0, 1))}
 
 
-def find_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
-    """The cautions that go with these counts, such as small groups or a constant model."""
+def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, ...]]:
+    """Each kind of caution that applies, with the groups, clients or class that it is about."""
     compared, cells = rows_for(counts, notion), cells_of(counts)
-    flags = _noise_flags(compared, notion, site)
+    cautions: dict[str, tuple[Name, ...]] = {}
+    if counts.noise is not None:
+        if counts.noise.seeded:
+            cautions["seeded_noise"] = ()
+        cautions["noise"] = ()
     predicted = _chosen(counts.classes, has_rows(np.einsum("zsyp->p", cells)))
     if len(predicted) == 1:
-        message = (
-            f"The model predicts the class {brief(predicted[0])} for every row, so it treats the "
-            "groups alike only by ignoring its inputs."
-        )
-        if counts.noise:
-            message += " At least, no other class shows through the privacy noise."
-        flags.append(Flag("constant_model", message))
+        cautions["constant_model"] = predicted
     if counts.weighted:
-        message = (
-            "The counts are weighted, so p-values, noise floors and intervals are withheld: "
-            "weights do not say how much evidence there is. Audit without them to judge noise."
-        )
-        flags.append(Flag("weighted", message))
-    flags += _label_flags(counts)
+        cautions["weighted"] = ()
+    if counts.labelled is not None and not counts.has_labels:
+        cautions["some_labels" if with_labels(counts) else "labels_by_decision"] = ()
+    elif not counts.has_labels:
+        cautions["no_labels"] = ()
     if np.count_nonzero(np.einsum("zsyp->s", cells)) == 1:
-        message = f"All rows are at one {site}, so differences between {plural(site)} cannot show."
-        flags.append(Flag("one_client", message))
-    flags += _group_flags(compared, notion, site)
+        cautions["one_client"] = ()
+    for kind, applies in _group_flags(compared, notion).items():
+        if applies.any():
+            cautions[f"{kind}_groups"] = _chosen(counts.groups, applies)
     for kind, applies in client_flags(compared, notion).items():
-        if clients := _chosen(counts.clients, applies):
-            message = _CLIENT_MESSAGES[kind].format(named_sites(site, clients))
-            flags.append(Flag(f"{kind}_clients", message, clients))
-    return flags
+        if applies.any():
+            cautions[f"{kind}_clients"] = _chosen(counts.clients, applies)
+    return cautions
 
 
-def _label_flags(counts: Counts) -> list[Flag]:
-    if counts.has_labels:
-        return []
-    if counts.labelled is None:
-        return [Flag("no_labels", "Without true labels, accuracy and error rates are unknown.")]
-    if with_labels(counts) is None:
-        message = (
-            "Whether a row has a true label depends on its decision, so accuracy and error rates "
-            "would mislead, and are withheld. The selection rates use all rows."
-        )
-        return [Flag("labels_by_decision", message)]
-    rows = "rows" if counts.labelled.rows is None else f"{counts.labelled.rows:,} rows"
-    message = (
-        f"Accuracy and error rates use the {rows} that have a true label. The selection rates use "
-        "all rows."
-    )
-    return [Flag("some_labels", message)]
-
-
-def _noise_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
-    if (cost := noise_cost(counts, notion)) is None:
-        return []
-    message = "The noise was drawn from a seed, for simulation, so these counts are not private."
-    flags = [Flag("seeded_noise", message)] if cost.seeded else []
-    return [*flags, Flag("noise", cost.words(plural(site)))]
-
-
-def _group_flags(counts: Counts, notion: NotionName, site: str) -> list[Flag]:
-    flags, sizes = [], _sizes(cells_of(counts), counts, notion).sum(axis=2)
-    if groups := _chosen(counts.groups, ((sizes != 0) & ~has_rows(sizes)).any(axis=0)):
-        message = (
-            f"Even over all {plural(site)}, privacy noise hides the rows to compare in "
-            f"{named('group', groups)}, whose rates are therefore withheld."
-        )
-        flags.append(Flag("hidden_groups", message, groups))
-    if groups := _chosen(counts.groups, ~sizes.any(axis=0)):
-        message = f"There are no rows to compare in {named('group', groups)}."
-        flags.append(Flag("empty_groups", message, groups))
+def _group_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.bool_]]:
+    """Which groups each flag applies to, over all clients."""
+    sizes = _sizes(cells_of(counts), counts, notion).sum(axis=2)
+    flags = {"hidden": ((sizes != 0) & ~has_rows(sizes)).any(axis=0), "empty": ~sizes.any(axis=0)}
     if (plain := plain_counts(counts)) is not None:
         sizes = _sizes(plain, counts, notion).sum(axis=2)
-        if groups := _chosen(counts.groups, (has_rows(sizes) & (sizes.real < FEW_ROWS)).any(0)):
-            message = (
-                f"Even over all {plural(site)}, there are fewer than {FEW_ROWS} rows to compare in "
-                f"{named('group', groups)}."
-            )
-            flags.append(Flag("small_groups", message, groups))
+        flags["small"] = (has_rows(sizes) & (sizes.real < FEW_ROWS)).any(axis=0)
     return flags
 
 

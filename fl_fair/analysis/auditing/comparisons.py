@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag, plain_counts
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.concerns import Concern, far_apart
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.wording import event, rate_name
+from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.cells import cells_of, rates_of, rows_of
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.names import Name
@@ -53,9 +53,6 @@ class Comparison:
     concern: Concern | None = None
     swapped: bool = False
 
-    def rate_name(self, counts: Counts) -> str:
-        return rate_name(counts, self.prediction, self.label, self.swapped)
-
     def shares_at(self, counts: Counts, client: Name | None) -> dict[Name, Share]:
         """The same rate for every group, at any place and in any table."""
         return shares(counts, client, self.label, self.prediction, self.swapped)
@@ -94,7 +91,7 @@ def shares(
 def flagged_clients(findings: Findings) -> list[Name]:
     """The clients at which groups differ beyond noise, the gravest first."""
     concerned = [concern.client for concern in findings.concerns if concern.client is not None]
-    if has_flag(findings.flags, "one_client"):
+    if findings.one_client:
         return concerned
     over = findings.checks["local"].clients_over if "local" in findings.checks else ()
     return [*dict.fromkeys([*concerned, *over, *findings.driving_clients])]
@@ -103,7 +100,7 @@ def flagged_clients(findings: Findings) -> list[Name]:
 def comparisons(findings: Findings) -> list[Comparison]:
     """The overall comparison and one client's, where they are beyond noise. The first leads."""
     over = [side for side, check in findings.checks.items() if check.status == "exceeded"]
-    alone = has_flag(findings.flags, "one_client")
+    alone = findings.one_client
     found = []
     if (
         any(concern.client is None for concern in findings.concerns)

@@ -4,7 +4,6 @@ Where the groups' true outcomes differ, a model can in general equalise only one
 the dispute over COMPAS, so an audit shows both, whichever notion it was asked for.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +11,13 @@ import numpy as np
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
 from fl_fair.analysis.auditing.concerns import LARGE_GAP
 from fl_fair.analysis.auditing.impact import plain_values
-from fl_fair.analysis.auditing.wording import event, group, rate, rate_name
+from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.cells import cells_of, rates_of, rows_of
 from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.noise.ratios import Bracket, rate_bracket
 from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Table, total
-from fl_fair.core.names import Name, brief
+from fl_fair.core.arrays import Floats, Table, total
+from fl_fair.core.names import Name
 from fl_fair.counts.table import Counts
 
 
@@ -73,30 +72,25 @@ def as_rates(successes: Table, trials: Table, rows: Table | None, *, weighted: b
     return list(map(Rate, *(plain_values(column.ravel()) for column in columns)))
 
 
-def other_side(counts: Counts, one: Name, other: Name) -> Iterator[str]:
-    """A sentence, if two groups' error rates differ but a prediction means much the same for both.
+def closer_by_prediction(counts: Counts, one: Name, other: Name) -> tuple[Floats, Floats] | None:
+    """The precisions and base rates of two groups whose errors differ far more than those.
 
     That takes error rates and true outcomes that differ beyond noise, and a gap in precision of
     under 10 points and under half that in the error rates.
     """
     if counts.weighted or len(counts.classes) > 2:
-        return
+        return None
     counted = event(counts)
     pair = cells_of(counts)[[counts.groups.index(one), counts.groups.index(other)]]
     successes, trials = (cells.T for cells in _fractions(pair, counts.classes.index(counted)))
     if (trials.real < FEW_ROWS).any():
-        return
+        return None
     gaps = contrast(successes, trials, (1, -1), LEVEL / 2)
     real, sizes = (gaps.low > 0) | (gaps.high < 0), np.abs(gaps.value)
     if real[0] and sizes[3] < LARGE_GAP and (real[1:3] & (sizes[3] < sizes[1:3] / 2)).any():
         bases, _, _, precisions, _ = rates_of(successes, trials).T
-        yield (
-            f"Seen from the other side, the groups are much closer: of those who are "
-            f"{rate_name(counts, counted)}, {rate(precisions[0])} of {group(one)} and "
-            f"{rate(precisions[1])} of {group(other)} have the true outcome "
-            f"“{brief(counted)}”. As that outcome's own rate differs ({rate(bases[0])} against "
-            f"{rate(bases[1])}), a model cannot in general make both this and its errors equal."
-        )
+        return precisions, bases
+    return None
 
 
 def _fractions(table: Table, positive: int) -> tuple[Table, Table]:

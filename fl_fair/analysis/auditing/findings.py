@@ -1,33 +1,34 @@
-"""An audit's figures, from which the diagnosis and every report are drawn."""
+"""An audit's figures, from which every report is drawn."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
 from fl_fair.analysis.auditing.absent import LeftOut
-from fl_fair.analysis.auditing.breakdown import ClientFigures, Flag, GroupFigures, has_flag
+from fl_fair.analysis.auditing.breakdown import ClientFigures, GroupFigures, find_cautions
 from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
 from fl_fair.analysis.auditing.concerns import Behind, Concern, group_behind
 from fl_fair.analysis.auditing.error_rates import ErrorRates, find_error_rates
 from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.auditing.impact import Impact, find_impact
 from fl_fair.analysis.auditing.labels import with_labels
-from fl_fair.analysis.auditing.wording import plural
 from fl_fair.analysis.fitting.search import Flaw
 from fl_fair.analysis.measures import Measures
 from fl_fair.analysis.noise.intervals import Interval
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
-from fl_fair.core.names import Name
+from fl_fair.core.names import Name, plural
 from fl_fair.counts.table import Counts
 
 Outcome = Literal["over", "concern", "unproven", "within"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best
+# Advice may ask for ten times the rows at hand, or for as many as a large survey has.
+_MOST_GROWTH, _FEASIBLE_ROWS = 10, 20_000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Findings(Measures):
-    """The fields of an `Audit`, which describes each of them. The diagnosis is drawn from these."""
+    """The fields of an `Audit`, which describes each of them."""
 
     counts: Counts
     budget: Budget
@@ -47,7 +48,6 @@ class Findings(Measures):
     opposite_gaps: bool
     unconstrained_accuracy: float | None
     fixes: tuple[Fix, ...]
-    flags: tuple[Flag, ...]
     groups: tuple[GroupFigures, ...]
     clients: tuple[ClientFigures, ...]
     reference: Name | None = None
@@ -57,12 +57,39 @@ class Findings(Measures):
     goal: Goal | None = None
     site: str = "client"
     rule_flaw: Flaw | None = None
+    doubts: tuple[str, ...] = ()
+    hidden_below: int = 0
     outcome_with_hidden: Outcome | None = None
 
     @property
     def sites(self) -> str:
         """The plural of `site`."""
         return plural(self.site)
+
+    @cached_property
+    def cautions(self) -> dict[str, tuple[Name, ...]]:
+        """The kinds of `flags` that the counts call for, each with the names that it is about."""
+        return find_cautions(self.counts, self.notion)
+
+    @property
+    def one_client(self) -> bool:
+        """Whether all rows are at one client, where global, local and unique are one figure."""
+        return "one_client" in self.cautions
+
+    @property
+    def one_budget(self) -> bool:
+        """Whether all budgets are the same limit on the same figure, as at a single client."""
+        terms = {(check.notion, check.limit) for check in self.checks.values()}
+        return self.one_client and len(terms) < 2
+
+    @property
+    def rows_to_settle(self) -> int | None:
+        """About how many rows would settle the open budgets, if anybody could collect that many."""
+        needed = [check.rows_needed for check in self.checks.values() if not check.proven]
+        if not needed or None in needed:
+            return None
+        most = max(filter(None, needed))
+        return most if most <= max(_MOST_GROWTH * (self.rows or 0), _FEASIBLE_ROWS) else None
 
     @cached_property
     def labelled(self) -> Counts | None:
@@ -112,7 +139,7 @@ class Findings(Measures):
         missing = self.clients_missing or self.groups_missing
         if missing or (self.left_out and self.left_out.could_overturn):
             return "unproven"
-        useless = self.rule_flaw or has_flag(self.flags, "constant_model")
+        useless = self.rule_flaw or "constant_model" in self.cautions
         return "unproven" if useless or self.behind else "within"
 
     def is_real(self, figure: str) -> bool:

@@ -1,4 +1,4 @@
-"""Which rows a figure may use when only some of them have a true label."""
+"""Which class people count, and which rows a figure may use if only some have a true label."""
 
 import numpy as np
 
@@ -7,11 +7,17 @@ from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.noise.significance import LEVEL
 from fl_fair.core.arrays import total
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.counts.table import Counts
 
 # If one decision's rows have a label this much less often, an error rate can be off by 1.3 points.
 _NEARLY_AS_OFTEN = 0.95
+# Classes that say only whether something is so. Any other class speaks for itself.
+_CODES = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
+}
 
 
 def with_labels(counts: Counts) -> Counts | None:
@@ -55,3 +61,16 @@ def _missing_by_decision(counts: Counts, labelled: Counts) -> bool:
     real = contrast(known[pair, at], rows[pair, at], (1, -1), tail).high < 0
     least, most = shares[pair, at]
     return bool((real & (least < _NEARLY_AS_OFTEN * most)).any())
+
+
+def event(counts: Counts) -> Name:
+    """The class that people count: yes of yes and no, and otherwise the favourable one."""
+    return next((name for name, yes in yes_and_no(counts).items() if yes), counts.pos_label)
+
+
+def yes_and_no(counts: Counts) -> dict[Name, bool]:
+    """Whether each class is the yes or the no, or nothing if the classes are not such a pair."""
+    codes = {name: _CODES.get(str(name).casefold()) for name in counts.classes}
+    if len(codes) != 2 or set(codes.values()) != {True, False}:
+        return {}
+    return {name: bool(code) for name, code in codes.items()}

@@ -35,30 +35,6 @@ class NoiseCost:
     global_widening: float | None
     local_widening: float | None
 
-    def words(self, sites: str) -> str:
-        """The cost in sentences, which call the clients `sites`."""
-        least, most = self.epsilons[0], self.epsilons[-1]
-        level = f"{least:.3g}"
-        if most > least:
-            level += f" to {most:.3g}"
-        if self.exact_clients:
-            level += f"; none at {len(self.exact_clients):,} of the {sites}"
-        start = f"The counts hold privacy noise (epsilon {level})"
-        if self.global_widening is None or self.local_widening is None:
-            return f"{start}, which hides nearly all that they would say."
-        start += ", and the figures allow for it."
-        if max(self.global_widening, self.local_widening) < 1.01:
-            return f"{start} It widens the error bars of rates by less than 1%."
-        cost = f"{self.global_widening:.2f} times as wide"
-        worth = f"{self.global_rows:,} exact rows"
-        if self.local_rows != self.global_rows:
-            cost += f" overall, and {self.local_widening:.2f} times as wide within {sites}"
-            worth += f" overall and {self.local_rows:,} within {sites}"
-        return (
-            f"{start} It makes the error bars of rates about "
-            f"{cost}, so the counts are worth about {worth}."
-        )
-
 
 def noise_cost(counts: Counts, notion: NotionName) -> NoiseCost | None:
     """It is `None` for exact counts."""

@@ -47,13 +47,15 @@ class Margin:
     """A rule's `chances`, and the tighter `budget` that it was fitted to.
 
     `confidence` is the share of samples in which such a rule keeps the budgets in the population,
-    or `None` if not even half can be shown. `shortfall` says why it is less than was aimed at.
+    or `None` if not even half can be shown. `shortfall` says why it is less than was aimed at,
+    and `thinnest` which rows are most lacking, which may name a client.
     """
 
     chances: Floats
     budget: Budget
     confidence: float | None
     shortfall: tuple[str, ...] = ()
+    thinnest: str = ""
 
 
 def keeps_margin(counts: ScoreCounts, budget: Budget, confidence: float, chances: Floats) -> bool:
@@ -94,7 +96,7 @@ def fit_with_most_margin(counts: ScoreCounts, budget: Budget, fit: Fit, start: F
             "A group-blind rule with thresholds for each client fits the luck of its sample, so no "
             "confidence can be given for it. On new people it may well be over its budgets."
         )
-        return replace(found, confidence=None, shortfall=(cause,))
+        return replace(found, confidence=None, shortfall=(cause,), thinnest="")
     return found
 
 
@@ -133,7 +135,7 @@ def _tightened(
     tight = allowed = [aim(side, joint) for side in sides]
     for spare in _SPARE:
         if strict and any((limits <= 0).any() for limits in allowed):
-            raise InputError(" ".join(_too_few(sides, joint, confidence)))
+            raise InputError(" ".join(_too_few(sides, joint, confidence)).rstrip())
         tight = [
             np.minimum(old, new * (1 - spare)) for old, new in zip(tight, allowed, strict=True)
         ]
@@ -154,11 +156,13 @@ def _tightened(
     if strict:
         raise InputError("No rule kept its margin for new rows. Loosen the budget, or add rows.")
     reached = list(map(_Side.reached, sides, [joint] * 2, used))
-    return Margin(chances, budget, min(reached) or None, _shortfall(sides, joint, reached))
+    return Margin(chances, budget, min(reached) or None, *_shortfall(sides, joint, reached))
 
 
-def _shortfall(sides: list["_Side"], joint: Floats, reached: list[float]) -> tuple[str, ...]:
-    """What each budget has reached, and what the default confidence would take."""
+def _shortfall(
+    sides: list["_Side"], joint: Floats, reached: list[float]
+) -> tuple[tuple[str, ...], str]:
+    """What each budget has reached and what the default confidence would take; and `thinnest`."""
     limited = {
         _name(side): f"{share:.0%}" if share else "under 50%"
         for side, share in zip(sides, reached, strict=True)
@@ -173,9 +177,9 @@ def _shortfall(sides: list["_Side"], joint: Floats, reached: list[float]) -> tup
         f"that it reaches is {shown}, where {DEFAULT_CONFIDENCE:.0%} was aimed at."
     )
     if any((side.limits == 0).any() for side in sides):
-        return first, "No number of rows can show exact fairness."
+        return (first, "No number of rows can show exact fairness."), ""
     short = [side for side, share in zip(sides, reached, strict=True) if share < DEFAULT_CONFIDENCE]
-    return first, *_remedies(short, joint)
+    return (first, _remedies(short, joint)), _thinnest(short[0], joint)
 
 
 def _usage(counts: ScoreCounts, budget: Budget, joint: Floats) -> tuple[Floats, Floats]:
@@ -344,11 +348,11 @@ def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> tuple[str,
         f"The {sides[0].counts.rows:,} fitting rows are too few to guarantee the "
         f"{' and the '.join(map(_name, short))} budget with {100 * confidence:.10g}% confidence."
     )
-    return problem, *_remedies(short, joint)
+    return problem, _remedies(short, joint), _thinnest(short[0], joint)
 
 
-def _remedies(short: list[_Side], joint: Floats) -> tuple[str, ...]:
-    """What rows or limits would carry the budgets that fall `short`, and which rows they lack."""
+def _remedies(short: list[_Side], joint: Floats) -> str:
+    """What rows or limits would carry the budgets that fall `short`."""
     counts = short[0].counts
 
     def carries(side: _Side, times: float = 1) -> bool:
@@ -379,17 +383,17 @@ def _remedies(short: list[_Side], joint: Floats) -> tuple[str, ...]:
     other = ""
     if len(carried) == len(short):
         other = f" These rows should carry {' and '.join(carried)}."
-    return needed + other, *_thinnest(short[0], joint)
+    return needed + other
 
 
 def _name(side: _Side) -> str:
     return "global" if side.scope == "global" else "local"
 
 
-def _thinnest(side: _Side, joint: Floats) -> list[str]:
+def _thinnest(side: _Side, joint: Floats) -> str:
     """The rows that a limit lacks most, unless it is on a sum in which all rows count alike."""
     if side.unit == "bits" and side.scope != "each":
-        return []
+        return ""
     tables, seen = side.blocks(joint)
     room = ratio(side.allowed(joint), np.minimum(side.limits, 1), undefined=0.0)
     failing = seen & (room == room.min())[:, None, None]
@@ -398,9 +402,9 @@ def _thinnest(side: _Side, joint: Floats) -> list[str]:
     counts = side.counts
     several = side.scope == "each" and len(counts.clients) > 1
     label = NOTIONS[side.notion].slice_labels(len(counts.classes), counts.positive)[part]
-    return [
+    return (
         f"Group {brief(counts.groups[group])} has {sizes.min():,.0f} rows"
         + ("" if label is None else f" with the label {brief(counts.classes[label])}")
         + (f" at client {brief(counts.clients[block])}" if several else "")
         + (", and a ratio needs many of them to be accepted." if side.unit == "ratio" else ".")
-    ]
+    )

@@ -25,7 +25,6 @@ from fl_fair.core.names import Name
 from fl_fair.counts.scores import ScoreCounts
 
 Flaw = Literal["constant", "lottery"]
-FLAWS: dict[Flaw, str] = {"constant": "nearly a constant", "lottery": "mostly a lottery"}
 
 # The accuracy that plain thresholds may cost, unless they were asked for.
 PLAIN_PRICE = 0.005

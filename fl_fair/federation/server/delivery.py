@@ -14,8 +14,8 @@ from fl_fair.federation.method_strategy import MethodStrategy
 from fl_fair.federation.server.postprocessing import Postprocessor
 from fl_fair.federation.supervisor import Evaluation
 from fl_fair.methods._method import overrides
+from fl_fair.report.words.next_run import add_advice
 from fl_fair.runs import layout
-from fl_fair.runs.advice import next_step, rare_label_advice
 from fl_fair.runs.checkpoint import pack
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.personal import pack_personal
@@ -120,8 +120,7 @@ class Delivery:
             conclusions["postprocessed"] = delivered
             for name, text in result.files().items():
                 directory.write(name, text)
-        advice = next_step(delivered, settings, classes=len(counts.classes))
-        delivered["diagnosis"].append(rare_label_advice(counts, settings) or advice)
+        add_advice(delivered, counts, settings)
         directory.complete(conclusions | postprocessor.encoding.remarks)
 
     def _personal_models(self, postprocessor: Postprocessor, built: Arrays) -> dict[Name, Arrays]:

@@ -10,9 +10,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from rich.cells import cell_len
 
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.opening import Picture
 from fl_fair.core.names import Name, display
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
+from fl_fair.report.picture import Picture
 from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_number, tick_percent
 
 MOST_NAMED = 15

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.report.figures.decomposition import budget_in_bits
-from fl_fair.report.formats import STACKS, one_client
+from fl_fair.report.formats import STACKS
 from fl_fair.report.palette import COLOURS, INK, MUTED, PURPLE, RULE, SKY, VERMILION
 from fl_fair.report.style import (
     add_heading,
@@ -105,7 +105,7 @@ def accuracy_rounds_figure(rounds: "pd.DataFrame", kept: int | None = None) -> F
 
 
 def _sides(audit: Findings | None) -> list[Side]:
-    return ["global"] if audit and one_client(audit) else list(STACKS)
+    return ["global"] if audit and audit.one_client else list(STACKS)
 
 
 def _name(axes: Axes, title: str) -> None:

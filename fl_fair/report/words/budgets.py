@@ -1,65 +1,28 @@
-"""What the first screen says of the standards: the impact ratio, and the budget in words."""
+"""What a model is judged by: the budgets in words, and the favourable outcome."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from fl_fair.analysis.auditing.breakdown import FEW_ROWS, has_flag
 from fl_fair.analysis.auditing.budget_checks import Side
-from fl_fair.analysis.auditing.comparisons import Comparison, compare
+from fl_fair.analysis.auditing.comparisons import compare
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.impact import Impact, find_impact
-from fl_fair.analysis.auditing.labels import rows_for
-from fl_fair.analysis.auditing.wording import amount, group, rate, rate_name, ratio_range
+from fl_fair.analysis.auditing.labels import rows_for, yes_and_no
 from fl_fair.analysis.information import information_mass, slices
 from fl_fair.core.arrays import Table, total
 from fl_fair.core.budget import DEFAULT_BUDGET
-from fl_fair.core.names import Name, brief
+from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.table import Counts
+from fl_fair.report.formats import amount, rate
+from fl_fair.report.words.phrases import group, rate_name
 
 _STEPS = 2000
 
 
-def impact_ratio(findings: Findings, lead: Comparison | None) -> Iterator[str]:
-    """The lowest impact ratio over all clients, and also at the client of the `lead`."""
-    counts, client = findings.counts, lead.client if lead else None
-    overall = find_impact(counts, findings.reference, sites=False)
-    if (lowest := _lowest(overall, None)) is None:
-        return
-    text = f"The impact ratio of {group(lowest.group)} to {group(lowest.reference)} is "
-    text += _ratio(lowest)
-    best = next(row for row in overall if row.group == lowest.reference)
-    if lead is not None and (lead.worse.rate, lead.better.rate) != (lowest.rate, best.rate):
-        verb = rate_name(counts, counts.pos_label)
-        text += f", as {rate(lowest.rate)} against {rate(best.rate)} are {verb}"
-    text += "."
-    if client is not None and (there := _lowest(findings.impact, client)):
-        whose = "" if there.group == lowest.group else f" for {group(there.group)}"
-        text += f" At {findings.site} {brief(client)}, it is {_ratio(there)}{whose}."
-    yield f"{text} The four-fifths rule asks for 0.80."
-
-
-def _lowest(impact: tuple[Impact, ...], client: Name | None) -> Impact | None:
-    """A group with a handful of rows is taken only if there is no other."""
-    rows = [
-        row
-        for row in impact
-        if row.client == client and row.ratio is not None and row.group != row.reference
-    ]
-    large = [row for row in rows if row.rows is None or row.rows >= FEW_ROWS]
-    return min(large or rows, key=lambda row: row.rate, default=None)
-
-
-def _ratio(row: Impact) -> str:
-    text = amount(row.ratio or 0, "ratio")
-    if row.ratio_low is None or row.ratio_high is None:
-        return text
-    return f"{text} (95% interval: {ratio_range(row.ratio_low, row.ratio_high)})"
-
-
 def budget_in_words(findings: Findings) -> Iterator[str]:
     """Each budget's value, whether it is the default, and the gap that it means here."""
-    checks, alone = findings.checks, has_flag(findings.flags, "one_client")
+    checks, alone = findings.checks, findings.one_client
     if not checks:
         yield "No fairness budget is set."
         return
@@ -77,6 +40,21 @@ def budget_in_words(findings: Findings) -> Iterator[str]:
         else:
             where = "" if alone else f", {_where(findings, side)}"
             yield f"The {side} budget is {_limit(findings, side)}{where}.{_gap(findings, side)}"
+
+
+def meaning(counts: Counts, column: str | None = None) -> str:
+    """The favourable value, with its `column`. Who is worse off turns on it, so readers see it."""
+    where = f" in the column “{brief(column)}”" if column else ""
+    text = f"The value “{brief(counts.pos_label)}”{where} is taken as the favourable outcome."
+    if len(counts.classes) > 2:
+        return f"{text} Getting any class less often counts as being worse off."
+    if not yes_and_no(counts):
+        return text
+    good, bad = counts.pos_label, counts.classes[1 - counts.positive]
+    return (
+        f"{text} It is called “{rate_name(counts, good)}” here, and “{brief(bad)}” is called "
+        f"“{rate_name(counts, bad)}”."
+    )
 
 
 def _where(findings: Findings, side: Side) -> str:

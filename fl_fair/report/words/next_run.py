@@ -1,6 +1,7 @@
-"""The overrides to try after a run, as the last sentence of its diagnosis."""
+"""The overrides to try after a run."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from fl_fair.analysis.auditing.concerns import closing_gap
@@ -10,12 +11,25 @@ from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
 from fl_fair.counts.table import Counts
 from fl_fair.data.given import GROUP
+from fl_fair.runs.summary import Advice
 from fl_fair.settings.run import Settings
 
 _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
 
 
-def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2) -> str:
+def add_advice(audit: dict[str, Any], counts: Counts, settings: Settings) -> None:
+    """Give the summary's entry for the delivered model its `advice`, which ends its diagnosis."""
+    advice = _for_rare_label(counts, settings)
+    advice = advice or next_step(audit, settings, classes=len(counts.classes))
+    audit["advice"] = asdict(advice)
+    audit["diagnosis"].append(f"{advice.sentence} {advice.command}")
+
+
+def _try(purpose: str, overrides: str) -> Advice:
+    return Advice(f"{purpose}, try next:", overrides)
+
+
+def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2) -> Advice:
     """`audit` is the summary's entry for the delivered model."""
     checks, has_rule = audit["checks"], settings.postprocess is not None
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
@@ -33,19 +47,19 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
     # Under the default budgets, a rule also ends a concern.
     ends_concern = audit["concerns"] and settings.budget.is_default and not (has_rule or steered)
     if exceeded or ends_concern:
-        return f"{caution}To get a model within the budgets, try next: {fix}"
+        return _try(f"{caution}To get a model within the budgets", fix)
     if concerns := audit["concerns"]:
         gap = closing_gap((concern["rate"], concern["other_rate"]) for concern in concerns)
-        return (
-            f"{caution}To bring the groups' rates together, try next: {fix} bound.unit=gap "
-            f"bound.global_budget={gap} bound.local_budget={gap}"
+        return _try(
+            f"{caution}To bring the groups' rates together",
+            f"{fix} bound.unit=gap bound.global_budget={gap} bound.local_budget={gap}",
         )
     if settings.evaluate_on != "test":
-        return "To check this on held-out rows, try next: evaluate_on=test"
-    return f"To see whether this holds on another split, try next: seed={settings.seed + 1}"
+        return _try("To check this on held-out rows", "evaluate_on=test")
+    return _try("To see whether this holds on another split", f"seed={settings.seed + 1}")
 
 
-def rare_label_advice(counts: Counts, settings: Settings) -> str | None:
+def _for_rare_label(counts: Counts, settings: Settings) -> Advice | None:
     """What to try if the model all but ignores a rare class, which makes any model look fair."""
     training, confusion = settings.training, cells_of(counts).sum(axis=(0, 1))
     rows = confusion.real.sum(axis=1).clip(0)
@@ -56,17 +70,17 @@ def rare_label_advice(counts: Counts, settings: Settings) -> str | None:
     at = int(ignored.argmax())
     share = rows[at] / rows.sum()
     threshold = share if at == counts.positive else 1 - share
-    other = f" (or training.threshold={threshold:.3g})" if len(rows) == 2 else ""
-    remedy = f"{other}, try next: training.class_weights=balanced"
-    if settings.privacy:  # which refuses weights that come from the rows
-        if len(rows) > 2:
-            return None
-        remedy = f", try next: training.threshold={threshold:.3g}"
-    return (
+    purpose = (
         f"The model hardly ever predicts {brief(counts.classes[at])}, which {share:.1%} of the "
         f"rows have, so its balanced accuracy is {balanced_accuracy(counts):.1%}. To make that "
-        f"class count{remedy}"
+        "class count"
     )
+    by_threshold = f"training.threshold={threshold:.3g}"
+    if settings.privacy:  # which refuses weights that come from the rows
+        return _try(purpose, by_threshold) if len(rows) == 2 else None
+    if len(rows) == 2:
+        purpose += f" (or {by_threshold})"
+    return _try(purpose, "training.class_weights=balanced")
 
 
 def _fix(settings: Settings, *, steered: bool) -> tuple[str, str]:
@@ -88,7 +102,7 @@ def _fix(settings: Settings, *, steered: bool) -> tuple[str, str]:
 
 def _in_place_of_the_rule(
     flaw: str, audit: Mapping[str, Any], settings: Settings, *, steered: bool
-) -> str:
+) -> Advice:
     """If the run's rule, or the one that it priced, is nearly a constant or mostly a lottery."""
     without_rule = "postprocess=none"
     if settings.confidence not in (None, "auto"):
@@ -97,26 +111,26 @@ def _in_place_of_the_rule(
     at_volume = goal["objective"] == "volume" or goal["volume"] is not None
     # Without the group, a volume would only turn the constant into a lottery.
     if flaw == "constant" and not at_volume and not settings.budget.group_blind:
-        return (
-            "To keep the model's share of favourable decisions, try next: postprocess=budget "
-            "postprocess.objective=volume postprocess.cost_ratio=null"
+        return _try(
+            "To keep the model's share of favourable decisions",
+            "postprocess=budget postprocess.objective=volume postprocess.cost_ratio=null",
         )
     if steered:
-        return f"To judge the trained model without a rule, try next: {without_rule} rounds=60"
+        return _try("To judge the trained model without a rule", f"{without_rule} rounds=60")
     if settings.budget.group_blind:
-        return (
-            "To decide without the group and without drawing lots, try next: "
-            f"{_WITHOUT_GROUP} {without_rule}"
+        return _try(
+            "To decide without the group and without drawing lots",
+            f"{_WITHOUT_GROUP} {without_rule}",
         )
-    return f"To meet the budgets in training, try next: strategy=budget {without_rule}"
+    return _try("To meet the budgets in training", f"strategy=budget {without_rule}")
 
 
-def _after_steering(settings: Settings, *, missed: bool, classes: int) -> str:
+def _after_steering(settings: Settings, *, missed: bool, classes: int) -> Advice:
     """After strategy=budget, which `missed` a budget on the training rows, or only on new ones."""
     if settings.training.finetune_epochs:
-        return (
-            "Fine-tuning knows of no budget, and undoes what training reached. To do without it, "
-            "try next: training.finetune_epochs=0"
+        return _try(
+            "Fine-tuning knows of no budget, and undoes what training reached. To do without it",
+            "training.finetune_epochs=0",
         )
     margin, budget = settings.strategy.options["margin"], settings.budget
     # Prices steer how often a class is recognised, and not which other class it is taken for.
@@ -125,19 +139,20 @@ def _after_steering(settings: Settings, *, missed: bool, classes: int) -> str:
     )
     unsteered = by_label and classes > 2
     if missed and settings.rounds < 60 and settings.privacy is None and not unsteered:
-        return "To give the prices more time, try next: rounds=60 training.decay=0.96"
+        return _try("To give the prices more time", "rounds=60 training.decay=0.96")
     if not missed and margin < 0.5:
-        return f"To train with a margin for new rows, try next: strategy.margin={margin + 0.3:.2g}"
-    return (
-        "Training alone does not reach these budgets. To let a rule close the rest, which may take "
-        "the group or random decisions, try next: postprocess=budget"
+        return _try("To train with a margin for new rows", f"strategy.margin={margin + 0.3:.2g}")
+    return _try(
+        "Training alone does not reach these budgets. To let a rule close the rest, which "
+        "may take the group or random decisions",
+        "postprocess=budget",
     )
 
 
-def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:
+def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> Advice:
     """The rule is over a budget on new rows, so it had no margin or too small a one."""
     if settings.confidence is None:
-        return "To fit the rule with a margin for new rows, try next: bound.confidence=auto"
+        return _try("To fit the rule with a margin for new rows", "bound.confidence=auto")
     limits = {side: _with_margin(check) for side, check in exceeded.items()}
     per_client = "local" in exceeded and isinstance(settings.budget.local_budget, Mapping)
     if all(limits.values()) and not per_client:
@@ -145,10 +160,11 @@ def _after_the_rule(exceeded: Mapping[str, Any], settings: Settings) -> str:
         tighter = " ".join(
             f"bound.{side}_budget={limit:.{digits}g}" for side, limit in limits.items()
         )
-        return f"To fit the rule with a larger margin, try next: {tighter}"
-    return (
-        "A tighter budget would not remove this excess. To fit a coarser rule, on held-out rows "
-        "only, try next: postprocess.bins=8 postprocess.fit_on=validation split.validation=0.3"
+        return _try("To fit the rule with a larger margin", tighter)
+    return _try(
+        "A tighter budget would not remove this excess. To fit a coarser rule, on held-out "
+        "rows only",
+        "postprocess.bins=8 postprocess.fit_on=validation split.validation=0.3",
     )
 
 

@@ -1,12 +1,11 @@
 """What whoever deploys a rule must know about it, in plain sentences."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
 from fl_fair.analysis.bound import score_problem
-from fl_fair.analysis.fitting.changes import Changes, moves_sentences, overall_sentences
+from fl_fair.analysis.fitting.changes import Changes
 from fl_fair.analysis.fitting.search import PLAIN_PRICE, Found, is_constant, random_share
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
@@ -14,8 +13,9 @@ from fl_fair.core.goal import Goal
 from fl_fair.core.names import brief, named
 from fl_fair.counts.noise import CellNoise
 from fl_fair.counts.scores import ScoreCounts
-
-Caller = Literal["command", "python", "run"]
+from fl_fair.report.words.changes import moves_sentences, overall_sentences
+from fl_fair.rules.fitted import Caller, Fitted, scores_run_backwards
+from fl_fair.rules.rule import Notes
 
 # How each caller asks for lots, for a volume, and for costs.
 _OPTIONS: dict[Caller, tuple[str, str, str]] = {
@@ -24,7 +24,6 @@ _OPTIONS: dict[Caller, tuple[str, str, str]] = {
     "run": ("postprocess.deterministic=false", "postprocess.volume=", "postprocess.cost_ratio="),
 }
 _SMALL_CELL = 30
-_STANDARD_ERRORS = 4
 # A rule barely beats a constant if it avoids less than this share of the constant's errors.
 _LEAST_GAIN = 0.1
 # The accuracy that a guarantee or plain thresholds, once asked for, may cost without a warning.
@@ -34,15 +33,46 @@ NEW_ROWS = (
     "The rule has no margin for new people, so its budgets hold only on the fitting rows. On new "
     "rows it is over them about half the time overall, and most of the time locally."
 )
-GUARANTEE_TERMS = (
+_GUARANTEE_TERMS = (
     "The guarantee needs one row for each person, drawn independently, and rows that the model was "
     "not trained on. It ends if the population or the model changes. Any batch of new rows adds "
     "sampling noise of its own, so its figures can still be over a budget."
 )
 
 
-def flaw_note(counts: ScoreCounts, budget: Budget, goal: Goal, found: Found, caller: Caller) -> str:
+def notes_on(fit: Fitted, *, naming: bool = True) -> Notes:
+    """All that is said of a rule. Without `naming`, it holds no client's name or figures."""
+    counts, budget, goal, found = fit.counts, fit.budget, fit.goal, fit.found
+    promise = _guarantee(counts, fit.confidence, naming=naming) if fit.confidence else None
+    cautions = [*filter(None, _cautions(fit, naming=naming))]
+    lead = [
+        *_lots(counts, goal, found),
+        *_shift(budget, goal, fit.changes, fit.caller),
+        *_unchanged(goal, found),
+        *_margin(found, promise, fit.doubt, naming=naming),
+    ]
+    if found.strays and naming:
+        lead.insert(0, _strays(found))
+    share = random_share(counts, found.chances)
+    rest = [
+        *_changes(fit, naming=naming),
+        _group(budget, fit.scores_use_group) if not found.unchanged else None,
+        _random(share) if not share or goal.deterministic is False else None,
+        _noise(fit.noise) if fit.noise else None,
+        _GUARANTEE_TERMS if promise else None,
+        _price(goal, found),
+        *_thin_cells(counts, budget, guaranteed=bool(promise)),
+    ]
+    warning = " ".join(cautions) or None
+    notes = [warning, *lead, *(note for note in rest if note not in cautions)]
+    if not naming:
+        notes.append("This is one client's part of the rule. Its notes are of the whole rule.")
+    return Notes(tuple(filter(None, notes)), warning, tuple(lead), promise)
+
+
+def _flaw(fit: Fitted, *, naming: bool) -> str:
     """Why the rule is of no use, and the ways out."""
+    counts, budget, goal, found, caller = fit.counts, fit.budget, fit.goal, fit.found, fit.caller
     lots, volume, costs = _OPTIONS[caller]
     ways = ["loosen the budgets"]
     if budget.group_blind:
@@ -57,14 +87,14 @@ def flaw_note(counts: ScoreCounts, budget: Budget, goal: Goal, found: Found, cal
         elif counts.edges is None:
             ways.insert(0, "fit it on the model's scores in place of its predicted classes")
     else:
-        problem = _constant_note(counts, found.chances)
+        problem = _constant(counts, found.chances)
         # Without the group, a volume or other costs would only turn the constant into a lottery.
         if goal.cost_ratio is not None and not budget.group_blind:
             ways.insert(0, f"give {volume} in place of {costs}")
         elif not goal.holds_volume and not budget.group_blind:
             ways[:0] = [f"keep a volume with {volume}", f"weigh the errors with {costs}"]
-        if goal.deterministic is True:
-            problem += f" {coarseness_note(counts, budget)}"
+        if goal.deterministic is True and naming:
+            problem += f" {_coarseness(counts, budget)}"
     note = f"{problem} To get a rule that is of use, {', '.join(ways[:-1])}"
     note += f", or {ways[-1]}." if len(ways) > 1 else f"{ways[-1]}."
     if goal.deterministic is not False and caller != "run":
@@ -72,7 +102,7 @@ def flaw_note(counts: ScoreCounts, budget: Budget, goal: Goal, found: Found, cal
     return note
 
 
-def _constant_note(counts: ScoreCounts, chances: Floats) -> str:
+def _constant(counts: ScoreCounts, chances: Floats) -> str:
     if is_constant(counts, chances):
         return "The rule is a constant: each client decides alike for everybody."
     decisions = (counts.mass @ chances).sum(axis=(0, 2))
@@ -83,18 +113,30 @@ def _constant_note(counts: ScoreCounts, chances: Floats) -> str:
     )
 
 
-def cautions(counts: ScoreCounts, budget: Budget, goal: Goal, found: Found) -> Iterator[str | None]:
-    yield direction_note(counts)
+def _cautions(fit: Fitted, *, naming: bool) -> Iterator[str | None]:
+    """What speaks against deploying the rule."""
+    counts, goal, found = fit.counts, fit.goal, fit.found
+    if found.flaw:
+        yield _flaw(fit, naming=naming)
+    if scores_run_backwards(counts):
+        yield backwards(counts)
     if goal.is_plain_accuracy and not found.flaw:
-        yield weakness_note(counts.labelled, found.chances)
+        yield _weakness(counts.labelled, found.chances)
     asked = goal.deterministic is True or goal.confidence not in (None, "auto")
     if asked and found.price > _HIGH_PRICE and not found.flaw:
-        yield price_note(goal, found)
-        if goal.deterministic is True:
-            yield coarseness_note(counts, budget)
+        yield _price(goal, found)
+        if goal.deterministic is True and naming:
+            yield _coarseness(counts, fit.budget)
 
 
-def weakness_note(counts: ScoreCounts, chances: Floats) -> str | None:
+def backwards(counts: ScoreCounts) -> str:
+    return (
+        f"Higher scores go with fewer labels {counts.pos_label!r}, but a rule takes a high score "
+        "to stand for that class. Check pos_label, or reverse the scores."
+    )
+
+
+def _weakness(counts: ScoreCounts, chances: Floats) -> str | None:
     """A caution if the rule is hardly more accurate than the commonest label."""
     labels = counts.array.sum(axis=(0, 1, 3))
     constant = labels.max() / labels.sum()
@@ -108,26 +150,7 @@ def weakness_note(counts: ScoreCounts, chances: Floats) -> str | None:
     )
 
 
-def direction_note(counts: ScoreCounts) -> str | None:
-    """The cause, if the scores clearly fall with the favourable label."""
-    if not counts.ordered:
-        return None
-    # Cochran and Armitage's test for trend, summed over the pairs of a group and a client.
-    cells = counts.labelled.array
-    rows, positives = cells.sum(axis=2), cells[:, :, counts.positive]
-    shares = ratio(rows, rows.sum(axis=-1, keepdims=True), undefined=0.0)
-    centred = np.arange(counts.signals) - (shares @ np.arange(counts.signals))[..., None]
-    rate = ratio(positives.sum(axis=-1), rows.sum(axis=-1), undefined=0.0)[..., None]
-    variance = (rate * (1 - rate) * rows * centred**2).sum()
-    if (positives * centred).sum() >= -_STANDARD_ERRORS * np.sqrt(variance) - 1e-6:
-        return None
-    return (
-        f"Higher scores go with fewer labels {counts.pos_label!r}, but a rule takes a high score "
-        "to stand for that class. Check pos_label, or reverse the scores."
-    )
-
-
-def group_note(budget: Budget, scores_use_group: bool | None) -> str:
+def _group(budget: Budget, scores_use_group: bool | None) -> str:
     if not budget.group_blind:
         return (
             "The rule uses each person's group at decision time: two people with the same score "
@@ -144,7 +167,7 @@ def group_note(budget: Budget, scores_use_group: bool | None) -> str:
     return f"{start}, and the model's inputs leave the group out, so decisions do not use it."
 
 
-def lots_note(counts: ScoreCounts, goal: Goal, found: Found) -> Iterator[str]:
+def _lots(counts: ScoreCounts, goal: Goal, found: Found) -> Iterator[str]:
     """That lots remain, unless they were asked for."""
     share = random_share(counts, found.chances)
     if share and goal.deterministic == "auto" and not found.flaw:
@@ -153,27 +176,24 @@ def lots_note(counts: ScoreCounts, goal: Goal, found: Found) -> Iterator[str]:
             cause += ", miss the volume"
         if len(counts.clients) > 1 or found.problem.volume is not None:
             cause += " or change too many decisions in one place"
-        yield f"{random_note(share)} The best plain thresholds that were found {cause}."
+        yield f"{_random(share)} The best plain thresholds that were found {cause}."
 
 
-def random_note(share: float) -> str:
+def _random(share: float) -> str:
     if not share:
         return "No decision on the fitting rows is random."
     shown = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
     return f"{shown} of the decisions on the fitting rows are drawn by lot."
 
 
-def strays_note(found: Found) -> Iterator[str]:
-    if found.strays:
-        yield (
-            f"At {named('client', found.strays)}, plain thresholds decide far otherwise than the "
-            "best rule would. Check the rates there, or do not insist on plain thresholds."
-        )
+def _strays(found: Found) -> str:
+    return (
+        f"At {named('client', found.strays)}, plain thresholds decide far otherwise than the best "
+        "rule would. Check the rates there, or do not insist on plain thresholds."
+    )
 
 
-def shift_note(
-    budget: Budget, goal: Goal, changes: Changes | None, caller: Caller
-) -> Iterator[str]:
+def _shift(budget: Budget, goal: Goal, changes: Changes | None, caller: Caller) -> Iterator[str]:
     """That a rule for the model's own costs halves or doubles the rarer decision."""
     if changes is None or not goal.implied:
         return
@@ -191,10 +211,12 @@ def shift_note(
         )
 
 
-def margin_notes(found: Found, promise: str | None, doubt: str | None) -> Iterator[str]:
+def _margin(found: Found, promise: str | None, doubt: str | None, *, naming: bool) -> Iterator[str]:
     """What holds on new people."""
     margin = found.margin
     yield from margin.shortfall
+    if margin.thinnest and naming:
+        yield margin.thinnest
     if promise:
         yield promise
     elif margin.confidence:
@@ -206,7 +228,7 @@ def margin_notes(found: Found, promise: str | None, doubt: str | None) -> Iterat
         yield NEW_ROWS
 
 
-def guarantee(counts: ScoreCounts, confidence: float) -> str:
+def _guarantee(counts: ScoreCounts, confidence: float, *, naming: bool) -> str:
     """What is guaranteed, and for whom it is not."""
     rows = counts.mass.sum(axis=(2, 3))
     heard = rows.sum(axis=0) > 0
@@ -220,25 +242,28 @@ def guarantee(counts: ScoreCounts, confidence: float) -> str:
         f"With {100 * confidence:.10g}% confidence, the rule keeps its budgets in the population "
         f"that its {counts.rows:,} fitting rows were drawn from."
     )
-    if left_out:
+    if left_out and not naming:
+        promise += " This leaves out any group that had no rows at its client."
+    elif left_out:
         promise += f" This leaves out {', and '.join(left_out)}, which had no such rows."
     return promise
 
 
-def unchanged_note(goal: Goal, found: Found) -> Iterator[str]:
+def _unchanged(goal: Goal, found: Found) -> Iterator[str]:
     if found.unchanged:
         margin = " with the margin" if goal.confidence is not None else ""
         yield f"The model already keeps its budgets{margin}, so the rule leaves it as it is."
 
 
-def change_notes(changes: Changes | None) -> Iterator[str]:
-    """What the rule does to the people that it was fitted on."""
-    if changes is not None and changes.changed:
-        yield from overall_sentences(changes)
-        yield from moves_sentences(changes, "client")
+def _changes(fit: Fitted, *, naming: bool) -> Iterator[str]:
+    """What the rule does to the people that it was fitted on. The command has tables for that."""
+    if fit.changes is not None and fit.changes.changed and fit.caller != "command":
+        yield from overall_sentences(fit.changes)
+        if naming:
+            yield from moves_sentences(fit.changes, "client")
 
 
-def price_note(goal: Goal, found: Found) -> str | None:
+def _price(goal: Goal, found: Found) -> str | None:
     causes = []
     if goal.confidence is not None and found.is_limited:
         causes.append("the margin for new people")
@@ -251,7 +276,7 @@ def price_note(goal: Goal, found: Found) -> str | None:
     return f"The price of {' and of '.join(causes)} is {points} points of {measure}."
 
 
-def coarseness_note(counts: ScoreCounts, budget: Budget) -> str:
+def _coarseness(counts: ScoreCounts, budget: Budget) -> str:
     """Why plain thresholds do badly: the compared rate that moves in the largest steps."""
     if budget.group_blind:
         return "A rule that cannot see the group evens out the rates mostly by lot."
@@ -271,7 +296,7 @@ def coarseness_note(counts: ScoreCounts, budget: Budget) -> str:
     )
 
 
-def noise_note(noise: CellNoise) -> str:
+def _noise(noise: CellNoise) -> str:
     kind = "seeded noise, which is not private" if noise.seeded else "privacy noise"
     return (
         f"The counts held {kind}, so all that is said of the fitting rows is said of an estimate "
@@ -279,7 +304,7 @@ def noise_note(noise: CellNoise) -> str:
     )
 
 
-def cell_notes(counts: ScoreCounts, budget: Budget, *, guaranteed: bool) -> list[str]:
+def _thin_cells(counts: ScoreCounts, budget: Budget, *, guaranteed: bool) -> list[str]:
     rows = counts.mass.sum(axis=(2, 3))
     cells = "groups" if len(counts.clients) == 1 else "pairs of a client and a group"
     of_all = f"of the {rows.size:,} {cells}"

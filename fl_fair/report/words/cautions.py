@@ -1,0 +1,97 @@
+"""What a reader must know of the counts to trust their figures."""
+
+from collections.abc import Iterator
+
+from fl_fair.analysis.audit import Audit, Flag
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
+from fl_fair.analysis.auditing.noise_cost import NoiseCost
+from fl_fair.core.names import Name, brief, named
+
+# By the kind of caution. `groups` and `clients` are those that it is about.
+_MESSAGES = {
+    "seeded_noise": "The noise was drawn from a seed, for simulation, so these counts are not "
+    "private.",
+    "weighted": "The counts are weighted, so p-values, noise floors and intervals are withheld: "
+    "weights do not say how much evidence there is. Audit without them to judge noise.",
+    "no_labels": "Without true labels, accuracy and error rates are unknown.",
+    "labels_by_decision": "Whether a row has a true label depends on its decision, so accuracy and "
+    "error rates would mislead, and are withheld. The selection rates use all rows.",
+    "one_client": "All rows are at one {site}, so differences between {sites} cannot show.",
+    "hidden_groups": "Even over all {sites}, privacy noise hides the rows to compare in {groups}, "
+    "whose rates are therefore withheld.",
+    "empty_groups": "There are no rows to compare in {groups}.",
+    "small_groups": "Even over all {sites}, there are fewer than {few} rows to compare in "
+    "{groups}.",
+    "empty_clients": "There are no rows to compare at {clients}.",
+    "one_group_clients": "No two groups can be compared at {clients}, so no local disparity can "
+    "show there.",
+    "small_clients": "A group has fewer than {few} rows to compare at {clients}, so its rate is "
+    "rough.",
+    "hidden_clients": "Privacy noise hides whether some group has rows to compare at {clients}, so "
+    "that group's rates there are withheld, and left out of the measured gaps and ratios.",
+}
+
+
+def flags(audit: Audit) -> Iterator[Flag]:
+    if audit.hidden_below:
+        yield Flag("suppressed", hiding(audit.hidden_below, audit.site))
+    for doubt in audit.doubts:
+        yield Flag("doubt", doubt)
+    for kind, names in audit.cautions.items():
+        yield Flag(kind, _message(audit, kind, names), names)
+
+
+def hiding(least: int, site: str) -> str:
+    return (
+        f"Where a group has fewer than {least:,} people at one {site} or in one period, they are "
+        "pooled with its other such people, or left out of every figure if they are still too few. "
+        "The outcome rests on all rows. This is no formal guarantee of privacy. --suppress-below 0 "
+        "shows all."
+    )
+
+
+def _message(audit: Audit, kind: str, names: tuple[Name, ...]) -> str:
+    if kind == "noise" and (cost := audit.noise_cost):
+        return _noise(cost, audit.sites)
+    if kind == "constant_model":
+        text = (
+            f"The model predicts the class {brief(names[0])} for every row, so it treats the "
+            "groups alike only by ignoring its inputs."
+        )
+        if "noise" in audit.cautions:
+            text += " At least, no other class shows through the privacy noise."
+        return text
+    if kind == "some_labels" and (labelled := audit.labelled):
+        rows = "rows" if labelled.rows is None else f"{labelled.rows:,} rows"
+        return (
+            f"Accuracy and error rates use the {rows} that have a true label. The selection rates "
+            "use all rows."
+        )
+    groups, clients = named("group", names), named(audit.site, names)
+    return _MESSAGES[kind].format(
+        site=audit.site, sites=audit.sites, groups=groups, clients=clients, few=FEW_ROWS
+    )
+
+
+def _noise(cost: NoiseCost, sites: str) -> str:
+    least, most = cost.epsilons[0], cost.epsilons[-1]
+    level = f"{least:.3g}"
+    if most > least:
+        level += f" to {most:.3g}"
+    if cost.exact_clients:
+        level += f"; none at {len(cost.exact_clients):,} of the {sites}"
+    start = f"The counts hold privacy noise (epsilon {level})"
+    if cost.global_widening is None or cost.local_widening is None:
+        return f"{start}, which hides nearly all that they would say."
+    start += ", and the figures allow for it."
+    if max(cost.global_widening, cost.local_widening) < 1.01:
+        return f"{start} It widens the error bars of rates by less than 1%."
+    wider = f"{cost.global_widening:.2f} times as wide"
+    worth = f"{cost.global_rows:,} exact rows"
+    if cost.local_rows != cost.global_rows:
+        wider += f" overall, and {cost.local_widening:.2f} times as wide within {sites}"
+        worth += f" overall and {cost.local_rows:,} within {sites}"
+    return (
+        f"{start} It makes the error bars of rates about {wider}, so the counts are worth about "
+        f"{worth}."
+    )
