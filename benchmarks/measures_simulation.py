@@ -16,7 +16,6 @@ from fl_fair import Counts
 from fl_fair.analysis.auditing.calibration import calibrate
 from fl_fair.analysis.auditing.changes import find_changes
 from fl_fair.analysis.auditing.impact import find_impact
-from fl_fair.analysis.cells import cells_of
 from fl_fair.analysis.noise.ratios import lowest_ratio_limits
 from fl_fair.counts.scores import ScoreCounts, model_edges
 
@@ -59,10 +58,10 @@ def budget_errors(groups, clients, rows, rate, epsilon, trials, rng):
     """With a true ratio of exactly 0.8 at every client: how often it is exceeded, and proven."""
     rates = rate * np.where(np.arange(groups) % 2, 1, 0.8)[:, None]
     counts = sample(np.full((groups, clients * trials), rows), rates, epsilon, rng)
-    cells = cells_of(counts)[:, :, 0].reshape(groups, trials, clients, 1, 2)
-    errors = []
-    for table in cells.transpose(1, 2, 3, 0, 4):
-        low, high = lowest_ratio_limits(table[..., 1], table.sum(axis=-1))
+    cells, errors = counts.totals.einsum("zsyp->syzp"), []
+    for start in range(0, trials * clients, clients):
+        table = cells[start : start + clients]
+        low, high = lowest_ratio_limits(table[..., 1], table.sum(-1))
         errors.append([(high < 0.8).any(), (low >= 0.8).all()])
     return np.mean(errors, axis=0)
 

@@ -11,11 +11,12 @@ import numpy as np
 from benchmarks.noise_simulation import FIGURES, population
 from fl_fair import Counts, audit
 from fl_fair.analysis.auditing.budget_checks import check_budget
-from fl_fair.analysis.inflation import noisy_slices
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.information import client_disparities
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.assessment import assess_noise
-from fl_fair.analysis.noise.significance import LEVEL, noisy_significance
+from fl_fair.analysis.noise.significance import significance
+from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.budget import Budget
 from fl_fair.counts.noise import CellNoise
 
@@ -66,7 +67,7 @@ def samples(truth, rows, epsilons, trials, rng):
 
 def rejections(tables, notion, rng):
     """The share of tables in which the local test rejects."""
-    tests = [noisy_significance(noisy_slices(counts, notion).local, rng) for counts in tables]
+    tests = [significance(sides_of(counts, notion).local, rng) for counts in tables]
     return np.mean([test.significant for test in tests])
 
 
@@ -112,7 +113,7 @@ def unfair_audits(truth, tables, notion):
         tally.update(covered(noise.intervals, true))
         for name, budget in budgets.items():
             for side in ("global", "local"):
-                tally[name, side] += check_budget(counts.array, counts, budget, side, noise).proven
+                tally[name, side] += check_budget(counts, budget, side, noise).proven
     return {key: count / len(tables) for key, count in tally.items()}
 
 

@@ -24,7 +24,8 @@ from fl_fair.analysis.auditing.noise_cost import NoiseCost, noise_cost
 from fl_fair.analysis.decomposition import PARTS, TOTALS, compared_slices, net_decomposition
 from fl_fair.analysis.measures import Measures, balanced_accuracy, measure, selection_ratio
 from fl_fair.analysis.noise.assessment import Noise, assess_noise
-from fl_fair.analysis.noise.significance import LEVEL, stream
+from fl_fair.analysis.noise.significance import stream
+from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.budget import DEFAULT_BUDGET, Budget, Unit, budget_of, plain_budget
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import InputError
@@ -50,8 +51,8 @@ class Audit(Findings):
 
     Print it for a summary. Z is the group, Ŷ the prediction and S the client. Disparities and
     information are in bits, and gaps are differences of rates; zero means no difference at all.
-    A figure with no rows behind it is `None`. Weighted counts do not say how much evidence there
-    is, so their p-values, floors and ceilings are `None`, and they name no part or driving client.
+    A figure with no rows behind it is `None`. Bare sums of weights do not say how much evidence
+    there is, so their p-values, floors and ceilings are `None`, and they name no part or client.
     With privacy noise, a rate is `None` where the noise hides its rows, and the bounds on gaps,
     the fixes' prices and `unusual_clients` are withheld.
 
@@ -88,7 +89,7 @@ class Audit(Findings):
         global_noise_floor, local_noise_floor: What a fair model would show on average.
         global_noise_ceiling, local_noise_ceiling: What it would exceed one time in twenty.
         intervals: The 95% interval of each figure's true value, by the figure's name, with `low`,
-            `high` and `within_noise`. It is empty for weighted counts.
+            `high` and `within_noise`. It is empty for bare sums of weights.
         checks: Under `global` and `local`, for each budget that is set, its `status` (`met`,
             `unclear`, `exceeded` or `undefined`), its `limit` and what was `measured`.
         concerns: Where two groups' rates are measured far apart and differ beyond chance, whatever
@@ -306,7 +307,7 @@ def audit_within(
 
     @cache
     def noise_under(chosen: NotionName) -> Noise | None:
-        if counts.weighted:
+        if not counts.totals.is_sample:
             return None
         rows = rows_for(counts, chosen)
         parts = measures if chosen == notion else net_decomposition(rows, chosen)
@@ -314,7 +315,7 @@ def audit_within(
 
     def check(side: Side) -> BudgetCheck:
         rows = rows_for(counts, own := notion_of(budget, side))
-        return check_budget(rows.array, rows, budget, side, noise_under(own), level)
+        return check_budget(rows, budget, side, noise_under(own), level)
 
     noise = noise_under(notion)
     intervals = noise.intervals if noise else {}

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.inflation import noisy_slices
-from fl_fair.analysis.information import information_mass, slices
+from fl_fair.analysis.contingency import sides_of
+from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.checks import check_choice
@@ -95,9 +95,9 @@ def decompose(
     """
     check_choice("solver", solver, SOLVERS)
     parts = net_decomposition(counts, notion, solver)
-    if (noisy := noisy_slices(counts, notion)) and noisy.local.hidden_share > _MOST_HIDDEN:
+    if counts.noise and (hidden := sides_of(counts, notion).local.hidden_share) > _MOST_HIDDEN:
         message = (
-            f"Privacy noise hides the groups that hold {noisy.local.hidden_share:.0%} of the rows "
+            f"Privacy noise hides the groups that hold {hidden:.0%} of the rows "
             "at their clients, so local disparity and the parts are rough and may be far too low. "
             "Use `audit`, whose intervals say how rough."
         )
@@ -108,9 +108,9 @@ def decompose(
 def net_decomposition(counts: Counts, notion: NotionName, solver: Solver = "auto") -> Decomposition:
     """`decompose`, for a caller that judges the noise itself."""
     parts = decompose_table(compared_slices(counts, notion), notion, solver)
-    if (noisy := noisy_slices(counts, notion)) is None:
+    if counts.noise is None:
         return parts
-    pooled, local = (float(tables.information[0]) for tables in noisy)
+    pooled, local = (float(tables.information[0]) for tables in sides_of(counts, notion))
     unique = min(max(pooled - parts.redundant, 0.0), local)
     parts = replace(parts, global_disparity=pooled, local_disparity=local)
     return replace(parts, unique=unique, redundant=pooled - unique, masked=local - unique)
@@ -128,9 +128,7 @@ def compared_slices(counts: Counts, notion: NotionName) -> Table:
     Those of noisy counts have no negative cell, but the noise is still in them.
     """
     check_counts(counts)
-    if noisy := noisy_slices(counts, notion):
-        return noisy.estimate
-    tables = slices(counts.array, notion, counts.positive)
+    tables = np.moveaxis(sides_of(counts, notion).local.estimated, 0, 2)
     if not tables.any():
         raise InputError(
             f"The notion {notion} compares rows with the label {counts.pos_label!r}, and there are "

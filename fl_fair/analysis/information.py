@@ -1,13 +1,12 @@
 """Disparities in bits, and gaps, of plain `[group, client, label, prediction]` arrays.
 
 A table may hold counts, weights or probabilities. `positive` is the position of the favourable
-class. A figure with no rows behind it is NaN, never zero. Gaps and ratios also take the
-packed cells of `cells.py`, and leave out the groups that privacy noise hides.
+class. A figure with no rows behind it is NaN, never zero. `contingency.py` has the same figures
+for cells that may be uncertain.
 """
 
 import numpy as np
 
-from fl_fair.analysis.cells import has_rows, rates_of
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.notions import NotionName, notion_named
 
@@ -75,17 +74,27 @@ def by_client(table: Table, notion: NotionName, positive: int) -> Table:
 
 def gaps(tables: Table) -> Floats:
     """The gap of each `[slice, group, prediction]` table along the last three axes."""
-    sizes = total(tables, -1)
-    rates = np.moveaxis(rates_of(tables, sizes[..., None]), -2, 0).copy()
-    spread = np.fmax.reduce(rates) - np.fmin.reduce(rates)
-    spread[np.count_nonzero(has_rows(sizes), axis=-1) < 2] = np.nan
-    return np.fmax.reduce(spread, axis=(-2, -1))
+    return rate_gaps(ratio(tables, total(tables, -1)[..., None]))
 
 
 def ratios(tables: Table, positive: int) -> Floats:
     """The ratio of each `[slice, group, prediction]` table, which is that of its worst slice."""
-    sizes = total(tables, -1)
-    rates = np.moveaxis(rates_of(tables[..., positive], sizes), -1, 0).copy()
-    found = ratio(np.fmin.reduce(rates), np.fmax.reduce(rates))
-    found[np.count_nonzero(has_rows(sizes), axis=-1) < 2] = np.nan
-    return np.fmin.reduce(found, axis=-1)
+    return rate_ratios(ratio(tables[..., positive], total(tables, -1)))
+
+
+def rate_gaps(rates: Floats) -> Floats:
+    """`gaps`, from rates that are NaN for the groups without rows."""
+    lowest, highest = _extremes(rates, -2)
+    return np.fmax.reduce(highest - lowest, axis=(-2, -1))
+
+
+def rate_ratios(rates: Floats) -> Floats:
+    """`ratios`, from the `[slice, group]` rates of the favourable prediction."""
+    return np.fmin.reduce(ratio(*_extremes(rates, -1)), axis=-1)
+
+
+def _extremes(rates: Floats, axis: int) -> tuple[Floats, Floats]:
+    """The lowest and the highest along the groups' axis, or NaN unless two groups have a rate."""
+    rates = np.moveaxis(rates, axis, 0).copy()  # which is reduced several times faster
+    rates[:, np.count_nonzero(~np.isnan(rates), axis=0) < 2] = np.nan
+    return np.fmin.reduce(rates), np.fmax.reduce(rates)

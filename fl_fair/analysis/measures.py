@@ -1,25 +1,16 @@
 """The figures that every round records: functions of the table alone, which need no seed."""
 
-import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from fl_fair.analysis.cells import cells_of, has_rows, rates_of
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.decomposition import Decomposition, net_decomposition
-from fl_fair.analysis.inflation import noisy_slices
-from fl_fair.analysis.information import (
-    client_gaps,
-    client_ratios,
-    conditional_information,
-    global_gap,
-    global_ratio,
-    information_mass,
-    slices,
-)
-from fl_fair.core.arrays import Floats, Table, defined, ratio, total
+from fl_fair.analysis.rates import rates_of
+from fl_fair.core.arrays import Floats, defined
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 
@@ -50,67 +41,42 @@ class Measures(Decomposition):
 def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
     """Measure a table. All information terms are taken within the notion's slices."""
     parts = net_decomposition(counts, notion)
-    arguments = (cells_of(counts), notion, counts.positive)
-    tables = slices(*arguments)
+    pooled, local = sides = sides_of(counts, notion)
     return Measures(
         **parts.to_dict(),
         rows=counts.rows,
         accuracy=counts.accuracy,
         balanced_accuracy=balanced_accuracy(counts),
-        global_gap=defined(global_gap(*arguments)),
-        worst_client_gap=defined(np.fmax.reduce(client_gaps(*arguments))),
-        global_ratio=defined(global_ratio(*arguments)),
-        worst_client_ratio=defined(np.fmin.reduce(client_ratios(*arguments))),
-        global_gap_bound=None if counts.noise else defined(gap_bounds(total(tables, 2))),
+        global_gap=defined(pooled.gaps[0]),
+        worst_client_gap=defined(np.fmax.reduce(local.gaps)),
+        global_ratio=defined(pooled.ratios(counts.positive)[0]),
+        worst_client_ratio=defined(np.fmin.reduce(local.ratios(counts.positive))),
+        global_gap_bound=defined(pooled.gap_bounds[0]),
         selection_rate_ratio=selection_ratio(counts),
-        group_client_information=_client_information(counts, notion, summed=-1),
-        prediction_client_information=_client_information(counts, notion, summed=-2),
+        group_client_information=float(sides.against_clients(summed=-1).information[0]),
+        prediction_client_information=float(sides.against_clients(summed=-2).information[0]),
         interaction_information=parts.global_disparity - parts.local_disparity,
     )
 
 
 def selection_ratio(counts: Counts) -> float | None:
     """The lowest group's rate of favourable predictions over the highest's, on all rows."""
-    rates = selection_rates(total(cells_of(counts), 1), counts.positive)
+    rates = selection_rates(counts.totals.sum(1), counts.positive)
     rates = rates[~np.isnan(rates)]
     return float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None
-
-
-def _client_information(counts: Counts, notion: NotionName, *, summed: int) -> float:
-    """What the client tells of the group or the prediction, once the other's axis is summed."""
-    if noisy := noisy_slices(counts, notion):
-        return float(noisy.against_clients(summed=summed).information[0])
-    tables = slices(counts.array, notion, counts.positive)
-    return conditional_information(total(tables, 3 if summed == -1 else 1))
 
 
 def balanced_accuracy(counts: Counts) -> float | None:
     """A label that no row has is left out. Without labels, it is `None`."""
     if not counts.has_labels:
         return None
-    confusion = np.einsum("zsyp->yp", cells_of(counts))
-    rows = confusion.sum(axis=1)
-    rates = rates_of(np.diag(confusion), rows)[has_rows(rows)]
+    confusion = counts.totals.einsum("zsyp->yp")
+    rows = confusion.sum(1)
+    rates = rates_of(confusion.map(np.diag), rows)[rows.has_rows]
     return float(rates.mean()) if len(rates) else None
 
 
-def selection_rates(tables: Table, positive: int) -> Floats:
+def selection_rates(tables: Cells, positive: int) -> Floats:
     """The share of favourable predictions in each `[label, prediction]` table."""
-    predictions = total(tables, -2)
-    return rates_of(predictions[..., positive], total(predictions, -1))
-
-
-def gap_bounds(tables: Table) -> Floats:
-    """√(I/2) / (2α(1−α)) for each `[slice, group, prediction]` table, at its worst slice.
-
-    This is Lemma 1 for the pooled table and Corollary 1 for a client's, with I in nats and α one
-    group's share. It is NaN unless the slices that compare groups hold exactly two.
-    """
-    sizes = total(tables, -1)
-    masses = total(sizes, -1)
-    present = np.count_nonzero(sizes, axis=-1)
-    shares = ratio(sizes, masses[..., None])
-    nats = ratio(information_mass(tables), masses) * math.log(2)
-    balance = np.where(present == 2, 2 * np.prod(shares, axis=-1, where=sizes > 0), 0)
-    bounds = np.fmax.reduce(ratio(np.sqrt(nats / 2), balance), axis=-1)
-    return np.where((present > 2).any(axis=-1), np.nan, np.minimum(bounds, 1))
+    predictions = tables.sum(-2)
+    return rates_of(predictions[..., positive], predictions.sum(-1))

@@ -11,9 +11,9 @@ from fl_fair.analysis.auditing.changes import Change, find_changes
 from fl_fair.analysis.auditing.findings import OUTCOMES, Outcome
 from fl_fair.analysis.auditing.impact import find_reference, matching_groups
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
-from fl_fair.analysis.cells import cells_of, has_rows
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.decomposition import PARTS, TOTALS
-from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal
@@ -223,4 +223,4 @@ def _has_rows_to_compare(counts: Counts, name: NotionName) -> bool:
         if (labelled := with_labels(counts)) is None:
             return False
         rows = labelled
-    return bool(has_rows(notion.slices(cells_of(rows), rows.positive).sum()))
+    return bool(sides_of(rows, name).pooled.cells.sum().has_rows)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Decimal
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from fl_fair.core.arrays import Floats, check_exact
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.noise import CellNoise, add_noise, read_cells, stored_cells
 
 # The rising scores or margins between bins, or None for hard predictions.
@@ -262,6 +264,11 @@ class ScoreCounts(Axes):
             raise InputError("Privacy noise needs plain counts of rows, not sums of weights.")
         cells, noise = add_noise(self.array, epsilon, seed, self.noise)
         return replace(self, array=cells, noise=noise)
+
+    @cached_property
+    def totals(self) -> Cells:
+        """The cells of `array`, with what is known of their uncertainty."""
+        return Cells(np.asarray(self.array), None, noise=self.noise)
 
     @property
     def rows(self) -> int:

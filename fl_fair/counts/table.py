@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fl_fair.core.arrays import check_exact
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.noise import CellNoise, add_noise, read_cells, stored_cells
 
 LeftOutRows = Mapping[tuple[Name | None, Name | None], tuple[int, ...]]
@@ -208,6 +210,11 @@ class Counts:
     def weighted(self) -> bool:
         """Whether the cells hold sums of weights, and not plain counts of rows."""
         return self.row_counts is not None or self.array.dtype.kind == "f"
+
+    @cached_property
+    def totals(self) -> Cells:
+        """The cells of `array`, with what is known of their uncertainty."""
+        return Cells(np.asarray(self.array), self.row_counts, noise=self.noise)
 
     @property
     def rows(self) -> int | None:

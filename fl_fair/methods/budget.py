@@ -86,7 +86,7 @@ class BudgetTraining(Method):
             self.prices[side][own] = found.repriced(self.prices[side][own], self.step, self.margin)
             self.opposed |= side == "local" and found.are_opposed()
             excess += found.excess()
-            check = check_budget(table, counts, budget, side, None)
+            check = check_budget(counts, budget, side)
             if check.status == "exceeded" and (counts.noise is None or found.exceed_noise()):
                 missed.append(_miss(side, check))
         self.weights = np.maximum(1 - self._total(), _LEAST_WEIGHT)

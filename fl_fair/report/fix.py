@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fl_fair.analysis.auditing.budget_checks import check_budget
-from fl_fair.analysis.cells import cells_of, rates_of
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.fitting.changes import Changes, Moves
-from fl_fair.analysis.information import client_gaps
 from fl_fair.analysis.measures import measure, selection_rates
+from fl_fair.analysis.rates import rates_of
 from fl_fair.core.arrays import defined
 from fl_fair.core.budget import Budget
 from fl_fair.core.names import display
@@ -64,20 +64,20 @@ def _figures(counts: Counts, budget: Budget) -> dict[str, Any]:
     }
     if budget.unit == "bits" and budget.worst_client:
         alike = replace(budget, local_budget=0.0)
-        figures[_WORST] = check_budget(counts.array, counts, alike, "local", None).measured
-    cells, positive = cells_of(counts), counts.positive
+        figures[_WORST] = check_budget(counts, alike, "local").measured
+    cells, positive = counts.totals, counts.positive
     by_group, by_client = cells.sum(axis=1), cells.sum(axis=0)
     figures["selection_rate"] = defined(selection_rates(by_group.sum(axis=0)[None], positive)[0])
     groups = {"selection_rate": selection_rates(by_group, positive)}
     clients = {
         "selection_rate": selection_rates(by_client, positive),
-        "gap": client_gaps(cells, budget.local_notion, positive),
+        "gap": sides_of(counts, budget.local_notion).local.gaps,
     }
     if counts.has_labels:
-        others = np.delete(by_group, positive, axis=1).sum(axis=1, keepdims=True)
+        others = by_group[:, np.arange(len(counts.classes)) != positive].sum(1, keepdims=True)
         groups["false_positive_rate"] = selection_rates(others, positive)
         groups["true_positive_rate"] = selection_rates(by_group[:, [positive]], positive)
-        clients["accuracy"] = rates_of(np.einsum("syy->s", by_client), by_client.sum(axis=(1, 2)))
+        clients["accuracy"] = rates_of(by_client.einsum("syy->s"), by_client.sum(axis=(1, 2)))
     for kind, names, rates in (
         ("group", counts.groups, groups),
         ("client", counts.clients, clients),

@@ -75,7 +75,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def within_noise(audit: Findings, key: str) -> bool:
-    """Whether that figure could be zero. Weighted counts have no intervals, so never are."""
+    """Whether that figure could be zero. Bare weights have no intervals, so never are."""
     return key in audit.intervals and audit.intervals[key].within_noise
 
 

@@ -179,8 +179,6 @@ def highlights(survey: Survey) -> Iterator[str]:
 
 def change_sentences(survey: Survey) -> list[str]:
     """Each change, or else why none is named."""
-    if survey.audit.counts.weighted:
-        return ["With weights, a change cannot be told from noise."]
     if len(survey.periods) < 2:
         return ["There is only one period, so no change can show."]
     found = [_change(survey.audit, change) for change in survey.changes]

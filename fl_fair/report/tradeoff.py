@@ -110,7 +110,7 @@ def _exact(budget: Budget) -> Budget:
 
 def _place(name: str, counts: Counts, budget: Budget) -> Place:
     def figure(side: Literal["global", "local"]) -> float:
-        measured = check_budget(counts.array, counts, _exact(budget), side, None).measured
+        measured = check_budget(counts, _exact(budget), side).measured
         return slack(0.0, budget.unit) if measured is None else max(measured, 0.0)
 
     return Place(name, figure("global"), figure("local"), counts.accuracy or 0.0)

@@ -47,7 +47,7 @@ def _score_of(counts: Counts, criterion: str, budget: Budget) -> float:
     excess = 0.0
     if criterion == "budget":
         for side in limited_sides(budget, counts):
-            check = check_budget(counts.array, counts, budget, side, None)
+            check = check_budget(counts, budget, side)
             if check.measured is not None:
                 excess += max(excess_over(check.limit, check.measured, check.unit), 0.0)
     return score(counts.accuracy or 0.0, excess)

@@ -8,6 +8,7 @@ from scipy.stats import binomtest
 
 import fl_fair as ff
 from fl_fair.analysis.noise.ratios import ratio_bracket
+from fl_fair.counts.cells import Cells
 
 
 def counts_of(*groups, **names):
@@ -55,7 +56,8 @@ def test_limits_against_a_named_reference_solve_their_equation():
 
 def test_limits_allow_for_picking_the_best_off_of_many_equal_groups():
     trials = np.full((300, 20), 200)
-    found = ratio_bracket(np.random.default_rng(0).binomial(trials, 0.4), trials, trials > 0)
+    successes = np.random.default_rng(0).binomial(trials, 0.4)
+    found = ratio_bracket(Cells(successes), Cells(trials), trials > 0)
     assert found.value.mean() < 0.9  # Every true ratio is 1.
     assert (found.high < 1).mean() < 0.025
 

@@ -15,13 +15,13 @@ from fl_fair.analysis.auditing.budget_checks import (
 from fl_fair.analysis.auditing.concerns import group_behind
 from fl_fair.analysis.auditing.impact import large_enough
 from fl_fair.analysis.auditing.labels import rows_for
-from fl_fair.analysis.cells import cells_of, has_rows, rows_of
 from fl_fair.analysis.noise.contrasts import contrast
-from fl_fair.analysis.noise.significance import LEVEL
+from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.budget import Budget
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts, LeftOutRows
 
 
@@ -48,7 +48,7 @@ def absent_from(counts: Counts, notions: Iterable[NotionName]) -> Absent:
 
         def unlabelled(axis: str, names: tuple[Name, ...]) -> list[Name]:
             tables = (counts, counts.labelled or counts)
-            rows, known = (has_rows(np.einsum(f"zsyp->{axis}", cells_of(t))) for t in tables)
+            rows, known = (t.totals.einsum(f"zsyp->{axis}").has_rows for t in tables)
             return [names[at] for at in np.flatnonzero(rows & ~known)]
 
         clients += unlabelled("s", counts.clients)
@@ -97,12 +97,13 @@ def assess_left_out(
     pooled = np.einsum("zsyp->zp", np.asarray(counts.array)).clip(0)
     low = high = None
     if not counts.weighted:
-        large = large_enough(rows_of(total(np.einsum("zsyp->zp", cells_of(counts)), 1))[None])[0]
+        large = large_enough(counts.totals.einsum("zsyp->z").sizes[None])[0]
         yes, size = pooled[large, counts.positive], pooled[large].sum(axis=1)
         low, high = _ratio_range(yes, size, refused + undecided, selected + undecided)
-    # Weighted counts are never `within`, and these rows' weights are not at hand.
     known = [amounts for group, amounts in by_group.items() if group is not None]
-    suspect = not counts.weighted and (bool(undecided) or _rate_differs(counts, extra, known))
+    # The weights of these rows are not at hand, so each is taken to have the mean weight.
+    suspect = counts.weighted or bool(undecided) or _rate_differs(counts, extra, known)
+    extra *= counts.array.sum() / counts.rows if counts.rows else 1
     return LeftOut(
         rows=round(refused + selected),
         selected=round(selected),
@@ -143,15 +144,16 @@ def _rate_differs(counts: Counts, extra: Floats, by_group: list[Floats]) -> bool
 
     A row may lack only its client, or one of several sensitive columns.
     """
-    cells = np.einsum("zsyp->sp", cells_of(counts))
-    cells = np.concatenate([total(cells, 0)[None], cells])
-    extra = np.concatenate([total(extra, 0)[None], extra[:-1]])
-    if len(counts.clients) == 1:
-        cells, extra = cells[:1], extra[:1]
-    cells, extra = np.vstack([cells, *[cells[0]] * len(by_group)]), np.vstack([extra, *by_group])
-    successes = np.array([extra[:, 1], cells[:, counts.positive]])
-    trials = np.array([extra[:, 0] + extra[:, 1], total(cells, 1)])
-    if not (tested := has_rows(trials).all(axis=0)).any():
+    by_client = counts.totals.einsum("zsyp->sp")
+    overall = by_client.sum(0)[None]
+    pairs = [(overall, total(extra, 0)), *((overall, amounts) for amounts in by_group)]
+    if len(counts.clients) > 1:
+        pairs.append((by_client, extra[:-1]))
+    cells = Cells.concatenate([counted for counted, _ in pairs])
+    left = Cells(np.vstack([rows for _, rows in pairs]).astype(np.int64))
+    successes = Cells.stack([left[:, 1], cells[:, counts.positive]])
+    trials = Cells.stack([left[:, :2].sum(1), cells.sum(1)])
+    if not (tested := trials.has_rows.all(axis=0)).any():
         return False
     gaps = contrast(successes[:, tested], trials[:, tested], (1, -1), LEVEL / 2 / tested.sum())
     return bool(((gaps.low > 0) | (gaps.high < 0)).any())
@@ -162,7 +164,7 @@ def _could_overturn(counts: Counts, extra: Floats, budget: Budget, notion: Notio
         table = _without_noise(counts, notion_of(budget, side))
         placed = extra if side == "global" else _at_worst_clients(table, extra, budget)
         for worst in _worst_cases(table, placed, pooled=side == "global"):
-            now, then = (check_budget(t.array, t, budget, side, None) for t in (table, worst))
+            now, then = (check_budget(t, budget, side) for t in (table, worst))
             if then.measured is None:
                 continue
             # Noise alone can put the measured figure over a budget that is proven.

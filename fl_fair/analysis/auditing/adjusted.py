@@ -10,14 +10,12 @@ from typing import Literal
 import numpy as np
 from scipy.special import chdtrc
 
-from fl_fair.analysis.auditing.breakdown import plain_counts
 from fl_fair.analysis.auditing.comparisons import compare, sliced
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.cells import cells_of, rates_of
 from fl_fair.analysis.information import information_mass
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Table, total
+from fl_fair.analysis.rates import LEVEL, rates_of
 from fl_fair.core.names import Name
+from fl_fair.counts.cells import Cells
 
 # The shares of the pooled gap that may be left, if all or a part of it lies between the clients.
 _NEXT_TO_NONE, _CLEARLY_LESS = 0.1, 0.75
@@ -56,18 +54,14 @@ def adjust_for_sites(findings: Findings) -> SiteAdjusted | None:
     counts = findings.counts
     if lead.label is not None and counts.labelled is not None:
         counts = counts.labelled
-    cells = sliced(cells_of(counts), counts, lead.label, lead.swapped)
+    cells = sliced(counts.totals, counts, lead.label, lead.swapped)
     pair = [counts.groups.index(share.group) for share in (lead.worse, lead.better)]
-    sizes = total(cells, 2)
+    sizes = cells.sum(2)
     rates = rates_of(cells[pair, :, counts.classes.index(lead.prediction)], sizes[pair])
     both = ~np.isnan(rates).any(axis=0)
-    if (plain := plain_counts(counts)) is not None:
-        rows = total(sliced(plain, counts, lead.label, lead.swapped), 2)
-        if not _mixes_differ(rows[pair].real.clip(0)):
-            return None
-    if not both.any():
+    if not both.any() or not _mixes_differ(sizes[pair]):
         return None
-    worse, better = np.average(rates[:, both], axis=1, weights=sizes.real.clip(0).sum(0)[both])
+    worse, better = np.average(rates[:, both], axis=1, weights=sizes.count.clip(0).sum(0)[both])
 
     between: Literal["all", "part"] | None = None
     if findings.is_real("redundant") and lead.better.rate != lead.worse.rate:
@@ -87,7 +81,10 @@ def adjust_for_sites(findings: Findings) -> SiteAdjusted | None:
     )
 
 
-def _mixes_differ(rows: Table) -> bool:
-    """A G-test of two groups' rows by client."""
+def _mixes_differ(sizes: Cells) -> bool:
+    """A G-test of two groups' rows by client. Bare weights are taken as they are."""
+    if not sizes.is_sample:
+        return True
+    rows = sizes.count.clip(0) / sizes.sum().design_effect
     freedom = max(np.count_nonzero(rows.sum(axis=0)) - 1, 1)
     return bool(chdtrc(freedom, 2 * np.log(2) * information_mass(rows)) <= LEVEL)

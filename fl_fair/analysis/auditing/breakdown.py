@@ -9,17 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from fl_fair.analysis import information
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
-from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
-from fl_fair.analysis.inflation import noisy_slices
-from fl_fair.analysis.information import slices
-from fl_fair.analysis.measures import gap_bounds, selection_rates
+from fl_fair.analysis.contingency import sides_of
+from fl_fair.analysis.information import information_mass
+from fl_fair.analysis.measures import selection_rates
 from fl_fair.analysis.noise.assessment import Noise
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.analysis.rates import LEVEL, rates_of
+from fl_fair.core.arrays import Floats, ratio, total
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 
@@ -43,7 +42,7 @@ class ClientFigures:
         disparity, noise_floor: In bits.
         share: Its share of local disparity.
         p_value: Adjusted for the number of clients, so it can be compared with 0.05 as it is.
-        significant: Whether its disparity is beyond noise; `None` for weighted counts.
+        significant: Whether its disparity is beyond noise; `None` for bare weights.
         gap_low, gap_high: The gap's interval; `gap_low` holds for all clients at once.
         gap_bound: The most that the gap can be at this disparity (Corollary 1).
         flags: Any of `empty`, `one_group`, `small` and `hidden`, which is by privacy noise.
@@ -69,11 +68,10 @@ class ClientFigures:
 
 
 def group_figures(counts: Counts) -> tuple[GroupFigures, ...]:
-    plain = plain_counts(counts)
     columns = {
-        "rows": None if plain is None else rows_of(np.einsum("zsyp->z", plain)),
-        "accuracy": _accuracies(total(cells_of(with_labels(counts) or counts), 1)),
-        **_rates(counts, lambda cells: total(cells, 1)),
+        "rows": counts.totals.einsum("zsyp->z").shown_rows,
+        "accuracy": _accuracies((with_labels(counts) or counts).totals.sum(1)),
+        **_rates(counts, lambda cells: cells.sum(1)),
     }
     return tuple(GroupFigures(**record) for record in _records(counts.groups, columns))
 
@@ -83,25 +81,20 @@ def client_figures(
 ) -> tuple[ClientFigures, ...]:
     """Worst first: those beyond noise, then the rest, each by disparity net of its floor."""
     compared = rows_for(counts, notion)
-    arguments = (cells_of(compared), notion, counts.positive)
-    tables, plain = information.by_client(*arguments), plain_counts(counts)
-    gaps = information.gaps(tables)
-    if noisy := noisy_slices(compared, notion):
-        bits = noisy.local.information[1]
-        hidden = np.isnan(gaps) & noisy.local.noise.variance.any(axis=(1, 2, 3))
-        disparities, masses = np.where(hidden, np.nan, bits), np.nan_to_num(bits) * noisy.local.rows
-    else:
-        disparities = information.client_disparities(*arguments)
-        masses = information.information_mass(tables).sum(axis=1)
+    tables = sides_of(compared, notion).local
+    bits = tables.information[1]
+    hidden = np.isnan(tables.gaps) & tables.cells.noise_variance.any(axis=(1, 2, 3))
+    disparities, masses = np.where(hidden, np.nan, bits), np.nan_to_num(bits) * tables.site_counts
     rates = _rates(counts, lambda cells: cells.swapaxes(0, 1))
+    group_rows = counts.totals.einsum("zsyp->sz").shown_rows
     columns: dict[str, Any] = {
-        "rows": None if plain is None else rows_of(np.einsum("zsyp->s", plain)),
-        "accuracy": _accuracies(total(cells_of(with_labels(counts) or counts), 0)),
+        "rows": counts.totals.einsum("zsyp->s").shown_rows,
+        "accuracy": _accuracies((with_labels(counts) or counts).totals.sum(0)),
         "disparity": disparities,
         "share": ratio(masses, masses.sum()),
-        "gap": gaps,
-        "gap_bound": None if noisy else gap_bounds(tables),
-        "group_rows": None if plain is None else rows_of(np.einsum("zsyp->sz", plain)),
+        "gap": tables.gaps,
+        "gap_bound": tables.gap_bounds,
+        "group_rows": None if counts.rows is None else group_rows,
         **{f"{key}s": values for key, values in rates.items()},
     }
     columns |= dict.fromkeys(("noise_floor", "p_value", "significant", "gap_low", "gap_high"))
@@ -133,12 +126,13 @@ def unusual_clients(counts: Counts, notion: NotionName) -> tuple[Name, ...]:
     """
     if counts.noise is not None:
         return ()
-    tables = information.slices(counts.array, notion, counts.positive)
+    local = sides_of(counts, notion).local
+    tables, effects = local.cells.count.swapaxes(0, 1), local.cells.sum((1, 2, 3)).design_effect
     statistics, p_values = [], []
-    for margins in (total(tables, 3).swapaxes(1, 2), total(tables, 1)):
+    for margins in (total(tables, 3), total(tables, 2)):
         pool = total(margins, 1)[:, None]
         against_the_rest = np.stack([margins, pool - margins], axis=2)
-        statistic = 2 * math.log(2) * information.information_mass(against_the_rest).sum(axis=0)
+        statistic = 2 * math.log(2) * information_mass(against_the_rest).sum(axis=0) / effects
         freedom = np.maximum(np.count_nonzero(pool, axis=2) - 1, 0).sum()
         statistics.append(statistic)
         p_values.append(chdtrc(max(freedom, 1), statistic) * len(counts.clients))
@@ -147,19 +141,19 @@ def unusual_clients(counts: Counts, notion: NotionName) -> tuple[Name, ...]:
     return tuple(counts.clients[index] for index in order[unusual[order]])
 
 
-def _accuracies(tables: Table) -> Floats | None:
+def _accuracies(tables: Cells) -> Floats | None:
     if tables.shape[1] == 1:
         return None
-    return rates_of(np.einsum("nyy->n", tables), np.einsum("nyp->n", tables))
+    return rates_of(tables.einsum("nyy->n"), tables.einsum("nyp->n"))
 
 
-def _rates(counts: Counts, arrange: Callable[[Table], Table]) -> dict[str, Floats]:
+def _rates(counts: Counts, arrange: Callable[[Cells], Cells]) -> dict[str, Floats]:
     """The rates of the favourable prediction. `arrange` gives `[..., label, prediction]` tables."""
-    tables, good = arrange(cells_of(with_labels(counts) or counts)), counts.positive
+    tables, good = arrange((with_labels(counts) or counts).totals), counts.positive
     labels = np.arange(tables.shape[-2])
     known = len(labels) > 1
     return {
-        "selection_rate": selection_rates(arrange(cells_of(counts)), good),
+        "selection_rate": selection_rates(arrange(counts.totals), good),
         "true_positive_rate": selection_rates(tables[..., known & (labels == good), :], good),
         "false_positive_rate": selection_rates(tables[..., known & (labels != good), :], good),
     }
@@ -182,40 +176,36 @@ def _records(names: tuple[Name, ...], columns: dict[str, Any]) -> list[dict[str,
 FEW_ROWS = 30
 
 
-def plain_counts(counts: Counts) -> Table | None:
-    """The numbers of rows, if they are known. They are packed if they hold privacy noise."""
-    return counts.row_counts if counts.weighted else cells_of(counts)
-
-
 def client_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.bool_]]:
     """Which clients each flag applies to."""
-    sizes = _sizes(cells_of(counts), counts, notion)
-    present, hidden = np.count_nonzero(sizes, axis=1), (sizes != 0) & ~has_rows(sizes)
-    flags = {"empty": present.max(axis=0) == 0, "one_group": present.max(axis=0) == 1}
-    if (plain := plain_counts(counts)) is not None:
-        sizes = _sizes(plain, counts, notion)
-        flags["small"] = (has_rows(sizes) & (sizes.real < FEW_ROWS)).any(axis=(0, 1))
-    return flags | {"hidden": hidden.any(axis=(0, 1))}
+    sizes = sides_of(counts, notion).local.sizes
+    groups = np.count_nonzero(sizes.may_have_rows, axis=2).max(axis=1)
+    return {
+        "empty": groups == 0,
+        "one_group": groups == 1,
+        "small": _are_few(sizes).any(axis=(1, 2)),
+        "hidden": sizes.hidden.any(axis=(1, 2)),
+    }
 
 
 def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, ...]]:
     """Each kind of caution that applies, with the groups, clients or class that it is about."""
-    compared, cells = rows_for(counts, notion), cells_of(counts)
+    compared, cells = rows_for(counts, notion), counts.totals
     cautions: dict[str, tuple[Name, ...]] = {}
     if counts.noise is not None:
         if counts.noise.seeded:
             cautions["seeded_noise"] = ()
         cautions["noise"] = ()
-    predicted = _chosen(counts.classes, has_rows(np.einsum("zsyp->p", cells)))
+    predicted = _chosen(counts.classes, cells.einsum("zsyp->p").has_rows)
     if len(predicted) == 1:
         cautions["constant_model"] = predicted
-    if counts.weighted:
+    if not cells.is_sample:
         cautions["weighted"] = ()
     if counts.labelled is not None and not counts.has_labels:
         cautions["some_labels" if with_labels(counts) else "labels_by_decision"] = ()
     elif not counts.has_labels:
         cautions["no_labels"] = ()
-    if np.count_nonzero(np.einsum("zsyp->s", cells)) == 1:
+    if np.count_nonzero(cells.einsum("zsyp->s").may_have_rows) == 1:
         cautions["one_client"] = ()
     for kind, applies in _group_flags(compared, notion).items():
         if applies.any():
@@ -226,19 +216,18 @@ def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, .
     return cautions
 
 
-def _group_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.bool_]]:
+def _group_flags(counts: Counts, notion: NotionName) -> dict[str, Any]:
     """Which groups each flag applies to, over all clients."""
-    sizes = _sizes(cells_of(counts), counts, notion).sum(axis=2)
-    flags = {"hidden": ((sizes != 0) & ~has_rows(sizes)).any(axis=0), "empty": ~sizes.any(axis=0)}
-    if (plain := plain_counts(counts)) is not None:
-        sizes = _sizes(plain, counts, notion).sum(axis=2)
-        flags["small"] = (has_rows(sizes) & (sizes.real < FEW_ROWS)).any(axis=0)
-    return flags
+    sizes = sides_of(counts, notion).pooled.sizes[0]
+    return {
+        "hidden": sizes.hidden.any(axis=0),
+        "empty": ~sizes.may_have_rows.any(axis=0),
+        "small": _are_few(sizes).any(axis=0),
+    }
 
 
-def _sizes(table: Table, counts: Counts, notion: NotionName) -> Table:
-    """The mass behind each rate, by `[slice, group, client]`."""
-    return np.einsum("lzsp->lzs", slices(table, notion, counts.positive))
+def _are_few(sizes: Cells) -> NDArray[np.bool_]:
+    return sizes.has_rows & (sizes.shown_rows < FEW_ROWS)
 
 
 def _chosen(names: tuple[Name, ...], wanted: NDArray[np.bool_]) -> tuple[Name, ...]:

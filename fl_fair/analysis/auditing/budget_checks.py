@@ -6,19 +6,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from fl_fair.analysis import information
-from fl_fair.analysis.cells import cells_of
-from fl_fair.analysis.inflation import noisy_slices
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.noise.intervals import gap_limits
 from fl_fair.analysis.noise.ratios import lowest_ratio_limits
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, defined, ratio, total
+from fl_fair.analysis.rates import LEVEL
+from fl_fair.core.arrays import Floats, defined
 from fl_fair.core.budget import Budget, Unit, client_limits
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 Side = Literal["global", "local"]
@@ -35,15 +33,15 @@ class BudgetCheck:
 
     Attributes:
         status: `met` on these rows; `exceeded` beyond noise, or just as measured if the counts
-            are weighted; `unclear` if it is over but noise could explain that; or `undefined` if
-            no two groups can be compared.
+            are bare weights; `unclear` if it is over but noise could explain that; or `undefined`
+            if no two groups can be compared.
         limit, measured: If each client has a limit, those of `client`, the one furthest over.
             A ratio is over its budget when it is *below* the limit. It is `None`, and the budget
             is met, if nobody gets the favourable prediction.
         clients_over: If each client has a limit, those beyond noise over theirs, worst first.
             A small `client` may be the furthest over, and yet not be among them.
         proven: Whether even the upper limit of the true figure is within the budget, at every
-            client that has a limit. It never is for weighted counts.
+            client that has a limit. It never is for bare weights.
         rows_needed: If the budget is neither proven nor exceeded, about how many rows in all
             would settle it. It is `None` if no number would, as for a budget of zero, or if a
             ratio rests on a group in which nobody is selected.
@@ -84,60 +82,48 @@ def limited_sides(budget: Budget, counts: Counts) -> list[Side]:
 
 
 def check_budget(
-    table: Table,
-    counts: Counts,
-    budget: Budget,
-    side: Side,
-    noise: Noise | None,
-    level: float = LEVEL,
+    counts: Counts, budget: Budget, side: Side, noise: Noise | None = None, level: float = LEVEL
 ) -> BudgetCheck:
-    """Check `table`, which has the axes of `counts`. `noise` is under this side's notion.
+    """Check one side's budget: as measured, or else with the `noise` under that side's notion.
 
-    If `counts` holds privacy noise, it is the table that is checked. A lower `level` is for one of
-    many audits, whose excess counts only if the groups differ at that level too.
+    A lower `level` is for one of many audits, whose excess counts only if the groups differ at
+    that level too.
     """
     limits, each_client = _limits(budget, counts, side)
     notion, in_bits = notion_of(budget, side), budget.unit == "bits"
-    noisy = noisy_slices(counts, notion)
-    arguments = (cells_of(counts) if noisy else table, notion, counts.positive)
-    tables = information.by_client(*arguments)
-    if side == "global":
-        tables = total(tables, 0)[None]
-    measured = information.gaps(tables)
+    sides = sides_of(counts, notion)
+    tables = sides.of(side)
+    measured = tables.gaps
+    compared = ~np.isnan(measured)
     # Two groups that privacy noise hides may be there all the same, and be treated differently.
-    compared, possible = ~np.isnan(measured), (np.count_nonzero(total(tables, 3), 2) > 1).any(1)
-    if in_bits and not each_client:
-        compared = possible = possible.any(keepdims=True)
-    if in_bits and noisy:
-        overall, sites = (noisy.local if side == "local" else noisy.pooled).information
-        measured = sites if each_client else np.array([overall])
-    elif in_bits and each_client:
-        measured = information.client_disparities(*arguments)
+    possible = (np.count_nonzero(tables.sizes.may_have_rows, axis=2) > 1).any(axis=1)
+    if in_bits and each_client:
+        measured = tables.information[1]
     elif in_bits:
-        figure = information.local_disparity if side == "local" else information.global_disparity
-        measured = np.array([figure(*arguments)])
+        measured = np.atleast_1d(tables.information[0])
+        compared = possible = possible.any(keepdims=True)
     shown, shown_limits = measured, limits
     if as_ratio := budget.unit == "ratio":
-        shown = information.ratios(tables, counts.positive)
+        shown = tables.ratios(counts.positive)
         # What a ratio lacks of 1 is limited from above, as the other units are.
         measured, limits = np.nan_to_num(1 - shown), np.where(limits < np.inf, 1 - limits, np.inf)
     if noise is None:
         least, most, real = measured, np.full(len(measured), np.inf), np.zeros(len(measured), bool)
     elif as_ratio:
-        low, high = lowest_ratio_limits(tables[..., counts.positive], total(tables, 3))
+        low, high = lowest_ratio_limits(tables.cells[..., counts.positive], tables.sizes)
         least, most, real = 1 - high, 1 - low, high < 1
-    elif each_client:
-        rows = np.einsum("slzp->s", tables)
-        least, most, real = _client_ranges(noise, measured, rows, in_bits=in_bits)
-    else:
-        least, most, real = _total_range(noise, side, in_bits=in_bits)
+    elif each_client and not (in_bits and sides.has_one_client):
+        least, most, real = _client_ranges(noise, in_bits=in_bits)
+    else:  # An only client's disparity is the local total, and has that interval.
+        found = _total_range(noise, side, in_bits=in_bits)
+        least, most, real = (np.resize(figure, len(measured)) for figure in found)
 
     judged = compared & np.isfinite(limits)
     excess = np.where(judged, measured - limits, -np.inf)
     # A test can rule out zero although the wider interval reaches it.
     over = (excess > _ROUNDING) & ((least - limits > _ROUNDING) | (real & (limits == 0)))
     if noise is not None and level < LEVEL and over.any():
-        over &= _groups_differ(tables, noise, side, level)
+        over &= _groups_differ(tables.cells, noise, side, level)
     order = np.lexsort((limits, -excess))
     worst = order[0]
     status: Status = "met" if judged.any() else "undefined"
@@ -146,11 +132,11 @@ def check_budget(
 
     rows_needed, unproven = None, possible & np.isfinite(limits) & ~(most <= limits)
     # Where privacy noise hides all rows, nothing says how many more it would take.
-    if noise is not None and unproven.any() and status != "exceeded" and counts.array.sum() > 0:
+    if noise is not None and unproven.any() and status != "exceeded" and counts.rows:
         floors = noise.local.site_floors if each_client else noise.test_of(side).floor
         expected = np.where(real, np.fmax(measured - floors * in_bits, least), 0)
         figures = np.array([expected, most, limits])[:, unproven]
-        rows_needed = _rows_needed(max(int(table.sum()), 1), *_on_even_scale(figures, budget.unit))
+        rows_needed = _rows_needed(counts.rows, *_on_even_scale(figures, budget.unit))
     return BudgetCheck(
         status=status,
         notion=notion,
@@ -164,15 +150,15 @@ def check_budget(
     )
 
 
-def _groups_differ(tables: Table, noise: Noise, side: Side, level: float) -> bool:
+def _groups_differ(tables: Cells, noise: Noise, side: Side, level: float) -> bool:
     """Whether two groups' rates differ at this level, or all of them do taken together."""
     if (gap_limits(tables, level / 2).low > 0).any():
         return True
     # The draws are too few for so small a level. Beyond its ceiling, a chi-square's tail falls by
     # more than a factor of e for each distance between the floor and the ceiling.
-    test = noise.test_of(side).gross or noise.test_of(side)
-    beyond = (test.ceiling - test.floor) * math.log(2 * LEVEL / level)
-    return test.significant and test.measured > test.ceiling + beyond
+    test = noise.test_of(side)
+    beyond = (test.gross_ceiling - test.gross_floor) * math.log(2 * LEVEL / level)
+    return test.significant and test.measured > test.gross_ceiling + beyond
 
 
 def _total_range(noise: Noise, side: Side, *, in_bits: bool) -> _Range:
@@ -181,19 +167,12 @@ def _total_range(noise: Noise, side: Side, *, in_bits: bool) -> _Range:
     return _Range(np.array([low]), np.array([high]), np.array([noise.test_of(side).significant]))
 
 
-def _client_ranges(noise: Noise, measured: Floats, rows: Table, *, in_bits: bool) -> _Range:
+def _client_ranges(noise: Noise, *, in_bits: bool) -> _Range:
     """The upper limits need no correction for their number, since all must hold."""
     real = noise.local.site_p_values <= LEVEL
-    if not in_bits:
-        return _Range(noise.client_gaps.low, noise.client_gaps.high, real)
-    if np.count_nonzero(rows) == 1:  # Its disparity is the local total, and has that interval.
-        low, high, _ = _total_range(noise, "local", in_bits=True)
-        return _Range(np.resize(low, len(rows)), np.resize(high, len(rows)), real)
-    if noise.local.site_highs is not None:
+    if in_bits:
         return _Range(noise.local.site_lows, noise.local.site_highs, real)
-    # √(2 · rows · nats) is its true value, plus a unit normal, plus a bias that is not negative.
-    margin = ndtri(1 - LEVEL / 2) * np.sqrt(ratio(1, 2 * math.log(2) * rows))
-    return _Range(noise.local.site_lows, (np.sqrt(measured) + margin) ** 2, real)
+    return _Range(noise.client_gaps.low, noise.client_gaps.high, real)
 
 
 def _on_even_scale(figures: Floats, unit: Unit) -> Floats:

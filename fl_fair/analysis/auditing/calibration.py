@@ -6,11 +6,11 @@ import numpy as np
 
 from fl_fair.analysis.auditing.error_rates import Rate, as_rates
 from fl_fair.analysis.auditing.impact import plain_values
-from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
-from fl_fair.analysis.noise.contrasts import contrast, effective_counts, stratum_terms
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Table, total
+from fl_fair.analysis.noise.contrasts import contrast, stratum_weights
+from fl_fair.analysis.rates import LEVEL, rates_of
+from fl_fair.core.arrays import Table
 from fl_fair.core.names import Name
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.scores import ScoreCounts
 
 _BANDS = 10
@@ -56,28 +56,28 @@ class Calibration:
 
 def calibrate(scores: ScoreCounts, *, turned: bool) -> Calibration:
     """Over all clients. With `turned`, the bins are those of the score with its sign turned."""
-    cells, edges, outcome = total(cells_of(scores), 1), np.array(scores.edges), scores.positive
+    cells, edges, outcome = scores.totals.sum(1), np.array(scores.edges), scores.positive
     if turned:
         cells, edges, outcome = cells[..., ::-1], np.nextafter(-edges[::-1], -np.inf), 1 - outcome
-    own = np.array([cells[:, outcome], total(cells, 1)])  # by [successes or trials, group, bin]
+    own = Cells.stack([cells[:, outcome], cells.sum(1)])  # by [successes or trials, group, bin]
 
     averaged = _against_others(own)
     # Two groups' comparisons mirror each other, unless noise hides a third among "the others".
-    mirrored = np.count_nonzero(total(own[1], 1)) <= 2
-    compared = 1 if mirrored else max(int(has_rows(averaged[1][0]).sum()), 1)
+    mirrored = np.count_nonzero(own[1].sum(1).may_have_rows) <= 2
+    compared = 1 if mirrored else max(int(averaged[1][0].has_rows.sum()), 1)
     gaps = contrast(*averaged, (1, -1), LEVEL / 2 / compared)
     # Groups' scores differ within a bin too, and their outcomes with them. How much that can add
     # shows in what bins of twice the width add.
-    coarse = rates_of(*_against_others(np.add.reduceat(own, range(0, own.shape[2], 2), axis=2)))
+    coarse = rates_of(*_against_others(_in_bands(own, np.arange(0, own.shape[2], 2))))
     blur = _BLUR_MARGIN * (coarse[0] - coarse[1] - gaps.value)
     low, high = gaps.low - blur.clip(min=0), gaps.high - blur.clip(max=0)
-    rows = rows_of(total(own[1], 0))
+    rows = own[1].sum(0).sizes
     if rows.max() > _CROWDED * rows.sum():
         low = high = np.full(len(low), np.nan)
 
     starts = _band_starts(rows)
-    successes, trials = np.add.reduceat(own, starts, axis=2)
-    bands = as_rates(successes, trials, rows_of(trials), weighted=False)
+    banded = _in_bands(own, starts)
+    bands = as_rates(banded[0], banded[1])
     groups = map(
         GroupCalibration,
         scores.groups,
@@ -88,10 +88,15 @@ def calibrate(scores: ScoreCounts, *, turned: bool) -> Calibration:
     return Calibration(scores.classes[outcome], tuple(edges[starts[1:] - 1].tolist()), (*groups,))
 
 
-def _against_others(own: Table) -> tuple[Table, Table]:
+def _against_others(own: Cells) -> tuple[Cells, Cells]:
     """Successes and trials by `[the group or the others, group]`, averaged over the bins."""
-    pairs = np.stack([own, total(own, 1)[:, None] - own], axis=1)
-    return effective_counts(stratum_terms(*pairs).sum(axis=-1))
+    pairs = Cells.stack([own, own.sum(1)[:, None] - own], axis=1)
+    averaged = pairs.scaled(stratum_weights(pairs[1])).sum(-1)
+    return averaged[0], averaged[1]
+
+
+def _in_bands(own: Cells, starts: Table) -> Cells:
+    return own.map(lambda table: np.add.reduceat(table, starts, axis=2))
 
 
 def _band_starts(rows: Table) -> Table:

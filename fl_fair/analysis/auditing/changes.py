@@ -4,17 +4,20 @@ A group's gap is its rate of the favourable class less that of a reference group
 the notion. Each period is tried as the start of a lasting change, and as a passing one.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
-from fl_fair.analysis.cells import cells_of, has_rows, rates_of
-from fl_fair.analysis.noise.contrasts import contrast, effective_counts, stratum_terms
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, total
+from fl_fair.analysis.contingency import sides_of
+from fl_fair.analysis.noise.contrasts import contrast, stratum_weights
+from fl_fair.analysis.rates import LEVEL, rates_of
+from fl_fair.core.arrays import Floats
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 # Exact limits are slow, so only the clearest few comparisons of each period get them.
@@ -56,7 +59,7 @@ def find_changes(
     The counts share their axes. Without a `reference`, each place's largest group is taken.
     """
     first = next(iter(periods.values()), None)
-    if first is None or len(periods) < 2 or first.weighted:
+    if first is None or len(periods) < 2:
         return ()
     scopes = (True, False) if len(first.clients) > 1 else (True,)
     found = (_search(periods, notion, reference, pooled, level / len(scopes)) for pooled in scopes)
@@ -68,44 +71,48 @@ def _search(
 ) -> Change | None:
     notion, counts = NOTIONS[name], next(iter(periods.values()))
 
-    def own(period: Counts) -> Table:
-        """The successes and the trials, by `[slice, group, place]`."""
-        cells = total(cells_of(period), 1)[:, None] if pooled else cells_of(period)
-        tables = notion.slices(cells, counts.positive)
-        return np.array([tables[..., counts.positive], total(tables, 3)])
+    def own(period: Counts) -> Cells:
+        """The cells by `[successes or trials, slice, group, place]`."""
+        tables = sides_of(period, name).of("global" if pooled else "local")
+        cells = Cells.stack([tables.cells[..., counts.positive], tables.sizes])
+        return cells.einsum("tslz->tlzs")
 
-    sizes = np.sum([own(period)[1].real.sum(axis=0) for period in periods.values()], axis=0)
+    tables = {key: own(period) for key, period in periods.items()}
+    sizes = np.sum([cells.count[1].sum(axis=0) for cells in tables.values()], axis=0)
     references = sizes.argmax(axis=0)
     if named is not None:
         references[:] = counts.groups.index(named)
     compared = np.arange(len(counts.groups))[:, None] != references
 
-    def terms(period: Counts) -> Table:
-        cells = own(period)
-        theirs = np.take_along_axis(cells, references[None, None, None], axis=2) * compared
-        return stratum_terms(*np.stack([cells, theirs], axis=1))
+    def paired(cells: Cells) -> Cells:
+        """With a second axis for the group and its reference, weighted alike in each period."""
+        theirs = cells[:, :, references, np.arange(len(references))][:, :, None]
+        pair = Cells.stack([cells, theirs.map(lambda table: table * compared)], axis=1)
+        return pair.scaled(stratum_weights(pair[1]))
 
-    whole = sum(map(terms, periods.values()), np.zeros(()))
-    tried, candidates = 0, []
-    for period, lasting, then in _splits(periods, terms):
-        # Rounding must not leave a trace of rows where `then` has them all.
-        rest = np.where(np.isclose(then[2], whole[2], rtol=1e-10, atol=0), 0, whole - then)
-        successes, trials = effective_counts(np.concatenate([then, rest], axis=1))
-        known = has_rows(trials).all(axis=0)
+    terms = {key: paired(cells) for key, cells in tables.items()}
+    whole = reduce(add, terms.values())
+    tried, found, candidates = 0, [], []
+    for period, lasting, then in _splits(terms):
+        cells = Cells.concatenate([then, whole - then], axis=1)
+        # Rounding can leave a trace of weight where `then` has all the rows.
+        known = (cells[1].has_rows & (cells.sizes[1] > 0)).all(axis=0)
         tried += int(known.sum())
-        successes, trials, places = successes[:, known], trials[:, known], np.argwhere(known)
-        for at in np.argsort(-_evidence(successes, trials))[:_CANDIDATES]:
-            candidates.append((successes[:, at], trials[:, at], period, lasting, places[at]))
+        cells = cells[:, :, known]
+        clearest = np.argsort(-_evidence(cells[0], cells[1]))[:_CANDIDATES]
+        found.append(cells[:, :, clearest])
+        candidates += [(period, lasting, place) for place in np.argwhere(known)[clearest]]
     if not candidates:
         return None
 
-    successes, trials = (np.array([each[side] for each in candidates]).T for side in (0, 1))
+    cells = Cells.concatenate(found, axis=2)
+    successes, trials = cells[0], cells[1]
     shifts = contrast(successes, trials, _SIGNS, level / 2 / tried)
     real = (shifts.low > 0) | (shifts.high < 0)
     if not real.any():
         return None
     best = int(np.where(real, _evidence(successes, trials), -1).argmax())
-    period, lasting, (part, group, place) = candidates[best][2:]
+    period, lasting, (part, group, place) = candidates[best]
     among = notion.slice_labels(len(counts.classes), counts.positive)[part]
     rates = rates_of(successes[:, best], trials[:, best])
     return Change(
@@ -122,20 +129,20 @@ def _search(
     )
 
 
-def _splits(
-    periods: Mapping[str, Counts], terms: Callable[[Counts], Table]
-) -> Iterator[tuple[str, bool, Table]]:
+def _splits(terms: Mapping[str, Cells]) -> Iterator[tuple[str, bool, Cells]]:
     """The terms of each period with all later ones, and of each inner period alone."""
-    names, later = list(periods), np.zeros(())
-    for name in reversed(names[1:]):
-        later = later + (own := terms(periods[name]))
+    *earlier, last = list(terms)[1:]
+    later = terms[last]
+    yield last, True, later
+    for name in reversed(earlier):
+        later += terms[name]
         yield name, True, later
-        if name != names[-1]:
-            yield name, False, own
+        yield name, False, terms[name]
 
 
-def _evidence(successes: Table, trials: Table) -> Floats:
+def _evidence(successes: Cells, trials: Cells) -> Floats:
     """About how many standard errors a change measures."""
-    yes, no = successes.real.clip(0) + 1, (trials - successes).real.clip(0) + 1
-    variance = (yes * no / (yes + no) + trials.imag / 4) / (yes + no) ** 2
+    effect = trials.design_effect
+    yes, no = (part.count.clip(0) + effect for part in (successes, trials - successes))
+    variance = (effect * yes * no / (yes + no) + trials.noise_variance / 4) / (yes + no) ** 2
     return np.abs(np.dot(_SIGNS, rates_of(successes, trials))) / np.sqrt(variance.sum(axis=0))

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.concerns import Concern, far_apart
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.labels import event
-from fl_fair.analysis.cells import cells_of, rates_of, rows_of
-from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.analysis.rates import rates_of
+from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 # In standard errors: a difference this clear can stand for its place.
@@ -75,7 +76,7 @@ def shares(
 ) -> dict[Name, Share]:
     """The rate of each group that has rows there."""
     rates, rows = _rates(counts, client, label, swapped)
-    rates, known = rates[:, counts.classes.index(prediction)], plain_counts(counts) is not None
+    rates, known = rates[:, counts.classes.index(prediction)], counts.rows is not None
     return {
         group: Share(
             group,
@@ -207,10 +208,10 @@ def _surplus(rates: Floats, rows: Floats) -> Floats:
     return ratio(above, np.sqrt(np.maximum(mean * (1 - mean), 0)), undefined=0)
 
 
-def sliced(table: Table, counts: Counts, label: Name | None, swapped: bool) -> Table:
+def sliced(table: Cells, counts: Counts, label: Name | None, swapped: bool) -> Cells:
     """The rows of one slice, or all with `None`, by `[group, client, counted class]`."""
     table = table.swapaxes(2, 3) if swapped else table
-    return total(table, 2) if label is None else table[:, :, counts.classes.index(label)]
+    return table.sum(2) if label is None else table[:, :, counts.classes.index(label)]
 
 
 def _rates(
@@ -219,12 +220,7 @@ def _rates(
     """The `[group, prediction]` rates at a place and in a slice, and the rows behind each group."""
     if label is not None and counts.labelled is not None:
         counts = counts.labelled
-
-    def of(table: Table) -> Table:
-        table = table if client is None else table[:, [counts.clients.index(client)]]
-        return total(sliced(table, counts, label, swapped), 1)
-
-    cells, plain = of(cells_of(counts)), plain_counts(counts)
-    rates = rates_of(cells, cells.sum(axis=1, keepdims=True))
-    rows = rows_of((cells if plain is None else of(plain)).sum(axis=1))
-    return rates, np.where(np.isnan(rates[:, 0]), 0.0, rows)
+    cells = counts.totals if client is None else counts.totals[:, [counts.clients.index(client)]]
+    cells = sliced(cells, counts, label, swapped).sum(1)
+    trials = cells.sum(1)
+    return rates_of(cells, trials[:, None]), np.where(trials.has_rows, trials.sizes, 0.0)

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.impact import large_enough
 from fl_fair.analysis.auditing.labels import rows_for
-from fl_fair.analysis.cells import cells_of, rates_of, rows_of
-from fl_fair.analysis.information import by_client
-from fl_fair.analysis.noise.intervals import comparisons_in, rate_limits
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.analysis.contingency import sides_of
+from fl_fair.analysis.noise.intervals import comparisons_in
+from fl_fair.analysis.rates import LEVEL, rate_bracket
+from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.counts.table import Counts
@@ -74,7 +73,7 @@ def find_concerns(
     model gets any is at most `level`.
     """
     searches = [(notion, True) for notion in dict.fromkeys(overall)]
-    if np.count_nonzero(np.einsum("zsyp->s", cells_of(counts))) > 1:
+    if np.count_nonzero(counts.totals.einsum("zsyp->s").may_have_rows) > 1:
         searches += [(notion, False) for notion in dict.fromkeys(local)]
     by_place: dict[Name | None, Concern] = {}
     for notion, pooled in searches:
@@ -90,11 +89,9 @@ def group_behind(counts: Counts, notion: NotionName) -> Behind | None:
     It is `None` unless one is measured far behind the best-off group. Chance may be the cause.
     """
     counts = rows_for(counts, notion)
-    tables, plain = _by_place(cells_of(counts), counts, notion, True)[0], plain_counts(counts)
-    sizes = total(tables, 1)
-    rates = rates_of(tables[:, counts.positive], sizes)
-    rows = sizes if plain is None else total(_by_place(plain, counts, notion, True)[0], 1)
-    rows = rows_of(rows) * ~np.isnan(rates)
+    tables = sides_of(counts, notion).pooled
+    rates = tables.rates[0, ..., counts.positive]
+    rows = tables.sizes[0].sizes * ~np.isnan(rates)
     rivals = np.where(large_enough(rows), rates, -1)
     best = rivals.max(axis=1, keepdims=True)
     behind = (rows >= FEW_ROWS) & far_apart(rates, best)
@@ -114,28 +111,19 @@ def closing_gap(rates: Iterable[tuple[float, float]]) -> str:
     return f"{min(LARGE_GAP, (1 - FOUR_FIFTHS) * min(map(max, rates))) / 2:.2g}"
 
 
-def _by_place(table: Table, counts: Counts, notion: NotionName, pooled: bool) -> Table:
-    """The table as `[place, slice, prediction, group]`."""
-    table = total(table, 1)[:, None] if pooled else table
-    return by_client(table, notion, counts.positive).swapaxes(2, 3)
-
-
 def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -> Iterator[Concern]:
     """The chance of any false concern, over all places, slices and pairs, is at most `level`."""
-    tables, plain = _by_place(cells_of(counts), counts, notion, pooled), plain_counts(counts)
-    sizes = total(tables, 2)
-    rates = rates_of(tables, sizes[:, :, None])
+    tables = sides_of(counts, notion).of("global" if pooled else "local")
+    rates = tables.rates.swapaxes(2, 3)
     lowest, highest = np.fmin.reduce(rates, axis=3), np.fmax.reduce(rates, axis=3)
     place, part, predicted = np.nonzero(far_apart(lowest, highest))
     if not len(place):
         return
     rates = low = high = rates[place, part, predicted]
-    if plain is not None:  # Weighted rates are taken to rest on the rows behind them.
-        rows = total(_by_place(plain, counts, notion, pooled), 2)[place, part] * ~np.isnan(rates)
-        chosen = np.nan_to_num(rates) * rows
-        if counts.noise is not None:
-            chosen = tables[place, part, predicted] * ~np.isnan(rates)
-        low, high = rate_limits(chosen, rows, level / comparisons_in(sizes, len(counts.classes)))
+    if tables.cells.is_sample:
+        tail = level / comparisons_in(tables.sizes.may_have_rows, len(counts.classes))
+        chosen = tables.cells[place, part, :, predicted]
+        _, low, high = rate_bracket(chosen, tables.sizes[place, part], tail)
     behind, ahead, gravity = _gravest_pairs(rates, low, high)
 
     # Of a place's concerns, one about the favourable class is the easiest to read, and above all

@@ -8,22 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.concerns import LARGE_GAP
 from fl_fair.analysis.auditing.impact import plain_values
 from fl_fair.analysis.auditing.labels import event
-from fl_fair.analysis.cells import cells_of, rates_of, rows_of
 from fl_fair.analysis.noise.contrasts import contrast
-from fl_fair.analysis.noise.ratios import Bracket, rate_bracket
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, total
+from fl_fair.analysis.rates import LEVEL, rate_bracket, rates_of
+from fl_fair.core.arrays import Floats, Table
 from fl_fair.core.names import Name
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 
 @dataclass(frozen=True)
 class Rate:
-    """A share of `rows`, with its 95% interval. Weighted counts have no interval."""
+    """A share of `rows`, with its 95% interval. Bare weights have no interval."""
 
     rows: int | None
     rate: float | None
@@ -53,22 +52,14 @@ class ErrorRates:
 
 def find_error_rates(counts: Counts) -> tuple[ErrorRates, ...]:
     """The rates of each group, from counts that have labels."""
-    successes, trials = _fractions(cells_of(counts), counts.positive)
-    plain = plain_counts(counts)
-    rows = None if plain is None else rows_of(_fractions(plain, counts.positive)[1])
-    rates = as_rates(successes, trials, rows, weighted=counts.weighted)
+    rates = as_rates(*_fractions(counts.totals, counts.positive))
     size = len(counts.groups)
     return tuple(ErrorRates(name, *rates[z::size]) for z, name in enumerate(counts.groups))
 
 
-def as_rates(successes: Table, trials: Table, rows: Table | None, *, weighted: bool) -> list[Rate]:
+def as_rates(successes: Cells, trials: Cells) -> list[Rate]:
     """The rates of all these cells, in one flat list."""
-    unknown = np.full(trials.shape, np.nan)
-    if weighted:
-        found = Bracket(rates_of(successes, trials), unknown, unknown)
-    else:
-        found = rate_bracket(successes, trials)
-    columns = (unknown if rows is None else rows, *found)
+    columns = (trials.shown_rows, *rate_bracket(successes, trials))
     return list(map(Rate, *(plain_values(column.ravel()) for column in columns)))
 
 
@@ -78,12 +69,13 @@ def closer_by_prediction(counts: Counts, one: Name, other: Name) -> tuple[Floats
     That takes error rates and true outcomes that differ beyond noise, and a gap in precision of
     under 10 points and under half that in the error rates.
     """
-    if counts.weighted or len(counts.classes) > 2:
+    if len(counts.classes) > 2:
         return None
     counted = event(counts)
-    pair = cells_of(counts)[[counts.groups.index(one), counts.groups.index(other)]]
-    successes, trials = (cells.T for cells in _fractions(pair, counts.classes.index(counted)))
-    if (trials.real < FEW_ROWS).any():
+    pair = counts.totals[[counts.groups.index(one), counts.groups.index(other)]]
+    successes, trials = _fractions(pair, counts.classes.index(counted))
+    successes, trials = successes.swapaxes(0, 1), trials.swapaxes(0, 1)
+    if (trials.shown_rows < FEW_ROWS).any():
         return None
     gaps = contrast(successes, trials, (1, -1), LEVEL / 2)
     real, sizes = (gaps.low > 0) | (gaps.high < 0), np.abs(gaps.value)
@@ -93,11 +85,17 @@ def closer_by_prediction(counts: Counts, one: Name, other: Name) -> tuple[Floats
     return None
 
 
-def _fractions(table: Table, positive: int) -> tuple[Table, Table]:
+def _fractions(cells: Cells, positive: int) -> tuple[Cells, Cells]:
     """The numerators and denominators of the rates of `ErrorRates`, by `[rate, group]`."""
-    sides = np.array([np.arange(table.shape[3]) != positive, np.arange(table.shape[3]) == positive])
-    (tn, fp), (fn, tp) = np.einsum("ay,bp,zyp->abz", sides, sides, total(table, 1))
+    favourable = np.arange(cells.shape[3]) == positive
+    sides = np.array([~favourable, favourable])
+
+    def in_two_classes(table: Table) -> Table:
+        return np.einsum("ay,bp,zyp->abz", sides, sides, table)
+
+    confusion = cells.sum(1).map(in_two_classes)
+    tn, fp, fn, tp = confusion[0, 0], confusion[0, 1], confusion[1, 0], confusion[1, 1]
     return (
-        np.array([tp + fn, fp, fn, tp, tn]),
-        np.array([tp + fn + fp + tn, fp + tn, fn + tp, tp + fp, tn + fn]),
+        Cells.stack([tp + fn, fp, fn, tp, tn]),
+        Cells.stack([tp + fn + fp + tn, fp + tn, fn + tp, tp + fp, tn + fn]),
     )

@@ -143,7 +143,7 @@ class Findings(Measures):
         return "unproven" if useless or self.behind else "within"
 
     def is_real(self, figure: str) -> bool:
-        """Whether a figure is known to be beyond noise. It never is for weighted counts.
+        """Whether a figure is known to be beyond noise. It never is for bare weights.
 
         Args:
             figure: The name of a disparity, a part or a gap, such as `masked` or `global_gap`.

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.analysis.auditing.breakdown import FEW_ROWS, plain_counts
-from fl_fair.analysis.cells import cells_of, has_rows, rates_of, rows_of
-from fl_fair.analysis.noise.ratios import Bracket, rate_bracket, ratio_bracket
-from fl_fair.core.arrays import Table, ratio, total
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
+from fl_fair.analysis.noise.ratios import ratio_bracket
+from fl_fair.analysis.rates import rate_bracket
+from fl_fair.core.arrays import Table, total
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name, display, listed
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 # The share under which New York City's rules let an auditor leave a category out of the ratios.
@@ -23,7 +24,7 @@ SMALL_SHARE = 0.02
 class Impact:
     """One group's rate of the favourable prediction, beside that of a reference group.
 
-    Each interval holds its own true value 95 times in 100. Weighted counts have none.
+    Each interval holds its own true value 95 times in 100. Bare weights have none.
 
     Attributes:
         client: Where, or `None` over all clients together.
@@ -53,43 +54,28 @@ def find_impact(
     counts: Counts, reference: Name | None, *, sites: bool = True
 ) -> tuple[Impact, ...]:
     """Each group with rows: overall, and then at each client if `sites` and there are several."""
-    sites = sites and len(counts.clients) > 1
-
-    def by_place(table: Table) -> tuple[Table, Table]:
-        """The selected rows and all rows, by `[place, group]`."""
-        cells = total(table, 2).swapaxes(0, 1)
-        cells = np.concatenate([total(cells, 0)[None], *([cells] if sites else [])])
-        return cells[..., counts.positive], total(cells, 2)
-
-    successes, trials = by_place(cells_of(counts))
-    plain, seen = plain_counts(counts), has_rows(trials)
-    selected, rows = (None, None) if plain is None else map(rows_of, by_place(plain))
+    by_client = counts.totals.einsum("zsyp->szp")
+    cells = by_client.sum(0)[None]
+    if sites and len(counts.clients) > 1:
+        cells = Cells.concatenate([cells, by_client])
+    successes, trials = cells[..., counts.positive], cells.sum(2)  # by [place, group]
     if reference is None:
-        rivals = large_enough(trials.real * seen if rows is None else rows * seen)
+        rivals = large_enough(trials.sizes * trials.has_rows)
     else:
         rivals = np.broadcast_to([group == reference for group in counts.groups], trials.shape)
-    shares = rates_of(successes, trials)
-    chosen = np.where(rivals, np.nan_to_num(shares), -1).argmax(axis=1)
-    if counts.weighted:
-        unknown = np.full(trials.shape, np.nan)
-        best = np.take_along_axis(shares, chosen[:, None], axis=1)
-        rates, ratios = (
-            Bracket(value, unknown, unknown) for value in (shares, ratio(shares, best))
-        )
-    else:
-        rates, ratios = rate_bracket(successes, trials), ratio_bracket(successes, trials, rivals)
+    rates, ratios = rate_bracket(successes, trials), ratio_bracket(successes, trials, rivals)
+    chosen = np.where(rivals, np.nan_to_num(rates.value), -1).argmax(axis=1)
+    rows = trials.shown_rows
+    selected = np.minimum(successes.shown_rows, rows)
 
-    place, group = at = np.nonzero(seen)
-    if counts.noise is not None and selected is not None:
-        selected = np.minimum(selected, rows_of(trials))
+    place, group = at = np.nonzero(trials.has_rows)
     places = (None, *counts.clients)
     return tuple(
         map(
             Impact,
             [places[index] for index in place.tolist()],
             [counts.groups[index] for index in group.tolist()],
-            *([None] * len(place) if n is None else n[at].tolist() for n in (rows, selected)),
-            *(plain_values(column[at]) for column in rates),
+            *(plain_values(column[at]) for column in (rows, selected, *rates)),
             [counts.groups[index] for index in chosen[place].tolist()],
             *(plain_values(column[at]) for column in ratios),
         )
@@ -128,7 +114,7 @@ def find_reference(wanted: object, counts: Counts) -> Name:
             f"The reference {wanted!r} matches {'several' if matches else 'none'} of the groups: "
             f"{listed(counts.groups, most=12)}.{suggest(wanted, map(display, counts.groups))}"
         )
-    if not has_rows(cells_of(counts)[counts.groups.index(matches[0])].sum()):
+    if not counts.totals[counts.groups.index(matches[0])].sum().has_rows:
         shown = "" if counts.noise is None else " that show through the privacy noise"
         raise InputError(f"The reference group {wanted!r} has no rows{shown}. Name another.")
     return matches[0]

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from fl_fair.analysis.cells import cells_of, has_rows, rates_of
 from fl_fair.analysis.noise.contrasts import contrast
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import total
+from fl_fair.analysis.rates import LEVEL, rates_of
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 # If one decision's rows have a label this much less often, an error rate can be off by 1.3 points.
@@ -45,20 +44,20 @@ def rows_for(counts: Counts, notion: NotionName) -> Counts:
 def _missing_by_decision(counts: Counts, labelled: Counts) -> bool:
     """Whether one decision's rows lack a label more often than another's, in all or in a group."""
 
-    def by_decision(table: Counts) -> np.ndarray:
-        plain = cells_of(table) if table.row_counts is None else table.row_counts
-        cells = np.einsum("zsyp->pz", plain)
-        return np.concatenate([total(cells, 1)[:, None], cells], axis=1)
+    def by_decision(table: Counts) -> Cells:
+        cells = table.totals.einsum("zsyp->pz")
+        return Cells.concatenate([cells.sum(1)[:, None], cells], axis=1)
 
     known, rows = by_decision(labelled), by_decision(counts)
-    if (has_rows(rows[:, 0]) & ~has_rows(known[:, 0])).any():
+    if (rows[:, 0].has_rows & ~known[:, 0].has_rows).any():
         return True
     shares, at = rates_of(known, rows), np.arange(rows.shape[1])
     pair = np.array(
         [np.nan_to_num(shares, nan=2).argmin(0), np.nan_to_num(shares, nan=-1).argmax(0)]
     )
     tail = LEVEL / (shares.size * (len(shares) - 1))
-    real = contrast(known[pair, at], rows[pair, at], (1, -1), tail).high < 0
+    # Bare weights have no limits, and are taken as they are.
+    real = ~(contrast(known[pair, at], rows[pair, at], (1, -1), tail).high >= 0)
     least, most = shares[pair, at]
     return bool((real & (least < _NEARLY_AS_OFTEN * most)).any())
 

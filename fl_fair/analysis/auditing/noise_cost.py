@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_fair.analysis.cells import cells_of
-from fl_fair.analysis.information import by_client
-from fl_fair.core.arrays import Table, ratio, total
+from fl_fair.analysis.contingency import sides_of
+from fl_fair.core.arrays import ratio, total
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 
@@ -40,9 +40,9 @@ def noise_cost(counts: Counts, notion: NotionName) -> NoiseCost | None:
     """It is `None` for exact counts."""
     if counts.noise is None:
         return None
-    tables = by_client(cells_of(counts), notion, counts.positive)
-    rows = max(tables.real.sum(), 0)
-    pooled, local = _worth(total(tables, 0)[None]), _worth(tables)
+    sides = sides_of(counts, notion)
+    rows = max(sides.pooled.cells.count.sum(), 0)
+    pooled, local = (_worth(tables.cells) for tables in sides)
     exact = ~counts.noise.variance.any(axis=(0, 2, 3))
     return NoiseCost(
         epsilons=counts.noise.epsilons,
@@ -55,17 +55,18 @@ def noise_cost(counts: Counts, notion: NotionName) -> NoiseCost | None:
     )
 
 
-def _worth(tables: Table) -> float:
-    """The share of the precision that is left in packed `[site, slice, group, prediction]` cells.
+def _worth(tables: Cells) -> float:
+    """The share of the precision that is left in `[site, slice, group, prediction]` cells.
 
     A rate p of n rows has the variance (n·p(1 − p) + (1 − p)²·v + p²·w) / n², where v is that of
     the noise in its cell and w that in the group's other cells. Groups count by their rows.
     """
-    overall = tables.real.sum(axis=(0, 2), keepdims=True).clip(0)
+    overall = tables.count.sum(axis=(0, 2), keepdims=True).clip(0)
     p = ratio(overall, total(overall, -1)[..., None], undefined=0)
-    sizes = total(tables, -1)[..., None]
-    rows = sizes.real.clip(0)
+    sizes = tables.sum(-1)[..., None]
+    rows = sizes.count.clip(0)
     sampling = total(rows * p * (1 - p), -1)
-    privacy = total((1 - p) ** 2 * tables.imag + p**2 * (sizes - tables).imag, -1)
+    own, others = tables.noise_variance, (sizes - tables).noise_variance
+    privacy = total((1 - p) ** 2 * own + p**2 * others, -1)
     left = ratio(sampling, sampling + privacy, undefined=1)
     return float(ratio((left * rows[..., 0]).sum(), rows.sum(), undefined=0))

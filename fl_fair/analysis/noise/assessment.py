@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from fl_fair.analysis.cells import cells_of, has_rows
+from fl_fair.analysis.contingency import Contingency, Sides, sides_of
 from fl_fair.analysis.decomposition import (
     PARTS,
     TOTALS,
@@ -21,13 +21,14 @@ from fl_fair.analysis.decomposition import (
     decompose_slices,
     decompose_table,
 )
-from fl_fair.analysis.inflation import NoisySlices, NoisyTables, noisy_slices
-from fl_fair.analysis.information import conditional_information, information_mass, slices
+from fl_fair.analysis.information import conditional_information, information_mass
 from fl_fair.analysis.noise.intervals import GapLimits, Interval, accuracy_interval, gap_limits
-from fl_fair.analysis.noise.significance import LEVEL, Significance, significance_of_totals, stream
+from fl_fair.analysis.noise.significance import Significance, significance_of_totals, stream
+from fl_fair.analysis.rates import LEVEL
 from fl_fair.analysis.unique.many_groups import ACCEPTED_GAP
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.progress import working
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
 _CELLS_IN_ALL = 200_000
@@ -55,23 +56,21 @@ class Noise:
 
 
 def assess_noise(counts: Counts, parts: Decomposition, seed: int) -> Noise:
-    """Test and bracket the figures of unweighted counts. An undefined figure gets no interval."""
-    tables, noisy = compared_slices(counts, parts.notion), noisy_slices(counts, parts.notion)
-    tests = significance_of_totals(tables, seed, noisy)
-    cells = cells_of(counts)
-    intervals = {"accuracy": accuracy_interval(cells)} if counts.has_labels else {}
-    gross = decompose_table(tables, parts.notion) if noisy else parts
-    intervals |= _disparity_intervals(tables, gross, tests, stream(seed, "resampling"), noisy)
-    tables = slices(cells, parts.notion, counts.positive)
-    if not has_rows(tables.sum()):
+    """Test and bracket the figures of a sample. An undefined figure gets no interval."""
+    tables, sides = compared_slices(counts, parts.notion), sides_of(counts, parts.notion)
+    tests = significance_of_totals(sides, seed)
+    intervals = {"accuracy": accuracy_interval(counts.totals)} if counts.has_labels else {}
+    gross = parts if counts.noise is None else decompose_table(tables, parts.notion)
+    intervals |= _disparity_intervals(tables, sides, gross, tests, stream(seed, "resampling"))
+    if not sides.pooled.cells.sum().has_rows:
         most = math.log2(min(tables.shape[1], tables.shape[3]))
         intervals |= dict.fromkeys((*TOTALS, *PARTS), Interval.of_disparity(0, most))
-    if np.count_nonzero(np.einsum("lzsp->s", tables)) == 1:
-        # At one client the totals and the unique part are one figure, and the rest is zero.
+    if sides.has_one_client:
+        # The totals and the unique part are then one figure, and the rest is zero.
         intervals |= dict.fromkeys(("local_disparity", "unique"), intervals["global_disparity"])
         intervals |= dict.fromkeys(("redundant", "masked"), Interval.of_disparity(0, 0))
-    client_gaps = gap_limits(np.moveaxis(tables, 2, 0))
-    gaps = {"global_gap": gap_limits(total(tables, 2)[None]), "worst_client_gap": client_gaps}
+    client_gaps = gap_limits(sides.local.cells)
+    gaps = {"global_gap": gap_limits(sides.pooled.cells), "worst_client_gap": client_gaps}
     for key, limits in gaps.items():
         if not np.isnan(limits.low).all():
             intervals[key] = Interval.of_disparity(np.nanmax(limits.low), np.nanmax(limits.high))
@@ -82,42 +81,36 @@ class _Bias(NamedTuple):
     least: float
     most: float
 
-    def widened(self, tables: NoisyTables) -> "_Bias":
-        """The bracket with privacy noise, under which the bootstrap starts from blurred cells."""
-        hidden, feigned = _near_empty(tables)
-        margin = _INFLATION_MARGIN * abs(tables.inflation.sum()) / tables.rows.sum()
-        return _Bias(self.least - margin - hidden, self.most + margin + feigned)
 
-
-def _near_empty(tables: NoisyTables) -> tuple[float, float]:
+def _near_empty(tables: Contingency) -> tuple[float, float]:
     """The bits that privacy noise could hide in cells that may be empty, and those it could feign.
 
     Information is steepest there, and the more so the fuller a fair model would make the cell.
     """
-    deviation, rows = np.sqrt(tables.noise.variance), tables.rows.sum()
-    fullness = ratio(tables.fair(tables.cells), deviation, undefined=0)
+    cells, rows = tables.cells.count, tables.site_counts.sum()
+    deviation = np.sqrt(tables.cells.noise_variance)
+    fullness = ratio(tables.fair(cells), deviation, undefined=0)
     worth = deviation * np.log2(1 + fullness)
     depleted = deviation * np.log2(np.maximum(fullness / 2, 1))
-    empty, low = tables.cells < deviation, tables.cells < 2 * deviation
+    empty, low = cells < deviation, cells < 2 * deviation
     feigned = _HIDDEN_ROWS * depleted[empty].sum() + worth[low].max(initial=0)
     return _HIDDEN_ROWS * worth[empty].sum() / rows, feigned / rows
 
 
 def _disparity_intervals(
     tables: Table,
+    sides: Sides,
     parts: Decomposition,
     tests: tuple[Significance, Significance],
     rng: np.random.Generator,
-    noisy: NoisySlices | None,
 ) -> dict[str, Interval]:
     """Intervals for both totals and the three parts of `[slice, z, s, ŷ]` counts.
 
-    If they are an estimate of `noisy` slices, `parts` still has the noise in it.
+    They are the estimate of the `sides`, and `parts` still has any privacy noise in it.
     """
-    rows = max(round(tables.sum()), 1)
-    tests = tests[0].gross or tests[0], tests[1].gross or tests[1]
-    mix = total(tables, 3)
-    samples = _resample(tables, rows, rng, noisy)
+    mass, mix = tables.sum(), total(tables, 3)
+    mixes = sides.against_clients(summed=-1)
+    samples = _resample(tables, sides.local, mixes, rng)
     values = {key: getattr(parts, key) for key in (*TOTALS, *PARTS)}
     values["mix"] = conditional_information(mix)
     count = len(samples["mix"])
@@ -125,17 +118,9 @@ def _disparity_intervals(
     shift = {key: samples[key].mean() - value for key, value in values.items()}
     spread = {key: quantile * samples[key].std(ddof=1) * math.sqrt(1 + 1 / count) for key in values}
 
-    pooled = _bias(total(tables, 2), shift["global_disparity"], tests[0].floor)
-    local = _bias(tables.swapaxes(1, 2), shift["local_disparity"], tests[1].floor)
-    mixing = _bias(mix, shift["mix"], samples["mix_floor"].mean())
-    blur, feigned = 0.0, dict.fromkeys(TOTALS, 0.0)
-    if noisy:
-        pooled, local = pooled.widened(noisy.pooled), local.widened(noisy.local)
-        mixing = mixing.widened(noisy.against_clients(summed=-1))
-        feigned = {key: _near_empty(each)[1] for key, each in zip(TOTALS, noisy, strict=True)}
-        # The noise widens each degree of freedom by what it adds to it.
-        freedom = len(tables) * (tables.shape[1] - 1) * (tables.shape[3] - 1)
-        blur = max(noisy.pooled.inflation[0], noisy.local.inflation.max(), 0) / rows / freedom
+    pooled = _bias(sides.pooled, shift["global_disparity"], tests[0].gross_floor)
+    local = _bias(sides.local, shift["local_disparity"], tests[1].gross_floor)
+    mixing = _bias(mixes, shift["mix"], samples["mix_floor"].mean())
     # Unique is a convex function less I(Z; S), so only noise in the group mix biases it downward.
     # It also has a kink at zero, beside which the spread understates the way up.
     kink = np.quantile(samples["unique"], 1 - LEVEL / 2) - parts.unique - spread["unique"]
@@ -154,7 +139,10 @@ def _disparity_intervals(
         "masked": _Bias(local.least - unique.most, local.most - unique.least),
     }
     # Information is a square near zero, where its spread vanishes: (√I + d)² = I + 2d√I + d².
-    curvature = quantile**2 / (2 * rows * math.log(2)) + quantile**2 * blur
+    # Privacy noise widens each degree of freedom by what it adds to it.
+    freedom = max(len(tables) * (tables.shape[1] - 1) * (tables.shape[3] - 1), 1)
+    blur = max(sides.pooled.inflation[0], sides.local.inflation.max(), 0) / freedom
+    curvature = quantile**2 * (_heaviest_row(sides.pooled) / (2 * math.log(2)) + blur) / mass
     low = {key: values[key] - biases[key].most - spread[key] for key in values}
     high = {
         key: max(values[key] - biases[key].least + spread[key], 0) + curvature for key in values
@@ -165,11 +153,11 @@ def _disparity_intervals(
     high["redundant"] = min(high["redundant"], high["mix"])
 
     intervals = {}
-    for whole, part, test in zip(TOTALS, ("redundant", "masked"), tests, strict=True):
+    for whole, part, test, side in zip(TOTALS, ("redundant", "masked"), tests, sides, strict=True):
         # √I behaves as a length, so noise adds at most its own length to it. On few rows this
         # is the tighter limit, and it is above zero whenever the test rejects.
-        beyond = max(math.sqrt(values[whole]) - math.sqrt(test.ceiling), 0)
-        low[whole] = max(low[whole], beyond**2 - feigned[whole])
+        beyond = max(math.sqrt(values[whole]) - math.sqrt(test.gross_ceiling), 0)
+        low[whole] = max(low[whole], beyond**2 - _near_empty(side)[1])
         low[part] = max(low[part], low[whole] - high["unique"])
         high[part] = min(high[part], high[whole])
         if not test.significant:
@@ -180,56 +168,72 @@ def _disparity_intervals(
 
 
 def _resample(
-    tables: Table, rows: int, rng: np.random.Generator, noisy: NoisySlices | None
+    tables: Table, local: Contingency, mixes: Contingency, rng: np.random.Generator
 ) -> dict[str, Floats]:
     count = int(np.clip(_CELLS_IN_ALL // tables.size, _FEWEST_SAMPLES, _MOST_SAMPLES))
     batch = max(1, _CELLS_IN_ALL // tables.size)
     independent = _expected(total(tables, 3))
+    effects = np.moveaxis(local.design_effects, 0, 2)
+    # A hundredth of one row's worth is far below the noise being measured.
+    tolerance = max(0.01 / max((tables / effects).sum(), 1), 1e-9)
     results = []
     with working("resampling", count) as work:
         while size := min(batch, count - work.done):
-            samples = _draw(tables, rows, size, rng)
-            if noisy:
-                noise = noisy.local.noise.simulate(size, rng)
-                samples = np.moveaxis(
-                    noisy.local.estimate(np.moveaxis(samples, 3, 1) + noise), 1, 3
-                )
+            samples, noise = _draw(tables, effects, size, rng), local.noise_draws(size, rng)
+            samples = np.moveaxis(local.estimate(np.moveaxis(samples, 3, 1) + noise), 1, 3)
+            figures = decompose_slices(samples, tolerance=tolerance, rough=True)
             masses = np.einsum("tlzsp->t", samples)
-            # A hundredth of one row's worth is far below the noise being measured.
-            figures = decompose_slices(samples, tolerance=max(0.01 / rows, 1e-9), rough=True)
             figures["mix"] = information_mass(total(samples, 4)).sum(axis=1) / masses
-            mixes = _draw(independent, rows, size, rng)
-            if noisy:
-                mixes = (mixes + np.moveaxis(total(noise, 4), 1, 3)).clip(0)
-            figures["mix_floor"] = information_mass(mixes).sum(axis=1) / rows
+            alike = _draw(independent, mixes.design_effects[0], size, rng)
+            alike = (alike + np.moveaxis(total(noise, 4), 1, 3)).clip(0)
+            figures["mix_floor"] = information_mass(alike).sum(axis=1) / tables.sum()
             results.append(figures)
             work.done += size
     return {key: np.concatenate([figures[key] for figures in results]) for key in results[0]}
 
 
-def _draw(masses: Table, rows: int, size: int, rng: np.random.Generator) -> Table:
-    filled = np.flatnonzero(masses)
-    samples = np.zeros((size, masses.size), dtype=np.int64)
-    samples[:, filled] = rng.multinomial(rows, masses.ravel()[filled] / masses.sum(), size)
-    return samples.reshape(size, *masses.shape)
+def _draw(masses: Table, effects: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Bootstrap samples of the effective rows, each of which stands for its design effect."""
+    rows, filled = (masses / effects).ravel(), np.flatnonzero(masses)
+    samples = np.zeros((size, masses.size))
+    samples[:, filled] = rng.multinomial(max(round(rows.sum()), 1), rows[filled] / rows.sum(), size)
+    return samples.reshape(size, *masses.shape) * effects
 
 
-def _bias(tables: Table, shift: float, floor: float) -> _Bias:
-    """The bias of I(A; B) in `[..., a, b]` counts, given the bootstrap's and the null's.
+def _bias(tables: Contingency, shift: float, floor: float) -> _Bias:
+    """The bias of I(A; B), given the bootstrap's and the null's.
 
     The bootstrap never fills an empty cell, and so misses part of the bias. Cells with one row
     show how many such cells there are (Good–Turing), and each is worth about a bit.
     """
-    rows = tables.sum()
-    lone_cells = np.count_nonzero(np.rint(tables) == 1)
-    lone_margins = sum(np.count_nonzero(np.rint(total(tables, axis)) == 1) for axis in (-1, -2))
-    depletion = math.log2(max((_expected(tables) / (tables + 1)).max(), 1))
-    least = min(floor, shift - lone_margins / rows)
-    most = max(floor, shift + lone_cells / rows)
+    cells, counts, effects = tables.cells, tables.estimated, tables.design_effects
+    mass = counts.sum()
+
+    def lone(counts: Table, of: Cells) -> float:
+        effects = of.design_effect
+        return float(effects[np.rint(counts / effects) == 1].sum() / mass)
+
+    lone_margins = sum(lone(total(counts, axis), cells.sum(axis)) for axis in (-1, -2))
+    depletion = math.log2(max((_expected(counts) / (counts + effects)).max(), 1))
+    least = min(floor, shift - lone_margins)
+    if least > 0 and cells.squares is not None:
+        # The squares of people's rows may be overstated, but no rows vary less than plain ones.
+        least *= min(mass**2 / cells.squares.sum() / cells.sizes.sum(), 1)
+    most = max(floor, shift + lone(counts, cells))
+    unseen = _UNSEEN_ROWS * depletion * _heaviest_row(tables) / mass
+    # With privacy noise, the bootstrap starts from blurred cells.
+    hidden, feigned = _near_empty(tables)
+    blurred = _INFLATION_MARGIN * abs(tables.inflation.sum()) / mass
     return _Bias(
-        least - _BIAS_MARGIN * abs(least),
-        most * (1 + _BIAS_MARGIN) + _UNSEEN_ROWS * depletion / rows,
+        least - _BIAS_MARGIN * abs(least) - blurred - hidden,
+        most * (1 + _BIAS_MARGIN) + unseen + blurred + feigned,
     )
+
+
+def _heaviest_row(tables: Contingency) -> float:
+    """The largest design effect of a group, over all sites and slices."""
+    groups = tables.sizes.sum((0, 1))
+    return float(groups.design_effect[groups.may_have_rows].max())
 
 
 def _expected(tables: Table) -> Floats:

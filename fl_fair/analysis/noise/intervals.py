@@ -1,16 +1,15 @@
 """Confidence intervals for rates and gaps."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+from numpy.typing import NDArray
 
-from fl_fair.analysis.cells import rough_rates
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.analysis.rates import LEVEL, rate_bracket, rough_rates, uncut_limits
+from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.progress import working
+from fl_fair.counts.cells import Cells
 
 
 @dataclass(frozen=True)
@@ -38,75 +37,38 @@ class GapLimits(NamedTuple):
     opposite: bool  # Whether two sites favour two groups in opposite ways, beyond noise.
 
 
-def rate_limits(successes: Table, trials: Table, tail: float) -> tuple[Floats, Floats]:
-    """Clopper–Pearson limits, each wrong with a chance of at most `tail`.
-
-    For packed cells, the margin that the privacy noise needs is added in quadrature.
-    """
-    if np.iscomplexobj(trials):
-        low, high = _noisy_limits(successes, trials, tail)
-        return np.fmax(low, 0), np.fmin(high, 1)
-    # Many small clients repeat the same few counts.
-    pairs, inverse = np.unique(successes + 1j * (trials - successes), return_inverse=True)
-    yes, no = pairs.real, pairs.imag
-    low = np.where(yes > 0, betaincinv(np.maximum(yes, 1), no + 1, tail), 0)
-    high = np.where(no > 0, 1 - betaincinv(np.maximum(no, 1), yes + 1, tail), 1)
-    return low[inverse], high[inverse]
+def accuracy_interval(cells: Cells) -> Interval:
+    found = rate_bracket(cells.einsum("zsyy->"), cells.sum())
+    # Where privacy noise hides all rows, the accuracy could be anything.
+    return Interval(float(np.fmax(found.low, 0)), float(np.fmin(found.high, 1)))
 
 
-def _noisy_limits(successes: Table, trials: Table, tail: float) -> tuple[Floats, Floats]:
-    """They may pass 0 and 1, since margins that are cut short there combine into too little."""
-    yes, no, rates = successes, trials - successes, rough_rates(successes, trials)
-    low, high = rate_limits(yes.real.clip(0), yes.real.clip(0) + no.real.clip(0), tail)
-    down = np.hypot(rates - low, rates - _least_rate(yes, no, tail))
-    up = np.hypot(high - rates, 1 - _least_rate(no, yes, tail) - rates)
-    return rates - down, rates + up
-
-
-def _least_rate(yes: Table, no: Table, tail: float) -> Floats:
-    """The least rate p at which the privacy noise could explain (1 − p) · yes − p · no (Fieller).
-
-    Each cell's noise is taken as one Laplace draw, whose tails are heavier than those of a sum.
-    """
-    a, b = yes.real.clip(0), no.real.clip(0)
-    reach_a, reach_b = (cells.imag.clip(0) * math.log(2 * tail) ** 2 / 2 for cells in (yes, no))
-    clear = np.maximum(a**2 - reach_a, 0)
-    least = ratio(clear, clear + a * b + np.sqrt(clear * reach_b + b**2 * reach_a), undefined=0)
-    return least - np.maximum(np.sqrt(reach_a) - a, 0) / np.maximum(a + b, 1)
-
-
-def accuracy_interval(table: Table) -> Interval:
-    low, high = rate_limits(np.einsum("zsyy->", table), table.sum(), LEVEL / 2)
-    return Interval(float(low), float(high))
-
-
-def comparisons_in(sizes: Table, classes: int) -> int:
-    """In how many ways one group could lead another, given their rows along the last axis.
+def comparisons_in(groups: NDArray[np.bool_], classes: int) -> int:
+    """In how many ways one group could lead another, given which are there along the last axis.
 
     Of two classes, a lead in one is the other group's lead in the other.
     """
-    present = np.count_nonzero(sizes, axis=-1)
+    present = np.count_nonzero(groups, axis=-1)
     return max(int((present * (present - 1)).sum()) * (1 if classes == 2 else classes), 1)
 
 
-def gap_limits(tables: Table, level: float = LEVEL) -> GapLimits:
+def gap_limits(tables: Cells, level: float = LEVEL) -> GapLimits:
     """Limits for the gaps of `[site, slice, group, prediction]` counts.
 
     Two rates' limits combine as in Newcombe (1998). The largest of many differences is inflated,
     so lower limits share the error `level` among all comparisons; upper limits need not.
     """
-    trials = total(tables, 3)[..., None]
+    trials = tables.sum(3)[..., None]
     successes = tables[..., 1:] if tables.shape[3] == 2 else tables
-    comparisons = comparisons_in(trials[..., 0], tables.shape[3])
+    comparisons = comparisons_in(trials.may_have_rows[..., 0], tables.shape[3])
 
     def by_group(values: Floats) -> Floats:
-        return np.moveaxis(values, 2, 0).reshape(tables.shape[2], len(tables), -1)
+        return np.moveaxis(values, 2, 0).reshape(tables.shape[2], tables.shape[0], -1)
 
-    limits = _noisy_limits if np.iscomplexobj(tables) else rate_limits
     with working("bracketing gaps"):
         rates = by_group(rough_rates(successes, trials))
-        wide_low, wide_high = map(by_group, limits(successes, trials, level / comparisons))
-        low, high = map(by_group, limits(successes, trials, LEVEL / 2))
+        wide_low, wide_high = map(by_group, uncut_limits(successes, trials, level / comparisons))
+        low, high = map(by_group, uncut_limits(successes, trials, LEVEL / 2))
         below, above = rates - wide_low, wide_high - rates
         least = _largest_lead(rates, below, above, sign=-1)
         most = _largest_lead(rates, high - rates, rates - low, sign=1)

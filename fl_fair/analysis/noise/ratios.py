@@ -4,41 +4,23 @@ Two rates' limits combine by the method of variance estimates recovery, which is
 with a difference, solved for the factor at which the difference vanishes.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.analysis.cells import has_rows, rates_of
-from fl_fair.analysis.noise.intervals import rate_limits
-from fl_fair.analysis.noise.significance import LEVEL
-from fl_fair.core.arrays import Floats, Table, ratio
+from fl_fair.analysis.rates import LEVEL, Bracket, rate_bracket
+from fl_fair.core.arrays import Floats, ratio
+from fl_fair.counts.cells import Cells
 
 
-class Bracket(NamedTuple):
-    """Figures with their lower and upper limits. All three are NaN where there are no rows."""
-
-    value: Floats
-    low: Floats
-    high: Floats
-
-
-def rate_bracket(successes: Table, trials: Table, tail: float = LEVEL / 2) -> Bracket:
-    """Rates with limits, each of which is wrong with a chance of at most `tail`."""
-    seen = has_rows(trials)
-    limits = (np.where(seen, limit, np.nan) for limit in rate_limits(successes, trials, tail))
-    return Bracket(rates_of(successes, trials), *limits)
-
-
-def ratio_bracket(successes: Table, trials: Table, rivals: NDArray[np.bool_]) -> Bracket:
+def ratio_bracket(successes: Cells, trials: Cells, rivals: NDArray[np.bool_]) -> Bracket:
     """Each rate over the highest of the `rivals`', by `[place, group]`, with 95% limits.
 
     The highest of several measured rates is inflated, and may be the wrong group's. So the lower
     limit holds against every rival, and the upper one shares its error among them.
     """
-    rivals = rivals & has_rows(trials)
+    rivals = rivals & trials.has_rows
     rates = rate_bracket(successes, trials)
-    others = np.maximum(rivals.sum(axis=1) - (rivals == has_rows(trials)).all(axis=1), 1)
+    others = np.maximum(rivals.sum(axis=1) - (rivals == trials.has_rows).all(axis=1), 1)
     limits = np.empty((3, *trials.shape))
     for number in np.unique(others):
         at = others == number
@@ -48,21 +30,22 @@ def ratio_bracket(successes: Table, trials: Table, rivals: NDArray[np.bool_]) ->
     low, high = (np.where(rivals, np.fmin(limit, 1), limit) for limit in (low, high))
     best = np.fmax.reduce(np.where(rivals, rates.value, np.nan), axis=-1, keepdims=True)
     value = ratio(rates.value, best)
-    return Bracket(value, *(np.where(np.isnan(value), np.nan, limit) for limit in (low, high)))
+    unknown = np.isnan(value) | np.isnan(rates.low)
+    return Bracket(value, np.where(unknown, np.nan, low), np.where(unknown, np.nan, high))
 
 
-def lowest_ratio_limits(successes: Table, trials: Table) -> tuple[Floats, Floats]:
+def lowest_ratio_limits(successes: Cells, trials: Cells) -> tuple[Floats, Floats]:
     """Limits for each site's lowest rate over its highest, from `[site, slice, group]` counts.
 
     The lowest of many ratios is deflated, so the upper limits share the error among all pairs,
     slices and sites. The lower limits need not, since a budget holds only if all of them do.
     """
-    present = np.count_nonzero(trials, axis=-1)
+    present = np.count_nonzero(trials.may_have_rows, axis=-1)
     comparisons = max(int((present * (present - 1)).sum()), 1)
     rates, wide = (rate_bracket(successes, trials, LEVEL / share) for share in (2, comparisons))
-    low, high = _against_others(rates, wide, has_rows(trials))
+    low, high = _against_others(rates, wide, trials.has_rows)
     # A group that privacy noise hides could have any rate.
-    low[(trials != 0) & ~has_rows(trials) & (present > 1)[..., None]] = 0
+    low[trials.hidden & (present > 1)[..., None]] = 0
     return np.fmin.reduce(low, axis=(1, 2)), np.minimum(high.min(axis=(1, 2)), 1)
 
 
@@ -72,10 +55,9 @@ def _against_others(
     """Limits for each rate over the highest of the other rivals'. `wide` gives the upper ones."""
     highest, ceiling = (_of_best_other(side, side, rivals) for side in (rates.value, rates.high))
     surest, floor = (_of_best_other(side, wide.low, rivals) for side in (wide.value, wide.low))
+    low = _least_ratio(rates.value, rates.low, highest, ceiling)
     inverse = _least_ratio(surest, floor, wide.value, wide.high)
-    return _least_ratio(rates.value, rates.low, highest, ceiling), ratio(
-        1, inverse, undefined=np.inf
-    )
+    return low, ratio(1, inverse, undefined=np.inf)
 
 
 def _of_best_other(values: Floats, scores: Floats, rivals: NDArray[np.bool_]) -> Floats:

@@ -1,26 +1,25 @@
 """Noise floors and p-values, from the counts alone.
 
-Exact counts are shuffled. Counts with privacy noise are compared with a simulated fair model.
+Plain counts are shuffled. All others are compared with a simulated fair model.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
-from fl_fair.analysis.cells import has_rows
+from fl_fair.analysis.contingency import Contingency, Sides, sides_of
 from fl_fair.analysis.decomposition import compared_slices
-from fl_fair.analysis.inflation import NoisySlices, NoisyTables, noisy_slices
 from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.noise.unbiased import dependence
+from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.checks import check_whole
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.progress import working
 from fl_fair.counts.table import Counts
-
-LEVEL = 0.05
 
 # Each step has its own stream, so that leaving one out does not change the others.
 _STREAMS = ("global", "local", "resampling", "folds")
@@ -41,8 +40,8 @@ class Significance:
             of any false alarm among all sites is `LEVEL`.
         site_floors: Each site's own floor.
         site_lows: What each site's figure is at least, for all sites at once.
-        site_highs: With privacy noise, what each site's figure is at most.
-        gross: With privacy noise, the same test for the figure that still has the noise in it.
+        site_highs: What each site's figure is at most.
+        gross_floor, gross_ceiling: The floor and ceiling of `measured`, with the noise in them.
     """
 
     p_value: float
@@ -52,8 +51,9 @@ class Significance:
     site_p_values: Floats
     site_floors: Floats
     site_lows: Floats
-    site_highs: Floats | None = None
-    gross: "Significance | None" = None
+    site_highs: Floats
+    gross_floor: float
+    gross_ceiling: float
 
     @property
     def significant(self) -> bool:
@@ -65,12 +65,13 @@ def p_values(
 ) -> dict[str, float | None]:
     """Both totals' p-values and noise floors: what a fair model would show on as many rows.
 
-    All are `None` for weighted counts, which do not say how much evidence there is.
+    All are `None` for bare weights, which do not say how much evidence there is.
     """
     check_whole("seed", seed, least=0)
-    tables = compared_slices(counts, notion)
-    noisy = noisy_slices(counts, notion)
-    pooled, local = (None, None) if counts.weighted else significance_of_totals(tables, seed, noisy)
+    compared_slices(counts, notion)
+    pooled = local = None
+    if counts.totals.is_sample:
+        pooled, local = significance_of_totals(sides_of(counts, notion), seed)
     return {
         "global_p_value": None if pooled is None else pooled.p_value,
         "local_p_value": None if local is None else local.p_value,
@@ -79,19 +80,12 @@ def p_values(
     }
 
 
-def significance_of_totals(
-    tables: Table, seed: int, noisy: NoisySlices | None = None
-) -> tuple[Significance, Significance]:
-    """Test global disparity on the pooled `[slice, z, s, ŷ]` tables, and local within clients."""
-    if noisy:
-        local = noisy_significance(noisy.local, stream(seed, "local"))
-        if tables.shape[2] == 1:
-            return local, local
-        return noisy_significance(noisy.pooled, stream(seed, "global")), local
-    local = significance(np.moveaxis(tables, 2, 0), stream(seed, "local"))
-    if np.count_nonzero(np.einsum("lzsp->s", tables)) == 1:
-        return local, local  # At one client they are one figure, which gets one test.
-    return significance(total(tables, 2)[None], stream(seed, "global")), local
+def significance_of_totals(sides: Sides, seed: int) -> tuple[Significance, Significance]:
+    """Test global disparity on the pooled tables, and local disparity within clients."""
+    local = significance(sides.local, stream(seed, "local"))
+    if sides.has_one_client:
+        return local, local  # They are one figure, which gets one test.
+    return significance(sides.pooled, stream(seed, "global")), local
 
 
 def stream(seed: int, step: str) -> np.random.Generator:
@@ -99,8 +93,14 @@ def stream(seed: int, step: str) -> np.random.Generator:
     return np.random.default_rng([seed, _STREAMS.index(step)])
 
 
-def significance(tables: Table, rng: np.random.Generator) -> Significance:
-    """Test I(A; B | site, slice) of `[site, slice, a, b]` counts, in all and at each site."""
+def significance(tables: Contingency, rng: np.random.Generator) -> Significance:
+    """Test I(A; B | site, slice), in all and at each site."""
+    if tables.cells.is_plain:
+        return _by_shuffling(tables.cells.count, rng)
+    return _by_simulation(tables, rng)
+
+
+def _by_shuffling(tables: Table, rng: np.random.Generator) -> Significance:
     sites = len(tables)
     sizes = np.einsum("slab->s", tables)
     rows = int(sizes.sum())
@@ -124,56 +124,62 @@ def significance(tables: Table, rng: np.random.Generator) -> Significance:
     critical = -round(LEVEL * (draws + 1))
     scores = _scores(np.maximum(observed - tie, 0), freedom)
     beyond = np.maximum(scores - max(null_extremes[critical], 0), 0)
+    floor, ceiling = float(null_totals.mean() / rows), float(null_totals[critical] / rows)
+    # √(2 · rows · nats) is its true value, plus a unit normal, plus a bias that is not negative.
+    most = np.sqrt(observed) + ndtri(1 - LEVEL / 2) / math.sqrt(2 * math.log(2))
     return Significance(
         p_value=float(_tail(null_totals, observed.sum() - tie)),
         measured=float(observed.sum() / rows),
-        floor=float(null_totals.mean() / rows),
-        ceiling=float(null_totals[critical] / rows),
+        floor=floor,
+        ceiling=ceiling,
         site_p_values=np.where(freedom > 0, _tail(null_extremes, scores), 1.0),
         site_floors=ratio(sums / draws, sizes),
         site_lows=ratio(beyond**2 / (2 * math.log(2)), sizes),
+        site_highs=ratio(most**2, sizes),
+        gross_floor=floor,
+        gross_ceiling=ceiling,
     )
 
 
-def noisy_significance(tables: NoisyTables, rng: np.random.Generator) -> Significance:
-    """`significance` with privacy noise, which leaves the margins unknown and so bars a shuffle."""
-    size = tables.cells.size
+def _by_simulation(tables: Contingency, rng: np.random.Generator) -> Significance:
+    """No shuffle is possible if noise hides the margins, or if the rows are not all alike."""
+    cells, counts = tables.cells, tables.site_counts
+    size = cells.count.size
     draws = 100 * int(np.clip(2_000 // size, 2 if size < 10_000 else 1, 10)) - 1
     batches = []
     with working("simulating noise", draws) as work:
-        for _, cells in tables.fair_draws(draws, rng):
-            batches.append((dependence(tables, cells), tables.masses(cells)))
-            work.done += len(cells)
+        for _, draw in tables.fair_draws(draws, rng):
+            null = dependence(tables, draw, draw * tables.design_effects)
+            batches.append((null, tables.masses(draw)))
+            work.done += len(draw)
     scores, masses = (np.concatenate(parts) for parts in zip(*batches, strict=True))
-    observed, critical = dependence(tables, tables.cells), -round(LEVEL * (draws + 1))
+    observed = dependence(tables, cells.count, cells.sampling_variance)
+    critical = -round(LEVEL * (draws + 1))
     site_p_values = _tail(np.sort(scores.max(axis=1)), observed)
 
     # √mass behaves as a length, which each site's noise changes by a multiple of its own unit.
     units = np.sqrt(masses.mean(axis=0))
     lengths = ratio(np.sqrt(masses), units, undefined=0)
-    measured = np.sqrt(tables.masses(tables.cells))
+    measured = np.sqrt(tables.masses(cells.count))
     beyond = measured - units * np.sort(lengths.max(axis=1))[critical]
-    highs = ratio((measured + _REACH * units) ** 2, tables.rows)
-    sizes = total(tables.cells + 1j * tables.noise.variance, -1)
-    highs[((sizes != 0) & ~has_rows(sizes)).any(axis=(1, 2))] = np.inf
-    totals = masses.sum(axis=1) / tables.rows.sum()
-    gross = Significance(
+    # A site that never varies in a fair model's draws could still differ by a few rows.
+    effects = tables.sizes.design_effect * tables.sizes.may_have_rows
+    one_row = np.sqrt(effects.max(axis=(1, 2)) / (2 * math.log(2)))
+    highs = ratio((measured + _REACH * np.maximum(units, one_row)) ** 2, counts)
+    highs[tables.sizes.hidden.any(axis=(1, 2))] = np.inf
+    gross = masses.sum(axis=1) / counts.sum()
+    totals, sites = tables.net(masses)
+    return Significance(
         p_value=float(_tail(np.sort(scores.sum(axis=1)), observed.sum())),
-        measured=float((measured**2).sum() / tables.rows.sum()),
+        measured=float((measured**2).sum() / counts.sum()),
         floor=float(totals.mean()),
         ceiling=float(np.sort(totals)[critical]),
         site_p_values=site_p_values,
-        site_floors=ratio(units**2, tables.rows),
-        site_lows=ratio(beyond.clip(0) ** 2 * (site_p_values <= LEVEL), tables.rows),
-    )
-    totals, sites = tables.net(masses)
-    return replace(
-        gross,
-        floor=float(totals.mean()),
-        ceiling=float(np.sort(totals)[critical]),
         site_floors=sites.mean(axis=0),
-        site_highs=np.minimum(highs, math.log2(min(tables.cells.shape[2:]))),
-        gross=gross,
+        site_lows=ratio(beyond.clip(0) ** 2 * (site_p_values <= LEVEL), counts),
+        site_highs=np.minimum(highs, math.log2(min(cells.shape[2:]))),
+        gross_floor=float(gross.mean()),
+        gross_ceiling=float(np.sort(gross)[critical]),
     )
 
 

@@ -11,8 +11,8 @@ from fl_fair.core.names import Name, brief, named
 _MESSAGES = {
     "seeded_noise": "The noise was drawn from a seed, for simulation, so these counts are not "
     "private.",
-    "weighted": "The counts are weighted, so p-values, noise floors and intervals are withheld: "
-    "weights do not say how much evidence there is. Audit without them to judge noise.",
+    "weighted": "The table holds only sums of weights, which do not say how much evidence there "
+    "is, so p-values, noise floors and intervals are withheld. Count the rows with their weights.",
     "no_labels": "Without true labels, accuracy and error rates are unknown.",
     "labels_by_decision": "Whether a row has a true label depends on its decision, so accuracy and "
     "error rates would mislead, and are withheld. The selection rates use all rows.",

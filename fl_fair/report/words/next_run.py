@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any
 
 from fl_fair.analysis.auditing.concerns import closing_gap
-from fl_fair.analysis.cells import cells_of, has_rows
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS
@@ -61,10 +60,10 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
 
 def _for_rare_label(counts: Counts, settings: Settings) -> Advice | None:
     """What to try if the model all but ignores a rare class, which makes any model look fair."""
-    training, confusion = settings.training, cells_of(counts).sum(axis=(0, 1))
-    rows = confusion.real.sum(axis=1).clip(0)
-    rare = has_rows(confusion.sum(axis=1)) & (rows < 0.3 * rows.sum() / len(rows))
-    ignored = rare & (confusion.real.sum(axis=0) <= 0.1 * rows)
+    training, confusion = settings.training, counts.totals.sum((0, 1))
+    rows = confusion.count.sum(axis=1).clip(0)
+    rare = confusion.sum(1).has_rows & (rows < 0.3 * rows.sum() / len(rows))
+    ignored = rare & (confusion.count.sum(axis=0) <= 0.1 * rows)
     if training.class_weights is not None or training.threshold != 0.5 or not ignored.any():
         return None
     at = int(ignored.argmax())

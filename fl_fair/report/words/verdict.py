@@ -82,7 +82,7 @@ def _cause(findings: Findings) -> str:
 def _over(findings: Findings, found: list[Comparison]) -> str:
     sides = [side for side, check in findings.checks.items() if check.status == "exceeded"]
     cause = f"the model exceeds {_budgets(findings, sides)}"
-    if findings.counts.weighted:
+    if "weighted" in findings.cautions:
         cause += " as measured with weights"
     if found and not (lead := found[0]).few:
         at = "" if lead.client is None else f" at {findings.site} {brief(lead.client)}"
@@ -119,8 +119,8 @@ def _why_unproven(findings: Findings) -> str:
         return f"the rows that were left out {how}could overturn the result."
     if not checks:
         real = any(findings.is_real(f"{side}_disparity") for side in SIDES)
-        if findings.counts.weighted:
-            return "no budget is set, and with weights a disparity cannot be told from noise."
+        if "weighted" in findings.cautions:
+            return "no budget is set, and sums of weights cannot tell a disparity from noise."
         shown = "more" if real else "no more"
         return f"no budget is set, and the groups differ by {shown} than chance explains."
     if undefined := [side for side in checks if checks[side].status == "undefined"]:
@@ -130,8 +130,8 @@ def _why_unproven(findings: Findings) -> str:
     if findings.behind and not sides:
         return _behind(findings, findings.behind)
     problem = f"cannot show that the model meets {_budgets(findings, sides)}."
-    if findings.counts.weighted:
-        return f"weighted rows {problem} Audit without the weights to learn how many rows would."
+    if "weighted" in findings.cautions:
+        return f"sums of weights alone {problem}"
     problem = f"these rows {problem}"
     if over := [side for side in sides if checks[side].status == "unclear"]:
         budgets = _budgets(findings, over)

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import beta
 
 from fl_fair.analysis.noise.intervals import gap_limits
+from fl_fair.counts.cells import Cells
 
 
 def every_pair(tables):
@@ -48,7 +49,7 @@ def test_limits_and_opposite_gaps_are_those_of_every_pair():
         chances = own * rng.gamma(rng.choice([1, 3, 3000]), size=(sites, *own.shape))
         tables = rng.poisson(sizes * chances / chances.sum(axis=3, keepdims=True))
         lows, highs, opposite = every_pair(tables)
-        found = gap_limits(tables)
+        found = gap_limits(Cells(tables))
         assert found.low == pytest.approx(lows, abs=1e-9, nan_ok=True)
         assert found.high == pytest.approx(highs, abs=1e-9, nan_ok=True)
         assert found.opposite == opposite

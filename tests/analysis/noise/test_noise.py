@@ -4,9 +4,11 @@ from scipy import stats
 
 from benchmarks.noise_simulation import FIGURES, population, sample, simulate
 from fl_fair import Counts
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.noise.intervals import accuracy_interval
 from fl_fair.analysis.noise.significance import p_values, shuffled_information, significance
+from fl_fair.counts.cells import Cells
 from tests.analysis.examples import exact_counts
 
 
@@ -35,7 +37,7 @@ def test_size_and_power_on_200_clients_of_30_rows():
 
     def detected(kind, trials):
         tables = (sample(population(kind, 2, 200), 6000, rng).array for _ in range(trials))
-        tests = [significance(t.sum(axis=2).swapaxes(0, 1)[:, None], rng) for t in tables]
+        tests = [significance(sides_of(Counts(t), "statistical_parity").local, rng) for t in tables]
         return np.mean([[t.significant, t.site_p_values.min() <= 0.05] for t in tests], axis=0)
 
     # Three standard errors above 5%, for the total and for naming any client.
@@ -52,7 +54,7 @@ def test_intervals_cover_the_truth_and_zero_parts_go_unnamed(kind, clients, rows
 
 
 def test_the_accuracy_interval_is_clopper_and_pearsons():
-    found = accuracy_interval(np.array([[[[30, 4], [6, 10]]]]))
+    found = accuracy_interval(Cells(np.array([[[[30, 4], [6, 10]]]])))
     assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(40, 50).proportion_ci()))
 
 

@@ -10,13 +10,14 @@ from scipy import stats
 import fl_fair as ff
 from benchmarks.noise_simulation import population, sample
 from benchmarks.private_counts import fair_audits, rejections, samples, unfair_audits
-from fl_fair.analysis.cells import cells_of
-from fl_fair.analysis.inflation import NoisyTables
+from fl_fair.analysis.contingency import Contingency
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise import unbiased
-from fl_fair.analysis.noise.intervals import gap_limits, rate_limits
+from fl_fair.analysis.noise.intervals import gap_limits
+from fl_fair.analysis.rates import uncut_limits
 from fl_fair.core.budget import Budget
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.noise import CellNoise
 from fl_fair.runs.recorder import RoundAnalysis
 
@@ -45,11 +46,11 @@ def test_simulated_noise_is_distributed_as_the_real(draws, rng):
 def test_the_statistic_has_mean_zero_for_a_fair_model_with_uneven_noise(rng, monkeypatch):
     means = np.outer([2, 6, 12], [0.1, 0.3, 0.6])[None, None]
     noise = CellNoise({1.0: np.arange(9).reshape(means.shape) % 3})
-    monkeypatch.setattr(NoisyTables, "fair", lambda self, cells: means + 0 * cells)
+    monkeypatch.setattr(Contingency, "fair", lambda self, cells: means + 0 * cells)
     cells = rng.poisson(means, (50_000, *means.shape)) + noise.simulate(50_000, rng)
-    scores = unbiased.dependence(NoisyTables(means, noise), cells)
+    scores = unbiased.dependence(Contingency(Cells(cells[0], noise=noise)), cells, cells)
     assert abs(scores.mean()) < 3 * stats.sem(scores)[0]
-    unaware = unbiased.dependence(NoisyTables(means, noise.map(np.zeros_like)), cells)
+    unaware = unbiased.dependence(Contingency(Cells(cells[0])), cells, cells)
     assert unaware.mean() > 5
 
 
@@ -88,10 +89,11 @@ def test_intervals_hold_where_cells_are_nearly_empty(rng):
 @pytest.mark.parametrize(("rows", "rate"), list(itertools.product([5, 40, 2000], [0.01, 0.4])))
 @pytest.mark.parametrize("tail", [0.025, 0.002])
 def test_limits_of_a_noisy_rate_are_wrong_no_more_often_than_they_say(rows, rate, tail, rng):
-    law, trials = stats.dlaplace(0.5), 10_000
-    chosen = rng.binomial(rows, rate, trials)
-    noise = CellNoise.on_every_cell(0.5, (2,)).simulate(trials, rng).T + 1j * law.var()
-    low, high = rate_limits(chosen + noise[0], rows + noise.sum(axis=0), tail)
+    chosen = rng.binomial(rows, rate, 10_000)
+    noise = CellNoise.on_every_cell(0.5, (2,)).simulate(len(chosen), rng).T
+    counts = np.stack([chosen, rows - chosen]) + noise
+    cells = Cells(counts, noise=CellNoise.on_every_cell(0.5, counts.shape))
+    low, high = uncut_limits(cells[0], cells.sum(0), tail)
     assert max((low > rate).mean(), (high < rate).mean()) <= 1.25 * tail
 
 
@@ -132,7 +134,7 @@ def test_a_group_that_noise_hides_has_no_rate_and_keeps_a_budget_unproven():
     assert client.selection_rates[0] is client.gap is client.disparity is None
     assert (client.gap_high, client.flags) == (1, ("hidden",))
     assert result.worst_client_gap < 0.001
-    assert gap_limits(cells_of(private).transpose(1, 2, 0, 3)).high[0] < 0.01
+    assert gap_limits(private.totals.einsum("zsyp->syzp")).high[0] < 0.01
 
 
 def test_a_constant_model_is_not_passed_because_noise_fills_its_other_class():
