@@ -138,20 +138,27 @@ def _without_small(
     if shown is None:
         nothing: dict[str, Any] = dict.fromkeys(("audit", "survey", "advice"))
         outcome, alerts = whole.survey.outcome, [hiding(least, whole.survey.audit.site)]
-        return replace(whole, **nothing, notes=(), alerts=alerts, outcome_without_figures=outcome)
+        return replace(
+            whole,
+            **nothing,
+            notes=(),
+            dropped_rows=0,
+            alerts=alerts,
+            outcome_without_figures=outcome,
+        )
     assert shown.survey is not None
     found = with_outcomes_of(whole.survey, shown.survey)
     return replace(shown, survey=found, audit=found.audit)
 
 
 def _as_dict(subject: "Subject", inputs: "Inputs") -> dict[str, Any]:
-    plain = {
-        "outcome": subject.outcome,
-        "verdict": subject.verdict,
-        "worst_outcome": subject.outcome,
-    }
+    from fl_fair.report.words.verdict import without_figures
+
     if subject.survey is not None:
         plain = subject.survey.to_dict()
+    else:
+        plain = dict.fromkeys(("outcome", "worst_outcome"), subject.outcome)
+        plain["verdict"] = without_figures(subject.outcome_without_figures)
     return {**plain, "dropped_rows": inputs.dropped_rows, "input": inputs.to_dict()}
 
 

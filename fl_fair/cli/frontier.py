@@ -90,14 +90,11 @@ def _checked_table_path(figure: Path) -> Path:
 
 def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
     from fl_fair.analysis.bound import problem_of, score_problem
-    from fl_fair.report.subject import analysis_of, run_alerts
-    from fl_fair.report.suppression import (
-        fewest_people,
-        has_small_cells,
-        hiding_flag,
-        run_without_small,
-    )
+    from fl_fair.report.subject import analysis_of
+    from fl_fair.report.suppression import fewest_people, has_small_cells, run_without_small
     from fl_fair.report.tradeoff import common_limit
+    from fl_fair.report.words.cautions import hiding
+    from fl_fair.report.words.origin import run_alerts
     from fl_fair.runs.reading import kept_counts, read_run
 
     if len(given.sources) > 1 or given.positive is not None:
@@ -109,7 +106,7 @@ def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
         warnings.warn(alert, FlFairWarning, stacklevel=1)
     if has_small_cells(run, least := fewest_people(run, given.suppress_below)):
         run = run_without_small(run, least)
-        warnings.warn(hiding_flag(least, "client").message, FlFairWarning, stacklevel=1)
+        warnings.warn(hiding(least, "client"), FlFairWarning, stacklevel=1)
     analysis = analysis_of(run)
     own: dict[str, Any] = asdict(common_limit(analysis.budget)) | {"family": analysis.family}
     # As in the run's own ceiling: a blind model can still use proxies.
@@ -127,7 +124,8 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
     from fl_fair.counts.files.counts_file import is_counts_file
     from fl_fair.counts.files.inputs import read_inputs
     from fl_fair.counts.files.pooling import pool
-    from fl_fair.report.suppression import hiding_flag, inputs_without_small
+    from fl_fair.report.suppression import inputs_without_small
+    from fl_fair.report.words.cautions import hiding
 
     for path in given.sources:
         if not path.exists():
@@ -152,7 +150,7 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
     least = FEWEST_PEOPLE if given.suppress_below is None else given.suppress_below
     if (safe := inputs_without_small(inputs, least)) is not None:
         inputs = safe
-        warnings.warn(hiding_flag(least, "site").message, FlFairWarning, stacklevel=1)
+        warnings.warn(hiding(least, "site"), FlFairWarning, stacklevel=1)
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
     return problem_of(counts, options["family"]), counts, options
 

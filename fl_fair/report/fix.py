@@ -17,10 +17,11 @@ from fl_fair.core.names import display
 from fl_fair.core.notions import NOTIONS
 from fl_fair.counts.table import Counts
 from fl_fair.report.formats import UNDEFINED, amount, bits, counted, percent, points
-from fl_fair.report.tables import Row, TextTable
-from fl_fair.report.terminal import print_tables
+from fl_fair.report.outline import Block, Points, Row, TextTable
+from fl_fair.report.terminal import print_blocks
 from fl_fair.report.words import budgets
-from fl_fair.report.words.phrases import rate_name
+from fl_fair.report.words.phrases import capital, rate_name
+from fl_fair.report.words.sections import BRIEF
 from fl_fair.rules.rule import Rule
 
 _STAGES = ("before", "after")
@@ -137,7 +138,8 @@ def print_effects(
             "small group's noise can put “After” beyond a budget."
         )
     notes = [note for note in rule.notes if note not in (rule.warning, *rule.lead)]
-    print_tables(" ".join([title, *rule.lead]), figures, tables, [*notes, meaning])
+    blocks: list[Block] = [figures, *(t.cut(BRIEF) for t in tables), Points([*notes, meaning])]
+    print_blocks(" ".join([title, *rule.lead]), blocks)
 
 
 def _people(changes: Changes, selected: str) -> list[Row]:
@@ -174,4 +176,4 @@ def _changes(
             own[:0] = f"{each.gain:,}", f"{each.lose:,}"
         order.sort(key=lambda at: -(moves[at].gain + moves[at].lose))
     rows = [Row(display(stages[0][at][kind]), cells[at]) for at in order]
-    return TextTable([heading[0].upper() + heading[1:] for heading in headings], rows)
+    return TextTable([*map(capital, headings)], rows)

@@ -5,8 +5,10 @@ import math
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.core.budget import Unit
+from fl_fair.core.names import plural
 
 UNDEFINED = "–"
+UNITS: dict[Unit, str] = {"bits": "bits", "gap": "points", "ratio": ""}
 SIDES: tuple[Side, ...] = ("global", "local")
 # The two parts that add up to each total.
 STACKS: dict[Side, tuple[str, str]] = {
@@ -15,15 +17,19 @@ STACKS: dict[Side, tuple[str, str]] = {
 }
 
 
-def amount(value: float, unit: Unit = "bits") -> str:
+def number(value: float, unit: Unit = "bits") -> str:
     """A disparity in bits, a difference of two rates in percentage points, or their ratio."""
     if unit == "ratio":
         return f"{math.floor(100 * value + 1e-9) / 100:.2f}"  # 0.797 must not read as 0.80.
     if unit == "gap":
-        return f"{100 * value:.{1 if value == 0 or value >= 0.001 else 3}f} points"
+        return f"{100 * value:.{1 if value == 0 or value >= 0.001 else 3}f}"
     if value < 1e-9:
-        return "0 bits"
-    return f"{value:.3g} bits" if value >= 1e-4 else f"{value:.1e} bits"
+        return "0"
+    return f"{value:.3g}" if value >= 1e-4 else f"{value:.1e}"
+
+
+def amount(value: float, unit: Unit = "bits") -> str:
+    return f"{number(value, unit)} {UNITS[unit]}".rstrip()
 
 
 def ratio_range(low: float, high: float) -> str:
@@ -71,7 +77,7 @@ def coverage(share: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     """A number with its noun, such as "1 client" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
 def within_noise(audit: Findings, key: str) -> bool:

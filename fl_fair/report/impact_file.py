@@ -12,8 +12,8 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, display, listed
 from fl_fair.core.storage import make_folder, write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
-from fl_fair.report.measures import place_rows, remarks
 from fl_fair.report.subject import Subject
+from fl_fair.report.words.measures import place_rows, remarks
 
 _FIGURES = ("rows", "selected", "rate", "rate_low", "rate_high", "ratio", "ratio_low", "ratio_high")
 _COLUMNS: tuple[str, ...] = ("sensitive", "period", "client", "group", *_FIGURES)

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,28 +11,30 @@ from matplotlib.figure import Figure
 
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.bound import problem_of, score_problem
-from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.frontier import at_volume, model_volume
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
-from fl_fair.core.names import display
 from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.storage import write_page
-from fl_fair.report import formats, measures, tables
+from fl_fair.report import formats
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.figures.measures import survey_figures
 from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.html import render
-from fl_fair.report.picture import picture
+from fl_fair.report.outline import (
+    Row,
+    Screen,
+    Section,
+    TextTable,
+)
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject
 from fl_fair.report.suppression import subject_to_publish
 from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
-from fl_fair.report.words import explanation
-from fl_fair.report.words.who import who
+from fl_fair.report.words.picture import picture
+from fl_fair.report.words.screen import first_screen, leading
+from fl_fair.report.words.sections import FULL, sections
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, kept_counts
-
-_MOST_LISTED = 2_000
 
 
 def write_run_report(run: RunFiles) -> Path:
@@ -44,43 +46,22 @@ def write_run_report(run: RunFiles) -> Path:
 
 @dataclass(frozen=True)
 class Report:
-    """A subject with its figures drawn, ready to be written as a page or as files.
-
-    Attributes:
-        no_frontier: Why the frontier is left out, or "" if it is not.
-        from_scores: Whether the frontier's rules look at score bins rather than predictions.
-        volume: The share of favourable decisions that they keep, if they keep one.
-    """
+    """An outline with its figures drawn, ready to be written as a page or as files."""
 
     subject: Subject
+    screen: Screen
+    sections: Sequence[Section] = ()
     figures: dict[str, Figure] = field(default_factory=dict)
-    no_frontier: str = ""
-    from_scores: bool = False
-    volume: float | None = None
 
     def write(self, path: Path) -> None:
-        subject = self.subject
         page = render(
             "report.html",
-            subject=subject,
-            audit=subject.audit,
-            positive=subject.audit and display(subject.audit.counts.pos_label),
+            screen=self.screen,
+            sections=self.sections,
             figures=self.figures,
-            no_frontier=self.no_frontier,
-            from_scores=self.from_scores,
-            volume=self.volume,
-            settings=_grouped(subject.settings),
             svg=inline_svg,
-            files=_files_table(subject),
-            formats=formats,
-            explanation=explanation,
-            tables=tables,
-            measures=measures,
-            survey=subject.survey,
-            who=who,
-            parts=PARTS,
-            most_named=clients.MOST_NAMED,
-            most_listed=_MOST_LISTED,
+            settings=_grouped(self.subject.settings),
+            files=_files_table(self.subject),
         )
         write_page(path, page)
 
@@ -91,8 +72,8 @@ class Report:
 def draw_report(subject: Subject) -> Report:
     """Draw each figure that the subject has the numbers for."""
     if (audit := subject.audit) is None:
-        return Report(subject)
-    lead, part = subject.lead
+        return Report(subject, first_screen(subject))
+    lead, part = leading(subject, audit)
     figures = {"rates": rates_figure(lead, first)} if (first := picture(lead, part)) else {}
     figures |= survey_figures(subject.survey) if subject.survey else {}
     figures["decomposition"] = decomposition.decomposition_figure({"": audit})
@@ -117,12 +98,11 @@ def draw_report(subject: Subject) -> Report:
         figures["all_clients"] = clients.all_clients_figure(audit)
 
     found = _tradeoff(audit, subject.run)
-    if isinstance(found, str):
-        return Report(subject, figures, found)
-    figures["frontier_curves"] = tradeoff.curves_figure(found)
-    if found.surface is not None:
-        figures["frontier_surface"] = tradeoff.map_figure(found)
-    return Report(subject, figures, from_scores=found.from_scores, volume=found.volume)
+    if isinstance(found, Tradeoff):
+        figures["frontier_curves"] = tradeoff.curves_figure(found)
+        if found.surface is not None:
+            figures["frontier_surface"] = tradeoff.map_figure(found)
+    return Report(subject, first_screen(subject), sections(subject, FULL, found), figures)
 
 
 def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
@@ -152,7 +132,7 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
         return f"The frontier is left out. {error}"
 
 
-def _files_table(subject: Subject) -> tables.TextTable:
+def _files_table(subject: Subject) -> TextTable:
     """The audited files, with the checksums by which anybody can tell that they have the same."""
     # Guessing the few rows that are left out would be a way to match a checksum.
     hidden = subject.audit is None or subject.audit.hidden_below > 0
@@ -162,8 +142,8 @@ def _files_table(subject: Subject) -> tables.TextTable:
         if (path := Path(name)).is_file() and not hidden:
             with path.open("rb") as file:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
-        rows.append(tables.Row(name, [formats.whole(count), checksum]))
-    return tables.TextTable(["File", "Rows", "SHA-256"], rows).without_empty_columns()
+        rows.append(Row(name, [formats.whole(count), checksum]))
+    return TextTable(["File", "Rows", "SHA-256"], rows).without_empty_columns()
 
 
 def _grouped(settings: Mapping[str, Any]) -> dict[str, list[tuple[str, str]]]:

@@ -3,7 +3,7 @@
 import io
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -15,63 +15,63 @@ from rich.text import Text
 
 from fl_fair.analysis.audit import Audit
 from fl_fair.analysis.decomposition import PARTS
-from fl_fair.analysis.survey import Survey
 from fl_fair.core.text import printable
-from fl_fair.report import measures, tables
 from fl_fair.report.formats import coverage
+from fl_fair.report.outline import (
+    Badge,
+    Block,
+    Figures,
+    Paragraph,
+    Points,
+    Row,
+    Screen,
+    Section,
+    TextTable,
+    Tiles,
+)
 from fl_fair.report.palette import COLOURS, SKY, VERMILION
-from fl_fair.report.picture import text_picture
 from fl_fair.report.subject import Subject, subject_of_audit, subject_of_run
-from fl_fair.report.tables import Badge, TextTable
-from fl_fair.report.words import action, explanation
+from fl_fair.report.words.screen import first_screen
+from fl_fair.report.words.sections import BRIEF, sections
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.recorder import Round
 
-_MOST_GROUPS = 12
-_MOST_CLIENTS = 8
-_MOST_PERIODS = 24
+_OF_A_RUN = ("postprocessing", "decomposition", "rounds")
 _WIDEST = 100
-_PLAIN = str.maketrans("–“”", '-""')
+_PLAIN = str.maketrans("–“”’■", '-""\'#')
 _TONES = {"good": SKY, "bad": VERMILION, "plain": "dim"}
 
 
 def print_audit(subject: Subject) -> None:
+    print_report(first_screen(subject), sections(subject, BRIEF))
+
+
+def print_report(screen: Screen, rest: Iterable[Section]) -> None:
     with _view() as view:
-        view.audit(subject)
+        view.report(screen, rest)
 
 
 def audit_text(audit: Audit) -> str:
     """What `print_audit` prints, without colours."""
-    view = _View(plain=True)
+    view, subject = _View(plain=True), subject_of_audit(audit)
     with view.console.capture() as captured:
-        view.audit(subject_of_audit(audit))
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+        view.report(first_screen(subject), sections(subject, BRIEF))
+    return _encodable(captured.get()).rstrip()
 
 
-def print_tables(
-    title: str, figures: TextTable, shown: Iterable[TextTable], sentences: Iterable[str]
-) -> None:
-    """Print a title, all `figures`, the first rows of each other table, and some sentences."""
+def print_blocks(title: str, blocks: Iterable[Block]) -> None:
     with _view() as view:
         view.console.print(printable(title), style="bold", soft_wrap=True)
-        view.table(figures)
-        for table in shown:
-            view.table(TextTable(table.headings, table.rows[:_MOST_GROUPS]))
-            if (more := len(table.rows) - _MOST_GROUPS) > 0:
-                view.console.print(f"and {more:,} more; --json lists them", style="dim")
-        view.sentences("-", sentences)
+        view.blocks(blocks)
 
 
 def print_closing_summary(run: RunFiles) -> None:
-    """Print a run's opening and figures, the sentences that add to them, and where it was saved."""
+    """Print a run's opening and figures, and where it was saved."""
     subject = subject_of_run(run)
     print()
-    with _view() as view:
-        view.opening(subject)
-        view.figures(subject)
-        view.sentences("-", [*subject.rule_notes, *subject.sent])
-        view.sentences("!", subject.cautions)
+    rest = [section for section in sections(subject, BRIEF) if section.name in _OF_A_RUN]
+    print_report(first_screen(subject), rest)
     print(f"\nSaved in {printable(str(run.path))}")
     if (report := run.path / layout.REPORT).is_file():
         print(f"Report:  {printable(str(report))}")
@@ -86,87 +86,45 @@ class _View:
         )
         self._wraps = sys.stdout.isatty() and not plain
         self.console.width = min(self.console.width, _WIDEST) if self._wraps else _WIDEST
-        self._unicode = self.console.encoding.startswith("utf")
 
-    def audit(self, subject: Subject) -> None:
-        self.opening(subject)
-        if (audit := subject.audit) is not None:
-            self.first_rows(tables.groups_table(audit))
-            if subject.survey is not None:
-                self.survey(subject.survey)
-            self.figures(subject)
-            if (count := len(audit.clients)) > 1:
-                self.table(tables.clients_table(audit, _MOST_CLIENTS, brief=True), count)
-            self.sentences("-", [*explanation.explanation(audit), *action.remedies(audit)])
-        self.sentences("!", subject.cautions)
-
-    def opening(self, subject: Subject) -> None:
-        self._paragraph("", subject.verdict, "bold")
-        self._paragraph("", ", ".join(subject.facts), "dim")
-        if subject.source:
-            self._paragraph("", subject.source, "dim")
-        self.sentences("!", subject.warnings)
-        if subject.audit is None:
-            return
-        self._part("Who is worse off", subject.who)
-        self.console.print()
-        lead, part = subject.lead
-        for line in text_picture(lead, "■" if self._unicode else "#", part):
+    def report(self, screen: Screen, rest: Iterable[Section]) -> None:
+        self._paragraph("", screen.verdict, "bold")
+        for line in filter(None, [", ".join(screen.facts), screen.source]):
+            self._paragraph("", line, "dim")
+        self._sentences("!", screen.warnings)
+        self._part(screen.who_title, screen.who)
+        if screen.bars:
+            self.console.print()
+        for line in screen.bars:
             self.console.print(f"  {line}", soft_wrap=True)
-        self._part("What it is judged by", subject.terms)
-        self._part("What to do", [*subject.rule_lead, *subject.action])
-        if subject.advice:  # A command is not wrapped, so that it can be copied.
-            self._paragraph("- ", subject.advice.sentence, "")
-            self.console.print(f"    {printable(subject.advice.command)}", soft_wrap=True)
-        if subject.privacy:
-            self._part("Privacy", subject.privacy)
+        self._part(screen.terms_title, screen.terms)
+        self._part(screen.action_title, [*screen.urgent, *screen.action])
+        if screen.advice:  # A command is not wrapped, so that it can be copied.
+            self._paragraph("- ", screen.advice.sentence)
+            self.console.print(f"    {printable(screen.advice.command)}", soft_wrap=True)
+        self._part("Privacy", screen.privacy)
+        for section in rest:
+            if any(_printed(section.blocks)):
+                self.blocks([Paragraph(section.title, "heading"), *section.blocks])
+        self._sentences("!", screen.cautions)
 
-    def _part(self, title: str, sentences: Iterable[str]) -> None:
-        self.console.print()
-        self._paragraph("", title, "bold")
+    def blocks(self, blocks: Iterable[Block]) -> None:
+        for block in _printed(blocks):
+            if isinstance(block, TextTable):
+                self._table(block)
+            elif isinstance(block, Points):
+                self._sentences("-", block.sentences)
+            else:
+                self.console.print()
+                self._paragraph("", block.text, "bold" if block.style == "heading" else "")
+
+    def _part(self, title: str, sentences: Sequence[str]) -> None:
+        if sentences:
+            self.blocks([Paragraph(title, "heading")])
         for sentence in sentences:
-            self._paragraph("- ", sentence, "")
+            self._paragraph("- ", sentence)
 
-    def survey(self, survey: Survey) -> None:
-        audit = survey.audit
-        self._part("Impact ratios", [measures.impact_meaning(audit, survey.unknown_rows)])
-        self.first_rows(measures.impact_table(audit))
-        if (sites := measures.sites_table(audit, _MOST_GROUPS)).rows:
-            lines = sum(row.client is not None for row in audit.impact)
-            self.table(TextTable(sites.headings, sites.rows[:_MOST_GROUPS]), lines)
-        if audit.error_rates:
-            self._part("What a prediction means", [])
-            self.first_rows(measures.precision_table(audit))
-        if survey.calibration is not None:
-            self._part("Calibration", [measures.calibration_summary(survey.calibration)])
-            self.first_rows(measures.calibration_table(survey.calibration))
-        if survey.periods:
-            self._part("Over time", measures.change_sentences(survey))
-            periods = measures.audits_table("Period", survey.periods)
-            self.table(
-                TextTable(periods.headings, periods.rows[-_MOST_PERIODS:]), len(periods.rows)
-            )
-        for part in survey.each.values():
-            meaning = measures.impact_meaning(part.audit, part.unknown_rows)
-            changes = measures.change_sentences(part) if part.periods else []
-            self._part(f"By {part.title} alone", [part.audit.verdict, *changes, meaning])
-            self.first_rows(measures.impact_table(part.audit))
-        if survey.each:
-            self.table(measures.columns_table(survey))
-        if survey.each or survey.periods:
-            self._part(f"All rows, by {survey.title}", [])
-
-    def first_rows(self, table: TextTable) -> None:
-        self.table(TextTable(table.headings, table.rows[:_MOST_GROUPS]), len(table.rows))
-
-    def figures(self, subject: Subject) -> None:
-        if subject.audit is None:
-            return
-        if budgets := tables.budget_rows(subject.audit):
-            self.table(TextTable(["", "Measured", "Budget"], budgets))
-        self.table(tables.figures_table(subject.audit, subject.before))
-
-    def table(self, table: TextTable, of: int = 0) -> None:
+    def _table(self, table: TextTable) -> None:
         drawn = RichTable(
             box=box.SIMPLE_HEAD,
             show_edge=False,
@@ -189,17 +147,16 @@ class _View:
             drawn.add_row(title, *row.cells, *([_badges(row.badges)] if has_badges else []))
         self.console.print()
         self.console.print(drawn)
-        if of > len(table.rows):
-            more = f"and {of - len(table.rows):,} more; --report and --json list them"
-            self._paragraph("", more, "dim")
+        if table.omitted:
+            self._paragraph("", f"and {table.omitted:,} more; --json lists them", "dim")
 
-    def sentences(self, mark: str, sentences: Iterable[str]) -> None:
-        for position, sentence in enumerate(sentences):
-            if not position:
-                self.console.print()
-            self._paragraph(f"{mark} ", sentence, "")
+    def _sentences(self, mark: str, sentences: Sequence[str]) -> None:
+        if sentences:
+            self.console.print()
+        for sentence in sentences:
+            self._paragraph(f"{mark} ", sentence)
 
-    def _paragraph(self, mark: str, text: str, style: str) -> None:
+    def _paragraph(self, mark: str, text: str, style: str = "") -> None:
         lines = [printable(text)]
         if self._wraps:  # In a pipe, a sentence stays on one line, for grep.
             lines = textwrap.wrap(lines[0], self.console.width - 2, break_on_hyphens=False)
@@ -207,6 +164,25 @@ class _View:
         self.console.print(
             Text.assemble((mark, VERMILION if "!" in mark else "dim"), body), soft_wrap=True
         )
+
+
+def _printed(blocks: Iterable[Block]) -> Iterator[Paragraph | Points | TextTable]:
+    """The findings, without figures, folded tables, and what only helps to read a page."""
+    for block in blocks:
+        match block:
+            case Figures(beside=beside):
+                yield from _printed(beside)
+            case Tiles(rows):
+                lines = [
+                    Row(row.title, [f"{row.cells[0]} {row.cells[1]}", row.cells[2]], row.badges)
+                    for row in rows
+                    if row.key
+                ]
+                yield TextTable(["", "Measured", ""], lines)
+            case Paragraph(style="plain" | "alert" | "heading") | TextTable(folded=""):
+                yield block
+            case Points(sentences) if sentences:
+                yield block
 
 
 def _badges(badges: tuple[Badge, ...]) -> Text:
@@ -219,10 +195,14 @@ def _view() -> Iterator[_View]:
     view = _View()
     with view.console.capture() as captured:
         yield view
-    text, encoding = captured.get(), sys.stdout.encoding or "utf-8"
+    print(_encodable(captured.get()), end="")
+
+
+def _encodable(text: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
         text = text.translate(_PLAIN).encode(encoding, "backslashreplace").decode(encoding)
-    print("\n".join(line.rstrip() for line in text.split("\n")), end="")
+    return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
 _BITS = {

@@ -5,7 +5,7 @@ import pytest
 
 from fl_fair import Counts, audit
 from fl_fair.core.notions import NOTIONS
-from fl_fair.report.picture import picture
+from fl_fair.report.words.picture import picture
 from tests.analysis.examples import exact_counts, sparse_counts
 
 LOOSE = {"global_budget": 1, "local_budget": 1, "unit": "bits"}

@@ -10,7 +10,7 @@ import fl_fair as ff
 from fl_fair.cli.main import main
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation.sites.credentials import Coordinator
-from fl_fair.report.subject import subject_of_run
+from fl_fair.report.words.origin import run_alerts
 from fl_fair.runs.comparison import compare
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.tables.paths import site_files
@@ -50,7 +50,7 @@ def is_closed(folder):
 def test_the_group_changes_a_decision_only_if_asked_for(overrides, used):
     run = trained(*overrides)
     assert is_closed(run.path)
-    assert any("data.use_sensitive" in alert for alert in subject_of_run(run).warnings) == used
+    assert any("data.use_sensitive" in alert for alert in run_alerts(run)) == used
     women, men = (run._deciding.encode(LOANS.assign(sex=s), by_row=False) for s in {*LOANS.sex})
     assert (
         run._deciding.logits(women.features) != run._deciding.logits(men.features)

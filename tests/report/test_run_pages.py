@@ -132,7 +132,7 @@ def test_a_rules_guarantee_and_cost_stand_on_the_first_screen(tmp_path, capsys):
     with pytest.warns(ff.FlFairWarning, match="margin"):
         run = small_run(tmp_path / "run", "postprocess=budget", "bound.confidence=0.95", *budgets)
     print_closing_summary(run)
-    opening = capsys.readouterr().out.partition("Measured")[0]
+    opening = capsys.readouterr().out.partition("Before and after")[0]
     cost = f"from {run.counts[-1].accuracy:.1%} to {run.postprocessing.counts.accuracy:.1%}"
     for text in (Page(write_run_report(run)).text("action"), opening):
         assert run.postprocessing.rule.guarantee in text and cost in text

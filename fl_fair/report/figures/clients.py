@@ -12,8 +12,8 @@ from rich.cells import cell_len
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.core.names import Name, display
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
-from fl_fair.report.picture import Picture
 from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_number, tick_percent
+from fl_fair.report.words.picture import Picture
 
 MOST_NAMED = 15
 _MOST_GROUPS = 6

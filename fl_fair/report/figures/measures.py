@@ -14,9 +14,9 @@ from fl_fair.analysis.auditing.impact import find_impact
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.names import Name, brief, display
-from fl_fair.report.measures import rows_in
 from fl_fair.report.palette import INK, MARKERS, SERIES, VERMILION
 from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_number, tick_percent
+from fl_fair.report.words.measures import rows_in
 from fl_fair.report.words.phrases import rate_name
 
 MOST_LINES = 4

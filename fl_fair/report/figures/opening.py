@@ -7,9 +7,9 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.core.names import display
 from fl_fair.report.formats import rate
 from fl_fair.report.palette import BLUE, FAINT, INK, MUTED, ORANGE, VERMILION
-from fl_fair.report.picture import Picture, place_title
 from fl_fair.report.style import add_heading, literal, new_panel, styled
 from fl_fair.report.words.phrases import tally
+from fl_fair.report.words.picture import Picture, place_title
 
 # In inches. The figure is narrow, so that its text is still legible on a phone.
 _WIDTH, _LINE, _LETTER = 4.3, 0.235, 0.072

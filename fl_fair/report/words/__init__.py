@@ -1,1 +1,18 @@
-"""Every sentence of a report, made from facts. Nothing here draws, prints or decides."""
+"""Every sentence of a report, made from facts. Nothing here draws or prints.
+
+A new sentence goes into the one module whose question it answers, and so reaches the terminal, the
+page and a notebook. Those of the first five also reach `verdict`, `diagnosis` or `flags`.
+
+    verdict      What is the outcome, and why?
+    who          Who is worse off, and where?
+    explanation  What kind of disparity is it?
+    action       What should be done, and what does that cost?
+    cautions     What must a reader know of the counts?
+    budgets      What is the model judged by?
+    origin       Which files were read, and how did the run go?
+    measures     What do the impact ratios, the calibration and the periods say?
+    rule         What must whoever deploys a rule know? `changes` has who gains and loses by it.
+    next_run     Which overrides should be tried next?
+
+`screen` puts the first screen together, and `sections` all that follows it, with the `tables`.
+"""

@@ -12,6 +12,11 @@ from fl_fair.analysis.fitting.search import Flaw
 from fl_fair.core.names import Name, brief
 from fl_fair.counts.table import Counts
 
+FAMILIES: dict[str, str] = {
+    "any": "any model",
+    "hull": "a model with no better confusion matrices than this one",
+    "derived": "a rule on this model",
+}
 FLAWS: dict[Flaw, str] = {"constant": "nearly a constant", "lottery": "mostly a lottery"}
 
 # By whether yes is the favourable class, and then by whether the prediction is yes.

@@ -1,57 +1,32 @@
 """The tables of an audit and of a run's rounds as text, for the page and the terminal alike."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
+from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.comparisons import shares
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.analysis.measures import balanced_accuracy
-from fl_fair.core.names import Name, display, named
+from fl_fair.core.names import Name, display
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report import formats
-from fl_fair.report.formats import UNDEFINED, amount, bits, coverage, percent, points, whole
-from fl_fair.report.words.phrases import FLAWS, rate_name
+from fl_fair.report.formats import (
+    UNDEFINED,
+    UNITS,
+    amount,
+    bits,
+    coverage,
+    number,
+    percent,
+    points,
+    whole,
+)
+from fl_fair.report.outline import Badge, Row, TextTable
+from fl_fair.report.words.phrases import FLAWS, capital, rate_name
 from fl_fair.runs.reading import RunFiles
-
-Tone = Literal["good", "bad", "plain"]
-
-
-@dataclass(frozen=True)
-class Badge:
-    """A few words beside a figure, such as "over budget". The tone sets their colour."""
-
-    text: str
-    tone: Tone = "plain"
-
-
-@dataclass(frozen=True)
-class Row:
-    """One line of a table. `key` names its figure or side, which may give it a colour."""
-
-    title: str
-    cells: list[str]
-    badges: tuple[Badge, ...] = ()
-    key: str = ""
-
-
-@dataclass(frozen=True)
-class TextTable:
-    """A table that is ready to show. The first heading stands over the rows' titles."""
-
-    headings: list[str]
-    rows: list[Row]
-
-    def without_empty_columns(self) -> "TextTable":
-        columns = range(len(self.headings) - 1)
-        kept = [i for i in columns if any(r.cells[i] not in ("", UNDEFINED) for r in self.rows)]
-        return TextTable(
-            [self.headings[0], *(self.headings[i + 1] for i in kept)],
-            [Row(r.title, [r.cells[i] for i in kept], r.badges, r.key) for r in self.rows],
-        )
-
 
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "accuracy": ("Accuracy", percent),
@@ -116,55 +91,36 @@ def _interval(audit: Findings, key: str, shown: Callable[[float | None], str]) -
     return f"{shown(limits.low)} to {shown(limits.high)}"
 
 
-def budget_rows(audit: Findings) -> list[Row]:
-    """For each budget: the figure that it limits, that figure's value, the limit and the result."""
-    rows: list[Row] = []
-    for side, check in audit.checks.items():
-        figure = "disparity" if check.unit == "bits" else check.unit
-        title = f"{side.capitalize()} {figure}"
-        if check.client is not None:
-            title = f"Worst {audit.site}'s {figure}"
-        if audit.one_budget:
-            if rows:
-                break
-            title = figure.capitalize()
-        if check.notion != audit.notion:
-            title += f", {NOTIONS[check.notion].words}"
-        measured = UNDEFINED if check.measured is None else amount(check.measured, check.unit)
-        limit = amount(check.limit, check.unit)
-        cells = [measured, f"at least {limit}" if check.unit == "ratio" else limit]
-        badge = _DOUBTS.get((check.status, check.proven), _STATUSES[check.status])
-        rows.append(Row(title, cells, (badge,), side))
-    return rows
-
-
 def headlines(audit: Findings, before: Findings | None) -> list[Row]:
-    """The accuracy and the budgets' figures, each as a value with a line of context."""
+    """The accuracy and the budgets' figures, each as a value and its unit, with some context."""
     rows = []
     if (accuracy := audit.accuracy) is not None:
         context = _interval(audit, "accuracy", percent)
         context = f"{percent(before.accuracy)} before" if before else context and f"95%: {context}"
         balanced = f"balanced: {percent(_value(audit, 'balanced_accuracy'))}"
-        rows.append(Row("Accuracy", [percent(accuracy), context, balanced]))
-    budgets = {row.key: row for row in budget_rows(audit)}
-    for side in [*audit.checks, *formats.SIDES][:1] if audit.one_budget else formats.SIDES:
-        key = f"{side}_disparity"
-        if row := budgets.get(side):
-            check = audit.checks[side]
-            row = replace(row, cells=[row.cells[0], f"budget {row.cells[1]}"])
-            if check.client is not None or check.notion != audit.notion:
-                key = ""
-        else:
-            value = _value(audit, key)
-            row = Row(
-                "Disparity" if audit.one_budget else f"{side.capitalize()} disparity",
-                [UNDEFINED if value is None else amount(value), "no budget"],
-            )
-        noise = formats.is_defined(audit, side) and formats.within_noise(audit, key)
-        if noise:
-            row = replace(row, badges=(*row.badges, Badge("within noise")))
-        rows.append(row)
-    return rows
+        rows.append(Row("Accuracy", [percent(accuracy), "", context, balanced]))
+    sides = [*audit.checks, *formats.SIDES][:1] if audit.one_budget else formats.SIDES
+    return rows + [_headline(audit, side) for side in sides]
+
+
+def _headline(audit: Findings, side: Side) -> Row:
+    check, key = audit.checks.get(side), f"{side}_disparity"
+    unit = check.unit if check else "bits"
+    title: str = "disparity" if unit == "bits" else unit
+    at_client = check is not None and check.client is not None
+    if not audit.one_budget:
+        title = f"worst {audit.site}'s {title}" if at_client else f"{side} {title}"
+    value, context, badges = _value(audit, key), "no budget", []
+    if check is not None:
+        least = "at least " if unit == "ratio" else ""
+        value, context = check.measured, f"budget {least}{amount(check.limit, unit)}"
+        badges.append(_DOUBTS.get((check.status, check.proven), _STATUSES[check.status]))
+    if check is not None and check.notion != audit.notion:
+        title += f", {NOTIONS[check.notion].words}"
+    elif not at_client and formats.is_defined(audit, side) and formats.within_noise(audit, key):
+        badges.append(Badge("within noise"))
+    cells = [UNDEFINED, ""] if value is None else [number(value, unit), UNITS[unit]]
+    return Row(capital(title), [*cells, context], tuple(badges), side)
 
 
 def changes_table(audit: Findings, before: Findings) -> TextTable:
@@ -212,7 +168,7 @@ def groups_table(audit: Findings) -> TextTable:
     for g in sorted(audit.groups, key=lambda g: (g.selection_rate is None, g.selection_rate or 0)):
         cells = [percent(each[g.name].rate) if g.name in each else UNDEFINED for each in rates]
         rows.append(Row(display(g.name), [whole(g.rows), *cells, percent(g.accuracy)]))
-    headings = ["Group", "Rows", *(name[0].upper() + name[1:] for name in columns), "Accuracy"]
+    headings = ["Group", "Rows", *map(capital, columns), "Accuracy"]
     return TextTable(headings, rows).without_empty_columns()
 
 
@@ -247,7 +203,6 @@ def _value(audit: Findings, key: str) -> float | None:
     return None if key in PARTS and not formats.is_defined(audit, "global") else getattr(audit, key)
 
 
-_MOST_SENTENCES = 5
 _COLUMNS = {
     "Accuracy": ("accuracy", percent),
     "Balanced accuracy": ("balanced_accuracy", percent),
@@ -264,7 +219,7 @@ _COLUMNS = {
 def rounds_table(run: RunFiles, kept: int | None = None) -> TextTable:
     """The main figures and the three bounds of each round."""
     rows = []
-    for row in _records(run):
+    for row in round_records(run):
         badges = []
         if row["partial"]:
             badges.append(Badge(f"partial: {coverage(row['coverage'])} of the rows"))
@@ -275,23 +230,5 @@ def rounds_table(run: RunFiles, kept: int | None = None) -> TextTable:
     return TextTable(["Round", *_COLUMNS], rows).without_empty_columns()
 
 
-def partial_rounds(run: RunFiles) -> list[str]:
-    """A sentence for each of the first few partial rounds, and one for the rest."""
-    partial = [row for row in _records(run) if row["partial"]]
-    sentences = [_partial_round(row) for row in partial[:_MOST_SENTENCES]]
-    if rest := len(partial) - len(sentences):
-        sentences.append(f"The table gives the coverage of the other {rest:,}.")
-    return sentences
-
-
-def _partial_round(row: dict[str, Any]) -> str:
-    sentence = f"Round {row['round']} is partial: it covers {coverage(row['coverage'])} of the rows"
-    if row["clients_missing"]:
-        sentence += f", without {named('client', row['clients_missing'])}"
-    if row["clients_missing_in_training"]:
-        sentence += f"; {named('client', row['clients_missing_in_training'])} missed its training"
-    return f"{sentence}."
-
-
-def _records(run: RunFiles) -> list[Any]:
+def round_records(run: RunFiles) -> list[Any]:
     return run.rounds.astype(object).where(run.rounds.notna(), None).to_dict("records")

@@ -66,7 +66,7 @@ def place_title(findings: Findings, client: Name | None) -> str:
     return f"{findings.site.capitalize()} {brief(client)}"
 
 
-def text_picture(findings: Findings, block: str = "#", part: str = "") -> list[str]:
+def text_picture(findings: Findings, part: str = "") -> list[str]:
     """The picture as lines of text."""
     if (drawn := picture(findings, part)) is None:
         return []
@@ -78,7 +78,7 @@ def text_picture(findings: Findings, block: str = "#", part: str = "") -> list[s
         if len(findings.clients) > 1:
             lines.append(f"  {printable(place_title(findings, client))}")
         for share in each:
-            bar = block * round(_BAR_WIDTH * share.rate / longest)
+            bar = "■" * round(_BAR_WIDTH * share.rate / longest)
             behind = tally(findings.counts, share)
             if share.few:
                 behind += ", too few to rely on"

@@ -16,7 +16,7 @@ from fl_fair.analysis.survey import Survey
 from fl_fair.core.names import Name, brief, display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import UNDEFINED, amount, bits, counted, percent, points, rate, whole
-from fl_fair.report.tables import Badge, Row, TextTable, Tone
+from fl_fair.report.outline import Badge, Row, TextTable, Tone
 from fl_fair.report.words.phrases import among, capital, group, rate_name
 
 _TONES: dict[str, Tone] = {"over": "bad", "concern": "bad", "within": "good"}
@@ -33,14 +33,21 @@ def place_rows(impact: Iterable[Impact]) -> Counter[Name | None]:
     return totals
 
 
+def _is_under(row: Impact) -> bool:
+    return row.ratio is not None and round(row.ratio, 9) < FOUR_FIFTHS
+
+
+def _perhaps_under(row: Impact) -> bool:
+    """Whether the ratio is measured under four fifths, but need not be so in truth."""
+    unsure = row.ratio_high is None or row.ratio_high >= FOUR_FIFTHS
+    return _is_under(row) and row.ratio_low is not None and unsure
+
+
 def remarks(row: Impact, totals: Counter[Name | None]) -> list[str]:
     """What a reader should know about one line of the impact table."""
     notes = ["reference"] if row.group == row.reference else []
-    if row.ratio is not None and round(row.ratio, 9) < FOUR_FIFTHS:
-        unsure = row.ratio_low is not None and (
-            row.ratio_high is None or row.ratio_high >= FOUR_FIFTHS
-        )
-        notes.append(f"{_CLEARLY_UNDER}?" if unsure else _CLEARLY_UNDER)
+    if _is_under(row):
+        notes.append(f"{_CLEARLY_UNDER}?" if _perhaps_under(row) else _CLEARLY_UNDER)
     if row.rows is not None and row.rows < SMALL_SHARE * totals[row.client]:
         notes.append(_RARE)
     elif row.rows is not None and row.rows < FEW_ROWS:
@@ -82,16 +89,6 @@ def sites_table(audit: Findings, most: int) -> TextTable:
     return impact_table(audit, clients[: max(most // len(audit.groups), 1)])
 
 
-def impact_meaning(audit: Findings, unknown_rows: int | None = None) -> str:
-    other = "the best-off group" if audit.reference is None else group(audit.reference)
-    text = f"The impact ratio is a group's rate divided by that of {other}, rounded down."
-    if any(f"{_CLEARLY_UNDER}?" in remarks(row, Counter()) for row in audit.impact):
-        text += " A question mark means that the true ratio could be four fifths or more."
-    if unknown_rows:
-        text += f" Left out, as their group is unknown: {counted(unknown_rows, 'row')}."
-    return text
-
-
 def precision_table(audit: Findings) -> TextTable:
     """How often each prediction is right for each group. Of many classes, the favourable one."""
     counts, shown = audit.counts, event(audit.counts)
@@ -130,21 +127,6 @@ def rows_in(bands: Iterable[Rate]) -> int:
     return sum(band.rows or 0 for band in bands)
 
 
-def calibration_summary(calibration: Calibration) -> str:
-    if all(each.low is None for each in calibration.groups):
-        return (
-            "The bins are too coarse, or their rows too few, to compare groups at the same score."
-        )
-    start = (
-        f"Among people with the same score, the rate of the outcome “{brief(calibration.outcome)}”"
-    )
-    apart = [each.group for each in calibration.groups if each.beyond_noise]
-    if not apart:
-        return f"{start} differs between groups by no more than chance explains."
-    where = "between the groups" if len(calibration.groups) == 2 else f"in {named('group', apart)}"
-    return f"{start} differs {where} by more than chance explains."
-
-
 def audits_table(heading: str, audits: Mapping[str, Findings]) -> TextTable:
     """A line for each of several audits, such as those of periods or of columns."""
     rows = []
@@ -162,6 +144,31 @@ def audits_table(heading: str, audits: Mapping[str, Findings]) -> TextTable:
 
 def columns_table(survey: Survey) -> TextTable:
     return audits_table("Groups by", {s.title: s.audit for s in (*survey.each.values(), survey)})
+
+
+def impact_meaning(audit: Findings, unknown_rows: int | None = None) -> str:
+    other = "the best-off group" if audit.reference is None else group(audit.reference)
+    text = f"The impact ratio is a group's rate divided by that of {other}, rounded down."
+    if any(map(_perhaps_under, audit.impact)):
+        text += " A question mark means that the true ratio could be four fifths or more."
+    if unknown_rows:
+        text += f" Left out, as their group is unknown: {counted(unknown_rows, 'row')}."
+    return text
+
+
+def calibration_summary(calibration: Calibration) -> str:
+    if all(each.low is None for each in calibration.groups):
+        return (
+            "The bins are too coarse, or their rows too few, to compare groups at the same score."
+        )
+    start = (
+        f"Among people with the same score, the rate of the outcome “{brief(calibration.outcome)}”"
+    )
+    apart = [each.group for each in calibration.groups if each.beyond_noise]
+    if not apart:
+        return f"{start} differs between groups by no more than chance explains."
+    where = "between the groups" if len(calibration.groups) == 2 else f"in {named('group', apart)}"
+    return f"{start} differs {where} by more than chance explains."
 
 
 def highlights(survey: Survey) -> Iterator[str]:

@@ -1,0 +1,102 @@
+"""The first screen of an audit or a run."""
+
+from dataclasses import replace
+
+from fl_fair.analysis.audit import Audit
+from fl_fair.core.notions import NOTIONS
+from fl_fair.report.formats import counted
+from fl_fair.report.outline import Screen
+from fl_fair.report.subject import Subject
+from fl_fair.report.words import action, budgets, measures, origin, verdict
+from fl_fair.report.words.phrases import capital
+from fl_fair.report.words.picture import text_picture
+from fl_fair.report.words.who import who
+
+_ALERTING = ("doubt", "seeded_noise", "suppressed")
+
+
+def first_screen(subject: Subject) -> Screen:
+    audit, survey = subject.audit, subject.survey
+    flags = audit.flags if audit else ()
+    warnings = [*origin.run_alerts(subject.run)] if subject.run else []
+    warnings += [*subject.alerts, *(flag.message for flag in flags if flag.kind in _ALERTING)]
+    said = {*_ALERTING, "noise"}
+    if audit and audit.one_client:
+        said.add("small_clients")  # The caution about small groups says the same.
+    cautions = [flag.message for flag in flags if flag.kind not in said]
+    cautions += origin.dropped(subject.dropped_rows)
+    screen = Screen(
+        title=f"{subject.kind} {subject.title}",
+        outcome=subject.outcome,
+        verdict=verdict.without_figures(subject.outcome_without_figures),
+        source=origin.source(subject.settings["input"]) if subject.files else "",
+        warnings=warnings,
+        cautions=[*cautions, *(note for note in subject.notes if note not in warnings)],
+    )
+    if audit is None:
+        return screen
+    lead, part = leading(subject, audit)
+    scope = "after post-processing" if subject.before else ""
+    spent = [origin.privacy_spent(subject.spent)] if subject.spent else []
+    return replace(
+        screen,
+        verdict=verdict.survey_verdict(survey) if survey else verdict.verdict(audit, scope),
+        facts=_facts(audit, subject.row_noun),
+        who=_who(subject, audit),
+        bars=text_picture(lead, part),
+        terms=[*budgets.budget_in_words(lead), budgets.meaning(audit.counts, subject.column)],
+        urgent=subject.rule_lead,
+        action=_action(subject, audit),
+        advice=subject.advice,
+        privacy=[*spent, *(flag.message for flag in flags if flag.kind == "noise")],
+    )
+
+
+def leading(subject: Subject, audit: Audit) -> tuple[Audit, str]:
+    """The audit that the first screen shows, and which part of the rows it is of, if any."""
+    if subject.survey and (worst := subject.survey.worst[2]).outcome in ("over", "concern"):
+        return worst, verdict.worst_part(subject.survey)
+    return audit, ""
+
+
+def _facts(audit: Audit, row_noun: str) -> list[str]:
+    counts = audit.counts
+    noun = f"weighted {row_noun}" if counts.weighted else row_noun
+    about = "about " if "noise" in audit.cautions else ""
+    return [
+        "weighted rows" if counts.rows is None else about + counted(counts.rows, noun),
+        counted(len(counts.clients), audit.site),
+        counted(len(counts.groups), "group"),
+        NOTIONS[audit.notion].words,
+    ]
+
+
+def _who(subject: Subject, audit: Audit) -> list[str]:
+    lead, part = leading(subject, audit)
+    first, *more = who(lead)
+    if part:
+        first = f"{capital(part)}: {first}"
+        more.append(f"All rows together: {next(who(audit))}")
+    return [first, *more, *(measures.highlights(subject.survey) if subject.survey else ())]
+
+
+def _action(subject: Subject, audit: Audit) -> list[str]:
+    """What to do and what it costs, or with a rule already in place, what that did."""
+    survey, part = subject.survey, leading(subject, audit)[1]
+    if survey and survey.outcome != survey.worst[2].outcome:
+        if survey.outcome == survey.outcome_as_shown:
+            return ["Do not call the model fair yet. Find the values that those rows lack."]
+        return [action.SEE_ALL_ROWS]
+    if survey and audit.outcome in ("within", "unproven"):
+        if part:
+            return [
+                f"Do not call the model fair. Find out why the rates differ {part}. To price a "
+                "fix, audit that part by itself."
+            ]
+        return list(action.action(survey.worst[2]))
+    if subject.before is None:
+        return list(action.action(audit))
+    effect = action.effect(subject.before, audit)
+    if audit.outcome == "over" and not audit.rule_flaw:
+        return [effect]
+    return [effect, *action.action(audit)]
