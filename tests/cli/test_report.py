@@ -176,4 +176,4 @@ def test_an_auditor_prices_a_fix_for_sites_with_their_own_thresholds(capsys, tmp
     audit = "audit north.json south.json --mixed-thresholds --report a.html --json"
     best = command(capsys, audit).json["accuracy"]
     assert pd.read_csv("frontier.csv").accuracy.max() == pytest.approx(best, abs=1e-5)
-    assert "use each person’s group at decision time" in Page(tmp_path / "a.html").text("frontier")
+    assert "--group-blind" in Page(tmp_path / "a.html").text("frontier")
