@@ -157,19 +157,8 @@ class Predictor:
         unknown client gets the shared model. Nothing but the model of the run's figures decides,
         unless the caller asks for the `shared` one or accepts an `unfinished` run.
         """
-        rule, features, says = self.rule, rows.features, self._says
-        if self.unfinished and not unfinished:
-            raise InputError(f"{self.unfinished} Wait for it, or resume it. {says.unfinished}")
-        if shared and self.personal and rule:
-            alone = says.alone.format("--no-rule too")
-            raise InputError(f"This run's rule is for each client's own model. {alone}")
-        if self._unsaved and not shared:
-            raise InputError(f"{OWN_MODELS}, {_UNSAVED}. {says.shared}")
-        if rows.unmatched and not average:
-            raise InputError(
-                f"No row has a value in {listed(rows.unmatched)} that the model knows. Write them "
-                f"as in the training data. {says.without}"
-            )
+        rule, features = self.rule, rows.features
+        self._check_request(rows, average=average, shared=shared, unfinished=unfinished)
         decider = self._decider(rule, rows, average) if rule else None
         logits = self.logits(features) if shared else self._own_logits(rows, client, average)
         binary = logits.shape[1] == 1
@@ -184,6 +173,39 @@ class Predictor:
         inputs = (features.numbers, features.ones) if isinstance(features, Features) else (logits,)
         decisions = decide(chances, "auto" if seed is None else seed, *inputs)
         return Predictions(decisions=decisions, scores=scores, chances=chances[:, rule.positive])
+
+    def probabilities(
+        self,
+        rows: NewRows,
+        *,
+        client: str | None = None,
+        average: bool = False,
+        shared: bool = False,
+        unfinished: bool = False,
+    ) -> Floats:
+        """The model's probabilities as `[row, class]`, before any threshold or rule."""
+        self._check_request(rows, average=average, shared=shared, unfinished=unfinished)
+        logits = self.logits(rows.features) if shared else self._own_logits(rows, client, average)
+        if logits.shape[1] > 1:
+            return softmax(logits)
+        return np.column_stack([model_scores(-logits), model_scores(logits)])
+
+    def _check_request(
+        self, rows: NewRows, *, average: bool, shared: bool, unfinished: bool
+    ) -> None:
+        says = self._says
+        if self.unfinished and not unfinished:
+            raise InputError(f"{self.unfinished} Wait for it, or resume it. {says.unfinished}")
+        if shared and self.personal and self.rule:
+            alone = says.alone.format("--no-rule too")
+            raise InputError(f"This run's rule is for each client's own model. {alone}")
+        if self._unsaved and not shared:
+            raise InputError(f"{OWN_MODELS}, {_UNSAVED}. {says.shared}")
+        if rows.unmatched and not average:
+            raise InputError(
+                f"No row has a value in {listed(rows.unmatched)} that the model knows. Write them "
+                f"as in the training data. {says.without}"
+            )
 
     def encode(self, data: Any, *, by_row: bool) -> NewRows:
         """A data frame's or a Dataset's rows. With `by_row`, the run's client column is read."""

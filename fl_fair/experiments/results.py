@@ -128,21 +128,48 @@ class Run(RunFiles):
             unfinished: Decide with the latest model of a run that has not ended. By default that
                 is an error.
         """
-        check_choice("handle_unknown", handle_unknown, ("error", "average"))
-        check_flag("shared_model", shared_model)
-        check_flag("unfinished", unfinished)
         if seed is not None:
             check_whole("seed", seed, least=0)
         predictor = self._deciding
+        request = _request(client, handle_unknown, shared_model, unfinished)
         found = predictor.predict(
-            predictor.encode(data, by_row=client is None),
-            client=None if client is None else display(as_name(client)),
-            average=handle_unknown == "average",
-            seed=seed,
-            shared=shared_model,
-            unfinished=unfinished,
+            predictor.encode(data, by_row=client is None), seed=seed, **request
         )
         return _as_values([str(name) for name in predictor.encoding.classes])[found.decisions]
+
+    def predict_proba(
+        self,
+        data: Any,
+        *,
+        client: Any = None,
+        handle_unknown: str = "error",
+        shared_model: bool = False,
+        unfinished: bool = False,
+    ) -> NDArray[np.float64]:
+        """The model's probabilities as `[rows, classes]`, before any threshold or rule.
+
+        The columns are in the order of `counts[-1].classes`, so of two classes the favourable one
+        is last.
+
+        Args:
+            data: As for `predict`. The groups are not needed, unless they are inputs.
+            client: The client whose personal model scores all rows, as for `predict`.
+            handle_unknown: As for `predict`.
+            shared_model: As for `predict`.
+            unfinished: As for `predict`.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> import pandas as pd
+            >>> frame = pd.DataFrame({"age": [20, 30, 50, 60] * 50, "sex": ["f", "m"] * 100})
+            >>> frame["y"] = (frame["age"] > 40).astype(int)
+            >>> run = ff.run("rounds=1", data=frame, label="y", sensitive="sex")
+            >>> run.predict_proba(frame[:3]).shape
+            (3, 2)
+        """
+        predictor = self._without_rule
+        request = _request(client, handle_unknown, shared_model, unfinished)
+        return predictor.probabilities(predictor.encode(data, by_row=client is None), **request)
 
     def plot(self) -> "Figure":
         """Draw the accuracy and both disparities of each round, with their parts.
@@ -216,6 +243,21 @@ def as_run(files: RunFiles, *, model: Callable[..., Any] | None, trusted: bool =
     """`trusted` lets the run import a `model._target_`, which is right only for its own caller."""
     stored = {each.name: getattr(files, each.name) for each in fields(files)}
     return Run(**stored, _make_model=model, _trusted=trusted)
+
+
+def _request(
+    client: Any, handle_unknown: str, shared_model: bool, unfinished: bool
+) -> dict[str, Any]:
+    """The arguments that `predict` and `predict_proba` share, as a `Predictor` takes them."""
+    check_choice("handle_unknown", handle_unknown, ("error", "average"))
+    check_flag("shared_model", shared_model)
+    check_flag("unfinished", unfinished)
+    return {
+        "client": None if client is None else display(as_name(client)),
+        "average": handle_unknown == "average",
+        "shared": shared_model,
+        "unfinished": unfinished,
+    }
 
 
 def _as_values(names: list[str]) -> NDArray[Any]:

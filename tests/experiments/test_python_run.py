@@ -53,6 +53,20 @@ def test_predict_gives_the_decisions_that_the_run_counted(more):
     assert run.summary["accuracy"] > 0.75
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_probabilities_are_those_of_each_rows_own_model(classes):
+    frame = people().assign(y=lambda f: f.y + (classes > 2) * (f.x > 1))
+    options = ("training.finetune_epochs=1", "data.schema={x:{mean:0,scale:1}}", "data.positive=0")
+    run = ff.run(*QUICK, *options, data=frame, client="site", **ROLES)
+    found = run.predict_proba(frame[["x", "site"]])
+    for site, rows in frame.groupby("site"):
+        logits = run.model_for(site)(torch.tensor(rows[["x"]].to_numpy()).float()).detach()
+        logits = logits if classes > 2 else torch.cat([0 * logits, logits], dim=1)
+        np.testing.assert_allclose(found[rows.index], logits.softmax(1), atol=1e-6)
+    names = np.array(run.counts[-1].classes).astype(int)
+    assert (names[found.argmax(axis=1)] == run.predict(frame)).all()
+
+
 def test_predict_applies_each_clients_rule():
     frame = people(3000)
     run = ff.run(*QUICK, "postprocess=budget", WITH_GROUP, data=frame, client="site", **ROLES)
