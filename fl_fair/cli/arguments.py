@@ -129,7 +129,7 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
         help="a value that means missing, such as NA; may be repeated",
     )
     add("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ',', for numbers like 1,234")
-    add("--encoding", metavar="NAME", help="if not UTF-8, UTF-16 or Windows-1252")
+    add("--encoding", metavar="NAME", help="if not UTF-8 or UTF-16, such as cp1252")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--skip-footer", type=int, metavar="ROWS", help="rows at the bottom that are not data")
 

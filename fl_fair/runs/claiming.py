@@ -16,6 +16,7 @@ _FREE_ON_RESUME = {
     "rounds",
     "data.as_group",  # It only answers a question before the first round.
     "data.date_order",  # Each client's digest shows whether it reads its dates as before.
+    "data.encoding",  # Likewise for its text.
     "federation.min_clients",
     "federation.nodes",
     "federation.node_timeout",

@@ -24,22 +24,23 @@ ORDER_PROBLEMS: dict[DateOrder, str] = {
     "mixed": "have day, month and year in one order in some rows, and in another in others",
 }
 
-_TIME = r"(?:[t ,]+\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d:?(?:\d\d)?)?)?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY, _WEEKDAY = r"\d\d?(?:st|nd|rd|th)?", r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-# Only these forms reach pandas, which would also take "May", "3 am" or "1.2" for a date.
-_PLAIN = re.compile(
-    rf"\d{{4}}[-/](?:0[1-9]|1[0-2])|{_MONTH}[ -]\d{{4}}"
-    rf"|{_WEEKDAY}(?:{_DAY}\.?[ /-]?{_MONTH},?[ /-]?|{_MONTH}[ /-]{_DAY},?[ /-])\d{{4}}{_TIME}",
-    re.IGNORECASE,
+# The forms of a date, once `_date_and_time` has respelt it. pandas gets them one by one, since left
+# to itself it would guess the order, and take "May" or "3 am" for a date.
+_CLEAR = ("%Y-%m-%d", "%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%Y-%m", "%b-%Y", "%Y-%b")
+_FORMATS: dict[DateOrder, tuple[str, ...]] = {
+    "day first": ("%d-%m-%Y", "%d-%m-%y", "%d-%b-%y"),
+    "month first": ("%m-%d-%Y", "%m-%d-%y", "%d-%b-%y"),
+    "year first": ("%y-%m-%d", "%y-%b-%d"),
+}
+# A date, and its time. SAS puts a colon between them, as in 31MAR2024:09:30:00.
+WITH_TIME = r"(?i)^(.*?[a-z]{3}\d{2,4}):(\d\d?:\d\d.*)$|^(.*?)[t ,]+(\d\d?:\d\d.*)$"
+# A number, a range such as 2024-5, a version such as 1.2.10, or a list of numbers.
+_NO_DATE = re.compile(r"-?\d+[.,]\d+|\d{4}[-/]\d|(?:\d\.\d\d?|\d\d\.\d)\.\d\d|[\d ,]+")
+_ORNAMENTS = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(?:st|nd|rd|th)\b")
+_MONTH = re.compile(
+    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|ust|t?ember|ober|[ety])?_?"
 )
-_YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)({_TIME})", re.IGNORECASE)
-_ANY_ORDER = re.compile(
-    # The first part keeps out version numbers, such as 1.2.10.
-    rf"(?!(?:\d\.\d\d?|\d\d\.\d)\.\d\d$)(\d\d?)(?:[-/]|\. ?)(\d\d?|{_MONTH})(?:[-/]|\. ?)"
-    rf"(\d{{4}}|\d\d)({_TIME})",
-    re.IGNORECASE,
-)
+
 # As in POSIX, the two-digit years from this one on are in the 1900s.
 FIRST_SHORT_YEAR = 1969
 
@@ -56,13 +57,15 @@ class Dates:
 
     @classmethod
     def parse(cls, texts: Sequence[str]) -> "Dates":
-        written = [_each_order(text.strip()) for text in texts]
-        columns = [tuple(dates[at] for dates, _ in written) for at in range(len(ORDERS))]
-        days = {column: _days(column) for column in set(columns)}
+        parts = [_date_and_time(text.strip()) for text in (*texts, "")]
+        dates = [date for date, _ in parts]
+        times = [f"1970-01-01 {time}" if date else "" for date, time in parts]
+        clear, of_day = _days(dates, _CLEAR), _days(times, ["mixed"])
         readings = {
-            order: days[column] for order, column in zip(ORDERS.values(), columns, strict=True)
+            order: np.fmax(clear, _days(dates, formats)) + of_day
+            for order, formats in _FORMATS.items()
         }
-        return cls(readings, any(short for _, short in written))
+        return cls(readings, any(date and not re.search(r"\d{4}", date) for date in dates))
 
     @property
     def found(self) -> NDArray[np.bool_]:
@@ -95,40 +98,26 @@ def shared_order(orders: Sequence[DateOrder]) -> DateOrder:
     return proven[0] if len(proven) == 1 else "plain"
 
 
-def _each_order(text: str) -> tuple[tuple[str, ...], bool]:
-    """The date with no doubt left in it under each of `ORDERS`, and whether its year is short."""
-    if match := _YEAR_FIRST.fullmatch(text):
-        return (_written(*match.groups()),) * len(ORDERS), False
-    if match := _ANY_ORDER.fullmatch(text):
-        first, second, last, time = match.groups()
-        year, short = _full_year(last), len(last) == 2
-        day_first = _written(year, second, first, time)
-        month_first = _written(year, first, second, time) if second.isdigit() else day_first
-        year_first = ""
-        if short and len(first) == 2:
-            year_first = _written(_full_year(first), second, last, time)
-        return (day_first, month_first, year_first), short
-    return (text if _PLAIN.fullmatch(text) else "",) * len(ORDERS), False
+def _date_and_time(text: str) -> tuple[str, str]:
+    """`Sunday, March 31st 2024 9:30` as `mar-31-2024` and `9:30`. The date is "" if it is none."""
+    date, time = text.lower(), ""
+    if match := re.match(WITH_TIME, text):
+        date, time = (match[1] or match[3]).lower(), match[2] or match[4]
+    if _NO_DATE.fullmatch(date):
+        return "", ""
+    date = _MONTH.sub(r"-\1-", _ORNAMENTS.sub("", date))
+    date = re.sub(r"[-/., ]+", "-", date).strip("-")
+    return (date, time) if re.fullmatch(r"\w{1,4}(-\w{1,4}){1,2}", date) else ("", "")
 
 
-def _full_year(year: str) -> str:
-    if len(year) > 2:
-        return year
-    return str(FIRST_SHORT_YEAR + (int(year) - FIRST_SHORT_YEAR) % 100)
-
-
-def _written(year: str, month: str, day: str, time: str) -> str:
-    if not month.isdigit():
-        return f"{day} {month} {year}{time}"
-    # pandas would swap a month above 12 with the day.
-    return f"{year}-{month:0>2}-{day:0>2}{time}" if int(month) <= 12 else ""
-
-
-def _days(texts: Sequence[str]) -> NDArray[np.float64]:
+def _days(texts: Sequence[str], formats: Sequence[str]) -> NDArray[np.float64]:
+    days = np.full(len(texts), np.nan)
     if not any(texts):
-        return np.full(len(texts) + 1, np.nan)
+        return days
     import pandas as pd
 
-    moments = pd.to_datetime([*texts, ""], format="mixed", utc=True, errors="coerce")
-    since_1970 = moments.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
-    return since_1970 / np.timedelta64(1, "D")
+    for form in formats:
+        moments = pd.to_datetime(list(texts), format=form, utc=True, errors="coerce")
+        since_1970 = moments.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
+        days = np.fmax(days, since_1970 / np.timedelta64(1, "D"))
+    return days

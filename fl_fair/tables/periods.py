@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed, natural_order
-from fl_fair.tables.dates import ORDER_PROBLEMS, ORDERS, Dates
+from fl_fair.tables.dates import ORDER_PROBLEMS, ORDERS, WITH_TIME, Dates
 from fl_fair.tables.spelling import MISSING_MARKERS, is_missing, merge_key
 from fl_fair.tables.table import FileTable
 
@@ -34,10 +33,6 @@ _MOST = {"q": 4, "h": 2, "w": 53, "": 12}
 # Such as "wave 3", or "FY2024 Q1": labels whose numbers give their order.
 _NUMBERED = re.compile(r"[^\W\d]*[ _-]?\d{1,3}|[^\W\d]+ ?\d{2,4}(?:[ _-]?[qhmp]\d\d?)?")
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec")
-# A date counts as it is written: its time zone must not move it into another month. SAS puts a
-# colon between the date and the time, as in 31MAR2024:09:30:00.
-_TIME = r"(?:([A-Za-z]{3}\d{2,4}):|[Tt ,]+)\d\d?:\d\d.*$"
-_FIRST_DAY = (date.min - date(1970, 1, 1)).days  # pandas also has a year 0
 
 
 def period_label(text: str) -> str | None:
@@ -109,7 +104,8 @@ class Periods:
     def read(self, table: FileTable) -> pd.Categorical:
         """Each row's place among the readings."""
         array = table.array(self.column)
-        days = pc.replace_substring_regex(array.dictionary, _TIME, r"\1").dictionary_encode()
+        # A date counts as it is written: its time zone must not move it into another month.
+        days = pc.replace_substring_regex(array.dictionary, WITH_TIME, r"\1\3").dictionary_encode()
         texts, places = days.dictionary.to_pylist(), days.indices.to_numpy()
         places = places[array.indices.to_numpy()]
         new = [text for text in texts if text not in self._codes]
@@ -161,38 +157,28 @@ class Periods:
         return {code: str(each[fits[0]]) for each, (code, _) in self._readings.items()}
 
 
-def _as_date(text: str) -> str:
-    """Respells what is surely a date only in a column of periods.
-
-    That is 20240331, 2024-Mar, a final full stop, and SAS's MAR2024, 2024MAR and 31MAR24.
-    """
-    text = re.sub(rf"{_YEAR}(\d\d)(\d\d)", r"\1-\2-\3", text.strip().removesuffix("."))
-    text = re.sub(rf"^{_YEAR}[ /-]?([A-Za-z]{{3,9}})$", r"\2 \1", text)
-    text = re.sub(rf"^([A-Za-z]{{3,9}})[/_]?{_YEAR}$", r"\1 \2", text)
-    return re.sub(r"^(\d\d?) ?([A-Za-z]{3}) ?(\d\d)$", r"\1-\2-\3", text)
-
-
 def _readings(texts: list[str], kind: str | None) -> list[tuple[str | None, ...]]:
     """Each text's period under each order of day, month and year, or `None` where it has none."""
-    dates = Dates.parse([_as_date(text) for text in texts])
-    periods = [
-        [_period_of(int(day), kind) if day >= _FIRST_DAY else None for day in days[:-1]]
-        for days in dates.readings.values()
-    ]
+    if not texts:
+        return []
+    # Only in a column of periods is 20240331 surely a date.
+    dates = Dates.parse([re.sub(rf"{_YEAR}(\d\d)(\d\d)", r"\1-\2-\3", text) for text in texts])
+    periods = [[_period_of(day, kind) for day in days[:-1]] for days in dates.readings.values()]
     return [
         (label,) * len(each) if (label := period_label(text)) else tuple(each)
         for text, *each in zip(texts, *periods, strict=True)
     ]
 
 
-def _period_of(days: int, kind: str | None) -> str:
-    """The month of a day, or its period of the kind that the file states."""
-    day = (date(1970, 1, 1) + timedelta(days)).timetuple()
+def _period_of(days: float, kind: str | None) -> str | None:
+    """The month of a day since 1970, or its period of the kind that the file states."""
+    if np.isnan(days) or (day := pd.Period(ordinal=int(days), freq="D")).year < 1:
+        return None
     parts = {
-        None: f"-{day.tm_mon:02}",
-        "q": f"-Q{(day.tm_mon + 2) // 3}",
-        "h": f"-H{(day.tm_mon + 5) // 6}",
-        "w": f"-W{(day.tm_yday + 6) // 7:02}",  # Stata counts weeks from 1 January.
+        None: f"-{day.month:02}",
+        "q": f"-Q{day.quarter}",
+        "h": f"-H{(day.quarter + 1) // 2}",
+        "w": f"-W{(day.day_of_year + 6) // 7:02}",  # Stata counts weeks from 1 January.
         "y": "",
     }
-    return f"{day.tm_year:04}{parts[kind]}"
+    return f"{day.year:04}{parts[kind]}"

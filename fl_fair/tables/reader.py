@@ -76,11 +76,6 @@ def _chunks(
     try:
         with _open(source, [*required, *(columns or ())]) as sheet:
             yield from _tables(source, sheet, required, columns)
-    except UnicodeError:
-        raise InputError(
-            f"{source.path} is cut short, or is not in the encoding that it was read with. "
-            f"Give the right one with {option('encoding')}, or save it as UTF-8."
-        ) from None
     except (EOFError, OSError, ParseError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as e:
         if isinstance(e, InputError):
             raise

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fl_fair.core.checks import check_flag, check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.validation import Flag, Whole, model
 
 
-@dataclass(frozen=True, kw_only=True)
+@model()
 class ReadOptions:
     """How to read a file, where the file itself does not say.
 
@@ -18,7 +18,7 @@ class ReadOptions:
         merge_spellings: Whether `Female` and `female `, or the labels `1` and `yes`, are one value.
         missing: Values that mean "missing" in every column, besides the empty cell.
         decimal: The decimal mark, "." or ",", for numbers such as `1,234`.
-        encoding: The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252.
+        encoding: The encoding of a text file that is not UTF-8 or UTF-16.
         sheet: The sheet of a workbook, where several hold the required columns.
         skip_footer: How many rows at the bottom are not data. `None` refuses a row of totals.
         header: The names of the columns, for a text file that has no header.
@@ -26,21 +26,18 @@ class ReadOptions:
             decides how another is read, or causes an error: what cannot be read is missing.
     """
 
-    merge_spellings: bool = True
+    merge_spellings: Flag = True
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
-    skip_footer: int | None = None
+    skip_footer: Whole | None = None
     header: tuple[str, ...] | None = None
     private: bool = False
 
     def __post_init__(self) -> None:
-        check_flag("merge_spellings", self.merge_spellings)
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ','; got {self.decimal!r}.")
-        if self.skip_footer is not None:
-            check_whole("skip_footer", self.skip_footer, least=0)
         if self.encoding is not None:
             try:
                 "".encode(codecs.lookup(self.encoding).name)

@@ -69,6 +69,8 @@ SAVED_AS = {
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "spaces": CLEAN.replace(",", " , "),
     "spaces before quotes": CLEAN.replace(",M,", ', "M",'),
+    "spaces before a first quote": CLEAN.replace("\n007,", '\n "007",'),
+    "delimiters after the header only": CLEAN.replace("score\n", "score,,\n"),
     "header case": CLEAN.replace("site,sex,score", "SITE, Sex,Score "),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "unnamed index": pd.DataFrame(ROWS[1:], columns=ROWS[0]).to_csv(),
@@ -84,10 +86,12 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
     assert [name.lower() for name in table.columns] == ["site", "sex", "score"]
 
 
-def test_windows_1252_is_announced_and_may_be_mixed_with_utf_8(read):
-    with pytest.warns(FlFairWarning, match="Windows-1252"):
-        table = read(CLEAN.encode("cp1252") + "Zürich,M,1\n".encode())
-    assert values(table, "site") == ["Zürich", "007", "NA", "Zürich"]
+def test_windows_1252_is_asked_about_and_the_answer_spares_a_file_in_utf_8(read):
+    with pytest.raises(InputError, match="--encoding cp1252"):
+        read(CLEAN.encode("cp1252"))
+    for encoding in ("cp1252", "utf-8", "utf-8-sig", "utf-16"):
+        assert_clean(read(CLEAN.encode(encoding), encoding="cp1252"))
+    assert_clean(read(CLEAN.encode("cp1252"), private=True))
 
 
 def test_another_encoding_can_be_named(read):
@@ -151,7 +155,8 @@ BAD = {
     "is damaged or": SAVED_AS["Parquet"][:-30],
     "or cut short. Copy": SAVED_AS["xlsx"][:-30],
     "cut short.*--encoding": CLEAN.encode("utf-16")[:-1],
-    "zero bytes": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)),
+    "zero bytes": b"SQLite format 3\0\x10\0\1\1",
+    "not text in utf-8": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)),
     "any other format as CSV": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16),  # an xls file
     "2 columns called 'sex'": "site,sex,sex\na,F,M\n",
     "no column 'sex'.*mean 'sexe'": "site,sexe\na,F\n",

@@ -1,24 +1,28 @@
-"""CSV and TSV, from bytes to batches. Arrow parses regular blocks, and `csv` the others."""
+"""CSV and TSV, from bytes to batches. Arrow parses the rows, once their quotes are checked."""
 
 import codecs
 import csv
 import gzip
 import io
+import json
 import re
-from collections import deque
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
-from typing import IO, cast
+from itertools import islice
+from statistics import mode
+from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
+from fl_fair.core.arrays import Table
 from fl_fair.core.errors import InputError
 from fl_fair.tables.formats import READABLE
-from fl_fair.tables.formats.sheet import Sheet, TextBatch, batches_of
+from fl_fair.tables.formats.sheet import Sheet, TextBatch
 from fl_fair.tables.header import (
     SEARCHED_ROWS,
     check_rows_above,
@@ -30,19 +34,15 @@ from fl_fair.tables.header import (
 from fl_fair.tables.numbers import marks_in
 from fl_fair.tables.source import InputFile, name_rows, option
 
-# Longer marks first: UTF-32's begins with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+BLOCK_CHARACTERS = 4_000_000
+_LONGEST_ROW = 4_000_000
+_DELIMITERS = ",;\t|"
+
+# Under privacy, no byte may cause an error. A wrong letter only makes a value an undeclared one.
+codecs.register_error(
+    "as-cp1252",
+    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
 )
-# Python's "surrogateescape" turns each byte that is not UTF-8 into one of these code points.
-_WINDOWS_1252 = {
-    0xDC00 + byte: bytes([byte]).decode("cp1252", errors="ignore") or chr(byte)
-    for byte in range(128, 256)
-}
 
 
 def open_bytes(source: InputFile) -> IO[bytes]:
@@ -57,27 +57,30 @@ class Text:
 
     def __init__(self, source: InputFile, file: IO[bytes]) -> None:
         self._source = source
-        private = source.options.private
-        encoding = _encoding(file.read(4 if private else 4096), source.options.encoding)
+        given, private = source.options.encoding, source.options.private
+        encoding = json.detect_encoding(file.read(4))  # UTF-8, UTF-16 or UTF-32
+        # The option holds for all sites' files, and would garble one that is in UTF-8.
+        if given and encoding == "utf-8" and (private or not _has_utf8_letters(file)):
+            encoding = given
         file.seek(0)
-        # Byte by byte, so that a file glued together from both encodings reads right too.
-        self._lenient = encoding == "utf-8-sig" and source.options.encoding is None
-        errors = "surrogateescape" if self._lenient else "replace" if private else "strict"
-        self._file = io.TextIOWrapper(file, encoding, errors)
+        self._file = io.TextIOWrapper(file, encoding, "as-cp1252" if private else "strict")
 
     def block(self, size: int) -> str:
         """Whole lines of about `size` characters in all, or "" at the end."""
-        text = self._file.read(size) + self._file.readline()
+        path, others = self._source.path, f"fl-fair reads {READABLE}."
+        try:
+            text = self._file.read(size) + self._file.readline()
+        except UnicodeError:
+            raise InputError(
+                f"{path} is not text in {self._file.encoding}, or is cut short. Name its encoding: "
+                f"{option('encoding', 'cp1252')} reads what Excel saves in Western Europe and the "
+                f"Americas. {others} Save a table of any other format as CSV."
+            ) from None
         if "\0" in text and not self._source.options.private:
             raise InputError(
-                f"{self._source.path} is not a table in text, or is damaged: it holds zero bytes. "
-                f"fl-fair reads {READABLE}. Save a table of any other format as CSV."
+                f"{path} is not a table in text, or is damaged: it holds zero bytes. {others} "
+                "Save a table of any other format as CSV."
             )
-        if self._lenient and not text.isascii() and re.search("[\udc80-\udcff]", text):
-            self._source.note(
-                f"read as Windows-1252. If names look wrong, give {option('encoding')}."
-            )
-            text = text.translate(_WINDOWS_1252)
         # DOS programs end a file with Ctrl-Z.
         text = text.removesuffix("\x1a")
         return text if not text or text.endswith("\n") else text + "\n"
@@ -86,30 +89,23 @@ class Text:
         return iter(lambda: self.block(0), "")
 
 
-def _encoding(start: bytes, given: str | None) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return encoding
-    if given:
-        return given
-    for encoding, high, low in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
-        if start[high::2].count(0) > len(start) / 8 + 4 * start[low::2].count(0):
-            return encoding
-    return "utf-8-sig"
-
-
-BLOCK_CHARACTERS = 4_000_000
-_DELIMITERS = ",;\t|"
+def _has_utf8_letters(file: IO[bytes]) -> bool:
+    file.seek(0)
+    parts = codecs.iterdecode(iter(lambda: file.read(BLOCK_CHARACTERS), b""), "utf-8")
+    try:
+        return sum(not part.isascii() for part in parts) > 0
+    except UnicodeError:
+        return False
 
 
 @contextmanager
 def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
     """Open a text file, with the delimiter that gives the likeliest header."""
-    # The default of 128 KB would refuse a file for one long comment.
-    csv.field_size_limit(max(csv.field_size_limit(), BLOCK_CHARACTERS))
+    # The default of 128 KB would end the search for the header at one long comment.
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
     with open_bytes(source) as file:
         text = Text(source, file)
-        start = text.block(BLOCK_CHARACTERS)
+        start = io.StringIO(text.block(BLOCK_CHARACTERS))
         samples = {delimiter: _first_rows(start, delimiter) for delimiter in _DELIMITERS}
         private = source.options.private
         if source.options.header is None:
@@ -131,151 +127,170 @@ def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet
             delimiter = "," if private else max(widths, key=lambda k: widths[k].count(len(names)))
         source.semicolons = delimiter == ";"
         source.marks = marks_in(samples[delimiter][above:])
-        rest = io.StringIO(start)
-        for _ in islice(_reader(rest, delimiter), above):
+        start.seek(0)
+        for _ in islice(_reader(start, delimiter), above):
             pass
-        parser = _Parser(source, text, delimiter, len(names), above)
-        yield Sheet(names, lambda places: parser.batches(rest.read(), places))
+        # Rows of the usual width are the quickest, and some programs end each with a delimiter.
+        usual = mode([len(row) for row in samples[delimiter][above:] if row] or [len(names)])
+        parser = _Parser(source, delimiter, len(names), above)
+        yield Sheet(names, lambda places: parser.batches(start.read(), text, usual, places))
 
 
 def _reader(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _first_rows(block: str, delimiter: str) -> Sequence[list[str]]:
+def _first_rows(block: io.StringIO, delimiter: str) -> Sequence[list[str]]:
     rows: list[list[str]] = []
+    block.seek(0)
     # With the wrong delimiter, a quote may never close.
     with suppress(csv.Error):
-        rows.extend(islice(_reader(io.StringIO(block), delimiter), SEARCHED_ROWS))
+        rows.extend(islice(_reader(block, delimiter), SEARCHED_ROWS))
     return rows
 
 
 class _Parser:
-    def __init__(self, source: InputFile, text: Text, delimiter: str, width: int, row: int) -> None:
-        self._source, self._text, self._delimiter, self._width = source, text, delimiter, width
-        self._row = row
+    """Reads the rows below a header of `width` names, which is row number `row`."""
+
+    def __init__(self, source: InputFile, delimiter: str, width: int, row: int) -> None:
+        self._source, self._delimiter, self._width, self._row = source, delimiter, width, row
         self._short: list[int] = []
         self._short_total = 0
 
-    def batches(self, first: str, places: Sequence[int]) -> Iterator[TextBatch]:
-        blocks = chain([first], iter(lambda: self._text.block(BLOCK_CHARACTERS), ""))
-        if self._source.options.private:
-            lines = chain.from_iterable(map(io.StringIO, blocks))
-            yield from batches_of(enumerate(self._each_alone(lines), self._row + 1), places)
-            return
-        for block in blocks:
-            # Only Python's parser sees the quotes in `a, "b"`.
-            spaced = f"{self._delimiter} " in block and bool(
-                re.search(rf'[{self._delimiter}] +"', block)
-            )
-            batch = None if spaced else self._regular(block, places)
-            yield from [batch] if batch else batches_of(self._records(block, spaced), places)
-        if self._short:
+    def batches(
+        self, start: str, text: Text, usual: int, places: Sequence[int]
+    ) -> Iterator[TextBatch]:
+        for block in self._closed_blocks(start, text):
+            table, others = self._parse(block, usual, places)
+            numbers = np.arange(self._row + 1, self._row + 1 + len(table) + len(others))
+            self._row += len(numbers)
+            parts = [self._checked(block, usual, table, np.delete(numbers, list(others)), places)]
+            # Arrow takes one number of cells at a time.
+            by_cells = defaultdict(list)
+            for at, row in others.items():
+                by_cells[row.actual_columns].append(at)
+            for cells, rows in by_cells.items():
+                lines = "".join(f"{others[at].text}\n" for at in rows)
+                table, _ = self._parse(lines, cells, places)
+                parts.append(self._checked(lines, cells, table, numbers[rows], places))
+            table = pa.concat_tables(parts).sort_by("row") if others else parts[0]
+            for batch in table.combine_chunks().to_batches():
+                yield TextBatch(batch.columns[:-1], batch["row"].to_numpy())
+        if self._short and not self._source.options.private:
             self._source.note(
                 f"there are fewer cells than in the header in "
                 f"{name_rows(self._short, self._short_total)}. The last ones were read as empty: "
                 "check that no value has moved into the wrong column."
             )
 
-    def _each_alone(self, lines: Iterator[str]) -> Iterator[list[str]]:
-        """The rows, where a broken line is a row of empty cells and takes no other line along."""
-        again: deque[str] = deque()
-        record: list[str] = []
-
-        def next_line() -> str:
-            record.append(again.popleft() if again else next(lines, ""))
-            return record[-1]
-
-        while True:
-            record.clear()
-            source = iter(next_line, "")
-            try:
-                row = next(
-                    csv.reader(
-                        source, delimiter=self._delimiter, skipinitialspace=True, strict=True
+    def _closed_blocks(self, block: str, text: Text) -> Iterator[str]:
+        """Blocks of whole rows. Arrow would let a stray quote swallow the rows up to the next."""
+        mark = self._delimiter
+        short = rf'(?> *"(?:[^"\n]|"")*+"[^\n{mark}]*|(?! *")[^\n{mark}]*)'
+        long = rf'(?> *"(?:[^"]|"")*+"(?=[\n{mark}])|{short})'
+        # A row may span lines only if its quotes close properly. Under privacy, where no warning
+        # could tell of the rows that it takes along, it must also have the header's width.
+        more = f"{{{self._width - 1}}}" if self._source.options.private else "*+"
+        row = re.compile(
+            rf"{short}(?:[{mark}]{short})*+\n"
+            rf'|{long}(?:[{mark}]{long}){more}(?:[{mark}](?:"")? *)*+\n'
+        )
+        while block := block or text.block(BLOCK_CHARACTERS):
+            if '"' not in block or _has_simple_quotes(block, mark):
+                yield block
+                block = ""
+                continue
+            rows, at, end = [], 0, len(block)
+            block += text.block(_LONGEST_ROW)
+            while at < end:
+                if match := row.match(block, at, at + _LONGEST_ROW):
+                    rows.append(match[0])
+                    at = match.end()
+                elif self._source.options.private:  # Too many cells make a row of missing values.
+                    rows.append(f"{mark * self._width}broken\n")
+                    at = block.index("\n", at) + 1
+                else:
+                    raise InputError(
+                        f'{self._source.path}, row {self._row + len(rows) + 1}: a quote (") opens '
+                        "a cell and does not close it. Close it or delete it."
                     )
-                )
-                too_short = len(record) > 1 and len(row) < self._width
-                broken = too_short or bool("".join(row[self._width :]).strip())
-            except StopIteration:
-                return
-            except csv.Error:
-                broken = True
-            if broken:
-                again.extendleft(line for line in reversed(record[1:]) if line)
-                # The last cell keeps it from being taken as an empty line.
-                row = [*[""] * self._width, "broken"]
-            yield row
+            # Arrow sees no quotes in `a, "b"`.
+            yield re.sub(rf'(?<![^\n{mark}]) *("(?:[^"]|"")*+")', r"\1", "".join(rows))
+            block = block[at:]
 
-    def _regular(self, block: str, places: Sequence[int]) -> TextBatch | None:
-        """The block, if each of its lines is one row of the header's width."""
-        names = [str(place) for place in range(self._width)]
-        wanted = [names[place] for place in places]
-        lines = block.count("\n")
-        # An open quote swallows the empty line added here, and the number of rows gives it away.
-        content = f"{block}\n".encode()
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(content),
-                pyarrow.csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=len(content) + 1
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._delimiter, ignore_empty_lines=False, newlines_in_values=True
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        if table.num_rows != lines + 1:
-            return None
-        arrays = [column.combine_chunks()[:lines] for column in table.columns]
-        numbers = np.arange(self._row + 1, self._row + 1 + lines)
-        self._row += lines
-        keep = pc.not_equal(pc.utf8_trim_whitespace(arrays[0]), "").to_numpy(zero_copy_only=False)
-        if keep.all():
-            return TextBatch(arrays, numbers)
-        texts, empty = block.split("\n"), re.compile(rf'[\s"{self._delimiter}]*')
-        keep[~keep] = [not empty.fullmatch(texts[line]) for line in np.flatnonzero(~keep)]
-        return TextBatch([array.filter(pa.array(keep)) for array in arrays], numbers[keep])
+    def _parse(
+        self, lines: str, cells: int, places: Sequence[int]
+    ) -> tuple[pa.Table, dict[int, Any]]:
+        """The rows with so many cells, at `places` and beyond the header. The others by place."""
+        others = {}
 
-    def _records(self, block: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
-        """The block's rows. The last may run on into the file, if a cell holds a line break."""
-        record: list[str] = []
+        def set_aside(row: Any) -> str:
+            others[row.number - 2] = row
+            return "skip"
 
-        def lines() -> Iterator[str]:
-            for line in chain(io.StringIO(block), self._text.lines(), ["\n"]):
-                record.append(line)
-                yield line
+        wanted = [str(place) for place in sorted({*places, *range(self._width, cells)})]
+        # The empty line keeps Arrow from taking the start of a row for a byte order mark.
+        content = f"\n{lines}".encode()
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(cells))),
+                use_threads=False,
+                block_size=len(content) + 1,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._delimiter,
+                ignore_empty_lines=False,
+                newlines_in_values=True,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+                include_missing_columns=True,
+                check_utf8=False,
+            ),
+        )
+        return table[1:], others
 
-        reader = csv.reader(lines(), delimiter=self._delimiter, skipinitialspace=spaced)
-        last_line = block.count("\n")
-        while reader.line_num < last_line:
-            self._row += 1
-            record.clear()
-            try:
-                row = next(reader)
-                if len(record) > 1:
-                    # A stray quote would otherwise swallow the rows up to the next one.
-                    next(csv.reader(record, reader.dialect, strict=True))
-            except csv.Error:
+    def _checked(
+        self, lines: str, cells: int, table: pa.Table, numbers: Table, places: Sequence[int]
+    ) -> pa.Table:
+        """The rows that are not empty, with the columns at `places` and then their numbers."""
+        columns = [each.fill_null("") if each.null_count else each for each in table.columns]
+        filled = _filled(columns, len(table))
+        if not filled.all():  # They may have values in a column that is not read.
+            filled = _filled(self._parse(lines, cells, range(cells))[0].columns, len(table))
+        columns, beyond = columns[: len(places)], columns[len(places) :]
+        if (too_long := _filled(beyond, len(table))).any():
+            if not self._source.options.private:
                 raise InputError(
-                    f'{self._source.path}, row {self._row}: a quote (") opens a cell and does not '
-                    "close it. Close it or delete it."
-                ) from None
-            if len(row) != self._width:
-                self._check_ragged(row)
-            yield self._row, row
+                    f"{self._source.path}, row {numbers[too_long][0]} has {cells} cells, but the "
+                    f"header has {self._width}. Put quotes around values that hold a "
+                    f"{self._delimiter!r}, and give every column a name."
+                )
+            columns = [pc.if_else(too_long, "", column) for column in columns]
+        if cells < self._width:
+            self._short_total += int(filled.sum())
+            self._short = sorted([*self._short, *numbers[filled][:5].tolist()])[:5]
+        table = pa.table([*columns, numbers], names=[*map(str, places), "row"])
+        return table if filled.all() else table.filter(filled)
 
-    def _check_ragged(self, row: list[str]) -> None:
-        if "".join(row[self._width :]).strip():
-            raise InputError(
-                f"{self._source.path}, row {self._row} has {len(row)} cells, but the header has "
-                f"{self._width}. Put quotes around values that hold a {self._delimiter!r}, and "
-                "give every column a name."
-            )
-        if len(row) < self._width and "".join(row).strip():
-            self._short_total += 1
-            self._short = [*self._short, self._row][:5]
+
+def _has_simple_quotes(block: str, delimiter: str) -> bool:
+    """Whether each pair of quotes is on one line, and opens a cell or follows another pair."""
+    content = np.frombuffer(block.encode(), np.uint8)
+    quotes, ends = (np.flatnonzero(content == ord(mark)) for mark in '"\n')
+    # Before the first byte comes the last, which ends a line.
+    before_opening = content[quotes[::2] - 1].tobytes()
+    misplaced = before_opening.translate(None, f'{delimiter}\n"'.encode())
+    return not misplaced and not (np.searchsorted(quotes, ends) & 1).any()
+
+
+def _filled(columns: Sequence[pa.ChunkedArray], rows: int) -> NDArray[np.bool_]:
+    """The rows in which some cell holds more than spaces."""
+    filled = np.zeros(rows, dtype=bool)
+    for column in columns:
+        if not filled.all():
+            filled |= ~pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)).to_numpy()
+    return filled
