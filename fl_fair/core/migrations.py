@@ -16,7 +16,7 @@ from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
 
 RUN_FORMAT = 3
-ENCODING_FORMAT = 2
+ENCODING_FORMAT = 3
 RULE_FORMAT = 3
 COUNTS_FORMAT = 4
 
@@ -127,12 +127,14 @@ def job_folders(names: Sequence[str], sweep: Path) -> list[str]:
 
 
 def encoding(stored: Any) -> dict[str, Any]:
-    """An encoding. Format 1 had the numeric inputs before the categorical ones, and no notes."""
+    """An encoding. Format 2 had no bins, and format 1 no notes and no order of its own either."""
     check_format("The encoding", stored, newest=ENCODING_FORMAT)
     if stored["format_version"] == ENCODING_FORMAT:
         return stored
     order = [column["name"] for column in (*stored["numeric"], *stored["categorical"])]
-    return {"notes": [], **stored, "order": order, "format_version": ENCODING_FORMAT}
+    numeric = [{"edges": [], "centres": [], **column} for column in stored["numeric"]]
+    newer = {"numeric": numeric, "format_version": ENCODING_FORMAT}
+    return {"notes": [], "order": order, **stored, **newer}
 
 
 def rule(path: Path, stored: Any) -> dict[str, Any]:

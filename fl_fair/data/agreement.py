@@ -6,6 +6,7 @@ It sees only the sites' descriptions, and merges the names that they spell diffe
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, display, listed, name_order
 from fl_fair.core.validation import convert
+from fl_fair.data.bins import agree_bins
 from fl_fair.data.description import ColumnDescription, Description, checked_description
 from fl_fair.data.inputs import CategoricalInput, NumericInput
 from fl_fair.data.roles import Conventions, is_positive, ordered_classes
@@ -43,7 +45,8 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
     classes = agree_classes([d["classes"] for d in sites.values()], conventions, note)
     check_names(groups, classes, conventions, clients=len(sites))
 
-    inputs = [_input(name, by_site, conventions, note) for name, by_site in _columns(sites)]
+    columns = dict(_columns(sites))
+    inputs = [_input(name, by_site, conventions, note) for name, by_site in columns.items()]
     usable = [column for column in inputs if column is not None]
     shapes = next(iter(sites.values())).get("shapes")
     if not usable and not shapes:
@@ -62,7 +65,7 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
         "groups": tuple(groups),
         "classes": tuple(classes),
         "pos_label": positive_class(classes, conventions, note),
-        "inputs": tuple(usable),
+        "inputs": _with_bins(usable, columns),
         "shapes": shapes,
         "dropped_rows": sum(description["dropped_rows"] for description in sites.values()),
         "notes": tuple(notes),
@@ -149,6 +152,22 @@ def _input(
             "the site that holds them names their rows and values."
         )
     return found
+
+
+def _with_bins(
+    inputs: Sequence[NumericInput | CategoricalInput],
+    described: Mapping[str, Mapping[str, ColumnDescription]],
+) -> tuple[NumericInput | CategoricalInput, ...]:
+    """The inputs, with bins for each number of which sites have sent histograms."""
+    numeric = sum(isinstance(column, NumericInput) for column in inputs)
+    binned = []
+    for column in inputs:
+        if isinstance(column, NumericInput):
+            histograms = [own.get("histogram", ()) for own in described[column.name].values()]
+            edges, centres = agree_bins(histograms, columns=numeric)
+            column = replace(column, edges=edges, centres=centres)
+        binned.append(column)
+    return tuple(binned)
 
 
 def _kind(name: str, by_site: Mapping[str, ColumnDescription]) -> str:

@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from fl_fair.core.errors import InputError
+from fl_fair.data.bins import histogram
 from fl_fair.data.items import Shapes
 from fl_fair.data.rows import ClientRows, Rows
 from fl_fair.tables.dates import DateOrder
@@ -33,6 +34,7 @@ class ColumnDescription(TypedDict):
     text: NotRequired[bool]
     dates: NotRequired[DateOrder]
     moments: NotRequired[Moments]
+    histogram: NotRequired[list[tuple[_Number, Annotated[int, Field(ge=1, lt=2**53)]]]]
     declared: NotRequired[tuple[_Number, Annotated[float, Field(gt=0, le=1e100)]]]
     categories: NotRequired[tuple[str, ...]]
 
@@ -49,12 +51,13 @@ class Description(TypedDict):
     shapes: NotRequired[Shapes]
 
 
-def describe(client: ClientRows) -> dict[str, Any]:
+def describe(client: ClientRows, *, histograms: bool = False) -> dict[str, Any]:
     """The plain data that a client sends before training.
 
-    A mean, a variance, a category's name or the word that values are missing is sent only if
-    `min_count` training rows are behind it. Groups and classes are named for all rows, since
-    they are the axes of the client's count tables. The columns are in the order of the inputs.
+    A mean, a variance, a cell of a histogram, a category's name or the word that values are
+    missing is sent only if `min_count` training rows are behind it. Groups and classes are named
+    for all rows, since they are the axes of the client's count tables. The columns are in the
+    order of the inputs.
     """
     dataset = client.train.dataset
     held = np.concatenate([client.train.index, client.validation.index, client.test.index])
@@ -71,7 +74,7 @@ def describe(client: ClientRows) -> dict[str, Any]:
         "dropped_rows": client.dropped_rows,
         "groups": [list(name) if isinstance(name, tuple) else name for name in groups],
         "classes": classes,
-        "columns": _columns(client.train),
+        "columns": _columns(client.train, histograms),
         **({} if dataset.items is None else {"shapes": dataset.items.shapes}),
     }
 
@@ -94,7 +97,7 @@ def _adapter() -> TypeAdapter[Description]:
     return TypeAdapter(Description)
 
 
-def _columns(rows: Rows) -> dict[str, dict[str, Any]]:
+def _columns(rows: Rows, histograms: bool) -> dict[str, dict[str, Any]]:
     layout = rows.dataset.layout
     columns = _numeric_columns(rows)
     for name, column in _categorical_columns(rows).items():
@@ -109,6 +112,11 @@ def _columns(rows: Rows) -> dict[str, dict[str, Any]]:
             columns[name]["text"] = True
     for name in layout.ids:
         columns[name]["id"] = True
+    for name, values in zip(layout.numeric, rows.dataset.numbers.T, strict=True):
+        # Not of an ID, nor of a column whose scale is declared so that nothing need be sent.
+        if histograms and "moments" in columns[name] and name not in layout.ids:
+            cells = histogram(values[rows.index], rows.dataset.min_count)
+            columns[name]["histogram"] = list(map(list, cells))
     return {name: columns[name] for name in layout.order}
 
 

@@ -98,7 +98,10 @@ class Encoding:
             "classes": list(self.classes),
             "pos_label": self.pos_label,
             "order": [column.name for column in self.inputs],
-            "numeric": [dict(vars(column)) for column in self.numeric],
+            "numeric": [
+                {**vars(column), "edges": list(column.edges), "centres": list(column.centres)}
+                for column in self.numeric
+            ],
             "categorical": [
                 {**vars(column), "categories": list(column.categories)}
                 for column in self.categorical
@@ -114,9 +117,10 @@ class Encoding:
             plain = migrations.encoding(plain)
             conventions = plain["conventions"]
             tuples = {key: tuple(conventions[key]) for key in ("sensitive", "missing")}
-            columns: dict[str, NumericInput | CategoricalInput] = {
-                column["name"]: NumericInput(**column) for column in plain["numeric"]
-            }
+            columns: dict[str, NumericInput | CategoricalInput] = {}
+            for column in plain["numeric"]:
+                bins = {key: tuple(column[key]) for key in ("edges", "centres")}
+                columns[column["name"]] = NumericInput(**(column | bins))
             for column in plain["categorical"]:
                 columns[column["name"]] = CategoricalInput(
                     **{**column, "categories": tuple(column["categories"])}

@@ -1,8 +1,9 @@
 """How each column becomes inputs of the model, which are kept compact until a batch is needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,9 +17,44 @@ from fl_fair.tables.dates import DateOrder
 from fl_fair.tables.header import column_key
 
 
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """The bins of all numeric columns, in the units of the standardised numbers.
+
+    Attributes:
+        columns: For each bin, which of the numbers it divides.
+        starts, slopes: Its input is `clip((number − start) · slope, 0, 1) − centre`.
+    """
+
+    columns: NDArray[np.intp]
+    starts: NDArray[np.float32]
+    slopes: NDArray[np.float32]
+    centres: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, numeric: Sequence["NumericInput"]) -> "Bins | None":
+        each = [
+            (position, (low - column.mean) / column.scale, column.scale / (high - low), centre)
+            for position, column in enumerate(numeric)
+            for (low, high), centre in zip(pairwise(column.edges), column.centres, strict=True)
+        ]
+        if not each:
+            return None
+        columns, *others = np.clip(each, -_LARGEST_FACTOR, _LARGEST_FACTOR).T
+        return cls(columns.astype(np.intp), *(values.astype(np.float32) for values in others))
+
+    def inputs(self, numbers: NDArray[np.float32]) -> NDArray[np.float32]:
+        values = numbers.take(self.columns, axis=1)
+        values -= self.starts
+        values *= self.slopes
+        np.clip(values, 0, 1, out=values)
+        values -= self.centres
+        return values
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Features:
-    """Rows of `width` inputs: `numbers`, and indicators, of which few are 1.
+    """Rows of `width` inputs: `numbers`, indicators, of which few are 1, and last the `bins`.
 
     Attributes:
         numbers: The standardised numbers, `[rows, numbers]`.
@@ -30,6 +66,7 @@ class Features:
     ones: NDArray[np.int32]
     width: int
     places: NDArray[np.intp] | None = None
+    bins: Bins | None = None
 
     def dense(self, index: ArrayLike) -> NDArray[np.float32]:
         """The inputs of the rows at `index`, in an array of shape `index.shape + (width,)`."""
@@ -44,15 +81,17 @@ class Features:
         cells[targets.reshape(-1)] = 1
         inputs = cells[:size].reshape(rows.size, self.width)
         places = slice(self.numbers.shape[1]) if self.places is None else self.places
-        inputs[:, places] = self.numbers.take(rows, axis=0)
+        inputs[:, places] = numbers = self.numbers.take(rows, axis=0)
+        if self.bins is not None:
+            inputs[:, -len(self.bins.columns) :] = self.bins.inputs(numbers)
         return inputs.reshape(*index.shape, self.width)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Features"]) -> "Features":
         """The rows of all parts, in order. They must come from one encoding."""
-        (width,) = {part.width for part in parts}
         numbers = np.concatenate([part.numbers for part in parts])
-        return cls(numbers, np.concatenate([part.ones for part in parts]), width, parts[0].places)
+        ones = np.concatenate([part.ones for part in parts])
+        return replace(parts[0], numbers=numbers, ones=ones)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -75,6 +114,7 @@ class EncodedRows:
 
 # Keeps a wild value in a held-out row from overflowing the model's 32-bit arithmetic.
 _LARGEST_INPUT = 1e6
+_LARGEST_FACTOR = 1e15
 
 
 @dataclass(frozen=True)
@@ -82,6 +122,7 @@ class NumericInput:
     """Standardised, and 0 where missing. With `missing`, a second input marks those rows.
 
     With `dates`, the numbers are days since 1970, and it says how the training files wrote them.
+    With `edges`, each bin between them is a further input, whose mean is in `centres`.
     """
 
     name: str
@@ -89,14 +130,20 @@ class NumericInput:
     scale: float
     missing: bool
     dates: DateOrder | None = None
+    edges: tuple[float, ...] = ()
+    centres: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         check_number(f"The mean of {self.name!r}", self.mean, least=-1e101, most=1e101)
         check_number(f"The scale of {self.name!r}", self.scale, above=True)
+        ordered = all(low < high for low, high in pairwise(self.edges))
+        finite = np.isfinite([*self.edges, *self.centres]).all()
+        if not (ordered and finite and len(self.centres) == len(self.edges[1:])):
+            raise InputError(f"The bins of {self.name!r} need rising edges, and a centre for each.")
 
     @property
     def width(self) -> int:
-        return 1 + self.missing
+        return 1 + self.missing + len(self.centres)
 
 
 @dataclass(frozen=True)
@@ -124,6 +171,7 @@ class Translation:
     ones: NDArray[np.int32]
     width: int
     places: NDArray[np.intp] | None
+    bins: Bins | None
 
     def __call__(self, numbers: NDArray[np.float64], codes: NDArray[np.int32]) -> Features:
         values = (numbers.take(self.number_columns, axis=1) - self.means) / self.scales
@@ -132,9 +180,8 @@ class Translation:
         np.minimum(values, _LARGEST_INPUT, out=values)
         np.maximum(values, -_LARGEST_INPUT, out=values)
         both = np.concatenate([values, missing.take(self.marked, axis=1)], axis=1, dtype=np.float32)
-        return Features(
-            both, self.ones.take(codes.take(self.code_columns, axis=1)), self.width, self.places
-        )
+        ones = self.ones.take(codes.take(self.code_columns, axis=1))
+        return Features(both, ones, self.width, self.places, self.bins)
 
 
 # Cached, since thousands of simulated clients share one layout.
@@ -144,7 +191,10 @@ def translation(
     inputs: tuple[NumericInput | CategoricalInput, ...],
     conventions: Conventions,
 ) -> Translation:
-    """The columns keep their order. The marks of missing numbers follow the last number."""
+    """The columns keep their order. The marks of missing numbers follow the last number.
+
+    The bins come after all other inputs, which so have the same places with and without them.
+    """
     numeric = tuple(column for column in inputs if isinstance(column, NumericInput))
     categorical = tuple(column for column in inputs if isinstance(column, CategoricalInput))
     marked = np.flatnonzero([column.missing for column in numeric])
@@ -174,8 +224,9 @@ def translation(
         marked=marked,
         code_columns=code_columns,
         ones=ones,
-        width=width,
+        width=sum(column.width for column in inputs),
         places=None if places == list(range(len(places))) else np.array(places, dtype=np.intp),
+        bins=Bins.of(numeric),
     )
 
 
