@@ -27,7 +27,7 @@ missing: []  # texts that mean "missing" in every column, beside the empty cell
 missing_codes: null  # numbers that mean "missing" in one column: {chol: [0]}
 decimal: null  # "." or ",", where the file does not show it
 date_order: null  # day-first, month-first or year-first, where the file does not show it
-encoding: null  # of a text file that is not UTF-8, UTF-16 or Windows-1252
+encoding: null  # of a text file that is not UTF-8 or UTF-16, such as cp1252
 sheet: null  # of a workbook
 skip_footer: null  # how many rows at the bottom are not data
 header: null  # the columns' names, for a file that has none

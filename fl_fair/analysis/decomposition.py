@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.checks import check_choice
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.core.validation import validate
 from fl_fair.counts.table import Counts, check_counts
 
 TOTALS = ("global_disparity", "local_disparity")
@@ -93,7 +93,7 @@ def decompose(
         >>> parts.global_disparity, parts.local_disparity, parts.masked
         (0.0, 1.0, 1.0)
     """
-    check_choice("solver", solver, SOLVERS)
+    validate("solver", solver, Literal[*SOLVERS])
     parts = net_decomposition(counts, notion, solver)
     if counts.noise and (hidden := sides_of(counts, notion).local.hidden_share) > _MOST_HIDDEN:
         message = (

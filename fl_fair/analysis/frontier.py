@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import numpy as np
+from pydantic import Field
 
 from fl_fair.analysis.bound import problem_of
 from fl_fair.analysis.decomposition import PARTS, TOTALS, decompose_slices
@@ -16,10 +17,10 @@ from fl_fair.analysis.solving.repair import allowed_share, usage
 from fl_fair.analysis.solving.solve import Solution, solve_each
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, Family, Unit, budget_of, slack
-from fl_fair.core.checks import check_number, check_whole
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.goal import Goal
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.core.validation import Count, NonNegative, validate
 from fl_fair.counts.table import Counts
 
 if TYPE_CHECKING:
@@ -155,7 +156,7 @@ def frontier_of(
     """`frontier` for any signal, such as score bins. The limits in `options` are ignored."""
     import pandas as pd
 
-    check_whole("size", size, least=2)
+    validate("size", size, Annotated[Count, Field(ge=2)])
     overall = _checked_axis("global_budgets", global_budgets)
     local = _checked_axis("local_budgets", local_budgets)
     optima = _Optima(problem, options)
@@ -224,7 +225,7 @@ def _checked_axis(name: str, budgets: Budgets | None) -> list[float | None] | No
         raise InputError(f"{name} is empty. Give at least one budget, or leave it out.")
     for position, limit in enumerate(axis):
         if limit is not None:
-            check_number(f"{name}[{position}]", limit)
+            validate(f"{name}[{position}]", limit, NonNegative)
     return [None if limit is None else float(limit) for limit in axis]
 
 

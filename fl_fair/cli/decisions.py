@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import add_reading_arguments, check_output_file, file_path
-from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, display
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
+from fl_fair.core.validation import Whole, validate
 from fl_fair.tables.formats import READABLE
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def add_decision_arguments(parser: ArgumentParser) -> None:
 
 def check_decision_arguments(given: Namespace, inputs: Iterable[Path]) -> None:
     if given.seed is not None:
-        check_whole("--seed", given.seed, least=0)
+        validate("--seed", given.seed, Whole)
     for name in set(given.keep).intersection(_OWN_COLUMNS):
         raise InputError(f"Cannot --keep {name!r}: the output has a column of that name.")
     if (output := given.output) is None:

@@ -4,7 +4,9 @@ import warnings
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
 
 from fl_fair.cli.arguments import (
     FIGURE_FORMATS,
@@ -18,12 +20,12 @@ from fl_fair.cli.arguments import (
     number,
 )
 from fl_fair.core.budget import UNITS, Budget
-from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.notions import NOTIONS
 from fl_fair.core.storage import make_folder, write_atomically
 from fl_fair.core.text import printable
+from fl_fair.core.validation import Count, validate
 
 if TYPE_CHECKING:
     from fl_fair.analysis.solving.problem import Problem
@@ -42,9 +44,7 @@ _NO_SCORES = "--family scores needs a finished run with postprocess=budget."
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
-    check_whole("--size", given.size, least=2)
-    if given.size > _LARGEST_SIZE:
-        raise InputError(f"--size must be at most {_LARGEST_SIZE}; got {given.size}.")
+    validate("--size", given.size, Annotated[Count, Field(ge=2, le=_LARGEST_SIZE)])
     for side in ("global", "local"):
         if (axis := getattr(given, f"{side}_budgets")) and len(set(axis)) < 2:
             raise InputError(f"A surface needs at least two different --{side}-budgets.")

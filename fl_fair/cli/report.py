@@ -10,14 +10,14 @@ from fl_fair.cli.arguments import (
     new_parser,
     write_outputs,
 )
-from fl_fair.core.checks import check_whole
+from fl_fair.core.validation import Whole, validate
 from fl_fair.runs import layout
 
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_args(arguments)
     if (least := given.suppress_below) is not None:
-        check_whole("--suppress-below", least, least=0)
+        validate("--suppress-below", least, Whole)
 
     from fl_fair.report.suppression import subject_to_publish
     from fl_fair.runs.reading import read_run

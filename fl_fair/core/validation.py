@@ -4,12 +4,11 @@ A refusal is an `InputError` with the key, the cause and the value, such as "tra
 be at least 1; got 0."
 """
 
-import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field, fields
-from functools import cache, wraps
+from functools import lru_cache, wraps
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
 import pydantic
@@ -37,10 +36,10 @@ _CAUSES = {
     "bool_type": "be true or false",
     "int_type": "be a whole number",
     "float_type": "be a finite number",
-    "greater_than": "be above {gt:g}",
-    "greater_than_equal": "be at least {ge:g}",
-    "less_than": "be below {lt:g}",
-    "less_than_equal": "be at most {le:g}",
+    "greater_than": "be above {gt:,.15g}",
+    "greater_than_equal": "be at least {ge:,.15g}",
+    "less_than": "be below {lt:,.15g}",
+    "less_than_equal": "be at most {le:,.15g}",
 }
 
 
@@ -65,16 +64,15 @@ def model(section: str = "") -> Callable[[type[T]], type[T]]:
 
 
 def checked(section: str = "") -> Callable[[F], F]:
-    """Check a function's arguments by their annotations, and name them as keys of `section`."""
+    """Check keyword arguments by their annotations, and name them as keys of `section`."""
 
     def decorate(function: F) -> Any:
         validating = pydantic.validate_call(config=_CONFIG)(function)
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            named = inspect.signature(function).bind(*args, **kwargs).arguments
-            with _explained(section, named):
-                return validating(**named)
+            with _explained(section, kwargs):
+                return validating(*args, **kwargs)
 
         return call
 
@@ -106,7 +104,7 @@ def section_of(key: str, values: object, keys: Sequence[str]) -> dict[str, Any]:
     return dict(values)
 
 
-_adapter = cache(TypeAdapter)
+_adapter = lru_cache(TypeAdapter)
 
 
 @contextmanager

@@ -7,12 +7,13 @@ is the rejection method of Canonne, Kamath and Steinke (2020), applied to whole 
 import math
 import secrets
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from fl_fair.core.checks import check_number, check_whole
+from fl_fair.core.validation import Number, Whole, validate
 
 _Integers: TypeAlias = NDArray[np.int64]
 _Source: TypeAlias = Callable[[int], bytes]
@@ -20,10 +21,11 @@ _Source: TypeAlias = Callable[[int], bytes]
 # Epsilon is rounded down to a multiple of 1 / _STEPS, so that the noise is never too small.
 _STEPS = 2**40
 LEAST_EPSILON, MOST_EPSILON = 1e-6, 1e6
+_Epsilon = Annotated[Number, Field(ge=LEAST_EPSILON, le=MOST_EPSILON)]
 
 
 def check_epsilon(epsilon: object, name: str = "epsilon") -> None:
-    check_number(name, epsilon, least=LEAST_EPSILON, most=MOST_EPSILON)
+    validate(name, epsilon, _Epsilon)
 
 
 def laplace_variance(epsilon: float) -> float:
@@ -39,7 +41,7 @@ def discrete_laplace(epsilon: float, shape: tuple[int, ...], seed: int | None = 
     check_epsilon(epsilon)
     source: _Source = secrets.token_bytes
     if seed is not None:
-        check_whole("seed", seed, least=0)
+        validate("seed", seed, Whole)
         source = np.random.default_rng(seed).bytes
     size, rate = math.prod(shape), math.floor(float(epsilon) * _STEPS)
     draws = np.empty(0, dtype=np.int64)

@@ -10,15 +10,16 @@ import pkgutil
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from fl_fair.core.checks import check_choice, check_number, check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import MAX_CLIENTS
 from fl_fair.core.names import listed
+from fl_fair.core.validation import Count, Positive, Share, Whole, validate
 from fl_fair.data.columns import Coded
 from fl_fair.data.rows import Dataset
 from fl_fair.settings.component import Component
@@ -57,18 +58,13 @@ class Dirichlet:
     """Each group's rows, or each class's, are dealt in shares from Dirichlet(`concentration`)."""
 
     clients: int
-    concentration: float
-    by: str | None
+    concentration: Annotated[Positive, Field(le=1e12)]
+    by: Literal["group", "label"] | None
     balanced: bool | None
-    min_group_rows: int | None
+    min_group_rows: Whole | None
 
     def __post_init__(self) -> None:
         _check_clients(self.clients, least=1)
-        check_number("partition.concentration", self.concentration, most=1e12, above=True)
-        if self.by is not None:
-            check_choice("partition.by", self.by, ("group", "label"))
-        if self.min_group_rows is not None:
-            check_whole("partition.min_group_rows", self.min_group_rows, least=0)
 
     def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
         _check_rows(len(groups), self.clients)
@@ -121,11 +117,10 @@ class Heterogeneous:
     """Table 2 of Hamman and Dutta (2024): two halves, with `alpha` = P(Z=0 | S=0)."""
 
     clients: int
-    alpha: float
+    alpha: Share
 
     def __post_init__(self) -> None:
         _check_clients(self.clients, least=2)
-        check_number("partition.alpha", self.alpha, most=1)
 
     def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
         _check_two("heterogeneous", "groups", groups)
@@ -148,11 +143,10 @@ class Segregated:
     """Scenario 2 of Hamman and Dutta (2024): P(Z=0 | S=0) = P(Z=1 | S=1) = `alpha`."""
 
     clients: int
-    alpha: float
+    alpha: Share
 
     def __post_init__(self) -> None:
         _check_clients(self.clients, least=2)
-        check_number("partition.alpha", self.alpha, most=1)
 
     def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
         _check_two("segregated", "groups", groups)
@@ -179,11 +173,10 @@ class Synergy:
     """Scenario 3 of Hamman and Dutta (2024): S = Y xor Z for a share `level` of the rows."""
 
     clients: int
-    level: float
+    level: Share
 
     def __post_init__(self) -> None:
         _check_clients(self.clients, least=2)
-        check_number("partition.level", self.level, most=1)
 
     def __call__(self, groups: Codes, labels: Codes, rng: np.random.Generator) -> Codes:
         _check_two("synergy", "groups", groups)
@@ -326,7 +319,7 @@ def _offered_columns(dataset: Dataset) -> dict[str, Codes]:
 
 
 def _check_clients(clients: int, *, least: int) -> None:
-    check_whole("partition.clients", clients, least=least)
+    validate("partition.clients", clients, Annotated[Count, Field(ge=least)])
     if clients > MAX_CLIENTS:
         raise InputError(f"partition.clients can be at most {MAX_CLIENTS:,}; got {clients:,}.")
 

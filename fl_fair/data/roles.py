@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from fl_fair.core.checks import check_number, check_whole
+from pydantic import Field
+
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, name_order
+from fl_fair.core.validation import Count, Number, Positive, validate
 from fl_fair.tables.dates import ORDERS
 from fl_fair.tables.source import ReadOptions
 from fl_fair.tables.spelling import merge_key
@@ -59,8 +61,8 @@ class Scale:
     scale: float
 
     def __post_init__(self) -> None:
-        check_number("A mean in data.schema", self.mean, least=-1e100, most=1e100)
-        check_number("A scale in data.schema", self.scale, most=1e100, above=True)
+        validate("A mean in data.schema", self.mean, Annotated[Number, Field(ge=-1e100, le=1e100)])
+        validate("A scale in data.schema", self.scale, Annotated[Positive, Field(le=1e100)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +97,7 @@ class Roles:
     date_order: str | None = None
 
     def __post_init__(self) -> None:
-        check_whole("data.min_count", self.min_count, least=1)
+        validate("data.min_count", self.min_count, Count)
         if self.date_order not in (None, *ORDERS):
             raise InputError(
                 f"data.date_order must be one of {', '.join(ORDERS)}; got {self.date_order!r}."

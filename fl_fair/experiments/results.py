@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.checks import check_choice, check_flag, check_whole
 from fl_fair.core.errors import InputError
 from fl_fair.core.installation import require_full
 from fl_fair.core.names import as_name, display
+from fl_fair.core.validation import Flag, Whole, validate
 from fl_fair.runs.reading import RunFiles, read_run
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class Run(RunFiles):
                 is an error.
         """
         if seed is not None:
-            check_whole("seed", seed, least=0)
+            validate("seed", seed, Whole)
         predictor = self._deciding
         request = _request(client, handle_unknown, shared_model, unfinished)
         found = predictor.predict(
@@ -249,9 +249,9 @@ def _request(
     client: Any, handle_unknown: str, shared_model: bool, unfinished: bool
 ) -> dict[str, Any]:
     """The arguments that `predict` and `predict_proba` share, as a `Predictor` takes them."""
-    check_choice("handle_unknown", handle_unknown, ("error", "average"))
-    check_flag("shared_model", shared_model)
-    check_flag("unfinished", unfinished)
+    validate("handle_unknown", handle_unknown, Literal["error", "average"])
+    validate("shared_model", shared_model, Flag)
+    validate("unfinished", unfinished, Flag)
     return {
         "client": None if client is None else display(as_name(client)),
         "average": handle_unknown == "average",

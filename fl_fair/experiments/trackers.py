@@ -18,14 +18,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import filelock
 import yaml
 
-from fl_fair.core.checks import check_choice, check_format
+from fl_fair.core.checks import check_format
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.storage import to_json, write_atomically
+from fl_fair.core.validation import validate
 from fl_fair.runs.claiming import flatten
 from fl_fair.runs.reading import read_run, read_summary
 from fl_fair.runs.round import Round
@@ -118,8 +119,7 @@ class _WandB:
     project: str | None
 
     def __post_init__(self) -> None:
-        if self.mode is not None:
-            check_choice("tracker.mode", self.mode, ("offline", "online"))
+        validate("tracker.mode", self.mode, Literal["offline", "online"] | None)
         self.mode = self.mode or os.environ.get("WANDB_MODE") or "offline"
         self.project = self.project or os.environ.get("WANDB_PROJECT") or "fl-fair"
 
@@ -158,7 +158,6 @@ def build_tracker(tracker: Component) -> Any:
     """The tracker, not yet started, or `None`. Refuses bad options and a missing extra."""
     if tracker.target is not None:
         raise InputError(f"A tracker has no _target_. Choose from: {', '.join(_TRACKERS)}.")
-    check_choice("tracker", tracker.name, tuple(_TRACKERS))
     built = tracker.build(_TRACKERS)
     if built is not None and find_spec(tracker.name) is None:
         raise InputError(

@@ -12,9 +12,10 @@ and rest where it is just kept.
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from pydantic import Field
 from scipy.special import chdtri
 
 from fl_fair.analysis import information
@@ -27,9 +28,9 @@ from fl_fair.analysis.auditing.budget_checks import (
 )
 from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.budget import Budget, budget_among, client_limits
-from fl_fair.core.checks import check_choice, check_number, check_whole
 from fl_fair.core.names import Name, brief
 from fl_fair.core.notions import NOTIONS
+from fl_fair.core.validation import Positive, Share, Whole, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
 
@@ -46,13 +47,16 @@ _STEADY_ROWS = 20  # a group of so many rows moves its price at half the speed
 class BudgetTraining(Method):
     """`conf/strategy/budget.yaml` explains the options."""
 
+    @checked("strategy")
     def __init__(
-        self, *, run_budget: Budget, step: float, margin: float, personal_layers: int, keep: str
+        self,
+        *,
+        run_budget: Budget,
+        step: Positive,
+        margin: Annotated[Share, Field(le=0.99)],
+        personal_layers: Whole,
+        keep: Literal["best", "last"],
     ) -> None:
-        check_number("strategy.step", step, above=True)
-        check_number("strategy.margin", margin, most=0.99)
-        check_whole("strategy.personal_layers", personal_layers, least=0)
-        check_choice("strategy.keep", keep, ("best", "last"))
         self.budget, self.first_step, self.margin = run_budget, step, margin
         self.personal_layers, self.keep = personal_layers, keep
         self.step, self.opposed = step, False

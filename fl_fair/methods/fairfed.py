@@ -17,16 +17,16 @@ from numpy.typing import NDArray
 
 from fl_fair.analysis.information import slices
 from fl_fair.core.arrays import ratio
-from fl_fair.core.checks import check_number
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
+from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Method
 
 
 class FairFed(Method):
-    def __init__(self, *, beta: float, notion: NotionName) -> None:
-        check_number("strategy.beta", beta)
+    @checked("strategy")
+    def __init__(self, *, beta: NonNegative, notion: NotionName) -> None:
         self.beta, self.notion = beta, notion
         self.weights: dict[Name, float] = {}
         self.first_rows = 0  # n, which a client that is first heard later is measured against

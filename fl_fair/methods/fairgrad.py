@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
 
@@ -25,9 +25,10 @@ Floats = NDArray[np.float64]
 
 
 class FairGrad(Method):
-    def __init__(self, *, learning_rate: float, tolerance: float, notion: NotionName) -> None:
-        check_number("strategy.learning_rate", learning_rate)
-        check_number("strategy.tolerance", tolerance)
+    @checked("strategy")
+    def __init__(
+        self, *, learning_rate: NonNegative, tolerance: NonNegative, notion: NotionName
+    ) -> None:
         self.learning_rate, self.tolerance, self.notion = learning_rate, tolerance, notion
         self.upper: Floats = np.zeros(1)
         self.lower: Floats = np.zeros(1)

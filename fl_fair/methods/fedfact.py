@@ -21,10 +21,10 @@ from torch.nn.functional import logsigmoid
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import check_limit
-from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
 from fl_fair.settings.run import Training
@@ -38,20 +38,19 @@ _SIGNS = np.array([-1.0, 1.0])  # 2a − 1
 
 
 class FedFACT(Method):
+    @checked("strategy")
     def __init__(
         self,
         *,
         global_gap: float,
         local_gap: float,
-        step: float,
-        mixing_rate: float,
+        step: NonNegative,
+        mixing_rate: NonNegative,
         run_training: Callable[[int], Training],
         notion: NotionName,
     ) -> None:
         check_limit("strategy.global_gap", global_gap, "gap")
         check_limit("strategy.local_gap", local_gap, "gap")
-        check_number("strategy.step", step)
-        check_number("strategy.mixing_rate", mixing_rate)
         if NOTIONS[notion].needs_labels:
             raise InputError(
                 f"strategy=fedfact covers statistical parity only, not notion={notion}. "

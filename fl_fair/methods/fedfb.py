@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
 
 
 class FedFB(Method):
-    def __init__(self, *, step: float, notion: NotionName) -> None:
-        check_number("strategy.step", step)
+    @checked("strategy")
+    def __init__(self, *, step: NonNegative, notion: NotionName) -> None:
         if NOTIONS[notion].needs_labels:
             raise InputError(
                 f"strategy=fedfb covers statistical parity only, not notion={notion}. "

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import Annotated
 
-from fl_fair.core.checks import check_number
+from pydantic import Field
+
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import Number, validate
 from fl_fair.settings.run import Settings
 
 
@@ -15,7 +18,7 @@ class Refusal(InputError):
 def check_range(name: str, value: object, *, least: float = 0, most: float = 1e6) -> None:
     """Refuse a number from the server that no real run needs."""
     try:
-        check_number(f"Under privacy=dp, {name}", value, least=least, most=most)
+        validate(f"Under privacy=dp, {name}", value, Annotated[Number, Field(ge=least, le=most)])
     except InputError as error:
         raise Refusal(str(error)) from None
 

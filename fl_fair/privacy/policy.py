@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import yaml
+from pydantic import Field, FiniteFloat, PositiveInt
 
-from fl_fair.core.checks import check_choice, check_format, check_number, check_whole, suggest
+from fl_fair.core.checks import check_format, suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.installation import CONF
-from fl_fair.core.validation import convert
+from fl_fair.core.validation import convert, validate
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Ledger
 from fl_fair.settings.run import Settings
@@ -52,12 +53,12 @@ class Policy:
     groups: Columns
     inputs: Columns
     send: tuple[str, ...] = (COUNTS, WEIGHTS)
-    min_count: int = 5
-    max_rounds: int = 100
-    max_weights: int = 1_000_000
-    epsilon: float | None = None
+    min_count: PositiveInt = 5
+    max_rounds: PositiveInt = 100
+    max_weights: PositiveInt = 1_000_000
+    epsilon: Annotated[FiniteFloat, Field(gt=0)] | None = None
     exact: bool = False
-    delta: float = 1e-4
+    delta: Annotated[float, Field(gt=0, le=1)] = 1e-4
     targets: tuple[str, ...] = ()
     fixed: dict[str, Any] = field(default_factory=dict)
     folder: Path
@@ -75,11 +76,8 @@ class Policy:
             if self.columns(key) is None:
                 raise InputError(f"{key} must list its columns. Only inputs can be {ANY}.")
         for kind in self.send:
-            check_choice("Each entry of send", kind, KINDS)
-        for key in ("min_count", "max_rounds", "max_weights"):
-            check_whole(key, getattr(self, key), least=1)
+            validate("Each entry of send", kind, Literal[*KINDS])
         if self.epsilon is not None:
-            check_number("epsilon", self.epsilon, above=True)
             if self.exact:
                 raise InputError("It has both epsilon and exact: true. Delete one of them.")
         elif not self.exact:
@@ -88,7 +86,6 @@ class Policy:
                 "privacy that all runs together may spend. Or add `exact: true` to answer without "
                 "noise, from which a coordinator can learn about single people."
             )
-        check_number("delta", self.delta, most=1, above=True)
         for key in self.fixed:
             section, _, option = key.partition(".")
             # The options of the other sections depend on the run's choice.
@@ -214,11 +211,11 @@ class Policy:
     def _defaults(self) -> dict[str, Any]:
         """The shipped config, with the policy's data set, and the other groups without options."""
         config = yaml.safe_load((CONF / "config.yaml").read_bytes())
-        groups = {group: {} for entry in config.pop("defaults")[1:] for group in entry}
+        config |= {group: {} for entry in config.pop("defaults")[1:] for group in entry}
         name = self.fixed.get("data.name", "table")
         data = CONF / "data" / f"{name}.yaml"
-        groups["data"] = yaml.safe_load(data.read_bytes()) if data.is_file() else {"name": name}
-        return config | groups
+        config["data"] = yaml.safe_load(data.read_bytes()) if data.is_file() else {"name": name}
+        return config
 
 
 class _Loader(yaml.SafeLoader):

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import Count, validate
 from fl_fair.data.items import Shapes, shown
 from fl_fair.settings.component import Component
 from fl_fair.training.devices import torch_seed
@@ -85,11 +85,8 @@ def logistic(inputs: int, outputs: int) -> nn.Module:
 
 def mlp(inputs: int, outputs: int, hidden: list[int]) -> nn.Module:
     """The paper's model: a multilayer perceptron with ReLU units."""
-    if not isinstance(hidden, list):
-        raise InputError(f"model.hidden must be a list of widths, as in [32,32]; got {hidden!r}.")
     layers: list[nn.Module] = []
-    for width in hidden:
-        check_whole("Each width in model.hidden", width, least=1)
+    for width in validate("model.hidden", hidden, list[Count]):
         layers += [nn.Linear(inputs, width), nn.ReLU()]
         inputs = width
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))

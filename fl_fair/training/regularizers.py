@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import NonNegative, validate
 from fl_fair.settings.component import BuiltIn, Component
 from fl_fair.training.batches import Batch
 
@@ -25,7 +25,7 @@ class Regularizer:
 def build_regularizer(regularizer: Component, *, groups: int, classes: int) -> Regularizer | None:
     options = dict(regularizer.options)
     beta = options.pop("beta", None)
-    check_number("regularizer.beta", beta)
+    validate("regularizer.beta", beta, NonNegative)
     built = replace(regularizer, options=options).build(_BUILT_IN, groups=groups, classes=classes)
     if regularizer.target is None:
         return None if built is None or beta == 0 else Regularizer(built, beta, stackable=True)

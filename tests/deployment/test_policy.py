@@ -288,7 +288,7 @@ def test_nothing_is_sent_that_cannot_be_logged(folder):
         ({"fixed": {"model": "logistic"}}, "", "as in model.name"),
         ({"certificate": None}, "", "needs certificate"),
         ({"send": ["rows"]}, "", "must be one of counts, weights"),
-        ({"max_rounds": 0}, "", "max_rounds must be a whole number"),
+        ({"max_rounds": 0}, "", "max_rounds must be above 0"),
         ({"superlink": "example.org"}, "", "HOST:PORT"),
         ({"fixed": {"data.shet": None}}, "", "data.shet, which is no setting"),
         ({"format_version": 2}, "", "Upgrade fl-fair"),

@@ -57,7 +57,7 @@ def test_a_number_that_no_run_needs_is_refused_by_the_site_itself(folder, overri
         part = part[section]
     part[last] = json.loads(value)
     reply = site.ask("query.consent", replace(told, config=json.dumps(config)))
-    assert f"{key} must be a finite number" in reply.error.reason
+    assert f"{key} must be at " in reply.error.reason
 
 
 def test_the_model_meets_no_row_until_the_ledger_holds_the_cost(folder, monkeypatch):

@@ -16,9 +16,9 @@ from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.noise.unbiased import dependence
 from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.checks import check_whole
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.progress import working
+from fl_fair.core.validation import Whole, validate
 from fl_fair.counts.table import Counts
 
 # Each step has its own stream, so that leaving one out does not change the others.
@@ -67,7 +67,7 @@ def p_values(
 
     All are `None` for bare weights, which do not say how much evidence there is.
     """
-    check_whole("seed", seed, least=0)
+    validate("seed", seed, Whole)
     compared_slices(counts, notion)
     pooled = local = None
     if counts.totals.is_sample:

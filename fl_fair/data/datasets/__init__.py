@@ -4,14 +4,14 @@
 """
 
 import os
-import shutil
+import sys
 import tempfile
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import Path, PurePosixPath
-from typing import IO, TypeAlias
+from pathlib import Path
+from typing import TypeAlias
 
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.data.columns import Columns
@@ -20,8 +20,6 @@ from fl_fair.data.roles import Roles
 
 # In YAML a header such as 2019 arrives as a number, and a single column needs no list.
 ColumnNames: TypeAlias = str | int | list[str | int] | None
-
-_TIMEOUT_SECONDS = 30
 
 
 class DataSource(ABC):
@@ -82,46 +80,23 @@ def download_members(
     url: str, names: Sequence[str], folder: Path, *, check: Callable[[Path], object] | None = None
 ) -> None:
     """Put these files of the zip into the folder. Each appears whole and checked, or not at all."""
-    from http.client import HTTPException
+    import pooch
 
+    pooch.get_logger().setLevel("WARNING")  # It would advise on a checksum, which `check` is for.
+    print(f"Downloading {url}", file=sys.stderr)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-            with Path(scratch, "download.zip").open("w+b") as packed:
-                _fetch(url, packed)
-                with zipfile.ZipFile(packed) as archive:
-                    members = {PurePosixPath(member).name: member for member in archive.namelist()}
-                    for name in names:
-                        if name not in members:
-                            raise zipfile.BadZipFile(f"it does not hold {name}")
-                        with (
-                            archive.open(members[name]) as source,
-                            Path(scratch, name).open("wb") as copy,
-                        ):
-                            shutil.copyfileobj(source, copy)
+            unpacked = pooch.retrieve(url, None, path=scratch, processor=pooch.Unzip())
+            members = {path.name: path for path in map(Path, unpacked)}
             for name in names:
+                if name not in members:
+                    raise zipfile.BadZipFile(f"it does not hold {name}")
                 if check is not None:
-                    check(Path(scratch, name))
-                Path(scratch, name).replace(folder / name)
-    except (OSError, EOFError, HTTPException, zipfile.BadZipFile, zlib.error) as error:
+                    check(members[name])
+                members[name].replace(folder / name)
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise MissingFileError(
             f"Could not download {url} ({error}). Fetch it another way, and put "
             f"{', '.join(names)} from it into {folder}, or into the folder in data.path."
         ) from None
-
-
-def _fetch(url: str, file: IO[bytes]) -> None:
-    from urllib.request import urlopen
-
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
-
-    columns = (*Progress.get_default_columns(), DownloadColumn())
-    with (
-        urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-        Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress,
-    ):
-        task = progress.add_task(f"Downloading {PurePosixPath(url).name}", total=response.length)
-        while block := response.read(1 << 16):
-            file.write(block)
-            progress.advance(task, len(block))

@@ -3,12 +3,13 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
-from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import InputError, MissingFileError
+from fl_fair.core.validation import Count
 from fl_fair.data.columns import ArrayColumns, Coded, Columns, frame_columns
 from fl_fair.data.datasets import (
     ColumnNames,
@@ -41,16 +42,12 @@ _RANGES: dict[str, list[float]] = {
 @dataclass(frozen=True, kw_only=True)
 class AcsIncome(DataSource):
     path: str | None
-    year: int
+    year: Annotated[Count, Field(ge=2017)]  # Earlier files have other names and formats.
     states: list[str] | str | None
     sensitive: ColumnNames
     use_sensitive: bool
     exclude: ColumnNames
     min_count: int
-
-    def __post_init__(self) -> None:
-        # The files of earlier years have other names and another format.
-        check_whole("data.year", self.year, least=2017)
 
     def roles(self) -> Roles:
         return Roles(

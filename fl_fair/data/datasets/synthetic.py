@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
-from fl_fair.core.checks import check_choice, check_number, check_whole
-from fl_fair.core.errors import InputError
 from fl_fair.core.seeds import generator
+from fl_fair.core.validation import Count, Share
 from fl_fair.data.columns import ArrayColumns, Columns
 from fl_fair.data.datasets import DataSource
 from fl_fair.data.roles import Conventions, Roles, Scale
@@ -21,18 +22,11 @@ _MAX_ROWS = 50_000_000
 class Synthetic(DataSource):
     """The group is 1 where x0 > 0 (`feature`), or the label with probability `agreement`."""
 
-    rows: int
-    group_from: str
-    agreement: float
+    rows: Annotated[Count, Field(ge=2, le=_MAX_ROWS)]
+    group_from: Literal["feature", "label"]
+    agreement: Share
     use_sensitive: bool
     min_count: int
-
-    def __post_init__(self) -> None:
-        check_whole("data.rows", self.rows, least=2)
-        if self.rows > _MAX_ROWS:
-            raise InputError(f"data.rows can be at most {_MAX_ROWS:,}; got {self.rows:,}.")
-        check_choice("data.group_from", self.group_from, ("feature", "label"))
-        check_number("data.agreement", self.agreement, most=1)
 
     def roles(self) -> Roles:
         return Roles(

@@ -15,8 +15,8 @@ from typing import Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fl_fair.core.checks import check_number
 from fl_fair.core.errors import FlFairError, InputError, RunError
+from fl_fair.core.validation import NonNegative
 from fl_fair.federation.flower_internals import ray_left_running
 from fl_fair.federation.isolation import environment, home_at, quiet_ray
 from fl_fair.federation.runtimes import Launch
@@ -25,10 +25,7 @@ from fl_fair.federation.runtimes import Launch
 @dataclass(frozen=True, kw_only=True)
 class Ray:
     address: str | None
-    client_gpus: float
-
-    def __post_init__(self) -> None:
-        check_number("runtime.client_gpus", self.client_gpus)
+    client_gpus: NonNegative
 
     def run(self, launch: Launch) -> None:
         resources = {"num_cpus": launch.threads, "num_gpus": self.client_gpus}

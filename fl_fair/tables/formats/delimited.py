@@ -38,11 +38,13 @@ BLOCK_CHARACTERS = 4_000_000
 _LONGEST_ROW = 4_000_000
 _DELIMITERS = ",;\t|"
 
-# Under privacy, no byte may cause an error. A wrong letter only makes a value an undeclared one.
-codecs.register_error(
-    "as-cp1252",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
-)
+
+def _as_cp1252(error: Any) -> tuple[str, int]:
+    """Under privacy no byte may cause an error, and a wrong letter leaves a value undeclared."""
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("as-cp1252", _as_cp1252)
 
 
 def open_bytes(source: InputFile) -> IO[bytes]:
@@ -58,7 +60,7 @@ class Text:
     def __init__(self, source: InputFile, file: IO[bytes]) -> None:
         self._source = source
         given, private = source.options.encoding, source.options.private
-        encoding = json.detect_encoding(file.read(4))  # UTF-8, UTF-16 or UTF-32
+        encoding: str = json.detect_encoding(file.read(4))  # UTF-8, UTF-16 or UTF-32
         # The option holds for all sites' files, and would garble one that is in UTF-8.
         if given and encoding == "utf-8" and (private or not _has_utf8_letters(file)):
             encoding = given
