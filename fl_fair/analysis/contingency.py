@@ -166,6 +166,8 @@ class Sides(NamedTuple):
     def against_clients(self, *, summed: int) -> Contingency:
         """The group (with -1) or the prediction (with -2) against the client, as one site."""
         margins = self.local.cells.sum(summed)
+        if summed == -1:
+            margins = margins.as_people
         return Contingency(margins.map(lambda table: np.moveaxis(table, 0, -1)[None]))
 
 

@@ -20,6 +20,8 @@ from fl_fair.counts.noise import CellNoise
 # Noise alone puts under one empty cell in a hundred this many standard deviations above zero.
 _CLEAR = 3
 _NOISE = "noise at "
+# The layers other than the noise, each with its key in plain data.
+_STORED = {"count": "counts", "rows": "row_counts", "squares": "squares", "clustered": "clustered"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +35,15 @@ class Cells:
             and more where a person's rows move together. It is `None` for independent rows without
             weights, whose variance is their number, and for weights of which nothing is known.
         noise: The privacy noise in `count`.
+        clustered: Where people have several rows, the variance that `count` would have if all of a
+            person's rows moved together. Their group does, and their decisions only partly.
     """
 
     count: Table
     rows: Table | None = None
     squares: Table | None = None
     noise: CellNoise | None = None
+    clustered: Table | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -78,14 +83,20 @@ class Cells:
         return np.where(effect <= 0, 1, effect)
 
     def design_effect_within(self, whole: "Cells") -> Floats:
-        """The same, drawn one row's worth toward that of a `whole` which these cells are part of.
+        """The same, as if each cell had one more row, since few rows say little of their weights.
 
-        A cell with few rows or none says little of the weights that it could have drawn.
+        That row is typical of all these cells, or of the `whole` that the cell is part of.
         """
-        usual = whole.design_effect
         if self.squares is None:
-            return np.broadcast_to(usual, np.broadcast_shapes(self.shape, whole.shape))
-        return (self.squares.clip(0) + usual**2) / (self.count.clip(0) + usual)
+            return np.broadcast_to(self.design_effect, np.broadcast_shapes(self.shape, whole.shape))
+        own, usual = self.design_effect, np.maximum(whole.design_effect, self.sum().design_effect)
+        rows = self.count.clip(0) / own
+        return (rows * own + usual) / (rows + 1)
+
+    @property
+    def as_people(self) -> "Cells":
+        """The cells for a question about who the people are, such as their mix of groups."""
+        return self if self.clustered is None else replace(self, squares=self.clustered)
 
     @property
     def has_rows(self) -> NDArray[np.bool_]:
@@ -126,7 +137,7 @@ class Cells:
         def joined(tables: list[Table]) -> Table:
             return np.asarray(join(tables))
 
-        rows = squares = noise = None
+        rows = squares = noise = clustered = None
         # One part's unknown rows or weights leave those of the whole unknown.
         weighted = [part for part in parts if part.weighted]
         if weighted and all(part.rows is not None for part in weighted):
@@ -134,11 +145,13 @@ class Cells:
         known = all(part.squares is not None for part in weighted)
         if known and any(part.squares is not None for part in parts):
             squares = joined([part.sampling_variance for part in parts])
+        if known and any(part.clustered is not None for part in parts):
+            clustered = joined([part.as_people.sampling_variance for part in parts])
         if noises := [part.noise for part in parts if part.noise is not None]:
             epsilons = sorted({epsilon for each in noises for epsilon in each.draws})
             draws = {key: joined([_draws(part, key) for part in parts]) for key in epsilons}
             noise = CellNoise(draws, any(each.seeded for each in noises))
-        return Cells(joined([part.count for part in parts]), rows, squares, noise)
+        return Cells(joined([part.count for part in parts]), rows, squares, noise, clustered)
 
     @staticmethod
     def stack(parts: Sequence["Cells"], axis: int = 0) -> "Cells":
@@ -171,9 +184,12 @@ class Cells:
 
     def scaled(self, factor: Any) -> "Cells":
         """The cells with each row's weight multiplied by `factor`."""
+        clustered = None if self.clustered is None else self.clustered * factor**2
         rows = None if self.weighted and self.rows is None else self.shown_rows * (factor != 0)
         noise = self.noise and self.noise.map(lambda draws: draws * factor**2)
-        return Cells(self.count * factor, rows, self.sampling_variance * factor**2, noise)
+        return Cells(
+            self.count * factor, rows, self.sampling_variance * factor**2, noise, clustered
+        )
 
     def with_noise(self, epsilon: float, seed: int | None = None) -> "Cells":
         """The cells with one more draw of discrete Laplace noise in each."""
@@ -187,14 +203,14 @@ class Cells:
 
     def layers(self) -> dict[str, Table]:
         """Each layer by name, as for the columns of a data frame. `is_layer` knows the names."""
-        layers = {"count": self.count, "rows": self.rows, "squares": self.squares}
+        layers = {name: getattr(self, name) for name in _STORED}
         if self.noise is not None:
             layers |= {f"{_NOISE}{key!r}": draws for key, draws in self.noise.draws.items()}
         return {name: layer for name, layer in layers.items() if layer is not None}
 
     @staticmethod
     def is_layer(name: str) -> bool:
-        return name in ("count", "rows", "squares") or name.startswith(_NOISE)
+        return name in _STORED or name.startswith(_NOISE)
 
     @classmethod
     def from_layers(cls, layers: Mapping[str, Table]) -> "Cells":
@@ -204,15 +220,14 @@ class Cells:
             for name, layer in layers.items()
             if name.startswith(_NOISE) and layer.any()
         }
-        noise = CellNoise(draws) if draws else None
-        return cls(layers["count"], layers.get("rows"), layers.get("squares"), noise)
+        named = {name: layer for name, layer in layers.items() if name in _STORED}
+        return cls(**named, noise=CellNoise(draws) if draws else None)
 
     def to_dict(self) -> dict[str, Any]:
         """Noisy cells get a key of their own, so that a reader that knows no noise finds none."""
         if self.noise is not None:
             return {"noisy_counts": self.count.tolist(), "noise": self.noise.to_dict()}
-        layers = {"counts": self.count, "row_counts": self.rows, "squares": self.squares}
-        return {key: layer.tolist() for key, layer in layers.items() if layer is not None}
+        return {_STORED[name]: layer.tolist() for name, layer in self.layers().items()}
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Cells":
@@ -226,12 +241,11 @@ class Cells:
             return replace(cells, noise=CellNoise.from_dict(plain["noise"], cells.shape))
         if "counts" not in plain:
             raise InputError(f"The key 'counts' is missing; found {list(plain)}.")
-        count = _numbers(plain, "counts")
-        rows, squares = (
-            None if plain.get(key) is None else _numbers(plain, key, count.shape)
-            for key in ("row_counts", "squares")
-        )
-        return cls(count, rows, squares)
+        layers = {"count": _numbers(plain, "counts")}
+        for name, key in _STORED.items():
+            if name != "count" and plain.get(key) is not None:
+                layers[name] = _numbers(plain, key, layers["count"].shape)
+        return cls.from_layers(layers)
 
 
 def _draws(cells: Cells, epsilon: float) -> Table:

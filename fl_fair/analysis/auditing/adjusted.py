@@ -85,6 +85,6 @@ def _mixes_differ(sizes: Cells) -> bool:
     """A G-test of two groups' rows by client. Bare weights are taken as they are."""
     if not sizes.is_sample:
         return True
-    rows = sizes.count.clip(0) / sizes.sum().design_effect
+    rows = sizes.count.clip(0) / sizes.as_people.sum().design_effect
     freedom = max(np.count_nonzero(rows.sum(axis=0)) - 1, 1)
     return bool(chdtrc(freedom, 2 * np.log(2) * information_mass(rows)) <= LEVEL)

@@ -127,7 +127,8 @@ def unusual_clients(counts: Counts, notion: NotionName) -> tuple[Name, ...]:
     if counts.noise is not None:
         return ()
     local = sides_of(counts, notion).local
-    tables, effects = local.cells.count.swapaxes(0, 1), local.cells.sum((1, 2, 3)).design_effect
+    tables = local.cells.count.swapaxes(0, 1)
+    effects = local.cells.as_people.sum((1, 2, 3)).design_effect
     statistics, p_values = [], []
     for margins in (total(tables, 3), total(tables, 2)):
         pool = total(margins, 1)[:, None]

@@ -180,6 +180,7 @@ def _resample(
     with working("resampling", count) as work:
         while size := min(batch, count - work.done):
             samples, noise = _draw(tables, effects, size, rng), local.noise_draws(size, rng)
+            samples *= _more_or_fewer_people(local.sizes, size, rng)
             samples = np.moveaxis(local.estimate(np.moveaxis(samples, 3, 1) + noise), 1, 3)
             figures = decompose_slices(samples, tolerance=tolerance, rough=True)
             masses = np.einsum("tlzsp->t", samples)
@@ -198,6 +199,16 @@ def _draw(masses: Table, effects: Floats, size: int, rng: np.random.Generator) -
     samples = np.zeros((size, masses.size))
     samples[:, filled] = rng.multinomial(max(round(rows.sum()), 1), rows[filled] / rows.sum(), size)
     return samples.reshape(size, *masses.shape) * effects
+
+
+def _more_or_fewer_people(sizes: Cells, size: int, rng: np.random.Generator) -> Floats | float:
+    """A factor on each group's rows at each site, which vary more than their decisions do."""
+    if sizes.clustered is None:
+        return 1.0
+    further = (sizes.clustered - sizes.sampling_variance).clip(0)
+    variance = ratio(further, sizes.count**2.0, undefined=0).clip(1e-12, 1)
+    factors = rng.gamma(1 / variance, variance, (size, *sizes.shape))
+    return np.moveaxis(factors, 1, 3)[..., None]
 
 
 def _bias(tables: Contingency, shift: float, floor: float) -> _Bias:
