@@ -22,7 +22,7 @@ class Batch:
     """One step's rows. Clients that train together add a leading axis to every field."""
 
     inputs: Any  # a tensor of [rows, ...], or a dict of them
-    groups: Tensor  # [rows]
+    groups: Tensor  # [rows]: a row without a group has the code after the last group's
     labels: Tensor  # [rows]
     weights: Tensor  # [rows]: each row's factor in the loss, 0 for padding
     present: Tensor  # [rows]: 1 for a row, 0 for padding
@@ -39,7 +39,17 @@ class Batch:
         """The first `count` entries along the leading axis."""
         if count == len(self.present):
             return self
-        return Batch(*(field[:count] for field in vars(self).values()))
+        return self.take(slice(count))
+
+    def take(self, index: slice | Tensor) -> "Batch":
+        """Some entries along the leading axis."""
+        inputs = self.inputs
+        if isinstance(inputs, Mapping):
+            inputs = {key: tensor[index] for key, tensor in inputs.items()}
+        else:
+            inputs = inputs[index]
+        others = (self.groups, self.labels, self.weights, self.present)
+        return Batch(inputs, *(tensor[index] for tensor in others))
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from fl_fair.settings.run import Training
 from fl_fair.training.batches import cross_entropy
 from fl_fair.training.devices import torch_seed
 from fl_fair.training.lanes import Index, Source, in_lanes
-from fl_fair.training.models import forward
+from fl_fair.training.models import forward, set_mode
 from fl_fair.training.trainer import Optimiser
 
 # A batch is worked in pieces whose gradients have at most this many numbers.
@@ -105,7 +105,7 @@ def predict_privately(
     copy, logits = deepcopy(model).eval(), torch.zeros(len(rows), outputs)
 
     def predict(inputs: Tensor, places: Index, index: Index) -> tuple[Index, Tensor]:
-        return index, forward(copy, inputs.to(device))[places].float().cpu()
+        return index, forward(copy, inputs.to(device))[places].cpu()
 
     features, every = cast(Features, rows.features), np.arange(len(rows))
     with torch_seed(int.from_bytes(source(7)), device):
@@ -209,7 +209,7 @@ def _keeps_rows_apart(model: nn.Module, rows: Tensor) -> bool:
 
 def _watched(model: nn.Module) -> nn.Module:
     """A copy with Opacus's hooks, so that nothing but trained weights reaches the model itself."""
-    copy = deepcopy(model).train()
+    copy = set_mode(deepcopy(model), training=True)
     for part in copy.modules():
         if hasattr(part, "inplace"):  # which the hooks do not allow
             vars(part)["inplace"] = False

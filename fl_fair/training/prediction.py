@@ -43,7 +43,7 @@ def check_logits(logits: Tensor) -> Tensor:
     """The logits on the CPU. NaN is an error, since it would pass for a negative prediction."""
     if logits.isnan().any():
         raise RunError("The model's outputs are NaN. Try a smaller training.learning_rate.")
-    return logits.float().cpu()
+    return logits.cpu()
 
 
 def tabulate(

@@ -34,16 +34,20 @@ def build_regularizer(regularizer: Component, *, groups: int, classes: int) -> R
             "regularizer._target_ must give a loss to call as loss(x, logits, z, y); "
             f"got {type(built)}."
         )
-    return Regularizer(_from_fairtorch_signature(built, groups * classes), beta, stackable=False)
+    return Regularizer(_from_fairtorch_signature(built, groups, classes), beta, stackable=False)
 
 
-def _from_fairtorch_signature(loss: Callable[..., Tensor], cells: int) -> Penalty:
+def _from_fairtorch_signature(loss: Callable[..., Tensor], groups: int, classes: int) -> Penalty:
     def penalty(logits: Tensor, batch: Batch) -> Tensor:
-        groups, labels = batch.groups.to(logits.dtype), batch.labels.to(logits.dtype)
-        value = loss(batch.inputs, logits.squeeze(-1), groups, labels)
+        grouped = batch.groups < groups
+        if not grouped.any():
+            return logits.new_zeros(())
+        batch, logits = batch.take(grouped), logits[grouped]
+        value = loss(batch.inputs, logits.squeeze(-1), batch.groups.float(), batch.labels.float())
         # FairTorch's losses are NaN on a batch that lacks a group, or a label within a group.
         # A NaN with any other cause must still surface.
-        if value.isnan() and len((batch.groups * cells + batch.labels).unique()) < cells:
+        cells = (batch.groups * classes + batch.labels).unique()
+        if value.isnan() and len(cells) < groups * classes:
             return logits.new_zeros(())
         return value
 
@@ -73,6 +77,11 @@ def squared_distances(logits: Tensor, groups: Tensor, among: Tensor, *, count: i
     return (contrast @ scores(logits)).square().sum(-1)
 
 
+def _grouped(batch: Batch, groups: int) -> Tensor:
+    """1 for a row that has a group, and 0 for any other and for padding."""
+    return batch.present * (batch.groups < groups)
+
+
 def none() -> None:
     """No regulariser. It accepts `beta` all the same, so that one sweep covers every choice."""
     return
@@ -82,7 +91,8 @@ def statistical_parity(groups: int) -> Penalty:
     """100 · Σ_z (mean score of z − mean score)², over the groups in the batch."""
 
     def penalty(logits: Tensor, batch: Batch) -> Tensor:
-        return SCALE * squared_distances(logits, batch.groups, batch.present, count=groups).sum(-1)
+        among = _grouped(batch, groups)
+        return SCALE * squared_distances(logits, batch.groups, among, count=groups).sum(-1)
 
     return penalty
 
@@ -91,7 +101,7 @@ def equalized_odds(groups: int, classes: int) -> Penalty:
     """The statistical-parity penalty among the rows of each label, added over the labels."""
 
     def penalty(logits: Tensor, batch: Batch) -> Tensor:
-        slices = (batch.present * (batch.labels == label) for label in range(classes))
+        slices = (_grouped(batch, groups) * (batch.labels == label) for label in range(classes))
         distances = [squared_distances(logits, batch.groups, rows, count=groups) for rows in slices]
         return SCALE * sum(distances[1:], distances[0]).sum(-1)
 
@@ -106,7 +116,9 @@ def fairtorch(groups: int) -> Penalty:
     """
 
     def penalty(logits: Tensor, batch: Batch) -> Tensor:
-        first = squared_distances(logits, batch.groups, batch.present, count=1).squeeze(-1)
+        first = squared_distances(logits, batch.groups, _grouped(batch, groups), count=1).squeeze(
+            -1
+        )
         return SCALE * groups * first
 
     return penalty

@@ -18,6 +18,7 @@ from fl_fair.core.packing import Arrays
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.settings.run import Training
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order, load_batches
+from fl_fair.training.models import as_logits
 from fl_fair.training.prediction import check_logits
 from fl_fair.training.trainer import Objective, Optimiser
 from fl_fair.training.weights import get_weights
@@ -86,11 +87,9 @@ def predict_stacked(
     """Each part's outputs under its own weights, as pieces of (each row's part, rows, logits)."""
     for block in _blocks(model, [len(part) for part in parts]):
         sizes = np.array([len(parts[at]) for at in block])
-        rows, stacked = (
-            _joined([parts[at] for at in block]),
-            _stack(model, [weights[at] for at in block]),
-        )
-        logits = np.empty((len(rows), stacked[-1].shape[-1]), np.float32)
+        rows = _joined([parts[at] for at in block])
+        stacked = _stack(model, [weights[at] for at in block])
+        logits = np.empty((len(rows), as_logits(stacked[-1]).shape[-1]), np.float32)
         offsets, done = np.cumsum(sizes) - sizes, 0
         while clients := np.count_nonzero(sizes > done):
             places = np.arange(done, min(done + _ROWS_AT_ONCE // clients + 1, sizes[0]))
@@ -178,4 +177,4 @@ def _forward(model: nn.Module, weights: list[Tensor], values: Tensor) -> Tensor:
             values = torch.baddbmm(bias, values, matrix)
         else:
             values = layer(values)
-    return values
+    return as_logits(values)

@@ -18,8 +18,19 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.settings.run import Training
 from fl_fair.training.batches import PADDING, Batch, TrainingJob, batch_order, load_batches
 from fl_fair.training.devices import torch_seed
-from fl_fair.training.models import forward
+from fl_fair.training.models import forward, set_mode
 from fl_fair.training.regularizers import Regularizer
+
+
+class _WatchedBatch(Batch):
+    """A batch that notes whether a method's loss has used its weights."""
+
+    weights_were_read = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "weights":
+            self.weights_were_read = True
+        return super().__getattribute__(name)
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,14 @@ class Objective:
         if self.own_loss is None:
             loss = (batch.losses(logits) * batch.weights).sum(-1) / batch.present.sum(-1)
         else:
-            loss = self.own_loss(logits, batch)
+            watched = _WatchedBatch(**vars(batch))
+            loss = self.own_loss(logits, watched)
+            if not watched.weights_were_read and (batch.weights != 1).any():
+                raise InputError(
+                    "The method's loss does not read batch.weights, so reweighing, class weights "
+                    "and row_weights would have no effect. Multiply each row's loss by its "
+                    "weight, as in (batch.losses(logits) * batch.weights).mean()."
+                )
         if self.regularizer is not None:
             loss = loss + self.regularizer.beta * self.regularizer.penalty(logits, batch)
         total = loss.sum()
@@ -69,7 +87,8 @@ class Optimiser:
 
     def apply(self, weights: list[Tensor], found: Sequence[Tensor]) -> None:
         """Take a step along gradients that were found in another way."""
-        gradients, training = [gradient.contiguous() for gradient in found], self._training
+        gradients = [gradient.to_dense().contiguous() for gradient in found]
+        training = self._training
         options: dict[str, Any] = {
             "lr": training.learning_rate,
             "weight_decay": float(training.weight_decay),
@@ -126,9 +145,8 @@ def train(
     order = batch_order(
         len(job.rows), epochs=job.epochs, batch_size=training.batch_size, seed=job.seed
     )
-    weights: list[torch.Tensor] = [
-        tensor for tensor in model.train().parameters() if tensor.requires_grad
-    ]
+    set_mode(model, training=True)
+    weights: list[Tensor] = [tensor for tensor in model.parameters() if tensor.requires_grad]
     start = [tensor.detach().clone() for tensor in weights if objective.proximal_mu]
     optimiser = Optimiser(weights, training)
     sizes = (order != PADDING).sum(axis=1).tolist()

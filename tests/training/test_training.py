@@ -157,7 +157,7 @@ def test_reweighing_by_hand():
 
 
 def test_a_model_with_the_wrong_output_is_refused():
-    component = Component("model", "mine", "torch.nn.Linear", {"in_features": 6, "out_features": 2})
+    component = Component("model", "mine", "torch.nn.Linear", {"in_features": 6, "out_features": 3})
     with pytest.raises(InputError, match=r"logits of shape \[rows, 1\]"):
         build_model(component, inputs=6, classes=2, seed=0)
 
