@@ -42,7 +42,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
     "tracker": {"name": "none"},
     "data=acs_income": {"bands": None},
     "data=adult": {"bands": None},
-    "data=table": {"bands": None, "as_group": None, "date_order": None},
+    "data=table": {"bands": None, "as_group": None, "date_order": None, "split_column": None},
     "partition=dirichlet": {"by": None, "balanced": None, "min_group_rows": None},
     "postprocess=budget": {
         "objective": "accuracy",
@@ -134,7 +134,7 @@ def encoding(stored: Any) -> dict[str, Any]:
     order = [column["name"] for column in (*stored["numeric"], *stored["categorical"])]
     numeric = [{"edges": [], "centres": [], **column} for column in stored["numeric"]]
     newer = {"numeric": numeric, "format_version": ENCODING_FORMAT}
-    return {"notes": [], "order": order, **stored, **newer}
+    return {"notes": [], "ungrouped_rows": [0, 0], "order": order, **stored, **newer}
 
 
 def rule(path: Path, stored: Any) -> dict[str, Any]:

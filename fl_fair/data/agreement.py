@@ -45,6 +45,14 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
     classes = agree_classes([d["classes"] for d in sites.values()], conventions, note)
     check_names(groups, classes, conventions, clients=len(sites))
 
+    ungrouped = [description.get("ungrouped_rows", (0, 0)) for description in sites.values()]
+    training, test = map(sum, zip(*ungrouped, strict=True))
+    if training or test:
+        note(
+            f"{training:,} training rows and {test:,} rows to evaluate on have no group. The "
+            "first train the model, and none of them is in any figure."
+        )
+
     columns = dict(_columns(sites))
     inputs = [_input(name, by_site, conventions, note) for name, by_site in columns.items()]
     usable = [column for column in inputs if column is not None]
@@ -68,6 +76,7 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
         "inputs": _with_bins(usable, columns),
         "shapes": shapes,
         "dropped_rows": sum(description["dropped_rows"] for description in sites.values()),
+        "ungrouped_rows": (training, test),
         "notes": tuple(notes),
     }
 

@@ -21,14 +21,16 @@ from fl_fair.data.columns import (
     read_names,
     read_numbers,
 )
+from fl_fair.data.items import Items
 from fl_fair.data.roles import Conventions, Roles, Scale, ordered_classes
-from fl_fair.data.rows import Converted, Dataset, Layout, Vocabulary
+from fl_fair.data.rows import TEST, TRAIN, VALIDATION, Converted, Dataset, Layout, Vocabulary
+from fl_fair.data.splits import part_codes
 from fl_fair.tables.dates import ORDERS
 from fl_fair.tables.header import column_key
 from fl_fair.tables.source import CellError
 
 
-def assemble(columns: Columns, roles: Roles) -> Dataset:
+def assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Dataset:
     """Read a table's labels, groups, clients and inputs as arrays, as `roles` assigns them."""
     conventions = roles.conventions
     label, sensitive, client, inputs = find_roles(columns, roles)
@@ -36,12 +38,18 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
         name: read_names(columns, name, conventions, label=name == label)
         for name in (label, *sensitive)
     }
+    parts = read_parts(columns, roles)
+    if parts is not None and (unknown := parts < 0).any():
+        raise InputError(
+            f"The column {roles.split_column!r} must say train, validation or test, and does not "
+            f"in {columns.locate(unknown)}."
+        )
+    missing = {name: column.codes < 0 for name, column in needed.items()}
     clients = None
     if client is not None:
         clients = read_names(columns, client, conventions)
-        keep = _complete_rows(columns, [*needed.items(), (client, clients)], roles)
-    else:
-        keep = _complete_rows(columns, list(needed.items()), roles)
+        missing[client] = lacks_client(clients, parts)
+    keep = _complete_rows(columns, missing, roles)
 
     labels, class_names = combine([needed[label]], keep, lambda n: ordered_classes(n, conventions))
     groups, group_names = combine([needed[name] for name in sensitive], keep)
@@ -67,7 +75,33 @@ def assemble(columns: Columns, roles: Roles) -> Dataset:
         clients=client_codes,
         client_names=tuple(map(str, client_names)),
         dropped_rows=len(keep) - len(labels),
+        parts=None if parts is None else parts[keep],
+        fixed_parts=fixed_parts(parts, roles),
+        items=None if items is None else items.only(keep),
     )
+
+
+def read_parts(columns: Columns, roles: Roles) -> NDArray[np.int64] | None:
+    """Each row's part by `data.split_column`, or -1 where its cell names none."""
+    if roles.split_column is None:
+        return None
+    name = find_column(columns, roles.split_column, setting="data.split_column")
+    return part_codes(columns.coded(name))
+
+
+def fixed_parts(parts: NDArray[np.int64] | None, roles: Roles) -> frozenset[int]:
+    """In a private run, no row may decide whether others are drawn for validation."""
+    fixed = set()
+    if parts is not None and roles.test_is_fixed:
+        fixed.add(TEST)
+    if parts is not None and not roles.private and (parts == VALIDATION).any():
+        fixed.add(VALIDATION)
+    return frozenset(fixed)
+
+
+def lacks_client(clients: Coded, parts: NDArray[np.int64] | None) -> NDArray[np.bool_]:
+    """The rows that need a client and have none. A held-out row can be dealt to one."""
+    return clients.codes < 0 if parts is None else (clients.codes < 0) & (parts == TRAIN)
 
 
 def find_roles(columns: Columns, roles: Roles) -> tuple[str, list[str], str | None, list[str]]:
@@ -83,6 +117,8 @@ def find_roles(columns: Columns, roles: Roles) -> tuple[str, list[str], str | No
     asked_for = {True: sensitive, None: features, False: []}[roles.use_sensitive]
     withheld = {label, client, *(name for name in sensitive if name not in asked_for)}
     withheld.update(_find_all(columns, roles.exclude, "data.exclude"))
+    if roles.split_column is not None:
+        withheld.add(find_column(columns, roles.split_column, setting="data.split_column"))
     offered = columns.names if roles.features is None else [*features, *sensitive]
     inputs = [name for name in dict.fromkeys(offered) if name not in withheld]
     if len(set(map(column_key, inputs))) < len(inputs):
@@ -99,16 +135,19 @@ def combine(
     keep: NDArray[np.bool_],
     order: Callable[[list[Name]], list[Name]] = lambda names: sorted(names, key=name_order),
 ) -> tuple[NDArray[np.int64], tuple[Name, ...]]:
-    """Number the values, or combinations of values, that the kept rows hold."""
-    codes = np.zeros(np.count_nonzero(keep), dtype=np.int64)
+    """Number the values, or combinations of values, of the kept rows. One with a gap gets -1."""
+    whole = keep & np.logical_and.reduce([part.codes >= 0 for part in parts])
+    codes = np.zeros(np.count_nonzero(whole), dtype=np.int64)
     found: list[tuple[str, ...]] = [()]
     for part in parts:
         size = len(part.names)
-        pairs, codes = np.unique(codes * size + part.codes[keep], return_inverse=True)
+        pairs, codes = np.unique(codes * size + part.codes[whole], return_inverse=True)
         found = [(*found[pair // size], part.names[pair % size]) for pair in pairs.tolist()]
     names: list[Name] = [name if len(parts) > 1 else name[0] for name in found]
     positions = {name: position for position, name in enumerate(order(names))}
-    return np.array([positions[name] for name in names], dtype=np.int64)[codes], tuple(positions)
+    numbers = np.full(len(keep), -1, dtype=np.int64)
+    numbers[whole] = np.array([positions[name] for name in names], dtype=np.int64)[codes]
+    return numbers[keep], tuple(positions)
 
 
 def stack_inputs(
@@ -129,11 +168,10 @@ def stack_inputs(
 
 
 def _complete_rows(
-    columns: Columns, needed: Sequence[tuple[str, Coded]], roles: Roles
+    columns: Columns, lacking: Mapping[str, NDArray[np.bool_]], roles: Roles
 ) -> NDArray[np.bool_]:
     keep = np.ones(len(columns), dtype=bool)
-    for name, column in needed:
-        missing = column.codes < 0
+    for name, missing in lacking.items():
         if missing.any() and not roles.drop_missing:
             raise InputError(
                 f"The column {name!r} has no value in "

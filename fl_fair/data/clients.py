@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fl_fair.core.bands import checked_edges
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -18,11 +19,17 @@ from fl_fair.data.assembly import assemble, find_roles
 from fl_fair.data.columns import Coded, Columns, PooledColumns, find_column
 from fl_fair.data.datasets import DataSource
 from fl_fair.data.datasets.table import PluginTable
-from fl_fair.data.declared import assemble_declared, split_each_row
+from fl_fair.data.declared import assemble_declared
 from fl_fair.data.given import GivenData
+from fl_fair.data.items import Items
 from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
-from fl_fair.data.rows import ClientRows, Dataset, Rows, split_rows
+from fl_fair.data.rows import NO_CLIENT, NO_GROUP, TEST, TRAIN, ClientRows, Dataset, Rows
+from fl_fair.data.splits import (
+    refuse_changing_inputs,
+    refuse_clients_named_as_parts,
+    split_rows,
+)
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.settings.component import Component
 from fl_fair.settings.run import Split
@@ -46,7 +53,7 @@ def load_clients(
 ) -> Sequence[ClientRows]:
     """Load a data set, deal it to clients, and split each client's rows.
 
-    Every client has at least one training row, unless the run is `private`.
+    A client without training rows is a test client, unless the run is `private`.
     """
     source, dealer = data_source(data), _dealer(partition)
     roles = _roles(source, dealer, data, private=private)
@@ -64,23 +71,43 @@ def load_clients(
         parts = {name: _every_row(datasets[name]) for name in sorted(datasets, key=name_order)}
     else:
         parts = _deal(next(iter(datasets.values())), dealer, seed)
-    clients, seen = [], set()
-    for name, rows in parts.items():
-        if private:
-            client = split_each_row(name, rows, split, seed=seed, evaluate_on=evaluate_on)
-        else:
-            client = split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on)
-        # What a table has lost is reported once, by the first of its clients.
-        clients.append(
-            replace(client, dropped_rows=0, left_out=None) if rows.dataset in seen else client
-        )
-        seen.add(rows.dataset)
-    if not private and not any(len(client.test) for client in clients):
-        raise InputError(
-            "Every client has too few rows to leave any to evaluate on. Use fewer clients, and "
-            "check that the client column is not an ID of rows."
-        )
+    if has_clients and isinstance(dealer, Natural) and not private:
+        refuse_clients_named_as_parts(parts)
+    secret = "" if private else None
+    clients = [
+        split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on, secret=secret)
+        for name, rows in parts.items()
+    ]
+    if not private:
+        _check_parts(clients)
+    seen = set()
+    for at, client in enumerate(clients):
+        # What a table has lost is reported once, by the first of its clients that takes part.
+        if client.train.dataset in seen:
+            clients[at] = replace(client, dropped_rows=0, left_out=None)
+        elif private or len(client.train):
+            seen.add(client.train.dataset)
     return clients
+
+
+def _check_parts(clients: Sequence[ClientRows]) -> None:
+    refuse_changing_inputs(clients)
+    training = [client for client in clients if len(client.train)]
+    if len(training) < len(clients):
+        raise InputError("A client has no row to train on: all of its rows are held out.")
+    if any(len(client.test) for client in training):
+        return
+    if any(client.ungrouped_test_rows for client in training):
+        raise InputError("No row to evaluate on has a group. Check data.sensitive.")
+    if TEST in training[0].train.dataset.fixed_parts:
+        raise InputError(
+            "No client that trains has rows to evaluate on. Give them test rows too, or give one "
+            "test set that names no client."
+        )
+    raise InputError(
+        "Every client has too few rows to leave any to evaluate on. Use fewer clients, and "
+        "check that the client column is not an ID of rows."
+    )
 
 
 def load_site(
@@ -112,9 +139,11 @@ def load_site(
     if len(dataset.client_names) == 1 and not private:
         (own_name,) = dataset.client_names
     name, rows = name or own_name, _every_row(dataset)
-    if private:
-        return split_each_row(name, rows, split, seed=seed, evaluate_on=evaluate_on, secret=secret)
-    return split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on)
+    key = secret if private else None
+    client = split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on, secret=key)
+    if not private and not len(client.train):
+        raise InputError(f"The site {name} has no row to train on. Check data.split_column.")
+    return client
 
 
 def _refuse_other_columns(site: str, columns: Columns, roles: Roles, allowed: Allowed) -> None:
@@ -161,12 +190,12 @@ def _dealer(partition: Component) -> Any:
     return replace(partition, options={k: v for k, v in partition.options.items() if v is not None})
 
 
-def _assemble(columns: Columns, roles: Roles) -> Dataset:
-    return (assemble_declared if roles.private else assemble)(columns, roles)
+def _assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Dataset:
+    return assemble_declared(columns, roles) if roles.private else assemble(columns, roles, items)
 
 
 def _roles(source: DataSource, dealer: object, data: Component, *, private: bool) -> Roles:
-    if private and source.items(None) is not None:
+    if private and source.items():
         raise InputError(
             "privacy=dp cannot cover a torch Dataset, whose own code could mix its rows. Give a "
             "data frame or a file."
@@ -203,14 +232,13 @@ def _parse(
     key = (repr(source), repr(roles), pool)
     if (key, source.version(seed=seed)) not in _parsed:
         _parsed.clear()
-        tables = source.read(roles, seed=seed)
+        tables, items = source.read(roles, seed=seed), source.items()
         has_clients = len(tables) > 1 or roles.client is not None
-        if pooled := len(tables) > 1 and (pool or roles.client is not None):
+        if len(tables) > 1 and (pool or roles.client is not None):
             tables = {"pooled": PooledColumns(list(tables.values()))}
-        datasets = {
-            name: replace(_assemble(columns, roles), items=source.items(None if pooled else name))
-            for name, columns in tables.items()
-        }
+            if parts := [part for each in items.values() for part in each.parts]:
+                items = {"pooled": Items.of(parts)}
+        datasets = {name: _assemble(tables[name], roles, items.get(name)) for name in tables}
         # The version is taken again, since reading may have downloaded the files.
         _parsed[key, source.version(seed=seed)] = datasets, has_clients
     return next(iter(_parsed.values()))
@@ -223,18 +251,32 @@ def _every_row(dataset: Dataset) -> Rows:
 def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
     check_names(dataset.group_names, dataset.class_names, dataset.conventions, clients=1)
     rng = generator(seed, "partition")
-    if isinstance(dealer, Component):
-        owners = deal_by_plugin(dealer, dataset, rng, seed=seed)
-    elif not isinstance(dealer, Natural):
-        codes = dealer(dataset.groups, dataset.labels, rng)
-        owners = Coded(codes, tuple(map(str, range(codes.max() + 1))))
+    training = np.full(len(dataset), True) if dataset.parts is None else dataset.parts == TRAIN
+    if not isinstance(dealer, Natural):
+        # A partition sees only the training rows, so the held-out ones cannot steer the model.
+        placed = training & (dataset.groups != NO_GROUP)
+        if not placed.any():
+            raise InputError("No training row has a group. Check data.sensitive.")
+        dealt = _partition(dataset, placed, dealer, rng, seed)
+        owners = Coded(np.full(len(dataset), NO_CLIENT), dealt.names)
+        owners.codes[placed] = dealt.codes
     elif dataset.clients is not None:
-        owners = Coded(dataset.clients, dataset.client_names)
+        owners = Coded(dataset.clients.copy(), dataset.client_names)
+        placed = owners.codes != NO_CLIENT
+        if not placed.all():
+            warnings.warn(
+                f"{np.count_nonzero(~placed):,} held-out rows name no client, so each client gets "
+                "its training rows' mix of groups and labels from them. The figures by client "
+                "show no other difference between clients. For that, give held-out rows by client.",
+                FlFairWarning,
+                stacklevel=2,
+            )
     else:
         raise InputError(
             "partition=column needs partition.column, the column that names each row's client, "
             "or one file for each client in data.path."
         )
+    _follow(dataset, owners.codes, training & (owners.codes != NO_CLIENT), ~placed, rng)
     check_size(
         groups=len(dataset.group_names), clients=len(owners.names), classes=len(dataset.class_names)
     )
@@ -242,3 +284,39 @@ def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
     ends = np.cumsum(np.bincount(owners.codes + 1))
     parts = np.split(np.argsort(owners.codes, kind="stable"), ends[:-1])[1:]
     return {name: Rows(dataset, part) for name, part in zip(owners.names, parts, strict=True)}
+
+
+def _partition(
+    dataset: Dataset, rows: NDArray[np.bool_], dealer: Any, rng: np.random.Generator, seed: int
+) -> Coded:
+    """The client of each of these rows."""
+    groups, labels = dataset.groups[rows], dataset.labels[rows]
+    if isinstance(dealer, Component):
+        chosen = replace(dataset, groups=groups, labels=labels)
+        return deal_by_plugin(dealer, chosen, rng, seed=seed)
+    codes = dealer(groups, labels, rng)
+    return Coded(codes, tuple(map(str, range(codes.max() + 1))))
+
+
+def _follow(
+    dataset: Dataset,
+    owners: NDArray[np.integer],
+    leading: NDArray[np.bool_],
+    following: NDArray[np.bool_],
+    rng: np.random.Generator,
+) -> None:
+    """Give the `following` rows to the clients, in their shares of the `leading` rows like them.
+
+    Those are the rows of the same group and label, or else of the same label, or else all.
+    """
+    if not leading.any():
+        return
+    cells = (dataset.groups + 1) * len(dataset.class_names) + dataset.labels
+    # Training rows are drawn first, so that they do not depend on the held-out ones.
+    parts = np.zeros(len(cells)) if dataset.parts is None else dataset.parts
+    for part, cell in np.unique(np.column_stack([parts, cells])[following], axis=0):
+        rows = rng.permutation(np.flatnonzero(following & (parts == part) & (cells == cell)))
+        alike = (cells == cell, dataset.labels == dataset.labels[rows[0]], leading)
+        pool = np.sort(owners[next(leading & each for each in alike if (leading & each).any())])
+        places = (np.arange(len(rows)) + rng.random()) * len(pool) / len(rows)
+        owners[rows] = pool[places.astype(int)]

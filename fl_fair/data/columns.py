@@ -142,7 +142,7 @@ class ArrayColumns:
         return Coded(codes, ()).renamed(names)
 
 
-def frame_columns(frame: Any, origin: str) -> Columns:
+def frame_columns(frame: Any, origin: str) -> ArrayColumns:
     """The columns of a pandas DataFrame. `origin` is what messages call it."""
     import pandas as pd
 

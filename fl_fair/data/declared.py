@@ -6,7 +6,6 @@ an error would show that the row is there. The site's own warnings say what did 
 
 import math
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -19,13 +18,18 @@ from fl_fair.core.bands import band_names
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, listed, name_order
-from fl_fair.core.seeds import derive_seed
-from fl_fair.data.assembly import combine, find_roles, stack_inputs
+from fl_fair.data.assembly import (
+    combine,
+    find_roles,
+    fixed_parts,
+    lacks_client,
+    read_parts,
+    stack_inputs,
+)
 from fl_fair.data.columns import Coded, Columns, read_names, read_numbers
 from fl_fair.data.roles import Roles, Scale, ordered_classes
-from fl_fair.data.rows import ClientRows, Dataset, Layout, Rows, Vocabulary
+from fl_fair.data.rows import Dataset, Layout, Vocabulary
 from fl_fair.privacy.coverage import Refusal, check_range
-from fl_fair.settings.run import Split
 from fl_fair.tables.header import column_key
 
 
@@ -55,14 +59,16 @@ def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
         return Coded(codes, names)
 
     names = {name: read(name) for name in schema if not isinstance(schema[name], Scale)}
-    needed = {name: names[name] for name in (label, *sensitive)}
+    missing = {name: names[name].codes < 0 for name in (label, *sensitive)}
+    if (parts := read_parts(columns, roles)) is not None:
+        missing[str(roles.split_column)] = parts < 0
     clients = None
     if client is not None:
         clients = read_names(columns, client, conventions)
-        needed.setdefault(client, clients)
-    keep, left_out = np.ones(len(needed[label].codes), dtype=bool), {}
-    for name, column in needed.items():  # A row counts once, under the first column that fails.
-        lost = keep & (column.codes < 0)
+        missing.setdefault(client, lacks_client(clients, parts))
+    keep, left_out = np.ones(len(missing[label]), dtype=bool), {}
+    for name, lacking in missing.items():  # A row counts once, under the first column that fails.
+        lost = keep & lacking
         outside = int(np.count_nonzero(lost & undeclared.get(name, False)))
         left_out[name] = int(np.count_nonzero(lost)) - outside, outside
         keep &= ~lost
@@ -105,6 +111,8 @@ def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
         clients=client_codes,
         client_names=tuple(map(str, client_names)),
         dropped_rows=0,
+        parts=None if parts is None else parts[keep],
+        fixed_parts=fixed_parts(parts, roles),
         left_out=left_out,
     )
 
@@ -127,30 +135,6 @@ def describe_declared(dataset: Dataset) -> dict[str, Any]:
         "classes": dataset.class_names,
         "columns": {name: columns[name] for name in layout.order},
     }
-
-
-def split_each_row(
-    name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str, secret: str = ""
-) -> ClientRows:
-    """As `split_rows`, but a row's part follows from a hash of its own values.
-
-    A shuffle would move many rows to other parts when one is added. Here one part gains one row,
-    which is what lets each part spend the whole budget. Equal rows are numbered, and so spread out.
-
-    With a site's `secret` in the hash, nobody else can choose a split that isolates a known row.
-    """
-    data, index = rows.dataset, rows.index
-    numbers = np.nan_to_num(data.numbers[index], nan=np.inf)  # NaN has many bit patterns
-    table = np.column_stack([numbers, data.codes[index], data.groups[index], data.labels[index]])
-    seen, lots = Counter[bytes](), np.empty(len(index))
-    for place, values in enumerate(row.tobytes() for row in table.astype("<f8")):
-        seen[values] += 1
-        lots[place] = derive_seed(seed, f"split{secret}", name, values.hex(), seen[values]) / 2**56
-    parts = np.searchsorted([split.test, split.test + split.validation], lots, side="right")
-    test, validation, train = (Rows(data, index[parts == part]) for part in range(3))
-    if evaluate_on == "validation":
-        validation, test = Rows(data, index[:0]), validation
-    return ClientRows(name, train, validation, test, left_out=data.left_out)
 
 
 def _schema(roles: Roles, inputs: list[str], axes: list[str]) -> dict[str, tuple[str, ...] | Scale]:

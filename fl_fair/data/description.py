@@ -10,7 +10,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from fl_fair.core.errors import InputError
 from fl_fair.data.bins import histogram
 from fl_fair.data.items import Shapes
-from fl_fair.data.rows import ClientRows, Rows
+from fl_fair.data.rows import NO_GROUP, ClientRows, Rows
 from fl_fair.tables.dates import DateOrder
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -45,6 +45,7 @@ class Description(TypedDict):
     format_version: Literal[1]
     conventions: dict[str, Any]
     dropped_rows: _Count
+    ungrouped_rows: NotRequired[tuple[_Count, _Count]]  # that train, and that would have tested
     groups: _Names
     classes: _Names
     columns: dict[str, ColumnDescription]
@@ -61,22 +62,21 @@ def describe(client: ClientRows, *, histograms: bool = False) -> dict[str, Any]:
     """
     dataset = client.train.dataset
     held = np.concatenate([client.train.index, client.validation.index, client.test.index])
-    groups, classes = (
-        [names[code] for code in np.bincount(codes[held]).nonzero()[0].tolist()]
-        for names, codes in (
-            (dataset.group_names, dataset.groups),
-            (dataset.class_names, dataset.labels),
-        )
-    )
-    return {
+    groups = [dataset.group_names[c] for c in np.unique(dataset.groups[held]) if c != NO_GROUP]
+    description = {
         "format_version": 1,
         "conventions": dataset.conventions.to_dict(),
         "dropped_rows": client.dropped_rows,
         "groups": [list(name) if isinstance(name, tuple) else name for name in groups],
-        "classes": classes,
+        "classes": [dataset.class_names[code] for code in np.unique(dataset.labels[held])],
         "columns": _columns(client.train, histograms),
-        **({} if dataset.items is None else {"shapes": dataset.items.shapes}),
     }
+    training = int(np.count_nonzero(dataset.groups[client.train.index] == NO_GROUP))
+    if training or client.ungrouped_test_rows:
+        description["ungrouped_rows"] = [training, client.ungrouped_test_rows]
+    if dataset.items is not None:
+        description["shapes"] = dataset.items.shapes
+    return description
 
 
 def checked_description(site: str, plain: object) -> Description:

@@ -36,6 +36,7 @@ class Encoding:
     pos_label: Name
     inputs: tuple[NumericInput | CategoricalInput, ...]
     dropped_rows: int
+    ungrouped_rows: tuple[int, int] = (0, 0)  # that train, and that would have been evaluated on
     notes: tuple[str, ...] = ()
     shapes: Shapes | None = None  # of a torch Dataset's inputs, which are then used as they are
 
@@ -71,24 +72,32 @@ class Encoding:
     @property
     def remarks(self) -> dict[str, Any]:
         """What a run's summary says was done to the data."""
-        return {"dropped_rows": self.dropped_rows, "notes": list(self.notes)}
+        remarks = {"dropped_rows": self.dropped_rows, "notes": list(self.notes)}
+        if any(self.ungrouped_rows):
+            training, test = self.ungrouped_rows
+            remarks["rows_without_group"] = {"training": training, "test": test}
+        return remarks
 
     def apply(self, rows: Rows) -> EncodedRows:
+        """A row without a group gets the code after the last group's."""
         dataset, index = rows.dataset, rows.index
         group_positions = _positions(dataset.group_names, self.groups, self.conventions, False)
         class_positions = _positions(dataset.class_names, self.classes, self.conventions, True)
-        groups = group_positions[dataset.groups[index]]
+        groups = np.append(group_positions, len(self.groups))[dataset.groups[index]]
         labels = class_positions[dataset.labels[index]]
         if len(index) and min(groups.min(), labels.min()) < 0:
             raise InputError(
                 "These rows hold a group or a class that no site had when the encoding was "
                 "agreed. Start a new run with all sites present."
             )
+        return EncodedRows(self.features(rows), groups, labels)
+
+    def features(self, rows: Rows) -> Features | LazyInputs:
+        dataset, index = rows.dataset, rows.index
         if dataset.items is not None:
-            return EncodedRows(LazyInputs(dataset.items, index), groups, labels)
+            return LazyInputs(dataset.items, index)
         translate = translation(dataset.layout, self.inputs, self.conventions)
-        features = translate(dataset.numbers.take(index, axis=0), dataset.codes.take(index, axis=0))
-        return EncodedRows(features, groups, labels)
+        return translate(dataset.numbers.take(index, axis=0), dataset.codes.take(index, axis=0))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -107,6 +116,7 @@ class Encoding:
                 for column in self.categorical
             ],
             "dropped_rows": self.dropped_rows,
+            "ungrouped_rows": list(self.ungrouped_rows),
             "notes": list(self.notes),
             **({} if self.shapes is None else {"shapes": self.shapes}),
         }
@@ -135,6 +145,7 @@ class Encoding:
                 pos_label=as_name(plain["pos_label"]),
                 inputs=tuple(columns[name] for name in order),
                 dropped_rows=plain["dropped_rows"],
+                ungrouped_rows=tuple(plain["ungrouped_rows"]),
                 notes=tuple(plain["notes"]),
                 shapes={key: tuple(pair) for key, pair in plain.get("shapes", {}).items()} or None,
             )

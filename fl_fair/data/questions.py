@@ -82,7 +82,7 @@ def _is_dealt(settings: Settings) -> bool:
     if data.options["client"] is not None or partition.options.get("column") is not None:
         return False
     if data.given is not None:
-        return len(data.given.tables) == 1
+        return not data.given.by_client
     return isinstance(path := data.options["path"], str) and Path(path).expanduser().is_file()
 
 

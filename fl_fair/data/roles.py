@@ -71,6 +71,8 @@ class Roles:
 
     Attributes:
         use_sensitive: Whether the sensitive columns are inputs. With `None`, those in `features`.
+        split_column: The column that says whether a row is for training, validation or test.
+        test_is_fixed: With that column, no further test rows are drawn.
         features: The only inputs, if not all other columns are.
         keep_order: The model gets the columns as given. Otherwise the numeric ones come first,
             and each kind is sorted by name.
@@ -85,6 +87,8 @@ class Roles:
     use_sensitive: bool | None
     min_count: int
     client: str | None = None
+    split_column: str | None = None
+    test_is_fixed: bool = True
     features: tuple[str, ...] | None = None
     keep_order: bool = False
     exclude: tuple[str, ...] = ()

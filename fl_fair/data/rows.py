@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.names import Name
-from fl_fair.core.seeds import generator
 from fl_fair.data.items import Items
 from fl_fair.data.roles import Conventions, Scale
 from fl_fair.privacy.left_out import LeftOut
-from fl_fair.settings.run import Split
 from fl_fair.tables.dates import DateOrder
+
+TRAIN, VALIDATION, TEST = range(3)
+NO_GROUP = NO_CLIENT = -1
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,14 @@ class Layout:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Dataset:
-    """One table. Missing numbers are NaN, and the other arrays hold codes."""
+    """One table. Missing numbers are NaN, and the other arrays hold codes.
+
+    Attributes:
+        groups: A row may have `NO_GROUP`.
+        clients: A held-out row may have `NO_CLIENT`.
+        parts: `TRAIN`, `VALIDATION` or `TEST` for each row, if the user has said so.
+        fixed_parts: The held-out parts to which no row is added by a draw.
+    """
 
     conventions: Conventions
     min_count: int
@@ -80,6 +88,8 @@ class Dataset:
     clients: NDArray[np.int64] | None
     client_names: tuple[str, ...]
     dropped_rows: int
+    parts: NDArray[np.int64] | None = None
+    fixed_parts: frozenset[int] = frozenset()
     items: Items | None = None  # the inputs, if they are a torch Dataset's and not columns
     left_out: LeftOut | None = None  # by a private run's schema, in place of `dropped_rows`
 
@@ -106,6 +116,7 @@ class ClientRows:
     """One client's rows. `dropped_rows` were left out, on request, for want of a group or label.
 
     Of the clients that share a table, the first has its `dropped_rows` and its `left_out`.
+    Only training rows may lack a group: `ungrouped_test_rows` were taken out of `test` for that.
     """
 
     name: str
@@ -114,20 +125,4 @@ class ClientRows:
     test: Rows
     dropped_rows: int = 0
     left_out: LeftOut | None = None
-
-
-def split_rows(name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str) -> ClientRows:
-    """Shares are rounded, but one row is always kept to train on, and the next to test on."""
-    dropped_rows = rows.dataset.dropped_rows
-    if evaluate_on == "all":
-        return ClientRows(name, rows, rows, rows, dropped_rows)
-    size = len(rows)
-    test = min(max(round(size * split.test), 1), size - 1)
-    held_out = min(test + round(size * split.validation), size - 1)
-    order = generator(seed, "split", name).permutation(rows.index)
-    parts = order[held_out:], order[test:held_out], order[:test]
-    train, validation, testing = (Rows(rows.dataset, np.sort(part)) for part in parts)
-    if evaluate_on == "validation":
-        # The test rows are left out altogether, and nothing is fitted on the rows that judge it.
-        validation, testing = Rows(rows.dataset, order[:0]), validation
-    return ClientRows(name, train, validation, testing, dropped_rows)
+    ungrouped_test_rows: int = 0

@@ -17,11 +17,11 @@ from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.scores import model_scores, most_likely, softmax
-from fl_fair.data.columns import frame_columns
+from fl_fair.data.columns import ArrayColumns, code_texts, frame_columns
 from fl_fair.data.encoding import Encoding
-from fl_fair.data.given import as_pandas, is_frame
+from fl_fair.data.given import as_frame, client_column, item_keys
 from fl_fair.data.inputs import Features
-from fl_fair.data.items import Items, LazyInputs, check_alike, scan
+from fl_fair.data.items import Items, LazyInputs, ScannedDataset, check_alike
 from fl_fair.data.new_rows import NewRows, encode_new_rows
 from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, decide, places_among
 from fl_fair.rules.rule import Rule, load_rule, warn_of_stored
@@ -117,6 +117,8 @@ class Predictor:
         self._path, self._config, self._says = path, config, says
         self._model = replace(Component.from_config("model", config.get("model")), given=given)
         self.encoding = Encoding.from_dict(read_file(path / layout.ENCODING, json.loads))
+        self.threshold = _setting(config, "training", "threshold") or 0.5
+        self.client_column = client_column(config)
         self.rule: Rule | None = None
         personal = bool(
             _setting(config, "training", "finetune_epochs")
@@ -158,13 +160,14 @@ class Predictor:
         unless the caller asks for the `shared` one or accepts an `unfinished` run.
         """
         rule, features = self.rule, rows.features
-        self._check_request(rows, average=average, shared=shared, unfinished=unfinished)
+        self.check(shared=shared, unfinished=unfinished)
+        self._check_rows(rows, average=average)
         decider = self._decider(rule, rows, average) if rule else None
         logits = self.logits(features) if shared else self._own_logits(rows, client, average)
         binary = logits.shape[1] == 1
         scores = model_scores(logits) if binary else None
         if rule is None or decider is None:
-            decisions = most_likely(logits, _setting(self._config, "training", "threshold") or 0.5)
+            decisions = most_likely(logits, self.threshold)
             return Predictions(decisions=decisions, scores=scores, chances=None)
         clients = rows.clients if rows.clients or client is None else [client] * len(rows)
         chances = decider.chances(
@@ -184,15 +187,15 @@ class Predictor:
         unfinished: bool = False,
     ) -> Floats:
         """The model's probabilities as `[row, class]`, before any threshold or rule."""
-        self._check_request(rows, average=average, shared=shared, unfinished=unfinished)
+        self.check(shared=shared, unfinished=unfinished)
+        self._check_rows(rows, average=average)
         logits = self.logits(rows.features) if shared else self._own_logits(rows, client, average)
         if logits.shape[1] > 1:
             return softmax(logits)
         return np.column_stack([model_scores(-logits), model_scores(logits)])
 
-    def _check_request(
-        self, rows: NewRows, *, average: bool, shared: bool, unfinished: bool
-    ) -> None:
+    def check(self, *, shared: bool, unfinished: bool) -> None:
+        """Refuse to use another model than that of the run's figures, unless it is asked for."""
         says = self._says
         if self.unfinished and not unfinished:
             raise InputError(f"{self.unfinished} Wait for it, or resume it. {says.unfinished}")
@@ -201,31 +204,38 @@ class Predictor:
             raise InputError(f"This run's rule is for each client's own model. {alone}")
         if self._unsaved and not shared:
             raise InputError(f"{OWN_MODELS}, {_UNSAVED}. {says.shared}")
+
+    def _check_rows(self, rows: NewRows, *, average: bool) -> None:
         if rows.unmatched and not average:
             raise InputError(
                 f"No row has a value in {listed(rows.unmatched)} that the model knows. Write them "
-                f"as in the training data. {says.without}"
+                f"as in the training data. {self._says.without}"
             )
 
     def encode(self, data: Any, *, by_row: bool) -> NewRows:
         """A data frame's or a Dataset's rows. With `by_row`, the run's client column is read."""
-        if is_frame(data) == bool(shapes := self.encoding.shapes):
+        keys = item_keys(self._config)
+        frame, shapes = as_frame(data, keys), self.encoding.shapes
+        if (frame is not None) == bool(shapes):
             kind = "a Dataset" if shapes else "a data frame"
             raise InputTypeError(f"This model needs {kind}; got a {type(data).__name__}.")
+        inputs = None
         if shapes:
-            own, _, groups, _ = scan(data, "data", labelled=False)
-            check_alike(own, shapes, "data", "the run's data")
-            rows, key = np.arange(len(data)), self.encoding.conventions.key
-            known = {key(name): name for name in self.encoding.groups}
-            names: list[Any] = [known.get(key(name), name) for name in groups]
-            inputs = LazyInputs(Items([data], own), rows)
-            return NewRows(inputs, names if len(names) == len(rows) else None, None, rows + 1)
-        columns = frame_columns(as_pandas(data), "the data")
-        column = _setting(self._config, "partition", "column")
-        column = column or _setting(self._config, "data", "client")
-        by_row &= bool(self.rule or self.personal)
-        client = str(column) if by_row and str(column) in columns.names else None
-        return encode_new_rows(columns, self.encoding, client, np.arange(len(columns)) + 1)
+            unlabelled = replace(keys, label=None, exclude=[*keys.exclude, str(keys.label)])
+            dataset = ScannedDataset(data, "data", unlabelled)
+            check_alike(dataset.shapes, shapes, "data", "the run's data")
+            if dataset.changes:
+                _warn("The data gives another input each time, so its decisions are random too.")
+            inputs = LazyInputs(Items.of([dataset]), np.arange(len(dataset)))
+            texts = {name: code_texts(values) for name, values in dataset.columns.items()}
+            columns = ArrayColumns("the data", {"(row)": inputs.index, **texts})
+        else:
+            columns = frame_columns(frame, "the data")
+        client = self.client_column
+        if not (by_row and (self.rule or self.personal) and client in columns.names):
+            client = None
+        rows = encode_new_rows(columns, self.encoding, client, np.arange(len(columns)) + 1)
+        return rows if inputs is None else replace(rows, features=inputs)
 
     @cached_property
     def model(self) -> "nn.Module":

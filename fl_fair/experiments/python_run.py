@@ -15,7 +15,9 @@ import numpy as np
 import torch
 
 from fl_fair.core.errors import InputError, InputTypeError
-from fl_fair.data.given import GROUP, LABEL, Given
+from fl_fair.data.clients import data_source
+from fl_fair.data.given import Given
+from fl_fair.data.items import LazyInputs
 from fl_fair.experiments import run as running
 from fl_fair.experiments.config import load_config, settings_of
 from fl_fair.experiments.overrides import key_of
@@ -23,12 +25,17 @@ from fl_fair.experiments.results import Run, as_run
 from fl_fair.methods._method import Method, arguments_of, encode
 from fl_fair.runs.round import Round
 from fl_fair.settings.component import Component
-from fl_fair.training.devices import torch_seed
+from fl_fair.settings.run import Settings
+from fl_fair.training.batches import load_inputs
+from fl_fair.training.devices import all_seeded
+from fl_fair.training.models import build_model
 
 
 def run(
     *overrides: str,
     data: Any = None,
+    validation_data: Any = None,
+    test_data: Any = None,
     label: Any = None,
     sensitive: Any = None,
     client: Any = None,
@@ -41,12 +48,17 @@ def run(
 
     Args:
         *overrides: Any overrides of `fl-fair run`, one in each string, such as `"rounds=20"`.
-        data: A data frame or a torch `Dataset`, which `partition` deals to clients, or a dict with
-            one of them for each client. A Dataset's items are `(input, label, group)`, where the
-            input is a tensor or a dict of tensors. With `None`, the config's data is used.
-        label: A data frame's column to predict.
-        sensitive: Its column that holds the group, or a list of such columns.
-        client: Its column that names each row's client, if it has one.
+        data: A data frame or a `Dataset`, which `partition` deals to clients, or a dict with one
+            of them for each client. A Dataset's items are `(input, label, group)`, where the input
+            is a tensor or a dict of tensors, or they are dicts, as Hugging Face's are. With `None`,
+            the config's data is used.
+        validation_data: The validation rows, given as `data` is. With `None`, they are drawn from
+            `data`.
+        test_data: Likewise the test rows. A dict keeps them by client, and a single frame or
+            Dataset is dealt so that each client has the mix of its training rows.
+        label: The column, or the key of a dict item, to predict.
+        sensitive: The one that holds the group, or a list of such.
+        client: The one that names each row's client, if there is one.
         model: A function or class that returns a `torch.nn.Module`. It gets `inputs` and `outputs`
             if it names them. `inputs` is one input's shape, or a number if it is a flat row.
         strategy: A `Method`, or a Flower strategy. The run works on a copy, so one object serves
@@ -92,46 +104,56 @@ def run(
     roles = {"label": label, "sensitive": sensitive, "client": client}
     config["data"] |= {key: _plain(value) for key, value in roles.items() if value is not None}
 
-    given = {group: _ADOPT[group](value, config[group]) for group, value in objects.items()}
-    if "data" in given and config["privacy"]["name"] != "none":
-        # A fingerprint would let a reader of the config test a guess about one row.
-        config["data"]["given"] = "private"
+    parts = {"train": objects.get("data"), "validation": validation_data, "test": test_data}
+    parts = {part: value for part, value in parts.items() if value is not None}
+    given: dict[str, Any] = {}
+    if parts:
+        given["data"] = _adopt_data(parts, config)
+    if "model" in objects:
+        given["model"] = _adopt_model(model, config["model"])
+    if "strategy" in objects:
+        given["strategy"] = _adopt_strategy(strategy, config["strategy"])
     if config["runtime"]["name"] != "inprocess":
         for group in given:
             _check_reach(group, objects[group], config)
     state = random.getstate()  # Flower's strategies sample with it, so the run seeds it.
     try:
         settings = settings_of(config).with_given(given)
+        if "data" in given and given["data"].items:
+            _try_model(settings, given["data"])
         files = running.run(settings, on_round=on_round or (lambda result: None))
     finally:
         random.setstate(state)
     return as_run(files, model=given.get("model"), trusted=True)
 
 
-def _adopt_data(data: Any, section: dict[str, Any]) -> Given:
-    # A Dataset that changes its inputs at random must give the same fingerprint every time.
-    states = random.getstate(), np.random.get_state()
-    try:
-        random.seed(0)
-        np.random.seed(0)
-        with torch_seed(0, torch.device("cpu")):
-            given = Given(data)
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-    if given.items:
-        if named := [key for key in ("label", "sensitive", "client") if section[key] is not None]:
-            raise InputError(
-                f"{named[0]} names a column of a data frame. A Dataset's items hold their own "
-                "label and group, and a dict gives each client its own Dataset."
-            )
-        section |= {"label": LABEL, "sensitive": GROUP, "use_sensitive": False}
-    elif section["label"] is None or section["sensitive"] is None:
-        raise InputError("Name the data frame's columns with label= and sensitive=.")
-    if isinstance(data, Mapping) and len(data) == 1:
-        raise InputError("A dict of data needs two or more clients. Give one table by itself.")
-    section["given"] = given.fingerprint
+def _adopt_data(parts: Mapping[str, Any], config: dict[str, Any]) -> Given:
+    if "train" not in parts:
+        raise InputError(
+            "test_data and validation_data go with a frame or a Dataset in data=. For a file, "
+            "name the column that says train, validation or test in data.split_column."
+        )
+    given = Given(parts, config, all_seeded)
+    # A fingerprint would let a reader of a private run's config test a guess about one row.
+    private = config["privacy"]["name"] != "none"
+    config["data"] |= given.options | {"given": "private" if private else given.fingerprint}
+    if given.augments and config["postprocess"].get("fit_on") == "auto":
+        config["postprocess"]["fit_on"] = "validation"  # A rule must fit real inputs.
     return given
+
+
+def _try_model(settings: Settings, given: Given) -> None:
+    """Here, since the server reads no rows, and a Dataset's model needs real ones for a trial."""
+    label, items = str(settings.data.options["label"]), next(iter(given.items.values()))
+    key = data_source(settings.data).roles().conventions.key
+    names = (name for table in given.tables.values() for name in table.coded(label).names)
+    if (classes := len({key(name, label=True) for name in names})) < 2:
+        return  # The run names that fault itself.
+    rows = np.arange(2) % len(items.rows)
+    sample = load_inputs(LazyInputs(items, rows), np.arange(2), torch.device("cpu"))
+    build_model(
+        settings.model, inputs=items.shapes, classes=classes, seed=settings.seed, sample=sample
+    )
 
 
 def _adopt_model(model: Any, section: dict[str, Any]) -> Callable[..., Any]:
@@ -169,11 +191,6 @@ def _adopt_strategy(strategy: Any, section: dict[str, Any]) -> Callable[..., Any
 
 
 _PLAINEST = {"data": "table", "model": "logistic", "strategy": "fedavg"}
-_ADOPT: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
-    "data": _adopt_data,
-    "model": _adopt_model,
-    "strategy": _adopt_strategy,
-}
 
 
 def _naming(code: Any) -> dict[str, str]:

@@ -1,9 +1,11 @@
 """Where torch computes."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from fl_fair.core.errors import InputError
@@ -51,3 +53,17 @@ def torch_seed(seed: int, device: torch.device) -> Iterator[None]:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
         yield
+
+
+@contextmanager
+def all_seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed Python's and NumPy's generators too, from which a Dataset's transforms may draw."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        with torch_seed(seed, device or torch.device("cpu")):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -11,7 +11,7 @@ from fl_fair.core.errors import RunError
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.data.items import LazyInputs
 from fl_fair.training.batches import load_inputs
-from fl_fair.training.devices import torch_seed
+from fl_fair.training.devices import all_seeded, torch_seed
 from fl_fair.training.models import forward
 
 _ROWS_AT_ONCE = 4096
@@ -34,7 +34,8 @@ def predict_logits(
     size = _ROWS_AT_ONCE if isinstance(features, Features) else batch_size
     index = np.arange(len(features)) if rows is None else np.asarray(rows)
     pieces = np.split(index, range(size, len(index), size))
-    with torch_seed(0, device):
+    seeded = all_seeded if isinstance(features, LazyInputs) else torch_seed
+    with seeded(0, device):
         outputs = [forward(model, load_inputs(features, at, device)) for at in pieces]
     return check_logits(torch.cat(outputs))
 

@@ -15,9 +15,10 @@ from torch.optim.sgd import sgd
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.data.encoding import Encoding
+from fl_fair.data.items import LazyInputs
 from fl_fair.settings.run import Training
 from fl_fair.training.batches import PADDING, Batch, TrainingJob, batch_order, load_batches
-from fl_fair.training.devices import torch_seed
+from fl_fair.training.devices import all_seeded, torch_seed
 from fl_fair.training.models import forward, set_mode
 from fl_fair.training.regularizers import Regularizer
 
@@ -152,7 +153,8 @@ def train(
     sizes = (order != PADDING).sum(axis=1).tolist()
     batches = load_batches(job.rows, job.row_weights, order, device)
     norms = [part for part in model.modules() if isinstance(part, _BatchNorm) and part.training]
-    with torch_seed(job.seed, device):
+    seeded = all_seeded if isinstance(job.rows.features, LazyInputs) else torch_seed
+    with seeded(job.seed, device):
         for batch, size in zip(batches, sizes, strict=True):
             for norm in norms:
                 norm.train(size > 1)  # a lone row has no variance, so it takes the running one

@@ -72,7 +72,7 @@ def frozen_digest(model: nn.Module) -> str:
     tensors, digest = _tensors(model), hashlib.sha256()
     names = [n for n, t in tensors.items() if isinstance(t, nn.Parameter) and not t.requires_grad]
     for name in sorted(names):
-        digest.update(tensors[name].cpu().contiguous().flatten().view(torch.uint8).numpy())
+        digest.update(tensors[name].cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16] if names else ""
 
 

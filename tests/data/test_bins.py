@@ -18,7 +18,9 @@ def clients_of(frame, *overrides):
     roles = ["data=table", "data.label=y", "data.sensitive=z", "+data.given=frame"]
     frame = frame.assign(y=np.arange(len(frame)) % 2, z=np.arange(len(frame)) // 2 % 2)
     settings = load_settings([*roles, "evaluate_on=all", *overrides])
-    return Session(settings.with_given({"data": Given(frame)})).simulated
+    return Session(
+        settings.with_given({"data": Given({"train": frame}, settings.config)})
+    ).simulated
 
 
 def agreed(clients, histograms=True):

@@ -99,11 +99,16 @@ def test_a_datasets_inputs_are_part_of_its_fingerprint():
             pixels, *rest = super().__getitem__(row)
             return pixels + torch.randn(1) + np.random.rand() + random.random(), *rest
 
-    ff.run("rounds=1", data=Noisy(200, 0), output_dir="run")
-    ff.run("rounds=2", "resume=true", data=(other := Noisy(200, 0)), output_dir="run")
+    options = {
+        "validation_data": Pictures(30, 1),
+        "test_data": Pictures(30, 2),
+        "output_dir": "run",
+    }
+    ff.run("rounds=1", data=Noisy(200, 0), **options)
+    ff.run("rounds=2", "resume=true", data=(other := Noisy(200, 0)), **options)
     other.pixels[-1] += 1
     with pytest.raises(ff.InputError, match=r"data\.given"):
-        ff.run("rounds=3", "resume=true", data=other, output_dir="run")
+        ff.run("rounds=3", "resume=true", data=other, **options)
 
 
 def test_closures_are_told_apart_by_their_code_and_their_values():
@@ -189,7 +194,7 @@ X = torch.zeros(3)
             "logits.*Sigmoid",
         ),
         ({"data": iter([])}, "has a length"),
-        ({"data": {"a": people(), "b": Pictures(9, 0)}}, "all a Dataset"),
+        ({"data": {"a": people(), "b": Pictures(9, 0)}, **ROLES}, "all a Dataset"),
         ({"data": pictures(), "label": "y"}, "label names a column"),
         ({"data": people()}, "label= and sensitive="),
         ({"data": people(), "label": "why", "sensitive": "sex"}, "'why'"),

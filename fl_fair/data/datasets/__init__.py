@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -44,9 +44,9 @@ class DataSource(ABC):
             "of the node's config."
         )
 
-    def items(self, table: str | None) -> Items | None:
-        """A table's inputs, if they are not its columns. `None` asks for those of all tables."""
-        return None
+    def items(self) -> Mapping[str, Items]:
+        """The inputs of each table, if they are not its columns."""
+        return {}
 
     def version(self, *, seed: int) -> Hashable:
         """A value that changes whenever `read` would return other rows for the same options."""

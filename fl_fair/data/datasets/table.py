@@ -27,6 +27,7 @@ class OwnTable(DataSource):
     sensitive: ColumnNames
     as_group: ColumnNames
     client: str | int | None
+    split_column: str | int | None
     positive: Value | None
     use_sensitive: bool | None
     features: ColumnNames
@@ -66,6 +67,7 @@ class OwnTable(DataSource):
             use_sensitive=self.use_sensitive,
             min_count=self.min_count,
             client=None if self.client is None else str(self.client),
+            split_column=None if self.split_column is None else str(self.split_column),
             features=None if self.features is None else column_names(self.features),
             keep_order=True,
             exclude=column_names(self.exclude),

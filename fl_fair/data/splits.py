@@ -1,0 +1,133 @@
+"""Which rows train, validate and test. The user may fix that, and the rest is drawn."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_fair.core.errors import InputError
+from fl_fair.core.seeds import derive_seed, generator
+from fl_fair.data.columns import Coded
+from fl_fair.data.rows import NO_GROUP, TEST, TRAIN, VALIDATION, ClientRows, Rows
+from fl_fair.settings.run import Split
+
+_WORDS = {
+    TRAIN: ("train", "training"),
+    VALIDATION: ("validation", "valid", "val", "dev"),
+    TEST: ("test", "testing"),
+}
+_PART_OF = {word: part for part, words in _WORDS.items() for word in words}
+
+
+def part_codes(column: Coded) -> NDArray[np.int64]:
+    """The part that each cell of `data.split_column` names, or -1 if it names none."""
+    parts = [_PART_OF.get(name.strip().casefold(), -1) for name in column.names]
+    return np.array([*parts, -1])[column.codes]
+
+
+def split_rows(
+    name: str, rows: Rows, split: Split, *, seed: int, evaluate_on: str, secret: str | None = None
+) -> ClientRows:
+    """One client's parts. A part that the table does not fix is drawn from its training rows.
+
+    A private run gives a `secret`, which may be empty. Held-out rows without a group are left out.
+    """
+    data, index = rows.dataset, rows.index
+    if evaluate_on == "all":
+        if data.parts is not None:
+            raise InputError("evaluate_on=all would train on the rows that you have held out.")
+        train = validation = test = index
+    else:
+        parts = np.full(len(index), TRAIN) if data.parts is None else data.parts[index]
+        free = Rows(data, index[parts == TRAIN])
+        shares = {TEST: split.test, VALIDATION: split.validation}
+        shares = {part: share for part, share in shares.items() if part not in data.fixed_parts}
+        if secret is None:
+            parts[parts == TRAIN] = _shuffled(len(free), shares, generator(seed, "split", name))
+        else:
+            parts[parts == TRAIN] = _hashed(free, shares, seed, name, secret)
+        train, validation, test = (index[parts == part] for part in (TRAIN, VALIDATION, TEST))
+    if evaluate_on == "validation":
+        # The test rows are left out altogether, and nothing is fitted on the rows that judge it.
+        validation, test = index[:0], validation
+    judged = _grouped(Rows(data, test))
+    return ClientRows(
+        name,
+        Rows(data, train),
+        _grouped(Rows(data, validation)),
+        judged,
+        dropped_rows=data.dropped_rows,
+        left_out=data.left_out,
+        ungrouped_test_rows=len(test) - len(judged),
+    )
+
+
+def refuse_clients_named_as_parts(names: Iterable[str]) -> None:
+    """Clients such as `adult_train` and `adult_test` are a split, and both would be trained on."""
+    seen: dict[tuple[str, ...], tuple[int, str]] = {}
+    for name in names:
+        words = re.split(r"[\W_]+", name.casefold())
+        for part in {_PART_OF[word] for word in words if word in _PART_OF}:
+            rest = tuple(word for word in words if word not in _PART_OF)
+            other_part, other = seen.setdefault(rest, (part, name))
+            if other_part != part and other != name:
+                raise InputError(
+                    f"The clients {other!r} and {name!r} look like parts of a split, and the run "
+                    "would train on both. In Python, give held-out rows as test_data= and "
+                    "validation_data=. In a table, name the column that says train, validation or "
+                    "test in data.split_column. If they really are clients, rename them."
+                )
+
+
+def refuse_changing_inputs(clients: Iterable[ClientRows]) -> None:
+    """Figures of augmented inputs would pass for those of real ones."""
+    for part in ("test", "validation"):
+        for rows in (getattr(client, part) for client in clients):
+            items = rows.dataset.items
+            if items is not None and (origin := items.changing(rows.index)):
+                ways = {
+                    "test": "test_data= and validation_data=",
+                    "validation": "validation_data=, or do without them by split.validation=0",
+                }
+                raise InputError(
+                    f"{origin} gives another input each time that an item is read, as random "
+                    f"augmentation does, so it cannot hold {part} rows. Give Datasets without the "
+                    f"random changes as {ways[part]}."
+                )
+
+
+def _shuffled(size: int, shares: dict[int, float], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Shares are rounded, but one row is always kept to train on, and the next to test on."""
+    spare = max(size - 1, 0)
+    test = min(max(round(size * shares[TEST]), 1), spare) if TEST in shares else 0
+    held_out = min(test + round(size * shares.get(VALIDATION, 0)), spare)
+    parts, order = np.full(size, TRAIN), rng.permutation(size)
+    parts[order[:test]], parts[order[test:held_out]] = TEST, VALIDATION
+    return parts
+
+
+def _hashed(
+    rows: Rows, shares: dict[int, float], seed: int, name: str, secret: str
+) -> NDArray[np.int64]:
+    """Each row's part from a hash of its own values, as a private run needs.
+
+    A shuffle would move many rows to other parts when one is added. Here one part gains one row,
+    which is what lets each part spend the whole budget. Equal rows are numbered, and so spread out.
+
+    With a site's `secret` in the hash, nobody else can choose a split that isolates a known row.
+    """
+    data, index = rows.dataset, rows.index
+    numbers = np.nan_to_num(data.numbers[index], nan=np.inf)  # NaN has many bit patterns
+    table = np.column_stack([numbers, data.codes[index], data.groups[index], data.labels[index]])
+    seen, lots = Counter[bytes](), np.empty(len(index))
+    for place, values in enumerate(row.tobytes() for row in table.astype("<f8")):
+        seen[values] += 1
+        lots[place] = derive_seed(seed, f"split{secret}", name, values.hex(), seen[values]) / 2**56
+    edges = np.cumsum([shares.get(TEST, 0), shares.get(VALIDATION, 0)])
+    return np.array([TEST, VALIDATION, TRAIN])[np.searchsorted(edges, lots, side="right")]
+
+
+def _grouped(rows: Rows) -> Rows:
+    return Rows(rows.dataset, rows.index[rows.dataset.groups[rows.index] != NO_GROUP])

@@ -1,0 +1,212 @@
+"""The user's own splits, augmentation, test clients and rows without a group."""
+
+import random
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import fl_fair as ff
+from tests.methods.own import Pictures, people
+
+pytestmark = pytest.mark.usefixtures("scratch")
+QUICK = ("rounds=2", "training.learning_rate=0.02", "training.keep=last")
+ROLES = {"label": "y", "sensitive": "sex"}
+
+
+def counted(run, frame, **options):
+    """The table that the run's decisions give on these rows."""
+    decided = run.predict(frame, **options)
+    table = ff.Counts.from_predictions(
+        frame.y, decided, sensitive_features=frame.sex, clients=frame.site
+    )
+    return table.array.tolist()
+
+
+def by_site(frame):
+    return {name: part.drop(columns="site") for name, part in frame.groupby("site")}
+
+
+def weights(run):
+    return (run.path / "model.safetensors").read_bytes()
+
+
+class Seeing(ff.Method):
+    """Reports what each client trains on."""
+
+    def report(self, client):
+        return client.groups.tolist()
+
+    def observe(self, counts, reports):
+        SEEN.update(reports, counts=counts)
+
+
+SEEN = {}
+
+
+def test_fixed_splits_are_the_same_however_they_are_given():
+    train, validation, test = people(600), people(150, 1), people(240, 2)
+    held_out = {"validation_data": validation, "test_data": test}
+    run = ff.run(*QUICK, data=train, **held_out, client="site", strategy=Seeing(), **ROLES)
+    assert run.counts[-1].array.tolist() == counted(run, test)
+    assert SEEN["counts"].array.tolist() == counted(run, train)
+    assert run.summary["validation"]["accuracy"] == np.mean(run.predict(validation) == validation.y)
+
+    dicts = {name: by_site(frame) for name, frame in held_out.items()}
+    parts = {"Train": train, "val": validation, "test ": test}
+    pd.concat(f.assign(fold=name) for name, f in parts.items()).to_csv("all.csv", index=False)
+    file = ("data=table", "data.path=all.csv", "data.split_column=fold")
+    for other in (
+        ff.run(*QUICK, data=by_site(train), **dicts, **ROLES),
+        ff.run(*QUICK, data=train, **dicts, client="site", **ROLES),
+        ff.run(*QUICK, *file, client="site", **ROLES),
+    ):
+        assert other.counts[-1].array.tolist() == run.counts[-1].array.tolist()
+        np.testing.assert_allclose(other.predict_proba(test), run.predict_proba(test), atol=1e-5)
+
+
+def test_a_part_that_is_not_given_is_drawn_from_the_training_rows():
+    options = {"data": people(500), "strategy": Seeing(), **ROLES}
+    run = ff.run(*QUICK, "split.validation=0.1", test_data=people(70, 1), **options)
+    assert (SEEN["counts"].array.sum(), run.counts[-1].array.sum()) == (450, 70)
+    run = ff.run(*QUICK, "split.test=0.2", validation_data=people(70, 1), **options)
+    assert (SEEN["counts"].array.sum(), run.counts[-1].array.sum()) == (400, 100)
+
+
+def test_a_pooled_test_set_follows_the_partition_and_steers_nothing():
+    skewed = ("partition=dirichlet", "partition.clients=4", "split.validation=0", *QUICK)
+    options = {"data": people(800), "strategy": Seeing(), **ROLES}
+    other = ff.run(*skewed, test_data=people(90, 2), **options)
+    run = ff.run(*skewed, test_data=(test := people(400, 1)), **options)
+    assert weights(run) == weights(other)
+    trained, tested = SEEN["counts"].array.sum(axis=3), run.counts[-1].array.sum(axis=3)
+    cells = pd.crosstab(test.sex, test.y).to_numpy()
+    assert (tested.sum(axis=1) == cells).all()
+    assert np.abs(tested - trained / trained.sum(1, keepdims=True) * cells[:, None]).max() < 1
+
+
+def test_a_pooled_test_set_for_real_clients_says_what_it_cannot_show():
+    test = people(200, 1).drop(columns="site")
+    with pytest.warns(ff.FlFairWarning, match="200 held-out rows name no client"):
+        run = ff.run(*QUICK, data=by_site(people()), test_data=test, **ROLES)
+    assert run.summary["accuracy"] == np.mean(run.predict(test) == test.y)
+
+
+class Augmented(Pictures):
+    def __init__(self, rows, seed, draw=lambda: torch.rand(1).item(), chance=0.5):
+        super().__init__(rows, seed)
+        self.draw, self.chance = draw, chance
+
+    def __getitem__(self, row):
+        pixels, *rest = super().__getitem__(row)
+        return pixels + 9 * (self.draw() < self.chance), *rest
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, np.random.default_rng(0).random])
+def test_augmented_inputs_are_never_evaluated_on(draw):
+    rare, clean = Augmented(400, 0, draw, chance=0.02), Pictures(100, 1)
+    for options, way_out in (
+        ({"data": rare}, "test_data"),
+        ({"data": clean, "test_data": rare}, "^test_data gives another input"),
+        ({"data": rare, "test_data": clean}, "validation_data"),
+    ):
+        with pytest.raises(ff.InputError, match=way_out):
+            ff.run(*QUICK, **options)
+
+
+def test_augmented_training_with_clean_held_out_rows():
+    test = Pictures(300, 2)
+    options = {"validation_data": Pictures(300, 1), "test_data": test}
+    unseeded = Augmented(300, 0, np.random.default_rng().random)
+    plain = ff.run(*QUICK, data=unseeded, **options)
+    assert plain.summary["accuracy"] == np.mean(plain.predict(test) == test.labels)
+    ruled = ff.run(*QUICK, "seed=1", "postprocess=budget", data=unseeded, **options)
+    assert ruled.config["data"]["given"] == plain.config["data"]["given"]
+    assert ruled.postprocessing.score_counts.array.sum() == 300  # the validation rows alone
+
+
+def test_a_private_run_keeps_to_a_fixed_test_set():
+    schema = "data.schema={y:[0,1],sex:[f,m],x:{mean:0,scale:1}}"
+    private = ("privacy=dp", "privacy.epsilon=200", "rounds=1", schema, "data.features=[x]")
+    run = ff.run(*private, data=people(600), test_data=people(250, 1), **ROLES)
+    assert run.counts[-1].array.sum() == pytest.approx(250, abs=3)
+
+
+def tokenised(rows, seed):
+    rng = np.random.default_rng(seed)
+    labels, groups = rng.integers(2, size=(2, rows))
+    columns = {"text": ["some words"] * rows, "idx": range(rows), "label": labels, "sex": groups}
+    columns["input_ids"] = np.c_[labels + 1, rng.integers(3, 9, size=(rows, 2))].tolist()
+    columns["attention_mask"] = [[1, 1, 0]] * rows
+    columns["site"] = rng.choice(["north", "south"], rows)
+    names = datasets.ClassLabel(names=["woman", "man"])
+    return datasets.Dataset.from_dict(columns).cast_column("sex", names)
+
+
+class Reader(nn.Module):
+    """Like BART, it refuses made-up tokens, and it has two logits."""
+
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(9, 2)
+
+    def forward(self, input_ids, attention_mask):
+        assert (input_ids[:, 1] > 2).all()
+        return {"logits": (self.words(input_ids) * attention_mask[..., None]).sum(1)}
+
+
+def test_hugging_face_datasets_are_taken_as_they_come():
+    train, test = tokenised(300, 0), tokenised(80, 1)
+    fast = (*QUICK, "training.learning_rate=0.3", "training.finetune_epochs=1")
+    options = {"sensitive": "sex", "client": "site", "model": Reader}
+    run = ff.run(*fast, data=train, test_data=test.with_format("torch"), **options)
+    counts = run.counts[-1]
+    assert (counts.groups, counts.clients) == (("man", "woman"), ("north", "south"))
+    assert counts.array.sum() == 80 and counts.accuracy > 0.95
+    assert np.mean(run.predict(test.remove_columns("label")) == test["label"][:]) == counts.accuracy
+    with pytest.raises(ff.InputError, match="test_data="):
+        ff.run(data=datasets.DatasetDict(train=train, test=test), **options)
+
+
+def test_hugging_face_pictures_and_tables():
+    frame = people(200)
+    pictures = [Image.new("L", (3, 2), 255 * label) for label in frame.y]
+    items = datasets.Dataset.from_dict({"image": pictures, "labels": frame.y, "group": frame.sex})
+    run = ff.run(*QUICK, data=items, model=flat)
+    assert run.summary["accuracy"] == 1
+    table = ff.run(*QUICK, data=datasets.Dataset.from_pandas(frame), **ROLES)
+    assert weights(table) == weights(ff.run(*QUICK, data=frame, **ROLES))
+
+
+def flat(inputs):
+    assert inputs == (3, 2, 3)
+    return nn.Sequential(nn.Flatten(), nn.Linear(18, 8), nn.Linear(8, 1))
+
+
+ROWS = people(90)
+
+
+@pytest.mark.parametrize(
+    ("override", "options", "cause"),
+    [
+        ("", {"data": {"train": ROWS, "Test": ROWS[:9]}}, "test_data="),
+        ("", {"data": ROWS.assign(site=["a_train", "a_val"] * 45), "client": "site"}, "split_col"),
+        ("", {"data": ROWS, "test_data": ROWS.copy()}, "same rows"),
+        ("", {"data": ROWS, "test_data": ROWS.drop(columns="x")}, "'x', which test_data"),
+        ("", {"data": ROWS, "test_data": by_site(ROWS)}, "data has none"),
+        ("", {"data": ROWS, "test_data": Pictures(9, 0)}, "all a Dataset"),
+        ("", {"test_data": ROWS}, "data.split_column"),
+        ("evaluate_on=all", {"data": ROWS, "test_data": ROWS[:9]}, "held out"),
+        ("data.split_column=site", {"data": ROWS}, "train, validation or test.*rows 1, 2"),
+        ("data.split_column=fold", {"data": ROWS.assign(fold="train")}, "rows to evaluate on"),
+        ("data.split_column=fold", {"data": ROWS.assign(fold="test")}, "[Nn]o .*train"),
+    ],
+)
+def test_a_protocol_that_cannot_hold_is_refused(override, options, cause, scratch):
+    with pytest.raises(ff.InputError, match=cause):
+        ff.run(*override.split(), output_dir="run", **options, **ROLES)
+    assert not (scratch / "run").exists()
