@@ -17,11 +17,10 @@ from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.noise.intervals import comparisons_in
 from fl_fair.analysis.rates import LEVEL, rate_bracket
 from fl_fair.core.arrays import Floats, Table, ratio
+from fl_fair.core.budget import FOUR_FIFTHS, LARGE_GAP
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.counts.table import Counts
-
-LARGE_GAP, FOUR_FIFTHS = 0.1, 0.8
 
 
 @dataclass(frozen=True, kw_only=True)

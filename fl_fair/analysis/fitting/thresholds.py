@@ -151,7 +151,8 @@ class _Search:
         (scope, _, local), (_, _, overall) = problem.limits(budget)
         # A mean of zero bits is zero at each client.
         pooled = scope == "mean" and local[0] > 0
-        self.mean, self.overall = local[0] if pooled else np.inf, overall[0]
+        self.mean = local[0] if pooled else np.inf
+        self.overall = overall[0]
         self.own = np.full(clients, np.inf if pooled else local)
         compared = information.by_client(problem.mass, budget.local_notion, problem.positive)
         self.weights = compared.sum(axis=(1, 2, 3))
@@ -189,7 +190,10 @@ class _Search:
         order = np.argsort(-self._group_mass(client), kind="stable")
         found = [self._constants()]
         # Large groups first stay near `rule`. Small ones first find the few rates that they allow.
-        for turn in (order, order[::-1])[: 1 + (np.prod(distinct.sum(axis=1) * 1.0) > width)]:
+        turns = [order]
+        if np.prod(distinct.sum(axis=1), dtype=np.float64) > width:
+            turns.append(order[::-1])
+        for turn in turns:
             choices = np.arange(len(gain)).reshape(len(order), -1)[turn].ravel()
             moves = [values[choice, options[choice]] for choice in choices]
             picks = _beam(np.zeros(values.shape[-1]), moves, _first, excess, prices, width)
@@ -232,9 +236,9 @@ class _Search:
             used = self._unfairness(states[:, 2:], self.budget.global_notion)
             # Accuracy goes with the root of bits as it does with a gap.
             power = 0.5 if self.budget.unit == "bits" else 1
-            pairs = (used, self.overall), (states[:, 1].clip(0), self.mean)
-            over = np.add(*((x**power - (most + _ROUNDING) ** power).clip(0) for x, most in pairs))
-            return over + self._gap_excess("global", 0, states[:, 2:])
+            overall = used**power - (self.overall + _ROUNDING) ** power
+            local = states[:, 1].clip(0) ** power - (self.mean + _ROUNDING) ** power
+            return overall.clip(0) + local.clip(0) + self._gap_excess("global", 0, states[:, 2:])
 
         def worth(states: Floats) -> Floats:
             decisions = states[:, 2:].reshape(len(states), -1, self.classes)

@@ -45,13 +45,12 @@ def unique_information(
         return values, errors
     joints = tables if needed.size == len(tables) else tables[needed]
     joints = _without_empty_values(joints / joints.sum(axis=(1, 2, 3), keepdims=True))
-    if solver == "dit":
-        values[needed] = [solve_with_dit(joint) for joint in joints]
     if joints.shape[1] == 2:
         upper = lower = np.array([solve_two_groups(joint) for joint in joints])
     else:
         lower, upper = _solve(joints, tolerance, rough)
     if solver == "dit":
+        values[needed] = [solve_with_dit(joint) for joint in joints]
         _check_dit(values[needed], lower, upper)
     else:
         values[needed] = upper

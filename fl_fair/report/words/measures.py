@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.calibration import Calibration
 from fl_fair.analysis.auditing.changes import Change
-from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.error_rates import Rate
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import SMALL_SHARE, Impact
 from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.survey import Survey
+from fl_fair.core.budget import FOUR_FIFTHS
 from fl_fair.core.names import Name, brief, display, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import UNDEFINED, amount, bits, counted, percent, points, rate, whole

@@ -12,11 +12,11 @@ from fl_fair.analysis.auditing.comparisons import (
     flagged_clients,
     shares,
 )
-from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.error_rates import closer_by_prediction
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import Impact, find_impact
 from fl_fair.analysis.auditing.labels import event
+from fl_fair.core.budget import FOUR_FIFTHS
 from fl_fair.core.names import Name, brief, listed, named
 from fl_fair.counts.table import Counts
 from fl_fair.report.formats import amount, rate, ratio_range
