@@ -15,7 +15,6 @@ def small_run(path, *overrides, report=False, **options):
 
 def intercept(monkeypatch, change):
     """Pass each reply through `change(reply, client number, round)`. None loses the reply."""
-    monkeypatch.setattr(InProcessGrid, "stackable_nodes", lambda grid: {})
     push, pull = InProcessGrid.push_messages, InProcessGrid.pull_messages
     state = {}
 

@@ -3,14 +3,11 @@
 from flwr.clientapp import ClientApp
 
 from fl_fair.federation import messages
-from fl_fair.federation.client import handlers
+from fl_fair.federation.client.handlers import answer, report_failures
+from fl_fair.federation.client.privacy import answer_privately
 
-app = ClientApp(mods=[handlers.report_failures])
-app.query(messages.CONSENT)(handlers.consent)
-app.query(messages.DESCRIBE)(handlers.introduce)
-app.query(messages.TRAINING_COUNTS)(handlers.count_training_rows)
-app.query(messages.SCORE_COUNTS)(handlers.count_scores)
-app.query(messages.APPLY_RULE)(handlers.apply_rule)
-app.query(messages.OWN_WEIGHTS)(handlers.send_own_weights)
-app.train()(handlers.train)
-app.evaluate()(handlers.evaluate)
+app = ClientApp(mods=[report_failures, answer_privately])
+app.train()(answer)
+app.evaluate()(answer)
+for query in messages.QUERIES:
+    app.query(query.removeprefix("query."))(answer)

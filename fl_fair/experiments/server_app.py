@@ -13,6 +13,7 @@ from flwr.serverapp import Grid, ServerApp
 from fl_fair.core.errors import FlFairError, FlFairWarning
 from fl_fair.experiments.trackers import tracking
 from fl_fair.federation.link import Link
+from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import read_run
 from fl_fair.runs.round import Round
@@ -52,7 +53,8 @@ def serve(grid: Grid, assignment: Assignment) -> None:
     from fl_fair.federation.server.rounds import Server
 
     settings = assignment.settings
-    link = Link(grid, timeout=settings.federation.round_timeout, stop=assignment.stop)
+    timeout, in_process = settings.federation.round_timeout, isinstance(grid, InProcessGrid)
+    link = Link(grid, timeout=timeout, stop=assignment.stop, in_process=in_process)
     with RunDirectory(assignment.path, settings.config, resume=settings.resume) as directory:
         server = Server(link, settings, directory, nodes=assignment.nodes, token=assignment.token)
         with tracking(settings, assignment.path) as track:

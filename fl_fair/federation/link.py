@@ -10,6 +10,7 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fl_fair.core.errors import RunError
+from fl_fair.federation.messages import serialisable
 
 # A node that is refused for its clock exits with status 0, so its site sees no failure.
 WHY_ABSENT = (
@@ -26,11 +27,12 @@ _LONGEST_LIFE = 1e9  # seconds, for a wait without end
 class Link:
     """Polls the grid itself, because Flower's own waits are slow to notice and cannot be ended.
 
-    Setting `stop` ends a wait from another thread.
+    Setting `stop` ends a wait from another thread. A grid that is `in_process` takes messages as
+    they are, unserialised.
     """
 
-    def __init__(self, grid: Grid, *, timeout: float, stop: Event) -> None:
-        self.grid = grid
+    def __init__(self, grid: Grid, *, timeout: float, stop: Event, in_process: bool) -> None:
+        self.grid, self._in_process = grid, in_process
         self._timeout, self._stop = timeout, stop
         self.on_replies: Callable[[list[Message]], None] = lambda replies: None
 
@@ -45,6 +47,8 @@ class Link:
 
     def exchange(self, outgoing: Iterable[Message]) -> list[Message]:
         """Send messages, and return the replies that arrive in time."""
+        if not self._in_process:
+            outgoing = map(serialisable, outgoing)
         requests = kept_alive(outgoing, self._timeout)
         ids = self.grid.push_messages(requests)
         # A message for a node that has just left gets no id.

@@ -1,76 +1,76 @@
-"""The layout of every message. Nothing else in the package knows a record's name or keys.
+"""What the server and a client say to each other, and how that is laid out in Flower's records.
 
-Server to client: the weights in one `ArrayRecord`, and `Instructions` in one `ConfigRecord`.
+A `Request` holds the weights and the `Instructions`. A `Reply` holds the client's name, and:
 
 | Message | Reply |
 | --- | --- |
 | `query.consent`, before a private run | nothing, unless the client refuses the run |
-| `query.describe` | the client's name, its numbers of rows, and aggregates of its training rows |
+| `query.describe` | its numbers of rows, and aggregates of its training rows |
 | `query.training_counts` | the counts of its training rows |
-| `train` | its name, its weights, and its number of training rows |
-| `evaluate` | the counts of its test rows; on request, those of its other rows too |
+| `train` | its weights, and its number of training rows |
+| `evaluate` | the counts of its test rows and its validation loss; on request, its other counts |
 | `query.score_counts` | the counts by score bin of the rows that a rule is fitted or priced on |
 | `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
 | `query.own_weights` | the weights in which its fine-tuned or prepared model differs |
-
-A method adds its own instruction to a request, and its report and state to a reply.
-
-Under privacy=dp, each reply also says what its client has spent, and an introduction counts the
-rows that the schema leaves out.
 
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
 """
 
 import json
-import re
+import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from io import BytesIO
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, RunError
+from fl_fair.core.names import Name, as_name
+from fl_fair.core.packing import Arrays
 from fl_fair.core.version import __version__
-from fl_fair.federation.tables import Cells, ClientTable, received_cells, sent_cells
+from fl_fair.counts.laplace import check_epsilon
 from fl_fair.privacy.accounting import Guarantee
-from fl_fair.privacy.coverage import Refusal
-from fl_fair.privacy.ledger import Paid
 from fl_fair.privacy.left_out import LeftOut
 
-CONSENT = "consent"
-DESCRIBE = "describe"
-TRAINING_COUNTS = "training_counts"
-SCORE_COUNTS = "score_counts"
-APPLY_RULE = "apply_rule"
-OWN_WEIGHTS = "own_weights"
-EXAMPLES = "num-examples"
-RECEIPT = "fl-fair.spent"
+CONSENT = "query.consent"
+DESCRIBE = "query.describe"
+TRAINING_COUNTS = "query.training_counts"
+TRAIN = "train"
+EVALUATE = "evaluate"
+SCORE_COUNTS = "query.score_counts"
+APPLY_RULE = "query.apply_rule"
+OWN_WEIGHTS = "query.own_weights"
+QUERIES = (CONSENT, DESCRIBE, TRAINING_COUNTS, SCORE_COUNTS, APPLY_RULE, OWN_WEIGHTS)
 
+RECEIPT = "fl-fair.spent"
 _PREFIX = "fl-fair."
-_TEST_TABLE = "fl-fair.counts"
-_TRAINING_TABLE = "fl-fair.training-counts"
-_VALIDATION_TABLE = "fl-fair.validation-counts"
-_SCORE_TABLE = "fl-fair.score-counts"
 _SENDER = "fl-fair.sender"
 _METHOD = "fl-fair.method"
 _LEFT_OUT = "fl-fair.left-out"
-# The fields of a reply that depend on no row, and so may leave a private run's client unpaid.
-_PUBLIC = ("name",)
-# Keys that Flower's own strategies add and that the client honours.
+_LOSS = "fl-fair.validation-loss"
+_TABLES = {
+    "train": "fl-fair.training-counts",
+    "validation": "fl-fair.validation-counts",
+    "test": "fl-fair.counts",
+    "scores": "fl-fair.score-counts",
+}
+# Keys that Flower's own strategies write or read.
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
-_REFUSAL = re.compile(r"The site (.+?) refuses\. (.*)", re.DOTALL)
+_EXAMPLES, _TRAINING_LOSS = "num-examples", "train_loss"
 # Flower's own error codes are small numbers.
-_BAD_INPUT, _FAILED = 1002, 1001
+_FAILED, _BAD_INPUT, _REFUSED = 1001, 1002, 1003
+# Far above any client's rows, and low enough that no sum of cells overflows.
+_LARGEST_COUNT = 2**40
 
 
 @dataclass(frozen=True, kw_only=True)
 class Instructions:
-    """What the server tells a client. The JSON stays text, as the key to the client's caches."""
+    """What the server tells all clients. The JSON stays text, as the key to a client's caches."""
 
     run: str  # a token that no other run shares
     config: str
@@ -80,12 +80,9 @@ class Instructions:
     proximal_mu: float = 0.0
     reweighing: tuple[float, ...] = ()  # factors in the loss by [group, label], flattened
     frozen: str = ""  # a fingerprint of the weights that are not sent
-    validation_counts: bool = False
-    # Whether a method's client half is to run, what its server half says, and what it has kept.
-    method: bool = False
-    instruction: bytes = b""
-    state: bytes = b""
+    method: bool = False  # whether a method's client half is to run
     training_counts: bool = False
+    validation_counts: bool = False
     rule: str = ""  # the client's own chances, by [group, signal, decision]
     # Under privacy=dp: the run's id in ledgers, which outlasts a resume, the folder for those of
     # simulated clients, and whether every client must have an account by now.
@@ -93,23 +90,23 @@ class Instructions:
     ledgers: str = ""
     begun: bool = False
 
+    @property
+    def counted_splits(self) -> list[str]:
+        """Those whose counts an evaluation gives."""
+        wanted = {"train": self.training_counts, "validation": self.validation_counts, "test": True}
+        return [split for split in wanted if wanted[split]]
+
     def to_record(self) -> ConfigRecord:
-        always = ("run", "config", "version", "encoding")
-        record = ConfigRecord({_PREFIX + key: getattr(self, key) for key in always})
-        if self.reweighing:
-            record[_PREFIX + "reweighing"] = list(self.reweighing)
-        if self.round:
-            record[_ROUND] = self.round
-        for key in ("rule", "frozen", "validation_counts", "account", "ledgers", "begun"):
-            if value := getattr(self, key):
-                record[_PREFIX + key] = value
+        record = ConfigRecord()
+        for name, value in vars(self).items():
+            if value:
+                key = {"round": _ROUND, "proximal_mu": _PROXIMAL_MU}.get(name, _PREFIX + name)
+                record[key] = list(value) if isinstance(value, tuple) else value
         return record
 
     @classmethod
-    def read(cls, message: Message) -> "Instructions":
-        values: dict[str, Any] = {}
-        for record in message.content.config_records.values():
-            values.update(record)
+    def from_record(cls, record: Mapping[str, Any]) -> "Instructions":
+        values = dict(record)
         known = {"round": values.pop(_ROUND, 0), "proximal_mu": values.pop(_PROXIMAL_MU, 0.0)}
         for key, value in values.items():
             if not key.startswith(_PREFIX):
@@ -119,14 +116,214 @@ class Instructions:
                     "not implement. Use it in a Flower app of your own, inside FairnessMonitor."
                 )
             known[key.removeprefix(_PREFIX)] = tuple(value) if isinstance(value, list) else value
-        told = cls(**known)
+        instructions = cls(**known)
         for name, usual in vars(cls(run="", config="")).items():
             # A whole number may stand for a float, but true may stand for no number.
             kinds = (int, float) if type(usual) is float else type(usual)
-            value = getattr(told, name)
+            value = getattr(instructions, name)
             if not isinstance(value, kinds) or isinstance(value, bool) != isinstance(usual, bool):
                 raise InputError(f"The message's {name} is no {type(usual).__name__}.")
-        return told
+        return instructions
+
+
+class Request(NamedTuple):
+    """What one client is sent. A method adds the last three."""
+
+    instructions: Instructions
+    arrays: ArrayRecord | None = None  # the shared weights
+    instruction: bytes = b""  # what the method's server half says to this client
+    state: bytes = b""  # what its client half has kept
+    own_weights: Arrays | None = None  # which take the place of shared ones
+
+    def to_records(self) -> RecordDict:
+        content = RecordDict({"config": self.instructions.to_record()})
+        if self.arrays is not None and self.own_weights:
+            content["arrays"] = ArrayRecord({**self.arrays, **weights_record(self.own_weights)})
+        elif self.arrays is not None:
+            content["arrays"] = self.arrays
+        if self.instruction or self.state:
+            content[_METHOD] = ConfigRecord({"instruction": self.instruction, "state": self.state})
+        return content
+
+    @classmethod
+    def from_records(cls, content: RecordDict) -> "Request":
+        records: dict[str, Any] = dict(content.config_records)
+        method = records.pop(_METHOD, {})
+        values = {key: value for record in records.values() for key, value in record.items()}
+        instruction, state = method.get("instruction", b""), method.get("state", b"")
+        return cls(Instructions.from_record(values), _only_arrays(content), instruction, state)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Introduction:
+    """A client's answer to `query.describe`, by which it is also known again."""
+
+    name: str
+    training_rows: int
+    test_rows: int
+    description: dict[str, Any]
+
+    @classmethod
+    def from_json(cls, text: str) -> "Introduction":
+        result = cls(**json.loads(text, object_hook=_with_shared_names))
+        sizes = (result.training_rows, result.test_rows)
+        if not isinstance(result.name, str) or not all(type(n) is int and n >= 0 for n in sizes):
+            raise ValueError("its name or its numbers of rows are malformed")
+        return result
+
+
+@dataclass(slots=True, kw_only=True)
+class Reply:
+    """All that can leave a client, apart from an error."""
+
+    name: str = ""
+    introduction: Introduction | None = None
+    weights: Arrays | None = None
+    rows: float | None = None  # that it trained or was evaluated on
+    training_loss: float | None = None
+    validation_loss: tuple[float, int] | None = None  # the mean, and the number of rows
+    # For "train", "validation" and "test" by [group, label, prediction], and for "scores" by
+    # [group, label, signal]. The server names and joins them, which is faster for many clients.
+    counts: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+    groups: tuple[Name, ...] = ()
+    classes: tuple[Name, ...] = ()
+    report: bytes = b""  # of a method's client half
+    state: bytes | None = None  # of that half, if it has changed
+    # Under privacy=dp: each table's noise, the rows that the schema lacks, and the ledger's total.
+    epsilons: dict[str, float] = field(default_factory=dict)
+    left_out: LeftOut | None = None
+    spent: Guarantee | None = None
+
+    def to_records(self) -> RecordDict:
+        content = RecordDict()
+        if self.introduction is not None:
+            text = json.dumps(vars(self.introduction), allow_nan=False)
+            content[_SENDER] = ConfigRecord({"json": text})
+        elif self.name:
+            content[_SENDER] = ConfigRecord({"name": self.name})
+        if self.weights is not None:
+            content["arrays"] = weights_record(self.weights)
+        if self.rows is not None:
+            content["metrics"] = metrics = MetricRecord({_EXAMPLES: self.rows})
+            if self.training_loss is not None:
+                metrics[_TRAINING_LOSS] = self.training_loss
+        if self.validation_loss is not None:
+            mean, rows = self.validation_loss
+            content[_LOSS] = ConfigRecord({"mean": mean, "rows": rows})
+        for part, cells in self.counts.items():
+            table = {"groups": self.groups, "classes": self.classes, "array": cells.tolist()}
+            noise = {"epsilon": self.epsilons[part]} if part in self.epsilons else {}
+            text = json.dumps(table | noise, separators=(",", ":"))
+            content[_TABLES[part]] = ConfigRecord({"json": text})
+        if self.report or self.state is not None:
+            content[_METHOD] = method = ConfigRecord({"report": self.report})
+            if self.state is not None:
+                method["state"] = self.state
+        if self.left_out is not None:
+            content[_LEFT_OUT] = ConfigRecord({"json": json.dumps(self.left_out)})
+        if self.spent is not None:
+            content[RECEIPT] = ConfigRecord(self.spent._asdict())
+        return content
+
+    @classmethod
+    def from_records(cls, content: RecordDict) -> "Reply":
+        """Raises ValueError, TypeError or LookupError on whatever a sound client never sends."""
+        records: dict[str, Any] = dict(content)
+        sender, method = records.get(_SENDER, {}), records.get(_METHOD, {})
+        reply = cls(
+            name=str(sender.get("name", "")),
+            report=method.get("report", b""),
+            state=method.get("state"),
+        )
+        if "json" in sender:
+            reply.introduction = Introduction.from_json(sender["json"])
+            reply.name = reply.introduction.name
+        if (arrays := _only_arrays(content)) is not None:
+            reply.weights = {name: values_of(array) for name, array in arrays.items()}
+            check_finite(reply.weights.values())
+        if "metrics" in records:
+            reply.rows = _amount(records["metrics"][_EXAMPLES], "number of rows")
+            reply.training_loss = records["metrics"].get(_TRAINING_LOSS)
+        if (loss := records.get(_LOSS)) is not None:
+            mean, rows = _amount(loss["mean"], "loss"), _amount(loss["rows"], "number of rows")
+            reply.validation_loss = mean, int(rows)
+        for part, key in _TABLES.items():
+            if key in records:
+                reply._read_table(part, json.loads(records[key]["json"]))
+        if _LEFT_OUT in records:
+            pairs = dict(json.loads(records[_LEFT_OUT]["json"])).items()
+            reply.left_out = {column: (int(one), int(other)) for column, (one, other) in pairs}
+        return reply
+
+    def _read_table(self, part: str, table: dict[str, Any]) -> None:
+        cells, least = np.array(table["array"]), 0
+        if "epsilon" in table:
+            check_epsilon(table["epsilon"])
+            self.epsilons[part], least = float(table["epsilon"]), -_LARGEST_COUNT
+        if cells.dtype.kind != "i" or cells.min() < least or cells.max() > _LARGEST_COUNT:
+            raise ValueError("its counts are negative, or are not whole numbers of rows")
+        self.counts[part] = cells
+        self.groups = tuple(map(as_name, table["groups"]))
+        self.classes = tuple(map(as_name, table["classes"]))
+
+
+class LazyMessage(Message):
+    """A message whose records are built only once somebody reads its `content`.
+
+    Building and reading them takes several times as long as a small client's training, and within
+    one process nobody needs them but Flower's own strategies.
+    """
+
+    _NOT_BUILT = RecordDict()
+
+    def __init__(self, body: Request | Reply, **address: Any) -> None:
+        super().__init__(self._NOT_BUILT, **address)
+        self.body: Request | Reply | None = body
+
+    @property
+    def content(self) -> RecordDict:
+        if self.body is not None:
+            self.content = self.body.to_records()
+        return self._records
+
+    @content.setter
+    def content(self, records: RecordDict) -> None:
+        self._records, self.body = records, None
+
+
+def serialisable(message: Message) -> Message:
+    """The message as Flower's own class, which is all that can go to another process."""
+    if isinstance(message, LazyMessage):
+        return Message(message.content, metadata=message.metadata)
+    return message
+
+
+def requests_for(nodes: Iterable[int], kind: str, request: Request) -> list[Message]:
+    return [LazyMessage(request, dst_node_id=node, message_type=kind) for node in nodes]
+
+
+def read_request(message: Message) -> Request:
+    if isinstance(message, LazyMessage) and isinstance(message.body, Request):
+        return message.body
+    return Request.from_records(message.content)
+
+
+def read_reply(message: Message) -> Reply:
+    if isinstance(message, LazyMessage) and isinstance(message.body, Reply):
+        return message.body
+    return Reply.from_records(message.content)
+
+
+def read_receipt(reply: Message) -> Guarantee | None:
+    """What a client says it has spent, even if the rest of its reply is unusable."""
+    record: Any = reply.content.get(RECEIPT) if reply.has_content() else None
+    return None if record is None else Guarantee(**record)
+
+
+def holds_method_parts(reply: Message) -> bool:
+    """Whether a method's client half has added a report or its state."""
+    record: Any = reply.content.get(_METHOD, {})
+    return any(record.values())
 
 
 def version_of(request: Message) -> str:
@@ -135,97 +332,53 @@ def version_of(request: Message) -> str:
     return next((str(each[key]) for each in records if (key := _PREFIX + "version") in each), "")
 
 
-def ask_for_training_counts(config: ConfigRecord) -> None:
-    config[_PREFIX + "training_counts"] = True
+class SiteRefusal(InputError):
+    """A site's policy forbids the message."""
+
+    def __init__(self, site: str, reason: str) -> None:
+        super().__init__(f"The site {site} refuses. {reason}")
+        self.site, self.reason = site, reason
 
 
-def address(requests: Sequence[Message], parts: Sequence[tuple[bytes, bytes]]) -> None:
-    """Add a method's instruction and the client's state to each request. Equal ones are shared."""
-    contents: dict[tuple[int, bytes, bytes], RecordDict] = {}
-    # Held in a list, since the id of a freed content could be given to a new one.
-    originals = [request.content for request in requests]
-    for request, original, (instruction, state) in zip(requests, originals, parts, strict=True):
-        if (key := (id(original), instruction, state)) not in contents:
-            own: dict[str, bool | bytes] = {
-                "method": True,
-                "instruction": instruction,
-                "state": state,
-            }
-            record = ConfigRecord({_PREFIX + name: value for name, value in own.items()})
-            contents[key] = RecordDict({**original, _METHOD: record})
-        request.content = contents[key]
+def error_reply(request: Message, reason: str, *, bad_input: bool) -> Message:
+    return Message(Error(_BAD_INPUT if bad_input else _FAILED, reason), reply_to=request)
 
 
-def replace_weights(request: Message, own: Mapping[str, NDArray[Any]]) -> None:
-    """Put a client's own weights in the place of shared ones, in this request alone."""
-    ((key, shared),) = request.content.array_records.items()
-    record = ArrayRecord({**shared, **{name: to_array(array) for name, array in own.items()}})
-    request.content = RecordDict({**request.content, key: record})
+def refusal(request: Message, site: str, reason: str) -> Message:
+    text = json.dumps({"site": site, "reason": reason}, ensure_ascii=False)
+    return Message(Error(_REFUSED, text), reply_to=request)
 
 
-def read_method_parts(reply: Message) -> tuple[bytes, bytes | None]:
-    """A method's report, and the client's state, which is `None` if it has not changed."""
-    record: Any = reply.content.config_records.get(_METHOD, {})
-    return record.get("report", b""), record.get("state")
+def read_error(reply: Message) -> InputError | RunError:
+    code, reason = reply.error.code, reply.error.reason
+    if code == _REFUSED:
+        try:
+            plain = json.loads(reason or "")
+            return SiteRefusal(str(plain["site"]), str(plain["reason"]))
+        except (ValueError, TypeError, LookupError):
+            return RunError("unusable reply: its refusal is malformed")
+    kind = InputError if code == _BAD_INPUT else RunError
+    return kind(reason or f"Flower's error code {code}")
 
 
-def query(
-    action: str, nodes: Iterable[int], instructions: Instructions, arrays: ArrayRecord | None = None
-) -> list[Message]:
-    content = RecordDict({"config": instructions.to_record()})
-    if arrays is not None:
-        content["arrays"] = arrays
-    return [Message(content, node, f"query.{action}") for node in nodes]
-
-
-def weights_record(weights: Mapping[str, NDArray[Any]]) -> ArrayRecord:
-    return ArrayRecord({name: to_array(array) for name, array in weights.items()})
-
-
-def read_weights(record: ArrayRecord) -> dict[str, NDArray[Any]]:
-    return {name: values_of(array).copy() for name, array in record.items()}
-
-
-def arrays_of(message: Message) -> ArrayRecord:
-    records = list(message.content.array_records.values())
-    if len(records) != 1:
-        raise ValueError(f"it holds {len(records)} ArrayRecords instead of one")
-    return records[0]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Introduction:
-    """A client's answer to `query.describe`."""
-
-    name: str
-    training_rows: int
-    test_rows: int
-    description: dict[str, Any]
-    left_out: LeftOut | None = None  # It travels apart, since the ledger pays for it apart.
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """What is sent in one piece, and by which a client is known again."""
-        return {key: value for key, value in vars(self).items() if key != "left_out"}
-
-    @classmethod
-    def read(cls, reply: Message) -> "Introduction":
-        text = str(reply.content.config_records[_SENDER]["json"])
-        result = cls(
-            **json.loads(text, object_hook=_with_shared_names), left_out=_read_left_out(reply)
+def check_finite(weights: Iterable[NDArray[Any]]) -> None:
+    if not all(np.isfinite(array).all() for array in weights):
+        raise ValueError(
+            "its weights are NaN or infinite, as after too high a learning rate or penalty"
         )
-        sizes = (result.training_rows, result.test_rows)
-        if not isinstance(result.name, str) or not all(type(n) is int and n >= 0 for n in sizes):
-            raise ValueError("its name or its numbers of rows are malformed")
-        return result
 
 
-def _read_left_out(reply: Message) -> LeftOut | None:
-    """The noisy counts that came with a private introduction, if any did."""
-    if (record := reply.content.config_records.get(_LEFT_OUT)) is None:
-        return None
-    pairs = dict(json.loads(str(record["json"]))).items()
-    return {column: (int(missing), int(undeclared)) for column, (missing, undeclared) in pairs}
+def _amount(value: Any, what: str) -> float:
+    if not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError(f"its {what} is negative, or is no finite number")
+    return value
+
+
+def _only_arrays(content: RecordDict) -> ArrayRecord | None:
+    records = [record for record in content.values() if isinstance(record, ArrayRecord)]
+    if len(records) > 1:
+        raise ValueError(f"it holds {len(records)} ArrayRecords instead of one")
+    return records[0] if records else None
 
 
 def _with_shared_names(plain: dict[str, Any]) -> dict[str, Any]:
@@ -235,165 +388,14 @@ def _with_shared_names(plain: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def reply_to(message: Message, **fields: Any) -> Message:
-    """Build a client's reply. Apart from an error, all that leaves a client passes through here.
-
-    `_content` lists the fields. In a private run, each must be public or come from the ledger.
-    """
-    if not is_private(message):
-        return Message(_content(**fields), reply_to=message)
-    given = {key: value for key, value in fields.items() if value is not None}
-    paid = {key: value for key, value in given.items() if isinstance(value, Paid)}
-    if unpaid := sorted(given.keys() - paid.keys() - set(_PUBLIC)):
-        raise Refusal(f"Under privacy=dp it does not send {unpaid[0]!r}, which no noise covers.")
-    content = _content(**given | {key: each.value for key, each in paid.items()})
-    spent = max((each.spent for each in paid.values()), default=Guarantee(0.0, 0.0))
-    content[RECEIPT] = ConfigRecord({key: float(value) for key, value in spent._asdict().items()})
-    return Message(content, reply_to=message)
+def weights_record(weights: Mapping[str, NDArray[Any]]) -> ArrayRecord:
+    record = ArrayRecord()
+    record.update((name, to_array(array)) for name, array in weights.items())
+    return record
 
 
-def is_private(request: Message) -> bool:
-    records = request.content.config_records.values()
-    key = _PREFIX + "config"
-    return any(_sets_privacy(str(each[key])) for each in records if key in each)
-
-
-@lru_cache(maxsize=4)
-def _sets_privacy(config: str) -> bool:
-    return json.loads(config).get("privacy") != {"name": "none"}
-
-
-def take_receipt(reply: Message) -> Guarantee | None:
-    """Read and remove what a client says it has spent."""
-    record: Any = reply.content.pop(RECEIPT, None) if reply.has_content() else None
-    return None if record is None else Guarantee(**record)
-
-
-def _content(
-    *,
-    introduction: Introduction | None = None,
-    left_out: LeftOut | None = None,
-    name: str | None = None,
-    weights: Mapping[str, NDArray[Any]] | None = None,
-    rows: int | None = None,
-    loss: float | None = None,
-    training: ClientTable | None = None,
-    validation: ClientTable | None = None,
-    test: ClientTable | None = None,
-    scores: Cells | None = None,
-    report: bytes = b"",
-    state: bytes | None = None,
-) -> RecordDict:
-    content = RecordDict()
-    if introduction is not None:
-        content[_SENDER] = ConfigRecord(
-            {"json": json.dumps(introduction.identity, allow_nan=False)}
-        )
-    if left_out is not None:
-        content[_LEFT_OUT] = ConfigRecord({"json": json.dumps(left_out)})
-    if weights is not None:
-        content["arrays"] = weights_record(weights)
-    if name is not None:
-        content[_SENDER] = ConfigRecord({"name": name})
-    if report or state is not None:
-        content[_METHOD] = own = ConfigRecord({"report": report})
-        if state is not None:
-            own["state"] = state
-    tables = {_TRAINING_TABLE: training, _VALIDATION_TABLE: validation, _TEST_TABLE: test}
-    for kind, table in tables.items():
-        if table is not None:
-            content[kind], rows = ConfigRecord({kind: table.to_json()}), table.rows
-    if scores is not None:
-        text = json.dumps(sent_cells(*scores), separators=(",", ":"))
-        content[_SCORE_TABLE] = ConfigRecord({"json": text})
-    if rows is not None:
-        losses = {} if loss is None else {"train_loss": loss}
-        content["metrics"] = MetricRecord({EXAMPLES: rows, **losses})
-    return content
-
-
-def read_sender(reply: Message) -> str | None:
-    """The name on a train reply. Other people's Flower apps give none."""
-    record = reply.content.config_records.get(_SENDER)
-    return None if record is None else str(record["name"])
-
-
-def read_rows(reply: Message) -> float:
-    return cast(float, reply.content.metric_records["metrics"][EXAMPLES])
-
-
-def set_averaging_weight(reply: Message, weight: float) -> None:
-    """Make FedAvg weigh this reply by something other than its rows."""
-    reply.content.metric_records["metrics"][EXAMPLES] = weight
-
-
-def record_of(table: ClientTable) -> ConfigRecord:
-    """What `counts_record` gives, and `take_test_table` reads."""
-    return ConfigRecord({_TEST_TABLE: table.to_json()})
-
-
-def take_test_table(reply: Message) -> ClientTable:
-    """Read a reply's counts and remove them, so that no strategy can steer by test rows."""
-    keys = [key for key, record in reply.content.config_records.items() if _TEST_TABLE in record]
-    if len(keys) != 1:
-        raise ValueError(f"it holds {len(keys)} records from counts_record() instead of one")
-    text = reply.content.config_records[keys[0]][_TEST_TABLE]
-    del reply.content[keys[0]]
-    return ClientTable.from_json(str(text), unnamed=f"node {reply.metadata.src_node_id}")
-
-
-def take_validation_table(reply: Message) -> ClientTable | None:
-    """Read and remove a reply's counts of validation rows, if it has any."""
-    record: Any = reply.content.pop(_VALIDATION_TABLE, None)
-    return None if record is None else ClientTable.from_json(record[_VALIDATION_TABLE])
-
-
-def has_training_table(reply: Message) -> bool:
-    return _TRAINING_TABLE in reply.content
-
-
-def read_training_table(reply: Message) -> ClientTable:
-    record = reply.content.config_records[_TRAINING_TABLE]
-    return ClientTable.from_json(str(record[_TRAINING_TABLE]))
-
-
-def read_score_counts(reply: Message, *, shape: tuple[int, int, int]) -> Cells:
-    table = received_cells(json.loads(str(reply.content.config_records[_SCORE_TABLE]["json"])))
-    if table.array.shape != shape:
-        raise ValueError(f"its counts have the shape {list(table.array.shape)}, not {list(shape)}")
-    return table
-
-
-def rule_requests(
-    parts: Mapping[int, NDArray[np.float64]], instructions: Instructions, arrays: ArrayRecord
-) -> list[Message]:
-    """A message for each node, with its own part of the rule and no other."""
-    own = {node: replace(instructions, rule=json.dumps(p.tolist())) for node, p in parts.items()}
-    return [query(APPLY_RULE, [node], told, arrays)[0] for node, told in own.items()]
-
-
-def read_rule_part(message: Message) -> NDArray[np.float64]:
-    return np.array(json.loads(Instructions.read(message).rule), dtype=np.float64)
-
-
-def error_reply(message: Message, reason: str, *, bad_input: bool) -> Message:
-    return Message(Error(_BAD_INPUT if bad_input else _FAILED, reason), reply_to=message)
-
-
-def refusal(message: Message, site: str, reason: str) -> Message:
-    """The answer to a message that a site's policy forbids."""
-    return error_reply(message, f"The site {site} refuses. {reason}", bad_input=True)
-
-
-def read_refusal(reply: Message) -> tuple[str, str] | None:
-    """The site's name and its reason, if the reply is a `refusal`."""
-    found = reply.has_error() and _REFUSAL.fullmatch(reply.error.reason or "")
-    return (found[1], found[2]) if found else None
-
-
-def read_error(reply: Message) -> InputError | RunError:
-    kind = InputError if reply.error.code == _BAD_INPUT else RunError
-    return kind(reply.error.reason or f"Flower's error code {reply.error.code}")
+def read_weights(record: ArrayRecord) -> Arrays:
+    return {name: values_of(array).copy() for name, array in record.items()}
 
 
 # Flower's `Array` writes or parses an NPY header for each array, which with many small clients

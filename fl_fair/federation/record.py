@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from flwr.app import ConfigRecord
+from flwr.app import ConfigRecord, Message
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -18,9 +18,9 @@ from fl_fair.counts.laplace import check_epsilon
 from fl_fair.counts.noise import add_noise
 from fl_fair.counts.table import Counts
 from fl_fair.counts.tabulation import check_order, native, warn_of_guess
-from fl_fair.federation import messages
 from fl_fair.federation.tables import UNNAMED, BinnedScores, Cells, ClientTable
 
+_KEY = "fl-fair.counts"
 _DEFAULT_BINS = 32
 # The clients for which this process has made a private record.
 _counted_privately: set[Name] = set()
@@ -93,7 +93,7 @@ def counts_record(
         array=counts.array[:, 0],
     )
     if scores is None and epsilon is None:
-        return messages.record_of(table)
+        return ConfigRecord({_KEY: table.to_json()})
 
     high = counts.pos_label if score_for is None else as_name(score_for)
     if scores is not None and (y_true is None or len(counts.classes) != 2):
@@ -135,7 +135,17 @@ def counts_record(
                 "again spends as much again. Evaluate in few rounds, or only in the last."
             )
         _counted_privately.add(table.client)
-    return messages.record_of(table)
+    return ConfigRecord({_KEY: table.to_json()})
+
+
+def take_table(reply: Message) -> ClientTable:
+    """Read a reply's `counts_record` and remove it, so that no strategy can steer by test rows."""
+    keys = [key for key, record in reply.content.config_records.items() if _KEY in record]
+    if len(keys) != 1:
+        raise ValueError(f"it holds {len(keys)} records from counts_record() instead of one")
+    text = reply.content.config_records[keys[0]][_KEY]
+    del reply.content[keys[0]]
+    return ClientTable.from_json(str(text), unnamed=f"node {reply.metadata.src_node_id}")
 
 
 def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> Counts:

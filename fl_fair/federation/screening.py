@@ -1,23 +1,23 @@
 """Who belongs to the federation, and which of a round's replies are sound."""
 
-import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Generic, TypeVar
 
-import numpy as np
 from flwr.app import ArrayRecord, Message
 
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import Name, listed, name_order
-from fl_fair.counts.table import Counts
 from fl_fair.federation import messages
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, is_lost
-from fl_fair.federation.messages import values_of
-from fl_fair.federation.tables import ClientTable, TableAxes, combine
+from fl_fair.federation.messages import SiteRefusal, check_finite, values_of
 from fl_fair.runs.round import Attendance
+
+# Every round sorts all clients several times.
+_order = lru_cache(maxsize=2**16, typed=True)(name_order)
 
 
 @dataclass
@@ -25,25 +25,25 @@ class Roster:
     names: dict[int, Name] = field(default_factory=dict)  # by node id
     # Each client's evaluation rows, as last heard. None for one that has never been heard.
     rows: dict[Name, int | None] = field(default_factory=dict)
-    # fl-fair's own server fixes these before the first round. In other apps they are learnt.
-    axes: TableAxes | None = None
     _former_names: dict[int, Name] = field(default_factory=dict)  # of nodes that were replaced
 
     def label(self, node: int) -> Name:
-        return self.names.get(node, self._former_names.get(node, f"node {node}"))
+        if node in self.names:
+            return self.names[node]
+        return self._former_names.get(node, f"node {node}")
 
     def enrolled(self) -> list[Name]:
-        return sorted((name for name in self.rows if self.rows[name] is not None), key=name_order)
+        return sorted((name for name in self.rows if self.rows[name] is not None), key=_order)
 
     def away(self, connected: Iterable[int]) -> list[Name]:
         """The enrolled clients that have none of these nodes."""
         present = set(map(self.label, connected))
         absent = (name for name in self.rows.keys() - present if self.rows[name] is not None)
-        return sorted(absent, key=name_order)
+        return sorted(absent, key=_order)
 
     def in_order(self, nodes: Iterable[int]) -> list[int]:
         """Node ids are random, so only an order by name gives the same sums on every run."""
-        return sorted(nodes, key=lambda node: name_order(self.label(node)))
+        return sorted(nodes, key=lambda node: _order(self.label(node)))
 
     def enrol(self, node: int, name: Name, rows: int) -> None:
         if self.names.get(node) != name:
@@ -69,7 +69,7 @@ class Roster:
     ) -> Attendance:
         present = {self.names[node] for node in answered}
         everyone = {self.label(node): None for node in asked} | self.rows
-        missing = sorted(everyone.keys() - present, key=name_order)
+        missing = sorted(everyone.keys() - present, key=_order)
         sizes = [size for size in everyone.values() if size is not None]
         covered = sum(self.rows[name] or 0 for name in present)
         return Attendance(
@@ -102,6 +102,7 @@ class Screening(Generic[T]):
         self.replies = {reply.metadata.src_node_id: reply for reply in replies}
         self.problems: dict[int, str] = {}
         self.bad_input: dict[int, str] = {}
+        self._refusals: list[SiteRefusal] = []
         self._roster = roster
         # Outside a `Link`, the SuperLink answers for a lost node without saying which it is.
         asked = list(asked)
@@ -117,6 +118,8 @@ class Screening(Generic[T]):
                 self.problems[node] = str(error)
                 if isinstance(error, InputError):
                     self.bad_input[node] = str(error)
+                if isinstance(error, SiteRefusal):
+                    self._refusals.append(error)
             else:
                 try:
                     self.accepted[node] = read(reply)
@@ -132,8 +135,8 @@ class Screening(Generic[T]):
     def stop_if_refused(self) -> None:
         """A site whose policy forbids this run would miss every round, so the run ends."""
         sites = defaultdict(list)
-        for site, reason in sorted(filter(None, map(messages.read_refusal, self.replies.values()))):
-            sites[reason].append(site)
+        for refusal in sorted(self._refusals, key=str):
+            sites[refusal.reason].append(refusal.site)
         if sites:
             raise InputError(
                 " ".join(
@@ -157,6 +160,11 @@ class Screening(Generic[T]):
             message = f"{stage} goes on without {self.explain(self.problems)}"
             warnings.warn(message, FlFairWarning, stacklevel=2)
 
+    def by_name(self) -> dict[Name, T]:
+        """What the sound replies hold, in the order of their clients' names."""
+        nodes = self._roster.in_order(self.accepted)
+        return {self._roster.label(node): self.accepted[node] for node in nodes}
+
     def sound_replies(self) -> list[Message]:
         return [self.replies[node] for node in self._roster.in_order(self.accepted)]
 
@@ -176,78 +184,47 @@ class Screening(Generic[T]):
         return " ".join(sentences)
 
 
-def gather_counts(
-    screening: Screening[ClientTable], roster: Roster, stage: str, *, minimum: int
-) -> Counts:
-    """The sound replies' counts, as one table."""
-    if roster.axes is not None:
-        odd = [node for node, table in screening.accepted.items() if table.axes != roster.axes]
-        screening.reject(dict.fromkeys(odd, "its counts do not have the agreed groups and classes"))
-    screening.reject(roster.conflicts({node: t.client for node, t in screening.accepted.items()}))
-    screening.conclude(stage, minimum=minimum)
-    tables = sorted(screening.accepted.values(), key=lambda table: name_order(table.client))
-    if not any(table.rows for table in tables):
-        raise RunError(f"{stage}: the clients that answered have no rows to count.")
-    return combine(tables)
-
-
-def validation_counts(replies: Iterable[Message]) -> Counts | None:
-    """The counts of the validation rows in these replies, or `None` if there are no such rows."""
-    try:
-        tables = [table for table in map(messages.take_validation_table, replies) if table]
-    except (ValueError, TypeError, LookupError) as flaw:
-        raise RunError(f"A client's counts of its validation rows are unusable: {flaw}") from flaw
-    return combine(tables) if any(table.rows for table in tables) else None
+def check_shapes(found: WeightShapes, shapes: WeightShapes) -> None:
+    if found == shapes:
+        return
+    if found.keys() != shapes.keys():
+        raise ValueError("its weights have other names than the model's")
+    name = next(name for name in found if found[name] != shapes[name])
+    raise ValueError(
+        f"its weights {name!r} have the shape {list(found[name])}, not {list(shapes[name])}"
+    )
 
 
 def check_weights(record: ArrayRecord, shapes: WeightShapes | None) -> None:
     """Without `shapes`, any finite weights will do."""
     if shapes is not None:
-        found = shapes_of(record)
-        if found.keys() != shapes.keys():
-            raise ValueError("its weights have other names than the model's")
-        for name, shape in found.items():
-            if shape != shapes[name]:
-                raise ValueError(
-                    f"its weights {name!r} have the shape {list(shape)}, not {list(shapes[name])}"
-                )
-    if not all(np.isfinite(values_of(array)).all() for array in record.values()):
-        raise ValueError(
-            "its weights are NaN or infinite, as after too high a learning rate or penalty"
-        )
+        check_shapes(shapes_of(record), shapes)
+    check_finite(map(values_of, record.values()))
 
 
-def negative_variances(record: ArrayRecord) -> list[str]:
-    """Batch norm's variances that are below zero, known by PyTorch's and Keras's names for them."""
-    return [
-        name
-        for name, array in record.items()
-        if name.endswith(("running_var", "moving_variance")) and (values_of(array) < 0).any()
-    ]
+def check_aggregate(
+    arrays: ArrayRecord | None, shapes: WeightShapes | None, stage: str, strategy: str
+) -> None:
+    """Stop at a model that the strategy has spoilt, and warn if it gave none."""
+    if arrays is None:
+        message = f"{stage}: the strategy gave no new model, so the last one is kept."
+        warnings.warn(message, FlFairWarning, stacklevel=3)
+        return
+    try:
+        check_weights(arrays, shapes)
+    except ValueError as flaw:
+        raise RunError(f"{stage}: the aggregated model is unusable: {flaw}.") from None
+    for name, array in arrays.items():
+        # PyTorch's and Keras's names for it.
+        if name.endswith(("running_var", "moving_variance")) and (values_of(array) < 0).any():
+            raise RunError(
+                f"{stage}: {strategy} made batch norm's variance {name!r} negative, so the model "
+                "gives NaN. A server optimiser's step or added noise does that to running "
+                "statistics. Send the strategy only the trainable parameters, or use GroupNorm or "
+                "LayerNorm."
+            )
 
 
 def shapes_of(record: ArrayRecord) -> WeightShapes:
     # Bytes are a serialised model, such as a tree ensemble, and have no fixed size.
     return {name: () if a.dtype == "uint8" else tuple(a.shape) for name, a in record.items()}
-
-
-def usual_shapes(replies: Iterable[Message], sent: WeightShapes) -> WeightShapes:
-    """Those that most replies have, since clients may keep some layers. A tie goes to `sent`."""
-    votes = Counter(
-        frozenset(shapes_of(record).items())
-        for reply in replies
-        if not reply.has_error()
-        for record in reply.content.array_records.values()
-    )
-    usual = max([frozenset(sent.items()), *votes], key=votes.__getitem__)
-    return dict(usual)
-
-
-def check_metrics(reply: Message, weighted_by: str | None) -> None:
-    """Flower would fail the whole round on a missing weight, and accept a negative one."""
-    if weighted_by is None:
-        return
-    records = list(reply.content.metric_records.values())
-    weight = records[0].get(weighted_by) if len(records) == 1 else None
-    if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
-        raise ValueError(f"it needs one MetricRecord, with a number of rows under {weighted_by!r}")

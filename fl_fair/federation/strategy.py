@@ -1,6 +1,5 @@
-"""The run's strategy: how it is built, how its state is saved, and server optimisers made safe."""
+"""The run's strategy: how it is built, and server optimisers made safe."""
 
-import inspect
 from collections.abc import Collection, Iterable
 from copy import copy
 from functools import partial
@@ -11,10 +10,7 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYogi, QFedAvg, Strategy
 
 from fl_fair.core.errors import InputError
-from fl_fair.core.packing import Arrays, freeze, thaw
-from fl_fair.federation.messages import arrays_of, read_weights, weights_record
-from fl_fair.federation.method_strategy import MethodStrategy
-from fl_fair.methods._method import Method, call, freeze_value, thaw_value
+from fl_fair.methods._method import Method
 from fl_fair.settings.run import Settings
 
 # The server picks a round's clients. By default Flower would wait for a second one for ever.
@@ -35,57 +31,9 @@ def build_choice(settings: Settings) -> Method | Strategy:
             "strategy._target_ must give an fl_fair.Method or a flwr.serverapp.strategy.Strategy; "
             f"got {type(built)}."
         )
-    return built
-
-
-def is_plain_fedavg(strategy: Strategy) -> bool:
-    return type(strategy) is FedAvg and vars(strategy) == vars(FedAvg(**_ANY_NUMBER))
-
-
-def capture(strategy: Strategy, arrays: Arrays) -> Any:
-    """What the strategy remembers, as plain data that refers to what it adds to `arrays`.
-
-    Flower's strategies keep their state (momentum, say) in attributes, and cannot save it.
-    """
-
-    def convert(value: Any) -> tuple[str, Any] | None:
-        if isinstance(value, ArrayRecord):
-            return "record", plain(read_weights(value))
-        if not isinstance(value, Strategy):
-            return freeze_value(value, arrays)
-        state = (
-            call(value.method, "state_dict") if isinstance(value, MethodStrategy) else vars(value)
-        )
-        return "strategy", {key: plain(item) for key, item in state.items() if not _is_code(item)}
-
-    plain = partial(freeze, arrays=arrays, other=convert)
-    return plain(strategy)
-
-
-def restore(strategy: Strategy, state: Any, arrays: Arrays) -> None:
-    """Give a newly built strategy, and any strategy inside it, what `capture` gave."""
-
-    def convert(kind: str, content: Any) -> Any:
-        if kind == "record":
-            return weights_record(thaw(content, arrays, convert))
-        return thaw_value(kind, content, arrays)
-
-    values = {}
-    for name, saved in state[1].items():
-        if saved[0] == "strategy" and (inner := getattr(strategy, name, None)) is not None:
-            restore(inner, saved, arrays)
-        else:
-            values[name] = thaw(saved, arrays, convert)
-    if isinstance(strategy, MethodStrategy):
-        call(strategy.method, "load_state_dict", values)
-    else:
-        for name, value in values.items():
-            setattr(strategy, name, value)
-
-
-def _is_code(value: Any) -> bool:
-    """The strategy is built with these again. Other callables, such as models, may hold state."""
-    return inspect.isroutine(value) or isinstance(value, type | partial)
+    # Without options, FedAvg is the method that overrides no hook, and so shares its sum.
+    plain = type(built) is FedAvg and vars(built) == vars(FedAvg(**_ANY_NUMBER))
+    return Method() if plain else built
 
 
 # A step that somebody else wrote is left alone: it may hold a defence that the buffers need too.
@@ -149,8 +97,8 @@ def _with(reply: Message, arrays: dict[str, Array]) -> Message:
     """A copy of the reply with these arrays replaced. Some strategies empty what they are given."""
     if reply.has_error():
         return reply
-    (key,) = reply.content.array_records
+    ((key, sent),) = reply.content.array_records.items()
     changed = copy(reply)
     changed.content = RecordDict(dict(reply.content))
-    changed.content[key] = ArrayRecord(dict(arrays_of(reply)) | arrays)
+    changed.content[key] = ArrayRecord(dict(sent) | arrays)
     return changed

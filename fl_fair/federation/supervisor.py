@@ -1,6 +1,7 @@
-"""Stands between a Flower strategy and the clients, for fl-fair's server and for the monitor."""
+"""Stands between a Flower strategy and the clients of somebody else's app, for the monitor."""
 
-import warnings
+import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,23 +9,20 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fl_fair.core.errors import FlFairWarning, RunError
+from fl_fair.core.errors import RunError
+from fl_fair.core.names import name_order
 from fl_fair.counts.table import Counts
-from fl_fair.federation import messages
 from fl_fair.federation.link import kept_alive
+from fl_fair.federation.record import take_table
 from fl_fair.federation.screening import (
     Roster,
     Screening,
     WeightShapes,
-    check_metrics,
+    check_aggregate,
     check_weights,
-    gather_counts,
-    negative_variances,
     shapes_of,
-    usual_shapes,
-    validation_counts,
 )
-from fl_fair.federation.tables import ClientTable
+from fl_fair.federation.tables import ClientTable, combine
 from fl_fair.runs.round import Attendance
 
 
@@ -34,7 +32,6 @@ class Evaluation(NamedTuple):
     counts: Counts
     attendance: Attendance
     replies: list[Message]
-    validation: Counts | None
     tables: list[ClientTable]
 
 
@@ -65,34 +62,18 @@ class Supervisor:
             return self.strategy.aggregate_train(server_round, replies)
         stage = f"Training in round {server_round}"
         replies = list(replies)
-        if self.roster.axes is None:
-            # In another app, only Flower's own aggregation is known to need replies that are alike.
-            alike = _innermost(self.strategy).aggregate_train.__module__.startswith("flwr.")
-            self._shapes = usual_shapes(replies, self._shapes or {}) if alike else None
-        screening = Screening(self._asked, replies, self._read_update, self.roster)
-        claims = {node: name for node, name in screening.accepted.items() if name is not None}
-        screening.reject(self.roster.conflicts(claims))
+        # Only Flower's own aggregation is known to need replies that are alike.
+        alike = _innermost(self.strategy).aggregate_train.__module__.startswith("flwr.")
+        self._shapes = _usual_shapes(replies, self._shapes or {}) if alike else None
+        screening = Screening(self._asked, replies, self._check_update, self.roster)
         screening.conclude(stage, minimum=min(self._min_clients, len(self._asked)))
         self.untrained = list(screening.problems)
         # Flower's differential privacy must see the errors: its noise is for the whole sample.
         replies = screening.sound_replies() + screening.error_replies()
         arrays, metrics = self.strategy.aggregate_train(server_round, replies)
+        check_aggregate(arrays, self._shapes, stage, type(self.strategy).__name__)
         if arrays is None:
-            message = f"{stage}: the strategy gave no new model, so the last one is kept."
-            warnings.warn(message, FlFairWarning, stacklevel=2)
             self.untrained = self._asked
-            return arrays, metrics
-        try:
-            check_weights(arrays, self._shapes)
-        except ValueError as flaw:
-            raise RunError(f"{stage}: the aggregated model is unusable: {flaw}.") from None
-        if negative := negative_variances(arrays):
-            raise RunError(
-                f"{stage}: {type(self.strategy).__name__} made batch norm's variance "
-                f"{negative[0]!r} negative, so the model gives NaN. A server optimiser's step or "
-                "added noise does that to running statistics. Send the strategy only the trainable "
-                "parameters, or use GroupNorm or LayerNorm."
-            )
         return arrays, metrics
 
     def configure_evaluate(
@@ -109,36 +90,35 @@ class Supervisor:
             return None
         stage = f"Evaluation in round {server_round}"
         screening = Screening(self._asked, replies, self._read_counts, self.roster)
-        counts = gather_counts(screening, self.roster, stage, minimum=self._min_clients)
+        claims = {node: table.client for node, table in screening.accepted.items()}
+        screening.reject(self.roster.conflicts(claims))
+        screening.conclude(stage, minimum=self._min_clients)
+        tables = sorted(screening.accepted.values(), key=lambda table: name_order(table.client))
+        if not any(table.rows for table in tables):
+            raise RunError(f"{stage}: the clients that answered have no rows to count.")
         for node, table in screening.accepted.items():
             self.roster.enrol(node, table.client, table.rows)
         attendance = self.roster.attendance(
             asked=self._connected, answered=screening.accepted, untrained=self.untrained
         )
-        replies = screening.sound_replies()
-        tables = list(screening.accepted.values())
-        return Evaluation(counts, attendance, replies, validation_counts(replies), tables)
+        return Evaluation(combine(tables), attendance, screening.sound_replies(), tables)
 
     def _note(self, outgoing: Iterable[Message]) -> list[Message]:
         outgoing = kept_alive(outgoing, self.timeout)
         self._asked = [message.metadata.dst_node_id for message in outgoing]
         return outgoing
 
-    def _read_update(self, reply: Message) -> str | None:
-        check_metrics(reply, _weighting_key(self.strategy))
-        records = reply.content.array_records.values()
-        for record in records if self._shapes is None else [messages.arrays_of(reply)]:
+    def _check_update(self, reply: Message) -> None:
+        _check_metrics(reply, _weighting_key(self.strategy))
+        records = list(reply.content.array_records.values())
+        if self._shapes is not None and len(records) != 1:
+            raise ValueError(f"it holds {len(records)} ArrayRecords instead of one")
+        for record in records:
             check_weights(record, self._shapes)
-        return messages.read_sender(reply)
 
     def _read_counts(self, reply: Message) -> ClientTable:
-        check_metrics(reply, _weighting_key(self.strategy))
-        table = messages.take_test_table(reply)
-        if messages.has_training_table(reply):
-            training = messages.read_training_table(reply)
-            if (training.client, training.axes) != (table.client, table.axes):
-                raise ValueError("its two tables of counts differ in their names or shape")
-        return table
+        _check_metrics(reply, _weighting_key(self.strategy))
+        return take_table(reply)
 
 
 def _innermost(strategy: Strategy) -> Strategy:
@@ -149,3 +129,25 @@ def _innermost(strategy: Strategy) -> Strategy:
 def _weighting_key(strategy: Strategy) -> str | None:
     """The metric that clients are weighed by."""
     return getattr(_innermost(strategy), "weighted_by_key", None)
+
+
+def _usual_shapes(replies: Iterable[Message], sent: WeightShapes) -> WeightShapes:
+    """Those that most replies have, since clients may keep some layers. A tie goes to `sent`."""
+    votes = Counter(
+        frozenset(shapes_of(record).items())
+        for reply in replies
+        if not reply.has_error()
+        for record in reply.content.array_records.values()
+    )
+    usual = max([frozenset(sent.items()), *votes], key=votes.__getitem__)
+    return dict(usual)
+
+
+def _check_metrics(reply: Message, weighted_by: str | None) -> None:
+    """Flower would fail the whole round on a missing weight, and accept a negative one."""
+    if weighted_by is None:
+        return
+    records = list(reply.content.metric_records.values())
+    weight = records[0].get(weighted_by) if len(records) == 1 else None
+    if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
+        raise ValueError(f"it needs one MetricRecord, with a number of rows under {weighted_by!r}")

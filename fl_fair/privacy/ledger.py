@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import filelock
 import numpy as np
@@ -34,21 +34,6 @@ LEDGER = "ledger.json"
 _SECRET = "split.key"
 # They say where a run works. Any other setting may move a row to another part, or change the plan.
 _FREE = ("output_dir", "resume", "federation", "runtime", "tracker")
-
-T = TypeVar("T")
-U = TypeVar("U")
-
-
-@dataclass(frozen=True)
-class Paid(Generic[T]):
-    """A value that a ledger has paid for, and what the client has spent by now."""
-
-    value: T
-    spent: Guarantee
-
-    def map(self, change: Callable[[T], U]) -> "Paid[U]":
-        """Whatever is made of the value alone is paid for too."""
-        return Paid(change(self.value), self.spent)
 
 
 class NoAccount(Refusal):
@@ -80,7 +65,7 @@ class Ledger:
                 self._write([], Guarantee(0.0, 0.0))
         return is_new
 
-    def pay(self, cost: Cost, request: str, release: Callable[[], Arrays]) -> Paid[Arrays]:
+    def pay(self, cost: Cost, request: str, release: Callable[[], Arrays]) -> Arrays:
         """The result of `release`, which adds the noise that `cost` states.
 
         The cost is on record before `release` is called, and only `release` may use the rows.
@@ -114,14 +99,14 @@ class Ledger:
                 write_atomically(kept, answer := safetensors.numpy.save(arrays), private=True)
                 entry["answer"] = _digest(answer)
                 self._write(entries, spent)
-                return Paid(arrays, spent)
+                return arrays
             answer = kept.read_bytes() if kept.exists() else b""
             if (entry["request"], entry["answer"]) != (request, _digest(answer)):
                 raise Refusal(
                     f"It has already sent its {_named(cost)}, and that share of the privacy budget "
                     "is spent. Only the latest request can be repeated, with the same model."
                 )
-            return Paid(safetensors.numpy.load(answer), spent)
+            return safetensors.numpy.load(answer)
 
     def seed(self, client: str, cost: Cost) -> int | None:
         """`None`, for the system's secure randomness, unless the run is a seeded simulation."""
@@ -134,6 +119,10 @@ class Ledger:
             accounts = read_accounts(self.folder)
         runs = [each["spent"] for run, each in accounts.items() if not others or run != self.run]
         return Guarantee(*(sum(run[key] for run in runs) for key in Guarantee._fields))
+
+    def spent(self) -> Guarantee:
+        """What this run has spent."""
+        return Guarantee(**_load(self._path)["spent"])
 
     def releases(self) -> int:
         """How many this run has paid for."""

@@ -26,6 +26,7 @@ from fl_fair.core.errors import FlFairError, InputError, RunError
 from fl_fair.core.migrations import RUN_FORMAT
 from fl_fair.core.storage import despite_readers, make_folder, to_json, write_atomically
 from fl_fair.core.version import __version__
+from fl_fair.counts.table import Counts
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.claiming import check_claim
@@ -112,6 +113,13 @@ class RunDirectory:
             checkpoint.state["summary"] = summary
             self.write(layout.CHECKPOINT, checkpoint.to_bytes())
         self._write_summary(summary)
+
+    def counts_of(self, number: int) -> Counts:
+        """Those of a round that is stored, as a resumed run needs them."""
+        try:
+            return Counts.from_dict(json.loads(self._counts[number - 1]))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.path / layout.COUNTS} is damaged: {error}") from error
 
     def complete(self, conclusions: Mapping[str, Any]) -> None:
         self._write_summary({**self._summary, **conclusions, "status": "completed"})

@@ -19,7 +19,7 @@ from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
 from fl_fair.federation.flower_internals import server_identity
-from fl_fair.federation.messages import Instructions, Introduction
+from fl_fair.federation.messages import Instructions
 from fl_fair.federation.sites.credentials import Coordinator
 from fl_fair.federation.sites.guard import Guard
 from fl_fair.federation.sites.services import free_ports
@@ -59,7 +59,7 @@ class Site:
         """The instructions of an admitted run, and weights that fit them."""
         config = json.dumps(load_settings([*RUN, *overrides]).config)
         told = Instructions(run=uuid.uuid4().hex, config=config, round=1, **more)
-        said = Introduction.read(self.ask("query.describe", told))
+        said = messages.read_reply(self.ask("query.describe", told)).introduction
         encoding = Encoding.agree({said.name: said.description})
         weights = {"0.weight": np.zeros((1, encoding.width), "f4"), "0.bias": np.zeros(1, "f4")}
         return replace(told, encoding=json.dumps(encoding.to_dict())), weights
@@ -78,7 +78,7 @@ def test_the_log_holds_what_the_server_received(folder):
     describe, train, evaluate = map(json.loads, lines)
     assert describe["sent"]["fl-fair.sender"]["json"]["training_rows"] == 140
     assert train["sent"]["arrays"]["shapes"] == {"0.weight": [1, 4], "0.bias": [1]}
-    logged = evaluate["sent"]["fl-fair.counts"]["fl-fair.counts"]["array"]
+    logged = evaluate["sent"]["fl-fair.counts"]["json"]["array"]
     assert logged == run.counts[0].array[:, 0].tolist()
 
 

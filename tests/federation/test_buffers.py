@@ -48,7 +48,8 @@ def updates(monkeypatch):
 
     def keep(reply, client, number):
         if reply.metadata.message_type == "train":
-            seen[client] = messages.read_rows(reply), messages.read_weights(reply.content["arrays"])
+            update = messages.read_reply(reply)
+            seen[client] = update.rows, update.weights
         return reply
 
     intercept(monkeypatch, keep)

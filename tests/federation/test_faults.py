@@ -5,8 +5,7 @@ import pytest
 from flwr.app import Array
 
 from fl_fair import FlFairWarning, RunError, SolverError, load_run
-from fl_fair.federation.client import handlers as client_side
-from fl_fair.federation.client.worker import Visit
+from fl_fair.federation.client.worker import LocalClient
 from fl_fair.runs import recorder as rounds
 from tests.small_runs import edit_json, intercept, small_run
 
@@ -26,7 +25,7 @@ TRAINING_FAULTS = {
     "shape": set_weights([0.0]),
     "other names": lambda reply: reply.content["arrays"].pop("0.bias"),
     "number of rows": lambda reply: reply.content["metrics"].update({"num-examples": -5}),
-    "0 ArrayRecords": lambda reply: reply.content.pop("arrays"),
+    "lacks its weights": lambda reply: reply.content.pop("arrays"),
     "calls itself '0'": lambda reply: reply.content["fl-fair.sender"].update(name="0"),
 }
 EVALUATION_FAULTS = {
@@ -34,8 +33,9 @@ EVALUATION_FAULTS = {
     "not whole": set_counts(array=[[[5, 0.5], [2, 2]]] * 2),
     "shape": set_counts(array=[[5, 1], [2, 2]]),
     "agreed groups": set_counts(groups=["x", "y"]),
-    "calls itself '0'": set_counts(client="0"),
-    "0 records from counts_record": lambda reply: reply.content.pop("fl-fair.counts"),
+    "calls itself '0'": lambda reply: reply.content["fl-fair.sender"].update(name="0"),
+    "its loss": lambda reply: reply.content["fl-fair.validation-loss"].update(mean=np.nan),
+    "holds the counts": lambda reply: reply.content.pop("fl-fair.counts"),
 }
 
 
@@ -87,7 +87,7 @@ def test_below_the_minimum_the_run_fails_and_keeps_its_rounds(tmp_path, monkeypa
 
 
 def test_when_every_client_fails_the_cause_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(Visit, "count", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(LocalClient, "count", lambda *arguments: 1 / 0)
     with pytest.raises(RunError, match="0, 1 and 2: ZeroDivisionError: division by zero"):
         small_run(tmp_path, "runtime.vectorize=false")
 
@@ -121,15 +121,6 @@ def test_a_failed_solver_empties_the_bound_and_training_goes_on(tmp_path, monkey
     assert run.status == "completed"
     assert run.rounds["ceiling_accuracy"].isna().all()
     assert json.loads((tmp_path / "summary.json").read_text())["derived_accuracy"] is None
-
-
-def test_the_stacked_path_answers_the_messages_of_all_clients_at_once(tmp_path, monkeypatch):
-    intercept(monkeypatch, lambda reply, client, number: reply)
-    monkeypatch.setattr(Visit, "train", lambda *arguments: 1 / 0)
-    assert small_run(tmp_path / "together").status == "completed"
-    monkeypatch.setattr(client_side, "train_together", lambda *arguments: None)
-    with pytest.raises(RunError, match="ZeroDivisionError"):
-        small_run(tmp_path / "alone")
 
 
 def test_every_message_lasts_as_long_as_the_round_may(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from torch import nn
 
 from fl_fair import FlFairWarning, InputError, RunError
 from fl_fair.federation.messages import read_weights
-from fl_fair.federation.strategy import capture, restore
+from fl_fair.federation.server.strategy_state import capture, restore
 from tests.small_runs import intercept, small_run, stored
 
 

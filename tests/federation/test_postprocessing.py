@@ -62,7 +62,10 @@ def test_scores_are_asked_for_last_and_each_client_gets_only_its_own_part(tmp_pa
     sent.clear()
     rule = loans_run(tmp_path, "rounds=1").postprocessing.rule
     assert [message.metadata.message_type for message in sent] == before + [FIT] * 3 + [JUDGE] * 3
-    parts = [messages.read_rule_part(message) for message in sent[-3:]]
+    parts = [
+        np.array(json.loads(messages.read_request(message).instructions.rule))
+        for message in sent[-3:]
+    ]
     assert np.array_equal(np.stack(parts, axis=1), rule.chances)
 
 

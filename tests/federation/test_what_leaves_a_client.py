@@ -60,7 +60,7 @@ def test_by_default_only_weights_and_counts_follow_the_introduction(tmp_path, mo
     assert [(reply.metadata.message_type, sorted(reply.content)) for reply in sent[::3]] == [
         ("query.describe", ["fl-fair.sender"]),
         ("train", ["arrays", "fl-fair.sender", "metrics"]),
-        ("evaluate", ["fl-fair.counts", "metrics"]),
+        ("evaluate", ["fl-fair.counts", "fl-fair.sender", "fl-fair.validation-loss", "metrics"]),
     ]
     assert {key for reply in sent[3:] for key in reply.content["metrics"]} == {"num-examples"}
     assert np.array_equal(run.counts[0].array.sum(axis=(0, 2, 3)), [60, 60, 60])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fl_fair import Counts, InputError
-from fl_fair.federation.client.worker import Visit
+from fl_fair.federation.client.worker import LocalClient
 from fl_fair.methods.fairfed import FairFed, gap_distances
 from fl_fair.methods.fairgrad import FairGrad, linear_violations
 from tests.small_runs import edit_json, intercept, small_run, stored
@@ -79,7 +79,7 @@ def test_fairgrad_says_what_it_cannot_do():
 
 @pytest.mark.parametrize("scope", ["local", "global"])
 def test_reweighing_makes_group_and_label_independent(scope, tmp_path, monkeypatch):
-    masses, make_job = [], Visit.job
+    masses, make_job = [], LocalClient.job
 
     def record(*arguments, **options):
         job = make_job(*arguments, **options)
@@ -87,7 +87,7 @@ def test_reweighing_makes_group_and_label_independent(scope, tmp_path, monkeypat
         masses.append(np.bincount(cells, job.row_weights, 4).reshape(2, 2))
         return job
 
-    monkeypatch.setattr(Visit, "job", record)
+    monkeypatch.setattr(LocalClient, "job", record)
     small_run(tmp_path, "rounds=1", f"reweighing={scope}")
     dependence = [abs(np.linalg.det(mass / mass.sum())) for mass in (*masses, sum(masses))]
     if scope == "local":

@@ -22,9 +22,9 @@ from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
 from fl_fair.federation.client import node as site
-from fl_fair.federation.client import private_worker
+from fl_fair.federation.client import privacy, private_client
 from fl_fair.federation.flower_internals import server_identity
-from fl_fair.federation.messages import Instructions, Introduction
+from fl_fair.federation.messages import Instructions, Request
 from fl_fair.federation.sites.guard import Guard, node_config
 from fl_fair.methods._method import encode
 from fl_fair.privacy.policy import KINDS, Policy
@@ -164,20 +164,14 @@ class Case:
             exact.setdefault(("train", "size"), np.array(len(client.train)))
             return np.array([self.size - len(client.train)])
 
-        def ask(kind, told, weights=None):
-            content = RecordDict({"config": told.to_record()})
-            if told.instruction:
-                content["config"]["fl-fair.method"] = True
-                content["config"]["fl-fair.instruction"] = told.instruction
-            if told.proximal_mu:
-                content["config"]["proximal-mu"] = told.proximal_mu
-            if weights is not None:
-                content["arrays"] = messages.weights_record(weights)
+        def ask(kind, told, weights=None, instruction=b""):
+            arrays = None if weights is None else messages.weights_record(weights)
+            content = Request(told, arrays, instruction).to_records()
             context = Context(runs.setdefault(told.run, next(_run_ids)), 2, {}, RecordDict(), {})
             with (
                 patch.object(secrets, "token_bytes", np.random.default_rng(self.seed).bytes),
-                patch.object(site, "discrete_laplace", partial(size_noise, told)),
-                patch.object(private_worker, "discrete_laplace", _no_noise),
+                patch.object(privacy, "discrete_laplace", partial(size_noise, told)),
+                patch.object(private_client, "discrete_laplace", _no_noise),
             ):
                 reply = guard(Message(content, 2, kind), context)
             found.append(_answer(kind, reply))
@@ -186,7 +180,7 @@ class Case:
         ask("query.consent", told)
         if not (reply := ask("query.describe", told)).has_error():
             found.append(Answer(None, exact))
-            self._ask_all(ask, told, settings, Introduction.read(reply))
+            self._ask_all(ask, told, settings, messages.read_reply(reply).introduction)
         return found
 
     def _ask_all(self, ask, told, settings, introduction):
@@ -200,9 +194,11 @@ class Case:
             round=chosen.get("round", 1),
             proximal_mu=float(chosen["proximal_mu"]),
             reweighing=chosen["reweighing"],
-            instruction=encode(instruction, "") if chosen["strategy"] == "budget" else b"",
+            method=chosen["strategy"] == "budget",
+            training_counts=chosen["strategy"] == "budget",
             validation_counts=True,
         )
+        ask = partial(ask, instruction=encode(instruction, "") if told.method else b"")
         for kind in ("train", "query.training_counts", "evaluate", "query.own_weights"):
             ask(kind, told, weights)
         scores = _answer("", ask("query.score_counts", told, weights)).counts.get(("fitting", ""))
@@ -215,7 +211,7 @@ class Case:
             told = replace(told, run="other", config=json.dumps(self.settings("false,true").config))
             # Only an account of its own tells the encoding that goes with this spelling.
             reply = ask("query.describe", replace(told, account="b" * 32, encoding=""))
-            encoding = Encoding.agree({"site": Introduction.read(reply).description})
+            encoding = Encoding.agree({"site": messages.read_reply(reply).introduction.description})
         inputs = (replace(encoding.inputs[0], **chosen.get("encoding", {})), *encoding.inputs[1:])
         encoding = replace(encoding, inputs=inputs)
         told = replace(told, round=2, encoding=json.dumps(encoding.to_dict()))
@@ -251,8 +247,8 @@ def _answer(kind, reply):
             form[name] = table = json.loads(*record.values())
             part = {"fl-fair.counts": "test", "fl-fair.training-counts": "train"}.get(name)
             part = "fitting" if "score" in name else part or "validation"
-            counts[part, kind] = np.array(table.pop("noisy_counts"))
-        elif name != "metrics" or not counts:  # Beside counts, it is their sum.
+            counts[part, kind] = np.array(table.pop("array"))
+        elif name != "metrics" or "fl-fair.counts" not in reply.content:  # or else their sum
             form[name] = dict(record)
     return Answer(
         (kind, form, {key: cells.shape for key, cells in counts.items()}), counts, weights

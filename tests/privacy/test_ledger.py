@@ -89,8 +89,8 @@ def test_a_repeated_request_gets_the_same_answer_for_nothing(ledger):
     restarted = replace(ledger)
     assert not restarted.open()
     again = restarted.pay(counts(0.6), "a", answer(2))
-    assert again.value["cells"] == [1]
-    assert first.spent == again.spent == (0.6, 0)
+    assert again["cells"] == first["cells"] == [1]
+    assert restarted.spent() == (0.6, 0)
 
 
 def test_it_refuses_another_model_an_old_round_and_an_overspend_before_using_any_row(ledger):

@@ -16,8 +16,10 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
+from fl_fair.federation.client import handlers
+from fl_fair.federation.client.worker import LocalClient
 from fl_fair.federation.flower_internals import server_identity, set_message_id
-from fl_fair.federation.messages import Instructions
+from fl_fair.federation.messages import Instructions, Request
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from fl_fair.privacy import coverage, ledger
 from fl_fair.runs.comparison import compare
@@ -49,9 +51,9 @@ def test_every_field_of_every_message_is_in_the_ledger_or_public(tmp_path, monke
 
     def check_cells(table, client, kind, number):
         cost, kept = on_record(client, kind, number)
-        assert table.pop("noisy_counts") == kept["cells"].tolist()
-        layers = [{"epsilon": cost["epsilon"], "draws": 1}]
-        assert table.pop("noise") == {"seeded": False, "discrete_laplace": layers}
+        assert table.pop("array") == kept["cells"].tolist()
+        assert table.pop("epsilon") == cost["epsilon"]
+        assert table == {"groups": ["0", "1"], "classes": ["0", "1"]}
         return max(kept["cells"].sum(), 1)
 
     def check(reply, client, number):
@@ -74,19 +76,16 @@ def test_every_field_of_every_message_is_in_the_ledger_or_public(tmp_path, monke
             kept = on_record(client, "weights", number)[1]
             sent = messages.read_weights(content.pop("arrays"))
             assert {k: v.tolist() for k, v in sent.items()} == {k: kept[k].tolist() for k in kept}
-            assert content["fl-fair.sender"].pop("name") == str(client)
         elif kind == "query.score_counts":
             table = json.loads(content["fl-fair.score-counts"].pop("json"))
             check_cells(table, client, "score bins", 0)
-            assert not table
         ruled = kind == "query.apply_rule"
         for part, key in {"train": "training-", "validation": "validation-", "test": ""}.items():
             if (key := f"fl-fair.{key}counts") in content:
-                table = json.loads(content[key].pop(key))
+                table = json.loads(content[key].pop("json"))
                 name = f"{part} counts" + " under the rule" * ruled
                 rows = check_cells(table, client, name, 0 if ruled else number)
-                names = {"groups": ["0", "1"], "classes": ["0", "1"], "pos_label": "1"}
-                assert table == {"client": str(client), **names}
+        assert content["fl-fair.sender"].pop("name", str(client)) == str(client)
         assert content.get("metrics", {}).pop("num-examples", rows) == rows
         assert not any(map(len, content.values()))
         return reply
@@ -235,7 +234,8 @@ class Site:
 
     def request(self, action, arrays=None, **told):
         with server_identity(1):
-            (request,) = messages.query(action, [7], Instructions(**self.told | told), arrays)
+            body = Request(Instructions(**self.told | told), arrays)
+            (request,) = messages.requests_for([7], f"query.{action}", body)
         set_message_id(request, "1")
         return request
 
@@ -250,10 +250,11 @@ def state(tmp_path, monkeypatch):
     return tmp_path / "state"
 
 
-@pytest.mark.parametrize("field", ["rows", "loss", "weights", "report", "state", "test", "new"])
-def test_the_exit_lets_no_unpaid_field_out(field, tmp_path):
-    with pytest.raises(coverage.Refusal, match=field):
-        messages.reply_to(Site(tmp_path).request("describe"), name="a", **{field: 0})
+def test_no_message_of_a_private_run_reaches_the_usual_handlers(tmp_path, monkeypatch):
+    monkeypatch.setattr(handlers, "_reply", pytest.fail)
+    for name in ("train", "evaluate", "count_scores", "apply_rule", "counted", "trained"):
+        monkeypatch.setattr(LocalClient, name, pytest.fail)
+    assert small_run(tmp_path, *PRIVATE, "postprocess=budget").status == "completed"
 
 
 def test_a_site_keeps_its_ledger_at_home_and_is_told_of_earlier_runs(tmp_path, state, caplog):
@@ -265,13 +266,13 @@ def test_a_site_keeps_its_ledger_at_home_and_is_told_of_earlier_runs(tmp_path, s
     site.ask("describe", account="b" * 32)
     assert "Earlier runs have spent ε = 0.6" in caplog.text
     replies = (site.ask("describe", account=f"{run:032}") for run in range(12))
-    assert len({messages.Introduction.read(reply).training_rows for reply in replies}) > 4
+    assert len({messages.read_reply(reply).introduction.training_rows for reply in replies}) > 4
 
 
 def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
     assert "seeded" in Site(tmp_path, "privacy.seeded=true").ask("describe").error.reason
     site = Site(tmp_path, "postprocess=budget", "postprocess.bins=1000")
-    described = messages.Introduction.read(site.ask("describe")).description
+    described = messages.read_reply(site.ask("describe")).introduction.description
     encoding = Encoding.agree({"a": described}).to_dict()
     site.told["encoding"] = json.dumps(encoding)
     weights = {
@@ -280,13 +281,13 @@ def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
     }
     arrays = messages.weights_record(weights)
     assert "no share" in site.ask("training_counts", arrays, round=1).error.reason
-    assert "no model of its own" in site.ask("own_weights", arrays).error.reason
+    assert "no share" in site.ask("own_weights", arrays).error.reason
     # These would fail or not, depending on the rows.
     assert "agreed groups" in site.ask("apply_rule", arrays, rule="[[[1, 0]]]").error.reason
     fewer = json.dumps(encoding | {"groups": ["F", "X"]})
     assert "declared schema" in site.ask("score_counts", arrays, encoding=fewer).error.reason
     # All rows land in the middle bin, so the others hold only noise, for a quarter of ε = 3.
-    cells = messages.read_score_counts(site.ask("score_counts", arrays), shape=(2, 2, 1000)).array
+    cells = messages.read_reply(site.ask("score_counts", arrays)).counts["scores"]
     assert np.delete(cells, 499, axis=2).var() == pytest.approx(stats.dlaplace(0.75).var(), rel=0.2)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,20 +9,14 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.counts.laplace import discrete_laplace
 from fl_fair.data.clients import Allowed, data_source, load_clients, load_site
 from fl_fair.data.columns import FileColumns
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
-from fl_fair.federation.messages import Instructions
-from fl_fair.privacy.coverage import Refusal, refuse_uncovered
-from fl_fair.privacy.ledger import Ledger, Paid, split_secret
-from fl_fair.privacy.left_out import LeftOut
-from fl_fair.privacy.plan import left_out_cost, size_cost
+from fl_fair.privacy.coverage import refuse_uncovered
+from fl_fair.privacy.ledger import split_secret
 from fl_fair.settings.run import Settings
 from fl_fair.tables.source import CellError
 
@@ -49,7 +42,7 @@ class Session:
             name = node_config.get(NAME)
             path, allowed = str(node_config[DATA_PATH]), node_config.get(ALLOWED)
             return self._site(
-                path, None if name is None else str(name), allowed, self._secret(node_config)
+                path, None if name is None else str(name), allowed, self.split_secret(node_config)
             )
         if PARTITION_ID not in node_config:
             raise InputError(
@@ -65,22 +58,9 @@ class Session:
             )
         return clients[position]
 
-    def ledger(self, node_config: Mapping[str, Any], told: Instructions) -> Ledger:
-        """The node's account of a private run. A site keeps it where the server has no say."""
-        privacy = self.settings.privacy
-        assert privacy is not None
-        if DATA_PATH in node_config and privacy.seeded:
-            raise Refusal("A site does not take privacy.seeded=true, which protects nobody.")
-        folder = _own_ledger(node_config) or Path(told.ledgers, str(node_config[PARTITION_ID]))
-        split = ""
-        if secret := self._secret(node_config):
-            name = node_config.get(NAME, Path(str(node_config[DATA_PATH])).name)
-            split = hashlib.sha256(f"{secret} {name}".encode()).hexdigest()[:16]
-        return Ledger(folder, told.account, privacy, self.settings.config, split)
-
-    def _secret(self, node_config: Mapping[str, Any]) -> str:
+    def split_secret(self, node_config: Mapping[str, Any]) -> str:
         """What keys a private site's split. A simulation has none, as its user holds all rows."""
-        folder = _own_ledger(node_config)
+        folder = own_ledger(node_config)
         if self.settings.privacy is None or DATA_PATH not in node_config or folder is None:
             return ""
         if folder not in self._secrets:
@@ -151,7 +131,8 @@ class Session:
         return self._sites[path, name]
 
 
-def _own_ledger(node_config: Mapping[str, Any]) -> Path | None:
+def own_ledger(node_config: Mapping[str, Any]) -> Path | None:
+    """The folder of a site's ledgers. A simulated client has none of its own."""
     if LEDGER in node_config:
         return Path(str(node_config[LEDGER])).expanduser()
     return usual_ledger(Path(str(node_config[DATA_PATH]))) if DATA_PATH in node_config else None
@@ -163,42 +144,6 @@ def usual_ledger(data: Path) -> Path:
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     digest = hashlib.sha256(os.fsencode(file)).hexdigest()[:8]
     return state / "fl-fair" / "ledgers" / f"{file.name}-{digest}"
-
-
-def open_account(ledger: Ledger) -> None:
-    """Start a private run's account, and tell the site what its rows have spent in other runs."""
-    if ledger.open() and (earlier := ledger.total()).epsilon:
-        logging.getLogger(__name__).warning(
-            "Earlier runs have spent ε = %.4g and δ = %.2g of these rows. This one adds up to "
-            "ε = %g. The ledgers are in %s.",
-            *(*earlier, ledger.privacy.epsilon, ledger.folder),
-        )
-
-
-def noisy_size(ledger: Ledger, client: ClientRows) -> Paid[int]:
-    """The number of training rows, with noise that is drawn once for the whole run."""
-    cost = size_cost(ledger.privacy)
-
-    def release() -> dict[str, Any]:
-        noise = discrete_laplace(cost.epsilon, (1,), ledger.seed(client.name, cost))
-        return {"rows": np.maximum(len(client.train) + noise, 1)}
-
-    return ledger.pay(cost, "", release).map(lambda arrays: int(arrays["rows"][0]))
-
-
-def noisy_left_out(ledger: Ledger, client: ClientRows) -> Paid[LeftOut] | None:
-    """The numbers of rows that the schema leaves out, with noise that is drawn once."""
-    if (exact := client.left_out) is None:
-        return None
-    cost = left_out_cost(ledger.privacy)
-
-    def release() -> dict[str, Any]:
-        cells = np.array(list(exact.values()), dtype=np.int64)
-        seed = ledger.seed(client.name, cost)
-        return {"cells": cells + discrete_laplace(cost.epsilon, cells.shape, seed)}
-
-    paid = ledger.pay(cost, "", release)
-    return paid.map(lambda arrays: dict(zip(exact, arrays["cells"].tolist(), strict=True)))
 
 
 def _check_header_can_be_told(options: Mapping[str, Any]) -> None:

@@ -1,17 +1,14 @@
 """The server calls the clients directly: no processes, no sockets, and no start-up."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from flwr.app import Context, Message, MessageType, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fl_fair.core.errors import FlFairError
-from fl_fair.federation.client import handlers
 from fl_fair.federation.client.node import NUM_PARTITIONS, PARTITION_ID
 from fl_fair.federation.flower_internals import SERVER_NODE_ID, server_identity, set_message_id
 from fl_fair.federation.runtimes import Launch
@@ -43,11 +40,6 @@ class InProcessGrid(Grid):
         self._replies: dict[str, Message] = {}
         self._ids = map(str, count())
 
-    def stackable_nodes(self) -> dict[int, Mapping[str, Any]]:
-        """The config of each node that the server may work on without messages."""
-        nodes = self._contexts if self._vectorize else {}
-        return {node: context.node_config for node, context in nodes.items()}
-
     def get_node_ids(self) -> Iterable[int]:
         return list(self._contexts)
 
@@ -69,12 +61,11 @@ class InProcessGrid(Grid):
 
     def _answer(self, requests: list[Message]) -> list[Message]:
         contexts = [self._contexts[request.metadata.dst_node_id] for request in requests]
-        kinds = {request.metadata.message_type for request in requests}
-        if self._vectorize and kinds == {MessageType.TRAIN}:
-            # After an error, asking one by one tells which clients it belongs to.
-            with suppress(FlFairError):
-                if (replies := handlers.train_together(requests, contexts)) is not None:
-                    return replies
+        if self._vectorize:
+            from fl_fair.federation.client.stacking import answer_together  # It needs torch.
+
+            if replies := answer_together(requests, [each.node_config for each in contexts]):
+                return replies
         return [self._app(*pair) for pair in zip(requests, contexts, strict=True)]
 
     def set_run(self, run: Any) -> None:

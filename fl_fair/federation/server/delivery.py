@@ -1,7 +1,8 @@
 """Which round's model a run delivers, and the audit, rule and advice that go with it."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from flwr.app import ArrayRecord
 
@@ -10,19 +11,42 @@ from fl_fair.core.names import Name
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.table import Counts
 from fl_fair.federation import messages
-from fl_fair.federation.method_strategy import MethodStrategy
+from fl_fair.federation.server.method_strategy import MethodStrategy
 from fl_fair.federation.server.postprocessing import Postprocessor
-from fl_fair.federation.supervisor import Evaluation
 from fl_fair.methods._method import overrides
 from fl_fair.report.words.next_run import add_advice
 from fl_fair.runs import layout
-from fl_fair.runs.checkpoint import pack
+from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.personal import pack_personal
-from fl_fair.runs.reading import read_run
 from fl_fair.runs.recorder import RoundAnalysis, summary_entry
+from fl_fair.runs.round import Attendance
 from fl_fair.runs.selection import Selection
 from fl_fair.settings.run import Settings
+
+
+class Evaluation(NamedTuple):
+    """What the clients have found of one round's model."""
+
+    counts: Counts
+    validation: Counts | None
+    validation_loss: float | None
+    attendance: Attendance
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Kept:
+    """The round to deliver, as far as it is known."""
+
+    round: int
+    weights: Arrays
+    counts: Counts
+    validation: Counts | None
+    attendance: dict[str, Any]
+    # If it was picked, and is not simply the last: a method's merit, and its clients' states.
+    picked: bool = False
+    merit: float | None = None
+    clients: dict[str, Any] | None = None
 
 
 class Delivery:
@@ -33,95 +57,108 @@ class Delivery:
     ) -> None:
         self._settings, self._analysis, self._method = settings, analysis, method
         self.selection = Selection(settings.training)
-        self._validation: Counts | None = None  # of the model to deliver, as far as it is known
-        self._best: dict[str, Any] | None = None  # what it takes to go back to the best round
-
-    def state(self) -> dict[str, Any]:
-        selection = self.selection.state()
-        return {"selection": selection, "validation": self._validation, "best": self._best}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.selection = Selection(self._settings.training, **state["selection"])
-        self._validation = state["validation"] and Counts.from_dict(state["validation"])
-        self._best = state["best"]
+        # A private run saves its budget for the last round's audit, so a method picks no other.
+        free = settings.training.keep == "last" and not settings.privacy
+        self.method_picks = free and method is not None and overrides(method.method, "assess_round")
+        self._kept: _Kept | None = None
 
     def offer(self, number: int, found: Evaluation, arrays: ArrayRecord) -> None:
-        """Note whether this round is the best so far, and keep its model if that is wanted."""
-        training, validation, better = self._settings.training, found.validation, False
+        """Keep this round in the place of the one so far, if it is the better to deliver."""
+        training, kept = self._settings.training, self._kept
+        # A round that lacks some clients is judged on other rows than the rest.
+        whole, best = not found.attendance.missing, False
         if training.validates:
-            if validation is None:
+            if found.validation is None:
                 raise InputError("The clients have no validation rows. Raise split.validation.")
-            # A round that lacks some clients is judged on other rows than the rest.
-            comparable = not found.attendance.missing or not self.selection.best_round
-            budget = self._analysis.budget_for(validation)
-            better = comparable and self.selection.offer(number, validation, budget)
-        # A private run saves its budget for the last round's audit, so a method picks no other.
-        picks = training.keep == "last" and not self._settings.privacy
-        merit = self._method.merit if self._method and picks else None
+            if whole or not self.selection.best_round:
+                budget = self._analysis.budget_for(found.validation)
+                best = self.selection.offer(number, found.validation, budget)
+        merit = self._method.merit if self._method and self.method_picks else None
         if merit is not None:
-            whole = not found.attendance.missing
-            better = self._best is None or (whole and merit >= self._best["merit"])
-        elif training.keep == "last":
-            self._validation, self._best = validation, None
-            return
-        if better:
-            self._validation = validation
-            self._best = {
-                "round": number,
-                "merit": merit,
-                "weights": messages.read_weights(arrays),
-                "clients": self._method and self._method.clients_state(),
-                "attendance": found.attendance.to_dict(),
-            }
+            best = kept is None or kept.merit is None or (whole and merit >= kept.merit)
+        picked = merit is not None or training.keep == "best"
+        if best or not picked:
+            self._kept = _Kept(
+                round=number,
+                weights=messages.read_weights(arrays),
+                counts=found.counts,
+                validation=found.validation,
+                attendance=found.attendance.to_dict(),
+                picked=picked,
+                merit=merit,
+                clients=self._method.clients_state() if picked and self._method else None,
+            )
 
     def conclude(
         self,
         directory: RunDirectory,
         done: int,
-        arrays: ArrayRecord,
-        *,
         built: Arrays,
-        postprocessor_for: Callable[[int, ArrayRecord], Postprocessor],
+        ask_about: Callable[[int, Arrays], Postprocessor],
     ) -> None:
         """Store the delivered model with its audit and any rule, and complete the run.
 
-        `arrays` are the weights after round `done`, and `built` those of a newly built model.
+        `done` rounds were run, and `built` are the weights of a newly built model.
         """
-        settings, kept = self._settings, done
-        stored = read_run(directory.path)
-        all_counts, conclusions = stored.counts, dict[str, Any]()
-        if self._best is not None:
-            kept = conclusions["kept_round"] = self._best.get("round", self.selection.best_round)
-            conclusions |= self._analysis.figures(all_counts[kept - 1]) | self._best["attendance"]
-            arrays = messages.weights_record(self._best["weights"])
-            if self._method:
-                self._method.load_clients_state(self._best["clients"])
+        settings, kept, conclusions = self._settings, self._kept, dict[str, Any]()
+        assert kept is not None
+        if kept.picked:
+            conclusions["kept_round"] = kept.round
+            conclusions |= self._analysis.figures(kept.counts) | kept.attendance
         if self._method:
-            conclusions["method"] = self._method.about()
+            if kept.clients:
+                self._method.load_clients_state(kept.clients)
+            conclusions |= self._method.remarks()
         if done < settings.rounds:
             conclusions["stopped_early"] = True
-        if self._validation is not None:
-            conclusions["validation"] = self._analysis.measures(self._validation)
+        if kept.validation is not None:
+            conclusions["validation"] = self._analysis.measures(kept.validation)
 
-        counts, postprocessor = all_counts[kept - 1], postprocessor_for(kept, arrays)
-        if self._best is not None or postprocessor.instructions.frozen:
+        postprocessor = ask_about(kept.round, kept.weights)
+        if kept.picked or built.keys() != kept.weights.keys():
             # Whole, so that the stored model does not depend on building its frozen part alike.
-            directory.write(layout.MODEL, pack(built | messages.read_weights(arrays), round=kept))
+            directory.write(layout.MODEL, pack(built | kept.weights, round=kept.round))
         if own := self._personal_models(postprocessor, built):
-            directory.write(layout.PERSONAL, pack_personal(own, round=kept))
+            directory.write(layout.PERSONAL, pack_personal(own, round=kept.round))
             conclusions["personal_models"] = len(own)
-        scores = None if settings.postprocess else postprocessor.scores_of(counts)
-        missing = conclusions.get("clients_missing", stored.summary["clients_missing"])
-        dropped, goal = postprocessor.dropped_rows, postprocessor.goal()
-        audit = self._analysis.audit(counts, scores, missing=missing, dropped=dropped, goal=goal)
+        audit = self._analysis.audit(
+            kept.counts,
+            None if settings.postprocess else postprocessor.scores_of(kept.counts),
+            missing=kept.attendance["clients_missing"],
+            dropped=postprocessor.dropped_rows,
+            goal=postprocessor.goal(),
+        )
         delivered = conclusions = conclusions | summary_entry(audit)
         if settings.postprocess is not None:
             result, delivered = postprocessor.run(self._analysis)
             conclusions["postprocessed"] = delivered
             for name, text in result.files().items():
                 directory.write(name, text)
-        add_advice(delivered, counts, settings)
+        add_advice(delivered, kept.counts, settings)
         directory.complete(conclusions | postprocessor.encoding.remarks)
+
+    def state(self) -> dict[str, Any]:
+        """The checkpoint holds the last round's weights already, and the directory all counts."""
+        kept, best = self._kept, None
+        assert kept is not None
+        if kept.picked:
+            keys = ("round", "merit", "weights", "clients", "attendance")
+            best = {key: getattr(kept, key) for key in keys}
+        return {"selection": self.selection.state(), "validation": kept.validation, "best": best}
+
+    def restore(self, state: dict[str, Any], last: Checkpoint, directory: RunDirectory) -> None:
+        self.selection = Selection(self._settings.training, **state["selection"])
+        best = state["best"] or {}
+        number = best.get("round", self.selection.best_round) if best else last.round
+        self._kept = _Kept(
+            round=number,
+            weights=last.weights,
+            counts=directory.counts_of(number),
+            validation=state["validation"] and Counts.from_dict(state["validation"]),
+            attendance={"clients_missing": last.state["summary"]["clients_missing"]},
+        )
+        if best:
+            self._kept = replace(self._kept, picked=True, **best)
 
     def _personal_models(self, postprocessor: Postprocessor, built: Arrays) -> dict[Name, Arrays]:
         """By client, the weights in which its own model differs. It is empty if none is to save."""
@@ -131,6 +168,8 @@ class Delivery:
         apart = method.own_weights if method else {}
         if settings.training.finetune_epochs or (method and overrides(method.method, "prepare")):
             changed = postprocessor.own_weights(built)
+        elif apart:
+            changed = {name: {} for name in postprocessor.clients.roster.enrolled()}
         else:
-            changed = {name: {} for name in postprocessor.roster.enrolled() if apart}
+            return {}
         return {name: apart.get(name, {}) | own for name, own in changed.items()}

@@ -1,13 +1,12 @@
 """The server's side of all that follows the last round: personal models, and the rule."""
 
+import json
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, Message
+from flwr.app import Message
 
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.analysis.fitting.objective import present_rule
@@ -15,20 +14,14 @@ from fl_fair.core.errors import FlFairError, InputError, RunError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, named
 from fl_fair.core.packing import Arrays
-from fl_fair.counts.noise import joined_noise
 from fl_fair.counts.scores import ScoreCounts, signal_count
 from fl_fair.counts.table import Counts
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
-from fl_fair.federation.messages import Instructions
-from fl_fair.federation.screening import (
-    Roster,
-    Screening,
-    check_weights,
-    gather_counts,
-    validation_counts,
-)
-from fl_fair.federation.tables import Cells
+from fl_fair.federation.messages import Reply, Request
+from fl_fair.federation.screening import check_shapes
+from fl_fair.federation.server.clients import Clients
+from fl_fair.federation.server.method_strategy import MethodStrategy
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
@@ -41,15 +34,18 @@ from fl_fair.training.trainer import class_weights
 _OVERFITTED, _STANDARD_ERRORS = 0.015, 2.5
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Postprocessor:
-    exchange: Callable[[list[Message]], list[Message]]
-    roster: Roster
-    connected: Callable[[], list[int]]
+    """Asks the clients about the delivered model, which `request` holds."""
+
     settings: Settings
-    encoding: Encoding
-    instructions: Instructions
-    arrays: ArrayRecord
+    clients: Clients
+    method: MethodStrategy | None
+    request: Request
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.clients.encoding
 
     def run(self, analysis: RoundAnalysis) -> tuple[Postprocessing, Any]:
         """The result, and its entry in the summary."""
@@ -108,7 +104,7 @@ class Postprocessor:
             return None
         if not self.settings.simulated or counts.array.size // classes * signals > MOST_SCORE_CELLS:
             return None
-        if counts.clients != tuple(self.roster.enrolled()):  # It is not worth another wait.
+        if counts.clients != tuple(self.clients.roster.enrolled()):  # not worth another wait
             return None
         try:
             (scores,), _ = self._gather("Pricing a fix")
@@ -119,17 +115,19 @@ class Postprocessor:
     def own_weights(self, like: Arrays) -> dict[Name, Arrays]:
         """What each client's preparing and fine-tuning change. `like` is the whole model."""
 
-        def read(reply: Message) -> Arrays:
-            record = messages.arrays_of(reply)
-            check_weights(record, {name: like[name].shape for name in record})
-            return messages.read_weights(record)
+        def check(reply: Reply) -> None:
+            shapes = {name: array.shape for name, array in (reply.weights or {}).items()}
+            check_shapes(shapes, {name: like[name].shape for name in shapes})
 
-        nodes = self.connected()
-        requests = messages.query(messages.OWN_WEIGHTS, nodes, self.instructions, self.arrays)
-        screening = Screening(nodes, self.exchange(requests), read, self.roster)
-        screening.conclude("Saving the personal models", minimum=0)
-        answered = self.roster.in_order(screening.accepted)
-        return {self.roster.label(node): screening.accepted[node] for node in answered}
+        stage = "Saving the personal models"
+        requests = self._requests(self.clients.connected(stage), messages.OWN_WEIGHTS, self.request)
+        replies = self.clients.ask(stage, requests, check, minimum=0).by_name()
+        return {name: reply.weights or {} for name, reply in replies.items()}
+
+    def _requests(self, nodes: list[int], kind: str, request: Request) -> list[Message]:
+        if self.method:
+            return self.method.requests_for(nodes, kind, request)
+        return messages.requests_for(nodes, kind, request)
 
     def _fitting_rows(self, tables: list[ScoreCounts]) -> tuple[ScoreCounts, bool, list[str]]:
         """The rows to fit on, whether the model never saw them, and a note on any choice."""
@@ -184,21 +182,24 @@ class Postprocessor:
         classes, parts = len(encoding.classes), len(settings.fitting_splits)
         edges = settings.score_edges(classes)
         shape = (parts * len(encoding.groups), classes, signal_count(edges, classes=classes))
-        nodes = self.connected()
-        requests = messages.query(messages.SCORE_COUNTS, nodes, self.instructions, self.arrays)
-        read = partial(messages.read_score_counts, shape=shape)
-        screening = Screening(nodes, self.exchange(requests), read, self.roster)
-        screening.conclude(stage, minimum=settings.federation.min_clients)
-        tables = {self.roster.label(node): table for node, table in screening.accepted.items()}
-        if not any(table.noise or table.array.any() for table in tables.values()):
+        requests = self._requests(
+            self.clients.connected(stage), messages.SCORE_COUNTS, self.request
+        )
+        check = self.clients.with_counts("scores", shape=shape)
+        replies = self.clients.ask(stage, requests, check).by_name()
+        clients = tuple(self.clients.roster.enrolled())
+        silent = Reply(counts={"scores": np.zeros(shape, dtype=np.int64)})
+        everyone = [replies.get(name, silent) for name in clients]
+        cells = np.stack([reply.counts["scores"] for reply in everyone], axis=1)
+        # A private run has one part.
+        noise = self.clients.noise(
+            [reply.epsilons.get("scores") for reply in everyone], cells.shape
+        )
+        if noise is None and not cells.any():
             raise RunError(
                 f"{stage}: the clients that answered have no rows to fit it on. "
                 "Raise split.validation, or set postprocess.fit_on=training_and_validation."
             )
-        clients = tuple(self.roster.enrolled())
-        nothing, stack = Cells(np.zeros(shape, dtype=np.int64)), partial(np.stack, axis=1)
-        arrays, noises = zip(*(tables.get(name, nothing) for name in clients), strict=True)
-        noise = joined_noise(noises, [shape] * len(clients), stack)  # A private run has one part.
         counts = [
             ScoreCounts(
                 array=array,
@@ -210,19 +211,23 @@ class Postprocessor:
                 edges=edges,
                 threshold=settings.training.threshold,
             )
-            for array in np.split(stack(arrays), parts)
+            for array in np.split(cells, parts)
         ]
-        return counts, [name for name in clients if name not in tables]
+        return counts, [name for name in clients if name not in replies]
 
     def _judge(self, rule: Rule) -> tuple[Counts, Attendance, Counts | None]:
-        nodes, positions = self.connected(), {name: at for at, name in enumerate(rule.clients)}
-        parts = {node: rule.chances[:, positions[self.roster.label(node)]] for node in nodes}
-        replies = self.exchange(messages.rule_requests(parts, self.instructions, self.arrays))
-        screening = Screening(nodes, replies, messages.take_test_table, self.roster)
-        minimum = self.settings.federation.min_clients
-        counts = gather_counts(screening, self.roster, "Judging the rule", minimum=minimum)
-        attendance = self.roster.attendance(asked=nodes, answered=screening.accepted, untrained=())
-        return counts, attendance, validation_counts(screening.sound_replies())
+        """Each client is sent its own part of the rule, and no other."""
+        stage, clients, instructions = "Judging the rule", self.clients, self.request.instructions
+        nodes, requests = clients.connected(stage), []
+        positions = {name: at for at, name in enumerate(rule.clients)}
+        for node in nodes:
+            chances = rule.chances[:, positions[clients.roster.label(node)]]
+            own = replace(instructions, rule=json.dumps(chances.tolist()))
+            request = self.request._replace(instructions=own)
+            requests += self._requests([node], messages.APPLY_RULE, request)
+        replies = clients.ask(stage, requests, clients.with_counts(*instructions.counted_splits))
+        counts, validation = clients.take_held_out(stage, replies.by_name())
+        return counts, clients.attendance(nodes, replies), validation
 
     def _setting_notes(self) -> list[str]:
         notes = []

@@ -2,19 +2,18 @@
 
 import json
 import random
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, Message
+from flwr.app import ArrayRecord
 from flwr.app.exception import AppExitException
 from flwr.serverapp.strategy import Strategy
 
 from fl_fair.core.budget import client_limits
-from fl_fair.core.errors import FlFairWarning, InputError, RunError
-from fl_fair.core.names import listed, name_order
+from fl_fair.core.errors import InputError, RunError
+from fl_fair.core.names import Name, name_order
 from fl_fair.core.packing import Arrays, freeze, thaw
 from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.core.storage import to_json
@@ -23,26 +22,17 @@ from fl_fair.data import questions
 from fl_fair.data.clients import data_source
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
-from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
-from fl_fair.federation.messages import Instructions
-from fl_fair.federation.method_strategy import MethodStrategy, check_hooks
-from fl_fair.federation.runtimes.inprocess import InProcessGrid
-from fl_fair.federation.screening import Roster, Screening, gather_counts
-from fl_fair.federation.server.cohort import Cohort
-from fl_fair.federation.server.delivery import Delivery
-from fl_fair.federation.server.enrolment import Enrolment
+from fl_fair.federation.link import Link
+from fl_fair.federation.messages import Instructions, Reply, Request
+from fl_fair.federation.screening import check_aggregate, check_shapes, shapes_of
+from fl_fair.federation.server.clients import Clients, as_messages, introduction_of
+from fl_fair.federation.server.delivery import Delivery, Evaluation
+from fl_fair.federation.server.method_strategy import MethodStrategy, check_hooks
 from fl_fair.federation.server.postprocessing import Postprocessor
-from fl_fair.federation.server.spending import Spending, vet_clients
-from fl_fair.federation.strategy import (
-    build_choice,
-    capture,
-    is_plain_fedavg,
-    restore,
-    spare_buffers,
-)
-from fl_fair.federation.supervisor import Evaluation, Supervisor
-from fl_fair.methods._method import Method, overrides
-from fl_fair.privacy.coverage import refuse_uncovered
+from fl_fair.federation.server.privacy import PrivateRun
+from fl_fair.federation.server.strategy_state import capture, restore
+from fl_fair.federation.strategy import build_choice, spare_buffers
+from fl_fair.methods._method import CLIENT_HOOKS, Method, overrides
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
@@ -69,119 +59,166 @@ class Server:
         token: str,
     ) -> None:
         """Enrol the clients, and start afresh or from the directory's checkpoint."""
-        self._link, self._settings, self._directory = link, settings, directory
-        self._roster, choice = Roster(), build_choice(settings)
-        self._strategy_name = type(choice).__name__
-        self._method = MethodStrategy(choice, self._roster) if isinstance(choice, Method) else None
+        self._settings, self._directory = settings, directory
+        self._instructions = Instructions(run=token, config=json.dumps(settings.config))
+        choice, self._privacy = build_choice(settings), None
+        if settings.privacy:
+            self._privacy = PrivateRun(settings, choice, directory)
+            self._instructions = self._privacy.with_account(self._instructions)
+            link.on_replies = self._privacy.note_spending
+        self._clients = Clients(link, settings, self._instructions)
+        self._strategy_name, self._method = type(choice).__name__, None
         if isinstance(choice, Method):
             weighted = settings.reweighing != "none" or bool(settings.training.class_weights)
             check_hooks(choice, weighted=weighted)
-        self._strategy: Any = self._method or cast(Strategy, choice)
-        self._supervisor = Supervisor(
-            self._strategy, self._roster, min_clients=settings.federation.min_clients
-        )
+            choice = self._method = MethodStrategy(choice, self._clients)
+        self._strategy: Strategy = choice
         self._analysis = RoundAnalysis(
             notion=settings.notion,
             budget=settings.budget,
             family=settings.family,
             seed=settings.seed,
         )
-        self._instructions = Instructions(run=token, config=json.dumps(settings.config))
-        if settings.privacy:
-            refuse_uncovered(settings)
-            from fl_fair.federation.client.private_worker import check_method  # It needs the extra.
-
-            check_method(choice)
-            spending = Spending(settings.privacy, directory)
-            self._instructions, link.on_replies = (
-                spending.introduce(self._instructions),
-                spending.note,
-            )
-        self._enrolment = Enrolment(link, self._roster, self._instructions)
-        self._cohort = self._find_cohort()
         self._delivery = Delivery(settings, self._analysis, self._method)
         if directory.checkpoint is None:
             self._begin(nodes)
         else:
-            self._continue(nodes, directory.checkpoint)
+            self._resume(nodes, directory.checkpoint)
+        if self._method and overrides(self._method.method, *CLIENT_HOOKS):
+            self._instructions = replace(self._instructions, method=True)
 
     def run(self, on_round: Callable[[Round], object]) -> None:
-        recorder, training = Recorder(self._analysis, self._directory), self._settings.training
-        selection, remarks = self._delivery.selection, self._about_data()
-        while self._done < self._settings.rounds and not selection.is_exhausted(self._done):
+        settings, delivery, remarks = self._settings, self._delivery, self._about_data()
+        recorder = Recorder(self._analysis, self._directory)
+        while self._done < settings.rounds and not delivery.selection.is_exhausted(self._done):
+            number = self._done + 1
+            # Flower's strategies sample with the global generator.
+            random.seed(derive_seed(settings.seed, "strategy", number))
             try:
-                found = self._play(self._done + 1)
+                untrained = self._train(number)
+                evaluation = self._evaluate(number, untrained)
             except AppExitException as refusal:
                 raise RunError(f"{self._strategy_name} stopped the run: {refusal}") from refusal
-            self._done += 1
-            self._delivery.offer(self._done, found, self._arrays)
+            self._done = number
+            delivery.offer(number, evaluation, self._arrays)
             result = recorder.record(
-                self._done,
-                found.counts,
-                found.attendance,
+                number,
+                evaluation.counts,
+                evaluation.attendance,
                 self._checkpoint(),
-                validation=found.validation if training.validates else None,
-                remarks=remarks | ({"method": self._method.about()} if self._method else {}),
+                validation=evaluation.validation if settings.training.validates else None,
+                remarks=remarks | (self._method.remarks() if self._method else {}),
             )
             on_round(result)
-        self._delivery.conclude(
-            self._directory,
-            self._done,
-            self._arrays,
-            built=get_weights(self._model),
-            postprocessor_for=self._postprocessor,
-        )
+        delivery.conclude(self._directory, self._done, get_weights(self._model), self._ask_about)
 
-    def _about_data(self) -> dict[str, Any]:
-        """What keeps `compare` from pooling runs on different files of one name."""
+    def _train(self, number: int) -> tuple[Name, ...]:
+        """Make the round's model, and return the clients that it should hold and does not."""
+        stage, clients = f"Training in round {number}", self._clients
+        nodes = clients.connected(stage)
+        shapes = {name: tuple(array.shape) for name, array in self._arrays.items()}
+        config = replace(self._instructions, round=number).to_record()
+        grid = clients.link.showing(self._sample(nodes, number))
+        requests = list(self._strategy.configure_train(number, self._arrays, config, grid))
+
+        def check(reply: Reply) -> None:
+            if reply.weights is None or reply.rows is None:
+                raise ValueError("it lacks its weights or its number of rows")
+            check_shapes({name: array.shape for name, array in reply.weights.items()}, shapes)
+
+        minimum = min(self._settings.federation.min_clients, len(requests))
+        replies = clients.ask(stage, requests, check, minimum=minimum)
+        # Flower's differential privacy must see the errors: its noise is for the whole sample.
+        updates = as_messages(replies) + replies.error_replies()
+        arrays, _ = self._strategy.aggregate_train(number, updates)
+
+        if arrays is None and number == 1:
+            raise RunError(
+                f"{self._strategy_name} gave no model in round 1, so there is none to evaluate. "
+                "Check that its options fit the number of clients."
+            )
+        if requests:
+            check_aggregate(arrays, shapes_of(self._arrays), stage, self._strategy_name)
+        left_out = list(replies.problems)
+        if arrays is None:
+            left_out += replies.accepted
+        else:
+            self._arrays = ArrayRecord({name: arrays[name] for name in self._arrays})
+        names = {*map(clients.roster.label, left_out), *clients.roster.away(nodes)}
+        return tuple(sorted(names, key=name_order))
+
+    def _evaluate(self, number: int, untrained: tuple[Name, ...]) -> Evaluation:
+        """Count the round's model at every client."""
+        stage, clients = f"Evaluation in round {number}", self._clients
+        nodes, observes = clients.connected(stage), bool(self._method and self._method.observes)
+        instructions = replace(self._instructions_for(number), training_counts=observes)
+        config, grid = instructions.to_record(), clients.link.showing(nodes)
+        requests = list(self._strategy.configure_evaluate(number, self._arrays, config, grid))
+        if not requests:
+            raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
+        replies = clients.ask(stage, requests, clients.with_counts(*instructions.counted_splits))
+
+        # Taken out of the replies first, so that no strategy can steer by test rows.
+        counts, validation = clients.take_held_out(stage, by_name := replies.by_name())
+        self._strategy.aggregate_evaluate(number, as_messages(replies))
+
+        if self._settings.evaluate_on == "validation":
+            validation = counts
+        attendance = clients.attendance(nodes, replies)
+        attendance = replace(attendance, missing_in_training=untrained)
+        return Evaluation(counts, validation, _validation_loss(by_name.values()), attendance)
+
+    def _sample(self, nodes: list[int], number: int) -> list[int]:
+        size = max(1, round(self._settings.federation.fraction * len(nodes)))
+        order = generator(self._settings.seed, "sampling", number).permutation(len(nodes))
+        return [nodes[position] for position in sorted(order[:size])]
+
+    def _instructions_for(self, number: int, *, delivered: bool = False) -> Instructions:
+        """Real sites send counts of their validation rows only if the settings ask for them."""
         settings = self._settings
-        # In a private run, a fingerprint would let its reader test a guess about one row.
-        if settings.privacy or not settings.simulated:
-            return {}
-        try:
-            fingerprint = data_source(settings.data).fingerprint()
-        except InputError:  # Only the clients' machines need have the files.
-            return {}
-        return {"data_fingerprint": fingerprint} if fingerprint else {}
+        may_deliver = delivered or number == settings.rounds or self._delivery.method_picks
+        wanted = settings.training.validates or (may_deliver and settings.simulated)
+        validation = wanted and settings.evaluate_on == "test"
+        return replace(self._instructions, round=number, validation_counts=validation)
+
+    def _ask_about(self, number: int, weights: Arrays) -> Postprocessor:
+        # The round seeds the fine-tuning, so each client gets the model that it evaluated.
+        instructions = self._instructions_for(number, delivered=True)
+        request = Request(instructions, messages.weights_record(weights))
+        return Postprocessor(self._settings, self._clients, self._method, request)
 
     def _begin(self, nodes: int | None) -> None:
-        settings = self._settings
-        clients = self._enrolment.open(settings.federation, nodes, None)
-        client_limits(settings.budget, list(clients))  # refuses the name of an unknown client
-        descriptions = {name: entry.description for name, entry in clients.items()}
+        settings, replies = self._settings, self._clients.enrol(nodes, None)
+        client_limits(settings.budget, list(replies))  # refuses the name of an unknown client
+        descriptions = {str(name): introduction_of(replies[name]).description for name in replies}
         questions.check_sites(settings, descriptions)
         encoding = Encoding.agree(descriptions)
-        self._adopt(vet_clients(settings, clients, encoding) if settings.privacy else encoding)
-        groups, classes = len(self._encoding.groups), len(self._encoding.classes)
+        if self._privacy:
+            encoding = self._privacy.vet(replies, encoding)
+        self._adopt(encoding)
+        groups, classes = len(encoding.groups), len(encoding.classes)
         build_regularizer(settings.regularizer, groups=groups, classes=classes)  # to check it
         if classes > 2 and settings.training.threshold != 0.5:
             raise InputError(f"training.threshold needs two classes, and there are {classes}.")
-        if settings.privacy:
-            from fl_fair.training.dp_sgd import check_model
-
-            check_model(self._model, self._encoding.width)
         frozen = frozen_names(self._model)
         shared = [name for name in self._model.state_dict() if name not in frozen]
         self._start_from(get_weights(self._model, shared), 0, frozen_digest(self._model))
         self._instructions = replace(self._instructions, reweighing=self._reweighing())
-        self._directory.write(layout.ENCODING, to_json(self._encoding.to_dict()))
+        self._directory.write(layout.ENCODING, to_json(encoding.to_dict()))
 
-    def _continue(self, nodes: int | None, checkpoint: Checkpoint) -> None:
-        state = checkpoint.state
+    def _resume(self, nodes: int | None, checkpoint: Checkpoint) -> None:
+        state, directory = checkpoint.state, self._directory
         restore(self._strategy, state["strategy"], checkpoint.arrays)
-        self._enrolment.open(self._settings.federation, nodes, state["clients"])
-        self._adopt(
-            Encoding.from_dict(read_file(self._directory.path / layout.ENCODING, json.loads))
-        )
+        self._clients.enrol(nodes, state["clients"])
+        self._adopt(Encoding.from_dict(read_file(directory.path / layout.ENCODING, json.loads)))
         self._instructions = replace(self._instructions, reweighing=tuple(state["reweighing"]))
         self._start_from(checkpoint.weights, checkpoint.round, state["frozen"])
-        self._delivery.restore(thaw(state["delivery"], checkpoint.arrays))
-        if self._method:
-            self._method.load_clients_state(thaw(state["method_clients"], checkpoint.arrays))
+        self._delivery.restore(thaw(state["delivery"], checkpoint.arrays), checkpoint, directory)
+        if self._method and (kept := thaw(state["method_clients"], checkpoint.arrays)):
+            self._method.load_clients_state(kept)
 
     def _adopt(self, encoding: Encoding) -> None:
-        self._encoding = encoding
-        self._roster.axes = (encoding.groups, encoding.classes, encoding.pos_label, True)
+        self._clients.encoding = encoding
         self._instructions = replace(self._instructions, encoding=json.dumps(encoding.to_dict()))
         settings, classes = self._settings, len(encoding.classes)
         self._model = build_model(
@@ -193,138 +230,52 @@ class Server:
         self._instructions = replace(self._instructions, frozen=frozen)
         spare_buffers(self._strategy, untrained_names(self._model) & weights.keys())
 
-    def _checkpoint(self) -> Checkpoint:
-        arrays: Arrays = {}
-        state = {
-            "strategy": capture(self._strategy, arrays),
-            "clients": self._enrolment.state(),
-            "reweighing": self._instructions.reweighing,
-            "frozen": self._instructions.frozen,
-            "delivery": freeze(self._delivery.state(), arrays, _whole_counts),
-            "method_clients": freeze(
-                self._method and self._method.clients_state(), arrays, _whole_counts
-            ),
-        }
-        weights = messages.read_weights(self._arrays)
-        return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
-
-    def _play(self, number: int) -> Evaluation:
-        """Train and evaluate once, and return the counts with who was missing."""
-        # Flower's strategies sample with the global generator.
-        random.seed(derive_seed(self._settings.seed, "strategy", number))
-        nodes = self._connected(f"Training in round {number}")
-        away = self._roster.away(nodes)
-        if self._method:
-            self._method.begin_round(list(self._arrays))
-        failed = self._train(number, self._sample(nodes, number))
-        found = self._evaluate(number, self._connected(f"Evaluation in round {number}"))
-        untrained = sorted({*map(self._roster.label, failed), *away}, key=name_order)
-        attendance = replace(found.attendance, missing_in_training=tuple(untrained))
-        validation = (
-            found.counts if self._settings.evaluate_on == "validation" else found.validation
-        )
-        return found._replace(attendance=attendance, validation=validation)
-
-    def _train(self, number: int, nodes: list[int]) -> list[int]:
-        """Make the round's model, and return the nodes that were asked and are not in it."""
-        supervisor, told = self._supervisor, self._instructions
-        cohort, undrawn = self._cohort, random.getstate()
-        if cohort and (arrays := cohort.train(nodes, replace(told, round=number), self._arrays)):
-            self._arrays = arrays
-            return []
-        random.setstate(undrawn)  # A cohort that gave up may have drawn.
-        grid = self._link.showing(nodes)
-        requests = supervisor.configure_train(number, self._arrays, told.to_record(), grid)
-        arrays, _ = supervisor.aggregate_train(number, self._link.exchange(requests))
-        if arrays is not None:
-            self._arrays = ArrayRecord({name: arrays[name] for name in self._arrays})
-        elif number == 1:
-            raise RunError(
-                f"{self._strategy_name} gave no model in round 1, so there is none to evaluate. "
-                "Check that its options fit the number of clients."
-            )
-        return supervisor.untrained
-
-    def _evaluate(self, number: int, nodes: list[int]) -> Evaluation:
-        told = self._instructions_for_figures(number, last=number == self._settings.rounds)
-        if self._cohort and (found := self._cohort.evaluate(nodes, told, self._arrays)):
-            return found
-        supervisor, grid = self._supervisor, self._link.showing(nodes)
-        requests = supervisor.configure_evaluate(number, self._arrays, told.to_record(), grid)
-        if (found := supervisor.gather(number, self._link.exchange(requests))) is None:
-            raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
-        self._strategy.aggregate_evaluate(number, found.replies)
-        return found
-
-    def _find_cohort(self) -> Cohort | None:
-        """The clients of this process, if the strategy is one that needs no real messages."""
-        grid = self._link.grid
-        nodes = grid.stackable_nodes() if isinstance(grid, InProcessGrid) else {}
-        known = self._method is not None or is_plain_fedavg(self._strategy)
-        if not nodes or not known or self._settings.privacy:
-            return None
-        return Cohort(nodes, self._roster, self._method or MethodStrategy(Method(), self._roster))
-
-    def _instructions_for_figures(self, number: int, *, last: bool) -> Instructions:
-        """Real sites send counts of their validation rows only if the settings ask for them."""
-        settings = self._settings
-        # Any round may be the last one that counts, if the method picks among them.
-        if self._method and not settings.privacy:
-            last |= overrides(self._method.method, "assess_round")
-        wanted = settings.training.validates or (last and settings.simulated)
-        validation = wanted and settings.evaluate_on == "test"
-        return replace(self._instructions, round=number, validation_counts=validation)
-
-    def _postprocessor(self, number: int, arrays: ArrayRecord) -> Postprocessor:
-        def exchange(requests: list[Message]) -> list[Message]:
-            return self._link.exchange(self._method.address(requests) if self._method else requests)
-
-        return Postprocessor(
-            exchange=exchange,
-            roster=self._roster,
-            connected=self._enrolment.connected,
-            settings=self._settings,
-            encoding=self._encoding,
-            # The round seeds the fine-tuning, so each client gets the model that it evaluated.
-            instructions=self._instructions_for_figures(number, last=True),
-            arrays=arrays,
-        )
-
-    def _connected(self, stage: str) -> list[int]:
-        nodes, minimum = self._enrolment.connected(), self._settings.federation.min_clients
-        if len(nodes) < minimum:
-            raise RunError(
-                f"{stage}: {len(nodes)} clients are still connected, "
-                f"and federation.min_clients is {minimum}. {WHY_ABSENT}."
-            )
-        if away := self._roster.away(nodes):
-            message = f"{stage} goes on without {listed(away, quoted=False)}: {NODE_LOST}."
-            warnings.warn(message, FlFairWarning, stacklevel=2)
-        return nodes
-
-    def _sample(self, nodes: list[int], number: int) -> list[int]:
-        size = max(1, round(self._settings.federation.fraction * len(nodes)))
-        order = generator(self._settings.seed, "sampling", number).permutation(len(nodes))
-        return [nodes[position] for position in sorted(order[:size])]
-
     def _reweighing(self) -> tuple[float, ...]:
         """The factors in the loss that all clients share, by `[group, label]`, if there are any."""
-        settings, encoding = self._settings, self._encoding
+        settings, clients, encoding = self._settings, self._clients, self._clients.encoding
         by_class, pooled = settings.training.class_weights, settings.reweighing == "global"
         if not pooled and by_class is None:
             return ()
         cells = np.ones((len(encoding.groups), len(encoding.classes)), dtype=np.int64)
         if pooled or by_class == "balanced":
-            nodes, action = self._enrolment.connected(), messages.TRAINING_COUNTS
-            replies = self._link.exchange(
-                messages.query(action, nodes, self._instructions, self._arrays)
-            )
-            screening = Screening(nodes, replies, messages.read_training_table, self._roster)
-            minimum = settings.federation.min_clients
-            counts = gather_counts(screening, self._roster, "Global reweighing", minimum=minimum)
-            cells = counts.array.sum(axis=(1, 3))
+            stage, request = "Global reweighing", Request(self._instructions, self._arrays)
+            nodes = clients.connected(stage)
+            requests = messages.requests_for(nodes, messages.TRAINING_COUNTS, request)
+            replies = clients.ask(stage, requests, clients.with_counts("train"))
+            cells = sum(reply.counts["train"] for reply in replies.accepted.values()).sum(axis=2)
         factors = reweigh(cells) if pooled else np.ones(cells.shape)
         return tuple((factors * class_weights(by_class, cells, encoding)).ravel().tolist())
+
+    def _checkpoint(self) -> Checkpoint:
+        arrays: Arrays = {}
+        state = {
+            "strategy": capture(self._strategy, arrays),
+            "clients": self._clients.state(),
+            "reweighing": self._instructions.reweighing,
+            "frozen": self._instructions.frozen,
+            "delivery": freeze(self._delivery.state(), arrays, _whole_counts),
+            "method_clients": freeze(self._method and self._method.clients_state(), arrays),
+        }
+        weights = messages.read_weights(self._arrays)
+        return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
+
+    def _about_data(self) -> dict[str, Any]:
+        """What keeps `compare` from pooling runs on different files of one name."""
+        # In a private run, a fingerprint would let its reader test a guess about one row.
+        if self._privacy or not self._settings.simulated:
+            return {}
+        try:
+            fingerprint = data_source(self._settings.data).fingerprint()
+        except InputError:  # Only the clients' machines need have the files.
+            return {}
+        return {"data_fingerprint": fingerprint} if fingerprint else {}
+
+
+def _validation_loss(replies: Iterable[Reply]) -> float | None:
+    """The mean over the rows of the clients that sent theirs."""
+    sent = [reply.validation_loss for reply in replies if reply.validation_loss]
+    rows = sum(size for _, size in sent)
+    return sum(mean * size for mean, size in sent) / rows if rows else None
 
 
 def _whole_counts(counts: Counts) -> list[Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 import numpy as np
-from flwr.app import ArrayRecord, Context, Message, MessageType, RecordDict
+from flwr.app import ArrayRecord, Context, Message, RecordDict
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import check_size
@@ -24,7 +24,8 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.data.rows import ClientRows
 from fl_fair.federation import messages
 from fl_fair.federation.client import node
-from fl_fair.federation.messages import Instructions
+from fl_fair.federation.client.privacy import open_ledger
+from fl_fair.federation.messages import Instructions, Request
 from fl_fair.federation.sites.sent_log import SentLog
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.policy import (
@@ -39,16 +40,16 @@ from fl_fair.privacy.policy import (
 from fl_fair.settings.run import Settings
 from fl_fair.tables.header import column_key
 
-_OPENING = (f"query.{messages.CONSENT}", f"query.{messages.DESCRIBE}")
+_OPENING = (messages.CONSENT, messages.DESCRIBE)
 # What the reply to each message holds. A message that is not here is refused.
 _KINDS = {
     **dict.fromkeys(_OPENING, COUNTS),
-    f"query.{messages.TRAINING_COUNTS}": COUNTS,
-    MessageType.EVALUATE: COUNTS,
-    MessageType.TRAIN: WEIGHTS,
-    f"query.{messages.SCORE_COUNTS}": SCORE_BINS,
-    f"query.{messages.APPLY_RULE}": SCORE_BINS,
-    f"query.{messages.OWN_WEIGHTS}": PERSONAL_WEIGHTS,
+    messages.TRAINING_COUNTS: COUNTS,
+    messages.EVALUATE: COUNTS,
+    messages.TRAIN: WEIGHTS,
+    messages.SCORE_COUNTS: SCORE_BINS,
+    messages.APPLY_RULE: SCORE_BINS,
+    messages.OWN_WEIGHTS: PERSONAL_WEIGHTS,
 }
 
 
@@ -77,27 +78,33 @@ class Guard:
             if (version := messages.version_of(message)) != __version__:
                 found = f"version {version}" if version else "another app or an older version"
                 raise Refusal(f"It runs fl-fair {__version__}, and this run is from {found}.")
-            told = Instructions.read(message)
-            entry |= {"run": told.run, "round": told.round, "request": _digest(message, told)}
-            reply = self._answer(message, told, context, entry)
+            request = messages.read_request(message)
+            instructions = request.instructions
+            entry |= {"run": instructions.run, "round": instructions.round}
+            entry["request"] = _digest(request)
+            reply = self._answer(message, request, context, entry)
         except Exception as error:  # The server may send anything.
             known = isinstance(error, InputError)
             if not known:
                 logging.getLogger(__name__).exception("A message cannot be checked.")
             reason = str(error) if known else "The message is malformed."
             reply = messages.refusal(message, self._policy.name, reason)
-        entry |= {"error": reply.error.reason} if reply.has_error() else {"sent": _shown(reply)}
+        if reply.has_error():
+            entry["error"] = str(messages.read_error(reply))
+        else:
+            entry["sent"] = _shown(reply)
         self.log.append(entry)
         self._on_entry(entry)
         return reply
 
     def _answer(
-        self, message: Message, told: Instructions, context: Context, entry: dict[str, Any]
+        self, message: Message, request: Request, context: Context, entry: dict[str, Any]
     ) -> Message:
         """The reply. In a private run, the log's `entry` gains what the ledger holds by then."""
         policy, kind = self._policy, message.metadata.message_type
-        session = node.open_session(told.run, told.config)
-        settings, run = session.settings, (told.run, told.config)
+        instructions = request.instructions
+        session = node.open_session(instructions.run, instructions.config)
+        settings, run = session.settings, (instructions.run, instructions.config)
         if context.run_id not in self._admitted:
             policy.check_settings(settings)  # first, since the others build what the config names
             _check_columns(policy, settings)
@@ -108,8 +115,9 @@ class Guard:
             raise Refusal(f"It answers no message of the type {kind!r}.")
         policy.check_kind(_KINDS[kind], f"the message {kind}")
         if kind not in _OPENING:
-            _check_size(policy, settings, message, told)
-            if len(self.log.answered[told.run, kind] | {entry["request"]}) > policy.max_rounds:
+            _check_size(policy, settings, request)
+            answered = self.log.answered[instructions.run, kind] | {entry["request"]}
+            if len(answered) > policy.max_rounds:
                 raise Refusal(
                     f"It has answered {kind} for this run as often as its policy's max_rounds "
                     f"allows, which is {policy.max_rounds}."
@@ -118,7 +126,7 @@ class Guard:
             if policy.epsilon is not None:
                 self.log.check_ledger(self.ledger)
             if settings.privacy:
-                ledger = session.ledger(self._node_config, told)
+                ledger = open_ledger(session, self._node_config, instructions)
                 ledger.total()  # makes the folder, or says why it cannot
                 # Another site's process may hold the same rows, and spend at the same moment.
                 stack.enter_context(filelock.FileLock(ledger.folder / ".policy.lock"))
@@ -129,10 +137,10 @@ class Guard:
                 entry["ledger"] = str(self.ledger)
                 entry |= {"account": ledger.run, "releases": ledger.releases()}
         if not reply.has_error():
-            if any(messages.read_method_parts(reply)):
+            if messages.holds_method_parts(reply):
                 policy.check_kind(REPORTS, "the run's method")
             if not settings.privacy:
-                _check_min_count(policy, settings, told, session.rows(self._node_config))
+                _check_min_count(policy, settings, instructions, session.rows(self._node_config))
         return reply
 
 
@@ -184,18 +192,18 @@ def _check_method(policy: Policy, settings: Settings) -> None:
             policy.check_kind(PERSONAL_WEIGHTS, type(method).__name__)
 
 
-def _check_size(policy: Policy, settings: Settings, message: Message, told: Instructions) -> None:
+def _check_size(policy: Policy, settings: Settings, request: Request) -> None:
     """The server writes the encoding, and with it the sizes of the model and of the counts."""
-    encoding = Encoding.from_dict(json.loads(told.encoding))
+    encoding = Encoding.from_dict(json.loads(request.instructions.encoding))
     if encoding.shapes is not None:
         raise Refusal("The encoding is that of a torch Dataset, and a site holds a table.")
     check_size(groups=len(encoding.groups), classes=len(encoding.classes))
     policy.check_model(settings, inputs=encoding.width, classes=len(encoding.classes))
-    policy.check_weights(sum(prod(array.shape) for array in messages.arrays_of(message).values()))
+    policy.check_weights(sum(prod(array.shape) for array in (request.arrays or {}).values()))
 
 
 def _check_min_count(
-    policy: Policy, settings: Settings, told: Instructions, client: ClientRows
+    policy: Policy, settings: Settings, instructions: Instructions, client: ClientRows
 ) -> None:
     """Exact counts of a small part, or of a small group in it, would tell of single people."""
     parts = {"training": client.train, "validation": client.validation, "test": client.test}
@@ -208,7 +216,7 @@ def _check_min_count(
     sizes = {
         part: np.bincount(groups[rows.index], minlength=len(names)) for part, rows in parts.items()
     }
-    if not (settings.training.validates or settings.postprocess or told.validation_counts):
+    if not (settings.training.validates or settings.postprocess or instructions.validation_counts):
         # They are not counted then, but a group that only they hold would still be named.
         sizes["validation"][sizes["training"] + sizes["test"] > 0] = 0
     for part, rows in sizes.items():
@@ -220,9 +228,9 @@ def _check_min_count(
             )
 
 
-def _digest(message: Message, told: Instructions) -> str:
-    records = message.content.array_records.values()
-    return _fingerprint(repr(told).encode(), *(a.data for each in records for a in each.values()))
+def _digest(request: Request) -> str:
+    chosen = repr((request.instructions, request.instruction, request.state)).encode()
+    return _fingerprint(chosen, *(array.data for array in (request.arrays or {}).values()))
 
 
 def _fingerprint(*parts: bytes) -> str:

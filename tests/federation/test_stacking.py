@@ -1,4 +1,4 @@
-"""Rounds without messages, against the same rounds with them."""
+"""Clients that answer together, against the same rounds in Flower's records, and one by one."""
 
 import json
 import random
@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 import fl_fair as ff
-from fl_fair.federation.runtimes.inprocess import InProcessGrid
-from tests.small_runs import SMALL, stored
+from fl_fair.federation.client.worker import LocalClient
+from fl_fair.federation.messages import Reply, Request
+from tests.small_runs import SMALL, intercept, stored
 
 pytestmark = pytest.mark.usefixtures("scratch")
 MANY = [*SMALL, "partition.clients=6", "rounds=3", "training.learning_rate=0.03"]
 
 
 class Wayward(ff.Method):
-    """Uses all that a cohort allows, and looks at each client's own model."""
+    """Uses all that stacking allows, and looks at each client's own model."""
 
     def __init__(self):
         self.pull, self.calls = 1.0, 0
@@ -51,16 +52,13 @@ class Faulty(Wayward):
 
 
 @pytest.fixture
-def sent(monkeypatch):
-    """The types of the messages that are sent."""
-    kinds, push = set(), InProcessGrid.push_messages
-
-    def note(grid, messages):
-        kinds.update(message.metadata.message_type for message in messages)
-        return push(grid, messages)
-
-    monkeypatch.setattr(InProcessGrid, "push_messages", note)
-    return kinds
+def alone(monkeypatch):
+    """What any client has done by itself."""
+    done = set()
+    for name in ("train", "evaluate"):
+        work = getattr(LocalClient, name)
+        monkeypatch.setattr(LocalClient, name, lambda c, n=name, w=work: done.add(n) or w(c))
+    return done
 
 
 def outcome(run):
@@ -69,8 +67,8 @@ def outcome(run):
     return stored(run.path), summary, personal.exists() and personal.read_bytes()
 
 
-def with_messages(monkeypatch, *overrides, **given):
-    monkeypatch.setattr(InProcessGrid, "stackable_nodes", lambda grid: {})
+def through_records(monkeypatch, *overrides, **given):
+    intercept(monkeypatch, lambda reply, *_: (reply.has_error() or reply.content) and reply)
     return ff.run(*overrides, **given)
 
 
@@ -86,23 +84,25 @@ def with_messages(monkeypatch, *overrides, **given):
     ],
 )
 @pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
-def test_a_cohort_stores_what_messages_do(options, method, sent, monkeypatch):
+def test_every_way_to_answer_gives_the_same_run(options, method, alone, monkeypatch):
     fast = ff.run(*MANY, *options, strategy=method and method())
-    assert not sent & {"train", "evaluate"}
-    slow = with_messages(monkeypatch, *MANY, *options, strategy=method and method())
-    assert sent >= {"train", "evaluate"}
+    slow = through_records(monkeypatch, *MANY, *options, strategy=method and method())
     assert outcome(fast) == outcome(slow)
+    assert not alone
+    single = ff.run(*MANY, *options, "runtime.vectorize=false", strategy=method and method())
+    assert alone == {"train", "evaluate"}
+    assert single.counts[-1].array.tolist() == fast.counts[-1].array.tolist()
     assert bool(outcome(fast)[2]) >= (method is Wayward)
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("fault", ["NaN", "ZeroDivisionError"])
-def test_a_faulty_client_is_left_out_as_with_messages(fault, monkeypatch):
+def test_a_faulty_client_is_left_out_and_the_others_go_on(fault, monkeypatch):
     warning = f"Training in round 2 goes on without 4: .*{fault}"
     with pytest.warns(ff.FlFairWarning, match=warning):
         fast = ff.run(*MANY, strategy=Faulty(fault))
     with pytest.warns(ff.FlFairWarning, match=warning):
-        slow = with_messages(monkeypatch, *MANY, strategy=Faulty(fault))
+        slow = through_records(monkeypatch, *MANY, strategy=Faulty(fault))
     assert fast.rounds["clients_missing_in_training"].tolist() == [[], ["4"], []]
     assert outcome(fast) == outcome(slow)
 
@@ -118,12 +118,24 @@ def test_personal_weights_and_states_resume_exactly(tmp_path):
 @pytest.mark.parametrize(
     ("option", "expected"),
     [
-        ("runtime.vectorize=false", {"train", "evaluate"}),
-        ("+strategy.fraction_train=0.5", {"train", "evaluate"}),
-        ("strategy._target_=flwr.serverapp.strategy.FedMedian", {"train", "evaluate"}),
+        ("+strategy.fraction_train=0.5", set()),
+        ("strategy._target_=flwr.serverapp.strategy.FedMedian", set()),
         ("training.finetune_epochs=1", {"evaluate"}),
     ],
 )
-def test_what_a_cohort_cannot_do_goes_in_messages(option, expected, sent):
+def test_clients_answer_together_under_any_strategy_unless_they_need_the_model(
+    option, expected, alone
+):
     ff.run(*SMALL, "rounds=1", option)
-    assert sent & {"train", "evaluate"} == expected
+    assert alone == expected
+
+
+def test_a_simulated_round_builds_none_of_flowers_records(monkeypatch):
+    built = []
+    for kind in (Request, Reply):
+        build = kind.to_records
+        monkeypatch.setattr(kind, "to_records", lambda body, b=build: built.append(0) or b(body))
+    ff.run(*SMALL, "strategy=budget", "rounds=1")
+    in_one_round = len(built)
+    ff.run(*SMALL, "strategy=budget", "rounds=3")
+    assert len(built) == 2 * in_one_round

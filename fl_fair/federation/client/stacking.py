@@ -1,0 +1,114 @@
+"""How the clients of one process answer together, as a small model's work is nearly all overhead.
+
+The replies are those of `LocalClient.train` and `LocalClient.evaluate`, up to rounding.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from flwr.app import Message
+from numpy.typing import NDArray
+
+from fl_fair.core.errors import FlFairError
+from fl_fair.counts.scores import most_likely
+from fl_fair.federation import messages
+from fl_fair.federation.client.handlers import worker_for
+from fl_fair.federation.client.node import open_session
+from fl_fair.federation.client.worker import LocalClient
+from fl_fair.federation.messages import LazyMessage, Reply, Request
+from fl_fair.training.devices import torch_threads
+from fl_fair.training.stacked import can_stack, predict_stacked, train_stacked
+from fl_fair.training.trainer import Objective
+
+
+def answer_together(
+    incoming: Sequence[Message], node_configs: Sequence[Mapping[str, Any]]
+) -> list[Message] | None:
+    """The replies, or `None` if the ClientApp must answer one by one.
+
+    That is also the way after any fault, since it tells which clients the fault belongs to.
+    """
+    kinds = {message.metadata.message_type for message in incoming}
+    if kinds not in ({messages.TRAIN}, {messages.EVALUATE}):
+        return None
+    try:
+        requests = _read_requests(incoming)
+        instructions = requests[0].instructions
+        # One of Flower's strategies may give each client other settings.
+        if any(each.instructions != instructions for each in requests[1:]):
+            return None
+        if open_session(instructions.run, instructions.config).settings.privacy:
+            return None
+        worker = worker_for(instructions)
+        clients = list(map(worker.client, node_configs, requests))
+        if worker.encoding.shapes is not None or clients[0].has_hook("prepare"):
+            return None
+        replies = _train(clients) if messages.TRAIN in kinds else _evaluate(clients)
+    except FlFairError:
+        return None
+    if replies is None:
+        return None
+    pairs = zip(replies, incoming, strict=True)
+    return [LazyMessage(reply, reply_to=message) for reply, message in pairs]
+
+
+def _read_requests(incoming: Sequence[Message]) -> list[Request]:
+    """Flower's strategies send all clients the same records, which are read once."""
+    first = incoming[0]
+    if not isinstance(first, LazyMessage) and all(m.content is first.content for m in incoming):
+        return [messages.read_request(first)] * len(incoming)
+    return list(map(messages.read_request, incoming))
+
+
+def _train(clients: list[LocalClient]) -> list[Reply] | None:
+    first, worker = clients[0], clients[0].worker
+    objective = Objective(worker.regularizer, first.instructions.proximal_mu)
+    if first.has_hook("loss", "after_training") or not can_stack(worker.model, objective):
+        return None
+    losses = [client.training_loss() for client in clients]
+    jobs, starts = [client.job() for client in clients], [client.received for client in clients]
+    training = first.training
+    workers = torch.get_num_threads() // training.threads
+    with torch_threads(training.threads):
+        stacks = train_stacked(
+            worker.model, jobs, objective, training, worker.device, workers=workers, starts=starts
+        )
+    if not all(np.isfinite([stack.min(), stack.max()]).all() for stack in stacks.values()):
+        return None
+    weights = (dict(zip(stacks, own, strict=True)) for own in zip(*stacks.values(), strict=True))
+    return list(map(LocalClient.trained, clients, weights, losses))
+
+
+def _evaluate(clients: list[LocalClient]) -> list[Reply] | None:
+    first = clients[0]
+    alone = first.has_hook("report") or first.settings.training.finetune_epochs
+    if alone or not can_stack(first.worker.model, Objective()):
+        return None
+    splits = first.instructions.counted_splits
+    found = {split: _predict(clients, split) for split in {*splits, first.validation_split}}
+    _, losses, sizes = found[first.validation_split]
+    replies = []
+    for at, client in enumerate(clients):
+        replies.append(reply := client.counted({split: found[split][0][at] for split in splits}))
+        if sizes[at]:
+            reply.validation_loss = losses[at] / sizes[at], sizes[at]
+    return replies
+
+
+def _predict(
+    clients: list[LocalClient], split: str
+) -> tuple[NDArray[np.int64], list[float], list[int]]:
+    """By client: the split's counts, the sum of its weighted losses, and its number of rows."""
+    first, worker = clients[0], clients[0].worker
+    parts, weights = [each.rows(split) for each in clients], [each.received for each in clients]
+    training, (groups, classes) = worker.settings.training, worker.cells
+    counts = np.zeros((len(clients), groups, classes, classes), dtype=np.int64)
+    losses = np.zeros(len(clients))
+    with torch_threads(training.threads):
+        for owners, rows, logits in predict_stacked(worker.model, parts, weights, worker.device):
+            decisions = most_likely(logits, training.threshold)
+            np.add.at(counts, (owners, rows.groups, rows.labels, decisions), 1)
+            np.add.at(losses, owners, first.weighted_losses(torch.from_numpy(logits), rows))
+    return counts, losses.tolist(), list(map(len, parts))
