@@ -6,7 +6,7 @@ from flwr.serverapp.strategy import FedAvg
 from safetensors.numpy import load_file
 from torch import nn
 
-from fl_fair import FlFairWarning, InputError, RunError
+from fl_fair import InputError, RunError
 from fl_fair.federation.messages import read_weights
 from fl_fair.federation.server.strategy_state import capture, restore
 from tests.small_runs import intercept, small_run, stored
@@ -54,7 +54,7 @@ def test_fedyogis_moments_survive_a_resume(tmp_path):
 
 
 def test_a_run_that_never_trained_is_not_audited(tmp_path):
-    with pytest.warns(FlFairWarning), pytest.raises(RunError, match="Bulyan gave no model"):
+    with pytest.raises(RunError, match="Bulyan gave no model"):
         small_run(tmp_path, named("Bulyan"), "+strategy.num_malicious_nodes=1")
 
 

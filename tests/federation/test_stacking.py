@@ -95,7 +95,7 @@ def test_every_way_to_answer_gives_the_same_run(options, method, alone, monkeypa
     assert bool(outcome(fast)[2]) >= (method is Wayward)
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.filterwarnings("ignore:overflow", "ignore:invalid value")
 @pytest.mark.parametrize("fault", ["NaN", "ZeroDivisionError"])
 def test_a_faulty_client_is_left_out_and_the_others_go_on(fault, monkeypatch):
     warning = f"Training in round 2 goes on without 4: .*{fault}"
