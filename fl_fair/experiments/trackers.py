@@ -43,6 +43,7 @@ class _Log(NamedTuple):
 
     id: str
     write: Callable[[dict[str, float], int], object]  # figures, at a step
+    conclude: Callable[[dict[str, float], int], object]  # the final figures, at the last step
     close: Callable[[bool], object]  # is told whether the run succeeded
 
 
@@ -61,7 +62,7 @@ class _TensorBoard:
                 writer.add_scalar(name, value, step)
             writer.flush()
 
-        return _Log("", write, lambda succeeded: writer.close())
+        return _Log("", write, write, lambda succeeded: writer.close())
 
 
 @dataclass(kw_only=True)
@@ -85,10 +86,14 @@ class _MLflow:
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="mlflow")
         from mlflow import MlflowClient
         from mlflow.entities import Metric, Param, RunTag
+        from sqlalchemy import URL
 
+        uri = str(self.uri)
+        if uri == self._local_uri():  # In an address, the %20 of a folder's name would be a space.
+            uri = URL.create("sqlite", database=uri.removeprefix("sqlite:///")).render_as_string()
         # The parallel jobs of a sweep must not all create the database and the experiment.
         with filelock.FileLock(path.parent / ".mlflow.lock"):
-            client, name = MlflowClient(self.uri), str(self.experiment)
+            client, name = MlflowClient(uri), str(self.experiment)
             found = client.get_experiment_by_name(name)
             experiment = found.experiment_id if found else client.create_experiment(name)
         run = (
@@ -109,7 +114,7 @@ class _MLflow:
             client.log_batch(key, [Metric(*figure, now, step) for figure in figures.items()])
 
         return _Log(
-            key, write, lambda ok: client.set_terminated(key, "FINISHED" if ok else "FAILED")
+            key, write, write, lambda ok: client.set_terminated(key, "FINISHED" if ok else "FAILED")
         )
 
 
@@ -140,7 +145,9 @@ class _WandB:
         )
         return _Log(
             run.id,
-            lambda figures, step: run.log(figures, step=step),
+            # Given a step, it would hold the figures back until the next, and lose them if killed.
+            lambda figures, step: run.log(figures, step=step, commit=True),
+            lambda figures, step: run.summary.update(figures),  # A committed step is closed.
             lambda succeeded: run.finish(exit_code=0 if succeeded else 1),
         )
 
@@ -227,7 +234,7 @@ class _Copy:
         figures = _numbers(summary, "final/")
         for part in ("validation", "postprocessed"):
             figures |= _numbers(summary.get(part, {}), f"final/{part}/")
-        self._log.write(figures, summary["rounds"])
+        self._log.conclude(figures, summary["rounds"])
 
     def close(self, succeeded: bool) -> None:
         if self._failed or not succeeded:

@@ -85,6 +85,9 @@ def read_wandb(path):
             for item in record.history.item:
                 name = item.key or item.nested_key[0]
                 series[name].append((record.history.step.num, json.loads(item.value_json)))
+            for item in record.summary.update:  # It has no steps, so it stands at the last.
+                if (name := item.key or item.nested_key[0]).startswith("final/"):
+                    series[name].append((series["accuracy"][-1][0], json.loads(item.value_json)))
     assert len(ids) == 1
     return series
 
@@ -171,3 +174,22 @@ def test_a_failure_is_one_warning_and_the_run_completes(method, scratch, monkeyp
         run = small_run(scratch / "run", "tracker=tensorboard")
     assert sum(warning.category is FlFairWarning for warning in caught) == 1
     assert (run.status, len(run.counts)) == ("completed", 2)
+
+
+def test_wandb_has_a_round_before_the_next_one_begins(scratch, monkeypatch):
+    """Otherwise a killed run loses a round that trackers.json calls delivered."""
+    import wandb
+
+    runs, init = [], wandb.init
+    monkeypatch.setattr(wandb, "init", lambda **given: runs.append(init(**given)) or runs[-1])
+    steps = []
+    small_run(scratch / "run", "tracker=wandb", on_round=lambda result: steps.append(runs[0].step))
+    assert steps == [2, 3]
+
+
+def test_mlflow_keeps_its_database_in_a_folder_that_looks_like_an_address(scratch, monkeypatch):
+    (folder := scratch / "My%20Project").mkdir()
+    monkeypatch.chdir(folder)
+    small_run(folder / "run", "tracker=mlflow", "rounds=1")
+    assert list(scratch.rglob("mlflow.db")) == [folder / "mlflow.db"]
+    assert not (scratch / "My Project").exists()
