@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> int:
         )
 
     from fl_fair.report.comparison.page import swept_setting
-    from fl_fair.report.comparison.table import COLUMNS, check_columns
+    from fl_fair.report.comparison.table import check_columns, usual_columns, with_baseline
     from fl_fair.runs.comparison import compare
     from fl_fair.runs.picking import pick
 
@@ -37,10 +37,12 @@ def main(arguments: list[str]) -> int:
     comparison = compare(options.folders, with_budget=with_budget or bool(options.pick))
     if options.pick:
         comparison = pick(comparison, options.pick)
-    check_columns(comparison, options.columns or COLUMNS)
+    if options.baseline:
+        comparison = with_baseline(comparison, options.baseline)
+    check_columns(comparison, options.columns)
     against = swept_setting(comparison, options.against)
     print_comparison(comparison, options.format, options.columns)
-    options.columns = options.columns or COLUMNS
+    options.columns = options.columns or usual_columns(comparison, "html")
     _write_files(comparison, against, options)
     return 0
 
@@ -51,15 +53,13 @@ def print_comparison(
     """Print the table, by default with the usual columns, and warn of runs that were left out."""
     from fl_fair.report.comparison import table
 
-    columns = columns or (table.PAPER_COLUMNS if form == "latex" else table.COLUMNS)
+    columns = columns or table.usual_columns(comparison, form)
     if form == "csv":
         print(table.comparison_csv(comparison, columns), end="")
     elif form == "latex":
         print(table.comparison_latex(comparison, columns), end="")
     else:
-        print(getattr(table.comparison_grid(comparison, columns), form)(), end="")
-    if form == "text" or (form == "markdown" and comparison.picked_by):
-        print(f"\n{table.caption(comparison)}")
+        print(table.comparison_text(comparison, columns, form), end="")
     sys.stdout.flush()
     left_out = [f"Left out {each.path}: {each.reason}" for each in comparison.left_out]
     for message in (*left_out, *comparison.notes):
@@ -88,7 +88,7 @@ def _write_files(
                 raise InputError(problem)
             warnings.warn(printable(problem), FlFairWarning, 2)
             return
-    figures = comparison_figures(comparison, against)
+    figures = comparison_figures(comparison, against, options.columns)
     if options.figures:
         if not figures:
             raise InputError(f"A figure holds at most {MOST_SERIES} series. Compare fewer runs.")
@@ -131,8 +131,13 @@ def _parser() -> argparse.ArgumentParser:
         type=lambda text: text.split(","),
         default=(),
         metavar="KEY,...",
-        help="figures of summary.json (default: accuracy, both totals and, except in LaTeX, "
-        "the three parts)",
+        help="figures of summary.json, auc, loss, worst_client_accuracy, worst_group_accuracy, "
+        "client_accuracy_spread or group_accuracy_spread (default: accuracy and the disparities)",
+    )
+    add(
+        "--baseline",
+        metavar="NAME",
+        help="add each row's difference from this one, such as FedAvg, paired by seed",
     )
     add(
         "--pick",
@@ -150,7 +155,7 @@ def _parser() -> argparse.ArgumentParser:
         "--figures",
         type=Path,
         metavar="NAME.pdf",
-        help="write NAME-decomposition.pdf and NAME-tradeoff.pdf; or .png, or .svg",
+        help="write each figure, as NAME-tradeoff.pdf and so on; or .png, or .svg",
     )
     add_suppression_argument(parser)
     return parser

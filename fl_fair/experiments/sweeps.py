@@ -24,6 +24,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from fl_fair.core import migrations
+from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError
 from fl_fair.core.storage import fresh_path, make_folder
 from fl_fair.data import questions
@@ -84,7 +85,10 @@ def _is_bookkeeping(override: str) -> bool:
 
 
 def _combinations(overrides: Sequence[str], source: ConfigSource) -> Iterator[list[str]]:
-    """The command line's sweep, times the one in `hydra.sweeper.params`, which it overrides."""
+    """The command line's sweep, times the one in `hydra.sweeper.params`, which it overrides.
+
+    An override such as `fairfed:strategy.beta=0.1,1` is only for the jobs that have that choice.
+    """
 
     @cache
     def configured(*choices: str) -> list[str]:
@@ -94,12 +98,32 @@ def _combinations(overrides: Sequence[str], source: ConfigSource) -> Iterator[li
                 raise InputError("Only Hydra's basic sweeper can be used: a run has no one score.")
             return [f"{key}={values}" for key, values in (sweeper.params or {}).items()]
 
-    for given in _expand(overrides, source):
+    general, scoped = _by_scope(overrides)
+    met: set[str] = set()
+    for given in _expand(general, source):
         # Other settings may belong to a choice that only the configured sweep makes.
         choices = [text for text in given if is_hydra(text) or source.choices([text])]
         named = set(map(key_of, given))
-        others = [text for text in configured(*choices) if key_of(text) not in named]
-        yield from _expand([*others, *given], source)
+        others, stored = _by_scope(configured(*choices))
+        others = [text for text in others if key_of(text) not in named]
+        stored = [(scope, text) for scope, text in stored if key_of(text) not in named]
+        for job in _expand([*others, *given], source):
+            met |= (values := {text.partition("=")[2] for text in job})
+            own = {key_of(text): text for scope, text in (*stored, *scoped) if scope in values}
+            shared = [text for text in job if key_of(text) not in own]
+            yield from _expand([*shared, *own.values()], source) if own else [job]
+    if unmet := [scope for scope, _ in scoped if scope not in met]:
+        raise InputError(
+            f"No job of this sweep has the choice {unmet[0]}, so the overrides for it would do "
+            f"nothing.{suggest(unmet[0], met)} List it too, as in strategy=fedavg,{unmet[0]}."
+        )
+
+
+def _by_scope(overrides: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:
+    """The overrides for all jobs, and the others, each with the choice that it is for."""
+    matches = [(text, re.fullmatch(r"([\w.-]+):([+~]*[\w./]+=.*)", text)) for text in overrides]
+    general = [text for text, match in matches if not match]
+    return general, [(match[1], match[2]) for _, match in matches if match]
 
 
 def _expand(overrides: Sequence[str], source: ConfigSource) -> list[list[str]]:

@@ -11,6 +11,7 @@ A `Request` holds the weights and the `Instructions`. A `Reply` holds the client
 | `evaluate` | the counts of its test rows and its validation loss; on request, its other counts |
 | `query.score_counts` | the counts by score bin of the rows that a rule is fitted or priced on |
 | `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
+| `query.ranks`, in a simulation | its test rows in fine bins of the score, and their loss |
 | `query.own_weights` | the weights in which its fine-tuned or prepared model differs |
 
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
@@ -45,7 +46,8 @@ EVALUATE = "evaluate"
 SCORE_COUNTS = "query.score_counts"
 APPLY_RULE = "query.apply_rule"
 OWN_WEIGHTS = "query.own_weights"
-QUERIES = (CONSENT, DESCRIBE, TRAINING_COUNTS, SCORE_COUNTS, APPLY_RULE, OWN_WEIGHTS)
+RANKS = "query.ranks"
+QUERIES = (CONSENT, DESCRIBE, TRAINING_COUNTS, SCORE_COUNTS, APPLY_RULE, OWN_WEIGHTS, RANKS)
 
 RECEIPT = "fl-fair.spent"
 _PREFIX = "fl-fair."
@@ -53,11 +55,13 @@ _SENDER = "fl-fair.sender"
 _METHOD = "fl-fair.method"
 _LEFT_OUT = "fl-fair.left-out"
 _LOSS = "fl-fair.validation-loss"
+_TEST_LOSS = "fl-fair.test-loss"
 _TABLES = {
     "train": "fl-fair.training-counts",
     "validation": "fl-fair.validation-counts",
     "test": "fl-fair.counts",
     "scores": "fl-fair.score-counts",
+    "ranks": "fl-fair.ranks",
 }
 # Keys that Flower's own strategies write or read.
 _ROUND, _PROXIMAL_MU = "server-round", "proximal-mu"
@@ -182,6 +186,7 @@ class Reply:
     rows: float | None = None  # that it trained or was evaluated on
     training_loss: float | None = None
     validation_loss: tuple[float, int] | None = None  # the mean, and the number of rows
+    test_loss: float | None = None  # the sum
     # For "train", "validation" and "test" by [group, label, prediction], and for "scores" by
     # [group, label, signal]. The server names and joins them, which is faster for many clients.
     counts: dict[str, NDArray[np.int64]] = field(default_factory=dict)
@@ -210,6 +215,8 @@ class Reply:
         if self.validation_loss is not None:
             mean, rows = self.validation_loss
             content[_LOSS] = ConfigRecord({"mean": mean, "rows": rows})
+        if self.test_loss is not None:
+            content[_TEST_LOSS] = ConfigRecord({"sum": self.test_loss})
         for part, cells in self.counts.items():
             table = {"groups": self.groups, "classes": self.classes, "array": cells.tolist()}
             noise = {"epsilon": self.epsilons[part]} if part in self.epsilons else {}
@@ -247,6 +254,8 @@ class Reply:
         if (loss := records.get(_LOSS)) is not None:
             mean, rows = _amount(loss["mean"], "loss"), _amount(loss["rows"], "number of rows")
             reply.validation_loss = mean, int(rows)
+        if _TEST_LOSS in records:
+            reply.test_loss = float(records[_TEST_LOSS]["sum"])
         for part, key in _TABLES.items():
             if key in records:
                 reply._read_table(part, json.loads(records[key]["json"]))

@@ -6,13 +6,17 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from scipy.special import stdtrit
 
 from fl_fair.analysis import information
 from fl_fair.analysis.measures import Measures
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.counts.table import Counts
+from fl_fair.data.encoding import Encoding
 from fl_fair.runs import layout
 from fl_fair.runs.method_names import (
     NAMING,
@@ -22,7 +26,7 @@ from fl_fair.runs.method_names import (
     used_settings,
     written_settings,
 )
-from fl_fair.runs.reading import RunFiles, is_finished, kept_counts, read_run
+from fl_fair.runs.reading import RunFiles, is_finished, kept_counts, read_file, read_run
 from fl_fair.runs.summary import (
     counts_by_stage,
     delivered_figures,
@@ -36,6 +40,8 @@ _SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOI
 # trained or the post-processed model, and whether its last round was whole.
 FIGURES_OF = "figures_of"
 LAST_ROUND = "last_round"
+# What makes one run's figures mean something else than another's of the same settings.
+MARKS = ("personal", "shortfall", "lottery", "constant", "uses_group")
 
 
 @dataclass(frozen=True)
@@ -59,18 +65,54 @@ class Spread:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """A figure less the baseline's, over the seeds that both have."""
+
+    mean: float
+    interval: tuple[float, float] | None  # Student's, at 95%; None for one seed
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Difference":
+        spread, pairs = Spread.of(values), len(values)
+        if spread.deviation is None:
+            return cls(spread.mean, None)
+        margin = float(stdtrit(pairs - 1, 0.975)) * spread.deviation / pairs**0.5
+        return cls(spread.mean, (spread.mean - margin, spread.mean + margin))
+
+
+@dataclass(frozen=True)
 class SeedGroup:
-    """Runs with the same settings and different seeds."""
+    """Runs with the same settings and the same `MARKS`, and different seeds."""
 
     settings: Mapping[str, Any]
     runs: Sequence[RunFiles]
     method: str = PLAIN
+    marks: tuple[str, ...] = ()
     over_budget: bool = False  # It was picked although it is over budget on the validation rows.
+    baseline: "SeedGroup | None" = None
+
+    @cached_property
+    def figures(self) -> list[dict[str, float]]:
+        return [delivered_figures(run) for run in self.runs]
+
+    @property
+    def by_seed(self) -> dict[int, dict[str, float]]:
+        return {run.config["seed"]: own for run, own in zip(self.runs, self.figures, strict=True)}
+
+    @property
+    def paired_seeds(self) -> list[int]:
+        return [seed for seed in self.by_seed if self.baseline and seed in self.baseline.by_seed]
 
     def figure(self, key: str) -> Spread | None:
         """The figure over seeds. It is `None` if a seed lacks it, as the rest would be biased."""
-        values = [each[key] for each in map(delivered_figures, self.runs) if key in each]
+        values = [each[key] for each in self.figures if key in each]
         return Spread.of(values) if len(values) == len(self.runs) else None
+
+    def difference(self, key: str) -> Difference | None:
+        baseline, seeds = self.baseline, self.paired_seeds
+        if not (baseline and seeds and self.figure(key) and baseline.figure(key)):
+            return None
+        return Difference.of([self.by_seed[at][key] - baseline.by_seed[at][key] for at in seeds])
 
     def shown(self, key: str) -> str:
         """A setting's value, as one would write it in an override."""
@@ -92,7 +134,16 @@ class Comparison:
     notes: Sequence[str]
     written: Sequence[str] = ()  # the settings in which the configs differ, with or without effect
     picked_by: str | None = None
-    unremarkable: Mapping[str, Any] = field(default_factory=dict)  # values that go without saying
+    swept: Mapping[str, Sequence[str]] = field(default_factory=dict)  # `varying` within a method
+    baseline: str | None = None  # the name of the rows that the others are compared with
+
+    @property
+    def shared_marks(self) -> list[str]:
+        return [mark for mark in MARKS if all(mark in row.marks for row in self.rows)]
+
+    def own_marks(self, row: SeedGroup) -> list[str]:
+        """The row's marks that some other row lacks."""
+        return [mark for mark in row.marks if mark not in self.shared_marks]
 
     @property
     def scenario(self) -> list[str]:
@@ -106,13 +157,18 @@ class Comparison:
         ]
 
     def options(self, row: SeedGroup) -> list[str]:
-        """The varying settings that this row's method uses."""
+        """The settings that tell this row from others of its method."""
+        return [key for key in self._choices(row) if key in self.swept[row.method]]
+
+    def constants(self, row: SeedGroup) -> list[str]:
+        """The settings that all rows of its method share, and another method has otherwise."""
+        keys = (key for key in self._choices(row) if key not in self.swept[row.method])
+        return [key for key in keys if not key.startswith("strategy.")]
+
+    def _choices(self, row: SeedGroup) -> list[str]:
         others = (*NAMING, FIGURES_OF, *self.scenario)
-        return [
-            key
-            for key in self.varying
-            if key not in others and row.settings.get(key) not in (None, self.unremarkable.get(key))
-        ]
+        used = (key for key in self.varying if row.settings.get(key) is not None)
+        return [key for key in used if key not in others]
 
 
 def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
@@ -123,7 +179,7 @@ def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
     runs, left_out = _collect_runs(paths)
     groups: dict[str, SeedGroup] = {}
     by_seed: dict[str, dict[int, RunFiles]] = {}
-    for run in runs:
+    for run, _ in runs:
         settings = used_settings(run.config, with_budget=with_budget) | _facts(run)
         # Beside a `_target_`, a name is only a label.
         key = identity(
@@ -136,31 +192,40 @@ def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
     if not groups:
         reasons = "".join(f"\n  {each.path}: {each.reason}" for each in left_out)
         raise InputError(f"There is no finished run to compare.{reasons}")
-    rows = _named_apart(
-        [
-            replace(groups[key], runs=[each[seed] for seed in sorted(each)])
-            for key, each in by_seed.items()
-        ]
-    )
+    marks, rows = {run.path: own for run, own in runs}, []
+    for key, each in by_seed.items():
+        alike: dict[tuple[str, ...], list[RunFiles]] = {}
+        for seed in sorted(each):
+            alike.setdefault(marks[each[seed].path], []).append(each[seed])
+        rows += [replace(groups[key], runs=alike[own], marks=own) for own in sorted(alike)]
+    rows = _named_apart(rows)
     varying = _varying(rows)
     rows.sort(key=lambda row: [_order(row, key) for key in varying])
-    written = _varying([SeedGroup(written_settings(run.config) | _facts(run), []) for run in runs])
-    return Comparison(varying, rows, left_out, _notes(rows), written, None, _unswept_defaults(rows))
-
-
-def _unswept_defaults(rows: Sequence[SeedGroup]) -> dict[str, Any]:
-    """The default of each setting of `training` in which no method's own rows differ.
-
-    strategy=budget brings a schedule of its own, and every other row would spell out the usual one.
-    """
-    defaults = written_settings({"data": {}, "model": {}})
-    methods = {row.method for row in rows}
-    return {
-        key: value
-        for key, value in defaults.items()
-        if key.split(".")[0] in ("training", "rounds")
-        and len({(row.method, row.shown(key)) for row in rows}) == len(methods)
+    written = [SeedGroup(written_settings(run.config) | _facts(run), []) for run, _ in runs]
+    swept = {
+        method: [
+            key for key in varying if len({r.shown(key) for r in rows if r.method == method}) > 1
+        ]
+        for method in {row.method for row in rows}
     }
+    return Comparison(varying, rows, left_out, _notes(rows), _varying(written), swept=swept)
+
+
+def _marks(run: RunFiles) -> tuple[str, ...]:
+    summary, rule = summary_of(run), run.postprocessing and run.postprocessing.rule
+    uses_group = rule.uses_group if rule else None
+    if not rule and (path := run.path / layout.ENCODING).exists():
+        uses_group = Encoding.from_dict(read_file(path, json.loads)).uses_group
+    # Real sites keep their fine-tuned models, so the run need not have saved any.
+    finetuned = run.config.get("training", {}).get("finetune_epochs")
+    found = {
+        "personal": finetuned or (summary.method and summary.method.personal),
+        "shortfall": summary.method and summary.method.shortfall,
+        "lottery": rule and rule.random_share > 0,
+        "constant": (summary.postprocessed or summary).is_constant,
+        "uses_group": uses_group,
+    }
+    return tuple(mark for mark in MARKS if found[mark])
 
 
 def _is_idle_twin(run: RunFiles, first: RunFiles) -> bool:
@@ -181,7 +246,10 @@ def _named_apart(rows: Sequence[SeedGroup]) -> list[SeedGroup]:
     ]
 
 
-def _collect_runs(paths: Iterable[Path]) -> tuple[list[RunFiles], list[LeftOut]]:
+def _collect_runs(
+    paths: Iterable[Path],
+) -> tuple[list[tuple[RunFiles, tuple[str, ...]]], list[LeftOut]]:
+    """The sound runs, each with its marks, and the other folders."""
     runs, left_out, seen = [], [], set()
     for path in paths:
         if not path.is_dir():
@@ -192,7 +260,8 @@ def _collect_runs(paths: Iterable[Path]) -> tuple[list[RunFiles], list[LeftOut]]
             elif found.resolve() not in seen:
                 seen.add(found.resolve())
                 try:
-                    runs.append(_checked(read_run(found)))
+                    run = _checked(read_run(found))
+                    runs.append((run, _marks(run)))
                 except InputError as error:
                     reason = str(error).replace(f"{found}{os.sep}", "").replace(f"{found} ", "It ")
                     left_out.append(LeftOut(found, reason.split("\n")[0]))
@@ -345,6 +414,8 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
             "A private run stores no fingerprint of a data frame, so such runs on different "
             "frames may share a row."
         )
+    if len({identity(row.settings) for row in rows}) < len(rows):
+        notes.append("Some seeds of one setting have other marks, and so a row of their own.")
     if len({tuple(run.config["seed"] for run in row.runs) for row in rows}) > 1:
         notes.append("The rows do not all have the same seeds.")
     if len({identity(summary.versions) for summary in summaries.values()}) > 1:

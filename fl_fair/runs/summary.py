@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from fl_fair.analysis.audit import Audit, Flag
 from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.measures import Measures, balanced_accuracy
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 T = TypeVar("T")
+
+# They need more than counts of decisions, so only a simulation without privacy records them.
+SCORE_FIGURES = ("auc", "loss")
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,15 @@ class Stage:
     advice: Advice | None = None
 
     @property
+    def is_constant(self) -> bool:
+        """Whether nearly everybody gets the same decision."""
+        flagged = any(flag.kind == "constant_model" for flag in self.flags)
+        return flagged or self.rule_flaw == "constant"
+
+    @property
     def is_useless(self) -> bool:
         """Whether the decisions are nearly a constant, or mostly a lottery."""
-        return bool(self.rule_flaw) or any(flag.kind == "constant_model" for flag in self.flags)
+        return self.is_constant or bool(self.rule_flaw)
 
 
 @dataclass(frozen=True)
@@ -154,11 +165,30 @@ def counts_by_stage(run: RunFiles) -> list[Counts]:
 
 
 def delivered_figures(run: RunFiles) -> dict[str, float]:
-    """Each number of the model that the run delivers, under the key by which a user asks for it."""
-    stage = _stages(run)[-1]
-    if "balanced_accuracy" not in stage and run.counts:  # A summary need not hold it.
-        stage = {**stage, "balanced_accuracy": balanced_accuracy(counts_by_stage(run)[-1])}
-    return _numbers(stage)
+    """Each number of the model that the run delivers, under the key by which a user asks for it.
+
+    A rule gives decisions and no scores, so `auc` and `loss` are those of the model beneath it.
+    """
+    figures = {key: run.summary.get(key) for key in SCORE_FIGURES} | dict(_stages(run)[-1])
+    if run.counts:
+        counts = counts_by_stage(run)[-1]
+        figures.setdefault("balanced_accuracy", balanced_accuracy(counts))
+        figures |= _evenness(counts)
+    return _numbers(figures)
+
+
+def _evenness(counts: Counts) -> dict[str, float]:
+    """The lowest accuracy of a client and of a group, and the standard deviation among them."""
+    if counts.noise is not None or not counts.has_labels:  # Noise would pass for unevenness.
+        return {}
+    figures = {}
+    for name, axis in (("client", "s"), ("group", "z")):
+        right = np.einsum(f"zsyy->{axis}", counts.array)
+        rows = np.einsum(f"zsyp->{axis}", counts.array)
+        accuracies = right[rows > 0] / rows[rows > 0]
+        figures[f"worst_{name}_accuracy"] = float(accuracies.min())
+        figures[f"{name}_accuracy_spread"] = float(accuracies.std())
+    return figures
 
 
 def validation_figures(run: RunFiles) -> dict[str, float]:

@@ -5,7 +5,11 @@ import shutil
 import subprocess
 from itertools import count, product
 
+import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
+from sklearn.metrics import log_loss, roc_auc_score
 
 import fl_fair as ff
 from fl_fair.cli.main import main
@@ -201,6 +205,111 @@ def test_what_cannot_be_picked_is_explained(add, tmp_path, capsys, changes, mess
     assert str(path) in error
 
 
+PERSONAL = {"method": {"name": "Own", "personal": True, "shortfall": "It missed."}}
+
+
+def test_seeds_with_personal_models_are_marked_and_never_averaged_in(add, tmp_path, capsys):
+    for seed, own in enumerate(({}, PERSONAL, PERSONAL)):
+        add(seed=seed, right=80)
+        add(strategy=OWN, seed=seed, right=90 if own else 60, summary=own)
+    keys = ("method", "seeds", "accuracy_mean", "personal", "shortfall", "lottery")
+    assert [tuple(map(row.get, keys)) for row in rows_of(capsys, tmp_path)] == [
+        ("FedAvg", "3", "0.8000000000000002", "False", "False", "False"),
+        ("GroupDRO", "1", "0.6", "False", "False", "False"),
+        ("GroupDRO", "2", "0.9", "True", "True", "False"),
+    ]
+    for form, mark in (("text", "personal, shortfall"), ("latex", "[p,s]")):
+        lines = printed(capsys, tmp_path, tmp_path, "--format", form).splitlines()
+        assert ["90.00" in line for line in lines if mark in line] == [True]
+    printed(capsys, tmp_path, "--format", "markdown")
+    page = (tmp_path / "comparison.html").read_text()
+    assert ">personal, shortfall</td>" in page
+    assert page.count("GroupDRO [personal, shortfall]") >= 2  # in both figures
+
+
+def test_picking_cannot_pick_a_settings_best_seeds(add, tmp_path, capsys):
+    for beta, accuracies in ((1, (0.5, 0.9)), (2, (0.8, 0.7))):
+        for seed, own in enumerate(({}, PERSONAL)):
+            summary = validated(accuracies[seed], 0) | own
+            add(strategy={"name": "fairfed", "beta": beta}, seed=seed, summary=summary)
+    rows = rows_of(capsys, tmp_path, "--pick")
+    assert [(row["strategy.beta"], row["personal"]) for row in rows] == [
+        ("2", "False"),
+        ("2", "True"),
+    ]
+
+
+def test_differences_are_paired_by_seed_within_a_scenario(add, tmp_path, capsys):
+    base, own = {0: 60, 1: 70, 2: 80, 3: 90}, {1: 72, 2: 81, 3: 94, 4: 50}
+    for clients, shift in ((2, 0), (3, 5)):
+        for strategy, rights in (({}, base), (OWN, own)):
+            for seed, right in rights.items():
+                add(
+                    strategy=strategy,
+                    seed=seed,
+                    right=right + shift,
+                    partition={"clients": clients},
+                )
+    expected = stats.ttest_rel([0.72, 0.81, 0.94], [0.7, 0.8, 0.9]).confidence_interval()
+    rows = [row for row in rows_of(capsys, tmp_path, "--baseline", "fedavg") if row["baseline"]]
+    assert [(row["method"], row["pairs"]) for row in rows] == [("GroupDRO", "3")] * 2
+    for row in rows:
+        found = [float(row[f"accuracy_difference{end}"]) for end in ("", "_low", "_high")]
+        assert found == pytest.approx([0.07 / 3, *expected])
+    for form in ("text", "markdown", "latex"):
+        text = printed(capsys, tmp_path, tmp_path, "--baseline", "FedAvg", "--format", form)
+        assert text.count("+2.33") == text.count("1.46, 6.13") == 2
+    add(strategy=OWN, seed=5, summary=PERSONAL)
+    for name, cause in (("GroupDRO [x]", "No row is called"), ("FedAvg + x", "Choose from")):
+        assert main(["compare", str(tmp_path), "--baseline", name]) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_a_name_has_only_the_options_that_its_method_was_swept_over(add, tmp_path, capsys):
+    add(training={"epochs": 2})
+    for beta in (1, 2):
+        add(strategy={"name": "fairfed", "beta": beta}, training={"epochs": 5})
+    table, caption = printed(capsys, tmp_path, tmp_path).split("\n\n")
+    assert ("epochs" in table, "β=2" in table, "FairFed: epochs=5" in caption) == (
+        False,
+        True,
+        True,
+    )
+    assert main(["compare", str(tmp_path), "--baseline", "FairFed"]) == 2
+    assert "'FairFed, β=1' or 'FairFed, β=2'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_further_figures_agree_with_scikit_learn(tmp_path, capsys, classes):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=600), "sex": rng.choice(["f", "m"], 600)})
+    rows["y"] = (rows.x + rng.normal(size=600) + classes / 2).clip(0, classes - 1).astype(int)
+    rows["site"] = rng.choice(["a", "b", "c"], 600)
+    rows.to_csv(file := tmp_path / "rows.csv", index=False)
+    roles = ["data.label=y", "data.sensitive=sex", "data.client=site", "data.positive=1"]
+    options = ["data=table", f"data.path={file}", *roles, "evaluate_on=all", "rounds=2"]
+    run = ff.run(*options, "data.use_sensitive=true", output_dir=tmp_path / "run")
+    chances = np.asarray(run.predict_proba(rows))
+    right = pd.Series(chances.argmax(1) == rows.y)
+    scores = chances[:, 1] if classes == 2 else chances
+    expected = {
+        "auc": roc_auc_score(rows.y, scores, multi_class="ovr"),
+        "loss": log_loss(rows.y, chances),
+        "worst_client_accuracy": right.groupby(rows.site).mean().min(),
+        "worst_group_accuracy": right.groupby(rows.sex).mean().min(),
+        "client_accuracy_spread": right.groupby(rows.site).mean().std(ddof=0),
+        "group_accuracy_spread": right.groupby(rows.sex).mean().std(ddof=0),
+    }
+    (row,) = rows_of(capsys, run.path, "--columns", ",".join(expected))
+    assert {key: float(row[f"{key}_mean"]) for key in expected} == pytest.approx(expected, abs=5e-4)
+    assert row["uses_group"] == "True"
+
+
+def test_an_older_run_shows_what_it_did_not_record(add, tmp_path, capsys):
+    add()
+    assert "not recorded" in printed(capsys, tmp_path, tmp_path, "--columns", "auc,loss")
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX with booktabs")
 @pytest.mark.parametrize("size", [10, 11])
 def test_the_latex_table_fits_a_column(add, tmp_path, capsys, size):
@@ -215,7 +324,8 @@ def test_the_latex_table_fits_a_column(add, tmp_path, capsys, size):
             summary=validated(0.8, 0.1),
         )
     tables = [
-        printed(capsys, tmp_path, tmp_path, "--format", "latex", *more) for more in ([], ["--pick"])
+        printed(capsys, tmp_path, tmp_path, "--format", "latex", *more)
+        for more in (["--baseline", "FedAvg + odds penalty, β=1"], ["--pick"])
     ]
     assert "validation rows" in tables[1]
     (tmp_path / "paper.tex").write_text(

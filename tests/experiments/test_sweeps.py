@@ -20,6 +20,19 @@ def test_names_hold_the_settings_alone_in_any_order():
     assert names("data.use_sensitive=false") == ["data.use_sensitive=false"]
 
 
+def test_each_method_can_have_its_own_grid():
+    grids = ["fairfed:strategy.beta=1,2", "fedfb:strategy.step=0.1", "fedfb:rounds=7,8"]
+    jobs = plan(["strategy=fedavg,fairfed,fedfb", "rounds=3", *grids], ConfigSource())
+    assert [job.name for job in jobs] == [
+        "rounds=3,strategy=fedavg",
+        *(f"rounds=3,strategy.beta={beta},strategy=fairfed" for beta in (1, 2)),
+        *(f"rounds={rounds},strategy.step=0.1,strategy=fedfb" for rounds in (7, 8)),
+    ]
+    assert [job.config["rounds"] for job in jobs] == [3, 3, 3, 7, 8]
+    with pytest.raises(InputError, match=r"choice fairfd.*'fairfed'"):
+        names("strategy=fairfed", "fairfd:strategy.beta=1,2")
+
+
 def test_any_value_gives_a_safe_name_of_its_own():
     values = ["a/b", "a_b", "a b", "A_b", "../..", "x" * 500, "x" * 501, "é", "è", "a.", "a", "\0"]
     found = [job_name([f"data.path={value}"]) for value in values]

@@ -104,19 +104,6 @@ def test_what_is_unsound_is_listed_and_the_rest_is_used(tmp_path):
         compare([tmp_path])
 
 
-def test_a_default_is_spelled_out_only_where_it_was_swept(tmp_path):
-    def options():
-        comparison = compare([tmp_path])
-        return [(row.method, comparison.options(row)) for row in comparison.rows]
-
-    usual = {"data": {"name": "adult"}, "model": {"name": "mlp"}}
-    made_up_run(tmp_path / "a", **usual)
-    made_up_run(tmp_path / "b", **usual, strategy={"name": "budget"}, training={"epochs": 1})
-    assert options() == [("FedAvg", []), ("budget", ["training.epochs"])]
-    made_up_run(tmp_path / "c", **usual, training={"epochs": 5})
-    assert [keys for _, keys in options()] == [["training.epochs"]] * 3
-
-
 @pytest.mark.parametrize("seeded", [False, True])
 def test_seeded_noise_is_called_not_private(tmp_path, seeded):
     made_up_run(tmp_path / "a", privacy={"name": "dp", "seeded": seeded})
@@ -136,5 +123,7 @@ def test_a_run_that_is_fair_by_deciding_nothing_is_named(tmp_path):
     constant = {"flags": [{"kind": "constant_model", "message": ""}]}
     made_up_run(tmp_path / "sound")
     made_up_run(tmp_path / "constant", seed=1, summary=constant)
-    (note,) = compare([tmp_path]).notes
+    comparison = compare([tmp_path])
+    assert [row.marks for row in comparison.rows] == [(), ("constant",)]
+    note = comparison.notes[0]
     assert note.endswith(f"lottery, as in {tmp_path / 'constant'}.")

@@ -52,6 +52,8 @@ def _reply(kind: str, request: Request, node_config: Mapping[str, Any]) -> Reply
             return client.count_scores()
         case messages.APPLY_RULE:
             return client.apply_rule()
+        case messages.RANKS:
+            return client.rank()
         case messages.OWN_WEIGHTS:
             return client.own_weights()
     raise InputError(f"This run has no use for the message {kind}.")

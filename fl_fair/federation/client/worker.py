@@ -11,6 +11,7 @@ import torch
 from flwr.app import ArrayRecord
 from numpy.typing import NDArray
 
+from fl_fair.analysis.ranking import count_ranks
 from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays
@@ -124,6 +125,15 @@ class LocalClient:
             raise InputError("A site counts its rows by score only under postprocess=budget.")
         self._fine_tune()
         return self.counted({"scores": self.score_counts()})
+
+    def rank(self) -> Reply:
+        if self._is_site:  # So fine a bin holds one person.
+            raise InputError("Only a simulated client tells how the model ranks its rows.")
+        self._fine_tune()
+        logits, labels = self.logits("test"), self.rows("test").labels
+        reply = self.counted({"ranks": count_ranks(logits.numpy(), labels)})
+        reply.test_loss = float(cross_entropy(logits.double(), torch.from_numpy(labels)).sum())
+        return reply
 
     def apply_rule(self) -> Reply:
         self._fine_tune()

@@ -121,6 +121,7 @@ class Delivery:
         if own := self._personal_models(postprocessor, built):
             directory.write(layout.PERSONAL, pack_personal(own, round=kept.round))
             conclusions["personal_models"] = len(own)
+        conclusions |= postprocessor.score_figures(kept.counts)
         audit = self._analysis.audit(
             kept.counts,
             None if settings.postprocess else postprocessor.scores_of(kept.counts),

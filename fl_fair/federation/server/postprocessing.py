@@ -10,6 +10,7 @@ from flwr.app import Message
 
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.analysis.fitting.objective import present_rule
+from fl_fair.analysis.ranking import RANK_BINS, auc
 from fl_fair.core.errors import FlFairError, InputError, RunError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, named
@@ -32,6 +33,7 @@ from fl_fair.training.trainer import class_weights
 
 # The accuracy by which the training rows must lead, beyond noise, for the model to have overfitted.
 _OVERFITTED, _STANDARD_ERRORS = 0.015, 2.5
+_MOST_RANK_CELLS = 25_000_000
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,24 @@ class Postprocessor:
         except FlFairError:  # The run is done, and its decisions give a price too.
             return None
         return scores if scores.rows == counts.rows else None
+
+    def score_figures(self, counts: Counts) -> dict[str, float | None]:
+        """The AUC and the mean loss on the rows of `counts`, which only a simulation may tell."""
+        settings, clients, stage = self.settings, self.clients, "Taking the AUC"
+        outputs = 1 if len(counts.classes) == 2 else len(counts.classes)
+        too_large = len(counts.clients) * outputs * 2 * RANK_BINS > _MOST_RANK_CELLS
+        if settings.privacy or not settings.simulated or too_large:
+            return {}
+        if counts.clients != tuple(clients.roster.enrolled()):  # not worth another wait
+            return {}
+        requests = self._requests(clients.connected(stage), messages.RANKS, self.request)
+        check = clients.with_counts("ranks", shape=(outputs, 2, RANK_BINS))
+        replies = clients.ask(stage, requests, check, minimum=0).accepted.values()
+        if len(replies) < len(requests):
+            return {}
+        ranks = sum(reply.counts["ranks"] for reply in replies)
+        loss = float(sum(reply.test_loss or 0 for reply in replies) / np.sum(ranks) * outputs)
+        return {"auc": auc(np.asarray(ranks)), "loss": loss if math.isfinite(loss) else None}
 
     def own_weights(self, like: Arrays) -> dict[Name, Arrays]:
         """What each client's preparing and fine-tuning change. `like` is the whole model."""

@@ -13,11 +13,20 @@ from matplotlib.figure import Figure
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.core.errors import InputError
 from fl_fair.report.comparison.table import (
+    PAPER_COLUMNS,
     by_scenario,
+    capital,
     caption,
     comparison_grid,
+    difference_caption,
+    difference_grid,
+    in_percent,
+    marks_text,
     option_text,
+    paired_rows,
+    row_name,
     scenario_text,
+    shared_marks_text,
     title,
 )
 from fl_fair.report.html import render
@@ -32,6 +41,7 @@ _WIDTH = 6.75  # inches: both columns of a paper, so that the letters keep their
 _DESCRIPTIONS = {
     "decomposition": "Unique, redundant and masked disparity for each setting",
     "tradeoff": "Accuracy against global disparity, and against local disparity",
+    "differences": "Each row's difference from the baseline, with its interval",
 }
 
 
@@ -55,7 +65,9 @@ def comparison_page(
         comparison=comparison,
         runs=sum(len(row.runs) for row in comparison.rows),
         grid=comparison_grid(comparison, columns),
-        caption=caption(comparison),
+        caption=caption(comparison, columns),
+        differences=comparison.baseline and difference_grid(comparison, columns),
+        difference_caption=difference_caption(comparison),
         figures={name: inline_svg(figure, _DESCRIPTIONS[name]) for name, figure in figures.items()},
         against=against,
         shared=shared,
@@ -87,15 +99,24 @@ def swept_setting(comparison: Comparison, wanted: str | None = None) -> str | No
     return wanted
 
 
-def comparison_figures(comparison: Comparison, against: str | None) -> dict[str, Figure]:
-    """The two figures by name, or no figure if there are too many settings to tell apart."""
+@styled
+def comparison_figures(
+    comparison: Comparison, against: str | None, columns: Sequence[str] = PAPER_COLUMNS
+) -> dict[str, Figure]:
+    """The figures by name, or no figure if there are too many settings to tell apart."""
     series = _series(comparison, against)
     if len(series) > MOST_SERIES:
         return {}
-    return {
+    figures = {
         "decomposition": _panels(series, against) if against else _bars(series),
         "tradeoff": _tradeoff(comparison, against),
     }
+    if comparison.baseline:
+        figures["differences"] = _differences(comparison, columns)
+    if note := shared_marks_text(comparison):
+        for figure in figures.values():
+            figure.supxlabel(fill(note, 120), size=7.5, color=MUTED)
+    return figures
 
 
 @styled
@@ -156,7 +177,8 @@ def _series(
     for row in chain(*by_scenario(comparison).values()):
         options = [key for key in comparison.options(row) if key != against and not whole_methods]
         scenario = (scenario_text(row, [key]) for key in comparison.scenario if key != against)
-        name = (row.method * named, option_text(row, options), *scenario)
+        method = f"{row.method if named else ''} {marks_text(comparison, row)}".strip()
+        name = (method, option_text(row, options), *scenario)
         series.setdefault(tuple(filter(None, name)), []).append(row)
     if against:
         for rows in series.values():
@@ -179,7 +201,10 @@ def _strokes(
 
 
 def _label(name: tuple[str, ...], width: int) -> str:
-    text = ", ".join(literal(part, longest=width) for part in name) or "all runs"
+    # A name may be cut, but never its marks.
+    parts = (part.partition(" [") for part in name)
+    texts = (literal(start, longest=width) + literal(mark + end) for start, mark, end in parts)
+    text = ", ".join(texts) or "all runs"
     return fill(text, width, break_long_words=False, break_on_hyphens=False, max_lines=4)
 
 
@@ -223,6 +248,32 @@ def _bars(series: dict[tuple[str, ...], list[SeedGroup]]) -> Figure:
     figure = new_figure(_WIDTH, 1.0 + 0.34 * len(labels))
     draw_bars(axes := figure.subplots(), labels, [row for rows in series.values() for row in rows])
     add_legend(figure, axes)
+    return figure
+
+
+def _differences(comparison: Comparison, columns: Sequence[str]) -> Figure:
+    rows, across = paired_rows(comparison), min(len(columns), 3)
+    down = math.ceil(len(columns) / across)
+    figure = new_figure(_WIDTH, 0.5 + down * (0.7 + 0.3 * len(rows)))
+    panels = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
+    for axes, key in zip(panels, columns, strict=False):
+        scale = 100 if in_percent(key) else 1
+        axes.axvline(0, color=MUTED, linewidth=0.8)
+        for place, row in enumerate(rows):
+            if difference := row.difference(key):
+                axes.plot(scale * difference.mean, place, "o", color=INK)
+                limits = np.multiply(scale, difference.interval or ())
+                axes.plot(limits, [place] * len(limits), color=INK, linewidth=1)
+        unit = " (bits)" if key in (*TOTALS, *PARTS) else ""
+        axes.set_xlabel(fill(capital(title(key)).replace("_", " ") + unit, 22))
+        axes.locator_params(axis="x", nbins=3)
+        axes.grid(axis="x")
+    for axes in panels[len(columns) :]:
+        axes.remove()
+    names = ((row_name(comparison, row), scenario_text(row, comparison.scenario)) for row in rows)
+    panels[0].set_yticks(range(len(rows)), [_label(tuple(filter(None, n)), 40) for n in names])
+    panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    figure.suptitle(fill(literal(difference_caption(comparison), longest=220), 110), size=8.5)
     return figure
 
 

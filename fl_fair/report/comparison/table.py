@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import StringIO
 
 from rich.cells import cell_len
@@ -12,9 +12,9 @@ from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.text import printable, spreadsheet_text
-from fl_fair.runs.comparison import Comparison, SeedGroup, Spread
+from fl_fair.runs.comparison import MARKS, Comparison, Difference, SeedGroup, Spread
 from fl_fair.runs.method_names import PLAIN
-from fl_fair.runs.summary import delivered_figures, is_number
+from fl_fair.runs.summary import SCORE_FIGURES, is_number
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -89,13 +89,21 @@ def _latex(text: str) -> str:
 COLUMNS = ("accuracy", *TOTALS, *PARTS)
 PAPER_COLUMNS = ("accuracy", *TOTALS)
 # A column of a two-column paper, or the line's own width where that is less.
-_SET_WIDTH = r"\edef\flwidth{\ifdim\linewidth<3.25in \the\linewidth\else3.25in\fi}"
+_COLUMN_WIDTH = r"\edef\flwidth{\ifdim\linewidth<3.25in \the\linewidth\else3.25in\fi}"
 _OVER_BUDGET = "†"
 _SHORT = {"learning_rate": "lr", "beta": "β"}
+# Each mark's letter in LaTeX, and what it says of a run.
+_MARKS = {
+    "personal": ("p", "clients decide with models of their own"),
+    "shortfall": ("s", "the method says that it fell short of its aim"),
+    "lottery": ("l", "some decisions are drawn by lot"),
+    "constant": ("c", "nearly everybody gets the same decision"),
+    "uses_group": ("g", "a decision needs the person's group"),
+}
 
 
-def caption(comparison: Comparison) -> str:
-    """What the table's numbers are, and how its settings were picked if they were."""
+def caption(comparison: Comparison, columns: Sequence[str], *, letters: bool = False) -> str:
+    """What the numbers and the marks mean, and how the settings were picked if they were."""
     rows, criterion = comparison.rows, comparison.picked_by
     sizes = {len(row.runs) for row in rows}
     seeds = f"{min(sizes)} seeds" if len(sizes) == 1 else "seeds"
@@ -113,7 +121,79 @@ def caption(comparison: Comparison) -> str:
         text += "."
     if any(row.over_budget for row in rows):
         text += f" {_OVER_BUDGET} No setting is within the budget, and this one exceeds it least."
+    sentences = [text, _constants_text(comparison), shared_marks_text(comparison)]
+    for mark, (letter, meaning) in _MARKS.items():
+        if any(mark in comparison.own_marks(row) for row in rows):
+            sentences.append(f"[{letter if letters else mark}] {meaning.capitalize()}.")
+    if set(SCORE_FIGURES) & set(columns) and any(row.runs[0].postprocessing for row in rows):
+        sentences.append("AUC and loss are the model's, before any post-processing.")
+    if any(row.figure(key) is None for row in rows for key in columns):
+        sentences.append("A figure with a dash is not recorded, or is undefined for some seed.")
+    return " ".join(filter(None, sentences))
+
+
+def shared_marks_text(comparison: Comparison) -> str:
+    meanings = [_MARKS[mark][1] for mark in comparison.shared_marks]
+    return f"In every run, {', and '.join(meanings)}." if meanings else ""
+
+
+def _constants_text(comparison: Comparison) -> str:
+    """The settings that differ only between methods. Said once, they keep the rows' names short."""
+    methods: dict[str, list[str]] = {}
+    for row in sorted(comparison.rows, key=_method_order):
+        if text := option_text(row, comparison.constants(row)):
+            methods.setdefault(text, []).append(row.method)
+    return " ".join(f"{', '.join(dict.fromkeys(own))}: {text}." for text, own in methods.items())
+
+
+def difference_caption(comparison: Comparison) -> str:
+    text = f"Mean difference from {comparison.baseline}, paired by seed, with its 95% t-interval."
+    if any(len(row.paired_seeds) < 2 for row in paired_rows(comparison)):
+        text += " An interval needs two seeds that both have."
     return text
+
+
+def row_name(comparison: Comparison, row: SeedGroup) -> str:
+    """Such as `FairFed, β=1 [personal]`."""
+    name = ", ".join(filter(None, (row.method, option_text(row, comparison.options(row)))))
+    return f"{name} {marks_text(comparison, row)}".rstrip()
+
+
+def marks_text(comparison: Comparison, row: SeedGroup) -> str:
+    marks = comparison.own_marks(row)
+    return f"[{', '.join(marks)}]" if marks else ""
+
+
+def with_baseline(comparison: Comparison, name: str) -> Comparison:
+    """Give each row the one of that name in its scenario. Where it is plain, a method will do."""
+    rows, found, wanted = {}, [], name.casefold()
+    for scenario in by_scenario(comparison).values():
+        named = [(row_name(comparison, row), row) for row in scenario]
+        matches = [(own, row) for own, row in named if own.casefold() == wanted] or [
+            (own, row)
+            for own, row in named
+            if wanted in (row.method.casefold(), own.casefold().partition(" [")[0])
+        ]
+        if len(matches) > 1:
+            choices = " or ".join(repr(own) for own, _ in matches)
+            raise InputError(f"--baseline {name!r} fits several rows. Give {choices}, or --pick.")
+        for own, baseline in matches:
+            found.append(own)
+            rows |= {id(r): replace(r, baseline=baseline) for r in scenario if r is not baseline}
+    if not found:
+        names = dict.fromkeys(row_name(comparison, row) for row in comparison.rows)
+        raise InputError(f"No row is called {name!r}. Choose from: {'; '.join(names)}.")
+    notes = list(comparison.notes)
+    if len(found) < len(by_scenario(comparison)):
+        notes.append(f"Some scenarios have no row {name!r}, and so no differences.")
+    if not rows:
+        raise InputError(f"No other row has the scenario of {name!r}, so none can be paired.")
+    return replace(
+        comparison,
+        rows=[rows.get(id(row), row) for row in comparison.rows],
+        notes=notes,
+        baseline=found[0] if len(set(found)) == 1 else name,
+    )
 
 
 def _budget_text(rows: Sequence[SeedGroup]) -> str:
@@ -148,8 +228,8 @@ def scenario_text(row: SeedGroup, keys: Sequence[str]) -> str:
 
 def check_columns(comparison: Comparison, columns: Sequence[str]) -> None:
     """Refuse a column that names no figure of any run."""
-    runs = [run for row in comparison.rows for run in row.runs]
-    known = list(dict.fromkeys(key for run in runs for key in delivered_figures(run)))
+    figures = (each for row in comparison.rows for each in row.figures)
+    known = list(dict.fromkeys([*(key for each in figures for key in each), *SCORE_FIGURES]))
     for key in columns:
         if key not in known:
             raise InputError(
@@ -158,24 +238,77 @@ def check_columns(comparison: Comparison, columns: Sequence[str]) -> None:
             )
 
 
+def usual_columns(comparison: Comparison, form: str) -> Sequence[str]:
+    """The three parts are left out where the table would be too wide."""
+    narrow = form == "latex" or (comparison.baseline and form != "csv")
+    return PAPER_COLUMNS if narrow else COLUMNS
+
+
+def comparison_text(comparison: Comparison, columns: Sequence[str], form: str) -> str:
+    """Each table with its caption below it, where `form` is "text" or "markdown"."""
+    escape = _markdown if form == "markdown" else printable
+    parts = [(comparison_grid(comparison, columns), caption(comparison, columns))]
+    if comparison.baseline:
+        parts.append((difference_grid(comparison, columns), difference_caption(comparison)))
+    return "\n".join(f"{getattr(grid, form)()}\n{escape(text)}\n" for grid, text in parts)
+
+
 def comparison_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> Grid:
     """A row for each scenario, method and setting. FedAvg by itself is not worth a column."""
-    if not comparison.picked_by and all(row.method == PLAIN for row in comparison.rows):
+    plain = all(row.method == PLAIN for row in comparison.rows)
+    if plain and not (comparison.picked_by or comparison.baseline):
         return settings_grid(comparison, columns)
-    tuned = any(map(comparison.options, comparison.rows))
-    labels = [*comparison.scenario, "method", *(["setting"] if tuned else [])]
-    rows = [
+    rows = [row for scenario in by_scenario(comparison).values() for row in scenario]
+    return _grid(_method_labels(comparison, rows), "seeds", columns, _figure_cells(rows, columns))
+
+
+def difference_grid(comparison: Comparison, columns: Sequence[str]) -> Grid:
+    rows = paired_rows(comparison)
+    cells = [
         [
-            *(row.shown(key) or "–" for key in comparison.scenario),
-            row.method + _OVER_BUDGET if row.over_budget else row.method,
-            *([option_text(row, comparison.options(row)) or "–"] if tuned else []),
-            str(len(row.runs)),
-            *(spread_text(key, row.figure(key)) for key in columns),
+            str(len(row.paired_seeds)),
+            *(" ".join(difference_text(key, row.difference(key))).rstrip() for key in columns),
         ]
-        for scenario in by_scenario(comparison).values()
-        for row in scenario
+        for row in rows
     ]
-    return Grid([*labels, "seeds", *map(title, columns)], rows, labels=len(labels))
+    return _grid(_method_labels(comparison, rows), "pairs", columns, cells)
+
+
+def paired_rows(comparison: Comparison) -> list[SeedGroup]:
+    return [row for rows in by_scenario(comparison).values() for row in rows if row.baseline]
+
+
+def _method_labels(comparison: Comparison, rows: Sequence[SeedGroup]) -> dict[str, list[str]]:
+    labels = {key: [row.shown(key) for row in rows] for key in comparison.scenario}
+    labels["method"] = [_method_text(row) for row in rows]
+    settings = [option_text(row, comparison.options(row)) for row in rows]
+    if any(settings):
+        labels["setting"] = settings
+    return labels | _marks_column(comparison, rows)
+
+
+def _method_text(row: SeedGroup) -> str:
+    return row.method + _OVER_BUDGET if row.over_budget else row.method
+
+
+def _marks_column(comparison: Comparison, rows: Sequence[SeedGroup]) -> dict[str, list[str]]:
+    marks = [", ".join(comparison.own_marks(row)) for row in rows]
+    return {"marks": marks} if any(marks) else {}
+
+
+def _figure_cells(rows: Sequence[SeedGroup], columns: Sequence[str]) -> list[list[str]]:
+    return [
+        [str(len(row.runs)), *(spread_text(key, row.figure(key)) for key in columns)]
+        for row in rows
+    ]
+
+
+def _grid(
+    labels: dict[str, list[str]], counted: str, columns: Sequence[str], cells: list[list[str]]
+) -> Grid:
+    """Columns of labels, and then each row's `cells`: how many are `counted`, and its figures."""
+    rows = [[*(each[at] or "–" for each in labels.values()), *own] for at, own in enumerate(cells)]
+    return Grid([*labels, counted, *map(title, columns)], rows, labels=len(labels))
 
 
 def by_scenario(comparison: Comparison) -> dict[str, list[SeedGroup]]:
@@ -195,30 +328,29 @@ def _method_order(row: SeedGroup) -> tuple[bool, str]:
 def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLUMNS) -> str:
     """A table as wide as a paper's column, with its caption as a note. It needs only booktabs.
 
-    Figures that would leave no room for the labels get a plain, wide table instead.
+    Figures that would leave no room for the labels get a wider table.
     """
     titles = (
-        title(key).capitalize() + (" (bits)" if key in (*TOTALS, *PARTS) else "") for key in columns
+        capital(title(key)) + (" (bits)" if key in (*TOTALS, *PARTS) else "") for key in columns
     )
     headings = [re.split("[_ ]", text) for text in titles]
     cells = {
         id(row): [spread_text(key, row.figure(key)).partition(" ± ") for key in columns]
         for row in comparison.rows
     }
+    paired = {
+        id(row): [difference_text(key, row.difference(key)) for key in columns]
+        for row in paired_rows(comparison)
+    }
     # In ems, with a little to spare in Computer Modern, which is wider than Times.
-    numbers = sum(
-        0.6
-        + max(
-            0.54 * max(map(len, words)),
-            *(
-                0.5 * len(mean) - 0.2 + 0.4 * len(spread) + 0.55 * bool(sign)
-                for mean, sign, spread in own
-            ),
-        )
-        for words, *own in zip(headings, *cells.values(), strict=True)
-    )
-    if numbers > 22:
-        return f"% {caption(comparison)}\n{comparison_grid(comparison, columns).latex()}"
+    numbers = 0.0
+    for at, words in enumerate(headings):
+        widths = [0.54 * max(map(len, words))]
+        for mean, sign, spread in (own[at] for own in cells.values()):
+            widths.append(0.5 * len(mean) - 0.2 + 0.4 * len(spread) + 0.55 * bool(sign))
+        widths += [0.37 * len(own[at][1]) for own in paired.values()]
+        numbers += 0.6 + max(widths)
+    width = _COLUMN_WIDTH if numbers <= 22 else rf"\def\flwidth{{{numbers + 13:.1f}em}}"
 
     def across(text: str) -> str:
         spec = r"@{}p{\flwidth}@{}"
@@ -227,7 +359,7 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
     def line(row: SeedGroup) -> str:
         uneven = any(len(other.runs) != len(row.runs) for other in comparison.rows)
         parts = (
-            row.method + _OVER_BUDGET if row.over_budget else row.method,
+            _method_text(row),
             option_text(row, comparison.options(row)),
             f"seeds: {len(row.runs)}" if uneven else "",
         )
@@ -236,11 +368,20 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
             for mean, sign, spread in cells[id(row)]
         )
         label = _breakable(", ".join(filter(None, parts)))
-        return " & ".join([rf"\raggedright\hangindent1em {label}", *figures]) + r" \\"
+        if letters := [_MARKS[mark][0] for mark in comparison.own_marks(row)]:
+            label += f" [{','.join(letters)}]"
+        lines = [[rf"\raggedright\hangindent1em {label}", *figures]]
+        if row.baseline:
+            means, intervals = zip(*paired[id(row)], strict=True)
+            lines.append(
+                [r"\quad\scriptsize $\Delta$", *(rf"\scriptsize {_latex(t)}" for t in means)]
+            )
+            lines.append(["", *(rf"\tiny {_latex(text)}" for text in intervals)])
+        return "\n".join(" & ".join(each) + r" \\" for each in lines)
 
     stacked = (r"\shortstack[r]{" + r"\\".join(map(_latex, words)) + "}" for words in headings)
     lines = [
-        r"{\footnotesize\setlength{\tabcolsep}{0.3em}" + _SET_WIDTH + "%",
+        r"{\footnotesize\setlength{\tabcolsep}{0.3em}" + width + "%",
         rf"\begin{{tabular}}{{@{{}}p{{\dimexpr\flwidth-{numbers:.1f}em\relax}}"
         + "r" * len(columns)
         + "@{}}",
@@ -250,7 +391,10 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
     for scenario, rows in by_scenario(comparison).items():
         heading = [across(rf"\itshape {_breakable(scenario)}")] if scenario else []
         lines += [r"\midrule", *heading, *map(line, rows)]
-    note = across(rf"\scriptsize {_latex(caption(comparison))}\par")
+    text = _latex(caption(comparison, columns, letters=True))
+    if comparison.baseline:
+        text += rf" $\Delta$: {_latex(difference_caption(comparison))}"
+    note = across(rf"\scriptsize {text}\par")
     return "\n".join([*lines, r"\bottomrule", note, r"\end{tabular}}", ""])
 
 
@@ -264,16 +408,10 @@ def _breakable(text: str) -> str:
 
 def settings_grid(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> Grid:
     """A column for each setting that varies, with each figure's mean and deviation over seeds."""
-    rows = [
-        [
-            *(row.shown(key) or "–" for key in comparison.varying),
-            str(len(row.runs)),
-            *(spread_text(key, row.figure(key)) for key in columns),
-        ]
-        for row in comparison.rows
-    ]
-    header = [*comparison.varying, "seeds", *map(title, columns)]
-    return Grid(header, rows, labels=len(comparison.varying))
+    rows = comparison.rows
+    labels = {key: [row.shown(key) for row in rows] for key in comparison.varying}
+    labels |= _marks_column(comparison, rows)
+    return _grid(labels, "seeds", columns, _figure_cells(rows, columns))
 
 
 def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> str:
@@ -284,7 +422,10 @@ def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> 
     # Programs read these columns by position too, so whatever else a row needs comes last.
     further = [key for key in comparison.varying if key not in comparison.written]
     flags = ["over_budget"] if comparison.picked_by == "budget" else []
-    header = [*comparison.written, "seeds", *figures, "method", *further, *flags]
+    header = [*comparison.written, "seeds", *figures, "method", *further, *flags, *MARKS]
+    if comparison.baseline:
+        parts = ("difference", "difference_low", "difference_high")
+        header += ["baseline", "pairs", *(f"{key}_{part}" for key in columns for part in parts)]
     writer.writerow(map(_csv_text, header))
     for row in comparison.rows:
         cells: list[object] = [_csv_setting(row, key) for key in comparison.written]
@@ -292,18 +433,42 @@ def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> 
         for spread in map(row.figure, columns):
             cells += (spread.mean, spread.deviation) if spread else (None, None)
         cells += [_csv_text(row.method), *(_csv_setting(row, key) for key in further)]
-        writer.writerow(cells + [row.over_budget] * len(flags))
+        cells += [*(row.over_budget for _ in flags), *(mark in row.marks for mark in MARKS)]
+        if row.baseline:
+            cells += [_csv_text(row_name(comparison, row.baseline)), len(row.paired_seeds)]
+            for each in map(row.difference, columns):
+                cells += (each.mean, *(each.interval or (None, None))) if each else (None,) * 3
+        writer.writerow(cells + [None] * (len(header) - len(cells)))
     return text.getvalue()
 
 
 def title(key: str) -> str:
     """The heading of a figure's column."""
-    return f"{key} (%)" if key.endswith("accuracy") else key.removesuffix("_disparity")
+    if in_percent(key):
+        return f"{key} (%)"
+    return "AUC" if key == "auc" else key.removesuffix("_disparity")
 
 
-def number_text(key: str, value: float) -> str:
-    """An accuracy in percent, or any other figure to four decimals."""
-    return f"{100 * value:z.2f}" if key.endswith("accuracy") else f"{value:z.4f}"
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def in_percent(key: str) -> bool:
+    return key.endswith(("accuracy", "accuracy_spread"))
+
+
+def number_text(key: str, value: float, sign: str = "") -> str:
+    """An accuracy in percent, or any other figure to four decimals. `sign` may be "+"."""
+    return f"{100 * value:{sign}z.2f}" if in_percent(key) else f"{value:{sign}z.4f}"
+
+
+def difference_text(key: str, difference: Difference | None) -> tuple[str, str]:
+    """The mean, and its interval if it has one."""
+    if difference is None:
+        return "–", ""
+    limits = ", ".join(number_text(key, limit) for limit in difference.interval or ())
+    texts = number_text(key, difference.mean, "+"), f"[{limits}]" if limits else ""
+    return texts[0].replace("-", "−"), texts[1].replace("-", "−")
 
 
 def spread_text(key: str, spread: Spread | None) -> str:
