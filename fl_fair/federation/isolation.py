@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import getproxies, proxy_bypass
 
 LOOPBACK = "127.0.0.1"
 FLOWER_SWITCHES = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
@@ -25,6 +26,19 @@ def local_flower_switches() -> dict[str, str]:
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = exempt if exempt == "*" else ",".join(filter(None, [exempt, LOOPBACK]))
     return switches | {"no_proxy": exempt, "NO_PROXY": exempt}
+
+
+def proxy_hint(address: str, *, tls: bool) -> str:
+    """A sentence to add to a failure, if a connection to `HOST:PORT` goes through a proxy."""
+    host, proxies = address.rpartition(":")[0].strip("[]"), getproxies()
+    scheme = next((key for key in ("https" if tls else "http", "all") if key in proxies), None)
+    if scheme is None or host == LOOPBACK or proxy_bypass(host):
+        return ""
+    proxy = proxies[scheme].rpartition("@")[2]  # without any password
+    return (
+        f" The connection goes through the proxy {proxy}, which {scheme}_proxy names. Have the "
+        f"proxy allow {address}, or add {host} to no_proxy."
+    )
 
 
 @contextmanager

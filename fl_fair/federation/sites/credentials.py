@@ -1,14 +1,20 @@
 """The coordinator's folder and a site's key: who may connect, and who may submit a run."""
 
+import ipaddress
 import json
+import re
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-import trustme
+import httpx
+from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as keys
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
 
 from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
@@ -44,14 +50,13 @@ class Coordinator:
                     "TLS. Only the port can change. Use that address, or another folder."
                 )
         else:
+            names = [_certified_name(host), _certified_name(LOOPBACK)]
             make_folder(folder, private=True)
             write_private(folder / "secret", secrets.token_hex(32).encode())
             if tls:
-                # The authority's own key is never stored, so nothing else can be signed with it.
-                authority = trustme.CA(path_length=0)
-                server = authority.issue_cert(host, LOOPBACK)
-                write_private(folder / "server.key", server.private_key_and_cert_chain_pem.bytes())
-                write_atomically(folder / "ca.crt", authority.cert_pem.bytes())
+                key, certificate = _self_signed(names)
+                write_private(folder / "server.key", key + certificate)
+                write_atomically(folder / "ca.crt", certificate)
         settings = {"format_version": FORMAT_VERSION, "address": address, "tls": tls}
         write_atomically(folder / _SETTINGS, to_json(settings))
         return made
@@ -122,6 +127,32 @@ def write_private(path: Path, content: bytes) -> Path:
     """Write a file that only the user can read."""
     write_atomically(path, content, private=True)
     return path
+
+
+def _certified_name(host: str) -> x509.GeneralName:
+    """The host as a site's HTTP client will ask for it. It may have underscores."""
+    with suppress(ValueError):
+        return x509.IPAddress(ipaddress.ip_address(host))
+    with suppress(httpx.InvalidURL):
+        if re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", host):
+            return x509.DNSName(httpx.URL(host=host).raw_host.decode())
+    raise InputError(f"--address must have a host's name or its IP address; got {host!r}.")
+
+
+def _self_signed(names: list[x509.GeneralName]) -> tuple[bytes, bytes]:
+    """A private key and its certificate, which cannot vouch for any other."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, "fl-fair")])
+    certificate = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
+        .not_valid_before(datetime(2000, 1, 1, tzinfo=UTC))
+        .not_valid_after(datetime(3000, 1, 1, tzinfo=UTC))
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .sign(key, SHA256())
+    )
+    private = key.private_bytes(keys.Encoding.PEM, keys.PrivateFormat.PKCS8, keys.NoEncryption())
+    return private, certificate.public_bytes(keys.Encoding.PEM)
 
 
 def _read_public_key(file: Path) -> bytes:

@@ -12,7 +12,7 @@ from flwr.app import Context, Message
 
 from fl_fair.core.errors import InputError, RunError
 from fl_fair.federation.flower_internals import Executor, Lost, Pacing, run_supernode
-from fl_fair.federation.isolation import LOOPBACK
+from fl_fair.federation.isolation import LOOPBACK, proxy_hint
 from fl_fair.federation.sites.credentials import SITE_KEY, public_key, write_private
 from fl_fair.federation.sites.services import Services, free_ports
 from fl_fair.privacy.policy import Policy
@@ -57,6 +57,7 @@ def _run_node(
 ) -> str | None:
     """One SuperNode's life. If it never connected, return why."""
     (port,), secret = free_ports(1), secrets.token_bytes(32)
+    proxy = proxy_hint(policy.superlink, tls=policy.tls)
     security: list[object] = ["--insecure"]
     if policy.tls:
         security = ["--root-certificates", policy.certificate]
@@ -71,12 +72,13 @@ def _run_node(
         pacing, hint_at = Pacing(), time.monotonic() + _SILENCE
         while not (found := re.search(r"SuperNode ID: \d+\n", node.output())):
             if node.exit_status is not None:
-                return _why_refused(node.output(), node.exit_status)
+                return _why_refused(node.output(), node.exit_status, proxy)
             if time.monotonic() >= hint_at:
                 hint_at = math.inf
                 say(
                     f"{policy.superlink} has not answered yet, and the site keeps trying. Check "
                     "that the coordinator runs, the policy's superlink and tls, and any firewall."
+                    + proxy
                 )
             pacing.sleep(1)
         on_connection()
@@ -93,14 +95,18 @@ def _run_node(
     return None
 
 
-def _why_refused(log: str, status: int) -> str:
+def _why_refused(log: str, status: int, proxy: str) -> str:
     if "Failed to activate" in log:
         return (
             "It has not admitted this site's key, or another node is using that key. Send the "
             "coordinator what `fl-fair site POLICY --public-key` prints."
         )
     if "CERTIFICATE_VERIFY_FAILED" in log:
-        return "Its certificate is not for this address, or not signed by the policy's certificate."
+        return (
+            "Its certificate is not for this address, or not signed by the policy's certificate."
+            + proxy
+        )
     if status == 0:  # which is how Flower ends after a request with a wrong time in it
         return "Check this machine's clock: it may be 5 seconds ahead, or 5 minutes behind."
-    return "The SuperNode's log ends:\n" + "\n".join(log.strip().splitlines()[-8:])
+    ending = "\n".join(log.strip().splitlines()[-8:])
+    return f"{proxy} The SuperNode's log ends:\n{ending}".lstrip()
