@@ -25,7 +25,10 @@ from fl_fair import FlFairWarning, InputError
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
-from fl_fair.counts.scores import ScoreCounts, class_signals, model_edges, signal_count, to_bins
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.scores import class_signals, model_edges, signal_count
+from fl_fair.counts.table import named_cells
 from fl_fair.rules.fitting import fit_rule
 
 CONFIDENCE, BINS = 0.95, 64
@@ -163,8 +166,8 @@ def populations(path):
         return cells
 
     income, hours = frame["PINCP"].to_numpy(), np.digitize(frame["WKHP"], [35, 41])
-    bins = to_bins(
-        chances(income, ["AGEP", "SCHL", "WKHP"])[:, 1], model_edges(bins=BINS, classes=2)
+    bins = Bins(model_edges(bins=BINS, classes=2)).codes(
+        chances(income, ["AGEP", "SCHL", "WKHP"])[:, 1]
     )
     margins = class_signals(chances(hours, ["AGEP", "SCHL"]), model_edges(bins=BINS, classes=3))
     return {
@@ -184,14 +187,12 @@ def measure(case, population, samples):
     clients, classes, found = tuple(range(case.clients)), shares.shape[2], []
     for seed in range(samples):
         drawn = np.random.default_rng(seed).multinomial(case.rows, shares.ravel())
-        counts = ScoreCounts(
-            array=drawn.reshape(shares.shape),
-            groups=tuple(range(len(shares))),
+        edges = model_edges(bins=BINS, classes=classes)
+        counts = named_cells(
+            Cells(drawn.reshape(shares.shape)),
             clients=clients,
-            classes=tuple(range(classes)),
-            pos_label=classes - 1,
-            edges=model_edges(bins=BINS, classes=classes),
-            threshold=0.5,
+            classes=range(classes),
+            bins=None if edges is None else Bins(edges, threshold=0.5),
         )
         try:
             rule, _ = fit_rule(counts, case.budget, case.goal)

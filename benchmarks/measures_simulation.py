@@ -17,7 +17,10 @@ from fl_fair.analysis.auditing.calibration import calibrate
 from fl_fair.analysis.auditing.changes import find_changes
 from fl_fair.analysis.auditing.impact import find_impact
 from fl_fair.analysis.noise.ratios import lowest_ratio_limits
-from fl_fair.counts.scores import ScoreCounts, model_edges
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.scores import model_edges
+from fl_fair.counts.table import named_cells
 
 EPSILONS = (None, 1.0)
 
@@ -100,8 +103,8 @@ def miscalibration(groups, rows, centre, shift, epsilon, trials, rng):
     named = 0
     for _ in range(trials):
         table = rng.multinomial(rows, truth.ravel() / truth.sum()).reshape(truth.shape)
-        binned = ScoreCounts(**axes, edges=model_edges(bins=64, classes=2), array=table)
-        found = calibrate(with_noise(binned, epsilon, rng), turned=False)
+        binned = named_cells(Cells(table), **axes, bins=Bins(model_edges(bins=64, classes=2)))
+        found = calibrate(with_noise(binned, epsilon, rng))
         named += any(group.beyond_noise for group in found.groups)
     return named / trials
 

@@ -17,7 +17,10 @@ from fl_fair.analysis.solving.repair import usage
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
-from fl_fair.counts.scores import ScoreCounts, model_edges
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.scores import model_edges
+from fl_fair.counts.table import named_cells
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
 from fl_fair.rules.fitting import fit_rule
@@ -120,9 +123,7 @@ def one_sample(ideal, budget, seed):
     drawn = np.random.default_rng(seed).multinomial(30, shares.ravel(), len(ideal.clients))
     table = drawn.reshape(-1, *shares.shape).swapaxes(0, 1)
     edges = model_edges(bins=64, classes=2)
-    counts = ScoreCounts(
-        array=table, groups=(0, 1), clients=ideal.clients, classes=(0, 1), pos_label=1, edges=edges
-    )
+    counts = named_cells(Cells(table), clients=ideal.clients, classes=(0, 1), bins=Bins(edges))
     sample = replace(ideal, mass=table)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FlFairWarning)  # a constant is right for coin flips

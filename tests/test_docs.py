@@ -94,7 +94,7 @@ def use_fragment(page, block):
             assert main(["audit", "example.json"]) == 0
         case "postprocessing.md", "json":
             lines = Path("fair/rule.json").read_text().splitlines()
-            real = next(line for line in lines if '"steps"' in line and '"above"' in line)
+            real = next(line for line in lines if '"steps"' in line and '"at_least"' in line)
             assert set(re.findall(r'"(\w+)":', block.text)) == set(re.findall(r'"(\w+)":', real))
         case "data.md", "yaml":
             roles = "defaults: [table, _self_]\npath: rows.csv\nlabel: y\nsensitive: sex\n"

@@ -32,7 +32,6 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal, Objective, goal_of
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
-from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts, check_counts
 
 
@@ -281,7 +280,7 @@ def audit_within(
     notion: NotionName = DEFAULT_NOTION,
     seed: int = 0,
     goal: Goal | None = None,
-    scores: ScoreCounts | None = None,
+    scores: Counts | None = None,
     reference: Any = None,
     absent: Absent | None = None,
     site: str = "site",

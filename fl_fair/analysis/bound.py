@@ -13,7 +13,6 @@ from fl_fair.core.budget import FAMILIES, Budget, Family, Unit, budget_of, plain
 from fl_fair.core.checks import check_choice
 from fl_fair.core.errors import InputError
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
-from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts, check_counts
 
 
@@ -152,7 +151,7 @@ def problem_of(counts: Counts, family: Family) -> Problem:
     )
 
 
-def _refuse_noise(counts: Counts | ScoreCounts) -> None:
+def _refuse_noise(counts: Counts) -> None:
     if counts.noise is not None:
         raise InputError(
             "These counts hold privacy noise, so bounds on accuracy and the frontier are withheld: "
@@ -160,7 +159,7 @@ def _refuse_noise(counts: Counts | ScoreCounts) -> None:
         )
 
 
-def score_problem(counts: ScoreCounts) -> Problem:
+def score_problem(counts: Counts) -> Problem:
     """The rules that post-processing chooses from."""
     _refuse_noise(counts)
     return Problem(

@@ -6,14 +6,14 @@ by the Dirichlet-multinomial likelihood of the counts (empirical Bayes), so noth
 Arrays here are `[group, client, signal, label]`.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.errors import InputError
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.noise import nonnegative
-from fl_fair.counts.scores import ScoreCounts, two_classes
+from fl_fair.counts.scores import two_classes
+from fl_fair.counts.table import Counts
 
 # The weights, in rows, that a prior may have.
 _STRENGTHS = 2.0 ** np.arange(-1, 15)
@@ -24,7 +24,7 @@ _SCALING_STEPS = 30
 _MODEL_WEIGHT = 1.5
 
 
-def without_noise(counts: ScoreCounts) -> ScoreCounts:
+def without_noise(counts: Counts) -> Counts:
     """An estimate of the rows behind noisy counts. Exact cells stay as they are.
 
     Cutting off negative cells would fill the empty bins with people, and a rule would even out the
@@ -33,7 +33,7 @@ def without_noise(counts: ScoreCounts) -> ScoreCounts:
     """
     if counts.noise is None:
         return counts
-    raw, variance = np.asarray(counts.array, dtype=np.float64), counts.noise.variance
+    raw, variance = counts.cells.count.astype(np.float64), counts.cells.noise_variance
     noisy = np.where(variance > 0, raw, 0)
     pooled = _pooled(noisy.sum(axis=1), variance.sum(axis=1), counts.ordered)[:, None]
     sizes = nonnegative(noisy.sum(axis=3), variance.sum(axis=3), 1)
@@ -47,7 +47,7 @@ def without_noise(counts: ScoreCounts) -> ScoreCounts:
     cells = np.where(variance > 0, cells, raw)
     if cells.sum() < 1:
         raise InputError("The privacy noise hides all the rows. Add rows, or raise epsilon.")
-    return replace(counts, array=cells, weighted=True, noise=None)
+    return counts.replace(cells=Cells(cells, squares=cells))
 
 
 def _pooled(table: Floats, variance: Floats, ordered: bool) -> Floats:
@@ -61,12 +61,12 @@ def _pooled(table: Floats, variance: Floats, ordered: bool) -> Floats:
     return np.diff(below.clip(0, rows), axis=-1, prepend=0)
 
 
-def label_rates(counts: ScoreCounts) -> Floats:
+def label_rates(counts: Counts) -> Floats:
     """The labels to expect of new rows, as shares by `[group, client, label, signal]`."""
     cells = counts.array.swapaxes(2, 3) / counts.design_effect
     groups = cells.sum(axis=1, keepdims=True)
     everyone = groups.sum(axis=0, keepdims=True)
-    if counts.edges is not None and not counts.ordered:
+    if counts.bins is not None and not counts.ordered:
         # A rare pair of classes must not overrule the model on the word of one row.
         everyone = everyone + _MODEL_WEIGHT * np.eye(len(counts.classes))[counts.predictions]
 
@@ -75,7 +75,7 @@ def label_rates(counts: ScoreCounts) -> Floats:
             chance = _rising(rates[..., counts.positive], _rows(table)[..., 0])
             rates = two_classes(chance, counts.positive)
         # A prior of exactly zero could never be overruled.
-        return _normalised(rates + 0.1 / counts.rows)
+        return _normalised(rates + 0.1 / counts.size)
 
     rates = tidy(ratio(everyone, _rows(everyone), undefined=0.0), everyone)
     for table in (groups, cells):

@@ -133,8 +133,8 @@ def survey(
     alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
     tables = {column: own for column, (_, own) in alone.items()}
     references = _references(reference, inputs.sensitive, counts, tables)
-    undated = [str(path) for path, tally in inputs.tallies.items() if "period" not in tally.cells]
-    if 0 < len(undated) < len(inputs.tallies):
+    undated = [str(path) for path, each in inputs.files.items() if "period" not in each.columns]
+    if 0 < len(undated) < len(inputs.files):
         inputs.note(
             f"There are no figures by period, since there are no periods in {listed(undated)}. "
             "Count every site with --period."
@@ -149,7 +149,7 @@ def survey(
 
     def one(at: int, named: Name | None, level: float) -> Survey:
         (files, own), by_period = sources[at], periods_of[at]
-        scores, turned = binning.score_counts(files, own), any(pooling.turned(files, own))
+        scores = binning.score_counts(files, own)
         audit = audit_of(own, goal=goal, scores=scores, reference=named, level=level)
         periods = {}
         with working("auditing periods", len(by_period)) as work:
@@ -160,22 +160,19 @@ def survey(
         compared = {period: rows_for(part, notion) for period, part in by_period.items()}
         calibration = None
         if scores and audit.labelled and not scores.weighted:
-            calibration = calibrate(scores.labelled, turned=turned)
+            calibration = calibrate(scores.known)
         return Survey(
             columns=files.sensitive,
             audit=replace(audit, **of_inputs),
-            unknown_rows=files.rows_of_unknown_group,
+            unknown_rows=files.lacking(*files.sensitive),
             calibration=calibration,
             periods=periods,
-            unjudged=tuple(pooling.unjudged_periods(files, own, periods)),
+            unjudged=tuple(pooling.unjudged_periods(files, periods)),
             changes=find_changes(compared, notion, named, LEVEL / (1 + len(alone))),
         )
 
     parts = {key: one(at, references.get(key), part_level) for at, key in enumerate(alone, 1)}
-    whole = one(0, references.get(None), LEVEL)
-    if whole.calibration and (lacking := [key for key in parts if not parts[key].calibration]):
-        inputs.note(f"For calibration by {listed(lacking)} alone, on all their rows, give --bins.")
-    return replace(whole, each=parts)
+    return replace(one(0, references.get(None), LEVEL), each=parts)
 
 
 def _references(

@@ -48,9 +48,7 @@ def main(arguments: list[str]) -> int:
         classes=rule.classes,
         decisions=decide(chances, "auto" if given.seed is None else given.seed, values, chances),
         # With all their digits, since a score on any scale must stay on its side of an edge.
-        scores=None
-        if rule.edges is None
-        else [repr(v).removesuffix(".0") for v in values.tolist()],
+        scores=None if rule.bins is None else [repr(v).removesuffix(".0") for v in values.tolist()],
         chances=chances[:, rule.positive],
         source="rule",
     )

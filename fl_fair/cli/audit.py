@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
     least = _fewest_people(inputs, given)
     # Before the audit of all rows adds its notes, which may quote their figures.
     safe = inputs_without_small(inputs, least)
-    if safe is not None and inputs.by_score is not None and given.period is not None:
+    if safe is not None and inputs.histograms is not None and given.period is not None:
         with _quiet(True):  # Scores by period take much room, so they are counted only for this.
             safe = inputs_without_small(read(given, bin_periods=True), least)
     # The terminal and the JSON are for whoever holds the files, so they hide nothing unasked.
@@ -91,7 +91,7 @@ def _fewest_people(inputs: "Inputs", given: Namespace) -> int:
     """Unasked, only files to publish hide small groups, unless privacy noise covers them."""
     if given.suppress_below is not None:
         return given.suppress_below
-    private = all(tally.epsilon for tally in inputs.tallies.values())
+    private = all(header.epsilon for header in inputs.files.values())
     return FEWEST_PEOPLE if (given.report or given.csv or given.figures) and not private else 0
 
 
@@ -176,7 +176,7 @@ def _advice(
     notions = {audit.budget.global_notion, audit.budget.local_notion}
     if audit.outcome not in ("over", "concern") or not notions <= {*ENFORCEABLE}:
         return None
-    scored = any(tally.threshold is not None for tally in inputs.tallies.values())
+    scored = any(header.threshold is not None for header in inputs.files.values())
     if not (audit.labelled or scored) or (audit.fixes and audit.fixes[-1].flaw):
         return None
     # This parser takes out the options that are not to be passed on.
@@ -193,8 +193,8 @@ def _advice(
         for word in dropped.parse_known_args(arguments)[1]
         if file_path(word) not in given.files
     ]
-    lacks_bins = inputs.by_score is None and any(
-        tally.threshold is not None and tally.bins is None for tally in inputs.tallies.values()
+    lacks_bins = inputs.histograms is None and any(
+        header.threshold is not None and header.bins is None for header in inputs.files.values()
     )
     sentence = before_fix_command(audit, lacks_bins=lacks_bins, has_rows=given.score is not None)
     command = ["fl-fair", "fix", *files, *rest, *budget, "-o", "rule.json"]

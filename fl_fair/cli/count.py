@@ -40,6 +40,7 @@ def main(arguments: list[str]) -> int:
     _check(given)
 
     from fl_fair.counts.files.counts_file import cell_records, is_counts_file, write_counts_file
+    from fl_fair.counts.files.lines import DROPPED, counted
     from fl_fair.counts.files.pooling import one_site
     from fl_fair.counts.files.small_groups import without_small_groups
 
@@ -47,19 +48,19 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
     if given.epsilon is not None:
         return _count_privately(given)
-    site = one_site(read_files(given, name=given.name, whole=False))
-    if not given.count_unknown:
-        site = replace(site, unknown=None)
+    header, lines = one_site(read_files(given, name=given.name, whole=False))
+    header = replace(header, lists_dropped=given.count_unknown)
     if not given.exact:
-        site = without_small_groups(site, drop=given.drop_small)
-    cells = cell_records(site.cells)
-    written = cells if site.unknown is None else cells + cell_records(site.unknown)
+        lines = without_small_groups(lines, header.sensitive, drop=given.drop_small)
+    written = cells = cell_records(counted(lines))
+    if given.count_unknown:
+        written = cells + cell_records(lines[lines["fate"] == DROPPED])
     if given.min_cell_size and (small := _small(written, given.min_cell_size)):
         raise InputError(
             f"Nothing was written: {small}. Merge small groups, give fewer --sensitive columns, "
             "--bins or periods, leave out --label, or give --no-count-unknown."
         )
-    write_counts_file(given.output, site, overwrite=given.overwrite)
+    write_counts_file(given.output, header, lines, overwrite=given.overwrite)
     if not given.min_cell_size and (small := _small(written, SMALL_CELL)):
         warnings.warn(
             f"Small cells can identify a person: {small}. Read the file before you send it, or "
@@ -68,7 +69,8 @@ def main(arguments: list[str]) -> int:
             stacklevel=1,
         )
     rows = sum(cell["rows"] for cell in cells)
-    dropped = f" ({site.dropped_rows:,} more dropped)" if site.dropped_rows else ""
+    others = lines["rows"].sum() - rows
+    dropped = f" ({others:,} more dropped)" if others else ""
     clients = {cell["client"] for cell in cells}
     whose = f"the site {clients.pop()!r}" if len(clients) == 1 else f"{len(clients):,} sites"
     size = f"{rows:,} rows{dropped} in {len(cells):,} cells"
@@ -79,6 +81,7 @@ def main(arguments: list[str]) -> int:
 def _count_privately(given: Namespace) -> int:
     from fl_fair.counts.files.counts_file import write_counts_file
     from fl_fair.counts.files.inputs import Inputs
+    from fl_fair.counts.files.lines import counted
     from fl_fair.counts.files.pooling import one_site
     from fl_fair.counts.files.private import count_privately, declared_names
     from fl_fair.counts.laplace import laplace_variance
@@ -88,7 +91,7 @@ def _count_privately(given: Namespace) -> int:
         column, names = values_in("--declare", text)
         lists.setdefault(column, []).extend(names)
     columns, bands = meanings_in(given), bands_in(given)
-    site = count_privately(
+    header, lines = count_privately(
         given.files,
         columns,
         read_options(given),
@@ -99,11 +102,11 @@ def _count_privately(given: Namespace) -> int:
         name=given.name,
         per=given.per,
     )
-    one_site(Inputs({given.output: site}))  # It checks the options against the declared classes.
-    if not given.count_unknown:
-        site = replace(site, unknown=None)
-    write_counts_file(given.output, site, overwrite=given.overwrite)
-    size, spread = len(site.cells), math.sqrt(laplace_variance(given.epsilon))
+    # It checks the options against the declared classes.
+    one_site(Inputs({given.output: header}, lines.assign(file=str(given.output))))
+    header = replace(header, lists_dropped=given.count_unknown)
+    write_counts_file(given.output, header, lines, overwrite=given.overwrite)
+    size, spread = len(counted(lines)), math.sqrt(laplace_variance(given.epsilon))
     print(
         printable(
             f"Wrote {given.output}: {size:,} cells, each with noise of about ±{spread:.2g} rows."

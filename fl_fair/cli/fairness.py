@@ -18,8 +18,8 @@ from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
 from fl_fair.tables.formats import READABLE, parquet_parts
 
 if TYPE_CHECKING:
-    from fl_fair.counts.files.cells import Tally
     from fl_fair.counts.files.inputs import Inputs
+    from fl_fair.counts.files.lines import Header
     from fl_fair.counts.table import Counts
 
 _EXAMPLES = {"gap": "0.05 for 5 percentage points", "ratio": "0.8 for the four-fifths rule"}
@@ -114,8 +114,8 @@ def read(given: Namespace, *, bin_periods: bool = False, needs_site: bool = Fals
         bin_periods=bin_periods,
         needs_site=needs_site,
     )
-    for path, tally in inputs.tallies.items():
-        if only_counts and (option := _contradicted(given, tally)):
+    for path, classes in inputs.classes().items():
+        if only_counts and (option := _contradicted(given, inputs.files[path], classes)):
             raise InputError(
                 f"{path} was not counted with {option}, and a counts file cannot be counted anew. "
                 "Leave the option out, or count the rows again with it."
@@ -123,33 +123,29 @@ def read(given: Namespace, *, bin_periods: bool = False, needs_site: bool = Fals
     return inputs
 
 
-def _contradicted(given: Namespace, tally: "Tally") -> str | None:
+def _contradicted(given: Namespace, header: "Header", classes: frozenset[str]) -> str | None:
     """Any option for files of rows that says something else than this counts file does."""
     from fl_fair.counts.bins import Bins
-    from fl_fair.counts.files.cells import names_in
     from fl_fair.counts.files.classes import class_key
     from fl_fair.tables.header import column_key
     from fl_fair.tables.spelling import is_missing
 
     def has_bins(bins: object) -> bool:
-        return tally.bins == Bins.declared(bins, given.score_range).cut_at(tally.threshold or 0)
+        return header.bins == Bins.declared(bins, given.score_range).cut_at(header.threshold or 0)
 
-    values = set().union(*(names_in(tally.cells, role) for role in ("label", "prediction")))
-    high = tally.score_for or tally.positive or "1"
+    high = header.score_for or header.positive or "1"
     agrees: dict[str, Callable[[Any], bool]] = {
-        "sensitive": lambda own: {*map(column_key, own)} == {*map(column_key, tally.sensitive)},
-        "prediction": lambda _: tally.threshold is None,
-        "score": lambda _: tally.threshold is not None,
-        "threshold": lambda own: own == tally.threshold,
-        "score_for": lambda own: tally.threshold is not None and class_key(own) == class_key(high),
-        "bins": lambda own: tally.bins is not None and has_bins(own),
-        "score_range": lambda own: (
-            tally.bins is not None and own == [tally.bins.low, tally.bins.high]
-        ),
-        "label": lambda _: "label" in tally.cells,
-        "weight": lambda _: "weight" in tally.cells,
-        "period": lambda _: "period" in tally.cells,
-        "missing": lambda own: not any(is_missing(value, own) for value in values),
+        "sensitive": lambda own: {*map(column_key, own)} == {*map(column_key, header.sensitive)},
+        "prediction": lambda _: header.threshold is None,
+        "score": lambda _: header.threshold is not None,
+        "threshold": lambda own: own == header.threshold,
+        "score_for": lambda own: header.threshold is not None and class_key(own) == class_key(high),
+        "bins": lambda own: header.bins is not None and has_bins(own),
+        "score_range": lambda own: header.bins is not None and tuple(own) == header.bins.limits,
+        "label": lambda _: "label" in header.columns,
+        "weight": lambda _: "weight" in header.columns,
+        "period": lambda _: "period" in header.columns,
+        "missing": lambda own: not any(is_missing(value, own) for value in classes),
     }
     for name, test in agrees.items():
         if (own := getattr(given, name)) is not None and not test(own):

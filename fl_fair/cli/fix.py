@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import ArgumentParser
-from dataclasses import replace
 
 from fl_fair.cli.arguments import (
     add_reading_arguments,
@@ -29,7 +28,6 @@ def main(arguments: list[str]) -> int:
     check_output_file(given, given.files, "one of the files to fit the rule on")
 
     from fl_fair.analysis.audit import as_plain
-    from fl_fair.analysis.fitting.objective import by_prediction
     from fl_fair.counts.files.binning import fitting_counts
     from fl_fair.report.fix import effects, print_effects
     from fl_fair.rules.fitted import scores_run_backwards
@@ -43,15 +41,16 @@ def main(arguments: list[str]) -> int:
     parts = {}
     if given.site_rules is not None:
         parts = part_paths(given.site_rules, counts.clients)
-    scores, scale = fitting_counts(inputs, counts)
+    scores = fitting_counts(inputs, counts)
     if scores is None and not (counts.has_labels or counts.labelled):
         raise InputError(
             "With neither labels nor scores, nothing says whose decision should change. Give "
             "--score with --threshold, or --label, at each site too."
         )
-    scores = scores or replace(by_prediction(counts), design_effect=inputs.design_effect)
+    scores = scores or counts.with_unit_weights()
     if scores.noise is None and scores_run_backwards(scores):
-        meant = counts.classes[1 - counts.positive if scale.low_is_favourable else counts.positive]
+        turned = scores.bins is not None and scores.bins.low_is_favourable
+        meant = counts.classes[1 - counts.positive if turned else counts.positive]
         raise InputError(
             f"A high score is taken to predict {meant!r}, but it clearly goes with the other "
             "class. Name the class that it predicts with --score-for, at each site too."
@@ -62,7 +61,6 @@ def main(arguments: list[str]) -> int:
         goal,
         decided=counts,
         caller="command",
-        scale=scale,
         sensitive_columns=inputs.sensitive,
     )
     found = effects(counts, rule.expected(scores), budget)

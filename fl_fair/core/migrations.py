@@ -7,6 +7,7 @@ a release that knows no privacy noise from taking noisy counts for exact ones.
 
 import copy
 import json
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -65,7 +66,30 @@ _NEW_DEFAULTS = {
 def run_file(path: Path, stored: Any) -> dict[str, Any]:
     """A run's summary, its rule's counts, or the notes of a file of weights."""
     check_format(path, stored, newest=RUN_FORMAT)
+    if stored["format_version"] < RUN_FORMAT and "score_counts" in stored:
+        stored = stored | {"score_counts": _edges_from_below(stored["score_counts"])}
     return stored | {"format_version": RUN_FORMAT}
+
+
+def _edges_from_below(stored: Any) -> Any:
+    """A rule or its counts, from when a score on an edge was in the bin below it.
+
+    The next number up is then the lowest score of the bin above, so every score keeps its bin. A
+    rule for which a low score is favourable had its edges that way already.
+    """
+
+    def up(edge: float) -> float:
+        return math.nextafter(edge, math.inf)
+
+    # Whoever reads a damaged file says what is wrong with it.
+    with suppress(AttributeError, KeyError, TypeError):
+        if stored["edges"] is None or stored.get("low_is_favourable"):
+            return stored
+        result = copy.deepcopy(stored) | {"edges": list(map(up, stored["edges"]))}
+        for step in (step for cell in result.get("cells", ()) for step in cell.get("steps", ())):
+            step["at_least"] = up(step.pop("above"))
+        return result
+    return stored
 
 
 def checkpoint(path: Path, notes: Any) -> dict[str, Any]:
@@ -147,7 +171,7 @@ def rule(path: Path, stored: Any) -> dict[str, Any]:
         "confidence": stored.get("confidence"),
         "deterministic": stored.get("deterministic", False),
     }
-    result = {"goal": goal, **stored, "format_version": RULE_FORMAT}
+    result = {"goal": goal, **_edges_from_below(stored), "format_version": RULE_FORMAT}
     # The first release kept the names of a run's sensitive columns only in its encoding.
     if "sensitive_columns" not in stored and path.name == "rule.json":
         with suppress(OSError, ValueError, KeyError, TypeError):  # A rule needs no run around it.

@@ -1,7 +1,7 @@
 """What is known about the privacy noise in a table's cells."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from fl_fair.core.arrays import Floats, NoisyCells, Table, ratio
 from fl_fair.core.checks import check_flag
 from fl_fair.core.errors import InputError
-from fl_fair.counts.laplace import check_epsilon, discrete_laplace, laplace_variance
+from fl_fair.counts.laplace import check_epsilon, laplace_variance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,62 +107,6 @@ class CellNoise:
     def __repr__(self) -> str:
         seeded = ", seeded: not private" if self.seeded else ""
         return f"CellNoise(epsilons={list(self.epsilons)}{seeded})"
-
-
-def add_noise(
-    cells: Table, epsilon: float, seed: int | None = None, earlier: CellNoise | None = None
-) -> tuple[Table, CellNoise]:
-    """Counts of rows with one more draw in every cell, and all the noise that they then hold."""
-    if cells.dtype.kind != "i":
-        raise InputError("Privacy noise needs plain counts of rows, not sums of weights.")
-    noisy = cells + discrete_laplace(epsilon, cells.shape, seed)
-    added = CellNoise.on_every_cell(epsilon, cells.shape, seeded=seed is not None)
-    noise = joined_noise([added, earlier], [cells.shape] * 2, sum) or added
-    return noise.attach(noisy), noise
-
-
-def joined_noise(
-    noises: Sequence[CellNoise | None],
-    shapes: Iterable[tuple[int, ...]],
-    join: Callable[[list[Table]], Any],
-) -> CellNoise | None:
-    """The noise of `join(tables)`, which stacks or adds tables of these shapes.
-
-    `None` stands for a table that is exact.
-    """
-    known = [noise for noise in noises if noise is not None]
-    if not known:
-        return None
-    parts = [
-        ({} if noise is None else noise.draws, np.zeros(shape, dtype=np.int64))
-        for noise, shape in zip(noises, shapes, strict=True)
-    ]
-    draws = {
-        key: join([own.get(key, none) for own, none in parts])
-        for key in sorted({key for noise in known for key in noise.draws})
-    }
-    return CellNoise(draws, any(noise.seeded for noise in known))
-
-
-def stored_cells(cells: Table, noise: CellNoise | None) -> dict[str, Any]:
-    """Noisy cells get a key of their own, so that a reader that knows no noise finds no counts."""
-    if noise is None:
-        return {"counts": cells.tolist()}
-    return {"noisy_counts": cells.tolist(), "noise": noise.to_dict()}
-
-
-def read_cells(plain: Mapping[str, Any]) -> tuple[Any, CellNoise | None]:
-    """The cells and their noise, from what `stored_cells` returned."""
-    if "noisy_counts" not in plain and plain.get("noise") is None:
-        if "counts" not in plain:
-            raise InputError(f"The key 'counts' is missing; found {list(plain)}.")
-        return plain["counts"], None
-    if "counts" in plain or not {"noisy_counts", "noise"} <= plain.keys():
-        raise InputError(
-            "A table with noise has the keys 'noisy_counts' and 'noise', not 'counts'."
-        )
-    cells = plain["noisy_counts"]
-    return cells, CellNoise.from_dict(plain["noise"], np.array(cells, dtype=object).shape)
 
 
 def nonnegative(cells: Table, variance: Floats, axis: int | tuple[int, ...]) -> Floats:

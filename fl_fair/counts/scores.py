@@ -1,4 +1,4 @@
-"""Rows counted by score bin, which is the table that a decision rule is fitted on.
+"""How scores are cut into bins, for the table that a decision rule is fitted on.
 
 A rule looks at a *signal*. With two classes, it is the score's bin. With more, it is the likeliest
 class, the runner-up, and the bin of the margin between their probabilities. Without scores, it is
@@ -6,23 +6,18 @@ the predicted class.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Decimal
-from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.arrays import Floats, check_exact
+from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import Name, as_name
-from fl_fair.counts.cells import Cells
-from fl_fair.counts.noise import CellNoise, add_noise, read_cells, stored_cells
+from fl_fair.core.names import Name
+from fl_fair.counts.bins import Bins
 
-# The rising scores or margins between bins, or None for hard predictions.
-# A score on an edge is below it.
+# The edges of the bins of a score or a margin, or None for hard predictions.
 Edges: TypeAlias = tuple[float, ...] | None
 
 
@@ -58,16 +53,16 @@ def model_scores(logits: NDArray[Any]) -> Floats:
 
 
 def most_likely(logits: NDArray[Any], threshold: float) -> NDArray[np.int64]:
-    """Of two classes, the positive one above that probability. Of more, the most probable."""
+    """Of two classes, the positive one from that probability on. Of more, the likeliest."""
     if logits.shape[1] > 1:
         return logits.argmax(axis=1)
-    return (logits[:, 0] > np.log(threshold / (1 - threshold))).astype(np.int64)
+    return (logits[:, 0] >= np.log(threshold / (1 - threshold))).astype(np.int64)
 
 
 def model_signals(logits: NDArray[Any], edges: Edges) -> NDArray[np.int64]:
     """Each row's signal, from a model's outputs."""
     if logits.shape[1] == 1 and edges is not None:
-        return to_bins(model_scores(logits), edges)
+        return Bins(edges).codes(model_scores(logits))
     return class_signals(softmax(logits), edges)
 
 
@@ -85,7 +80,21 @@ def class_signals(probabilities: Floats, edges: Edges) -> NDArray[np.int64]:
         return first
     highest, next_highest = np.take_along_axis(probabilities, order, axis=1).T
     pair = first * (probabilities.shape[1] - 1) + second - (second > first)
-    return pair * (len(edges) + 1) + to_bins(highest - next_highest, edges)
+    return pair * (len(edges) + 1) + Bins(edges).codes(highest - next_highest)
+
+
+def signals_of(scores: NDArray[Any], bins: Bins | None, *, classes: int) -> NDArray[np.int64]:
+    """Each row's signal, from its score, its predicted class, or all classes' probabilities."""
+    if scores.ndim == 2:
+        return class_signals(scores, bins.edges if bins else None)
+    if bins is None:
+        return scores
+    if classes > 2:
+        raise InputError(
+            "The rule was fitted on the probabilities of all classes, so give those in place of "
+            "the predicted classes."
+        )
+    return bins.codes(scores)
 
 
 def edges_for(
@@ -152,11 +161,7 @@ def round_between(low: float, high: float) -> float:
         for edge in (float(below), float(below + step)):
             if low < edge < high:
                 return edge + 0.0
-    return float(low)  # No number lies between them.
-
-
-def to_bins(scores: Floats, edges: tuple[float, ...]) -> NDArray[np.int64]:
-    return np.searchsorted(edges, scores, side="left")
+    return float(high)  # No number lies between them.
 
 
 def signal_count(edges: Edges, *, classes: int) -> int:
@@ -165,145 +170,11 @@ def signal_count(edges: Edges, *, classes: int) -> int:
     return (len(edges) + 1) * (1 if classes == 2 else classes * (classes - 1))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Axes:
-    """The names along a table of score counts, and along the rule that is fitted on it."""
-
-    groups: tuple[Name, ...]
-    clients: tuple[Name, ...]
-    classes: tuple[Name, ...]
-    pos_label: Name
-    edges: Edges
-
-    def __post_init__(self) -> None:
-        for axis in ("groups", "clients", "classes"):
-            names = getattr(self, axis)
-            if not names or len(set(names)) < len(names):
-                raise InputError(f"{axis} must be distinct names; got {list(names[:10])}.")
-        if self.pos_label not in self.classes:
-            raise InputError(
-                f"pos_label must be one of {list(self.classes)}; got {self.pos_label!r}."
-            )
-        if self.edges and not (np.isfinite(self.edges).all() and (np.diff(self.edges) > 0).all()):
-            raise InputError("edges must be finite and rising.")
-
-    @property
-    def positive(self) -> int:
-        return self.classes.index(self.pos_label)
-
-    @property
-    def signals(self) -> int:
-        return signal_count(self.edges, classes=len(self.classes))
-
-    @property
-    def ordered(self) -> bool:
-        """Whether the signals are the bins of one score, which rises with the favourable class."""
-        return self.edges is not None and len(self.classes) == 2
-
-    @property
-    def predictions(self) -> NDArray[np.int64]:
-        """The likeliest class at each signal, unless the signals are `ordered`."""
-        return np.arange(self.signals) // (self.signals // len(self.classes))
-
-    def signals_of(self, scores: NDArray[Any]) -> NDArray[np.int64]:
-        """Each row's signal, from its score, its predicted class, or all classes' probabilities."""
-        if scores.ndim == 2:
-            return class_signals(scores, self.edges)
-        if self.edges is None:
-            return scores
-        if not self.ordered:
-            raise InputError(
-                "The rule was fitted on the probabilities of all classes, so give those in place "
-                "of the predicted classes."
-            )
-        return to_bins(scores, self.edges)
-
-    def axes(self) -> dict[str, Any]:
-        names = ("groups", "clients", "classes", "pos_label", "edges")
-        return {name: getattr(self, name) for name in names}
-
-    @staticmethod
-    def read_axes(plain: Mapping[str, Any]) -> dict[str, Any]:
-        names = {key: tuple(map(as_name, plain[key])) for key in ("groups", "clients", "classes")}
-        edges = None if plain["edges"] is None else tuple(map(float, plain["edges"]))
-        return {**names, "pos_label": as_name(plain["pos_label"]), "edges": edges}
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ScoreCounts(Axes):
-    """Rows counted by `[group, client, label, signal]`.
-
-    If `weighted`, the cells hold sums of weights with a mean of 1, and `design_effect` such rows
-    say as much as one plain row. With privacy `noise`, the cells may be negative. Any rows
-    without a label come after the last class. `threshold` is the edge above which the model itself
-    decides for the favourable class, if that is known.
-    """
-
-    array: NDArray[Any]
-    weighted: bool = False
-    design_effect: float = 1.0
-    noise: CellNoise | None = None
-    threshold: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        labels = len(self.classes) + (self.array.shape[2:3] == (len(self.classes) + 1,))
-        shape = (len(self.groups), len(self.clients), labels, self.signals)
-        kinds = "if" if self.weighted else "i"
-        if self.noise is None:
-            check_exact(self.array)
-        else:
-            vars(self)["array"] = self.noise.attach(self.array)
-        exact = self.array if self.noise is None else self.array[self.noise.variance == 0]
-        if self.array.shape != shape or self.array.dtype.kind not in kinds or (exact < 0).any():
-            raise InputError(f"Score counts must be numbers of rows, in the shape {list(shape)}.")
-
-    def with_noise(self, epsilon: float, seed: int | None = None) -> Self:
-        """A private copy, with the guarantee of `Counts.with_noise`. The edges must be public."""
-        if self.weighted:
-            raise InputError("Privacy noise needs plain counts of rows, not sums of weights.")
-        cells, noise = add_noise(self.array, epsilon, seed, self.noise)
-        return replace(self, array=cells, noise=noise)
-
-    @cached_property
-    def totals(self) -> Cells:
-        """The cells of `array`, with what is known of their uncertainty."""
-        return Cells(np.asarray(self.array), None, noise=self.noise)
-
-    @property
-    def rows(self) -> int:
-        return max(round(self.array.sum()), 0)
-
-    @property
-    def mass(self) -> NDArray[Any]:
-        """All rows, with those that lack a label shared evenly among the labels."""
-        classes = len(self.classes)
-        if self.array.shape[2] == classes:
-            return self.array
-        return self.array[:, :, :classes] + self.array[:, :, classes:] / classes
-
-    @property
-    def labelled(self) -> Self:
-        """The table without the rows that lack a label."""
-        if self.array.shape[2] == len(self.classes):
-            return self
-        known = np.s_[:, :, :-1]
-        noise = self.noise and self.noise.map(lambda draws: draws[known])
-        return replace(self, array=np.asarray(self.array)[known], noise=noise)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {**self.axes(), **stored_cells(self.array, self.noise)}
-
-    @classmethod
-    def from_dict(cls, plain: Mapping[str, Any]) -> Self:
-        cells, noise = read_cells(plain)
-        return cls(**cls.read_axes(plain), array=np.array(cells), noise=noise)
-
-    def __repr__(self) -> str:
-        return (
-            f"ScoreCounts(rows={self.rows}, groups={len(self.groups)}, "
-            f"clients={len(self.clients)}, signals={self.signals})"
-        )
+def signal_axis(bins: Bins | None, classes: tuple[Name, ...]) -> dict[str, tuple[Any, ...]]:
+    """The fourth axis of a table, with its names."""
+    if bins is None:
+        return {"prediction": classes}
+    return {"bin": tuple(range(signal_count(bins.edges, classes=len(classes))))}
 
 
 def two_classes(chance: Floats, positive: int) -> Floats:

@@ -1,25 +1,45 @@
-"""The table of counts that every figure is a function of."""
+"""The table of counts that every figure is a function of.
 
+`count_rows` makes a table, `merge` joins those of several clients, `select`, `without` and `split`
+slice one, and `to_dict` stores it. None of them knows which axes there are, beyond `AXES`.
+"""
+
+import dataclasses
+import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fl_fair.core.arrays import check_exact
+from fl_fair.core.arrays import Table, check_exact
 from fl_fair.core.errors import InputError, InputTypeError
-from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name
+from fl_fair.core.limits import check_cells, check_size
+from fl_fair.core.names import Name, as_name, sort_key
+from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
-from fl_fair.counts.noise import CellNoise, add_noise, read_cells, stored_cells
+from fl_fair.counts.noise import CellNoise
+from fl_fair.counts.scores import signal_axis, signal_count
 
+# Every axis that a table can have, in order, with what to do if it makes the table too large. Each
+# table has the first three, and then the prediction or else the bin of the score. To add an axis,
+# list it here: an option of that name in `files.reading.Meanings` then reads it from a column.
+AXES = {
+    "group": "Merge small groups.",
+    "client": "Merge small clients.",
+    "label": "Merge rare classes.",
+    "prediction": "Merge rare classes.",
+    "bin": "Give fewer bins.",
+    "period": "Give --per quarter or --per year.",
+}
+
+Axes = Mapping[str, tuple[Any, ...]]
 LeftOutRows = Mapping[tuple[Name | None, Name | None], tuple[int, ...]]
 
 
-@dataclass(frozen=True, init=False, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
 class Counts:
     """A table of rows counted by `[group, client, label, prediction]`, which all analyses take.
 
@@ -38,9 +58,13 @@ class Counts:
         noise: The privacy noise in `array`, whose cells may then be negative, or `None` for exact
             counts. `with_noise` sets it. It has the `epsilons` that were used, each cell's
             `variance`, and `seeded`, which is true if the noise is simulated and so not private.
-        labelled: If only some rows have a label, the table of those rows, along the same axes.
-            `array` then holds all rows without their labels, so that selection rates use every
-            row. Otherwise it is `None`.
+
+    Attributes:
+        axes: The names along each axis of `cells`. Beside the four of `array`, a table may have
+            others, over which `array` is summed. Rows without a label have the label `None`.
+        cells: The counts along all `axes`, with what is known of their uncertainty.
+        favourable: The `pos_label` that was given, or `None`.
+        bins: The bins of the score, if the table has them in place of the prediction.
         left_out: The rows that are in no cell for lack of a value, by client and by what is known
             of their group, or `None` for either: those with an unfavourable decision, those with
             the favourable one, and those with none. `read_counts` sets it for `audit`.
@@ -55,14 +79,11 @@ class Counts:
         ('yes', 1)
     """
 
-    array: NDArray[Any]
-    groups: tuple[Name, ...]
-    clients: tuple[Name, ...]
+    axes: Axes
+    cells: Cells
     classes: tuple[Name, ...]
-    pos_label: Name
-    row_counts: NDArray[np.int64] | None
-    noise: CellNoise | None
-    labelled: "Counts | None"
+    favourable: Name | None
+    bins: Bins | None
     left_out: LeftOutRows
 
     def __init__(
@@ -75,37 +96,42 @@ class Counts:
         pos_label: Any = None,
         row_counts: ArrayLike | None = None,
         noise: CellNoise | None = None,
-        labelled: "Counts | None" = None,
-        left_out: LeftOutRows | None = None,
     ) -> None:
+        names = {"groups": groups, "clients": clients, "classes": classes, "pos_label": pos_label}
         if not isinstance(noise, CellNoise | None):
             raise InputTypeError(f"noise must be the `noise` of a table, or None; got {noise!r}.")
-        if noise is not None and row_counts is not None:
+        if noise is None:
+            check_exact(array)
+        elif row_counts is not None:
             raise InputError("Counts with privacy noise cannot have row_counts.")
-        table = _checked_table("counts", array, noise)
-        check_size(groups=table.shape[0], clients=table.shape[1], classes=table.shape[3])
-        class_names = _checked_names("classes", classes, table.shape[3])
-        positive = class_names[-1] if pos_label is None else as_name(pos_label)
-        if positive not in class_names:
-            raise InputError(f"pos_label must be one of {list(class_names)}; got {pos_label!r}.")
-        plain = None if row_counts is None else _checked_table("row_counts", row_counts)
-        if plain is not None and (plain.shape != table.shape or plain.dtype.kind != "i"):
-            raise InputError(f"row_counts must be whole numbers of shape {table.shape}.")
-        if plain is not None and table[plain == 0].any():
-            raise InputError("row_counts has no rows in a cell where the counts have weight.")
+        rows = None if row_counts is None else _numbers("row_counts", row_counts)
         vars(self).update(
-            array=table,
-            groups=_checked_names("groups", groups, table.shape[0]),
-            clients=_checked_names("clients", clients, table.shape[1]),
-            classes=class_names,
-            pos_label=class_names[class_names.index(positive)],
-            row_counts=plain,
-            noise=noise,
-            labelled=labelled,
-            left_out=_checked_left_out(left_out or {}, noise),
+            vars(_checked(Cells(_numbers("counts", array), rows, noise=noise), names))
         )
-        if labelled is not None:
-            _check_labelled(self, labelled)
+        check_counts(self)
+
+    @classmethod
+    def of(
+        cls,
+        axes: Axes,
+        cells: Cells,
+        *,
+        classes: Sequence[Name],
+        favourable: Name | None = None,
+        bins: Bins | None = None,
+        left_out: LeftOutRows | None = None,
+    ) -> "Counts":
+        """A table with any `axes`, from parts that are known to be sound. It may have no rows."""
+        counts = object.__new__(cls)
+        vars(counts).update(
+            axes={axis: tuple(axes[axis]) for axis in AXES if axis in axes},
+            cells=cells,
+            classes=tuple(classes),
+            favourable=favourable,
+            bins=bins,
+            left_out=left_out or {},
+        )
+        return counts
 
     @classmethod
     def from_predictions(
@@ -150,13 +176,13 @@ class Counts:
             >>> counts.groups, counts.clients, counts.accuracy
             (('f', 'm'), (0,), 0.75)
         """
-        from fl_fair.counts.tabulation import tabulate
+        from fl_fair.counts.tabulation import tabulate  # It loads pandas.
 
-        whole, part = tabulate(
+        axes, places, amounts = tabulate(
             y_true, y_pred, sensitive_features, clients, pos_label, sample_weight, as_group
         )
-        labelled = None if part is None else cls(**part, pos_label=pos_label)
-        return cls(**whole, pos_label=pos_label, labelled=labelled)
+        favourable = None if pos_label is None else as_name(pos_label)
+        return count_rows(axes, places, amounts, classes=axes["prediction"], favourable=favourable)
 
     def with_noise(self, epsilon: float, seed: int | None = None) -> "Counts":
         """Return a private copy, which knows its own noise so that analyses can allow for it.
@@ -192,29 +218,147 @@ class Counts:
                 "Privacy noise needs plain counts of rows: a row with a large weight would show "
                 "through it. Count without the weights."
             )
-        cells, noise = add_noise(self.array, epsilon, seed, self.noise)
-        names = {key: getattr(self, key) for key in ("groups", "clients", "classes", "pos_label")}
-        return Counts(cells, **names, noise=noise)
+        shown = self if self.has_labels else self.without_labels()
+        return shown.replace(cells=shown.cells.with_noise(epsilon, seed), left_out={})
+
+    def replace(self, **changes: Any) -> "Counts":
+        """A copy with other values for some of the arguments of `of`."""
+        parts = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return Counts.of(**parts | changes)
+
+    def map(self, change: Callable[[Table], Table], **axes: Sequence[Any]) -> "Counts":
+        """The table after a `change` that moves, selects or adds cells, with its new `axes`."""
+        return self.replace(axes={**self.axes, **axes}, cells=self.cells.map(change))
+
+    def select(self, **axes: Sequence[Any]) -> "Counts":
+        """The cells with these names, in this order. A name that the table lacks gets no rows."""
+        if all(tuple(names) == self.axes[axis] for axis, names in axes.items()):
+            return self
+
+        def take(cells: Table) -> Table:
+            for axis, names in axes.items():
+                own, at = self.axes[axis], list(self.axes).index(axis)
+                places = {name: place for place, name in enumerate(own)}
+                if not places.keys() >= set(names):
+                    cells = np.insert(cells, len(own), 0, axis=at)
+                cells = cells.take([places.get(name, len(own)) for name in names], axis=at)
+            return cells
+
+        return self.map(take, **axes)
+
+    def without(self, *axes: str) -> "Counts":
+        """The table summed over those of these axes that it has."""
+        summed = tuple(at for at, axis in enumerate(self.axes) if axis in axes)
+        if not summed:
+            return self
+        kept = {axis: names for axis, names in self.axes.items() if axis not in axes}
+        return self.replace(axes=kept, cells=self.cells.map(lambda cells: cells.sum(summed)))
+
+    def split(self, axis: str) -> dict[Any, "Counts"]:
+        """A table for each name along an axis, without that axis."""
+        parts = {}
+        for name in self.axes[axis]:
+            part = self.select(**{axis: [name]}).without(axis)
+            lacking = part.select(label=[None]).cells.layers().values()
+            parts[name] = part if any(map(np.any, lacking)) else part.known
+        return parts
+
+    def without_labels(self) -> "Counts":
+        """The table as if no row had a label."""
+        return self.map(lambda cells: cells.sum(axis=2, keepdims=True), label=[None])
+
+    @cached_property
+    def totals(self) -> Cells:
+        """The cells of `array`. Unless every row has a label, they are summed over the labels."""
+        counts = self.without(*list(self.axes)[4:])
+        if not self.has_labels and len(self.axes["label"]) > 1:
+            counts = counts.without_labels()
+        return counts.cells
+
+    @cached_property
+    def array(self) -> NDArray[Any]:
+        """The counts by `[group, client, label, prediction]`."""
+        array = _read_only(self.totals.count)
+        return array if self.noise is None else self.noise.attach(array)
+
+    @property
+    def row_counts(self) -> NDArray[np.int64] | None:
+        """The numbers of rows behind the weights of `array`, if they are known."""
+        return None if self.totals.rows is None else _read_only(self.totals.rows)
+
+    @property
+    def noise(self) -> CellNoise | None:
+        """The privacy noise in `array`, or `None` for exact counts."""
+        return self.totals.noise
+
+    @property
+    def groups(self) -> tuple[Name, ...]:
+        """The names along the first axis."""
+        return self.axes["group"]
+
+    @property
+    def clients(self) -> tuple[Name, ...]:
+        """The names along the second axis."""
+        return self.axes["client"]
 
     @property
     def positive(self) -> int:
         """The position of `pos_label` among the classes."""
-        return self.classes.index(self.pos_label)
+        if self.favourable is None:
+            return len(self.classes) - 1
+        return self.classes.index(self.favourable)
+
+    @property
+    def pos_label(self) -> Name:
+        """The favourable class."""
+        return self.classes[self.positive]
 
     @property
     def has_labels(self) -> bool:
         """Whether every row's label is known. Accuracy, bounds and most notions need them."""
-        return self.array.shape[2] > 1
+        return None not in self.axes["label"]
+
+    @cached_property
+    def known(self) -> "Counts":
+        """The rows that have a label, which may be all or none."""
+        return self.select(label=self.classes).replace(left_out={})
+
+    @cached_property
+    def labelled(self) -> "Counts | None":
+        """If only some rows have a label, the table of those rows. Otherwise it is `None`.
+
+        `array` then holds all rows without their labels, so that selection rates use every row.
+        """
+        if self.has_labels or len(self.axes["label"]) == 1:
+            return None
+        return self.known if self.known.totals.count.sum() > 0 else None
+
+    @cached_property
+    def mass(self) -> NDArray[Any]:
+        """Like `array`, with the rows that lack a label shared evenly among the labels."""
+        if self.has_labels:
+            return self.array
+        return self.known.array + self.select(label=[None]).array / len(self.classes)
+
+    @property
+    def signals(self) -> int:
+        """The length of the last axis of `array`: the bins, or else the predicted classes."""
+        return self.array.shape[3]
+
+    @property
+    def ordered(self) -> bool:
+        """Whether that axis has the bins of one score, which rise with the favourable class."""
+        return self.bins is not None and len(self.classes) == 2
+
+    @property
+    def predictions(self) -> NDArray[np.int64]:
+        """The likeliest class at each place of that axis, unless it is `ordered`."""
+        return np.arange(self.signals) // (self.signals // len(self.classes))
 
     @property
     def weighted(self) -> bool:
         """Whether the cells hold sums of weights, and not plain counts of rows."""
-        return self.row_counts is not None or self.array.dtype.kind == "f"
-
-    @cached_property
-    def totals(self) -> Cells:
-        """The cells of `array`, with what is known of their uncertainty."""
-        return Cells(np.asarray(self.array), self.row_counts, noise=self.noise)
+        return self.cells.weighted
 
     @property
     def rows(self) -> int | None:
@@ -222,6 +366,22 @@ class Counts:
         if self.row_counts is not None:
             return int(self.row_counts.sum())
         return None if self.weighted else max(int(self.array.sum()), 0)
+
+    @property
+    def size(self) -> int:
+        """The sum of all cells, rounded. For weights with a mean of 1, that is the rows."""
+        return max(round(self.array.sum()), 0)
+
+    @cached_property
+    def design_effect(self) -> float:
+        """How many of these rows say as much as one plain row, as far as that is known."""
+        return float(np.fmax(self.cells.sum().design_effect, 1))
+
+    def with_unit_weights(self) -> "Counts":
+        """The table with any weights scaled to a mean of 1."""
+        if not self.weighted:
+            return self
+        return self.replace(cells=self.cells.scaled((self.rows or 1) / self.array.sum()))
 
     @property
     def accuracy(self) -> float | None:
@@ -241,17 +401,20 @@ class Counts:
             >>> list(ff.Counts([[[[4, 1], [2, 3]]]]).to_dict())
             ['groups', 'clients', 'classes', 'pos_label', 'counts']
         """
-        plain = {
+        plain: dict[str, Any] = {
             "groups": list(self.groups),
             "clients": list(self.clients),
             "classes": list(self.classes),
             "pos_label": self.pos_label,
-            **stored_cells(self.array, self.noise),
+            **self.cells.to_dict(),
         }
-        if self.row_counts is not None:
-            plain["row_counts"] = self.row_counts.tolist()
-        if self.labelled is not None:
-            plain["labelled"] = self.labelled.to_dict()
+        further = {axis: list(self.axes[axis]) for axis in list(self.axes)[4:]}
+        if further:
+            plain["axes"] = further
+        if len(self.axes["label"]) > len(self.classes):
+            plain["unlabelled"] = True  # The label axis ends with the rows that have none.
+        if self.bins is not None:
+            plain |= self.bins.to_dict()
         if self.left_out:
             plain["left_out"] = [[*names, *rows] for names, rows in self.left_out.items()]
         return plain
@@ -269,15 +432,15 @@ class Counts:
             >>> ff.Counts.from_dict({"counts": [[[[4, 1], [2, 3]]]], "classes": ["no", "yes"]})
             Counts(rows=10, groups=1, clients=1, classes=['no', 'yes'])
         """
-        cells, noise = read_cells(plain)
-        keys = ("groups", "clients", "classes", "pos_label", "row_counts")
-        labelled = cls.from_dict(plain["labelled"]) if plain.get("labelled") else None
+        counts = _checked(Cells.from_dict(plain), plain, Bins.from_dict(plain))
         left_out = {_place(line[:2]): line[2:] for line in plain.get("left_out") or ()}
-        options = {key: plain.get(key) for key in keys}
-        return cls(cells, **options, noise=noise, labelled=labelled, left_out=left_out)
+        return counts.replace(left_out=_checked_left_out(left_out, counts.noise))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Counts) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.cells.shape, self.cells.count.sum(), self.cells.count.argmax()))
 
     def __repr__(self) -> str:
         size = f"rows={self.rows}" if self.rows is not None else f"weight={self.array.sum():g}"
@@ -288,24 +451,135 @@ class Counts:
         )
 
 
+def count_rows(
+    axes: Axes,
+    places: Mapping[str, Any],
+    amounts: Mapping[str, Any] | None = None,
+    **about: Any,
+) -> Counts:
+    """The table of some rows.
+
+    Args:
+        places: For each axis, every row's place among its names. One with one name needs none.
+        amounts: For each layer of `Cells`, what every row adds to it. By default, a row counts 1.
+        about: The other arguments of `Counts.of`.
+    """
+    shape = _shape(axes)
+    flat = np.ravel_multi_index([places.get(axis, 0) for axis in AXES if axis in axes], shape)
+
+    def summed(amount: Any) -> Table:
+        sums = np.bincount(flat, amount, math.prod(shape)).reshape(shape)
+        return sums.astype(np.int64) if amount is not None and amount.dtype.kind == "i" else sums
+
+    layers = {name: summed(amount) for name, amount in (amounts or {"count": None}).items()}
+    if "squares" in layers and not 0 < layers["squares"].sum() < math.inf:
+        del layers["squares"]  # The weights are too large or too small to be squared.
+    return Counts.of(axes, Cells.from_layers(layers), **about)
+
+
+def named_cells(cells: Cells, *, bins: Bins | None = None, **names: Any) -> Counts:
+    """The table of cells by `[group, client, label, prediction or bin]`, which may have no rows.
+
+    `names` are the `groups`, `clients`, `classes` and `pos_label`, as for `Counts`.
+    """
+    return _checked(cells, names, bins)
+
+
+def merge(tables: Sequence[Counts]) -> Counts:
+    """The sum of tables with the same axes, whose cells are matched by their names."""
+    first = tables[0]
+    if len({(each.favourable, each.axes["label"] == (None,), *each.axes) for each in tables}) > 1:
+        raise InputError(
+            "The clients' counts differ in pos_label, or only some have labels or controls. "
+            "Count in the same way at every client."
+        )
+    if kinds := {table.bins: table.clients[0] for table in tables if table.bins != first.bins}:
+        bins, client = kinds.popitem()
+        raise InputError(
+            f"The clients differ in their score bins or their direction: {first.clients[0]!r} has "
+            f"{first.bins}, and {client!r} has {bins}. Give the same bins and score_for to all."
+        )
+    axes = {axis: _union([table.axes[axis] for table in tables]) for axis in first.axes}
+    axes["client"] = tuple(dict.fromkeys(name for table in tables for name in table.clients))
+    shape = _shape(axes)
+    places = {axis: {name: at for at, name in enumerate(names)} for axis, names in axes.items()}
+
+    @cache
+    def places_of(axis: str, names: tuple[Any, ...]) -> list[int]:
+        return [places[axis][name] for name in names]
+
+    def add(parts: list[Table]) -> Table:
+        whole = np.zeros(shape, dtype=np.result_type(*{part.dtype for part in parts}))
+        for table, part in zip(tables, parts, strict=True):
+            whole[np.ix_(*(places_of(*axis) for axis in table.axes.items()))] += part
+        return whole
+
+    cells = Cells.join([table.cells for table in tables], add)
+    classes = _union([table.classes for table in tables])
+    return first.replace(axes=axes, cells=cells, classes=classes, left_out={})
+
+
+def _union(lists: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """The names in the order that all lists have, or else sorted, with any `None` last."""
+    if len(distinct := set(lists)) == 1:
+        return lists[0]
+    names = {name for own in distinct for name in own}
+    return (*sorted(names - {None}, key=sort_key), *names & {None})
+
+
+def _shape(axes: Axes) -> tuple[int, ...]:
+    """That of a table with these axes, which must be within the limits."""
+    sizes = {axis: len(axes[axis]) for axis in AXES if axis in axes}
+    check_size(groups=sizes["group"], clients=sizes["client"], classes=sizes.get("prediction", 2))
+    last = list(sizes)[-1]
+    check_cells(math.prod(sizes.values()), f"{last}s", AXES[last])
+    return tuple(sizes.values())
+
+
 def check_counts(counts: object) -> None:
-    """Refuse anything but a `Counts`, and say how to make one."""
+    """Refuse anything but a `Counts` that has rows, and say how to make one."""
     if not isinstance(counts, Counts):
         raise InputTypeError(
             f"counts must be a Counts; got {type(counts).__name__}. "
             "Use Counts(array) or Counts.from_predictions(...)."
         )
+    if counts.noise is None and not counts.array.any():
+        raise InputError("counts are all zero: there are no rows to analyse.")
 
 
-def _check_labelled(whole: Counts, part: object) -> None:
-    axes = ("groups", "clients", "classes", "pos_label")
-    if not isinstance(part, Counts) or whole.has_labels or not part.has_labels:
-        raise InputError("labelled must be a Counts with labels, and the array must have none.")
-    if any(getattr(whole, axis) != getattr(part, axis) for axis in axes):
-        raise InputError("labelled must have the same groups, clients, classes and pos_label.")
-    # Sums of weights may differ by rounding.
-    if whole.noise is None and (part.array.sum(axis=2) > whole.array[:, :, 0] * (1 + 1e-9)).any():
-        raise InputError("labelled has more rows in a cell than the whole table has.")
+def _checked(cells: Cells, given: Mapping[str, Any], bins: Bins | None = None) -> Counts:
+    """A table from the names that a caller or a file has `given`, under the keys of `to_dict`."""
+    shape, further = cells.shape, given.get("axes") or {}
+    if not further.keys() <= set(list(AXES)[5:]):
+        raise InputError(f"A table cannot have the further axes {list(further)}.")
+    size = len(given["classes"]) if bins else shape[3] if len(shape) > 3 else 0
+    signals = signal_count(bins.edges if bins else None, classes=size)
+    fits = len(shape) == 4 + len(further) and size > 1 and shape[3] == signals and all(shape)
+    if not fits or shape[2] not in (1, size, size + given.get("unlabelled", False)):
+        raise InputError(
+            "counts must have the shape [groups, clients, classes, classes], with at least two "
+            f"classes; got {list(shape)}."
+        )
+    check_size(groups=shape[0], clients=shape[1], classes=size)
+    classes = _checked_names("classes", given.get("classes"), size)
+    if (positive := given.get("pos_label")) is not None and as_name(positive) not in classes:
+        raise InputError(f"pos_label must be one of {list(classes)}; got {positive!r}.")
+    axes: dict[str, tuple[Any, ...]] = {
+        "group": _checked_names("groups", given.get("groups"), shape[0]),
+        "client": _checked_names("clients", given.get("clients"), shape[1]),
+        "label": (None,) if shape[2] == 1 else (*classes, None)[: shape[2]],
+        **signal_axis(bins, classes),
+    }
+    for axis, length in zip((axis for axis in AXES if axis in further), shape[4:], strict=True):
+        axes[axis] = _checked_names(axis, further[axis], length)
+    favourable = None if positive is None else as_name(positive)
+    return Counts.of(axes, _checked_cells(cells), classes=classes, favourable=favourable, bins=bins)
+
+
+def _read_only(table: Table) -> Table:
+    view = table.view()
+    view.flags.writeable = False
+    return view
 
 
 def _place(names: Any) -> tuple[Name | None, Name | None]:
@@ -328,32 +602,36 @@ def _checked_left_out(left_out: LeftOutRows, noise: CellNoise | None) -> LeftOut
     return {_place(key): tuple(map(int, rows)) for key, rows in left_out.items() if any(rows)}
 
 
-def _checked_table(
-    argument: str, values: ArrayLike, noise: CellNoise | None = None
-) -> NDArray[Any]:
-    if noise is None:
-        check_exact(values)
+def _numbers(argument: str, values: ArrayLike) -> NDArray[Any]:
     try:
-        table = np.array(values, dtype=np.float64)
+        return np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputTypeError(f"{argument} must be a regular array of numbers: {error}") from None
-    if table.ndim != 4 or table.shape[3] < 2 or table.shape[2] not in (1, table.shape[3]):
-        raise InputError(
-            f"{argument} must have the shape [groups, clients, classes, classes], with at least "
-            f"two classes; got {list(table.shape)}."
-        )
-    negative = table < 0 if noise is None else (noise.attach(table) < 0) & (noise.variance == 0)
-    for wrong, rule in ((~np.isfinite(table), "be finite"), (negative, "not be negative")):
+
+
+def _checked_cells(cells: Cells) -> Cells:
+    """The cells, with integers in place of numbers that are all whole."""
+    count, rows = cells.count, cells.rows
+    negative = count < 0
+    if cells.noise is not None:
+        negative = (cells.noise.attach(count) < 0) & (cells.noise.variance == 0)
+    for wrong, rule in ((~np.isfinite(count), "be finite"), (negative, "not be negative")):
         if wrong.any():
             cell = np.argwhere(wrong)[0].tolist()
-            raise InputError(f"{argument} must {rule}; cell {cell} is {table[tuple(cell)]:g}.")
-    if noise is None and not table.any():
-        raise InputError(f"{argument} are all zero: there are no rows to analyse.")
+            raise InputError(f"counts must {rule}; cell {cell} is {count[tuple(cell)]:g}.")
+    if rows is not None:
+        if rows.shape != count.shape or not _is_whole(rows) or (rows < 0).any():
+            raise InputError(f"row_counts must be whole numbers of shape {count.shape}.")
+        if count[rows == 0].any():
+            raise InputError("row_counts has no rows in a cell where the counts have weight.")
+        rows = rows.astype(np.int64)
+    count = count.astype(np.int64 if _is_whole(count) else np.float64)
+    return dataclasses.replace(cells, count=count, rows=rows)
+
+
+def _is_whole(table: Table) -> bool:
     # Beyond 2**53 a float is always whole, and no longer an exact count.
-    whole = np.abs(table).max() < 2**53 / table.size and (table == np.rint(table)).all()
-    result = table.astype(np.int64) if whole else table
-    result.flags.writeable = False
-    return result if noise is None else noise.attach(result)
+    return bool(np.abs(table).max() < 2**53 / table.size and (table == np.rint(table)).all())
 
 
 def _checked_names(argument: str, names: Iterable[Any] | None, length: int) -> tuple[Name, ...]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,7 @@ from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
 from fl_fair.core.words import means_unknown, sounds_unfavourable
-
-T = TypeVar("T")
-
-# Chance keeps two groups apart only if each would have fewer rows than this at the other's sites.
-_EXPECTED_ROWS = 5
+from fl_fair.counts.codes import never_together
 
 
 class _Column(NamedTuple):
@@ -33,11 +29,8 @@ def tabulate(
     pos_label: Any,
     weights: Any,
     as_group: Collection[Any],
-) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """Count the rows of `Counts.from_predictions`, and return the arguments for `Counts`.
-
-    The second are those for the rows that have a label, if only some do.
-    """
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]:
+    """The arguments of `Counts.from_predictions` as the axes, places and amounts to count."""
     check_order(
         y_true=y_true,
         y_pred=y_pred,
@@ -60,33 +53,31 @@ def tabulate(
         warn_of_codes({"y_true": true.names, "y_pred": predicted.names}, stacklevel=3)
     if pos_label is None:
         warn_of_guess(classes[-1], y_pred, y_true, stacklevel=4)
+    elif as_name(pos_label) not in classes:
+        raise InputError(f"pos_label must be one of {classes}; got {pos_label!r}.")
 
-    places = groups.codes * len(sites.names) + sites.codes
+    axes: dict[str, Any] = {"group": groups.names, "client": sites.names, "label": [None]}
+    places = {"group": groups.codes, "client": sites.codes}
+    axes["prediction"], places["prediction"] = classes, _among(classes, predicted)
+    if true is not None:
+        axes["label"] = classes if (true.codes >= 0).all() else [*classes, None]
+        places["label"] = _among(classes, true)
     if len(sites.names) > 1:
-        rows_at = np.bincount(places, minlength=len(groups.names) * len(sites.names))
-        _refuse_two_codes(rows_at.reshape(-1, len(sites.names)), groups.names, as_group)
-    decisions = np.array([classes.index(name) for name in predicted.names])[predicted.codes]
-    amounts = None if weights is None else read_weights(weights, rows)
+        shape = len(groups.names), len(sites.names)
+        sizes = np.bincount(groups.codes * shape[1] + sites.codes, minlength=shape[0] * shape[1])
+        _refuse_two_codes(sizes.reshape(shape), groups.names, as_group)
+    return axes, places, None if weights is None else weighted(read_weights(weights, rows))
 
-    def table(labels: NDArray[np.intp] | None, chosen: Any = slice(None)) -> dict[str, Any]:
-        depth = 1 if labels is None else len(classes)
-        shape = (len(groups.names), len(sites.names), depth, len(classes))
-        cells = places if labels is None else places * depth + labels
-        cells, size = (cells * len(classes) + decisions)[chosen], int(np.prod(shape))
-        plain = np.bincount(cells, minlength=size).reshape(shape)
-        arguments = {"groups": groups.names, "clients": sites.names, "classes": classes}
-        if amounts is None:
-            return arguments | {"array": plain}
-        weighted = np.bincount(cells, amounts[chosen], minlength=size).reshape(shape)
-        return arguments | {"array": weighted, "row_counts": plain}
 
-    if true is None:
-        return table(None), None
-    labels = np.array([classes.index(name) for name in true.names])[true.codes]
-    if (known := true.codes >= 0).all():
-        return table(labels), None
-    part = table(labels, known)
-    return table(None), part if part["array"].any() else None
+def weighted(weights: NDArray[np.float64]) -> dict[str, Any]:
+    """What rows with these weights add to each layer of their cell."""
+    with np.errstate(over="ignore"):
+        return {"count": weights, "rows": None, "squares": weights**2}
+
+
+def _among(classes: list[Name], column: _Column) -> NDArray[np.intp]:
+    """Each row's class. A missing one has the place after the last."""
+    return np.array([*map(classes.index, column.names), len(classes)])[column.codes]
 
 
 def check_order(**arguments: Any) -> None:
@@ -252,27 +243,6 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
                 "Give the classes as 0 and 1, or name the other as pos_label."
             )
     return sorted(names, key=sort_key)
-
-
-def never_together(rows: NDArray[Any], names: Sequence[T]) -> list[tuple[T, T]]:
-    """From the rows by `[site, name]`, the pairs of names that more than chance keeps apart."""
-    if not rows.any():
-        return []
-    present = (rows > 0).astype(float)
-    met = present.T @ present > 0
-    totals, sizes = rows.sum(axis=0), rows.sum(axis=1)
-    shares = sizes @ present / sizes.sum()
-    # Sites of one group each, such as a women's and a men's ward, show no list of codes.
-    company = met.sum(axis=1) > 1
-    return [
-        (names[a], names[b])
-        for a, b in np.argwhere(np.triu(~met, 1))
-        if (company[a] or company[b])
-        and (
-            min(totals[a] * shares[b], totals[b] * shares[a]) >= _EXPECTED_ROWS
-            or (company[a] and company[b] and not (met[a] & met[b]).any())
-        )
-    ]
 
 
 def _refuse_two_codes(

@@ -6,16 +6,18 @@ A run that has begun is never asked: it goes on with the encoding that it has.
 import json
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from itertools import combinations
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.core.notions import NOTIONS
 from fl_fair.core.words import may_mean_unknown, sounds_unfavourable
-from fl_fair.counts.files.classes import different_codes, evident_positive
+from fl_fair.counts.codes import different_codes, never_together
+from fl_fair.counts.files.classes import evident_positive
 from fl_fair.data.agreement import shared_conventions
 from fl_fair.data.clients import data_source
 from fl_fair.data.datasets import column_names
@@ -110,32 +112,22 @@ def _check_known(
 def _check_group_codes(
     column: str, by_site: Sequence[Sequence[str]], conventions: Conventions, as_group: Sequence[str]
 ) -> None:
-    """Ask whether F at one site is W at another.
-
-    Sites have named their groups, and not counted them yet. So two values are suspect if no site
-    has both, while most sites have one of them. A site of a single group shows no list of codes.
-    """
+    """Ask whether F at one site is W at another. Sites have named their groups, but not counted."""
     spelled = {conventions.key(value): value for own in by_site for value in own}
     lists = [{spelled[conventions.key(value)] for value in own} for own in by_site]
-    lists = [own for own in lists if len(own) > 1]
-    homes = {
-        value: {site for site, own in enumerate(lists) if value in own}
-        for value in _unanswered(set().union(*lists), as_group)
-    }
+    values = sorted(spelled.values())
+    present = np.array([[value in own for value in values] for own in lists])
     pairs = [
-        (first, second)
-        for first, second in combinations(homes, 2)
-        if homes[first].isdisjoint(homes[second])
-        and len(homes[first] | homes[second]) > len(lists) / 2
+        pair for pair in never_together(present, values) if len(_unanswered(pair, as_group)) == 2
     ]
     if pairs:
         first, second = pairs[0]
+        one, other = (next(own for own in lists if value in own) for value in (first, second))
         separate = [*as_group, *sorted({value for pair in pairs for value in pair})]
         raise InputError(
             f"Are {first!r} and {second!r} in the column {column!r} one group? No site has both: "
-            f"one has {listed(lists[min(homes[first])])}, and another "
-            f"{listed(lists[min(homes[second])])}. If so, write them alike. If they are all "
-            f"different, set {_override('data.as_group', separate)}."
+            f"one has {listed(one)}, and another {listed(other)}. If so, write them alike. If they "
+            f"are all different, set {_override('data.as_group', separate)}."
         )
 
 

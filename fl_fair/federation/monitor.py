@@ -26,13 +26,11 @@ from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTyp
 from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_of
 from fl_fair.core.names import Name, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
-from fl_fair.counts.bins import Scale
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 from fl_fair.federation.screening import (
     Roster,
 )
 from fl_fair.federation.supervisor import Supervisor
-from fl_fair.federation.tables import combine_scores
 from fl_fair.privacy.left_out import judge_record
 from fl_fair.rules.classifier import BudgetClassifier, classifier_of
 from fl_fair.rules.fitting import fit_rule
@@ -136,7 +134,7 @@ class FairnessMonitor(Strategy):
         self.rounds: list[Round] = []
         self.rule: BudgetClassifier | None = None
         self._wants_rule = self._goal != Goal()
-        self._scores: tuple[ScoreCounts, Scale] | None = None
+        self._scores: Counts | None = None
         self._spent: dict[Name, float] = {}
         self._notes: list[str] = []
         self._recorder = Recorder(analysis)
@@ -201,11 +199,11 @@ class FairnessMonitor(Strategy):
         except InputError as unknown:
             message = f"Evaluation in round {server_round}: {unknown} That limit is left out."
             warnings.warn(message, FlFairWarning, stacklevel=2)
-        self._scores = combine_scores(found.tables, found.counts)
-        self._wants_rule |= any(table.scores for table in found.tables)
-        for table in (table for table in found.tables if table.epsilon):
-            self._spent[table.client] = self._spent.get(table.client, 0) + table.epsilon
-            judge_record(table.client, table.left_out or 0, table.rows, table.epsilon)
+        self._scores = found.scores
+        self._wants_rule |= any(record.scores for record in found.records)
+        for record in (record for record in found.records if record.epsilon):
+            self._spent[record.client] = self._spent.get(record.client, 0) + record.epsilon
+            judge_record(record.client, record.left_out, record.rows, record.epsilon)
         result = self._recorder.record(server_round, found.counts, found.attendance)
         self.rounds.append(result)
         metrics = self.strategy.aggregate_evaluate(server_round, found.replies)
@@ -243,12 +241,10 @@ class FairnessMonitor(Strategy):
         if self._scores is None:
             self._note("No rule was fitted, since not every client sent scores in the last round.")
             return
-        scores, scale = self._scores
+        scores = self._scores
         budget = budget_among(self._recorder.analysis.budget, scores.clients)
         try:
-            rule, _ = fit_rule(
-                scores, budget, self._goal, decided=self.rounds[-1].counts, scale=scale
-            )
+            rule, _ = fit_rule(scores, budget, self._goal, decided=self.rounds[-1].counts)
         except FlFairError as error:
             self._note(f"No rule was fitted. {error}")
             return
@@ -258,7 +254,7 @@ class FairnessMonitor(Strategy):
 
     def _conclusions(self) -> dict[str, Any]:
         analysis, counts = self._recorder.analysis, self.rounds[-1].counts
-        scores = self._scores[0] if self._scores else None
+        scores = self._scores
         missing = self.rounds[-1].attendance.missing
         # Under noise the two tables have draws of their own, and so do not add up alike.
         priced = None if counts.noise else scores

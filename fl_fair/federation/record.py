@@ -1,10 +1,11 @@
 """`counts_record`: what a client in somebody else's Flower app sends to the monitor."""
 
+import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flwr.app import ConfigRecord, Message
@@ -12,18 +13,43 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, listed, sort_key
+from fl_fair.core.names import Name, as_name, in_other_codes, listed, sort_key, warn_of_codes
 from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.laplace import check_epsilon
-from fl_fair.counts.noise import add_noise
-from fl_fair.counts.table import Counts
+from fl_fair.counts.table import Counts, count_rows, merge
 from fl_fair.counts.tabulation import check_order, native, warn_of_guess
-from fl_fair.federation.tables import UNNAMED, BinnedScores, Cells, ClientTable
 
 _KEY = "fl-fair.counts"
+_UNNAMED = ""
 _DEFAULT_BINS = 32
+# Far above any client's rows, and low enough that no sum of cells overflows.
+_LARGEST_COUNT = 2**40
 # The clients for which this process has made a private record.
 _counted_privately: set[Name] = set()
+
+
+class Record(NamedTuple):
+    """One client's table, any table by score bin, and its noisy number of rows in neither."""
+
+    counts: Counts
+    scores: Counts | None = None
+    left_out: int = 0
+
+    @property
+    def client(self) -> Name:
+        return self.counts.clients[0]
+
+    @property
+    def rows(self) -> int:
+        """With noise it is an estimate, and never 0, since no rows look like a few."""
+        return max(self.counts.size, 1 if self.counts.noise else 0)
+
+    @property
+    def epsilon(self) -> float:
+        """What its tables spend together, or 0 if they are exact."""
+        tables = filter(None, [self.counts, self.scores])
+        return sum(max(table.noise.epsilons) for table in tables if table.noise)
 
 
 def counts_record(
@@ -85,15 +111,11 @@ def counts_record(
         check_epsilon(epsilon)
         counts = _declared(groups, classes, pos_label, labelled=y_true is not None)
         check_order(y_true=y_true, y_pred=y_pred, groups=sensitive_features, scores=scores)
-    table = ClientTable(
-        client=UNNAMED if client is None else as_name(client),
-        groups=counts.groups,
-        classes=counts.classes,
-        pos_label=None if pos_label is None else counts.pos_label,
-        array=counts.array[:, 0],
+    counts = counts.replace(
+        axes={**counts.axes, "client": [_UNNAMED if client is None else as_name(client)]}
     )
     if scores is None and epsilon is None:
-        return ConfigRecord({_KEY: table.to_json()})
+        return _written(Record(counts))
 
     high = counts.pos_label if score_for is None else as_name(score_for)
     if scores is not None and (y_true is None or len(counts.classes) != 2):
@@ -107,8 +129,17 @@ def counts_record(
     known = (group >= 0) & (label >= 0) & (prediction >= 0)
     if epsilon is None and not known.all():
         raise InputError("With scores, give the groups and classes as text or as numbers.")
+
+    def counted(axes: Mapping[str, Any], last: Any, bins: Bins | None = None) -> Counts:
+        places = zip(axes, (group[known], 0, label[known], last[known]), strict=True)
+        about = {"classes": counts.classes, "favourable": counts.favourable, "bins": bins}
+        table = count_rows(axes, dict(places), None, **about)
+        return table.with_noise(share) if share else table
+
+    record = Record(counts)
     if values is not None:
         scale = Bins.declared(_DEFAULT_BINS if bins is None else bins)
+        scale = replace(scale, low_is_favourable=high != counts.pos_label)
         known &= ~(scale.beyond(values) | np.isnan(values))
         if epsilon is None and not known.all():
             raise InputError(
@@ -116,36 +147,121 @@ def counts_record(
                 f"{scale.scale}. For another scale, give all limits as bins, such as "
                 "range(300, 851, 25)."
             )
-        shape = len(counts.groups), 2, len(scale)
-        cells = _cells((group, label, scale.codes(values)), known, shape, share)
-        table = replace(table, scores=BinnedScores(scale, high, cells))
+        axes = {**counts.without("prediction").axes, "bin": range(len(scale))}
+        record = Record(counts, counted(axes, scale.codes(values), scale))
     if epsilon is not None:
-        array, noise = _cells((group, label, prediction), known, table.array.shape, share)
         # These rows are in no other cell, so their count costs nothing more.
-        (left_out,), _ = add_noise(np.array([np.count_nonzero(~known)]), epsilon)
-        table = replace(table, array=array, noise=noise, left_out=int(left_out))
+        left_out = Cells(np.array([np.count_nonzero(~known)])).with_noise(epsilon).count.item()
+        record = Record(counted(counts.axes, prediction), record.scores, left_out)
         if not known.all():
             _warn(
                 "Rows with a value that is missing or not declared, or with a score beyond the "
                 "bins, are left out of the record."
             )
-        if table.client in _counted_privately:
+        if record.client in _counted_privately:
             _warn(
                 f"Each private record spends its epsilon of {epsilon:g}, so counting the same rows "
                 "again spends as much again. Evaluate in few rounds, or only in the last."
             )
-        _counted_privately.add(table.client)
-    return ConfigRecord({_KEY: table.to_json()})
+        _counted_privately.add(record.client)
+    return _written(record)
 
 
-def take_table(reply: Message) -> ClientTable:
+def _written(record: Record) -> ConfigRecord:
+    # Without a pos_label, the last of all clients' classes is meant.
+    favourable = {"pos_label": record.counts.favourable}
+    plain = record.counts.to_dict() | favourable
+    if record.scores is not None:
+        plain["scores"] = record.scores.to_dict() | favourable
+    if record.counts.noise is not None:
+        plain["left_out"] = record.left_out
+    return ConfigRecord({_KEY: json.dumps(plain, separators=(",", ":"))})
+
+
+def take_record(reply: Message) -> Record:
     """Read a reply's `counts_record` and remove it, so that no strategy can steer by test rows."""
     keys = [key for key, record in reply.content.config_records.items() if _KEY in record]
     if len(keys) != 1:
         raise ValueError(f"it holds {len(keys)} records from counts_record() instead of one")
     text = reply.content.config_records[keys[0]][_KEY]
     del reply.content[keys[0]]
-    return ClientTable.from_json(str(text), unnamed=f"node {reply.metadata.src_node_id}")
+    return read_record(str(text), unnamed=f"node {reply.metadata.src_node_id}")
+
+
+def read_record(text: str, *, unnamed: Name = _UNNAMED) -> Record:
+    """Raises ValueError, TypeError or KeyError on a malformed record."""
+
+    def table(plain: Mapping[str, Any]) -> Counts:
+        (client,) = plain["clients"]
+        counts = Counts.from_dict({**plain, "clients": [unnamed if client == _UNNAMED else client]})
+        if counts.weighted or np.abs(counts.cells.count).max() > _LARGEST_COUNT:
+            raise ValueError("its counts are not whole numbers of rows")
+        return counts
+
+    plain = {**json.loads(text)}
+    left_out, binned = int(plain.pop("left_out", 0)), plain.pop("scores", None)
+    counts, scores = table(plain), None if binned is None else table(binned)
+    if counts.bins is not None:
+        raise ValueError("it has no counts by prediction")
+    if scores and not (
+        scores.ordered and scores.without("bin").axes == counts.without("prediction").axes
+    ):
+        raise ValueError("its counts by score bin do not fit its groups and classes")
+    return Record(counts, scores, left_out)
+
+
+def merge_records(records: Sequence[Record]) -> tuple[Counts, Counts | None]:
+    """All clients' table, and that by score bin if every client sent one."""
+    tables = [record.counts for record in records]
+    counts = merge(tables)
+    if counts.noise is None and (sides := _other_codes(tables, counts)):
+        warn_of_codes(sides, stacklevel=2)
+    if not (sent := [record.scores for record in records if record.scores is not None]):
+        return counts, None
+    if len(counts.classes) > 2:
+        raise InputError(
+            f"The clients sent scores, but differ in their classes: {listed(counts.classes)}."
+        )
+    scores = merge(sent)
+    return counts, scores if len(sent) == len(records) else None
+
+
+def _other_codes(tables: Sequence[Counts], counts: Counts) -> dict[str, Sequence[Name]]:
+    """Two sets of classes that look like different codes, by where they were found."""
+    if len(counts.classes) == 2:
+        return {}
+    holders: dict[tuple[Name, ...], Name] = {}
+    for table in tables:
+        holders.setdefault(table.classes, table.clients[0])
+    if counts.has_labels:
+        labels, predictions = _used(counts.array, counts.classes)
+        if in_other_codes(labels, predictions):
+            return {"the clients' labels": labels, "their predictions": predictions}
+        # A small client can look odd by chance, but not in a class that all lack on one side.
+        one_sided = set(labels) ^ set(predictions)
+        if one_sided and len(holders) > 1:
+            for table in tables:
+                own, predicted = _used(table.array, table.classes)
+                if one_sided & {*own, *predicted} and in_other_codes(own, predicted):
+                    return {
+                        f"the labels of client {table.clients[0]!r}": own,
+                        "its predictions": predicted,
+                    }
+    widest = max(holders, key=len)
+    if len(widest) < len(counts.classes):
+        for classes, client in holders.items():
+            # Codes that start alike, as 0 and 1 beside 0 and 2, are clients with different classes.
+            if classes[0] != widest[0] and in_other_codes(widest, classes):
+                where = "the counts of client {!r}".format
+                return {where(holders[widest]): widest, where(client): classes}
+    return {}
+
+
+def _used(array: NDArray[Any], classes: tuple[Name, ...]) -> tuple[list[Name], list[Name]]:
+    """The classes that occur as labels, and those that occur as predictions."""
+    confusion = array.reshape(-1, *array.shape[-2:]).sum(axis=0)
+    labels, predictions = (np.flatnonzero(confusion.sum(axis)) for axis in (1, 0))
+    return [classes[at] for at in labels], [classes[at] for at in predictions]
 
 
 def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> Counts:
@@ -212,14 +328,6 @@ def _score(row: Any, high: int) -> float:
         return float(row[high] if isinstance(row, list | tuple) and len(row) == 2 else row)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         return np.nan
-
-
-def _cells(
-    places: tuple[Any, ...], known: NDArray[np.bool_], shape: tuple[int, ...], epsilon: float | None
-) -> Cells:
-    array = np.zeros(shape, dtype=np.int64)
-    np.add.at(array, tuple(column[known] for column in places), 1)
-    return Cells(array) if epsilon is None else Cells(*add_noise(array, epsilon))
 
 
 def _warn(message: str) -> None:

@@ -13,7 +13,7 @@ from fl_fair.core.errors import RunError
 from fl_fair.core.names import name_order
 from fl_fair.counts.table import Counts
 from fl_fair.federation.link import kept_alive
-from fl_fair.federation.record import take_table
+from fl_fair.federation.record import Record, merge_records, take_record
 from fl_fair.federation.screening import (
     Roster,
     Screening,
@@ -22,7 +22,6 @@ from fl_fair.federation.screening import (
     check_weights,
     shapes_of,
 )
-from fl_fair.federation.tables import ClientTable, combine
 from fl_fair.runs.round import Attendance
 
 
@@ -30,9 +29,10 @@ class Evaluation(NamedTuple):
     """A round's counts, who is missing from them, and the sound replies without those counts."""
 
     counts: Counts
+    scores: Counts | None
     attendance: Attendance
     replies: list[Message]
-    tables: list[ClientTable]
+    records: list[Record]
 
 
 class Supervisor:
@@ -90,18 +90,18 @@ class Supervisor:
             return None
         stage = f"Evaluation in round {server_round}"
         screening = Screening(self._asked, replies, self._read_counts, self.roster)
-        claims = {node: table.client for node, table in screening.accepted.items()}
+        claims = {node: record.client for node, record in screening.accepted.items()}
         screening.reject(self.roster.conflicts(claims))
         screening.conclude(stage, minimum=self._min_clients)
-        tables = sorted(screening.accepted.values(), key=lambda table: name_order(table.client))
-        if not any(table.rows for table in tables):
+        records = sorted(screening.accepted.values(), key=lambda record: name_order(record.client))
+        if not any(record.rows for record in records):
             raise RunError(f"{stage}: the clients that answered have no rows to count.")
-        for node, table in screening.accepted.items():
-            self.roster.enrol(node, table.client, table.rows)
+        for node, record in screening.accepted.items():
+            self.roster.enrol(node, record.client, record.rows)
         attendance = self.roster.attendance(
             asked=self._connected, answered=screening.accepted, untrained=self.untrained
         )
-        return Evaluation(combine(tables), attendance, screening.sound_replies(), tables)
+        return Evaluation(*merge_records(records), attendance, screening.sound_replies(), records)
 
     def _note(self, outgoing: Iterable[Message]) -> list[Message]:
         outgoing = kept_alive(outgoing, self.timeout)
@@ -116,9 +116,9 @@ class Supervisor:
         for record in records:
             check_weights(record, self._shapes)
 
-    def _read_counts(self, reply: Message) -> ClientTable:
+    def _read_counts(self, reply: Message) -> Record:
         _check_metrics(reply, _weighting_key(self.strategy))
-        return take_table(reply)
+        return take_record(reply)
 
 
 def _innermost(strategy: Strategy) -> Strategy:

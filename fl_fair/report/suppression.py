@@ -8,8 +8,6 @@ away. The outcome's one word is put back from the audit of all rows.
 """
 
 import json
-from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +20,16 @@ from fl_fair.core.arrays import Table
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.names import Name
-from fl_fair.counts.files.cells import UNKNOWN, group_columns, merge_cells
+from fl_fair.counts.files.lines import (
+    COUNTED,
+    DROPPED,
+    UNKNOWN,
+    UNLISTED,
+    group_columns,
+    merged,
+    with_fate,
+)
 from fl_fair.counts.files.small_groups import few_labels
-from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
 from fl_fair.report.words.cautions import hiding
@@ -47,88 +52,49 @@ Cell = tuple[Name, Name]  # a group and a client
 
 def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
     """The files without a cell of fewer than `least` rows, or `None` if they have none."""
-    tallies = list(inputs.tallies.values())
-    names = ["client", *group_columns(len(inputs.sensitive))]
-    moves = {"client": POOLED} if len(inputs.values("client")) > 1 else {}
-    if all("period" in tally.cells for tally in tallies):
-        names.append("period")
-        moves["period"] = UNKNOWN
-    counted = [tally.cells for tally in tallies]
-    dropped = [tally.cells[:0] if tally.unknown is None else tally.unknown for tally in tallies]
-    # The rate of the dropped rows is that of those with a decision.
-    dropped = [cells.assign(decided=cells["prediction"] != UNKNOWN) for cells in dropped]
-    homes = _homes(counted, names, moves, least)
-    others = _homes(dropped, [*names, "decided"], dict.fromkeys(moves, UNKNOWN), least)
-    kept = [_moved(cells, homes) for cells in counted]
-    # Rows that lack one sensitive column keep their label, and count for the other columns.
-    left = [_moved(cells, others) for cells in dropped]
-    exposed = [_few_labels(parts, names, least) for parts in (kept, left)]
-    moved = homes["small"].any() or (others["small"] & others["decided"]).any()
-    if not moved and exposed[0].empty and (exposed[1].empty or len(inputs.sensitive) == 1):
+    if least <= 0:
         return None
-    changed = {}
-    for (path, tally), cells, rest in zip(inputs.tallies.items(), kept, left, strict=True):
-        unknown = merge_cells([_unlabelled(rest, exposed[1])], without=["decided"])
-        changed[path] = replace(
-            tally,
-            cells=merge_cells([_unlabelled(cells, exposed[0])]),
-            unknown=None if tally.unknown is None else unknown,
-        )
-    by_score = None
-    if inputs.by_score is not None and set(names) <= set(inputs.by_score.cells):
-        by_score = copy(inputs.by_score)
-        by_score.keep(_unlabelled(_moved(by_score.cells, homes), exposed[0]))
-    # A note can tell on a hidden row, as one on its spelling of a decision does.
-    notes = [_INPUT_NOTES] if inputs.notes else []
-    return replace(
-        inputs, tallies=changed, by_score=by_score, merged_spellings=[], notes=notes, doubts=[]
-    )
-
-
-def _few_labels(parts: list[pd.DataFrame], names: list[str], least: int) -> pd.MultiIndex:
-    """The names under which too few people have a label. They count as having none."""
-    cells = pd.concat(parts, ignore_index=True)
-    if "label" in cells:  # A site may have been counted without labels.
-        cells["label"] = cells["label"].fillna(UNKNOWN)
-    return _keys(cells[few_labels(cells, names, least) & (least > 0)], names)
-
-
-def _unlabelled(cells: pd.DataFrame, keys: pd.MultiIndex) -> pd.DataFrame:
-    if keys.empty or "label" not in cells:
-        return cells
-    exposed = _keys(cells, list(map(str, keys.names))).isin(keys)
-    return cells.assign(label=cells["label"].mask(exposed, UNKNOWN))
-
-
-def _homes(
-    parts: list[pd.DataFrame], names: list[str], moves: Mapping[str, str], least: int
-) -> pd.DataFrame:
-    """By each cell's names: its new ones, whether it is `small`, and whether it is `kept`.
-
-    Several files may share a client, so a cell's size is the sum over all `parts`.
-    """
-    sizes = pd.concat(parts).groupby(names)["rows"].sum()
-    homes = sizes.index.to_frame(index=False).assign(rows=sizes.to_numpy())
+    # The rate of the dropped rows is that of those with a decision.
+    lines = inputs.lines.assign(decided=inputs.lines["prediction"] != UNKNOWN)
+    names = ["client", *group_columns(len(inputs.sensitive)), "fate", "decided"]
+    pools = {"client": POOLED} if len(inputs.values("client")) > 1 else {}
+    if inputs.all_have("period"):
+        names.append("period")
+        pools["period"] = UNKNOWN
 
     def small() -> pd.Series:
-        return homes.groupby(names)["rows"].transform("sum") < least
+        """Several files may share a client, so a cell's size is the sum over all of them."""
+        return (lines.groupby(names)["rows"].transform("sum") < least) & (lines["fate"] != UNLISTED)
 
-    homes["small"] = small() & (least > 0)  # Privacy noise can make a size negative.
-    for role, name in moves.items():
-        homes.loc[small(), role] = name
-    return homes.assign(kept=~small()).set_axis(_keys(sizes.reset_index(), names))
-
-
-def _moved(cells: pd.DataFrame, homes: pd.DataFrame) -> pd.DataFrame:
-    """The cells that have a home, under its names."""
-    names, kept = list(map(str, homes.index.names)), homes[homes["kept"]]
-    places = kept.index.get_indexer(_keys(cells, names))
-    found = kept.iloc[places[places >= 0]]
-    return cells[places >= 0].assign(**{name: found[name].to_numpy() for name in names})
-
-
-def _keys(cells: pd.DataFrame, names: list[str]) -> pd.MultiIndex:
-    return pd.MultiIndex.from_frame(cells[names].astype(object))
+    moved = (small() & lines["decided"]).any()
+    for role, pool in pools.items():
+        homes = np.where(lines["fate"] == COUNTED, pool, UNKNOWN)
+        lines[role] = lines[role].mask(small(), homes)
+    gone = small()
+    lines = with_fate(lines, gone & (lines["fate"] == DROPPED), UNLISTED)
+    # Of a private file, not even their number is known.
+    private = lines["file"].isin([str(path) for path, each in inputs.files.items() if each.epsilon])
+    lines = lines[~gone | ((lines["fate"] == UNLISTED) & ~private)]
+    exposed = few_labels(lines, names, least)
+    # Rows that lack one sensitive column keep their label, and count for the other columns.
+    shown = exposed & ((lines["fate"] == COUNTED) | (len(inputs.sensitive) > 1))
+    if not moved and not shown.any():
+        return None
+    if exposed.any():
+        lines = lines.assign(label=lines["label"].mask(exposed, UNKNOWN))
+    histograms = inputs.histograms
+    if histograms is not None and "period" in names and not histograms.by_period:
+        histograms = None
+    return replace(
+        inputs,
+        lines=merged(lines, without=["decided"]),
+        histograms=histograms,
+        suppressed=True,
+        merged_spellings=[],
+        # A note can tell on a hidden row, as one on its spelling of a decision does.
+        notes=[_INPUT_NOTES] if inputs.notes else [],
+        doubts=[],
+    )
 
 
 def with_outcomes_of(whole: Survey, shown: Survey) -> Survey:
@@ -178,7 +144,7 @@ def fewest_people(run: RunFiles, asked: int | None) -> int:
 
 
 def has_small_cells(run: RunFiles, least: int) -> bool:
-    tables: list[Counts | ScoreCounts] = [*run.counts]
+    tables: list[Counts] = [*run.counts]
     if run.postprocessing is not None:
         tables += [run.postprocessing.counts, run.postprocessing.score_counts]
     return least > 0 and any(_small(table, least) for table in tables)
@@ -211,20 +177,19 @@ def run_without_small(run: RunFiles, least: int) -> RunFiles:
     return RunFiles(run.path, run.config, summary, counts, rounds.to_csv(index=False), after)
 
 
-def _rows(table: Counts | ScoreCounts) -> Table:
+def _rows(table: Counts) -> Table:
     """The rows by `[group, client, ...]`. Weights stand in for rows that are not known."""
-    plain = table.row_counts if isinstance(table, Counts) else None
-    return np.asarray(table.array if plain is None else plain)
+    return np.asarray(table.array if table.row_counts is None else table.row_counts)
 
 
-def _small(table: Counts | ScoreCounts, least: int) -> set[Cell]:
+def _small(table: Counts, least: int) -> set[Cell]:
     """The cells with too few rows. With privacy noise, their noisy size decides."""
     rows = _rows(table)
     small = (rows.sum(axis=(2, 3)) < least) & rows.any(axis=(2, 3))
     return {(table.groups[z], table.clients[s]) for z, s in np.argwhere(small)}
 
 
-def _kept(table: Counts | ScoreCounts, least: int, hidden: set[Cell]) -> NDArray[np.bool_]:
+def _kept(table: Counts, least: int, hidden: set[Cell]) -> NDArray[np.bool_]:
     """Which `[group, client]` cells are neither small nor hidden elsewhere."""
     gone = hidden | _small(table, least)
     return np.array([[(z, s) not in gone for s in table.clients] for z in table.groups])
@@ -244,21 +209,13 @@ def _counts_without(counts: Counts, least: int, hidden: set[Cell]) -> Counts:
     if len(groups) < 2:
         raise InputError("Fewer than two groups are left to compare.")
 
-    def cut(cells: Any) -> Table:
-        return pooled(cells)[np.ix_(groups, clients)]
-
-    return Counts(
-        cut(counts.array),
-        groups=[counts.groups[z] for z in groups],
-        clients=[(*counts.clients, POOLED)[s] for s in clients],
-        classes=counts.classes,
-        pos_label=counts.pos_label,
-        row_counts=None if counts.row_counts is None else cut(counts.row_counts),
-        noise=counts.noise and counts.noise.map(cut),
+    return counts.map(
+        lambda cells: pooled(cells)[np.ix_(groups, clients)],
+        group=[counts.groups[z] for z in groups],
+        client=[(*counts.clients, POOLED)[s] for s in clients],
     )
 
 
-def _scores_without(scores: ScoreCounts, least: int, hidden: set[Cell]) -> ScoreCounts:
+def _scores_without(scores: Counts, least: int, hidden: set[Cell]) -> Counts:
     kept = _kept(scores, least, hidden)[..., None, None]
-    noise = scores.noise and scores.noise.map(lambda draws: draws * kept)
-    return replace(scores, array=np.asarray(scores.array) * kept, noise=noise)
+    return scores.map(lambda cells: cells * kept)

@@ -13,17 +13,12 @@ from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
-from fl_fair.core.limits import MAX_CELLS, check_size
+from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, display
 from fl_fair.counts import tabulation
-from fl_fair.counts.scores import (
-    Axes,
-    Edges,
-    ScoreCounts,
-    edges_for,
-    margin_edges,
-    softmax,
-)
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.scores import edges_for, margin_edges, signal_axis, signals_of, softmax
+from fl_fair.counts.table import Counts, count_rows
 
 
 def count_scores(
@@ -36,7 +31,7 @@ def count_scores(
     bins: int,
     pos_label: Any,
     volume: float | None = None,
-) -> ScoreCounts:
+) -> Counts:
     """Check the arguments of `BudgetClassifier.fit`, and count its rows by score bin."""
     labels, classes = _labels(y, scores, pos_label)
     positive = classes[-1] if pos_label is None else as_name(pos_label)
@@ -64,27 +59,27 @@ def count_scores(
             f"sensitive_features holds only the group {group_names[0]!r}, so there is nothing "
             "to make fair."
         )
-    check_size(groups=len(group_names), clients=len(client_names), classes=len(classes))
-    edges: Edges = None
+    check_size(classes=len(classes))
+    edges = None
     if len(classes) == 2:
         edges = edges_for(values, bins=bins, weights=weights, groups=groups, volume=volume)
     elif values.ndim == 2:
         edges = margin_edges(len(classes), bins=bins)
-    axes = Axes(
-        groups=group_names, clients=client_names, classes=classes, pos_label=positive, edges=edges
-    )
-    shape = (len(group_names), len(client_names), max(len(classes), labels.max() + 1), axes.signals)
-    if (size := int(np.prod(shape))) > MAX_CELLS:
-        raise InputError(
-            f"The table of counts would have {size:,} cells, and the limit is {MAX_CELLS:,}. "
-            "Use fewer bins, or merge small groups or clients."
-        )
-    cells = (groups, sites, labels, axes.signals_of(values))
-    return ScoreCounts(
-        **axes.axes(),
-        array=np.bincount(np.ravel_multi_index(cells, shape), weights, size).reshape(shape),
-        weighted=weights is not None,
-        design_effect=1.0 if weights is None else float(np.mean(weights**2)),  # Kish's
+    cut = None if edges is None else Bins(edges)
+    axes = {
+        "group": group_names,
+        "client": client_names,
+        "label": (*classes, None) if labels.max() == len(classes) else classes,
+        **signal_axis(cut, classes),
+    }
+    places = groups, sites, labels, signals_of(values, cut, classes=len(classes))
+    return count_rows(
+        axes,
+        dict(zip(axes, places, strict=True)),
+        None if weights is None else tabulation.weighted(weights),
+        classes=classes,
+        favourable=positive,
+        bins=cut,
     )
 
 

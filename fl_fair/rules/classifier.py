@@ -336,7 +336,7 @@ class BudgetClassifier:
     def _chances(self, scores: Any, features: Any, clients: Any) -> tuple[Floats, NDArray[Any]]:
         rule = self._fitted()
         self._check_decision_options()
-        high = 1 - rule.positive if rule.scale.low_is_favourable else rule.positive
+        high = 1 - rule.positive if rule.bins and rule.bins.low_is_favourable else rule.positive
         values = arguments.read_scores(scores, rule.classes, high)
         groups = None
         if not rule.budget.group_blind:

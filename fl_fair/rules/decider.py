@@ -15,6 +15,7 @@ from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name, display, listed
 from fl_fair.core.seeds import derive_seed
+from fl_fair.counts.scores import signals_of
 from fl_fair.rules.rule import Rule, draw
 from fl_fair.rules.scale import check_scale
 
@@ -55,7 +56,7 @@ class Decider:
     spelling: Callable[[Name], Name] = display
 
     def chances(self, scores: NDArray[Any], groups: Names | None, clients: Names | None) -> Floats:
-        """Each row's chance of each decision. `scores` are as `Axes.signals_of` takes them.
+        """Each row's chance of each decision. `scores` are as `signals_of` takes them.
 
         A group-blind rule needs no `groups`, and the rule of one client no `clients`.
         """
@@ -67,9 +68,8 @@ class Decider:
             at_group = self._places("group", groups or unnamed, rule.groups, self.advice.group)
         if clients is not None or len(rule.clients) > 1:
             at_client = self._places("client", clients or unnamed, rule.clients, self.advice.client)
-        if rule.scale.low_is_favourable:
-            scores = -scores
-        return rule.chances_for(at_group, at_client, rule.signals_of(scores))
+        signals = signals_of(scores, rule.bins, classes=len(rule.classes))
+        return rule.chances_for(at_group, at_client, signals)
 
     def _places(self, kind: str, names: Names, known: Sequence[Name], advice: str) -> NDArray[Any]:
         places = places_among(known, names, self.spelling)

@@ -21,12 +21,12 @@ from fl_fair.tables.table import FileTable
 
 def signal_column_for(rule: Rule, score: str | None, prediction: str | None) -> str:
     """Which of the two columns the rule decides by."""
-    if rule.edges is not None and not rule.ordered:
+    if rule.bins is not None and not rule.ordered:
         raise InputError(
             "This rule decides by the probabilities of all classes. Use its run, with `fl-fair "
             "predict` or `fl-fair export`, or BudgetClassifier.load."
         )
-    wanted, column = ("prediction", prediction) if rule.edges is None else ("score", score)
+    wanted, column = ("prediction", prediction) if rule.bins is None else ("score", score)
     if column is None:
         raise InputError(
             f"This rule was fitted on {wanted}s, so name their column with --{wanted}."
@@ -56,7 +56,7 @@ def group_columns_for(rule: Rule, given: Sequence[str] | None) -> list[str]:
 
 def scores_in(table: FileTable, column: str, rule: Rule) -> NDArray[Any]:
     """The scores or, for a rule without bins, the places of the predicted classes."""
-    return _predictions(rule, table, column) if rule.edges is None else _scores(table, column)
+    return _predictions(rule, table, column) if rule.bins is None else _scores(table, column)
 
 
 def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | None:

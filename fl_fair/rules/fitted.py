@@ -11,7 +11,7 @@ from fl_fair.core.arrays import ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
 from fl_fair.counts.noise import CellNoise
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 
 Caller = Literal["command", "python", "run"]
 
@@ -28,7 +28,7 @@ class Fitted:
         scores_use_group: Whether the model has the group among its inputs, if that is known.
     """
 
-    counts: ScoreCounts
+    counts: Counts
     noise: CellNoise | None
     budget: Budget
     goal: Goal
@@ -44,12 +44,12 @@ class Fitted:
         return None if self.doubt else self.found.margin.confidence
 
 
-def scores_run_backwards(counts: ScoreCounts) -> bool:
+def scores_run_backwards(counts: Counts) -> bool:
     """Whether the scores clearly fall with the favourable label."""
     if not counts.ordered:
         return False
     # Cochran and Armitage's test for trend, summed over the pairs of a group and a client.
-    cells = counts.labelled.array
+    cells = counts.known.array
     rows, positives = cells.sum(axis=2), cells[:, :, counts.positive]
     shares = ratio(rows, rows.sum(axis=-1, keepdims=True), undefined=0.0)
     centred = np.arange(counts.signals) - (shares @ np.arange(counts.signals))[..., None]

@@ -13,25 +13,20 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
-from fl_fair.counts.bins import Scale
-from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts
 from fl_fair.report.words.rule import notes_on
 from fl_fair.rules.fitted import Caller, Fitted
 from fl_fair.rules.rule import Rule
 from fl_fair.rules.scale import share_like_chances
 
-_AS_GIVEN = Scale()
-
 
 def fit_rule(
-    counts: ScoreCounts,
+    counts: Counts,
     budget: Budget,
     goal: Goal,
     *,
     decided: Counts | None = None,
     caller: Caller = "python",
-    scale: Scale = _AS_GIVEN,
     doubt: str | None = None,
     scores_use_group: bool | None = None,
     sensitive_columns: tuple[Name, ...] | None = None,
@@ -42,7 +37,7 @@ def fit_rule(
     run, which may be one point of a sweep.
 
     Args:
-        decided: The counts of the model's own decisions, for a table without a `threshold`.
+        decided: The counts of the model's own decisions, for bins without a `threshold`.
         doubt: Why the margin is no guarantee, if the caller knows a reason.
         scores_use_group: Whether the model has the group among its inputs, if that is known.
     """
@@ -70,7 +65,11 @@ def fit_rule(
         warnings.warn(said.warning, FlFairWarning, stacklevel=3)
     rows = counts.mass.sum(axis=2)
     rule = Rule(
-        **counts.axes(),
+        groups=counts.groups,
+        clients=counts.clients,
+        classes=counts.classes,
+        pos_label=counts.pos_label,
+        bins=replace(counts.bins, threshold=None) if counts.bins else None,
         chances=chances,
         rows=np.ceil(rows.sum(axis=2).round(6)).astype(np.int64),
         budget=budget,
@@ -84,13 +83,12 @@ def fit_rule(
         sensitive_columns=sensitive_columns,
         confidence=fit.confidence,
         deterministic=goal.deterministic is not False and not (chances % 1).any(),
-        like_chances=share_like_chances(counts, scale),
-        scale=scale,
+        like_chances=share_like_chances(counts),
     )
     return rule, changes
 
 
-def _doubt(counts: ScoreCounts, goal: Goal) -> str | None:
+def _doubt(counts: Counts, goal: Goal) -> str | None:
     """Why these counts can carry no guarantee. It is an error if one was asked for."""
     if counts.weighted:
         cause = "weights hide how many people were drawn"

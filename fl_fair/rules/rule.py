@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -20,8 +19,9 @@ from fl_fair.core.checks import check_flag, check_number, check_whole
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
 from fl_fair.core.goal import OPTIONS, Goal, check_confidence
 from fl_fair.core.names import Name, as_name
-from fl_fair.counts.bins import Scale
-from fl_fair.counts.scores import Axes, ScoreCounts, two_classes
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.scores import signal_count, two_classes
 from fl_fair.counts.table import Counts
 
 FORMAT = "fl-fair rule"
@@ -37,10 +37,12 @@ class Notes(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Rule(Axes):
+class Rule:
     """A fitted rule.
 
     Attributes:
+        bins: Those of the score, or of more than two classes those of the margin between the two
+            likeliest. It is `None` for a rule that sees only the predicted class.
         chances: By `[group, client, signal, decision]`.
         rows: The rows that it was fitted on, by `[group, client]`.
         goal: The options that it was fitted with, beside the budget.
@@ -56,10 +58,14 @@ class Rule(Axes):
         confidence: The share of samples for which its budgets hold in the population, or `None`.
         guarantee: With a `confidence`, the sentence that says what is guaranteed.
         deterministic: Whether it draws no lots, also for a client or group that it does not know.
-        scale: Which way the scores run, and their range.
         like_chances: The highest share of a client's fitting scores that lay from 0 to 1.
     """
 
+    groups: tuple[Name, ...]
+    clients: tuple[Name, ...]
+    classes: tuple[Name, ...]
+    pos_label: Name
+    bins: Bins | None
     chances: Floats
     rows: NDArray[np.int64]
     budget: Budget
@@ -76,8 +82,16 @@ class Rule(Axes):
     confidence: float | None = None
     guarantee: str | None = None
     deterministic: bool = False
-    scale: Scale = field(default_factory=Scale)
     like_chances: float | None = None
+
+    @property
+    def positive(self) -> int:
+        return self.classes.index(self.pos_label)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the signals are the bins of one score."""
+        return self.bins is not None and len(self.classes) == 2
 
     def chances_for(
         self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
@@ -93,22 +107,17 @@ class Rule(Axes):
         chances = chances[groups, clients, signals]
         return likeliest(chances) if self.deterministic else chances
 
-    def expected(self, counts: ScoreCounts) -> Counts:
+    def expected(self, counts: Counts) -> Counts:
         """The decisions to expect on these rows, as weighted counts."""
-        if counts.axes() != self.axes():
+        names = ("groups", "clients", "classes", "pos_label", "bins")
+        if any(getattr(counts, name) != getattr(self, name) for name in names):
             raise InputError("These counts have other groups, clients, classes or bins.")
-        names = {key: value for key, value in self.axes().items() if key != "edges"}
-
-        def decided(table: ScoreCounts, labels: Floats, labelled: Counts | None = None) -> Counts:
-            noise = table.noise and table.noise.map(lambda draws: labels @ draws @ self.chances**2)
-            cells = labels @ table.array @ self.chances
-            return Counts(cells, **names, noise=noise, labelled=labelled)
-
-        known = counts.labelled
-        labelled = decided(known, np.eye(len(self.classes))) if known.rows else None
-        if labelled is not None and known.rows == counts.rows:
-            return labelled
-        return decided(counts, np.ones((1, counts.array.shape[2])), labelled)
+        noise = counts.cells.noise and counts.cells.noise.map(lambda draws: draws @ self.chances**2)
+        axes = {axis: counts.axes[axis] for axis in ("group", "client", "label")}
+        # To allow for privacy noise, a measure must also know how the rows vary without it.
+        squares = counts.cells.sampling_variance.clip(0) @ self.chances if noise else None
+        cells = Cells(counts.cells.count @ self.chances, squares=squares, noise=noise)
+        return counts.replace(axes=axes | {"prediction": self.classes}, cells=cells, bins=None)
 
     def part(self, place: int) -> "Rule":
         """The rule of the client at that place, which shows no other client's name or figures."""
@@ -144,27 +153,22 @@ class Rule(Axes):
         optional = {
             key: getattr(self, key) for key in ("warning", "sensitive_columns", "like_chances")
         }
-        axes = self.axes()
-        if self.scale.low_is_favourable:
-            axes["edges"] = _turned(self.edges or ())
         return {
             **self.about(),
             **{key: value for key, value in optional.items() if value},
             "budget": plain_budget(self.budget),
             "goal": {key: getattr(self.goal, key) for key in OPTIONS},
-            **({"low_is_favourable": True} if self.scale.low_is_favourable else {}),
-            **({"score_range": self.scale.limits} if self.scale.limits else {}),
-            **axes,
+            **{key: getattr(self, key) for key in ("groups", "clients", "classes", "pos_label")},
+            **(self.bins.to_dict() if self.bins else {"edges": None}),
             "cells": cells,
         }
 
     def _describe(self, chances: Floats) -> dict[str, Any]:
-        if self.edges is None or not self.ordered:
+        if self.bins is None or not self.ordered:
             return {"chances": chances.tolist()}
-        chance = chances[:, self.positive].tolist()
+        chance, (side, edges) = chances[:, self.positive].tolist(), _steps(self.bins)
         rises = np.flatnonzero(np.diff(chance))
-        side, sign = ("below", -1) if self.scale.low_is_favourable else ("above", 1)
-        steps = [{side: sign * self.edges[at] + 0.0, "chance": chance[at + 1]} for at in rises]
+        steps = [{side: edges[at], "chance": chance[at + 1]} for at in rises]
         return {"chance": chance[0], "steps": steps}
 
     def __eq__(self, other: object) -> bool:
@@ -232,28 +236,32 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
-def _turned(edges: Sequence[float]) -> tuple[float, ...]:
-    """A file has the edges on the user's own scale, and a rule has them with the sign turned."""
-    return tuple(0.0 - edge for edge in reversed(edges))
+def _steps(bins: Bins) -> tuple[str, tuple[float, ...]]:
+    """On which side of an edge the chance rises, and the edges from the least favourable on."""
+    return ("below", bins.edges[::-1]) if bins.low_is_favourable else ("at_least", bins.edges)
+
+
+def _names(plain: dict[str, Any], key: str) -> tuple[Name, ...]:
+    names = tuple(map(as_name, plain[key]))
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"{key} must be distinct names; got {list(names[:10])}.")
+    return names
 
 
 def _rule(plain: dict[str, Any]) -> Rule:
-    axes = Axes(**Axes.read_axes(plain))
-    check_flag("low_is_favourable", turned := plain.get("low_is_favourable", False))
-    if turned:
-        axes = replace(axes, edges=_turned(plain["edges"]))
-    limits = None
-    if "score_range" in plain:
-        low, high = map(float, plain["score_range"])
-        limits = low, high
+    groups, clients, classes = (_names(plain, key) for key in ("groups", "clients", "classes"))
+    if (pos_label := as_name(plain["pos_label"])) not in classes:
+        raise ValueError(f"pos_label must be one of {list(classes)}; got {pos_label!r}.")
+    bins = None if plain["edges"] is None else Bins.from_dict(plain)
     cells = {(as_name(cell["group"]), as_name(cell["client"])): cell for cell in plain["cells"]}
-    shape = (len(axes.groups), len(axes.clients))
+    shape = (len(groups), len(clients))
     if not len(plain["cells"]) == len(cells) == shape[0] * shape[1]:
         raise ValueError("it needs exactly one cell for each client and group.")
-    ordered = [cells[key] for key in product(axes.groups, axes.clients)]
+    ordered = [cells[key] for key in product(groups, clients)]
     for cell in ordered:
         check_whole("rows", cell["rows"], least=0)
-    chances = np.array([_chances(axes, cell, turned) for cell in ordered])
+    positive = classes.index(pos_label)
+    chances = np.array([_chances(cell, bins, len(classes), positive) for cell in ordered])
     chances = chances.reshape(*shape, *chances.shape[1:])
     budget = Budget(**plain["budget"])
     if budget.group_blind and (chances != chances[0]).any():
@@ -274,7 +282,11 @@ def _rule(plain: dict[str, Any]) -> Rule:
     if (like_chances := plain.get("like_chances")) is not None:
         check_number("like_chances", like_chances, most=1)
     return Rule(
-        **axes.axes(),
+        groups=groups,
+        clients=clients,
+        classes=classes,
+        pos_label=pos_label,
+        bins=bins,
         chances=chances,
         rows=np.array([cell["rows"] for cell in ordered], dtype=np.int64).reshape(shape),
         budget=budget,
@@ -290,29 +302,27 @@ def _rule(plain: dict[str, Any]) -> Rule:
         confidence=confidence,
         guarantee=str(guarantee) if guarantee else None,
         deterministic=deterministic,
-        scale=Scale(turned, limits),
         like_chances=like_chances,
     )
 
 
-def _chances(axes: Axes, cell: dict[str, Any], turned: bool) -> Floats:
+def _chances(cell: dict[str, Any], bins: Bins | None, classes: int, positive: int) -> Floats:
     where = f"at client {cell['client']!r} and group {cell['group']!r}"
-    if axes.edges is None or not axes.ordered:
+    if bins is None or classes > 2:
         chances = np.array(cell["chances"], dtype=np.float64)
     else:
-        chance = np.full(axes.signals, cell["chance"], dtype=np.float64)
-        side, sign = ("below", -1) if turned else ("above", 1)
-        for step in sorted(cell["steps"], key=lambda step: sign * step[side]):
-            if sign * step[side] not in axes.edges:
+        chance, (side, edges) = np.full(len(bins), cell["chance"], dtype=np.float64), _steps(bins)
+        steps = sorted(cell["steps"], key=lambda step: step[side], reverse=bins.low_is_favourable)
+        for step in steps:
+            if step[side] not in edges:
                 raise ValueError(f"{where}, {step[side]!r} is not one of the edges.")
-            chance[axes.edges.index(sign * step[side]) + 1 :] = step["chance"]
+            chance[edges.index(step[side]) + 1 :] = step["chance"]
         if (np.diff(chance) < 0).any():
-            raise ValueError(
-                f"{where}, a {'lower' if turned else 'higher'} score gets a lower chance."
-            )
-        chances = two_classes(chance, axes.positive)
+            better = "lower" if bins.low_is_favourable else "higher"
+            raise ValueError(f"{where}, a {better} score gets a lower chance.")
+        chances = two_classes(chance, positive)
     if not (
-        chances.shape == (axes.signals, len(axes.classes))
+        chances.shape == (signal_count(bins.edges if bins else None, classes=classes), classes)
         and (chances >= 0).all()
         and np.allclose(chances.sum(axis=1), 1, rtol=0, atol=1e-6)
     ):

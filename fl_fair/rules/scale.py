@@ -4,8 +4,8 @@ import numpy as np
 
 from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.errors import InputError
-from fl_fair.counts.bins import Scale
-from fl_fair.counts.scores import ScoreCounts, to_bins
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.table import Counts
 from fl_fair.rules.rule import Rule
 
 # A batch holds chances if fitted scores would all lie from 0 to 1 with less than this probability.
@@ -20,14 +20,13 @@ _MANY = 20
 
 def check_scale(rule: Rule, scores: Table, insist: str) -> None:
     """`insist` is the option with which the caller would decide the scores all the same."""
-    if not rule.ordered or not rule.edges or not len(scores):
+    if (bins := rule.bins) is None or not rule.ordered or not bins.edges or not len(scores):
         return
-    sign = -1 if rule.scale.low_is_favourable else 1
-    first, last = sorted((sign * rule.edges[0], sign * rule.edges[-1]))
+    first, last = bins.edges[0], bins.edges[-1]
     least, most = scores.min(), scores.max()
-    if rule.scale.limits and not _within(least, most, *rule.scale.limits):
-        fitted = "The rule is for scores from {:g} to {:g}".format(*rule.scale.limits)
-    elif _is_apart(rule, scores, first, last) or _are_chances(rule, scores, first, last):
+    if bins.limits and not _within(least, most, *bins.limits):
+        fitted = "The rule is for scores from {:g} to {:g}".format(*bins.limits)
+    elif _is_apart(bins, scores) or _are_chances(bins, scores, rule.like_chances):
         fitted = f"The rule was fitted on scores from about {first:.3g} to {last:.3g}"
     else:
         return
@@ -42,10 +41,11 @@ def _within(least: float, most: float, low: float, high: float) -> bool:
     return low - rounding <= least and most <= high + rounding
 
 
-def _is_apart(rule: Rule, scores: Floats, first: float, last: float) -> bool:
+def _is_apart(bins: Bins, scores: Floats) -> bool:
     """Whether the scores lie well beyond those that were seen, in a range that is not declared."""
-    if rule.scale.limits:
+    if bins.limits:
         return False
+    first, last = bins.edges[0], bins.edges[-1]
     if first >= 0 and last <= 1:
         return bool(np.mean((scores < -1e-6) | (scores > 1 + 1e-6)) > _STRAYS)
     reach = (last - first) / 2 or abs(last)
@@ -54,27 +54,29 @@ def _is_apart(rule: Rule, scores: Floats, first: float, last: float) -> bool:
     return bool(far or (beyond and len(np.unique(scores)) >= _MANY))
 
 
-def _are_chances(rule: Rule, scores: Floats, first: float, last: float) -> bool:
+def _are_chances(bins: Bins, scores: Floats, share: float | None) -> bool:
     """Chances stay within the range of a rule for percentages or for log-odds."""
-    if (first >= 0 and last <= 1) or not _within(scores.min(), scores.max(), 0, 1):
+    if (bins.edges[0] >= 0 and bins.edges[-1] <= 1) or not _within(
+        scores.min(), scores.max(), 0, 1
+    ):
         return False
     # A rule that does not say has about as many rows in each bin.
-    share = rule.like_chances or np.mean(_chance_bins(rule.edges or (), rule.scale))
+    share = share or float(np.mean(_chance_bins(bins)))
     return bool(len(np.unique(scores)) * np.log(share) < np.log(_UNLIKELY))
 
 
-def share_like_chances(counts: ScoreCounts, scale: Scale) -> float | None:
+def share_like_chances(counts: Counts) -> float | None:
     """The highest share of scores from 0 to 1, over all rows and at any client of some size."""
-    if not counts.ordered:
+    if counts.bins is None or not counts.ordered:
         return None
     rows = counts.mass.sum(axis=(0, 2))
     rows = np.vstack([rows.sum(axis=0), rows[rows.sum(axis=1) >= _ENOUGH_ROWS]])
-    shares = ratio(rows @ _chance_bins(counts.edges or (), scale), rows.sum(axis=1), undefined=0.0)
+    shares = ratio(rows @ _chance_bins(counts.bins), rows.sum(axis=1), undefined=0.0)
     return max(round(float(shares.max()), 3), _LEAST_SHARE)
 
 
-def _chance_bins(edges: tuple[float, ...], scale: Scale) -> Floats:
+def _chance_bins(bins: Bins) -> Floats:
     """1 for each bin that has room for a score from 0 to 1."""
-    low, high = to_bins(np.array([-1.0, 0.0] if scale.low_is_favourable else [0.0, 1.0]), edges)
-    places = np.arange(len(edges) + 1)
+    low, high = sorted(bins.codes(np.array([0.0, 1.0])))
+    places = np.arange(len(bins))
     return ((low <= places) & (places <= high)).astype(np.float64)

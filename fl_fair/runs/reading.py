@@ -14,7 +14,6 @@ import yaml
 from fl_fair.core import migrations
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.names import as_name
-from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts
 from fl_fair.rules.rule import Rule, load_rule, rule_text, warn_of_stored
 from fl_fair.runs import layout
@@ -158,7 +157,7 @@ class Postprocessing:
     """A run's rule, the `score_counts` that it was fitted on, and its `counts` on test rows."""
 
     rule: Rule
-    score_counts: ScoreCounts
+    score_counts: Counts
     counts: Counts
 
     def to_dict(self) -> dict[str, Any]:
@@ -177,7 +176,7 @@ class Postprocessing:
             warn_of_stored(rule)
         tables = migrations.run_file(path, read_file(path, json.loads))
         try:
-            score_counts = ScoreCounts.from_dict(tables["score_counts"])
+            score_counts = Counts.from_dict(tables["score_counts"])
             counts = Counts.from_dict(tables["counts"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error

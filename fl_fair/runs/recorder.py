@@ -17,7 +17,6 @@ from fl_fair.core.errors import FlFairWarning, SolverError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import NotionName
-from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts
 from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
@@ -67,7 +66,7 @@ class RoundAnalysis:
     def audit(
         self,
         counts: Counts,
-        scores: ScoreCounts | None = None,
+        scores: Counts | None = None,
         *,
         missing: Iterable[Name] = (),
         dropped: int = 0,

@@ -7,7 +7,9 @@ import fl_fair as ff
 from benchmarks.measures_simulation import miscalibration, notices
 from fl_fair.analysis.auditing.calibration import calibrate
 from fl_fair.analysis.auditing.changes import find_changes
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.table import named_cells
 
 
 def changes(*periods):
@@ -48,6 +50,8 @@ def test_a_group_that_noise_hides_does_not_double_false_alarms_of_calibration():
     axes = {"groups": (0, 1, 2), "clients": tuple(range(8)), "classes": (0, 1), "pos_label": 1}
     for seed in range(600):
         array = rng.multinomial(1500, chances.ravel()).reshape(chances.shape)
-        scores = ScoreCounts(**axes, edges=(0.25, 0.5, 0.75), array=array).with_noise(0.5, seed)
-        alarms += any(each.beyond_noise for each in calibrate(scores, turned=False).groups)
+        scores = named_cells(Cells(array), **axes, bins=Bins((0.25, 0.5, 0.75))).with_noise(
+            0.5, seed
+        )
+        alarms += any(each.beyond_noise for each in calibrate(scores).groups)
     assert alarms / 600 <= 0.065

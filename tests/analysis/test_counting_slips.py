@@ -8,7 +8,7 @@ import torch
 
 from fl_fair import Counts, FlFairWarning, InputError
 from fl_fair.federation import counts_record
-from fl_fair.federation.tables import ClientTable, combine
+from fl_fair.federation.record import merge_records, read_record
 
 SEX = list("ffmm")
 
@@ -35,7 +35,7 @@ def tables(*clients):
         counts_record(labels, predictions, sensitive_features=SEX, client=name)
         for name, (labels, predictions) in zip("ab", clients, strict=True)
     )
-    return [ClientTable.from_json(*record.values()) for record in records]
+    return [read_record(*record.values()) for record in records]
 
 
 @pytest.mark.parametrize(
@@ -52,18 +52,18 @@ def tables(*clients):
 def test_codes_that_differ_only_across_clients(clients, found):
     parts = tables(*clients)
     with pytest.warns(FlFairWarning, match=found):
-        combine(parts)
+        merge_records(parts)
 
 
 def test_the_server_names_a_client_whose_own_codes_differ():
     with pytest.warns(FlFairWarning):
         parts = tables(([0, 1] * 2,) * 2, ([1, 2] * 2, [0, 1] * 2))
     with pytest.warns(FlFairWarning, match="labels of client 'b'"):
-        combine(parts)
+        merge_records(parts)
 
 
 def test_a_client_that_lacks_a_class_is_no_other_code():
-    assert combine(tables(([0, 1, 2, 2],) * 2, ([1, 2] * 2,) * 2)).accuracy == 1
+    assert merge_records(tables(([0, 1, 2, 2],) * 2, ([1, 2] * 2,) * 2))[0].accuracy == 1
 
 
 @pytest.mark.parametrize("form", [pd.Series, pd.DataFrame, lambda column: {"sex": column}])

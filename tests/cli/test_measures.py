@@ -158,7 +158,7 @@ def test_calibration_is_that_of_the_score_as_given(capsys, rows, direction):
     for source in (columns, "c.json"):
         found = command(capsys, f"audit {source} {NO_BUDGET} --json").json["calibration"]
         assert found["outcome"] == "1"
-        assert np.searchsorted(found["edges"], range(1, 6)).tolist() == [0, 1, 2, 3, 4]
+        assert np.searchsorted(found["edges"], range(1, 6), "right").tolist() == [0, 1, 2, 3, 4]
         rates = [band["rate"] for group in found["groups"] for band in group["bands"]]
         assert rates == pytest.approx([*expected])
         women = found["groups"][0]
@@ -169,7 +169,9 @@ def test_calibration_is_that_of_the_score_as_given(capsys, rows, direction):
 def test_the_page_has_every_breakdown_and_keeps_names_as_text(capsys, rows):
     rows.replace({"Male": "<b>$x$"}).rename(columns={"age": "<i>"}).to_csv("o.csv", index=False)
     columns = "--label y --score score --threshold 0.5 --sensitive sex <i> --drop-missing"
-    assert "give --bins" in command(capsys, f"audit o.csv {columns} --each {NO_BUDGET}").err
+    alone = command(capsys, f"audit o.csv {columns} --each {NO_BUDGET} --json").json["each"]["sex"]
+    bands = [band for group in alone["calibration"]["groups"] for band in group["bands"]]
+    assert sum(band["rows"] for band in bands) == alone["rows"]
     options = "--client site --each --period day --notion predictive_parity --bins 10"
     assert command(capsys, f"audit o.csv {columns} {options} --report r.html").status == 0
     page = Path("r.html").read_text()

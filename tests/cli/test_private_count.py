@@ -9,7 +9,7 @@ import pytest
 import fl_fair as ff
 from fl_fair.counts.files.binning import fitting_counts, score_counts
 from fl_fair.counts.files.inputs import read_inputs
-from fl_fair.counts.files.pooling import by_period, each_alone, left_out, pool
+from fl_fair.counts.files.pooling import by_period, each_alone, pool
 from fl_fair.counts.laplace import laplace_variance
 from tests.cli.predictions import command, predictions
 
@@ -100,7 +100,7 @@ def test_merging_adds_up_each_sites_own_noise(capsys, frame):
     assert np.allclose(by_period(inputs, counts)["2024-Q2"].noise.variance[:, 0], [two, 3 * two])
     by_sex = each_alone(inputs, counts)["sex"][1]
     assert np.allclose(by_sex.noise.variance[:, 0], np.array([2, 6]) * (2 * one + two))
-    assert np.allclose(fitting_counts(inputs, counts)[0].noise.variance[:, 0], 2 * one + two)
+    assert np.allclose(fitting_counts(inputs, counts).noise.variance[:, 0], 2 * one + two)
 
     audit = command(capsys, "audit 1.json 2.json 3.json --each --json").json
     assert audit["dropped_rows"] is None and audit["input"]["files"][1]["epsilon"] == 2
@@ -207,5 +207,5 @@ def test_rows_that_a_private_site_leaves_out_reach_the_audit(capsys, frame):
     inputs = read_inputs([Path("c.json")])
     counts = pool(inputs)
     assert (counts.groups, counts.rows) == (("F", "Male"), lacking.count())
-    totals = left_out(inputs, counts)[["rows", "selected"]].sum()
-    assert totals.tolist() == [lacking.isna().sum(), 0]
+    totals = np.sum(list(counts.left_out.values()), axis=0)
+    assert totals.tolist() == [lacking.isna().sum(), 0, 0]

@@ -10,11 +10,12 @@ from scipy import stats
 
 import fl_fair as ff
 from fl_fair.analysis.information import global_disparity
+from fl_fair.counts import cells as cell_noise
 from fl_fair.counts import laplace
-from fl_fair.counts import noise as cell_noise
+from fl_fair.counts.bins import Bins
 from fl_fair.counts.laplace import discrete_laplace, laplace_variance
-from fl_fair.counts.noise import CellNoise, joined_noise, nonnegative
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.noise import nonnegative
+from fl_fair.counts.table import merge, named_cells
 
 TABLE = ff.Counts(np.arange(16).reshape(2, 2, 2, 2) % 3)
 
@@ -72,9 +73,7 @@ def test_neighbouring_tables_are_as_hard_to_tell_apart_as_claimed(epsilon, monke
 
 
 def test_noise_survives_json_unclipped_and_under_a_key_of_its_own():
-    scores = ScoreCounts(
-        groups=(0, 1), clients=(0, 1), classes=(0, 1), pos_label=1, edges=(0.5,), array=TABLE.array
-    )
+    scores = named_cells(TABLE.cells, classes=(0, 1), bins=Bins((0.5,)))
     for table in (TABLE, scores):
         noisy = table.with_noise(0.3, seed=1).with_noise(2.0)
         plain = json.loads(json.dumps(noisy.to_dict()))
@@ -87,10 +86,9 @@ def test_noise_survives_json_unclipped_and_under_a_key_of_its_own():
 
 
 def test_sites_with_different_noise_or_none_are_stacked_and_summed():
-    shape = (2, 2, 2)
-    sites = [CellNoise.on_every_cell(1, shape), None, CellNoise.on_every_cell(3, shape)]
-    noise = joined_noise(sites, [shape] * 3, lambda parts: np.stack(parts, axis=1))
-    counts = ff.Counts(np.ones((2, 3, 2, 2)), noise=noise)
+    a, b, c = (ff.Counts(np.ones((2, 1, 2, 2)), clients=[name]) for name in "abc")
+    counts = merge([a.with_noise(1), b, c.with_noise(3)])
+    noise = counts.noise
     back = ff.Counts.from_dict(json.loads(json.dumps(counts.to_dict()))).noise
     one, three = stats.dlaplace(1).var(), stats.dlaplace(3).var()
     assert back.variance[0, :, 0, 0] == pytest.approx([one, 0, three])

@@ -118,8 +118,16 @@ def test_a_private_record_counts_the_declared_rows_and_shows_nothing_of_the_othe
     said = " ".join(str(warning.message) for warning in told)
     assert "Secret" not in text + said and "left out" in said
     plain, nothing = json.loads(text), [[0, 0], [0, 0]]
-    assert plain["noisy_counts"] == [[[0, 0], [0, 1]], [[0, 1], [0, 0]], nothing]
-    assert plain["scores"]["noisy_counts"] == [[[0, 0], [0, 1]], [[1, 0], [0, 0]], nothing]
+    assert np.squeeze(plain["noisy_counts"]).tolist() == [
+        [[0, 0], [0, 1]],
+        [[0, 1], [0, 0]],
+        nothing,
+    ]
+    assert np.squeeze(plain["scores"]["noisy_counts"]).tolist() == [
+        [[0, 0], [0, 1]],
+        [[1, 0], [0, 0]],
+        nothing,
+    ]
     assert plain["noise"]["discrete_laplace"] == [{"epsilon": 5e5, "draws": 1}]
     assert plain["left_out"] == 4
 
@@ -132,7 +140,7 @@ def test_a_client_without_rows_sends_noise_in_every_cell():
         ]
         for _ in range(2)
     )
-    assert np.shape(first) == (3, 2, 2) and np.count_nonzero(np.subtract(first, second)) > 8
+    assert np.shape(first) == (3, 1, 2, 2) and np.count_nonzero(np.subtract(first, second)) > 8
 
 
 @pytest.mark.parametrize("column", ["y_true", "y_pred", "sensitive_features", "scores"])

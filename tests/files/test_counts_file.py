@@ -6,6 +6,7 @@ from fl_fair import InputError
 from fl_fair.counts.files.counts_file import is_counts_file, read_counts_file, write_counts_file
 
 CELL = {"client": "Zürich", "group": ["F", "007"], "prediction": "1", "rows": 3, "weight": 0.1}
+CELL["squares"] = 0.005
 FILE = {
     "format": "fl-fair counts",
     "format_version": 4,
@@ -23,7 +24,7 @@ FILE = {
 def test_a_file_survives_an_editor_and_is_written_back_the_same(tmp_path, encoding):
     (path := tmp_path / "attachment.txt").write_text(json.dumps(FILE), encoding=encoding)
     assert is_counts_file(path)
-    write_counts_file(path, read_counts_file(path))
+    write_counts_file(path, *read_counts_file(path))
     assert json.loads(path.read_bytes()) == FILE
 
 

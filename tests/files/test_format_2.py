@@ -1,7 +1,5 @@
 """Score bins, periods and rows of unknown group, from rows and through counts files."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +9,7 @@ from fl_fair.cli.main import main
 from fl_fair.counts.files.binning import score_counts
 from fl_fair.counts.files.inputs import read_inputs
 from fl_fair.counts.files.pooling import by_period, each_alone, pool
-from fl_fair.counts.files.tally import Meanings
+from fl_fair.counts.files.reading import Meanings
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
 COLUMNS = "--sensitive sex race --label y --score p --threshold 600 --drop-missing"
@@ -58,7 +56,7 @@ def by_hand(rows, columns):
         (site, tuple(group) if any(group) else None): (no, yes, 0)
         for (site, *group), no, yes in left.itertuples()
     }
-    return replace(counts, left_out=left_out)
+    return counts.replace(left_out=left_out)
 
 
 def test_counts_files_give_each_period_and_each_column(people, tmp_path):
@@ -68,7 +66,9 @@ def test_counts_files_give_each_period_and_each_column(people, tmp_path):
         (name, by_hand(people[people["day"].dt.year == year], ["sex", "race"]))
         for name, year in (("2023-Q4", 2023), ("2024-Q1", 2024))
     ]
-    assert inputs.unknown_rows == {name: (people[name] == "").sum() for name in ("sex", "race")}
+    assert inputs.to_dict()["unknown_rows"] == {
+        name: (people[name] == "").sum() for name in ("sex", "race")
+    }
     for column, (alone, own) in each_alone(inputs, counts).items():
         assert own == by_hand(people, [column])
         assert alone.dropped_rows == (people[column] == "").sum()
@@ -80,14 +80,14 @@ def test_the_bins_are_those_of_the_pooled_rows(people, tmp_path, turned):
     known = people[(people["sex"] != "") & (people["race"] != "")]
     expected = np.histogram(known["p"], np.arange(300, 851, 50))[0]
     assert (table.array.sum(axis=(0, 1, 2)) == expected[:: -1 if turned else 1]).all()
-    signals = np.searchsorted(table.edges, -known["p"] if turned else known["p"])
+    signals = table.bins.codes(known["p"])
     assert (np.bincount(signals) == table.array.sum(axis=(0, 1, 2))).all()
 
 
 def test_rows_of_unknown_group_are_counted_only_if_wanted(people, tmp_path):
     for options in ("", BINS, "--period day", "--count-unknown"):
         inputs, _ = counted(tmp_path, f"--no-count-unknown {options}")
-        assert (inputs.unknown_rows is None) == (options != "--count-unknown")
+        assert (inputs.to_dict()["unknown_rows"] is None) == (options != "--count-unknown")
 
 
 def test_bins_that_differ_and_scores_beyond_them_are_refused(people, tmp_path, capsys):

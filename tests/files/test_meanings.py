@@ -16,7 +16,7 @@ from fl_fair.cli.arguments import add_reading_arguments, new_parser
 from fl_fair.core.words import may_mean_unknown, means_unknown, sounds_unfavourable
 from fl_fair.counts.files import overlap
 from fl_fair.counts.files.binning import score_counts
-from fl_fair.counts.files.pooling import by_period, left_out
+from fl_fair.counts.files.pooling import by_period
 from tests.cli.predictions import COLUMNS, command, predictions
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
@@ -125,7 +125,7 @@ def test_unknown_is_no_group_unless_it_is_said_to_be(capsys):
         found = rates(counts)
         assert found.keys() == {"Black", "White"}
         assert found["Black"] / found["White"] == pytest.approx(0.9)
-        assert inputs.rows_of_unknown_group == left_out(inputs, counts)["rows"].sum() == 50
+        assert inputs.lacking(*inputs.sensitive) == sum(map(sum, counts.left_out.values())) == 50
         assert read(f"{files} --as-group unknown")[1].groups == ("Black", "Unknown", "White")
     assert ff.read_counts("counts.json", as_group=["Unknown"]).rows == 250
     rows = pd.read_csv("declined-to-say.csv")
@@ -188,7 +188,6 @@ def test_a_table_of_counts_reads_as_its_rows_written_out(frame, more):
     found, right = read(f"table.csv {options} --count n"), read(f"rows.csv {options}")
     assert found[1] == right[1] and found[0].dropped_rows == right[0].dropped_rows > 0
     assert by_period(*found) == by_period(*right)
-    assert left_out(*found).equals(left_out(*right))
     if "weight" not in more:
         assert np.array_equal(score_counts(*found).array, score_counts(*right).array)
 

@@ -9,8 +9,8 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.counts.files.inputs import read_inputs
-from fl_fair.counts.files.pooling import by_period, each_alone, left_out, pool
-from fl_fair.counts.files.tally import Meanings
+from fl_fair.counts.files.pooling import by_period, each_alone, pool
+from fl_fair.counts.files.reading import Meanings
 from tests.cli.predictions import command, predictions
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
@@ -45,7 +45,7 @@ def test_rows_without_a_label_are_kept(frame, decision, drop):
     inputs, counts = read(frame, period="month", drop_missing=drop, **decision)
     assert_counts_of(counts, frame)
     assert_counts_of(by_period(inputs, counts)["2024-02"], frame[frame["month"] == "2024-02"])
-    assert inputs.dropped_rows == 0 and left_out(inputs, counts).empty
+    assert inputs.dropped_rows == 0 and not counts.left_out
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,8 @@ def test_the_decisions_of_dropped_rows_are_kept(frame, decision):
     options = {"sensitive": ("sex", "age"), "period": "month", "drop_missing": True}
     inputs, counts = read(frame, **options, **decision)
     by_sex = each_alone(inputs, counts)["sex"]
-    assert (counts.rows, by_sex[1].rows, inputs.rows_of_unknown_group) == (2700, 2800, 200)
+    assert (counts.rows, by_sex[1].rows, inputs.lacking(*inputs.sensitive)) == (2700, 2800, 200)
     # The hundred rows that lack only their site are counted as one more site.
-    for files, table, decided in ((inputs, counts, np.r_[:100, 400:500]), (*by_sex, np.r_[:100])):
-        totals = left_out(files, table)[["rows", "selected", "undecided"]].sum()
-        assert totals.tolist() == [len(decided), whole["p"][decided].sum(), 100]
+    for table, decided in ((counts, np.r_[:100, 400:500]), (by_sex[1], np.r_[:100])):
+        totals = np.sum(list(table.left_out.values()), axis=0)
+        assert totals.tolist() == [*np.bincount(whole["p"][decided]), 100]

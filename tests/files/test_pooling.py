@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fl_fair import Counts, FlFairWarning, InputError
-from fl_fair.counts.files import tally
+from fl_fair.counts.files import reading
 from fl_fair.counts.files.counts_file import write_counts_file
 from fl_fair.counts.files.inputs import read_inputs
 from fl_fair.counts.files.pooling import one_site, pool
@@ -22,7 +22,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def columns(**changes):
-    return tally.Meanings(**{"sensitive": ("sex",), "label": "y", "prediction": "p"} | changes)
+    return reading.Meanings(**{"sensitive": ("sex",), "label": "y", "prediction": "p"} | changes)
 
 
 def rows(name, content, header="sex,y,p"):
@@ -33,7 +33,7 @@ def rows(name, content, header="sex,y,p"):
 
 def counted(path, **changes):
     output = path.with_suffix(".json")
-    write_counts_file(output, one_site(read_inputs([path], columns(**changes))))
+    write_counts_file(output, *one_site(read_inputs([path], columns(**changes))))
     return output
 
 
@@ -44,7 +44,7 @@ def pooled(*paths, positive=None, mixed_thresholds=False, **changes):
 
 def test_a_file_in_many_chunks_gives_the_counts_of_its_rows(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2000)
-    monkeypatch.setattr(tally, "_CELLS_BEFORE_MERGING", 10)
+    monkeypatch.setattr(reading, "_LINES_BEFORE_MERGING", 10)
     frame = predictions().sort_values("site", ascending=False)
     frame.to_csv(path := Path("rows.csv"))
     expected = Counts.from_predictions(

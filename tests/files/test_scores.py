@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_fair.counts.files import score_tally as scores
+from fl_fair.counts.files import binning
+from fl_fair.counts.files import histograms as scores
 from fl_fair.counts.files.binning import score_counts
 from fl_fair.counts.files.counts_file import write_counts_file
 from fl_fair.counts.files.inputs import read_inputs
 from fl_fair.counts.files.pooling import one_site, pool
-from fl_fair.counts.files.tally import Meanings
+from fl_fair.counts.files.reading import Meanings
 from fl_fair.tables.formats import delimited
 
 ROWS = 6000
@@ -65,10 +66,9 @@ def test_the_bins_hold_the_rows_and_the_decisions(name, turned, tmp_path, monkey
         counts.pos_label,
     )
     assert table.signals == 10 if name == "deciles" else 32 <= table.signals <= 128
-    signed = -frame["p"] if turned else frame["p"]
     expected = np.zeros_like(table.array)
     group = 2 * (frame["sex"] == "M") + (frame["age"] >= 40)
-    places = group, frame["site"] == "b", frame["y"] == "yes", np.searchsorted(table.edges, signed)
+    places = group, frame["site"] == "b", frame["y"] == "yes", table.bins.codes(frame["p"])
     np.add.at(expected, tuple(np.asarray(place, dtype=int) for place in places), 1)
     assert (table.array == expected).all()
     accepted = counts.array[..., counts.positive]
@@ -77,7 +77,7 @@ def test_the_bins_hold_the_rows_and_the_decisions(name, turned, tmp_path, monkey
         assert table.array.sum(axis=(0, 1, 2)).max() < ROWS / 12
 
     frame.sample(frac=1, random_state=0).to_csv(path, index=False)
-    assert score_counts(*read([path], threshold, client="site", **direction)).edges == table.edges
+    assert score_counts(*read([path], threshold, client="site", **direction)).bins == table.bins
 
 
 def test_files_are_clients_and_some_inputs_give_no_bins(tmp_path, monkeypatch):
@@ -89,7 +89,7 @@ def test_files_are_clients_and_some_inputs_give_no_bins(tmp_path, monkeypatch):
 
     assert score_counts(*read(paths, 0.0, weight="age")) is None
     assert score_counts(*read(paths, 0.0, label=None)).rows == ROWS
-    write_counts_file(counted := tmp_path / "b.json", one_site(read(paths[:1], 0.0)[0]))
+    write_counts_file(counted := tmp_path / "b.json", *one_site(read(paths[:1], 0.0)[0]))
     assert score_counts(*read([counted, paths[1]], 0.0)) is None
-    monkeypatch.setattr(scores, "MAX_SCORE_CELLS", 4 * 2 * 31)
+    monkeypatch.setattr(binning, "MAX_SCORE_CELLS", 4 * 2 * 31)
     assert score_counts(*read(paths, 0.0)) is None

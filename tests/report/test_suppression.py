@@ -11,7 +11,7 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.core.goal import Goal
-from fl_fair.counts.files import score_tally as scores
+from fl_fair.counts.files import histograms as scores
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.recorder import Attendance, Round, summary_entry
 from tests.cli.predictions import COLUMNS, command, predictions

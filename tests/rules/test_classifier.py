@@ -201,7 +201,7 @@ def test_a_saved_rule_decides_alike(tmp_path):
         (lambda rule: rule["cells"][0].update(chance=-0.5), "from 0 to 1"),
         (lambda rule: rule["cells"][0].update(chance=None), "from 0 to 1"),
         (lambda rule: rule["cells"][0].update(chance=2), "a lower chance"),
-        (lambda rule: rule["cells"][0]["steps"][0].update(above=7), "not one of the edges"),
+        (lambda rule: rule["cells"][0]["steps"][0].update(at_least=7), "not one of the edges"),
         (lambda rule: rule["budget"].update(group_blind=True), "treats the groups differently"),
     ],
 )

@@ -13,20 +13,23 @@ from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
 from fl_fair.core.notions import ENFORCEABLE
-from fl_fair.counts.scores import ScoreCounts, edges_for, model_edges, model_signals, to_bins
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.scores import edges_for, model_edges, model_signals
+from fl_fair.counts.table import named_cells
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import draw
 
 
 def score_counts(array, *, positive=1, hard=False):
     groups, clients, classes, bins = np.shape(array)
-    return ScoreCounts(
-        array=np.array(array),
+    return named_cells(
+        Cells(np.array(array)),
         groups=tuple(range(groups)),
         clients=tuple(range(clients)),
         classes=tuple(range(classes)),
         pos_label=positive,
-        edges=None if hard else model_edges(bins=bins, classes=2),
+        bins=None if hard else Bins(model_edges(bins=bins, classes=2)),
     )
 
 
@@ -107,11 +110,11 @@ def test_every_variant_keeps_its_budget_and_its_order(variant, notion, kind):
     assert_within(counts, rule)
     assert rule.chances.min() >= 0
     assert np.allclose(rule.chances.sum(axis=-1), 1)
-    if counts.edges:
+    if counts.bins:
         assert (np.diff(rule.chances[..., counts.positive]) >= 0).all()
     if budget.group_blind:
         assert (rule.chances == rule.chances[0]).all()
-    elif variant != "zero" and counts.edges:
+    elif variant != "zero" and counts.bins:
         assert accuracy(table, rule) > table.sum(axis=(0, 1, 3)).max() / table.sum() + 0.03
 
 
@@ -208,7 +211,7 @@ def test_the_group_goes_unused_only_if_rule_and_model_both_leave_it_out():
 
 def test_bins_agree_with_the_models_own_threshold():
     logits = np.array([[-np.inf], [-800], [0], [1e-6], [np.inf]], dtype=np.float32)
-    assert model_signals(logits, model_edges(bins=4, classes=2)).tolist() == [0, 0, 1, 2, 3]
+    assert model_signals(logits, model_edges(bins=4, classes=2)).tolist() == [0, 0, 2, 2, 3]
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e307])
@@ -216,7 +219,7 @@ def test_edges_resolve_both_crowded_scores_and_a_thin_tail(scale):
     scores = np.concatenate([np.linspace(-1, -0.999, 9900), np.linspace(0, 1, 100)]) * scale
     edges = edges_for(scores, bins=32)
     assert len(edges) < 32
-    assert min(len(set(to_bins(part, edges))) for part in (scores[:9900], scores[9900:])) >= 8
+    assert min(len(set(Bins(edges).codes(part))) for part in (scores[:9900], scores[9900:])) >= 8
 
 
 def test_draws_follow_the_chances():

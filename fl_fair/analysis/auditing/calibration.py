@@ -11,7 +11,7 @@ from fl_fair.analysis.rates import LEVEL, rates_of
 from fl_fair.core.arrays import Table
 from fl_fair.core.names import Name
 from fl_fair.counts.cells import Cells
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 
 _BANDS = 10
 _BLUR_MARGIN = 2
@@ -46,7 +46,7 @@ class Calibration:
     """How often the `outcome`, which a high score predicts, comes true at each score.
 
     The `edges` cut the scores into at most ten bands of about equal rows. A score on an edge is in
-    the band below it.
+    the band above it.
     """
 
     outcome: Name
@@ -54,11 +54,12 @@ class Calibration:
     groups: tuple[GroupCalibration, ...]
 
 
-def calibrate(scores: ScoreCounts, *, turned: bool) -> Calibration:
-    """Over all clients. With `turned`, the bins are those of the score with its sign turned."""
-    cells, edges, outcome = scores.totals.sum(1), np.array(scores.edges), scores.positive
-    if turned:
-        cells, edges, outcome = cells[..., ::-1], np.nextafter(-edges[::-1], -np.inf), 1 - outcome
+def calibrate(scores: Counts) -> Calibration:
+    """Over all clients, from a table by score bin."""
+    assert scores.bins is not None
+    cells, edges, outcome = scores.totals.sum(1), np.array(scores.bins.edges), scores.positive
+    if scores.bins.low_is_favourable:
+        cells, outcome = cells[..., ::-1], 1 - outcome
     own = Cells.stack([cells[:, outcome], cells.sum(1)])  # by [successes or trials, group, bin]
 
     averaged = _against_others(own)

@@ -12,7 +12,6 @@ from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.fitting.changes import Changes, changes_of
 from fl_fair.analysis.fitting.margin import deal
 from fl_fair.analysis.fitting.objective import (
-    by_prediction,
     has_labels,
     present_rule,
     problem_for,
@@ -26,7 +25,6 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
 from fl_fair.core.goal import Goal
 from fl_fair.core.progress import working
-from fl_fair.counts.scores import ScoreCounts
 from fl_fair.counts.table import Counts
 
 # Repeats steady a small table. A table of many cells is slow to solve, and steady by itself.
@@ -85,7 +83,7 @@ def find_fixes(
     budget: Budget,
     goal: Goal,
     rng: np.random.Generator,
-    scores: ScoreCounts | None = None,
+    scores: Counts | None = None,
 ) -> tuple[float | None, tuple[Fix, ...]]:
     """The cross-fitted accuracy with no budget, and a fix for each limited side and for both.
 
@@ -123,11 +121,11 @@ class _Pricing:
         self,
         counts: Counts,
         budget: Budget,
-        scores: ScoreCounts | None,
+        scores: Counts | None,
         goal: Goal,
         rng: np.random.Generator,
     ) -> None:
-        table = by_prediction(counts)
+        table = counts.with_unit_weights()
         if excess := excess_load(score_problem(table), budget):
             _warn("the fixes", excess)
             raise InputError(excess)
@@ -140,10 +138,10 @@ class _Pricing:
         self.table = usable_rows(table, budget, goal)
         self.present = present_rule(self.table, counts)
         self.volume: float | None = None
-        self.halves: list[list[ScoreCounts]] = []
+        self.halves: list[list[Counts]] = []
         if self.has_rows and has_labels(self.table):
             splits = np.clip(_CELLS_IN_ALL // table.array.size, 1, _MOST_SPLITS)
-            self.halves = [pair for _ in range(splits) if (pair := deal(self.table.labelled, rng))]
+            self.halves = [pair for _ in range(splits) if (pair := deal(self.table.known, rng))]
 
     def fix(self, target: Target, both: Fix | None) -> Fix:
         budget = self.budget
@@ -154,7 +152,7 @@ class _Pricing:
             "local": replace(budget, global_budget=None),
             "both": budget,
         }[target]
-        fix = Fix(target=target, from_scores=self.table.edges is not None)
+        fix = Fix(target=target, from_scores=self.table.bins is not None)
         try:
             found = find_rule(self.table, own, self.goal, self.present)
             self.volume = found.problem.volume
@@ -194,7 +192,7 @@ class _Pricing:
         return float(right / sum(half.array.sum() for half in scored))
 
     def _accuracy(self, chances: Floats) -> float:
-        cells = self.table.labelled.array
+        cells = self.table.known.array
         return float(np.einsum("zsyw,zswy->", cells, chances) / cells.sum())
 
     def _in_sample(self, fix: Fix, found: Found) -> Fix:

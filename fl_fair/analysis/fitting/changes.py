@@ -8,7 +8,7 @@ import numpy as np
 from fl_fair.analysis.fitting.objective import has_labels
 from fl_fair.core.arrays import Floats
 from fl_fair.core.names import Name
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Changes:
     cases: tuple[Cases, ...]
 
 
-def changes_of(counts: ScoreCounts, present: Floats, chances: Floats) -> Changes:
+def changes_of(counts: Counts, present: Floats, chances: Floats) -> Changes:
     rows, at = counts.mass.sum(axis=2), counts.positive
     shift = rows[..., None] * (chances - present)
     gain, lose = ((sign * shift[..., at]).clip(0).sum(axis=-1) for sign in (1, -1))
@@ -62,14 +62,14 @@ def changes_of(counts: ScoreCounts, present: Floats, chances: Floats) -> Changes
     def moves(names: Sequence[Name], axis: int) -> tuple[Moves, ...]:
         return tuple(map(Moves, names, _people(gain.sum(axis)), _people(lose.sum(axis))))
 
-    labelled = counts.labelled.array
+    labelled = counts.known.array
     labels = labelled.sum(axis=(0, 1, 3))
     right = (np.einsum("zsyw,zswy->y", labelled, rule) for rule in (present, chances))
     cases = map(Cases, counts.classes, _people(labels), *map(_people, right))
     gained, lost = round(gain.sum()), round(lose.sum())
     before = round((rows * present[..., at]).sum())
     return Changes(
-        rows=counts.rows,
+        rows=counts.size,
         favourable=counts.pos_label,
         before=before,
         after=before + gained - lost,

@@ -17,16 +17,17 @@ from scipy.special import betaincinv, chdtri, chndtrinc, xlogy
 from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.solving.problem import Scope, blocks
 from fl_fair.analysis.solving.repair import usage
-from fl_fair.core.arrays import Floats, ratio, total
+from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.budget import Budget, Unit, slack
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import DEFAULT_CONFIDENCE
 from fl_fair.core.names import brief
 from fl_fair.core.notions import NOTIONS, NotionName
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.table import Counts
 
 # Gives the chances of the best rule on some counts, within a budget.
-Fit = Callable[[ScoreCounts, Budget], Floats]
+Fit = Callable[[Counts, Budget], Floats]
 
 # The margins depend on the rule's rates. Each refit leaves this share of its limits unused, so
 # that the new rule keeps its own margins too.
@@ -58,7 +59,7 @@ class Margin:
     thinnest: str = ""
 
 
-def keeps_margin(counts: ScoreCounts, budget: Budget, confidence: float, chances: Floats) -> bool:
+def keeps_margin(counts: Counts, budget: Budget, confidence: float, chances: Floats) -> bool:
     """Whether a rule that was not fitted on these rows keeps the budget with this confidence."""
     joint = counts.mass @ chances
     sides = _sides(counts, budget, confidence)
@@ -66,7 +67,7 @@ def keeps_margin(counts: ScoreCounts, budget: Budget, confidence: float, chances
 
 
 def fit_with_margin(
-    counts: ScoreCounts, budget: Budget, confidence: float, fit: Fit, start: Floats
+    counts: Counts, budget: Budget, confidence: float, fit: Fit, start: Floats
 ) -> Margin:
     """The best rule that keeps the budget in the population, for `confidence` of all samples.
 
@@ -88,7 +89,7 @@ def fit_with_margin(
     return _tightened(counts, budget, confidence, fit, start)
 
 
-def fit_with_most_margin(counts: ScoreCounts, budget: Budget, fit: Fit, start: Floats) -> Margin:
+def fit_with_most_margin(counts: Counts, budget: Budget, fit: Fit, start: Floats) -> Margin:
     """`fit_with_margin` for rows that cannot carry the default confidence."""
     found = _tightened(counts, budget, DEFAULT_CONFIDENCE, fit, start, strict=False)
     if budget.group_blind and len(counts.clients) > 1:
@@ -103,17 +104,17 @@ def fit_with_most_margin(counts: ScoreCounts, budget: Budget, fit: Fit, start: F
 def _for_all_clients(fit: Fit) -> Fit:
     """A fit of one rule for all clients. It aims at their pooled rows, under the tightest limit."""
 
-    def shared(counts: ScoreCounts, budget: Budget) -> Floats:
+    def shared(counts: Counts, budget: Budget) -> Floats:
         least = min(limits.min() for *_, limits in score_problem(counts).limits(budget))
         limit = float(slack(least, budget.unit)) if np.isfinite(least) else None
-        pooled = replace(counts, array=counts.array.sum(axis=1, keepdims=True), clients=(0,))
+        pooled = counts.map(lambda cells: cells.sum(axis=1, keepdims=True), client=[0])
         chances = fit(pooled, replace(budget, global_budget=limit, local_budget=None))
         return chances.repeat(len(counts.clients), axis=1)
 
     return shared
 
 
-def _sides(counts: ScoreCounts, budget: Budget, confidence: float) -> list["_Side"]:
+def _sides(counts: Counts, budget: Budget, confidence: float) -> list["_Side"]:
     return [
         _Side(counts, scope, notion, budget.unit, limits, (1 - confidence) / 2, budget.group_blind)
         for scope, notion, limits in score_problem(counts).limits(budget)
@@ -121,7 +122,7 @@ def _sides(counts: ScoreCounts, budget: Budget, confidence: float) -> list["_Sid
 
 
 def _tightened(
-    counts: ScoreCounts,
+    counts: Counts,
     budget: Budget,
     confidence: float,
     fit: Fit,
@@ -182,23 +183,25 @@ def _shortfall(
     return (first, _remedies(short, joint)), _thinnest(short[0], joint)
 
 
-def _usage(counts: ScoreCounts, budget: Budget, joint: Floats) -> tuple[Floats, Floats]:
+def _usage(counts: Counts, budget: Budget, joint: Floats) -> tuple[Floats, Floats]:
     overall, local = usage(score_problem(counts), budget, joint)
     return local, np.array([overall])
 
 
-def deal(counts: ScoreCounts, rng: np.random.Generator) -> list[ScoreCounts]:
+def deal(counts: Counts, rng: np.random.Generator) -> list[Counts]:
     """The rows dealt into two halves, or nothing if one would be empty."""
+    cells, effect = counts.cells.count, counts.design_effect
     # Weights and estimates need not be whole.
-    whole = np.ceil(counts.array / counts.design_effect).astype(np.int64)
-    first = rng.binomial(whole, 0.5)
+    whole = np.ceil(cells / effect).astype(np.int64)
+    first: Table = rng.binomial(whole, 0.5)
     if counts.weighted:
-        first = counts.array * ratio(first, whole, undefined=0.0)
-    tables = first, counts.array - first
-    return [replace(counts, array=table) for table in tables] if all(map(np.any, tables)) else []
+        first = cells * ratio(first, whole, undefined=0.0)
+    tables = first, cells - first
+    halves = [Cells(half, squares=None if effect == 1 else half * effect) for half in tables]
+    return [counts.replace(cells=half) for half in halves] if all(map(np.any, tables)) else []
 
 
-def _on_new_rows(joint: Floats, halves: list[ScoreCounts], budget: Budget, fit: Fit) -> Floats:
+def _on_new_rows(joint: Floats, halves: list[Counts], budget: Budget, fit: Fit) -> Floats:
     """The table to expect of new rows, if a fit can pick what happens to suit its sample.
 
     A rule is fitted on each half of the rows, and the rates are moved as far as those rules' move
@@ -218,7 +221,7 @@ class _Side:
     gap or as the root of bits.
     """
 
-    counts: ScoreCounts
+    counts: Counts
     scope: Scope
     notion: NotionName
     unit: Unit
@@ -345,7 +348,7 @@ class _Side:
 def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> tuple[str, ...]:
     short = [side for side in sides if (side.allowed(joint) <= 0).any()]
     problem = (
-        f"The {sides[0].counts.rows:,} fitting rows are too few to guarantee the "
+        f"The {sides[0].counts.size:,} fitting rows are too few to guarantee the "
         f"{' and the '.join(map(_name, short))} budget with {100 * confidence:.10g}% confidence."
     )
     return problem, _remedies(short, joint), _thinnest(short[0], joint)
@@ -377,7 +380,7 @@ def _remedies(short: list[_Side], joint: Floats) -> str:
     at = bisect_left(factors, True, key=lambda times: all(carries(side, times) for side in short))
     needed = "No likely number of rows would give the full confidence."
     if at < len(factors):
-        rows = float(f"{counts.rows * factors[at] * 1.05:.2g}")  # so as not to round down
+        rows = float(f"{counts.size * factors[at] * 1.05:.2g}")  # so as not to round down
         needed = f"The full confidence takes about {rows:,.0f} rows."
     carried = [text for side in short if (text := least_limit(side))]
     other = ""

@@ -7,48 +7,26 @@ import numpy as np
 from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.shrinkage import label_rates
 from fl_fair.analysis.solving.problem import Problem
-from fl_fair.core.arrays import Floats, Table, ratio
+from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal
 from fl_fair.core.notions import NOTIONS
-from fl_fair.counts.scores import ScoreCounts, two_classes
+from fl_fair.counts.scores import two_classes
 from fl_fair.counts.table import Counts
 
 # The labelled rows stand for all if their scores' distribution is nowhere further off than this.
 _ALIKE = 0.1
 
 
-def by_prediction(counts: Counts) -> ScoreCounts:
-    """A table whose signal is the predicted class. Weights are scaled to a mean of 1."""
-    cells, known = np.asarray(counts.array), counts.labelled
-    noise = counts.noise
-    if not counts.has_labels:
-        nothing = np.zeros((*cells.shape[:2], len(counts.classes), cells.shape[3]), cells.dtype)
-
-        def joined(everyone: Table, labelled: Table | None) -> Table:
-            labelled = nothing if labelled is None else np.asarray(labelled)
-            return np.concatenate([labelled, everyone - labelled.sum(axis=2, keepdims=True)], 2)
-
-        cells = joined(cells, None if known is None else known.array)
-        if noise is not None:
-            own = known.noise.draws if known is not None and known.noise else {}
-            draws = {key: joined(table, own.get(key)) for key, table in noise.draws.items()}
-            noise = replace(noise, draws=draws)
-    if counts.weighted:
-        cells = cells.clip(0) * ((counts.rows or 1) / cells.sum())
-    names = {key: getattr(counts, key) for key in ("groups", "clients", "classes", "pos_label")}
-    return ScoreCounts(**names, edges=None, array=cells, weighted=counts.weighted, noise=noise)
-
-
-def present_rule(counts: ScoreCounts, decided: Counts | None) -> Floats | None:
+def present_rule(counts: Counts, decided: Counts | None) -> Floats | None:
     """The model's own decisions as a rule, if they are known. `decided` are its counts."""
     shape = (len(counts.groups), len(counts.clients), counts.signals)
     if not counts.ordered:
         return np.eye(len(counts.classes))[np.broadcast_to(counts.predictions, shape)]
-    if counts.threshold is not None:
-        above = np.array([-np.inf, *(counts.edges or ())]) >= counts.threshold
-        return two_classes(np.broadcast_to(above, shape).astype(np.float64), counts.positive)
+    if (bins := counts.bins) is not None and bins.threshold is not None:
+        accepted = (bins.starts >= bins.threshold) != bins.low_is_favourable
+        return two_classes(np.broadcast_to(accepted, shape).astype(np.float64), counts.positive)
     if decided is None:
         return None
     # Each group at each client has its highest scores accepted, as many as the model accepted.
@@ -61,10 +39,9 @@ def present_rule(counts: ScoreCounts, decided: Counts | None) -> Floats | None:
     return two_classes(chance.clip(0, 1).round(9), counts.positive)
 
 
-def has_labels(counts: ScoreCounts) -> bool:
+def has_labels(counts: Counts) -> bool:
     """Whether the labelled rows speak for all. They do not if only the accepted have a label."""
-    cells = np.asarray(counts.array)
-    known = cells[:, :, : len(counts.classes)]
+    cells, known = np.asarray(counts.array), np.asarray(counts.known.array)
     labelled, everyone = (table.sum(axis=(0, 1, 2)) for table in (known, cells))
     if np.array_equal(labelled, everyone):
         return True
@@ -76,14 +53,14 @@ def has_labels(counts: ScoreCounts) -> bool:
     return bool(np.abs(apart).max() < _ALIKE and not ((labelled == 0) & (expected > 20)).any())
 
 
-def usable_rows(counts: ScoreCounts, budget: Budget, goal: Goal) -> ScoreCounts:
+def usable_rows(counts: Counts, budget: Budget, goal: Goal) -> Counts:
     """The rows that the budget and the goal can use, or an error that says which labels lack."""
     notions = (NOTIONS[budget.global_notion], NOTIONS[budget.local_notion])
     needy = [notion.words for notion in notions if notion.needs_labels]
     if has_labels(counts):
-        return counts.labelled if needy else counts
+        return counts.known if needy else counts
     cause = "these rows have none"
-    if counts.labelled.array.any():
+    if counts.known.array.any():
         cause = "the rows that have one do not stand for all, as where only the accepted do"
     if needy:
         raise InputError(
@@ -97,13 +74,13 @@ def usable_rows(counts: ScoreCounts, budget: Budget, goal: Goal) -> ScoreCounts:
     return counts
 
 
-def problem_for(counts: ScoreCounts, goal: Goal, volume: float | None) -> Problem:
+def problem_for(counts: Counts, goal: Goal, volume: float | None) -> Problem:
     """The limits hold on the rows as counted, and the goal is aimed at the labels to expect."""
     rows = counts.mass.sum(axis=2, keepdims=True)
-    expected = rows * (label_rates(counts.labelled) if has_labels(counts) else _by_rank(counts))
+    expected = rows * (label_rates(counts.known) if has_labels(counts) else _by_rank(counts))
     worth = np.ones(len(counts.classes))
     if goal.objective == "balanced_accuracy":
-        worth = ratio(1, counts.labelled.array.sum(axis=(0, 1, 3)), undefined=0.0)
+        worth = ratio(1, counts.known.array.sum(axis=(0, 1, 3)), undefined=0.0)
     if goal.class_weights is not None:
         worth = worth * goal.class_weights
     if goal.cost_ratio is not None:
@@ -111,7 +88,7 @@ def problem_for(counts: ScoreCounts, goal: Goal, volume: float | None) -> Proble
     return replace(score_problem(counts), objective=expected * worth[:, None], volume=volume)
 
 
-def _by_rank(counts: ScoreCounts) -> Floats:
+def _by_rank(counts: Counts) -> Floats:
     """Stand-ins for the labels' rates by `[label, signal]`, which trust the model's order."""
     if not counts.ordered:
         return np.eye(len(counts.classes))[:, counts.predictions]

@@ -22,7 +22,7 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.errors import InputError, SolverError
 from fl_fair.core.goal import DEFAULT_CONFIDENCE, Goal
 from fl_fair.core.names import Name
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 
 Flaw = Literal["constant", "lottery"]
 
@@ -66,7 +66,7 @@ class Found:
         return self.margin.chances
 
 
-def find_rule(counts: ScoreCounts, budget: Budget, goal: Goal, present: Floats | None) -> Found:
+def find_rule(counts: Counts, budget: Budget, goal: Goal, present: Floats | None) -> Found:
     """`counts` are exact, and `present` are the model's own decisions if they are known."""
     search = _Search(counts, budget, goal, present)
     problem = search.problem_of(counts)
@@ -96,9 +96,7 @@ def find_rule(counts: ScoreCounts, budget: Budget, goal: Goal, present: Floats |
 
 
 class _Search:
-    def __init__(
-        self, counts: ScoreCounts, budget: Budget, goal: Goal, present: Floats | None
-    ) -> None:
+    def __init__(self, counts: Counts, budget: Budget, goal: Goal, present: Floats | None) -> None:
         self.counts, self.budget, self.goal = counts, budget, goal
         self.volume = _volume(counts, goal, present)
         self.problem_of = cache(partial(problem_for, goal=goal, volume=self.volume))
@@ -106,7 +104,7 @@ class _Search:
         self.present = present if stays else None
         self._known: dict[object, tuple[Problem, Solution]] = {}
 
-    def fit(self, counts: ScoreCounts, budget: Budget, *, lots: bool = False) -> Floats:
+    def fit(self, counts: Counts, budget: Budget, *, lots: bool = False) -> Floats:
         """The best rule for these rows, or some of them, within a budget that may be tightened."""
         if counts is self.counts and self.present is not None and self._is_fair(budget):
             return self.present
@@ -149,7 +147,7 @@ class _Search:
         if found.chances is self.present or len(counts.clients) == 1:
             return ()
         problem, best = self._best(counts, found.budget)
-        reach = thresholds.reach_of(problem, best.rule, counts.rows)
+        reach = thresholds.reach_of(problem, best.rule, counts.size)
         far = thresholds.distances(problem, best.rule, found.chances) > reach
         return tuple(compress(counts.clients, far))
 
@@ -157,7 +155,7 @@ class _Search:
         counts = self.counts
         wanted = [] if self.volume is None else [2 * self.volume * (1 - self.volume)]
         if has_labels(counts):
-            labels = counts.labelled.array.sum(axis=(0, 3))
+            labels = counts.known.array.sum(axis=(0, 3))
             alike = ratio((labels**2).sum(axis=1), labels.sum(axis=1), undefined=0.0)
             wanted.append(1 - alike.sum() / labels.sum())
         if random_share(counts, chances) > 0.5:
@@ -178,7 +176,7 @@ class _Search:
         joint = self.counts.mass @ self.present
         return with_gap_limits(problem, self.budget, joint, margin=False) is None
 
-    def _best(self, counts: ScoreCounts, budget: Budget) -> tuple[Problem, Solution]:
+    def _best(self, counts: Counts, budget: Budget) -> tuple[Problem, Solution]:
         """The best rule with lots, and the problem with the limits on gaps that it took."""
         key = counts, repr(budget)
         if key not in self._known:
@@ -190,16 +188,14 @@ class _Search:
                 problem = tighter
         return self._known[key]
 
-    def _tighter(self, counts: ScoreCounts, problem: Problem, chances: Floats) -> Problem | None:
+    def _tighter(self, counts: Counts, problem: Problem, chances: Floats) -> Problem | None:
         with_margin = self.goal.confidence is not None
         return with_gap_limits(problem, self.budget, counts.mass @ chances, margin=with_margin)
 
-    def _plain(
-        self, counts: ScoreCounts, problem: Problem, budget: Budget, best: Solution
-    ) -> Floats:
+    def _plain(self, counts: Counts, problem: Problem, budget: Budget, best: Solution) -> Floats:
         """Plain thresholds, or the `best` rule if they are too dear and were not asked for."""
         insisted = self.goal.deterministic is True
-        reach = None if insisted else thresholds.reach_of(problem, best.rule, counts.rows)
+        reach = None if insisted else thresholds.reach_of(problem, best.rule, counts.size)
 
         def rounded(within: Problem) -> Floats:
             rule = best.rule
@@ -216,7 +212,7 @@ class _Search:
         def is_good(rule: Floats, leeway: float) -> bool:
             cheap = thresholds.loss(problem, best, rule) <= PLAIN_PRICE
             sound = counts is not self.counts or self.flaw(rule) is None
-            return miss(rule) <= max(leeway, 1 / counts.rows) and cheap and sound
+            return miss(rule) <= max(leeway, 1 / counts.size) and cheap and sound
 
         rule = rounded(problem)
         close = thresholds.close_to_volume(problem)
@@ -225,15 +221,15 @@ class _Search:
         good = is_good(rule, thresholds.volume_leeway(problem, best))
         return rule if good or insisted else best.rule
 
-    def _solved(self, counts: ScoreCounts, problem: Problem, budget: Budget) -> Solution:
+    def _solved(self, counts: Counts, problem: Problem, budget: Budget) -> Solution:
         # Among predicted classes, a tie could leave disparity that buys no accuracy. That takes a
         # second solve, which a trial on half of the rows can do without.
-        break_ties = counts.edges is None and counts is self.counts
+        break_ties = counts.bins is None and counts is self.counts
         best = solve(problem, budget, least_disparity=break_ties)
         return replace(best, rule=finish(counts, problem, budget, best.rule))
 
 
-def _volume(counts: ScoreCounts, goal: Goal, present: Floats | None) -> float | None:
+def _volume(counts: Counts, goal: Goal, present: Floats | None) -> float | None:
     if goal.volume is not None:
         return float(goal.volume)
     if not goal.holds_volume:
@@ -252,24 +248,24 @@ def _volume(counts: ScoreCounts, goal: Goal, present: Floats | None) -> float | 
     return volume
 
 
-def draws_lots(counts: ScoreCounts, chances: Floats) -> NDArray[np.bool_]:
+def draws_lots(counts: Counts, chances: Floats) -> NDArray[np.bool_]:
     """For each client, whether any of its rows gets a chance other than 0 and 1."""
     return np.any((chances % 1).any(axis=-1) & counts.mass.any(axis=2), axis=(0, 2))
 
 
-def random_share(counts: ScoreCounts, chances: Floats) -> float:
+def random_share(counts: Counts, chances: Floats) -> float:
     """The share of the rows whose decision is drawn by lot."""
     rows = counts.mass.sum(axis=2)
     return float(rows[chances.max(axis=-1) < _CERTAIN].sum() / rows.sum())
 
 
-def variety(counts: ScoreCounts, chances: Floats) -> float:
+def variety(counts: Counts, chances: Floats) -> float:
     """How often two people of one client are decided differently for their score or group."""
     rows = counts.mass.sum(axis=2)[..., None]
     sums = [table.sum(axis=(0, 2), keepdims=True) for table in (rows * chances, rows)]
     return float((rows * np.abs(chances - ratio(*sums, undefined=0.0))).sum() / rows.sum() / 2)
 
 
-def is_constant(counts: ScoreCounts, chances: Floats) -> bool:
+def is_constant(counts: Counts, chances: Floats) -> bool:
     """Whether each client's decisions on these rows depend on neither the score nor the group."""
-    return variety(counts, chances) * counts.rows < 1e-5 * min(counts.rows, 10_000)
+    return variety(counts, chances) * counts.size < 1e-5 * min(counts.size, 10_000)

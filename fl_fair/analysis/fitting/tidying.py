@@ -7,13 +7,14 @@ from fl_fair.analysis.solving.problem import Problem
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import SolverError
-from fl_fair.counts.scores import ScoreCounts, two_classes
+from fl_fair.counts.scores import two_classes
+from fl_fair.counts.table import Counts
 
 # What tidying may add to a disparity or a gap. The promise is 1e-6.
 _TOLERANCE = 2e-7
 
 
-def finish(counts: ScoreCounts, problem: Problem, budget: Budget, chances: Floats) -> Floats:
+def finish(counts: Counts, problem: Problem, budget: Budget, chances: Floats) -> Floats:
     """Clear the solver's noise as far as the budget allows, and decide where there were no rows."""
     local, overall = (limits for _, _, limits in problem.limits(budget))
     # A ratio of tiny rates may need every digit.

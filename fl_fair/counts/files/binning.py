@@ -1,48 +1,62 @@
 """The files' rows by bins of their score: the table that a fix is priced or fitted on."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fl_fair.core.errors import InputError
-from fl_fair.core.limits import check_cells
 from fl_fair.core.names import listed
-from fl_fair.counts.bins import Bins, Scale
+from fl_fair.counts.bins import Bins
 from fl_fair.counts.files import site_checks
-from fl_fair.counts.files.cells import merge_cells, places_of, tables_of
+from fl_fair.counts.files.histograms import FEWEST_BINS, MAX_SCORE_CELLS, MOST_BINS
 from fl_fair.counts.files.inputs import Inputs
+from fl_fair.counts.files.lines import count_lines, places_of
 from fl_fair.counts.files.pooling import turned
-from fl_fair.counts.files.score_tally import MAX_SCORE_CELLS
-from fl_fair.counts.scores import ScoreCounts
-from fl_fair.counts.table import Counts
+from fl_fair.counts.table import Counts, count_rows
 
 # In standard deviations of the noise in the total of all cells.
 _LEAST_SIGNAL = 5
 
 
-def score_counts(inputs: Inputs, counts: Counts) -> ScoreCounts | None:
+def score_counts(inputs: Inputs, counts: Counts) -> Counts | None:
     """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
 
     It is `None` without scores, with weights but no bins, and where the table would be too large.
     """
-    bins = site_checks.shared_bins(inputs.tallies)
-    if bins is None and inputs.by_score is None:
+    most = MAX_SCORE_CELLS // (len(counts.groups) * len(counts.clients))
+    if len(directions := turned(inputs, counts)) != 1:
         return None
-    if len(counts.groups) * len(counts.clients) * len(bins or ()) > MAX_SCORE_CELLS:
+    if (bins := site_checks.shared_bins(inputs.files)) is not None:
+        bins = replace(bins, low_is_favourable=directions.pop())
+        return _in_bins(inputs, counts, bins) if len(bins) <= most else None
+    if inputs.histograms is None or most < FEWEST_BINS:
         return None
-    if len(directions := turned(inputs, counts)) > 1:
+    lines = inputs.counted.drop_duplicates("histogram")
+    places = places_of(lines, {axis: counts.axes[axis] for axis in ("group", "client", "label")})
+    found = inputs.histograms.binned(
+        lines["histogram"].to_numpy(int),
+        places["group"],
+        min(most, MOST_BINS),
+        turned=directions.pop(),
+        private=inputs.suppressed,
+    )
+    if found is None:
         return None
-    if inputs.by_score is not None:
-        return inputs.by_score.binned(
-            counts, high_is_positive=not directions.pop(), only=inputs.only
-        )
-    return None if bins is None else _in_bins(inputs, counts, bins, turn=directions.pop())
+    bins, rows = found
+    line, code = np.nonzero(rows)
+    places = {axis: at[line] for axis, at in places.items()} | {"bin": code}
+    return count_rows(
+        _axes(counts, bins), places, {"count": rows[line, code]}, **_about(counts, bins)
+    )
 
 
-def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts | None, Scale]:
-    """The table to fit a rule on, and the scale of its scores, or an error that says what lacks.
+def fitting_counts(inputs: Inputs, counts: Counts) -> Counts | None:
+    """The table to fit a rule on, or an error that says what lacks.
 
-    The table is `None` if the files hold only predicted classes.
+    It is `None` if the files hold only predicted classes.
     """
     if counts.noise and (counts.rows or 0) < _LEAST_SIGNAL * math.sqrt(counts.noise.variance.sum()):
         raise InputError(
@@ -50,49 +64,39 @@ def fitting_counts(inputs: Inputs, counts: Counts) -> tuple[ScoreCounts | None, 
             "It takes more rows, fewer cells or a higher --epsilon."
         )
     if not (directions := turned(inputs, counts)):
-        return None, Scale()
+        return None
     if len(directions) > 1:
         raise InputError(
             "A high score means one class at some sites and the other elsewhere, so no rule fits "
             "all. Count every site with the same --score-for and --positive."
         )
-    (turn,) = directions
-    if (bins := site_checks.shared_bins(inputs.tallies)) is not None:
-        return _in_bins(inputs, counts, bins, turn=turn), Scale(turn, (bins.low, bins.high))
+    if (bins := site_checks.shared_bins(inputs.files)) is not None:
+        return _in_bins(inputs, counts, replace(bins, low_is_favourable=directions.pop()))
     if (scores := score_counts(inputs, counts)) is None:
-        lacking = [str(path) for path, tally in inputs.tallies.items() if tally.bins is None]
+        lacking = [str(path) for path, header in inputs.files.items() if header.bins is None]
         raise InputError(
             f"A fix needs score bins, and there are none for {listed(lacking)}. Give the same "
             "--bins at every site, such as --bins 32, and also --score-range LOW HIGH unless the "
             "scores run from 0 to 1."
         )
-    return scores, Scale(turn)
+    return scores
 
 
-def _in_bins(inputs: Inputs, counts: Counts, bins: Bins, *, turn: bool) -> ScoreCounts:
-    """Cells along the axes of `counts`. Weights are scaled to add up to the number of rows."""
-    shape = (*counts.array.shape[:2], len(counts.classes) + (not counts.has_labels), len(bins))
-    check_cells(math.prod(shape), "bins", "Give fewer --bins.")
+def _in_bins(inputs: Inputs, counts: Counts, bins: Bins) -> Counts:
     parts = []
-    for tally in inputs.tallies.values():
+    for path, lines in inputs.by_file().items():
         # A site's own threshold may cut one of the shared bins in two.
-        shared = bins.codes(np.array((tally.bins or bins).starts))[tally.cells["bin"].to_numpy(int)]
-        parts.append(tally.cells.assign(bin=len(bins) - 1 - shared if turn else shared))
-    cells = merge_cells(parts, without=["period", "prediction"])
-    places = *places_of(cells, counts), cells["bin"].to_numpy(int)
-    rows, weights, noise = tables_of(cells, places, shape)
-    threshold, *others = {tally.threshold for tally in inputs.tallies.values()}
-    if threshold is not None:
-        threshold = -threshold if turn else math.nextafter(threshold, -math.inf)
-    return ScoreCounts(
-        groups=counts.groups,
-        clients=counts.clients,
-        classes=counts.classes,
-        pos_label=counts.pos_label,
-        edges=bins.rule_edges(turned=turn),
-        array=rows if weights is None else weights * ((counts.rows or 1) / weights.sum()),
-        weighted=counts.weighted,
-        design_effect=inputs.design_effect,
-        noise=noise,
-        threshold=None if others else threshold,
-    )
+        shared = bins.codes((inputs.files[path].bins or bins).starts)
+        parts.append(lines.assign(bin=shared[lines["bin"].to_numpy(int)]))
+    table = count_lines(pd.concat(parts), _axes(counts, bins), **_about(counts, bins))
+    return table.with_unit_weights()
+
+
+def _axes(counts: Counts, bins: Bins) -> dict[str, Any]:
+    return {axis: counts.axes[axis] for axis in ("group", "client", "label")} | {
+        "bin": range(len(bins))
+    }
+
+
+def _about(counts: Counts, bins: Bins) -> dict[str, Any]:
+    return {"classes": counts.classes, "favourable": counts.pos_label, "bins": bins}

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import combinations
-from typing import TypeVar
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
@@ -12,8 +10,6 @@ from fl_fair.tables.spelling import merge_key
 _FRACTION = re.compile(r"[+-]?[0-9]*([.,][0-9]*[1-9][0-9]*(e[+-]?[0-9]+)?|e-[0-9]+) ?%?")
 _OPPOSITES = {"0": "1", "1": "0", "no": "yes", "yes": "no", "false": "true", "true": "false"}
 _USE_SCORE = "Give it as --score, with a --threshold."
-
-T = TypeVar("T")
 
 
 def class_key(name: str) -> str:
@@ -77,19 +73,3 @@ def evident_positive(classes: Sequence[str]) -> str | None:
     """The class 1, TRUE or yes, where the other is its opposite."""
     by_key = {merge_key(name, label=True): name for name in classes}
     return by_key["1"] if len(classes) == 2 and set(by_key) in ({"0", "1"}, {"-1", "1"}) else None
-
-
-def different_codes(
-    names: Collection[frozenset[T]], *, classes: bool = False
-) -> tuple[frozenset[T], frozenset[T]] | None:
-    """Two sites' sets of names that seem to be in different codes, or `None`.
-
-    They seem so if each has several names, and no site has names from both. Among `classes`, any
-    two different sets do if no site has more than two names, as with 0/1 and -1/1.
-    """
-    sites = [seen for seen in dict.fromkeys(names) if len(seen) > 1]
-    binary = classes and all(len(seen) == 2 for seen in sites)
-    for first, second in combinations(sites, 2):
-        if binary or not any(seen & first and seen & second for seen in (first, *sites)):
-            return first, second
-    return None

@@ -1,6 +1,7 @@
 """The counts file: one site's cells and how they were counted, as JSON that a person can check."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired
@@ -13,18 +14,23 @@ from fl_fair.core import migrations
 from fl_fair.core.errors import InputError
 from fl_fair.core.storage import to_json, write_atomically
 from fl_fair.counts.bins import Bins
-from fl_fair.counts.files.cells import (
+from fl_fair.counts.files.lines import (
+    COUNTED,
+    DROPPED,
     HIGH,
     LOW,
     MAX_ROWS,
     UNKNOWN,
-    Tally,
-    draws_column,
+    UNLISTED,
+    Header,
+    counted,
     group_columns,
-    merge_cells,
+    merged,
     names_in,
+    noise_columns,
 )
 from fl_fair.counts.laplace import LEAST_EPSILON, MOST_EPSILON
+from fl_fair.counts.table import AXES
 from fl_fair.tables.formats import JSON_LINES, READABLE, START_BYTES, format_of
 from fl_fair.tables.periods import period_label
 
@@ -51,6 +57,7 @@ class _Cell(TypedDict):
     bin: NotRequired[Annotated[int, Field(ge=0)] | None]
     rows: Annotated[int, Field(ge=-MAX_ROWS, le=MAX_ROWS)]
     weight: NotRequired[Annotated[float, Field(ge=0)]]
+    squares: NotRequired[Annotated[float, Field(ge=0)]]
 
 
 @with_config(_STRICT)
@@ -78,7 +85,6 @@ class _File(TypedDict):
     unfavourable: NotRequired[_Name]
     rows: NotRequired[Annotated[int, Field(ge=1)]]
     dropped_rows: NotRequired[Annotated[int, Field(ge=0)]]
-    squared_weights: NotRequired[Annotated[float, Field(gt=0)]]
     privacy: NotRequired[_Privacy]
     bins: NotRequired[_Bins]
     unknown: NotRequired[list[_Cell]]
@@ -88,8 +94,9 @@ class _File(TypedDict):
 def cell_records(cells: pd.DataFrame) -> list[dict[str, Any]]:
     """The cells as they are written, sorted so that their order says nothing about the rows'."""
     groups = group_columns(sum(column.startswith("group_") for column in cells.columns))
-    keys = ("period", "label", "prediction", "bin", "rows", "weight")
-    rest = [key for key in keys if key in cells]
+    rest = [key for key in (*list(AXES)[2:], "rows", "weight", "squares") if key in cells]
+    if "squares" in cells and not cells["squares"].sum() < math.inf:
+        rest.remove("squares")
     return [
         {"client": cell["client"] or None, "group": [cell[column] or None for column in groups]}
         | {key: None if cell[key] == UNKNOWN else cell[key] for key in rest}
@@ -97,37 +104,39 @@ def cell_records(cells: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def write_counts_file(path: Path, tally: Tally, *, overwrite: bool = True) -> None:
-    """Store a site's counts as JSON, with one cell on each line."""
-    lists = {"cells": tally.cells}
-    if tally.unknown is not None and (len(tally.unknown) or tally.dropped_rows):
-        lists["unknown"] = tally.unknown
+def write_counts_file(
+    path: Path, header: Header, lines: pd.DataFrame, *, overwrite: bool = True
+) -> None:
+    """Store a site's lines as JSON, with one cell on each line."""
+    lists = {"cells": counted(lines)}
+    if header.lists_dropped and len(lists["cells"]) < len(lines):
+        lists["unknown"] = lines[lines["fate"] == DROPPED]
     head: dict[str, Any] = {
         "format": FORMAT,
         "format_version": migrations.COUNTS_FORMAT,
-        "sensitive": list(tally.sensitive),
-        "threshold": tally.threshold,
-        "score_for": tally.score_for,
-        "positive": tally.positive,
+        "sensitive": list(header.sensitive),
+        "threshold": header.threshold,
+        "score_for": header.score_for,
+        "positive": header.positive,
     }
-    if tally.epsilon is None:
-        head |= {"rows": int(tally.cells["rows"].sum()), "dropped_rows": tally.dropped_rows}
+    if header.epsilon is None:
+        rows = int(lists["cells"]["rows"].sum())
+        head |= {"rows": rows, "dropped_rows": int(lines["rows"].sum()) - rows}
     else:
-        head["privacy"] = {"epsilon": tally.epsilon, "noise": _NOISE, "guarantee": _GUARANTEE}
-    if tally.unfavourable is not None:
-        head["unfavourable"] = tally.unfavourable
-    if tally.squared_weights is not None:
-        head["squared_weights"] = tally.squared_weights
+        head["privacy"] = {"epsilon": header.epsilon, "noise": _NOISE, "guarantee": _GUARANTEE}
+    if header.unfavourable is not None:
+        head["unfavourable"] = header.unfavourable
     parts = [to_json(head).removesuffix("\n}\n")]
-    if tally.bins is not None:
-        parts.append(f'  "bins": {json.dumps(vars(tally.bins))}')
+    if (bins := header.bins) is not None and bins.limits is not None:
+        plain = {"low": bins.limits[0], "high": bins.limits[1], "edges": bins.edges}
+        parts.append(f'  "bins": {json.dumps(plain)}')
     for key, cells in lists.items():
         # A cell a line, so that whoever sends the file can read all that is in it.
-        lines = ",".join(
+        text = ",".join(
             f"\n    {json.dumps(cell, ensure_ascii=False, allow_nan=False)}"
             for cell in cell_records(cells)
         )
-        parts.append(f'  "{key}": [{lines}\n  ]')
+        parts.append(f'  "{key}": [{text}\n  ]')
     write_atomically(path, ",\n".join(parts) + "\n}\n", overwrite=overwrite)
 
 
@@ -147,7 +156,7 @@ def is_counts_file(path: Path) -> bool:
     return path.suffix.lower() == ".json" or (start.startswith(b"{") and b'"format' in start)
 
 
-def read_counts_file(path: Path) -> Tally:
+def read_counts_file(path: Path) -> tuple[Header, pd.DataFrame]:
     """Read a site's counts, and refuse a file that is damaged or does not add up."""
     plain = _checked(path, _parsed(path))
     _check_kind(path, plain)
@@ -156,24 +165,27 @@ def read_counts_file(path: Path) -> Tally:
     epsilon = plain["privacy"]["epsilon"] if "privacy" in plain else None
     if epsilon is None and (total := cells["rows"].sum()) != plain["rows"]:
         raise _damaged(path, f"its cells hold {total} rows, but it says {plain['rows']}")
-    unknown = None
-    if "unknown" in plain or plain.get("dropped_rows") == 0:
-        unknown = _cells(path, plain, "unknown", bins) if plain.get("unknown") else cells[:0]
-        if epsilon is None and unknown["rows"].sum() > plain["dropped_rows"]:
+    parts = [cells.assign(fate=COUNTED)]
+    if plain.get("unknown"):
+        parts.append(_cells(path, plain, "unknown", bins).assign(fate=DROPPED))
+    if epsilon is None:
+        unlisted = plain["dropped_rows"] - sum(part["rows"].sum() for part in parts[1:])
+        if unlisted < 0:
             raise _damaged(path, "it has more rows of unknown group than dropped rows")
-    return Tally(
-        cells=cells,
+        if unlisted:
+            parts.append(pd.DataFrame([{"fate": UNLISTED, "rows": unlisted}]))
+    header = Header(
         sensitive=tuple(plain["sensitive"]),
+        columns=frozenset(cells.columns),
         threshold=plain["threshold"],
         score_for=plain["score_for"],
         positive=plain["positive"],
         unfavourable=plain.get("unfavourable"),
-        dropped_rows=plain.get("dropped_rows", 0),
-        squared_weights=plain.get("squared_weights"),
-        epsilon=epsilon,
         bins=bins,
-        unknown=unknown,
+        lists_dropped="unknown" in plain or plain.get("dropped_rows") == 0,
+        epsilon=epsilon,
     )
+    return header, merged(*parts)
 
 
 def _check_kind(path: Path, plain: _File) -> None:
@@ -193,7 +205,9 @@ def _bins(path: Path, plain: _File) -> Bins | None:
     if plain["threshold"] not in given["edges"]:
         raise _damaged(path, "its threshold is not one of the edges of its bins")
     try:
-        return Bins(given["low"], given["high"], tuple(given["edges"]))
+        return Bins(
+            tuple(given["edges"]), (given["low"], given["high"]), threshold=plain["threshold"]
+        )
     except InputError:
         raise _damaged(path, "its bins do not rise") from None
 
@@ -234,8 +248,11 @@ def _cells(
             raise _damaged(path, f"{text!r} is not a period")
         cells["period"] = cells["period"].map(labels | {UNKNOWN: UNKNOWN})
     if "privacy" in plain:
-        return merge_cells([cells.assign(**{draws_column(plain["privacy"]["epsilon"]): 1})])
-    return merge_cells([cells[cells["rows"] > 0]])
+        return cells.assign(**noise_columns(plain["privacy"]["epsilon"]))
+    cells = cells[cells["rows"] > 0]
+    if "weight" in cells and "squares" not in cells:  # Each row is taken to have its cell's mean.
+        cells = cells.assign(squares=cells["weight"] ** 2 / cells["rows"])
+    return cells
 
 
 def _parsed(path: Path) -> Any:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
@@ -11,9 +11,9 @@ import pandas as pd
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.core.words import may_mean_unknown, means_unknown
-from fl_fair.counts.files.cells import UNKNOWN, Tally, group_columns, merge_cells, names_in
-from fl_fair.counts.files.tally import by_role
-from fl_fair.counts.tabulation import never_together
+from fl_fair.counts.codes import never_together
+from fl_fair.counts.files.lines import UNKNOWN, group_columns, names_in
+from fl_fair.counts.files.reading import by_role
 from fl_fair.tables.spelling import is_missing, merge_key
 
 _PLACES = {"client": "site", "period": "period"}
@@ -32,7 +32,7 @@ class Grouping:
     as_group: Collection[str] = ()
 
     def merges(self, sensitive: tuple[str, ...]) -> dict[str, dict[str, str]]:
-        """For each column of the cells, the new name by the `merge_key` of a value."""
+        """For each column of the lines, the new name by the `merge_key` of a value."""
         return {
             role: {merge_key(name): new for old, new in moves.items() for name in (new, old)}
             for role, moves in by_role("--merge", self.merge, sensitive).items()
@@ -45,45 +45,25 @@ class Grouping:
 
 
 def unknown_groups(
-    path: Path, tally: Tally, grouping: Grouping, missing: Collection[str]
-) -> dict[str, set[str]]:
-    """For each sensitive column, its values that say that the group is not known."""
-    result: dict[str, set[str]] = {}
-    everybody = pd.concat([tally.cells, tally.unknown])
-    for role, column in zip(group_columns(len(tally.sensitive)), tally.sensitive, strict=True):
-        for name in sorted(names_in(everybody, role)):
-            if is_missing(name, missing) or (means_unknown(name) and not grouping.names(name)):
-                result.setdefault(column, set()).add(name)
-            elif may_mean_unknown(name) and not grouping.names(name):
-                quoted = shlex.quote(name)
-                raise InputError(
-                    f"{path}: is {name!r} in the column {column!r} a group? If so, give "
-                    f"--as-group={quoted}. If it means that the group is unknown, give "
-                    f"--missing={quoted} --drop-missing."
-                )
+    path: Path, column: str, names: set[str], grouping: Grouping, missing: Collection[str]
+) -> set[str]:
+    """Those `names` in a sensitive column that say that the group is not known."""
+    result = set()
+    for name in sorted(names):
+        if is_missing(name, missing) or (means_unknown(name) and not grouping.names(name)):
+            result.add(name)
+        elif may_mean_unknown(name) and not grouping.names(name):
+            quoted = shlex.quote(name)
+            raise InputError(
+                f"{path}: is {name!r} in the column {column!r} a group? If so, give "
+                f"--as-group={quoted}. If it means that the group is unknown, give "
+                f"--missing={quoted} --drop-missing."
+            )
     return result
 
 
-def without_groups(tally: Tally, unknown: Mapping[str, set[str]]) -> Tally:
-    """The tally with the rows that have these values among those that were dropped."""
-    for column, names in unknown.items():
-        role = f"group_{tally.sensitive.index(column)}"
-        tally = tally.renamed(role, dict.fromkeys(names, UNKNOWN))
-        gone = tally.cells[role] == UNKNOWN
-        before = tally.cells[:0] if tally.unknown is None else tally.unknown
-        tally = replace(
-            tally,
-            cells=tally.cells[~gone],
-            unknown=merge_cells([before, tally.cells[gone]]),
-            dropped_rows=tally.dropped_rows + int(tally.cells["rows"][gone].sum()),
-        )
-    return tally
-
-
-def refuse_two_codes(tallies: Collection[Tally], grouping: Grouping) -> None:
+def refuse_two_codes(cells: pd.DataFrame, sensitive: tuple[str, ...], grouping: Grouping) -> None:
     """Ask about two values that share no site or no period, as one group's two codes would."""
-    sensitive = next(iter(tallies)).sensitive
-    cells = pd.concat([tally.cells for tally in tallies])
     columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
     places = [place for place in _PLACES if place in cells]
     for (role, column), place in product(columns, places):

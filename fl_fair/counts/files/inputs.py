@@ -1,6 +1,5 @@
 """Reads the files of an audit, and gives each value one spelling over all of them."""
 
-import math
 import shlex
 import warnings
 from collections.abc import Sequence
@@ -14,18 +13,24 @@ from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import listed
 from fl_fair.counts.files import overlap, site_checks
-from fl_fair.counts.files.cells import (
-    UNKNOWN,
-    Tally,
-    group_columns,
-    merge_cells,
-    names_in,
-    shows_through_noise,
-)
 from fl_fair.counts.files.counts_file import is_counts_file, read_counts_file
-from fl_fair.counts.files.groups import Grouping, refuse_two_codes, unknown_groups, without_groups
-from fl_fair.counts.files.score_tally import ScoreTally
-from fl_fair.counts.files.tally import Bands, Meanings, tally_file
+from fl_fair.counts.files.groups import Grouping, refuse_two_codes, unknown_groups
+from fl_fair.counts.files.histograms import Histograms
+from fl_fair.counts.files.lines import (
+    COUNTED,
+    DROPPED,
+    UNKNOWN,
+    Header,
+    counted,
+    group_columns,
+    merged,
+    names_in,
+    regainable,
+    renamed,
+    shows_through_noise,
+    with_fate,
+)
+from fl_fair.counts.files.reading import Bands, Meanings, read_lines
 from fl_fair.tables.formats import parquet_parts
 from fl_fair.tables.paths import client_names, refuse_copies
 from fl_fair.tables.periods import in_order, widened
@@ -38,84 +43,89 @@ _FEWEST_WITHOUT_SITE = 30
 
 @dataclass
 class Inputs:
-    """Files that were read and found fit to add up, with one spelling for each value."""
+    """Files that were read and found fit to add up, with one spelling for each value.
 
-    tallies: dict[Path, Tally] = field(default_factory=dict)
+    Attributes:
+        lines: Those of all files, with the `file` that each is from.
+        doubts: The notes that could reverse every finding.
+        histograms: The scores of files that have no bins.
+        suppressed: Whether small groups were taken out, which must then leave no trace.
+    """
+
+    files: dict[Path, Header] = field(default_factory=dict)
+    lines: pd.DataFrame = field(default_factory=pd.DataFrame)
     merged_spellings: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # the notes that could reverse every finding
-    by_score: ScoreTally | None = None
-    # The column of `by_score` that the tallies are by, if they are by one of several alone.
-    only: str | None = None
+    doubts: list[str] = field(default_factory=list)
+    histograms: Histograms | None = None
+    suppressed: bool = False
     merges_spellings: bool = True
 
     @property
     def sensitive(self) -> tuple[str, ...]:
-        return next(iter(self.tallies.values())).sensitive
+        return next(iter(self.files.values())).sensitive
+
+    @property
+    def counted(self) -> pd.DataFrame:
+        return counted(self.lines)
 
     @property
     def dropped_rows(self) -> int | None:
         """It is `None` if a file is private, and so does not say."""
-        if any(tally.epsilon for tally in self.tallies.values()):
+        if any(header.epsilon for header in self.files.values()):
             return None
-        return sum(tally.dropped_rows for tally in self.tallies.values())
+        return int(self.lines["rows"].sum() - self.counted["rows"].sum())
 
-    @property
-    def squared_weights(self) -> float | None:
-        """Where a file does not say, each of its rows is taken to have its cell's mean weight."""
-        if any("weight" not in tally.cells for tally in self.tallies.values()):
-            return None
-        return sum(
-            tally.squared_weights or float((tally.cells["weight"] ** 2 / tally.cells["rows"]).sum())
-            for tally in self.tallies.values()
-        )
-
-    @property
-    def design_effect(self) -> float:
-        """How many weighted rows say as much as one plain row, by Kish's formula."""
-        if not (squares := self.squared_weights):
-            return 1.0
-        cells = pd.concat([tally.cells for tally in self.tallies.values()])
-        effect = cells["rows"].sum() * squares / cells["weight"].sum() ** 2
-        return float(effect) if 1 < effect < math.inf else 1.0
-
-    @property
-    def unknown_rows(self) -> dict[str, int] | None:
-        """For each sensitive column, the rows that were dropped since they lack its value.
+    def lacking(self, *columns: str) -> int | None:
+        """The rows that were dropped and lack the value of any of these sensitive columns.
 
         It is `None` if a file has dropped rows and does not say which lack a group.
         """
-        parts = [tally.unknown for tally in self.tallies.values() if tally.unknown is not None]
-        if len(parts) < len(self.tallies):
+        if not all(header.lists_dropped for header in self.files.values()):
             return None
-        roles = zip(self.sensitive, group_columns(len(self.sensitive)), strict=True)
-        return {
-            column: sum(int(part["rows"][part[role] == UNKNOWN].sum()) for part in parts)
-            for column, role in roles
-        }
+        roles = [f"group_{self.sensitive.index(column)}" for column in columns]
+        dropped = self.lines[self.lines["fate"] == DROPPED]
+        return max(int(dropped["rows"][(dropped[roles] == UNKNOWN).any(axis="columns")].sum()), 0)
 
-    @property
-    def rows_of_unknown_group(self) -> int | None:
-        """The rows that lack the value of any sensitive column, or `None` as in `unknown_rows`."""
-        parts = [tally.unknown for tally in self.tallies.values() if tally.unknown is not None]
-        known = len(parts) == len(self.tallies)
-        groups = group_columns(len(self.sensitive))
-        lacking = (part["rows"][(part[groups] == UNKNOWN).any(axis="columns")] for part in parts)
-        return max(sum(int(rows.sum()) for rows in lacking), 0) if known else None
+    def all_have(self, column: str) -> bool:
+        """Whether every file was counted with this column, such as the period."""
+        return all(column in header.columns for header in self.files.values())
+
+    def by_file(self) -> dict[Path, pd.DataFrame]:
+        """Each file's counted lines."""
+        lines = self.counted
+        parts = dict(iter(lines.groupby("file", sort=False)))
+        return {path: parts.get(str(path), lines[:0]) for path in self.files}
+
+    def classes(self) -> dict[Path, frozenset[str]]:
+        """The classes that occur among each file's labels and predictions."""
+        classes = {}
+        for path, lines in self.by_file().items():
+            scored = self.files[path].threshold is not None
+            predicted = set() if scored else names_in(lines, "prediction")
+            classes[path] = frozenset(names_in(lines, "label") | predicted)
+        return classes
 
     def alone(self, column: str) -> "Inputs":
         """What reading the files by this one of the sensitive columns would have given."""
-        tallies = {path: tally.alone(column) for path, tally in self.tallies.items()}
-        inputs = Inputs(tallies, merges_spellings=self.merges_spellings)
+        others = group_columns(len(self.sensitive))
+        own = others.pop(self.sensitive.index(column))
+        lines = self.lines.drop(columns=others).rename(columns={own: "group_0"})
+        inputs = replace(
+            self,
+            files={path: replace(each, sensitive=(column,)) for path, each in self.files.items()},
+            lines=merged(with_fate(lines, regainable(lines), COUNTED)),
+            merged_spellings=[],
+            notes=[],
+            doubts=[],
+        )
         with warnings.catch_warnings(action="ignore", category=FlFairWarning):
             _respell(inputs)
-        if inputs.dropped_rows == self.dropped_rows:  # The narrow bins hold no dropped row.
-            inputs.by_score, inputs.only = self.by_score, f"group_{self.sensitive.index(column)}"
         return inputs
 
     def values(self, role: str) -> set[str]:
-        """The names in one column of the cells, over all files."""
-        return set().union(*(names_in(tally.cells, role) for tally in self.tallies.values()))
+        """The names in one column of the counted lines."""
+        return names_in(self.counted, role)
 
     def note(self, message: str, *, doubt: bool = False) -> None:
         self.notes.append(message)
@@ -124,20 +134,19 @@ class Inputs:
         warnings.warn(message, FlFairWarning, stacklevel=2)
 
     def to_dict(self) -> dict[str, Any]:
-        files = [
-            {
-                "path": str(path),
-                "rows": max(int(tally.cells["rows"].sum()), 0),
-                "dropped_rows": None if tally.epsilon else tally.dropped_rows,
-                "threshold": tally.threshold,
-                **({"epsilon": tally.epsilon} if tally.epsilon else {}),
-            }
-            for path, tally in self.tallies.items()
-        ]
+        everyone = self.lines.groupby("file")["rows"].sum()
+        files = []
+        for path, lines in self.by_file().items():
+            header, rows = self.files[path], int(lines["rows"].sum())
+            dropped = None if header.epsilon else int(everyone.get(str(path), 0)) - rows
+            entry = {"path": str(path), "rows": max(rows, 0), "dropped_rows": dropped}
+            private = {"epsilon": header.epsilon} if header.epsilon else {}
+            files.append(entry | {"threshold": header.threshold} | private)
+        unknown = {column: self.lacking(column) for column in self.sensitive}
         return {
             "files": files,
             "sensitive": list(self.sensitive),
-            "unknown_rows": self.unknown_rows,
+            "unknown_rows": None if None in unknown.values() else unknown,
             "merged_spellings": self.merged_spellings,
             "notes": self.notes,
         }
@@ -179,41 +188,47 @@ def read_inputs(
     names = client_names(of_rows)
     plain = columns and columns.weight is None and len(of_rows) == len(paths)
     if bin_scores and plain and columns and columns.threshold is not None and columns.bins is None:
-        inputs.by_score = ScoreTally(columns.threshold, by_period=bin_periods)
+        inputs.histograms = Histograms(columns.threshold, by_period=bin_periods)
+    parts = []
     for path in paths:
         if path not in names or columns is None:
-            tally = read_counts_file(path)
+            header, lines = read_counts_file(path)
         else:
-            tally, notes = tally_file(
+            header, lines, notes = read_lines(
                 path,
                 columns,
                 options,
                 name=name or names[path],
                 bands=bands,
-                by_score=inputs.by_score,
+                histograms=inputs.histograms,
                 declared={},
             )
             inputs.notes += notes
             if columns.count is not None and not allow_overlap:
-                overlap.refuse_sums(path, tally)
+                overlap.refuse_sums(path, lines)
         if whole:
-            tally = _without_unknown_groups(inputs, path, tally, grouping, options.missing)
+            lines = _without_unknown_groups(inputs, path, header, lines, grouping, options.missing)
         if path not in names:
-            tally = site_checks.banded(path, tally, bands, options)
-        inputs.tallies[path] = tally
-    inputs.tallies = site_checks.aligned(inputs.tallies, mixed_thresholds=mixed_thresholds)
+            lines = site_checks.banded(path, header, lines, bands, options)
+        first = next(iter(inputs.files.items()), (path, header))
+        lines = site_checks.aligned(path, header, lines, first, mixed=mixed_thresholds)
+        parts.append(lines.assign(file=str(path)))
+        inputs.files[path] = replace(header, sensitive=first[1].sensitive)
+    inputs.lines = merged(*parts)
+    site_checks.shared_bins(inputs.files)
     if whole and columns is not None and columns.weight is not None and columns.count is None:
         _refuse_counts_as_weights(inputs, columns.weight)
     _drop_mere_noise(inputs)
-    if not allow_overlap:
-        overlap.refuse_twins(inputs.tallies, inputs.note)
+    if not allow_overlap and len(paths) > 1:
+        overlap.refuse_twins(inputs.by_file(), inputs.note)
     if whole and not needs_site:
         _regain_rows_without_site(inputs)
     _respell(inputs, grouping)
     if options.merge_spellings:
         _note_lookalikes(inputs)
     _note_markers(inputs)
-    site_checks.check_bands(inputs.tallies)
+    by_file = inputs.by_file()
+    site_checks.check_bands(by_file, inputs.sensitive)
     _note_numbers(inputs)
     shards = of_rows if name or (columns and columns.client is not None) else []
     if len(of_rows) > 1 and not shards and of_rows[1] in parquet_parts(of_rows[0].parent):
@@ -221,35 +236,41 @@ def read_inputs(
             f"The files in {of_rows[0].parent} are parts of one table, and each counts as a "
             "site. To read them as one, name that folder."
         )
-    site_checks.check_clients(inputs.tallies, shards=shards, note=inputs.note)
+    site_checks.check_clients(by_file, shards=shards, note=inputs.note)
     if not allow_overlap and columns is not None and columns.count is None and len(of_rows) > 1:
         # The first reading has given the same warnings.
         with warnings.catch_warnings(action="ignore", category=FlFairWarning):
             overlap.refuse_shared_rows(of_rows, columns.required(), options)
     _check_periods(inputs, per)
-    site_checks.check_codes(inputs.tallies, inputs.note)
+    site_checks.check_codes(inputs.classes(), inputs.note)
     if whole:
-        refuse_two_codes(inputs.tallies.values(), grouping)
+        refuse_two_codes(inputs.counted, inputs.sensitive, grouping)
     return inputs
 
 
 def _without_unknown_groups(
-    inputs: Inputs, path: Path, tally: Tally, grouping: Grouping, missing: Sequence[str]
-) -> Tally:
-    unknown = unknown_groups(path, tally, grouping, missing)
-    for column, names in unknown.items():
-        inputs.note(
-            f"{path}: left out the rows with {listed(names)} in {column!r}, since their group is "
-            "unknown. To compare such a value as a group, give it with --as-group."
-        )
-    return without_groups(tally, unknown)
+    inputs: Inputs,
+    path: Path,
+    header: Header,
+    lines: pd.DataFrame,
+    grouping: Grouping,
+    missing: Sequence[str],
+) -> pd.DataFrame:
+    for role, column in zip(group_columns(len(header.sensitive)), header.sensitive, strict=True):
+        if names := unknown_groups(path, column, names_in(lines, role), grouping, missing):
+            inputs.note(
+                f"{path}: left out the rows with {listed(names)} in {column!r}, since their group "
+                "is unknown. To compare such a value as a group, give it with --as-group."
+            )
+            lines = with_fate(lines, lines[role].isin(names), DROPPED)
+            lines = renamed(lines, role, dict.fromkeys(names, UNKNOWN))
+    return lines
 
 
 def _refuse_counts_as_weights(inputs: Inputs, column: str) -> None:
     """As weights, counts would give a verdict on a handful of people, with no regard to chance."""
-    cells = pd.concat([tally.cells for tally in inputs.tallies.values()])
-    weights = cells["weight"]
-    if (cells["rows"] == 1).all() and (weights % 1 == 0).all() and (weights > 1).any():
+    weights = inputs.counted["weight"]
+    if (inputs.counted["rows"] == 1).all() and (weights % 1 == 0).all() and (weights > 1).any():
         raise InputError(
             f"There is one line for each group and decision, and {column!r} holds whole numbers. "
             f"That is a table of counts: give --count {shlex.quote(column)} in place of --weight."
@@ -258,58 +279,53 @@ def _refuse_counts_as_weights(inputs: Inputs, column: str) -> None:
 
 def _regain_rows_without_site(inputs: Inputs) -> None:
     """Rows that lack only their site count as one of their own, if they are enough to judge."""
-    for path, tally in inputs.tallies.items():
-        if (dropped := tally.unknown) is None or tally.epsilon:
-            continue
-        needed = [*group_columns(len(tally.sensitive)), "prediction"]
-        usable = (dropped["client"] == UNKNOWN) & (dropped[needed] != UNKNOWN).all(axis="columns")
-        if "weight" in dropped:
-            usable &= dropped["weight"] > 0
-        if (rows := int(dropped["rows"][usable].sum())) >= _FEWEST_WITHOUT_SITE:
-            name = f"(no site in {path.name})"
-            inputs.tallies[path] = replace(
-                tally,
-                cells=merge_cells([tally.cells, dropped[usable].assign(client=name)]),
-                unknown=dropped[~usable],
-                dropped_rows=tally.dropped_rows - rows,
-            )
-            inputs.by_score = None  # It holds no dropped row.
+    lines = inputs.lines
+    if not (siteless := (lines["fate"] == DROPPED) & (lines["client"] == UNKNOWN)).any():
+        return
+    usable = siteless & regainable(lines.assign(client=lines["file"]))
+    for path, rows in lines[usable].groupby("file", sort=False)["rows"].sum().items():
+        if rows >= _FEWEST_WITHOUT_SITE:
+            name, own = f"(no site in {Path(str(path)).name})", usable & (lines["file"] == path)
+            lines = with_fate(lines.assign(client=lines["client"].mask(own, name)), own, COUNTED)
             inputs.note(f"{path}: the {rows:,} rows that lack only a site count as {name!r}.")
+    inputs.lines = lines
 
 
 def _drop_mere_noise(inputs: Inputs) -> None:
     """A private file has cells for rows that lack a value, whether or not there are any."""
-    private = {path: tally for path, tally in inputs.tallies.items() if tally.epsilon}
-    dropped = [tally.unknown for tally in private.values() if tally.unknown is not None]
-    if dropped and not shows_through_noise(pd.concat(dropped)):
-        private = {path: replace(tally, unknown=None) for path, tally in private.items()}
-    spare = {path: t.cells["label"] == UNKNOWN for path, t in private.items() if "label" in t.cells}
+    private = {path: header for path, header in inputs.files.items() if header.epsilon}
+    lines = inputs.lines
+    own = lines["file"].isin(list(map(str, private)))
+    if (dropped := own & (lines["fate"] == DROPPED)).any() and not shows_through_noise(
+        lines[dropped]
+    ):
+        inputs.files |= {path: replace(each, lists_dropped=False) for path, each in private.items()}
+        lines = lines[~dropped]
     # A site that was counted without labels has no other cells.
-    spare = {path: mask for path, mask in spare.items() if not mask.all()}
-    cells = [private[path].cells[mask] for path, mask in spare.items()]
-    if cells and not shows_through_noise(pd.concat(cells)):
-        for path, mask in spare.items():
-            private[path] = replace(private[path], cells=private[path].cells[~mask])
-    inputs.tallies |= private
+    if labelled := [str(path) for path, header in private.items() if "label" in header.columns]:
+        spare = (
+            lines["file"].isin(labelled) & (lines["fate"] == COUNTED) & (lines["label"] == UNKNOWN)
+        )
+        if not shows_through_noise(lines[spare]):
+            lines = lines[~spare]
+    inputs.lines = lines
 
 
 def _respell(inputs: Inputs, grouping: Grouping = _NO_GROUPING) -> None:
     """Give each value one name over all files. Labels and predictions share theirs."""
     merges = grouping.merges(inputs.sensitive)
     subjects = zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True)
-    renames: dict[str, dict[str, str]] = {}
     for role, subject in (("client", "clients"), *subjects, ("classes", "classes")):
         label = role == "classes"
-        tallies = inputs.tallies.values()
-        texts = (
-            set().union(*map(site_checks.class_names, tallies)) if label else inputs.values(role)
-        )
+        texts = set().union(*inputs.classes().values()) if label else inputs.values(role)
         spellings = unify(texts, label=label, merge=inputs.merges_spellings)
         names = {text: spellings.names[code] for text, code in spellings.codes.items()}
         if moves := merges.get(role):
-            dropped = (names_in(t.unknown, role) for t in tallies if t.unknown is not None)
-            names |= {t: moves[k] for t in texts.union(*dropped) if (k := merge_key(t)) in moves}
-        renames[role] = {text: name for text, name in names.items() if text != name}
+            seen = names_in(inputs.lines, role)
+            names |= {text: moves[key] for text in seen if (key := merge_key(text)) in moves}
+        changed = {text: name for text, name in names.items() if text != name}
+        for column in inputs.lines.filter(["label", "prediction"]).columns if label else [role]:
+            inputs.lines = renamed(inputs.lines, column, changed)
         inputs.merged_spellings += [
             {"of": subject, "name": name, "spellings": same}
             for name, same in spellings.merged.items()
@@ -320,29 +336,17 @@ def _respell(inputs: Inputs, grouping: Grouping = _NO_GROUPING) -> None:
                 f"Merged spellings in {where}: {spellings.describe()}. "
                 "Give --no-merge-spellings to keep them apart."
             )
-    classes = renames.pop("classes")
-    if inputs.by_score is not None:
-        for role, moves in (renames | {"label": classes}).items():
-            inputs.by_score.rename(role, moves)
-    for path, tally in inputs.tallies.items():
-        columns = renames | dict.fromkeys(site_checks.class_roles(tally), classes)
-        for role, moves in columns.items():
-            if moves:
-                inputs.tallies[path] = inputs.tallies[path].renamed(role, moves)
 
 
 def _check_periods(inputs: Inputs, per: str | None) -> None:
     """Bring all files' periods to one length."""
-    dated = {path: tally for path, tally in inputs.tallies.items() if "period" in tally.cells}
-    if per is not None and not dated:
-        raise InputError(f"--per {per} needs --period COLUMN, or counts files that have periods.")
     if per is not None:
-        for path, tally in dated.items():
-            own = names_in(pd.concat([tally.cells, tally.unknown]), "period")
-            wider = {period: widened(period, per) for period in own}
-            inputs.tallies[path] = tally.renamed("period", wider)
-            if inputs.by_score is not None:
-                inputs.by_score.rename("period", wider)
+        if "period" not in inputs.lines:
+            raise InputError(
+                f"--per {per} needs --period COLUMN, or counts files that have periods."
+            )
+        wider = {period: widened(period, per) for period in names_in(inputs.lines, "period")}
+        inputs.lines = renamed(inputs.lines, "period", wider)
     in_order(inputs.values("period"))
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError
-from fl_fair.counts.files.cells import Tally, group_columns, merge_cells
+from fl_fair.counts.files.lines import counted, merged, name_columns
 from fl_fair.tables.header import column_key
 from fl_fair.tables.reader import read_chunks
 from fl_fair.tables.source import ReadOptions
@@ -24,19 +24,21 @@ _SAMPLE_ROWS = 100_000
 _LEAST_SHARED = 5
 
 
-def refuse_twins(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> None:
+def refuse_twins(files: Mapping[Path, pd.DataFrame], note: Callable[[str], None]) -> None:
     """Refuse two files with the same table, or `note` them if chance could make them so."""
     homes: dict[frozenset[tuple[object, ...]], Path] = {}
-    for path, tally in tallies.items():
-        alone = tally.cells["client"].nunique() == 1
-        cells = merge_cells([tally.cells], without=["client", "weight"] if alone else ["weight"])
+    for path, lines in files.items():
+        others = ["file", "histogram", "weight", "squares"]
+        cells = merged(
+            lines, without=[*others, "client"] if lines["client"].nunique() == 1 else others
+        )
         table = frozenset(cells[sorted(cells.columns)].itertuples(index=False, name=None))
         # Two Poisson counts with the mean n are equal with a chance of about 1 / sqrt(4 pi n).
         chance = np.prod((1 + 4 * np.pi * cells["rows"].abs().to_numpy(float)) ** -0.5)
         if (twin := homes.setdefault(table, path)) == path:
             continue
-        same_sites = set(tally.cells["client"]) == set(tallies[twin].cells["client"])
-        if same_sites or chance * len(tallies) * (len(tallies) - 1) / 2 < _CHANCE:
+        same_sites = set(lines["client"]) == set(files[twin]["client"])
+        if same_sites or chance * len(files) * (len(files) - 1) / 2 < _CHANCE:
             raise InputError(
                 f"The same site is given twice: {twin} and {path} have the same counts. Leave one "
                 f"out. {_WAY_OUT}"
@@ -44,11 +46,11 @@ def refuse_twins(tallies: Mapping[Path, Tally], note: Callable[[str], None]) -> 
         note(f"{twin} and {path} have the same counts. Is one site given under two names?")
 
 
-def refuse_sums(path: Path, tally: Tally) -> None:
+def refuse_sums(path: Path, lines: pd.DataFrame) -> None:
     """Refuse a table of counts in which one site's or one group's lines add up all the others'."""
-    cells = tally.cells.drop(columns="weight", errors="ignore")
-    for role in ("client", *group_columns(len(tally.sensitive))):
-        others = list(cells.columns.difference([role, "rows"]))
+    cells = counted(lines).drop(columns="histogram", errors="ignore")
+    for role in ("client", *cells.filter(like="group_")):
+        others = [column for column in name_columns(cells) if column != role]
         by_name = cells.groupby(role)["rows"].sum()
         if len(by_name) < 3 or 2 * by_name.max() != by_name.sum():
             continue

@@ -1,53 +1,45 @@
-"""Adds up the files that were read: into one site's tally, or the counts of an audit."""
+"""Adds up the files that were read: into what one site sends, or the counts of an audit."""
 
 import os
 import shlex
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError, MissingFileError
-from fl_fair.core.limits import check_cells
 from fl_fair.core.names import listed
 from fl_fair.core.words import sounds_unfavourable
 from fl_fair.counts.files import classes as naming
 from fl_fair.counts.files import site_checks
-from fl_fair.counts.files.cells import (
-    HIGH,
-    LOW,
-    UNKNOWN,
-    Tally,
-    counts_of,
-    group_columns,
-    groups_of,
-    merge_cells,
-)
 from fl_fair.counts.files.classes import evident_positive
 from fl_fair.counts.files.counts_file import is_counts_file
 from fl_fair.counts.files.groups import Grouping
 from fl_fair.counts.files.inputs import Inputs, read_inputs
+from fl_fair.counts.files.lines import (
+    COUNTED,
+    HIGH,
+    LOW,
+    UNKNOWN,
+    Header,
+    count_lines,
+    counted,
+    group_columns,
+    groups_of,
+    merged,
+    names_in,
+)
 from fl_fair.counts.table import Counts, LeftOutRows
 from fl_fair.tables.periods import in_order
 from fl_fair.tables.source import ReadOptions
 from fl_fair.tables.spelling import unify
 
 
-def one_site(inputs: Inputs) -> Tally:
+def one_site(inputs: Inputs) -> tuple[Header, pd.DataFrame]:
     """What a site sends. It may hold one group or one class, since other sites can add more."""
-    first = next(iter(inputs.tallies.values()))
-    cells = merge_cells([tally.cells for tally in inputs.tallies.values()])
-    unknown = merge_cells([t.unknown for t in inputs.tallies.values() if t.unknown is not None])
-    site = replace(
-        first,
-        cells=cells,
-        dropped_rows=inputs.dropped_rows or 0,
-        unknown=unknown,
-        squared_weights=inputs.squared_weights,
-    )
-    classes = sorted(site_checks.class_names(site))
+    site = next(iter(inputs.files.values()))
+    classes = sorted(frozenset().union(*inputs.classes().values()))
     if len(classes) > 2:
         _check_classes(inputs, classes)
     # Among more than two classes, the named one may be seen only at other sites.
@@ -56,7 +48,7 @@ def one_site(inputs: Inputs) -> Tally:
             if wanted is not None:
                 naming.find_class(option, wanted, classes)
     _note_direction(inputs, confirmed=False)
-    return site
+    return site, merged(inputs.lines, without=["file"])
 
 
 def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = False) -> Counts:
@@ -66,7 +58,7 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         positive: The favourable class, in any spelling. It overrides the sites' choice.
         needs_positive: Whether to refuse to guess it among many classes too.
     """
-    tallies = list(inputs.tallies.values())
+    headers, seen_in = list(inputs.files.values()), inputs.classes()
     groups = group_columns(len(inputs.sensitive))
     sensitive = [_ordered(inputs.values(role)) for role in groups]
     if not all(sensitive):
@@ -77,10 +69,10 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
             f"{listed(inputs.sensitive)}, and fairness compares at least two. Check "
             "--sensitive, or add the other sites' files."
         )
-    positive = site_checks.agreed_positive(inputs.tallies) if positive is None else positive
-    seen = sorted(frozenset().union(*map(site_checks.class_names, tallies)))
+    positive = site_checks.agreed_positive(inputs.files, seen_in) if positive is None else positive
+    seen = sorted(frozenset().union(*seen_in.values()))
     _check_classes(inputs, seen)
-    named = [name for name in (positive, *(tally.score_for for tally in tallies)) if name]
+    named = [name for name in (positive, *(header.score_for for header in headers)) if name]
     classes = sorted(naming.complete(_ordered(set(seen)), named), key=_class_order)
     chosen = (
         evident_positive(classes)
@@ -93,32 +85,35 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
     if len(homes := {high: path for path, high in highs.items()}) > 1:
         found = ", and ".join(f"{high!r} in {path}" for high, path in homes.items())
         inputs.note(f"A high score predicts {found}. Do the sites' scores really differ so?")
-    cells = merge_cells(_decided(inputs, classes, highs), without=["period", "bin"])
     if chosen is None:
         which = f"Which of {listed(classes)} is the favourable class? Give --positive."
         if needs_positive:
             raise InputError(which)
         chosen = classes[-1]
         inputs.note(f"{which} Rates and their ratios are those of {chosen!r}.", doubt=True)
-    clients = _ordered(inputs.values("client"))
-    counts = counts_of(
-        cells,
-        groups=groups_of(cells, sensitive),
-        clients=clients,
-        classes=classes,
-        pos_label=chosen,
-    )
+    lines = _decided(inputs, classes, highs)
+    kept = counted(lines)
+    axes = {
+        "group": groups_of(kept, sensitive),
+        "client": _ordered(names_in(kept, "client")),
+        "label": [None],
+        "prediction": classes,
+    }
+    if names_in(kept, "label"):
+        axes["label"] = [*classes, None] if (kept["label"] == UNKNOWN).any() else classes
+    left_out = _left_out(inputs, lines, chosen)
+    counts = count_lines(kept, axes, classes=classes, favourable=chosen, left_out=left_out)
     accuracy = (counts.labelled or counts).accuracy
     _note_direction(inputs, confirmed=(accuracy or 0) > 0.6)
     if len(classes) == 2 and accuracy is not None and accuracy < 0.4:
-        scored = any(tally.threshold is not None for tally in tallies)
+        scored = any(header.threshold is not None for header in headers)
         hint = "Does a high score mean the other class (--score-for)?" if scored else ""
         inputs.note(
             f"Only {accuracy:.0%} of the predictions are right. "
             f"{hint or 'Are the two classes swapped?'}",
             doubt=True,
         )
-    return _with_left_out(counts, left_out(inputs, counts))
+    return counts
 
 
 def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
@@ -126,75 +121,42 @@ def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
 
     It is empty unless every file has periods. A period without rows is left out.
     """
-    if any("period" not in tally.cells for tally in inputs.tallies.values()):
+    if not inputs.all_have("period") or not (periods := in_order(inputs.values("period"))):
         return {}
     classes, positive = list(map(str, counts.classes)), str(counts.pos_label)
-    parts = _decided(inputs, classes, _high_classes(inputs, classes, positive))
-    periods = dict(iter(merge_cells(parts, without=["bin"]).groupby("period")))
-    periods.pop(UNKNOWN, None)
-    check_cells(len(periods) * counts.array.size, "periods", "Give --per quarter or --per year.")
-    axes = {axis: getattr(counts, axis) for axis in ("groups", "clients", "classes", "pos_label")}
-    left = left_out(inputs, counts)
+    lines = _decided(inputs, classes, _high_classes(inputs, classes, positive))
+    lines = lines[lines["period"] != UNKNOWN]
+    axes = {**counts.axes, "period": periods}
+    table = count_lines(counted(lines), axes, classes=classes, favourable=positive)
+    dropped = dict(iter(lines[lines["fate"] != COUNTED].groupby("period")))
     return {
-        period: _with_left_out(counts_of(periods[period], **axes), left[left["period"] == period])
-        for period in in_order(list(map(str, periods)))
-        if "weight" not in periods[period] or periods[period]["weight"].any()
+        period: part.replace(left_out=_left_out(inputs, dropped.get(period, lines[:0]), positive))
+        for period, part in table.split("period").items()
+        if part.cells.may_have_rows.any()
     }
 
 
-def left_out(inputs: Inputs, counts: Counts) -> pd.DataFrame:
-    """The decisions of the rows that are not in the pooled `counts`, for lack of a value.
-
-    There is a line for each client, group and period, with `UNKNOWN` for what is lacking. It has
-    the `rows` whose decision is known, those `selected` among them, and the `undecided` others.
-    With weights, it also has the `weight` of the first and the `selected_weight` of the second.
-    """
-    positive = str(counts.pos_label)
-    highs = _high_classes(inputs, list(map(str, counts.classes)), positive)
-    names = ["client", *group_columns(len(inputs.sensitive))]
-    if all("period" in tally.cells for tally in inputs.tallies.values()):
-        names.append("period")
+def _left_out(inputs: Inputs, lines: pd.DataFrame, positive: str) -> LeftOutRows:
+    """The decisions of the lines that are not counted, as in `Counts.left_out`."""
+    if (lines := lines[lines["fate"] != COUNTED]).empty:
+        return {}
     key = naming.class_key if inputs.merges_spellings else str
-    parts = []
-    for path, tally in inputs.tallies.items():
-        cells = tally.cells[:0] if tally.unknown is None else tally.unknown
-        favourable = positive
-        if path in highs:
-            favourable = HIGH if highs[path] == positive else LOW
-        decided = cells["prediction"] != UNKNOWN
-        selected = cells["prediction"].map(key) == key(favourable)
-        rows = cells["rows"]
-        part = cells[names].assign(
-            rows=rows * decided, selected=rows * selected, undecided=rows * ~decided
-        )
-        if "weight" in cells:
-            weight = cells["weight"]
-            part = part.assign(weight=weight * decided, selected_weight=weight * selected)
-        parts.append(part)
-        if tally.epsilon is None and (unsaid := tally.dropped_rows - rows.sum()):
-            line = dict.fromkeys(part, 0) | dict.fromkeys(names, UNKNOWN) | {"undecided": unsaid}
-            parts.append(pd.DataFrame([line]))
-    return pd.concat(parts).groupby(names, as_index=False).sum()
-
-
-def _with_left_out(counts: Counts, left: pd.DataFrame) -> Counts:
-    if left.empty:
-        return counts
-    names = ["client", *left.filter(like="group_")]
-    amounts = left.groupby(names)[["rows", "selected", "undecided"]].sum().astype(int)
-    found: LeftOutRows = {
-        (client or None, tuple(group) if any(group) else None): (rows - selected, selected, unsaid)
-        for (client, *group), rows, selected, unsaid in amounts.itertuples()
+    selected = lines["prediction"].map(key) == key(positive)
+    decision = selected.astype(int).mask(lines["prediction"] == UNKNOWN, 2)
+    names = ["client", *group_columns(len(inputs.sensitive))]
+    rows = lines.groupby([*names, decision])["rows"].sum().unstack(fill_value=0)
+    return {
+        (client or None, tuple(group) if any(group) else None): tuple(map(int, amounts))
+        for (client, *group), *amounts in rows.reindex(columns=range(3), fill_value=0).itertuples()
+        if any(amounts)
     }
-    return replace(counts, left_out=found)
 
 
-def unjudged_periods(inputs: Inputs, counts: Counts, judged: Collection[str]) -> list[str]:
+def unjudged_periods(inputs: Inputs, judged: Collection[str]) -> list[str]:
     """The other periods that have rows, also if all of them were left out."""
-    if any("period" not in tally.cells for tally in inputs.tallies.values()):
+    if not inputs.all_have("period"):
         return []
-    periods = inputs.values("period") | set(left_out(inputs, counts)["period"])
-    return sorted(periods - {UNKNOWN, *judged})
+    return sorted(names_in(inputs.lines, "period") - set(judged))
 
 
 def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts]]:
@@ -202,7 +164,7 @@ def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts
 
     A row that lacks only another column's value counts here, though not in the intersection.
     """
-    unsaid = any(t.dropped_rows and t.unknown is None for t in inputs.tallies.values())
+    unsaid = any(not (header.lists_dropped or header.epsilon) for header in inputs.files.values())
     if len(inputs.sensitive) > 1 and unsaid:
         inputs.note(
             "Rows that a site dropped for one sensitive column are missing from the others too, "
@@ -287,13 +249,13 @@ def turned(inputs: Inputs, counts: Counts) -> set[bool]:
 
 def _refuse_guess(inputs: Inputs, classes: Sequence[str], evident: str | None) -> None:
     """Ask for the favourable class where a wrong guess would turn round who is worse off."""
-    columns = [tally.unfavourable for tally in inputs.tallies.values() if tally.unfavourable]
+    columns = [header.unfavourable for header in inputs.files.values() if header.unfavourable]
     which = f"Which of {listed(classes)} is the favourable class?"
     if evident is None and (len(classes) == 2 or columns or any(map(sounds_unfavourable, classes))):
         raise InputError(f"{which} Give --positive (pos_label in Python).")
     if columns:
         other = shlex.quote(next(name for name in classes if name != evident))
-        scored = any(tally.threshold is not None for tally in inputs.tallies.values())
+        scored = any(header.threshold is not None for header in inputs.files.values())
         direction = f", and for files of rows --score-for {evident}" if scored else ""
         raise InputError(
             f"{which} The name {columns[0]!r} suggests that {evident!r} is the bad outcome. If so, "
@@ -312,38 +274,37 @@ def _class_order(name: str) -> tuple[float, str]:
 
 
 def _check_classes(inputs: Inputs, classes: Sequence[str]) -> None:
-    tallies = inputs.tallies.values()
-    if len(classes) > 2 and any(tally.threshold is not None for tally in tallies):
+    headers = inputs.files.values()
+    if len(classes) > 2 and any(header.threshold is not None for header in headers):
         raise InputError(
             f"A threshold decides between two classes, but there are {listed(classes)}. "
             "Give --prediction instead, or mark a value as missing with --missing."
         )
     labels, predictions = inputs.values("label"), inputs.values("prediction")
-    if labels and all(tally.threshold is None for tally in tallies):
+    if labels and all(header.threshold is None for header in headers):
         naming.check_agreement(labels, predictions, inputs.note)
 
 
-def _decided(inputs: Inputs, classes: Sequence[str], highs: dict[Path, str]) -> list[pd.DataFrame]:
-    """Each file's cells, with the classes that its high and low scores stand for."""
-    parts = []
-    for path, tally in inputs.tallies.items():
-        cells = tally.cells
-        if path in highs:
-            (low,) = set(classes) - {highs[path]}
-            cells = cells.assign(prediction=cells["prediction"].map({HIGH: highs[path], LOW: low}))
-        parts.append(cells)
-    return parts
+def _decided(inputs: Inputs, classes: Sequence[str], highs: dict[Path, str]) -> pd.DataFrame:
+    """The lines, with the classes that each file's high and low scores stand for."""
+    lines = inputs.lines
+    for high in set(highs.values()):
+        (low,) = set(classes) - {high}
+        own = lines["file"].isin([str(path) for path in highs if highs[path] == high])
+        decided = lines["prediction"].map({HIGH: high, LOW: low, UNKNOWN: UNKNOWN})
+        lines = lines.assign(prediction=lines["prediction"].mask(own, decided))
+    return lines
 
 
 def _high_classes(inputs: Inputs, classes: Sequence[str], positive: str | None) -> dict[Path, str]:
     """The class that a high score predicts, in each file that was counted from scores."""
-    scored = {path: tally for path, tally in inputs.tallies.items() if tally.threshold is not None}
-    return {path: _high_class(tally, classes, positive) for path, tally in scored.items()}
+    scored = {path: header for path, header in inputs.files.items() if header.threshold is not None}
+    return {path: _high_class(header, classes, positive) for path, header in scored.items()}
 
 
-def _high_class(tally: Tally, classes: Sequence[str], positive: str | None) -> str:
+def _high_class(header: Header, classes: Sequence[str], positive: str | None) -> str:
     # An audit's own --positive must not turn round what a site counted with the default.
-    high = tally.score_for or tally.positive or evident_positive(classes) or positive
+    high = header.score_for or header.positive or evident_positive(classes) or positive
     if high is None:
         raise InputError(
             f"Which of {listed(classes)} does a high score predict? Give it as "
@@ -354,8 +315,8 @@ def _high_class(tally: Tally, classes: Sequence[str], positive: str | None) -> s
 
 def _note_direction(inputs: Inputs, *, confirmed: bool) -> None:
     """A score is nearly always the chance of 1, also where 0 is the favourable class."""
-    for tally in inputs.tallies.values():
-        assumed = tally.positive if tally.threshold is not None and not tally.score_for else None
+    for header in inputs.files.values():
+        assumed = header.positive if header.threshold is not None and not header.score_for else None
         if assumed and naming.class_key(assumed) in ("0", "-1"):
             inputs.note(
                 f"A high score is taken to predict the positive class, {assumed!r}. If it is the "

@@ -13,19 +13,21 @@ from fl_fair.core.bands import band_names
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
-from fl_fair.counts.files.cells import (
+from fl_fair.counts.files.groups import Grouping
+from fl_fair.counts.files.lines import (
+    COUNTED,
+    DROPPED,
     HIGH,
     LOW,
     UNKNOWN,
-    Tally,
-    draws_column,
+    Header,
     group_columns,
-    merge_cells,
+    merged,
+    noise_columns,
     shows_through_noise,
 )
-from fl_fair.counts.files.groups import Grouping
-from fl_fair.counts.files.tally import Bands, Declared, Meanings, by_role, tally_file
-from fl_fair.counts.noise import add_noise
+from fl_fair.counts.files.reading import Bands, Declared, Meanings, by_role, read_lines
+from fl_fair.counts.laplace import discrete_laplace
 from fl_fair.tables.header import column_key
 from fl_fair.tables.paths import client_names, refuse_copies
 from fl_fair.tables.periods import in_order, period_label, widened
@@ -96,7 +98,7 @@ def count_privately(
     grouping: Grouping,
     name: str | None = None,
     per: str | None = None,
-) -> Tally:
+) -> tuple[Header, pd.DataFrame]:
     """The files' counts with one draw of secure noise in every cell, and no exact figure left.
 
     No row can cause an error or a message. One that lacks a declared value is counted as left out.
@@ -111,23 +113,21 @@ def count_privately(
         moves[role] = {text: new.get(merge_key(text), text) for text in declared[role]}
     axes = _axes(columns, declared, moves, list(clients.values()))
 
-    tallies = []
+    parts = []
     # What the reader remarks on depends on single rows.
     with warnings.catch_warnings(action="ignore", category=FlFairWarning):
         for path, client in clients.items():
-            tally, _ = tally_file(
+            header, lines, _ = read_lines(
                 path,
                 columns,
                 replace(options, private=True),
                 name=client,
                 bands=bands,
-                by_score=None,
+                histograms=None,
                 declared=declared,
             )
-            tallies.append(tally)
-    rows = pd.concat(
-        [part for tally in tallies for part in (tally.cells, tally.unknown)], ignore_index=True
-    )
+            parts.append(lines)
+    rows = pd.concat(parts, ignore_index=True)
     for role, names in moves.items():
         rows[role] = [names.get(text, text) for text in rows[role]]
     if per is not None:
@@ -145,8 +145,10 @@ def count_privately(
     faults = [role for role in axes if role != "label" and (role != "client" or columns.client)]
     unknown = _noisy(lost, {"fault": faults, "prediction": [*decisions, UNKNOWN]}, epsilon)
     _check_left_out(cells, unknown, columns)
+    # These lines stay apart, since each holds one draw of noise.
     unknown = unknown.reindex(columns=cells.columns, fill_value=UNKNOWN)
-    return replace(tallies[0], cells=cells, unknown=unknown, epsilon=epsilon, dropped_rows=0)
+    lines = pd.concat([cells.assign(fate=COUNTED), unknown.assign(fate=DROPPED)], ignore_index=True)
+    return replace(header, epsilon=epsilon), lines
 
 
 def _axes(
@@ -185,9 +187,9 @@ def _noisy(
 ) -> pd.DataFrame:
     """A cell for every combination of names, with its rows and its noise."""
     every = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
-    cells = merge_cells([every.astype(object).assign(rows=0), rows[[*axes, "rows"]]])
-    noisy, _ = add_noise(cells["rows"].to_numpy("int64"), epsilon)
-    return cells.assign(rows=noisy.tolist(), **{draws_column(epsilon): 1})
+    cells = merged(every.astype(object).assign(rows=0), rows[[*axes, "rows"]])
+    noisy = cells["rows"].to_numpy("int64") + discrete_laplace(epsilon, (len(cells),), None)
+    return cells.assign(rows=noisy, **noise_columns(epsilon))
 
 
 def _check_left_out(cells: pd.DataFrame, unknown: pd.DataFrame, columns: Meanings) -> None:

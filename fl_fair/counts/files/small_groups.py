@@ -1,53 +1,56 @@
 """Keeps the outcomes of a few people out of an exact counts file."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.limits import FEWEST_PEOPLE
-from fl_fair.counts.files.cells import UNKNOWN, Tally, group_columns, merge_cells
+from fl_fair.counts.files.lines import (
+    COUNTED,
+    DROPPED,
+    UNKNOWN,
+    UNLISTED,
+    group_columns,
+    merged,
+    name_columns,
+    with_fate,
+)
 
 # An audit takes a site that has only dropped rows as missing, and so never ends as `within`.
 LEFT_OUT = "(small groups left out)"
 
 
-def without_small_groups(site: Tally, *, drop: bool) -> Tally:
+def without_small_groups(
+    lines: pd.DataFrame, sensitive: tuple[str, ...], *, drop: bool
+) -> pd.DataFrame:
     """Refuse, or `drop`, each group that has too few people at a site and in a period.
 
     The same goes for the labels of a group in which too few have one. Rows that were dropped before
     and are too few by themselves are listed together, by their decision alone. If they are too few
     even so, the file says only how many they are.
     """
-    keys = ["client", *group_columns(len(site.sensitive)), *site.cells.filter(["period"])]
+    keys = ["client", *group_columns(len(sensitive)), *lines.filter(["period"]), "fate"]
 
-    def small(cells: pd.DataFrame) -> pd.Series:
-        return cells.groupby(keys)["rows"].transform("sum") < FEWEST_PEOPLE
+    def small(fate: str) -> pd.Series:
+        sizes = lines.groupby(keys)["rows"].transform("sum")
+        return (lines["fate"] == fate) & (sizes < FEWEST_PEOPLE)
 
-    def anonymous(cells: pd.DataFrame) -> pd.DataFrame:
-        names = cells.columns.difference(["prediction", "rows", "weight"])
-        return cells.assign(**dict.fromkeys(names, UNKNOWN))
+    def anonymous(which: pd.Series, **names: str) -> pd.DataFrame:
+        blank = {key: UNKNOWN for key in name_columns(lines) if key not in ("prediction", "fate")}
+        new = blank | names
+        return merged(lines.assign(**{key: lines[key].mask(which, new[key]) for key in new}))
 
-    cells, few = site.cells[~small(site.cells)], site.cells[small(site.cells)]
-    if len(few) and not drop:
-        raise _refusal(merge_cells([few[[*keys, "rows"]]]), site.sensitive)
-    if cells.empty:
+    if (few := small(COUNTED)).any() and not drop:
+        raise _refusal(merged(lines[few][[*keys, "rows"]]), sensitive)
+    if not ((lines["fate"] == COUNTED) & ~few).any():
         raise InputError(f"Nothing was written: no group has {FEWEST_PEOPLE} people.")
-    if (exposed := few_labels(cells, keys)).any():
-        if not drop:
-            groups = merge_cells([cells[exposed][[*keys, "rows"]]])
-            raise _refusal(groups, site.sensitive, " with a label")
-        cells = merge_cells([cells.assign(label=cells["label"].mask(exposed, UNKNOWN))])
-    unknown = site.unknown
-    if unknown is not None:
-        unknown = merge_cells([unknown[~small(unknown)], anonymous(unknown[small(unknown)])])
-        unknown = unknown[~small(unknown)]
-        if "label" in unknown:
-            labels = unknown["label"].mask(few_labels(unknown, keys), UNKNOWN)
-            unknown = unknown.assign(label=labels)
-        unknown = merge_cells([unknown, anonymous(few).assign(client=LEFT_OUT, prediction=UNKNOWN)])
-    dropped = site.dropped_rows + int(few["rows"].sum())
-    return replace(site, cells=cells, unknown=unknown, dropped_rows=dropped)
+    if (exposed := few_labels(lines, keys) & (lines["fate"] == COUNTED)).any() and not drop:
+        raise _refusal(merged(lines[exposed][[*keys, "rows"]]), sensitive, " with a label")
+    lines = anonymous(small(DROPPED))
+    lines = with_fate(lines, small(DROPPED), UNLISTED)
+    lines = anonymous(small(COUNTED), client=LEFT_OUT, prediction=UNKNOWN, fate=DROPPED)
+    if "label" in lines:
+        lines["label"] = lines["label"].mask(few_labels(lines, keys), UNKNOWN)
+    return merged(lines)
 
 
 def few_labels(cells: pd.DataFrame, keys: list[str], least: int = FEWEST_PEOPLE) -> pd.Series:

@@ -15,8 +15,10 @@ from fl_fair.core.errors import FlFairError, InputError, RunError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, named
 from fl_fair.core.packing import Arrays
-from fl_fair.counts.scores import ScoreCounts, signal_count
-from fl_fair.counts.table import Counts
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.scores import signal_count
+from fl_fair.counts.table import Counts, merge, named_cells
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Reply, Request
@@ -95,7 +97,7 @@ class Postprocessor:
             deterministic=postprocess.deterministic if postprocess else "auto",
         )
 
-    def scores_of(self, counts: Counts) -> ScoreCounts | None:
+    def scores_of(self, counts: Counts) -> Counts | None:
         """The rows of `counts` by score bin, to price a fix in a simulation that fits no rule.
 
         Real sites are not asked, since they send score bins only under postprocess=budget.
@@ -149,7 +151,7 @@ class Postprocessor:
             return self.method.requests_for(nodes, kind, request)
         return messages.requests_for(nodes, kind, request)
 
-    def _fitting_rows(self, tables: list[ScoreCounts]) -> tuple[ScoreCounts, bool, list[str]]:
+    def _fitting_rows(self, tables: list[Counts]) -> tuple[Counts, bool, list[str]]:
         """The rows to fit on, whether the model never saw them, and a note on any choice."""
         if len(tables) == 1:
             unseen = self.settings.fitting_splits == [("validation",)]
@@ -165,9 +167,9 @@ class Postprocessor:
                     "A larger split.validation gives it more."
                 )
                 return validation, True, [note]
-        return replace(validation, array=validation.array + training.array), False, []
+        return merge(tables), False, []
 
-    def _fit(self, counts: ScoreCounts, *, held_out: bool) -> Rule:
+    def _fit(self, counts: Counts, *, held_out: bool) -> Rule:
         settings, doubt = self.settings, None
         if not held_out:
             doubt = "the model was trained on the fitting rows"
@@ -193,7 +195,7 @@ class Postprocessor:
             ) from None
         return rule
 
-    def _gather(self, stage: str) -> tuple[list[ScoreCounts], list[Name]]:
+    def _gather(self, stage: str) -> tuple[list[Counts], list[Name]]:
         """Every enrolled client's counts by score bin, and those whose counts are left at zero.
 
         There is a table for each of `Settings.fitting_splits`, which a reply holds end to end.
@@ -220,17 +222,10 @@ class Postprocessor:
                 f"{stage}: the clients that answered have no rows to fit it on. "
                 "Raise split.validation, or set postprocess.fit_on=training_and_validation."
             )
+        bins = None if edges is None else Bins(edges, threshold=settings.training.threshold)
+        names = {key: getattr(encoding, key) for key in ("groups", "classes", "pos_label")}
         counts = [
-            ScoreCounts(
-                array=array,
-                noise=noise,
-                groups=encoding.groups,
-                clients=clients,
-                classes=encoding.classes,
-                pos_label=encoding.pos_label,
-                edges=edges,
-                threshold=settings.training.threshold,
-            )
+            named_cells(Cells(array, noise=noise), bins=bins, clients=clients, **names)
             for array in np.split(cells, parts)
         ]
         return counts, [name for name in clients if name not in replies]
@@ -263,11 +258,11 @@ class Postprocessor:
         return notes
 
 
-def _accuracy(counts: ScoreCounts) -> float:
+def _accuracy(counts: Counts) -> float:
     """That of the model's own decisions."""
     present = present_rule(counts, None)
     assert present is not None
-    return float(np.einsum("zsyw,zswy->", counts.array, present) / counts.rows)
+    return float(np.einsum("zsyw,zswy->", counts.array, present) / counts.size)
 
 
 def _unheard_note(clients: list[Name]) -> list[str]:

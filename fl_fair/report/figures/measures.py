@@ -46,7 +46,7 @@ def calibration_figure(calibration: Calibration) -> Figure:
     series = {each.group: _points(each.bands) for each in largest}
     figure, axes = new_panel(3.6, bottom=1.15)
     legend = _draw_rates(axes, series)
-    labels = [*map(_edge, calibration.edges), "higher"]
+    labels = [*(f"<{edge:.3g}" for edge in calibration.edges), "higher"]
     axes.set_xticks(range(len(labels)), labels, rotation=35 * (len("".join(labels)) > 40))
     axes.set_xlabel("Band of scores")
     outcome = literal(brief(calibration.outcome), longest=14)
@@ -137,9 +137,3 @@ def _label_periods(axes: Axes, survey: Survey) -> None:
     ticks = range(0, len(names), -(-len(names) // _MOST_TICKS))
     axes.set_xticks(ticks, [literal(names[at], longest=10) for at in ticks])
     axes.set_xlim(-0.5, len(names) - 0.5)
-
-
-def _edge(edge: float) -> str:
-    """An edge just under a round number stands for all scores below that number."""
-    rounded = float(f"{edge:.12g}")
-    return f"{'<' if edge < rounded else '≤'}{rounded:.3g}"

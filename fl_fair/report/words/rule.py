@@ -12,7 +12,7 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import brief, named
 from fl_fair.counts.noise import CellNoise
-from fl_fair.counts.scores import ScoreCounts
+from fl_fair.counts.table import Counts
 from fl_fair.report.words.changes import moves_sentences, overall_sentences
 from fl_fair.rules.fitted import Caller, Fitted, scores_run_backwards
 from fl_fair.rules.rule import Notes
@@ -82,9 +82,9 @@ def _flaw(fit: Fitted, *, naming: bool) -> str:
             "The rule is mostly a lottery, with "
             f"{random_share(counts, found.chances):.1%} of its decisions drawn by chance."
         )
-        if counts.edges is None and len(counts.classes) > 2:
+        if counts.bins is None and len(counts.classes) > 2:
             ways.insert(0, "give BudgetClassifier the probabilities of all classes")
-        elif counts.edges is None:
+        elif counts.bins is None:
             ways.insert(0, "fit it on the model's scores in place of its predicted classes")
     else:
         problem = _constant(counts, found.chances)
@@ -102,13 +102,13 @@ def _flaw(fit: Fitted, *, naming: bool) -> str:
     return note
 
 
-def _constant(counts: ScoreCounts, chances: Floats) -> str:
+def _constant(counts: Counts, chances: Floats) -> str:
     if is_constant(counts, chances):
         return "The rule is a constant: each client decides alike for everybody."
     decisions = (counts.mass @ chances).sum(axis=(0, 2))
     others = decisions.sum() - decisions.max(axis=1).sum()
     return (
-        f"The rule is nearly a constant: all but {others:,.0f} of the {counts.rows:,} fitting rows "
+        f"The rule is nearly a constant: all but {others:,.0f} of the {counts.size:,} fitting rows "
         "get their client's usual decision."
     )
 
@@ -121,7 +121,7 @@ def _cautions(fit: Fitted, *, naming: bool) -> Iterator[str | None]:
     if scores_run_backwards(counts):
         yield backwards(counts)
     if goal.is_plain_accuracy and not found.flaw:
-        yield _weakness(counts.labelled, found.chances)
+        yield _weakness(counts.known, found.chances)
     asked = goal.deterministic is True or goal.confidence not in (None, "auto")
     if asked and found.price > _HIGH_PRICE and not found.flaw:
         yield _price(goal, found)
@@ -129,14 +129,14 @@ def _cautions(fit: Fitted, *, naming: bool) -> Iterator[str | None]:
             yield _coarseness(counts, fit.budget)
 
 
-def backwards(counts: ScoreCounts) -> str:
+def backwards(counts: Counts) -> str:
     return (
         f"Higher scores go with fewer labels {counts.pos_label!r}, but a rule takes a high score "
         "to stand for that class. Check pos_label, or reverse the scores."
     )
 
 
-def _weakness(counts: ScoreCounts, chances: Floats) -> str | None:
+def _weakness(counts: Counts, chances: Floats) -> str | None:
     """A caution if the rule is hardly more accurate than the commonest label."""
     labels = counts.array.sum(axis=(0, 1, 3))
     constant = labels.max() / labels.sum()
@@ -167,7 +167,7 @@ def _group(budget: Budget, scores_use_group: bool | None) -> str:
     return f"{start}, and the model's inputs leave the group out, so decisions do not use it."
 
 
-def _lots(counts: ScoreCounts, goal: Goal, found: Found) -> Iterator[str]:
+def _lots(counts: Counts, goal: Goal, found: Found) -> Iterator[str]:
     """That lots remain, unless they were asked for."""
     share = random_share(counts, found.chances)
     if share and goal.deterministic == "auto" and not found.flaw:
@@ -228,7 +228,7 @@ def _margin(found: Found, promise: str | None, doubt: str | None, *, naming: boo
         yield NEW_ROWS
 
 
-def _guarantee(counts: ScoreCounts, confidence: float, *, naming: bool) -> str:
+def _guarantee(counts: Counts, confidence: float, *, naming: bool) -> str:
     """What is guaranteed, and for whom it is not."""
     rows = counts.mass.sum(axis=(2, 3))
     heard = rows.sum(axis=0) > 0
@@ -240,7 +240,7 @@ def _guarantee(counts: ScoreCounts, confidence: float, *, naming: bool) -> str:
         left_out.append(pair if len(empty) == 1 else f"{len(empty):,} pairs such as {pair}")
     promise = (
         f"With {100 * confidence:.10g}% confidence, the rule keeps its budgets in the population "
-        f"that its {counts.rows:,} fitting rows were drawn from."
+        f"that its {counts.size:,} fitting rows were drawn from."
     )
     if left_out and not naming:
         promise += " This leaves out any group that had no rows at its client."
@@ -276,7 +276,7 @@ def _price(goal: Goal, found: Found) -> str | None:
     return f"The price of {' and of '.join(causes)} is {points} points of {measure}."
 
 
-def _coarseness(counts: ScoreCounts, budget: Budget) -> str:
+def _coarseness(counts: Counts, budget: Budget) -> str:
     """Why plain thresholds do badly: the compared rate that moves in the largest steps."""
     if budget.group_blind:
         return "A rule that cannot see the group evens out the rates mostly by lot."
@@ -288,7 +288,7 @@ def _coarseness(counts: ScoreCounts, budget: Budget) -> str:
     steps = ratio((rows**2).sum(axis=2, keepdims=True), sizes * rows.sum(axis=2, keepdims=True))
     group, client, _ = np.unravel_index(np.nanargmax(steps), steps.shape)
     place = f" at client {brief(counts.clients[client])}" if local else ""
-    step = "predicted class" if counts.edges is None else "score bin"
+    step = "predicted class" if counts.bins is None else "score bin"
     return (
         f"A rate moves by a whole {step} at a time, which is about {np.nanmax(steps):.1%} of the "
         f"{sizes[group, client if local else 0, 0]:,.0f} rows of group "
@@ -304,7 +304,7 @@ def _noise(noise: CellNoise) -> str:
     )
 
 
-def _thin_cells(counts: ScoreCounts, budget: Budget, *, guaranteed: bool) -> list[str]:
+def _thin_cells(counts: Counts, budget: Budget, *, guaranteed: bool) -> list[str]:
     rows = counts.mass.sum(axis=(2, 3))
     cells = "groups" if len(counts.clients) == 1 else "pairs of a client and a group"
     of_all = f"of the {rows.size:,} {cells}"

@@ -1,4 +1,4 @@
-"""Counts one file of predictions, a chunk at a time."""
+"""Reads one file of predictions into lines, a chunk at a time."""
 
 import math
 import re
@@ -19,17 +19,22 @@ from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
 from fl_fair.core.words import sounds_unfavourable
 from fl_fair.counts.bins import Bins
-from fl_fair.counts.files.cells import (
+from fl_fair.counts.files.classes import class_key, refuse_scores
+from fl_fair.counts.files.histograms import Histograms
+from fl_fair.counts.files.lines import (
+    COUNTED,
+    DROPPED,
     HIGH,
     LOW,
     MAX_ROWS,
     UNKNOWN,
-    Tally,
+    Header,
+    counted,
     group_columns,
-    merge_cells,
+    merged,
+    name_columns,
+    renamed,
 )
-from fl_fair.counts.files.classes import class_key, refuse_scores
-from fl_fair.counts.files.score_tally import ScoreTally
 from fl_fair.tables.header import column_key
 from fl_fair.tables.periods import Periods
 from fl_fair.tables.reader import TOTALS, read_chunks
@@ -37,14 +42,14 @@ from fl_fair.tables.source import InputFile, ReadOptions, name_rows
 from fl_fair.tables.spelling import is_missing, merge_key
 from fl_fair.tables.table import FileTable
 
-_CELLS_BEFORE_MERGING = 200_000
+_LINES_BEFORE_MERGING = 200_000
 _ENOUGH_SCORES = 20  # to tell a site's scale
 
 T = TypeVar("T")
 
 # The edges of the bands of each sensitive column that has some.
 Bands = Mapping[str, Sequence[float]]
-# For private counts, the names that each column of the cells may have.
+# For private counts, the names that each column of the lines may have.
 Declared = Mapping[str, tuple[str, ...]]
 
 
@@ -114,7 +119,7 @@ class Meanings:
         return Bins.declared(self.bins, self.score_range).cut_at(self.threshold)
 
     def of_names(self) -> dict[str, str]:
-        """The file's column for each column of the cells that is read as names."""
+        """The file's column for each column of the lines that is read as names."""
         groups = dict(zip(group_columns(len(self.sensitive)), self.sensitive, strict=True))
         roles = {"client": self.client, **groups, "label": self.label}
         roles["prediction"] = self.prediction
@@ -122,7 +127,7 @@ class Meanings:
 
 
 def by_role(option: str, given: Mapping[str, T], sensitive: Sequence[str]) -> dict[str, T]:
-    """What an option gives for some sensitive columns, by their columns of the cells."""
+    """What an option gives for some sensitive columns, by their columns of the lines."""
     roles = group_columns(len(sensitive))
     exact = dict(zip(sensitive, roles, strict=True))
     alike = dict(zip(map(column_key, sensitive), roles, strict=True))
@@ -145,21 +150,21 @@ def refuse_unknown_code(path: Path, column: str, numbers: Floats, edges: Sequenc
         )
 
 
-def tally_file(
+def read_lines(
     path: Path,
     columns: Meanings,
     options: ReadOptions,
     *,
     name: str,
     bands: Bands,
-    by_score: ScoreTally | None,
+    histograms: Histograms | None,
     declared: Declared,
-) -> tuple[Tally, list[str]]:
-    """The file's cells, spelled as in the file, and the reader's notes.
+) -> tuple[Header, pd.DataFrame, list[str]]:
+    """The file's header, its lines as it spells them, and the reader's notes.
 
     Args:
         name: The client's name, if no column gives it.
-        by_score: Where to count the rows by their score too.
+        histograms: Where to keep the rows' scores.
         declared: Any other name counts as missing, so that no message shows it.
     """
     edges = by_role("--bands", bands, columns.sensitive)
@@ -169,9 +174,7 @@ def tally_file(
     }
     periods = None if columns.period is None else Periods(columns.period, columns.date_order)
     parts: list[pd.DataFrame] = []
-    unknown: list[pd.DataFrame] = []
     scales: list[pd.DataFrame] = []
-    squares = 0.0
     gaps, partial_rows = _Gaps(), {"label": _Gaps(), "period": _Gaps()}
     for table in read_chunks(path, required=columns.required(), columns=(), options=options):
         sensitive = tuple(map(table.find, columns.sensitive))
@@ -190,62 +193,76 @@ def tally_file(
         for role in partial_rows.keys() & rows.keys():
             lacking = {getattr(columns, role): rows[role].isna().to_numpy() & ~incomplete}
             partial_rows[role].add(table, lacking, rows["rows"])
-            rows[role] = _with_unknown(rows[role])
-        if incomplete.any():
-            unknown = [merge_cells([*unknown, _dropped(rows[incomplete])])]
-            rows = rows[~incomplete]
-        if columns.score is not None:
-            scores = rows.pop("score").to_numpy()
-            if by_score is not None:
-                constants = {
-                    role: pd.Categorical.from_codes(np.zeros(len(rows), np.int8), pd.Index([text]))
-                    for role, text in (("client", name), ("label", UNKNOWN))
-                    if role not in rows
-                }
-                by_score.add(rows.assign(**constants), scores)
-            if columns.bins is None and not options.private:
-                scales.append(_scales(rows, scores, name))
-        if columns.weight is not None:
-            squares += float((rows["weight"] ** 2 / rows["rows"]).sum())
-        parts.append(merge_cells([rows]))
-        if sum(map(len, parts[1:])) > max(len(parts[0]), _CELLS_BEFORE_MERGING):
-            parts = [merge_cells(parts)]
-            groups = parts[0][group_columns(len(sensitive))].drop_duplicates()
+        for role in name_columns(rows):
+            if role != "score":
+                rows[role] = _with_unknown(rows[role])
+        rows["fate"] = pd.Categorical.from_codes(
+            incomplete.view(np.int8), pd.Index([COUNTED, DROPPED])
+        )
+        scores = rows.pop("score").to_numpy() if "score" in rows else None
+        if scores is not None and columns.bins is None and not options.private:
+            scales.append(_scales(rows, scores, ~incomplete, name))
+        parts.append(
+            _lines(rows, scores, histograms, name if columns.client is None else None, path)
+        )
+        if sum(map(len, parts[1:])) > max(len(parts[0]), _LINES_BEFORE_MERGING):
+            parts = [merged(*parts)]
+            groups = counted(parts[0])[group_columns(len(sensitive))].drop_duplicates()
             check_size(groups=len(groups.map(merge_key).drop_duplicates()))
-    cells = merge_cells(parts) if len(parts) > 1 else parts[0]
+    lines = merged(*parts)
     if not options.private:
         if scales and columns.threshold is not None:
             _check_scales(path, columns.threshold, pd.concat(scales).groupby(level=0).sum())
-        _check_rows(table.source, columns, cells, gaps, partial_rows)
-    tally = Tally(
-        cells=cells,
+        _check_rows(table.source, columns, counted(lines), gaps, partial_rows)
+    if periods is not None:
+        lines = renamed(lines, "period", periods.settled(path))
+    header = Header(
         sensitive=sensitive,
+        columns=frozenset(lines.columns),
         threshold=columns.threshold,
         score_for=columns.score_for,
         positive=columns.positive,
         unfavourable=columns.unfavourable(),
-        dropped_rows=gaps.rows,
-        squared_weights=squares if 0 < squares < math.inf else None,
         bins=columns.score_bins(),
-        unknown=unknown[0] if unknown else cells[:0],
     )
-    if columns.client is None:
-        tally = tally.changed(lambda cells: cells.assign(client=name))
-    if periods is not None:
-        settled = periods.settled(path)
-        tally = tally.renamed("period", settled)
-        if by_score is not None:
-            by_score.rename("period", settled)
-    return tally, table.source.notes
+    return header, lines, table.source.notes
 
 
-def _scales(rows: pd.DataFrame, scores: Floats, name: str) -> pd.DataFrame:
+def _lines(
+    rows: pd.DataFrame,
+    scores: Floats | None,
+    histograms: Histograms | None,
+    client: str | None,
+    path: Path,
+) -> pd.DataFrame:
+    """Add up the rows that are alike, and keep their scores. `client` is that of all rows."""
+    names = name_columns(rows)
+    alike = rows.groupby(names, observed=True, sort=False, as_index=False)
+    lines = alike.sum().astype(dict.fromkeys(names, object))
+    if client is not None:
+        lines["client"] = client
+    if scores is not None and histograms is not None:
+        keys = lines[["client", *lines.filter(regex="^(group_|label)"), "fate"]]
+        if histograms.by_period:
+            keys = keys.assign(period=lines["period"])
+        # Each file has its own reading of dates, and its own name for rows without a site.
+        own = (lines["fate"] == DROPPED) | histograms.by_period
+        keys = keys.assign(file=np.where(own, str(path), ""))
+        numbers = histograms.numbers(list(keys.itertuples(index=False, name=None)))
+        lines["histogram"] = numbers
+        known = ~np.isnan(scores)
+        of_rows = numbers[alike.ngroup().to_numpy()]
+        histograms.add(of_rows[known], scores[known], rows["rows"].to_numpy()[known])
+    return lines
+
+
+def _scales(rows: pd.DataFrame, scores: Floats, kept: NDArray[np.bool_], name: str) -> pd.DataFrame:
     """By site, how many of the scores are negative, chances below 1, and above 1."""
     sites = rows["client"].array if "client" in rows else None
     names = [name] if sites is None else sites.categories
     codes = np.zeros(len(rows), np.intp) if sites is None else sites.codes.astype(np.intp)
     kinds = (scores >= 0).astype(np.intp) + (scores > 1)
-    table = np.bincount(3 * codes + kinds, minlength=3 * len(names)).reshape(-1, 3)
+    table = np.bincount((3 * codes + kinds)[kept], minlength=3 * len(names)).reshape(-1, 3)
     return pd.DataFrame(table, index=list(names), columns=["negative", "chance", "large"])
 
 
@@ -292,7 +309,7 @@ def _check_rows(
     if (unlabelled := partial_rows["label"]).rows:
         source.note(f"labels are missing in {unlabelled}. These rows count in the selection rates.")
     if columns.score is not None and cells["prediction"].nunique() == 1:
-        side = "at least" if cells["prediction"][0] == HIGH else "below"
+        side = "at least" if cells["prediction"].iloc[0] == HIGH else "below"
         source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
 
 
@@ -373,7 +390,7 @@ class _Gaps:
 def _rows(
     table: FileTable, columns: Meanings, readers: dict[str, _Names], periods: Periods | None
 ) -> tuple[pd.DataFrame, dict[str, NDArray[np.bool_]]]:
-    """Each row as a cell of its own, with any score, and where a needed column lacks its value."""
+    """Each row as a line of its own, with any score, and where a needed column lacks its value."""
     labels = readers["label"].values if "label" in readers else set()
     rows: dict[str, Any] = {role: reader.read(table, labels) for role, reader in readers.items()}
     missing = {readers[role].column: rows[role].isna() for role in readers if role != "label"}
@@ -400,7 +417,9 @@ def _rows(
             rows["bin"] = pd.Categorical.from_codes(places, pd.RangeIndex(len(bins)))
     rows["rows"] = 1 if columns.count is None else _people(table, columns)
     if columns.weight is not None:
-        rows["weight"] = weights = table.numbers(columns.weight) * rows["rows"]
+        weights = table.numbers(columns.weight)
+        with np.errstate(over="ignore"):
+            rows["weight"], rows["squares"] = weights * rows["rows"], weights**2 * rows["rows"]
         missing[columns.weight] = np.isnan(weights)
         if len(negative := table.row_numbers[weights < 0]):
             raise InputError(
@@ -444,14 +463,8 @@ def _people(table: FileTable, columns: Meanings) -> NDArray[np.int64]:
 
 def _with_unknown(names: pd.Series) -> pd.Series:
     """A column of names with `UNKNOWN` where one is missing."""
+    if not names.hasnans:
+        return names
     if UNKNOWN not in names.cat.categories:
         names = names.cat.add_categories([UNKNOWN])
     return names.fillna(UNKNOWN)
-
-
-def _dropped(rows: pd.DataFrame) -> pd.DataFrame:
-    """The cells of rows that lack a value."""
-    names = rows.select_dtypes("category")
-    return rows.drop(columns="score", errors="ignore").assign(
-        **{role: _with_unknown(names[role]) for role in names.columns}
-    )

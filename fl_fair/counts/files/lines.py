@@ -1,0 +1,158 @@
+"""The rows of files until they are counted: a data frame with a line for all rows that are alike.
+
+A file may spell a name in its own way, or have seen one group or one class. So the names are
+cleaned on these lines, and only then do all files' lines make one table. A counts file holds them
+as they are.
+
+A line has its names (client, group_0, group_1, ..., and one for each other axis), its `fate`, and
+amounts: `rows`, any `weight`, and the further layers of `Cells`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_fair.core.names import Name
+from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.table import AXES, Counts, count_rows
+
+# Stand in for predictions made from scores: a site may not have seen both classes' names.
+HIGH, LOW = "high score", "low score"
+# Stands in for a name that a row lacks. In a counted line, only the label and the period can.
+UNKNOWN = ""
+# A line's fate. Rows are dropped for lack of a value. Of unlisted ones, only the number is known.
+COUNTED, DROPPED, UNLISTED = "counted", "dropped", "unlisted"
+MAX_ROWS = 10**12
+_LEAST_SIGNAL = 5  # standard deviations of the noise
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """How the rows of one file were counted.
+
+    Attributes:
+        sensitive: The names of the sensitive columns.
+        columns: The columns that the file's lines have.
+        threshold: If set, each prediction is `HIGH` (a score at least this) or `LOW`.
+        score_for: The class that a high score predicts, if the site named it.
+        positive: The favourable class, if the site named it.
+        unfavourable: If the site named no favourable class, any column whose name suggests that it
+            is not the class 1.
+        bins: If set, each line has the place of its score among these bins.
+        lists_dropped: Whether the file says which values its dropped rows lack.
+        epsilon: If set, the lines hold privacy noise.
+    """
+
+    sensitive: tuple[str, ...]
+    columns: frozenset[str]
+    threshold: float | None = None
+    score_for: str | None = None
+    positive: str | None = None
+    unfavourable: str | None = None
+    bins: Bins | None = None
+    lists_dropped: bool = True
+    epsilon: float | None = None
+
+
+def group_columns(number: int) -> list[str]:
+    """The columns of the lines that stand for so many sensitive columns."""
+    return [f"group_{place}" for place in range(number)]
+
+
+def name_columns(lines: pd.DataFrame) -> list[str]:
+    """All columns but the amounts."""
+    return [column for column in lines.columns if column != "weight" and not Cells.is_layer(column)]
+
+
+def merged(*parts: pd.DataFrame, without: Iterable[str] = ()) -> pd.DataFrame:
+    """Add up the lines that have the same names, apart from those in the columns `without`."""
+    lines = pd.concat(parts, ignore_index=True).drop(columns=list(without), errors="ignore")
+    names = name_columns(lines)
+    if any(len(part.columns) < len(lines.columns) for part in parts):
+        lines[names] = lines[names].fillna(UNKNOWN)
+        lines = lines.fillna(0).astype(dict.fromkeys(lines.filter(like="noise at "), np.int64))
+    sums = lines.groupby(names, observed=True, sort=False, as_index=False).sum()
+    return sums.astype(dict.fromkeys(names, object))
+
+
+def renamed(lines: pd.DataFrame, role: str, names: Mapping[Any, Any]) -> pd.DataFrame:
+    """The lines with new names in one column. Those that are not listed stay."""
+    if not names:
+        return lines
+    return merged(lines.assign(**{role: [names.get(name, name) for name in lines[role]]}))
+
+
+def counted(lines: pd.DataFrame) -> pd.DataFrame:
+    return lines[lines["fate"] == COUNTED]
+
+
+def with_fate(lines: pd.DataFrame, which: Any, fate: str) -> pd.DataFrame:
+    """The lines, of which some get another fate. Unlisted ones lose their names."""
+    changes = {"fate": fate}
+    if fate == UNLISTED:
+        changes |= dict.fromkeys({*name_columns(lines)} - {"fate", "file"}, UNKNOWN)
+    return lines.assign(**{key: lines[key].mask(which, new) for key, new in changes.items()})
+
+
+def regainable(lines: pd.DataFrame) -> pd.Series:
+    """The dropped lines that lack nothing, as after they got a site or lost a sensitive column."""
+    needed = ["client", *lines.filter(like="group_"), "prediction"]
+    whole = (lines["fate"] == DROPPED) & (lines[needed] != UNKNOWN).all(axis="columns")
+    return whole & (lines["weight"] > 0) if "weight" in lines else whole
+
+
+def names_in(lines: pd.DataFrame, role: str) -> set[str]:
+    """The names that occur in one column of the lines."""
+    return set(lines[role].unique()) - {UNKNOWN} if role in lines else set()
+
+
+def noise_columns(epsilon: float) -> dict[str, int]:
+    """The amounts that say of a line that it holds one draw of privacy noise."""
+    layers = Cells(np.zeros(1, np.int64)).with_noise(epsilon).layers()
+    return {name: 1 for name in layers if name != "count"}
+
+
+def shows_through_noise(lines: pd.DataFrame) -> bool:
+    """Whether the lines hold any rows, beyond what their privacy noise could make up."""
+    total = Cells.from_layers(_layers(lines)).sum()
+    return bool(total.count > _LEAST_SIGNAL * total.noise_variance**0.5)
+
+
+def groups_of(lines: pd.DataFrame, sensitive: Sequence[Sequence[str]]) -> list[Name]:
+    """The groups that occur, in the order of each sensitive column's names."""
+    columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
+    seen = np.unique(np.column_stack([_places(names, lines[c]) for c, names in columns]), axis=0)
+    groups = [tuple(names[at] for names, at in zip(sensitive, row, strict=True)) for row in seen]
+    return [group if len(group) > 1 else group[0] for group in groups]
+
+
+def places_of(lines: pd.DataFrame, axes: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    """Each line's place along those of the `axes` that it has a column for."""
+    groups = [group if isinstance(group, tuple) else (group,) for group in axes["group"]]
+    named = pd.MultiIndex.from_frame(lines[group_columns(len(groups[0]))])
+    places = {
+        axis: _places(axes[axis], lines[axis]) for axis in AXES if axis in axes and axis in lines
+    }
+    return places | {"group": pd.MultiIndex.from_tuples(groups).get_indexer(named)}
+
+
+def count_lines(lines: pd.DataFrame, axes: Mapping[str, Any], **about: Any) -> Counts:
+    """The table of some lines, summed over the columns that are not among its `axes`."""
+    return count_rows(axes, places_of(lines, axes), _layers(lines), **about)
+
+
+def _layers(lines: pd.DataFrame) -> dict[str, Any]:
+    layers = {name: lines[name].to_numpy() for name in lines.columns if Cells.is_layer(name)}
+    if "weight" in lines:
+        return layers | {"count": lines["weight"].to_numpy(np.float64)}
+    layers["count"] = layers.pop("rows").astype(np.int64)
+    return layers
+
+
+def _places(axis: Sequence[Any], names: pd.Series) -> np.ndarray:
+    known = [UNKNOWN if name is None else name for name in axis]
+    return pd.Index(known, dtype=object).get_indexer(pd.Index(names))
