@@ -45,6 +45,7 @@ class _Log(NamedTuple):
     write: Callable[[dict[str, float], int], object]  # figures, at a step
     conclude: Callable[[dict[str, float], int], object]  # the final figures, at the last step
     close: Callable[[bool], object]  # is told whether the run succeeded
+    buffered: bool = False  # whether a killed process loses what it has written
 
 
 @dataclass(kw_only=True)
@@ -145,10 +146,11 @@ class _WandB:
         )
         return _Log(
             run.id,
-            # Given a step, it would hold the figures back until the next, and lose them if killed.
+            # Given a step, it would hold the figures back until the next.
             lambda figures, step: run.log(figures, step=step, commit=True),
             lambda figures, step: run.summary.update(figures),  # A committed step is closed.
             lambda succeeded: run.finish(exit_code=0 if succeeded else 1),
+            buffered=True,
         )
 
 
@@ -227,7 +229,9 @@ class _Copy:
 
     def add_round(self, row: Mapping[Any, Any]) -> None:
         self._log.write(_numbers(row), row["round"])
-        self._save(round=row["round"])
+        self._own["round"] = row["round"]
+        if not self._log.buffered:
+            self._save()
 
     def add_final_figures(self) -> None:
         summary = read_summary(self._path)
@@ -239,9 +243,13 @@ class _Copy:
     def close(self, succeeded: bool) -> None:
         if self._failed or not succeeded:
             with suppress(Exception):  # it may never have opened
-                self._log.close(False)
+                self._finish(False)
         else:
-            self.attempt(self._log.close, True)
+            self.attempt(self._finish, True)
+
+    def _finish(self, succeeded: bool) -> None:
+        self._log.close(succeeded)
+        self._save()
 
     def _save(self, **changes: object) -> None:
         self._own.update(changes)

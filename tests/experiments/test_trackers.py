@@ -176,15 +176,17 @@ def test_a_failure_is_one_warning_and_the_run_completes(method, scratch, monkeyp
     assert (run.status, len(run.counts)) == ("completed", 2)
 
 
-def test_wandb_has_a_round_before_the_next_one_begins(scratch, monkeypatch):
-    """Otherwise a killed run loses a round that trackers.json calls delivered."""
-    import wandb
+def test_wandb_has_a_round_only_once_it_is_closed(scratch):
+    """It writes in blocks, so a killed run loses rounds, and a resumed one must log them again."""
+    path, noted = scratch / "run", []
 
-    runs, init = [], wandb.init
-    monkeypatch.setattr(wandb, "init", lambda **given: runs.append(init(**given)) or runs[-1])
-    steps = []
-    small_run(scratch / "run", "tracker=wandb", on_round=lambda result: steps.append(runs[0].step))
-    assert steps == [2, 3]
+    def note(result=None):
+        progress = json.loads((path / "trackers.json").read_text())
+        noted.extend(own["round"] for key, own in progress.items() if key.startswith("wandb"))
+
+    small_run(path, "tracker=wandb", on_round=note)
+    note()
+    assert noted == [0, 0, 2]
 
 
 def test_mlflow_keeps_its_database_in_a_folder_that_looks_like_an_address(scratch, monkeypatch):
