@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
-from flwr.app import Context, Message
+from flwr.app import Context, Message, Metadata, RecordDict
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SubStatus
 from flwr.proto import control_pb2, fab_pb2, runtime_pb2
 from flwr.serverapp import Grid
@@ -46,6 +46,24 @@ def server_identity(run_id: int, task_id: int = 1) -> Iterator[None]:
 def set_message_id(message: Message, message_id: str) -> None:
     """Give a message the id that its reply will refer to, as a SuperLink does."""
     vars(message.metadata)["_message_id"] = message_id
+
+
+def fill_message(message: Message, content: RecordDict, metadata: Metadata) -> None:
+    """What `Message.__init__` does, without the checks that take ten times as long."""
+    vars(message).update(_metadata=metadata, _content=content, _error=None)
+
+
+def readdressed(metadata: Metadata, source: int, destination: int, reply_to: str = "") -> Metadata:
+    """That of a new message of the same run, type and lifetime."""
+    result = object.__new__(Metadata)
+    vars(result).update(
+        vars(metadata),
+        _message_id="",
+        _src_node_id=source,
+        _dst_node_id=destination,
+        _reply_to_message_id=reply_to,
+    )
+    return result
 
 
 def is_simulation(grid: Grid) -> bool:

@@ -27,7 +27,16 @@ from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Error,
+    Message,
+    Metadata,
+    MetricRecord,
+    RecordDict,
+)
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, RunError
@@ -35,6 +44,7 @@ from fl_fair.core.names import Name, as_name
 from fl_fair.core.packing import Arrays
 from fl_fair.core.version import __version__
 from fl_fair.counts.laplace import check_epsilon
+from fl_fair.federation.flower_internals import fill_message, readdressed
 from fl_fair.privacy.accounting import Guarantee
 from fl_fair.privacy.left_out import LeftOut
 
@@ -285,8 +295,8 @@ class LazyMessage(Message):
 
     _NOT_BUILT = RecordDict()
 
-    def __init__(self, body: Request | Reply, **address: Any) -> None:
-        super().__init__(self._NOT_BUILT, **address)
+    def __init__(self, body: Request | Reply, metadata: Metadata) -> None:
+        fill_message(self, self._NOT_BUILT, metadata)
         self.body: Request | Reply | None = body
 
     @property
@@ -307,8 +317,23 @@ def serialisable(message: Message) -> Message:
     return message
 
 
+def request_messages(kind: str, requests: Mapping[int, Request]) -> list[Message]:
+    """A message for each node, with its own request."""
+    usual = Message(RecordDict(), 0, kind).metadata
+    return [
+        LazyMessage(request, readdressed(usual, usual.src_node_id, node))
+        for node, request in requests.items()
+    ]
+
+
 def requests_for(nodes: Iterable[int], kind: str, request: Request) -> list[Message]:
-    return [LazyMessage(request, dst_node_id=node, message_type=kind) for node in nodes]
+    return request_messages(kind, dict.fromkeys(nodes, request))
+
+
+def reply_in_process(message: Message, reply: Reply) -> Message:
+    asked = message.metadata
+    metadata = readdressed(asked, asked.dst_node_id, asked.src_node_id, asked.message_id)
+    return LazyMessage(reply, metadata)
 
 
 def read_request(message: Message) -> Request:

@@ -50,8 +50,7 @@ def answer_together(
         return None
     if replies is None:
         return None
-    pairs = zip(replies, incoming, strict=True)
-    return [LazyMessage(reply, reply_to=message) for reply, message in pairs]
+    return list(map(messages.reply_in_process, incoming, replies))
 
 
 def _read_requests(incoming: Sequence[Message]) -> list[Request]:

@@ -223,7 +223,7 @@ def as_messages(replies: Screening[Reply]) -> list[Message]:
     for message in replies.sound_replies():
         reply = replies.accepted[message.metadata.src_node_id]
         is_current = isinstance(message, LazyMessage) and message.body is reply
-        sound.append(message if is_current else LazyMessage(reply, metadata=message.metadata))
+        sound.append(message if is_current else LazyMessage(reply, message.metadata))
     return sound
 
 

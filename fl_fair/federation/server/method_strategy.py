@@ -19,7 +19,7 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name
 from fl_fair.core.packing import Arrays
 from fl_fair.federation import messages
-from fl_fair.federation.messages import Instructions, LazyMessage, Reply, Request
+from fl_fair.federation.messages import Instructions, Reply, Request
 from fl_fair.federation.server.aggregation import weighted_mean
 from fl_fair.federation.server.clients import Clients
 from fl_fair.methods._method import (
@@ -112,18 +112,17 @@ class MethodStrategy(Strategy):
     def requests_for(self, nodes: Iterable[int], kind: str, shared: Request) -> list[Message]:
         """The request for each node, with its own weights and what its client half needs."""
         hooks = CLIENT_HOOKS if kind == messages.TRAIN else ("prepare", "report")
-        hooked, requests = overrides(self.method, *hooks), []
+        hooked, requests = overrides(self.method, *hooks), {}
         for node in nodes:
             name = self._clients.roster.label(node)
-            request = Request(
+            requests[node] = Request(
                 shared.instructions,
                 shared.arrays,
                 self._instructions.get(name, b"") if hooked else b"",
                 self._states.get(name, b"") if hooked else b"",
                 self.own_weights.get(name),
             )
-            requests.append(LazyMessage(request, dst_node_id=node, message_type=kind))
-        return requests
+        return messages.request_messages(kind, requests)
 
     def remarks(self) -> dict[str, Any]:
         """The summary's entry on the method: what its clients have sent, beside their weights."""
