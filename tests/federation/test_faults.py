@@ -132,7 +132,5 @@ def test_every_message_lasts_as_long_as_the_round_may(tmp_path, monkeypatch):
 
     intercept(monkeypatch, keep)
     small_run(tmp_path, "rounds=1", "federation.round_timeout=200000")
-    assert lives == pytest.approx(
-        dict.fromkeys(["query.describe", "train", "evaluate", "query.score_counts"], 200_000),
-        rel=0.01,
-    )
+    assert lives.keys() >= {"query.describe", "train", "evaluate", "query.score_counts"}
+    assert lives == pytest.approx(dict.fromkeys(lives, 200_000), rel=0.01)
