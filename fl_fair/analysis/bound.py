@@ -9,10 +9,10 @@ import numpy as np
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import solve
 from fl_fair.core.arrays import Floats
-from fl_fair.core.budget import FAMILIES, Budget, Family, Unit, budget_of, plain_budget
-from fl_fair.core.checks import check_choice
+from fl_fair.core.budget import Budget, Family, Unit, budget_of, plain_budget
 from fl_fair.core.errors import InputError
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.core.validation import validate
 from fl_fair.counts.table import Counts, check_counts
 
 
@@ -137,7 +137,7 @@ def bound_within(
 def problem_of(counts: Counts, family: Family) -> Problem:
     """The problem to solve for a family, which decides what the rule may look at."""
     check_counts(counts)
-    check_choice("family", family, FAMILIES)
+    validate("family", family, Family)
     if not counts.has_labels:
         raise InputError("A bound on accuracy needs the true labels, and these counts have none.")
     _refuse_noise(counts)

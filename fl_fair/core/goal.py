@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from fl_fair.core.errors import InputError
-from fl_fair.core.validation import Flag, Number, model, validate
+from fl_fair.core.validation import Flag, Number, model
 
 Objective = Literal["volume", "accuracy", "balanced_accuracy"]
 Confidence = Annotated[Number, Field(ge=0.5, lt=1)] | Literal["auto"] | None
@@ -87,8 +87,3 @@ def goal_of(
         confidence=confidence,
         deterministic=deterministic,
     )
-
-
-def check_confidence(name: str, confidence: object) -> None:
-    """Refuse what is not `auto`, `None` or a share of samples in which a guarantee could hold."""
-    validate(name, confidence, Confidence)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fl_fair.core.arrays import Floats, NoisyCells, Table, ratio
-from fl_fair.core.checks import check_flag
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import Flag, validate
 from fl_fair.counts.laplace import check_epsilon, laplace_variance
 
 
@@ -99,7 +99,7 @@ class CellNoise:
                 raise ValueError("its numbers of draws must be finite and not negative")
             for epsilon in draws:
                 check_epsilon(epsilon)
-            check_flag("seeded", plain["seeded"])
+            validate("seeded", plain["seeded"], Flag)
             return cls(draws, plain["seeded"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The description of the noise is damaged: {error}") from None

@@ -14,6 +14,7 @@ from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
 from fl_fair.core.words import means_unknown, sounds_unfavourable
 from fl_fair.counts.codes import never_together
+from fl_fair.tables.spelling import truth
 
 
 class _Column(NamedTuple):
@@ -288,7 +289,7 @@ def warn_of_guess(last: Name, *columns: Any, stacklevel: int) -> None:
             f"Give pos_label, the favourable class. It would be {last!r}, which sorts last, but "
             f"the name {name!r} speaks of a bad outcome."
         )
-    if isinstance(last, str) and last.casefold() not in ("1", "true", "y", "yes"):
+    if isinstance(last, str) and not truth(last) and last.casefold() != "y":
         warnings.warn(
             f"{last!r} is taken as the favourable class, since it sorts last. Selection rates and "
             "equal opportunity depend on that, so give pos_label.",

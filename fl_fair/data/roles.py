@@ -11,7 +11,7 @@ from fl_fair.core.names import Name, name_order
 from fl_fair.core.validation import Count, Number, Positive, validate
 from fl_fair.tables.dates import ORDERS
 from fl_fair.tables.source import ReadOptions
-from fl_fair.tables.spelling import merge_key
+from fl_fair.tables.spelling import merge_key, truth
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +111,7 @@ class Roles:
 def is_positive(name: Name, conventions: Conventions) -> bool:
     """Whether this class is the one named as favourable, or else one that says yes."""
     if conventions.positive is None:
-        return merge_key(str(name), label=True) == "1"
+        return truth(name) is True
     return conventions.key(name, label=True) == conventions.key(conventions.positive, label=True)
 
 

@@ -14,18 +14,17 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fl_fair.core.budget import (
-    FAMILIES,
     Family,
     Unit,
     budget_among,
     budget_of,
     client_limits,
 )
-from fl_fair.core.checks import check_choice, check_whole
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTypeError
 from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_of
 from fl_fair.core.names import Name, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
+from fl_fair.core.validation import Count, Whole, validate
 from fl_fair.counts.table import Counts
 from fl_fair.federation.screening import (
     Roster,
@@ -122,10 +121,10 @@ class FairnessMonitor(Strategy):
         options: dict[str, Any] = {"global_notion": notion, "local_notion": notion}
         options |= {"unit": None, **variant}
         family = options.pop("family", "any")
-        check_choice("notion", notion, NOTIONS)
-        check_choice("family", family, FAMILIES)
-        check_whole("min_clients", min_clients, least=1)
-        check_whole("seed", seed, least=0)
+        validate("notion", notion, NotionName)
+        validate("family", family, Family)
+        validate("min_clients", min_clients, Count)
+        validate("seed", seed, Whole)
         self._goal = goal_of(objective, volume, cost_ratio, confidence, deterministic)
         budget = budget_of(global_budget=global_budget, local_budget=local_budget, **options)
         for name in (notion, budget.global_notion, budget.local_notion):

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from importlib import import_module
 from pathlib import Path
@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, Unit, budget_of
-from fl_fair.core.checks import check_choice, check_flag, check_whole, suggest
+from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import OPTIONS, Confidence, Deterministic, Goal, Objective
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.storage import write_atomically
-from fl_fair.core.validation import validate
+from fl_fair.core.validation import Flag, Whole, validate
 from fl_fair.counts.tabulation import check_order, warn_of_guess
 from fl_fair.report.words.rule import backwards
 from fl_fair.rules import arguments
@@ -30,7 +30,8 @@ from fl_fair.settings.run import BinCount
 
 _Classifier = TypeVar("_Classifier", bound="BudgetClassifier")
 _ADVICE = Advice(
-    group='Check sensitive_features, or set handle_unknown="average".',
+    group='Check sensitive_features, or set handle_unknown="average". No `scoring` of '
+    "scikit-learn's passes them, so leave that out of a search.",
     client='Check clients, or set handle_unknown="average".',
     scale="any_scale=True",
 )
@@ -297,6 +298,52 @@ class BudgetClassifier:
         vars(self).update(params)
         return self
 
+    def get_metadata_routing(self) -> Any:
+        """Ask scikit-learn's pipelines and searches for the groups, the clients and the weights.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> sorted(ff.BudgetClassifier().get_metadata_routing().predict.requests)
+            ['clients', 'sensitive_features']
+        """
+        routing = import_module("sklearn.utils.metadata_routing")
+        request = routing.MetadataRequest(owner=type(self).__name__)
+        for method in (request.fit, request.predict, request.predict_proba, request.score):
+            for name in ("sensitive_features", "clients"):
+                method.add_request(param=name, alias=True)
+        for method in (request.fit, request.score):
+            method.add_request(param="sample_weight", alias=True)
+        return request
+
+    @property
+    def score(self) -> Callable[..., float]:
+        """`score(scores, y, ...)` gives the expected accuracy, with the arguments of `fit`.
+
+        It exists only under scikit-learn's metadata routing. Without that, a search would call it
+        without the groups, get NaN for every candidate, and pick the first.
+
+        Example:
+            >>> import fl_fair as ff
+            >>> import sklearn
+            >>> scores, labels, groups = [0.2, 0.8] * 100, [0, 1] * 100, ["f", "f", "m", "m"] * 50
+            >>> fair = ff.BudgetClassifier().fit(scores, labels, sensitive_features=groups)
+            >>> with sklearn.config_context(enable_metadata_routing=True):
+            ...     fair.score(scores, labels, sensitive_features=groups)
+            1.0
+        """
+        sklearn = sys.modules.get("sklearn")
+        if not (sklearn and sklearn.get_config()["enable_metadata_routing"]):
+            raise AttributeError("score needs sklearn.set_config(enable_metadata_routing=True).")
+        return self._score
+
+    def _score(self, scores: Any, y: Any, *, sample_weight: Any = None, **who: Any) -> float:
+        check_order(scores=scores, y=y, sample_weight=sample_weight, **who)
+        chances = self.predict_proba(scores, **who)
+        codes, labels = arguments.column("y", y, len(chances))
+        classes = self._fitted().classes
+        right = np.array([[label == name for name in classes] for label in labels])[codes]
+        return float(np.average((chances * right).sum(axis=1), weights=sample_weight))
+
     def __repr__(self) -> str:
         defaults = {option.name: option.default for option in fields(self)}
         changed = (
@@ -328,10 +375,10 @@ class BudgetClassifier:
         return self.rule_
 
     def _check_decision_options(self) -> None:
-        check_choice("handle_unknown", self.handle_unknown, UNKNOWN_CHOICES)
-        check_flag("any_scale", self.any_scale)
+        validate("handle_unknown", self.handle_unknown, Literal[*UNKNOWN_CHOICES])
+        validate("any_scale", self.any_scale, Flag)
         if self.seed not in (None, "auto"):
-            check_whole("seed", self.seed, least=0)
+            validate("seed", self.seed, Whole)
 
     def _chances(self, scores: Any, features: Any, clients: Any) -> tuple[Floats, NDArray[Any]]:
         rule = self._fitted()

@@ -15,10 +15,10 @@ from fl_fair.analysis.fitting.tidying import likeliest
 from fl_fair.core import migrations
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, budget_among, plain_budget
-from fl_fair.core.checks import check_flag, check_number, check_whole
 from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
-from fl_fair.core.goal import OPTIONS, Goal, check_confidence
+from fl_fair.core.goal import OPTIONS, Confidence, Goal
 from fl_fair.core.names import Name, as_name
+from fl_fair.core.validation import Flag, Share, Whole, validate
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.scores import signal_count, two_classes
@@ -259,28 +259,28 @@ def _rule(plain: dict[str, Any]) -> Rule:
         raise ValueError("it needs exactly one cell for each client and group.")
     ordered = [cells[key] for key in product(groups, clients)]
     for cell in ordered:
-        check_whole("rows", cell["rows"], least=0)
+        validate("rows", cell["rows"], Whole)
     positive = classes.index(pos_label)
     chances = np.array([_chances(cell, bins, len(classes), positive) for cell in ordered])
     chances = chances.reshape(*shape, *chances.shape[1:])
     budget = Budget(**plain["budget"])
     if budget.group_blind and (chances != chances[0]).any():
         raise ValueError("it is marked as group_blind, but treats the groups differently.")
-    check_flag("uses_group", plain["uses_group"])
-    check_flag("constant", plain["constant"])
-    check_number("random_share", plain["random_share"], most=1)
+    validate("uses_group", plain["uses_group"], Flag)
+    validate("constant", plain["constant"], Flag)
+    validate("random_share", plain["random_share"], Share)
     warning, columns = plain.get("warning"), plain.get("sensitive_columns")
     if columns is not None and not isinstance(columns, list):
         raise ValueError("sensitive_columns must be a list of names.")
     confidence, guarantee = plain.get("confidence"), plain.get("guarantee")
-    check_confidence("confidence", confidence)
+    validate("confidence", confidence, Confidence)
     if confidence == "auto":
         raise ValueError("its confidence must be a number.")
-    check_flag("deterministic", deterministic := plain.get("deterministic", False))
+    validate("deterministic", deterministic := plain.get("deterministic", False), Flag)
     if deterministic and (chances % 1).any():
         raise ValueError("it is marked as deterministic, but has chances other than 0 and 1.")
     if (like_chances := plain.get("like_chances")) is not None:
-        check_number("like_chances", like_chances, most=1)
+        validate("like_chances", like_chances, Share)
     return Rule(
         groups=groups,
         clients=clients,

@@ -15,7 +15,10 @@ MISSING_MARKERS = frozenset(
 
 _TYPOGRAPHY = str.maketrans("‘’‚ʼ“”„‐‑–—−", "''''\"\"\"-----")
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+# The ways to say yes and no, each with its opposite.
+_YES_AND_NO = {"1": "0", "true": "false", "yes": "no"}
+OPPOSITES = _YES_AND_NO | {no: yes for yes, no in _YES_AND_NO.items()}
+_TRUTH = dict.fromkeys(_YES_AND_NO, "1") | dict.fromkeys(_YES_AND_NO.values(), "0")
 # How a column of whole numbers looks after a trip through floats. `007` and `1.10` do not match.
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]00?")
 _NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,14})(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]{1,2})?")
@@ -39,6 +42,11 @@ def merge_key(text: str, *, label: bool = False) -> str:
     # As in `>50K.`, which is how the test file of Adult writes its label.
     key = key.removesuffix(".") or key
     return _TRUTH.get(key, key) if label else key
+
+
+def truth(name: object) -> bool | None:
+    """Whether a class says yes, as 1 and TRUE do, or no, as 0 and -1 do. Any other gives `None`."""
+    return {"1": True, "0": False, "-1": False}.get(merge_key(str(name), label=True))
 
 
 def is_missing(text: str, markers: Iterable[str], *, label: bool = False) -> bool:
@@ -90,5 +98,5 @@ def unify(texts: Iterable[str], *, label: bool = False, merge: bool = True) -> S
 
 def _plainness(name: str) -> tuple[tuple[bool, ...], str]:
     """Prefer `1` to `yes`, and `Female` to `FEMALE` and `female`."""
-    flaws = name.endswith("."), name.casefold() in _TRUTH, not name.isascii()
+    flaws = name.endswith("."), name.isalpha() and name.casefold() in _TRUTH, not name.isascii()
     return (*flaws, name.islower(), name.isupper()), name

@@ -8,7 +8,11 @@ import pandas as pd
 import pytest
 from fairlearn.metrics import demographic_parity_difference, equalized_odds_difference
 from scipy.special import expit, softmax
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from fl_fair import BudgetClassifier, FlFairWarning, InputError
 
@@ -232,3 +236,21 @@ def test_a_rule_is_plain_data_and_equals_its_copies(fitted, tmp_path):
     assert fitted.rule_ == BudgetClassifier.load(path).rule_ == copy.deepcopy(fitted).rule_
     logits, labels, who = rows(seed=1)
     assert fitted.rule_ != BudgetClassifier().fit(expit(logits), labels, **who).rule_
+
+
+def test_a_search_over_a_pipeline_gets_the_groups_or_is_refused():
+    rng = np.random.default_rng(0)
+    sex = rng.integers(2, size=1200)
+    scores = (0.5 * rng.random(1200) + 0.2 + 0.15 * sex)[:, None]
+    labels = (scores[:, 0] > 0.5).astype(int)
+    fair = BudgetClassifier(local_budget=None, confidence=None, bins=32)
+    pipeline = make_pipeline(FunctionTransformer(np.ravel), fair)
+    grid = {"budgetclassifier__global_budget": [0.001, None]}
+    with config_context(enable_metadata_routing=True):
+        search = GridSearchCV(pipeline, grid, cv=2).fit(scores, labels, sensitive_features=sex)
+        decisions = search.best_estimator_.predict(scores, sensitive_features=sex)
+    tight, free = search.cv_results_["mean_test_score"]
+    assert (search.best_index_, free > 0.97, 0.8 < tight < 0.92) == (1, True, True)
+    assert np.mean(decisions == labels) > 0.97
+    with pytest.raises(TypeError, match="score"):
+        GridSearchCV(fair, {"bins": [8, 16]}).fit(scores, labels, sensitive_features=sex)

@@ -9,14 +9,10 @@ from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
+from fl_fair.tables.spelling import truth
 
 # If one decision's rows have a label this much less often, an error rate can be off by 1.3 points.
 _NEARLY_AS_OFTEN = 0.95
-# Classes that say only whether something is so. Any other class speaks for itself.
-_CODES = {
-    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
-}
 
 
 def with_labels(counts: Counts) -> Counts | None:
@@ -69,7 +65,7 @@ def event(counts: Counts) -> Name:
 
 def yes_and_no(counts: Counts) -> dict[Name, bool]:
     """Whether each class is the yes or the no, or nothing if the classes are not such a pair."""
-    codes = {name: _CODES.get(str(name).casefold()) for name in counts.classes}
+    codes = {name: truth(name) for name in counts.classes}
     if len(codes) != 2 or set(codes.values()) != {True, False}:
         return {}
     return {name: bool(code) for name, code in codes.items()}

@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
-from fl_fair.tables.spelling import merge_key
+from fl_fair.tables.spelling import OPPOSITES, merge_key, truth
 
 _FRACTION = re.compile(r"[+-]?[0-9]*([.,][0-9]*[1-9][0-9]*(e[+-]?[0-9]+)?|e-[0-9]+) ?%?")
-_OPPOSITES = {"0": "1", "1": "0", "no": "yes", "yes": "no", "false": "true", "true": "false"}
 _USE_SCORE = "Give it as --score, with a --threshold."
 
 
@@ -65,11 +64,11 @@ def complete(classes: Sequence[str], named: Iterable[str]) -> list[str]:
             result.append(name)
     result = result or ["1"]
     if len(result) == 1:
-        result.append(_OPPOSITES.get(result[0].casefold(), f"not {result[0]}"))
+        result.append(OPPOSITES.get(result[0].casefold(), f"not {result[0]}"))
     return result
 
 
 def evident_positive(classes: Sequence[str]) -> str | None:
     """The class 1, TRUE or yes, where the other is its opposite."""
-    by_key = {merge_key(name, label=True): name for name in classes}
-    return by_key["1"] if len(classes) == 2 and set(by_key) in ({"0", "1"}, {"-1", "1"}) else None
+    by_truth = {truth(name): name for name in classes}
+    return by_truth[True] if len(classes) == 2 and set(by_truth) == {True, False} else None
