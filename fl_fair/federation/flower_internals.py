@@ -25,7 +25,7 @@ from flwr.supercore.constant import TaskType
 from flwr.supercore.task_identity import TaskIdentity
 
 from fl_fair.core.errors import RunError
-from fl_fair.federation.isolation import environment, local_flower_switches
+from fl_fair.federation.isolation import environment, local_flower_switches, proxy_hint
 
 SERVER_NODE_ID = 1
 _SECRET_HEADER = "x-fl-fair-secret"
@@ -120,15 +120,17 @@ class SuperLink:
     def __init__(self, address: str, authority: Path | None, secret: str) -> None:
         from flwr.supercore.control import ControlHttpClient
 
-        self._route = address, authority, _Caller(f"The SuperLink at {address}", secret)
+        hint = proxy_hint(address, tls=authority is not None)
+        self._route = address, authority, _Caller(f"The SuperLink at {address}", secret, hint=hint)
         self._control = _connect(ControlHttpClient, *self._route)
 
     def close(self) -> None:
         self._control.close()
 
-    def count_online(self) -> int:
+    def online(self) -> list[bytes]:
+        """The public keys of the nodes that are connected."""
         nodes = self._control.ListNodes(control_pb2.ListNodesRequest()).nodes_info
-        return sum(node.status == "online" for node in nodes)
+        return [node.public_key for node in nodes if node.status == "online"]
 
     def unregister(self, node: int) -> None:
         self._control.UnregisterNode(control_pb2.UnregisterNodeRequest(node_id=node))
@@ -287,8 +289,10 @@ class Executor:
 class _Caller:
     """An interceptor of Flower's HTTP clients, which adds the secret and names each failure."""
 
-    def __init__(self, peer: str, secret: str = "", *, retries: bool = False) -> None:
-        self._peer, self._secret, self._retries = peer, secret, retries
+    def __init__(
+        self, peer: str, secret: str = "", *, retries: bool = False, hint: str = ""
+    ) -> None:
+        self._peer, self._secret, self._retries, self._hint = peer, secret, retries, hint
 
     def intercept(self, context: Any, call_next: Callable[[Any], httpx.Response]) -> httpx.Response:
         context.request.headers[_SECRET_HEADER] = self._secret
@@ -300,7 +304,8 @@ class _Caller:
                     raise
                 response = call_next(context)
         except httpx.TransportError as error:
-            raise Lost(f"{self._peer} does not answer: {str(error).rstrip('.')}.") from None
+            cause = str(error).rstrip(".")
+            raise Lost(f"{self._peer} does not answer: {cause}.{self._hint}") from None
         if response.is_error:
             kind = Lost if response.status_code in (401, 403) else RunError
             raise kind(f"{self._peer} has refused a request: {response.text[:200].rstrip('.')}.")

@@ -1,5 +1,6 @@
 """The server's side of the connection: every wait has an end."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from threading import Event
@@ -10,6 +11,8 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fl_fair.core.errors import RunError
+from fl_fair.core.names import Name, listed
+from fl_fair.core.text import printable
 from fl_fair.federation.messages import serialisable
 
 # A node that is refused for its clock exits with status 0, so its site sees no failure.
@@ -21,6 +24,8 @@ NODE_LOST = f"its node is no longer connected. {WHY_ABSENT}"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _MOST_LOOKS = 10
+# Seconds until the run first says whom it waits for. The time then doubles.
+_QUIET_FOR_NODES, _QUIET_FOR_REPLIES = 5, 30
 _LONGEST_LIFE = 1e9  # seconds, for a wait without end
 
 
@@ -35,11 +40,16 @@ class Link:
         self.grid, self._in_process = grid, in_process
         self._timeout, self._stop = timeout, stop
         self.on_replies: Callable[[list[Message]], None] = lambda replies: None
+        self.label: Callable[[int], Name] = "node {}".format
+
+    def absent_sites(self) -> list[str]:
+        """Those that are admitted and not connected, if the grid knows of any."""
+        return getattr(self.grid, "absent_sites", list)()
 
     def wait_for_nodes(self, wanted: int, *, timeout: float) -> list[int]:
         """The connected nodes, as soon as there are enough, or else when the time is up."""
         nodes: list[int] = []
-        for _ in self._polls(timeout):
+        for _ in self._polls(timeout, self.absent_sites, _QUIET_FOR_NODES):
             nodes = list(self.grid.get_node_ids())
             if len(nodes) >= wanted:
                 break
@@ -54,7 +64,11 @@ class Link:
         # A message for a node that has just left gets no id.
         waiting = {key: request for key, request in zip(ids, requests, strict=False) if key}
         replies: list[Message] = []
-        for _ in self._polls(self._timeout):
+
+        def awaited() -> list[Name]:
+            return [self.label(request.metadata.dst_node_id) for request in waiting.values()]
+
+        for _ in self._polls(self._timeout, awaited, _QUIET_FOR_REPLIES):
             if waiting:
                 for reply in list(self.grid.pull_messages(set(waiting))):
                     if request := waiting.pop(reply.metadata.reply_to_message_id, None):
@@ -68,12 +82,18 @@ class Link:
         """The grid with only these nodes, which is how the server decides whom a strategy asks."""
         return cast(Grid, _Selection(self.grid, nodes))
 
-    def _polls(self, timeout: float) -> Iterable[None]:
-        deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE
+    def _polls(
+        self, timeout: float, awaited: Callable[[], Sequence[Name]], quiet: float
+    ) -> Iterable[None]:
+        start, pause = time.monotonic(), _FIRST_PAUSE
         while not self._stop.is_set():
             yield
-            if time.monotonic() >= deadline:
+            if (waited := time.monotonic() - start) >= timeout:
                 return
+            if waited >= quiet:
+                quiet = 2 * waited
+                if names := printable(listed(awaited(), quoted=False)):
+                    logging.getLogger(__name__).warning("Waiting for %s (%.0f s).", names, waited)
             self._stop.wait(pause)
             pause = min(1.2 * pause, _LONGEST_PAUSE)
         raise SystemExit  # the one exception that ends a thread without a traceback

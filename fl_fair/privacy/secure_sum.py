@@ -60,7 +60,7 @@ def identity_of(key: ec.EllipticCurvePublicKey) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Trust:
-    """Who a site is, and with whom it sums. With `peers=None`, it takes any identity."""
+    """Who a site is, and with whom it sums: `peers`, which include itself, or else anybody."""
 
     key: ec.EllipticCurvePrivateKey = field(
         default_factory=lambda: ec.generate_private_key(ec.SECP256R1())
@@ -101,6 +101,7 @@ class Party:
 
     context: bytes
     secret: bytes
+    statement: bytes  # of its own offer
     # Of the latest attempt:
     attempt: int = 0
     seed: bytes = b""
@@ -116,9 +117,9 @@ class Party:
             identity=identity_of(trust.key.public_key()),
             key=secret.public_key().public_bytes_raw().hex(),
         )
-        signature = trust.key.sign(offer.statement(context), _SIGNATURE)
-        party = cls(context=context, secret=secret.private_bytes_raw())
-        return party, replace(offer, signature=signature.hex())
+        statement = offer.statement(context)
+        party = cls(context=context, secret=secret.private_bytes_raw(), statement=statement)
+        return party, replace(offer, signature=trust.key.sign(statement, _SIGNATURE).hex())
 
     def place_in(self, roster: Sequence[Offer], trust: Trust) -> int:
         """This site's position. It refuses a roster with which it may not sum."""
@@ -129,14 +130,12 @@ class Party:
             raise Refusal("A site appears twice in the sum.")
         if not all(offer.rows > 0 for offer in roster):
             raise Refusal("A site without rows would hide nothing in the sum.")
-        identity = identity_of(trust.key.public_key())
         for offer in roster:
-            if trust.peers is not None and offer.identity not in (identity, *trust.peers):
+            if trust.peers is not None and offer.identity not in trust.peers:
                 raise Refusal(f"The key of {offer.name!r} is not among its policy's peers.")
             _verify(offer, self.context)
-        own = X25519PrivateKey.from_private_bytes(self.secret).public_key().public_bytes_raw().hex()
         for place, offer in enumerate(roster):
-            if (offer.identity, offer.key) == (identity, own):
+            if offer.statement(self.context) == self.statement:
                 return place
         raise Refusal("The sum does not have the key that this site offered.")
 

@@ -1,13 +1,17 @@
-"""Host names in the coordinator's certificate, and a proxy between a site and the SuperLink."""
+"""Reaching the sites: host names in the certificate, a proxy in the way, and who is awaited."""
 
 import ssl
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
+from flwr.app import Message, RecordDict
 
 import fl_fair as ff
+from fl_fair.federation import link
+from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.isolation import proxy_hint
 from fl_fair.federation.sites.credentials import Coordinator
 from fl_fair.federation.sites.resident import attend
@@ -76,3 +80,20 @@ def test_a_site_names_the_proxy_that_refuses_it(tmp_path, monkeypatch, no_proxie
         with pytest.raises(ff.RunError, match=f"proxy {address}.*no_proxy"):
             attend(policy, print, print)
         proxy.shutdown()
+
+
+def test_a_long_wait_says_whom_it_is_for(monkeypatch, caplog):
+    monkeypatch.setattr(link, "_QUIET_FOR_NODES", 0)
+    monkeypatch.setattr(link, "_QUIET_FOR_REPLIES", 0)
+    grid = SimpleNamespace(
+        get_node_ids=lambda: [7],
+        absent_sites=lambda: ["north"],
+        push_messages=lambda requests: ["id"],
+        pull_messages=lambda ids: [],
+    )
+    silent = link.Link(grid, timeout=0.5, stop=threading.Event(), in_process=False)
+    silent.label = {7: "south"}.get
+    assert silent.wait_for_nodes(2, timeout=0.5) == [7] and "north" in caplog.text
+    with server_identity(1):
+        assert silent.exchange([Message(RecordDict(), 7, "train")]) == []
+    assert "south" in caplog.text

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -57,13 +58,14 @@ class Sites:
             )
         with closing(connect(coordinator, self.address)) as superlink:
             try:
-                superlink.count_online()
+                superlink.online()
             except Lost as error:
                 raise RunError(f"{error} Is `fl-fair coordinator {self.folder}` running?") from None
             resume, patience = launch.settings.resume, launch.settings.federation.node_timeout
+            absent = partial(_absent, coordinator, superlink)
             while True:
                 try:
-                    return serve(superlink, launch, nodes=nodes, resume=resume)
+                    return serve(superlink, launch, nodes=nodes, resume=resume, absent=absent)
                 except Lost as error:
                     # A SuperLink keeps nothing on disk, and a resumed run ends as any other does.
                     message = f"{error} If it is back in {patience:g} seconds, the run goes on."
@@ -71,6 +73,12 @@ class Sites:
                     resume = True
                     if not wait_for(superlink, nodes=0, seconds=patience):
                         raise RunError(f"{error} Start it again, and add resume=true.") from None
+
+
+def _absent(coordinator: Coordinator, superlink: SuperLink) -> list[str]:
+    """Without TLS, nodes do not show their keys."""
+    online, sites = superlink.online(), admitted(coordinator.folder)
+    return [name for key, name in sites.items() if key not in online] if coordinator.tls else []
 
 
 def connect(coordinator: Coordinator, address: str | None = None) -> SuperLink:
@@ -87,7 +95,7 @@ def wait_for(
         time.sleep(0.25)
         watch()
         with suppress(Lost):
-            if superlink.count_online() >= nodes:
+            if len(superlink.online()) >= nodes:
                 return True
     return False
 
@@ -99,19 +107,22 @@ def serve(
     nodes: int,
     resume: bool,
     watch: Callable[[], object] = list,
+    absent: Callable[[], list[str]] = list,
 ) -> None:
-    """Run the server once. `watch` is called at each look for replies."""
+    """Run the server once. `watch` is called at each look for replies. `absent` names sites."""
     with superlink.serving(_PROJECT) as grid:
         told: dict[str, Any] = {"nodes": nodes, "resume": resume}
         context = Context(grid.run.run_id, SERVER_NODE_ID, {}, RecordDict(), told)
-        launch.server_app(cast(Grid, _Watched(grid, watch)), context)
+        launch.server_app(cast(Grid, _Watched(grid, watch, absent)), context)
 
 
 class _Watched:
     """A grid that answers for a node which forgot a message in a restart that went unnoticed."""
 
-    def __init__(self, grid: Any, watch: Callable[[], object]) -> None:
-        self._grid, self._watch = grid, watch
+    def __init__(
+        self, grid: Any, watch: Callable[[], object], absent: Callable[[], list[str]]
+    ) -> None:
+        self._grid, self._watch, self.absent_sites = grid, watch, absent
         self._starts: dict[int, str] = {}
         self._requests: dict[str, Message] = {}
         self._looked = time.monotonic()

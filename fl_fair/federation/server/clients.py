@@ -33,6 +33,7 @@ class Clients:
 
     def __init__(self, link: Link, settings: Settings, instructions: Instructions) -> None:
         self.link, self.roster = link, Roster()
+        link.label = self.roster.label
         self._participation, self._instructions = settings.federation, instructions
         self._seeded = settings.privacy is not None and settings.privacy.seeded
         self._seen: set[int] = set()
@@ -185,6 +186,8 @@ class Clients:
                 f"Only {len(connected)} of {wanted} nodes connected within "
                 f"federation.node_timeout={timeout:g} seconds"
             )
+            if absent := self.link.absent_sites():
+                shortfall += f" (not {listed(absent, quoted=False)})"
             if len(connected) < least:
                 raise RunError(f"{shortfall}, and at least {least} must. {WHY_ABSENT}.")
             message = f"{shortfall}. The run goes on without the others. {WHY_ABSENT}."

@@ -104,9 +104,9 @@ def admit(folder: Path, file: Path) -> None:
     write_atomically(kept, file.read_bytes())
 
 
-def admitted(folder: Path) -> set[bytes]:
-    """The sites' public keys, as Flower knows them."""
-    return set(map(_read_public_key, folder.glob("sites/*.pub")))
+def admitted(folder: Path) -> dict[bytes, str]:
+    """The sites' public keys, as Flower knows them, each with the name of its file."""
+    return {_read_public_key(file): file.stem for file in sorted(folder.glob("sites/*.pub"))}
 
 
 def public_key(folder: Path) -> str:
