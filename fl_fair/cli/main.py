@@ -29,6 +29,7 @@ COMMANDS = {
     "report": "rebuild a run's HTML report",
     "compare": "compare the runs of a sweep",
     "predict": "apply a run's model and rule to new rows",
+    "export": "write a run as ONNX, or a rule as SQL",
     "site": "join a federation, under the site's own policy",
     "coordinator": "run the SuperLink that sites connect to, and admit them",
     "reproduce": "repeat the paper's experiments",

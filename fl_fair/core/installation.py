@@ -29,6 +29,14 @@ def require_full(work: str) -> None:
         )
 
 
+def require_extra(work: str, extra: str, *packages: str) -> None:
+    if not all(map(find_spec, packages)):
+        raise MissingPackageError(
+            f"{work} needs the extra `{extra}`. In a clone of fl-fair, run "
+            f'`pip install ".[{extra}]"`.'
+        )
+
+
 def require_flower(work: str) -> None:
     if not find_spec("flwr"):
         raise MissingPackageError(f"{work} needs Flower. Run `pip install 'flwr>=1.42,<1.43'`.")

@@ -272,11 +272,11 @@ def read_names(
     columns: Columns, name: str, conventions: Conventions, *, label: bool = False
 ) -> Coded:
     """A column as names: put in bands, or with its codes named and its spellings merged."""
-    if edges := _of_column(conventions.bands, name, []):
+    if edges := of_column(conventions.bands, name, []):
         codes = band_codes(read_numbers(columns, name, conventions), edges)
         return Coded(codes, band_names(edges))
     column = columns.coded(name, label=label)
-    called = {merge_key(c): to for c, to in _of_column(conventions.value_names, name, {}).items()}
+    called = {merge_key(c): to for c, to in of_column(conventions.value_names, name, {}).items()}
     if called:
         column = column.renamed(called.get(merge_key(text), text) for text in column.names)
     # The reader has done this within each file, but not for pooled files or a data frame.
@@ -298,7 +298,7 @@ def read_numbers(
 ) -> NDArray[np.float64]:
     """A column as numbers, with NaN where a cell is empty or holds a code for a missing value."""
     numbers = columns.numbers(name, skip_text=skip_text)
-    if missing_codes := _of_column(conventions.missing_codes, name, []):
+    if missing_codes := of_column(conventions.missing_codes, name, []):
         numbers = np.where(np.isin(numbers, missing_codes), np.nan, numbers)
     too_large = np.abs(numbers) > 1e100
     if too_large.any():
@@ -309,5 +309,5 @@ def read_numbers(
     return numbers
 
 
-def _of_column(by_column: Mapping[str, T], name: str, default: T) -> T:
+def of_column(by_column: Mapping[str, T], name: str, default: T) -> T:
     return next((v for n, v in by_column.items() if column_key(n) == column_key(name)), default)

@@ -113,7 +113,7 @@ class EncodedRows:
 
 
 # Keeps a wild value in a held-out row from overflowing the model's 32-bit arithmetic.
-_LARGEST_INPUT = 1e6
+LARGEST_INPUT = 1e6
 _LARGEST_FACTOR = 1e15
 
 
@@ -177,8 +177,8 @@ class Translation:
         values = (numbers.take(self.number_columns, axis=1) - self.means) / self.scales
         missing = np.isnan(values)
         values[missing] = 0
-        np.minimum(values, _LARGEST_INPUT, out=values)
-        np.maximum(values, -_LARGEST_INPUT, out=values)
+        np.minimum(values, LARGEST_INPUT, out=values)
+        np.maximum(values, -LARGEST_INPUT, out=values)
         both = np.concatenate([values, missing.take(self.marked, axis=1)], axis=1, dtype=np.float32)
         ones = self.ones.take(codes.take(self.code_columns, axis=1))
         return Features(both, ones, self.width, self.places, self.bins)

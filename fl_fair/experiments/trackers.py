@@ -16,7 +16,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -25,6 +24,7 @@ import yaml
 
 from fl_fair.core.checks import check_format
 from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.installation import require_extra
 from fl_fair.core.storage import to_json, write_atomically
 from fl_fair.core.validation import validate
 from fl_fair.runs.claiming import flatten
@@ -168,11 +168,8 @@ def build_tracker(tracker: Component) -> Any:
     if tracker.target is not None:
         raise InputError(f"A tracker has no _target_. Choose from: {', '.join(_TRACKERS)}.")
     built = tracker.build(_TRACKERS)
-    if built is not None and find_spec(tracker.name) is None:
-        raise InputError(
-            f"tracker={tracker.name} needs the extra of that name. In a clone of fl-fair, run "
-            f'`pip install ".[{tracker.name}]"`.'
-        )
+    if built is not None:
+        require_extra(f"tracker={tracker.name}", tracker.name, tracker.name)
     return built
 
 

@@ -16,6 +16,8 @@ _LEAST_SHARE, _ENOUGH_ROWS = 0.001, 30
 _STRAYS = 0.1
 # So many different scores do not all lie beyond a rule's edges by chance.
 _MANY = 20
+# The share of a declared range by which a score may leave it, and the range of rounded chances.
+_ROUNDING, _CHANCES = 1e-9, (-1e-6, 1 + 1e-6)
 
 
 def check_scale(rule: Rule, scores: Table, insist: str) -> None:
@@ -36,8 +38,18 @@ def check_scale(rule: Rule, scores: Table, insist: str) -> None:
     )
 
 
+def score_range(rule: Rule) -> tuple[float, float] | None:
+    """The scores that can be decided one by one, where no batch shows their scale."""
+    if (bins := rule.bins) is None or not bins.edges:
+        return None
+    if bins.limits:
+        low, high = bins.limits
+        return low - _ROUNDING * (high - low), high + _ROUNDING * (high - low)
+    return _CHANCES if bins.edges[0] >= 0 and bins.edges[-1] <= 1 else None
+
+
 def _within(least: float, most: float, low: float, high: float) -> bool:
-    rounding = 1e-9 * (high - low)
+    rounding = _ROUNDING * (high - low)
     return low - rounding <= least and most <= high + rounding
 
 
@@ -47,7 +59,7 @@ def _is_apart(bins: Bins, scores: Floats) -> bool:
         return False
     first, last = bins.edges[0], bins.edges[-1]
     if first >= 0 and last <= 1:
-        return bool(np.mean((scores < -1e-6) | (scores > 1 + 1e-6)) > _STRAYS)
+        return bool(np.mean((scores < _CHANCES[0]) | (scores > _CHANCES[1])) > _STRAYS)
     reach = (last - first) / 2 or abs(last)
     beyond = (scores < first).all() or (scores > last).all()
     far = not first - reach <= np.median(scores) <= last + reach

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import fl_fair as ff
+from fl_fair.core import installation
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.experiments import trackers
 from fl_fair.experiments.config import load_settings
@@ -128,7 +129,7 @@ def test_a_resumed_run_continues_the_trackers_run(name, scratch):
 )
 def test_calls_home_are_off_before_the_import(name, switch, off, on, scratch, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)  # so the library never starts
-    monkeypatch.setattr(trackers, "find_spec", lambda name: True)
+    monkeypatch.setattr(installation, "find_spec", lambda name: True)
     for value in (off, on):
         with pytest.warns(FlFairWarning, match=f"tracker={name} failed"):
             small_run(scratch / value, f"tracker={name}", "rounds=1")
