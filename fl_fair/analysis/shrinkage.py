@@ -63,7 +63,7 @@ def _pooled(table: Floats, variance: Floats, ordered: bool) -> Floats:
 
 def label_rates(counts: Counts) -> Floats:
     """The labels to expect of new rows, as shares by `[group, client, label, signal]`."""
-    cells = counts.array.swapaxes(2, 3) / counts.design_effect
+    cells = counts.array.swapaxes(2, 3) / np.fmax(counts.cells.sum().design_effect, 1)
     groups = cells.sum(axis=1, keepdims=True)
     everyone = groups.sum(axis=0, keepdims=True)
     if counts.bins is not None and not counts.ordered:

@@ -90,15 +90,12 @@ def fit_rule(
 
 def _doubt(counts: Counts, goal: Goal) -> str | None:
     """Why these counts can carry no guarantee. It is an error if one was asked for."""
-    if counts.weighted:
-        cause = "weights hide how many people were drawn"
-        remedy = (
-            "Leave out the weights or the confidence. If a weight counts people, repeat the rows, "
-            "as --count does."
-        )
-    elif counts.noise is not None:
+    if counts.noise is not None:
         cause = "the counts hold privacy noise"
         remedy = "Leave out the confidence, for a margin without a guarantee."
+    elif not counts.cells.is_sample:
+        cause = "sums of weights hide how many people were drawn"
+        remedy = "Count the rows again with their weights, or leave out the confidence."
     else:
         return None
     if goal.confidence not in (None, "auto"):

@@ -133,14 +133,14 @@ def test_a_sites_part_names_no_other_site_in_its_notes(capsys, options):
     assert "Secret" not in Path("parts/a.rule.json").read_text()
 
 
-def test_confidence_leaves_room_and_needs_plain_rows(capsys):
+def test_confidence_leaves_room_with_weights_too(capsys):
     counted(capsys)
     line = "fix a.json b.json c.json --global-budget 0.01 --local-budget 0.02 --json --overwrite"
     plain, sure = (command(capsys, f"{line} -o r.json {o}").json for o in (EXACT, ""))
     assert sure["after"]["global_disparity"] < 0.8 * plain["after"]["global_disparity"]
     assert "95%" in sure["rule"]["guarantee"]
     frame, _ = counted(capsys, more="--weight w")
-    assert "weight" in command(capsys, f"{line} -o r.json --confidence 0.95").err
+    assert "95%" in command(capsys, f"{line} -o r.json --confidence 0.95").json["rule"]["guarantee"]
     said = command(capsys, f"{line} -o r.json").json["after"]["groups"][0]["selection_rate"]
     chance = applied(capsys, "r.json all.csv --score score --client-column site")["positive_chance"]
     women = frame["sex"] == "Female"

@@ -111,7 +111,7 @@ def test_a_group_without_rows_of_a_compared_label_gets_no_guarantee():
 def test_what_can_carry_no_guarantee():
     counts, budget = score_counts(sample(shares(), [9000])), Budget(global_budget=0.01)
     for given, cause in (
-        ((counts.replace(cells=counts.cells.scaled(1.0)), budget), "weights"),
+        ((counts.map(lambda cells: cells * 1.0), budget), "weights"),
         ((counts.with_noise(1, seed=0), budget), "privacy noise"),
         ((counts, Budget()), "no limit is set"),
     ):

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, chdtri, chndtrinc, xlogy
 
 from fl_fair.analysis.bound import score_problem
+from fl_fair.analysis.rates import design_effect
 from fl_fair.analysis.solving.problem import Scope, blocks
 from fl_fair.analysis.solving.repair import usage
-from fl_fair.core.arrays import Floats, Table, ratio, total
+from fl_fair.core.arrays import Floats, ratio, total
 from fl_fair.core.budget import Budget, Unit, slack
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import DEFAULT_CONFIDENCE
@@ -61,9 +62,9 @@ class Margin:
 
 def keeps_margin(counts: Counts, budget: Budget, confidence: float, chances: Floats) -> bool:
     """Whether a rule that was not fitted on these rows keeps the budget with this confidence."""
-    joint = counts.mass @ chances
+    joint = _decided(counts, chances)
     sides = _sides(counts, budget, confidence)
-    return all(map(_Side.keeps, sides, [joint] * 2, _usage(counts, budget, joint)))
+    return all(map(_Side.keeps, sides, [joint] * 2, _usage(counts, budget, joint.count)))
 
 
 def fit_with_margin(
@@ -130,7 +131,7 @@ def _tightened(
     *,
     strict: bool = True,
 ) -> Margin:
-    sides, joint = _sides(counts, budget, confidence), counts.mass @ chances
+    sides, joint = _sides(counts, budget, confidence), _decided(counts, chances)
     halves = deal(counts, np.random.default_rng(0)) if any(side.fits_luck for side in sides) else []
     aim = _Side.allowed if strict else _Side.attainable
     tight = allowed = [aim(side, joint) for side in sides]
@@ -143,10 +144,10 @@ def _tightened(
         local, overall = map(_Side.as_option, sides, tight)
         budget = replace(budget, global_budget=overall, local_budget=local)
         chances = fit(counts, budget)
-        joint = counts.mass @ chances
-        used = _usage(counts, budget, joint)
+        joint = _decided(counts, chances)
+        used = _usage(counts, budget, joint.count)
         if halves:
-            expected = _usage(counts, budget, _on_new_rows(joint, halves, budget, fit))
+            expected = _usage(counts, budget, _on_new_rows(joint.count, halves, budget, fit))
             sides = list(map(_Side.flattered, sides, used, expected))
         if all(map(_Side.keeps, sides, [joint] * 2, used)):
             return Margin(chances, budget, confidence)
@@ -161,7 +162,7 @@ def _tightened(
 
 
 def _shortfall(
-    sides: list["_Side"], joint: Floats, reached: list[float]
+    sides: list["_Side"], joint: Cells, reached: list[float]
 ) -> tuple[tuple[str, ...], str]:
     """What each budget has reached and what the default confidence would take; and `thinnest`."""
     limited = {
@@ -188,17 +189,27 @@ def _usage(counts: Counts, budget: Budget, joint: Floats) -> tuple[Floats, Float
     return local, np.array([overall])
 
 
+def _decided(counts: Counts, chances: Floats) -> Cells:
+    """The rows by `[group, client, label, decision]` under a rule, with their variance."""
+    variance = counts.replace(cells=Cells(_variance(counts.cells))).mass
+    return Cells(counts.mass @ chances, squares=variance @ chances)
+
+
+def _variance(cells: Cells) -> Floats:
+    """Weights of which no more is known are taken as rows."""
+    return cells.sampling_variance if cells.is_sample else cells.count
+
+
 def deal(counts: Counts, rng: np.random.Generator) -> list[Counts]:
     """The rows dealt into two halves, or nothing if one would be empty."""
-    cells, effect = counts.cells.count, counts.design_effect
-    # Weights and estimates need not be whole.
-    whole = np.ceil(cells / effect).astype(np.int64)
-    first: Table = rng.binomial(whole, 0.5)
-    if counts.weighted:
-        first = cells * ratio(first, whole, undefined=0.0)
-    tables = first, cells - first
-    halves = [Cells(half, squares=None if effect == 1 else half * effect) for half in tables]
-    return [counts.replace(cells=half) for half in halves] if all(map(np.any, tables)) else []
+    cells, variance = counts.cells.count, _variance(counts.cells)
+    # What is dealt is effective rows, of which a cell need not have a whole number.
+    whole = np.ceil(ratio(cells**2.0, variance, undefined=0).round(6)).astype(np.int64)
+    first = ratio(rng.binomial(whole, 0.5), whole, undefined=0)
+    halves = [Cells(cells * share, squares=variance * share) for share in (first, 1 - first)]
+    if not all(half.count.any() for half in halves):
+        return []
+    return [counts.replace(cells=half) for half in halves]
 
 
 def _on_new_rows(joint: Floats, halves: list[Counts], budget: Budget, fit: Fit) -> Floats:
@@ -236,8 +247,9 @@ class _Side:
 
     @property
     def fits_luck(self) -> bool:
-        """Whether a rule can meet the limit by the luck of the labels, or of the groups' mix."""
-        free = NOTIONS[self.notion].needs_labels or self.group_blind or not self.counts.ordered
+        """Whether a rule can meet the limit by the luck of the labels, groups or classes."""
+        many_classes = len(self.counts.classes) > 2
+        free = NOTIONS[self.notion].needs_labels or self.group_blind or many_classes
         return self.is_limited and free
 
     @property
@@ -248,7 +260,7 @@ class _Side:
         root = 1 / self.power
         return replace(self, flattery=(expected**root - used**root).clip(0))
 
-    def allowed(self, joint: Floats, *, times: float = 1) -> Floats:
+    def allowed(self, joint: Cells, *, times: float = 1) -> Floats:
         """The most that the fitting rows may show; 0 if even exact fairness would not do.
 
         With `times`, it is what so many times the rows could show.
@@ -258,12 +270,11 @@ class _Side:
         allowed = np.full(len(limited), np.inf)
         if limited.any():
             given = tables[limited], seen[limited], self.limits[limited]
-            effective = times / self.counts.design_effect
             within = self._bits if self.unit == "bits" else self._rates
-            allowed[limited] = within(*given, self.risk / limited.sum(), effective).clip(0)
+            allowed[limited] = within(*given, self.risk / limited.sum(), times).clip(0)
         return (allowed ** (1 / self.power) - self.flattery / np.sqrt(times)).clip(0) ** self.power
 
-    def attainable(self, joint: Floats) -> Floats:
+    def attainable(self, joint: Cells) -> Floats:
         """What is `allowed`, but always leaving the rule some room."""
         least, more = (left**self.power * self.limits for left in (_LEFT, _LEFT_WITHOUT_CONFIDENCE))
         in_reach = self.at(_CONFIDENCES[-1]).allowed(joint) >= least
@@ -272,37 +283,42 @@ class _Side:
     def at(self, confidence: float) -> "_Side":
         return replace(self, risk=(1 - confidence) / 2)
 
-    def keeps(self, joint: Floats, used: Floats) -> bool:
+    def keeps(self, joint: Cells, used: Floats) -> bool:
         allowed = self.allowed(joint)
         return bool(((used <= allowed) & (allowed > 0)).all())
 
-    def reached(self, joint: Floats, used: Floats) -> float:
+    def reached(self, joint: Cells, used: Floats) -> float:
         """The highest confidence with which the rule keeps this budget, or 0."""
         return next((share for share in _CONFIDENCES if self.at(share).keeps(joint, used)), 0)
 
-    def blocks(self, joint: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    def blocks(self, joint: Cells) -> tuple[Cells, NDArray[np.bool_]]:
         """The rows by `[block, slice, group, decision]`, and which groups each slice compares.
 
         A group with any rows in a block is compared in all slices, since the population may have
         rows where the sample has none.
         """
-        table = total(joint, 1)[:, None] if self.scope == "global" else joint
-        tables = blocks(joint, self.scope, self.notion, self.counts.positive)
-        seen = np.broadcast_to(table.sum(axis=(2, 3)).T[:, None] > 0, tables.shape[:3])
+        positive = self.counts.positive
+        tables = joint.map(lambda table: blocks(table, self.scope, self.notion, positive))
+        rows = joint.count.sum(axis=(2, 3)).T
+        if self.scope == "global":
+            rows = rows.sum(axis=0, keepdims=True)
+        seen = np.broadcast_to(rows[:, None] > 0, tables.shape[:3])
         if self.scope == "mean":
-            return tables.reshape(1, -1, *tables.shape[2:]), seen.reshape(1, -1, len(table))
-        return tables, seen
+            tables = tables.map(lambda table: table.reshape(1, -1, *table.shape[2:]))
+        return tables, seen.reshape(tables.shape[:3])
 
-    def _bits(self, tables: Floats, seen: Any, limits: Floats, risk: float, times: float) -> Floats:
+    def _bits(self, cells: Cells, seen: Any, limits: Floats, risk: float, times: float) -> Floats:
         """With n rows, 2n times the true nats are about noncentral χ² around the fitted ones."""
+        tables = cells.count
         freedom = (seen.sum(axis=-1) - 1).clip(0).sum(axis=-1) * (tables.shape[-1] - 1)
         rates = ratio(tables, tables.sum(axis=-1, keepdims=True), undefined=0.0)
         pooled = tables.sum(axis=2, keepdims=True)
         lift = ratio(rates * pooled.sum(axis=-1, keepdims=True), pooled, undefined=0.0)
         terms = xlogy(lift > 0, lift)
-        nats, squares = (np.einsum("blzk,blzk->b", tables, terms**power) for power in (1, 2))
+        nats = np.einsum("blzk,blzk->b", tables, terms)
+        squares = np.einsum("blzk,blzk->b", cells.sampling_variance, terms**2)
         # χ² takes the variance of the rows' terms to be twice their mean. Skewed rates have more.
-        spread = np.maximum(squares / (2 * nats + 1e-6), 1)
+        spread = np.maximum(squares / (2 * nats + 1e-6), _joint_effect(cells))
         scale = 2 * np.log(2) * times * tables.sum(axis=(1, 2, 3)) / spread
         enough = scale * limits > chdtri(freedom, risk)
         # Beyond this, the margin is a share of the limit that no longer matters.
@@ -310,13 +326,12 @@ class _Side:
         centre = chndtrinc(scale * limits, freedom, 1 - risk)
         return np.where(enough, ratio(centre, scale), 0)
 
-    def _rates(
-        self, tables: Floats, seen: Any, limits: Floats, risk: float, times: float
-    ) -> Floats:
+    def _rates(self, cells: Cells, seen: Any, limits: Floats, risk: float, times: float) -> Floats:
         """A block's margin is that of its least certain pair of groups.
 
         A pair's margin joins the two rates' Clopper-Pearson limits in quadrature (Newcombe's way).
         """
+        tables = cells.count
         sizes, pooled = tables.sum(axis=-1, keepdims=True), tables.sum(axis=2, keepdims=True)
         # A slice without rows counts as half a row, which says next to nothing of its rate.
         usual = ratio(pooled, pooled.sum(axis=-1, keepdims=True), undefined=0.5)
@@ -325,7 +340,10 @@ class _Side:
             rates = rates[..., [self.counts.positive]]
         groups = seen.sum(axis=-1)
         pairs = (groups * (groups - 1)).sum(axis=-1) * rates.shape[-1]
-        rows, tail = np.maximum(sizes, 0.5) * times, (risk / pairs)[:, None, None, None]
+        rows, tail = (
+            np.maximum(sizes / _effects(cells)[..., None], 0.5) * times,
+            (risk / pairs)[:, None, None, None],
+        )
         down, up = (
             (share - betaincinv(share * rows + 1e-9, (1 - share) * rows + 1, tail))
             * seen[..., None]
@@ -345,7 +363,21 @@ class _Side:
         return dict(zip(self.counts.clients, own, strict=True)) if self.scope == "each" else own[0]
 
 
-def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> tuple[str, ...]:
+def _effects(tables: Cells) -> Floats:
+    """The design effect of each `[block, slice, group]`, at the decision that has the largest."""
+    sizes = tables.sum(-1)
+    return np.max([design_effect(tables[..., k], sizes) for k in range(tables.shape[-1])], axis=0)
+
+
+def _joint_effect(tables: Cells) -> Floats:
+    """The design effect of each block's χ², in which the larger ones count more (Satterthwaite)."""
+    sizes, effects = total(tables.count, -1), _effects(tables)
+    freedom = (sizes > 0) * (1 - ratio(sizes, total(sizes, -1)[..., None], undefined=1))
+    mean, square = ((freedom * effects**power).sum(axis=(1, 2)) for power in (1, 2))
+    return ratio(square, mean, undefined=1)
+
+
+def _too_few(sides: list[_Side], joint: Cells, confidence: float) -> tuple[str, ...]:
     short = [side for side in sides if (side.allowed(joint) <= 0).any()]
     problem = (
         f"The {sides[0].counts.size:,} fitting rows are too few to guarantee the "
@@ -354,7 +386,7 @@ def _too_few(sides: list[_Side], joint: Floats, confidence: float) -> tuple[str,
     return problem, _remedies(short, joint), _thinnest(short[0], joint)
 
 
-def _remedies(short: list[_Side], joint: Floats) -> str:
+def _remedies(short: list[_Side], joint: Cells) -> str:
     """What rows or limits would carry the budgets that fall `short`."""
     counts = short[0].counts
 
@@ -393,21 +425,26 @@ def _name(side: _Side) -> str:
     return "global" if side.scope == "global" else "local"
 
 
-def _thinnest(side: _Side, joint: Floats) -> str:
+def _thinnest(side: _Side, joint: Cells) -> str:
     """The rows that a limit lacks most, unless it is on a sum in which all rows count alike."""
     if side.unit == "bits" and side.scope != "each":
         return ""
     tables, seen = side.blocks(joint)
     room = ratio(side.allowed(joint), np.minimum(side.limits, 1), undefined=0.0)
     failing = seen & (room == room.min())[:, None, None]
-    sizes = np.where(failing, tables.sum(axis=-1), np.inf)
-    block, part, group = np.unravel_index(sizes.argmin(), sizes.shape)
+    sizes = total(tables.count, -1)
+    effective = np.where(failing, sizes / _effects(tables), np.inf)
+    block, part, group = at = np.unravel_index(effective.argmin(), sizes.shape)
     counts = side.counts
     several = side.scope == "each" and len(counts.clients) > 1
     label = NOTIONS[side.notion].slice_labels(len(counts.classes), counts.positive)[part]
-    return (
-        f"Group {brief(counts.groups[group])} has {sizes.min():,.0f} rows"
-        + ("" if label is None else f" with the label {brief(counts.classes[label])}")
-        + (f" at client {brief(counts.clients[block])}" if several else "")
-        + (", and a ratio needs many of them to be accepted." if side.unit == "ratio" else ".")
-    )
+    text = f"Group {brief(counts.groups[group])} has {sizes[at]:,.0f} rows"
+    if label is not None:
+        text += f" with the label {brief(counts.classes[label])}"
+    if several:
+        text += f" at client {brief(counts.clients[block])}"
+    if effective[at] < 0.9 * sizes[at]:
+        text += f", which say as much as {effective[at]:,.0f} independent ones"
+    if side.unit == "ratio":
+        text += ", and a ratio needs many of them to be accepted"
+    return f"{text}."

@@ -69,8 +69,7 @@ class Found:
 def find_rule(counts: Counts, budget: Budget, goal: Goal, present: Floats | None) -> Found:
     """`counts` are exact, and `present` are the model's own decisions if they are known."""
     search = _Search(counts, budget, goal, present)
-    problem = search.problem_of(counts)
-    limited = any(np.isfinite(limits).any() for *_, limits in problem.limits(budget))
+    problem, limited = search.problem_of(counts), search.is_limited
     if not limited and goal.confidence not in (None, "auto"):
         raise InputError("A confidence needs a budget to guarantee, and no limit is set.")
     confidence = DEFAULT_CONFIDENCE if goal.confidence == "auto" else goal.confidence
@@ -100,6 +99,8 @@ class _Search:
         self.counts, self.budget, self.goal = counts, budget, goal
         self.volume = _volume(counts, goal, present)
         self.problem_of = cache(partial(problem_for, goal=goal, volume=self.volume))
+        sides = self.problem_of(counts).limits(budget)
+        self.is_limited = any(np.isfinite(limits).any() for *_, limits in sides)
         stays = goal.keeps_model and present is not None and not random_share(counts, present)
         self.present = present if stays else None
         self._known: dict[object, tuple[Problem, Solution]] = {}
@@ -223,8 +224,9 @@ class _Search:
 
     def _solved(self, counts: Counts, problem: Problem, budget: Budget) -> Solution:
         # Among predicted classes, a tie could leave disparity that buys no accuracy. That takes a
-        # second solve, which a trial on half of the rows can do without.
-        break_ties = counts.bins is None and counts is self.counts
+        # second solve, which a trial on half of the rows and the start of a margin can do without.
+        is_start = budget is self.budget and self.is_limited and self.goal.confidence is not None
+        break_ties = counts.bins is None and counts is self.counts and not is_start
         best = solve(problem, budget, least_disparity=break_ties)
         return replace(best, rule=finish(counts, problem, budget, best.rule))
 

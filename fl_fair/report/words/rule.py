@@ -34,9 +34,9 @@ NEW_ROWS = (
     "rows it is over them about half the time overall, and most of the time locally."
 )
 _GUARANTEE_TERMS = (
-    "The guarantee needs one row for each person, drawn independently, and rows that the model was "
-    "not trained on. It ends if the population or the model changes. Any batch of new rows adds "
-    "sampling noise of its own, so its figures can still be over a budget."
+    "The guarantee needs {people}, and rows that the model was not trained on. It ends if the "
+    "population or the model changes. Any batch of new rows adds sampling noise of its own, so its "
+    "figures can still be over a budget."
 )
 
 
@@ -59,7 +59,7 @@ def notes_on(fit: Fitted, *, naming: bool = True) -> Notes:
         _group(budget, fit.scores_use_group) if not found.unchanged else None,
         _random(share) if not share or goal.deterministic is False else None,
         _noise(fit.noise) if fit.noise else None,
-        _GUARANTEE_TERMS if promise else None,
+        _terms(counts) if promise else None,
         _price(goal, found),
         *_thin_cells(counts, budget, guaranteed=bool(promise)),
     ]
@@ -226,6 +226,12 @@ def _margin(found: Found, promise: str | None, doubt: str | None, *, naming: boo
         )
     elif not margin.shortfall and found.is_limited:
         yield NEW_ROWS
+
+
+def _terms(counts: Counts) -> str:
+    if counts.cells.clustered is None:
+        return _GUARANTEE_TERMS.format(people="one row for each person, drawn independently")
+    return _GUARANTEE_TERMS.format(people="people who were drawn independently")
 
 
 def _guarantee(counts: Counts, confidence: float, *, naming: bool) -> str:
