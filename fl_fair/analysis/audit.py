@@ -144,7 +144,13 @@ class Audit(Findings):
         """Who is worse off and where, what explains it, and what to do. Cautions are in `flags`."""
         from fl_fair.report.words import action, explanation, who
 
-        steps = (who.who, explanation.explanation, action.remedies, action.action)
+        steps = (
+            who.who,
+            explanation.explanation,
+            explanation.beyond_the_budget,
+            action.remedies,
+            action.action,
+        )
         return tuple(sentence for step in steps for sentence in step(self))
 
     @property

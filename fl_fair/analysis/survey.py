@@ -7,8 +7,11 @@ from typing import Any
 
 from fl_fair.analysis.audit import Audit, as_plain, audit_within
 from fl_fair.analysis.auditing.calibration import Calibration, calibrate
+from fl_fair.analysis.auditing.candidate import Candidate, compare_models
 from fl_fair.analysis.auditing.changes import Change, find_changes
-from fl_fair.analysis.auditing.findings import OUTCOMES, Outcome
+from fl_fair.analysis.auditing.comparisons import flagged_clients
+from fl_fair.analysis.auditing.distribution import Distribution, find_distribution, in_deciles
+from fl_fair.analysis.auditing.findings import OUTCOMES, Findings, Outcome
 from fl_fair.analysis.auditing.impact import find_reference, matching_groups
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
 from fl_fair.analysis.contingency import sides_of
@@ -24,16 +27,11 @@ from fl_fair.counts.files import binning, pooling
 from fl_fair.counts.files.inputs import Inputs
 from fl_fair.counts.table import Counts
 
-_PERIOD_KEYS: tuple[str, ...] = (
-    "outcome",
-    "verdict",
-    "rows",
-    "accuracy",
-    *TOTALS,
-    *PARTS,
-    "global_gap",
-)
-_PERIOD_KEYS += ("worst_client_gap", "global_ratio", "worst_client_ratio", "intervals", "checks")
+# What the JSON holds of an audit of bands, whose classes are no decisions; and of a lesser audit.
+_KEYS = ("rows", *TOTALS, *PARTS, "intervals", "checks")
+_BAND_KEYS = (*_KEYS, "global_p_value", "local_p_value", "budget", "flags", "driving_clients")
+_PART_KEYS: tuple[str, ...] = ("outcome", "verdict", *_KEYS, "accuracy", "impact", "global_gap")
+_PART_KEYS += ("worst_client_gap", "global_ratio", "worst_client_ratio")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,15 +45,19 @@ class Survey:
         periods: The audit of each period, from first to last, without prices of fixes.
         unjudged: The periods that have rows, but none to compare.
         each: If that was asked for, the survey of each column alone.
+        scores: For a score without a threshold. The `audit` is then that of its deciles.
+        against: How a second model compares.
         outcome_with_hidden: If small groups are hidden from the figures, the outcome on all rows.
     """
 
     columns: tuple[str, ...]
     audit: Audit
     unknown_rows: int | None
-    calibration: Calibration | None
-    periods: dict[str, Audit]
-    changes: tuple[Change, ...]
+    calibration: Calibration | None = None
+    periods: dict[str, Audit] = field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
+    scores: Distribution | None = None
+    against: Candidate | None = None
     unjudged: tuple[str, ...] = ()
     each: dict[str, "Survey"] = field(default_factory=dict)
     outcome_with_hidden: Outcome | None = None
@@ -90,26 +92,68 @@ class Survey:
     def outcome_as_shown(self) -> Outcome:
         """`within` speaks for every period."""
         worst = self.worst[2].outcome
+        if self.scores is not None:
+            worst = self.audit.outcome_as_shown
+            return "concern" if self.scores.is_concern and worst != "over" else worst
         return "unproven" if worst == "within" and self.unjudged else worst
 
     def to_dict(self) -> dict[str, Any]:
         """The audit's own keys, led by the worst outcome, and those of the breakdowns."""
         from fl_fair.report.words.verdict import survey_verdict
 
-        return self.audit.to_dict() | {
+        whole = self.audit.to_dict() if self.scores is None else _some(self.audit, _BAND_KEYS)
+        if self.scores is not None:
+            whole["scores"] = as_plain(self.scores) | {"bands": self.audit.counts.classes}
+        if (against := self.against) is not None:
+            facts = {key: value for key, value in vars(against).items() if key != "audit"}
+            whole["against"] = as_plain(facts) | {"audit": _some(against.audit, _PART_KEYS)}
+        return whole | {
             "outcome": self.outcome,
             "verdict": survey_verdict(self),
             "worst_outcome": self.outcome,
-            "pooled_outcome": self.audit.outcome,
+            "pooled_outcome": self.outcome if self.scores else self.audit.outcome,
             "unknown_rows": self.unknown_rows,
             "calibration": as_plain(self.calibration),
-            "periods": {
-                period: {key: as_plain(getattr(audit, key)) for key in (*_PERIOD_KEYS, "impact")}
-                for period, audit in self.periods.items()
-            },
+            "periods": {key: _some(audit, _PART_KEYS) for key, audit in self.periods.items()},
             "changes": as_plain(self.changes),
             "each": {column: alone.to_dict() for column, alone in self.each.items()},
         }
+
+
+def _some(audit: Findings, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: as_plain(getattr(audit, key)) for key in keys}
+
+
+def survey_of_scores(
+    inputs: Inputs,
+    budget: Budget,
+    *,
+    positive: str | None = None,
+    seed: int = 0,
+    reference: str | None = None,
+    hidden_below: int = 0,
+    site: str = "site",
+) -> Survey:
+    """Audit a score or an amount that has no threshold. The bands and the means share the level."""
+    scores = pooling.pool_scores(inputs, positive)
+    named = None if reference is None else find_reference(reference, scores.counts)
+    audit = audit_within(in_deciles(scores), budget, seed=seed, site=site, level=LEVEL / 2)
+    worst = next(iter(flagged_clients(audit)), None)
+    found = find_distribution(scores, named, worst, LEVEL / 2)
+    largest = max(found.groups, key=lambda each: each.rows or 0)
+    if largest.auc_high is not None and largest.auc_high < 0.5:
+        raise InputError(
+            f"A high score is taken to predict {scores.outcome!r}, but it clearly goes with the "
+            "other class. Name the class that it predicts with --score-for, at each site too."
+        )
+    if "period" in inputs.lines:
+        inputs.note("Without a threshold, all periods are audited together.")
+    return Survey(
+        columns=inputs.sensitive,
+        audit=replace(audit, hidden_below=hidden_below),
+        unknown_rows=inputs.lacking(*inputs.sensitive),
+        scores=found,
+    )
 
 
 def survey(
@@ -172,7 +216,11 @@ def survey(
         )
 
     parts = {key: one(at, references.get(key), part_level) for at, key in enumerate(alone, 1)}
-    return replace(one(0, references.get(None), LEVEL), each=parts)
+    against = None
+    if "against" in inputs.lines:
+        bins = next(iter(inputs.files.values())).against_bins
+        against = compare_models(pooling.with_second_model(inputs, counts), bins, notion, audit_of)
+    return replace(one(0, references.get(None), LEVEL), each=parts, against=against)
 
 
 def _references(

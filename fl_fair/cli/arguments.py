@@ -58,7 +58,7 @@ def add_column_arguments(parser: ArgumentParser) -> None:
     )
     add_group_arguments(add)
     add("--prediction", metavar="COLUMN", help="the predicted class")
-    add("--score", metavar="COLUMN", help="a score, in place of --prediction")
+    add("--score", metavar="COLUMN", help="a score or an amount, in place of --prediction")
     add(
         "--threshold",
         type=number,
@@ -80,7 +80,11 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         help="the scores that the bins cover (default: 0 1)",
     )
     add("--label", metavar="COLUMN", help="the true class; without it, statistical parity only")
-    add("--positive", metavar="CLASS", help="the favourable class (default: 1, TRUE or yes)")
+    add(
+        "--positive",
+        metavar="CLASS",
+        help="the favourable class (default: 1, TRUE or yes); for an amount, high or low",
+    )
     add("--client", metavar="COLUMN", help="the site; without it, each file is one site")
     add("--weight", metavar="COLUMN", help="each row's weight")
     add("--count", metavar="COLUMN", help="in a table of counts, the rows that a line stands for")
@@ -97,6 +101,12 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         dest="merge_spellings",
         action="store_false",
         help="keep apart values such as Female and female, or 1 and yes",
+    )
+
+
+def add_against_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--against", metavar="COLUMN", help="a second model's predictions or scores, to compare"
     )
 
 
@@ -147,7 +157,9 @@ def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) ->
 def meanings_in(given: Namespace) -> "Meanings":
     from fl_fair.counts.files.reading import Meanings
 
-    values = {field.name: getattr(given, field.name) for field in fields(Meanings)}
+    values = {
+        field.name: getattr(given, field.name) for field in fields(Meanings) if field.name in given
+    }
     return Meanings(sensitive=tuple(values.pop("sensitive") or ()), **values)
 
 

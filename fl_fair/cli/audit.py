@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import (
+    add_against_argument,
     add_figure_arguments,
     add_reading_arguments,
     add_suppression_argument,
@@ -25,7 +26,7 @@ from fl_fair.core.budget import Budget
 from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import FEWEST_PEOPLE
-from fl_fair.core.notions import ENFORCEABLE
+from fl_fair.core.notions import DEFAULT_NOTION, ENFORCEABLE
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ def main(arguments: list[str]) -> int:
     goal_in(given)  # A slip in it should not wait for the files.
     check_whole("--seed", given.seed, least=0)
     check_outputs(given.report, given)
+    if given.score is not None and given.threshold is None:
+        _check_without_threshold(given, budget)
     if given.suppress_below is not None:
         check_whole("--suppress-below", given.suppress_below, least=0)
 
@@ -87,6 +90,18 @@ def main(arguments: list[str]) -> int:
     return 0 if given.fail_on is None else _status(subject, given.fail_on)
 
 
+def _check_without_threshold(given: Namespace, budget: Budget) -> None:
+    notions = {given.notion, budget.global_notion, budget.local_notion} - {DEFAULT_NOTION}
+    asked = [*notions, *(f"--{key}" for key in ("each", "period", "csv") if vars(given)[key])]
+    if budget.unit != "bits":
+        asked.append(f"--unit {budget.unit}")
+    if asked:
+        raise InputError(
+            f"{asked[0]} is about decisions, so the score needs a --threshold. Without it, an "
+            "audit compares the whole distributions."
+        )
+
+
 def _fewest_people(inputs: "Inputs", given: Namespace) -> int:
     """Unasked, only files to publish hide small groups, unless privacy noise covers them."""
     if given.suppress_below is not None:
@@ -107,19 +122,25 @@ def _quiet(wanted: bool) -> AbstractContextManager[object]:
 def _subject(
     inputs: "Inputs", given: Namespace, budget: Budget, hidden_below: int = 0
 ) -> "Subject":
-    from fl_fair.analysis.survey import survey
+    from fl_fair.analysis.survey import survey, survey_of_scores
     from fl_fair.counts.files.counts_file import is_counts_file
     from fl_fair.report.subject import subject_of_audit
     from fl_fair.report.words.phrases import site_noun
 
-    counts = pooled(inputs, given, budget)
-    options = {key: vars(given)[key] for key in ("notion", "seed", "reference", "each")}
-    options |= {"goal": goal_in(given), "site": site_noun(given.client)}
-    found = survey(inputs, counts, budget, hidden_below=hidden_below, **options)
+    options = {key: vars(given)[key] for key in ("seed", "reference")}
+    options |= {"site": site_noun(given.client), "hidden_below": hidden_below}
+    if all(header.lacks_threshold for header in inputs.files.values()):
+        _check_without_threshold(given, budget)
+        found = survey_of_scores(inputs, budget, positive=given.positive, **options)
+    else:
+        options |= {"notion": given.notion, "goal": goal_in(given), "each": given.each}
+        found = survey(inputs, pooled(inputs, given, budget), budget, **options)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
-    used = {key: vars(given)[key] for key in (*columns, "reference")}
+    used = {key: vars(given)[key] for key in (*columns, "reference", "against")}
     if all(map(is_counts_file, given.files)):  # They do not hold their columns' names.
-        used |= dict.fromkeys(("label", "prediction", "score"))
+        used |= dict.fromkeys(("label", "prediction", "score", "against"))
+    if found.scores:
+        used["score"] = None
     return replace(subject_of_audit(found.audit, inputs.to_dict(), used), survey=found)
 
 
@@ -173,6 +194,8 @@ def _advice(
     # Figures that do not account for the outcome cannot say how to fix it.
     if (audit := subject.audit) is None or audit.outcome != audit.outcome_as_shown:
         return None
+    if subject.survey and subject.survey.scores:
+        return None
     notions = {audit.budget.global_notion, audit.budget.local_notion}
     if audit.outcome not in ("over", "concern") or not notions <= {*ENFORCEABLE}:
         return None
@@ -182,6 +205,9 @@ def _advice(
     # This parser takes out the options that are not to be passed on.
     dropped, budget = new_parser("audit", ""), []
     _add_own_arguments(dropped)
+    if given.against is not None:  # The bins are those of the second model.
+        dropped.add_argument("--bins")
+        dropped.add_argument("--score-range", nargs=2)
     if audit.outcome == "concern" and not audit.budget.is_default:
         gap = closing_gap((each.rate, each.other_rate) for each in audit.concerns)
         budget = ["--unit", "gap", "--global-budget", gap, "--local-budget", gap]
@@ -233,6 +259,7 @@ def _add_own_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=file_path, metavar="FILE", help="write an HTML report")
+    add_against_argument(parser)
     add_figure_arguments(parser)
     add_suppression_argument(parser)
     add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")

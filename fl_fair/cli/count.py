@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from fl_fair.cli.arguments import (
+    add_against_argument,
     add_column_arguments,
     add_reading_arguments,
     bands_in,
@@ -153,6 +154,7 @@ def _parser() -> ArgumentParser:
         help="with --epsilon, all values that a column can have, such as sex=F,M; may be repeated",
     )
     add_column_arguments(parser)
+    add_against_argument(parser)
     add_reading_arguments(parser)
     return parser
 
@@ -186,7 +188,7 @@ def _small(cells: list[dict[str, Any]], least: int) -> str | None:
     if not small:
         return None
     smallest = min(small, key=lambda cell: cell["rows"])
-    keys = ("period", "label", "prediction", "bin")
+    keys = ("period", "label", "prediction", "bin", "against")
     names = (f"{key} {smallest[key]!r}" for key in keys if key in smallest)
     group = " / ".join(name or "unknown" for name in smallest["group"])
     return (

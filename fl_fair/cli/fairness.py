@@ -77,6 +77,8 @@ def budget_in(given: Namespace) -> Budget:
 
 def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:
     """The files, and the counts of all their rows, with what the budget's notions need."""
+    if given.score is not None and given.threshold is None:
+        raise InputError("--score needs --threshold, the score that people are decided by today.")
     inputs = read(given, needs_site=True)
     return inputs, pooled(inputs, given, budget)
 
@@ -130,25 +132,31 @@ def _contradicted(given: Namespace, header: "Header", classes: frozenset[str]) -
     from fl_fair.tables.header import column_key
     from fl_fair.tables.spelling import is_missing
 
+    counted_in = header.against_bins or header.bins
+
     def has_bins(bins: object) -> bool:
-        return header.bins == Bins.declared(bins, given.score_range).cut_at(header.threshold or 0)
+        own = Bins.declared(bins, given.score_range)
+        if counted_in is not None and counted_in.threshold is not None:
+            own = own.cut_at(counted_in.threshold)
+        return counted_in == own
 
     high = header.score_for or header.positive or "1"
     agrees: dict[str, Callable[[Any], bool]] = {
         "sensitive": lambda own: {*map(column_key, own)} == {*map(column_key, header.sensitive)},
-        "prediction": lambda _: header.threshold is None,
-        "score": lambda _: header.threshold is not None,
+        "prediction": lambda _: not header.scored,
+        "score": lambda _: header.scored,
         "threshold": lambda own: own == header.threshold,
-        "score_for": lambda own: header.threshold is not None and class_key(own) == class_key(high),
-        "bins": lambda own: header.bins is not None and has_bins(own),
-        "score_range": lambda own: header.bins is not None and tuple(own) == header.bins.limits,
+        "score_for": lambda own: header.scored and class_key(own) == class_key(high),
+        "bins": has_bins,
+        "score_range": lambda own: counted_in is not None and tuple(own) == counted_in.limits,
+        "against": lambda _: "against" in header.columns,
         "label": lambda _: "label" in header.columns,
         "weight": lambda _: "weight" in header.columns,
         "period": lambda _: "period" in header.columns,
         "missing": lambda own: not any(is_missing(value, own) for value in classes),
     }
     for name, test in agrees.items():
-        if (own := getattr(given, name)) is not None and not test(own):
+        if (own := getattr(given, name, None)) is not None and not test(own):
             shown = " ".join(map(str, own)) if isinstance(own, list) else own
             return f"--{name.replace('_', '-')} {shown}"
     return None

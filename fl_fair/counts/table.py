@@ -33,6 +33,7 @@ AXES = {
     "prediction": "Merge rare classes.",
     "bin": "Give fewer bins.",
     "period": "Give --per quarter or --per year.",
+    "against": "Give fewer bins.",
 }
 
 Axes = Mapping[str, tuple[Any, ...]]

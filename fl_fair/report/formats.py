@@ -88,3 +88,11 @@ def within_noise(audit: Findings, key: str) -> bool:
 def is_defined(audit: Findings, side: str) -> bool:
     """Whether two groups can be compared on that side. If not, its disparity of 0 means nothing."""
     return (audit.global_gap if side == "global" else audit.worst_client_gap) is not None
+
+
+def quantity(value: float | None, spread: float | None) -> str:
+    """A score or an amount, to the digit that gives its `spread` three."""
+    if value is None:
+        return UNDEFINED
+    decimals = 2 - math.floor(math.log10(spread or abs(value) or 100))
+    return f"{value:z,.{min(max(decimals, 0), 12)}f}"

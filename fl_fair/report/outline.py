@@ -61,7 +61,7 @@ class Paragraph:
     """A `lead` or `small` one helps to read a page, and the terminal leaves it out."""
 
     text: str
-    style: Literal["plain", "alert", "heading", "lead", "small"] = "plain"
+    style: Literal["plain", "alert", "heading", "command", "lead", "small"] = "plain"
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from fl_fair.report import formats
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
 from fl_fair.report.figures.measures import survey_figures
 from fl_fair.report.figures.opening import rates_figure
+from fl_fair.report.figures.scores import score_figures
 from fl_fair.report.html import render
 from fl_fair.report.outline import (
     Row,
@@ -31,7 +32,7 @@ from fl_fair.report.subject import Subject
 from fl_fair.report.suppression import subject_to_publish
 from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
 from fl_fair.report.words.picture import picture
-from fl_fair.report.words.screen import first_screen, leading
+from fl_fair.report.words.screen import first_picture, first_screen, leading
 from fl_fair.report.words.sections import FULL, sections
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, kept_counts
@@ -73,9 +74,12 @@ def draw_report(subject: Subject) -> Report:
     """Draw each figure that the subject has the numbers for."""
     if (audit := subject.audit) is None:
         return Report(subject, first_screen(subject))
-    lead, part = leading(subject, audit)
-    figures = {"rates": rates_figure(lead, first)} if (first := picture(lead, part)) else {}
-    figures |= survey_figures(subject.survey) if subject.survey else {}
+    scores = subject.survey.scores if subject.survey else None
+    figures = survey_figures(subject.survey) if subject.survey else {}
+    if scores is not None:
+        figures |= score_figures(scores)
+    elif first := first_picture(subject, audit):
+        figures["rates"] = rates_figure(leading(subject, audit)[0], first)
     figures["decomposition"] = decomposition.decomposition_figure({"": audit})
     if subject.before is not None:
         stages = {"before": subject.before, "after": audit}
@@ -91,7 +95,7 @@ def draw_report(subject: Subject) -> Report:
             )
     if len(audit.clients) > 1:
         figures["worst_clients"] = clients.worst_clients_figure(audit)
-    if len(audit.clients) > 1 and (drawn := picture(audit)):
+    if len(audit.clients) > 1 and scores is None and (drawn := picture(audit)):
         figures["client_rates"] = clients.client_rates_figure(audit, drawn)
     compared = [client for client in audit.clients if client.gap is not None]
     if len(compared) > clients.MOST_NAMED and audit.rows is not None:

@@ -99,9 +99,9 @@ class _View:
             self.console.print(f"  {line}", soft_wrap=True)
         self._part(screen.terms_title, screen.terms)
         self._part(screen.action_title, [*screen.urgent, *screen.action])
-        if screen.advice:  # A command is not wrapped, so that it can be copied.
+        if screen.advice:
             self._paragraph("- ", screen.advice.sentence)
-            self.console.print(f"    {printable(screen.advice.command)}", soft_wrap=True)
+            self.blocks([Paragraph(screen.advice.command, "command")])
         self._part("Privacy", screen.privacy)
         for section in rest:
             if any(_printed(section.blocks)):
@@ -114,6 +114,8 @@ class _View:
                 self._table(block)
             elif isinstance(block, Points):
                 self._sentences("-", block.sentences)
+            elif block.style == "command":  # It is not wrapped, so that it can be copied.
+                self.console.print(f"    {printable(block.text)}", soft_wrap=True)
             else:
                 self.console.print()
                 self._paragraph("", block.text, "bold" if block.style == "heading" else "")
@@ -179,7 +181,7 @@ def _printed(blocks: Iterable[Block]) -> Iterator[Paragraph | Points | TextTable
                     if row.key
                 ]
                 yield TextTable(["", "Measured", ""], lines)
-            case Paragraph(style="plain" | "alert" | "heading") | TextTable(folded=""):
+            case Paragraph(style="plain" | "alert" | "heading" | "command") | TextTable(folded=""):
                 yield block
             case Points(sentences) if sentences:
                 yield block

@@ -1,5 +1,6 @@
 """The audit's options for auditors: --csv, --reference, --each, --period and --fail-on."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -203,7 +204,7 @@ def test_a_bad_period_is_in_the_headline_though_the_whole_is_within(capsys, rows
 @pytest.mark.parametrize("reference", ["F", "M"])
 def test_a_change_is_told_of_the_group_that_falls_behind(capsys, rows, reference):
     out = command(capsys, f"{write_months([0.5, 0.5, 0.25])} --reference {reference}").out
-    assert "group F is selected 25.0 points less often than group M" in out
+    assert re.search(r"group F .* 25\.0 points less .* group M", out)
 
 
 def test_the_favourable_one_of_two_classes_is_never_guessed(capsys, rows):

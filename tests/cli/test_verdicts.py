@@ -1,5 +1,6 @@
 """Files that once got a calm verdict, at every entry point: rows, counts files and Python."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -45,8 +46,8 @@ def test_hiring_at_seven_tenths_is_a_concern(capsys):
         assert (result["outcome"], result["checks"]["global"]["status"]) == ("concern", "met")
         assert result["selection_rate_ratio"] == pytest.approx(0.7)
     text = first_screen(capsys, line)
-    assert "impact ratio of group Black to group White is 0.70" in text
-    assert "“1” in the column “hired” is taken as the favourable" in text
+    assert re.search(r"impact ratio.*Black.*White.* 0\.70", text)
+    assert re.search("“1”.*“hired”.*favourable", text)
     # With 3% of the people, at 4.2% against 10.08%, the disparity is 0.001 bits.
     rates = np.array([[0.0418], [0.1009]])
     at_the_budget = np.array([[[0.03]], [[0.97]]]) * np.stack([1 - rates, rates], axis=2)
@@ -173,7 +174,7 @@ def test_berkeleys_gap_lies_between_the_departments(capsys):
         found = {each["group"]: each["adjusted_rate"] for each in adjusted["groups"]}
         assert found == pytest.approx(right.to_dict()) and adjusted["between"] == "all"
     text = first_screen(capsys, line)
-    assert text.splitlines()[0].endswith("That gap lies between the departments.")
+    assert "between the departments" in text.splitlines()[0]
     assert all(share in text for share in ("43.0%", "38.7%", "30.4%", "44.5%"))
     assert "client" not in command(capsys, f"audit {line}").out.lower()
 

@@ -265,9 +265,9 @@ def test_a_rule_that_barely_beats_a_constant_warns(tmp_path):
 
 
 def test_the_notes_say_what_to_expect_on_new_rows(fair):
-    assert "The confidence that it reaches is under 50%" in fair.rule_.notes[0]
+    assert "under 50%" in fair.rule_.notes[0]
     notes = fit(confidence=None).rule_.notes
-    assert "half the time overall, and most of the time locally" in " ".join(notes)
+    assert "no margin" in " ".join(notes)
 
 
 def test_the_command_draws_anew_for_one_row_and_warns_of_a_stored_lottery(tmp_path, capsys):

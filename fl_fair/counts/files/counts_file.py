@@ -28,6 +28,7 @@ from fl_fair.counts.files.lines import (
     merged,
     names_in,
     noise_columns,
+    sides_of,
 )
 from fl_fair.counts.laplace import LEAST_EPSILON, MOST_EPSILON
 from fl_fair.counts.table import AXES
@@ -55,6 +56,7 @@ class _Cell(TypedDict):
     label: NotRequired[_Name | None]
     prediction: _Name | None
     bin: NotRequired[Annotated[int, Field(ge=0)] | None]
+    against: NotRequired[_Name | Annotated[int, Field(ge=0)] | None]
     rows: Annotated[int, Field(ge=-MAX_ROWS, le=MAX_ROWS)]
     weight: NotRequired[Annotated[float, Field(ge=0)]]
     squares: NotRequired[Annotated[float, Field(ge=0)]]
@@ -87,6 +89,7 @@ class _File(TypedDict):
     dropped_rows: NotRequired[Annotated[int, Field(ge=0)]]
     privacy: NotRequired[_Privacy]
     bins: NotRequired[_Bins]
+    against_bins: NotRequired[_Bins]
     unknown: NotRequired[list[_Cell]]
     cells: Annotated[list[_Cell], Field(min_length=1)]
 
@@ -127,9 +130,10 @@ def write_counts_file(
     if header.unfavourable is not None:
         head["unfavourable"] = header.unfavourable
     parts = [to_json(head).removesuffix("\n}\n")]
-    if (bins := header.bins) is not None and bins.limits is not None:
-        plain = {"low": bins.limits[0], "high": bins.limits[1], "edges": bins.edges}
-        parts.append(f'  "bins": {json.dumps(plain)}')
+    for key, bins in (("bins", header.bins), ("against_bins", header.against_bins)):
+        if bins is not None and bins.limits is not None:
+            plain = {"low": bins.limits[0], "high": bins.limits[1], "edges": bins.edges}
+            parts.append(f'  "{key}": {json.dumps(plain)}')
     for key, cells in lists.items():
         # A cell a line, so that whoever sends the file can read all that is in it.
         text = ",".join(
@@ -182,6 +186,7 @@ def read_counts_file(path: Path) -> tuple[Header, pd.DataFrame]:
         positive=plain["positive"],
         unfavourable=plain.get("unfavourable"),
         bins=bins,
+        against_bins=_against_bins(path, plain),
         lists_dropped="unknown" in plain or plain.get("dropped_rows") == 0,
         epsilon=epsilon,
     )
@@ -202,12 +207,25 @@ def _bins(path: Path, plain: _File) -> Bins | None:
         raise _damaged(path, "it must have both bins and a bin in each cell, or neither")
     if (given := plain.get("bins")) is None:
         return None
-    if plain["threshold"] not in given["edges"]:
+    if plain["threshold"] not in (None, *given["edges"]):
         raise _damaged(path, "its threshold is not one of the edges of its bins")
+    return _declared(path, given, plain["threshold"])
+
+
+def _against_bins(path: Path, plain: _File) -> Bins | None:
+    bins = _declared(path, plain["against_bins"]) if "against_bins" in plain else None
+    for cell in plain["cells"]:
+        own = cell.get("against", "")
+        if not (own in range(len(bins)) if bins else isinstance(own, str)):
+            raise _damaged(
+                path, f"a cell's against is {own!r}, which does not fit its against_bins"
+            )
+    return bins
+
+
+def _declared(path: Path, given: _Bins, threshold: float | None = None) -> Bins:
     try:
-        return Bins(
-            tuple(given["edges"]), (given["low"], given["high"]), threshold=plain["threshold"]
-        )
+        return Bins(tuple(given["edges"]), (given["low"], given["high"]), threshold=threshold)
     except InputError:
         raise _damaged(path, "its bins do not rise") from None
 
@@ -216,10 +234,7 @@ def _cells(
     path: Path, plain: _File, key: Literal["cells", "unknown"], bins: Bins | None
 ) -> pd.DataFrame:
     first, threshold, size = plain["cells"][0], plain["threshold"], len(plain["sensitive"])
-    starts = enumerate(bins.starts if bins else ())
-    sides: dict[int | None, str] = {
-        at: HIGH if start >= (threshold or 0) else LOW for at, start in starts
-    }
+    sides: dict[int | None, str] = dict(enumerate(sides_of(bins) if bins else ()))
     for number, cell in enumerate(plain[key]):
         if cell.keys() != first.keys():
             raise _damaged(path, f"{key}.{number} has other keys than the first cell")
@@ -227,7 +242,7 @@ def _cells(
             raise _damaged(path, f"{key}.{number}.rows must not be negative")
         if len(cell["group"]) != size:
             raise _damaged(path, f"{key}.{number}.group must have {size} names")
-        needed = [*cell["group"], cell["client"], cell["prediction"]]
+        needed = [*cell["group"], cell["client"], cell["prediction"], cell.get("against", "")]
         if key == "cells" and None in needed:
             raise _damaged(path, f"{key}.{number} may have a null only as its label or period")
         if key == "unknown" and None not in needed and cell.get("weight") != 0:

@@ -13,6 +13,7 @@ from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import listed
 from fl_fair.counts.files import overlap, site_checks
+from fl_fair.counts.files.chosen_bins import with_chosen_bins
 from fl_fair.counts.files.counts_file import is_counts_file, read_counts_file
 from fl_fair.counts.files.groups import Grouping, refuse_two_codes, unknown_groups
 from fl_fair.counts.files.histograms import Histograms
@@ -101,7 +102,7 @@ class Inputs:
         """The classes that occur among each file's labels and predictions."""
         classes = {}
         for path, lines in self.by_file().items():
-            scored = self.files[path].threshold is not None
+            scored = self.files[path].scored
             predicted = set() if scored else names_in(lines, "prediction")
             classes[path] = frozenset(names_in(lines, "label") | predicted)
         return classes
@@ -186,9 +187,10 @@ def read_inputs(
     inputs = Inputs(merges_spellings=options.merge_spellings)
     of_rows = [path for path in paths if not is_counts_file(path)]
     names = client_names(of_rows)
-    plain = columns and columns.weight is None and len(of_rows) == len(paths)
-    if bin_scores and plain and columns and columns.threshold is not None and columns.bins is None:
-        inputs.histograms = Histograms(columns.threshold, by_period=bin_periods)
+    if bin_scores and columns is not None and len(of_rows) == len(paths):
+        columns = with_chosen_bins(paths, columns, options)
+        if columns.threshold is not None and columns.weight is None and not columns.score_bins():
+            inputs.histograms = Histograms(columns.threshold, by_period=bin_periods)
     parts = []
     for path in paths:
         if path not in names or columns is None:
@@ -269,6 +271,8 @@ def _without_unknown_groups(
 
 def _refuse_counts_as_weights(inputs: Inputs, column: str) -> None:
     """As weights, counts would give a verdict on a handful of people, with no regard to chance."""
+    if any(each.lacks_threshold or each.against_bins for each in inputs.files.values()):
+        return  # Narrow bins hold one row each by themselves.
     weights = inputs.counted["weight"]
     if (inputs.counted["rows"] == 1).all() and (weights % 1 == 0).all() and (weights > 1).any():
         raise InputError(

@@ -5,7 +5,7 @@ cleaned on these lines, and only then do all files' lines make one table. A coun
 as they are.
 
 A line has its names (client, group_0, group_1, ..., and one for each other axis), its `fate`, and
-amounts: `rows`, any `weight`, and the further layers of `Cells`.
+amounts: `rows`, any `weight` and `score_sum`, and the further layers of `Cells`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +22,7 @@ from fl_fair.counts.table import AXES, Counts, count_rows
 
 # Stand in for predictions made from scores: a site may not have seen both classes' names.
 HIGH, LOW = "high score", "low score"
+SCORED = "any score"  # where there is no threshold
 # Stands in for a name that a row lacks. In a counted line, only the label and the period can.
 UNKNOWN = ""
 # A line's fate. Rows are dropped for lack of a value. Of unlisted ones, only the number is known.
@@ -43,6 +44,7 @@ class Header:
         unfavourable: If the site named no favourable class, any column whose name suggests that it
             is not the class 1.
         bins: If set, each line has the place of its score among these bins.
+        against_bins: Likewise for the score of a second model.
         lists_dropped: Whether the file says which values its dropped rows lack.
         epsilon: If set, the lines hold privacy noise.
     """
@@ -54,8 +56,25 @@ class Header:
     positive: str | None = None
     unfavourable: str | None = None
     bins: Bins | None = None
+    against_bins: Bins | None = None
     lists_dropped: bool = True
     epsilon: float | None = None
+
+    @property
+    def scored(self) -> bool:
+        return self.threshold is not None or self.bins is not None
+
+    @property
+    def lacks_threshold(self) -> bool:
+        """Whether the file holds a score or an amount by which nobody is decided on."""
+        return self.scored and self.threshold is None
+
+
+def sides_of(bins: Bins) -> list[str]:
+    """The prediction that goes with each bin."""
+    if bins.threshold is None:
+        return [SCORED] * len(bins)
+    return [HIGH if start >= bins.threshold else LOW for start in bins.starts]
 
 
 def group_columns(number: int) -> list[str]:
@@ -65,7 +84,7 @@ def group_columns(number: int) -> list[str]:
 
 def name_columns(lines: pd.DataFrame) -> list[str]:
     """All columns but the amounts."""
-    return [column for column in lines.columns if column != "weight" and not Cells.is_layer(column)]
+    return [c for c in lines.columns if c not in ("weight", "score_sum") and not Cells.is_layer(c)]
 
 
 def merged(*parts: pd.DataFrame, without: Iterable[str] = ()) -> pd.DataFrame:
@@ -100,7 +119,7 @@ def with_fate(lines: pd.DataFrame, which: Any, fate: str) -> pd.DataFrame:
 
 def regainable(lines: pd.DataFrame) -> pd.Series:
     """The dropped lines that lack nothing, as after they got a site or lost a sensitive column."""
-    needed = ["client", *lines.filter(like="group_"), "prediction"]
+    needed = ["client", *lines.filter(like="group_"), *lines.filter(["prediction", "against"])]
     whole = (lines["fate"] == DROPPED) & (lines[needed] != UNKNOWN).all(axis="columns")
     return whole & (lines["weight"] > 0) if "weight" in lines else whole
 

@@ -5,6 +5,7 @@ import shlex
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -30,7 +31,9 @@ from fl_fair.counts.files.lines import (
     merged,
     names_in,
 )
+from fl_fair.counts.files.reading import ENDS
 from fl_fair.counts.table import Counts, LeftOutRows
+from fl_fair.counts.values import Scores
 from fl_fair.tables.periods import in_order
 from fl_fair.tables.source import ReadOptions
 from fl_fair.tables.spelling import unify
@@ -45,7 +48,7 @@ def one_site(inputs: Inputs) -> tuple[Header, pd.DataFrame]:
     # Among more than two classes, the named one may be seen only at other sites.
     if len(classes) == 2:
         for option, wanted in (("--positive", site.positive), ("--score-for", site.score_for)):
-            if wanted is not None:
+            if wanted is not None and not (site.lacks_threshold and wanted in ENDS):
                 naming.find_class(option, wanted, classes)
     _note_direction(inputs, confirmed=False)
     return site, merged(inputs.lines, without=["file"])
@@ -59,16 +62,12 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         needs_positive: Whether to refuse to guess it among many classes too.
     """
     headers, seen_in = list(inputs.files.values()), inputs.classes()
-    groups = group_columns(len(inputs.sensitive))
-    sensitive = [_ordered(inputs.values(role)) for role in groups]
-    if not all(sensitive):
-        raise InputError(f"No row has a known group in {listed(inputs.sensitive)}.")
-    if all(len(names) == 1 for names in sensitive):
+    for path in (path for path, header in inputs.files.items() if header.lacks_threshold):
         raise InputError(
-            f"There is only one group, {listed(names[0] for names in sensitive)} in "
-            f"{listed(inputs.sensitive)}, and fairness compares at least two. Check "
-            "--sensitive, or add the other sites' files."
+            f"{path} has scores without a threshold, and so no decisions. Give --threshold, at "
+            "each site too. Only `fl-fair audit` does without one, if no file has one."
         )
+    sensitive = _sensitive(inputs)
     positive = site_checks.agreed_positive(inputs.files, seen_in) if positive is None else positive
     seen = sorted(frozenset().union(*seen_in.values()))
     _check_classes(inputs, seen)
@@ -93,14 +92,7 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         inputs.note(f"{which} Rates and their ratios are those of {chosen!r}.", doubt=True)
     lines = _decided(inputs, classes, highs)
     kept = counted(lines)
-    axes = {
-        "group": groups_of(kept, sensitive),
-        "client": _ordered(names_in(kept, "client")),
-        "label": [None],
-        "prediction": classes,
-    }
-    if names_in(kept, "label"):
-        axes["label"] = [*classes, None] if (kept["label"] == UNKNOWN).any() else classes
+    axes = _axes(kept, sensitive, classes) | {"prediction": classes}
     left_out = _left_out(inputs, lines, chosen)
     counts = count_lines(kept, axes, classes=classes, favourable=chosen, left_out=left_out)
     accuracy = (counts.labelled or counts).accuracy
@@ -114,6 +106,94 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
             doubt=True,
         )
     return counts
+
+
+def pool_scores(inputs: Inputs, positive: str | None = None) -> Scores:
+    """The counts of a score or an amount that has no threshold.
+
+    `positive` is the favourable end or class. It overrides the sites' choice.
+    """
+    sensitive, bins = _sensitive(inputs), site_checks.shared_bins(inputs.files)
+    assert bins is not None
+    seen = sorted(frozenset().union(*inputs.classes().values()))
+    _check_classes(inputs, seen)
+    positive, score_for = positive or _agreed(inputs, "positive"), _agreed(inputs, "score_for")
+    end = positive if positive in ENDS and positive not in seen else None
+    named = [name for name in (positive, score_for) if name and name != end]
+    classes = sorted(naming.complete(_ordered(set(seen)), named), key=_class_order)
+    good = naming.find_class("--positive", positive, classes) if positive and not end else None
+    outcome = evident_positive(classes) or good
+    if score_for is not None:
+        outcome = naming.find_class("--score-for", score_for, classes)
+    if seen and outcome is None:
+        raise InputError(f"Which of {listed(classes)} does a high score predict? Give --score-for.")
+    high = None if end is None else end == "high"
+    # Where 0 is the favourable class, only labels can confirm that the score is the chance of 1.
+    if good is not None and (good == outcome or score_for or seen):
+        high = good == outcome
+
+    kept = inputs.counted
+    axes = _axes(kept, sensitive, classes) | {"bin": range(len(bins))}
+    left_out = _left_out(inputs, inputs.lines.assign(prediction=UNKNOWN), classes[-1])
+    counts = count_lines(kept, axes, classes=classes, bins=bins, left_out=left_out)
+    sums = None
+    if "score_sum" in kept:
+        summed = count_lines(kept.assign(weight=kept["score_sum"]), axes, classes=classes)
+        sums = summed.totals.count.sum(axis=2)
+    outcome = outcome if seen else None
+    return Scores(counts=counts, bins=bins, sums=sums, high_is_favourable=high, outcome=outcome)
+
+
+def _agreed(inputs: Inputs, option: str) -> str | None:
+    named = {name for header in inputs.files.values() if (name := getattr(header, option))}
+    if len(set(map(naming.class_key, named))) > 1:
+        raise InputError(
+            f"The sites differ in --{option.replace('_', '-')}: {listed(named)}. Count them alike."
+        )
+    return min(named, default=None)
+
+
+def _sensitive(inputs: Inputs) -> list[tuple[str, ...]]:
+    """The names in each sensitive column, which must make at least two groups."""
+    groups = group_columns(len(inputs.sensitive))
+    sensitive = [_ordered(inputs.values(role)) for role in groups]
+    if not all(sensitive):
+        raise InputError(f"No row has a known group in {listed(inputs.sensitive)}.")
+    if all(len(names) == 1 for names in sensitive):
+        raise InputError(
+            f"There is only one group, {listed(names[0] for names in sensitive)} in "
+            f"{listed(inputs.sensitive)}, and fairness compares at least two. Check "
+            "--sensitive, or add the other sites' files."
+        )
+    return sensitive
+
+
+def _axes(
+    kept: pd.DataFrame, sensitive: Sequence[Sequence[str]], classes: Sequence[str]
+) -> dict[str, Sequence[Any]]:
+    """The first three axes of a table of these lines."""
+    labels: Sequence[str | None] = [None]
+    if names_in(kept, "label"):
+        labels = [*classes, None] if (kept["label"] == UNKNOWN).any() else classes
+    clients = _ordered(names_in(kept, "client"))
+    return {"group": groups_of(kept, sensitive), "client": clients, "label": labels}
+
+
+def with_second_model(inputs: Inputs, counts: Counts) -> Counts:
+    """The pooled `counts` with one more axis: the second model's class, or the bin of its score."""
+    classes, positive = list(map(str, counts.classes)), str(counts.pos_label)
+    if len(classes) > 2:
+        raise InputError(f"--against compares models of two classes; these are {listed(classes)}.")
+    lines = counted(_decided(inputs, classes, _high_classes(inputs, classes, positive)))
+    bins = next(iter(inputs.files.values())).against_bins
+    if bins is None:
+        option = "Each prediction of --against"
+        names = {
+            name: naming.find_class(option, name, classes) for name in names_in(lines, "against")
+        }
+        lines = lines.assign(against=lines["against"].map(names))
+    axes = {**counts.axes, "against": classes if bins is None else range(len(bins))}
+    return count_lines(lines, axes, classes=classes, favourable=positive, left_out=counts.left_out)
 
 
 def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
@@ -275,13 +355,18 @@ def _class_order(name: str) -> tuple[float, str]:
 
 def _check_classes(inputs: Inputs, classes: Sequence[str]) -> None:
     headers = inputs.files.values()
-    if len(classes) > 2 and any(header.threshold is not None for header in headers):
+    if len(classes) > 2 and any(header.lacks_threshold for header in headers):
+        raise InputError(
+            f"An AUC needs two classes, but the labels are {listed(classes)}. Leave out --label, "
+            "or mark a value as missing with --missing."
+        )
+    if len(classes) > 2 and any(header.scored for header in headers):
         raise InputError(
             f"A threshold decides between two classes, but there are {listed(classes)}. "
             "Give --prediction instead, or mark a value as missing with --missing."
         )
     labels, predictions = inputs.values("label"), inputs.values("prediction")
-    if labels and all(header.threshold is None for header in headers):
+    if labels and not any(header.scored for header in headers):
         naming.check_agreement(labels, predictions, inputs.note)
 
 

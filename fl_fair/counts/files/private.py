@@ -19,12 +19,14 @@ from fl_fair.counts.files.lines import (
     DROPPED,
     HIGH,
     LOW,
+    SCORED,
     UNKNOWN,
     Header,
     group_columns,
     merged,
     noise_columns,
     shows_through_noise,
+    sides_of,
 )
 from fl_fair.counts.files.reading import Bands, Declared, Meanings, by_role, read_lines
 from fl_fair.counts.laplace import discrete_laplace
@@ -38,7 +40,7 @@ from fl_fair.tables.spelling import merge_key, unify
 MAX_PRIVATE_CELLS = 1_000_000
 # Of the rows. If more are left out, the options are probably at fault, and not the rows.
 _NOTABLE_SHARE = 0.05
-_CLASSES = ("label", "prediction")
+_CLASSES = ("label", "prediction", "against")
 
 
 def declared_names(
@@ -137,9 +139,9 @@ def count_privately(
     kept = fits.all(axis="columns")
     cells = _noisy(rows[kept], axes, epsilon)
     if (bins := columns.score_bins()) is not None:
-        sides = [HIGH if start >= (columns.threshold or 0) else LOW for start in bins.starts]
+        sides = sides_of(bins)
         cells["prediction"] = [sides[at] for at in cells["bin"]]
-    decisions = declared.get("prediction", (HIGH, LOW))
+    decisions = declared.get("prediction", (SCORED,) if columns.lacks_threshold else (HIGH, LOW))
     # Each row that is left out is in one cell too: that of its decision and of its first fault.
     lost = rows[~kept].assign(fault=fits[~kept].idxmin(axis="columns"))
     faults = [role for role in axes if role != "label" and (role != "client" or columns.client)]
@@ -166,6 +168,8 @@ def _axes(
         names["bin"] = range(len(bins))
     elif columns.threshold is not None:
         names["prediction"] = [HIGH, LOW]
+    if (bins := columns.against_bins()) is not None:
+        names["against"] = range(len(bins))
     axes: dict[str, Sequence[object]] = {role: [*dict.fromkeys(names[role])] for role in names}
     check_size(groups=math.prod(len(axes[role]) for role in group_columns(len(columns.sensitive))))
     if (size := math.prod(map(len, axes.values()))) > MAX_PRIVATE_CELLS:
@@ -206,7 +210,7 @@ def _check_left_out(cells: pd.DataFrame, unknown: pd.DataFrame, columns: Meaning
         advice += " Dates count by month, unless you give --per quarter or --per year, and dates "
         advice += "such as 03/04/2024 need --date-order."
     elif column is None:
-        column = columns.score
+        column = columns.against if role == "against" else columns.score
         advice = "Numbers such as 1,234 need --decimal, and bins beyond 0 to 1 --score-range."
     else:
         advice += " In bands, numbers such as 1,234 need --decimal."

@@ -27,6 +27,7 @@ from fl_fair.counts.files.lines import (
     HIGH,
     LOW,
     MAX_ROWS,
+    SCORED,
     UNKNOWN,
     Header,
     counted,
@@ -45,6 +46,9 @@ from fl_fair.tables.table import FileTable
 _LINES_BEFORE_MERGING = 200_000
 _ENOUGH_SCORES = 20  # to tell a site's scale
 
+# What --positive may be for a score without a threshold, beside a class.
+ENDS = ("high", "low")
+
 T = TypeVar("T")
 
 # The edges of the bands of each sensitive column that has some.
@@ -55,7 +59,10 @@ Declared = Mapping[str, tuple[str, ...]]
 
 @dataclass(frozen=True, kw_only=True)
 class Meanings:
-    """What the columns of a file of predictions mean. The fields are the command line's options."""
+    """What the columns of a file of predictions mean. The fields are the command line's options.
+
+    Only `chosen_bins` is none. It stands in for `bins` where those were chosen to suit the rows.
+    """
 
     sensitive: tuple[str, ...]
     label: str | None = None
@@ -72,25 +79,32 @@ class Meanings:
     date_order: str | None = None
     bins: int | tuple[float, ...] | None = None
     score_range: Sequence[float] | None = None
+    against: str | None = None
+    chosen_bins: Bins | None = None
 
     def __post_init__(self) -> None:
         if not self.sensitive:
             raise InputError("Name the column that holds the groups with --sensitive.")
         if (self.prediction is None) == (self.score is None):
-            raise InputError("Give either --prediction, or --score with --threshold.")
+            raise InputError("Give either --prediction, or --score with any --threshold.")
         if any(name is not None and not name.strip() for name in (self.positive, self.score_for)):
             raise InputError("--positive and --score-for must name a class, and not be empty.")
         if self.score is None and (self.threshold, self.score_for) != (None, None):
             raise InputError("--threshold and --score-for go with --score, not with --prediction.")
-        if self.score is not None and (self.threshold is None or not math.isfinite(self.threshold)):
-            raise InputError("--score needs --threshold, a finite number such as 0.5.")
-        if self.bins is not None and self.score is None:
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise InputError("--threshold must be a finite number, such as 0.5.")
+        if self.against is not None and self.lacks_threshold:
+            raise InputError(
+                "--against compares two models at the first one's volume, so give its --threshold."
+            )
+        if self.bins is not None and self.score is None and self.against is None:
             raise InputError("--bins counts by score, so give --score and not --prediction.")
         if self.score_range is not None and self.bins is None:
             raise InputError("--score-range is the range of the bins, so give --bins too.")
         if self.date_order is not None and self.period is None:
             raise InputError("--date-order goes with --period.")
-        if self.score is not None and self.score_for is None:
+        names_class = not self.lacks_threshold or self.positive not in (None, *ENDS)
+        if self.score is not None and self.score_for is None and names_class:
             turned = self.positive is not None and class_key(self.positive) in ("0", "-1")
             suspects = [self.score, self.label] if turned else [self.score]
             for name in filter(sounds_unfavourable, suspects):
@@ -100,6 +114,11 @@ class Meanings:
                     "give --score-for 1 --positive 0. Otherwise name that class with --score-for."
                 )
         self.score_bins()
+        self.against_bins()
+
+    @property
+    def lacks_threshold(self) -> bool:
+        return self.score is not None and self.threshold is None
 
     def unfavourable(self) -> str | None:
         """Without --positive, any column whose name suggests that the class 1 is a bad outcome."""
@@ -109,20 +128,28 @@ class Meanings:
 
     def required(self) -> list[str]:
         """All the columns that are named."""
-        others = (self.score, self.weight, self.period, self.count)
-        return [*self.of_names().values(), *(name for name in others if name is not None)]
+        others = (self.score, self.against, self.weight, self.period, self.count)
+        return [*dict.fromkeys([*self.of_names().values(), *filter(None, others)])]
 
     def score_bins(self) -> Bins | None:
-        """The bins that the options declare, with the threshold among their edges."""
-        if self.bins is None or self.threshold is None:
+        """Those of the score, with any threshold among their edges."""
+        if self.against is not None or (bins := self._bins()) is None:
             return None
-        return Bins.declared(self.bins, self.score_range).cut_at(self.threshold)
+        return bins if self.threshold is None else bins.cut_at(self.threshold)
+
+    def against_bins(self) -> Bins | None:
+        """With a second model, the bins are those of its score. Without any, it gives classes."""
+        return None if self.against is None else self._bins()
+
+    def _bins(self) -> Bins | None:
+        return self.chosen_bins if self.bins is None else Bins.declared(self.bins, self.score_range)
 
     def of_names(self) -> dict[str, str]:
         """The file's column for each column of the lines that is read as names."""
         groups = dict(zip(group_columns(len(self.sensitive)), self.sensitive, strict=True))
         roles = {"client": self.client, **groups, "label": self.label}
         roles["prediction"] = self.prediction
+        roles["against"] = None if self.against_bins() else self.against
         return {role: column for role, column in roles.items() if column is not None}
 
 
@@ -167,6 +194,12 @@ def read_lines(
         histograms: Where to keep the rows' scores.
         declared: Any other name counts as missing, so that no message shows it.
     """
+    if columns.lacks_threshold and columns.score_bins() is None:
+        raise InputError(
+            "Give the --threshold that people are decided by. To count a score or an amount "
+            "without one, give the same --bins at every site, such as --bins 50 --score-range "
+            "0 200000."
+        )
     edges = by_role("--bands", bands, columns.sensitive)
     readers = {
         role: _Names(role, column, options, edges.get(role), declared.get(role))
@@ -186,6 +219,11 @@ def read_lines(
                 f"{columns.label!r} cannot be both the label and what the model gave. To audit "
                 "the outcomes themselves, give it as --prediction and leave out --label."
             )
+        others = map(table.find, filter(None, [columns.label, decision]))
+        if columns.against and table.find(columns.against) in others:
+            raise InputError(
+                f"--against must name a second model's column; got {columns.against!r}."
+            )
         if columns.count is not None:
             table = table.take(_people(table, columns) > 0)
         rows, missing = _rows(table, columns, readers, periods)
@@ -200,7 +238,7 @@ def read_lines(
             incomplete.view(np.int8), pd.Index([COUNTED, DROPPED])
         )
         scores = rows.pop("score").to_numpy() if "score" in rows else None
-        if scores is not None and columns.bins is None and not options.private:
+        if scores is not None and columns.score_bins() is None and not options.private:
             scales.append(_scales(rows, scores, ~incomplete, name))
         parts.append(
             _lines(rows, scores, histograms, name if columns.client is None else None, path)
@@ -224,6 +262,7 @@ def read_lines(
         positive=columns.positive,
         unfavourable=columns.unfavourable(),
         bins=columns.score_bins(),
+        against_bins=columns.against_bins(),
     )
     return header, lines, table.source.notes
 
@@ -308,7 +347,7 @@ def _check_rows(
         source.note(f"values are missing in {undated}. These rows count, but in no period.")
     if (unlabelled := partial_rows["label"]).rows:
         source.note(f"labels are missing in {unlabelled}. These rows count in the selection rates.")
-    if columns.score is not None and cells["prediction"].nunique() == 1:
+    if columns.threshold is not None and cells["prediction"].nunique() == 1:
         side = "at least" if cells["prediction"].iloc[0] == HIGH else "below"
         source.note(f"every score is {side} {columns.threshold:g}. Is that the right scale?")
 
@@ -337,7 +376,7 @@ class _Names:
             bands = band_codes(numbers, self._edges)
             return pd.Categorical.from_codes(bands, pd.Index(band_names(self._edges), dtype=object))
         codes, texts = table.cells(self.column)
-        label = self._role in ("label", "prediction")
+        label = self._role in ("label", "prediction", "against")
         if self._declared is not None:
             key = partial(merge_key, label=label) if self._options.merge_spellings else str
             known = {key(name): place for place, name in enumerate(self._declared)}
@@ -351,6 +390,11 @@ class _Names:
             if not self._missing[text]:
                 merge = self._options.merge_spellings
                 self.values.add(merge_key(text, label=label) if merge else text)
+        if self._role == "against" and len(self.values) > 2:
+            raise InputError(
+                f"{table.source.path}, column {self.column!r} has more than two values. --against "
+                "takes two classes, or scores. To count scores, give the same --bins at every site."
+            )
         kind = "classes" if label else "clients" if self._role == "client" else "groups"
         try:
             check_size(**{kind: len(self.values)})
@@ -396,25 +440,21 @@ def _rows(
     missing = {readers[role].column: rows[role].isna() for role in readers if role != "label"}
     if periods is not None:
         rows["period"] = periods.read(table)
-    if columns.score is not None and columns.threshold is not None:
-        scores, bins = table.numbers(columns.score), columns.score_bins()
-        if bins is not None and table.source.options.private:
-            scores = np.where(bins.beyond(scores), np.nan, scores)
-        rows["score"] = scores
-        missing[columns.score] = np.isnan(scores)
-        high = np.where(np.isnan(scores), -1, scores >= columns.threshold)
-        rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
+    if columns.score is not None:
+        rows["score"] = scores = _scores(table, columns.score, bins := columns.score_bins())
+        missing[columns.score] = unknown = np.isnan(scores)
+        if columns.threshold is None:
+            rows["prediction"] = pd.Categorical.from_codes(
+                np.where(unknown, -1, 0), pd.Index([SCORED])
+            )
+        else:
+            high = np.where(unknown, -1, scores >= columns.threshold)
+            rows["prediction"] = pd.Categorical.from_codes(high, pd.Index([LOW, HIGH]))
         if bins is not None:
-            if (beyond := np.flatnonzero(bins.beyond(scores))).size:
-                raise table.source.cell_error(
-                    columns.score,
-                    int(table.row_numbers[beyond[0]]),
-                    f"{scores[beyond[0]]:.12g}",
-                    f"is beyond the range of the bins, {bins.scale}. Give the range that scores "
-                    "can have as --score-range LOW HIGH, the same at every site.",
-                )
-            places = np.where(np.isnan(scores), -1, bins.codes(scores))
-            rows["bin"] = pd.Categorical.from_codes(places, pd.RangeIndex(len(bins)))
+            rows["bin"] = _binned(scores, bins)
+    if columns.against is not None and (bins := columns.against_bins()) is not None:
+        rows["against"] = _binned(_scores(table, columns.against, bins), bins)
+        missing[columns.against] = rows["against"].isna()
     rows["rows"] = 1 if columns.count is None else _people(table, columns)
     if columns.weight is not None:
         weights = table.numbers(columns.weight)
@@ -426,7 +466,30 @@ def _rows(
                 f"{table.source.path}: the weight {columns.weight!r} is negative in "
                 f"{name_rows(negative.tolist())}. Weights must be at least 0."
             )
+    if columns.lacks_threshold and columns.bins is None:
+        rows["score_sum"] = np.nan_to_num(rows["score"] * rows.get("weight", rows["rows"]))
     return pd.DataFrame(rows), missing
+
+
+def _scores(table: FileTable, column: str, bins: Bins | None) -> Floats:
+    """A score beyond its bins is an error or, where no row may cause one, missing."""
+    scores = table.numbers(column)
+    if bins is None or not (beyond := bins.beyond(scores)).any():
+        return scores
+    if table.source.options.private:
+        return np.where(beyond, np.nan, scores)
+    raise table.source.cell_error(
+        column,
+        int(table.row_numbers[beyond.argmax()]),
+        f"{scores[beyond.argmax()]:.12g}",
+        f"is beyond the range of the bins, {bins.scale}. Give the range that scores can have as "
+        "--score-range LOW HIGH, the same at every site.",
+    )
+
+
+def _binned(scores: Floats, bins: Bins) -> pd.Categorical:
+    places = np.where(np.isnan(scores), -1, bins.codes(scores))
+    return pd.Categorical.from_codes(places, pd.RangeIndex(len(bins)))
 
 
 def _people(table: FileTable, columns: Meanings) -> NDArray[np.int64]:

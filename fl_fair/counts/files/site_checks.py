@@ -39,7 +39,7 @@ def aligned(
             f'{listed(header.sensitive)}. If these mean the same, edit "sensitive" in the '
             "counts file; if not, count all sites by the same columns."
         )
-    traits = {_weighing: "Count all sites in the same way."}
+    traits = dict.fromkeys((_weighing, _second_model), "Count all sites in the same way.")
     if not mixed:
         traits[_rule] = "If each site does decide by its own, give --mixed-thresholds."
     for trait, way_out in traits.items():
@@ -194,9 +194,15 @@ def _weighing(header: Header) -> str:
     return "with weights" if "weight" in header.columns else "without weights"
 
 
+def _second_model(header: Header) -> str:
+    if (bins := header.against_bins) is not None:
+        return f"against scores in {bins}, with the edges {list(bins.edges)}"
+    return "against predictions" if "against" in header.columns else "without --against"
+
+
 def _rule(header: Header) -> str:
     if header.threshold is None:
-        return "from predictions"
+        return "without a threshold" if header.scored else "from predictions"
     return f"at the threshold {header.threshold}"
 
 

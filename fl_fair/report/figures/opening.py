@@ -9,7 +9,7 @@ from fl_fair.report.formats import rate
 from fl_fair.report.palette import BLUE, FAINT, INK, MUTED, ORANGE, VERMILION
 from fl_fair.report.style import add_heading, literal, new_panel, styled
 from fl_fair.report.words.phrases import tally
-from fl_fair.report.words.picture import Picture, place_title
+from fl_fair.report.words.picture import Picture
 
 # In inches. The figure is narrow, so that its text is still legible on a phone.
 _WIDTH, _LINE, _LETTER = 4.3, 0.235, 0.072
@@ -29,7 +29,7 @@ def rates_figure(audit: Findings, picture: Picture) -> Figure:
     notes = ["Orange groups are clearly worse off too."] if ORANGE in map(marked.get, names) else []
     if any(s.few for s in bars):
         notes.append("A hollow bar rests on too few people to rely on.")
-    titled = len(audit.clients) > 1
+    titled = bool(picture.titles)
     lines = len(bars) + 1.1 * len(picture.places) * titled + len(notes)
     left = 0.12 + _LETTER * max(map(cell_len, names.values()))
     figure, axes = new_panel(0.38 + _LINE * lines, width=_WIDTH, left=left, top=0.33, bottom=0.05)
@@ -42,7 +42,7 @@ def rates_figure(audit: Findings, picture: Picture) -> Figure:
     line = 0.0
     for client, shares in picture.places.items():
         if titled:
-            title = literal(place_title(audit, client))
+            title = literal(picture.titles[client])
             axes.text(0.02 - left, line + 0.15, title, va="center", color=MUTED, size=8.5)
             line += 1.1
         for share in shares:

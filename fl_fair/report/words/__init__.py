@@ -11,6 +11,8 @@ page and a notebook. Those of the first five also reach `verdict`, `diagnosis` o
     budgets      What is the model judged by?
     origin       Which files were read, and how did the run go?
     measures     What do the impact ratios, the calibration and the periods say?
+    scores       How do a score or an amount differ, with no threshold?
+    candidate    Is a second model fairer, and as good?
     rule         What must whoever deploys a rule know? `changes` has who gains and loses by it.
     next_run     Which overrides should be tried next?
 

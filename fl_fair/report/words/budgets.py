@@ -20,8 +20,8 @@ from fl_fair.report.words.phrases import group, rate_name
 _STEPS = 2000
 
 
-def budget_in_words(findings: Findings) -> Iterator[str]:
-    """Each budget's value, whether it is the default, and the gap that it means here."""
+def budget_in_words(findings: Findings, *, gaps: bool = True) -> Iterator[str]:
+    """Each budget's value, whether it is the default, and with `gaps` the one that it means."""
     checks, alone = findings.checks, findings.one_client
     if not checks:
         yield "No fairness budget is set."
@@ -32,14 +32,15 @@ def budget_in_words(findings: Findings) -> Iterator[str]:
         text = f"The fairness budget is {_limit(findings, 'global')}"
         if not alone:
             text += f", both {_where(findings, 'global')} and {_where(findings, 'local')}"
-        yield f"{text}.{_gap(findings, 'global')}"
+        yield f"{text}.{_gap(findings, 'global') if gaps else ''}"
         return
     for side in checks:
         if side == "local" and own_limits:
             yield f"The local budget gives each {findings.site} a limit of its own."
         else:
             where = "" if alone else f", {_where(findings, side)}"
-            yield f"The {side} budget is {_limit(findings, side)}{where}.{_gap(findings, side)}"
+            gap = _gap(findings, side) if gaps else ""
+            yield f"The {side} budget is {_limit(findings, side)}{where}.{gap}"
 
 
 def meaning(counts: Counts, column: str | None = None) -> str:

@@ -27,10 +27,9 @@ def explanation(findings: Findings) -> Iterator[str]:
     if not findings.one_client:
         yield from _parts(findings)
         yield from _clients(findings)
-    yield from _beyond_the_budget(findings)
 
 
-def _beyond_the_budget(findings: Findings) -> Iterator[str]:
+def beyond_the_budget(findings: Findings) -> Iterator[str]:
     """Differences that a budget which is met lets through."""
     in_bits = findings.checks and findings.budget.unit == "bits"
     if findings.outcome_as_shown == "concern" and in_bits:
@@ -76,4 +75,4 @@ def _clients(findings: Findings) -> Iterator[str]:
         )
     if findings.unusual_clients:
         clients = named(findings.site, findings.unusual_clients)
-        yield f"Both the group mix and the predictions differ from the rest at {clients}."
+        yield f"Both the group mix and the rates differ from the rest at {clients}."

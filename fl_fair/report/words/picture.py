@@ -22,11 +22,13 @@ _MOST_GROUPS, _MOST_BARS, _BAR_WIDTH = 9, 11, 24
 class Picture:
     """Bars of one rate: for each place, `None` for all clients, the share of each of its groups.
 
-    `lead` holds the two groups to mark. It is `real` if they differ beyond noise.
+    A single place needs no `titles`. `lead` holds the two groups to mark. It is `real` if they
+    differ beyond noise.
     """
 
     title: str
     places: dict[Name | None, list[Share]]
+    titles: dict[Name | None, str]
     lead: Comparison
     real: bool
 
@@ -57,26 +59,24 @@ def picture(findings: Findings, part: str = "") -> Picture | None:
     title = f"Share {compared_rate(counts, lead)} {part}".rstrip()
     if lead.label is not None:
         title += f", of those {rate_name(counts, lead.label, swapped=not lead.swapped)}"
-    return Picture(title, places, lead, real=bool(found))
+    titles = {key: _place_title(findings, key) for key in places if len(findings.clients) > 1}
+    return Picture(title, places, titles, lead, real=bool(found))
 
 
-def place_title(findings: Findings, client: Name | None) -> str:
+def _place_title(findings: Findings, client: Name | None) -> str:
     if client is None:
         return f"All {findings.sites}"
     return f"{findings.site.capitalize()} {brief(client)}"
 
 
-def text_picture(findings: Findings, part: str = "") -> list[str]:
-    """The picture as lines of text."""
-    if (drawn := picture(findings, part)) is None:
-        return []
+def text_picture(findings: Findings, drawn: Picture) -> list[str]:
     bars = [share for each in drawn.places.values() for share in each]
     names = {share.group: printable(brief(share.group)) for share in bars}
     longest, width = max(share.rate for share in bars) or 1, max(map(len, names.values()))
     lines = [printable(drawn.title)]
     for client, each in drawn.places.items():
-        if len(findings.clients) > 1:
-            lines.append(f"  {printable(place_title(findings, client))}")
+        if drawn.titles:
+            lines.append(f"  {printable(drawn.titles[client])}")
         for share in each:
             bar = "■" * round(_BAR_WIDTH * share.rate / longest)
             behind = tally(findings.counts, share)

@@ -1,15 +1,16 @@
 """The first screen of an audit or a run."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from fl_fair.analysis.audit import Audit
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import counted
-from fl_fair.report.outline import Screen
+from fl_fair.report.outline import Block, Paragraph, Points, Screen
 from fl_fair.report.subject import Subject
-from fl_fair.report.words import action, budgets, measures, origin, verdict
+from fl_fair.report.words import action, budgets, candidate, measures, origin, scores, verdict
 from fl_fair.report.words.phrases import capital
-from fl_fair.report.words.picture import text_picture
+from fl_fair.report.words.picture import Picture, picture, text_picture
 from fl_fair.report.words.who import who
 
 _ALERTING = ("doubt", "seeded_noise", "suppressed")
@@ -23,6 +24,8 @@ def first_screen(subject: Subject) -> Screen:
     said = {*_ALERTING, "noise"}
     if audit and audit.one_client:
         said.add("small_clients")  # The caution about small groups says the same.
+    if survey and survey.scores:
+        said.add("no_labels")  # Its bands have none, and it has no error rates.
     cautions = [flag.message for flag in flags if flag.kind not in said]
     cautions += origin.dropped(subject.dropped_rows)
     screen = Screen(
@@ -35,21 +38,52 @@ def first_screen(subject: Subject) -> Screen:
     )
     if audit is None:
         return screen
-    lead, part = leading(subject, audit)
     scope = "after post-processing" if subject.before else ""
     spent = [origin.privacy_spent(subject.spent)] if subject.spent else []
-    return replace(
+    screen = replace(
         screen,
         verdict=verdict.survey_verdict(survey) if survey else verdict.verdict(audit, scope),
         facts=_facts(audit, subject.row_noun),
-        who=_who(subject, audit),
-        bars=text_picture(lead, part),
-        terms=[*budgets.budget_in_words(lead), budgets.meaning(audit.counts, subject.column)],
-        urgent=subject.rule_lead,
-        action=_action(subject, audit),
-        advice=subject.advice,
         privacy=[*spent, *(flag.message for flag in flags if flag.kind == "noise")],
     )
+    if survey and survey.scores:
+        hidden = survey.outcome != survey.outcome_as_shown
+        return replace(
+            screen,
+            who_title="How the groups differ",
+            who=[*scores.who(audit, survey.scores)],
+            bars=scores.text_picture(survey.scores),
+            terms=[*scores.terms(audit, survey.scores)],
+            action=[action.SEE_ALL_ROWS]
+            if hidden
+            else [*scores.action(survey.outcome, survey.scores)],
+        )
+    lead, drawn = leading(subject, audit)[0], first_picture(subject, audit)
+    screen = replace(
+        screen,
+        who=_who(subject, audit),
+        bars=text_picture(lead, drawn) if drawn else (),
+        terms=[*budgets.budget_in_words(lead), budgets.meaning(audit.counts, subject.column)],
+    )
+    if survey and survey.against:
+        findings = [screen.who[0], *candidate.comparison(audit, survey.against)]
+        return replace(screen, who=findings, action=[candidate.action(audit, survey.against)])
+    steps = _action(subject, audit)
+    return replace(screen, urgent=subject.rule_lead, action=steps, advice=subject.advice)
+
+
+def present_model(subject: Subject, audit: Audit) -> Iterator[Block]:
+    """What leaves the first screen to make room for a candidate."""
+    yield Points([*_who(subject, audit)[1:], *_action(subject, audit)])
+    if subject.advice:
+        yield Paragraph(subject.advice.sentence)
+        yield Paragraph(subject.advice.command, "command")
+
+
+def first_picture(subject: Subject, audit: Audit) -> Picture | None:
+    if subject.survey and subject.survey.against:
+        return candidate.picture(audit, subject.survey.against)
+    return picture(*leading(subject, audit))
 
 
 def leading(subject: Subject, audit: Audit) -> tuple[Audit, str]:

@@ -1,6 +1,6 @@
 """What follows the first screen, for the terminal, the page and a notebook alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from fl_fair.analysis.audit import Audit
@@ -22,10 +22,11 @@ from fl_fair.report.outline import (
 )
 from fl_fair.report.subject import Subject
 from fl_fair.report.tradeoff import Tradeoff
-from fl_fair.report.words import action, measures, origin, tables
-from fl_fair.report.words.explanation import explanation, part_meaning
+from fl_fair.report.words import action, candidate, measures, origin, scores, tables
+from fl_fair.report.words.explanation import beyond_the_budget, explanation, part_meaning
 from fl_fair.report.words.measures import calibration_summary, change_sentences, impact_meaning
 from fl_fair.report.words.phrases import FAMILIES
+from fl_fair.report.words.screen import present_model
 from fl_fair.report.words.who import who
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.summary import summary_of
@@ -42,7 +43,31 @@ def sections(subject: Subject, most: int, frontier: Tradeoff | str = "") -> list
     write, alone = _Writer(subject, audit, most), audit.one_client
     everywhere = "" if alone else f", over all {audit.sites}"
     kind = "How large is the disparity?" if alone else "What kind of disparity is it?"
-    contents = [
+    survey = subject.survey
+    if survey and (found := survey.scores):
+        return _filled(
+            (
+                "groups",
+                f"How does each group fare{everywhere}?",
+                scores.groups_section(found, most),
+            ),
+            ("cutoffs", "Who would a cut-off select?", scores.cutoffs_section(found)),
+            (
+                "ranking",
+                "Does the score rank every group as well?",
+                scores.ranking_section(found, most),
+            ),
+            ("decomposition", kind, write.decomposition(of_bands=True)),
+            ("clients", f"Which {audit.sites} stand out?", write.clients()),
+        )
+    against = survey.against if survey else None
+    return _filled(
+        (
+            "candidate",
+            "Is the candidate fairer, and as good?",
+            candidate.section(audit, against, most) if against else (),
+        ),
+        ("present", "What of the present model?", present_model(subject, audit) if against else ()),
         ("groups", f"How does each group fare{everywhere}?", write.groups()),
         ("impact", "What are the selection rates and impact ratios?", write.impact()),
         ("precision", "Does a prediction mean the same for every group?", write.precision()),
@@ -53,7 +78,10 @@ def sections(subject: Subject, most: int, frontier: Tradeoff | str = "") -> list
         ("rounds", "How did it change over the rounds?", write.rounds(subject.run)),
         ("clients", f"Which {audit.sites} stand out?", write.clients()),
         ("frontier", "What does fairness cost?", write.cost(frontier)),
-    ]
+    )
+
+
+def _filled(*contents: tuple[str, str, Iterable[Block]]) -> list[Section]:
     return [Section(name, title, found) for name, title, blocks in contents if (found := [*blocks])]
 
 
@@ -176,9 +204,11 @@ class _Writer:
         )
         yield Points(self.subject.rule_notes)
 
-    def decomposition(self) -> Iterator[Block]:
+    def decomposition(self, *, of_bands: bool = False) -> Iterator[Block]:
         audit, notion = self.audit, NOTIONS[self.audit.notion]
         told = "true outcome" if notion.by_prediction else "prediction"
+        if of_bands:
+            told = "band of values"
         among = notion.among.format(positive=display(audit.counts.pos_label))
         lead = f"Disparity is how much the {told} reveals about a person’s group{among}; 0 bits is "
         if audit.one_client:
@@ -193,7 +223,7 @@ class _Writer:
         if not audit.one_client:
             described = {"decomposition": "Global and local disparity, each split into its parts"}
             yield Figures(described, [Key([self._part(part) for part in PARTS])])
-        yield Points(list(explanation(audit)))
+        yield Points([*explanation(audit), *(() if of_bands else beyond_the_budget(audit))])
         yield tables.figures_table(audit)
         small = f"A gap is the largest difference between two groups’ rates of one {told}."
         if audit.intervals:

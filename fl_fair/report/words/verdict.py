@@ -10,6 +10,7 @@ from fl_fair.core.budget import slack
 from fl_fair.core.names import brief, listed, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import SIDES, rate
+from fl_fair.report.words import candidate, scores
 from fl_fair.report.words.phrases import FLAWS, among, compared_rate, group, place, rate_name
 
 
@@ -22,6 +23,15 @@ def verdict(findings: Findings, scope: str = "") -> str:
 
 
 def survey_verdict(survey: Survey) -> str:
+    if survey.scores is None:
+        text = _of_the_worst(survey)
+        return f"{text} {candidate.headline(survey.against)}" if survey.against else text
+    if survey.outcome != survey.outcome_as_shown:
+        return _hidden(survey.outcome)
+    return f"{survey.outcome.capitalize()}: {scores.cause(survey.audit, survey.scores)}"
+
+
+def _of_the_worst(survey: Survey) -> str:
     """The headline of the audit with the worst outcome."""
     part, period, worst = survey.worst
     if survey.outcome_as_shown != survey.outcome and worst.outcome != survey.outcome:

@@ -1,0 +1,247 @@
+"""What an audit says of a score or an amount that has no threshold.
+
+Nobody is called worse off until the user has said which end is the favourable one.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from fl_fair.analysis.audit import Audit
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
+from fl_fair.analysis.auditing.distribution import Distribution, GroupMean, GroupScores
+from fl_fair.core.names import Name, brief, display
+from fl_fair.core.text import printable
+from fl_fair.report.formats import UNDEFINED, amount, quantity, rate, ratio_range, whole
+from fl_fair.report.outline import Badge, Block, Figures, Paragraph, Row, TextTable
+from fl_fair.report.words.budgets import budget_in_words
+from fl_fair.report.words.phrases import capital, group
+
+_MOST_SHOWN, _WIDTH = 8, 36
+
+
+def cause(audit: Audit, scores: Distribution) -> str:
+    """The headline after the outcome."""
+    pair, place = _lead(scores.groups), ""
+    if pair is None and scores.site is not None:
+        pair, place = _lead(scores.site_groups), f" at {audit.site} {brief(scores.site)}"
+    behind = ""
+    if pair is not None and scores.high_is_favourable is None:
+        behind = f", and {group(pair[0].name)} has a lower mean than {group(pair[1].name)}{place}"
+    elif pair is not None:
+        worse = pair[0] if scores.high_is_favourable else pair[1]
+        behind = f", and {group(worse.name)} is worse off{place}"
+    if audit.outcome_as_shown == "over":
+        return f"the groups' values differ by more than the fairness budget allows{behind}."
+    if audit.concerns or scores.is_concern:
+        return f"the groups' values differ widely, by more than chance explains{behind}."
+    if audit.outcome_as_shown == "within":
+        return "the values are spread alike in all groups, to within the fairness budget."
+    text = "these rows cannot show that the values are spread alike in all groups."
+    if audit.clients_missing or (audit.left_out and audit.left_out.could_overturn):
+        return f"{text} Those that were left out could overturn the result."
+    if needed := audit.rows_to_settle:
+        return f"{text} About {needed:,} rows would settle it."
+    return text if audit.checks else f"{text} No budget is set."
+
+
+def who(audit: Audit, scores: Distribution) -> Iterator[str]:
+    pair = _lead(scores.groups)
+    known = sorted((g for g in scores.groups if g.mean is not None), key=lambda g: -(g.rows or 0))
+    if pair is not None:
+        ordered = pair[::-1] if scores.high_is_favourable is False else pair
+        yield capital(_means(ordered))
+        yield from _at_the_median(scores, ordered[0])
+    elif len(known) < 2:
+        yield "No two groups have enough rows, clear of any privacy noise, to compare their means."
+    else:
+        yield f"No two means differ by more than chance explains: {_means(known[:2])}"
+    if scores.site is not None and (there := _lead(scores.site_groups)):
+        yield f"At {audit.site} {brief(scores.site)}, {_means(there)}"
+    elif pair is None and audit.concerns:
+        each = audit.concerns[0]
+        place = "" if each.client is None else f" at {audit.site} {brief(each.client)}"
+        yield (
+            f"Yet they are spread differently{place}: {rate(each.rate)} of {group(each.group)} "
+            f"have a value of {each.prediction}, against {rate(each.other_rate)} of "
+            f"{group(each.other_group)}."
+        )
+    if pair is not None and audit.is_real("redundant"):
+        yield f"The groups' mixes at the {audit.sites} differ, which could account for some of it."
+    rated = [g for g in scores.groups if g.auc is not None and (g.rows or 0) >= FEW_ROWS]
+    if len(rated) > 1:
+        rated.sort(key=lambda each: -(each.rows or 0))
+        one, other = (f"{_auc(g)} in {group(g.name)}" for g in rated[:2])
+        yield f"As a predictor of “{brief(scores.outcome or 0)}”, its AUC is {one}, and {other}."
+
+
+def _lead(groups: Sequence[GroupMean]) -> tuple[GroupMean, GroupMean] | None:
+    """The group that differs most surely from the reference, and that one: the lower mean first."""
+    real = [each for each in groups if each.beyond_noise]
+    if not real:
+        return None
+    clearest = max(real, key=_evidence)
+    base = next(each for each in groups if each.is_reference)
+    return (clearest, base) if (clearest.mean or 0) < (base.mean or 0) else (base, clearest)
+
+
+def _evidence(each: GroupMean) -> float:
+    if each.difference is None or each.difference_high is None:
+        return 0
+    return abs(each.difference) / (each.difference_high - each.difference or 1)
+
+
+def _means(pair: Sequence[GroupMean]) -> str:
+    one, other = pair
+    text = (
+        f"{group(one.name)} has a mean of {quantity(one.mean, one.sd)} ({whole(one.rows)} rows), "
+        f"against {quantity(other.mean, one.sd)} for {group(other.name)} ({whole(other.rows)})."
+    )
+    if not one.is_reference and not other.is_reference:
+        return text
+    own = other if one.is_reference else one
+    if own.difference is None or own.difference_low is None or own.difference_high is None:
+        return text
+    sign = math.copysign(1, own.difference)
+    low, high = sorted((sign * own.difference_low, sign * own.difference_high))
+    return (
+        f"{text} That is {abs(own.difference):.2f} standard deviations apart (95% interval: "
+        f"{low:z.2f} to {high:.2f})."
+    )
+
+
+def _at_the_median(scores: Distribution, behind: GroupMean) -> Iterator[str]:
+    own = next(each for each in scores.groups if each.name == behind.name)
+    at = min(range(len(scores.shares)), key=lambda at: abs(scores.shares[at] - 0.5))
+    value, low, high = own.ratios[at], own.ratios_low[at], own.ratios_high[at]
+    if value is None or low is None or high is None:
+        return
+    start = "If a high value is favourable, the" if scores.high_is_favourable is None else "The"
+    yield (
+        f"{start} impact ratio of {group(own.name)} is {amount(value, 'ratio')} (95% interval: "
+        f"{ratio_range(low, high)}) at a cut-off of {scores.cutoffs[at]:,.10g}, which selects "
+        f"{scores.shares[at]:.0%} of everybody. The four-fifths rule asks for 0.80."
+    )
+
+
+def _auc(each: GroupScores) -> str:
+    return f"{each.auc:.3f} ({each.auc_low:.3f} to {each.auc_high:.3f})"
+
+
+def shown_groups(scores: Distribution) -> list[GroupScores]:
+    """The largest groups, lowest mean first. A few people's quantiles would be their own values."""
+    drawn = [each for each in scores.groups if each.quantiles and (each.rows or 0) >= FEW_ROWS]
+    named = [each.name for each in _lead(scores.groups) or ()]
+    drawn.sort(key=lambda each: (each.name not in named, -(each.rows or 0)))
+    return sorted(drawn[:_MOST_SHOWN], key=lambda each: each.mean or 0)
+
+
+def colours_of(scores: Distribution) -> dict[Name, str]:
+    """Which group is `worse` off and which `better`, as far as that may be said."""
+    if (pair := _lead(scores.groups)) is None or scores.high_is_favourable is None:
+        return {}
+    worse, better = pair if scores.high_is_favourable else pair[::-1]
+    return {worse.name: "worse", better.name: "better"}
+
+
+def text_picture(scores: Distribution) -> list[str]:
+    if not (drawn := shown_groups(scores)):
+        return []
+    ranges = [each.quantiles or () for each in drawn]
+    least, most = min(each[0] for each in ranges), max(each[-1] for each in ranges)
+    names = [printable(brief(each.name)) for each in drawn]
+    lines = ["The middle 80% (-), the middle half (■) and the median (|)"]
+    for name, each, marks in zip(names, drawn, ranges, strict=True):
+        places = [round(_WIDTH * (mark - least) / (most - least or 1)) for mark in marks]
+        bar = [" "] * (_WIDTH + 1)
+        for start, end, sign in ((0, 4, "-"), (1, 3, "■"), (2, 2, "|")):
+            bar[places[start] : places[end] + 1] = sign * (places[end] + 1 - places[start])
+        median = quantity(marks[2], each.sd)
+        lines.append(f"    {name:<{max(map(len, names))}}  {''.join(bar)}  median {median}")
+    return lines
+
+
+def terms(audit: Audit, scores: Distribution) -> Iterator[str]:
+    limits = " ".join(budget_in_words(audit, gaps=False))
+    yield f"{limits} The values are compared in {len(audit.counts.classes)} bands."
+    if scores.high_is_favourable is not None:
+        yield f"A {'high' if scores.high_is_favourable else 'low'} value is taken as favourable."
+    if scores.from_middles:
+        yield "Each value counts as the middle of its bin, so the figures are as rough as the bins."
+
+
+def action(outcome: str, scores: Distribution) -> Iterator[str]:
+    if scores.high_is_favourable is None:
+        yield (
+            "Is a high value favourable, as with pay, or a low one, as with a risk or an interest "
+            "rate? Give --positive high or --positive low, to be told who is worse off."
+        )
+    if outcome in ("over", "concern"):
+        yield (
+            "Find out whether legitimate factors explain the difference. If people are decided on "
+            "by a cut-off, give it as --threshold, which also prices a fix."
+        )
+    elif outcome == "within":
+        yield "Nothing needs fixing. Check again when the values or the people change."
+    else:
+        yield "Do not call the values fair yet. Judge them by the intervals, or check more people."
+
+
+def groups_section(scores: Distribution, most: int) -> Iterator[Block]:
+    rows = []
+    for each in sorted(scores.groups, key=lambda each: (each.mean is None, each.mean or 0)):
+        cells = [whole(each.rows), quantity(each.mean, each.sd), "", UNDEFINED, ""]
+        if each.mean_low is not None:
+            cells[2] = f"{quantity(each.mean_low, each.sd)} to {quantity(each.mean_high, each.sd)}"
+        badge = Badge("beyond noise", "bad") if each.beyond_noise else Badge("within noise")
+        if each.difference_low is None:
+            badge = Badge("reference" if each.is_reference else "too few")
+        else:
+            interval = f"{each.difference_low:+z.2f} to {each.difference_high:+z.2f}"
+            cells[3:] = f"{each.difference:+z.2f}", interval
+        rows.append(Row(display(each.name), cells, (badge,)))
+    headings = ["Group", "Rows", "Mean", "95% interval", "Difference (SD)", "95% interval"]
+    yield TextTable(headings, rows).cut(most)
+    rows = [
+        Row(display(each.name), [quantity(value, each.sd) for value in each.quantiles])
+        for each in sorted(scores.groups, key=lambda each: each.mean or 0)
+        if each.quantiles and (each.rows or 0) >= FEW_ROWS
+    ]
+    if rows:
+        yield TextTable(["Group", "10%", "25%", "Median", "75%", "90%"], rows).cut(most)
+    yield Paragraph(
+        f"The difference is a group’s mean less that of {group(scores.reference)}, in their pooled "
+        "standard deviations. “Beyond noise” allows for the number of groups. A group of under "
+        f"{FEW_ROWS} rows has no quantiles or curves here.",
+        "small",
+    )
+
+
+def cutoffs_section(scores: Distribution) -> Iterator[Block]:
+    if not shown_groups(scores):
+        return
+    side = "below" if scores.high_is_favourable is False else "at or above"
+    guide = (
+        f"A cut-off selects those {side} it. The impact ratio is a group’s share that is selected, "
+        "over that of the best-off group, or of the one given with --reference. Each band is a 95% "
+        "interval at one cut-off, and the dashed line is the four-fifths rule."
+    )
+    yield Figures(
+        {"cutoffs": "Each group's impact ratio at each cut-off"}, [Paragraph(guide, "small")]
+    )
+
+
+def ranking_section(scores: Distribution, most: int) -> Iterator[Block]:
+    rows = [
+        Row(display(g.name), [f"{g.auc:.3f}", f"{g.auc_low:.3f} to {g.auc_high:.3f}"])
+        for g in sorted(scores.groups, key=lambda each: -(each.rows or 0))
+        if g.auc is not None
+    ]
+    if not rows:
+        return
+    yield Paragraph(
+        f"The AUC is the chance that somebody with the outcome “{brief(scores.outcome or 0)}” has "
+        "a higher score than somebody of the same group without it. A guess has 0.5.",
+        "lead",
+    )
+    table = TextTable(["Group", "AUC", "95% interval"], rows).cut(most)
+    yield Figures({"roc": "Each group's ROC curve"}, [table])

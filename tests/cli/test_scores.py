@@ -1,0 +1,146 @@
+"""An audit of a score or an amount without a threshold, against pandas, SciPy and scikit-learn."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import mutual_info_score, roc_auc_score
+
+from tests.cli.predictions import command, predictions
+from tests.report.pages import Page
+
+PAY = "pay.csv --score pay --sensitive sex"
+BINS = "--bins 100 --score-range 0 500000"
+
+
+@pytest.fixture(autouse=True)
+def pay(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = predictions(3000)
+    noise = np.random.default_rng(1).normal(0, 0.4, len(frame))
+    frame["pay"] = np.exp(10.5 + 0.2 * (frame.sex == "Male") + 0.3 * frame.y + noise).round(2)
+    frame.to_csv("pay.csv", index=False)
+    return frame
+
+
+def audited(capsys, line):
+    found = command(capsys, f"audit {line} --json").json
+    return found, {each["name"]: each for each in found["scores"]["groups"]}
+
+
+def test_the_figures_are_those_of_the_rows(pay, capsys):
+    found, groups = audited(capsys, f"{PAY} --label y --reference Male --client site")
+    women, men = (pay[pay.sex == sex] for sex in ("Female", "Male"))
+    own = groups["Female"]
+    assert own["mean"] == pytest.approx(women.pay.mean(), rel=1e-12)
+    assert own["sd"] == pytest.approx(women.pay.std(), rel=1e-4)
+    quantiles = women.pay.quantile([0.1, 0.25, 0.5, 0.75, 0.9]).tolist()
+    assert own["quantiles"] == pytest.approx(quantiles, rel=0.005)
+    assert own["auc"] == pytest.approx(roc_auc_score(women.y, women.pay), abs=2e-4)
+    assert np.trapezoid(*np.transpose(own["roc"])[::-1]) == pytest.approx(own["auc"], abs=0.003)
+    limits = stats.ttest_1samp(men.pay, 0).confidence_interval()
+    assert [groups["Male"][f"mean_{end}"] for end in ("low", "high")] == pytest.approx(
+        limits, rel=1e-5
+    )
+
+    scale = np.sqrt(1 / len(women) + 1 / len(men))
+    cohen = stats.ttest_ind(women.pay, men.pay).statistic * scale
+    assert own["difference"] == pytest.approx(cohen, rel=1e-4) and own["beyond_noise"]
+    assert own["difference_high"] - own["difference_low"] == pytest.approx(3.92 * scale, rel=0.1)
+    for cutoff, ratio in zip(found["scores"]["cutoffs"], own["ratios"], strict=True):
+        assert ratio == pytest.approx((women.pay >= cutoff).mean() / (men.pay >= cutoff).mean())
+    edges = [float(band.split()[0].lstrip("≥")) for band in found["scores"]["bands"][1:]]
+    bits = mutual_info_score(pay.sex, np.digitize(pay.pay, edges)) / np.log(2)
+    assert (len(edges), found["outcome"]) == (9, "over")
+    assert found["global_disparity"] == pytest.approx(bits)
+
+
+@pytest.mark.parametrize(
+    ("options", "worse"),
+    [
+        ("", None),
+        ("--label y", None),
+        ("--positive 0", None),
+        ("--positive high", "Female"),
+        ("--positive low", "Male"),
+        ("--label y --positive 1", "Female"),
+        ("--positive 0 --score-for 1", "Male"),
+    ],
+)
+def test_nobody_is_worse_off_until_the_direction_is_known(capsys, options, worse):
+    out = command(capsys, f"audit {PAY} {options}").out
+    named = [sex for sex in ("Female", "Male") if f"{sex} is worse off" in out]
+    assert named == ([worse] if worse else []) and ("--positive low" in out) == (worse is None)
+
+
+def test_weights_and_lines_of_counts_give_the_weighted_mean(pay, capsys):
+    pay.assign(n=(4 * pay.w).astype(int)).to_csv("pay.csv", index=False)
+    women = pay[pay.sex == "Female"]
+    widths = []
+    for option in ("--weight w", "--count n"):
+        own = audited(capsys, f"{PAY} {option}")[1]["Female"]
+        assert own["mean"] == pytest.approx(np.average(women.pay, weights=women.w))
+        widths.append(own["mean_high"] - own["mean_low"])
+    assert widths[0] > 3 * widths[1]  # A line stands for ten people, and a weight for one.
+
+
+@pytest.mark.filterwarnings("ignore:Small cells")
+def test_mailed_counts_give_the_audit_of_their_rows_and_noise_widens_it(pay, capsys):
+    columns = f"--score pay --sensitive sex --label y {BINS}"
+    private = "--epsilon 3 --declare sex=Female,Male --declare y=0,1"
+    for site, rows in pay.groupby("site"):
+        rows.to_csv(f"{site}.csv", index=False)
+        assert command(capsys, f"count {site}.csv {columns} -o {site}.json").status == 0
+        assert command(capsys, f"count {site}.csv {columns} {private} -o {site}2.json").status == 0
+    mailed, exact = audited(capsys, "a.json b.json c.json")
+    assert mailed["scores"] == audited(capsys, f"pay.csv {columns} --client site")[0]["scores"]
+    mean = pay.pay[pay.sex == "Male"].mean()
+    assert exact["Male"]["mean"] == pytest.approx(mean, abs=200)
+    noisy = audited(capsys, "a2.json b2.json c2.json")[1]["Male"]
+    widths = [each["mean_high"] - each["mean_low"] for each in (exact["Male"], noisy)]
+    assert widths[1] > 2 * widths[0] and abs(noisy["mean"] - mean) < 1.5 * widths[1]
+    assert "--threshold" in command(capsys, "fix a.json b.json -o rule.json").err
+
+
+def test_equal_means_do_not_hide_another_spread_or_a_difference_within_sites(pay, capsys):
+    noise, sign = np.random.default_rng(2).normal(size=len(pay)), np.where(pay.sex == "Male", 1, -1)
+    masked = noise + sign * pay.site.map({"a": 0.5, "b": -0.5, "c": 0})
+    pay.assign(wide=noise * (2 + sign / 2), masked=masked).to_csv("pay.csv", index=False)
+    found, groups = audited(capsys, "pay.csv --score wide --sensitive sex")
+    assert found["outcome"] == "over" and not any(g["beyond_noise"] for g in groups.values())
+    found, _ = audited(capsys, "pay.csv --score masked --sensitive sex --client site")
+    assert found["outcome"] == "over" and found["masked"] > 10 * found["global_disparity"]
+    there = pay.assign(masked=masked)[pay.site == found["scores"]["site"]].groupby("sex").masked
+    assert [g["mean"] for g in found["scores"]["site_groups"]] == pytest.approx(
+        there.mean().tolist()
+    )
+
+
+def test_a_page_draws_the_curves_and_shows_nobodys_own_pay(pay, capsys, tmp_path):
+    pay.loc[:1, ["sex", "pay"]] = "Alone", 987_654
+    pay.loc[2:8, ["sex", "pay"]] = [["<b>Few", 111_111 * n] for n in range(1, 8)]
+    pay.loc[8, "pay"] += 7000
+    pay.to_csv("pay.csv", index=False)
+    assert command(capsys, f"audit {PAY} --label y --report page.html").status == 0
+    page = Page(tmp_path / "page.html")
+    assert all("Female" in page.pieces(part, "svg") for part in ("header", "cutoffs", "ranking"))
+    assert "<b>Few" in page.pieces("groups", "th") and "Alone" not in page.text()
+    assert not any(value in page.text() for value in ("987,654", "444,444"))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"audit {PAY} --notion equalized_odds --label y", "--threshold"),
+        (f"audit {PAY} --unit gap --global-budget 0.1 --local-budget 0.1", "--threshold"),
+        (f"audit {PAY} --csv out.csv", "--threshold"),
+        (f"audit {PAY} --label site", "two classes"),
+        (f"audit {PAY} --label age", "--score-for"),
+        (f"audit {PAY} --label y --score-for 0", "other class"),
+        (f"audit {PAY} --bins 2 --score-range 0 9e9", "one bin"),
+        (f"count {PAY} -o out.json", "--bins"),
+        (f"fix {PAY} -o rule.json", "--threshold"),
+    ],
+)
+def test_what_needs_more_than_the_scores_says_so(capsys, line, cause):
+    said = command(capsys, line)
+    assert said.status == 2 and cause in said.err
