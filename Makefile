@@ -17,7 +17,7 @@ test: $(READY)
 
 # The lower layers.
 test-quick:
-	$(MAKE) test TESTS="$(addprefix tests/,core analysis files rules)"
+	$(MAKE) test TESTS="$(addprefix tests/,core tables counts analysis rules)"
 
 # The checks that take too long for `make test`, such as real clusters and deployments.
 test-slow: $(READY)

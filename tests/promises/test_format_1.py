@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 import fl_fair as ff
 from fl_fair.cli.main import main
+from fl_fair.rules.rule import load_rule
 
 LAST_ROUND = [[[[20, 1], [3, 6]], [[22, 3], [0, 4]]], [[[4, 4], [2, 20]], [[6, 4], [1, 20]]]]
 
@@ -150,3 +151,15 @@ def test_counts_with_a_threshold_weights_and_two_columns_are_audited(capsys):
     # By weight, 8 of 12 are right; 1 of 4 older women is selected, and 3 of 4 older men.
     figures = [audit[key] for key in ("rows", "accuracy", "global_gap", "selection_rate_ratio")]
     assert figures == pytest.approx([8, 8 / 12, 1 / 2, 1 / 3])
+
+
+def test_a_score_on_an_edge_of_an_old_rule_stays_below_it():
+    path = Path(__file__).with_name("format_1") / "rule_two_classes.json"
+    stored, rule = json.loads(path.read_text()), load_rule(path)
+    edges = np.array(stored["edges"])
+    for cell in stored["cells"]:
+        group, client = stored["groups"].index(cell["group"]), rule.clients.index(cell["client"])
+        for score in (*edges, *np.nextafter(edges, np.inf)):
+            passed = [step["chance"] for step in cell["steps"] if score > step["above"]]
+            found = rule.chances[group, client, rule.bins.codes(score), rule.positive]
+            assert found == [cell["chance"], *passed][-1]
