@@ -112,7 +112,7 @@ def test_a_rule_for_a_rare_label_is_refused_as_a_constant_with_a_way_out_that_wo
         ({"objective": "balanced_accuracy", "cost_ratio": 2}, "sets the costs itself"),
         ({"objective": "volume"}, "give it as the volume"),
         ({"objective": "recall"}, "objective"),
-        ({"confidence": 95}, "such as 0.95"),
+        ({"confidence": 95}, "confidence must be below 1.*got 95"),
     ],
 )
 def test_an_aim_that_makes_no_sense_is_refused(options, cause):
