@@ -22,7 +22,7 @@ from fl_fair.runs.summary import delivered_figures
 # The falling learning rate steadies the methods that steer from round to round.
 SCHEDULE = (
     "rounds=20 training.epochs=1 training.batch_size=512 training.learning_rate=0.005 "
-    "training.schedule=cosine training.weight_decay=0.0"
+    "training.schedule=cosine training.weight_decay=0.0 data.numbers=standard"
 )
 FEDERATIONS = {
     "Adult, iid": "partition=iid",

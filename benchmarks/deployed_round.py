@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import tomli_w
 
-from benchmarks.training_speed import encoded_adult
+from benchmarks.training_speed import PAPER_RATE, PINNED, encoded_adult
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.run import run
 from fl_fair.federation.flower_internals import SuperLink
@@ -36,6 +36,7 @@ def ours(folder, clients, rounds):
     ends = []
     overrides = [f"partition.clients={clients}", f"rounds={rounds}", f"output_dir={folder}/run"]
     # Without TLS, as the stock app is.
+    overrides += [*PINNED, f"training.learning_rate={PAPER_RATE}"]
     settings = load_settings(["runtime=processes", "runtime.tls=false", *overrides])
     result = run(settings, on_round=lambda _: ends.append(now()), report=False)
     assert not result.summary["partial_rounds"]

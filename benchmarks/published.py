@@ -18,6 +18,7 @@ SETTING = (
     "partition=dirichlet partition.clients=5 partition.concentration=1 partition.balanced=true "
     "partition.min_group_rows=20 split.test=0.4 model=logistic rounds=20 training.epochs=1 "
     "training.learning_rate=0.02 training.schedule=cosine training.weight_decay=0.0 bound.unit=gap"
+    " data.numbers=standard"
 )
 SEARCHING, FINAL = "split.validation=0.15", "split.validation=0"
 FIGURES = ("accuracy", "global_gap", "worst_client_gap")

@@ -29,14 +29,15 @@ from fl_fair.federation.isolation import quiet_ray
 
 ROUND_LINE = re.compile(r"\s*\d+\s+(\d+\.\d+)%")
 FL_FAIR = [sys.executable, "-m", "fl_fair"]
-DEFAULT_RATE = 0.001
-# Small clients take few steps. At the default rate their model would still predict one class, and
+# What the stock app and pfl do. The defaults would take other steps, on other inputs.
+PINNED = ("data.numbers=standard", "training.epochs=2", "training.batch_size=64")
+PAPER_RATE = 0.001
+# Small clients take few steps. At the paper's rate their model would still predict one class, and
 # that is cheaper to analyse.
 QUICK_RATE = 0.03
 # FedAvg's settings, which strategy=budget would otherwise replace with its own.
 SAME_TRAINING = (
-    f"training.learning_rate={QUICK_RATE} training.epochs=2 training.batch_size=64 "
-    "training.schedule=constant training.weight_decay=0"
+    f"training.learning_rate={QUICK_RATE} training.schedule=constant training.weight_decay=0"
 )
 
 
@@ -82,8 +83,10 @@ def watch(command):
 
 
 def ours(*overrides):
+    # A strategy's own settings are timed as they are.
+    pinned = PINNED[:1] if overrides[-1] == "strategy=budget" else PINNED
     with tempfile.TemporaryDirectory() as folder:
-        return watch([*FL_FAIR, "run", f"output_dir={folder}", *overrides])
+        return watch([*FL_FAIR, "run", f"output_dir={folder}", *pinned, *overrides])
 
 
 def encoded_adult(clients):
@@ -125,7 +128,7 @@ def show(title, **costs):
 
 
 def against_others(clients, repeats, arithmetic, pfl_python):
-    rounds, rate = (10, DEFAULT_RATE) if clients == 2 else (4, QUICK_RATE)
+    rounds, rate = (10, PAPER_RATE) if clients == 2 else (4, QUICK_RATE)
     overrides = f"partition.clients={clients} rounds={rounds} training.learning_rate={rate}"
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "adult.npz"), **encoded_adult(clients))

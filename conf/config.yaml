@@ -12,7 +12,7 @@ defaults:
   - runtime: inprocess
   - tracker: none
 
-rounds: 10
+rounds: auto  # until the validation loss stops falling; 30 under a method, 10 under privacy=dp
 seed: 0
 output_dir: null  # a new folder under outputs/
 resume: false
@@ -24,20 +24,24 @@ split:
   test: 0.2
 
 training:
-  epochs: 2
-  batch_size: 64
-  learning_rate: 0.001
+  # With auto, each client fits these to its size. Beside a rate of your own, they are 2 and 64.
+  epochs: auto
+  batch_size: auto
+  learning_rate: auto
   optimizer: adam  # or adamw, sgd
   momentum: 0.0  # of sgd
+  adam_epsilon: auto  # 1e-8 beside a rate of your own
   weight_decay: 0.0
-  schedule: constant  # of the learning rate over the rounds; or exponential, cosine
+  schedule: auto  # of the rate over the rounds: constant, exponential or cosine
   decay: 0.99  # the factor a round, under the exponential schedule
   class_weights: null  # balanced, or a weight for each class: {0: 1, 1: 10}
   threshold: 0.5  # the probability above which the positive one of two classes is predicted
   validate: false  # give every round figures on the validation rows too
-  keep: last  # or best: deliver the round that does best on the validation rows
-  patience: null  # stop after this many rounds that do no better there
-  select_by: accuracy  # what is best: or balanced_accuracy, or budget for accuracy within `bound`
+  # With auto, these four follow rounds=auto. Otherwise they are last, null, accuracy and ignore.
+  keep: auto  # last, or best: deliver the round that does best on the validation rows
+  patience: auto  # stop after this many rounds that do no better there
+  select_by: auto  # what is best: loss, accuracy, balanced_accuracy, or budget within `bound`
+  label_skew: auto  # adjust: if clients differ in their classes, allow for it before stopping
   device: cpu  # or auto, cuda, cuda:1, mps
   threads: 1  # a client; another number may round differently
   finetune_epochs: 0  # above 0, each client is evaluated on its own fine-tuned model

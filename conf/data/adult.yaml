@@ -5,4 +5,5 @@ sensitive: sex  # or another column, or several: [sex,race]
 bands: null  # edges that divide a sensitive column of numbers into groups: {age: [26, 60]}
 use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
 exclude: []  # other columns to keep out of the inputs
+numbers: auto  # bins, or standard: one input a number, as your own model and privacy=dp get
 min_count: 1  # the fewest rows behind a statistic that a client sends; these rows are public

@@ -8,4 +8,5 @@ bands: null  # edges that divide a sensitive column of numbers into groups: {age
 use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
 use_score: false  # true makes COMPAS's own decile_score an input
 exclude: []  # other columns to keep out of the inputs
+numbers: auto  # bins, or standard: one input a number, as your own model and privacy=dp get
 min_count: 1  # the fewest rows behind a statistic that a client sends; these rows are public

@@ -20,6 +20,7 @@ exclude: []  # columns to keep out of the inputs
 categorical: []  # columns whose numbers are codes
 numeric: []  # columns in which text is an error
 schema: null  # what is known without the rows: {job: [nurse, cook], age: {mean: 40, scale: 12}}
+numbers: auto  # bins, or standard: one input a number, as your own model and privacy=dp get
 min_count: 5  # the fewest training rows behind a mean or a category's name that a client sends
 
 drop_missing: false  # leave out and count rows without a label, a group or a client

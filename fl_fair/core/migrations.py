@@ -27,6 +27,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
     "training": {
         "optimizer": "adam",
         "momentum": 0.0,
+        "adam_epsilon": 1e-8,
         "weight_decay": 0.0,
         "schedule": "constant",
         "decay": 0.99,
@@ -36,14 +37,22 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "keep": "last",
         "patience": None,
         "select_by": "accuracy",
+        "label_skew": "ignore",
         "send_finetuned": False,
     },
     "bound": {"confidence": None},
     "privacy": {"name": "none"},
     "tracker": {"name": "none"},
+    "data": {"numbers": "standard"},
     "data=acs_income": {"bands": None},
     "data=adult": {"bands": None},
-    "data=table": {"bands": None, "as_group": None, "date_order": None, "split_column": None},
+    "data=table": {
+        "bands": None,
+        "as_group": None,
+        "date_order": None,
+        "split_column": None,
+        "numbers": "standard",
+    },
     "partition=dirichlet": {"by": None, "balanced": None, "min_group_rows": None},
     "postprocess=budget": {
         "objective": "accuracy",
@@ -52,9 +61,13 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "deterministic": False,
     },
 }
+_STEPS = ("epochs", "batch_size", "learning_rate", "adam_epsilon", "schedule")
+_ENDING = ("keep", "patience", "select_by", "label_skew")
 # Settings whose default has changed, each with the default that it has now.
 _NEW_DEFAULTS = {
     ("data", "use_sensitive"): None,
+    ("data", "numbers"): "auto",
+    **{("training", key): "auto" for key in (*_STEPS, *_ENDING)},
     ("bound", "unit"): None,
     ("bound", "confidence"): "auto",
     ("postprocess", "deterministic"): "auto",
@@ -97,7 +110,7 @@ def checkpoint(path: Path, notes: Any) -> dict[str, Any]:
     newest = run_file(path, notes)
     if notes["format_version"] == RUN_FORMAT:
         return newest
-    state = dict(notes["state"])
+    state = {"class_shares": [], **notes["state"]}
     if state["clients"].get("encoding_format", 1) == 1:
         raise InputError(
             f"Cannot resume {path.parent}: the release that began it described the clients' data "
@@ -134,6 +147,8 @@ def config(stored: Mapping[str, Any]) -> dict[str, Any]:
 def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     """The `given` config, with the `stored` run's value wherever a default has changed since."""
     result = dict(given)
+    if given.get("rounds") == "auto":
+        result["rounds"] = stored.get("rounds", "auto")
     for (section, key), default in _NEW_DEFAULTS.items():
         now, before = result.get(section), stored.get(section) or {}
         if isinstance(now, dict) and key in now and key in before and now[key] == default:

@@ -170,8 +170,9 @@ def _refuse_other_columns(site: str, columns: Columns, roles: Roles, allowed: Al
 
 
 def data_source(data: Component) -> DataSource:
-    """The data set that `data` names. `data.bands` applies to any, so it is not passed on."""
-    data = replace(data, options={k: v for k, v in data.options.items() if k != "bands"})
+    """The data set that `data` names. `bands` and `numbers` apply to any, and are not passed on."""
+    options = {key: data.options[key] for key in data.options if key not in ("bands", "numbers")}
+    data = replace(data, options=options)
     if "given" in data.options:
         if data.given is None:
             raise InputError(

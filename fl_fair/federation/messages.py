@@ -93,6 +93,7 @@ class Instructions:
     round: int = 0
     proximal_mu: float = 0.0
     reweighing: tuple[float, ...] = ()  # factors in the loss by [group, label], flattened
+    class_shares: tuple[float, ...] = ()  # of all training rows, once logits are adjusted for them
     frozen: str = ""  # a fingerprint of the weights that are not sent
     method: bool = False  # whether a method's client half is to run
     training_counts: bool = False

@@ -15,7 +15,7 @@ def plan_experiments(
     experiments: Iterable[str], overrides: Sequence[str], source: ConfigSource
 ) -> dict[str, list[SweepJob]]:
     """The jobs of each config. Jobs with the same settings have the same name, in any config."""
-    defaults = dict(flatten(load_settings().config))
+    defaults = dict(flatten(load_settings(["+experiment=paper", "evaluate_on=test"]).config))
     return {
         config: [
             replace(job, name=_name(job.config, defaults))

@@ -23,14 +23,14 @@ from fl_fair.settings.run import Settings
 FORMAT_VERSION = 1
 ANY = "any"
 COUNTS, SCORE_BINS, WEIGHTS = "counts", "score_bins", "weights"
-REPORTS, PERSONAL_WEIGHTS = "reports", "personal_weights"
-KINDS = (COUNTS, WEIGHTS, SCORE_BINS, REPORTS, PERSONAL_WEIGHTS)
+REPORTS, PERSONAL_WEIGHTS, HISTOGRAMS = "reports", "personal_weights", "histograms"
+KINDS = (COUNTS, WEIGHTS, HISTOGRAMS, SCORE_BINS, REPORTS, PERSONAL_WEIGHTS)
 
 # These say what the allowed columns are for. Any other option of `data` could rename a column,
 # pick rows or name a file, so it is the site's to set.
 _ROLES = (
     *("label", "sensitive", "bands", "positive", "use_sensitive", "features", "exclude"),
-    *("categorical", "numeric", "schema", "min_count"),
+    *("categorical", "numeric", "schema", "numbers", "min_count"),
 )
 _SITES_OWN = {"partition.column": None, "training.threads": 1, "training.device": "cpu"}
 _LIMITS = ("min_count", "max_rounds", "max_weights", "epsilon", "delta")
@@ -52,7 +52,7 @@ class Policy:
     labels: Columns
     groups: Columns
     inputs: Columns
-    send: tuple[str, ...] = (COUNTS, WEIGHTS)
+    send: tuple[str, ...] = (COUNTS, WEIGHTS, HISTOGRAMS)
     min_count: PositiveInt = 5
     max_rounds: PositiveInt = 100
     max_weights: PositiveInt = 1_000_000
@@ -159,7 +159,7 @@ class Policy:
                 )
         if settings.rounds > self.max_rounds:
             raise Refusal(
-                f"The run has rounds={settings.rounds}, and its policy's max_rounds is "
+                f"The run has up to rounds={settings.rounds}, and its policy's max_rounds is "
                 f"{self.max_rounds}."
             )
         if self.epsilon is not None and settings.privacy is None:
@@ -168,6 +168,8 @@ class Policy:
         self.check_kind(WEIGHTS, "every run")
         if settings.postprocess is not None:
             self.check_kind(SCORE_BINS, "postprocess=budget")
+        if settings.data.options.get("numbers") == "bins":  # Under auto, the site just keeps them.
+            self.check_kind(HISTOGRAMS, "data.numbers=bins")
         if settings.training.report_loss:
             self.check_kind(REPORTS, "training.report_loss=true")
         if settings.training.finetune_epochs and settings.training.send_finetuned:

@@ -76,7 +76,7 @@ def _check_same_run(path: Path, config: Mapping[str, Any], done: int) -> None:
         changes.append(f"rounds was {before['rounds']}, which the cosine schedule depends on")
     if now.get("privacy.name") == "dp" and before["rounds"] != now["rounds"]:
         changes.append(f"rounds was {before['rounds']}, among which the privacy budget is divided")
-    if config["rounds"] < done:
+    if config["rounds"] != "auto" and config["rounds"] < done:
         changes.append(f"rounds is {config['rounds']}, and {done} are already done")
     if changes:
         raise InputError(

@@ -69,7 +69,8 @@ def used_settings(config: Mapping[str, Any], *, with_budget: bool) -> dict[str, 
     }
     settings = written_settings({**config, **own})
     get = settings.get
-    selects = get("training.keep") == "best" or get("training.patience") is not None
+    selects = get("training.keep") == "best" or get("training.patience") not in (None, "auto")
+    selects |= get("rounds") == "auto"
     with_budget |= (
         get("postprocess") != "none"
         or (selects and get("training.select_by") == "budget")

@@ -105,10 +105,10 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def is_finished(summary: Mapping[str, Any], rounds: int) -> bool:
+def is_finished(summary: Mapping[str, Any], rounds: int | str) -> bool:
     """Whether a run that is to have so many rounds has nothing left to do."""
     return summary.get("status") == "completed" and (
-        summary["rounds"] == rounds or bool(summary.get("stopped_early"))
+        rounds in (summary["rounds"], "auto") or bool(summary.get("stopped_early"))
     )
 
 

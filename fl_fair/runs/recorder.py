@@ -142,6 +142,7 @@ class Recorder:
         checkpoint: Checkpoint | None = None,
         *,
         validation: Counts | None = None,
+        validation_loss: float | None = None,
         remarks: Mapping[str, Any] | None = None,
     ) -> Round:
         """`validation` gives the round further columns, and `remarks` the summary further keys."""
@@ -149,6 +150,8 @@ class Recorder:
         if validation is not None:
             measures = self.analysis.measures(validation)
             figures |= {f"validation_{key}": measures[key] for key in _VALIDATION_COLUMNS}
+        if validation_loss is not None:
+            figures["validation_loss"] = validation_loss
         result = Round(number=number, counts=counts, figures=figures, attendance=attendance)
         if self.directory is not None:
             self.directory.add_round(result, checkpoint, remarks)

@@ -27,6 +27,7 @@ from fl_fair.core.validation import (
 )
 from fl_fair.counts.bins import MAX_BINS
 from fl_fair.counts.scores import Edges, model_edges
+from fl_fair.settings import auto
 from fl_fair.settings.component import Component
 
 BinCount = Annotated[Count, Field(ge=2, le=MAX_BINS)]
@@ -51,11 +52,14 @@ class Split:
 
 @model("training")
 class Training:
+    """The config's section, without `auto`. `Settings.training_for` gives a client's steps."""
+
     epochs: Count
     batch_size: Count
     learning_rate: Positive
     optimizer: Literal["adam", "adamw", "sgd"]
     momentum: Share
+    adam_epsilon: Positive
     weight_decay: NonNegative
     schedule: Literal["constant", "exponential", "cosine"]
     decay: Annotated[Positive, Field(le=1)]
@@ -64,7 +68,8 @@ class Training:
     validate: Flag
     keep: Literal["last", "best"]
     patience: Count | None
-    select_by: Literal["accuracy", "balanced_accuracy", "budget"]
+    select_by: Literal["loss", "accuracy", "balanced_accuracy", "budget"]
+    label_skew: Literal["adjust", "ignore"]
     device: str
     threads: Count
     finetune_epochs: Whole
@@ -72,19 +77,14 @@ class Training:
     report_loss: Flag
 
     @property
+    def selects(self) -> bool:
+        """Whether the validation rows pick a round, or end the run."""
+        return self.keep == "best" or self.patience is not None
+
+    @property
     def validates(self) -> bool:
         """Whether every round needs counts of the validation rows."""
-        return self.validate or self.keep == "best" or self.patience is not None
-
-    def in_round(self, number: int, rounds: int) -> "Training":
-        """These settings with the learning rate that the schedule gives a round, from 1 on."""
-        factor = {
-            "constant": 1.0,
-            "exponential": self.decay ** (number - 1),
-            "cosine": (1 + math.cos(math.pi * (number - 1) / rounds)) / 2,
-        }[self.schedule]
-        rate = max(self.learning_rate * factor, 1e-300)
-        return self if factor == 1 else replace(self, learning_rate=rate)
+        return self.validate or (self.selects and self.select_by != "loss")
 
 
 @model("federation")
@@ -141,6 +141,7 @@ class Privacy:
 
 
 _COMPONENTS = ("data", "partition", "model", "regularizer", "strategy", "runtime", "tracker")
+_DERIVED = {"budget", "family", "confidence", "numbers", "adapted", "config"}
 
 
 @model()
@@ -167,17 +168,22 @@ class Settings:
     budget: Budget
     family: Family
     confidence: Confidence
+    numbers: Literal["bins", "standard"]
+    adapted: frozenset[str]  # the keys of `training` that are left to each client's size
     # The resolved config that all of this was read from: what is stored, and sent to clients.
     config: Mapping[str, Any] = field(repr=False)
 
     def __post_init__(self) -> None:
         if self.evaluate_on == "validation" and not self.split.validation:
             raise InputError("evaluate_on=validation needs split.validation above 0.")
-        if self.training.validates and (self.evaluate_on == "all" or not self.split.validation):
+        needs_rows = self.training.validate or self.training.selects
+        if needs_rows and (self.evaluate_on == "all" or not self.split.validation):
             raise InputError(
                 "training.validate, training.keep=best and training.patience need validation rows: "
                 "split.validation must be above 0, and evaluate_on must not be all."
             )
+        if self.privacy:
+            self._check_private()
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
         if self.confidence not in (None, "auto"):
@@ -189,6 +195,18 @@ class Settings:
                 "split.validation must be above 0, and evaluate_on must not be validation."
             )
 
+    def _check_private(self) -> None:
+        if self.numbers == "bins":
+            raise InputError(
+                "privacy=dp cannot cover data.numbers=bins, whose edges come from exact counts. "
+                "Use data.numbers=standard."
+            )
+        if self.training.selects and self.training.select_by == "loss":
+            raise InputError(
+                "privacy=dp cannot cover training.select_by=loss, an exact sum over the rows. "
+                "Use training.select_by=accuracy."
+            )
+
     def _check_guarantee(self) -> None:
         training, unseen = self.training, "validation rows that play no part in making the model"
         needs = {
@@ -197,13 +215,34 @@ class Settings:
                 self.evaluate_on != "test" or not self.split.validation
             ),
             f"{unseen}, and training.keep=best and training.patience pick a round by them": (
-                training.keep == "best" or training.patience is not None
+                training.selects
             ),
             "exact counts, and privacy=dp adds noise to them": self.privacy is not None,
         }
         for what, lacking in needs.items():
             if lacking:
                 raise InputError(f"bound.confidence needs {what}.")
+
+    def training_for(self, number: int, rows: int | None = None) -> Training:
+        """The settings of a round, from 1 on, for a client with so many training rows."""
+        training, steps = self.training, {}
+        own = {key: value for key, value in vars(training).items() if key not in self.adapted}
+        factor = {
+            "constant": 1.0,
+            "exponential": training.decay ** (number - 1),
+            "cosine": (1 + math.cos(math.pi * (number - 1) / self.rounds)) / 2,
+        }[training.schedule]
+        # A rate that the user gives was chosen for the plain steps.
+        if rows is not None and "learning_rate" in self.adapted:
+            if self.model.target or getattr(self.data.given, "items", None):
+                steps = auto.steps_for_any_model(rows, own)
+            else:
+                steps = auto.steps_for_table(rows, own, self.model.options.get("hidden", []))
+                if "schedule" in self.adapted:
+                    factor = auto.falling_rate(number)
+        steps = {key: value for key, value in steps.items() if key in self.adapted}
+        rate = steps.get("learning_rate", training.learning_rate) * factor
+        return replace(training, **steps | {"learning_rate": max(rate, 1e-300)})
 
     @property
     def score_bins(self) -> int:
@@ -251,13 +290,13 @@ class Settings:
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
         """Validate a resolved config, given as plain data."""
-        keys = sorted({*_names(cls), "bound"} - {"budget", "family", "confidence", "config"})
+        keys = sorted({*_names(cls), "bound"} - _DERIVED)
         values = section_of("", copy.deepcopy(dict(config)), keys)
         # First, because the budget's notions copy it and would take the blame.
         notion_named(values.get("notion")).check_enforceable()
         for group in _COMPONENTS:
             values[group] = Component.from_config(group, values.get(group))
-        sections = {"split": Split, "training": Training, "federation": Participation}
+        sections = {"split": Split, "federation": Participation}
         for key, schema in sections.items():
             values[key] = convert(schema, values.get(key), key=key)
         values["postprocess"] = _switch("postprocess", values, "budget", Postprocess)
@@ -265,6 +304,7 @@ class Settings:
         reweighing = section_of("reweighing", values.get("reweighing"), ["name"])
         values["reweighing"] = reweighing.get("name")
         values |= _bound(values.pop("bound", None))
+        values |= _without_auto(values)
         if values["postprocess"] is not None:
             values["postprocess"] = replace(values["postprocess"], fit_on=_fitting_rows(values))
         if values.get("output_dir") is not None:
@@ -299,6 +339,43 @@ def _bound(section: object) -> dict[str, Any]:
     for notion in (budget.global_notion, budget.local_notion):
         NOTIONS[notion].check_enforceable()
     return {"budget": budget, "family": family, "confidence": confidence}
+
+
+def _without_auto(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that may be `auto`, given all the others."""
+    training = section_of("training", values.get("training"), _names(Training))
+    rounds = validate("rounds", values.get("rounds"), Count | Literal["auto"])
+    private, ending = values["privacy"] is not None, auto.FIXED_LENGTH
+    if rounds == "auto" and _stops_by_itself(values):
+        rounds, ending = auto.MOST_ROUNDS, auto.ending(training, values["federation"].fraction)
+    elif rounds == "auto":
+        rounds = auto.PRIVATE_ROUNDS if private else auto.FIXED_ROUNDS
+    chosen = auto.PLAIN_STEPS | ending
+    chosen = {key: value for key, value in chosen.items() if training.get(key) == "auto"}
+    numbers = values["data"].options.get("numbers", "standard")
+    if validate("data.numbers", numbers, Literal["auto", "bins", "standard"]) == "auto":
+        # A model of the user's own may count on one input for each number.
+        numbers = "standard" if private or values["model"].target else "bins"
+    return {
+        "rounds": rounds,
+        "training": convert(Training, training | chosen, key="training"),
+        "adapted": frozenset(() if private else chosen.keys() & auto.PLAIN_STEPS),
+        "numbers": numbers,
+    }
+
+
+def _stops_by_itself(values: Mapping[str, Any]) -> bool:
+    """Whether `rounds=auto` can go on for as long as the validation loss falls.
+
+    A method for fairness gives up loss on purpose, so the lowest loss would pick its most unfair
+    round. A guarantee needs validation rows on which nothing was chosen.
+    """
+    strategy, regularizer = values["strategy"], values["regularizer"]
+    plain = (strategy.name, regularizer.name) == ("fedavg", "none")
+    if not plain or strategy.target or regularizer.target or values["privacy"]:
+        return False
+    has_rows = values.get("evaluate_on") != "all" and values["split"].validation > 0
+    return has_rows and values["confidence"] in (None, "auto")
 
 
 def _fitting_rows(values: Mapping[str, Any]) -> str:

@@ -64,6 +64,8 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 def batch_order(rows: int, *, epochs: int, batch_size: int, seed: int) -> NDArray[np.int64]:
     """Row numbers as `[step, place]`, shuffled each epoch. Short batches end in `PADDING`."""
+    if 0 < rows <= batch_size:  # The order within one batch does not matter.
+        return np.arange(rows)[None].repeat(epochs, axis=0)
     generator = np.random.default_rng(seed)
     size = max(1, min(batch_size, rows))
     order = np.full((epochs, -(-rows // size) * size), PADDING)
@@ -82,6 +84,7 @@ class TrainingJob:
     row_weights: NDArray[np.float32]
     epochs: int
     seed: int
+    shift: NDArray[np.float32] | None = None  # of the logits, `[outputs]`
 
 
 def load_batches(

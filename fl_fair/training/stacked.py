@@ -142,6 +142,8 @@ def _train_block(
     row_weights = np.concatenate([job.row_weights for job in jobs])
     stacked = [tensor.clone(memory_format=torch.contiguous_format) for tensor in start]
     optimiser = Optimiser(stacked, training)
+    shifts = [job.shift for job in jobs if job.shift is not None]
+    shift = torch.from_numpy(np.array(shifts)).to(device)
     active: list[Tensor] = []
     busy = (order[:, :, 0] != PADDING).sum(axis=1).tolist()
     for batch, clients in zip(load_batches(rows, row_weights, order, device), busy, strict=True):
@@ -151,6 +153,8 @@ def _train_block(
             optimiser.keep_first(clients)
         batch = batch.first(clients)
         logits = _forward(model, active, batch.inputs)
+        if shifts:
+            logits = logits + shift[:clients, None]
         optimiser.step(active, objective.loss(logits, batch, active, start))
     return stacked
 

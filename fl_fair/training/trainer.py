@@ -100,7 +100,12 @@ class Optimiser:
                 options |= {"momentum": training.momentum, "dampening": 0.0, "nesterov": False}
                 sgd(weights, gradients, [*self._means], **options)
                 return
-            options |= {"amsgrad": False, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+            options |= {
+                "amsgrad": False,
+                "beta1": 0.9,
+                "beta2": 0.999,
+                "eps": training.adam_epsilon,
+            }
             options["decoupled_weight_decay"] = training.optimizer == "adamw"
             moments = self._means, self._squares
             adam(weights, gradients, *moments, [], self._steps, fused=self._fused, **options)
@@ -135,6 +140,18 @@ def class_weights(
     return weights
 
 
+def logit_shift(labels: NDArray[np.int64], shares: Sequence[float]) -> NDArray[np.float32]:
+    """What a client adds to the logits while it trains, given all clients' `shares` of classes.
+
+    It stands for the client's own mix of classes, which the shared weights so need not learn
+    (logit adjustment, Menon et al. 2021). One made-up row keeps it finite for an absent class.
+    """
+    pooled = np.maximum(shares, 1e-9)
+    own = (np.bincount(labels, minlength=len(pooled)) + pooled) / (len(labels) + 1)
+    shift = np.log(own / pooled).astype(np.float32)
+    return np.diff(shift) if len(pooled) == 2 else shift
+
+
 def train(
     model: nn.Module,
     job: TrainingJob,
@@ -159,6 +176,7 @@ def train(
             for norm in norms:
                 norm.train(size > 1)  # a lone row has no variance, so it takes the running one
             rows = batch.first(size)
-            optimiser.step(
-                weights, objective.loss(forward(model, rows.inputs), rows, weights, start)
-            )
+            logits = forward(model, rows.inputs)
+            if job.shift is not None:
+                logits = logits + torch.from_numpy(job.shift).to(logits)
+            optimiser.step(weights, objective.loss(logits, rows, weights, start))

@@ -10,6 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 import fl_fair as ff
 from fl_fair.cli.main import main
 from fl_fair.core.budget import Budget
+from fl_fair.experiments.config import load_settings
 from fl_fair.runs.selection import Selection
 from fl_fair.training import stacked
 from fl_fair.training.batches import PADDING, batch_order
@@ -56,7 +57,9 @@ def test_each_optimiser_equals_torchs_own_on_both_paths(name, theirs, options):
 
 def test_the_schedules_by_hand():
     def rates(**options):
-        return [replace(TRAINING, **options).in_round(n, 3).learning_rate for n in (1, 2, 3)]
+        own = [f"training.{key}={value}" for key, value in options.items()]
+        settings = load_settings(["rounds=3", "training.learning_rate=0.01", *own])
+        return [settings.training_for(n, rows=500).learning_rate for n in (1, 2, 3)]
 
     assert rates(schedule="cosine") == pytest.approx([0.01, 0.0075, 0.0025])
     assert rates(schedule="exponential", decay=0.5) == pytest.approx([0.01, 0.005, 0.0025])

@@ -12,7 +12,7 @@ from fl_fair.core.errors import FlFairError, InputError
 from fl_fair.data.description import describe
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
-from fl_fair.federation.client.node import DATA_PATH, open_session
+from fl_fair.federation.client.node import DATA_PATH, HISTOGRAMS, open_session
 from fl_fair.federation.messages import Instructions, Introduction, Reply, Request
 from fl_fair.tables.source import CellError
 
@@ -31,12 +31,14 @@ def answer(message: Message, context: Context) -> Message:
 def _reply(kind: str, request: Request, node_config: Mapping[str, Any]) -> Reply:
     instructions = request.instructions
     if kind == messages.DESCRIBE:
-        rows = open_session(instructions.run, instructions.config).rows(node_config)
+        session = open_session(instructions.run, instructions.config)
+        rows = session.rows(node_config)
+        histograms = session.settings.numbers == "bins" and node_config.get(HISTOGRAMS, True)
         introduction = Introduction(
             name=rows.name,
             training_rows=len(rows.train),
             test_rows=len(rows.test),
-            description=describe(rows),
+            description=describe(rows, histograms=histograms),
         )
         return Reply(introduction=introduction)
     client = worker_for(instructions).client(node_config, request)

@@ -24,6 +24,7 @@ from fl_fair.tables.source import CellError
 DATA_PATH, NAME, LEDGER = "data-path", "name", "ledger"
 PARTITION_ID, NUM_PARTITIONS = "partition-id", "num-partitions"
 ALLOWED = "allowed"  # from a site's policy: its labels, groups and inputs
+HISTOGRAMS = "histograms"  # false keeps those of the numeric columns at the node
 
 
 class Session:

@@ -12,6 +12,7 @@ from flwr.app import Message
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairError
+from fl_fair.core.packing import Arrays
 from fl_fair.counts.scores import most_likely
 from fl_fair.federation import messages
 from fl_fair.federation.client.handlers import worker_for
@@ -67,17 +68,29 @@ def _train(clients: list[LocalClient]) -> list[Reply] | None:
     if first.has_hook("loss", "after_training") or not can_stack(worker.model, objective):
         return None
     losses = [client.training_loss() for client in clients]
+    by_steps: dict[tuple[int, int, float], list[LocalClient]] = {}
+    for client in clients:
+        own = client.training
+        by_steps.setdefault((own.epochs, own.batch_size, own.learning_rate), []).append(client)
+    reached: dict[LocalClient, Arrays] = {}
+    for alike in by_steps.values():
+        stacks = _train_alike(alike, objective)
+        if not all(np.isfinite([stack.min(), stack.max()]).all() for stack in stacks.values()):
+            return None
+        for client, *weights in zip(alike, *stacks.values(), strict=True):
+            reached[client] = dict(zip(stacks, weights, strict=True))
+    return [each.trained(reached[each], loss) for each, loss in zip(clients, losses, strict=True)]
+
+
+def _train_alike(clients: list[LocalClient], objective: Objective) -> Arrays:
+    """The stacked weights of clients that take the same steps."""
+    worker, training = clients[0].worker, clients[0].training
     jobs, starts = [client.job() for client in clients], [client.received for client in clients]
-    training = first.training
     workers = torch.get_num_threads() // training.threads
     with torch_threads(training.threads):
-        stacks = train_stacked(
+        return train_stacked(
             worker.model, jobs, objective, training, worker.device, workers=workers, starts=starts
         )
-    if not all(np.isfinite([stack.min(), stack.max()]).all() for stack in stacks.values()):
-        return None
-    weights = (dict(zip(stacks, own, strict=True)) for own in zip(*stacks.values(), strict=True))
-    return list(map(LocalClient.trained, clients, weights, losses))
 
 
 def _evaluate(clients: list[LocalClient]) -> list[Reply] | None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -30,7 +30,7 @@ from fl_fair.training.devices import choose_device, torch_seed, torch_threads
 from fl_fair.training.models import build_model
 from fl_fair.training.prediction import predict_logits, tabulate
 from fl_fair.training.regularizers import build_regularizer
-from fl_fair.training.trainer import Objective, reweigh, train
+from fl_fair.training.trainer import Objective, logit_shift, reweigh, train
 from fl_fair.training.weights import frozen_digest, get_weights, set_weights
 
 Predict = Callable[[torch.nn.Module, EncodedRows], torch.Tensor]
@@ -49,6 +49,7 @@ class Worker:
         self._frozen = frozen_digest(model)
         self.model = model.to(self.device)
         self.regularizer = build_regularizer(settings.regularizer, groups=groups, classes=classes)
+        self.training_for = lru_cache(maxsize=4096)(settings.training_for)
         self.serving: LocalClient | None = None  # whose weights the model holds
         self._shared: tuple[ArrayRecord | None, Arrays] = None, {}
 
@@ -182,8 +183,8 @@ class LocalClient:
 
     @property
     def training(self) -> Training:
-        """The settings of this round's training."""
-        return self.settings.training.in_round(self.instructions.round, self.settings.rounds)
+        """The settings of this client's training in this round."""
+        return self.worker.training_for(self.instructions.round, len(self.data.train))
 
     @property
     def held_out(self) -> list[str]:
@@ -258,12 +259,14 @@ class LocalClient:
             factors = factors * reweigh(cells)
         if not finetuning and (own := self.hook("row_weights")) is not None:
             factors = factors * self.checked_weights(own)
+        shares = () if finetuning else self.instructions.class_shares
         purpose = "finetuning" if finetuning else "training"
         return TrainingJob(
             rows=rows,
             row_weights=factors.astype(np.float32)[rows.groups, rows.labels],
             epochs=self.settings.training.finetune_epochs if finetuning else self.training.epochs,
             seed=derive_seed(self.settings.seed, purpose, self.data.name, self.instructions.round),
+            shift=logit_shift(rows.labels, shares) if shares else None,
         )
 
     def _shared_factors(self) -> Floats:

@@ -42,6 +42,7 @@ class _Kept:
     weights: Arrays
     counts: Counts
     validation: Counts | None
+    validation_loss: float | None = None
     attendance: dict[str, Any]
     # If it was picked, and is not simply the last: a method's merit, and its clients' states.
     picked: bool = False
@@ -66,28 +67,42 @@ class Delivery:
         """Keep this round in the place of the one so far, if it is the better to deliver."""
         training, kept = self._settings.training, self._kept
         # A round that lacks some clients is judged on other rows than the rest.
-        whole, best = not found.attendance.missing, False
-        if training.validates:
-            if found.validation is None:
-                raise InputError("The clients have no validation rows. Raise split.validation.")
-            if whole or not self.selection.best_round:
-                budget = self._analysis.budget_for(found.validation)
-                best = self.selection.offer(number, found.validation, budget)
+        whole = not found.attendance.missing
+        best = self._judge(number, found, whole=whole)
         merit = self._method.merit if self._method and self.method_picks else None
         if merit is not None:
             best = kept is None or kept.merit is None or (whole and merit >= kept.merit)
-        picked = merit is not None or training.keep == "best"
+        # Sites that are all too small to send a loss leave nothing to pick by.
+        picked = merit is not None or (training.keep == "best" and self.selection.best_round > 0)
         if best or not picked:
             self._kept = _Kept(
                 round=number,
                 weights=messages.read_weights(arrays),
                 counts=found.counts,
                 validation=found.validation,
+                validation_loss=found.validation_loss,
                 attendance=found.attendance.to_dict(),
                 picked=picked,
                 merit=merit,
                 clients=self._method.clients_state() if picked and self._method else None,
             )
+
+    def _judge(self, number: int, found: Evaluation, *, whole: bool) -> bool:
+        """Whether the round does best so far on the validation rows, if they are to say."""
+        training, selection, loss = self._settings.training, self.selection, found.validation_loss
+        if training.validates and found.validation is None:
+            raise InputError("The clients have no validation rows. Raise split.validation.")
+        if whole and loss is not None:
+            selection.losses.append(loss)
+        if not whole and selection.best_round:
+            return False
+        if training.select_by == "loss":
+            return loss is not None and selection.offer_loss(number, loss)
+        if found.validation is None or not training.selects:
+            return False
+        return selection.offer(
+            number, found.validation, self._analysis.budget_for(found.validation)
+        )
 
     def conclude(
         self,
@@ -105,6 +120,8 @@ class Delivery:
         if kept.picked:
             conclusions["kept_round"] = kept.round
             conclusions |= self._analysis.figures(kept.counts) | kept.attendance
+            if kept.validation_loss is not None:
+                conclusions["validation_loss"] = kept.validation_loss
         if self._method:
             if kept.clients:
                 self._method.load_clients_state(kept.clients)
@@ -143,7 +160,7 @@ class Delivery:
         kept, best = self._kept, None
         assert kept is not None
         if kept.picked:
-            keys = ("round", "merit", "weights", "clients", "attendance")
+            keys = ("round", "merit", "weights", "clients", "attendance", "validation_loss")
             best = {key: getattr(kept, key) for key in keys}
         return {"selection": self.selection.state(), "validation": kept.validation, "best": best}
 

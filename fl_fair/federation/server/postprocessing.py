@@ -173,7 +173,7 @@ class Postprocessor:
         settings, doubt = self.settings, None
         if not held_out:
             doubt = "the model was trained on the fitting rows"
-        elif settings.training.keep == "best" or settings.training.patience is not None:
+        elif settings.training.selects:
             doubt = "the fitting rows also picked the model's round"
         try:
             rule, _ = fit_rule(

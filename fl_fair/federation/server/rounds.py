@@ -10,6 +10,7 @@ import numpy as np
 from flwr.app import ArrayRecord
 from flwr.app.exception import AppExitException
 from flwr.serverapp.strategy import Strategy
+from numpy.typing import NDArray
 
 from fl_fair.core.budget import client_limits
 from fl_fair.core.errors import InputError, RunError
@@ -39,6 +40,7 @@ from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.reading import read_file
 from fl_fair.runs.recorder import Recorder, RoundAnalysis
 from fl_fair.runs.round import Round
+from fl_fair.runs.selection import are_skewed
 from fl_fair.settings.run import Settings
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
@@ -101,12 +103,15 @@ class Server:
                 raise RunError(f"{self._strategy_name} stopped the run: {refusal}") from refusal
             self._done = number
             delivery.offer(number, evaluation, self._arrays)
+            if delivery.selection.is_exhausted(number):
+                self._adjust_for_skewed_labels()
             result = recorder.record(
                 number,
                 evaluation.counts,
                 evaluation.attendance,
                 self._checkpoint(),
                 validation=evaluation.validation if settings.training.validates else None,
+                validation_loss=evaluation.validation_loss,
                 remarks=remarks | (self._method.remarks() if self._method else {}),
             )
             on_round(result)
@@ -176,7 +181,8 @@ class Server:
     def _instructions_for(self, number: int, *, delivered: bool = False) -> Instructions:
         """Real sites send counts of their validation rows only if the settings ask for them."""
         settings = self._settings
-        may_deliver = delivered or number == settings.rounds or self._delivery.method_picks
+        picks = settings.training.selects or self._delivery.method_picks
+        may_deliver = delivered or number == settings.rounds or picks
         wanted = settings.training.validates or (may_deliver and settings.simulated)
         validation = wanted and settings.evaluate_on == "test"
         return replace(self._instructions, round=number, validation_counts=validation)
@@ -211,7 +217,11 @@ class Server:
         restore(self._strategy, state["strategy"], checkpoint.arrays)
         self._clients.enrol(nodes, state["clients"])
         self._adopt(Encoding.from_dict(read_file(directory.path / layout.ENCODING, json.loads)))
-        self._instructions = replace(self._instructions, reweighing=tuple(state["reweighing"]))
+        self._instructions = replace(
+            self._instructions,
+            reweighing=tuple(state["reweighing"]),
+            class_shares=tuple(state["class_shares"]),
+        )
         self._start_from(checkpoint.weights, checkpoint.round, state["frozen"])
         self._delivery.restore(thaw(state["delivery"], checkpoint.arrays), checkpoint, directory)
         if self._method and (kept := thaw(state["method_clients"], checkpoint.arrays)):
@@ -232,19 +242,40 @@ class Server:
 
     def _reweighing(self) -> tuple[float, ...]:
         """The factors in the loss that all clients share, by `[group, label]`, if there are any."""
-        settings, clients, encoding = self._settings, self._clients, self._clients.encoding
+        settings, encoding = self._settings, self._clients.encoding
         by_class, pooled = settings.training.class_weights, settings.reweighing == "global"
         if not pooled and by_class is None:
             return ()
         cells = np.ones((len(encoding.groups), len(encoding.classes)), dtype=np.int64)
         if pooled or by_class == "balanced":
-            stage, request = "Global reweighing", Request(self._instructions, self._arrays)
-            nodes = clients.connected(stage)
-            requests = messages.requests_for(nodes, messages.TRAINING_COUNTS, request)
-            replies = clients.ask(stage, requests, clients.with_counts("train"))
-            cells = sum(reply.counts["train"] for reply in replies.accepted.values()).sum(axis=2)
+            cells = self._training_rows("Global reweighing").sum(axis=0)
         factors = reweigh(cells) if pooled else np.ones(cells.shape)
         return tuple((factors * class_weights(by_class, cells, encoding)).ravel().tolist())
+
+    def _adjust_for_skewed_labels(self) -> None:
+        """Go on with logit adjustment, if training has stalled and clients differ in their classes.
+
+        It is not used from the start, as it harms a model whose inputs explain that difference.
+        Coming last, it changes the delivered model only if it does better.
+        """
+        training = self._settings.training
+        by_loss = training.keep == "best" and training.select_by == "loss"
+        if training.label_skew == "ignore" or not by_loss or self._instructions.class_shares:
+            return
+        labels = self._training_rows("Counting the classes").sum(axis=1)
+        if are_skewed(labels):
+            shares = tuple((labels.sum(axis=0) / labels.sum()).tolist())
+            self._instructions = replace(self._instructions, class_shares=shares)
+            self._delivery.selection.wait_again(self._done)
+
+    def _training_rows(self, stage: str) -> NDArray[np.int64]:
+        """Ask for their numbers, by `[client, group, label]`."""
+        clients, request = self._clients, Request(self._instructions, self._arrays)
+        requests = messages.requests_for(
+            clients.connected(stage), messages.TRAINING_COUNTS, request
+        )
+        replies = clients.ask(stage, requests, clients.with_counts("train"))
+        return np.array([reply.counts["train"].sum(axis=2) for reply in replies.accepted.values()])
 
     def _checkpoint(self) -> Checkpoint:
         arrays: Arrays = {}
@@ -252,6 +283,7 @@ class Server:
             "strategy": capture(self._strategy, arrays),
             "clients": self._clients.state(),
             "reweighing": self._instructions.reweighing,
+            "class_shares": self._instructions.class_shares,
             "frozen": self._instructions.frozen,
             "delivery": freeze(self._delivery.state(), arrays, _whole_counts),
             "method_clients": freeze(self._method and self._method.clients_state(), arrays),

@@ -31,6 +31,7 @@ from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.policy import (
     COLUMN_KEYS,
     COUNTS,
+    HISTOGRAMS,
     PERSONAL_WEIGHTS,
     REPORTS,
     SCORE_BINS,
@@ -146,11 +147,12 @@ class Guard:
 
 def node_config(policy: Policy) -> dict[str, Any]:
     """What tells the client its rows. The server has no say in any of it."""
+    sends = {node.HISTOGRAMS: HISTOGRAMS in policy.send}
     if policy.partition is not None:
         own = dict(zip((node.PARTITION_ID, node.NUM_PARTITIONS), policy.partition, strict=True))
-        return own | {node.LEDGER: str(policy.ledger or policy.folder / "ledgers")}
+        return own | sends | {node.LEDGER: str(policy.ledger or policy.folder / "ledgers")}
     assert policy.data is not None
-    return {
+    return sends | {
         node.DATA_PATH: str(policy.data),
         node.NAME: policy.name,
         node.LEDGER: str(policy.ledger or node.usual_ledger(policy.data)),

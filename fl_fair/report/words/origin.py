@@ -43,7 +43,7 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
     """What changes the meaning of all of a run's figures."""
     done, summary = len(run.counts), summary_of(run)
     if run.status != "completed":
-        planned = f" of {run.config['rounds']}" if "rounds" in run.config else ""
+        planned = _of_planned(run)
         when = f"after round {done}{planned}" if done else "before its first round ended"
         basis = f" The figures are those of round {done}." if done else ""
         cause = f" The cause: {summary.error}" if summary.error else ""
@@ -98,22 +98,29 @@ def _uses_group(run: RunFiles) -> bool:
 
 def _choice_of_round(run: RunFiles, summary: Summary) -> Iterator[str]:
     done, settings = len(run.counts), run.config.get("training", {})
-    criterion = f"on the validation rows (training.select_by={settings.get('select_by')})"
-    if summary.stopped_early:
+    criterion = "on the validation rows"
+    if settings.get("select_by") != "auto":
+        criterion += f" (training.select_by={settings.get('select_by')})"
+    if summary.stopped_early and settings.get("patience") != "auto":
         last = (
             "" if summary.kept_round else " The figures are those of that round, not of the best."
         )
         yield (
-            f"Training stopped early, after round {done} of {run.config.get('rounds')}, since it "
-            f"had stopped improving {criterion}.{last}"
+            f"Training stopped early, after round {done}{_of_planned(run)}, since it had stopped "
+            f"improving {criterion}.{last}"
         )
     if summary.kept_round:
-        if settings.get("keep") == "last" and summary.method:
+        if settings.get("keep") != "best" and summary.method:
             criterion = "by the method's own measure on the training rows"
         yield (
             f"The figures are those of round {summary.kept_round} of {done}, which was kept as "
             f"the best {criterion}."
         )
+
+
+def _of_planned(run: RunFiles) -> str:
+    planned = run.config.get("rounds", "auto")
+    return "" if planned == "auto" else f" of {planned}"
 
 
 def sent(method: AboutMethod | None) -> list[str]:
