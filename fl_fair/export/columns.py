@@ -118,7 +118,8 @@ def _text_places(
     with warnings.catch_warnings(action="ignore", category=FlFairWarning):
         table = ArrayColumns("the export", {column: code_texts(spellings)})
         read = read_names(table, column, conventions)
-    patterns: dict[int, list[str]] = {}
+    # A later pattern wins, so a real name goes before what onnxruntime makes of pandas's gaps.
+    patterns = {place_of(None): ["nan", "None", "<NA>"]}
     for text, code in zip(spellings, read.codes.tolist(), strict=True):
         place = place_of(None if code < 0 else read.names[code])
         loose = conventions.merge_spellings or code < 0

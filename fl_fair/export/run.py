@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from contextlib import redirect_stderr
+from io import StringIO
 from itertools import permutations
 
 import numpy as np
@@ -94,10 +96,10 @@ class _Logits(nn.Module):
 
 
 def _traced(model: nn.Module, width: int) -> onnx.ModelProto:
-    # torch's exporter talks of its own deprecations, and of torchvision.
+    # torch's exporter talks of its own deprecations, and prints whole graphs when it fails.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
             program = torch.onnx.export(
                 _Logits(model).eval(),
                 (torch.zeros(2, width),),

@@ -46,7 +46,7 @@ def served(session, rows):
     for column in session.get_inputs():
         values = rows[column.name]
         if column.type == "tensor(string)":
-            feed[column.name] = values.astype(object).fillna("").astype(str).to_numpy(object)
+            feed[column.name] = values.to_numpy(object)
         else:
             feed[column.name] = values.to_numpy(float)
     return session.run(None, feed)
