@@ -27,11 +27,11 @@ from fl_fair.analysis.noise.assessment import Noise, assess_noise
 from fl_fair.analysis.noise.significance import stream
 from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.budget import DEFAULT_BUDGET, Budget, Unit, budget_of, plain_budget
-from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal, Objective, goal_of
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
+from fl_fair.core.validation import Whole, validate
 from fl_fair.counts.table import Counts, check_counts
 
 
@@ -297,7 +297,7 @@ def audit_within(
     One of many audits, such as those of periods, gets its share of the false alarms as `level`.
     """
     check_counts(counts)
-    check_whole("seed", seed, least=0)
+    validate("seed", seed, Whole)
     if len(counts.groups) < 2:
         raise InputError(
             f"There is only one group, {counts.groups[0]!r}, and an audit compares at least two. "

@@ -4,17 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
 
-from fl_fair.core.checks import check_number
 from fl_fair.core.errors import InputError
+from fl_fair.core.validation import Number, Positive, validate
 from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout
 from fl_fair.tables.dates import DateOrder
 from fl_fair.tables.header import column_key
+
+_Mean = Annotated[Number, Field(ge=-1e101, le=1e101)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +138,8 @@ class NumericInput:
     centres: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        check_number(f"The mean of {self.name!r}", self.mean, least=-1e101, most=1e101)
-        check_number(f"The scale of {self.name!r}", self.scale, above=True)
+        validate(f"The mean of {self.name!r}", self.mean, _Mean)
+        validate(f"The scale of {self.name!r}", self.scale, Positive)
         ordered = all(low < high for low, high in pairwise(self.edges))
         finite = np.isfinite([*self.edges, *self.centres]).all()
         if not (ordered and finite and len(self.centres) == len(self.edges[1:])):

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypeAliasType
 
 from fl_fair.analysis.audit import Audit, Flag
 from fl_fair.analysis.auditing.concerns import find_concerns
@@ -16,9 +18,6 @@ from fl_fair.core.names import Name
 from fl_fair.counts.table import Counts
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, kept_counts
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
 
 T = TypeVar("T")
 
@@ -210,8 +209,6 @@ def _stages(run: RunFiles) -> list[Mapping[str, Any]]:
 
 
 def _typed(schema: Callable[..., T], stored: Mapping[str, Any], run: RunFiles) -> T:
-    from pydantic import ValidationError
-
     try:
         return _adapter(schema).validate_python([stored])[0]
     except ValidationError as error:
@@ -222,10 +219,7 @@ def _typed(schema: Callable[..., T], stored: Mapping[str, Any], run: RunFiles) -
 
 
 @cache
-def _adapter(schema: Any) -> "TypeAdapter[Any]":
-    from pydantic import TypeAdapter  # It is slow to import, and the audit of files needs none.
-    from typing_extensions import TypeAliasType
-
+def _adapter(schema: Any) -> TypeAdapter[Any]:
     # A name may hold names. pydantic follows such an alias only if it is declared in this way,
     # and looks for it among its caller's variables first.
     Name = TypeAliasType("Name", "str | int | float | bool | tuple[Name, ...]")  # noqa: F841

@@ -47,7 +47,17 @@ def searched_rows(
     return rows[: (named or filled or [0])[0]]
 
 
-def refuse_headerless(
+def find_header(
+    source: InputFile, rows: Sequence[list[str]], required: Sequence[str]
+) -> tuple[list[str], int]:
+    """The names in the header among these first rows, and its row's number."""
+    place = rate_header(rows, required)[1]
+    _refuse_headerless(source, rows, place, required)
+    _check_rows_above(source, rows, place, required)
+    return header_names(rows[place]) if rows else [], place + 1
+
+
+def _refuse_headerless(
     source: InputFile, rows: Sequence[list[str]], place: int, required: Sequence[str]
 ) -> None:
     """Refuse a file whose likeliest header has none of the names, and looks like a row of data."""
@@ -68,7 +78,7 @@ def refuse_headerless(
         raise CellError(f"{source.path} {cause}", f"The file {cause}")
 
 
-def check_rows_above(
+def _check_rows_above(
     source: InputFile, rows: Sequence[list[str]], place: int, required: Sequence[str]
 ) -> None:
     """Refuse data above the header, as when it was sorted with the rows. Titles may stand there."""

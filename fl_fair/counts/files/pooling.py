@@ -36,7 +36,7 @@ from fl_fair.counts.table import Counts, LeftOutRows
 from fl_fair.counts.values import Scores
 from fl_fair.tables.periods import in_order
 from fl_fair.tables.source import ReadOptions
-from fl_fair.tables.spelling import unify
+from fl_fair.tables.spelling import truth, unify
 
 
 def one_site(inputs: Inputs) -> tuple[Header, pd.DataFrame]:
@@ -402,7 +402,7 @@ def _note_direction(inputs: Inputs, *, confirmed: bool) -> None:
     """A score is nearly always the chance of 1, also where 0 is the favourable class."""
     for header in inputs.files.values():
         assumed = header.positive if header.threshold is not None and not header.score_for else None
-        if assumed and naming.class_key(assumed) in ("0", "-1"):
+        if assumed and truth(assumed) is False:
             inputs.note(
                 f"A high score is taken to predict the positive class, {assumed!r}. If it is the "
                 "chance of the other class, read the rows again with --score-for 1.",

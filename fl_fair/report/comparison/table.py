@@ -166,7 +166,8 @@ def marks_text(comparison: Comparison, row: SeedGroup) -> str:
 
 def with_baseline(comparison: Comparison, name: str) -> Comparison:
     """Give each row the one of that name in its scenario. Where it is plain, a method will do."""
-    rows, found, wanted = {}, [], name.casefold()
+    rows: dict[int, SeedGroup] = {}
+    found, wanted = [], name.casefold()
     for scenario in by_scenario(comparison).values():
         named = [(row_name(comparison, row), row) for row in scenario]
         matches = [(own, row) for own, row in named if own.casefold() == wanted] or [

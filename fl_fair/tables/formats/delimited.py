@@ -23,14 +23,7 @@ from fl_fair.core.arrays import Table
 from fl_fair.core.errors import InputError
 from fl_fair.tables.formats import READABLE
 from fl_fair.tables.formats.sheet import Sheet, TextBatch
-from fl_fair.tables.header import (
-    SEARCHED_ROWS,
-    check_rows_above,
-    header_names,
-    rate_header,
-    refuse_headerless,
-    searched_rows,
-)
+from fl_fair.tables.header import SEARCHED_ROWS, find_header, rate_header, searched_rows
 from fl_fair.tables.numbers import marks_in
 from fl_fair.tables.source import InputFile, name_rows, option
 
@@ -118,10 +111,7 @@ def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet
             delimiter = max(
                 ratings, key=lambda key: (ratings[key][0][0], -depths[key], ratings[key][0][1])
             )
-            above = ratings[delimiter][1] + 1
-            names = header_names(samples[delimiter][above - 1]) if samples[delimiter] else []
-            refuse_headerless(source, samples[delimiter], above - 1, required)
-            check_rows_above(source, samples[delimiter], above - 1, required)
+            names, above = find_header(source, samples[delimiter], required)
         else:
             names, above = list(source.options.header), 0
             widths = {key: [*map(len, rows)] for key, rows in samples.items()}

@@ -16,11 +16,9 @@ from fl_fair.core.errors import InputError
 from fl_fair.tables.formats.sheet import Sheet, TextBatch, batches_of
 from fl_fair.tables.header import (
     SEARCHED_ROWS,
-    check_rows_above,
     column_key,
-    header_names,
+    find_header,
     rate_header,
-    refuse_headerless,
     searched_rows,
 )
 from fl_fair.tables.source import InputFile, option
@@ -34,10 +32,7 @@ def open_workbook(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]
     with _book(source, data_only=True) as book, ExitStack() as stack:
         sheet = _choose(source, book.worksheets, required)
         start = searched_rows(source, list(islice(_rows(sheet), SEARCHED_ROWS)), required)
-        above = rate_header(start, required)[1] + 1
-        names = header_names(start[above - 1]) if start else []
-        refuse_headerless(source, start, above - 1, required)
-        check_rows_above(source, start, above - 1, required)
+        names, above = find_header(source, start, required)
         needed = set(map(column_key, required))
 
         def formulas() -> Iterator[tuple[int, Any]]:
