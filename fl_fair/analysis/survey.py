@@ -41,7 +41,7 @@ class Survey:
     Attributes:
         unknown_rows: The rows that were left out since their group is unknown, or `None` if the
             files do not say.
-        calibration: `None` without scores and labels, and with weights.
+        calibration: `None` without scores and labels.
         periods: The audit of each period, from first to last, without prices of fixes.
         unjudged: The periods that have rows, but none to compare.
         each: If that was asked for, the survey of each column alone.
@@ -203,7 +203,7 @@ def survey(
                 work.done += 1
         compared = {period: rows_for(part, notion) for period, part in by_period.items()}
         calibration = None
-        if scores and audit.labelled and not scores.weighted:
+        if scores and audit.labelled:
             calibration = calibrate(scores.known)
         return Survey(
             columns=files.sensitive,

@@ -88,6 +88,7 @@ def add_column_arguments(parser: ArgumentParser) -> None:
     add("--client", metavar="COLUMN", help="the site; without it, each file is one site")
     add("--weight", metavar="COLUMN", help="each row's weight")
     add("--count", metavar="COLUMN", help="in a table of counts, the rows that a line stands for")
+    add("--person", metavar="COLUMN", help="an ID that is the same in all of one person's rows")
     add("--period", metavar="COLUMN", help="each row's date, or a period such as 2024-Q1")
     add("--per", choices=("month", "quarter", "year"), help="a period's length (default: month)")
     add(

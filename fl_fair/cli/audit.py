@@ -23,11 +23,11 @@ from fl_fair.cli.arguments import (
 from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, pooled, read
 from fl_fair.cli.goal import add_goal_arguments, goal_in
 from fl_fair.core.budget import Budget
-from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.notions import DEFAULT_NOTION, ENFORCEABLE
 from fl_fair.core.text import printable
+from fl_fair.core.validation import Whole, validate
 
 if TYPE_CHECKING:
     from fl_fair.counts.files.inputs import Inputs
@@ -39,12 +39,12 @@ def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     budget = budget_in(given)
     goal_in(given)  # A slip in it should not wait for the files.
-    check_whole("--seed", given.seed, least=0)
+    validate("--seed", given.seed, Whole)
     check_outputs(given.report, given)
     if given.score is not None and given.threshold is None:
         _check_without_threshold(given, budget)
     if given.suppress_below is not None:
-        check_whole("--suppress-below", given.suppress_below, least=0)
+        validate("--suppress-below", given.suppress_below, Whole)
 
     from fl_fair.report.impact_file import check_impact_path, write_impact
     from fl_fair.report.suppression import inputs_without_small
@@ -136,7 +136,7 @@ def _subject(
         options |= {"notion": given.notion, "goal": goal_in(given), "each": given.each}
         found = survey(inputs, pooled(inputs, given, budget), budget, **options)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
-    used = {key: vars(given)[key] for key in (*columns, "reference", "against")}
+    used = {key: vars(given)[key] for key in (*columns, "person", "reference", "against")}
     if all(map(is_counts_file, given.files)):  # They do not hold their columns' names.
         used |= dict.fromkeys(("label", "prediction", "score", "against"))
     if found.scores:

@@ -21,9 +21,9 @@ from fl_fair.cli.arguments import (
     read_options,
     values_in,
 )
-from fl_fair.core.checks import check_whole
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.text import printable
+from fl_fair.core.validation import Count, validate
 from fl_fair.tables.formats import READABLE
 
 SMALL_CELL = 10
@@ -107,13 +107,14 @@ def _count_privately(given: Namespace) -> int:
     one_site(Inputs({given.output: header}, lines.assign(file=str(given.output))))
     header = replace(header, lists_dropped=given.count_unknown)
     write_counts_file(given.output, header, lines, overwrite=given.overwrite)
+    unit = "row" if given.person is None else "person, of whose rows one was drawn at random"
     size, spread = len(counted(lines)), math.sqrt(laplace_variance(given.epsilon))
     print(
         printable(
             f"Wrote {given.output}: {size:,} cells, each with noise of about ±{spread:.2g} rows."
         ),
-        f"This spends epsilon {given.epsilon:g} for each row. Counting the same rows again spends "
-        "as much again, so send only one file of them, and do not pick among several.",
+        f"This spends epsilon {given.epsilon:g} for each {unit}. Counting the same rows again "
+        "spends as much again, so send only one file of them, and do not pick among several.",
         sep="\n",
     )
     return 0
@@ -161,7 +162,7 @@ def _parser() -> ArgumentParser:
 
 def _check(given: Namespace) -> None:
     if given.min_cell_size is not None:
-        check_whole("--min-cell-size", given.min_cell_size, least=1)
+        validate("--min-cell-size", given.min_cell_size, Count)
     if given.name is not None and (given.client is not None or not given.name.strip()):
         raise InputError("--name must not be empty, and goes only with files that lack --client.")
     if given.exact and given.drop_small:

@@ -152,6 +152,7 @@ def _contradicted(given: Namespace, header: "Header", classes: frozenset[str]) -
         "against": lambda _: "against" in header.columns,
         "label": lambda _: "label" in header.columns,
         "weight": lambda _: "weight" in header.columns,
+        "person": lambda _: header.by_person,
         "period": lambda _: "period" in header.columns,
         "missing": lambda own: not any(is_missing(value, own) for value in classes),
     }

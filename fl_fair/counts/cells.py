@@ -225,27 +225,32 @@ class Cells:
 
     def to_dict(self) -> dict[str, Any]:
         """Noisy cells get a key of their own, so that a reader that knows no noise finds none."""
+        layers = self.layers()
+        plain = {key: layers[name].tolist() for name, key in _STORED.items() if name in layers}
         if self.noise is not None:
-            return {"noisy_counts": self.count.tolist(), "noise": self.noise.to_dict()}
-        return {_STORED[name]: layer.tolist() for name, layer in self.layers().items()}
+            plain |= {"noisy_counts": plain.pop("counts"), "noise": self.noise.to_dict()}
+        return plain
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Cells":
         """Read what `to_dict` returned. Other keys are ignored."""
-        if "noisy_counts" in plain or plain.get("noise") is not None:
-            if "counts" in plain or not {"noisy_counts", "noise"} <= plain.keys():
-                raise InputError(
-                    "A table with noise has the keys 'noisy_counts' and 'noise', not 'counts'."
-                )
-            cells = cls(_numbers(plain, "noisy_counts"))
-            return replace(cells, noise=CellNoise.from_dict(plain["noise"], cells.shape))
-        if "counts" not in plain:
+        noisy = "noisy_counts" in plain or plain.get("noise") is not None
+        if noisy and ("counts" in plain or not {"noisy_counts", "noise"} <= plain.keys()):
+            raise InputError(
+                "A table with noise has the keys 'noisy_counts' and 'noise', not 'counts'."
+            )
+        if not noisy and "counts" not in plain:
             raise InputError(f"The key 'counts' is missing; found {list(plain)}.")
-        layers = {"count": _numbers(plain, "counts")}
+        count = _numbers(plain, "noisy_counts" if noisy else "counts")
+        layers = {}
         for name, key in _STORED.items():
             if name != "count" and plain.get(key) is not None:
-                layers[name] = _numbers(plain, key, layers["count"].shape)
-        return cls.from_layers(layers)
+                layers[name] = layer = _numbers(plain, key)
+                if layer.shape != count.shape or not (noisy or (layer >= 0).all()):
+                    shape = list(count.shape)
+                    raise InputError(f"{key} must have the shape {shape}, and no negative number.")
+        noise = CellNoise.from_dict(plain["noise"], count.shape) if noisy else None
+        return cls(count, **layers, noise=noise)
 
 
 def _draws(cells: Cells, epsilon: float) -> Table:
@@ -254,13 +259,11 @@ def _draws(cells: Cells, epsilon: float) -> Table:
     return cells.noise.draws[epsilon]
 
 
-def _numbers(plain: Mapping[str, Any], key: str, shape: tuple[int, ...] | None = None) -> Table:
+def _numbers(plain: Mapping[str, Any], key: str) -> Table:
     try:
         table = np.array(plain[key])
         if table.dtype.kind != "i":
             table = table.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{key} must be a regular array of numbers: {error}") from None
-    if shape is not None and (table.shape != shape or not (table >= 0).all()):
-        raise InputError(f"{key} must have the shape {list(shape)}, and no negative number.")
     return table

@@ -144,6 +144,7 @@ class Counts:
         clients: Any = None,
         pos_label: Any = None,
         sample_weight: Any = None,
+        persons: Any = None,
         as_group: Collection[Any] = (),
     ) -> "Counts":
         """Count rows that are given as lists, arrays, Series or tensors, matched by position.
@@ -161,7 +162,9 @@ class Counts:
             pos_label: The favourable class. With `None`, it is the last in sorted order, unless
                 that class or a Series has a name such as `denied`, which is an error.
             sample_weight: Each row's weight, where 0 leaves the row out of every rate. With `None`,
-                each row counts once. Weighted counts get no p-values or intervals.
+                each row counts once. Tests and intervals take them as sampling weights.
+            persons: An ID that is the same in all of one person's rows, so that tests and
+                intervals allow for those. With `None`, each row is another person's.
             as_group: Values such as "Unknown" or "Declined" that are to be compared as groups.
                 Otherwise they are missing values, and an error. So is a pair of groups that no
                 client has both of, which may be one group's two codes, unless one is listed here.
@@ -180,7 +183,7 @@ class Counts:
         from fl_fair.counts.tabulation import tabulate  # It loads pandas.
 
         axes, places, amounts = tabulate(
-            y_true, y_pred, sensitive_features, clients, pos_label, sample_weight, as_group
+            y_true, y_pred, sensitive_features, clients, pos_label, sample_weight, persons, as_group
         )
         favourable = None if pos_label is None else as_name(pos_label)
         return count_rows(axes, places, amounts, classes=axes["prediction"], favourable=favourable)
@@ -373,11 +376,6 @@ class Counts:
         """The sum of all cells, rounded. For weights with a mean of 1, that is the rows."""
         return max(round(self.array.sum()), 0)
 
-    @cached_property
-    def design_effect(self) -> float:
-        """How many of these rows say as much as one plain row, as far as that is known."""
-        return float(np.fmax(self.cells.sum().design_effect, 1))
-
     def with_unit_weights(self) -> "Counts":
         """The table with any weights scaled to a mean of 1."""
         if not self.weighted:
@@ -474,7 +472,8 @@ def count_rows(
 
     layers = {name: summed(amount) for name, amount in (amounts or {"count": None}).items()}
     if "squares" in layers and not 0 < layers["squares"].sum() < math.inf:
-        del layers["squares"]  # The weights are too large or too small to be squared.
+        # The weights are too large or too small to be squared, or a site has not sent the squares.
+        layers = {name: layers[name] for name in layers.keys() - {"squares", "clustered"}}
     return Counts.of(axes, Cells.from_layers(layers), **about)
 
 

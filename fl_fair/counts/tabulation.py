@@ -13,7 +13,9 @@ from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
 from fl_fair.core.words import means_unknown, sounds_unfavourable
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.codes import never_together
+from fl_fair.counts.people import with_people
 from fl_fair.tables.spelling import truth
 
 
@@ -29,6 +31,7 @@ def tabulate(
     clients: Any,
     pos_label: Any,
     weights: Any,
+    persons: Any,
     as_group: Collection[Any],
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]:
     """The arguments of `Counts.from_predictions` as the axes, places and amounts to count."""
@@ -38,6 +41,7 @@ def tabulate(
         sensitive_features=sensitive_features,
         clients=clients,
         sample_weight=weights,
+        persons=persons,
     )
     predicted = encode("y_pred", y_pred, None, "classes")
     rows = len(predicted.codes)
@@ -67,13 +71,30 @@ def tabulate(
         shape = len(groups.names), len(sites.names)
         sizes = np.bincount(groups.codes * shape[1] + sites.codes, minlength=shape[0] * shape[1])
         _refuse_two_codes(sizes.reshape(shape), groups.names, as_group)
-    return axes, places, None if weights is None else weighted(read_weights(weights, rows))
+    weights = None if weights is None else read_weights(weights, rows)
+    persons = None if persons is None else person_codes(persons, rows)
+    return axes, places, amounts_of(places, weights, persons)
 
 
-def weighted(weights: NDArray[np.float64]) -> dict[str, Any]:
-    """What rows with these weights add to each layer of their cell."""
-    with np.errstate(over="ignore"):
-        return {"count": weights, "rows": None, "squares": weights**2}
+def person_codes(persons: Any, rows: int) -> NDArray[np.intp]:
+    codes = pd.factorize(_vector("persons", persons, rows))[0]
+    if (codes < 0).any():
+        raise InputError(f"persons has no value at position {codes.argmin()}. Give each row an ID.")
+    return codes
+
+
+def amounts_of(
+    places: Mapping[str, Any], weights: NDArray[np.float64] | None, persons: NDArray[np.intp] | None
+) -> dict[str, Any] | None:
+    """What rows at these places add to each layer of their cell, unless they just count 1."""
+    if weights is None and persons is None:
+        return None
+    ones = np.ones(len(places["group"]), dtype=np.int64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows = Cells(ones) if weights is None else Cells(weights, ones, weights**2)
+        if persons is not None:
+            rows = with_people(rows, persons, **{f"{axis}s": at for axis, at in places.items()})
+    return rows.layers()
 
 
 def _among(classes: list[Name], column: _Column) -> NDArray[np.intp]:

@@ -27,6 +27,7 @@ from fl_fair.counts.files.lines import (
     UNLISTED,
     group_columns,
     merged,
+    people_in,
     with_fate,
 )
 from fl_fair.counts.files.small_groups import few_labels
@@ -64,7 +65,8 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
 
     def small() -> pd.Series:
         """Several files may share a client, so a cell's size is the sum over all of them."""
-        return (lines.groupby(names)["rows"].transform("sum") < least) & (lines["fate"] != UNLISTED)
+        sizes = lines.assign(rows=people_in(lines)).groupby(names)["rows"].transform("sum")
+        return (sizes < least) & (lines["fate"] != UNLISTED)
 
     moved = (small() & lines["decided"]).any()
     for role, pool in pools.items():

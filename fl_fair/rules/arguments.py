@@ -27,6 +27,7 @@ def count_scores(
     sensitive_features: Any,
     clients: Any,
     sample_weight: Any,
+    persons: Any,
     *,
     bins: int,
     pos_label: Any,
@@ -44,8 +45,12 @@ def count_scores(
     given = np.zeros(len(values), dtype=int) if clients is None else clients
     sites, client_names = column("clients", given, len(values))
     weights = None if sample_weight is None else _weights(sample_weight, len(values))
+    if persons is not None:
+        with _beside_scores():
+            persons = tabulation.person_codes(persons, len(values))
     if weights is not None:
         kept = weights > 0
+        persons = None if persons is None else persons[kept]
         values, labels, weights = values[kept], labels[kept], weights[kept]
         groups, group_names = _occurring(groups[kept], group_names)
         sites, client_names = _occurring(sites[kept], client_names)
@@ -72,11 +77,12 @@ def count_scores(
         "label": (*classes, None) if labels.max() == len(classes) else classes,
         **signal_axis(cut, classes),
     }
-    places = groups, sites, labels, signals_of(values, cut, classes=len(classes))
+    signals = signals_of(values, cut, classes=len(classes))
+    places = dict(zip(axes, (groups, sites, labels, signals), strict=True))
     return count_rows(
         axes,
-        dict(zip(axes, places, strict=True)),
-        None if weights is None else tabulation.weighted(weights),
+        places,
+        tabulation.amounts_of(places, weights, persons),
         classes=classes,
         favourable=positive,
         bins=cut,

@@ -128,6 +128,7 @@ class BudgetClassifier:
         sensitive_features: Any,
         clients: Any = None,
         sample_weight: Any = None,
+        persons: Any = None,
     ) -> Self:
         """Fit the rule, best on rows that the model was not trained on, and return the classifier.
 
@@ -141,7 +142,8 @@ class BudgetClassifier:
             clients: Each row's client. With `None`, all rows belong to one client.
             sample_weight: Each row's weight, in the accuracy and in the budgets. Only their
                 proportions matter, and 0 leaves a row out. With `None`, each row counts once.
-                With weights, the margin is no guarantee.
+            persons: An ID that is the same in all of one person's rows, so that the margin allows
+                for those. With `None`, each row is another person's.
 
         Example:
             >>> import fl_fair as ff
@@ -160,6 +162,7 @@ class BudgetClassifier:
             sensitive_features=sensitive_features,
             clients=clients,
             sample_weight=sample_weight,
+            persons=persons,
         )
         counts = arguments.count_scores(
             scores,
@@ -167,6 +170,7 @@ class BudgetClassifier:
             sensitive_features,
             clients,
             sample_weight,
+            persons,
             bins=self.bins,
             pos_label=self.pos_label,
             volume=goal.volume,

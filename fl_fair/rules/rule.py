@@ -115,7 +115,7 @@ class Rule:
         noise = counts.cells.noise and counts.cells.noise.map(lambda draws: draws @ self.chances**2)
         axes = {axis: counts.axes[axis] for axis in ("group", "client", "label")}
         # To allow for privacy noise, a measure must also know how the rows vary without it.
-        squares = counts.cells.sampling_variance.clip(0) @ self.chances if noise else None
+        squares = counts.cells.sampling_variance @ self.chances if noise else None
         cells = Cells(counts.cells.count @ self.chances, squares=squares, noise=noise)
         return counts.replace(axes=axes | {"prediction": self.classes}, cells=cells, bins=None)
 

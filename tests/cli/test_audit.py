@@ -41,7 +41,7 @@ def test_gaps_equal_fairlearns(capsys, rows, notion, gap, weighted):
     worst = max(expected(part) for _, part in rows.groupby("site"))
     assert result["worst_client_gap"] == pytest.approx(worst, abs=1e-12)
     assert result["rows"] == len(rows)
-    assert (result["global_p_value"] is None) == weighted
+    assert 0 < result["global_p_value"] <= 1
 
 
 def test_the_options_reach_the_audit(capsys, rows):

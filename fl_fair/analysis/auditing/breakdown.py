@@ -202,6 +202,10 @@ def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, .
         cautions["constant_model"] = predicted
     if not cells.is_sample:
         cautions["weighted"] = ()
+    elif cells.clustered is not None:
+        cautions["people"] = ()
+    elif cells.rows is not None:
+        cautions["sampling_weights"] = ()
     if counts.labelled is not None and not counts.has_labels:
         cautions["some_labels" if with_labels(counts) else "labels_by_decision"] = ()
     elif not counts.has_labels:

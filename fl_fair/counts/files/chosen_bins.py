@@ -1,4 +1,4 @@
-"""Narrow bins for a score that has no threshold, chosen in a first reading of its column."""
+"""Bins for a score that `Histograms` cannot keep, chosen in a first reading of its column."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from fl_fair.core.errors import FlFairWarning
 from fl_fair.counts.bins import MAX_BINS, Bins
 from fl_fair.counts.files.classes import class_key
-from fl_fair.counts.files.histograms import FEWEST_BINS, MAX_SCORE_CELLS
+from fl_fair.counts.files.histograms import FEWEST_BINS, MAX_SCORE_CELLS, MOST_BINS
 from fl_fair.counts.files.reading import Meanings
 from fl_fair.counts.scores import edges_for
 from fl_fair.tables.reader import read_chunks
@@ -21,8 +21,13 @@ _MOST_VALUES = 100_000
 
 
 def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOptions) -> Meanings:
-    """The `columns`, with bins for such a score or a second model's, unless they declare some."""
-    column = columns.score if columns.lacks_threshold else columns.against
+    """The `columns` with bins, unless they declare some.
+
+    They are for a second model's score, or for a score without a threshold or without plain rows.
+    """
+    column = columns.against
+    if column is None and (columns.lacks_threshold or not columns.is_plain):
+        column = columns.score
     if column is None or columns.bins is not None:
         return columns
     # The second reading gives the same warnings.
@@ -43,7 +48,12 @@ def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOpti
                     starts = np.arange(0, len(values), 2)
                     values, rows = values[starts], np.add.reduceat(rows, starts)
     most = min(max(MAX_SCORE_CELLS // len(clients), FEWEST_BINS), MAX_BINS)
-    edges = edges_for(values, bins=most, weights=rows) if len(values) > 1 else ()
+    volume = None
+    if columns.against is None and columns.threshold is not None and len(values):
+        # These are for a rule, whose thresholds will lie near today's.
+        most = min(most // 2, MOST_BINS) - 1
+        volume = rows[values >= columns.threshold].sum() / rows.sum()
+    edges = edges_for(values, bins=most, weights=rows, volume=volume) if len(values) > 1 else ()
     return replace(columns, chosen_bins=Bins(edges))
 
 

@@ -43,7 +43,14 @@ _GUARANTEE = (
     "costs twice epsilon, a person with k rows k times, and each further count of the same rows "
     "adds its own. The names and the bins were declared, and are not protected."
 )
+_FOR_A_PERSON = (
+    "Differential privacy for one person, of whose rows one was drawn and counted, with this "
+    "epsilon and a delta of 0: adding or removing a person with all their rows changes the chance "
+    "of any such file by a factor of at most exp(epsilon). Each further count that has the person "
+    "adds its own. The names and the bins were declared, and are not protected."
+)
 
+_VARIANCES = ("squares", "clustered")
 _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 _Name = Annotated[str, Field(min_length=1)]
 
@@ -60,6 +67,7 @@ class _Cell(TypedDict):
     rows: Annotated[int, Field(ge=-MAX_ROWS, le=MAX_ROWS)]
     weight: NotRequired[Annotated[float, Field(ge=0)]]
     squares: NotRequired[Annotated[float, Field(ge=0)]]
+    clustered: NotRequired[Annotated[float, Field(ge=0)]]
 
 
 @with_config(_STRICT)
@@ -73,6 +81,7 @@ class _Bins(TypedDict):
 class _Privacy(TypedDict):
     epsilon: Annotated[float, Field(ge=LEAST_EPSILON, le=MOST_EPSILON)]
     noise: Literal["discrete Laplace"]
+    unit: NotRequired[Literal["person"]]
     guarantee: str
 
 
@@ -97,9 +106,8 @@ class _File(TypedDict):
 def cell_records(cells: pd.DataFrame) -> list[dict[str, Any]]:
     """The cells as they are written, sorted so that their order says nothing about the rows'."""
     groups = group_columns(sum(column.startswith("group_") for column in cells.columns))
-    rest = [key for key in (*list(AXES)[2:], "rows", "weight", "squares") if key in cells]
-    if "squares" in cells and not cells["squares"].sum() < math.inf:
-        rest.remove("squares")
+    rest = [key for key in (*list(AXES)[2:], "rows", "weight") if key in cells]
+    rest += [key for key in _VARIANCES if key in cells and cells[key].sum() < math.inf]
     return [
         {"client": cell["client"] or None, "group": [cell[column] or None for column in groups]}
         | {key: None if cell[key] == UNKNOWN else cell[key] for key in rest}
@@ -127,6 +135,8 @@ def write_counts_file(
         head |= {"rows": rows, "dropped_rows": int(lines["rows"].sum()) - rows}
     else:
         head["privacy"] = {"epsilon": header.epsilon, "noise": _NOISE, "guarantee": _GUARANTEE}
+        if header.by_person:
+            head["privacy"] |= {"unit": "person", "guarantee": _FOR_A_PERSON}
     if header.unfavourable is not None:
         head["unfavourable"] = header.unfavourable
     parts = [to_json(head).removesuffix("\n}\n")]
@@ -189,6 +199,7 @@ def read_counts_file(path: Path) -> tuple[Header, pd.DataFrame]:
         against_bins=_against_bins(path, plain),
         lists_dropped="unknown" in plain or plain.get("dropped_rows") == 0,
         epsilon=epsilon,
+        by_person="clustered" in cells or "unit" in plain.get("privacy", {}),
     )
     return header, merged(*parts)
 
@@ -196,7 +207,10 @@ def read_counts_file(path: Path) -> tuple[Header, pd.DataFrame]:
 def _check_kind(path: Path, plain: _File) -> None:
     """A private file must not pass for an exact one, or the other way round."""
     private = "privacy" in plain
-    if private and ({"rows", "dropped_rows"} & set(plain) or "weight" in plain["cells"][0]):
+    if "clustered" in (first := plain["cells"][0]) and "squares" not in first:
+        raise _damaged(path, "its cells have clustered, but no squares")
+    amounts = first.keys() & {"weight", *_VARIANCES}
+    if private and ({"rows", "dropped_rows"} & set(plain) or amounts):
         raise _damaged(path, "a private file has no totals or weights")
     if not private and (lacking := {"rows", "dropped_rows"} - set(plain)):
         raise _damaged(path, f"{min(lacking)}: Field required")
@@ -265,8 +279,8 @@ def _cells(
     if "privacy" in plain:
         return cells.assign(**noise_columns(plain["privacy"]["epsilon"]))
     cells = cells[cells["rows"] > 0]
-    if "weight" in cells and "squares" not in cells:  # Each row is taken to have its cell's mean.
-        cells = cells.assign(squares=cells["weight"] ** 2 / cells["rows"])
+    if "weight" in cells and "squares" not in cells:  # which says nothing of the evidence
+        cells = cells.assign(squares=math.inf)
     return cells
 
 

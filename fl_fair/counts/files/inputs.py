@@ -31,6 +31,7 @@ from fl_fair.counts.files.lines import (
     shows_through_noise,
     with_fate,
 )
+from fl_fair.counts.files.people import LINE, People, with_people_layers
 from fl_fair.counts.files.reading import Bands, Meanings, read_lines
 from fl_fair.tables.formats import parquet_parts
 from fl_fair.tables.paths import client_names, refuse_copies
@@ -189,9 +190,9 @@ def read_inputs(
     names = client_names(of_rows)
     if bin_scores and columns is not None and len(of_rows) == len(paths):
         columns = with_chosen_bins(paths, columns, options)
-        if columns.threshold is not None and columns.weight is None and not columns.score_bins():
+        if columns.threshold is not None and columns.is_plain and not columns.score_bins():
             inputs.histograms = Histograms(columns.threshold, by_period=bin_periods)
-    parts = []
+    parts, people = [], People()
     for path in paths:
         if path not in names or columns is None:
             header, lines = read_counts_file(path)
@@ -203,6 +204,7 @@ def read_inputs(
                 name=name or names[path],
                 bands=bands,
                 histograms=inputs.histograms,
+                people=people,
                 declared={},
             )
             inputs.notes += notes
@@ -216,6 +218,14 @@ def read_inputs(
         lines = site_checks.aligned(path, header, lines, first, mixed=mixed_thresholds)
         parts.append(lines.assign(file=str(path)))
         inputs.files[path] = replace(header, sensitive=first[1].sensitive)
+    if any(LINE in part or "clustered" in part for part in parts):
+        parts = list(map(with_people_layers, parts))
+    by_row = [str(path) for path, header in inputs.files.items() if not header.by_person]
+    if 0 < len(by_row) < len(inputs.files):
+        inputs.note(
+            f"Only some files were counted with --person. In {listed(by_row)}, each row is taken "
+            "to be another person's."
+        )
     inputs.lines = merged(*parts)
     site_checks.shared_bins(inputs.files)
     if whole and columns is not None and columns.weight is not None and columns.count is None:
@@ -244,6 +254,8 @@ def read_inputs(
         with warnings.catch_warnings(action="ignore", category=FlFairWarning):
             overlap.refuse_shared_rows(of_rows, columns.required(), options)
     _check_periods(inputs, per)
+    if LINE in inputs.lines:
+        inputs.lines = people.allow_for(inputs.lines)
     site_checks.check_codes(inputs.classes(), inputs.note)
     if whole:
         refuse_two_codes(inputs.counted, inputs.sensitive, grouping)
@@ -271,10 +283,9 @@ def _without_unknown_groups(
 
 def _refuse_counts_as_weights(inputs: Inputs, column: str) -> None:
     """As weights, counts would give a verdict on a handful of people, with no regard to chance."""
-    if any(each.lacks_threshold or each.against_bins for each in inputs.files.values()):
-        return  # Narrow bins hold one row each by themselves.
-    weights = inputs.counted["weight"]
-    if (inputs.counted["rows"] == 1).all() and (weights % 1 == 0).all() and (weights > 1).any():
+    lines = merged(inputs.counted, without=["bin", "against", LINE])
+    weights = lines["weight"]
+    if (lines["rows"] == 1).all() and (weights % 1 == 0).all() and (weights > 1).any():
         raise InputError(
             f"There is one line for each group and decision, and {column!r} holds whole numbers. "
             f"That is a table of counts: give --count {shlex.quote(column)} in place of --weight."

@@ -5,7 +5,7 @@ cleaned on these lines, and only then do all files' lines make one table. A coun
 as they are.
 
 A line has its names (client, group_0, group_1, ..., and one for each other axis), its `fate`, and
-amounts: `rows`, any `weight` and `score_sum`, and the further layers of `Cells`.
+amounts: `rows`, any `weight`, `score_sum` and `people`, and the further layers of `Cells`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -47,6 +47,7 @@ class Header:
         against_bins: Likewise for the score of a second model.
         lists_dropped: Whether the file says which values its dropped rows lack.
         epsilon: If set, the lines hold privacy noise.
+        by_person: Whether it was known which rows are one person's.
     """
 
     sensitive: tuple[str, ...]
@@ -59,6 +60,7 @@ class Header:
     against_bins: Bins | None = None
     lists_dropped: bool = True
     epsilon: float | None = None
+    by_person: bool = False
 
     @property
     def scored(self) -> bool:
@@ -84,7 +86,8 @@ def group_columns(number: int) -> list[str]:
 
 def name_columns(lines: pd.DataFrame) -> list[str]:
     """All columns but the amounts."""
-    return [c for c in lines.columns if c not in ("weight", "score_sum") and not Cells.is_layer(c)]
+    amounts = ("weight", "score_sum", "people")
+    return [column for column in lines.columns if not (column in amounts or Cells.is_layer(column))]
 
 
 def merged(*parts: pd.DataFrame, without: Iterable[str] = ()) -> pd.DataFrame:
@@ -122,6 +125,11 @@ def regainable(lines: pd.DataFrame) -> pd.Series:
     needed = ["client", *lines.filter(like="group_"), *lines.filter(["prediction", "against"])]
     whole = (lines["fate"] == DROPPED) & (lines[needed] != UNKNOWN).all(axis="columns")
     return whole & (lines["weight"] > 0) if "weight" in lines else whole
+
+
+def people_in(lines: pd.DataFrame) -> pd.Series:
+    """What each line adds to the number of people of its group, site and period."""
+    return lines["people" if "people" in lines else "rows"]
 
 
 def names_in(lines: pd.DataFrame, role: str) -> set[str]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError
 from fl_fair.counts.files.lines import counted, merged, name_columns
+from fl_fair.counts.files.people import LINE
 from fl_fair.tables.header import column_key
 from fl_fair.tables.reader import read_chunks
 from fl_fair.tables.source import ReadOptions
@@ -28,7 +29,7 @@ def refuse_twins(files: Mapping[Path, pd.DataFrame], note: Callable[[str], None]
     """Refuse two files with the same table, or `note` them if chance could make them so."""
     homes: dict[frozenset[tuple[object, ...]], Path] = {}
     for path, lines in files.items():
-        others = ["file", "histogram", "weight", "squares"]
+        others = ["file", "histogram", "weight", "squares", "clustered", "people", LINE]
         cells = merged(
             lines, without=[*others, "client"] if lines["client"].nunique() == 1 else others
         )
@@ -48,7 +49,7 @@ def refuse_twins(files: Mapping[Path, pd.DataFrame], note: Callable[[str], None]
 
 def refuse_sums(path: Path, lines: pd.DataFrame) -> None:
     """Refuse a table of counts in which one site's or one group's lines add up all the others'."""
-    cells = counted(lines).drop(columns="histogram", errors="ignore")
+    cells = counted(lines).drop(columns=["histogram", LINE], errors="ignore")
     for role in ("client", *cells.filter(like="group_")):
         others = [column for column in name_columns(cells) if column != role]
         by_name = cells.groupby(role)["rows"].sum()

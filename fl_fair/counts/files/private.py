@@ -28,6 +28,7 @@ from fl_fair.counts.files.lines import (
     shows_through_noise,
     sides_of,
 )
+from fl_fair.counts.files.people import People
 from fl_fair.counts.files.reading import Bands, Declared, Meanings, by_role, read_lines
 from fl_fair.counts.laplace import discrete_laplace
 from fl_fair.tables.header import column_key
@@ -115,7 +116,7 @@ def count_privately(
         moves[role] = {text: new.get(merge_key(text), text) for text in declared[role]}
     axes = _axes(columns, declared, moves, list(clients.values()))
 
-    parts = []
+    parts, people = [], People()
     # What the reader remarks on depends on single rows.
     with warnings.catch_warnings(action="ignore", category=FlFairWarning):
         for path, client in clients.items():
@@ -126,10 +127,13 @@ def count_privately(
                 name=client,
                 bands=bands,
                 histograms=None,
+                people=people,
                 declared=declared,
             )
             parts.append(lines)
     rows = pd.concat(parts, ignore_index=True)
+    if columns.person is not None:
+        rows = people.one_row_each(rows)
     for role, names in moves.items():
         rows[role] = [names.get(text, text) for text in rows[role]]
     if per is not None:

@@ -36,6 +36,7 @@ from fl_fair.counts.files.lines import (
     name_columns,
     renamed,
 )
+from fl_fair.counts.files.people import LINE, People, read_persons
 from fl_fair.tables.header import column_key
 from fl_fair.tables.periods import Periods
 from fl_fair.tables.reader import TOTALS, read_chunks
@@ -74,6 +75,7 @@ class Meanings:
     client: str | None = None
     weight: str | None = None
     count: str | None = None
+    person: str | None = None
     drop_missing: bool = False
     period: str | None = None
     date_order: str | None = None
@@ -117,6 +119,11 @@ class Meanings:
         self.against_bins()
 
     @property
+    def is_plain(self) -> bool:
+        """Whether each row counts once, and by itself."""
+        return self.weight is None and self.person is None
+
+    @property
     def lacks_threshold(self) -> bool:
         return self.score is not None and self.threshold is None
 
@@ -128,7 +135,7 @@ class Meanings:
 
     def required(self) -> list[str]:
         """All the columns that are named."""
-        others = (self.score, self.against, self.weight, self.period, self.count)
+        others = (self.score, self.against, self.weight, self.period, self.count, self.person)
         return [*dict.fromkeys([*self.of_names().values(), *filter(None, others)])]
 
     def score_bins(self) -> Bins | None:
@@ -185,13 +192,14 @@ def read_lines(
     name: str,
     bands: Bands,
     histograms: Histograms | None,
+    people: People,
     declared: Declared,
 ) -> tuple[Header, pd.DataFrame, list[str]]:
     """The file's header, its lines as it spells them, and the reader's notes.
 
     Args:
         name: The client's name, if no column gives it.
-        histograms: Where to keep the rows' scores.
+        histograms, people: Where to keep the rows' scores, and whose rows they are.
         declared: Any other name counts as missing, so that no message shows it.
     """
     if columns.lacks_threshold and columns.score_bins() is None:
@@ -225,8 +233,11 @@ def read_lines(
                 f"--against must name a second model's column; got {columns.against!r}."
             )
         if columns.count is not None:
-            table = table.take(_people(table, columns) > 0)
+            table = table.take(_row_counts(table, columns) > 0)
         rows, missing = _rows(table, columns, readers, periods)
+        persons = None
+        if columns.person is not None:
+            persons = _persons(table, columns, rows, missing)
         incomplete = gaps.add(table, missing, rows["rows"])
         for role in partial_rows.keys() & rows.keys():
             lacking = {getattr(columns, role): rows[role].isna().to_numpy() & ~incomplete}
@@ -238,11 +249,19 @@ def read_lines(
             incomplete.view(np.int8), pd.Index([COUNTED, DROPPED])
         )
         scores = rows.pop("score").to_numpy() if "score" in rows else None
-        if scores is not None and columns.score_bins() is None and not options.private:
+        if scores is not None and columns.bins is None and not options.private:
             scales.append(_scales(rows, scores, ~incomplete, name))
-        parts.append(
-            _lines(rows, scores, histograms, name if columns.client is None else None, path)
-        )
+        alike = rows.groupby(names := name_columns(rows), observed=True, sort=False, as_index=False)
+        lines = alike.sum().astype(dict.fromkeys(names, object))
+        if columns.client is None:
+            lines["client"] = name
+        if scores is not None and histograms is not None:
+            lines["histogram"] = numbers = _histogram_numbers(lines, histograms, path)
+            of_rows, known = numbers[alike.ngroup().to_numpy()], ~np.isnan(scores)
+            histograms.add(of_rows[known], scores[known], rows["rows"].to_numpy()[known])
+        if persons is not None:
+            lines[LINE] = people.add(persons, rows, alike.ngroup().to_numpy())
+        parts.append(lines)
         if sum(map(len, parts[1:])) > max(len(parts[0]), _LINES_BEFORE_MERGING):
             parts = [merged(*parts)]
             groups = counted(parts[0])[group_columns(len(sensitive))].drop_duplicates()
@@ -257,6 +276,7 @@ def read_lines(
     header = Header(
         sensitive=sensitive,
         columns=frozenset(lines.columns),
+        by_person=columns.person is not None,
         threshold=columns.threshold,
         score_for=columns.score_for,
         positive=columns.positive,
@@ -267,32 +287,32 @@ def read_lines(
     return header, lines, table.source.notes
 
 
-def _lines(
-    rows: pd.DataFrame,
-    scores: Floats | None,
-    histograms: Histograms | None,
-    client: str | None,
-    path: Path,
-) -> pd.DataFrame:
-    """Add up the rows that are alike, and keep their scores. `client` is that of all rows."""
-    names = name_columns(rows)
-    alike = rows.groupby(names, observed=True, sort=False, as_index=False)
-    lines = alike.sum().astype(dict.fromkeys(names, object))
-    if client is not None:
-        lines["client"] = client
-    if scores is not None and histograms is not None:
-        keys = lines[["client", *lines.filter(regex="^(group_|label)"), "fate"]]
-        if histograms.by_period:
-            keys = keys.assign(period=lines["period"])
-        # Each file has its own reading of dates, and its own name for rows without a site.
-        own = (lines["fate"] == DROPPED) | histograms.by_period
-        keys = keys.assign(file=np.where(own, str(path), ""))
-        numbers = histograms.numbers(list(keys.itertuples(index=False, name=None)))
-        lines["histogram"] = numbers
-        known = ~np.isnan(scores)
-        of_rows = numbers[alike.ngroup().to_numpy()]
-        histograms.add(of_rows[known], scores[known], rows["rows"].to_numpy()[known])
-    return lines
+def _histogram_numbers(
+    lines: pd.DataFrame, histograms: Histograms, path: Path
+) -> NDArray[np.int64]:
+    keys = lines[["client", *lines.filter(regex="^(group_|label)"), "fate"]]
+    if histograms.by_period:
+        keys = keys.assign(period=lines["period"])
+    # Each file has its own reading of dates, and its own name for rows without a site.
+    own = (lines["fate"] == DROPPED) | histograms.by_period
+    keys = keys.assign(file=np.where(own, str(path), ""))
+    return histograms.numbers(list(keys.itertuples(index=False, name=None)))
+
+
+def _persons(
+    table: FileTable, columns: Meanings, rows: pd.DataFrame, missing: dict[str, NDArray[np.bool_]]
+) -> NDArray[np.uint64]:
+    """Each row's person. A row without one is added to the `missing`, and loses its group."""
+    column, options = str(columns.person), table.source.options
+    if table.find(column) in map(table.find, columns.of_names().values()):
+        raise InputError(f"--person must name a column of IDs, and {column!r} has another role.")
+    persons, lacking = read_persons(table, column, options.missing)
+    if not options.private:  # There, such rows are one person's, of whose rows one is counted.
+        missing[column] = lacking
+        persons[lacking] = table.row_numbers[lacking]
+        for role in group_columns(len(columns.sensitive)):
+            rows[role] = rows[role].mask(lacking)
+    return persons
 
 
 def _scales(rows: pd.DataFrame, scores: Floats, kept: NDArray[np.bool_], name: str) -> pd.DataFrame:
@@ -455,7 +475,7 @@ def _rows(
     if columns.against is not None and (bins := columns.against_bins()) is not None:
         rows["against"] = _binned(_scores(table, columns.against, bins), bins)
         missing[columns.against] = rows["against"].isna()
-    rows["rows"] = 1 if columns.count is None else _people(table, columns)
+    rows["rows"] = 1 if columns.count is None else _row_counts(table, columns)
     if columns.weight is not None:
         weights = table.numbers(columns.weight)
         with np.errstate(over="ignore"):
@@ -492,7 +512,7 @@ def _binned(scores: Floats, bins: Bins) -> pd.Categorical:
     return pd.Categorical.from_codes(places, pd.RangeIndex(len(bins)))
 
 
-def _people(table: FileTable, columns: Meanings) -> NDArray[np.int64]:
+def _row_counts(table: FileTable, columns: Meanings) -> NDArray[np.int64]:
     """How many rows each line of a table of counts stands for."""
     column = str(columns.count)
     numbers = table.numbers(column)

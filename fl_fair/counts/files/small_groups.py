@@ -12,6 +12,7 @@ from fl_fair.counts.files.lines import (
     group_columns,
     merged,
     name_columns,
+    people_in,
     with_fate,
 )
 
@@ -31,8 +32,11 @@ def without_small_groups(
     keys = ["client", *group_columns(len(sensitive)), *lines.filter(["period"]), "fate"]
 
     def small(fate: str) -> pd.Series:
-        sizes = lines.groupby(keys)["rows"].transform("sum")
+        sizes = lines.assign(rows=people_in(lines)).groupby(keys)["rows"].transform("sum")
         return (lines["fate"] == fate) & (sizes < FEWEST_PEOPLE)
+
+    def sizes(which: pd.Series) -> pd.DataFrame:
+        return merged(lines[keys].assign(rows=people_in(lines).astype(int))[which])
 
     def anonymous(which: pd.Series, **names: str) -> pd.DataFrame:
         blank = {key: UNKNOWN for key in name_columns(lines) if key not in ("prediction", "fate")}
@@ -40,11 +44,11 @@ def without_small_groups(
         return merged(lines.assign(**{key: lines[key].mask(which, new[key]) for key in new}))
 
     if (few := small(COUNTED)).any() and not drop:
-        raise _refusal(merged(lines[few][[*keys, "rows"]]), sensitive)
+        raise _refusal(sizes(few), sensitive)
     if not ((lines["fate"] == COUNTED) & ~few).any():
         raise InputError(f"Nothing was written: no group has {FEWEST_PEOPLE} people.")
     if (exposed := few_labels(lines, keys) & (lines["fate"] == COUNTED)).any() and not drop:
-        raise _refusal(merged(lines[exposed][[*keys, "rows"]]), sensitive, " with a label")
+        raise _refusal(sizes(exposed), sensitive, " with a label")
     lines = anonymous(small(DROPPED))
     lines = with_fate(lines, small(DROPPED), UNLISTED)
     lines = anonymous(small(COUNTED), client=LEFT_OUT, prediction=UNKNOWN, fate=DROPPED)
@@ -58,7 +62,7 @@ def few_labels(cells: pd.DataFrame, keys: list[str], least: int = FEWEST_PEOPLE)
     if "label" not in cells:
         return pd.Series(False, cells.index)
     known = cells["label"] != UNKNOWN
-    sizes = cells.assign(rows=cells["rows"] * known).groupby(keys)["rows"].transform("sum")
+    sizes = cells.assign(rows=people_in(cells) * known).groupby(keys)["rows"].transform("sum")
     return known & (sizes < least)
 
 

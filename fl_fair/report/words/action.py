@@ -85,7 +85,7 @@ def _to_settle(findings: Findings) -> str:
     if findings.left_out and findings.left_out.could_overturn:
         return "Find the missing values of the rows that were left out, and check it again."
     if "weighted" in findings.cautions:
-        return "Audit the same rows without their weights."
+        return "Count the rows again with their weights, and audit those counts."
     if all(check.proven for check in findings.checks.values()) or findings.rows_to_settle:
         return "Check it again on more people."
     return "Judge it by the ranges of the figures, or choose a budget that these rows can settle."
@@ -165,8 +165,6 @@ def _no_fix(findings: Findings, fix: Fix, what: str) -> str:
         way = "Let the rule use the group, or train anew with fl-fair's strategy=budget."
     elif _is_upper_limit(findings):
         way = "A far better rule can usually be made from the model's scores."
-        if findings.counts.weighted:
-            way += " With weights, an audit uses them only if it has --bins."
     elif fix.volume is None:
         way = "Keep today's share of favourable decisions, loosen the budgets, or train anew."
     else:

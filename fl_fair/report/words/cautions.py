@@ -6,6 +6,7 @@ from fl_fair.analysis.audit import Audit, Flag
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.noise_cost import NoiseCost
 from fl_fair.core.names import Name, brief, named
+from fl_fair.counts.cells import Cells
 
 # By the kind of caution. `groups` and `clients` are those that it is about.
 _MESSAGES = {
@@ -53,6 +54,8 @@ def hiding(least: int, site: str) -> str:
 def _message(audit: Audit, kind: str, names: tuple[Name, ...]) -> str:
     if kind == "noise" and (cost := audit.noise_cost):
         return _noise(cost, audit.sites)
+    if kind in ("people", "sampling_weights"):
+        return _design(audit.counts.totals.sum())
     if kind == "constant_model":
         text = (
             f"The model predicts the class {brief(names[0])} for every row, so it treats the "
@@ -71,6 +74,20 @@ def _message(audit: Audit, kind: str, names: tuple[Name, ...]) -> str:
     return _MESSAGES[kind].format(
         site=audit.site, sites=audit.sites, groups=groups, clients=clients, few=FEW_ROWS
     )
+
+
+def _design(cells: Cells) -> str:
+    rows = float(f"{cells.count / cells.design_effect:.2g}")
+    worth = f"so the rows say as much as about {rows:,.0f} independent ones."
+    if cells.clustered is None:
+        return (
+            f"Tests and intervals take the weights as those of a sample, {worth} If a weight is a "
+            "number of rows, give it as --count."
+        )
+    causes = "people with several rows"
+    if cells.weighted:
+        causes = f"the weights and for {causes}"
+    return f"Tests and intervals allow for {causes}, {worth}"
 
 
 def _noise(cost: NoiseCost, sites: str) -> str:
