@@ -106,6 +106,15 @@ def test_a_gap_that_shrinks_among_the_better_off_is_not_fairer(capsys):
     assert (found["behind"], found["fairer"]) == ("low", None)
 
 
+@pytest.mark.parametrize(("lost", "falls"), [(210, False), (400, True)])
+def test_a_group_falls_behind_only_if_it_ends_clearly_below_everybody(capsys, lost, falls):
+    lines = [("a", 1, 1, 700 - lost), ("a", 1, 0, lost), ("a", 0, 0, 300)]
+    lines += [("b", 1, 1, 300), ("b", 0, 1, lost), ("b", 0, 0, 700 - lost)]
+    pd.DataFrame(lines, columns=["race", "p", "q", "n"]).to_csv("rows.csv", index=False)
+    found = against(capsys, "rows.csv --sensitive race --prediction p --against q --count n")
+    assert [each["falls_behind"] for each in found["groups"]] == [falls, False]
+
+
 @pytest.mark.filterwarnings("ignore:Small cells")
 @pytest.mark.parametrize("candidate", ["q", "new --bins 20"])
 def test_mailed_counts_compare_as_their_rows_do_and_noise_widens_it(rows, capsys, candidate):

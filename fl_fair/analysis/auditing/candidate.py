@@ -48,7 +48,7 @@ class Pair:
 class GroupPair:
     """One group's selection rate, which is `None` where privacy noise hides its rows.
 
-    It `falls_behind` if the candidate lowers that beyond chance, and below the rate of everybody.
+    It `falls_behind` if the candidate lowers that to below everybody's, both beyond chance.
     """
 
     name: Name
@@ -277,10 +277,10 @@ def _groups(
     names: tuple[Name, ...], cells: Cells, selects: Floats, volume: float
 ) -> tuple[GroupPair, ...]:
     rates, sizes = _rates(cells, selects), cells.sum((1, 2))
+    tail = LEVEL / len(names)
+    below = rates.values[1] - ndtri(tail) * np.sqrt(rates.covariances[1, 1]) < volume
     found = []
     for at, (name, rows) in enumerate(zip(names, plain_values(sizes.shown_rows), strict=True)):
-        rate = rates.pair(at) if sizes.has_rows[at] else None
-        falls = rate is not None and rate.candidate < volume
-        falls = falls and rates.pair(at, LEVEL / len(names)).high < 0
-        found.append(GroupPair(name, rows, rate, falls))
+        falls = bool(below[at] and rates.pair(at, tail).high < 0)
+        found.append(GroupPair(name, rows, rates.pair(at) if sizes.has_rows[at] else None, falls))
     return tuple(found)

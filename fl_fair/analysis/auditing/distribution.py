@@ -31,6 +31,7 @@ _MOST_NOISE = 0.1
 _USUAL_ROWS = 100
 # An AUC is never surer than a rate among this many times n₀n₁ / (n₀ + n₁) rows.
 _AUC_ROWS = 3.5
+_LARGEST = 1e50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +118,8 @@ def in_deciles(scores: Scores) -> Counts:
     """The table with about ten bands of equal rows as its classes, which an audit decomposes."""
     counts = scores.counts.without_labels()
     cuts = _nearest_edges(counts.totals.einsum("zsyb->b"), _DECILES)
+    if not len(cuts) and counts.noise is not None:
+        raise InputError("The privacy noise hides the scores. It takes more rows, or fewer bins.")
     if not len(cuts):
         raise InputError(
             "All scores are in one bin, so there is nothing to compare. Check the column, and any "
@@ -140,6 +143,8 @@ def find_distribution(
     counts, groups = scores.counts, scores.counts.groups
     cells = counts.totals.einsum("zsyb->zb")
     sizes, values = cells.sum(1), scores.values()
+    if not (np.abs(values) < _LARGEST).all():
+        raise InputError(f"A score is beyond {_LARGEST:g}, which is too large to take means of.")
     base = int(sizes.sizes.argmax()) if reference is None else groups.index(reference)
     means = _means(groups, cells, values, base, level)
 
@@ -234,7 +239,13 @@ def _means(
     steadied = (rows * own + _USUAL_ROWS * usual) / (rows + _USUAL_ROWS)
     added = (steadied - own).clip(0) / rows
     variance = _variance(cells, apart / size[:, None]) * rows / freedom + added
-    margin = stdtrit(freedom, 1 - LEVEL / 2) * np.sqrt(variance)
+    steps = stdtrit(freedom, 1 - LEVEL / 2)
+    # For the same reason, the interval reaches further toward a long tail, as in Johnson (1978).
+    cubes = (cells.count * ratio(apart, np.sqrt(own)[:, None]) ** 3).sum(axis=1)
+    skew = ratio(np.nan_to_num(cubes), size), ratio(np.nansum(cubes), np.nansum(size))
+    lean = (2 * steps**2 + 1) / (6 * np.sqrt(rows))
+    down = (steps - lean * np.minimum(*skew).clip(max=0)) * np.sqrt(variance)
+    up = (steps + lean * np.maximum(*skew).clip(min=0)) * np.sqrt(variance)
 
     pooled = ratio(squares + squares[base], mass + mass[base])
     gap, freedom = mean - mean[base], np.minimum(freedom, freedom[base])
@@ -246,18 +257,19 @@ def _means(
         sign = -1 if at == base else 1
         slopes = sign * apart[at] / size[at, None] - pull * (apart[at] ** 2 - pooled[:, None])
         spread = spread + _variance(cells[at], slopes) * (freedom + 1) / freedom
-    reach = stdtrit(freedom, 1 - LEVEL / 2) * np.sqrt(ratio(spread, pooled))
+    steps = stdtrit(freedom, 1 - LEVEL / 2) + lean * np.abs(skew[1]) / 2
+    reach = steps * np.sqrt(ratio(spread, pooled))
     difference[base] = reach[base] = np.nan
     tests = max(np.count_nonzero(freedom > 0) - 1, 1)
     least = stdtrit(freedom, 1 - level / 2 / tests) * np.sqrt(variance + variance[base])
     # Groups that all have one and the same score differ only by rounding.
-    real = np.abs(gap) > least + 1e-9 * np.abs(mean)
+    real = (np.abs(gap) > least + 1e-11 * np.abs(mean)) & ~(np.abs(difference) <= reach)
 
     columns = {
         "rows": sizes.shown_rows,
         "mean": mean,
-        "mean_low": mean - margin,
-        "mean_high": mean + margin,
+        "mean_low": mean - down,
+        "mean_high": mean + up,
         "sd": np.sqrt(own),
         "difference": difference,
         "difference_low": difference - reach,
