@@ -28,8 +28,10 @@ def main(arguments: list[str]) -> int:
     check_output_file(given, given.files, "one of the files to fit the rule on")
 
     from fl_fair.analysis.audit import as_plain
+    from fl_fair.analysis.auditing.effects import effects
     from fl_fair.counts.files.binning import fitting_counts
-    from fl_fair.report.fix import effects, print_effects
+    from fl_fair.report.terminal import print_blocks
+    from fl_fair.report.words.fix import outline
     from fl_fair.rules.fitted import scores_run_backwards
     from fl_fair.rules.fitting import fit_rule
     from fl_fair.rules.parts import check_parts_folder, part_paths, write_rule
@@ -71,7 +73,7 @@ def main(arguments: list[str]) -> int:
         plain |= {"input": inputs.to_dict(), "site_rules": files}
         print(json.dumps(plain, indent=2, allow_nan=False))
     else:
-        print_effects(found, changes, counts, rule)
+        print_blocks(*outline(found, changes, counts, rule))
     for name, path in parts.items():
         print(printable(f"Wrote {path}, the part of {display(name)!r}."), file=sys.stderr)
     print(printable(f"Wrote {given.output}. Use `fl-fair apply`."), file=sys.stderr)

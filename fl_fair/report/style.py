@@ -11,7 +11,7 @@ import re
 import threading
 import warnings
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -26,6 +26,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name, display
 from fl_fair.core.storage import check_replaceable, write_atomically
 from fl_fair.core.text import printable
 from fl_fair.report.palette import FAINT, INK, MUTED, RULE, SERIES
@@ -166,6 +167,17 @@ def literal(text: str, *, longest: int | None = None) -> str:
         tail = longest // 3
         text = f"{text[: longest - tail - 1]}…{text[-tail:]}"
     return text.replace("$", r"\$")
+
+
+def name_labels(noun: str, given: Iterable[Name], longest: int) -> list[str]:
+    """Users' names as labels. Bare numbers get the `noun` before them."""
+    names = [literal(display(name), longest=longest) for name in given]
+    return [f"{noun} {text}" for text in names] if all(map(str.isdigit, names)) else names
+
+
+def legend_label(name: Name, at: int) -> str:
+    """Spaces keep labels apart that were cut alike, and one that starts with _ from hiding."""
+    return f" {literal(display(name), longest=26)}{' ' * at}"
 
 
 def inline_svg(figure: Figure, description: str) -> Markup:

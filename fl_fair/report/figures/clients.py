@@ -10,9 +10,16 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from rich.cells import cell_len
 
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.core.names import Name, display
 from fl_fair.report.palette import COLOURS, FAINT, INK, MARKERS, MUTED, RULE, SERIES, SKY
-from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_number, tick_percent
+from fl_fair.report.style import (
+    add_heading,
+    literal,
+    name_labels,
+    new_panel,
+    styled,
+    tick_number,
+    tick_percent,
+)
 from fl_fair.report.words.picture import Picture
 
 MOST_NAMED = 15
@@ -65,7 +72,7 @@ def client_rates_figure(audit: Findings, picture: Picture) -> Figure:
     )
     low, high, places = np.fmin.reduce(rates, 1), np.fmax.reduce(rates, 1), np.arange(len(clients))
     axes.hlines(places, low, high, color=RULE, lw=3.5)
-    names = _labels("Group", [group.name for group in audit.groups], 14)
+    names = name_labels("Group", [group.name for group in audit.groups], 14)
     series = dict(zip(names, rates.T, strict=True))
     if len(names) > _MOST_GROUPS or len(series) < len(names):
         axes.plot(rates.ravel(), places.repeat(len(names)), "o", color=FAINT, ms=3)
@@ -132,14 +139,9 @@ def all_clients_figure(audit: Findings) -> Figure:
     return figure
 
 
-def _labels(noun: str, given: list[Name], longest: int) -> list[str]:
-    names = [literal(display(name), longest=longest) for name in given]
-    return [f"{noun} {text}" for text in names] if all(map(str.isdigit, names)) else names
-
-
 def _panel_of_clients(audit: Findings) -> tuple[Figure, Axes]:
     worst = [client.name for client in audit.clients[:MOST_NAMED]]
-    names = _labels(audit.site.capitalize(), worst, 22)
+    names = name_labels(audit.site.capitalize(), worst, 22)
     left = min(0.2 + 0.075 * max(map(cell_len, names)), 2.2)
     bottom = 0.95 if 3 < len(audit.groups) <= _MOST_GROUPS else 0.76
     figure, axes = new_panel(0.55 + bottom + 0.21 * max(len(names), 3), left=left, bottom=bottom)

@@ -13,9 +13,17 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import find_impact
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.limits import FEWEST_PEOPLE
-from fl_fair.core.names import Name, brief, display
+from fl_fair.core.names import Name, brief
 from fl_fair.report.palette import INK, MARKERS, SERIES, VERMILION
-from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_number, tick_percent
+from fl_fair.report.style import (
+    add_heading,
+    legend_label,
+    literal,
+    new_panel,
+    styled,
+    tick_number,
+    tick_percent,
+)
 from fl_fair.report.words.measures import rows_in
 from fl_fair.report.words.phrases import rate_name
 
@@ -113,9 +121,7 @@ def _draw_rates(axes: Axes, series: Mapping[Name, Sequence[Point]]) -> dict[str,
     legend: dict[str, Artist] = {}
     for at, (name, points) in enumerate(series.items()):
         shift = 0.1 * (at - (len(series) - 1) / 2)
-        # Spaces keep labels apart that were cut alike, and one that starts with _ from hiding.
-        label = f" {literal(display(name), longest=26)}{' ' * at}"
-        legend[label] = _draw_series(axes, points, shift, SERIES[at], MARKERS[at])
+        legend[legend_label(name, at)] = _draw_series(axes, points, shift, SERIES[at], MARKERS[at])
     high = axes.get_ylim()[1]
     axes.set_ylim(0, min(max(high, 0.01), 1))
     axes.yaxis.set_major_formatter(tick_percent)

@@ -4,10 +4,9 @@ from matplotlib.figure import Figure
 from rich.cells import cell_len
 
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.core.names import display
 from fl_fair.report.formats import rate
 from fl_fair.report.palette import BLUE, FAINT, INK, MUTED, ORANGE, VERMILION
-from fl_fair.report.style import add_heading, literal, new_panel, styled
+from fl_fair.report.style import add_heading, literal, name_labels, new_panel, styled
 from fl_fair.report.words.phrases import tally
 from fl_fair.report.words.picture import Picture
 
@@ -19,9 +18,8 @@ _WIDTH, _LINE, _LETTER = 4.3, 0.235, 0.072
 def rates_figure(audit: Findings, picture: Picture) -> Figure:
     """A bar for each group at each place. One that rests on a handful of rows is hollow."""
     bars = [share for shares in picture.places.values() for share in shares]
-    names = {s.group: literal(display(s.group), longest=20) for s in bars}
-    if all(map(str.isdigit, names.values())):
-        names = {group: f"Group {name}" for group, name in names.items()}
+    groups = [share.group for share in bars]
+    names = dict(zip(groups, name_labels("Group", groups, 20), strict=True))
     tallies = {share: tally(audit.counts, share) for share in bars}
     lead = picture.lead
     marked = dict.fromkeys((lead.concern.group, *lead.concern.also) if lead.concern else (), ORANGE)

@@ -8,9 +8,15 @@ from rich.cells import cell_len
 
 from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.distribution import Distribution, GroupScores
-from fl_fair.core.names import display
 from fl_fair.report.palette import BLUE, FAINT, INK, MUTED, SERIES, VERMILION
-from fl_fair.report.style import add_heading, literal, new_panel, styled, tick_percent
+from fl_fair.report.style import (
+    add_heading,
+    legend_label,
+    name_labels,
+    new_panel,
+    styled,
+    tick_percent,
+)
 from fl_fair.report.words.scores import colours_of, shown_groups
 
 _MOST_LINES = 4
@@ -29,7 +35,7 @@ def score_figures(scores: Distribution) -> dict[str, Figure]:
 
 @styled
 def _spread_figure(scores: Distribution, groups: list[GroupScores]) -> Figure:
-    names = [literal(display(each.name), longest=20) for each in groups]
+    names = name_labels("Group", [each.name for each in groups], 20)
     left = 0.2 + 0.072 * max(map(cell_len, names))
     figure, axes = new_panel(1.05 + 0.3 * len(groups), width=4.3, left=left, bottom=0.65)
     axes.use_sticky_edges = False
@@ -58,7 +64,7 @@ def _cutoff_figure(scores: Distribution, groups: list[GroupScores]) -> Figure:
         ratios, low, high = np.array([each.ratios, each.ratios_low, each.ratios_high], dtype=float)
         axes.fill_between(scores.cutoffs, low, high, color=SERIES[at], alpha=0.15, lw=0)
         line = axes.plot(scores.cutoffs, ratios, color=SERIES[at], lw=1.5, marker=marker, ms=3)
-        legend[_label(each, at)] = line[0]
+        legend[legend_label(each.name, at)] = line[0]
     axes.axhline(FOUR_FIFTHS, color=MUTED, ls="--", lw=1)
     axes.set_ylim(0, min(max(axes.get_ylim()[1], 1.05), 3))
     axes.set_xlabel("Cut-off")
@@ -74,7 +80,7 @@ def _roc_figure(groups: list[GroupScores]) -> Figure:
     figure, axes = new_panel(4.0, left=0.75, bottom=0.95)
     axes.plot([0, 1], [0, 1], color=FAINT, ls="--", lw=1)
     legend: dict[str, Artist] = {
-        _label(each, at): axes.plot(*np.transpose(each.roc), color=SERIES[at], lw=1.5)[0]
+        legend_label(each.name, at): axes.plot(*np.transpose(each.roc), color=SERIES[at], lw=1.5)[0]
         for at, each in enumerate(groups)
         if each.roc
     }
@@ -84,8 +90,3 @@ def _roc_figure(groups: list[GroupScores]) -> Figure:
     axes.grid()
     add_heading(figure, "ROC curve", legend, columns=2)
     return figure
-
-
-def _label(each: GroupScores, at: int) -> str:
-    """Spaces keep labels apart that were cut alike, and one that starts with _ from hiding."""
-    return f" {literal(display(each.name), longest=26)}{' ' * at}"

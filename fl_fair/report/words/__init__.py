@@ -14,6 +14,7 @@ page and a notebook. Those of the first five also reach `verdict`, `diagnosis` o
     scores       How do a score or an amount differ, with no threshold?
     candidate    Is a second model fairer, and as good?
     rule         What must whoever deploys a rule know? `changes` has who gains and loses by it.
+    fix          What did the rule of `fl-fair fix` change?
     next_run     Which overrides should be tried next?
 
 `screen` puts the first screen together, and `sections` all that follows it, with the `tables`.

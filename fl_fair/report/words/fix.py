@@ -1,31 +1,19 @@
-"""What a rule changes on the rows that it was fitted on: as plain data, and in the terminal."""
+"""What `fl-fair fix` says that its rule changes, on the rows that it was fitted on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from fl_fair.analysis.auditing.budget_checks import check_budget
-from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.fitting.changes import Changes, Moves
-from fl_fair.analysis.measures import measure, selection_rates
-from fl_fair.analysis.rates import rates_of
-from fl_fair.core.arrays import defined
-from fl_fair.core.budget import Budget
 from fl_fair.core.names import display
-from fl_fair.core.notions import NOTIONS
 from fl_fair.counts.table import Counts
 from fl_fair.report.formats import UNDEFINED, amount, bits, counted, percent, points
 from fl_fair.report.outline import Block, Points, Row, TextTable
-from fl_fair.report.terminal import print_blocks
 from fl_fair.report.words import budgets
 from fl_fair.report.words.phrases import capital, rate_name
 from fl_fair.report.words.sections import BRIEF
 from fl_fair.rules.rule import Rule
 
 _STAGES = ("before", "after")
-_WORST = "worst_client_disparity"  # given only where a budget limits it
 _Shown = Callable[[float | None], str]
 
 
@@ -42,58 +30,14 @@ _FIGURES: dict[str, tuple[str, _Shown]] = {
     "worst_client_gap": ("Worst client's gap (points)", points),
     "global_disparity": ("Global disparity (bits)", bits),
     "local_disparity": ("Local disparity (bits)", bits),
-    _WORST: ("Worst client's disparity (bits)", bits),
+    "worst_client_disparity": ("Worst client's disparity (bits)", bits),
 }
 
 
-def effects(before: Counts, after: Counts, budget: Budget) -> dict[str, Any]:
-    """The figures of the model's own decisions, and those to expect of the rule's."""
-    by_label = any(NOTIONS[n].needs_labels for n in (budget.global_notion, budget.local_notion))
-    if by_label and before.labelled is not None and after.labelled is not None:
-        before, after = before.labelled, after.labelled
-    return {"before": _figures(before, budget), "after": _figures(after, budget)}
-
-
-def _figures(counts: Counts, budget: Budget) -> dict[str, Any]:
-    overall, local = (
-        measure(counts, notion=n) for n in (budget.global_notion, budget.local_notion)
-    )
-    figures = {
-        key: getattr(local if key.startswith(("local", "worst")) else overall, key)
-        for key in _FIGURES
-        if key != _WORST
-    }
-    if budget.unit == "bits" and budget.worst_client:
-        alike = replace(budget, local_budget=0.0)
-        figures[_WORST] = check_budget(counts, alike, "local").measured
-    cells, positive = counts.totals, counts.positive
-    by_group, by_client = cells.sum(axis=1), cells.sum(axis=0)
-    figures["selection_rate"] = defined(selection_rates(by_group.sum(axis=0)[None], positive)[0])
-    groups = {"selection_rate": selection_rates(by_group, positive)}
-    clients = {
-        "selection_rate": selection_rates(by_client, positive),
-        "gap": sides_of(counts, budget.local_notion).local.gaps,
-    }
-    if counts.has_labels:
-        others = by_group[:, np.arange(len(counts.classes)) != positive].sum(1, keepdims=True)
-        groups["false_positive_rate"] = selection_rates(others, positive)
-        groups["true_positive_rate"] = selection_rates(by_group[:, [positive]], positive)
-        clients["accuracy"] = rates_of(by_client.einsum("syy->s"), by_client.sum(axis=(1, 2)))
-    for kind, names, rates in (
-        ("group", counts.groups, groups),
-        ("client", counts.clients, clients),
-    ):
-        figures[f"{kind}s"] = [
-            {kind: name} | {key: defined(values[at]) for key, values in rates.items()}
-            for at, name in enumerate(names)
-        ]
-    return figures
-
-
-def print_effects(
+def outline(
     found: dict[str, Any], changes: Changes | None, counts: Counts, rule: Rule
-) -> None:
-    """Print what `effects` gave for these counts, and the rule's notes."""
+) -> tuple[str, list[Block]]:
+    """A title, and the tables of what `effects` gave for these counts with the rule's notes."""
     several, budget, good = len(counts.clients) > 1, rule.budget, counts.pos_label
     ending = "disparity" if budget.unit == "bits" else budget.unit
     local = "local" if budget.unit == "bits" and not budget.worst_client else "worst_client"
@@ -139,7 +83,7 @@ def print_effects(
         )
     notes = [note for note in rule.notes if note not in (rule.warning, *rule.lead)]
     blocks: list[Block] = [figures, *(t.cut(BRIEF) for t in tables), Points([*notes, meaning])]
-    print_blocks(" ".join([title, *rule.lead]), blocks)
+    return " ".join([title, *rule.lead]), blocks
 
 
 def _people(changes: Changes, selected: str) -> list[Row]:
