@@ -22,6 +22,7 @@ notion: statistical_parity  # or equalized_odds, equal_opportunity
 split:
   validation: 0.1
   test: 0.2
+  test_clients: 0  # the share of clients that never train, and are reported on apart
 
 training:
   # With auto, each client fits these to its size. Beside a rate of your own, they are 2 and 64.
@@ -50,6 +51,7 @@ training:
 
 federation:
   fraction: 1.0  # of the clients, drawn anew for each round's training
+  reports: all  # whom a method asks for reports and training counts; or sampled, those who trained
   min_clients: 1  # the run fails when fewer answer
   nodes: null  # how many to wait for under `flwr run`; under runtime=sites, null is all admitted
   node_timeout: 120  # seconds

@@ -23,7 +23,7 @@ schema: null  # what is known without the rows: {job: [nurse, cook], age: {mean:
 numbers: auto  # bins, or standard: one input a number, as your own model and privacy=dp get
 min_count: 5  # the fewest training rows behind a mean or a category's name that a client sends
 
-drop_missing: false  # leave out and count rows without a label, a group or a client
+drop_missing: false  # leave out and count rows without a label, a group or a client; else those without a group train
 merge_spellings: true  # read `Female` and `female `, or the labels 1 and yes, as one value
 missing: []  # texts that mean "missing" in every column, beside the empty cell
 missing_codes: null  # numbers that mean "missing" in one column: {chol: [0]}

@@ -40,6 +40,8 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "label_skew": "ignore",
         "send_finetuned": False,
     },
+    "split": {"test_clients": 0},
+    "federation": {"reports": "all"},
     "bound": {"confidence": None},
     "privacy": {"name": "none"},
     "tracker": {"name": "none"},

@@ -44,7 +44,11 @@ def assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Data
             f"The column {roles.split_column!r} must say train, validation or test, and does not "
             f"in {columns.locate(unknown)}."
         )
-    missing = {name: column.codes < 0 for name, column in needed.items()}
+    missing = {label: needed[label].codes < 0}
+    if roles.drop_missing:  # Otherwise a row without a group trains.
+        # The split takes such rows out of a fixed test set, and counts them exactly.
+        droppable = True if parts is None else parts != TEST
+        missing |= {name: (needed[name].codes < 0) & droppable for name in sensitive}
     clients = None
     if client is not None:
         clients = read_names(columns, client, conventions)

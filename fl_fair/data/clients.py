@@ -26,6 +26,7 @@ from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import NO_CLIENT, NO_GROUP, TEST, TRAIN, ClientRows, Dataset, Rows
 from fl_fair.data.splits import (
+    hold_out_clients,
     refuse_changing_inputs,
     refuse_clients_named_as_parts,
     split_rows,
@@ -78,6 +79,8 @@ def load_clients(
         split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on, secret=secret)
         for name, rows in parts.items()
     ]
+    if split.test_clients:
+        clients = hold_out_clients(clients, split.test_clients, seed)
     if not private:
         _check_parts(clients)
     seen = set()
@@ -93,8 +96,8 @@ def load_clients(
 def _check_parts(clients: Sequence[ClientRows]) -> None:
     refuse_changing_inputs(clients)
     training = [client for client in clients if len(client.train)]
-    if len(training) < len(clients):
-        raise InputError("A client has no row to train on: all of its rows are held out.")
+    if not training:
+        raise InputError("No row is left to train on: data.split_column holds out all of them.")
     if any(len(client.test) for client in training):
         return
     if any(client.ungrouped_test_rows for client in training):

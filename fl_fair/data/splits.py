@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +63,23 @@ def split_rows(
         left_out=data.left_out,
         ungrouped_test_rows=len(test) - len(judged),
     )
+
+
+def hold_out_clients(clients: Sequence[ClientRows], share: float, seed: int) -> list[ClientRows]:
+    """Take the training rows from a `share` of the clients. Without a fixed test set, all test."""
+    candidates = [at for at, client in enumerate(clients) if len(client.train)]
+    if len(candidates) < 2:
+        raise InputError("split.test_clients needs at least two clients: one must train.")
+    count = min(max(round(share * len(candidates)), 1), len(candidates) - 1)
+    result = list(clients)
+    for at in generator(seed, "test clients").choice(candidates, count, replace=False):
+        client, data = clients[at], clients[at].test.dataset
+        test, nothing = client.test, Rows(data, client.test.index[:0])
+        if TEST not in data.fixed_parts:
+            parts = (client.train, client.validation, client.test)
+            test = _grouped(Rows(data, np.unique(np.concatenate([part.index for part in parts]))))
+        result[at] = replace(client, train=nothing, validation=nothing, test=test)
+    return result
 
 
 def refuse_clients_named_as_parts(names: Iterable[str]) -> None:

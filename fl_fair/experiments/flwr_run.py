@@ -36,6 +36,8 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     simulation = is_simulation(grid)
     settings = read_run_config(context.run_config, simulation=simulation)
+    if settings.split.test_clients:
+        raise InputError("split.test_clients needs `fl-fair run`, which holds all clients' rows.")
     if settings.federation.nodes is None and not simulation:
         raise InputError(
             "Set `nodes` in the run config to the number of sites, so that none is left out unseen."

@@ -62,7 +62,13 @@ def _run(
     runtime = build_runtime(settings.runtime)
     with sigterm_interrupts(), quiet_flower(), claimed(settings) as path:
         assignment = Assignment(
-            settings=settings, path=path, token=token, nodes=nodes, report=report, on_round=on_round
+            settings=settings,
+            path=path,
+            token=token,
+            nodes=nodes,
+            report=report,
+            on_round=on_round,
+            test_clients=session.test_clients if nodes else (),
         )
         launch = Launch(
             server_app=build_server_app(assignment),
@@ -91,6 +97,9 @@ def finished_run(settings: Settings, *, report: bool) -> RunFiles | None:
         return None
     summary = check_claim(path, settings.config, resume=settings.resume)
     if not summary or not is_finished(summary, settings.rounds):
+        return None
+    evaluated = settings.split.test_clients and settings.evaluate_on != "validation"
+    if evaluated and "test_clients" not in summary:  # It was stopped at its very last step.
         return None
     if report and not (path / layout.REPORT).exists():
         from fl_fair.experiments.server_app import write_report

@@ -2,7 +2,7 @@
 
 import shlex
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
@@ -11,6 +11,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fl_fair.core.errors import FlFairError, FlFairWarning
+from fl_fair.data.rows import ClientRows
 from fl_fair.experiments.trackers import tracking
 from fl_fair.federation.link import Link
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
@@ -30,6 +31,7 @@ class Assignment:
     nodes: int | None
     report: bool
     on_round: Callable[[Round], object]
+    test_clients: Sequence[ClientRows] = ()  # of a simulation, from its launcher
     stop: Event = field(default_factory=Event)
 
 
@@ -50,6 +52,7 @@ def build_server_app(assignment: Assignment) -> ServerApp:
 
 def serve(grid: Grid, assignment: Assignment) -> None:
     # Here, so that a runtime's own checks do not wait for torch.
+    from fl_fair.experiments.unseen_clients import audit_test_clients
     from fl_fair.federation.server.rounds import Server
 
     settings = assignment.settings
@@ -64,6 +67,9 @@ def serve(grid: Grid, assignment: Assignment) -> None:
                 assignment.on_round(result)
 
             server.run(on_round)
+            if clients := assignment.test_clients:
+                entry = audit_test_clients(assignment.path, settings, clients)
+                directory.complete({"test_clients": entry})
         if assignment.report:
             write_report(assignment.path)
 

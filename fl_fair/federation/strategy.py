@@ -24,7 +24,6 @@ _ANY_NUMBER: dict[str, Any] = {
 def build_choice(settings: Settings) -> Method | Strategy:
     """What the config's `strategy` names."""
     offered = {"notion": settings.notion, "run_budget": settings.budget, **_ANY_NUMBER}
-    offered["run_training"] = settings.training_for
     built = settings.strategy.build("fl_fair.methods", **offered)
     if not isinstance(built, Method | Strategy):
         raise InputError(

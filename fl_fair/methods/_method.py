@@ -2,7 +2,7 @@
 
 import json
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -20,10 +20,31 @@ from fl_fair.tables.source import CellError
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from fl_fair.settings.run import Training
     from fl_fair.training.batches import Batch
 
-SERVER_HOOKS = ("instruct", "keep_apart", "weigh", "observe", "assess_round")
-CLIENT_HOOKS = ("prepare", "row_weights", "loss", "after_training", "report")
+SERVER_HOOKS = ("select", "instruct", "keep_apart", "weigh", "aggregate", "observe", "assess_round")
+CLIENT_HOOKS = ("prepare", "before_training", "row_weights", "loss", "after_training", "report")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThisRound:
+    """What both halves of a method know of the round that is being run.
+
+    Attributes:
+        number: From 1.
+        clients: How many take part in the run, whether or not they train in this round.
+        training: The `training` settings of this client in this round. On the server, they are
+            those of a client of the median size, which matters only where they are `auto`.
+    """
+
+    number: int
+    clients: int
+    training: "Training"
+
+    @property
+    def learning_rate(self) -> float:
+        return self.training.learning_rate
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -36,7 +57,9 @@ class Client:
         instruction: What the server half's `instruct` gave for this client in this round.
         state: A dict that is kept for this client from round to round. It starts empty.
         group_names, classes: What the codes in `groups` and `labels` stand for.
-        groups, labels: The codes of each training row, as tensors of `[rows]`.
+        groups, labels: The codes of each training row, as tensors of `[rows]`. A row without a
+            group has the code `len(group_names)`.
+        steps: How many steps the optimiser takes in a round in which this client trains.
     """
 
     name: Name
@@ -47,6 +70,7 @@ class Client:
     classes: tuple[Name, ...]
     groups: "Tensor"
     labels: "Tensor"
+    steps: int
     _model: Callable[[], "nn.Module"]
     _logits: Callable[[], "Tensor"]
     _counts: Callable[[], NDArray[np.int64]]
@@ -58,10 +82,7 @@ class Client:
 
     def logits(self) -> "Tensor":
         """The model's present outputs for the training rows: `[rows, outputs]`, no gradient."""
-        training = self.model.training
-        logits = self._logits()
-        self.model.train(training)
-        return logits
+        return self._in_same_mode(self._logits)
 
     def losses(self) -> "Tensor":
         """The model's present cross-entropy on each training row, `[rows]`."""
@@ -69,12 +90,19 @@ class Client:
 
         return cross_entropy(self.logits(), self.labels)
 
-    def counts(self) -> NDArray[np.int64]:
+    def counts(self) -> "Tensor":
         """The training rows by `[group, label, prediction]`, under the model as it is now."""
-        training = self.model.training
-        counts = self._counts()
-        self.model.train(training)
-        return counts
+        import torch
+
+        return torch.from_numpy(self._in_same_mode(self._counts))
+
+    def _in_same_mode(self, predict: Callable[[], Any]) -> Any:
+        """Predicting puts the model in evaluation mode, which may be in the middle of training."""
+        modes = [(part, part.training) for part in self.model.modules()]
+        found = predict()
+        for part, training in modes:
+            part.training = training
+        return found
 
 
 class Method:
@@ -82,9 +110,10 @@ class Method:
 
     Override the hooks that you need. A round calls them in this order:
 
-    1. On the server, `instruct` for each client, and `keep_apart`.
-    2. At each client, `prepare`, `row_weights`, `loss` for each batch, and `after_training`.
-    3. On the server, `weigh`.
+    1. On the server, `select`, `instruct` for each client, and `keep_apart`.
+    2. At each selected client, `prepare`, `before_training`, `row_weights`, `loss` for each batch,
+       and `after_training`.
+    3. On the server, `aggregate`, which by default averages by `weigh`.
     4. At each client, with the new shared model, `prepare` and `report`.
     5. On the server, `observe` and `assess_round`.
 
@@ -92,6 +121,9 @@ class Method:
     method's attributes. The client half gets a fresh copy of the method for each message, and
     keeps its state in `client.state`. Whatever travels or is kept may hold numbers, text, NumPy
     arrays, tensors, and lists, tuples and dicts of them.
+
+    In every hook, `self.this_round` has the round's `number`, its `learning_rate`, and the number
+    of `clients`. Every array that a hook is handed is a tensor, apart from those in `Counts`.
 
     A subclass's `__init__` may take any arguments and options. The run's config records them.
 
@@ -104,9 +136,10 @@ class Method:
         'completed'
     """
 
-    # A slot keeps the constructor's arguments out of `vars`, and so out of the state.
-    __slots__ = ("__dict__", "__weakref__", "_arguments")
+    # Slots keep these out of `vars`, and so out of the state.
+    __slots__ = ("__dict__", "__weakref__", "_arguments", "this_round")
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    this_round: ThisRound
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         method = super().__new__(cls)
@@ -115,6 +148,13 @@ class Method:
 
     def __init__(self) -> None:
         pass
+
+    def select(self, clients: Sequence[Name], round: int) -> Iterable[Name]:
+        """On the server, once a round: which of these clients are to train. By default, all.
+
+        `clients` are the connected ones, or the sample that `federation.fraction` draws of them.
+        """
+        return clients
 
     def instruct(self, client: Name) -> Any:
         """On the server, once a round: what this client is to find in `client.instruction`."""
@@ -136,6 +176,12 @@ class Method:
         are then those of its own model, whose weights the run saves. So change only their values.
         """
 
+    def before_training(self, client: Client) -> None:
+        """At a client, with the model that it is about to train: note what later hooks need.
+
+        What it writes to `self` lasts until `after_training`.
+        """
+
     def row_weights(self, client: Client) -> ArrayLike | None:
         """At a client, before training: each row's factor in the loss, by `[group, label]`.
 
@@ -149,11 +195,12 @@ class Method:
         `logits` is `[rows, outputs]`, with one output for two classes. `batch` has the `inputs`,
         and for each row its `groups`, `labels` and `weights`. `batch.losses(logits)` gives each
         row's cross-entropy, and `batch.scores(logits)` its probability of the positive class.
+        Where rows have weights, a loss that does not read them is refused.
         """
         return (batch.losses(logits) * batch.weights).mean()
 
     def after_training(self, client: Client) -> Any:
-        """At a client, with its trained model: what `weigh` is to see. `None` sends nothing.
+        """At a client, with its trained model: a report for `weigh` or `aggregate`, or `None`.
 
         Any change that it makes to the model, such as clipping the update, is sent too.
         """
@@ -167,6 +214,24 @@ class Method:
         """
         return rows
 
+    def aggregate(
+        self,
+        shared: Mapping[str, "Tensor"],
+        trained: Mapping[Name, Mapping[str, "Tensor"]],
+        rows: Mapping[Name, float],
+        reports: Mapping[Name, Any],
+    ) -> Mapping[str, Any]:
+        """On the server: the new shared weights. By default, the average that `weigh` asks for.
+
+        `shared` has the parameters that the round began with, by name, and `trained` those of each
+        client that trained. `rows` and `reports` are as for `weigh`. Buffers, such as batch norm's
+        statistics, are not among them: with this hook, they are averaged by rows.
+        """
+        weights = self.weigh(rows, reports)
+        total = sum(float(weights[client]) for client in trained)
+        shares = {client: float(weights[client]) / total for client in trained}
+        return {name: sum(shares[c] * trained[c][name] for c in trained) for name in shared}
+
     def report(self, client: Client) -> Any:
         """At a client, with the new shared model: what `observe` is to see, or `None`."""
         return None
@@ -175,7 +240,8 @@ class Method:
         """On the server, at the end of a round: learn from the new shared model.
 
         `counts` are its predictions on the clients' training rows, and `reports` has what each
-        client's `report` gave. Clients send those counts only if this hook is overridden.
+        client's `report` gave. Clients send those counts only if this hook is overridden. Under
+        `federation.reports=sampled`, both come only from the clients that trained in this round.
         """
 
     def assess_round(self) -> tuple[float | None, str]:
@@ -228,7 +294,9 @@ def freeze_value(value: Any, arrays: Arrays) -> tuple[str, Any] | None:
     if isinstance(value, Counts):
         return "counts", value.to_dict()
     if hasattr(value, "detach"):
-        return "tensor", freeze(value.detach().cpu().numpy(), arrays)
+        from fl_fair.training.weights import to_numpy
+
+        return "tensor", freeze(to_numpy(value), arrays)
     return None
 
 

@@ -38,10 +38,11 @@ class FairFed(Method):
         rows = counts.array.sum(axis=(0, 2, 3))
         self.first_rows = self.first_rows or int(rows.sum())
         distances = gap_distances(counts, self.notion)
-        steps = self.beta * (distances - distances.mean())
+        steps = self.beta * (distances - np.nanmean(distances))
         for client, size, step in zip(counts.clients, rows, steps, strict=True):
-            before = self.weights.get(client, size / self.first_rows)
-            self.weights[client] = max(0.0, float(before - step))
+            if size:
+                before = self.weights.get(client, size / self.first_rows)
+                self.weights[client] = max(0.0, float(before - step))
 
     def weigh(
         self, rows: Mapping[Name, float], reports: Mapping[Name, Any]
@@ -54,7 +55,7 @@ class FairFed(Method):
 
 
 def gap_distances(counts: Counts, notion: NotionName) -> NDArray[np.float64]:
-    """Δ_k for each client."""
+    """Δ_k for each client, or NaN if none of its rows has a group."""
     tables = slices(counts.array, notion, counts.positive)  # [slice, group, client, prediction]
     pooled = tables.sum(axis=2, keepdims=True)
     shifts = ratio(tables, tables.sum(-1, keepdims=True)) - ratio(
@@ -65,7 +66,8 @@ def gap_distances(counts: Counts, notion: NotionName) -> NDArray[np.float64]:
     comparable = np.count_nonzero(tables.sum(-1), axis=1) > 1
     distances = np.fmax.reduce(np.where(comparable[..., None], spreads, np.nan), axis=(0, 2))
     right, rows = np.einsum("zsyy->s", counts.array), counts.array.sum(axis=(0, 2, 3))
-    return np.where(np.isnan(distances), np.abs(right / rows - right.sum() / rows.sum()), distances)
+    accuracy_distances = np.abs(ratio(right, rows) - right.sum() / rows.sum())
+    return np.where(np.isnan(distances), accuracy_distances, distances)
 
 
 build = FairFed

@@ -8,9 +8,10 @@ multipliers, which move by step·(±gap − the allowed gap) after each round.
 A client trains the shared model and one of its own on that loss. It decides with their mixture,
 and shifts to the one whose loss is lower by exponential weights. The paper mixes the two models'
 probabilities. Here their weights are mixed, so that a client's model is one that can be stored.
+The last round's mixtures are delivered, and no average over the rounds.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -27,9 +28,8 @@ from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
-from fl_fair.settings.run import Training
 from fl_fair.training.batches import Batch
-from fl_fair.training.models import forward
+from fl_fair.training.models import forward, set_mode
 from fl_fair.training.trainer import Optimiser
 from fl_fair.training.weights import get_weights, set_weights
 
@@ -46,7 +46,6 @@ class FedFACT(Method):
         local_gap: float,
         step: NonNegative,
         mixing_rate: NonNegative,
-        run_training: Callable[[int], Training],
         notion: NotionName,
     ) -> None:
         check_limit("strategy.global_gap", global_gap, "gap")
@@ -57,7 +56,7 @@ class FedFACT(Method):
                 "strategy=fairgrad covers that."
             )
         self.global_gap, self.local_gap, self.step = global_gap, local_gap, step
-        self.mixing_rate, self.training_in_round = mixing_rate, run_training
+        self.mixing_rate = mixing_rate
         # Pairs of multipliers, against a gap that favours group 0 and one that favours group 1.
         self.overall: Floats = np.full(2, _START)
         self.local: dict[Name, Floats] = {}
@@ -73,18 +72,18 @@ class FedFACT(Method):
             mixed = {k: share * self.shared[k] + (1 - share) * personal[k] for k in personal}
             _load(client.model, mixed)
 
-    def row_weights(self, client: Client) -> None:
-        """Training begins: part the two models, and shift the mixture to the better one."""
+    def before_training(self, client: Client) -> None:
+        """Part the two models, and shift the mixture to the better one."""
         self.costs = costs(client.instruction, client.groups.unique().tolist())
         own = self._loss_with(client.state.get("personal", self.shared), client)
         self.personal = deepcopy(client.model)
         self.trained: list[Tensor] = [p for p in self.personal.parameters() if p.requires_grad]
-        self.optimiser = Optimiser(self.trained, self.training_in_round(client.round))
+        self.optimiser = Optimiser(self.trained, self.this_round.training)
         shift = self.mixing_rate * (own - self._loss_with(self.shared, client))
         client.state["log_odds"] = client.state.get("log_odds", 0.0) + shift
 
     def loss(self, logits: Tensor, batch: Batch, client: Client) -> Tensor:
-        self.personal.train(len(logits) > 1)  # batch norm cannot train on a lone row
+        set_mode(self.personal, training=len(logits) > 1)  # batch norm cannot train on a lone row
         own, shared = (
             (self._losses(outputs, batch.groups, batch.labels) * batch.weights).mean()
             for outputs in (forward(self.personal, batch.inputs), logits)
@@ -128,16 +127,19 @@ class FedFACT(Method):
 
 
 def costs(prices: Floats | None, groups: list[int]) -> Tensor:
-    """M by `[group, label, prediction]`, for a client that has these groups."""
-    matrices = np.stack([np.eye(2)] * 2)
+    """M by `[group, label, prediction]`, for a client that has these groups.
+
+    The third matrix is for rows without a group, which have no price.
+    """
+    matrices = np.stack([np.eye(2)] * 3)
     if prices is not None:
-        matrices[..., 1] -= prices[:, None]
+        matrices[:2, :, 1] -= prices[:, None]
     return torch.from_numpy(matrices - min(0, matrices[groups].min()))
 
 
 def _trained_names(client: Client) -> list[str]:
-    entries = client.model.state_dict(keep_vars=True).items()
-    return [name for name, tensor in entries if tensor.requires_grad]
+    parameters = client.model.named_parameters(remove_duplicate=False)
+    return [name for name, tensor in parameters if tensor.requires_grad]
 
 
 def _load(model: torch.nn.Module, weights: Mapping[str, Any]) -> None:

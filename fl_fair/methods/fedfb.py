@@ -7,6 +7,9 @@ n·λ(y,a) / n_a, from λ(y,a) = n_a / n, and a client counts by the sum of its 
 
 each round sets λ(0,a) += s·F_a and λ(0,0) −= s·ΣF_a, within [0, 2n_a/n], and gives the rest of
 2n_a/n to λ(1,a). If the loss counted errors, R_a would be the group's rate of negative predictions.
+
+The authors' code bounds every group by group 0's share, 2n_0/n. Here each has its own, so that
+its rows keep their total weight, whichever group comes first.
 """
 
 from collections.abc import Mapping
@@ -42,9 +45,9 @@ class FedFB(Method):
 
     def report(self, client: Client) -> Floats:
         """L, by `[group, label]`."""
-        cells = 2 * client.groups + client.labels
-        sums = np.bincount(cells, client.losses(), 2 * len(client.group_names))
-        return sums.astype(np.float64).reshape(-1, 2)
+        cells, groups = 2 * client.groups + client.labels, len(client.group_names)
+        sums = np.bincount(cells, client.losses(), 2 * groups)
+        return sums.astype(np.float64).reshape(-1, 2)[:groups]  # Later ones have no group.
 
     def instruct(self, client: Name) -> Floats | None:
         return self.weights
@@ -54,10 +57,9 @@ class FedFB(Method):
     ) -> Mapping[Name, float]:
         if self.weights is None:
             return rows
-        totals = {
-            name: float((self.cells[name] * self.weights).sum()) if name in self.cells else size
-            for name, size in rows.items()
-        }
+        totals = dict(rows)  # Rows that were not counted, as those without a group, weigh 1.
+        for name in rows.keys() & self.cells.keys():
+            totals[name] = max(rows[name] + (self.cells[name] * (self.weights - 1)).sum(), 0.0)
         # A sample may hold only rows of weight 0. Their numbers then decide, as in FedAvg.
         return totals if any(totals.values()) else rows
 

@@ -22,6 +22,8 @@ _STRATEGIES = {
     "fairgrad": "FairGrad",
     "fedfb": "FedFB",
     "fedfact": "FedFACT",
+    "qffl": "q-FFL",
+    "afl": "AFL",
 }
 _ADDITIONS = {
     ("regularizer", "statistical_parity"): "parity penalty",

@@ -41,6 +41,7 @@ class Split:
 
     validation: Share
     test: Annotated[Positive, Field(le=1)]
+    test_clients: Annotated[NonNegative, Field(lt=1)] = 0
 
     def __post_init__(self) -> None:
         if self.validation + self.test >= 1:
@@ -92,6 +93,7 @@ class Participation:
     """The config's `federation` section."""
 
     fraction: Annotated[Positive, Field(le=1)]
+    reports: Literal["all", "sampled"]
     min_clients: Count
     nodes: Count | None
     node_timeout: Positive
@@ -184,6 +186,11 @@ class Settings:
             )
         if self.privacy:
             self._check_private()
+        if self.split.test_clients and (self.privacy or self.runtime.name == "sites"):
+            raise InputError(
+                "split.test_clients needs a simulation without privacy=dp, since their rows are "
+                "counted exactly and in one place. A site can use `fl-fair predict` and `audit`."
+            )
         if self.resume and self.output_dir is None:
             raise InputError("resume=true needs output_dir, the directory of the run to continue.")
         if self.confidence not in (None, "auto"):

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import RunError
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.data.items import LazyInputs
@@ -50,6 +51,17 @@ def check_logits(logits: Tensor) -> Tensor:
 def tabulate(
     rows: EncodedRows, outcomes: NDArray[np.int64], shape: tuple[int, int, int]
 ) -> NDArray[np.int64]:
-    """Count rows by `[group, label, outcome]`, the outcome being a prediction or a score bin."""
-    cells = np.ravel_multi_index((rows.groups, rows.labels, outcomes), shape)
-    return np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)
+    """Count the rows that have a group by `[group, label, outcome]`: a prediction or a score bin."""
+    padded = (shape[0] + 1, *shape[1:])
+    cells = np.ravel_multi_index((rows.groups, rows.labels, outcomes), padded)
+    return np.bincount(cells, minlength=int(np.prod(padded))).reshape(padded)[:-1]
+
+
+def row_factors(rows: EncodedRows, factors: Floats) -> NDArray[np.float32]:
+    """Each row's entry of `[group, label]`. One without a group gets the mean for its label."""
+    if (rows.groups == len(factors)).any():
+        groups, classes = factors.shape
+        cells = tabulate(rows, np.zeros_like(rows.labels), (groups, classes, 1))[..., 0]
+        cells[:, ~cells.any(axis=0)] = 1
+        factors = np.vstack([factors, np.average(factors, axis=0, weights=cells)])
+    return factors.astype(np.float32)[rows.groups, rows.labels]

@@ -162,8 +162,8 @@ def test_pooling_is_never_silent(sites):
 
 def test_rows_are_dropped_only_on_request(sites):
     rows = frame()
-    rows.loc[[1, 5], "sex"] = None
-    with pytest.raises(InputError, match=r"'sex' has no value in rows 3, 7 of .*a\.csv"):
+    rows.loc[[1, 5], "y"] = None
+    with pytest.raises(InputError, match=r"'y' has no value in rows 3, 7 of .*a\.csv"):
         load(sites({"a": rows}))
     with pytest.warns(FlFairWarning, match="Left out 2 of the 120"):
         clients = load(sites({}, drop_missing=True), evaluate_on="all")

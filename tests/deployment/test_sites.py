@@ -72,7 +72,7 @@ def test_nodes_get_a_file_each_only_if_the_files_are_the_clients(sites, override
         ("77123,Zelda,F,1\n" + ROWS, [], "has no column 'approved'"),
         ("income,job,approved\n77123,Zelda,1\n", [], "has no column 'sex'"),
         (HEADER + ROWS + "Zelda,cook,F,1\n", ["data.numeric=income"], "in the column 'income'"),
-        (HEADER + ROWS + "77123,Zelda,,1\n", [], "'sex' has no value in row 42"),
+        (HEADER + ROWS + "77123,Zelda,F,\n", [], "'approved' has no value in row 42"),
         (HEADER + ROWS + "77123,Zelda,F,1,Zelda\n" + ROWS, [], "has 5 cells"),
         (HEADER + ROWS + '77123,"Zelda,F,1\n' + ROWS, [], "quote"),
         (HEADER + ROWS + "77123e200,Zelda,F,1\n", [], "'income'"),

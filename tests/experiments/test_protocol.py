@@ -129,6 +129,63 @@ def test_augmented_training_with_clean_held_out_rows():
     assert ruled.postprocessing.score_counts.array.sum() == 300  # the validation rows alone
 
 
+def test_test_clients_never_train_and_are_reported_apart():
+    frame = people(900).assign(site=np.arange(900) % 6)
+    options = {"client": "site", "strategy": Seeing(), **ROLES}
+    SEEN.clear()
+    run = ff.run(*QUICK, "split.test_clients=0.34", data=frame, **options)
+    apart = run.summary["test_clients"]
+    names = apart["counts"]["clients"]
+    assert len(names) == 2 and not set(names) & {*SEEN, *run.counts[-1].clients}
+    theirs = frame.site.astype(str).isin(names)
+    assert ff.Counts.from_dict(apart["counts"]).array.tolist() == counted(run, frame[theirs])
+    assert apart["accuracy"] == np.mean(run.predict(frame[theirs]) == frame.y[theirs])
+    changed = frame.assign(x=frame.x.where(~theirs, 50), y=frame.y.where(~theirs, 1 - frame.y))
+    other = ff.run(*QUICK, "split.test_clients=0.34", data=changed, **options)
+    assert weights(other) == weights(run)
+
+
+def test_a_client_with_only_test_rows_is_a_test_client_and_gets_the_mean_rule():
+    train, test = by_site(people(1500)), by_site(people(600, 1))
+    del train["east"]
+    run = ff.run(*QUICK, "postprocess=budget", data=train, test_data=test, **ROLES)
+    counts = ff.Counts.from_dict(run.summary["test_clients"]["counts"])
+    assert counts.clients == ("east",) and counts.array.sum() == len(test["east"])
+    with pytest.warns(ff.FlFairWarning):
+        decided = run.predict(test["east"], client="east", handle_unknown="average")
+    assert counts.accuracy == pytest.approx(np.mean(decided == test["east"].y), abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*have no group")
+def test_rows_without_a_group_train_as_any_other_and_are_in_no_figure():
+    train, test = people(600), people(200, 1)
+    settings = (*QUICK, "split.validation=0", "training.class_weights={0:1,1:2}")
+    whole = ff.run(*settings, data=train, test_data=test, client="site", **ROLES)
+    train.loc[train.site == "east", "sex"], test.loc[:29, "sex"] = None, None
+    with pytest.warns(ff.FlFairWarning, match=f"{train.sex.isna().sum()} training rows.* 30 "):
+        run = ff.run(*settings, data=train, test_data=test, client="site", **ROLES)
+    assert weights(run) == weights(whole)
+    assert run.counts[-1].array.tolist() == counted(run, test[30:])
+    assert run.summary["rows_without_group"] == {"training": train.sex.isna().sum(), "test": 30}
+
+
+@pytest.mark.filterwarnings("ignore:.*have no group")
+@pytest.mark.parametrize(
+    "choice",
+    [
+        *(f"strategy={name}" for name in ("fairfed", "fairgrad", "fedfb", "fedfact", "budget")),
+        "regularizer=equalized_odds reweighing=local postprocess=budget",
+        "partition=dirichlet reweighing=global",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:This data has clients")
+def test_every_method_takes_rows_without_a_group(choice):
+    frame = people(900)
+    frame.loc[(frame.site == "east") | (frame.index % 5 == 0), "sex"] = None
+    run = ff.run(*QUICK, *choice.split(), "training.epochs=2", data=frame, client="site", **ROLES)
+    assert run.counts[-1].groups == ("f", "m") and not run.summary["partial_rounds"]
+
+
 def test_a_private_run_keeps_to_a_fixed_test_set():
     schema = "data.schema={y:[0,1],sex:[f,m],x:{mean:0,scale:1}}"
     private = ("privacy=dp", "privacy.epsilon=200", "rounds=1", schema, "data.features=[x]")
@@ -204,6 +261,8 @@ ROWS = people(90)
         ("data.split_column=site", {"data": ROWS}, "train, validation or test.*rows 1, 2"),
         ("data.split_column=fold", {"data": ROWS.assign(fold="train")}, "rows to evaluate on"),
         ("data.split_column=fold", {"data": ROWS.assign(fold="test")}, "[Nn]o .*train"),
+        ("split.test_clients=1", {"data": ROWS}, "below 1"),
+        ("split.test_clients=0.5 privacy=dp", {"data": ROWS}, "split.test_clients"),
     ],
 )
 def test_a_protocol_that_cannot_hold_is_refused(override, options, cause, scratch):

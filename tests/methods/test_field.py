@@ -9,7 +9,7 @@ import torch
 
 import fl_fair as ff
 from fl_fair.experiments.config import load_settings
-from fl_fair.methods._method import Client
+from fl_fair.methods._method import Client, ThisRound
 from fl_fair.methods.fedfact import FedFACT, costs
 from fl_fair.methods.fedfb import FedFB
 from fl_fair.training.batches import Batch
@@ -37,6 +37,7 @@ def client_with(bias, *, instruction=None, state=None):
         classes=(0, 1),
         groups=groups,
         labels=labels,
+        steps=1,
         _model=lambda: model,
         _logits=lambda: model(inputs).detach(),
         _counts=None,
@@ -47,7 +48,9 @@ def client_with(bias, *, instruction=None, state=None):
 def fedfact(**options):
     defaults = {"global_gap": 0.01, "local_gap": 0.05, "step": 0.1, "mixing_rate": 0.3}
     training = load_settings(["training.learning_rate=0.01"]).training
-    return FedFACT(**defaults | options, run_training=lambda number: training, notion=PARITY)
+    method = FedFACT(**defaults | options, notion=PARITY)
+    method.this_round = ThisRound(number=2, clients=2, training=training)
+    return method
 
 
 def test_fedfb_by_hand():
@@ -95,7 +98,10 @@ def test_fedfact_server_by_hand():
 
 def test_fedfact_client_by_hand():
     prices = np.array([-0.5, 0.25])
-    assert costs(prices, [0, 1]).tolist() == [[[1.25, 0.75], [0.25, 1.75]], [[1.25, 0], [0.25, 1]]]
+    assert costs(prices, [0, 1])[:2].tolist() == [
+        [[1.25, 0.75], [0.25, 1.75]],
+        [[1.25, 0], [0.25, 1]],
+    ]
     assert costs(prices, [0])[0].tolist() == [[1, 0.5], [0, 1.5]]
 
     own = {"weight": np.zeros((1, 1), np.float32), "bias": np.zeros(1, np.float32)}
@@ -103,7 +109,7 @@ def test_fedfact_client_by_hand():
     method, (client, batch) = fedfact(), client_with(log(3), instruction=prices, state=state)
     method.prepare(client)
     assert client.model.bias.item() == pytest.approx(0.8 * log(3))
-    method.row_weights(client)
+    method.before_training(client)
     assert client.model.bias.item() == pytest.approx(log(3))
     # The four rows' costs add up to 3 for class 0, and to 4.25 for class 1.
     shared, personal = (3 * log(4) + 4.25 * log(4 / 3)) / 4, 7.25 * log(2) / 4

@@ -115,7 +115,7 @@ def test_the_client_half_cannot_pass_anything_through_self():
         ("instruct", lambda self, client: object(), "object, which cannot be sent"),
         ("prepare", lambda self, client: {}["k"], "Bad.prepare raised KeyError"),
         ("loss", lambda self, logits, *_: logits.mean() * float("nan"), "nan, which is not finite"),
-        ("loss", lambda self, logits, *_: logits, r"one number; got \[64, 1\]"),
+        ("loss", lambda self, logits, *_: logits, r"one number; got \[\d+, 1\]"),
         ("loss", lambda self, *_: torch.ones(()), "does not depend on the model"),
         ("row_weights", lambda self, client: [1, 2], r"shape \[2, 2\]"),
         ("weigh", lambda self, rows, reports: dict.fromkeys(rows, -1), "at least 0"),
@@ -138,7 +138,7 @@ def test_a_misspelt_hook_does_not_pass_as_fedavg():
         ff.run(*SMALL, strategy=Typo())
 
 
-def test_an_uncalled_function_and_unread_weights_are_named():
+def test_an_uncalled_function_is_named():
     class Careless(ff.Method):
         def __init__(self, power=1):
             self.exponent = power
@@ -149,11 +149,11 @@ def test_an_uncalled_function_and_unread_weights_are_named():
         def _raised(self, losses):
             return losses**self.exponent
 
-        def aggregate(self, updates):
+        def combine(self, updates):
             return updates
 
-    with pytest.warns(ff.FlFairWarning, match=r"aggregate is no hook.*batch\.weights") as caught:
-        run = ff.run(*SMALL, "reweighing=local", strategy=Careless())
+    with pytest.warns(ff.FlFairWarning, match="combine is no hook") as caught:
+        run = ff.run(*SMALL, strategy=Careless())
     assert "raised" not in str(caught.pop(ff.FlFairWarning).message)
     assert run.config["strategy"]["power"] == 1
 

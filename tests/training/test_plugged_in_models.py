@@ -44,7 +44,8 @@ def test_the_seed_alone_decides_the_result_also_after_a_resume(name, tmp_path):
 
 def test_batch_norm_survives_a_last_batch_of_one_row(tmp_path):
     # Each client has 210 training rows: one full batch and one lone row, in each of two epochs.
-    small_run(tmp_path, *plugged_in("normalised"), "rounds=1", "training.batch_size=209")
+    steps = ("rounds=1", "training.epochs=2", "training.batch_size=209")
+    small_run(tmp_path, *plugged_in("normalised"), *steps)
     assert load_run(tmp_path).summary["partial_rounds"] == []
     assert load_file(tmp_path / "model.safetensors")["1.num_batches_tracked"] == pytest.approx(2)
 

@@ -86,6 +86,18 @@ class Session:
 
     @cached_property
     def simulated(self) -> Sequence[ClientRows]:
+        """The clients that take part. In a private run, nobody may learn that one has no rows."""
+        return [client for client in self._dealt if len(client.train) or self.settings.privacy]
+
+    @property
+    def test_clients(self) -> Sequence[ClientRows]:
+        """Those that never train, if their rows are to be evaluated on."""
+        if self.settings.privacy or self.settings.evaluate_on == "validation":
+            return []
+        return [client for client in self._dealt if len(client.test) and not len(client.train)]
+
+    @cached_property
+    def _dealt(self) -> Sequence[ClientRows]:
         settings = self.settings
         return load_clients(
             settings.data,
@@ -97,7 +109,7 @@ class Session:
         )
 
     def _site_files(self) -> dict[str, Path]:
-        if len({client.train.dataset for client in self.simulated}) == 1:
+        if len({client.train.dataset for client in self._dealt}) == 1:
             return {}
         source = data_source(self.settings.data)
         with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # given once already

@@ -18,7 +18,7 @@ from fl_fair.federation import messages
 from fl_fair.federation.client.handlers import worker_for
 from fl_fair.federation.client.node import open_session
 from fl_fair.federation.client.worker import LocalClient
-from fl_fair.federation.messages import LazyMessage, Reply, Request
+from fl_fair.federation.messages import Instructions, LazyMessage, Reply, Request
 from fl_fair.training.devices import torch_threads
 from fl_fair.training.stacked import can_stack, predict_stacked, train_stacked
 from fl_fair.training.trainer import Objective
@@ -38,7 +38,7 @@ def answer_together(
         requests = _read_requests(incoming)
         instructions = requests[0].instructions
         # One of Flower's strategies may give each client other settings.
-        if any(each.instructions != instructions for each in requests[1:]):
+        if messages.TRAIN in kinds and any(each.instructions != instructions for each in requests):
             return None
         if open_session(instructions.run, instructions.config).settings.privacy:
             return None
@@ -65,7 +65,9 @@ def _read_requests(incoming: Sequence[Message]) -> list[Request]:
 def _train(clients: list[LocalClient]) -> list[Reply] | None:
     first, worker = clients[0], clients[0].worker
     objective = Objective(worker.regularizer, first.instructions.proximal_mu)
-    if first.has_hook("loss", "after_training") or not can_stack(worker.model, objective):
+    if first.has_hook("before_training", "loss", "after_training") or not can_stack(
+        worker.model, objective
+    ):
         return None
     losses = [client.training_loss() for client in clients]
     by_steps: dict[tuple[int, int, float], list[LocalClient]] = {}
@@ -94,10 +96,24 @@ def _train_alike(clients: list[LocalClient], objective: Objective) -> Arrays:
 
 
 def _evaluate(clients: list[LocalClient]) -> list[Reply] | None:
-    first = clients[0]
-    alone = first.has_hook("report") or first.settings.training.finetune_epochs
-    if alone or not can_stack(first.worker.model, Objective()):
+    if clients[0].settings.training.finetune_epochs:
         return None
+    if not can_stack(clients[0].worker.model, Objective()):
+        return None
+    # Under federation.reports=sampled, those who trained are asked for more.
+    by_request: dict[Instructions, list[LocalClient]] = {}
+    for client in clients:
+        by_request.setdefault(client.instructions, []).append(client)
+    replies: dict[LocalClient, Reply] = {}
+    for alike in by_request.values():
+        replies.update(zip(alike, _evaluate_alike(alike), strict=True))
+    return [replies[client] for client in clients]
+
+
+def _evaluate_alike(clients: list[LocalClient]) -> list[Reply]:
+    first = clients[0]
+    if first.reports:
+        return [client.evaluate() for client in clients]
     splits = first.instructions.counted_splits
     found = {split: _predict(clients, split) for split in {*splits, first.validation_split}}
     _, losses, sizes = found[first.validation_split]
@@ -112,15 +128,17 @@ def _evaluate(clients: list[LocalClient]) -> list[Reply] | None:
 def _predict(
     clients: list[LocalClient], split: str
 ) -> tuple[NDArray[np.int64], list[float], list[int]]:
-    """By client: the split's counts, the sum of its weighted losses, and its number of rows."""
+    """By client: the split's counts, the sum of its validation losses, and its number of rows."""
     first, worker = clients[0], clients[0].worker
     parts, weights = [each.rows(split) for each in clients], [each.received for each in clients]
     training, (groups, classes) = worker.settings.training, worker.cells
-    counts = np.zeros((len(clients), groups, classes, classes), dtype=np.int64)
+    counts = np.zeros((len(clients), groups + 1, classes, classes), dtype=np.int64)
     losses = np.zeros(len(clients))
     with torch_threads(training.threads):
         for owners, rows, logits in predict_stacked(worker.model, parts, weights, worker.device):
             decisions = most_likely(logits, training.threshold)
             np.add.at(counts, (owners, rows.groups, rows.labels, decisions), 1)
-            np.add.at(losses, owners, first.weighted_losses(torch.from_numpy(logits), rows))
-    return counts, losses.tolist(), list(map(len, parts))
+            if split == first.validation_split:
+                np.add.at(losses, owners, first.weighted_losses(torch.from_numpy(logits), rows))
+    # The last place holds the training rows that have no group.
+    return counts[:, :groups], losses.tolist(), list(map(len, parts))

@@ -1,6 +1,7 @@
 """A client's work with torch: training, evaluating and counting."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cached_property, lru_cache, partial
@@ -22,13 +23,13 @@ from fl_fair.data.inputs import EncodedRows
 from fl_fair.federation.client.node import DATA_PATH, Session
 from fl_fair.federation.messages import Reply, Request, read_weights
 from fl_fair.federation.strategy import build_choice
-from fl_fair.methods._method import Client, Method, call, decode, encode, overrides
+from fl_fair.methods._method import Client, Method, ThisRound, call, decode, encode, overrides
 from fl_fair.rules.rule import draw
 from fl_fair.settings.run import Training
 from fl_fair.training.batches import Batch, TrainingJob, cross_entropy
 from fl_fair.training.devices import choose_device, torch_seed, torch_threads
 from fl_fair.training.models import build_model
-from fl_fair.training.prediction import predict_logits, tabulate
+from fl_fair.training.prediction import predict_logits, row_factors, tabulate
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import Objective, logit_shift, reweigh, train
 from fl_fair.training.weights import frozen_digest, get_weights, set_weights
@@ -101,6 +102,7 @@ class LocalClient:
 
     def train(self) -> Reply:
         loss = self.training_loss()
+        self.hook("before_training")
         own_loss = self._own_loss if self.has_hook("loss") else None
         mu = self.instructions.proximal_mu
         self._fit(self.job(), Objective(self.worker.regularizer, mu, own_loss))
@@ -109,7 +111,7 @@ class LocalClient:
 
     def evaluate(self) -> Reply:
         counts = {"train": self.count("train")} if self.instructions.training_counts else {}
-        report = self.hook("report")
+        report = self.hook("report") if self.reports else None
         self._fine_tune()
         counts |= {split: self.count(split) for split in self.held_out}
         reply = self.counted(counts)
@@ -185,6 +187,10 @@ class LocalClient:
     def training(self) -> Training:
         """The settings of this client's training in this round."""
         return self.worker.training_for(self.instructions.round, len(self.data.train))
+
+    @property
+    def reports(self) -> bool:
+        return self.has_hook("report") and not self.instructions.without_report
 
     @property
     def held_out(self) -> list[str]:
@@ -263,7 +269,7 @@ class LocalClient:
         purpose = "finetuning" if finetuning else "training"
         return TrainingJob(
             rows=rows,
-            row_weights=factors.astype(np.float32)[rows.groups, rows.labels],
+            row_weights=row_factors(rows, factors),
             epochs=self.settings.training.finetune_epochs if finetuning else self.training.epochs,
             seed=derive_seed(self.settings.seed, purpose, self.data.name, self.instructions.round),
             shift=logit_shift(rows.labels, shares) if shares else None,
@@ -319,7 +325,11 @@ class LocalClient:
     @cached_property
     def _method(self) -> Method:
         """A copy, or what one client left in it would reach others in some runtimes only."""
-        return deepcopy(self.worker.method)
+        method, instructions = deepcopy(self.worker.method), self.instructions
+        method.this_round = ThisRound(
+            number=instructions.round, clients=instructions.clients, training=self.training
+        )
+        return method
 
     def _client_view(self) -> Client:
         if self._view is None:
@@ -333,6 +343,7 @@ class LocalClient:
                 classes=encoding.classes,
                 groups=torch.from_numpy(rows.groups.copy()),
                 labels=torch.from_numpy(rows.labels.copy()),
+                steps=self.training.epochs * math.ceil(len(rows) / self.training.batch_size),
                 _model=lambda: self.model,
                 _logits=partial(self.logits, "train"),
                 _counts=partial(self.count, "train"),

@@ -36,6 +36,7 @@ class Clients:
         link.label = self.roster.label
         self._participation, self._instructions = settings.federation, instructions
         self._seeded = settings.privacy is not None and settings.privacy.seeded
+        self.training_rows: dict[Name, int] = {}
         self._seen: set[int] = set()
         # By client: a digest of its introduction, by which it is known again on its return.
         self._digests: dict[str, str] = {}
@@ -217,6 +218,7 @@ class Clients:
         for node, reply in screening.accepted.items():
             introduction = introduction_of(reply)
             self.roster.enrol(node, reply.name, introduction.test_rows)
+            self.training_rows[reply.name] = introduction.training_rows
             self._digests[reply.name] = _digest(introduction)
 
 

@@ -5,18 +5,21 @@ import json
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from numbers import Real
+from statistics import median_low
 from typing import Any
 
 import numpy as np
+import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.names import Name
+from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Reply, Request
@@ -26,12 +29,15 @@ from fl_fair.methods._method import (
     CLIENT_HOOKS,
     SERVER_HOOKS,
     Method,
+    ThisRound,
     call,
     decode,
     describe,
     encode,
     overrides,
 )
+from fl_fair.settings.run import Settings
+from fl_fair.training.weights import to_numpy
 
 _MOST_DESCRIBED = 200
 
@@ -43,8 +49,12 @@ class MethodStrategy(Strategy):
     between runs, so nothing else would let a run resume exactly.
     """
 
-    def __init__(self, method: Method, clients: Clients) -> None:
+    def __init__(self, method: Method, clients: Clients, settings: Settings) -> None:
         self.method, self._clients, self._name = method, clients, type(method).__name__
+        self._settings = settings
+        self.buffers: Collection[str] = ()  # the names of the weights that no gradient moves
+        self._shared = ArrayRecord()  # that this round began with
+        self._trained: Collection[Name] = ()  # in this round
         self.observes = overrides(method, "observe")
         self.merit: float | None = None
         self.own_weights: dict[Name, Arrays] = {}
@@ -57,14 +67,21 @@ class MethodStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        sizes = self._clients.training_rows.values()
+        training = self._settings.training_for(server_round, median_low(sizes))
+        self.method.this_round = ThisRound(
+            number=server_round, clients=len(sizes), training=training
+        )
+        nodes = self._select(grid.get_node_ids(), server_round)
         self._instructions = {}
         if overrides(self.method, "instruct"):
             for name in self._clients.roster.enrolled():
                 instruction = call(self.method, "instruct", name)
                 self._instructions[name] = encode(instruction, f"What {self._name}.instruct gave")
         self._keep_apart(list(arrays))
+        self._shared = arrays
         request = Request(Instructions.from_record(config), arrays)
-        return self.requests_for(grid.get_node_ids(), messages.TRAIN, request)
+        return self.requests_for(nodes, messages.TRAIN, request)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -72,28 +89,41 @@ class MethodStrategy(Strategy):
         updates = self._by_client(replies)
         rows = {name: update.rows for name, update in updates.items()}
         trained = {name: update.weights or {} for name, update in updates.items()}
-        weights = call(self.method, "weigh", dict(rows), self._reports(updates, "after_training"))
+        reports, self._trained = self._reports(updates, "after_training"), updates.keys()
         if self._apart:
             for name, model in trained.items():
                 # Copies, or a client that sits out would keep a whole round's weights in memory.
                 self.own_weights[name] = {key: np.array(model[key]) for key in self._apart}
-        mean = weighted_mean(trained, self._checked(weights, rows))
-        return messages.weights_record(mean), None
+        if overrides(self.method, "aggregate"):
+            return messages.weights_record(self._aggregate(trained, rows, reports)), None
+        weights = self._checked(call(self.method, "weigh", dict(rows), reports), rows)
+        return messages.weights_record(weighted_mean(trained, weights)), None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         request = Request(Instructions.from_record(config), arrays)
-        return self.requests_for(grid.get_node_ids(), messages.EVALUATE, request)
+        silent = replace(request.instructions, training_counts=False, without_report=True)
+        nodes, label = list(grid.get_node_ids()), self._clients.roster.label
+        reporting = [node for node in nodes if self.is_asked_to_report(label(node))]
+        others = [node for node in nodes if not self.is_asked_to_report(label(node))]
+        return [
+            *self.requests_for(reporting, messages.EVALUATE, request),
+            *self.requests_for(others, messages.EVALUATE, Request(silent, arrays)),
+        ]
+
+    def is_asked_to_report(self, client: Name) -> bool:
+        return self._settings.federation.reports == "all" or client in self._trained
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         evaluations = self._by_client(replies)
         reports = self._reports(evaluations, "report")
-        if self.observes and (counts := self._clients.take_counts(evaluations, "train")):
+        asked = {name: evaluations[name] for name in evaluations if self.is_asked_to_report(name)}
+        if self.observes and asked and (counts := self._clients.take_counts(asked, "train")):
             self._sent.add("counts of training rows")
-            call(self.method, "observe", counts, reports)
+            call(self.method, "observe", counts, {name: reports[name] for name in asked})
         match call(self.method, "assess_round"):
             case (None, str() as shortfall):
                 self.merit, self._shortfall = None, shortfall
@@ -156,6 +186,52 @@ class MethodStrategy(Strategy):
                 self.own_weights.setdefault(client, {})[name] = stack[at, ...]
         self._shortfall = state.get("shortfall", "")
 
+    def _select(self, nodes: Iterable[int], number: int) -> list[int]:
+        offered = {self._clients.roster.label(node): node for node in nodes}
+        chosen = call(self.method, "select", list(offered), number)
+        problem = f"{self._name}.select must give at least one of the names in `clients`"
+        if isinstance(chosen, str) or not isinstance(chosen, Iterable):
+            raise InputError(f"{problem}, in a list; got {chosen!r}.")
+        names = list(chosen)
+        unknown = [name for name in names if not isinstance(name, str) or name not in offered]
+        if unknown or not names:
+            raise InputError(f"{problem}, and no other; got {unknown[:5]}.")
+        selected = set(names)
+        return [node for name, node in offered.items() if name in selected]
+
+    def _aggregate(
+        self, trained: Mapping[Name, Arrays], rows: Mapping[Name, Any], reports: Mapping[Name, Any]
+    ) -> Arrays:
+        """The method gets no buffers, since a long step would make a running variance negative."""
+        shared = messages.read_weights(self._shared)
+        names = [name for name in shared if name not in self.buffers]
+        buffers = {
+            c: {n: own[n] for n in shared if n in self.buffers} for c, own in trained.items()
+        }
+        new = weighted_mean(buffers, rows)
+
+        def tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
+            return {name: torch.tensor(arrays[name]) for name in names}
+
+        by_client = {client: tensors(own) for client, own in trained.items()}
+        given = call(self.method, "aggregate", tensors(shared), by_client, dict(rows), reports)
+        problem = f"{self._name}.aggregate must give a dict like `shared`"
+        if not isinstance(given, Mapping):
+            raise InputError(f"{problem}; got a {type(given).__name__}.")
+        if odd := given.keys() ^ set(names):
+            raise InputError(f"{problem}, but only one of them has {listed(odd)}.")
+        for name in names:
+            value = given[name]
+            if not isinstance(value, torch.Tensor | np.ndarray | Real):
+                raise InputError(f"{problem}, but its {name!r} is a {type(value).__name__}.")
+            value = to_numpy(value) if isinstance(value, torch.Tensor) else value
+            new[name] = np.asarray(value, dtype=shared[name].dtype)
+            if new[name].shape != shared[name].shape:
+                raise InputError(f"{problem}, but its {name!r} has the shape {new[name].shape}.")
+            if not np.isfinite(new[name]).all():
+                raise InputError(f"{problem}, but its {name!r} is not finite.")
+        return new
+
     def _keep_apart(self, names: list[str]) -> None:
         self._apart = list(call(self.method, "keep_apart", list(names)))
         if unknown := [name for name in self._apart if name not in names]:
@@ -207,11 +283,8 @@ def _by_weight(own: Mapping[Name, Arrays]) -> dict[str, Any]:
     }
 
 
-def check_hooks(method: Method, *, weighted: bool) -> None:
-    """Look for a misnamed hook, and for a loss that ignores the weights that the run gives to rows.
-
-    Either would let the run pass for a method that it is not.
-    """
+def check_hooks(method: Method) -> None:
+    """Look for a misnamed hook, which would let the run pass for a method that it is not."""
     hooks, name = (*SERVER_HOOKS, *CLIENT_HOOKS), type(method).__name__
     unused = [hook for hook in hooks if not overrides(method, hook)]
     problems = []
@@ -227,23 +300,9 @@ def check_hooks(method: Method, *, weighted: bool) -> None:
         if len(unused) == len(hooks) or get_close_matches(key, unused, cutoff=0.8):
             raise InputError(problem)
         problems.append(problem)
-    weighted |= overrides(method, "row_weights")
-    if weighted and overrides(method, "loss") and not _mentions_weights(method.loss):
-        problems.append(
-            f"{name}.loss shows no use of batch.weights. Unless it multiplies each row's loss by "
-            "its weight, reweighing, class weights and row_weights have no effect."
-        )
     if len(unused) == len(hooks) and type(method) is not Method:
         problems.append(
             f"{name} overrides no hook, so it is FedAvg. The hooks: {', '.join(hooks)}."
         )
     if problems:
         warnings.warn(" ".join(problems), FlFairWarning, stacklevel=2)
-
-
-def _mentions_weights(loss: Callable[..., Any]) -> bool:
-    try:
-        source = inspect.getsource(loss)
-    except (OSError, TypeError):  # as for code that was typed at a prompt
-        return False
-    return ".weights" in source or "super().loss(" in source

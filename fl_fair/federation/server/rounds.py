@@ -71,9 +71,8 @@ class Server:
         self._clients = Clients(link, settings, self._instructions)
         self._strategy_name, self._method = type(choice).__name__, None
         if isinstance(choice, Method):
-            weighted = settings.reweighing != "none" or bool(settings.training.class_weights)
-            check_hooks(choice, weighted=weighted)
-            choice = self._method = MethodStrategy(choice, self._clients)
+            check_hooks(choice)
+            choice = self._method = MethodStrategy(choice, self._clients, settings)
         self._strategy: Strategy = choice
         self._analysis = RoundAnalysis(
             notion=settings.notion,
@@ -87,7 +86,9 @@ class Server:
         else:
             self._resume(nodes, directory.checkpoint)
         if self._method and overrides(self._method.method, *CLIENT_HOOKS):
-            self._instructions = replace(self._instructions, method=True)
+            self._instructions = replace(
+                self._instructions, method=True, clients=len(self._clients.training_rows)
+            )
 
     def run(self, on_round: Callable[[Round], object]) -> None:
         settings, delivery, remarks = self._settings, self._delivery, self._about_data()
@@ -161,7 +162,15 @@ class Server:
         requests = list(self._strategy.configure_evaluate(number, self._arrays, config, grid))
         if not requests:
             raise RunError("The strategy evaluates on no client, so there is nothing to analyse.")
-        replies = clients.ask(stage, requests, clients.with_counts(*instructions.counted_splits))
+        splits = instructions.counted_splits
+        reporting = clients.with_counts(*splits)
+        silent = clients.with_counts(*(split for split in splits if split != "train"))
+
+        def check(reply: Reply) -> None:
+            asked = self._method is None or self._method.is_asked_to_report(reply.name)
+            (reporting if asked else silent)(reply)
+
+        replies = clients.ask(stage, requests, check)
 
         # Taken out of the replies first, so that no strategy can steer by test rows.
         counts, validation = clients.take_held_out(stage, by_name := replies.by_name())
@@ -238,7 +247,11 @@ class Server:
     def _start_from(self, weights: Arrays, done: int, frozen: str) -> None:
         self._arrays, self._done = messages.weights_record(weights), done
         self._instructions = replace(self._instructions, frozen=frozen)
-        spare_buffers(self._strategy, untrained_names(self._model) & weights.keys())
+        buffers = untrained_names(self._model) & weights.keys()
+        if self._method:
+            self._method.buffers = buffers
+        else:
+            spare_buffers(self._strategy, buffers)
 
     def _reweighing(self) -> tuple[float, ...]:
         """The factors in the loss that all clients share, by `[group, label]`, if there are any."""

@@ -216,7 +216,8 @@ def _check_min_count(
         )
     names, groups = client.train.dataset.group_names, client.train.dataset.groups
     sizes = {
-        part: np.bincount(groups[rows.index], minlength=len(names)) for part, rows in parts.items()
+        part: np.bincount(groups[rows.index] + 1, minlength=len(names) + 1)[1:]  # -1 is no group
+        for part, rows in parts.items()
     }
     if not (settings.training.validates or settings.postprocess or instructions.validation_counts):
         # They are not counted then, but a group that only they hold would still be named.

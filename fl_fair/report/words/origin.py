@@ -8,7 +8,7 @@ from typing import Any
 
 from fl_fair.core.names import display, listed, named
 from fl_fair.data.encoding import Encoding
-from fl_fair.report.formats import counted, coverage
+from fl_fair.report.formats import bits, counted, coverage, percent
 from fl_fair.report.words.tables import round_records
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles, read_file
@@ -58,6 +58,8 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
     if summary.method and summary.method.shortfall:
         yield ("Before the rule: " if summary.postprocessed else "") + summary.method.shortfall
     yield from _choice_of_round(run, summary)
+    if apart := run.summary.get("test_clients"):
+        yield _test_clients(apart)
     shown = "The kept round" if summary.kept_round else "The last round"
     stages = {shown: summary, "The test of the rule": summary.postprocessed}
     for stage, result in stages.items():
@@ -86,6 +88,16 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
             "The figures are those of personal models, not of the shared one: the method "
             f"{summary.method.name} gives each client its own."
         )
+
+
+def _test_clients(figures: Mapping[str, Any]) -> str:
+    names = named("client", figures["counts"]["clients"])
+    return (
+        f"The figures leave out {names}, which never trained. There the delivered model has an "
+        f"accuracy of {percent(figures['accuracy'])}, a global disparity of "
+        f"{bits(figures['global_disparity'])} bits and a local one of "
+        f"{bits(figures['local_disparity'])}, and the outcome is “{figures['outcome']}”."
+    )
 
 
 def _uses_group(run: RunFiles) -> bool:
