@@ -15,7 +15,7 @@ from fl_fair.analysis.auditing.budget_checks import (
     limited_sides,
     notion_of,
 )
-from fl_fair.analysis.auditing.concerns import find_concerns
+from fl_fair.analysis.auditing.concerns import find_concerns, stratum_concerns
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.fixes import find_fixes
 from fl_fair.analysis.auditing.impact import find_reference
@@ -29,7 +29,7 @@ from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.budget import DEFAULT_BUDGET, Budget, Unit, budget_of, plain_budget
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import Goal, Objective, goal_of
-from fl_fair.core.names import Name, as_name
+from fl_fair.core.names import Name, as_name, display
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.validation import Whole, validate
 from fl_fair.counts.table import Counts, check_counts
@@ -53,7 +53,8 @@ class Audit(Findings):
     A figure with no rows behind it is `None`. Bare sums of weights do not say how much evidence
     there is, so their p-values, floors and ceilings are `None`, and they name no part or client.
     With privacy noise, a rate is `None` where the noise hides its rows, and the bounds on gaps,
-    the fixes' prices and `unusual_clients` are withheld.
+    the fixes' prices and `unusual_clients` are withheld. With controls, disparities are those
+    within their strata, gaps and ratios are of the adjusted rates, and there are no fixes.
 
     Attributes:
         counts: The table that was audited.
@@ -93,6 +94,7 @@ class Audit(Findings):
             `unclear`, `exceeded` or `undefined`), its `limit` and what was `measured`.
         concerns: Where two groups' rates are measured far apart and differ beyond chance, whatever
             the budgets say: overall first, and then at the gravest clients.
+        stratum_concerns: With controls, the same in single strata, each named as its `client`.
         dominant_part: The name of the part with the most disparity that noise cannot explain, or
             `None` if noise can explain all three.
         driving_clients: Those with a disparity beyond noise, by their share of the local total.
@@ -187,6 +189,7 @@ class Audit(Findings):
             "error_rates",
             "noise_cost",
             "site_adjusted",
+            "adjusted",
         ):
             plain[name] = as_plain(getattr(self, name))
         return plain | {"pos_label": as_plain(self.counts.pos_label)}
@@ -330,12 +333,15 @@ def audit_within(
     unusual: tuple[Name, ...] = ()
     if "redundant" in real:
         unusual = breakdown.unusual_clients(rows_for(counts, notion), notion)
+    if counts.controls:
+        goal = None  # A rule evens out the raw rates, which is another question.
     unconstrained, fixes = (
         find_fixes(counts, budget, goal, stream(seed, "folds"), scores) if goal else (None, ())
     )
     notions = {"global": [notion], "local": [notion]}
     for side in sides:
         notions[side].append(notion_of(budget, side))
+    searches = 2 if counts.controls else 1
     return Audit(
         **measures.to_dict(),
         counts=counts,
@@ -349,7 +355,10 @@ def audit_within(
         local_noise_ceiling=noise.local.ceiling if noise else None,
         intervals=intervals,
         checks={side: check(side) for side in sides},
-        concerns=tuple(find_concerns(counts, notions["global"], notions["local"], level)),
+        concerns=tuple(
+            find_concerns(counts, notions["global"], notions["local"], level / searches)
+        ),
+        stratum_concerns=tuple(stratum_concerns(counts, notions["global"], level / searches)),
         dominant_part=max(real, key=lambda part: intervals[part].low, default=None),
         driving_clients=tuple(client.name for client in drivers),
         unusual_clients=unusual,
@@ -388,5 +397,5 @@ def as_plain(value: Any) -> Any:
     if isinstance(value, Budget):
         return plain_budget(value)
     if isinstance(value, Mapping):
-        return {key: as_plain(item) for key, item in value.items()}
+        return {display(key): as_plain(item) for key, item in value.items()}
     return as_plain(vars(value)) if is_dataclass(value) else as_name(value)

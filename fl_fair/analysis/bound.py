@@ -140,6 +140,11 @@ def problem_of(counts: Counts, family: Family) -> Problem:
     validate("family", family, Family)
     if not counts.has_labels:
         raise InputError("A bound on accuracy needs the true labels, and these counts have none.")
+    if counts.controls:
+        raise InputError(
+            "Bounds and rules are about the raw rates, and these counts have controls. For that "
+            'other question, give counts.without("control").'
+        )
     _refuse_noise(counts)
     table = counts.array / counts.array.max()
     by_label = table.sum(axis=3, keepdims=True) * np.eye(len(counts.classes))

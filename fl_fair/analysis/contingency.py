@@ -14,6 +14,7 @@ import numpy as np
 
 from fl_fair.analysis.information import by_client, information_mass, rate_gaps, rate_ratios
 from fl_fair.analysis.rates import rates_of
+from fl_fair.analysis.standardisation import standardised
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.notions import NotionName
 from fl_fair.counts.cells import Cells
@@ -29,9 +30,27 @@ class Contingency:
     """Cells by `[site, slice, a, b]`, for measuring I(A; B | site, slice) and the gaps of A in B.
 
     A `draw` is any counts that are as uncertain as these, and may have further axes in front.
+    With controls, each slice of the notion is cut into so many `strata`, which are slices here.
     """
 
     cells: Cells
+    strata: int = 1
+
+    @cached_property
+    def adjusted(self) -> "Contingency":
+        """The table whose rates are compared: one for each slice of the notion.
+
+        Among many strata, the largest gap would be that of a handful of people.
+        """
+        if self.strata == 1:
+            return self
+        return Contingency(standardised(self.by_stratum))
+
+    @property
+    def by_stratum(self) -> Cells:
+        """The cells by `[site, slice of the notion, stratum, a, b]`."""
+        sites, _, *rest = self.cells.shape
+        return self.cells.map(lambda table: table.reshape(sites, -1, self.strata, *rest))
 
     @cached_property
     def sizes(self) -> Cells:
@@ -45,20 +64,20 @@ class Contingency:
     @cached_property
     def gaps(self) -> Floats:
         """Each site's gap, without the groups that privacy noise hides."""
-        return rate_gaps(self.rates)
+        return rate_gaps(self.adjusted.rates)
 
     def ratios(self, positive: int) -> Floats:
-        return rate_ratios(self.rates[..., positive])
+        return rate_ratios(self.adjusted.rates[..., positive])
 
     @property
     def gap_bounds(self) -> Floats:
         """√(I/2) / (2α(1−α)) at each site's worst slice, with I in nats and α one group's share.
 
-        This is the paper's Lemma 1 and Corollary 1. It is NaN with privacy noise, and unless the
-        slices that compare groups hold exactly two.
+        This is the paper's Lemma 1 and Corollary 1. It is NaN with privacy noise or controls, and
+        unless the slices that compare groups hold exactly two.
         """
         sizes = self.sizes.count
-        if self.cells.noise is not None:
+        if self.cells.noise is not None or self.strata > 1:
             return np.full(len(sizes), np.nan)
         masses, present = total(sizes, -1), np.count_nonzero(sizes, axis=-1)
         shares = ratio(sizes, masses[..., None])
@@ -172,14 +191,22 @@ class Sides(NamedTuple):
 
 
 def sides_of(counts: Counts, notion: NotionName) -> Sides:
-    return _sides(counts.totals, notion, counts.positive)
+    return _sides(counts.by_stratum, notion, counts.positive)
 
 
 # The steps of one audit share a table's simulations.
 @lru_cache(maxsize=4)
 def _sides(cells: Cells, notion: NotionName, positive: int) -> Sides:
-    local = cells.map(lambda table: by_client(table, notion, positive))
-    return Sides(Contingency(local.sum(0)[None]), Contingency(local))
+    groups, clients, labels, classes, strata = cells.shape
+
+    def sliced(table: Table) -> Table:
+        places = np.moveaxis(table, 4, 2).reshape(groups, clients * strata, labels, classes)
+        parts = by_client(places, notion, positive)
+        parts = parts.reshape(clients, strata, *parts.shape[1:]).swapaxes(1, 2)
+        return parts.reshape(clients, -1, *parts.shape[3:])
+
+    local = cells.map(sliced)
+    return Sides(Contingency(local.sum(0)[None], strata), Contingency(local, strata))
 
 
 def _without_noise(deviations: Floats, variance: Floats) -> Floats:

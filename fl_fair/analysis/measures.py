@@ -61,7 +61,7 @@ def measure(counts: Counts, *, notion: NotionName = DEFAULT_NOTION) -> Measures:
 
 def selection_ratio(counts: Counts) -> float | None:
     """The lowest group's rate of favourable predictions over the highest's, on all rows."""
-    rates = selection_rates(counts.totals.sum(1), counts.positive)
+    rates = sides_of(counts, DEFAULT_NOTION).pooled.adjusted.rates[0, 0, :, counts.positive]
     rates = rates[~np.isnan(rates)]
     return float(rates.min() / rates.max()) if len(rates) > 1 and rates.any() else None
 

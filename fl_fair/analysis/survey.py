@@ -135,6 +135,8 @@ def survey_of_scores(
     site: str = "site",
 ) -> Survey:
     """Audit a score or an amount that has no threshold. The bands and the means share the level."""
+    if inputs.controls:
+        raise InputError("--control compares decisions, so the score needs a --threshold.")
     scores = pooling.pool_scores(inputs, positive)
     named = None if reference is None else find_reference(reference, scores.counts)
     audit = audit_within(in_deciles(scores), budget, seed=seed, site=site, level=LEVEL / 2)
@@ -173,6 +175,8 @@ def survey(
 
     The inputs lack groups of under `hidden_below` people. `site` names a client.
     """
+    if inputs.controls and "against" in inputs.lines:
+        raise InputError("--against compares the raw rates, so it cannot go with --control.")
     of_inputs: dict[str, Any] = {"doubts": tuple(inputs.doubts), "hidden_below": hidden_below}
     alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
     tables = {column: own for column, (_, own) in alone.items()}

@@ -54,7 +54,7 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COLUMN=EDGES",
-        help="bands for a numeric sensitive column, such as age=26,60; may be repeated",
+        help="bands for a numeric sensitive column or control, such as age=26,60; may be repeated",
     )
     add_group_arguments(add)
     add("--prediction", metavar="COLUMN", help="the predicted class")
@@ -105,7 +105,15 @@ def add_column_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def add_against_argument(parser: ArgumentParser) -> None:
+def add_audit_only_arguments(parser: ArgumentParser) -> None:
+    """The columns that `audit` and `count` take, and `fix` does not."""
+    parser.add_argument(
+        "--control",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="a legitimate factor, such as a grade; groups are compared among people alike in it",
+    )
     parser.add_argument(
         "--against", metavar="COLUMN", help="a second model's predictions or scores, to compare"
     )

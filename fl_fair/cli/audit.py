@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import (
-    add_against_argument,
+    add_audit_only_arguments,
     add_figure_arguments,
     add_reading_arguments,
     add_suppression_argument,
@@ -194,7 +194,7 @@ def _advice(
     # Figures that do not account for the outcome cannot say how to fix it.
     if (audit := subject.audit) is None or audit.outcome != audit.outcome_as_shown:
         return None
-    if subject.survey and subject.survey.scores:
+    if audit.counts.controls or (subject.survey and subject.survey.scores):
         return None
     notions = {audit.budget.global_notion, audit.budget.local_notion}
     if audit.outcome not in ("over", "concern") or not notions <= {*ENFORCEABLE}:
@@ -259,7 +259,7 @@ def _add_own_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=file_path, metavar="FILE", help="write an HTML report")
-    add_against_argument(parser)
+    add_audit_only_arguments(parser)
     add_figure_arguments(parser)
     add_suppression_argument(parser)
     add("--seed", type=int, default=0, help="for noise floors, p-values and intervals (default: 0)")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from fl_fair.cli.arguments import (
-    add_against_argument,
+    add_audit_only_arguments,
     add_column_arguments,
     add_reading_arguments,
     bands_in,
@@ -155,7 +155,7 @@ def _parser() -> ArgumentParser:
         help="with --epsilon, all values that a column can have, such as sex=F,M; may be repeated",
     )
     add_column_arguments(parser)
-    add_against_argument(parser)
+    add_audit_only_arguments(parser)
     add_reading_arguments(parser)
     return parser
 

@@ -14,6 +14,7 @@ from fl_fair.cli.arguments import (
 )
 from fl_fair.core.budget import DEFAULT_BUDGET, DOUBTFUL_BITS, UNITS, Budget
 from fl_fair.core.errors import InputError, MissingFileError
+from fl_fair.core.names import listed
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
 from fl_fair.tables.formats import READABLE, parquet_parts
 
@@ -80,7 +81,12 @@ def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:
     if given.score is not None and given.threshold is None:
         raise InputError("--score needs --threshold, the score that people are decided by today.")
     inputs = read(given, needs_site=True)
-    return inputs, pooled(inputs, given, budget)
+    if inputs.controls:
+        inputs.note(
+            f"These files have the controls {listed(inputs.controls)}, which a rule cannot allow "
+            "for. It evens out the raw rates, also between people who differ in them."
+        )
+    return inputs, pooled(inputs, given, budget).without("control")
 
 
 def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":
@@ -143,6 +149,7 @@ def _contradicted(given: Namespace, header: "Header", classes: frozenset[str]) -
     high = header.score_for or header.positive or "1"
     agrees: dict[str, Callable[[Any], bool]] = {
         "sensitive": lambda own: {*map(column_key, own)} == {*map(column_key, header.sensitive)},
+        "control": lambda own: {*map(column_key, own)} == {*map(column_key, header.controls)},
         "prediction": lambda _: not header.scored,
         "score": lambda _: header.scored,
         "threshold": lambda own: own == header.threshold,

@@ -37,6 +37,7 @@ def with_people(
     labels: Table | None = None,
     predictions: Table | None = None,
     bins: Table | None = None,
+    controls: Table | None = None,
     fitted: NDArray[np.bool_] | None = None,
 ) -> Cells:
     """The lines with their layers for people. Each holds rows of one person in one cell.
@@ -50,7 +51,8 @@ def with_people(
     together = np.ones(len(count))
     used = count > 0 if fitted is None else fitted & (count > 0)
     if shared[used].any():
-        outcomes = (None if codes is None else codes[used] for codes in (labels, predictions, bins))
+        given = labels, predictions, bins, controls
+        outcomes = (None if codes is None else codes[used] for codes in given)
         rows = _Rows(count[used], own[used], shared[used], persons[used])
         rates = _rates(rows.count, *outcomes)
         together[used] = _correlations(rows, groups[used], clients[used], rates)
@@ -121,7 +123,11 @@ class _Places:
 
 
 def _rates(
-    count: Table, labels: Table | None, predictions: Table | None, bins: Table | None
+    count: Table,
+    labels: Table | None,
+    predictions: Table | None,
+    bins: Table | None,
+    strata: Table | None,
 ) -> Iterator[_Rates]:
     """The rates that audits and rules take."""
     decided = [] if predictions is None else _classes(predictions)
@@ -129,6 +135,8 @@ def _rates(
         cuts = np.quantile(bins, _CUTS, weights=count, method="inverted_cdf")
         decided += [bins > cut for cut in np.unique(cuts)]
     overall = list(decided)
+    if strata is not None:
+        yield strata, decided
     if labels is not None:
         true = _classes(labels)
         overall += true

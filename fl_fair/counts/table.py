@@ -24,8 +24,8 @@ from fl_fair.counts.noise import CellNoise
 from fl_fair.counts.scores import signal_axis, signal_count
 
 # Every axis that a table can have, in order, with what to do if it makes the table too large. Each
-# table has the first three, and then the prediction or else the bin of the score. To add an axis,
-# list it here: an option of that name in `files.reading.Meanings` then reads it from a column.
+# table has the first three, and then the prediction or else the bin of the score. An axis that is
+# listed here is counted, merged, sliced and stored. It then only needs a column to be read from.
 AXES = {
     "group": "Merge small groups.",
     "client": "Merge small clients.",
@@ -33,6 +33,7 @@ AXES = {
     "prediction": "Merge rare classes.",
     "bin": "Give fewer bins.",
     "period": "Give --per quarter or --per year.",
+    "control": "Give fewer controls, or wider --bands.",
     "against": "Give fewer bins.",
 }
 
@@ -65,6 +66,8 @@ class Counts:
             others, over which `array` is summed. Rows without a label have the label `None`.
         cells: The counts along all `axes`, with what is known of their uncertainty.
         favourable: The `pos_label` that was given, or `None`.
+        controls: The names of the columns whose values make the strata along the axis `control`.
+            Audits then compare the groups within those strata.
         bins: The bins of the score, if the table has them in place of the prediction.
         left_out: The rows that are in no cell for lack of a value, by client and by what is known
             of their group, or `None` for either: those with an unfavourable decision, those with
@@ -84,6 +87,7 @@ class Counts:
     cells: Cells
     classes: tuple[Name, ...]
     favourable: Name | None
+    controls: tuple[str, ...]
     bins: Bins | None
     left_out: LeftOutRows
 
@@ -119,6 +123,7 @@ class Counts:
         *,
         classes: Sequence[Name],
         favourable: Name | None = None,
+        controls: Sequence[str] = (),
         bins: Bins | None = None,
         left_out: LeftOutRows | None = None,
     ) -> "Counts":
@@ -129,6 +134,7 @@ class Counts:
             cells=cells,
             classes=tuple(classes),
             favourable=favourable,
+            controls=tuple(controls or ["control"]) if "control" in axes else (),
             bins=bins,
             left_out=left_out or {},
         )
@@ -142,6 +148,7 @@ class Counts:
         *,
         sensitive_features: Any,
         clients: Any = None,
+        control_features: Any = None,
         pos_label: Any = None,
         sample_weight: Any = None,
         persons: Any = None,
@@ -159,6 +166,8 @@ class Counts:
             sensitive_features: Each row's group. Several columns (a data frame, a 2-D array or a
                 dict of columns) give their intersections, named by tuples.
             clients: Each row's client. With `None`, all rows belong to one client, named 0.
+            control_features: Legitimate factors, such as a credit grade, in one or more columns.
+                The groups are then compared only among rows that agree in all of them.
             pos_label: The favourable class. With `None`, it is the last in sorted order, unless
                 that class or a Series has a name such as `denied`, which is an error.
             sample_weight: Each row's weight, where 0 leaves the row out of every rate. With `None`,
@@ -180,13 +189,18 @@ class Counts:
             >>> counts.groups, counts.clients, counts.accuracy
             (('f', 'm'), (0,), 0.75)
         """
-        from fl_fair.counts.tabulation import tabulate  # It loads pandas.
+        from fl_fair.counts.tabulation import control_names, tabulate  # It loads pandas.
 
-        axes, places, amounts = tabulate(
-            y_true, y_pred, sensitive_features, clients, pos_label, sample_weight, persons, as_group
+        columns = y_true, y_pred, sensitive_features, clients, control_features
+        axes, places, amounts = tabulate(*columns, pos_label, sample_weight, persons, as_group)
+        return count_rows(
+            axes,
+            places,
+            amounts,
+            classes=axes["prediction"],
+            favourable=None if pos_label is None else as_name(pos_label),
+            controls=control_names(control_features),
         )
-        favourable = None if pos_label is None else as_name(pos_label)
-        return count_rows(axes, places, amounts, classes=axes["prediction"], favourable=favourable)
 
     def with_noise(self, epsilon: float, seed: int | None = None) -> "Counts":
         """Return a private copy, which knows its own noise so that analyses can allow for it.
@@ -274,10 +288,18 @@ class Counts:
     @cached_property
     def totals(self) -> Cells:
         """The cells of `array`. Unless every row has a label, they are summed over the labels."""
-        counts = self.without(*list(self.axes)[4:])
+        return self._summed_to().cells
+
+    @cached_property
+    def by_stratum(self) -> Cells:
+        """`totals` with a last axis for the strata of the controls, or for the only stratum."""
+        return self._summed_to("control").cells if self.controls else self.totals[..., None]
+
+    def _summed_to(self, *further: str) -> "Counts":
+        counts = self.without(*(axis for axis in list(self.axes)[4:] if axis not in further))
         if not self.has_labels and len(self.axes["label"]) > 1:
             counts = counts.without_labels()
-        return counts.cells
+        return counts
 
     @cached_property
     def array(self) -> NDArray[Any]:
@@ -410,6 +432,8 @@ class Counts:
         further = {axis: list(self.axes[axis]) for axis in list(self.axes)[4:]}
         if further:
             plain["axes"] = further
+        if self.controls:
+            plain["controls"] = list(self.controls)
         if len(self.axes["label"]) > len(self.classes):
             plain["unlabelled"] = True  # The label axis ends with the rows that have none.
         if self.bins is not None:
@@ -488,9 +512,9 @@ def named_cells(cells: Cells, *, bins: Bins | None = None, **names: Any) -> Coun
 def merge(tables: Sequence[Counts]) -> Counts:
     """The sum of tables with the same axes, whose cells are matched by their names."""
     first = tables[0]
-    if len({(each.favourable, each.axes["label"] == (None,), *each.axes) for each in tables}) > 1:
+    if len({(t.favourable, t.controls, t.axes["label"] == (None,), *t.axes) for t in tables}) > 1:
         raise InputError(
-            "The clients' counts differ in pos_label, or only some have labels or controls. "
+            "The clients' counts differ in pos_label or their controls, or only some have labels. "
             "Count in the same way at every client."
         )
     if kinds := {table.bins: table.clients[0] for table in tables if table.bins != first.bins}:
@@ -531,6 +555,7 @@ def _shape(axes: Axes) -> tuple[int, ...]:
     """That of a table with these axes, which must be within the limits."""
     sizes = {axis: len(axes[axis]) for axis in AXES if axis in axes}
     check_size(groups=sizes["group"], clients=sizes["client"], classes=sizes.get("prediction", 2))
+    check_size(strata=sizes.get("control", 1))
     last = list(sizes)[-1]
     check_cells(math.prod(sizes.values()), f"{last}s", AXES[last])
     return tuple(sizes.values())
@@ -573,7 +598,9 @@ def _checked(cells: Cells, given: Mapping[str, Any], bins: Bins | None = None) -
     for axis, length in zip((axis for axis in AXES if axis in further), shape[4:], strict=True):
         axes[axis] = _checked_names(axis, further[axis], length)
     favourable = None if positive is None else as_name(positive)
-    return Counts.of(axes, _checked_cells(cells), classes=classes, favourable=favourable, bins=bins)
+    controls = [str(name) for name in given.get("controls", ())]
+    about: dict[str, Any] = {"favourable": favourable, "controls": controls, "bins": bins}
+    return Counts.of(axes, _checked_cells(cells), classes=classes, **about)
 
 
 def _read_only(table: Table) -> Table:

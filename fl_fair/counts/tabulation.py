@@ -29,6 +29,7 @@ def tabulate(
     y_pred: Any,
     sensitive_features: Any,
     clients: Any,
+    controls: Any,
     pos_label: Any,
     weights: Any,
     persons: Any,
@@ -40,6 +41,7 @@ def tabulate(
         y_pred=y_pred,
         sensitive_features=sensitive_features,
         clients=clients,
+        control_features=controls,
         sample_weight=weights,
         persons=persons,
     )
@@ -67,6 +69,8 @@ def tabulate(
     if true is not None:
         axes["label"] = classes if (true.codes >= 0).all() else [*classes, None]
         places["label"] = _among(classes, true)
+    if controls is not None:
+        places["control"], axes["control"] = encode_groups(controls, rows, "control_features")
     if len(sites.names) > 1:
         shape = len(groups.names), len(sites.names)
         sizes = np.bincount(groups.codes * shape[1] + sites.codes, minlength=shape[0] * shape[1])
@@ -210,8 +214,9 @@ def _lacks_a_part(name: Any) -> bool:
     return isinstance(name, tuple) and any(pd.isna(part) is True for part in name)
 
 
-def encode_groups(features: Any, rows: int) -> _Column:
+def encode_groups(features: Any, rows: int, argument: str = "sensitive_features") -> _Column:
     """Several columns give the intersections that occur, named by tuples."""
+    kind = "groups" if argument == "sensitive_features" else "strata"
     features = native(features)
     if isinstance(features, list | tuple) and features and _is_row(features[0]):
         features = pd.DataFrame(list(features), dtype=object)
@@ -220,13 +225,12 @@ def encode_groups(features: Any, rows: int) -> _Column:
     elif getattr(features, "ndim", 1) == 2 and not isinstance(features, pd.DataFrame):
         features = dict(enumerate(np.asanyarray(features).T))
     if not isinstance(features, Mapping | pd.DataFrame):
-        return encode("sensitive_features", features, rows, "groups")
+        return encode(argument, features, rows, kind)
     columns = [
-        encode(f"sensitive_features[{key!r}]", values, rows, "groups")
-        for key, values in features.items()
+        encode(f"{argument}[{key!r}]", values, rows, kind) for key, values in features.items()
     ]
     if not columns:
-        raise InputError("sensitive_features has no columns.")
+        raise InputError(f"{argument} has no columns.")
     if len(columns) == 1:
         return columns[0]
     codes, names = columns[0].codes, [(name,) for name in columns[0].names]
@@ -234,9 +238,20 @@ def encode_groups(features: Any, rows: int) -> _Column:
     for column in columns[1:]:
         width = len(column.names)
         codes, pairs = pd.factorize(codes * width + column.codes, sort=True)
-        check_size(groups=len(pairs))
+        check_size(**{kind: len(pairs)})
         combined = [(*combined[pair // width], column.names[pair % width]) for pair in pairs]
     return _Column(codes, combined)
+
+
+def control_names(features: Any) -> list[str]:
+    """The names of a frame's, a dict's or a Series' columns, if they have any."""
+    features = native(features)
+    names = (
+        features
+        if isinstance(features, Mapping | pd.DataFrame)
+        else [getattr(features, "name", None)]
+    )
+    return [name for name in names if isinstance(name, str) and name]
 
 
 def _is_row(value: Any) -> bool:

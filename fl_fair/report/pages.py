@@ -114,6 +114,8 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     counts, budget = audit.labelled, audit.budget
     if counts is None:
         return "The frontier needs the true labels of the rows of every decision."
+    if counts.controls:
+        return "There is no frontier, since a rule evens out the raw rates and not the adjusted."
     if counts.noise is not None:
         return "There is no frontier, since the best rule would profit from the privacy noise."
     if not {budget.global_notion, budget.local_notion} <= {*ENFORCEABLE}:

@@ -1,7 +1,7 @@
 """Hides small groups by changing the counts, before any figure is worked out from them.
 
-A *cell* here is one group at one client, and in one period if there are periods. Blanking its
-figures would not do, since totals give them back by subtraction. So a group's small cells are
+A *cell* here is one group at one client, and in one period and one stratum, if any. Blanking
+its figures would not do, since totals give them back by subtraction. So a group's small cells are
 pooled over the clients, then over the periods, and what is still small is left out. Every figure
 then comes from a table without a small cell. Only sizes decide, so the choice gives no outcome
 away. The outcome's one word is put back from the audit of all rows.
@@ -25,7 +25,6 @@ from fl_fair.counts.files.lines import (
     DROPPED,
     UNKNOWN,
     UNLISTED,
-    group_columns,
     merged,
     people_in,
     with_fate,
@@ -57,7 +56,7 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
         return None
     # The rate of the dropped rows is that of those with a decision.
     lines = inputs.lines.assign(decided=inputs.lines["prediction"] != UNKNOWN)
-    names = ["client", *group_columns(len(inputs.sensitive)), "fate", "decided"]
+    names = ["client", *inputs.keys, "fate", "decided"]
     pools = {"client": POOLED} if len(inputs.values("client")) > 1 else {}
     if inputs.all_have("period"):
         names.append("period")
@@ -85,7 +84,7 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
     if exposed.any():
         lines = lines.assign(label=lines["label"].mask(exposed, UNKNOWN))
     histograms = inputs.histograms
-    if histograms is not None and "period" in names and not histograms.by_period:
+    if histograms and (inputs.controls or ("period" in names and not histograms.by_period)):
         histograms = None
     return replace(
         inputs,

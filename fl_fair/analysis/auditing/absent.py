@@ -15,12 +15,13 @@ from fl_fair.analysis.auditing.budget_checks import (
 from fl_fair.analysis.auditing.concerns import group_behind
 from fl_fair.analysis.auditing.impact import large_enough
 from fl_fair.analysis.auditing.labels import rows_for
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.arrays import Floats, Table, ratio, total
 from fl_fair.core.budget import Budget
 from fl_fair.core.names import Name
-from fl_fair.core.notions import NOTIONS, NotionName
+from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts, LeftOutRows
 
@@ -190,7 +191,13 @@ def _at_worst_clients(counts: Counts, extra: Floats, budget: Budget) -> Floats:
 
 def _without_noise(counts: Counts, notion: NotionName) -> Counts:
     counts = rows_for(counts, notion)
-    return _like(counts, np.asarray(counts.array).clip(0))
+    cells = np.asarray(counts.array).clip(0)
+    if counts.controls:  # The strata of those rows are not known, so adjusted rates stand in.
+        raw = np.einsum("zsyp->zp", cells)
+        rates = sides_of(counts, DEFAULT_NOTION).pooled.adjusted.rates[0, 0]
+        factors = np.nan_to_num(ratio(rates * total(raw, 1)[:, None], raw), nan=1)
+        cells = cells * factors[:, None, None]
+    return _like(counts, cells)
 
 
 def _like(counts: Counts, cells: Table) -> Counts:

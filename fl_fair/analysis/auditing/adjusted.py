@@ -49,6 +49,8 @@ class SiteAdjusted:
 
 def adjust_for_sites(findings: Findings) -> SiteAdjusted | None:
     """It is `None` unless the clients differ in their mix of the two groups that lead overall."""
+    if findings.counts.controls:
+        return None  # Its rates would ignore them.
     if len(findings.clients) < 2 or (lead := compare(findings, None)) is None:
         return None
     counts = findings.counts

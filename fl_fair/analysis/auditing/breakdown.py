@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
+from fl_fair.analysis.auditing.controls import given_away, thinly_compared
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
 from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.information import information_mass
@@ -179,7 +180,7 @@ FEW_ROWS = 30
 
 def client_flags(counts: Counts, notion: NotionName) -> dict[str, NDArray[np.bool_]]:
     """Which clients each flag applies to."""
-    sizes = sides_of(counts, notion).local.sizes
+    sizes = sides_of(counts, notion).local.adjusted.sizes
     groups = np.count_nonzero(sizes.may_have_rows, axis=2).max(axis=1)
     return {
         "empty": groups == 0,
@@ -212,6 +213,10 @@ def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, .
         cautions["no_labels"] = ()
     if np.count_nonzero(cells.einsum("zsyp->s").may_have_rows) == 1:
         cautions["one_client"] = ()
+    if thin := thinly_compared(compared, notion):
+        cautions["thin_strata"] = thin
+    if shown := given_away(counts):
+        cautions["proxy"] = shown
     for kind, applies in _group_flags(compared, notion).items():
         if applies.any():
             cautions[f"{kind}_groups"] = _chosen(counts.groups, applies)
@@ -223,7 +228,7 @@ def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, .
 
 def _group_flags(counts: Counts, notion: NotionName) -> dict[str, Any]:
     """Which groups each flag applies to, over all clients."""
-    sizes = sides_of(counts, notion).pooled.sizes[0]
+    sizes = sides_of(counts, notion).pooled.adjusted.sizes[0]
     return {
         "hidden": sizes.hidden.any(axis=0),
         "empty": ~sizes.may_have_rows.any(axis=0),

@@ -93,7 +93,7 @@ def check_budget(
     notion, in_bits = notion_of(budget, side), budget.unit == "bits"
     sides = sides_of(counts, notion)
     tables = sides.of(side)
-    measured = tables.gaps
+    rates, measured = tables.adjusted, tables.gaps
     compared = ~np.isnan(measured)
     # Two groups that privacy noise hides may be there all the same, and be treated differently.
     possible = (np.count_nonzero(tables.sizes.may_have_rows, axis=2) > 1).any(axis=1)
@@ -110,7 +110,7 @@ def check_budget(
     if noise is None:
         least, most, real = measured, np.full(len(measured), np.inf), np.zeros(len(measured), bool)
     elif as_ratio:
-        low, high = lowest_ratio_limits(tables.cells[..., counts.positive], tables.sizes)
+        low, high = lowest_ratio_limits(rates.cells[..., counts.positive], rates.sizes)
         least, most, real = 1 - high, 1 - low, high < 1
     elif each_client and not (in_bits and sides.has_one_client):
         least, most, real = _client_ranges(noise, in_bits=in_bits)
@@ -123,7 +123,7 @@ def check_budget(
     # A test can rule out zero although the wider interval reaches it.
     over = (excess > _ROUNDING) & ((least - limits > _ROUNDING) | (real & (limits == 0)))
     if noise is not None and level < LEVEL and over.any():
-        over &= _groups_differ(tables.cells, noise, side, level)
+        over &= _groups_differ(rates.cells, noise, side, level)
     order = np.lexsort((limits, -excess))
     worst = order[0]
     status: Status = "met" if judged.any() else "undefined"

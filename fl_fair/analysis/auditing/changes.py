@@ -73,7 +73,7 @@ def _search(
 
     def own(period: Counts) -> Cells:
         """The cells by `[successes or trials, slice, group, place]`."""
-        tables = sides_of(period, name).of("global" if pooled else "local")
+        tables = sides_of(period, name).of("global" if pooled else "local").adjusted
         cells = Cells.stack([tables.cells[..., counts.positive], tables.sizes])
         return cells.einsum("tslz->tlzs")
 

@@ -14,6 +14,7 @@ from fl_fair.analysis.auditing.concerns import Concern, far_apart
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.rates import rates_of
+from fl_fair.analysis.standardisation import standardised
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS
@@ -82,7 +83,7 @@ def shares(
             group,
             float(rates[z]),
             int(rows[z]) if known else None,
-            None if counts.weighted else round(float(rates[z] * rows[z])),
+            None if counts.weighted or counts.controls else round(float(rates[z] * rows[z])),
         )
         for z, group in enumerate(counts.groups)
         if not np.isnan(rates[z])
@@ -103,12 +104,11 @@ def comparisons(findings: Findings) -> list[Comparison]:
     over = [side for side, check in findings.checks.items() if check.status == "exceeded"]
     alone = findings.one_client
     found = []
-    if (
-        any(concern.client is None for concern in findings.concerns)
-        or findings.is_real("global_disparity")
-        or "global" in over
-        or (alone and over)
-    ):
+    real = findings.is_real("global_disparity") or "global" in over or (alone and over)
+    if findings.counts.controls and findings.intervals:
+        # Bits also count gaps that run in opposite directions, and can miss a slight one in all.
+        real = findings.is_real("global_gap")
+    if real or any(concern.client is None for concern in findings.concerns):
         found.append(compare(findings, None))
     local = [compare(findings, name) for name in flagged_clients(findings)[:20]]
     found += sorted(filter(None, local), key=lambda each: (not each.concern, each.few))[:1]
@@ -220,7 +220,10 @@ def _rates(
     """The `[group, prediction]` rates at a place and in a slice, and the rows behind each group."""
     if label is not None and counts.labelled is not None:
         counts = counts.labelled
-    cells = counts.totals if client is None else counts.totals[:, [counts.clients.index(client)]]
+    cells = counts.by_stratum
+    if client is not None:
+        cells = cells[:, [counts.clients.index(client)]]
     cells = sliced(cells, counts, label, swapped).sum(1)
+    cells = standardised(cells.einsum("zpw->wzp")) if cells.shape[2] > 1 else cells[..., 0]
     trials = cells.sum(1)
     return rates_of(cells, trials[:, None]), np.where(trials.has_rows, trials.sizes, 0.0)

@@ -82,13 +82,29 @@ def find_concerns(
     return list(by_place.values())
 
 
+def stratum_concerns(counts: Counts, notions: list[NotionName], level: float) -> list[Concern]:
+    """That of each stratum of the controls, which stands in its `client`.
+
+    Gaps in opposite directions cancel in the adjusted rates.
+    """
+    if not counts.controls:
+        return []
+    return find_concerns(strata_as_clients(counts), [], notions, level)
+
+
+def strata_as_clients(counts: Counts) -> Counts:
+    """The table over all clients together, with the strata in their place."""
+    axes = {**counts.without("control").axes, "client": counts.axes["control"]}
+    return counts.replace(axes=axes, cells=counts.cells.einsum("zsypw->zwyp"))
+
+
 def group_behind(counts: Counts, notion: NotionName) -> Behind | None:
     """The group of 30 rows or more that is furthest behind overall in the favourable outcome.
 
     It is `None` unless one is measured far behind the best-off group. Chance may be the cause.
     """
     counts = rows_for(counts, notion)
-    tables = sides_of(counts, notion).pooled
+    tables = sides_of(counts, notion).pooled.adjusted
     rates = tables.rates[0, ..., counts.positive]
     rows = tables.sizes[0].sizes * ~np.isnan(rates)
     rivals = np.where(large_enough(rows), rates, -1)
@@ -112,7 +128,7 @@ def closing_gap(rates: Iterable[tuple[float, float]]) -> str:
 
 def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -> Iterator[Concern]:
     """The chance of any false concern, over all places, slices and pairs, is at most `level`."""
-    tables = sides_of(counts, notion).of("global" if pooled else "local")
+    tables = sides_of(counts, notion).of("global" if pooled else "local").adjusted
     rates = tables.rates.swapaxes(2, 3)
     lowest, highest = np.fmin.reduce(rates, axis=3), np.fmax.reduce(rates, axis=3)
     place, part, predicted = np.nonzero(far_apart(lowest, highest))

@@ -8,6 +8,7 @@ from fl_fair.analysis.auditing.absent import LeftOut
 from fl_fair.analysis.auditing.breakdown import ClientFigures, GroupFigures, find_cautions
 from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
 from fl_fair.analysis.auditing.concerns import Behind, Concern, group_behind
+from fl_fair.analysis.auditing.controls import Adjusted, adjust_for_controls
 from fl_fair.analysis.auditing.error_rates import ErrorRates, find_error_rates
 from fl_fair.analysis.auditing.fixes import Fix
 from fl_fair.analysis.auditing.impact import Impact, find_impact
@@ -50,6 +51,7 @@ class Findings(Measures):
     fixes: tuple[Fix, ...]
     groups: tuple[GroupFigures, ...]
     clients: tuple[ClientFigures, ...]
+    stratum_concerns: tuple[Concern, ...] = ()
     reference: Name | None = None
     clients_missing: tuple[Name, ...] = ()
     groups_missing: tuple[Name, ...] = ()
@@ -97,6 +99,11 @@ class Findings(Measures):
         return with_labels(self.counts)
 
     @cached_property
+    def adjusted(self) -> Adjusted | None:
+        """With controls, each group's adjusted and raw selection rate. Otherwise it is `None`."""
+        return adjust_for_controls(self.counts)
+
+    @cached_property
     def behind(self) -> Behind | None:
         """A group of 30 rows or more that is measured far behind overall, perhaps by chance."""
         return group_behind(self.counts, self.notion)
@@ -117,11 +124,11 @@ class Findings(Measures):
 
         - `over`: a budget is exceeded beyond noise.
         - `concern`: some group is measured 10 points behind another, or gets one of the predictions
-          under four fifths as often, overall or at a client, and chance does not explain it.
+          under four fifths as often, overall, at a client or in a stratum, beyond chance.
         - `unproven`: the rows cannot show that the budgets hold, or there is no budget, or the
           model predicts one class for everybody, or its rule is nearly a constant or a lottery, or
           a client is missing, or rows that were left out could overturn the result, or a group of
-          30 rows or more is measured far behind.
+          30 rows or more is measured far behind, or the strata of the controls are too thin.
         - `within`: the upper limits are within the budgets.
         """
         return self.outcome_with_hidden or self.outcome_as_shown
@@ -132,11 +139,11 @@ class Findings(Measures):
         checks = self.checks.values()
         if any(check.status == "exceeded" for check in checks):
             return "over"
-        if self.concerns:
+        if self.concerns or self.stratum_concerns:
             return "concern"
         if not checks or not all(check.proven for check in checks):
             return "unproven"
-        missing = self.clients_missing or self.groups_missing
+        missing = self.clients_missing or self.groups_missing or "thin_strata" in self.cautions
         if missing or (self.left_out and self.left_out.could_overturn):
             return "unproven"
         useless = self.rule_flaw or "constant_model" in self.cautions

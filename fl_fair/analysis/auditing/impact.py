@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.noise.ratios import ratio_bracket
-from fl_fair.analysis.rates import rate_bracket
+from fl_fair.analysis.rates import Bracket, rate_bracket
 from fl_fair.core.arrays import Table, total
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name, display, listed
+from fl_fair.core.notions import DEFAULT_NOTION
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
 
@@ -29,7 +31,8 @@ class Impact:
     Attributes:
         client: Where, or `None` over all clients together.
         rows, selected: The group's rows there, and those with the favourable prediction. They are
-            `None` if only the weights are known.
+            `None` if only the weights are known. With controls, the rates are adjusted, `rows` are
+            those that can be compared, and `selected` is `None`.
         reference: The group that the audit was given, or else the best-off one there. A group with
             under 30 rows that is also under 2% of the rows there is not taken as the best off.
         ratio: `rate` over the reference's, or `None` if that has no rows or a rate of zero.
@@ -54,19 +57,21 @@ def find_impact(
     counts: Counts, reference: Name | None, *, sites: bool = True
 ) -> tuple[Impact, ...]:
     """Each group with rows: overall, and then at each client if `sites` and there are several."""
-    by_client = counts.totals.einsum("zsyp->szp")
-    cells = by_client.sum(0)[None]
+    pooled, local = sides_of(counts, DEFAULT_NOTION)
+    cells = pooled.adjusted.cells[:, 0]
     if sites and len(counts.clients) > 1:
-        cells = Cells.concatenate([cells, by_client])
+        cells = Cells.concatenate([cells, local.adjusted.cells[:, 0]])
     successes, trials = cells[..., counts.positive], cells.sum(2)  # by [place, group]
     if reference is None:
         rivals = large_enough(trials.sizes * trials.has_rows)
     else:
         rivals = np.broadcast_to([group == reference for group in counts.groups], trials.shape)
     rates, ratios = rate_bracket(successes, trials), ratio_bracket(successes, trials, rivals)
+    if counts.controls:
+        rates = _with_any_mix(rates, successes.sum(1), trials.sum(1))
     chosen = np.where(rivals, np.nan_to_num(rates.value), -1).argmax(axis=1)
     rows = trials.shown_rows
-    selected = np.minimum(successes.shown_rows, rows)
+    selected = np.minimum(successes.shown_rows, np.nan if counts.controls else rows)
 
     place, group = at = np.nonzero(trials.has_rows)
     places = (None, *counts.clients)
@@ -80,6 +85,18 @@ def find_impact(
             *(plain_values(column[at]) for column in ratios),
         )
     )
+
+
+def _with_any_mix(rates: Bracket, successes: Cells, trials: Cells) -> Bracket:
+    """Other rows would mix the strata otherwise, which moves all of a place's adjusted rates.
+
+    That cancels between groups. It is no more than the error of a plain rate of all those rows.
+    """
+    everybody = rate_bracket(Cells(successes.sizes), Cells(trials.sizes))
+    shift = (everybody.high - everybody.low)[:, None] / 2
+    low = rates.value - np.hypot(rates.value - rates.low, shift)
+    high = rates.value + np.hypot(rates.high - rates.value, shift)
+    return Bracket(rates.value, low.clip(0), high.clip(max=1))
 
 
 def plain_values(values: Table) -> list[Any]:

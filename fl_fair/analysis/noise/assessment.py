@@ -33,6 +33,7 @@ from fl_fair.counts.table import Counts
 
 _CELLS_IN_ALL = 200_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 20, 200
+_MANY_STRATA = 100
 # The relative error allowed to an estimate of the bias.
 _BIAS_MARGIN = 0.05
 # The rule of three: a cell's true count may be that many rows above what its spread suggests.
@@ -69,8 +70,8 @@ def assess_noise(counts: Counts, parts: Decomposition, seed: int) -> Noise:
         # The totals and the unique part are then one figure, and the rest is zero.
         intervals |= dict.fromkeys(("local_disparity", "unique"), intervals["global_disparity"])
         intervals |= dict.fromkeys(("redundant", "masked"), Interval.of_disparity(0, 0))
-    client_gaps = gap_limits(sides.local.cells)
-    gaps = {"global_gap": gap_limits(sides.pooled.cells), "worst_client_gap": client_gaps}
+    client_gaps = gap_limits(sides.local.adjusted.cells)
+    gaps = {"global_gap": gap_limits(sides.pooled.adjusted.cells), "worst_client_gap": client_gaps}
     for key, limits in gaps.items():
         if not np.isnan(limits.low).all():
             intervals[key] = Interval.of_disparity(np.nanmax(limits.low), np.nanmax(limits.high))
@@ -170,12 +171,14 @@ def _disparity_intervals(
 def _resample(
     tables: Table, local: Contingency, mixes: Contingency, rng: np.random.Generator
 ) -> dict[str, Floats]:
-    count = int(np.clip(_CELLS_IN_ALL // tables.size, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    # A sum over many strata is near normal, so that Student's quantile makes up for fewer samples.
+    fewest = _FEWEST_SAMPLES // 2 if local.strata >= _MANY_STRATA else _FEWEST_SAMPLES
+    count = int(np.clip(_CELLS_IN_ALL // (tables.size * local.strata), fewest, _MOST_SAMPLES))
     batch = max(1, _CELLS_IN_ALL // tables.size)
     independent = _expected(total(tables, 3))
     effects = np.moveaxis(local.design_effects, 0, 2)
-    # A hundredth of one row's worth is far below the noise being measured.
-    tolerance = max(0.01 / max((tables / effects).sum(), 1), 1e-9)
+    # A hundredth of one row's worth in a stratum is far below the noise being measured.
+    tolerance = max(0.01 * local.strata / max((tables / effects).sum(), 1), 1e-9)
     results = []
     with working("resampling", count) as work:
         while size := min(batch, count - work.done):

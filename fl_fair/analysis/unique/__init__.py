@@ -45,7 +45,9 @@ def unique_information(
         return values, errors
     joints = tables if needed.size == len(tables) else tables[needed]
     joints = _without_empty_values(joints / joints.sum(axis=(1, 2, 3), keepdims=True))
-    if joints.shape[1] == 2:
+    if joints.shape[2] == 1:  # At one client, all disparity is unique.
+        upper = lower = ceilings[needed]
+    elif joints.shape[1] == 2:
         upper = lower = np.array([solve_two_groups(joint) for joint in joints])
     else:
         lower, upper = _solve(joints, tolerance, rough)

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 
 from fl_fair.core import migrations
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import natural_order
 from fl_fair.core.storage import to_json, write_atomically
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.files.lines import (
@@ -23,8 +24,8 @@ from fl_fair.counts.files.lines import (
     UNKNOWN,
     UNLISTED,
     Header,
+    columns_of,
     counted,
-    group_columns,
     merged,
     names_in,
     noise_columns,
@@ -59,6 +60,7 @@ _Name = Annotated[str, Field(min_length=1)]
 class _Cell(TypedDict):
     client: _Name | None
     group: list[_Name | None]
+    control: NotRequired[list[_Name | None]]
     period: NotRequired[_Name | None]
     label: NotRequired[_Name | None]
     prediction: _Name | None
@@ -90,6 +92,7 @@ class _File(TypedDict):
     format: str
     format_version: int
     sensitive: Annotated[list[_Name], Field(min_length=1)]
+    controls: NotRequired[Annotated[list[_Name], Field(min_length=1)]]
     threshold: float | None
     score_for: _Name | None
     positive: _Name | None
@@ -105,13 +108,17 @@ class _File(TypedDict):
 
 def cell_records(cells: pd.DataFrame) -> list[dict[str, Any]]:
     """The cells as they are written, sorted so that their order says nothing about the rows'."""
-    groups = group_columns(sum(column.startswith("group_") for column in cells.columns))
+    lists = {
+        axis: sorted(columns_of(cells, axis), key=natural_order) for axis in ("group", "control")
+    }
     rest = [key for key in (*list(AXES)[2:], "rows", "weight") if key in cells]
     rest += [key for key in _VARIANCES if key in cells and cells[key].sum() < math.inf]
+    order = ["client", *lists["group"], *lists["control"], *rest]
     return [
-        {"client": cell["client"] or None, "group": [cell[column] or None for column in groups]}
+        {"client": cell["client"] or None}
+        | {axis: [cell[column] or None for column in own] for axis, own in lists.items() if own}
         | {key: None if cell[key] == UNKNOWN else cell[key] for key in rest}
-        for cell in cells.sort_values(["client", *groups, *rest]).to_dict("records")
+        for cell in cells.sort_values(order).to_dict("records")
     ]
 
 
@@ -126,6 +133,7 @@ def write_counts_file(
         "format": FORMAT,
         "format_version": migrations.COUNTS_FORMAT,
         "sensitive": list(header.sensitive),
+        **({"controls": list(header.controls)} if header.controls else {}),
         "threshold": header.threshold,
         "score_for": header.score_for,
         "positive": header.positive,
@@ -190,6 +198,7 @@ def read_counts_file(path: Path) -> tuple[Header, pd.DataFrame]:
             parts.append(pd.DataFrame([{"fate": UNLISTED, "rows": unlisted}]))
     header = Header(
         sensitive=tuple(plain["sensitive"]),
+        controls=tuple(plain.get("controls", ())),
         columns=frozenset(cells.columns),
         threshold=plain["threshold"],
         score_for=plain["score_for"],
@@ -247,16 +256,18 @@ def _declared(path: Path, given: _Bins, threshold: float | None = None) -> Bins:
 def _cells(
     path: Path, plain: _File, key: Literal["cells", "unknown"], bins: Bins | None
 ) -> pd.DataFrame:
-    first, threshold, size = plain["cells"][0], plain["threshold"], len(plain["sensitive"])
+    first, threshold = plain["cells"][0], plain["threshold"]
+    sizes = {"group": len(plain["sensitive"]), "control": len(plain.get("controls", ()))}
     sides: dict[int | None, str] = dict(enumerate(sides_of(bins) if bins else ()))
     for number, cell in enumerate(plain[key]):
         if cell.keys() != first.keys():
             raise _damaged(path, f"{key}.{number} has other keys than the first cell")
         if cell["rows"] < 0 and "privacy" not in plain:
             raise _damaged(path, f"{key}.{number}.rows must not be negative")
-        if len(cell["group"]) != size:
-            raise _damaged(path, f"{key}.{number}.group must have {size} names")
-        needed = [*cell["group"], cell["client"], cell["prediction"], cell.get("against", "")]
+        lists = {"group": cell["group"], "control": cell.get("control", [])}
+        for axis in (axis for axis in lists if len(lists[axis]) != sizes[axis]):
+            raise _damaged(path, f"{key}.{number}.{axis} must have {sizes[axis]} names")
+        needed = [*lists["group"], *lists["control"], cell["client"], cell["prediction"]]
         if key == "cells" and None in needed:
             raise _damaged(path, f"{key}.{number} may have a null only as its label or period")
         if key == "unknown" and None not in needed and cell.get("weight") != 0:
@@ -270,7 +281,9 @@ def _cells(
         {name: UNKNOWN if value is None else value for name, value in cell.items()}
         for cell in plain[key]
     )
-    cells[group_columns(size)] = [[name or UNKNOWN for name in row] for row in cells.pop("group")]
+    for axis in cells.columns.intersection(list(sizes)):
+        columns = [f"{axis}_{at}" for at in range(sizes[axis])]
+        cells[columns] = [[name or UNKNOWN for name in row] for row in cells.pop(axis)]
     if "period" in cells:
         labels = {text: period_label(text) for text in names_in(cells, "period")}
         for text in (text for text, label in labels.items() if label is None):

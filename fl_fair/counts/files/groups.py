@@ -31,11 +31,11 @@ class Grouping:
     merge: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     as_group: Collection[str] = ()
 
-    def merges(self, sensitive: tuple[str, ...]) -> dict[str, dict[str, str]]:
+    def merges(self, keys: Mapping[str, str]) -> dict[str, dict[str, str]]:
         """For each column of the lines, the new name by the `merge_key` of a value."""
         return {
             role: {merge_key(name): new for old, new in moves.items() for name in (new, old)}
-            for role, moves in by_role("--merge", self.merge, sensitive).items()
+            for role, moves in by_role("--merge", self.merge, keys).items()
         }
 
     def names(self, value: str) -> bool:

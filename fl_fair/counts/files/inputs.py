@@ -68,6 +68,14 @@ class Inputs:
         return next(iter(self.files.values())).sensitive
 
     @property
+    def controls(self) -> tuple[str, ...]:
+        return next(iter(self.files.values())).controls
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return next(iter(self.files.values())).keys
+
+    @property
     def counted(self) -> pd.DataFrame:
         return counted(self.lines)
 
@@ -217,7 +225,9 @@ def read_inputs(
         first = next(iter(inputs.files.items()), (path, header))
         lines = site_checks.aligned(path, header, lines, first, mixed=mixed_thresholds)
         parts.append(lines.assign(file=str(path)))
-        inputs.files[path] = replace(header, sensitive=first[1].sensitive)
+        inputs.files[path] = replace(
+            header, sensitive=first[1].sensitive, controls=first[1].controls
+        )
     if any(LINE in part or "clustered" in part for part in parts):
         parts = list(map(with_people_layers, parts))
     by_row = [str(path) for path, header in inputs.files.items() if not header.by_person]
@@ -240,7 +250,7 @@ def read_inputs(
         _note_lookalikes(inputs)
     _note_markers(inputs)
     by_file = inputs.by_file()
-    site_checks.check_bands(by_file, inputs.sensitive)
+    site_checks.check_bands(by_file, inputs.keys)
     _note_numbers(inputs)
     shards = of_rows if name or (columns and columns.client is not None) else []
     if len(of_rows) > 1 and not shards and of_rows[1] in parquet_parts(of_rows[0].parent):
@@ -328,9 +338,8 @@ def _drop_mere_noise(inputs: Inputs) -> None:
 
 def _respell(inputs: Inputs, grouping: Grouping = _NO_GROUPING) -> None:
     """Give each value one name over all files. Labels and predictions share theirs."""
-    merges = grouping.merges(inputs.sensitive)
-    subjects = zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True)
-    for role, subject in (("client", "clients"), *subjects, ("classes", "classes")):
+    merges = grouping.merges(inputs.keys)
+    for role, subject in (("client", "clients"), *inputs.keys.items(), ("classes", "classes")):
         label = role == "classes"
         texts = set().union(*inputs.classes().values()) if label else inputs.values(role)
         spellings = unify(texts, label=label, merge=inputs.merges_spellings)
@@ -346,7 +355,7 @@ def _respell(inputs: Inputs, grouping: Grouping = _NO_GROUPING) -> None:
             for name, same in spellings.merged.items()
         ]
         if spellings.merged:
-            where = f"the column {subject!r}" if role.startswith("group") else f"the {subject}"
+            where = f"the column {subject!r}" if role in inputs.keys else f"the {subject}"
             inputs.note(
                 f"Merged spellings in {where}: {spellings.describe()}. "
                 "Give --no-merge-spellings to keep them apart."

@@ -4,8 +4,8 @@ A file may spell a name in its own way, or have seen one group or one class. So 
 cleaned on these lines, and only then do all files' lines make one table. A counts file holds them
 as they are.
 
-A line has its names (client, group_0, group_1, ..., and one for each other axis), its `fate`, and
-amounts: `rows`, any `weight`, `score_sum` and `people`, and the further layers of `Cells`.
+A line has its names (group_0, group_1, ..., control_0, ..., and one for each other axis), its
+`fate`, and amounts such as `rows`, any `weight`, and the further layers of `Cells`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fl_fair.core.names import Name
+from fl_fair.core.names import Name, natural_order
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import AXES, Counts, count_rows
@@ -37,6 +37,7 @@ class Header:
 
     Attributes:
         sensitive: The names of the sensitive columns.
+        controls: Those of the controls.
         columns: The columns that the file's lines have.
         threshold: If set, each prediction is `HIGH` (a score at least this) or `LOW`.
         score_for: The class that a high score predicts, if the site named it.
@@ -51,6 +52,7 @@ class Header:
     """
 
     sensitive: tuple[str, ...]
+    controls: tuple[str, ...] = ()
     columns: frozenset[str]
     threshold: float | None = None
     score_for: str | None = None
@@ -65,6 +67,10 @@ class Header:
     @property
     def scored(self) -> bool:
         return self.threshold is not None or self.bins is not None
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return key_columns(self.sensitive, self.controls)
 
     @property
     def lacks_threshold(self) -> bool:
@@ -82,6 +88,17 @@ def sides_of(bins: Bins) -> list[str]:
 def group_columns(number: int) -> list[str]:
     """The columns of the lines that stand for so many sensitive columns."""
     return [f"group_{place}" for place in range(number)]
+
+
+def key_columns(sensitive: Sequence[str], controls: Sequence[str] = ()) -> dict[str, str]:
+    """The names of the sensitive columns and of the controls, by their columns of the lines."""
+    roles = [*group_columns(len(sensitive)), *(f"control_{at}" for at in range(len(controls)))]
+    return dict(zip(roles, [*sensitive, *controls], strict=True))
+
+
+def columns_of(lines: pd.DataFrame, axis: str) -> list[str]:
+    """The columns that hold the names along an axis. Groups and strata may take several."""
+    return [column for column in lines.columns if column.partition("_")[0] == axis]
 
 
 def name_columns(lines: pd.DataFrame) -> list[str]:
@@ -122,7 +139,7 @@ def with_fate(lines: pd.DataFrame, which: Any, fate: str) -> pd.DataFrame:
 
 def regainable(lines: pd.DataFrame) -> pd.Series:
     """The dropped lines that lack nothing, as after they got a site or lost a sensitive column."""
-    needed = ["client", *lines.filter(like="group_"), *lines.filter(["prediction", "against"])]
+    needed = [c for axis in AXES.keys() - {"label", "period"} for c in columns_of(lines, axis)]
     whole = (lines["fate"] == DROPPED) & (lines[needed] != UNKNOWN).all(axis="columns")
     return whole & (lines["weight"] > 0) if "weight" in lines else whole
 
@@ -149,22 +166,26 @@ def shows_through_noise(lines: pd.DataFrame) -> bool:
     return bool(total.count > _LEAST_SIGNAL * total.noise_variance**0.5)
 
 
-def groups_of(lines: pd.DataFrame, sensitive: Sequence[Sequence[str]]) -> list[Name]:
-    """The groups that occur, in the order of each sensitive column's names."""
-    columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
-    seen = np.unique(np.column_stack([_places(names, lines[c]) for c, names in columns]), axis=0)
-    groups = [tuple(names[at] for names, at in zip(sensitive, row, strict=True)) for row in seen]
-    return [group if len(group) > 1 else group[0] for group in groups]
+def combinations_of(lines: pd.DataFrame, axis: str, values: Sequence[Sequence[str]]) -> list[Name]:
+    """The groups or the strata that occur, in the order of each of their columns' `values`."""
+    places = [_places(names, lines[f"{axis}_{at}"]) for at, names in enumerate(values)]
+    seen = pd.DataFrame(np.column_stack(places)).drop_duplicates().to_numpy().tolist()
+    found = [
+        tuple(names[at] for names, at in zip(values, row, strict=True)) for row in sorted(seen)
+    ]
+    return [each if len(each) > 1 else each[0] for each in found]
 
 
 def places_of(lines: pd.DataFrame, axes: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-    """Each line's place along those of the `axes` that it has a column for."""
-    groups = [group if isinstance(group, tuple) else (group,) for group in axes["group"]]
-    named = pd.MultiIndex.from_frame(lines[group_columns(len(groups[0]))])
-    places = {
-        axis: _places(axes[axis], lines[axis]) for axis in AXES if axis in axes and axis in lines
-    }
-    return places | {"group": pd.MultiIndex.from_tuples(groups).get_indexer(named)}
+    """Each line's place along those of the `axes` that it has columns for."""
+    places = {}
+    for axis, names in axes.items():
+        if len(columns := sorted(columns_of(lines, axis), key=natural_order)) == 1:
+            places[axis] = _places(names, lines[columns[0]])
+        elif columns:
+            own = pd.MultiIndex.from_frame(lines[columns])
+            places[axis] = pd.MultiIndex.from_tuples(names).get_indexer(own)
+    return places
 
 
 def count_lines(lines: pd.DataFrame, axes: Mapping[str, Any], **about: Any) -> Counts:

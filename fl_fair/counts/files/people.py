@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.counts.cells import Cells
-from fl_fair.counts.files.lines import COUNTED, UNKNOWN, merged, name_columns
+from fl_fair.counts.files.lines import COUNTED, UNKNOWN, columns_of, merged, name_columns
 from fl_fair.counts.people import one_row_each, with_people
 from fl_fair.tables.spelling import merge_key
 from fl_fair.tables.table import FileTable
@@ -60,6 +60,8 @@ class People:
         names["predictions"] = codes("prediction")
         if "label" in lines:
             names["labels"] = codes("label")
+        if controls := columns_of(lines, "control"):
+            names["controls"] = codes(*controls)
         if "bin" in lines:
             names["bins"] = pd.to_numeric(lines["bin"]).fillna(0).to_numpy(np.intp)[at]
         cells = Cells(rows["count"].to_numpy(), squares=rows["squares"].to_numpy())
@@ -67,8 +69,8 @@ class People:
         fitted = counted[at] & ("against" not in lines)
         found = with_people(cells, persons, **names, fitted=fitted).layers()
 
-        # A person counts once in a group at a site and in a period, with a label if they have one.
-        places = codes("client", *groups, *lines.filter(["period"]), "fate")
+        # A person counts once in a group at a site, period and stratum, with any label they have.
+        places = codes("client", *groups, *controls, *lines.filter(["period"]), "fate")
         unlabelled = (lines["label"] == UNKNOWN).to_numpy()[at] if "label" in lines else 0
         seen = pd.DataFrame({"person": persons, "place": places, "late": unlabelled})
         first = ~seen.sort_values("late", kind="stable").duplicated(["person", "place"])

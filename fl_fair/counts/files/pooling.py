@@ -24,10 +24,11 @@ from fl_fair.counts.files.lines import (
     LOW,
     UNKNOWN,
     Header,
+    columns_of,
+    combinations_of,
     count_lines,
     counted,
     group_columns,
-    groups_of,
     merged,
     names_in,
 )
@@ -94,7 +95,8 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
     kept = counted(lines)
     axes = _axes(kept, sensitive, classes) | {"prediction": classes}
     left_out = _left_out(inputs, lines, chosen)
-    counts = count_lines(kept, axes, classes=classes, favourable=chosen, left_out=left_out)
+    about = {"classes": classes, "favourable": chosen, "controls": inputs.controls}
+    counts = count_lines(kept, axes, left_out=left_out, **about)
     accuracy = (counts.labelled or counts).accuracy
     _note_direction(inputs, confirmed=(accuracy or 0) > 0.6)
     if len(classes) == 2 and accuracy is not None and accuracy < 0.4:
@@ -171,12 +173,16 @@ def _sensitive(inputs: Inputs) -> list[tuple[str, ...]]:
 def _axes(
     kept: pd.DataFrame, sensitive: Sequence[Sequence[str]], classes: Sequence[str]
 ) -> dict[str, Sequence[Any]]:
-    """The first three axes of a table of these lines."""
+    """The first three axes of a table of these lines, and that of any controls."""
     labels: Sequence[str | None] = [None]
     if names_in(kept, "label"):
         labels = [*classes, None] if (kept["label"] == UNKNOWN).any() else classes
     clients = _ordered(names_in(kept, "client"))
-    return {"group": groups_of(kept, sensitive), "client": clients, "label": labels}
+    axes = {"group": combinations_of(kept, "group", sensitive), "client": clients, "label": labels}
+    if controls := len(columns_of(kept, "control")):
+        values = [_ordered(names_in(kept, f"control_{at}")) for at in range(controls)]
+        axes["control"] = combinations_of(kept, "control", values)
+    return axes
 
 
 def with_second_model(inputs: Inputs, counts: Counts) -> Counts:
@@ -207,7 +213,9 @@ def by_period(inputs: Inputs, counts: Counts) -> dict[str, Counts]:
     lines = _decided(inputs, classes, _high_classes(inputs, classes, positive))
     lines = lines[lines["period"] != UNKNOWN]
     axes = {**counts.axes, "period": periods}
-    table = count_lines(counted(lines), axes, classes=classes, favourable=positive)
+    table = count_lines(
+        counted(lines), axes, classes=classes, favourable=positive, controls=counts.controls
+    )
     dropped = dict(iter(lines[lines["fate"] != COUNTED].groupby("period")))
     return {
         period: part.replace(left_out=_left_out(inputs, dropped.get(period, lines[:0]), positive))

@@ -63,7 +63,7 @@ def declared_names(
     # Labels and predictions share their classes, so one list does for both.
     classes = [name for role in _CLASSES for name in texts.get(role, ())]
     result: dict[str, tuple[str, ...]] = {}
-    banded = by_role("--bands", bands, columns.sensitive)
+    banded = by_role("--bands", bands, columns.keys())
     for role, column in roles.items():
         if role in banded:
             result[role] = band_names(banded[role])
@@ -110,7 +110,7 @@ def count_privately(
     clients = {path: name or own for path, own in client_names(paths).items()}
     moves: dict[str, dict[str, str]] = {}
     declared = dict(declared)
-    for role, new in grouping.merges(columns.sensitive).items():
+    for role, new in grouping.merges(columns.keys()).items():
         others = [key for key in new if key not in map(merge_key, declared[role])]
         declared[role] = (*declared[role], *others)
         moves[role] = {text: new.get(merge_key(text), text) for text in declared[role]}
@@ -179,7 +179,7 @@ def _axes(
     if (size := math.prod(map(len, axes.values()))) > MAX_PRIVATE_CELLS:
         raise InputError(
             f"The declared values make {size:,} cells, and the limit is {MAX_PRIVATE_CELLS:,}. "
-            "Declare fewer groups, sites or periods, or give fewer --bins."
+            "Declare fewer groups, sites, periods or strata, or give fewer --bins."
         )
     return axes
 

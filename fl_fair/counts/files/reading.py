@@ -30,8 +30,10 @@ from fl_fair.counts.files.lines import (
     SCORED,
     UNKNOWN,
     Header,
+    columns_of,
     counted,
     group_columns,
+    key_columns,
     merged,
     name_columns,
     renamed,
@@ -45,6 +47,7 @@ from fl_fair.tables.spelling import is_missing, merge_key
 from fl_fair.tables.table import FileTable
 
 _LINES_BEFORE_MERGING = 200_000
+_KINDS = {"client": "clients", "group": "groups", "control": "strata"}
 _ENOUGH_SCORES = 20  # to tell a site's scale
 
 # What --positive may be for a score without a threshold, beside a class.
@@ -66,6 +69,7 @@ class Meanings:
     """
 
     sensitive: tuple[str, ...]
+    control: Sequence[str] | None = None
     label: str | None = None
     prediction: str | None = None
     score: str | None = None
@@ -151,25 +155,27 @@ class Meanings:
     def _bins(self) -> Bins | None:
         return self.chosen_bins if self.bins is None else Bins.declared(self.bins, self.score_range)
 
+    def keys(self) -> dict[str, str]:
+        return key_columns(self.sensitive, self.control or ())
+
     def of_names(self) -> dict[str, str]:
         """The file's column for each column of the lines that is read as names."""
-        groups = dict(zip(group_columns(len(self.sensitive)), self.sensitive, strict=True))
-        roles = {"client": self.client, **groups, "label": self.label}
+        roles = {"client": self.client, **self.keys(), "label": self.label}
         roles["prediction"] = self.prediction
         roles["against"] = None if self.against_bins() else self.against
         return {role: column for role, column in roles.items() if column is not None}
 
 
-def by_role(option: str, given: Mapping[str, T], sensitive: Sequence[str]) -> dict[str, T]:
-    """What an option gives for some sensitive columns, by their columns of the lines."""
-    roles = group_columns(len(sensitive))
-    exact = dict(zip(sensitive, roles, strict=True))
-    alike = dict(zip(map(column_key, sensitive), roles, strict=True))
+def by_role(option: str, given: Mapping[str, T], keys: Mapping[str, str]) -> dict[str, T]:
+    """What an option gives for some of the `key_columns`, by their columns of the lines."""
+    exact = {column: role for role, column in keys.items()}
+    alike = {column_key(column): role for role, column in keys.items()}
     result = {}
     for column, value in given.items():
         if (role := exact.get(column) or alike.get(column_key(column))) is None:
             raise InputError(
-                f"{option} names {column!r}, but the sensitive columns are {listed(sensitive)}."
+                f"{option} names {column!r}, but the sensitive columns and controls are "
+                f"{listed(keys.values())}."
             )
         result[role] = value
     return result
@@ -208,7 +214,7 @@ def read_lines(
             "without one, give the same --bins at every site, such as --bins 50 --score-range "
             "0 200000."
         )
-    edges = by_role("--bands", bands, columns.sensitive)
+    edges = by_role("--bands", bands, columns.keys())
     readers = {
         role: _Names(role, column, options, edges.get(role), declared.get(role))
         for role, column in columns.of_names().items()
@@ -231,6 +237,13 @@ def read_lines(
         if columns.against and table.find(columns.against) in others:
             raise InputError(
                 f"--against must name a second model's column; got {columns.against!r}."
+            )
+        controls = tuple(map(table.find, columns.control or ()))
+        taken = [*sensitive, *map(table.find, filter(None, [decision]))]
+        if len({*controls, *taken}) < len(controls) + len(set(taken)):
+            raise InputError(
+                "A control must be neither a sensitive column nor what the model gave, and be "
+                f"named once; got {listed(controls)}."
             )
         if columns.count is not None:
             table = table.take(_row_counts(table, columns) > 0)
@@ -266,6 +279,8 @@ def read_lines(
             parts = [merged(*parts)]
             groups = counted(parts[0])[group_columns(len(sensitive))].drop_duplicates()
             check_size(groups=len(groups.map(merge_key).drop_duplicates()))
+            strata = counted(parts[0])[columns_of(parts[0], "control")].drop_duplicates()
+            check_size(strata=len(strata.map(merge_key).drop_duplicates()) if controls else 1)
     lines = merged(*parts)
     if not options.private:
         if scales and columns.threshold is not None:
@@ -275,6 +290,7 @@ def read_lines(
         lines = renamed(lines, "period", periods.settled(path))
     header = Header(
         sensitive=sensitive,
+        controls=controls,
         columns=frozenset(lines.columns),
         by_person=columns.person is not None,
         threshold=columns.threshold,
@@ -415,7 +431,7 @@ class _Names:
                 f"{table.source.path}, column {self.column!r} has more than two values. --against "
                 "takes two classes, or scores. To count scores, give the same --bins at every site."
             )
-        kind = "classes" if label else "clients" if self._role == "client" else "groups"
+        kind = "classes" if label else _KINDS[self._role.partition("_")[0]]
         try:
             check_size(**{kind: len(self.values)})
         except InputError as error:

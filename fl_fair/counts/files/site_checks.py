@@ -16,7 +16,7 @@ from fl_fair.core.names import listed
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.codes import different_codes
 from fl_fair.counts.files.classes import class_key, evident_positive
-from fl_fair.counts.files.lines import Header, group_columns, names_in, renamed
+from fl_fair.counts.files.lines import Header, names_in, renamed
 from fl_fair.counts.files.reading import Bands, by_role, refuse_unknown_code
 from fl_fair.tables.header import column_key
 from fl_fair.tables.numbers import Numerals
@@ -39,7 +39,9 @@ def aligned(
             f'{listed(header.sensitive)}. If these mean the same, edit "sensitive" in the '
             "counts file; if not, count all sites by the same columns."
         )
-    traits = dict.fromkeys((_weighing, _second_model), "Count all sites in the same way.")
+    traits = dict.fromkeys(
+        (_weighing, _controls, _second_model), "Count all sites in the same way."
+    )
     if not mixed:
         traits[_rule] = "If each site does decide by its own, give --mixed-thresholds."
     for trait, way_out in traits.items():
@@ -47,9 +49,8 @@ def aligned(
             raise InputError(
                 f"{first_path} is counted {trait(theirs)}, and {path} {trait(header)}. {way_out}"
             )
-    groups = group_columns(len(order))
-    moves = {old: groups[order.index(key)] for old, key in zip(groups, keys, strict=True)}
-    return lines.rename(columns=moves)
+    roles = {column_key(column): role for role, column in theirs.keys.items()}
+    return lines.rename(columns={role: roles[column_key(c)] for role, c in header.keys.items()})
 
 
 def shared_bins(files: Mapping[Path, Header]) -> Bins | None:
@@ -79,8 +80,8 @@ def banded(
     path: Path, header: Header, lines: pd.DataFrame, bands: Bands, options: ReadOptions
 ) -> pd.DataFrame:
     """A counts file's lines with the numbers among its groups put in bands."""
-    columns = dict(zip(group_columns(len(header.sensitive)), header.sensitive, strict=True))
-    for role, edges in by_role("--bands", bands, header.sensitive).items():
+    columns = header.keys
+    for role, edges in by_role("--bands", bands, columns).items():
         names, texts = band_names(edges), sorted(names_in(lines, role))
         numbers = _numbers(texts, InputFile(path, options))
         refuse_unknown_code(path, columns[role], numbers, edges)
@@ -95,9 +96,9 @@ def banded(
     return lines
 
 
-def check_bands(files: Mapping[Path, pd.DataFrame], sensitive: Sequence[str]) -> None:
+def check_bands(files: Mapping[Path, pd.DataFrame], keys: Mapping[str, str]) -> None:
     """Refuse sites where one's band overlaps another's, or holds a number that it left as it is."""
-    for role, column in zip(group_columns(len(sensitive)), sensitive, strict=True):
+    for role, column in keys.items():
         sites = {frozenset(lines[role]): path for path, lines in files.items()}
         in_bands = [names for names in sites if all(map(band_limits, names))]
         for own, other in product(in_bands, sites):
@@ -188,6 +189,11 @@ def agreed_positive(
             "and denied do, write them alike and count again. If not, choose one with --positive."
         )
     return next(iter(named.values()))
+
+
+def _controls(header: Header) -> str:
+    keys = sorted(map(column_key, header.controls))
+    return f"with the controls {listed(keys, most=len(keys))}" if keys else "without --control"
 
 
 def _weighing(header: Header) -> str:

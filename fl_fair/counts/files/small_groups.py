@@ -9,6 +9,7 @@ from fl_fair.counts.files.lines import (
     DROPPED,
     UNKNOWN,
     UNLISTED,
+    columns_of,
     group_columns,
     merged,
     name_columns,
@@ -23,13 +24,14 @@ LEFT_OUT = "(small groups left out)"
 def without_small_groups(
     lines: pd.DataFrame, sensitive: tuple[str, ...], *, drop: bool
 ) -> pd.DataFrame:
-    """Refuse, or `drop`, each group that has too few people at a site and in a period.
+    """Refuse, or `drop`, each group that has too few people at a site, in a period or stratum.
 
     The same goes for the labels of a group in which too few have one. Rows that were dropped before
     and are too few by themselves are listed together, by their decision alone. If they are too few
     even so, the file says only how many they are.
     """
-    keys = ["client", *group_columns(len(sensitive)), *lines.filter(["period"]), "fate"]
+    axes = ("client", "group", "period", "control", "fate")
+    keys = [column for axis in axes for column in columns_of(lines, axis)]
 
     def small(fate: str) -> pd.Series:
         sizes = lines.assign(rows=people_in(lines)).groupby(keys)["rows"].transform("sum")
@@ -72,6 +74,9 @@ def _refusal(groups: pd.DataFrame, sensitive: tuple[str, ...], which: str = "") 
     when, fewer = "", "--bands or fewer --sensitive columns"
     if "period" in groups:
         when, fewer = f" in {smallest['period'] or 'no period'}", f"--per year, {fewer}"
+    if controls := columns_of(groups, "control"):
+        when += f" in the stratum {' / '.join(smallest[controls])!r}"
+        fewer += " or controls"
     others = f", and {len(groups) - 1:,} more are as small" if len(groups) > 1 else ""
     return InputError(
         f"Nothing was written: the file would show the outcomes of fewer than {FEWEST_PEOPLE} "

@@ -15,6 +15,7 @@ from fl_fair.core.goal import DEFAULT_CONFIDENCE
 from fl_fair.core.names import named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import amount
+from fl_fair.report.words import controls
 from fl_fair.report.words.changes import moves_sentences, overall_sentences
 from fl_fair.report.words.phrases import (
     FLAWS,
@@ -37,6 +38,9 @@ def action(findings: Findings) -> Iterator[str]:
         return
     if findings.rule_flaw:
         yield "Do not deploy the rule."
+        return
+    if findings.counts.controls and (step := controls.action(findings)):
+        yield step
         return
     found = comparisons(findings)
     if findings.outcome in ("over", "concern") and found and found[0].few:

@@ -81,7 +81,7 @@ def _limit(findings: Findings, side: Side) -> str:
 
 def _gap(findings: Findings, side: Side) -> str:
     check, lead = findings.checks[side], compare(findings, None)
-    if check.unit == "gap" or lead is None:
+    if check.unit == "gap" or lead is None or findings.counts.controls:
         return ""
     counts = rows_for(findings.counts, check.notion)
     tables = total(slices(np.asarray(counts.array), check.notion, counts.positive), 2).clip(0)

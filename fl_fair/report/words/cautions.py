@@ -7,6 +7,7 @@ from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.noise_cost import NoiseCost
 from fl_fair.core.names import Name, brief, named
 from fl_fair.counts.cells import Cells
+from fl_fair.report.words import controls
 
 # By the kind of caution. `groups` and `clients` are those that it is about.
 _MESSAGES = {
@@ -44,10 +45,10 @@ def flags(audit: Audit) -> Iterator[Flag]:
 
 def hiding(least: int, site: str) -> str:
     return (
-        f"Where a group has fewer than {least:,} people at one {site} or in one period, they are "
-        "pooled with its other such people, or left out of every figure if they are still too few. "
-        "The outcome rests on all rows. This is no formal guarantee of privacy. --suppress-below 0 "
-        "shows all."
+        f"Where a group has fewer than {least:,} people at one {site}, in one period or in one "
+        "stratum, they are pooled with its other such people, or left out of every figure if they "
+        "are still too few. The outcome rests on all rows. This is no formal guarantee of privacy. "
+        "--suppress-below 0 shows all."
     )
 
 
@@ -56,6 +57,8 @@ def _message(audit: Audit, kind: str, names: tuple[Name, ...]) -> str:
         return _noise(cost, audit.sites)
     if kind in ("people", "sampling_weights"):
         return _design(audit.counts.totals.sum())
+    if kind in ("thin_strata", "proxy"):
+        return controls.caution(audit, kind, names)
     if kind == "constant_model":
         text = (
             f"The model predicts the class {brief(names[0])} for every row, so it treats the "

@@ -32,7 +32,7 @@ def explanation(findings: Findings) -> Iterator[str]:
 def beyond_the_budget(findings: Findings) -> Iterator[str]:
     """Differences that a budget which is met lets through."""
     in_bits = findings.checks and findings.budget.unit == "bits"
-    if findings.outcome_as_shown == "concern" and in_bits:
+    if findings.outcome_as_shown == "concern" and findings.concerns and in_bits:
         lead = comparisons(findings)[0]
         yield (
             "A budget in bits can miss such a difference, since a rare outcome, a minority or one "

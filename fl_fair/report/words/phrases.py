@@ -82,6 +82,7 @@ def place(findings: Findings, each: Comparison) -> str:
 def tally(counts: Counts, share: Share) -> str:
     """The people behind a rate, as in "8 of 40", or nothing if only their weights are known."""
     if share.count is None:
-        return "" if share.rows is None else f"by weight, of {share.rows:,}"
+        basis = "adjusted" if counts.controls else "by weight"
+        return "" if share.rows is None else f"{basis}, of {share.rows:,}"
     text = f"{share.count:,} of {share.rows:,}"
     return text if counts.noise is None else f"about {text}"

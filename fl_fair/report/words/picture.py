@@ -12,6 +12,7 @@ from fl_fair.analysis.auditing.comparisons import (
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.core.names import Name, brief
 from fl_fair.core.text import printable
+from fl_fair.counts.table import Counts
 from fl_fair.report.formats import rate
 from fl_fair.report.words.phrases import compared_rate, rate_name, tally
 
@@ -56,11 +57,15 @@ def picture(findings: Findings, part: str = "") -> Picture | None:
             bars = bars[::-1] if lead.worse.rate > lead.better.rate else bars
         if len(bars) > 1 and sum(map(len, places.values())) + len(bars) <= _MOST_BARS:
             places[client] = bars
+    titles = {key: _place_title(findings, key) for key in places if len(findings.clients) > 1}
+    return Picture(picture_title(counts, lead, part), places, titles, lead, real=bool(found))
+
+
+def picture_title(counts: Counts, lead: Comparison, part: str) -> str:
     title = f"Share {compared_rate(counts, lead)} {part}".rstrip()
     if lead.label is not None:
         title += f", of those {rate_name(counts, lead.label, swapped=not lead.swapped)}"
-    titles = {key: _place_title(findings, key) for key in places if len(findings.clients) > 1}
-    return Picture(title, places, titles, lead, real=bool(found))
+    return title
 
 
 def _place_title(findings: Findings, client: Name | None) -> str:

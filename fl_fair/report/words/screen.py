@@ -8,12 +8,21 @@ from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import counted
 from fl_fair.report.outline import Block, Paragraph, Points, Screen
 from fl_fair.report.subject import Subject
-from fl_fair.report.words import action, budgets, candidate, measures, origin, scores, verdict
+from fl_fair.report.words import (
+    action,
+    budgets,
+    candidate,
+    controls,
+    measures,
+    origin,
+    scores,
+    verdict,
+)
 from fl_fair.report.words.phrases import capital
 from fl_fair.report.words.picture import Picture, picture, text_picture
 from fl_fair.report.words.who import who
 
-_ALERTING = ("doubt", "seeded_noise", "suppressed")
+_ALERTING = ("doubt", "seeded_noise", "suppressed", "thin_strata", "proxy")
 
 
 def first_screen(subject: Subject) -> Screen:
@@ -83,7 +92,8 @@ def present_model(subject: Subject, audit: Audit) -> Iterator[Block]:
 def first_picture(subject: Subject, audit: Audit) -> Picture | None:
     if subject.survey and subject.survey.against:
         return candidate.picture(audit, subject.survey.against)
-    return picture(*leading(subject, audit))
+    lead, part = leading(subject, audit)
+    return controls.picture(lead, part) if lead.counts.controls else picture(lead, part)
 
 
 def leading(subject: Subject, audit: Audit) -> tuple[Audit, str]:

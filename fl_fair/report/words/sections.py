@@ -22,7 +22,7 @@ from fl_fair.report.outline import (
 )
 from fl_fair.report.subject import Subject
 from fl_fair.report.tradeoff import Tradeoff
-from fl_fair.report.words import action, candidate, measures, origin, scores, tables
+from fl_fair.report.words import action, candidate, controls, measures, origin, scores, tables
 from fl_fair.report.words.explanation import beyond_the_budget, explanation, part_meaning
 from fl_fair.report.words.measures import calibration_summary, change_sentences, impact_meaning
 from fl_fair.report.words.phrases import FAMILIES
@@ -68,6 +68,7 @@ def sections(subject: Subject, most: int, frontier: Tradeoff | str = "") -> list
             candidate.section(audit, against, most) if against else (),
         ),
         ("present", "What of the present model?", present_model(subject, audit) if against else ()),
+        ("controls", "How do like people compare?", controls.section(audit, most)),
         ("groups", f"How does each group fare{everywhere}?", write.groups()),
         ("impact", "What are the selection rates and impact ratios?", write.impact()),
         ("precision", "Does a prediction mean the same for every group?", write.precision()),
@@ -95,6 +96,8 @@ class _Writer:
 
     def groups(self) -> Iterator[Block]:
         lead = "The least favoured group comes first."
+        if self.audit.counts.controls:
+            lead += " These rates are raw."
         if self.audit.accuracy is not None:
             lead += " A rate of right or wrong decisions is a share of those with one true outcome."
         yield Paragraph(lead, "lead")
@@ -210,6 +213,8 @@ class _Writer:
         if of_bands:
             told = "band of values"
         among = notion.among.format(positive=display(audit.counts.pos_label))
+        if audit.counts.controls:
+            among += f", beyond what is known from {controls.names(audit.counts)}"
         lead = f"Disparity is how much the {told} reveals about a person’s group{among}; 0 bits is "
         if audit.one_client:
             lead += f"nothing. It takes several {audit.sites} to split it into parts."

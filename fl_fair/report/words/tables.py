@@ -163,7 +163,7 @@ def groups_table(audit: Findings) -> TextTable:
         columns[rate_name(counts, good, bad)] = (bad, good)
     elif audit.labelled:
         columns[rate_name(counts, good, good)] = (good, good)
-    rates = [shares(counts, None, *column) for column in columns.values()]
+    rates = [shares(counts.without("control"), None, *column) for column in columns.values()]
     rows = []
     for g in sorted(audit.groups, key=lambda g: (g.selection_rate is None, g.selection_rate or 0)):
         cells = [percent(each[g.name].rate) if g.name in each else UNDEFINED for each in rates]

@@ -10,7 +10,7 @@ from fl_fair.core.budget import slack
 from fl_fair.core.names import brief, listed, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import SIDES, rate
-from fl_fair.report.words import candidate, scores
+from fl_fair.report.words import candidate, controls, scores
 from fl_fair.report.words.phrases import FLAWS, among, compared_rate, group, place, rate_name
 
 
@@ -18,7 +18,11 @@ def verdict(findings: Findings, scope: str = "") -> str:
     """The outcome and its cause. `scope` says which rows or model, as in "in 2024-03"."""
     if findings.outcome != findings.outcome_as_shown:
         return _hidden(findings.outcome)
-    cause = f"{scope}, {_cause(findings)}" if scope else _cause(findings)
+    if findings.outcome == "concern" and not findings.concerns:
+        clauses = [scope, f"{controls.in_stratum(findings, findings.stratum_concerns[0])}."]
+    else:
+        clauses = [scope, controls.scope(findings.counts), _cause(findings)]
+    cause = ", ".join(filter(None, clauses))
     return f"{findings.outcome.capitalize()}: {cause}"
 
 
@@ -124,6 +128,8 @@ def _why_unproven(findings: Findings) -> str:
     if findings.groups_missing:
         missing = named("group", findings.groups_missing)
         return f"no row of {missing} has a label, so the figures do not speak for everybody."
+    if "thin_strata" in findings.cautions:
+        return "too few have somebody of another group to be compared with."
     if (left := findings.left_out) and left.could_overturn:
         how = "are treated differently from the others, and " if not left.undecided else ""
         return f"the rows that were left out {how}could overturn the result."

@@ -20,6 +20,7 @@ from fl_fair.core.budget import FOUR_FIFTHS
 from fl_fair.core.names import Name, brief, listed, named
 from fl_fair.counts.table import Counts
 from fl_fair.report.formats import amount, rate, ratio_range
+from fl_fair.report.words import controls
 from fl_fair.report.words.phrases import (
     among,
     capital,
@@ -34,14 +35,18 @@ from fl_fair.report.words.phrases import (
 def who(findings: Findings) -> Iterator[str]:
     """A few short paragraphs on who is worse off, and where."""
     found = comparisons(findings)
-    if not found:
+    if findings.counts.controls:
+        yield from _like_with_like(findings, found)
+    elif not found:
         yield from _nobody(findings)
+    else:
+        lead = found[0]
+        yield _rates(findings, lead) + _why_a_concern(findings, lead) + _people(findings, lead)
     for each in found[:1]:
-        yield _rates(findings, each) + _why_a_concern(findings, each) + _people(findings, each)
         yield from _other_groups(findings.counts, each, small_only=False)
     yield from _impact_ratio(findings, found[0] if found else None)
     yield from _adjusted(findings)
-    if found and (labelled := findings.labelled):
+    if found and not findings.counts.controls and (labelled := findings.labelled):
         yield from _errors(labelled, found[0])
         if found[0].client is None and not found[0].swapped:
             yield from _other_side(labelled, found[0].worse.group, found[0].better.group)
@@ -55,13 +60,27 @@ def who(findings: Findings) -> Iterator[str]:
     yield from _left_out(findings)
 
 
+def _like_with_like(findings: Findings, found: list[Comparison]) -> Iterator[str]:
+    text = controls.raw_and_adjusted(findings) or "No two groups have rows to compare."
+    gap = findings.intervals.get("global_gap")
+    if gap is not None and all(each.client is not None for each in found):
+        text += (
+            f" Chance could explain what is left, though it may be up to {amount(gap.high, 'gap')}."
+        )
+    yield text
+    yield from controls.strata(findings)
+    if found and found[0].client is not None:
+        yield _rates(findings, found[0])
+
+
 def _impact_ratio(findings: Findings, lead: Comparison | None) -> Iterator[str]:
     """The lowest impact ratio over all clients, and also at the client of the `lead`."""
     counts, client = findings.counts, lead.client if lead else None
     overall = find_impact(counts, findings.reference, sites=False)
     if (lowest := _lowest(overall, None)) is None:
         return
-    text = f"The impact ratio of {group(lowest.group)} to {group(lowest.reference)} is "
+    kind = "adjusted impact" if counts.controls else "impact"
+    text = f"The {kind} ratio of {group(lowest.group)} to {group(lowest.reference)} is "
     text += _ratio(lowest)
     best = next(row for row in overall if row.group == lowest.reference)
     if lead is not None and (lead.worse.rate, lead.better.rate) != (lowest.rate, best.rate):
