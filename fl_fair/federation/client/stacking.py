@@ -32,7 +32,7 @@ def answer_together(
     That is also the way after any fault, since it tells which clients the fault belongs to.
     """
     kinds = {message.metadata.message_type for message in incoming}
-    if kinds not in ({messages.TRAIN}, {messages.EVALUATE}):
+    if kinds not in ({messages.TRAIN}, {messages.EVALUATE}, {messages.RANKS}):
         return None
     try:
         requests = _read_requests(incoming)
@@ -46,6 +46,8 @@ def answer_together(
         clients = list(map(worker.client, node_configs, requests))
         if worker.encoding.shapes is not None or clients[0].has_hook("prepare"):
             return None
+        if messages.RANKS in kinds:  # Encoding so many bins would take longer than counting them.
+            return list(map(messages.reply_in_process, incoming, map(LocalClient.rank, clients)))
         replies = _train(clients) if messages.TRAIN in kinds else _evaluate(clients)
     except FlFairError:
         return None
