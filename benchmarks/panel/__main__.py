@@ -7,10 +7,12 @@ describes. To choose a default, use `--half tuning evaluate_on=validation`, whic
 import argparse
 import time
 import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.panel import rules
 from benchmarks.panel.cases import CASES, Case, Folders
 from benchmarks.panel.trial import trial
 from fl_fair.data.datasets import cache_folder
@@ -46,6 +48,13 @@ def row(case: Case, folders: Folders, seeds: range, overrides: list[str]) -> lis
     ]
 
 
+def show(title: str, columns: Sequence[str], rows: Iterable[list[str]]) -> None:
+    for number, cells in enumerate(rows):
+        if number == 0:
+            print(f"\n| {title} | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
@@ -58,12 +67,12 @@ def main() -> None:
     options.cache.mkdir(parents=True, exist_ok=True)
     folders = Folders(options.data.resolve(), options.cache.resolve())
     warnings.simplefilter("ignore")
+    seeds, overrides = range(options.seeds), options.overrides
     for half in [options.half] if options.half else ["tuning", "untouched"]:
-        print(f"\n| The {half} half | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
-        for case in CASES:
-            if case.half == half and options.only in case.name:
-                cells = row(case, folders, range(options.seeds), options.overrides)
-                print(f"| {' | '.join(cells)} |", flush=True)
+        cases = [case for case in CASES if case.half == half and options.only in case.name]
+        show(f"The {half} half", COLUMNS, (row(case, folders, seeds, overrides) for case in cases))
+    if options.half != "untouched" and options.only in rules.TITLE:
+        show(rules.TITLE, rules.COLUMNS, rules.rows(folders, seeds, overrides))
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ CASES = (
         "adult",
         f"{skewed('group', 10, 0.5)} data.sensitive=[sex,race]",
     ),
+    Case("Adult, 20 clients, skewed labels", "adult", skewed("label", 20, 0.3)),
     Case("Dutch, 20 clients, skewed labels", "dutch", skewed("label", 20, 0.3)),
     Case("Dutch, 100 clients", "dutch", iid(100)),
     Case("Dutch, 1,000 clients, a tenth sampled", "dutch", f"{iid(1000)} federation.fraction=0.1"),

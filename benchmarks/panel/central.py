@@ -17,6 +17,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from fl_fair.data.rows import ClientRows, Rows
 
+PARTS = ("train", "validation", "test")
+
 
 @dataclass(frozen=True)
 class Pooled:

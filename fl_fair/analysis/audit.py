@@ -115,6 +115,8 @@ class Audit(Findings):
             they allow, from `ratio_low` to `ratio_high`. It is `None` if there are none.
         site: What the sentences call a client.
         rule_flaw: After a run's rule, whether that is nearly a `constant` or mostly a `lottery`.
+        model_flaw: Whether a run's model is still `improving`, or so `weak` that it barely beats a
+            constant.
         doubts: The warnings about the input that could reverse who is worse off.
         hidden_below: The size under which groups are hidden from these figures, or 0.
         outcome_with_hidden: If small groups are hidden from these figures, the outcome on all rows.

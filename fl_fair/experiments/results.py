@@ -13,7 +13,8 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.installation import require_full
 from fl_fair.core.names import as_name, display
 from fl_fair.core.validation import Flag, Whole, validate
-from fl_fair.runs.reading import RunFiles, read_run
+from fl_fair.counts.table import Counts
+from fl_fair.runs.reading import RunFiles, kept_counts, read_run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,6 +52,11 @@ class Run(RunFiles):
 
     _make_model: Callable[..., Any] | None = field(default=None, compare=False)
     _trusted: bool = field(default=False, compare=False)
+
+    @property
+    def kept_counts(self) -> Counts:
+        """The `Counts` of the round whose model the run delivers, which need not be the last."""
+        return kept_counts(self)
 
     @cached_property
     def model(self) -> "nn.Module":

@@ -138,6 +138,8 @@ def subject_of_run(run: RunFiles) -> Subject:
         except (InputError, SolverError) as error:
             problem = f"The last round cannot be audited. {error}"
             return replace(subject, alerts=[problem])
+        flaw = summary.model_flaw if run.status == "completed" else "improving"
+        audits = [replace(audit, model_flaw=flaw) for audit in audits]
     lead: list[str] = []
     if run.postprocessing:
         rule = run.postprocessing.rule

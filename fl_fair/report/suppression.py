@@ -133,7 +133,7 @@ def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
         alerts = [*subject.alerts, hiding(least, whole.audit.site)]
         return replace(subject, alerts=alerts, outcome_without_figures=whole.audit.outcome)
     audit = replace(subject.audit, hidden_below=least, outcome_with_hidden=whole.audit.outcome)
-    audit = replace(audit, rule_flaw=whole.audit.rule_flaw)
+    audit = replace(audit, rule_flaw=whole.audit.rule_flaw, model_flaw=whole.audit.model_flaw)
     return replace(subject, audit=audit)
 
 

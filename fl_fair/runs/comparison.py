@@ -41,7 +41,7 @@ _SIGNS_OF_A_RUN = {layout.SUMMARY, layout.COUNTS, layout.ROUNDS, layout.CHECKPOI
 FIGURES_OF = "figures_of"
 LAST_ROUND = "last_round"
 # What makes one run's figures mean something else than another's of the same settings.
-MARKS = ("personal", "shortfall", "lottery", "constant", "uses_group")
+MARKS = ("personal", "shortfall", "lottery", "constant", "unlearnt", "uses_group")
 
 
 @dataclass(frozen=True)
@@ -223,6 +223,7 @@ def _marks(run: RunFiles) -> tuple[str, ...]:
         "shortfall": summary.method and summary.method.shortfall,
         "lottery": rule and rule.random_share > 0,
         "constant": (summary.postprocessed or summary).is_constant,
+        "unlearnt": summary.model_flaw,
         "uses_group": uses_group,
     }
     return tuple(mark for mark in MARKS if found[mark])
@@ -403,8 +404,8 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
     ]:
         more = f" and {len(useless) - 1} more" if useless[1:] else ""
         notes.append(
-            "A low disparity says little where the decisions are nearly a constant or mostly a "
-            f"lottery, as in {useless[0]}{more}."
+            "A low disparity says little where the model has not learnt, or the decisions are "
+            f"nearly a constant or mostly a lottery, as in {useless[0]}{more}."
         )
     private = [row.settings for row in rows if row.settings.get("privacy") == "dp"]
     if any(each.get("privacy.seeded") for each in private):

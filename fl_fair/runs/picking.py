@@ -8,9 +8,10 @@ from fl_fair.analysis.auditing.budget_checks import excess_over
 from fl_fair.core.budget import Unit
 from fl_fair.core.errors import InputError
 from fl_fair.runs.comparison import Comparison, SeedGroup, identity
+from fl_fair.runs.learning import is_near_chance
 from fl_fair.runs.method_names import NAMING, is_tunable
 from fl_fair.runs.selection import score
-from fl_fair.runs.summary import is_number, validation_figures
+from fl_fair.runs.summary import is_number, summary_of, validation_figures
 
 
 def pick(comparison: Comparison, criterion: str) -> Comparison:
@@ -45,8 +46,16 @@ def _best(rows: Sequence[SeedGroup], criterion: str) -> SeedGroup:
         overs = (excess_over(limit, _mean(row, key), unit) for key, limit in limits.items())
         return float(sum(max(over, 0.0) for over in overs))
 
-    figure = "accuracy" if criterion == "budget" else criterion
-    best = max(rows, key=lambda row: score(_mean(row, figure), excess(row)))
+    def rank(row: SeedGroup) -> tuple[bool, bool, float]:
+        """Under `budget`, a model that has not learnt gets no credit for being within it."""
+        if criterion != "budget":
+            return True, True, _mean(row, criterion)
+        classes = len(row.runs[0].counts[-1].classes)
+        useful = not is_near_chance(_mean(row, "balanced_accuracy"), classes)
+        settled = all(summary_of(run).model_flaw != "improving" for run in row.runs)
+        return useful, settled and not excess(row), score(_mean(row, "accuracy"), excess(row))
+
+    best = max(rows, key=rank)
     return replace(best, over_budget=excess(best) > 0)
 
 

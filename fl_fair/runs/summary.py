@@ -12,6 +12,7 @@ from typing_extensions import TypeAliasType
 
 from fl_fair.analysis.audit import Audit, Flag
 from fl_fair.analysis.auditing.concerns import find_concerns
+from fl_fair.analysis.auditing.findings import ModelFlaw
 from fl_fair.analysis.measures import Measures, balanced_accuracy
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
@@ -45,6 +46,7 @@ class Stage:
     clients_missing: tuple[Name, ...] = ()
     flags: tuple[Flag, ...] = ()
     rule_flaw: str | None = None
+    model_flaw: ModelFlaw | None = None
     advice: Advice | None = None
 
     @property
@@ -55,8 +57,8 @@ class Stage:
 
     @property
     def is_useless(self) -> bool:
-        """Whether the decisions are nearly a constant, or mostly a lottery."""
-        return self.is_constant or bool(self.rule_flaw)
+        """Whether the model has not learnt, or decides nearly by a constant or a lottery."""
+        return self.is_constant or bool(self.rule_flaw or self.model_flaw)
 
 
 @dataclass(frozen=True)

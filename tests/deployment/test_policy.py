@@ -82,6 +82,20 @@ def test_the_log_holds_what_the_server_received(folder):
     assert logged == run.counts[0].array[:, 0].tolist()
 
 
+def test_histograms_leave_only_by_the_policy_and_in_cells_of_min_count_rows(folder):
+    def income(site, *overrides):
+        site.run(*overrides)
+        (entry,) = (entry for entry in site.entries if entry["message"] == "query.describe")
+        return entry["sent"]["fl-fair.sender"]["json"]["description"]["columns"]["income"]
+
+    assert min(rows for _, rows in income(Site(folder), "data.min_count=9")["histogram"]) >= 9
+    assert "histogram" not in income(Site(folder), "data.numbers=standard")
+    assert "histogram" not in income(Site(folder), *PRIVATE)
+    assert "histogram" not in income(Site(folder, send=["counts", "weights"]))
+    with pytest.raises(ff.InputError, match="does not send histograms"):
+        income(Site(folder, send=["counts", "weights"]), "data.numbers=bins")
+
+
 @pytest.mark.parametrize(
     ("changes", "overrides", "cause"),
     [

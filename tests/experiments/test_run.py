@@ -121,6 +121,7 @@ def test_fine_tuning_changes_the_evaluation_and_not_the_global_model(tmp_path):
         "partition.level=1.0",
         "partition.clients=2",
         "training.learning_rate=0.01",
+        "data.numbers=standard",
     ]
     shared = small_run(tmp_path / "shared", *common)
     personal = small_run(tmp_path / "personal", *common, "training.finetune_epochs=10")
@@ -156,7 +157,7 @@ def test_a_single_client_runs(tmp_path):
         ("bound.local_budget={nobody:0.1}", "'nobody'"),
         ("bound.family=all", "any, hull, derived"),
         ("notion=parity", "notion must be one of"),
-        ("rounds=0", "rounds must be at least 1; got 0"),
+        ("rounds=0", "rounds must be at least 1, or be auto; got 0"),
         ("rounds=", "rounds must be a whole number"),
         ("rounds", "Cannot read the override"),
         ("seed=0,1", "-m"),

@@ -11,7 +11,7 @@ from fl_fair.runs.claiming import flatten
 RELEASED = Path(__file__).with_name("released")
 # What the changelog says to add where a default has changed.
 UPGRADE_STEPS = {
-    "data=table": "data=table data.use_sensitive=true",
+    "data=table": "data=table data.use_sensitive=true data.numbers=standard",
     "BudgetClassifier(": (
         'BudgetClassifier(objective="accuracy", confidence=None, deterministic=False, '
     ),

@@ -84,7 +84,7 @@ def test_a_finished_run_is_left_alone_or_extended(tmp_path):
     [
         ([], "never overwritten"),
         (["resume=true", "seed=1"], "seed was 0 and is now 1"),
-        (["resume=true", "training.epochs=1"], "training.epochs was 2 and is now 1"),
+        (["resume=true", "training.epochs=1"], "training.epochs was 'auto' and is now 1"),
         (["resume=true", "rounds=1"], "2 are already done"),
     ],
 )

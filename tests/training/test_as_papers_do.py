@@ -129,7 +129,7 @@ def test_a_rare_label_gets_advice_that_works():
     assert (run.summary["outcome"], run.summary["balanced_accuracy"]) == ("unproven", 0.5)
     for override in (advice.partition("try next: ")[2], advice.split("(or ")[1].split(")")[0]):
         after = ff.run(*settings, override)
-        confusion = after.counts[-1].array.sum(axis=(0, 1)).ravel()
+        confusion = after.kept_counts.array.sum(axis=(0, 1)).ravel()
         expected = balanced_accuracy_score([0, 0, 1, 1], [0, 1, 0, 1], sample_weight=confusion)
         assert after.summary["balanced_accuracy"] == pytest.approx(expected)
         assert expected > 0.6

@@ -23,6 +23,7 @@ from fl_fair.counts.table import Counts
 
 Outcome = Literal["over", "concern", "unproven", "within"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # from worst to best
+ModelFlaw = Literal["improving", "weak"]
 # Advice may ask for ten times the rows at hand, or for as many as a large survey has.
 _MOST_GROWTH, _FEASIBLE_ROWS = 10, 20_000
 
@@ -59,6 +60,7 @@ class Findings(Measures):
     goal: Goal | None = None
     site: str = "client"
     rule_flaw: Flaw | None = None
+    model_flaw: ModelFlaw | None = None
     doubts: tuple[str, ...] = ()
     hidden_below: int = 0
     outcome_with_hidden: Outcome | None = None
@@ -127,6 +129,7 @@ class Findings(Measures):
           under four fifths as often, overall, at a client or in a stratum, beyond chance.
         - `unproven`: the rows cannot show that the budgets hold, or there is no budget, or the
           model predicts one class for everybody, or its rule is nearly a constant or a lottery, or
+          a run's model is still improving or barely beats a constant, or
           a client is missing, or rows that were left out could overturn the result, or a group of
           30 rows or more is measured far behind, or the strata of the controls are too thin.
         - `within`: the upper limits are within the budgets.
@@ -146,7 +149,7 @@ class Findings(Measures):
         missing = self.clients_missing or self.groups_missing or "thin_strata" in self.cautions
         if missing or (self.left_out and self.left_out.could_overturn):
             return "unproven"
-        useless = self.rule_flaw or "constant_model" in self.cautions
+        useless = self.rule_flaw or self.model_flaw or "constant_model" in self.cautions
         return "unproven" if useless or self.behind else "within"
 
     def is_real(self, figure: str) -> bool:

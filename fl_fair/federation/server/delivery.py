@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from flwr.app import ArrayRecord
 
+from fl_fair.analysis.auditing.findings import ModelFlaw
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.packing import Arrays
@@ -18,6 +19,7 @@ from fl_fair.report.words.next_run import add_advice
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.directory import RunDirectory
+from fl_fair.runs.learning import model_flaw
 from fl_fair.runs.personal import pack_personal
 from fl_fair.runs.recorder import RoundAnalysis, summary_entry
 from fl_fair.runs.round import Attendance
@@ -92,8 +94,10 @@ class Delivery:
         training, selection, loss = self._settings.training, self.selection, found.validation_loss
         if training.validates and found.validation is None:
             raise InputError("The clients have no validation rows. Raise split.validation.")
-        if whole and loss is not None:
-            selection.losses.append(loss)
+        if whole:
+            # A private client sends no loss. The share of errors stands in, and steers nothing.
+            errors = 1 - (found.counts.accuracy or 0)
+            selection.losses.append(errors if loss is None else loss)
         if not whole and selection.best_round:
             return False
         if training.select_by == "loss":
@@ -146,14 +150,22 @@ class Delivery:
             dropped=postprocessor.dropped_rows,
             goal=postprocessor.goal(),
         )
+        audit = replace(audit, model_flaw=self._flaw(kept, done))
         delivered = conclusions = conclusions | summary_entry(audit)
         if settings.postprocess is not None:
-            result, delivered = postprocessor.run(self._analysis)
+            result, delivered = postprocessor.run(self._analysis, audit.model_flaw)
             conclusions["postprocessed"] = delivered
             for name, text in result.files().items():
                 directory.write(name, text)
         add_advice(delivered, kept.counts, settings)
         directory.complete(conclusions | postprocessor.encoding.remarks)
+
+    def _flaw(self, kept: _Kept, done: int) -> ModelFlaw | None:
+        settings, training = self._settings, self._settings.training
+        settled = done < settings.rounds and training.select_by == "loss"
+        has_costs = training.class_weights is not None or training.threshold != 0.5
+        losses = [] if settled else self.selection.losses
+        return model_flaw(kept.counts, losses, has_costs=has_costs)
 
     def state(self) -> dict[str, Any]:
         """The checkpoint holds the last round's weights already, and the directory all counts."""

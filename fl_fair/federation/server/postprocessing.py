@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from flwr.app import Message
 
+from fl_fair.analysis.auditing.findings import ModelFlaw
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.analysis.fitting.objective import present_rule
 from fl_fair.analysis.ranking import RANK_BINS, auc
@@ -51,8 +52,8 @@ class Postprocessor:
     def encoding(self) -> Encoding:
         return self.clients.encoding
 
-    def run(self, analysis: RoundAnalysis) -> tuple[Postprocessing, Any]:
-        """The result, and its entry in the summary."""
+    def run(self, analysis: RoundAnalysis, flaw: ModelFlaw | None) -> tuple[Postprocessing, Any]:
+        """The result, and its entry in the summary. A rule does not mend the model's `flaw`."""
         tables, unheard = self._gather("Fitting the rule")
         score_counts, held_out, choice = self._fitting_rows(tables)
         rule = self._fit(score_counts, held_out=held_out)
@@ -62,7 +63,8 @@ class Postprocessor:
         about = rule.about()
         about["notes"] += _missing_note(attendance.missing)
         audit = analysis.audit(counts, missing=attendance.missing, dropped=self.dropped_rows)
-        summary = summary_entry(replace(audit, goal=self.goal(), rule_flaw=rule.flaw)) | {
+        audit = replace(audit, goal=self.goal(), rule_flaw=rule.flaw, model_flaw=flaw)
+        summary = summary_entry(audit) | {
             "partial": bool(unheard or attendance.missing),
             "coverage": attendance.coverage,
             "clients_missing": list(attendance.missing),
@@ -75,7 +77,8 @@ class Postprocessor:
 
     @property
     def dropped_rows(self) -> int:
-        return dropped_from_evaluation(self.encoding.dropped_rows, self.settings.config)
+        dropped = dropped_from_evaluation(self.encoding.dropped_rows, self.settings.config)
+        return dropped + self.encoding.ungrouped_rows[1]
 
     def goal(self) -> Goal:
         """What the config asks of a rule, or else the costs that the model was trained to."""

@@ -97,6 +97,7 @@ _MARKS = {
     "personal": ("p", "clients decide with models of their own"),
     "shortfall": ("s", "the method says that it fell short of its aim"),
     "lottery": ("l", "some decisions are drawn by lot"),
+    "unlearnt": ("u", "the model is still improving, or barely beats a constant"),
     "constant": ("c", "nearly everybody gets the same decision"),
     "uses_group": ("g", "a decision needs the person's group"),
 }

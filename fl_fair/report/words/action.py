@@ -60,7 +60,9 @@ def action(findings: Findings) -> Iterator[str]:
             yield from _recommendation(findings, fix)
     elif findings.outcome == "within":
         yield "Nothing needs fixing. Check again when the model or the people it serves change."
-    elif "constant_model" in findings.cautions:
+    elif findings.model_flaw == "improving":
+        yield "Do not call the model fair yet. Train it to the end, and check that one."
+    elif findings.model_flaw or "constant_model" in findings.cautions:
         yield "Train a model that tells people apart, and check that one."
     elif not findings.checks:
         yield "Set a fairness budget, so that the model can be held to it."

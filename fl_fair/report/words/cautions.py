@@ -8,6 +8,7 @@ from fl_fair.analysis.auditing.noise_cost import NoiseCost
 from fl_fair.core.names import Name, brief, named
 from fl_fair.counts.cells import Cells
 from fl_fair.report.words import controls
+from fl_fair.report.words.phrases import MODEL_FLAWS
 
 # By the kind of caution. `groups` and `clients` are those that it is about.
 _MESSAGES = {
@@ -39,6 +40,9 @@ def flags(audit: Audit) -> Iterator[Flag]:
         yield Flag("suppressed", hiding(audit.hidden_below, audit.site))
     for doubt in audit.doubts:
         yield Flag("doubt", doubt)
+    if audit.model_flaw and "constant_model" not in audit.cautions:
+        text = f"The model {MODEL_FLAWS[audit.model_flaw]}. A better one may be less fair."
+        yield Flag("unlearnt", text)
     for kind, names in audit.cautions.items():
         yield Flag(kind, _message(audit, kind, names), names)
 

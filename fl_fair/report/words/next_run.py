@@ -11,6 +11,7 @@ from fl_fair.core.notions import NOTIONS
 from fl_fair.counts.table import Counts
 from fl_fair.data.given import GROUP
 from fl_fair.runs.summary import Advice
+from fl_fair.settings.auto import FIXED_ROUNDS
 from fl_fair.settings.run import Settings
 
 _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
@@ -18,7 +19,7 @@ _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
 
 def add_advice(audit: dict[str, Any], counts: Counts, settings: Settings) -> None:
     """Give the summary's entry for the delivered model its `advice`, which ends its diagnosis."""
-    advice = _for_rare_label(counts, settings)
+    advice = _for_rare_label(counts, settings) or _to_learn(audit, settings)
     advice = advice or next_step(audit, settings, classes=len(counts.classes))
     audit["advice"] = asdict(advice)
     audit["diagnosis"].append(f"{advice.sentence} {advice.command}")
@@ -56,6 +57,28 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
     if settings.evaluate_on != "test":
         return _try("To check this on held-out rows", "evaluate_on=test")
     return _try("To see whether this holds on another split", f"seed={settings.seed + 1}")
+
+
+def _to_learn(audit: Mapping[str, Any], settings: Settings) -> Advice | None:
+    """What to try if the model has not learnt. No fix is worth its cost until it has."""
+    flaw, training = audit["model_flaw"], settings.training
+    if flaw is None or audit["rule_flaw"]:
+        return None
+    if flaw == "improving":
+        more = f"rounds={3 * settings.rounds}"
+        if settings.rounds < FIXED_ROUNDS and not settings.privacy:
+            more = "rounds=auto"
+        if training.patience is not None and training.select_by != "loss":
+            more += " training.patience=null"
+        return _try("To let the model finish learning", more)
+    if settings.privacy or settings.strategy.name == "budget":
+        return None  # The noise or the budget may be the cause.
+    if "learning_rate" not in settings.adapted:
+        return _try("To let each client choose its steps", "training.learning_rate=auto")
+    if training.class_weights is None:
+        purpose = "The inputs may say little of the label. To see whether they tell classes apart"
+        return _try(purpose, "training.class_weights=balanced")
+    return None
 
 
 def _for_rare_label(counts: Counts, settings: Settings) -> Advice | None:

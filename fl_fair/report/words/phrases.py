@@ -17,6 +17,10 @@ FAMILIES: dict[str, str] = {
     "hull": "a model with no better confusion matrices than this one",
     "derived": "a rule on this model",
 }
+MODEL_FLAWS = {
+    "improving": "was still improving when training ended",
+    "weak": "barely beats giving everybody the same decision, if at all",
+}
 FLAWS: dict[Flaw, str] = {"constant": "nearly a constant", "lottery": "mostly a lottery"}
 
 # By whether yes is the favourable class, and then by whether the prediction is yes.

@@ -22,7 +22,7 @@ from fl_fair.report.words.phrases import capital
 from fl_fair.report.words.picture import Picture, picture, text_picture
 from fl_fair.report.words.who import who
 
-_ALERTING = ("doubt", "seeded_noise", "suppressed", "thin_strata", "proxy")
+_ALERTING = ("doubt", "unlearnt", "seeded_noise", "suppressed", "thin_strata", "proxy")
 
 
 def first_screen(subject: Subject) -> Screen:

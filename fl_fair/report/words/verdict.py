@@ -11,7 +11,15 @@ from fl_fair.core.names import brief, listed, named
 from fl_fair.core.notions import NOTIONS
 from fl_fair.report.formats import SIDES, rate
 from fl_fair.report.words import candidate, controls, scores
-from fl_fair.report.words.phrases import FLAWS, among, compared_rate, group, place, rate_name
+from fl_fair.report.words.phrases import (
+    FLAWS,
+    MODEL_FLAWS,
+    among,
+    compared_rate,
+    group,
+    place,
+    rate_name,
+)
 
 
 def verdict(findings: Findings, scope: str = "") -> str:
@@ -122,6 +130,8 @@ def _why_unproven(findings: Findings) -> str:
     checks = findings.checks
     if "constant_model" in findings.cautions:
         return "the model treats the groups alike only by predicting one class for everybody."
+    if findings.model_flaw:
+        return f"a low disparity says little, as the model {MODEL_FLAWS[findings.model_flaw]}."
     if findings.clients_missing:
         missing = named(findings.site, findings.clients_missing)
         return f"the figures lack {missing}, so they do not speak for everybody."
