@@ -97,7 +97,7 @@ class Run(RunFiles):
 
         Example:
             >>> import fl_fair as ff
-            >>> run = ff.run("data=synthetic", "data.rows=400", "training.finetune_epochs=1")
+            >>> run = ff.run("data=synthetic", "rounds=2", "training.finetune_epochs=1")
             >>> first, second = map(run.model_for, run.counts[-1].clients)
             >>> first[-1].bias.item() == second[-1].bias.item()
             False
