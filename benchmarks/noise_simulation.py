@@ -1,13 +1,17 @@
 """The size and power of the tests, and the coverage of every interval, on known populations.
 
-python -m benchmarks.noise_simulation [--trials N] [--only TEXT] [--alarms | --proofs]
+python -m benchmarks.noise_simulation [--trials N] [--only TEXT]
+    [--alarms | --proofs | --designs]
 """
 
 import argparse
 import contextlib
 import io
+import re
 import tempfile
 from collections import Counter
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +45,14 @@ ALARM_SIZES = (
 )
 # Clients, periods, and rows a client and period, with two sensitive columns of two groups each.
 PART_SIZES = ((1, 12, 100), (3, 4, 60))
+# For people with several rows: how many each has, and the chance that a row repeats their first.
+PEOPLE = {
+    "a few people with many rows": (lambda rng, size: np.minimum(rng.zipf(2.3, size), 40), 0.7),
+    "12 rows a person": (lambda rng, size: np.full(size, 12), 0.7),
+    "6 independent rows a person": (lambda rng, size: np.full(size, 6), 0),
+}
+DESIGNS = ("log-normal weights", "sampled by outcome", *PEOPLE)
+DESIGN_SIZES = ((2, 2, 100), (2, 4, 2000), (2, 200, 30), (4, 10, 400))
 
 
 def population(kind, groups, clients, fair_rate=0.2):
@@ -69,18 +81,50 @@ def sample(truth, rows, rng):
     return Counts(rng.multinomial(rows, truth.ravel() / truth.sum()).reshape(truth.shape))
 
 
-def simulate(truth, rows, trials, *, notion="statistical_parity", seed=0):
+def sample_by(design, truth, rows, rng):
+    """A sample with weights, or of people with several rows, whose true rates are the `truth`."""
+    chances, more = truth / truth.sum(), {}
+
+    def draw(chances, size):
+        return rng.choice(chances.size, size, p=chances.ravel() / chances.sum())
+
+    if design == "log-normal weights":
+        cells, more["sample_weight"] = draw(chances, rows), rng.lognormal(0, 1, rows)
+    elif design == "sampled by outcome":
+        # Those who are selected are drawn five times as often, and the first group three times.
+        often = np.linspace(3, 1, len(truth))[:, None, None, None] * np.array([1, 5])
+        often = np.broadcast_to(often, truth.shape)
+        cells = draw(chances * often, rows)
+        more["sample_weight"] = 1 / often.ravel()[cells]
+    else:
+        sizes, alike = PEOPLE[design]
+        people = round(rows / sizes(rng, 10_000).mean())
+        more["persons"] = persons = np.repeat(np.arange(people), sizes(rng, people))
+        first = draw(chances, people)[persons]
+        # Any other row has the person's group and client, with a label and prediction of its own.
+        homes = chances.reshape(-1, truth[0, 0].size)
+        home = first // homes.shape[1]
+        own = rng.multinomial(1, (homes / homes.sum(axis=1, keepdims=True))[home]).argmax(axis=1)
+        cells = np.where(rng.random(len(first)) < alike, first, home * homes.shape[1] + own)
+    groups, clients, labels, predictions = np.unravel_index(cells, truth.shape)
+    return Counts.from_predictions(
+        labels, predictions, sensitive_features=groups, clients=clients, as_group=[0], **more
+    )
+
+
+def simulate(truth, rows, trials, *, notion="statistical_parity", seed=0, draw=sample):
     """The share of trials in which each interval covers, each test rejects, and so on."""
     rng = np.random.default_rng(seed)
     true = measure(Counts(truth), notion=notion).to_dict()
     tally = Counter()
     for trial in range(trials):
-        counts = sample(truth, rows, rng)
+        counts = draw(truth, rows, rng)
         result = audit(counts, notion=notion, global_budget=None, local_budget=None, seed=trial)
         for key, interval in result.intervals.items():
             tally[key] += interval.low - 1e-9 <= true[key] <= interval.high + 1e-9
         tally["global_rejects"] += result.global_p_value < 0.05
         tally["local_rejects"] += result.local_p_value < 0.05
+        tally["concern"] += bool(result.concerns)
         tally["names_a_client"] += bool(result.driving_clients)
         tally["names_a_zero_part"] += any(result.is_real(p) and true[p] < 1e-8 for p in PARTS)
         tally["names_the_main_part"] += result.dominant_part == max(PARTS, key=true.get)
@@ -170,30 +214,35 @@ def print_proofs(trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    parser.add_argument("--only", default="", help="run the cases whose name has this pattern")
     parser.add_argument("--alarms", action="store_true", help="a fair model's outcomes instead")
     parser.add_argument("--proofs", action="store_true", help="budgets wrongly proven instead")
+    parser.add_argument("--designs", action="store_true", help="samples with weights or people")
     arguments = parser.parse_args()
     if arguments.alarms or arguments.proofs:
         (print_alarms if arguments.alarms else print_proofs)(arguments.trials)
         return
     rates = (
-        *("global_rejects", "local_rejects"),
+        *("global_rejects", "local_rejects", "concern"),
         *("names_a_client", "names_a_zero_part", "names_the_main_part"),
     )
     print("Coverage in %, of:", ", ".join(FIGURES), "| then, in % of trials:", ", ".join(rates))
-    cases = [(size, "statistical_parity") for size in SIZES] + [(ODDS_SIZE, "equalized_odds")]
+    sizes, kinds, draws = SIZES, KINDS, {"": sample}
+    if arguments.designs:
+        sizes, kinds = DESIGN_SIZES, ("fair", "mixed")
+        draws = {f"{design}, ": partial(sample_by, design) for design in DESIGNS}
+    cases = [(size, "statistical_parity") for size in sizes] + [(ODDS_SIZE, "equalized_odds")]
     lowest = 1.0
-    for (groups, clients, rows), notion in cases:
-        for kind in KINDS:
-            name = f"{groups} groups, {clients}x{rows} rows, {kind}, {notion}"
-            if arguments.only not in name:
-                continue
-            truth = population(kind, groups, clients)
-            shares = simulate(truth, clients * rows, arguments.trials, notion=notion)
-            lowest = min(lowest, *(shares[key] for key in FIGURES))
-            columns = [" ".join(f"{100 * shares[k]:3.0f}" for k in ks) for ks in (FIGURES, rates)]
-            print(f"{name:<56}{' | '.join(columns)}", flush=True)
+    for design, ((groups, clients, rows), notion), kind in product(draws, cases, kinds):
+        name = f"{design}{groups} groups, {clients}x{rows} rows, {kind}, {notion}"
+        if not re.search(arguments.only, name):
+            continue
+        truth = population(kind, groups, clients)
+        options = {"notion": notion, "draw": draws[design]}
+        shares = simulate(truth, clients * rows, arguments.trials, **options)
+        lowest = min(lowest, *(shares[key] for key in FIGURES))
+        columns = [" ".join(f"{100 * shares[k]:3.0f}" for k in ks) for ks in (FIGURES, rates)]
+        print(f"{name:<{56 + len(design)}}{' | '.join(columns)}", flush=True)
     print(f"Lowest coverage: {lowest:.1%}, over {arguments.trials} trials a case")
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.counts.cells import Cells
+from fl_fair.tables.spelling import merge_key
 
 Codes: TypeAlias = NDArray[np.intp]
 # The slice of each line, and outcomes whose rates are taken within the slices.
@@ -59,10 +60,25 @@ def with_people(
     return replace(lines, squares=own + together * shared, clustered=own + shared)
 
 
-def one_row_each(persons: Table, rng: np.random.Generator) -> Codes:
-    """The positions of one row of each person, drawn at random, in the order of the rows."""
-    order = rng.permutation(len(persons))
-    return np.sort(order[np.unique(persons[order], return_index=True)[1]])
+def person_hashes(ids: Iterable[str]) -> NDArray[np.uint64]:
+    """A number for each ID, which is the same in every file and at every site.
+
+    Two people who are taken for one only make a result more cautious, so spellings always merge.
+    """
+    keys = np.array([merge_key(text) for text in ids], dtype=object)
+    return pd.util.hash_array(keys, categorize=False)
+
+
+def one_row_each(hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """One row of each person, which privacy noise can hide as it hides any row.
+
+    The person's hash picks it, so the choice is as good as random and depends on nobody else.
+    """
+    rows = pd.Series(hashes).groupby(hashes)
+    places, sizes = (
+        found.to_numpy(np.uint64) for found in (rows.cumcount(), rows.transform("size"))
+    )
+    return np.equal(places, hashes % sizes)
 
 
 class _Rows(NamedTuple):
@@ -76,7 +92,7 @@ class _Rows(NamedTuple):
 
 def _correlations(rows: _Rows, groups: Table, clients: Table, rates: Iterable[_Rates]) -> Floats:
     """Each line's ρ: that of all rows, of its group, or of its group at its client."""
-    together = np.zeros(len(groups))
+    together, varies = np.zeros(len(groups)), False
     for within, outcomes in rates:
         by_group = _combined(within, groups)
         overall, places = _Places(rows, within), [_Places(rows, by_group)]
@@ -86,8 +102,11 @@ def _correlations(rows: _Rows, groups: Table, clients: Table, rates: Iterable[_R
             found = overall.correlation(outcome)
             for narrower in places:
                 found = narrower.correlation(outcome, wider=found)
-            together = np.maximum(together, found)
-    return together
+            together, varies = np.maximum(together, found), True
+    # A few people, or outcomes that are all alike, cannot show that rows are independent.
+    people = np.count_nonzero(np.bincount(rows.persons, rows.shared))
+    doubt = 2 / (people + 1) if varies else 1
+    return doubt + (1 - doubt) * together
 
 
 class _Places:
@@ -133,7 +152,7 @@ def _rates(
     decided = [] if predictions is None else _classes(predictions)
     if bins is not None:
         cuts = np.quantile(bins, _CUTS, weights=count, method="inverted_cdf")
-        decided += [bins > cut for cut in np.unique(cuts)]
+        decided += [bins > cut for cut in np.unique(cuts) if cut < bins.max()]
     overall = list(decided)
     if strata is not None:
         yield strata, decided
@@ -143,7 +162,7 @@ def _rates(
         yield labels, decided
         if predictions is not None:
             # With two classes, these are the right or the wrong ones, whatever their codes.
-            overall.append(labels == predictions)
+            overall += _classes((labels == predictions).astype(np.intp))
             yield predictions, true
     yield np.zeros(len(count), dtype=np.intp), overall
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.files.lines import COUNTED, UNKNOWN, columns_of, merged, name_columns
-from fl_fair.counts.people import one_row_each, with_people
-from fl_fair.tables.spelling import merge_key
+from fl_fair.counts.people import one_row_each, person_hashes, with_people
 from fl_fair.tables.table import FileTable
 
 # The column of the lines that holds their numbers, until the people are allowed for.
@@ -19,14 +18,10 @@ LINE = "line"
 def read_persons(
     table: FileTable, column: str, missing: Sequence[str]
 ) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
-    """A hash of each row's person, and which rows name none.
-
-    Two people who are taken for one only make a result more cautious, so spellings always merge.
-    """
+    """A hash of each row's person, and which rows name none."""
     codes, texts = table.cells(column)
-    keys = np.array([merge_key(text) for text in texts], dtype=object)
-    lacking = pd.Series(keys).isin(["", *map(merge_key, missing)]).to_numpy()
-    return pd.util.hash_array(keys, categorize=False)[codes], lacking[codes]
+    persons = person_hashes(texts)[codes]
+    return persons, np.isin(persons, person_hashes(["", *missing]))
 
 
 class People:
@@ -83,9 +78,9 @@ class People:
         return merged(lines, without=[LINE])
 
     def one_row_each(self, lines: pd.DataFrame) -> pd.DataFrame:
-        """The lines of one row of each person, which privacy noise can hide as it hides a row."""
-        _, persons, at = self._placed(lines)
-        chosen = at[one_row_each(persons, np.random.default_rng())]
+        """The lines of one row of each person."""
+        rows, _, at = self._placed(lines)
+        chosen = at[one_row_each(rows["person"].to_numpy())]
         names = [column for column in name_columns(lines) if column != LINE]
         return lines[names].assign(rows=np.bincount(chosen, minlength=len(lines)))
 
