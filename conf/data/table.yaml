@@ -11,6 +11,7 @@ sensitive: null  # required: the column that holds the group, or a list of colum
 bands: null  # edges that divide a sensitive column of numbers into groups: {age: [26, 60]}
 as_group: null  # values of those columns that are groups, though they look like `Unknown` or a second code
 client: null  # the column that names each row's client; never an input
+person: null  # the ID that a person's rows share, which then stay in one part; never an input
 split_column: null  # the column that says train, validation or test; never an input
 positive: null  # the favourable class; null is 1, true or yes, unless the label sounds like `denied`
 

@@ -52,6 +52,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "bands": None,
         "as_group": None,
         "date_order": None,
+        "person": None,
         "split_column": None,
         "numbers": "standard",
     },

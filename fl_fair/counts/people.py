@@ -43,11 +43,11 @@ def with_people(
 ) -> Cells:
     """The lines with their layers for people. Each holds rows of one person in one cell.
 
-    The arguments are whole numbers from 0 that name each line's person and cell. One ρ has to
-    serve all rates, so it is the largest that any of them needs. Lines that are not `fitted` have
-    no say in it, and get a ρ of 1.
+    The arguments are whole numbers that name each line's person and, from 0, its cell. One ρ has
+    to serve all rates, so it is the largest that any of them needs. Lines that are not `fitted`
+    have no say in it, and get a ρ of 1.
     """
-    count, own = lines.count, lines.sampling_variance
+    count, own, persons = lines.count, lines.sampling_variance, pd.factorize(persons)[0]
     shared = (count * np.bincount(persons, count)[persons] - own).clip(0)
     together = np.ones(len(count))
     used = count > 0 if fitted is None else fitted & (count > 0)

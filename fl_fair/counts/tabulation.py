@@ -88,7 +88,7 @@ def person_codes(persons: Any, rows: int) -> NDArray[np.intp]:
 
 
 def amounts_of(
-    places: Mapping[str, Any], weights: NDArray[np.float64] | None, persons: NDArray[np.intp] | None
+    places: Mapping[str, Any], weights: NDArray[np.float64] | None, persons: NDArray[Any] | None
 ) -> dict[str, Any] | None:
     """What rows at these places add to each layer of their cell, unless they just count 1."""
     if weights is None and persons is None:

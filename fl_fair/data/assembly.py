@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, name_order
+from fl_fair.counts.people import person_hashes
 from fl_fair.data import kinds
 from fl_fair.data.agreement import band_advice
 from fl_fair.data.columns import (
@@ -53,6 +54,8 @@ def assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Data
     if client is not None:
         clients = read_names(columns, client, conventions)
         missing[client] = lacks_client(clients, parts)
+    if (persons := read_persons(columns, roles)) is not None:
+        missing[str(roles.person)] = persons == person_hashes([""])
     keep = _complete_rows(columns, missing, roles)
 
     labels, class_names = combine([needed[label]], keep, lambda n: ordered_classes(n, conventions))
@@ -79,10 +82,19 @@ def assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Data
         clients=client_codes,
         client_names=tuple(map(str, client_names)),
         dropped_rows=len(keep) - len(labels),
+        persons=None if persons is None else persons[keep],
         parts=None if parts is None else parts[keep],
         fixed_parts=fixed_parts(parts, roles),
         items=None if items is None else items.only(keep),
     )
+
+
+def read_persons(columns: Columns, roles: Roles) -> NDArray[np.uint64] | None:
+    """A hash of each row's `data.person`. Rows that name nobody get that of an empty ID."""
+    if roles.person is None:
+        return None
+    ids = columns.coded(find_column(columns, roles.person, setting="data.person"))
+    return person_hashes([*ids.names, ""])[ids.codes]
 
 
 def read_parts(columns: Columns, roles: Roles) -> NDArray[np.int64] | None:
@@ -121,6 +133,12 @@ def find_roles(columns: Columns, roles: Roles) -> tuple[str, list[str], str | No
     asked_for = {True: sensitive, None: features, False: []}[roles.use_sensitive]
     withheld = {label, client, *(name for name in sensitive if name not in asked_for)}
     withheld.update(_find_all(columns, roles.exclude, "data.exclude"))
+    if roles.person is not None:
+        withheld.add(person := find_column(columns, roles.person, setting="data.person"))
+        if person in (label, *sensitive):
+            raise InputError(
+                f"data.person must be a column of IDs, and {person!r} has another role."
+            )
     if roles.split_column is not None:
         withheld.add(find_column(columns, roles.split_column, setting="data.split_column"))
     offered = columns.names if roles.features is None else [*features, *sensitive]

@@ -29,6 +29,7 @@ from fl_fair.data.splits import (
     hold_out_clients,
     refuse_changing_inputs,
     refuse_clients_named_as_parts,
+    refuse_people_in_two_parts,
     split_rows,
 )
 from fl_fair.privacy.coverage import Refusal
@@ -95,6 +96,7 @@ def load_clients(
 
 def _check_parts(clients: Sequence[ClientRows]) -> None:
     refuse_changing_inputs(clients)
+    refuse_people_in_two_parts(clients)
     training = [client for client in clients if len(client.train)]
     if not training:
         raise InputError("No row is left to train on: data.split_column holds out all of them.")
@@ -144,6 +146,7 @@ def load_site(
     name, rows = name or own_name, _every_row(dataset)
     key = secret if private else None
     client = split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on, secret=key)
+    refuse_people_in_two_parts([client])
     if not private and not len(client.train):
         raise InputError(f"The site {name} has no row to train on. Check data.split_column.")
     return client
@@ -256,9 +259,13 @@ def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
     check_names(dataset.group_names, dataset.class_names, dataset.conventions, clients=1)
     rng = generator(seed, "partition")
     training = np.full(len(dataset), True) if dataset.parts is None else dataset.parts == TRAIN
+    firsts = np.arange(len(dataset))
+    if dataset.persons is not None:  # A person's first row is dealt, and the others go with it.
+        _, starts, persons = np.unique(dataset.persons, return_index=True, return_inverse=True)
+        firsts = starts[persons]
     if not isinstance(dealer, Natural):
         # A partition sees only the training rows, so the held-out ones cannot steer the model.
-        placed = training & (dataset.groups != NO_GROUP)
+        placed = training & (dataset.groups != NO_GROUP) & (firsts == np.arange(len(dataset)))
         if not placed.any():
             raise InputError("No training row has a group. Check data.sensitive.")
         dealt = _partition(dataset, placed, dealer, rng, seed)
@@ -281,6 +288,7 @@ def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
             "or one file for each client in data.path."
         )
     _follow(dataset, owners.codes, training & (owners.codes != NO_CLIENT), ~placed, rng)
+    owners.codes[~placed] = owners.codes[firsts[~placed]]
     check_size(
         groups=len(dataset.group_names), clients=len(owners.names), classes=len(dataset.class_names)
     )

@@ -18,12 +18,14 @@ from fl_fair.core.bands import band_names
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, listed, name_order
+from fl_fair.counts.people import one_row_each
 from fl_fair.data.assembly import (
     combine,
     find_roles,
     fixed_parts,
     lacks_client,
     read_parts,
+    read_persons,
     stack_inputs,
 )
 from fl_fair.data.columns import Coded, Columns, read_names, read_numbers
@@ -66,15 +68,18 @@ def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
     if client is not None:
         clients = read_names(columns, client, conventions)
         missing.setdefault(client, lacks_client(clients, parts))
-    keep, left_out = np.ones(len(missing[label]), dtype=bool), {}
+    # With one row of each person, the guarantee for a row is one for the person.
+    persons, left_out = read_persons(columns, roles), {}
+    used = np.ones(len(missing[label]), dtype=bool) if persons is None else one_row_each(persons)
+    keep = used.copy()
     for name, lacking in missing.items():  # A row counts once, under the first column that fails.
         lost = keep & lacking
         outside = int(np.count_nonzero(lost & undeclared.get(name, False)))
         left_out[name] = int(np.count_nonzero(lost)) - outside, outside
         keep &= ~lost
-    if not keep.all():
+    if (lost := used & ~keep).any():
         warnings.warn(
-            f"Left out {np.count_nonzero(~keep):,} of the {len(keep):,} rows of {columns.origin}, "
+            f"Left out {lost.sum():,} of the {used.sum():,} rows of {columns.origin}, "
             "which lack a declared group or label, or a client.",
             FlFairWarning,
             stacklevel=2,

@@ -140,7 +140,7 @@ def client_column(config: Mapping[str, Any]) -> str | None:
 def item_keys(config: Mapping[str, Any]) -> ItemKeys:
     """What a run with this config reads from a Dataset's items."""
     data = config["data"]
-    others = (data.get("sensitive"), data.get("split_column"), client_column(config))
+    others = (*map(data.get, ("sensitive", "person", "split_column")), client_column(config))
     return ItemKeys(
         label=None if data.get("label") is None else str(data["label"]),
         names=list(dict.fromkeys(name for each in others for name in column_names(each))),

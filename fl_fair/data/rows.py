@@ -72,6 +72,7 @@ class Dataset:
     Attributes:
         groups: A row may have `NO_GROUP`.
         clients: A held-out row may have `NO_CLIENT`.
+        persons: A hash of each row's person, if people may have several rows.
         parts: `TRAIN`, `VALIDATION` or `TEST` for each row, if the user has said so.
         fixed_parts: The held-out parts to which no row is added by a draw.
     """
@@ -88,6 +89,7 @@ class Dataset:
     clients: NDArray[np.int64] | None
     client_names: tuple[str, ...]
     dropped_rows: int
+    persons: NDArray[np.uint64] | None = None
     parts: NDArray[np.int64] | None = None
     fixed_parts: frozenset[int] = frozenset()
     items: Items | None = None  # the inputs, if they are a torch Dataset's and not columns
@@ -106,6 +108,16 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @property
+    def persons(self) -> NDArray[np.uint64] | None:
+        return None if self.dataset.persons is None else self.dataset.persons[self.index]
+
+    def of_distinct_people(self) -> "Rows":
+        """One row of each person."""
+        if self.persons is None:
+            return self
+        return Rows(self.dataset, self.index[np.unique(self.persons, return_index=True)[1]])
 
     def __repr__(self) -> str:
         return f"Rows({len(self)})"

@@ -4,8 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError
@@ -45,7 +47,9 @@ def split_rows(
         free = Rows(data, index[parts == TRAIN])
         shares = {TEST: split.test, VALIDATION: split.validation}
         shares = {part: share for part, share in shares.items() if part not in data.fixed_parts}
-        if secret is None:
+        if free.persons is not None:
+            parts[parts == TRAIN] = _by_person(free.persons, shares, seed)
+        elif secret is None:
             parts[parts == TRAIN] = _shuffled(len(free), shares, generator(seed, "split", name))
         else:
             parts[parts == TRAIN] = _hashed(free, shares, seed, name, secret)
@@ -79,7 +83,32 @@ def hold_out_clients(clients: Sequence[ClientRows], share: float, seed: int) -> 
             parts = (client.train, client.validation, client.test)
             test = _grouped(Rows(data, np.unique(np.concatenate([part.index for part in parts]))))
         result[at] = replace(client, train=nothing, validation=nothing, test=test)
+    # A test client's people may also be another client's, whose rows the model has met.
+    met = _persons_in(rows for client in result for rows in (client.train, client.validation))
+    for at, client in enumerate(result):
+        if (persons := client.test.persons) is not None and not len(client.train):
+            unmet = client.test.index[~np.isin(persons, met)]
+            result[at] = replace(client, test=Rows(client.test.dataset, unmet))
     return result
+
+
+def refuse_people_in_two_parts(clients: Sequence[ClientRows]) -> None:
+    """A split that the user has fixed may test the model on people whom it was trained on."""
+    if all(client.train.dataset.parts is None for client in clients):
+        return
+    parts = ("train", "validation", "test")
+    people = {part: _persons_in(getattr(client, part) for client in clients) for part in parts}
+    for one, other in combinations(parts, 2):
+        if both := len(np.intersect1d(people[one], people[other])):
+            raise InputError(
+                f"{both:,} of the people in data.person have both {one} and {other} rows. Keep "
+                "each person in one part, or let the run split the rows."
+            )
+
+
+def _persons_in(parts: Iterable[Rows]) -> NDArray[np.uint64]:
+    known = [rows.persons for rows in parts if rows.persons is not None]
+    return np.concatenate([np.zeros(0, dtype=np.uint64), *known])
 
 
 def refuse_clients_named_as_parts(names: Iterable[str]) -> None:
@@ -143,6 +172,18 @@ def _hashed(
     for place, values in enumerate(row.tobytes() for row in table.astype("<f8")):
         seen[values] += 1
         lots[place] = derive_seed(seed, f"split{secret}", name, values.hex(), seen[values]) / 2**56
+    return _parts_by_lot(lots, shares)
+
+
+def _by_person(
+    persons: NDArray[np.uint64], shares: dict[int, float], seed: int
+) -> NDArray[np.int64]:
+    """Each row's part from its person's ID, so that all clients agree without telling anybody."""
+    lots = pd.util.hash_array(persons ^ np.uint64(derive_seed(seed, "split"))) / 2**64
+    return _parts_by_lot(lots, shares)
+
+
+def _parts_by_lot(lots: NDArray[np.float64], shares: dict[int, float]) -> NDArray[np.int64]:
     edges = np.cumsum([shares.get(TEST, 0), shares.get(VALIDATION, 0)])
     return np.array([TEST, VALIDATION, TRAIN])[np.searchsorted(edges, lots, side="right")]
 

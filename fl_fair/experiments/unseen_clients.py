@@ -9,7 +9,8 @@ import numpy as np
 
 from fl_fair.core.errors import FlFairWarning
 from fl_fair.core.names import Name
-from fl_fair.counts.table import Counts
+from fl_fair.counts.table import count_rows
+from fl_fair.counts.tabulation import amounts_of
 from fl_fair.data.new_rows import NewRows
 from fl_fair.data.rows import ClientRows
 from fl_fair.experiments.prediction import Predictor
@@ -42,15 +43,17 @@ def audit_test_clients(
     # A test client may hold a group or a class that the others lack.
     classes = list(dict.fromkeys([*encoding.classes, *labels]))
     all_groups = list(dict.fromkeys([*encoding.groups, *groups]))
-    axes: list[list[Name]] = [all_groups, [client.name for client in clients], classes, classes]
-    array, places = np.zeros([len(names) for names in axes], dtype=np.int64), []
-    for names, values in zip(axes, (groups, owners, labels, decisions), strict=True):
+    axes = {"group": all_groups, "client": [client.name for client in clients]}
+    axes |= {"label": classes, "prediction": classes}
+    places = {}
+    for (axis, names), values in zip(
+        axes.items(), (groups, owners, labels, decisions), strict=True
+    ):
         positions = {name: place for place, name in enumerate(names)}
-        places.append([positions[value] for value in values])
-    np.add.at(array, tuple(places), 1)
-    counts = Counts(
-        array, groups=all_groups, clients=axes[1], classes=classes, pos_label=encoding.pos_label
-    )
+        places[axis] = np.array([positions[value] for value in values], dtype=np.intp)
+    known = [client.test.persons for client in clients if client.test.persons is not None]
+    amounts = amounts_of(places, None, np.concatenate(known) if known else None)
+    counts = count_rows(axes, places, amounts, classes=classes, favourable=encoding.pos_label)
     analysis = RoundAnalysis(
         notion=settings.notion, budget=settings.budget, family=settings.family, seed=settings.seed
     )

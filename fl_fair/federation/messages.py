@@ -39,6 +39,7 @@ from flwr.app import (
 )
 from numpy.typing import NDArray
 
+from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import InputError, RunError
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.packing import Arrays
@@ -203,6 +204,7 @@ class Reply:
     # For "train", "validation" and "test" by [group, label, prediction], and for "scores" by
     # [group, label, signal]. The server names and joins them, which is faster for many clients.
     counts: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+    variances: dict[str, Floats] = field(default_factory=dict)  # `squares` and `clustered`
     groups: tuple[Name, ...] = ()
     classes: tuple[Name, ...] = ()
     report: bytes = b""  # of a method's client half
@@ -232,6 +234,8 @@ class Reply:
             content[_TEST_LOSS] = ConfigRecord({"sum": self.test_loss})
         for part, cells in self.counts.items():
             table = {"groups": self.groups, "classes": self.classes, "array": cells.tolist()}
+            if part in self.variances:
+                table["variances"] = self.variances[part].tolist()
             noise = {"epsilon": self.epsilons[part]} if part in self.epsilons else {}
             text = json.dumps(table | noise, separators=(",", ":"))
             content[_TABLES[part]] = ConfigRecord({"json": text})
@@ -285,6 +289,13 @@ class Reply:
         if cells.dtype.kind != "i" or cells.min() < least or cells.max() > _LARGEST_COUNT:
             raise ValueError("its counts are negative, or are not whole numbers of rows")
         self.counts[part] = cells
+        if "variances" in table:
+            self.variances[part] = found = np.array(table["variances"], dtype=np.float64)
+            if (
+                found.shape != (2, *cells.shape)
+                or not (np.isfinite(found) & (found >= cells)).all()
+            ):
+                raise ValueError("the variances of its counts do not fit them")
         self.groups = tuple(map(as_name, table["groups"]))
         self.classes = tuple(map(as_name, table["classes"]))
 

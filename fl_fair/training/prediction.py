@@ -1,6 +1,7 @@
 """A model's outputs for a client's rows, and their counts."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,12 +50,13 @@ def check_logits(logits: Tensor) -> Tensor:
 
 
 def tabulate(
-    rows: EncodedRows, outcomes: NDArray[np.int64], shape: tuple[int, int, int]
-) -> NDArray[np.int64]:
-    """Count the rows that have a group by `[group, label, outcome]`: a prediction or a score bin."""
+    rows: EncodedRows, outcomes: NDArray[np.int64], shape: tuple[int, ...], amounts: Any = None
+) -> NDArray[Any]:
+    """Count the rows that have a group by `[group, label, outcome]`, or sum their `amounts`."""
     padded = (shape[0] + 1, *shape[1:])
     cells = np.ravel_multi_index((rows.groups, rows.labels, outcomes), padded)
-    return np.bincount(cells, minlength=int(np.prod(padded))).reshape(padded)[:-1]
+    sums = np.bincount(cells, amounts, int(np.prod(padded))).reshape(padded)[:-1]
+    return sums if amounts is None else sums.astype(amounts.dtype)
 
 
 def row_factors(rows: EncodedRows, factors: Floats) -> NDArray[np.float32]:

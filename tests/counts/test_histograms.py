@@ -87,7 +87,7 @@ def test_files_are_clients_and_some_inputs_give_no_bins(tmp_path, monkeypatch):
     frame[1000:].to_csv(paths[1])
     assert score_counts(*read(paths, 0.0)).array.sum(axis=(0, 2, 3)).tolist() == [5000, 1000]
 
-    assert score_counts(*read(paths, 0.0, weight="age")) is None
+    assert score_counts(*read(paths, 0.0, weight="age")).rows == ROWS
     assert score_counts(*read(paths, 0.0, label=None)).rows == ROWS
     write_counts_file(counted := tmp_path / "b.json", *one_site(read(paths[:1], 0.0)[0]))
     assert score_counts(*read([counted, paths[1]], 0.0)) is None

@@ -27,6 +27,7 @@ class OwnTable(DataSource):
     sensitive: ColumnNames
     as_group: ColumnNames
     client: str | int | None
+    person: str | int | None
     split_column: str | int | None
     positive: Value | None
     use_sensitive: bool | None
@@ -67,6 +68,7 @@ class OwnTable(DataSource):
             use_sensitive=self.use_sensitive,
             min_count=self.min_count,
             client=None if self.client is None else str(self.client),
+            person=None if self.person is None else str(self.person),
             split_column=None if self.split_column is None else str(self.split_column),
             features=None if self.features is None else column_names(self.features),
             keep_order=True,

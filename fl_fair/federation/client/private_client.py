@@ -12,12 +12,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import FlFairWarning
 from fl_fair.core.packing import Arrays
-from fl_fair.counts.laplace import discrete_laplace
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.scores import signal_count
 from fl_fair.data.declared import describe_declared
 from fl_fair.data.encoding import Encoding
@@ -39,7 +38,7 @@ from fl_fair.training.trainer import class_weights
 from fl_fair.training.weights import get_weights
 
 _LARGEST_WEIGHT = 1e9
-Count = Callable[[], NDArray[np.int64]]
+Count = Callable[[], Cells]
 
 
 def check_method(method: object) -> None:
@@ -201,8 +200,7 @@ def _declared_encoding(dataset: Dataset, agreed: Encoding) -> Encoding:
 
 
 def _add_noise(count: Count, epsilon: float, seed: int | None) -> Arrays:
-    exact = count()
-    return {"cells": exact + discrete_laplace(epsilon, exact.shape, seed)}
+    return {"cells": count().with_noise(epsilon, seed).count}
 
 
 def _source(seed: int | None) -> Source:

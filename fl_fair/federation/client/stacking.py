@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairError
 from fl_fair.core.packing import Arrays
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.scores import most_likely
 from fl_fair.federation import messages
 from fl_fair.federation.client.handlers import worker_for
@@ -114,14 +115,15 @@ def _evaluate(clients: list[LocalClient]) -> list[Reply] | None:
 
 def _evaluate_alike(clients: list[LocalClient]) -> list[Reply]:
     first = clients[0]
-    if first.reports:
+    if first.reports or first.data.test.persons is not None:
         return [client.evaluate() for client in clients]
     splits = first.instructions.counted_splits
     found = {split: _predict(clients, split) for split in {*splits, first.validation_split}}
     _, losses, sizes = found[first.validation_split]
     replies = []
     for at, client in enumerate(clients):
-        replies.append(reply := client.counted({split: found[split][0][at] for split in splits}))
+        reply = client.counted({split: Cells(found[split][0][at]) for split in splits})
+        replies.append(reply)
         if sizes[at]:
             reply.validation_loss = losses[at] / sizes[at], sizes[at]
     return replies

@@ -4,7 +4,8 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, reduce
+from operator import add
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,8 @@ from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import InputError
 from fl_fair.core.packing import Arrays
 from fl_fair.core.seeds import derive_seed
+from fl_fair.counts.cells import Cells
+from fl_fair.counts.people import with_people
 from fl_fair.counts.scores import model_signals, most_likely, signal_count
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
@@ -134,7 +137,7 @@ class LocalClient:
             raise InputError("Only a simulated client tells how the model ranks its rows.")
         self._fine_tune()
         logits, labels = self.logits("test"), self.rows("test").labels
-        reply = self.counted({"ranks": count_ranks(logits.numpy(), labels)})
+        reply = self.counted({"ranks": Cells(count_ranks(logits.numpy(), labels))})
         reply.test_loss = float(cross_entropy(logits.double(), torch.from_numpy(labels)).sum())
         return reply
 
@@ -165,12 +168,17 @@ class LocalClient:
         reply = Reply(name=name, weights=weights, rows=rows, training_loss=loss)
         return self._with_method(reply, "after_training", report)
 
-    def counted(self, counts: dict[str, NDArray[np.int64]]) -> Reply:
+    def counted(self, counts: dict[str, Cells]) -> Reply:
         encoding = self.worker.encoding
         return Reply(
             name=self.data.name,
             rows=len(self.data.test) if "test" in counts else None,
-            counts=counts,
+            counts={part: cells.count for part, cells in counts.items()},
+            variances={
+                part: np.array([cells.squares, cells.clustered])
+                for part, cells in counts.items()
+                if cells.clustered is not None
+            },
             groups=encoding.groups,
             classes=encoding.classes,
         )
@@ -218,9 +226,7 @@ class LocalClient:
         with torch_threads(self.settings.training.threads):
             return self._predict(self.model if model is None else model, self.rows(split))
 
-    def count(
-        self, split: str, rule: Floats | None = None, seed: int | None = None
-    ) -> NDArray[np.int64]:
+    def count(self, split: str, rule: Floats | None = None, seed: int | None = None) -> Cells:
         """A split by `[group, label, decision]`: the model's, or a rule's with lots from `seed`."""
         worker, rows = self.worker, self.rows(split)
         if not len(rows):
@@ -233,18 +239,31 @@ class LocalClient:
                 seed = derive_seed(self.settings.seed, purpose, self.data.name)
             signals = model_signals(self.logits(split).numpy(), worker.edges)
             decisions = draw(rule[rows.groups, signals], seed)
-        return tabulate(rows, decisions, (*worker.cells, worker.cells[1]))
+        return self._cells(split, decisions, worker.cells[1], "predictions")
 
-    def score_counts(self) -> NDArray[np.int64]:
+    def score_counts(self) -> Cells:
         """`[group, label, signal]` for each of `Settings.fitting_splits`, end to end."""
-        parts, cells, edges = self.settings.fitting_splits, self.worker.cells, self.worker.edges
-        shape = (*cells, signal_count(edges, classes=cells[1]))
-        tables = np.zeros((len(parts), *shape), dtype=np.int64)
-        for table, splits in zip(tables, parts, strict=True):
-            for split in splits:
-                if len(rows := self.rows(split)):
-                    table += tabulate(rows, model_signals(self.logits(split).numpy(), edges), shape)
-        return np.concatenate(tables)
+        edges = self.worker.edges
+        size = signal_count(edges, classes=self.worker.cells[1])
+
+        def cells(split: str) -> Cells:
+            signals = np.zeros(0, dtype=np.int64)
+            if len(self.rows(split)):
+                signals = model_signals(self.logits(split).numpy(), edges)
+            return self._cells(split, signals, size, "bins")
+
+        parts = self.settings.fitting_splits
+        return Cells.concatenate([reduce(add, map(cells, splits)) for splits in parts])
+
+    def _cells(self, split: str, outcomes: NDArray[np.int64], size: int, kind: str) -> Cells:
+        """A split by `[group, label, outcome]`. The `kind` is "predictions" or "bins"."""
+        rows, shape = self.rows(split), (*self.worker.cells, size)
+        persons = getattr(self.data, split).persons
+        if persons is None or not len(rows):
+            return Cells(tabulate(rows, outcomes, shape))
+        names = {"groups": rows.groups, "clients": np.zeros_like(outcomes), "labels": rows.labels}
+        lines = with_people(Cells(np.ones_like(outcomes)), persons, **names, **{kind: outcomes})
+        return lines.map(lambda amounts: tabulate(rows, outcomes, shape, amounts))
 
     def training_loss(self) -> float | None:
         """The model's mean loss on the training rows, if the settings let it leave the client."""
@@ -346,7 +365,7 @@ class LocalClient:
                 steps=self.training.epochs * math.ceil(len(rows) / self.training.batch_size),
                 _model=lambda: self.model,
                 _logits=partial(self.logits, "train"),
-                _counts=partial(self.count, "train"),
+                _counts=lambda: self.count("train").count,
             )
         return self._view
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ from flwr.app import Message
 
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import Name, listed
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.noise import CellNoise
-from fl_fair.counts.table import Counts
+from fl_fair.counts.table import Counts, named_cells
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
@@ -92,19 +93,26 @@ class Clients:
 
     def take_counts(self, replies: Mapping[Name, Reply], part: str) -> Counts | None:
         """One part's counts as one table, or `None` if it has no rows. The replies lose them."""
-        array = np.array([reply.counts.pop(part) for reply in replies.values()]).swapaxes(0, 1)
-        noise = self.noise([reply.epsilons.get(part) for reply in replies.values()], array.shape)
-        if noise is None and not array.any():
+        cells = self.take_cells(list(replies.values()), part)
+        if cells.noise is None and not cells.count.any():
             return None
-        encoding = self.encoding
-        return Counts(
-            np.ascontiguousarray(array),
-            groups=encoding.groups,
-            clients=replies,
-            classes=encoding.classes,
-            pos_label=encoding.pos_label,
-            noise=noise,
-        )
+        names = {key: getattr(self.encoding, key) for key in ("groups", "classes", "pos_label")}
+        return named_cells(cells, clients=replies, **names)
+
+    def take_cells(self, replies: Sequence[Reply], part: str) -> Cells:
+        """One part's cells by `[group, client, ...]`, with what is known of their uncertainty."""
+        own = [reply.counts.pop(part) for reply in replies]
+        cells = Cells(np.ascontiguousarray(np.array(own).swapaxes(0, 1)))
+        if any(part in reply.variances for reply in replies):
+            pairs = zip(replies, own, strict=True)
+            variances = [reply.variances.get(part, (rows, rows)) for reply, rows in pairs]
+            squares, clustered = np.moveaxis(np.array(variances), 0, 2)
+            cells = replace(cells, squares=squares, clustered=clustered)
+        draws: dict[float, Any] = {}
+        for at, reply in enumerate(replies):
+            if (epsilon := reply.epsilons.get(part)) is not None:
+                draws.setdefault(epsilon, np.zeros(cells.shape, dtype=np.int64))[:, at] = 1
+        return replace(cells, noise=CellNoise(draws, self._seeded)) if draws else cells
 
     def take_held_out(
         self, stage: str, replies: Mapping[Name, Reply]
@@ -120,14 +128,6 @@ class Clients:
         for node, reply in replies.accepted.items():
             self.roster.rows[self.roster.names[node]] = int(reply.rows or 0)
         return self.roster.attendance(asked=asked, answered=replies.accepted, untrained=())
-
-    def noise(self, epsilons: list[float | None], shape: tuple[int, ...]) -> CellNoise | None:
-        """The noise of a table by `[group, client, ...]`, from each client's epsilon."""
-        draws: dict[float, Any] = {}
-        for at, epsilon in enumerate(epsilons):
-            if epsilon is not None:
-                draws.setdefault(epsilon, np.zeros(shape, dtype=np.int64))[:, at] = 1
-        return CellNoise(draws, self._seeded) if draws else None
 
     def enrol(self, nodes: int | None, earlier: Mapping[str, Any] | None) -> dict[Name, Reply]:
         """Wait for the nodes, and give their introductions. `earlier` is a stored `state()`."""

@@ -17,7 +17,6 @@ from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, named
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.bins import Bins
-from fl_fair.counts.cells import Cells
 from fl_fair.counts.scores import signal_count
 from fl_fair.counts.table import Counts, merge, named_cells
 from fl_fair.data.encoding import Encoding
@@ -215,21 +214,17 @@ class Postprocessor:
         clients = tuple(self.clients.roster.enrolled())
         silent = Reply(counts={"scores": np.zeros(shape, dtype=np.int64)})
         everyone = [replies.get(name, silent) for name in clients]
-        cells = np.stack([reply.counts["scores"] for reply in everyone], axis=1)
-        # A private run has one part.
-        noise = self.clients.noise(
-            [reply.epsilons.get("scores") for reply in everyone], cells.shape
-        )
-        if noise is None and not cells.any():
+        cells = self.clients.take_cells(everyone, "scores")
+        if cells.noise is None and not cells.count.any():
             raise RunError(
                 f"{stage}: the clients that answered have no rows to fit it on. "
                 "Raise split.validation, or set postprocess.fit_on=training_and_validation."
             )
         bins = None if edges is None else Bins(edges, threshold=settings.training.threshold)
         names = {key: getattr(encoding, key) for key in ("groups", "classes", "pos_label")}
+        by_part = cells.map(lambda table: table.reshape(parts, -1, *table.shape[1:]))
         counts = [
-            named_cells(Cells(array, noise=noise), bins=bins, clients=clients, **names)
-            for array in np.split(cells, parts)
+            named_cells(by_part[at], bins=bins, clients=clients, **names) for at in range(parts)
         ]
         return counts, [name for name in clients if name not in replies]
 

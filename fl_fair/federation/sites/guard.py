@@ -209,6 +209,7 @@ def _check_min_count(
 ) -> None:
     """Exact counts of a small part, or of a small group in it, would tell of single people."""
     parts = {"training": client.train, "validation": client.validation, "test": client.test}
+    parts = {part: rows.of_distinct_people() for part, rows in parts.items()}
     if any(0 < len(rows) < policy.min_count for rows in parts.values()):
         raise Refusal(
             "The run's split leaves fewer rows in a part than its policy's min_count, "

@@ -12,7 +12,7 @@ def overall_sentences(changes: Changes) -> Iterator[str]:
     """How many decisions change and in which direction, and what becomes of the true cases."""
     good = brief(changes.favourable)
     yield (
-        f"It changes {changes.changed:,} of {changes.rows:,} decisions: {changes.gain:,} people "
+        f"It changes {changes.changed:,} of {changes.rows:,} decisions: {changes.gain:,} "
         f"gain the favourable decision {good}, and {changes.lose:,} lose it, so {changes.after:,} "
         f"get it where {changes.before:,} do now."
     )

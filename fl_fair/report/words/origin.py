@@ -145,13 +145,14 @@ def dropped(rows: int) -> list[str]:
     return [f"Rows dropped for missing values: {rows:,}."] if rows else []
 
 
-def privacy_spent(spent: Spent) -> str:
+def privacy_spent(spent: Spent, *, by_person: bool) -> str:
+    unit = "person, of whose rows it used one," if by_person else "row"
     budget = f"ε = {spent.epsilon:.3g} at δ = {spent.delta:.3g}"
     if spent.seeded:
         return f"This run is not private, since its noise came from a seed. It simulates {budget}."
     return (
-        f"No client spent more than {budget}, for any one row and over all that it sent. Another "
-        "run on the same rows spends again."
+        f"No client spent more than {budget}, for any one {unit} and over all that it sent. "
+        "Another run on the same rows spends again."
     )
 
 

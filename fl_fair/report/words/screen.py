@@ -48,7 +48,8 @@ def first_screen(subject: Subject) -> Screen:
     if audit is None:
         return screen
     scope = "after post-processing" if subject.before else ""
-    spent = [origin.privacy_spent(subject.spent)] if subject.spent else []
+    by_person = subject.settings.get("data", {}).get("person") is not None
+    spent = [origin.privacy_spent(subject.spent, by_person=by_person)] if subject.spent else []
     screen = replace(
         screen,
         verdict=verdict.survey_verdict(survey) if survey else verdict.verdict(audit, scope),

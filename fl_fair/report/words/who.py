@@ -155,6 +155,8 @@ def _left_out(findings: Findings) -> Iterator[str]:
 def _rates(findings: Findings, each: Comparison) -> str:
     counts, worse, better = findings.counts, each.worse, each.better
     noun = " person" if worse.rows == 1 else " people"
+    if "people" in findings.cautions:  # who have several rows each
+        noun = " row" if worse.rows == 1 else " rows"
     text = (
         f"{place(findings, each)}{rate(worse.rate)} of {group(worse.group)} are "
         f"{compared_rate(counts, each)}{_behind(counts, worse, noun)}, "
