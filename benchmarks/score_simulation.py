@@ -86,6 +86,24 @@ def scores(shape, groups, rows, shift, kind, trials, rng):
     return [*coverage, np.mean(named), np.mean(alarms) if alarms else np.nan]
 
 
+def strata(number, rows, shift, kind, trials, rng):
+    """How often the adjusted difference is covered, and called real. The groups' strata differ."""
+    group, merit = people(2, rng)
+    stratum = (number * rng.beta(2 + group, 3)).astype(int)
+    bins = Bins.declared([0, *np.exp(np.linspace(-1, 3, 19)), 40])
+    value = np.exp(0.5 * merit + 2 * stratum / number + shift * group)
+    axes = {"group": range(2), "label": [None], "bin": range(len(bins)), "control": range(number)}
+    places = {"group": group, "bin": bins.codes(value), "control": stratum}
+
+    def adjusted(rows, kind):
+        counts = draw(axes, places, rows, kind, rng, bins=bins)
+        return find_distribution(Scores(counts=counts, bins=bins), 0, level=LEVEL / 2).groups[1]
+
+    truth, found = adjusted(None, "exact").adjusted, [adjusted(rows, kind) for _ in range(trials)]
+    coverage = covered((own.adjusted_low, truth, own.adjusted_high) for own in found)
+    return [coverage, np.mean([own.beyond_noise for own in found])]
+
+
 def models(notion, groups, rows, present, candidate, kind, trials, rng):
     """The coverage of the changes, and how often the candidate is called fairer, and more accurate.
 
@@ -131,6 +149,10 @@ EXPERIMENTS = {
     scores: (
         "shape, groups, rows, shift: mean, difference and AUC covered; a mean differs, an alarm",
         [*product(("normal", "lognormal"), (2, 5), (200, 3000), (0, 0.5))],
+    ),
+    strata: (
+        "strata, rows, shift: the adjusted difference is covered, and called real",
+        [*product((5, 200), (600, 5000), (0, 0.2))],
     ),
     models: (
         "notion, groups, rows, leanings: gap, accuracy and rate covered; fairer, better, behind",

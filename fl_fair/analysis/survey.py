@@ -135,12 +135,11 @@ def survey_of_scores(
     site: str = "site",
 ) -> Survey:
     """Audit a score or an amount that has no threshold. The bands and the means share the level."""
-    if inputs.controls:
-        raise InputError("--control compares decisions, so the score needs a --threshold.")
     scores = pooling.pool_scores(inputs, positive)
     named = None if reference is None else find_reference(reference, scores.counts)
     audit = audit_within(in_deciles(scores), budget, seed=seed, site=site, level=LEVEL / 2)
-    worst = next(iter(flagged_clients(audit)), None)
+    # One client's raw means would answer another question than the controls ask.
+    worst = None if inputs.controls else next(iter(flagged_clients(audit)), None)
     found = find_distribution(scores, named, worst, LEVEL / 2)
     largest = max(found.groups, key=lambda each: each.rows or 0)
     if largest.auc_high is not None and largest.auc_high < 0.5:

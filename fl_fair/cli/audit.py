@@ -139,8 +139,6 @@ def _subject(
     used = {key: vars(given)[key] for key in (*columns, "person", "reference", "against")}
     if all(map(is_counts_file, given.files)):  # They do not hold their columns' names.
         used |= dict.fromkeys(("label", "prediction", "score", "against"))
-    if found.scores:
-        used["score"] = None
     return replace(subject_of_audit(found.audit, inputs.to_dict(), used), survey=found)
 
 

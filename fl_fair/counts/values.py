@@ -1,13 +1,26 @@
 """A table by the bins of a score or an amount, with the values that its bins stand for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fl_fair.core.arrays import Floats, ratio
+from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.names import Name
 from fl_fair.counts.bins import Bins
+from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
+
+_ROUNDING = 1e-12
+
+
+class Values(NamedTuple):
+    """Cells with the mean score in each, or else its bin's middle, and the variance `within` it."""
+
+    cells: Cells
+    means: Floats
+    within: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +28,8 @@ class Scores:
     """The `counts` of a score that has no threshold, whose `bins` rise with it.
 
     Attributes:
-        sums: The sum of the scores by `[group, client, bin]`, with any weights. It is `None` for
-            declared bins, which are all that a site sends.
+        sums, squares: Those of the scores, with any weights, by `[group, client, bin, stratum]`.
+            They are `None` for declared bins, which are all that a site sends.
         high_is_favourable: `None` if nobody has said.
         outcome: The true class that a high score predicts, or `None` if the labels do not say.
     """
@@ -24,14 +37,19 @@ class Scores:
     counts: Counts
     bins: Bins
     sums: Floats | None = None
+    squares: Floats | None = None
     high_is_favourable: bool | None = None
     outcome: Name | None = None
 
-    def values(self, client: Name | None = None) -> Floats:
-        """By `[group, bin]`, the mean score there, or failing that the middle of the bin."""
-        cells = self.counts.totals.count.sum(axis=2)
-        if self.sums is None:
+    def summed(self, change: Callable[[Table], Table]) -> Values:
+        """After a `change` that adds up `[group, client, bin, stratum]` cells, bin last."""
+        cells = self.counts.by_stratum.sum(2).map(change)
+        if self.sums is None or self.squares is None:
             ends = np.r_[self.bins.starts, (self.bins.limits or ())[-1:]]
-            return np.tile(ends[:-1] / 2 + ends[1:] / 2, (len(cells), 1))
-        at = slice(None) if client is None else [self.counts.clients.index(client)]
-        return ratio(self.sums[:, at].sum(axis=1), cells[:, at].sum(axis=1), undefined=0)
+            middles = np.broadcast_to(ends[:-1] / 2 + ends[1:] / 2, cells.shape)
+            return Values(cells, middles, np.zeros(cells.shape))
+        means, squares = (
+            ratio(change(each), cells.count, undefined=0) for each in (self.sums, self.squares)
+        )
+        within = squares - means**2
+        return Values(cells, means, np.where(within > _ROUNDING * squares, within, 0))

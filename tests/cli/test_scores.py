@@ -1,6 +1,7 @@
 """An audit of a score or an amount without a threshold, against pandas, SciPy and scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import mutual_info_score, roc_auc_score
@@ -61,7 +62,7 @@ def test_the_figures_are_those_of_the_rows(pay, capsys):
         ("--label y", None),
         ("--positive 0", None),
         ("--positive high", "Female"),
-        ("--positive low", "Male"),
+        ("--positive Low", "Male"),
         ("--label y --positive 1", "Female"),
         ("--positive 0 --score-for 1", "Male"),
     ],
@@ -115,6 +116,25 @@ def test_equal_means_do_not_hide_another_spread_or_a_difference_within_sites(pay
     )
 
 
+def test_with_controls_the_difference_is_that_of_a_regression_on_the_strata(pay, capsys):
+    random = np.random.default_rng(3)
+    grade = random.integers(60, size=len(pay)) + 20 * (pay.sex == "Male")
+    even = 30_000 + 1000 * grade + random.normal(0, 300, len(pay))
+    pay = pay.assign(grade=grade, even=even, pay=even + 100 * (pay.sex == "Male"))
+    pay.to_csv("pay.csv", index=False)
+    options = "--sensitive sex --control grade --reference Male --positive high"
+    found, groups = audited(capsys, f"pay.csv --score pay {options}")
+    inputs = np.column_stack([pay.sex == "Female", pd.get_dummies(grade)]).astype(float)
+    fit, (squares,), *_ = np.linalg.lstsq(inputs, pay.pay)
+    error = np.sqrt(squares / np.subtract(*inputs.shape) * np.linalg.inv(inputs.T @ inputs)[0, 0])
+    own = groups["Female"]
+    assert own["adjusted"] == pytest.approx(fit[0]) and own["beyond_noise"]
+    assert own["adjusted_high"] - own["adjusted_low"] == pytest.approx(3.92 * error, rel=0.05)
+    assert own["sd"] == pytest.approx(pay.pay[pay.sex == "Female"].std())
+    found, groups = audited(capsys, f"pay.csv --score even {options}")
+    assert not groups["Female"]["beyond_noise"] and "worse off" not in found["verdict"]
+
+
 def test_a_page_draws_the_curves_and_shows_nobodys_own_pay(pay, capsys, tmp_path):
     pay.loc[:1, ["sex", "pay"]] = "Alone", 987_654
     pay.loc[2:8, ["sex", "pay"]] = [["<b>Few", 111_111 * n] for n in range(1, 8)]
@@ -133,6 +153,7 @@ def test_a_page_draws_the_curves_and_shows_nobodys_own_pay(pay, capsys, tmp_path
         (f"audit {PAY} --notion equalized_odds --label y", "--threshold"),
         (f"audit {PAY} --unit gap --global-budget 0.1 --local-budget 0.1", "--threshold"),
         (f"audit {PAY} --csv out.csv", "--threshold"),
+        (f"audit {PAY} --positive lower", "high or low"),
         (f"audit {PAY} --label site", "two classes"),
         (f"audit {PAY} --label age", "--score-for"),
         (f"audit {PAY} --label y --score-for 0", "other class"),

@@ -4,7 +4,8 @@ Every figure is a smooth function of the cells. Its variance is the sum, over th
 squared slope times the cell's own variance, which allows for weights, people and privacy noise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -18,7 +19,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
-from fl_fair.counts.values import Scores
+from fl_fair.counts.values import Scores, Values
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 # Cohen's small effect. At the median, it is a gap of 8 points.
@@ -42,6 +43,8 @@ class GroupMean:
         difference: The mean less the reference group's, in their pooled standard deviations, which
             is Cohen's d. Like the mean, it has a 95% interval from `_low` to `_high`.
         beyond_noise: Whether the two means differ by more than chance, among so many groups.
+        adjusted: With controls, the mean less the reference group's within the strata, in the
+            score's own unit. `difference` and `beyond_noise` are then of this.
     """
 
     name: Name
@@ -55,6 +58,9 @@ class GroupMean:
     difference_low: float | None
     difference_high: float | None
     beyond_noise: bool
+    adjusted: float | None = None
+    adjusted_low: float | None = None
+    adjusted_high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +104,7 @@ class Distribution:
     high_is_favourable: bool | None
     outcome: Name | None
     reference: Name
+    controls: tuple[str, ...]
     from_middles: bool
     cutoffs: tuple[float, ...]
     shares: tuple[float, ...]
@@ -141,12 +148,16 @@ def find_distribution(
 ) -> Distribution:
     """The chance that any group of a fair model is `beyond_noise` is at most `level`."""
     counts, groups = scores.counts, scores.counts.groups
-    cells = counts.totals.einsum("zsyb->zb")
-    sizes, values = cells.sum(1), scores.values()
+    pooled = scores.summed(lambda table: table.sum(axis=(1, 3)))
+    cells, values, sizes = pooled.cells, pooled.means, pooled.cells.sum(1)
     if not (np.abs(values) < _LARGEST).all():
         raise InputError(f"A score is beyond {_LARGEST:g}, which is too large to take means of.")
     base = int(sizes.sizes.argmax()) if reference is None else groups.index(reference)
-    means = _means(groups, cells, values, base, level)
+    means = _means(groups, pooled, base, level)
+    if counts.controls:
+        strata = scores.summed(lambda table: table.sum(axis=1).swapaxes(1, 2))
+        level /= len(groups) - 1
+        means = tuple(_adjusted(means, strata, at, base, level) for at in range(len(groups)))
 
     cuts = _nearest_edges(cells.sum(0), _PERCENTILES)
     selected = cells.map(lambda table: table.cumsum(axis=1).T[cuts])  # by [cut-off, group]
@@ -175,12 +186,13 @@ def find_distribution(
         found.append(GroupScores(**vars(mean), **figures, quantiles=quantiles, roc=roc))
     there: tuple[GroupMean, ...] = ()
     if site is not None:
-        own = counts.totals[:, counts.clients.index(site)].sum(1)
-        there = _means(groups, own, scores.values(site), int(own.sum(1).sizes.argmax()), level)
+        own = scores.summed(lambda table: table[:, counts.clients.index(site)].sum(axis=2))
+        there = _means(groups, own, int(own.cells.sum(1).sizes.argmax()), level)
     return Distribution(
         high_is_favourable=scores.high_is_favourable,
         outcome=scores.outcome,
         reference=groups[base],
+        controls=counts.controls,
         from_middles=scores.sums is None,
         cutoffs=tuple(scores.bins.edges[at] for at in cuts),
         shares=tuple(ratio(selected.count.sum(1), sizes.count.sum()).clip(0, 1).tolist()),
@@ -190,9 +202,12 @@ def find_distribution(
     )
 
 
-def _variance(cells: Cells, slopes: Floats) -> Floats:
-    """That of a figure with these slopes in the cells, along their last axis."""
-    sampling = (cells.sampling_variance * slopes**2).sum(axis=-1).clip(0)
+def _variance(cells: Cells, slopes: Floats, within: Floats | float = 0) -> Floats:
+    """That of a figure with these mean slopes in the cells, along their last axis.
+
+    `within` is how much the slopes of one cell's rows vary.
+    """
+    sampling = (cells.sampling_variance * (slopes**2 + within)).sum(axis=-1).clip(0)
     return sampling + (cells.noise_variance * slopes**2).sum(axis=-1)
 
 
@@ -224,21 +239,22 @@ def _quantiles(scores: Scores, cells: Table, values: Floats) -> tuple[float, ...
 
 
 def _means(
-    names: tuple[Name, ...], cells: Cells, values: Floats, base: int, level: float
+    names: tuple[Name, ...], scores: Values, base: int, level: float
 ) -> tuple[GroupMean, ...]:
-    """From the cells and their scores by `[group, bin]`, against the group at the place `base`."""
+    """From values by `[group, bin]`, against the group at the place `base`."""
+    cells, values, within = scores
     sizes = cells.sum(1)
     size = np.where(_is_clear(sizes), sizes.count, np.nan)
     rows = size / sizes.design_effect
     freedom = np.where(rows > 1, rows - 1, np.nan)
     mean = (cells.count * values).sum(axis=1) / size
     apart = values - mean[:, None]
-    squares = (cells.count * apart**2).sum(axis=1).clip(0)
+    squares = (cells.count * (apart**2 + within)).sum(axis=1).clip(0)
     mass = size * (rows - 1) / rows  # Bessel's correction, for any weights
     own, usual = ratio(squares, mass), ratio(np.nansum(squares), np.nansum(mass))
     steadied = (rows * own + _USUAL_ROWS * usual) / (rows + _USUAL_ROWS)
     added = (steadied - own).clip(0) / rows
-    variance = _variance(cells, apart / size[:, None]) * rows / freedom + added
+    variance = _variance(cells, apart, within) / size**2 * rows / freedom + added
     steps = stdtrit(freedom, 1 - LEVEL / 2)
     # For the same reason, the interval reaches further toward a long tail, as in Johnson (1978).
     cubes = (cells.count * ratio(apart, np.sqrt(own)[:, None]) ** 3).sum(axis=1)
@@ -256,7 +272,8 @@ def _means(
     for at in (slice(None), base):
         sign = -1 if at == base else 1
         slopes = sign * apart[at] / size[at, None] - pull * (apart[at] ** 2 - pooled[:, None])
-        spread = spread + _variance(cells[at], slopes) * (freedom + 1) / freedom
+        own_part = _variance(cells[at], slopes, within[at] / size[at, None] ** 2)
+        spread = spread + own_part * (freedom + 1) / freedom
     steps = stdtrit(freedom, 1 - LEVEL / 2) + lean * np.abs(skew[1]) / 2
     reach = steps * np.sqrt(ratio(spread, pooled))
     difference[base] = reach[base] = np.nan
@@ -285,6 +302,44 @@ def _means(
         )
         for at, name in enumerate(names)
     )
+
+
+def _adjusted(
+    means: tuple[GroupMean, ...], strata: Values, at: int, base: int, level: float
+) -> GroupMean:
+    """One group against the reference, from values by `[group, stratum, bin]`.
+
+    It is the group's coefficient in a regression with a term for each stratum, with its robust
+    variance. Thin strata count for little in it, so they cannot swamp it with noise.
+    """
+    own, other = means[at], means[base]
+    unknown = replace(
+        own, difference=None, difference_low=None, difference_high=None, beyond_noise=False
+    )
+    if at == base or own.sd is None or other.sd is None:
+        return unknown
+    cells, values, within = (part[[at, base]] for part in strata)
+    sizes = cells.sum(2)
+    size = sizes.count * _is_clear(sizes).all(axis=0)
+    rows = ratio(size, sizes.design_effect, undefined=0)
+    # Being in the group, less the share of its stratum that is.
+    member = ratio(size[::-1], size.sum(axis=0), undefined=0)[..., None] * [[[1]], [[-1]]]
+    if (freedom := np.minimum(*rows).sum() - 1) < 1:
+        return unknown
+    sums = (cells.count * values).sum(axis=(0, 2))
+    apart = values - ratio(sums, size.sum(axis=0), undefined=0)[:, None]
+    weight = (size * member[..., 0] ** 2).sum()
+    gap = (cells.count * member * apart).sum() / weight
+    variances = _variance(cells, member * (apart - gap * member), member**2 * within).sum(axis=0)
+    fitted = ratio(rows.sum(axis=0), rows.sum(axis=0) - 1, undefined=0)  # Each stratum fits a mean.
+    error = np.sqrt(variances @ fitted * (freedom + 1) / freedom) / weight
+    margin, least = stdtrit(freedom, [1 - LEVEL / 2, 1 - level / 2]) * error
+    figures = np.array([gap, gap - margin, gap + margin])
+    sd = np.sqrt(np.average([own.sd**2, other.sd**2], weights=sizes.count.sum(axis=1)))
+    found: dict[str, Any] = {"beyond_noise": bool(abs(gap) > least + 1e-11 * abs(own.mean or 0))}
+    for key, line in (("adjusted", figures), ("difference", ratio(figures, sd))):
+        found |= dict(zip((key, f"{key}_low", f"{key}_high"), plain_values(line), strict=True))
+    return replace(own, **found)
 
 
 def _aucs(without: Cells, with_outcome: Cells) -> Bracket:

@@ -48,6 +48,8 @@ def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOpti
                     starts = np.arange(0, len(values), 2)
                     values, rows = values[starts], np.add.reduceat(rows, starts)
     most = min(max(MAX_SCORE_CELLS // len(clients), FEWEST_BINS), MAX_BINS)
+    if columns.control:  # Each stratum takes as much room as a client.
+        most = min(most, 2 * MOST_BINS)
     volume = None
     if columns.against is None and columns.threshold is not None and len(values):
         # These are for a rule, whose thresholds will lie near today's.

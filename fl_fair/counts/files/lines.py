@@ -27,6 +27,7 @@ SCORED = "any score"  # where there is no threshold
 UNKNOWN = ""
 # A line's fate. Rows are dropped for lack of a value. Of unlisted ones, only the number is known.
 COUNTED, DROPPED, UNLISTED = "counted", "dropped", "unlisted"
+SCORE_SUMS = ("score_sum", "score_squares")
 MAX_ROWS = 10**12
 _LEAST_SIGNAL = 5  # standard deviations of the noise
 
@@ -103,7 +104,7 @@ def columns_of(lines: pd.DataFrame, axis: str) -> list[str]:
 
 def name_columns(lines: pd.DataFrame) -> list[str]:
     """All columns but the amounts."""
-    amounts = ("weight", "score_sum", "people")
+    amounts = ("weight", *SCORE_SUMS, "people")
     return [column for column in lines.columns if not (column in amounts or Cells.is_layer(column))]
 
 

@@ -22,6 +22,7 @@ from fl_fair.counts.files.lines import (
     COUNTED,
     HIGH,
     LOW,
+    SCORE_SUMS,
     UNKNOWN,
     Header,
     columns_of,
@@ -49,7 +50,7 @@ def one_site(inputs: Inputs) -> tuple[Header, pd.DataFrame]:
     # Among more than two classes, the named one may be seen only at other sites.
     if len(classes) == 2:
         for option, wanted in (("--positive", site.positive), ("--score-for", site.score_for)):
-            if wanted is not None and not (site.lacks_threshold and wanted in ENDS):
+            if wanted is not None and not (site.lacks_threshold and wanted.lower() in ENDS):
                 naming.find_class(option, wanted, classes)
     _note_direction(inputs, confirmed=False)
     return site, merged(inputs.lines, without=["file"])
@@ -120,8 +121,12 @@ def pool_scores(inputs: Inputs, positive: str | None = None) -> Scores:
     seen = sorted(frozenset().union(*inputs.classes().values()))
     _check_classes(inputs, seen)
     positive, score_for = positive or _agreed(inputs, "positive"), _agreed(inputs, "score_for")
-    end = positive if positive in ENDS and positive not in seen else None
-    named = [name for name in (positive, score_for) if name and name != end]
+    end = (
+        positive.lower() if positive and positive.lower() in ENDS and positive not in seen else None
+    )
+    if positive and not (end or seen or score_for or naming.class_key(positive) in ("0", "1")):
+        raise InputError(f"For an amount, --positive must be high or low; got {positive!r}.")
+    named = [name for name in (None if end else positive, score_for) if name]
     classes = sorted(naming.complete(_ordered(set(seen)), named), key=_class_order)
     good = naming.find_class("--positive", positive, classes) if positive and not end else None
     outcome = evident_positive(classes) or good
@@ -137,13 +142,18 @@ def pool_scores(inputs: Inputs, positive: str | None = None) -> Scores:
     kept = inputs.counted
     axes = _axes(kept, sensitive, classes) | {"bin": range(len(bins))}
     left_out = _left_out(inputs, inputs.lines.assign(prediction=UNKNOWN), classes[-1])
-    counts = count_lines(kept, axes, classes=classes, bins=bins, left_out=left_out)
-    sums = None
-    if "score_sum" in kept:
-        summed = count_lines(kept.assign(weight=kept["score_sum"]), axes, classes=classes)
-        sums = summed.totals.count.sum(axis=2)
+    counts = count_lines(
+        kept, axes, classes=classes, bins=bins, left_out=left_out, controls=inputs.controls
+    )
+    sums = {
+        key: count_lines(
+            kept.assign(weight=kept[column]), axes, classes=classes
+        ).by_stratum.count.sum(2)
+        for key, column in zip(("sums", "squares"), SCORE_SUMS, strict=True)
+        if column in kept
+    }
     outcome = outcome if seen else None
-    return Scores(counts=counts, bins=bins, sums=sums, high_is_favourable=high, outcome=outcome)
+    return Scores(counts=counts, bins=bins, high_is_favourable=high, outcome=outcome, **sums)
 
 
 def _agreed(inputs: Inputs, option: str) -> str | None:

@@ -27,6 +27,7 @@ from fl_fair.counts.files.lines import (
     HIGH,
     LOW,
     MAX_ROWS,
+    SCORE_SUMS,
     SCORED,
     UNKNOWN,
     Header,
@@ -48,6 +49,7 @@ from fl_fair.tables.table import FileTable
 
 _LINES_BEFORE_MERGING = 200_000
 _KINDS = {"client": "clients", "group": "groups", "control": "strata"}
+_LARGEST = 1e100  # An audit refuses far smaller scores, and their squares must not overflow.
 _ENOUGH_SCORES = 20  # to tell a site's scale
 
 # What --positive may be for a score without a threshold, beside a class.
@@ -503,7 +505,9 @@ def _rows(
                 f"{name_rows(negative.tolist())}. Weights must be at least 0."
             )
     if columns.lacks_threshold and columns.bins is None:
-        rows["score_sum"] = np.nan_to_num(rows["score"] * rows.get("weight", rows["rows"]))
+        known = np.nan_to_num(rows["score"]).clip(-_LARGEST, _LARGEST)
+        for power, column in enumerate(SCORE_SUMS, 1):
+            rows[column] = np.nan_to_num(known**power * rows.get("weight", rows["rows"]))
     return pd.DataFrame(rows), missing
 
 

@@ -25,11 +25,15 @@ _ENDINGS = {
 def source(given: Mapping[str, Any]) -> str:
     """When which files and columns were audited."""
     files = listed([Path(path).name for path in given["files"]], quoted=False, most=3)
-    what = "the counted predictions"
+    what = "the counts"
     if given.get("prediction"):
         what = f"the predictions in “{given['prediction']}”"
+    elif given.get("score") and "threshold" not in given:
+        what = f"the values in “{given['score']}”"
     elif given.get("score"):
         what = f"the scores in “{given['score']}” at a threshold of {given.get('threshold'):g}"
+    if given.get("against"):
+        what += f", and a candidate's in “{given['against']}”"
     if given.get("label"):
         what += f", against the true outcomes in “{given['label']}”"
     what += ", by " + " and ".join(f"“{column}”" for column in given["sensitive"])

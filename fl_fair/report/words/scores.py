@@ -13,6 +13,7 @@ from fl_fair.core.names import Name, brief, display
 from fl_fair.core.text import printable
 from fl_fair.report.formats import UNDEFINED, amount, quantity, rate, ratio_range, whole
 from fl_fair.report.outline import Badge, Block, Figures, Paragraph, Row, TextTable
+from fl_fair.report.words import controls
 from fl_fair.report.words.budgets import budget_in_words
 from fl_fair.report.words.phrases import capital, group
 
@@ -32,13 +33,15 @@ def cause(audit: Audit, scores: Distribution) -> str:
         behind = f", and {group(worse.name)} is worse off{place}"
     if audit.outcome_as_shown == "over":
         return f"the groups' values differ by more than the fairness budget allows{behind}."
-    if audit.concerns or scores.is_concern:
+    if audit.concerns or audit.stratum_concerns or scores.is_concern:
         return f"the groups' values differ widely, by more than chance explains{behind}."
     if audit.outcome_as_shown == "within":
         return "the values are spread alike in all groups, to within the fairness budget."
     text = "these rows cannot show that the values are spread alike in all groups."
     if audit.clients_missing or (audit.left_out and audit.left_out.could_overturn):
         return f"{text} Those that were left out could overturn the result."
+    if "thin_strata" in audit.cautions:
+        return f"{text} Too few have somebody of another group to be compared with."
     if needed := audit.rows_to_settle:
         return f"{text} About {needed:,} rows would settle it."
     return text if audit.checks else f"{text} No budget is set."
@@ -47,7 +50,9 @@ def cause(audit: Audit, scores: Distribution) -> str:
 def who(audit: Audit, scores: Distribution) -> Iterator[str]:
     pair = _lead(scores.groups)
     known = sorted((g for g in scores.groups if g.mean is not None), key=lambda g: -(g.rows or 0))
-    if pair is not None:
+    if audit.counts.controls and len(known) > 1:
+        yield from _like_with_like(audit, pair or known[:2])
+    elif pair is not None:
         ordered = pair[::-1] if scores.high_is_favourable is False else pair
         yield capital(_means(ordered))
         yield from _at_the_median(scores, ordered[0])
@@ -74,6 +79,23 @@ def who(audit: Audit, scores: Distribution) -> Iterator[str]:
         yield f"As a predictor of “{brief(scores.outcome or 0)}”, its AUC is {one}, and {other}."
 
 
+def _like_with_like(audit: Audit, pair: Sequence[GroupMean]) -> Iterator[str]:
+    own, base = sorted(pair, key=lambda each: each.is_reference)
+    text = f"In the raw figures, {_raw((own, base))}"
+    if not base.is_reference or own.adjusted is None or own.mean is None or base.mean is None:
+        yield f"{text} They cannot be compared {controls.scope(audit.counts)}."
+        return
+    gap, low, high = (
+        quantity(x, own.sd) for x in (own.adjusted, own.adjusted_low, own.adjusted_high)
+    )
+    yield (
+        f"{text} {capital(controls.scope(audit.counts))}, the difference is {gap} (95% interval: "
+        f"{low} to {high}), where the raw one is {quantity(own.mean - base.mean, own.sd)}."
+    )
+    if not own.beyond_noise:
+        yield "Chance could explain what is left of that difference."
+
+
 def _lead(groups: Sequence[GroupMean]) -> tuple[GroupMean, GroupMean] | None:
     """The group that differs most surely from the reference, and that one: the lower mean first."""
     real = [each for each in groups if each.beyond_noise]
@@ -81,7 +103,8 @@ def _lead(groups: Sequence[GroupMean]) -> tuple[GroupMean, GroupMean] | None:
         return None
     clearest = max(real, key=_evidence)
     base = next(each for each in groups if each.is_reference)
-    return (clearest, base) if (clearest.mean or 0) < (base.mean or 0) else (base, clearest)
+    gap = clearest.adjusted or (clearest.mean or 0) - (base.mean or 0)
+    return (clearest, base) if gap < 0 else (base, clearest)
 
 
 def _evidence(each: GroupMean) -> float:
@@ -90,12 +113,17 @@ def _evidence(each: GroupMean) -> float:
     return abs(each.difference) / (each.difference_high - each.difference or 1)
 
 
-def _means(pair: Sequence[GroupMean]) -> str:
+def _raw(pair: Sequence[GroupMean]) -> str:
     one, other = pair
-    text = (
-        f"{group(one.name)} has a mean of {quantity(one.mean, one.sd)} ({whole(one.rows)} rows), "
-        f"against {quantity(other.mean, one.sd)} for {group(other.name)} ({whole(other.rows)})."
+    sd = min(one.sd or 0, other.sd or 0)
+    return (
+        f"{group(one.name)} has a mean of {quantity(one.mean, sd)} ({whole(one.rows)} rows), "
+        f"against {quantity(other.mean, sd)} for {group(other.name)} ({whole(other.rows)})."
     )
+
+
+def _means(pair: Sequence[GroupMean]) -> str:
+    (one, other), text = pair, _raw(pair)
     if not one.is_reference and not other.is_reference:
         return text
     own = other if one.is_reference else one
@@ -175,10 +203,12 @@ def action(outcome: str, scores: Distribution) -> Iterator[str]:
             "Is a high value favourable, as with pay, or a low one, as with a risk or an interest "
             "rate? Give --positive high or --positive low, to be told who is worse off."
         )
-    if outcome in ("over", "concern"):
+    if outcome in ("over", "concern") and scores.controls:
+        yield "Find out why people who are alike in the controls still differ."
+    elif outcome in ("over", "concern"):
         yield (
-            "Find out whether legitimate factors explain the difference. If people are decided on "
-            "by a cut-off, give it as --threshold, which also prices a fix."
+            "Give legitimate factors as --control, to see whether they explain the difference. If "
+            "people are decided on by a cut-off, give it as --threshold, which also prices a fix."
         )
     elif outcome == "within":
         yield "Nothing needs fixing. Check again when the values or the people change."
@@ -201,6 +231,8 @@ def groups_section(scores: Distribution, most: int) -> Iterator[Block]:
         rows.append(Row(display(each.name), cells, (badge,)))
     headings = ["Group", "Rows", "Mean", "95% interval", "Difference (SD)", "95% interval"]
     yield TextTable(headings, rows).cut(most)
+    if scores.controls:
+        yield Paragraph("The differences allow for the controls. The other figures are raw.")
     rows = [
         Row(display(each.name), [quantity(value, each.sd) for value in each.quantiles])
         for each in sorted(scores.groups, key=lambda each: each.mean or 0)

@@ -40,7 +40,8 @@ def survey_verdict(survey: Survey) -> str:
         return f"{text} {candidate.headline(survey.against)}" if survey.against else text
     if survey.outcome != survey.outcome_as_shown:
         return _hidden(survey.outcome)
-    return f"{survey.outcome.capitalize()}: {scores.cause(survey.audit, survey.scores)}"
+    clauses = [controls.scope(survey.audit.counts), scores.cause(survey.audit, survey.scores)]
+    return f"{survey.outcome.capitalize()}: {', '.join(filter(None, clauses))}"
 
 
 def _of_the_worst(survey: Survey) -> str:
