@@ -18,7 +18,7 @@ from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.laplace import check_epsilon
 from fl_fair.counts.table import Counts, count_rows, merge
-from fl_fair.counts.tabulation import check_order, native, warn_of_guess
+from fl_fair.counts.tabulation import check_order, control_names, native, warn_of_guess
 
 _KEY = "fl-fair.counts"
 _UNNAMED = ""
@@ -57,6 +57,7 @@ def counts_record(
     y_pred: Any,
     *,
     sensitive_features: Any,
+    control_features: Any = None,
     client: Name | None = None,
     pos_label: Any = None,
     scores: Any = None,
@@ -65,15 +66,17 @@ def counts_record(
     epsilon: float | None = None,
     groups: Iterable[Any] | None = None,
     classes: Iterable[Any] | None = None,
+    strata: Iterable[Any] | None = None,
 ) -> ConfigRecord:
     """A client's count table, to put in its evaluate reply under any key.
 
-    The record holds only the counts, the names of the groups and classes, and any bins' edges.
+    The record holds only the counts, the names along their axes, and any bins' edges.
 
     Args:
         y_true: Each row's true class, or `None` if the labels are unknown.
         y_pred: Each row's predicted class, not its score.
         sensitive_features: Each row's group. Several columns give their intersections.
+        control_features: Legitimate factors, within whose strata the groups are then compared.
         client: The client's name in the figures. With `None`, the server uses its node id.
         pos_label: The favourable class. With `None`, it is the last class in sorted order.
         scores: Each row's score, for two classes. The rows are then also counted by score bin, and
@@ -88,6 +91,7 @@ def counts_record(
             any other group or class, or with a score beyond the bins, is left out. The record
             counts such rows with noise, and the monitor stops at a notable share.
         classes: With `epsilon`, all classes that can occur.
+        strata: With `epsilon` and `control_features`, all their values, given as `groups` are.
 
     Example:
         >>> from flwr.app import RecordDict
@@ -102,15 +106,21 @@ def counts_record(
             "epsilon, groups and classes go together: a private record needs all groups and "
             "classes declared, since a list taken from the rows would show a rare one."
         )
-    if epsilon is None:
-        counts = Counts.from_predictions(
-            y_true, y_pred, sensitive_features=sensitive_features, pos_label=pos_label
+    if scores is not None and control_features is not None:
+        raise InputError(
+            "scores are for a rule, which evens out the raw rates. That is another question than "
+            "control_features ask, so give one of the two."
         )
+    if (strata is None) != (epsilon is None or control_features is None):
+        raise InputError("A private record with control_features, and no other, needs strata.")
+    features = {"sensitive_features": sensitive_features, "control_features": control_features}
+    if epsilon is None:
+        counts = Counts.from_predictions(y_true, y_pred, pos_label=pos_label, **features)
         check_order(y_pred=y_pred, scores=scores)
     else:
         check_epsilon(epsilon)
         counts = _declared(groups, classes, pos_label, labelled=y_true is not None)
-        check_order(y_true=y_true, y_pred=y_pred, groups=sensitive_features, scores=scores)
+        check_order(y_true=y_true, y_pred=y_pred, scores=scores, **features)
     counts = counts.replace(
         axes={**counts.axes, "client": [_UNNAMED if client is None else as_name(client)]}
     )
@@ -122,18 +132,26 @@ def counts_record(
         raise InputError("scores need y_true, and two classes.")
     if high not in counts.classes:
         raise InputError(f"score_for must be one of {listed(counts.classes)}; got {score_for!r}.")
-    group, label, prediction, values = _read(
-        counts, high, sensitive_features, y_true, y_pred, scores
-    )
+    axes, columns = dict(counts.axes), {"group": sensitive_features, "prediction": y_pred}
+    if y_true is not None:
+        columns["label"] = y_true
+    if strata is not None:
+        axes["control"], columns["control"] = _names("strata", strata, least=1), control_features
+    places, values = _read(axes, columns, scores, counts.classes.index(high))
     share = epsilon and epsilon / (1 if values is None else 2)
-    known = (group >= 0) & (label >= 0) & (prediction >= 0)
+    known = np.all([column >= 0 for column in places.values()], axis=0)
     if epsilon is None and not known.all():
         raise InputError("With scores, give the groups and classes as text or as numbers.")
 
-    def counted(axes: Mapping[str, Any], last: Any, bins: Bins | None = None) -> Counts:
-        places = zip(axes, (group[known], 0, label[known], last[known]), strict=True)
-        about = {"classes": counts.classes, "favourable": counts.favourable, "bins": bins}
-        table = count_rows(axes, dict(places), None, **about)
+    def counted(axes: Mapping[str, Any], bins: Bins | None = None) -> Counts:
+        table = count_rows(
+            axes,
+            {axis: column[known] for axis, column in places.items()},
+            classes=counts.classes,
+            favourable=counts.favourable,
+            controls=control_names(control_features),
+            bins=bins,
+        )
         return table.with_noise(share) if share else table
 
     record = Record(counts)
@@ -147,12 +165,13 @@ def counts_record(
                 f"{scale.scale}. For another scale, give all limits as bins, such as "
                 "range(300, 851, 25)."
             )
-        axes = {**counts.without("prediction").axes, "bin": range(len(scale))}
-        record = Record(counts, counted(axes, scale.codes(values), scale))
+        places["bin"] = scale.codes(values)
+        binned = {**counts.without("prediction").axes, "bin": range(len(scale))}
+        record = Record(counts, counted(binned, scale))
     if epsilon is not None:
         # These rows are in no other cell, so their count costs nothing more.
         left_out = Cells(np.array([np.count_nonzero(~known)])).with_noise(epsilon).count.item()
-        record = Record(counted(counts.axes, prediction), record.scores, left_out)
+        record = Record(counted(axes), record.scores, left_out)
         if not known.all():
             _warn(
                 "Rows with a value that is missing or not declared, or with a score beyond the "
@@ -266,11 +285,7 @@ def _used(array: NDArray[Any], classes: tuple[Name, ...]) -> tuple[list[Name], l
 
 def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> Counts:
     """A table that has the declared names, and holds nothing of the rows."""
-    if isinstance(groups, str) or isinstance(classes, str):
-        raise InputError("groups and classes must be lists of names.")
-    groups, classes = (sorted(map(as_name, names), key=sort_key) for names in (groups, classes))
-    if not groups or len(classes) < 2:
-        raise InputError("Declare at least one group and two classes.")
+    groups, classes = _names("groups", groups, least=1), _names("classes", classes, least=2)
     check_size(groups=len(groups), classes=len(classes))
     if pos_label is None:
         warn_of_guess(classes[-1], stacklevel=4)
@@ -278,25 +293,31 @@ def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> C
     return Counts(np.ones(shape), groups=groups, classes=classes, pos_label=pos_label)
 
 
+def _names(argument: str, given: Any, *, least: int) -> tuple[Name, ...]:
+    names = () if isinstance(given, str) else tuple(sorted(map(as_name, given), key=sort_key))
+    if len(set(names)) < max(len(names), least):
+        raise InputError(f"{argument} must be a list of at least {least} different names.")
+    return names
+
+
 def _read(
-    counts: Counts, high: Name, features: Any, y_true: Any, y_pred: Any, scores: Any
-) -> tuple[Any, ...]:
-    """Each row's group, label and prediction as places, with -1 for any other, and its score.
+    axes: Mapping[str, Sequence[Name]], columns: Mapping[str, Any], scores: Any, high: int
+) -> tuple[dict[str, NDArray[np.intp]], NDArray[np.float64] | None]:
+    """Each row's places along the axes, with -1 for any other name, and its score.
 
     Each row is read by itself, so that none fails a private record or changes how another is read.
     """
     # Flower sends an error on with all its causes, and this one may quote a row.
     with suppress(TypeError, ValueError):
-        group, prediction = _places(features, counts.groups), _places(y_pred, counts.classes)
-        label = np.zeros_like(prediction) if y_true is None else _places(y_true, counts.classes)
-        values = None
-        if scores is not None:
-            values = np.array([_score(row, counts.classes.index(high)) for row in _rows(scores)])
-        columns = group, label, prediction, values
-        if len({len(column) for column in columns if column is not None}) == 1:
-            return columns
+        places = {
+            axis: _places(column, [n for n in axes[axis] if n is not None])
+            for axis, column in columns.items()
+        }
+        values = None if scores is None else np.array([_score(row, high) for row in _rows(scores)])
+        if len({len(column) for column in (*places.values(), values) if column is not None}) == 1:
+            return places, values
     raise InputError(
-        "y_true, y_pred, sensitive_features and any scores must each have one value for each row."
+        "y_true, y_pred, the features and any scores must have one value for each row."
     )
 
 

@@ -9,6 +9,7 @@ away. The outcome's one word is put back from the audit of all rows.
 
 import json
 from dataclasses import replace
+from itertools import compress, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,7 +48,7 @@ _RULE_NOTES = (
     "before you deploy it."
 )
 
-Cell = tuple[Name, Name]  # a group and a client
+Cell = tuple[Name, ...]  # a group, a client and any stratum
 
 
 def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
@@ -179,33 +180,37 @@ def run_without_small(run: RunFiles, least: int) -> RunFiles:
 
 
 def _rows(table: Counts) -> Table:
-    """The rows by `[group, client, ...]`. Weights stand in for rows that are not known."""
-    return np.asarray(table.array if table.row_counts is None else table.row_counts)
+    """The rows by `[group, client, 1, 1]` and any stratum, or else their weights."""
+    cells = table.cells.sum((2, 3), keepdims=True)
+    return cells.count if cells.rows is None else cells.rows
+
+
+def _cells(table: Counts) -> list[Cell]:
+    return list(product(table.groups, table.clients, table.axes.get("control", [""])))
 
 
 def _small(table: Counts, least: int) -> set[Cell]:
     """The cells with too few rows. With privacy noise, their noisy size decides."""
-    rows = _rows(table)
-    small = (rows.sum(axis=(2, 3)) < least) & rows.any(axis=(2, 3))
-    return {(table.groups[z], table.clients[s]) for z, s in np.argwhere(small)}
+    small = (_rows(table) < least) & table.cells.count.any(axis=(2, 3), keepdims=True)
+    return set(compress(_cells(table), small.ravel())) if small.any() else set()
 
 
 def _kept(table: Counts, least: int, hidden: set[Cell]) -> NDArray[np.bool_]:
-    """Which `[group, client]` cells are neither small nor hidden elsewhere."""
+    """Which of the `_rows` are neither small nor hidden elsewhere."""
     gone = hidden | _small(table, least)
-    return np.array([[(z, s) not in gone for s in table.clients] for z in table.groups])
+    return np.reshape([cell not in gone for cell in _cells(table)], _rows(table).shape)
 
 
 def _counts_without(counts: Counts, least: int, hidden: set[Cell]) -> Counts:
-    kept = _kept(counts, least, hidden)[..., None, None]
-    enough = (_rows(counts) * ~kept).sum(axis=(1, 2, 3), keepdims=True) >= least
+    kept = _kept(counts, least, hidden)
+    enough = (_rows(counts) * ~kept).sum(axis=1, keepdims=True) >= least
 
     def pooled(cells: Any) -> Table:
         cells = np.asarray(cells)
         pool: Table = (cells * ~kept).sum(axis=1, keepdims=True) * enough
         return np.concatenate([cells * kept, pool], axis=1)
 
-    filled = np.count_nonzero(pooled(counts.array), axis=(2, 3))
+    filled = pooled(counts.cells.count).any(axis=tuple(range(2, len(counts.axes))))
     groups, clients = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
     if len(groups) < 2:
         raise InputError("Fewer than two groups are left to compare.")
@@ -218,5 +223,5 @@ def _counts_without(counts: Counts, least: int, hidden: set[Cell]) -> Counts:
 
 
 def _scores_without(scores: Counts, least: int, hidden: set[Cell]) -> Counts:
-    kept = _kept(scores, least, hidden)[..., None, None]
+    kept = _kept(scores, least, hidden)
     return scores.map(lambda cells: cells * kept)

@@ -95,7 +95,7 @@ class RoundAnalysis:
     ) -> list[float | None]:
         """The budgets are solved together, which takes little longer than one of them alone."""
         empty: list[float | None] = [None] * len(budgets)
-        if not counts.has_labels or counts.noise is not None:
+        if not counts.has_labels or counts.noise is not None or counts.controls:
             return empty
         problem = problem_of(counts, family)
         excess = next(filter(None, (excess_load(problem, budget) for budget in budgets)), None)

@@ -182,3 +182,26 @@ def test_a_client_is_told_when_it_spends_again(recwarn):
 def test_a_private_record_needs_its_names_declared():
     with pytest.raises(ff.InputError, match="declared"):
         counts_record([0, 1], [0, 1], sensitive_features=["f", "m"], epsilon=1)
+
+
+@pytest.mark.parametrize("private", [{}, PRIVATE | {"strata": [False, True], "epsilon": 1e6}])
+def test_the_monitor_compares_like_with_like(private, tmp_path):
+    seen = {}
+
+    def record(site, labels, predictions, groups):
+        high = pd.Series(rows(site)[0] > 0.5, name="high")
+        seen[site] = pd.DataFrame({"y": labels, "p": predictions, "sex": groups, "high": high})
+        given = {"sensitive_features": groups, "control_features": high, "client": site}
+        return counts_record(labels, predictions, **given, **private)
+
+    strategy = FairnessMonitor(FedAvg(), output_dir=tmp_path / "r")
+    start(strategy, client_app(record))
+    frame = pd.concat(seen.values())
+    rates = frame.groupby(["high", "sex"])["p"].mean().unstack().dropna(axis=1)
+    expected = frame["high"].value_counts(normalize=True) @ rates
+    summary = json.loads((tmp_path / "r" / "summary.json").read_text())
+    found = summary["adjusted"]["rates"]
+    assert {name: found[name] for name in expected.index} == pytest.approx(expected.to_dict())
+    assert summary["fixes"] == [] and summary["derived_accuracy"] is None
+    assert main(["report", str(tmp_path / "r"), "--suppress-below", "60"]) == 0
+    assert "high" in (tmp_path / "r" / "report.html").read_text()

@@ -263,7 +263,8 @@ class _Writer:
             },
             wide=True,
         )
-        if self.audit.accuracy is not None and "noise" not in self.audit.cautions:
+        counts = self.audit.counts
+        if self.audit.accuracy is not None and counts.noise is None and not counts.controls:
             yield Paragraph(
                 f"The ceiling is the most that {FAMILIES[run.config['bound']['family']]} could "
                 "reach within the budgets. The best rule adjusts this model’s predictions at each "
