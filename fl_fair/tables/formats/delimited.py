@@ -100,7 +100,7 @@ def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
     with open_bytes(source) as file:
         text = Text(source, file)
-        start = io.StringIO(text.block(BLOCK_CHARACTERS))
+        start = text.block(BLOCK_CHARACTERS)
         samples = {delimiter: _first_rows(start, delimiter) for delimiter in _DELIMITERS}
         private = source.options.private
         if source.options.header is None:
@@ -119,25 +119,24 @@ def open_delimited(source: InputFile, required: Sequence[str]) -> Iterator[Sheet
             delimiter = "," if private else max(widths, key=lambda k: widths[k].count(len(names)))
         source.semicolons = delimiter == ";"
         source.marks = marks_in(samples[delimiter][above:])
-        start.seek(0)
-        for _ in islice(_reader(start, delimiter), above):
+        rest = io.StringIO(start)
+        for _ in islice(_reader(rest, delimiter), above):
             pass
         # Rows of the usual width are the quickest, and some programs end each with a delimiter.
         usual = mode([len(row) for row in samples[delimiter][above:] if row] or [len(names)])
         parser = _Parser(source, delimiter, len(names), above)
-        yield Sheet(names, lambda places: parser.batches(start.read(), text, usual, places))
+        yield Sheet(names, lambda places: parser.batches(rest.read(), text, usual, places))
 
 
 def _reader(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _first_rows(block: io.StringIO, delimiter: str) -> Sequence[list[str]]:
+def _first_rows(block: str, delimiter: str) -> Sequence[list[str]]:
     rows: list[list[str]] = []
-    block.seek(0)
     # With the wrong delimiter, a quote may never close.
     with suppress(csv.Error):
-        rows.extend(islice(_reader(block, delimiter), SEARCHED_ROWS))
+        rows.extend(islice(_reader(io.StringIO(block), delimiter), SEARCHED_ROWS))
     return rows
 
 
@@ -222,7 +221,7 @@ class _Parser:
 
         wanted = [str(place) for place in sorted({*places, *range(self._width, cells)})]
         # The empty line keeps Arrow from taking the start of a row for a byte order mark.
-        content = f"\n{lines}".encode()
+        content = b"\n" + lines.encode()
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(
@@ -271,12 +270,18 @@ class _Parser:
 
 def _has_simple_quotes(block: str, delimiter: str) -> bool:
     """Whether each pair of quotes is on one line, and opens a cell or follows another pair."""
-    content = np.frombuffer(block.encode(), np.uint8)
-    quotes, ends = (np.flatnonzero(content == ord(mark)) for mark in '"\n')
-    # Before the first byte comes the last, which ends a line.
-    before_opening = content[quotes[::2] - 1].tobytes()
-    misplaced = before_opening.translate(None, f'{delimiter}\n"'.encode())
-    return not misplaced and not (np.searchsorted(quotes, ends) & 1).any()
+    start = 0
+    while start < len(block):  # In pieces, which stay in the cache.
+        end = block.find("\n", start + 200_000) + 1 or len(block)
+        content = np.frombuffer(block[start:end].encode(), np.uint8)
+        quotes, ends = (np.flatnonzero(content == ord(mark)) for mark in '"\n')
+        # Before the first byte comes the last, which ends a line.
+        before_opening = content[quotes[::2] - 1].tobytes()
+        misplaced = before_opening.translate(None, f'{delimiter}\n"'.encode())
+        if misplaced or (np.searchsorted(quotes, ends) & 1).any():
+            return False
+        start = end
+    return True
 
 
 def _filled(columns: Sequence[pa.ChunkedArray], rows: int) -> NDArray[np.bool_]:
