@@ -93,5 +93,5 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="the dry run's settings")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--dry-run", action="store_true", help="show what a run would be sent, without connecting")
-    add("--public-key", action="store_true", help="print the key for the coordinator, and stop")
+    add("--public-key", action="store_true", help="print the key for the coordinator and peers")
     return parser

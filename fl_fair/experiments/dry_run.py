@@ -1,4 +1,4 @@
-"""A run with one site and no network, which shows the site's staff what would be sent."""
+"""A run at one site, without a network, which shows the site's staff what would be sent."""
 
 import json
 import shutil
@@ -10,14 +10,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
+from flwr.app import Context, Message
+
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.overrides import quoted
 from fl_fair.experiments.run import quiet_flower
 from fl_fair.experiments.server_app import Assignment, serve
-from fl_fair.federation.client.node import LEDGER
+from fl_fair.federation.client.node import LEDGER, PARTITION_ID
 from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
+from fl_fair.federation.sites.credentials import trust_of
 from fl_fair.federation.sites.guard import Guard, node_config
 from fl_fair.federation.sites.sent_log import SentLog
 from fl_fair.privacy.policy import Policy
@@ -33,17 +36,32 @@ def dry_run(
     ledger = Path(node_config(policy)[LEDGER])
     if policy.epsilon is not None:
         SentLog(policy.folder).check_ledger(ledger)
+    if policy.peers is not None:
+        trust_of(policy)  # to check their files
     with TemporaryDirectory(prefix="fl-fair-") as name, quiet_flower(), server_identity(1):
         folder = Path(name)
+        alone = replace(policy, peers=None, min_sites=None, secure=policy.least_secure)
+        trial = replace(alone, folder=folder, ledger=folder / "ledger")
         with suppress(FileNotFoundError):  # A copy, so that the limit holds and nothing is spent.
             shutil.copytree(ledger, folder / "ledger")
-        trial = replace(policy, folder=folder, ledger=folder / "ledger")
-        grid = InProcessGrid(cast(Any, Guard(trial, client_app.app, on_entry)), 1)
+        guards = [Guard(trial, client_app.app, on_entry)]
+        if settings.secure != "none":  # A sum needs a peer, so a copy of the site stands in.
+            own = folder / "peer"
+            peer = replace(trial, name=f"{policy.name} (copy)", folder=own, ledger=own, min_count=1)
+            if policy.partition is not None:
+                position, clients = policy.partition
+                peer = replace(peer, partition=((position + 1) % clients, clients))
+            guards.append(Guard(peer, client_app.app, id))
+
+        def app(message: Message, context: Context) -> Message:
+            return guards[int(context.node_config[PARTITION_ID])](message, context)
+
+        grid = InProcessGrid(cast(Any, app), len(guards))
         assignment = Assignment(
             settings=replace(settings, federation=replace(settings.federation, min_clients=1)),
             path=folder / "run",
             token=uuid.uuid4().hex,
-            nodes=1,
+            nodes=len(guards),
             report=False,
             on_round=id,
         )
@@ -57,6 +75,8 @@ def _usual(policy: Policy) -> Iterator[str]:
         roles = {"data.label": labels and labels[0], "data.sensitive": groups and groups[0]}
         used = inputs is not None and roles["data.sensitive"] in inputs
         fixed = roles | {"data.features": inputs, "data.use_sensitive": used} | fixed
+    if policy.least_secure != "none":
+        fixed = {"federation.secure": policy.least_secure} | fixed
     if policy.epsilon is not None:
         most = {"privacy.epsilon": min(policy.epsilon, 1), "privacy.delta": min(policy.delta, 1e-5)}
         fixed = {"privacy.name": "dp"} | most | fixed

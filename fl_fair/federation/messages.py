@@ -13,6 +13,8 @@ A `Request` holds the weights and the `Instructions`. A `Reply` holds the client
 | `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
 | `query.ranks`, in a simulation | its test rows in fine bins of the score, and their loss |
 | `query.own_weights` | the weights in which its fine-tuned or prepared model differs |
+| `query.mask`, with a roster of offers | under secure sums, what it kept back from its last reply |
+| `query.open`, with boxes | the seeds that open that sum |
 
 Counts travel in a `ConfigRecord`, because strategies average whatever is in a `MetricRecord`.
 """
@@ -21,7 +23,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -43,11 +45,13 @@ from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import InputError, RunError
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.packing import Arrays
+from fl_fair.core.validation import convert
 from fl_fair.core.version import __version__
 from fl_fair.counts.laplace import check_epsilon
 from fl_fair.federation.flower_internals import fill_message, readdressed
 from fl_fair.privacy.accounting import Guarantee
 from fl_fair.privacy.left_out import LeftOut
+from fl_fair.privacy.secure_sum import Masked, Offer
 
 CONSENT = "query.consent"
 DESCRIBE = "query.describe"
@@ -58,7 +62,11 @@ SCORE_COUNTS = "query.score_counts"
 APPLY_RULE = "query.apply_rule"
 OWN_WEIGHTS = "query.own_weights"
 RANKS = "query.ranks"
-QUERIES = (CONSENT, DESCRIBE, TRAINING_COUNTS, SCORE_COUNTS, APPLY_RULE, OWN_WEIGHTS, RANKS)
+MASK, OPEN = SUMMING = "query.mask", "query.open"
+QUERIES = (
+    *(CONSENT, DESCRIBE, TRAINING_COUNTS, SCORE_COUNTS, APPLY_RULE, OWN_WEIGHTS, RANKS),
+    *SUMMING,
+)
 
 RECEIPT = "fl-fair.spent"
 _PREFIX = "fl-fair."
@@ -67,6 +75,7 @@ _METHOD = "fl-fair.method"
 _LEFT_OUT = "fl-fair.left-out"
 _LOSS = "fl-fair.validation-loss"
 _TEST_LOSS = "fl-fair.test-loss"
+_SUM, _MASKED = "fl-fair.sum", "fl-fair.masked"
 _TABLES = {
     "train": "fl-fair.training-counts",
     "validation": "fl-fair.validation-counts",
@@ -107,6 +116,10 @@ class Instructions:
     account: str = ""
     ledgers: str = ""
     begun: bool = False
+    # The steps of a secure sum: the offers as JSON, and then this client's boxes in hexadecimal.
+    roster: str = ""
+    attempt: int = 0
+    boxes: tuple[str, ...] = ()
 
     @property
     def counted_splits(self) -> list[str]:
@@ -190,6 +203,16 @@ class Introduction:
         return result
 
 
+@dataclass(frozen=True)
+class Terms:
+    """With whom a site will sum. It enforces them itself, and states them so as not to be asked."""
+
+    name: str
+    identity: str
+    peers: list[str] | None
+    min_sites: int
+
+
 @dataclass(slots=True, kw_only=True)
 class Reply:
     """All that can leave a client, apart from an error."""
@@ -213,6 +236,12 @@ class Reply:
     epsilons: dict[str, float] = field(default_factory=dict)
     left_out: LeftOut | None = None
     spent: Guarantee | None = None
+    # Under secure sums: a site's terms with its first reply, and its part in the three steps.
+    terms: Terms | None = None
+    kept: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shapes behind the offer
+    offer: Offer | None = None
+    masked: Masked | None = None
+    seeds: list[bytes] = field(default_factory=list)
 
     def to_records(self) -> RecordDict:
         content = RecordDict()
@@ -247,6 +276,7 @@ class Reply:
             content[_LEFT_OUT] = ConfigRecord({"json": json.dumps(self.left_out)})
         if self.spent is not None:
             content[RECEIPT] = ConfigRecord(self.spent._asdict())
+        self._write_sum(content)
         return content
 
     @classmethod
@@ -262,7 +292,9 @@ class Reply:
         if "json" in sender:
             reply.introduction = Introduction.from_json(sender["json"])
             reply.name = reply.introduction.name
-        if (arrays := _only_arrays(content)) is not None:
+        if _SUM in records:
+            reply._read_sum(json.loads(records[_SUM]["json"]), records.pop(_MASKED, None))
+        if (arrays := _only_arrays(records)) is not None:
             reply.weights = {name: values_of(array) for name, array in arrays.items()}
             check_finite(reply.weights.values())
         if "metrics" in records:
@@ -280,6 +312,31 @@ class Reply:
             pairs = dict(json.loads(records[_LEFT_OUT]["json"])).items()
             reply.left_out = {column: (int(one), int(other)) for column, (one, other) in pairs}
         return reply
+
+    def _write_sum(self, content: RecordDict) -> None:
+        plain: dict[str, Any] = {}
+        if self.terms is not None:
+            plain["terms"] = asdict(self.terms)
+        if self.offer is not None:
+            plain |= {"offer": asdict(self.offer), "kept": list(self.kept.items())}
+        if self.masked is not None:
+            plain["boxes"] = [box.hex() for box in self.masked.boxes]
+            content[_MASKED] = weights_record({"words": self.masked.words})
+        if self.seeds:
+            plain["seeds"] = [seed.hex() for seed in self.seeds]
+        if plain:
+            content[_SUM] = ConfigRecord({"json": json.dumps(plain)})
+
+    def _read_sum(self, plain: dict[str, Any], masked: ArrayRecord | None) -> None:
+        if "terms" in plain:
+            self.terms = convert(Terms, plain["terms"], key="terms")
+        if "offer" in plain:
+            self.offer = Offer(**plain["offer"])
+            self.kept = {name: tuple(map(int, shape)) for name, shape in plain["kept"]}
+        if masked is not None:
+            words = values_of(masked["words"]).astype(np.uint64, casting="equiv", copy=False)
+            self.masked = Masked(words, list(map(bytes.fromhex, plain["boxes"])))
+        self.seeds = list(map(bytes.fromhex, plain.get("seeds", ())))
 
     def _read_table(self, part: str, table: dict[str, Any]) -> None:
         cells, least = np.array(table["array"]), 0
@@ -422,7 +479,7 @@ def _amount(value: Any, what: str) -> float:
     return value
 
 
-def _only_arrays(content: RecordDict) -> ArrayRecord | None:
+def _only_arrays(content: Mapping[str, Any]) -> ArrayRecord | None:
     records = [record for record in content.values() if isinstance(record, ArrayRecord)]
     if len(records) > 1:
         raise ValueError(f"it holds {len(records)} ArrayRecords instead of one")

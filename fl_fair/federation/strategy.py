@@ -24,6 +24,7 @@ _ANY_NUMBER: dict[str, Any] = {
 def build_choice(settings: Settings) -> Method | Strategy:
     """What the config's `strategy` names."""
     offered = {"notion": settings.notion, "run_budget": settings.budget, **_ANY_NUMBER}
+    offered["run_is_secure"] = settings.secure != "none"
     built = settings.strategy.build("fl_fair.methods", **offered)
     if not isinstance(built, Method | Strategy):
         raise InputError(

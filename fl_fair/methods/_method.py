@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fl_fair.training.batches import Batch
 
 SERVER_HOOKS = ("select", "instruct", "keep_apart", "weigh", "aggregate", "observe", "assess_round")
+_SINGLING_OUT = ("keep_apart", "weigh", "aggregate", "prepare", "after_training")
 CLIENT_HOOKS = ("prepare", "before_training", "row_weights", "loss", "after_training", "report")
 
 
@@ -252,6 +253,14 @@ class Method:
         terminal, the report and the summary.
         """
         return None, ""
+
+    def needs_each_model(self) -> bool:
+        """Whether the method cannot run under secure sums, which give only the mean by rows.
+
+        By default, that is so if it has a hook that could see, send or single out a client's own
+        model. A method whose `after_training` only clips the update can say `False`.
+        """
+        return overrides(self, *_SINGLING_OUT)
 
     def state_dict(self) -> dict[str, Any]:
         """What the server half must get back after a resume. By default, all its attributes."""

@@ -56,9 +56,11 @@ class BudgetTraining(Method):
         margin: Annotated[Share, Field(le=0.99)],
         personal_layers: Whole,
         keep: Literal["best", "last"],
+        run_is_secure: bool = False,
     ) -> None:
         self.budget, self.first_step, self.margin = run_budget, step, margin
-        self.personal_layers, self.keep = personal_layers, keep
+        # The server keeps a client's personal layers, and under secure sums it never sees them.
+        self.personal_layers, self.keep = 0 if run_is_secure else personal_layers, keep
         self.step, self.opposed = step, False
         self.places: dict[Name, int] = {}  # of the clients, along the arrays' first axis
         # By [client, group, label], with one client for the global prices.
@@ -67,6 +69,9 @@ class BudgetTraining(Method):
         self.last_move: Floats = np.zeros(0)
         self.merit: float | None = None
         self.shortfall = ""
+
+    def needs_each_model(self) -> bool:
+        return self.personal_layers > 0
 
     def instruct(self, client: Name) -> Floats | None:
         return self.weights[self.places[client]] if client in self.places else None

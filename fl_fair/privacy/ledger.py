@@ -1,7 +1,7 @@
 """A client's own record of all that it has released, kept on its disk.
 
 One folder stands for one table of rows. It has a subfolder for each run, with `ledger.json` and the
-latest answer of each kind. Neither holds anything that the server was not sent. A site's folder
+latest answer of each kind. Neither holds anything that is not paid for. A site's folder
 also has the secret by which its rows are split.
 """
 

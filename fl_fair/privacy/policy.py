@@ -18,7 +18,8 @@ from fl_fair.core.installation import CONF
 from fl_fair.core.validation import convert, validate
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Ledger
-from fl_fair.settings.run import Settings
+from fl_fair.privacy.secure_sum import FEWEST_SITES
+from fl_fair.settings.run import SECURE, Secure, Settings
 
 FORMAT_VERSION = 1
 ANY = "any"
@@ -33,7 +34,7 @@ _ROLES = (
     *("categorical", "numeric", "schema", "numbers", "min_count"),
 )
 _SITES_OWN = {"partition.column": None, "training.threads": 1, "training.device": "cpu"}
-_LIMITS = ("min_count", "max_rounds", "max_weights", "epsilon", "delta")
+_LIMITS = ("min_count", "max_rounds", "max_weights", "epsilon", "delta", "min_sites")
 
 Columns = str | list[str | int]
 COLUMN_KEYS = ("labels", "groups", "inputs")
@@ -59,6 +60,9 @@ class Policy:
     epsilon: Annotated[FiniteFloat, Field(gt=0)] | None = None
     exact: bool = False
     delta: Annotated[float, Field(gt=0, le=1)] = 1e-4
+    secure: Secure | None = None
+    peers: tuple[str, ...] | None = None
+    min_sites: Annotated[int, Field(ge=FEWEST_SITES)] | None = None
     targets: tuple[str, ...] = ()
     fixed: dict[str, Any] = field(default_factory=dict)
     folder: Path
@@ -86,6 +90,8 @@ class Policy:
                 "privacy that all runs together may spend. Or add `exact: true` to answer without "
                 "noise, from which a coordinator can learn about single people."
             )
+        if self.secure == "none" and (self.peers, self.min_sites) != (None, None):
+            raise InputError("peers and min_sites are for secure sums, and it has secure: none.")
         for key in self.fixed:
             section, _, option = key.partition(".")
             # The options of the other sections depend on the run's choice.
@@ -116,6 +122,8 @@ class Policy:
                     raise InputError(f"It gives {key} no value. Give one, or delete the line.")
                 if key in _LIMITS and isinstance(value, bool):  # which would pass for 1 or 0
                     raise InputError(f"{key} must be a number, and not a word such as yes.")
+            if isinstance(values.get("peers"), str):
+                values["peers"] = [values["peers"]]
             policy = convert(cls, {"folder": f"{path.stem}.state"} | values, key="")
         except OSError as error:
             raise InputError(f"Cannot read the policy {path}: {error.strerror}.") from None
@@ -126,7 +134,19 @@ class Policy:
             for key, value in vars(policy).items()
             if isinstance(value, Path)
         }
+        if policy.peers is not None:
+            paths["peers"] = tuple(
+                entry if is_key(entry) else str(path.absolute().parent / Path(entry).expanduser())
+                for entry in policy.peers
+            )
         return replace(policy, **paths)
+
+    @property
+    def least_secure(self) -> Secure:
+        """To name peers, or how many there must be, is to demand secure sums."""
+        return self.secure or (
+            "none" if (self.peers, self.min_sites) == (None, None) else "weights"
+        )
 
     def columns(self, key: str) -> list[str] | None:
         """The `labels`, `groups` or `inputs`, or `None` if any input will do."""
@@ -164,6 +184,9 @@ class Policy:
             )
         if self.epsilon is not None and settings.privacy is None:
             raise Refusal("Its policy requires privacy=dp.")
+        if SECURE.index(settings.secure) < SECURE.index(self.least_secure):
+            least = self.least_secure
+            raise Refusal(f"Its policy requires federation.secure={least}, with two sites or more.")
         self.check_kind(COUNTS, "every run")
         self.check_kind(WEIGHTS, "every run")
         if settings.postprocess is not None:
@@ -260,6 +283,11 @@ def targets_in(value: object) -> Iterator[str]:
     if isinstance(value, list):
         for item in value:
             yield from targets_in(item)
+
+
+def is_key(entry: str) -> bool:
+    """Whether an entry of `peers` is a public key itself, and not the path of a file of them."""
+    return entry.startswith("ecdsa-sha2-")
 
 
 def split_address(address: str, setting: str) -> tuple[str, int]:

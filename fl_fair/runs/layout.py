@@ -15,6 +15,8 @@ LOCK = ".lock"
 # Under privacy=dp: what clients know the run by after a resume, and simulated clients' ledgers.
 RUN_ID = "run-id"
 LEDGERS = "ledgers"
+# Under secure sums: the sites of the latest sum, and the fewest that each one's policy allows.
+SUMS = "sums.json"
 
 # The columns of rounds.csv that hold a JSON list of names.
 NAME_COLUMNS = ("clients_answered", "clients_missing", "clients_missing_in_training")

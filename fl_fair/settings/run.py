@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import field, fields, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
@@ -33,6 +33,8 @@ from fl_fair.settings.component import Component
 BinCount = Annotated[Count, Field(ge=2, le=MAX_BINS)]
 # A simulation that fits no rule counts its test rows in so many bins, to say what one would cost.
 PRICING_BINS = 64
+Secure = Literal["none", "weights"]
+SECURE: tuple[Secure, ...] = get_args(Secure)  # each hides more than the one before
 
 
 @model("split")
@@ -98,6 +100,7 @@ class Participation:
     nodes: Count | None
     node_timeout: Positive
     round_timeout: Positive
+    secure: Literal["auto", Secure]
 
     def __post_init__(self) -> None:
         if self.nodes is not None and self.nodes < self.min_clients:
@@ -277,6 +280,13 @@ class Settings:
     def simulated(self) -> bool:
         """Whether one user holds all clients' rows, so that nothing really leaves a client."""
         return self.runtime.name in ("inprocess", "ray")
+
+    @property
+    def secure(self) -> Secure:
+        """What the coordinator gets only as a sum over the sites."""
+        if self.federation.secure != "auto":
+            return self.federation.secure
+        return "none" if self.simulated else "weights"
 
     @property
     def withholds_finetuned(self) -> bool:

@@ -46,6 +46,7 @@ from tests.deployment.federations import (
 )
 
 pytestmark = pytest.mark.processes
+SUMMED = "federation.secure=weights"  # with which a simulation rounds as real sites do
 
 
 def test_a_killed_launcher_leaves_nothing_and_its_run_resumes(tmp_path):
@@ -61,7 +62,7 @@ def test_a_killed_launcher_leaves_nothing_and_its_run_resumes(tmp_path):
     again = [*settings, "runtime=processes", "resume=true"]
     with Launcher(tmp_path, *again) as launcher:
         assert launcher.finish() == 0, launcher.stderr
-    expected = one_by_one(tmp_path / "expected", *settings)
+    expected = one_by_one(tmp_path / "expected", *settings, SUMMED)
     assert numbers(launcher.path) == numbers(expected.path)
     assert ff.load_run(launcher.path).summary["postprocessed"] == expected.summary["postprocessed"]
 
@@ -138,7 +139,8 @@ def test_the_manuals_four_hospitals(tmp_path):
         output = finish(shell)
     assert shell.exit_status == 0, output
     assert "the site would send" in output and "warning:" not in output
-    expected = one_by_one(tmp_path / "expected", "data=heart", f"data.path='{HEART}'", "rounds=5")
+    heart = ["data=heart", f"data.path='{HEART}'", "rounds=5", SUMMED]
+    expected = one_by_one(tmp_path / "expected", *heart)
     assert numbers(tmp_path / "heart") == numbers(expected.path)
     for name in re.findall(r"is in `(.*?)`", manual):
         assert (tmp_path / name).stat().st_size
@@ -155,6 +157,9 @@ class Study:
         self.submit = ["runtime=sites", f"runtime.folder={folder}/study", *self.settings]
         self.submit += [f"federation.node_timeout={PATIENCE}"]
 
+    def program(self, name):
+        return ["-m", "fl_fair"]
+
     def start(self, name):
         command = ["site", f"{name}.yaml"]
         if name == "superlink":
@@ -162,7 +167,7 @@ class Study:
         (temporary := self.folder / f"{name}.tmp").mkdir(exist_ok=True)
         with (self.folder / f"{name}.log").open("w") as log:
             self.started[name] = psutil.Popen(
-                [sys.executable, "-m", "fl_fair", *command],
+                [sys.executable, *self.program(name), *command],
                 cwd=self.folder,
                 env=os.environ | {"TMPDIR": str(temporary)},
                 stdout=log,
@@ -273,7 +278,7 @@ def test_a_run_outlives_a_killed_site_and_superlink_and_a_silent_network(study, 
         assert launcher.finish() == 0, launcher.stderr
     assert launcher.stderr.count("the run goes on") == 2
     files = f"data.path='{study.folder}/site-?.csv'"
-    expected = one_by_one(tmp_path / "expected", *study.settings, *settings, files)
+    expected = one_by_one(tmp_path / "expected", *study.settings, *settings, files, SUMMED)
     assert numbers(launcher.path) == numbers(expected.path)
     assert not ff.load_run(launcher.path).summary["partial_rounds"]
 
@@ -299,7 +304,7 @@ def test_a_run_that_ends_while_its_message_arrives_does_not_block_the_next(study
 
 
 def test_a_site_replaces_a_killed_supernode_and_the_run_does_not_hang(study, tmp_path):
-    with Launcher(tmp_path, *study.submit, "rounds=3") as launcher:
+    with Launcher(tmp_path, *study.submit, "rounds=3", "federation.secure=none") as launcher:
         launcher.wait_for_round(1)
         before = study.log("site-a").count("Connected")
         study.node("site-a").kill()
@@ -404,7 +409,7 @@ def test_flowers_own_programs_work_with_a_site_which_runs_no_bundle(tmp_path):
         config = f'nodes=2 rounds=1 output_dir="run" overrides="{" ".join(TABLE)}"'
         output = flwr_run(CHECKOUT, "ours", "--run-config", config)
     assert "Saved in" in output, output
-    expected = one_by_one(tmp_path / "expected", *TABLE, f"data.path={sites}", "rounds=1")
+    expected = one_by_one(tmp_path / "expected", *TABLE, f"data.path={sites}", "rounds=1", SUMMED)
     assert numbers(tmp_path / "run") == numbers(expected.path)
 
 
@@ -417,7 +422,7 @@ def test_a_users_own_model_and_method_reach_the_sites_of_a_rehearsal(tmp_path, m
     )
     monkeypatch.syspath_prepend(tmp_path)
     own = ["model=logistic", "model._target_=own_parts.model", "strategy._target_=own_parts.Own"]
-    settings = [*SYNTHETIC, *own, "rounds=2", "postprocess=budget"]
+    settings = [*SYNTHETIC, *own, "rounds=2", "postprocess=budget", SUMMED]
     assert main(["run", *settings, "runtime=processes", f"output_dir={tmp_path}/run"]) == 0
     assert numbers(tmp_path / "run") == numbers(one_by_one(tmp_path / "expected", *settings).path)
 
@@ -428,9 +433,9 @@ def test_sigterm_keeps_the_finished_rounds_and_leaves_nothing(tmp_path):
         launcher.process.send_signal(signal.SIGTERM)
         assert launcher.finish() == 130
     assert (launcher.survivors(), list(launcher.temporary.glob("fl-fair-*"))) == ([], [])
-    assert launcher.stderr == "fl-fair: error: interrupted.\n"
+    assert re.fullmatch(r"(Waiting .*\n)*fl-fair: error: interrupted.\n", launcher.stderr)
     assert ff.load_run(launcher.path).status == "interrupted"
-    expected = one_by_one(tmp_path / "expected", *SYNTHETIC, "rounds=1")
+    expected = one_by_one(tmp_path / "expected", *SYNTHETIC, "rounds=1", SUMMED)
     assert numbers(launcher.path) == numbers(expected.path)
 
 

@@ -62,6 +62,7 @@ def test_two_real_sites_are_not_within_once_the_unfair_one_stops(tmp_path):
     site(20_000).to_csv(tmp_path / "a.csv", index=False)
     site(2000, lead=2).to_csv(tmp_path / "b.csv", index=False)
     table = ["data=table", "data.path=[a.csv,b.csv]", "data.label=y", "data.sensitive=sex"]
+    table.append("federation.secure=none")  # or the run would stop with one site left
     with Launcher(tmp_path, *table, *QUICK, *GAPS, "rounds=4", "runtime=processes") as launcher:
         launcher.wait_for_round(1)
         next(p for p in launcher.running("site") if p.cmdline()[-1].endswith("-1.yaml")).kill()

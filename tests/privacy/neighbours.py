@@ -35,6 +35,7 @@ from tests.deployment.federations import write_policy
 USUAL = [
     *("data=table", "data.label=approved", "data.sensitive=sex", "runtime=sites", "privacy=dp"),
     *("rounds=2", "postprocess=budget", "postprocess.bins=3", "training.validate=true"),
+    "federation.secure=none",  # so that the weights, with their noise, can be read
 ]
 # Each of these is drawn for every case. The lists reach to the ends of what a site accepts.
 ACCEPTED = {

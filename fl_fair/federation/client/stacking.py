@@ -41,7 +41,8 @@ def answer_together(
         # One of Flower's strategies may give each client other settings.
         if messages.TRAIN in kinds and any(each.instructions != instructions for each in requests):
             return None
-        if open_session(instructions.run, instructions.config).settings.privacy:
+        settings = open_session(instructions.run, instructions.config).settings
+        if settings.privacy or settings.secure != "none":  # Each has a step around the ClientApp.
             return None
         worker = worker_for(instructions)
         clients = list(map(worker.client, node_configs, requests))

@@ -24,6 +24,7 @@ from fl_fair.federation.runtimes.sites import connect, serve, wait_for
 from fl_fair.federation.sites.credentials import Coordinator, admit, public_key
 from fl_fair.federation.sites.services import Service, Services, free_ports
 from fl_fair.privacy.policy import ANY, KINDS, targets_in
+from fl_fair.privacy.secure_sum import FEWEST_SITES
 from fl_fair.runs import layout
 from fl_fair.runs.reading import read_summary
 
@@ -77,12 +78,17 @@ def _federate(
             return services.python(name, "-m", "fl_fair", *arguments)
 
     link = start("The SuperLink", "coordinator", coordinator.folder)
-    sites = []
-    for number, config in enumerate(launch.node_configs()):
-        policy = _policy(launch, coordinator, config, services.scratch / f"site-{number}")
-        (path := services.scratch / f"site-{number}.yaml").write_text(yaml.safe_dump(policy))
-        (key := path.with_suffix(".pub")).write_text(public_key(Path(policy["folder"])))
+    configs, sites = launch.node_configs(), []
+    folders = [services.scratch / f"site-{number}" for number in range(len(configs))]
+    for folder in folders:
+        (key := folder.with_suffix(".pub")).write_text(public_key(folder))
         admit(coordinator.folder, key)
+    for config, folder in zip(configs, folders, strict=True):
+        policy = _policy(launch, coordinator, config, folder)
+        if launch.settings.secure != "none" and len(folders) >= FEWEST_SITES:
+            peers = [str(each.with_suffix(".pub")) for each in folders]
+            policy |= {"secure": launch.settings.secure, "peers": peers, "min_sites": FEWEST_SITES}
+        (path := folder.with_suffix(".yaml")).write_text(yaml.safe_dump(policy))
         sites.append(start(f"The node of {policy['name']}", "site", path))
 
     def check_all() -> None:

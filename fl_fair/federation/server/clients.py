@@ -57,18 +57,14 @@ class Clients:
 
     def connected(self, stage: str) -> list[int]:
         """The enrolled nodes that are there now, by name. A restarted client is taken back."""
-        present, minimum = set(self.link.grid.get_node_ids()), self._participation.min_clients
+        present = set(self.link.grid.get_node_ids())
         if newcomers := present - self._seen:
             screening = self._introductions(newcomers)
             screening.reject(self._strangers(screening))
             screening.conclude("The run", minimum=0)
             self._admit(screening)
         nodes = self.roster.in_order(present & self.roster.names.keys())
-        if len(nodes) < minimum:
-            raise RunError(
-                f"{stage}: {len(nodes)} clients are still connected, "
-                f"and federation.min_clients is {minimum}. {WHY_ABSENT}."
-            )
+        self._check_connected(stage, nodes)
         if away := self.roster.away(nodes):
             message = f"{stage} goes on without {listed(away, quoted=False)}: {NODE_LOST}."
             warnings.warn(message, FlFairWarning, stacklevel=2)
@@ -140,12 +136,12 @@ class Clients:
                 asking = messages.requests_for(
                     connected, messages.CONSENT, Request(self._instructions)
                 )
-                _stop_on_bad_input(self._exchange(asking, lambda reply: None))
+                self._check_opening(self._exchange(asking, lambda reply: None))
             screening = self._introductions(connected)
             # After an outage, a node may look connected just before it starts afresh.
             if len(connected) < wanted or NODE_LOST not in screening.problems.values():
                 break
-        _stop_on_bad_input(screening)
+        self._check_opening(screening)
         if earlier:
             self._digests = dict(earlier["digests"])
             strangers = self._strangers(screening)
@@ -166,6 +162,18 @@ class Clients:
 
     def state(self) -> dict[str, Any]:
         return {"digests": self._digests, "rows": self.roster.rows}
+
+    def _check_connected(self, stage: str, nodes: list[int]) -> None:
+        if len(nodes) < (minimum := self._participation.min_clients):
+            raise RunError(
+                f"{stage}: {len(nodes)} clients are still connected, "
+                f"and federation.min_clients is {minimum}. {WHY_ABSENT}."
+            )
+
+    def _check_opening(self, screening: Screening[Reply]) -> None:
+        screening.stop_if_refused()
+        if screening.bad_input:
+            raise InputError(screening.explain(screening.bad_input))
 
     def _exchange(self, outgoing: Iterable[Message], check: Check) -> Screening[Reply]:
         def read(message: Message) -> Reply:
@@ -240,12 +248,6 @@ def introduction_of(reply: Reply) -> Introduction:
 
 def _check_introduction(reply: Reply) -> None:
     introduction_of(reply)
-
-
-def _stop_on_bad_input(screening: Screening[Any]) -> None:
-    screening.stop_if_refused()
-    if screening.bad_input:
-        raise InputError(screening.explain(screening.bad_input))
 
 
 def _digest(introduction: Introduction) -> str:

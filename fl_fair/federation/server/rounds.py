@@ -31,8 +31,10 @@ from fl_fair.federation.server.delivery import Delivery, Evaluation
 from fl_fair.federation.server.method_strategy import MethodStrategy, check_hooks
 from fl_fair.federation.server.postprocessing import Postprocessor
 from fl_fair.federation.server.privacy import PrivateRun
+from fl_fair.federation.server.secure import SecureClients, for_sites
 from fl_fair.federation.server.strategy_state import capture, restore
 from fl_fair.federation.strategy import build_choice, spare_buffers
+from fl_fair.federation.summable import refuse_unsummable
 from fl_fair.methods._method import CLIENT_HOOKS, Method, overrides
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint
@@ -61,14 +63,19 @@ class Server:
         token: str,
     ) -> None:
         """Enrol the clients, and start afresh or from the directory's checkpoint."""
+        settings = for_sites(given := settings, _sites_expected(link, directory, nodes))
         self._settings, self._directory = settings, directory
         self._instructions = Instructions(run=token, config=json.dumps(settings.config))
         choice, self._privacy = build_choice(settings), None
+        refuse_unsummable(settings, choice)
         if settings.privacy:
             self._privacy = PrivateRun(settings, choice, directory)
             self._instructions = self._privacy.with_account(self._instructions)
             link.on_replies = self._privacy.note_spending
-        self._clients = Clients(link, settings, self._instructions)
+        if settings.secure == "none":
+            self._clients = Clients(link, settings, self._instructions)
+        else:
+            self._clients = SecureClients(link, settings, self._instructions, directory)
         self._strategy_name, self._method = type(choice).__name__, None
         if isinstance(choice, Method):
             check_hooks(choice)
@@ -85,6 +92,10 @@ class Server:
             self._begin(nodes)
         else:
             self._resume(nodes, directory.checkpoint)
+        if settings.secure != given.secure and len(self._clients.roster.enrolled()) > 1:
+            raise InputError(
+                "More than one site has joined. Give their number as federation.nodes."
+            )
         if self._method and overrides(self._method.method, *CLIENT_HOOKS):
             self._instructions = replace(
                 self._instructions, method=True, clients=len(self._clients.training_rows)
@@ -314,6 +325,12 @@ class Server:
         except InputError:  # Only the clients' machines need have the files.
             return {}
         return {"data_fingerprint": fingerprint} if fingerprint else {}
+
+
+def _sites_expected(link: Link, directory: RunDirectory, nodes: int | None) -> int:
+    if directory.checkpoint is not None:
+        return len(directory.checkpoint.state["clients"]["rows"])
+    return max(nodes or 0, len(list(link.grid.get_node_ids())))
 
 
 def _validation_loss(replies: Iterable[Reply]) -> float | None:

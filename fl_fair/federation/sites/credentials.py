@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast
 
 import httpx
 from cryptography import x509
@@ -20,7 +21,8 @@ from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
 from fl_fair.core.storage import make_folder, to_json, write_atomically
 from fl_fair.federation.isolation import LOOPBACK
-from fl_fair.privacy.policy import split_address
+from fl_fair.privacy.policy import Policy, is_key, split_address
+from fl_fair.privacy.secure_sum import FEWEST_SITES, Trust, identity_of
 
 FORMAT_VERSION = 1
 SITE_KEY = "key"
@@ -110,17 +112,28 @@ def admitted(folder: Path) -> dict[bytes, str]:
 
 
 def public_key(folder: Path) -> str:
-    """That of the site with this folder, which gets a private key if it has none."""
-    path = folder / SITE_KEY
-    if not path.exists():
-        make_folder(folder, private=True)
-        new, form = ec.generate_private_key(ec.SECP256R1()), keys.PrivateFormat.OpenSSH
-        write_private(path, new.private_bytes(keys.Encoding.PEM, form, keys.NoEncryption()))
-    try:
-        key = keys.load_ssh_private_key(path.read_bytes(), None).public_key()
-    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
-        raise InputError(f"The site's key {path} cannot be read: {error}.") from None
+    """That of the site with this folder, for the coordinator and for the site's peers."""
+    key = _private_key(folder).public_key()
     return key.public_bytes(keys.Encoding.OpenSSH, keys.PublicFormat.OpenSSH).decode()
+
+
+def trust_of(policy: Policy) -> Trust:
+    """The site's identity in secure sums. By default, it sums with all its peers or not at all."""
+    key = _private_key(policy.folder)
+    if policy.peers is None:
+        return Trust(key=key, min_sites=policy.min_sites or FEWEST_SITES)
+    peers = {identity_of(key.public_key())}
+    for entry in policy.peers:
+        text = entry.encode() if is_key(entry) else _read(Path(entry))
+        lines = [line for line in text.splitlines() if line.strip()] or [b""]
+        peers |= {identity_of(_parse_public_key(line, entry)) for line in lines}
+    min_sites = policy.min_sites or max(len(peers), FEWEST_SITES)
+    if min_sites > len(peers):
+        raise InputError(
+            f"The policy sums with at least {min_sites} sites, but its peers and the site itself "
+            f"have only {len(peers)} different keys."
+        )
+    return Trust(key=key, peers=frozenset(peers), min_sites=min_sites)
 
 
 def write_private(path: Path, content: bytes) -> Path:
@@ -155,13 +168,33 @@ def _self_signed(names: list[x509.GeneralName]) -> tuple[bytes, bytes]:
     return private, certificate.public_bytes(keys.Encoding.PEM)
 
 
-def _read_public_key(file: Path) -> bytes:
+def _private_key(folder: Path) -> ec.EllipticCurvePrivateKey:
+    """That of the site with this folder. The first call makes it."""
+    path = folder / SITE_KEY
+    if not path.exists():
+        make_folder(folder, private=True)
+        new, form = ec.generate_private_key(ec.SECP256R1()), keys.PrivateFormat.OpenSSH
+        write_private(path, new.private_bytes(keys.Encoding.PEM, form, keys.NoEncryption()))
     try:
-        key = keys.load_ssh_public_key(file.read_bytes().strip())
+        return cast(ec.EllipticCurvePrivateKey, keys.load_ssh_private_key(_read(path), None))
+    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
+        raise InputError(f"The site's key {path} cannot be read: {error}.") from None
+
+
+def _read_public_key(file: Path) -> bytes:
+    key = _parse_public_key(_read(file), file)
+    return key.public_bytes(keys.Encoding.PEM, keys.PublicFormat.SubjectPublicKeyInfo)
+
+
+def _parse_public_key(text: bytes, origin: object) -> ec.EllipticCurvePublicKey:
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := keys.load_ssh_public_key(text.strip()), ec.EllipticCurvePublicKey):
+            return key
+    raise InputError(f"{origin} is not what `fl-fair site POLICY --public-key` prints.")
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    except (ValueError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise InputError(f"{file} is not what `fl-fair site POLICY --public-key` prints.")
-    return key.public_bytes(keys.Encoding.PEM, keys.PublicFormat.SubjectPublicKeyInfo)

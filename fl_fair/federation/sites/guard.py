@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,9 @@ from fl_fair.data.rows import ClientRows
 from fl_fair.federation import messages
 from fl_fair.federation.client import node
 from fl_fair.federation.client.privacy import open_ledger
+from fl_fair.federation.client.secure import TRUST
 from fl_fair.federation.messages import Instructions, Request
+from fl_fair.federation.sites.credentials import trust_of
 from fl_fair.federation.sites.sent_log import SentLog
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.policy import (
@@ -41,13 +44,14 @@ from fl_fair.privacy.policy import (
 from fl_fair.settings.run import Settings
 from fl_fair.tables.header import column_key
 
+_RUNS_AT_ONCE = 8
 _OPENING = (messages.CONSENT, messages.DESCRIBE)
 # What the reply to each message holds. A message that is not here is refused.
 _KINDS = {
     **dict.fromkeys(_OPENING, COUNTS),
     messages.TRAINING_COUNTS: COUNTS,
     messages.EVALUATE: COUNTS,
-    messages.TRAIN: WEIGHTS,
+    **dict.fromkeys((messages.TRAIN, *messages.SUMMING), WEIGHTS),
     messages.SCORE_COUNTS: SCORE_BINS,
     messages.APPLY_RULE: SCORE_BINS,
     messages.OWN_WEIGHTS: PERSONAL_WEIGHTS,
@@ -65,7 +69,10 @@ class Guard:
     ) -> None:
         self._policy, self._app, self._on_entry = policy, app, on_entry
         make_folder(policy.folder, private=True)
-        self.log, self._node_config = SentLog(policy.folder), node_config(policy)
+        self.log = SentLog(policy.folder)
+        self._node_config = node_config(policy) | {TRUST: trust_of(policy)}
+        # By Flower's id of a run: what waits for a secure sum. It never leaves this process.
+        self._state = lru_cache(maxsize=_RUNS_AT_ONCE)(lambda run: RecordDict())
         # By Flower's id of a run: the token and the config with which it was admitted.
         self._admitted: dict[int, tuple[str, str]] = {}
         self.ledger = Path(self._node_config[node.LEDGER])
@@ -115,7 +122,7 @@ class Guard:
         if kind not in _KINDS:
             raise Refusal(f"It answers no message of the type {kind!r}.")
         policy.check_kind(_KINDS[kind], f"the message {kind}")
-        if kind not in _OPENING:
+        if kind not in (*_OPENING, *messages.SUMMING):  # Those steps follow a reply that counts.
             _check_size(policy, settings, request)
             answered = self.log.answered[instructions.run, kind] | {entry["request"]}
             if len(answered) > policy.max_rounds:
@@ -132,7 +139,8 @@ class Guard:
                 # Another site's process may hold the same rows, and spend at the same moment.
                 stack.enter_context(filelock.FileLock(ledger.folder / ".policy.lock"))
                 policy.check_budget(ledger)
-            own = Context(context.run_id, context.node_id, self._node_config, RecordDict(), {})
+            state = self._state(context.run_id)
+            own = Context(context.run_id, context.node_id, self._node_config, state, {})
             reply = self._app(message, own)
             if settings.privacy:
                 entry["ledger"] = str(self.ledger)
@@ -182,12 +190,14 @@ def _check_columns(policy: Policy, settings: Settings) -> None:
 
 def _check_method(policy: Policy, settings: Settings) -> None:
     """So that a method whose replies would be refused does not get as far as the first round."""
-    if {REPORTS, PERSONAL_WEIGHTS} <= set(policy.send):
+    if {REPORTS, PERSONAL_WEIGHTS} <= set(policy.send) and settings.secure == "none":
         return
     from fl_fair.federation.strategy import build_choice
+    from fl_fair.federation.summable import refuse_unsummable
     from fl_fair.methods._method import Method, overrides
 
-    if isinstance(method := build_choice(settings), Method):
+    refuse_unsummable(settings, method := build_choice(settings))
+    if isinstance(method, Method):
         if overrides(method, "report", "after_training"):
             policy.check_kind(REPORTS, type(method).__name__)
         if overrides(method, "prepare"):
