@@ -104,8 +104,8 @@ def _check_known(
         missing = _override("data.missing", [*conventions.missing, *doubtful])
         raise InputError(
             f"The column {column!r} has {listed(doubtful)}. If that means that the group is "
-            f"unknown, set {missing} data.drop_missing=true. If it is "
-            f"a group, set {_override('data.as_group', [*as_group, *doubtful])}."
+            f"unknown, set {missing}. If it is a "
+            f"group, set {_override('data.as_group', [*as_group, *doubtful])}."
         )
 
 

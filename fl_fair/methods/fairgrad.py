@@ -12,16 +12,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._method import Client, Method
-
-Floats = NDArray[np.float64]
 
 
 class FairGrad(Method):
@@ -83,7 +81,7 @@ def linear_violations(table: Floats, notion: NotionName, positive: int) -> tuple
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    return np.divide(part, whole, out=np.zeros(part.shape), where=whole > 0)
+    return ratio(part, whole, undefined=0)
 
 
 build = FairGrad

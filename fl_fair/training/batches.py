@@ -33,7 +33,7 @@ class Batch:
 
     def scores(self, logits: Tensor) -> Tensor:
         """Each row's probability of the positive class, or with more than two, of every class."""
-        return logits.squeeze(-1).sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
+        return probabilities(logits).squeeze(-1)
 
     def first(self, count: int) -> "Batch":
         """The first `count` entries along the leading axis."""
@@ -50,6 +50,11 @@ class Batch:
             inputs = inputs[index]
         others = (self.groups, self.labels, self.weights, self.present)
         return Batch(inputs, *(tensor[index] for tensor in others))
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    """The positive class's for one output, and every class's for several."""
+    return logits.sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

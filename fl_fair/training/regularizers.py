@@ -9,7 +9,7 @@ from torch import Tensor
 from fl_fair.core.errors import InputError
 from fl_fair.core.validation import NonNegative, validate
 from fl_fair.settings.component import BuiltIn, Component
-from fl_fair.training.batches import Batch
+from fl_fair.training.batches import Batch, probabilities
 
 Penalty = Callable[[Tensor, Batch], Tensor]
 
@@ -54,11 +54,6 @@ def _from_fairtorch_signature(loss: Callable[..., Tensor], groups: int, classes:
     return penalty
 
 
-def scores(logits: Tensor) -> Tensor:
-    """The positive class's probability for one output, and every class's for several."""
-    return logits.sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
-
-
 # FairTorch's `alpha` in the paper. With it, β means the same here as there.
 SCALE = 100.0
 
@@ -71,10 +66,9 @@ def squared_distances(logits: Tensor, groups: Tensor, among: Tensor, *, count: i
     numbers = torch.arange(count, device=groups.device).unsqueeze(-1)
     members = (groups.unsqueeze(-2) == numbers) * among.unsqueeze(-2)  # [group, row]
     sizes = members.sum(-1, keepdim=True)
-    contrast = members / sizes.clamp(min=1) - (sizes > 0) * (
-        among / among.sum(-1, keepdim=True).clamp(min=1)
-    ).unsqueeze(-2)
-    return (contrast @ scores(logits)).square().sum(-1)
+    everybody = among / among.sum(-1, keepdim=True).clamp(min=1)
+    contrast = members / sizes.clamp(min=1) - (sizes > 0) * everybody.unsqueeze(-2)
+    return (contrast @ probabilities(logits)).square().sum(-1)
 
 
 def _grouped(batch: Batch, groups: int) -> Tensor:

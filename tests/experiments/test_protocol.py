@@ -170,6 +170,15 @@ def test_rows_without_a_group_train_as_any_other_and_are_in_no_figure():
 
 
 @pytest.mark.filterwarnings("ignore:.*have no group")
+def test_a_run_is_not_within_if_test_rows_without_a_group_could_overturn_that():
+    test = people(8000, 1).assign(sex=["f", "m"] * 4000)
+    settings = (*QUICK, "bound.unit=gap", "bound.global_budget=0.1", "bound.local_budget=null")
+    unknown = pd.concat([test, people(4000, 2).assign(sex=None)])
+    runs = [ff.run(*settings, data=people(), test_data=rows, **ROLES) for rows in (test, unknown)]
+    assert [run.summary["outcome"] for run in runs] == ["within", "unproven"]
+
+
+@pytest.mark.filterwarnings("ignore:.*have no group")
 @pytest.mark.parametrize(
     "choice",
     [
