@@ -19,7 +19,7 @@ from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
 from fl_fair.core.words import sounds_unfavourable
 from fl_fair.counts.bins import Bins
-from fl_fair.counts.files.classes import class_key, refuse_scores
+from fl_fair.counts.files.classes import refuse_scores
 from fl_fair.counts.files.histograms import Histograms
 from fl_fair.counts.files.lines import (
     COUNTED,
@@ -44,7 +44,7 @@ from fl_fair.tables.header import column_key
 from fl_fair.tables.periods import Periods
 from fl_fair.tables.reader import TOTALS, read_chunks
 from fl_fair.tables.source import InputFile, ReadOptions, name_rows
-from fl_fair.tables.spelling import is_missing, merge_key
+from fl_fair.tables.spelling import is_missing, merge_key, truth
 from fl_fair.tables.table import FileTable
 
 _LINES_BEFORE_MERGING = 200_000
@@ -113,7 +113,7 @@ class Meanings:
             raise InputError("--date-order goes with --period.")
         names_class = not self.lacks_threshold or self.positive not in (None, *ENDS)
         if self.score is not None and self.score_for is None and names_class:
-            turned = self.positive is not None and class_key(self.positive) in ("0", "-1")
+            turned = self.positive is not None and truth(self.positive) is False
             suspects = [self.score, self.label] if turned else [self.score]
             for name in filter(sounds_unfavourable, suspects):
                 raise InputError(
@@ -135,7 +135,7 @@ class Meanings:
 
     def unfavourable(self) -> str | None:
         """Without --positive, any column whose name suggests that the class 1 is a bad outcome."""
-        of_one = self.score_for is not None and class_key(self.score_for) == "1"
+        of_one = self.score_for is not None and truth(self.score_for) is True
         names = [self.prediction, self.label, self.score if of_one else None]
         return None if self.positive else next(filter(sounds_unfavourable, names), None)
 
