@@ -13,11 +13,17 @@ from fl_fair.counts.cells import Cells
 
 # In standard deviations of the privacy noise. Fewer rows would give a rate that leans to one half.
 _CLEAR = 5
+# A handful of a group's rows do not speak for a stratum where it is so much rarer than overall. In
+# Adult, one woman is coded as a husband, and would make up a fifth of all women's adjusted rate.
+_HANDFUL, _RARER = 10, 20
 
 
 def comparable(sizes: Cells) -> NDArray[np.bool_]:
     """Of the rows by `[..., stratum, group]`, those that share their stratum with another group."""
     seen = sizes.count > _CLEAR * np.sqrt(sizes.noise_variance)
+    mix, groups = sizes.count.clip(0), sizes.count.clip(0).sum(axis=-2, keepdims=True)
+    usual = total(mix, -1)[..., None] * ratio(groups, total(groups, -1)[..., None], undefined=0)
+    seen &= (sizes.sizes >= _HANDFUL) | (_RARER * mix >= usual)
     return seen & (np.count_nonzero(seen, axis=-1, keepdims=True) > 1)
 
 

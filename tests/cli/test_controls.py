@@ -129,6 +129,15 @@ def test_a_group_that_some_strata_lack_is_not_blamed_for_them():
     assert audit.adjusted.compared == pytest.approx({"a": 2 / 3, "b": 1, "c": 1})
 
 
+def test_one_person_does_not_speak_for_a_large_stratum():
+    frame, rates = loans(), []
+    frame.loc[:2999, ["sex", "grade"]] = "M", 9
+    for decision in (0, 1):
+        frame.loc[0, ["sex", "p"]] = "F", decision
+        rates.append(ff.audit(counted(frame)).adjusted.rates)
+    assert rates[0] == rates[1]
+
+
 def test_a_control_that_gives_the_group_away_proves_nothing():
     frame = loans(40_000, gap=0.2)
     frame["title"] = frame["sex"].mask(frame.index < 2000, "Dr")

@@ -17,7 +17,7 @@ from fl_fair.report.outline import Badge, Block, Paragraph, Row, TextTable
 from fl_fair.report.words.phrases import among, capital, compared_rate, group, rate_name
 from fl_fair.report.words.picture import Picture, picture_title
 
-_MOST_BARS, _MOST_GROUPS, _MOST_STRATA = 5, 4, 50
+_MOST_BARS, _MOST_GROUPS, _MOST_STRATA = 4, 4, 50
 # Less than this does not show in a percentage with one decimal.
 _VISIBLE = 0.0005
 
@@ -70,12 +70,14 @@ def raw_and_adjusted(findings: Findings) -> str:
         return text
     gap = f"the raw gap of {amount(abs(before), 'gap')}"
     account = "control accounts" if len(counts.controls) == 1 else "controls account"
+    if "thin_strata" in findings.cautions:
+        gap += ", though those rates leave out many rows"
     if share < 0:
         return f"{text} So the {account} for none of {gap}."
     if share < 1:
         return f"{text} So the {account} for {share:.0%} of {gap}."
-    turned = ", which turns round" if findings.is_real("global_gap") else ""
-    return f"{text} So the {account} for all of {gap}{turned}."
+    turned = " The gap turns round." if findings.is_real("global_gap") else ""
+    return f"{text} So the {account} for all of {gap}.{turned}"
 
 
 def picture(findings: Findings, part: str) -> Picture | None:
@@ -134,8 +136,8 @@ def caution(findings: Findings, kind: str, groups: tuple[Name, ...]) -> str:
     seen = "" if counts.noise is None else ", as far as the privacy noise shows"
     return (
         f"The strata are too thin: only {compared[least]:.0%} of {group(counts.groups[least])} "
-        f"share their {names(counts)} with somebody of another group{seen}. The others are in no "
-        "comparison."
+        f"share their {names(counts)} with enough people of another group{seen}. The others are in "
+        "no comparison."
     )
 
 
