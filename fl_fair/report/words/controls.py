@@ -179,8 +179,12 @@ def section(findings: Findings, most: int) -> Iterator[Block]:
     ]
     verb = rate_name(counts, counts.pos_label)
     yield TextTable(["Group", f"{capital(verb)}, raw", "Adjusted", "Rows compared"], rows).cut(most)
-    yield Paragraph(f"Share {verb} in each stratum, with the rows behind it", "heading")
-    yield _strata_table(findings, most).cut(most, found.strata)
+    table = _strata_table(findings, most)
+    which = (
+        "each stratum" if len(table.rows) >= found.strata else f"{len(table.rows)} of the strata"
+    )
+    yield Paragraph(f"Share {verb} in {which}, with the rows behind it", "heading")
+    yield table
 
 
 def _strata_table(findings: Findings, most: int) -> TextTable:
