@@ -22,7 +22,7 @@ from fl_fair.data.columns import (
     read_names,
     read_numbers,
 )
-from fl_fair.data.items import Items
+from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Conventions, Roles, Scale, ordered_classes
 from fl_fair.data.rows import TEST, TRAIN, VALIDATION, Converted, Dataset, Layout, Vocabulary
 from fl_fair.data.splits import part_codes
@@ -31,7 +31,7 @@ from fl_fair.tables.header import column_key
 from fl_fair.tables.source import CellError
 
 
-def assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Dataset:
+def assemble(columns: Columns, roles: Roles, items: LazyInputs | None = None) -> Dataset:
     """Read a table's labels, groups, clients and inputs as arrays, as `roles` assigns them."""
     conventions = roles.conventions
     label, sensitive, client, inputs = find_roles(columns, roles)
@@ -85,7 +85,7 @@ def assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Data
         persons=None if persons is None else persons[keep],
         parts=None if parts is None else parts[keep],
         fixed_parts=fixed_parts(parts, roles),
-        items=None if items is None else items.only(keep),
+        items=None if items is None else items.select(keep),
     )
 
 
@@ -216,13 +216,10 @@ def _complete_rows(
 def _read_inputs(
     columns: Columns, inputs: Sequence[str], already_read: Mapping[str, Coded], roles: Roles
 ) -> tuple[Layout, list[NDArray[np.float64]], list[Coded]]:
-    schema = dict(
-        zip(
-            _find_all(columns, list(roles.schema), "data.schema"),
-            roles.schema.values(),
-            strict=True,
-        )
-    )
+    schema = {
+        find_column(columns, name, setting="data.schema"): known
+        for name, known in roles.schema.items()
+    }
     _find_all(columns, list(roles.conventions.missing_codes), "data.missing_codes")
     as_names = {*already_read, *_find_all(columns, roles.categorical, "data.categorical")}
     as_numbers = set(_find_all(columns, roles.numeric, "data.numeric"))
@@ -268,7 +265,7 @@ def _read_inputs(
 def _read_input(
     columns: Columns, name: str, roles: Roles, *, guessed: bool
 ) -> tuple[NDArray[np.float64] | None, Coded | None, Converted | None]:
-    """A column that is not declared categorical: as numbers, as names, or as both."""
+    """A column that is not declared categorical: as numbers or as names, and as both if empty."""
     conventions, order = roles.conventions, ORDERS.get(roles.date_order or "")
     if columns.is_numeric(name):
         numbers = read_numbers(columns, name, conventions)
@@ -283,7 +280,7 @@ def _read_input(
         columns, name, column, conventions
     )
     if found:
-        return found[0], column, found[1]
+        return found[0], None, found[1]
     if isinstance(columns, PooledColumns):
         columns.refuse_mixed(name)
     kinds.warn_of_numbers(columns, name, column)

@@ -21,7 +21,7 @@ from fl_fair.data.datasets import DataSource
 from fl_fair.data.datasets.table import PluginTable
 from fl_fair.data.declared import assemble_declared
 from fl_fair.data.given import GivenData
-from fl_fair.data.items import Items
+from fl_fair.data.items import LazyInputs
 from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import NO_CLIENT, NO_GROUP, TEST, TRAIN, ClientRows, Dataset, Rows
@@ -197,7 +197,7 @@ def _dealer(partition: Component) -> Any:
     return replace(partition, options={k: v for k, v in partition.options.items() if v is not None})
 
 
-def _assemble(columns: Columns, roles: Roles, items: Items | None = None) -> Dataset:
+def _assemble(columns: Columns, roles: Roles, items: LazyInputs | None = None) -> Dataset:
     return assemble_declared(columns, roles) if roles.private else assemble(columns, roles, items)
 
 
@@ -244,7 +244,7 @@ def _parse(
         if len(tables) > 1 and (pool or roles.client is not None):
             tables = {"pooled": PooledColumns(list(tables.values()))}
             if parts := [part for each in items.values() for part in each.parts]:
-                items = {"pooled": Items.of(parts)}
+                items = {"pooled": LazyInputs.of(parts)}
         datasets = {name: _assemble(tables[name], roles, items.get(name)) for name in tables}
         # The version is taken again, since reading may have downloaded the files.
         _parsed[key, source.version(seed=seed)] = datasets, has_clients
@@ -321,7 +321,7 @@ def _follow(
 
     Those are the rows of the same group and label, or else of the same label, or else all.
     """
-    if not leading.any():
+    if not (leading.any() and following.any()):
         return
     cells = (dataset.groups + 1) * len(dataset.class_names) + dataset.labels
     # Training rows are drawn first, so that they do not depend on the held-out ones.

@@ -101,10 +101,9 @@ def _columns(rows: Rows, histograms: bool) -> dict[str, dict[str, Any]]:
     layout = rows.dataset.layout
     columns = _numeric_columns(rows)
     for name, column in _categorical_columns(rows).items():
-        if name not in columns:
-            columns[name] = column
-        elif name not in layout.converted:
-            columns[name] = {"kind": "empty", "missing": column["missing"]}
+        columns[name] = (
+            {"kind": "empty", "missing": column["missing"]} if name in columns else column
+        )
     for name, converted in layout.converted.items():
         if converted.dates:
             columns[name] |= {"kind": "date", "dates": converted.dates}

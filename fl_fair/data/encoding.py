@@ -95,7 +95,7 @@ class Encoding:
     def features(self, rows: Rows) -> Features | LazyInputs:
         dataset, index = rows.dataset, rows.index
         if dataset.items is not None:
-            return LazyInputs(dataset.items, index)
+            return dataset.items.select(index)
         translate = translation(dataset.layout, self.inputs, self.conventions)
         return translate(dataset.numbers.take(index, axis=0), dataset.codes.take(index, axis=0))
 

@@ -24,7 +24,7 @@ from fl_fair.data.items import (
     GROUP,
     LABEL,
     ItemKeys,
-    Items,
+    LazyInputs,
     ScannedDataset,
     Seeded,
     check_alike,
@@ -88,10 +88,12 @@ class Given:
         if self._held_out:
             column = _CLIENT if self.by_client else client_column(config)
             self.tables = {"data": _Joined([_marked(p, pieces[0], column) for p in pieces])}
-            self.items = {"data": Items.of(datasets)} if datasets else {}
+            self.items = {"data": LazyInputs.of(datasets)} if datasets else {}
         else:
             self.tables = {piece.client or "data": piece.columns for piece in pieces}
-            self.items = {n: Items.of([d]) for n, d in zip(self.tables, datasets, strict=False)}
+            self.items = {
+                n: LazyInputs.of([d]) for n, d in zip(self.tables, datasets, strict=False)
+            }
         self.augments = any(dataset.changes for dataset in datasets)
 
         digest = hashlib.sha256()
@@ -127,7 +129,7 @@ class GivenData(DataSource):
     def read(self, roles: Roles, *, seed: int) -> dict[str, Columns]:
         return self.given.tables
 
-    def items(self) -> Mapping[str, Items]:
+    def items(self) -> Mapping[str, LazyInputs]:
         return self.given.items
 
 

@@ -5,7 +5,7 @@ An item is `(input, label, group)`, or a dict whose keys are like a table's colu
 
 import hashlib
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -150,50 +150,38 @@ class ScannedDataset:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Items:
-    """The inputs of some `rows` of one or more Datasets, which are laid end to end."""
+class LazyInputs:
+    """The inputs of some `rows` of Datasets that are laid end to end. They are read on demand."""
 
     parts: Sequence[ScannedDataset]
     rows: NDArray[np.intp]
 
     @classmethod
-    def of(cls, parts: Sequence[ScannedDataset]) -> "Items":
+    def of(cls, parts: Sequence[ScannedDataset]) -> "LazyInputs":
         return cls(parts, np.arange(sum(map(len, parts))))
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     @property
     def shapes(self) -> Shapes:
         return self.parts[0].shapes
 
-    def only(self, keep: NDArray[np.bool_]) -> "Items":
-        return Items(self.parts, self.rows[keep])
+    def select(self, index: NDArray[Any]) -> "LazyInputs":
+        return LazyInputs(self.parts, self.rows[index])
 
-    def take(self, index: NDArray[np.intp]) -> list[Any]:
-        places = self._places(index)
-        rows = self.rows[index] - self._starts[places]
-        return [self.parts[at].input(row) for at, row in zip(places, rows.tolist(), strict=True)]
+    def read(self) -> list[Any]:
+        return [part.input(row) for part, row in self._sources()]
 
-    def changing(self, index: NDArray[np.intp]) -> str | None:
+    def changing(self) -> str | None:
         """What to call a Dataset that holds some of these rows and changes its inputs."""
-        parts = (self.parts[at] for at in np.unique(self._places(index)))
-        return next((part.origin for part in parts if part.changes), None)
+        return next((part.origin for part, _ in self._sources() if part.changes), None)
 
-    def _places(self, index: NDArray[np.intp]) -> NDArray[np.intp]:
-        return np.searchsorted(self._starts, self.rows[index], side="right") - 1
-
-    @cached_property
-    def _starts(self) -> NDArray[np.intp]:
-        return np.cumsum([0, *map(len, self.parts[:-1])])
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class LazyInputs:
-    """Some rows' inputs, which stay in their data set until a batch needs them."""
-
-    items: Items
-    index: NDArray[np.intp]
-
-    def __len__(self) -> int:
-        return len(self.index)
+    def _sources(self) -> Iterator[tuple[ScannedDataset, int]]:
+        starts = np.cumsum([0, *map(len, self.parts[:-1])])
+        places = np.searchsorted(starts, self.rows, side="right") - 1
+        for at, row in zip(places.tolist(), (self.rows - starts[places]).tolist(), strict=True):
+            yield self.parts[at], row
 
 
 def first_item(dataset: Any, origin: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.names import Name
-from fl_fair.data.items import Items
+from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Conventions, Scale
 from fl_fair.privacy.left_out import LeftOut
 from fl_fair.tables.dates import DateOrder
@@ -41,8 +41,7 @@ class Converted:
 class Layout:
     """What the input arrays of one table mean.
 
-    A column with no value at all is both numeric and categorical: other sites decide. So is
-    a converted column, since an encoding of format 1 takes it as categories.
+    A column with no value at all is both numeric and categorical: other sites decide.
 
     Attributes:
         order: The columns in the order in which the model is to get them.
@@ -92,7 +91,7 @@ class Dataset:
     persons: NDArray[np.uint64] | None = None
     parts: NDArray[np.int64] | None = None
     fixed_parts: frozenset[int] = frozenset()
-    items: Items | None = None  # the inputs, if they are a torch Dataset's and not columns
+    items: LazyInputs | None = None  # the inputs, if they are a torch Dataset's and not columns
     left_out: LeftOut | None = None  # by a private run's schema, in place of `dropped_rows`
 
     def __len__(self) -> int:

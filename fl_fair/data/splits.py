@@ -78,11 +78,14 @@ def hold_out_clients(clients: Sequence[ClientRows], share: float, seed: int) -> 
     result = list(clients)
     for at in generator(seed, "test clients").choice(candidates, count, replace=False):
         client, data = clients[at], clients[at].test.dataset
-        test, nothing = client.test, Rows(data, client.test.index[:0])
+        nothing = Rows(data, client.test.index[:0])
+        result[at] = replace(client, train=nothing, validation=nothing)
         if TEST not in data.fixed_parts:
             parts = (client.train, client.validation, client.test)
-            test = _grouped(Rows(data, np.unique(np.concatenate([part.index for part in parts]))))
-        result[at] = replace(client, train=nothing, validation=nothing, test=test)
+            every = Rows(data, np.unique(np.concatenate([part.index for part in parts])))
+            test = _grouped(every)
+            ungrouped = client.ungrouped_test_rows + len(every) - len(test)
+            result[at] = replace(result[at], test=test, ungrouped_test_rows=ungrouped)
     # A test client's people may also be another client's, whose rows the model has met.
     met = _persons_in(rows for client in result for rows in (client.train, client.validation))
     for at, client in enumerate(result):
@@ -133,7 +136,7 @@ def refuse_changing_inputs(clients: Iterable[ClientRows]) -> None:
     for part in ("test", "validation"):
         for rows in (getattr(client, part) for client in clients):
             items = rows.dataset.items
-            if items is not None and (origin := items.changing(rows.index)):
+            if items is not None and (origin := items.select(rows.index).changing()):
                 ways = {
                     "test": "test_data= and validation_data=",
                     "validation": "validation_data=, or do without them by split.validation=0",

@@ -21,7 +21,7 @@ from fl_fair.data.columns import ArrayColumns, code_texts, frame_columns
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.given import as_frame, client_column, item_keys
 from fl_fair.data.inputs import Features
-from fl_fair.data.items import Items, LazyInputs, ScannedDataset, check_alike
+from fl_fair.data.items import LazyInputs, ScannedDataset, check_alike
 from fl_fair.data.new_rows import NewRows, encode_new_rows
 from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, decide, places_among
 from fl_fair.rules.rule import Rule, load_rule, warn_of_stored
@@ -226,9 +226,9 @@ class Predictor:
             check_alike(dataset.shapes, shapes, "data", "the run's data")
             if dataset.changes:
                 _warn("The data gives another input each time, so its decisions are random too.")
-            inputs = LazyInputs(Items.of([dataset]), np.arange(len(dataset)))
+            inputs = LazyInputs.of([dataset])
             texts = {name: code_texts(values) for name, values in dataset.columns.items()}
-            columns = ArrayColumns("the data", {"(row)": inputs.index, **texts})
+            columns = ArrayColumns("the data", {"(row)": inputs.rows, **texts})
         else:
             columns = frame_columns(frame, "the data")
         client = self.client_column

@@ -17,7 +17,6 @@ import torch
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.data.clients import data_source
 from fl_fair.data.given import Given
-from fl_fair.data.items import LazyInputs
 from fl_fair.experiments import run as running
 from fl_fair.experiments.config import load_config, settings_of
 from fl_fair.experiments.overrides import key_of
@@ -149,8 +148,7 @@ def _try_model(settings: Settings, given: Given) -> None:
     names = (name for table in given.tables.values() for name in table.coded(label).names)
     if (classes := len({key(name, label=True) for name in names})) < 2:
         return  # The run names that fault itself.
-    rows = np.arange(2) % len(items.rows)
-    sample = load_inputs(LazyInputs(items, rows), np.arange(2), torch.device("cpu"))
+    sample = load_inputs(items, np.arange(2) % len(items), torch.device("cpu"))
     build_model(
         settings.model, inputs=items.shapes, classes=classes, seed=settings.seed, sample=sample
     )

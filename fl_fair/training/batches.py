@@ -130,7 +130,7 @@ def load_inputs(features: Features | LazyInputs, index: NDArray[Any], device: to
     """The model's input for some rows: a tensor, or a dict of tensors."""
     if isinstance(features, Features):
         return torch.from_numpy(features.dense(index)).to(device)
-    items = features.items.take(features.index[index])
+    items = features.select(index).read()
     if isinstance(items[0], Mapping):
         return {
             key: _on(default_collate([each[key] for each in items]), device) for key in items[0]

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.data.columns import Columns
-from fl_fair.data.items import Items
+from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Roles
 
 # In YAML a header such as 2019 arrives as a number, and a single column needs no list.
@@ -44,7 +44,7 @@ class DataSource(ABC):
             "of the node's config."
         )
 
-    def items(self) -> Mapping[str, Items]:
+    def items(self) -> Mapping[str, LazyInputs]:
         """The inputs of each table, if they are not its columns."""
         return {}
 
