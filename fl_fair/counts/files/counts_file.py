@@ -29,7 +29,7 @@ from fl_fair.counts.files.lines import (
     merged,
     names_in,
     noise_columns,
-    sides_of,
+    predictions_of,
 )
 from fl_fair.counts.laplace import LEAST_EPSILON, MOST_EPSILON
 from fl_fair.counts.table import AXES
@@ -258,7 +258,7 @@ def _cells(
 ) -> pd.DataFrame:
     first, threshold = plain["cells"][0], plain["threshold"]
     sizes = {"group": len(plain["sensitive"]), "control": len(plain.get("controls", ()))}
-    sides: dict[int | None, str] = dict(enumerate(sides_of(bins) if bins else ()))
+    sides: dict[int | None, str] = dict(enumerate(predictions_of(bins) if bins else ()))
     for number, cell in enumerate(plain[key]):
         if cell.keys() != first.keys():
             raise _damaged(path, f"{key}.{number} has other keys than the first cell")

@@ -12,7 +12,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.core.words import may_mean_unknown, means_unknown
 from fl_fair.counts.codes import never_together
-from fl_fair.counts.files.lines import UNKNOWN, group_columns, names_in
+from fl_fair.counts.files.lines import UNKNOWN, key_columns, names_in
 from fl_fair.counts.files.reading import by_role
 from fl_fair.tables.spelling import is_missing, merge_key
 
@@ -64,7 +64,7 @@ def unknown_groups(
 
 def refuse_two_codes(cells: pd.DataFrame, sensitive: tuple[str, ...], grouping: Grouping) -> None:
     """Ask about two values that share no site or no period, as one group's two codes would."""
-    columns = zip(group_columns(len(sensitive)), sensitive, strict=True)
+    columns = key_columns(sensitive).items()
     places = [place for place in _PLACES if place in cells]
     for (role, column), place in product(columns, places):
         known = cells[cells[place] != UNKNOWN]

@@ -23,7 +23,7 @@ from fl_fair.counts.files.lines import (
     UNKNOWN,
     Header,
     counted,
-    group_columns,
+    key_columns,
     merged,
     names_in,
     regainable,
@@ -118,7 +118,7 @@ class Inputs:
 
     def alone(self, column: str) -> "Inputs":
         """What reading the files by this one of the sensitive columns would have given."""
-        others = group_columns(len(self.sensitive))
+        others = list(key_columns(self.sensitive))
         own = others.pop(self.sensitive.index(column))
         lines = self.lines.drop(columns=others).rename(columns={own: "group_0"})
         inputs = replace(
@@ -280,7 +280,7 @@ def _without_unknown_groups(
     grouping: Grouping,
     missing: Sequence[str],
 ) -> pd.DataFrame:
-    for role, column in zip(group_columns(len(header.sensitive)), header.sensitive, strict=True):
+    for role, column in key_columns(header.sensitive).items():
         if names := unknown_groups(path, column, names_in(lines, role), grouping, missing):
             inputs.note(
                 f"{path}: left out the rows with {listed(names)} in {column!r}, since their group "
@@ -376,7 +376,7 @@ def _check_periods(inputs: Inputs, per: str | None) -> None:
 
 def _note_lookalikes(inputs: Inputs) -> None:
     """Groups may be codes, so 1 and yes are not merged there as labels are. Say so."""
-    for role, column in zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True):
+    for role, column in key_columns(inputs.sensitive).items():
         for same in unify(inputs.values(role), label=True).merged.values():
             inputs.note(
                 f"In the column {column!r}, {listed(same)} count as separate groups. If they are "
@@ -385,7 +385,7 @@ def _note_lookalikes(inputs: Inputs) -> None:
 
 
 def _note_numbers(inputs: Inputs) -> None:
-    for role, column in zip(group_columns(len(inputs.sensitive)), inputs.sensitive, strict=True):
+    for role, column in key_columns(inputs.sensitive).items():
         if advice := suggest_bands(column, inputs.values(role)):
             inputs.note(advice)
 

@@ -79,22 +79,17 @@ class Header:
         return self.scored and self.threshold is None
 
 
-def sides_of(bins: Bins) -> list[str]:
+def predictions_of(bins: Bins) -> list[str]:
     """The prediction that goes with each bin."""
     if bins.threshold is None:
         return [SCORED] * len(bins)
     return [HIGH if start >= bins.threshold else LOW for start in bins.starts]
 
 
-def group_columns(number: int) -> list[str]:
-    """The columns of the lines that stand for so many sensitive columns."""
-    return [f"group_{place}" for place in range(number)]
-
-
 def key_columns(sensitive: Sequence[str], controls: Sequence[str] = ()) -> dict[str, str]:
     """The names of the sensitive columns and of the controls, by their columns of the lines."""
-    roles = [*group_columns(len(sensitive)), *(f"control_{at}" for at in range(len(controls)))]
-    return dict(zip(roles, [*sensitive, *controls], strict=True))
+    groups = {f"group_{at}": column for at, column in enumerate(sensitive)}
+    return groups | {f"control_{at}": column for at, column in enumerate(controls)}
 
 
 def columns_of(lines: pd.DataFrame, axis: str) -> list[str]:

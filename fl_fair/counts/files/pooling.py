@@ -29,7 +29,7 @@ from fl_fair.counts.files.lines import (
     combinations_of,
     count_lines,
     counted,
-    group_columns,
+    key_columns,
     merged,
     names_in,
 )
@@ -167,7 +167,7 @@ def _agreed(inputs: Inputs, option: str) -> str | None:
 
 def _sensitive(inputs: Inputs) -> list[tuple[str, ...]]:
     """The names in each sensitive column, which must make at least two groups."""
-    groups = group_columns(len(inputs.sensitive))
+    groups = key_columns(inputs.sensitive)
     sensitive = [_ordered(inputs.values(role)) for role in groups]
     if not all(sensitive):
         raise InputError(f"No row has a known group in {listed(inputs.sensitive)}.")
@@ -241,7 +241,7 @@ def _left_out(inputs: Inputs, lines: pd.DataFrame, positive: str) -> LeftOutRows
     key = naming.class_key if inputs.merges_spellings else str
     selected = lines["prediction"].map(key) == key(positive)
     decision = selected.astype(int).mask(lines["prediction"] == UNKNOWN, 2)
-    names = ["client", *group_columns(len(inputs.sensitive))]
+    names = ["client", *key_columns(inputs.sensitive)]
     rows = lines.groupby([*names, decision])["rows"].sum().unstack(fill_value=0)
     return {
         (client or None, tuple(group) if any(group) else None): tuple(map(int, amounts))

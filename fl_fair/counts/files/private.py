@@ -22,11 +22,11 @@ from fl_fair.counts.files.lines import (
     SCORED,
     UNKNOWN,
     Header,
-    group_columns,
+    key_columns,
     merged,
     noise_columns,
+    predictions_of,
     shows_through_noise,
-    sides_of,
 )
 from fl_fair.counts.files.people import People
 from fl_fair.counts.files.reading import Bands, Declared, Meanings, by_role, read_lines
@@ -143,7 +143,7 @@ def count_privately(
     kept = fits.all(axis="columns")
     cells = _noisy(rows[kept], axes, epsilon)
     if (bins := columns.score_bins()) is not None:
-        sides = sides_of(bins)
+        sides = predictions_of(bins)
         cells["prediction"] = [sides[at] for at in cells["bin"]]
     decisions = declared.get("prediction", (SCORED,) if columns.lacks_threshold else (HIGH, LOW))
     # Each row that is left out is in one cell too: that of its decision and of its first fault.
@@ -175,7 +175,7 @@ def _axes(
     if (bins := columns.against_bins()) is not None:
         names["against"] = range(len(bins))
     axes: dict[str, Sequence[object]] = {role: [*dict.fromkeys(names[role])] for role in names}
-    check_size(groups=math.prod(len(axes[role]) for role in group_columns(len(columns.sensitive))))
+    check_size(groups=math.prod(len(axes[role]) for role in key_columns(columns.sensitive)))
     if (size := math.prod(map(len, axes.values()))) > MAX_PRIVATE_CELLS:
         raise InputError(
             f"The declared values make {size:,} cells, and the limit is {MAX_PRIVATE_CELLS:,}. "

@@ -33,7 +33,6 @@ from fl_fair.counts.files.lines import (
     Header,
     columns_of,
     counted,
-    group_columns,
     key_columns,
     merged,
     name_columns,
@@ -279,7 +278,7 @@ def read_lines(
         parts.append(lines)
         if sum(map(len, parts[1:])) > max(len(parts[0]), _LINES_BEFORE_MERGING):
             parts = [merged(*parts)]
-            groups = counted(parts[0])[group_columns(len(sensitive))].drop_duplicates()
+            groups = counted(parts[0])[list(key_columns(sensitive))].drop_duplicates()
             check_size(groups=len(groups.map(merge_key).drop_duplicates()))
             strata = counted(parts[0])[columns_of(parts[0], "control")].drop_duplicates()
             check_size(strata=len(strata.map(merge_key).drop_duplicates()) if controls else 1)
@@ -328,7 +327,7 @@ def _persons(
     if not options.private:  # There, such rows are one person's, of whose rows one is counted.
         missing[column] = lacking
         persons[lacking] = table.row_numbers[lacking]
-        for role in group_columns(len(columns.sensitive)):
+        for role in key_columns(columns.sensitive):
             rows[role] = rows[role].mask(lacking)
     return persons
 

@@ -10,7 +10,7 @@ from fl_fair.counts.files.lines import (
     UNKNOWN,
     UNLISTED,
     columns_of,
-    group_columns,
+    key_columns,
     merged,
     name_columns,
     people_in,
@@ -70,7 +70,7 @@ def few_labels(cells: pd.DataFrame, keys: list[str], least: int = FEWEST_PEOPLE)
 
 def _refusal(groups: pd.DataFrame, sensitive: tuple[str, ...], which: str = "") -> InputError:
     smallest = groups.sort_values("rows").iloc[0]
-    group = " / ".join(smallest[role] for role in group_columns(len(sensitive)))
+    group = " / ".join(smallest[role] for role in key_columns(sensitive))
     when, fewer = "", "--bands or fewer --sensitive columns"
     if "period" in groups:
         when, fewer = f" in {smallest['period'] or 'no period'}", f"--per year, {fewer}"
