@@ -83,15 +83,21 @@ class Cells:
         return np.where(effect <= 0, 1, effect)
 
     def design_effect_within(self, whole: "Cells") -> Floats:
-        """The same, as if each cell had one more row, since few rows say little of their weights.
+        """The same for cells that are each part of a `whole`, allowing for heavy rows not yet seen.
 
-        That row is typical of all these cells, or of the `whole` that the cell is part of.
+        It is at least the whole's, or as much less as cells of its kind are lighter. And each
+        cell gets one more row, which is typical of its kind or of its whole.
         """
         if self.squares is None:
             return np.broadcast_to(self.design_effect, np.broadcast_shapes(self.shape, whole.shape))
-        own, usual = self.design_effect, np.maximum(whole.design_effect, self.sum().design_effect)
+        # Along an axis where the whole has one place, the cells are of different kinds.
+        places = tuple(at for at, size in enumerate(self.shape) if whole.shape[at] == size)
+        alike, overall = self.sum(places, keepdims=True), whole.sum().design_effect
+        typical = np.where(alike.count > 0, alike.design_effect, overall)
+        own, wider = self.design_effect, whole.design_effect
         rows = self.count.clip(0) / own
-        return (rows * own + usual) / (rows + 1)
+        with_one_more = (rows * own + np.maximum(wider, typical)) / (rows + 1)
+        return np.maximum(with_one_more, wider * np.minimum(typical / overall, 1))
 
     @property
     def as_people(self) -> "Cells":

@@ -178,6 +178,17 @@ def test_weighted_rates_have_the_limits_of_their_effective_rows_at_any_scale(cap
         assert row["rate_high"] - row["rate_low"] == pytest.approx(width, rel=0.05)
 
 
+@pytest.mark.parametrize("weight", [1e-6, 1e6])
+def test_equal_weights_give_the_limits_of_plain_rows_also_where_nobody_is_selected(weight):
+    rows = {"y_true": [0, 1] * 100, "y_pred": [0] * 200, "sensitive_features": [0] * 80 + [1] * 120}
+    plain, weighted = (
+        ff.audit(ff.Counts.from_predictions(**rows, sample_weight=weights), global_budget=None)
+        for weights in (None, [weight] * 200)
+    )
+    highs = [[row.rate_high for row in result.impact] for result in (plain, weighted)]
+    assert highs[1] == pytest.approx(highs[0])
+
+
 @pytest.mark.parametrize(("rows", "outcome"), [(60, "unproven"), (60_000, "within")])
 def test_a_fair_model_with_weights_is_not_called_over(rows, outcome):
     rng = np.random.default_rng(0)

@@ -24,14 +24,16 @@ _LEAST_SIGNAL = 5
 def score_counts(inputs: Inputs, counts: Counts) -> Counts | None:
     """The rows of the pooled `counts` by bins of their score, from which a fix can be priced.
 
-    It is `None` without scores, with weights but no bins, and where the table would be too large.
+    It is `None` without scores, where the table would be too large, and where the bins were
+    chosen from rows that are now hidden.
     """
     most = MAX_SCORE_CELLS // (len(counts.groups) * len(counts.clients))
     if len(directions := turned(inputs, counts)) != 1:
         return None
     if (bins := site_checks.shared_bins(inputs.files)) is not None:
         bins = replace(bins, low_is_favourable=directions.pop())
-        return _in_bins(inputs, counts, bins) if len(bins) <= most else None
+        tells_of_hidden = inputs.suppressed and bins.limits is None
+        return None if tells_of_hidden or len(bins) > most else _in_bins(inputs, counts, bins)
     if inputs.histograms is None or most < FEWEST_BINS:
         return None
     lines = inputs.counted.drop_duplicates("histogram")
