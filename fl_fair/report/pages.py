@@ -13,7 +13,6 @@ from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.frontier import at_volume, model_volume
 from fl_fair.core.errors import FlFairWarning, InputError, SolverError
-from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.core.storage import write_page
 from fl_fair.report import formats
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
@@ -31,6 +30,7 @@ from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject
 from fl_fair.report.suppression import subject_to_publish
 from fl_fair.report.tradeoff import Tradeoff, find_tradeoff, is_quick
+from fl_fair.report.words.cautions import TOO_LARGE_FOR_FRONTIER, frontier_failed, without_frontier
 from fl_fair.report.words.picture import picture
 from fl_fair.report.words.screen import first_picture, first_screen, leading
 from fl_fair.report.words.sections import FULL, sections
@@ -111,15 +111,10 @@ def draw_report(subject: Subject) -> Report:
 
 def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     """The frontier, or why there is none."""
+    if reason := without_frontier(audit):
+        return reason
     counts, budget = audit.labelled, audit.budget
-    if counts is None:
-        return "The frontier needs the true labels of the rows of every decision."
-    if counts.controls:
-        return "There is no frontier, since a rule evens out the raw rates and not the adjusted."
-    if counts.noise is not None:
-        return "There is no frontier, since the best rule would profit from the privacy noise."
-    if not {budget.global_notion, budget.local_notion} <= {*ENFORCEABLE}:
-        return "There is no frontier, since no rule can be held to this budget's notion."
+    assert counts is not None
     problem, models = problem_of(counts, "derived"), {"This model": counts}
     if run is not None and run.postprocessing is not None:
         problem = score_problem(run.postprocessing.score_counts)
@@ -127,15 +122,12 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     if audit.goal is not None and not audit.goal.is_plain_accuracy:
         problem = at_volume(problem, audit.goal.volume or model_volume(counts))
     if not is_quick(problem, budget):
-        return (
-            "This table is too large for a quick frontier. The command fl-fair frontier draws it, "
-            "or says what to merge first."
-        )
+        return TOO_LARGE_FOR_FRONTIER
     try:
         return find_tradeoff(problem, budget, models, one_client=audit.one_client)
     except (SolverError, InputError) as error:
-        warnings.warn(f"The report leaves out the frontier. {error}", FlFairWarning, stacklevel=2)
-        return f"The frontier is left out. {error}"
+        warnings.warn(reason := frontier_failed(error), FlFairWarning, stacklevel=2)
+        return reason
 
 
 def _files_table(subject: Subject) -> TextTable:

@@ -33,7 +33,7 @@ from fl_fair.counts.files.lines import (
 from fl_fair.counts.files.small_groups import few_labels
 from fl_fair.counts.table import Counts
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
-from fl_fair.report.words.cautions import hiding
+from fl_fair.report.words.cautions import HIDDEN_INPUT_NOTES, HIDDEN_RULE_NOTES, hiding
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
 from fl_fair.runs.summary import counts_by_stage
@@ -42,11 +42,6 @@ if TYPE_CHECKING:
     from fl_fair.counts.files.inputs import Inputs
 
 POOLED = "(small groups pooled)"  # the client that holds them
-_INPUT_NOTES = "The notes on the input are not shown, since they cover the small groups too."
-_RULE_NOTES = (
-    "The rule's notes rest in part on small groups, so they are not shown. Read them in rule.json "
-    "before you deploy it."
-)
 
 Cell = tuple[Name, ...]  # a group, a client and any stratum
 
@@ -94,7 +89,7 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
         suppressed=True,
         merged_spellings=[],
         # A note can tell on a hidden row, as one on its spelling of a decision does.
-        notes=[_INPUT_NOTES] if inputs.notes else [],
+        notes=[HIDDEN_INPUT_NOTES] if inputs.notes else [],
         doubts=[],
     )
 
@@ -129,7 +124,7 @@ def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
     if after is not None:
         # The rule's notes count who gains and loses among all its fitting rows.
         lead = [after.rule.guarantee] if after.rule.guarantee else []
-        subject = replace(subject, rule_lead=[*lead, _RULE_NOTES], rule_notes=())
+        subject = replace(subject, rule_lead=[*lead, HIDDEN_RULE_NOTES], rule_notes=())
     if subject.audit is None:
         alerts = [*subject.alerts, hiding(least, whole.audit.site)]
         return replace(subject, alerts=alerts, outcome_without_figures=whole.audit.outcome)

@@ -104,7 +104,7 @@ def test_a_failed_solver_costs_only_the_frontier(tmp_path, monkeypatch):
     monkeypatch.setattr(tradeoff, "solve_each", fail)
     with pytest.warns(ff.FlFairWarning, match="leaves out the frontier"):
         page = audit_page(tmp_path, unfair())
-    assert "left out. No answer passed" in page.text("frontier")
+    assert "No answer passed" in page.text("frontier")
     assert page.pieces("clients", "svg") and not page.pieces("frontier", "svg")
 
 

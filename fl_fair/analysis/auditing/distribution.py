@@ -259,7 +259,11 @@ def _means(
     # For the same reason, the interval reaches further toward a long tail, as in Johnson (1978).
     cubes = (cells.count * ratio(apart, np.sqrt(own)[:, None]) ** 3).sum(axis=1)
     skew = ratio(np.nan_to_num(cubes), size), ratio(np.nansum(cubes), np.nansum(size))
-    lean = (2 * steps**2 + 1) / (6 * np.sqrt(rows))
+    # Privacy noise has no such tail, and makes the skew that is measured a guess.
+    sampled = 1 - ratio(
+        (cells.noise_variance * apart**2).sum(axis=1), variance * size**2, undefined=0
+    )
+    lean = sampled * (2 * steps**2 + 1) / (6 * np.sqrt(rows))
     down = (steps - lean * np.minimum(*skew).clip(max=0)) * np.sqrt(variance)
     up = (steps + lean * np.maximum(*skew).clip(min=0)) * np.sqrt(variance)
 

@@ -17,10 +17,10 @@ _MOST_BARS = 5
 _VISIBLE_LOTS = 0.01
 _FAIRNESS = {True: "is fairer", False: "is less fair", None: "is not shown to be fairer"}
 _QUALITY = {
-    "better": ", and more accurate",
-    "as_good": ", and as accurate",
-    "worse": ", and less accurate",
-    "unproven": ", and not shown to be as accurate",
+    "better": ", and it is more accurate",
+    "as_good": ", and it is as accurate",
+    "worse": ", and it is less accurate",
+    "unproven": ", and it is not shown to be as accurate",
     None: "",
 }
 

@@ -1,11 +1,13 @@
-"""What a reader must know of the counts to trust their figures."""
+"""What a reader must know of the counts to trust their figures, and why some are left out."""
 
 from collections.abc import Iterator
 
 from fl_fair.analysis.audit import Audit, Flag
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
+from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.noise_cost import NoiseCost
 from fl_fair.core.names import Name, brief, named
+from fl_fair.core.notions import ENFORCEABLE
 from fl_fair.counts.cells import Cells
 from fl_fair.report.words import controls
 from fl_fair.report.words.phrases import MODEL_FLAWS
@@ -33,6 +35,15 @@ _MESSAGES = {
     "hidden_clients": "Privacy noise hides whether some group has rows to compare at {clients}, so "
     "that group's rates there are withheld, and left out of the measured gaps and ratios.",
 }
+HIDDEN_INPUT_NOTES = "The notes on the input are not shown, since they cover the small groups too."
+HIDDEN_RULE_NOTES = (
+    "The rule's notes rest in part on small groups, so they are not shown. Read them in rule.json "
+    "before you deploy it."
+)
+TOO_LARGE_FOR_FRONTIER = (
+    "This table is too large for a quick frontier. The command fl-fair frontier draws it, or says "
+    "what to merge first."
+)
 
 
 def flags(audit: Audit) -> Iterator[Flag]:
@@ -54,6 +65,23 @@ def hiding(least: int, site: str) -> str:
         "are still too few. The outcome rests on all rows. This is no formal guarantee of privacy. "
         "--suppress-below 0 shows all."
     )
+
+
+def without_frontier(audit: Findings) -> str | None:
+    """Why these counts can have no frontier, if that is so."""
+    if audit.labelled is None:
+        return "The frontier needs the true labels of the rows of every decision."
+    if audit.counts.controls:
+        return "There is no frontier, since a rule evens out the raw rates and not the adjusted."
+    if "noise" in audit.cautions:
+        return "There is no frontier, since the best rule would profit from the privacy noise."
+    if not {audit.budget.global_notion, audit.budget.local_notion} <= {*ENFORCEABLE}:
+        return "There is no frontier, since no rule can be held to this budget's notion."
+    return None
+
+
+def frontier_failed(error: Exception) -> str:
+    return f"The report leaves out the frontier. {error}"
 
 
 def _message(audit: Audit, kind: str, names: tuple[Name, ...]) -> str:
