@@ -205,7 +205,7 @@ def _counts_without(counts: Counts, least: int, hidden: set[Cell]) -> Counts:
         pool: Table = (cells * ~kept).sum(axis=1, keepdims=True) * enough
         return np.concatenate([cells * kept, pool], axis=1)
 
-    filled = pooled(counts.cells.count).any(axis=tuple(range(2, len(counts.axes))))
+    filled = np.count_nonzero(pooled(counts.cells.count), axis=tuple(range(2, len(counts.axes))))
     groups, clients = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
     if len(groups) < 2:
         raise InputError("Fewer than two groups are left to compare.")
