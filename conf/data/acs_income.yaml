@@ -9,7 +9,8 @@ path: null  # a folder of Census files, or one prepared table; null downloads in
 year: 2018  # of the Census files
 states: null  # such as [CA,TX]; null for all
 sensitive: SEX  # or RAC1P, another column, or several: [SEX,RAC1P]
-bands: null  # edges that divide a sensitive column of numbers into groups: {AGEP: [26, 60]}
+control: null  # legitimate factors: groups are compared among the test rows that agree in them
+bands: null  # edges that divide a sensitive column or control of numbers: {AGEP: [26, 60]}
 use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
 exclude: []  # other columns to keep out of the inputs
 numbers: auto  # bins, or standard: one input a number, as your own model and privacy=dp get

@@ -4,7 +4,8 @@ _target_: null
 path: null  # compas-scores-two-years.csv, or its folder; null downloads it into the cache
 sensitive: race  # or sex, or both: [race,sex]
 other_races: merge  # all but African-American are one group; keep has all six; drop leaves two
-bands: null  # edges that divide a sensitive column of numbers into groups: {age: [25, 46]}
+control: null  # legitimate factors: groups are compared among the test rows that agree in them
+bands: null  # edges that divide a sensitive column or control of numbers: {age: [25, 46]}
 use_sensitive: true  # false keeps the sensitive columns out of the model's inputs
 use_score: false  # true makes COMPAS's own decile_score an input
 exclude: []  # other columns to keep out of the inputs

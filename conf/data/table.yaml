@@ -8,7 +8,8 @@ _target_: null  # a function of your own that returns a pandas DataFrame, in pla
 path: null  # required: a file, or a list, folder or pattern of files, of which each is a client
 label: null  # required: the column to predict
 sensitive: null  # required: the column that holds the group, or a list of columns
-bands: null  # edges that divide a sensitive column of numbers into groups: {age: [26, 60]}
+control: null  # legitimate factors: groups are compared among the test rows that agree in them
+bands: null  # edges that divide a sensitive column or control of numbers: {age: [26, 60]}
 as_group: null  # values of those columns that are groups, though they look like `Unknown` or a second code
 client: null  # the column that names each row's client; never an input
 person: null  # the ID that a person's rows share, which then stay in one part; never an input

@@ -45,7 +45,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
     "bound": {"confidence": None},
     "privacy": {"name": "none"},
     "tracker": {"name": "none"},
-    "data": {"numbers": "standard"},
+    "data": {"numbers": "standard", "control": None},
     "data=acs_income": {"bands": None},
     "data=adult": {"bands": None},
     "data=table": {
@@ -54,6 +54,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "date_order": None,
         "person": None,
         "split_column": None,
+        "control": None,
         "numbers": "standard",
     },
     "partition=dirichlet": {"by": None, "balanced": None, "min_group_rows": None},

@@ -504,7 +504,8 @@ def count_rows(
 def named_cells(cells: Cells, *, bins: Bins | None = None, **names: Any) -> Counts:
     """The table of cells by `[group, client, label, prediction or bin]`, which may have no rows.
 
-    `names` are the `groups`, `clients`, `classes` and `pos_label`, as for `Counts`.
+    `names` are the `groups`, `clients`, `classes` and `pos_label`, as for `Counts`, and any
+    further `axes` and `controls`, as in `Counts.to_dict`.
     """
     return _checked(cells, names, bins)
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.limits import check_size
+from fl_fair.core.limits import check_cells, check_size
 from fl_fair.core.names import Name, display, listed, name_order
 from fl_fair.core.validation import convert
 from fl_fair.data.bins import agree_bins
@@ -44,6 +44,11 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
     groups = agree_groups([d["groups"] for d in sites.values()], conventions, note)
     classes = agree_classes([d["classes"] for d in sites.values()], conventions, note)
     check_names(groups, classes, conventions, clients=len(sites))
+    strata = merged(
+        [d.get("strata", ()) for d in sites.values()], conventions, "the controls", note
+    )
+    cells = len(groups) * len(sites) * len(classes) ** 2 * len(strata)
+    check_cells(cells, "controls", "Give fewer in data.control, or wider data.bands.")
 
     ungrouped = [description.get("ungrouped_rows", (0, 0)) for description in sites.values()]
     training, test = map(sum, zip(*ungrouped, strict=True))
@@ -72,6 +77,7 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
         "conventions": conventions,
         "groups": tuple(groups),
         "classes": tuple(classes),
+        "strata": tuple(strata),
         "pos_label": positive_class(classes, conventions, note),
         "inputs": _with_bins(usable, columns),
         "shapes": shapes,

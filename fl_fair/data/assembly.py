@@ -68,6 +68,7 @@ def assemble(columns: Columns, roles: Roles, items: LazyInputs | None = None) ->
         advice = band_advice(group_names, conventions)
         raise CellError(" ".join([str(error), *advice]), str(error)) from None
 
+    strata, stratum_names = _read_strata(columns, roles, keep)
     layout, numbers, codes = stack_inputs(*_read_inputs(columns, inputs, needed, roles), keep)
     return Dataset(
         conventions=conventions,
@@ -83,10 +84,30 @@ def assemble(columns: Columns, roles: Roles, items: LazyInputs | None = None) ->
         client_names=tuple(map(str, client_names)),
         dropped_rows=len(keep) - len(labels),
         persons=None if persons is None else persons[keep],
+        strata=strata,
+        stratum_names=stratum_names,
         parts=None if parts is None else parts[keep],
         fixed_parts=fixed_parts(parts, roles),
         items=None if items is None else items.select(keep),
     )
+
+
+def _read_strata(
+    columns: Columns, roles: Roles, keep: NDArray[np.bool_]
+) -> tuple[NDArray[np.int64] | None, tuple[Name, ...]]:
+    """A missing value is a stratum of its own, since the row still trains the model."""
+    if not (controls := _find_all(columns, roles.controls, "data.control")):
+        return None, ()
+    sensitive = _find_all(columns, roles.conventions.sensitive, "data.sensitive")
+    if len({*controls, *sensitive}) < len(controls) + len(sensitive):
+        raise InputError("data.control must name each column once, and no sensitive column.")
+    parts = []
+    for name in controls:
+        codes, names = read_names(columns, name, roles.conventions)
+        parts.append(Coded(np.where(codes < 0, len(names), codes), (*names, "(missing)")))
+    strata, stratum_names = combine(parts, keep)
+    check_size(strata=len(stratum_names))
+    return strata, stratum_names
 
 
 def read_persons(columns: Columns, roles: Roles) -> NDArray[np.uint64] | None:

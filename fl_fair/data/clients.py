@@ -14,10 +14,11 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed, name_order
 from fl_fair.core.seeds import generator
+from fl_fair.core.validation import validate
 from fl_fair.data.agreement import check_names
 from fl_fair.data.assembly import assemble, find_roles
 from fl_fair.data.columns import Coded, Columns, PooledColumns, find_column
-from fl_fair.data.datasets import DataSource
+from fl_fair.data.datasets import ColumnNames, DataSource, column_names
 from fl_fair.data.datasets.table import PluginTable
 from fl_fair.data.declared import assemble_declared
 from fl_fair.data.given import GivenData
@@ -176,8 +177,9 @@ def _refuse_other_columns(site: str, columns: Columns, roles: Roles, allowed: Al
 
 
 def data_source(data: Component) -> DataSource:
-    """The data set that `data` names. `bands` and `numbers` apply to any, and are not passed on."""
-    options = {key: data.options[key] for key in data.options if key not in ("bands", "numbers")}
+    """The data set that `data` names. The options that apply to any are not passed on."""
+    general = ("bands", "control", "numbers")
+    options = {key: data.options[key] for key in data.options if key not in general}
     data = replace(data, options=options)
     if "given" in data.options:
         if data.given is None:
@@ -208,7 +210,8 @@ def _roles(source: DataSource, dealer: object, data: Component, *, private: bool
             "data frame or a file."
         )
     roles = replace(source.declared_roles(), private=True) if private else source.roles()
-    given = _bands(data.options.get("bands") or {}, roles.conventions.sensitive)
+    roles = replace(roles, controls=controls_of(data))
+    given = _bands(data.options.get("bands") or {}, (*roles.conventions.sensitive, *roles.controls))
     bands = given | {n: edges for n, edges in roles.conventions.bands.items() if n not in given}
     roles = replace(roles, conventions=replace(roles.conventions, bands=bands))
     if not isinstance(dealer, Natural) or dealer.column is None:
@@ -216,6 +219,10 @@ def _roles(source: DataSource, dealer: object, data: Component, *, private: bool
     column = str(dealer.column)
     # The data set's own client column stays out of the inputs when another takes its place.
     return replace(roles, client=column, exclude=(*roles.exclude, *filter(None, [roles.client])))
+
+
+def controls_of(data: Component) -> tuple[str, ...]:
+    return column_names(validate("data.control", data.options.get("control"), ColumnNames))
 
 
 def _bands(given: object, sensitive: Sequence[str]) -> dict[str, list[float]]:
@@ -226,8 +233,8 @@ def _bands(given: object, sensitive: Sequence[str]) -> dict[str, list[float]]:
     for name in given:
         if column_key(str(name)) not in map(column_key, sensitive):
             raise InputError(
-                f"data.bands names the column {name!r}, which is not in data.sensitive: "
-                f"{listed(sensitive)}."
+                f"data.bands names the column {name!r}, which is not in data.sensitive or "
+                f"data.control: {listed(sensitive)}."
             )
     return {str(n): list(checked_edges(f"data.bands.{n}", edges)) for n, edges in given.items()}
 

@@ -48,6 +48,7 @@ class Description(TypedDict):
     ungrouped_rows: NotRequired[tuple[_Count, _Count]]  # that train, and that would have tested
     groups: _Names
     classes: _Names
+    strata: NotRequired[_Names]  # of the test rows
     columns: dict[str, ColumnDescription]
     shapes: NotRequired[Shapes]
 
@@ -74,6 +75,9 @@ def describe(client: ClientRows, *, histograms: bool = False) -> dict[str, Any]:
     training = int(np.count_nonzero(dataset.groups[client.train.index] == NO_GROUP))
     if training or client.ungrouped_test_rows:
         description["ungrouped_rows"] = [training, client.ungrouped_test_rows]
+    if dataset.strata is not None:
+        strata = np.unique(dataset.strata[client.test.index])
+        description["strata"] = [dataset.stratum_names[code] for code in strata]
     if dataset.items is not None:
         description["shapes"] = dataset.items.shapes
     return description

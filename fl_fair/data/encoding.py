@@ -37,6 +37,7 @@ class Encoding:
     inputs: tuple[NumericInput | CategoricalInput, ...]
     dropped_rows: int
     ungrouped_rows: tuple[int, int] = (0, 0)  # that train, and that would have been evaluated on
+    strata: tuple[Name, ...] = ()  # of data.control, among the test rows
     notes: tuple[str, ...] = ()
     shapes: Shapes | None = None  # of a torch Dataset's inputs, which are then used as they are
 
@@ -92,6 +93,18 @@ class Encoding:
             )
         return EncodedRows(self.features(rows), groups, labels)
 
+    def strata_of(self, rows: Rows) -> NDArray[np.int64]:
+        """The place of each test row's stratum."""
+        dataset = rows.dataset
+        assert dataset.strata is not None
+        positions = _positions(dataset.stratum_names, self.strata, self.conventions, False)
+        if ((strata := positions[dataset.strata[rows.index]]) < 0).any():
+            raise InputError(
+                "These rows hold a value of data.control that no site had when the encoding was "
+                "agreed. Start a new run with all sites present."
+            )
+        return strata
+
     def features(self, rows: Rows) -> Features | LazyInputs:
         dataset, index = rows.dataset, rows.index
         if dataset.items is not None:
@@ -118,6 +131,7 @@ class Encoding:
             "dropped_rows": self.dropped_rows,
             "ungrouped_rows": list(self.ungrouped_rows),
             "notes": list(self.notes),
+            **({"strata": list(self.strata)} if self.strata else {}),
             **({} if self.shapes is None else {"shapes": self.shapes}),
         }
 
@@ -142,6 +156,7 @@ class Encoding:
                 conventions=Conventions(**(conventions | tuples)),
                 groups=tuple(map(as_name, plain["groups"])),
                 classes=tuple(map(as_name, plain["classes"])),
+                strata=tuple(map(as_name, plain.get("strata", ()))),
                 pos_label=as_name(plain["pos_label"]),
                 inputs=tuple(columns[name] for name in order),
                 dropped_rows=plain["dropped_rows"],

@@ -72,6 +72,7 @@ class Roles:
     Attributes:
         use_sensitive: Whether the sensitive columns are inputs. With `None`, those in `features`.
         person: The column with the ID that all of one person's rows share.
+        controls: The columns within whose strata the test rows are counted.
         split_column: The column that says whether a row is for training, validation or test.
         test_is_fixed: With that column, no further test rows are drawn.
         features: The only inputs, if not all other columns are.
@@ -89,6 +90,7 @@ class Roles:
     min_count: int
     client: str | None = None
     person: str | None = None
+    controls: tuple[str, ...] = ()
     split_column: str | None = None
     test_is_fixed: bool = True
     features: tuple[str, ...] | None = None

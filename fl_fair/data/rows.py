@@ -71,6 +71,7 @@ class Dataset:
     Attributes:
         groups: A row may have `NO_GROUP`.
         clients: A held-out row may have `NO_CLIENT`.
+        strata: Each row's place among `stratum_names`, if there are controls.
         persons: A hash of each row's person, if people may have several rows.
         parts: `TRAIN`, `VALIDATION` or `TEST` for each row, if the user has said so.
         fixed_parts: The held-out parts to which no row is added by a draw.
@@ -89,6 +90,8 @@ class Dataset:
     client_names: tuple[str, ...]
     dropped_rows: int
     persons: NDArray[np.uint64] | None = None
+    strata: NDArray[np.int64] | None = None
+    stratum_names: tuple[Name, ...] = ()
     parts: NDArray[np.int64] | None = None
     fixed_parts: frozenset[int] = frozenset()
     items: LazyInputs | None = None  # the inputs, if they are a torch Dataset's and not columns

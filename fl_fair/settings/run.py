@@ -189,6 +189,8 @@ class Settings:
             )
         if self.privacy:
             self._check_private()
+        if self.data.options.get("control") not in (None, []):
+            self._check_controls()
         if self.split.test_clients and (self.privacy or self.runtime.name == "sites"):
             raise InputError(
                 "split.test_clients needs a simulation without privacy=dp, since their rows are "
@@ -203,6 +205,18 @@ class Settings:
             raise InputError(
                 "postprocess.fit_on=validation needs validation rows of its own: "
                 "split.validation must be above 0, and evaluate_on must not be validation."
+            )
+
+    def _check_controls(self) -> None:
+        if self.postprocess is not None or self.strategy.name == "budget":
+            raise InputError(
+                "postprocess=budget and strategy=budget even out the raw rates, and data.control "
+                "asks another question. Leave one of them out."
+            )
+        if self.privacy:
+            raise InputError(
+                "privacy=dp does not cover data.control. Each site can count its predictions with "
+                "`fl-fair count --control --epsilon`."
             )
 
     def _check_private(self) -> None:

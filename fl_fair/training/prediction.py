@@ -50,11 +50,11 @@ def check_logits(logits: Tensor) -> Tensor:
 
 
 def tabulate(
-    rows: EncodedRows, outcomes: NDArray[np.int64], shape: tuple[int, ...], amounts: Any = None
+    rows: EncodedRows, further: Sequence[Any], shape: tuple[int, ...], amounts: Any = None
 ) -> NDArray[Any]:
-    """Count the rows that have a group by `[group, label, outcome]`, or sum their `amounts`."""
+    """Count the rows that have a group by group, label and `further` places, or sum `amounts`."""
     padded = (shape[0] + 1, *shape[1:])
-    cells = np.ravel_multi_index((rows.groups, rows.labels, outcomes), padded)
+    cells = np.ravel_multi_index((rows.groups, rows.labels, *further), padded)
     sums = np.bincount(cells, amounts, int(np.prod(padded))).reshape(padded)[:-1]
     return sums if amounts is None else sums.astype(amounts.dtype)
 
@@ -62,8 +62,7 @@ def tabulate(
 def row_factors(rows: EncodedRows, factors: Floats) -> NDArray[np.float32]:
     """Each row's entry of `[group, label]`. One without a group gets the mean for its label."""
     if (rows.groups == len(factors)).any():
-        groups, classes = factors.shape
-        cells = tabulate(rows, np.zeros_like(rows.labels), (groups, classes, 1))[..., 0]
+        cells = tabulate(rows, [], factors.shape)
         cells[:, ~cells.any(axis=0)] = 1
         factors = np.vstack([factors, np.average(factors, axis=0, weights=cells)])
     return factors.astype(np.float32)[rows.groups, rows.labels]

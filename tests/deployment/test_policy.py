@@ -82,6 +82,14 @@ def test_the_log_holds_what_the_server_received(folder):
     assert logged == run.counts[0].array[:, 0].tolist()
 
 
+def test_a_site_counts_by_stratum_only_by_its_policy_and_in_cells_of_min_count_rows(folder):
+    with pytest.raises(ff.InputError, match=r"fixes data\.control=null"):
+        Site(folder).run("data.control=job")
+    Site(folder, fixed={"data.control": "job"}).run("data.control=job", "evaluate_on=all")
+    with pytest.raises(ff.InputError, match="in a stratum than its policy's min_count"):
+        Site(folder, fixed={"data.control": "income"}).run("data.control=income")
+
+
 def test_histograms_leave_only_by_the_policy_and_in_cells_of_min_count_rows(folder):
     def income(site, *overrides):
         site.run(*overrides)

@@ -116,7 +116,7 @@ def _evaluate(clients: list[LocalClient]) -> list[Reply] | None:
 
 def _evaluate_alike(clients: list[LocalClient]) -> list[Reply]:
     first = clients[0]
-    if first.reports or first.data.test.persons is not None:
+    if first.reports or first.data.test.persons is not None or first.worker.encoding.strata:
         return [client.evaluate() for client in clients]
     splits = first.instructions.counted_splits
     found = {split: _predict(clients, split) for split in {*splits, first.validation_split}}

@@ -256,14 +256,21 @@ class LocalClient:
         return Cells.concatenate([reduce(add, map(cells, splits)) for splits in parts])
 
     def _cells(self, split: str, outcomes: NDArray[np.int64], size: int, kind: str) -> Cells:
-        """A split by `[group, label, outcome]`. The `kind` is "predictions" or "bins"."""
-        rows, shape = self.rows(split), (*self.worker.cells, size)
+        """A split by `[group, label, outcome]`. The `kind` is "predictions" or "bins".
+
+        With controls, the test rows have a last axis for their strata.
+        """
+        rows, encoding, shape = self.rows(split), self.worker.encoding, (*self.worker.cells, size)
+        places = {kind: outcomes}
+        if encoding.strata and split == "test":
+            places["controls"] = encoding.strata_of(self.data.test)
+            shape = (*shape, len(encoding.strata))
         persons = getattr(self.data, split).persons
         if persons is None or not len(rows):
-            return Cells(tabulate(rows, outcomes, shape))
+            return Cells(tabulate(rows, [*places.values()], shape))
         names = {"groups": rows.groups, "clients": np.zeros_like(outcomes), "labels": rows.labels}
-        lines = with_people(Cells(np.ones_like(outcomes)), persons, **names, **{kind: outcomes})
-        return lines.map(lambda amounts: tabulate(rows, outcomes, shape, amounts))
+        lines = with_people(Cells(np.ones_like(outcomes)), persons, **names, **places)
+        return lines.map(lambda amounts: tabulate(rows, [*places.values()], shape, amounts))
 
     def training_loss(self) -> float | None:
         """The model's mean loss on the training rows, if the settings let it leave the client."""
@@ -280,7 +287,7 @@ class LocalClient:
     def job(self, *, finetuning: bool = False) -> TrainingJob:
         rows, factors = self.rows("train"), self._shared_factors()
         if self.settings.reweighing == "local":
-            cells = tabulate(rows, np.zeros_like(rows.labels), (*self.worker.cells, 1))[..., 0]
+            cells = tabulate(rows, [], self.worker.cells)
             factors = factors * reweigh(cells)
         if not finetuning and (own := self.hook("row_weights")) is not None:
             factors = factors * self.checked_weights(own)

@@ -15,6 +15,7 @@ from fl_fair.core.names import Name, listed
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.noise import CellNoise
 from fl_fair.counts.table import Counts, named_cells
+from fl_fair.data.clients import controls_of
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, Link
@@ -36,6 +37,7 @@ class Clients:
         self.link, self.roster = link, Roster()
         link.label = self.roster.label
         self._participation, self._instructions = settings.federation, instructions
+        self._controls = controls_of(settings.data)
         self._seeded = settings.privacy is not None and settings.privacy.seeded
         self.training_rows: dict[Name, int] = {}
         self._seen: set[int] = set()
@@ -73,17 +75,19 @@ class Clients:
     def with_counts(self, *parts: str, shape: tuple[int, ...] | None = None) -> Check:
         """A check that replies hold these tables, by `[group, label, prediction]` or of `shape`."""
         groups, classes = self.encoding.groups, self.encoding.classes
-        wanted = shape or (len(groups), len(classes), len(classes))
+        shapes = dict.fromkeys(parts, shape or (len(groups), len(classes), len(classes)))
+        if self.encoding.strata and "test" in shapes:
+            shapes["test"] = (*shapes["test"], len(self.encoding.strata))
 
         def check(reply: Reply) -> None:
             if reply.counts.keys() != set(parts):
                 raise ValueError(f"it holds the counts {list(reply.counts)}, not {list(parts)}")
             if (reply.groups, reply.classes) != (groups, classes):
                 raise ValueError("its counts do not have the agreed groups and classes")
-            for cells in reply.counts.values():
-                if cells.shape != wanted:
-                    found = list(cells.shape)
-                    raise ValueError(f"its counts have the shape {found}, not {list(wanted)}")
+            for part, cells in reply.counts.items():
+                if cells.shape != shapes[part]:
+                    found, wanted = list(cells.shape), list(shapes[part])
+                    raise ValueError(f"its counts have the shape {found}, not {wanted}")
 
         return check
 
@@ -93,6 +97,8 @@ class Clients:
         if cells.noise is None and not cells.count.any():
             return None
         names = {key: getattr(self.encoding, key) for key in ("groups", "classes", "pos_label")}
+        if self.encoding.strata and part == "test":
+            names |= {"axes": {"control": self.encoding.strata}, "controls": self._controls}
         return named_cells(cells, clients=replies, **names)
 
     def take_cells(self, replies: Sequence[Reply], part: str) -> Cells:

@@ -22,7 +22,7 @@ from fl_fair.core.storage import make_folder
 from fl_fair.core.version import __version__
 from fl_fair.data.clients import data_source
 from fl_fair.data.encoding import Encoding
-from fl_fair.data.rows import ClientRows
+from fl_fair.data.rows import ClientRows, Rows
 from fl_fair.federation import messages
 from fl_fair.federation.client import node
 from fl_fair.federation.client.privacy import open_ledger
@@ -239,6 +239,14 @@ def _check_min_count(
             raise Refusal(
                 f"A group has fewer {part} rows than its policy's min_count, which is "
                 f"{policy.min_count}. Use wider groups, another split, or privacy=dp."
+            )
+    if (strata := client.test.dataset.strata) is not None:
+        cells = (groups * (strata.max() + 1) + strata)[client.test.index]
+        split = (Rows(client.test.dataset, client.test.index[cells == at]) for at in set(cells))
+        if any(len(own.of_distinct_people()) < policy.min_count for own in split):
+            raise Refusal(
+                "A group has fewer test rows in a stratum than its policy's min_count, which is "
+                f"{policy.min_count}. Give fewer columns in data.control, or wider data.bands."
             )
 
 

@@ -31,6 +31,8 @@ def _try(purpose: str, overrides: str) -> Advice:
 
 def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2) -> Advice:
     """`audit` is the summary's entry for the delivered model."""
+    if audit.get("adjusted"):  # A rule or a method would even out the raw rates.
+        return _try("To see whether this holds on another split", f"seed={settings.seed + 1}")
     checks, has_rule = audit["checks"], settings.postprocess is not None
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
     steered = settings.strategy.name == "budget" and settings.strategy.target is None
