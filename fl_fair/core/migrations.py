@@ -129,7 +129,17 @@ def checkpoint(path: Path, notes: Any) -> dict[str, Any]:
     state["method_clients"] = parts.pop("clients")
     state["delivery"] = ["dict", [[["value", key], value] for key, value in parts.items()]]
     state["summary"] = run_file(path, state["summary"])
+    if state["summary"].get("method", {}).get("name") == "BudgetTraining":
+        state["strategy"] = _budget_state(state["strategy"], notes["round"])
     return newest | {"state": state}
+
+
+def _budget_state(frozen: Any, rounds: int) -> Any:
+    """Layers were personal for good once clients were `opposed`, and no rounds were counted."""
+    kind, values = frozen
+    personal = values["opposed"][1] and values["personal_layers"][1] > 0
+    kept = {key: value for key, value in values.items() if key != "opposed"}
+    return [kind, kept | {"personal": ["value", personal], "rounds": ["value", rounds]}]
 
 
 def config(stored: Mapping[str, Any]) -> dict[str, Any]:

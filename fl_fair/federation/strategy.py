@@ -25,6 +25,10 @@ def build_choice(settings: Settings) -> Method | Strategy:
     """What the config's `strategy` names."""
     offered = {"notion": settings.notion, "run_budget": settings.budget, **_ANY_NUMBER}
     offered["run_is_secure"] = settings.secure != "none"
+    if isinstance(settings.confidence, float) and settings.postprocess is None:
+        split = settings.split
+        test_share = split.test / (1 - split.validation - split.test)
+        offered["run_certificate"] = settings.confidence, test_share
     built = settings.strategy.build("fl_fair.methods", **offered)
     if not isinstance(built, Method | Strategy):
         raise InputError(

@@ -23,7 +23,16 @@ if TYPE_CHECKING:
     from fl_fair.settings.run import Training
     from fl_fair.training.batches import Batch
 
-SERVER_HOOKS = ("select", "instruct", "keep_apart", "weigh", "aggregate", "observe", "assess_round")
+SERVER_HOOKS = (
+    "select",
+    "instruct",
+    "keep_apart",
+    "weigh",
+    "aggregate",
+    "observe",
+    "observe_validation",
+    "assess_round",
+)
 _SINGLING_OUT = ("keep_apart", "weigh", "aggregate", "prepare", "after_training")
 CLIENT_HOOKS = ("prepare", "before_training", "row_weights", "loss", "after_training", "report")
 
@@ -116,7 +125,7 @@ class Method:
        and `after_training`.
     3. On the server, `aggregate`, which by default averages by `weigh`.
     4. At each client, with the new shared model, `prepare` and `report`.
-    5. On the server, `observe` and `assess_round`.
+    5. On the server, `observe_validation`, `observe` and `assess_round`.
 
     The halves share nothing but what these hooks return. The server half keeps its state in the
     method's attributes. The client half gets a fresh copy of the method for each message, and
@@ -186,7 +195,9 @@ class Method:
     def row_weights(self, client: Client) -> ArrayLike | None:
         """At a client, before training: each row's factor in the loss, by `[group, label]`.
 
-        `None` leaves all rows alike. Unlike `loss`, this lets many clients train at once.
+        `None` leaves all rows alike. Unlike `loss`, this lets many clients train at once. With a
+        third axis, `[group, label, target]`, a row weighs their sum, and trains for one class that
+        is drawn by them.
         """
         return None
 
@@ -243,6 +254,12 @@ class Method:
         `counts` are its predictions on the clients' training rows, and `reports` has what each
         client's `report` gave. Clients send those counts only if this hook is overridden. Under
         `federation.reports=sampled`, both come only from the clients that trained in this round.
+        """
+
+    def observe_validation(self, counts: Counts) -> None:
+        """On the server, just before `observe`: the new model's predictions on the validation rows.
+
+        It is not called where they judge the run or fit its rule, nor under `privacy=dp`.
         """
 
     def assess_round(self) -> tuple[float | None, str]:

@@ -72,7 +72,10 @@ class RunFiles:
         return plain | ({"postprocessing": after} if after else {})
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r}, status={self.status!r}, rounds={len(self.counts)})"
+        facts = f"status={self.status!r}, rounds={len(self.counts)}"
+        if "personal_models" in self.summary:
+            facts += f", personal_models={self.summary['personal_models']}"
+        return f"Run({str(self.path)!r}, {facts})"
 
 
 def read_run(path: str | os.PathLike[str]) -> RunFiles:

@@ -73,17 +73,26 @@ class RuleStage(Stage):
     rule: AboutRule
 
 
+@dataclass(frozen=True)
+class Certificate:
+    """So many test `rows` show with this `confidence` that the model keeps its budgets."""
+
+    confidence: float
+    rows: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class AboutMethod:
     """A `Method`: whether it gives each client a model of its own, and what its clients sent.
 
-    `shortfall` is the method's own sentence on what the delivered model lacks.
+    `shortfall` says what the delivered model lacks.
     """
 
     name: str
     personal: bool = False
     sent: tuple[str, ...] = ()
     shortfall: str = ""
+    certificate: Certificate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

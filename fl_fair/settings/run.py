@@ -232,17 +232,26 @@ class Settings:
             )
 
     def _check_guarantee(self) -> None:
-        training, unseen = self.training, "validation rows that play no part in making the model"
-        needs = {
-            "a rule to guarantee: add postprocess=budget": self.postprocess is None,
-            f"{unseen}: split.validation must be above 0, and evaluate_on must be test": (
-                self.evaluate_on != "test" or not self.split.validation
-            ),
-            f"{unseen}, and training.keep=best and training.patience pick a round by them": (
-                training.selects
-            ),
-            "exact counts, and privacy=dp adds noise to them": self.privacy is not None,
-        }
+        needs = {"exact counts, and privacy=dp adds noise to them": self.privacy is not None}
+        if self.postprocess is None:
+            needs |= {
+                "something to guarantee: add postprocess=budget or strategy=budget": (
+                    not self.trains_to_budget
+                ),
+                "rows on which nothing is chosen: evaluate_on must be test": (
+                    self.evaluate_on != "test"
+                ),
+            }
+        else:
+            unseen = "validation rows that play no part in making the model"
+            needs |= {
+                f"{unseen}: split.validation must be above 0, and evaluate_on must be test": (
+                    self.evaluate_on != "test" or not self.split.validation
+                ),
+                f"{unseen}, and training.keep=best and training.patience pick a round by them": (
+                    self.training.selects
+                ),
+            }
         for what, lacking in needs.items():
             if lacking:
                 raise InputError(f"bound.confidence needs {what}.")
@@ -289,6 +298,10 @@ class Settings:
         if self.postprocess.fit_on == "auto":
             return [("validation",), ("train",)]
         return [("validation", "train")]
+
+    @property
+    def trains_to_budget(self) -> bool:
+        return self.strategy.name == "budget" and self.strategy.target is None
 
     @property
     def simulated(self) -> bool:

@@ -79,13 +79,13 @@ def test_a_lottery_is_replaced_by_training():
 
 
 def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
-    overrides = ["data=synthetic", "data.rows=3000", "strategy=budget", "rounds=1"]
-    assert main(["run", *overrides, "training.epochs=20", f"output_dir={tmp_path}"]) == 0
+    overrides = ["data=synthetic", "data.rows=3000", "strategy=budget", "rounds=5"]
+    assert main(["run", *overrides, "strategy.step=0.001", f"output_dir={tmp_path}"]) == 0
     summary = load_run(tmp_path).summary
     assert "global disparity" in summary["method"]["shortfall"]
     assert "rounds=60" in summary["advice"]["command"]
     for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
-        assert "not reached on the training rows" in " ".join(text.split())
+        assert "not reached: on the training rows" in " ".join(text.split())
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,6 @@ def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
     ],
 )
 def test_more_rounds_are_advised_only_for_what_prices_steer(notion, classes, ending):
-    audit = audit_with(method={"shortfall": "A budget was not reached."})
+    audit = audit_with(method={"missed_in_training": True})
     settings = load_settings(["strategy=budget", f"notion={notion}"])
     assert next_step(audit, settings, classes=classes).command.endswith(ending)

@@ -67,6 +67,18 @@ def keeps_margin(counts: Counts, budget: Budget, confidence: float, chances: Flo
     return all(map(_Side.keeps, sides, [joint] * 2, _usage(counts, budget, joint.count)))
 
 
+def certify(counts: Counts, budget: Budget, confidence: float) -> tuple[bool, str]:
+    """`keeps_margin` for a model's own decisions, and what it would take if the rows are too few."""
+    same = np.eye(len(counts.classes))
+    joint = _decided(counts, same)
+    short = [
+        side for side in _sides(counts, budget, confidence) if (side.allowed(joint) <= 0).any()
+    ]
+    if short:
+        return False, _remedies(short, joint)
+    return keeps_margin(counts, budget, confidence, same), ""
+
+
 def fit_with_margin(
     counts: Counts, budget: Budget, confidence: float, fit: Fit, start: Floats
 ) -> Margin:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial, reduce
 from operator import add
 from typing import Any, cast
@@ -289,15 +290,20 @@ class LocalClient:
         if self.settings.reweighing == "local":
             cells = tabulate(rows, [], self.worker.cells)
             factors = factors * reweigh(cells)
-        if not finetuning and (own := self.hook("row_weights")) is not None:
-            factors = factors * self.checked_weights(own)
-        shares = () if finetuning else self.instructions.class_shares
         purpose = "finetuning" if finetuning else "training"
+        seed = derive_seed(self.settings.seed, purpose, self.data.name, self.instructions.round)
+        trained = rows
+        if not finetuning and (given := self.hook("row_weights")) is not None:
+            own = self.checked_weights(given, targets=True)
+            if own.ndim == 3:
+                trained, own = _with_targets(rows, own, seed), own.sum(axis=2)
+            factors = factors * own
+        shares = () if finetuning else self.instructions.class_shares
         return TrainingJob(
-            rows=rows,
+            rows=trained,
             row_weights=row_factors(rows, factors),
             epochs=self.settings.training.finetune_epochs if finetuning else self.training.epochs,
-            seed=derive_seed(self.settings.seed, purpose, self.data.name, self.instructions.round),
+            seed=seed,
             shift=logit_shift(rows.labels, shares) if shares else None,
         )
 
@@ -330,12 +336,16 @@ class LocalClient:
         with torch_seed(seed, self.worker.device), torch_threads(self.settings.training.threads):
             return call(self._method, name, view or self._client_view())
 
-    def checked_weights(self, given: Any) -> Floats:
+    def checked_weights(self, given: Any, *, targets: bool = False) -> Floats:
+        """What `row_weights` gave. With `targets`, it may have a third axis for them."""
         weights = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given, float)
-        if weights.shape != self.worker.cells or not np.isfinite(weights).all():
+        cells = self.worker.cells
+        by_target = targets and weights.shape == (*cells, cells[1]) and weights.min() >= 0
+        if not (weights.shape == cells or by_target) or not np.isfinite(weights).all():
+            other = " (or, none negative, by [group, label, target])" if targets else ""
             raise InputError(
                 f"{type(self._method).__name__}.row_weights must give finite numbers by [group, "
-                f"label], of the shape {list(self.worker.cells)}; got {list(weights.shape)}."
+                f"label]{other}, of the shape {list(cells)}; got {list(weights.shape)}."
             )
         return weights
 
@@ -391,3 +401,10 @@ class LocalClient:
         else:
             return loss
         raise InputError(f"{type(self._method).__name__}.loss {problem}")
+
+
+def _with_targets(rows: EncodedRows, targets: Floats, seed: int) -> EncodedRows:
+    """The rows with labels drawn by `[group, label, target]`. One without a group keeps its own."""
+    targets = np.vstack([targets, np.eye(targets.shape[1])[None]])
+    chances = targets[rows.groups, rows.labels]
+    return replace(rows, labels=draw(chances, derive_seed(seed, "targets")))

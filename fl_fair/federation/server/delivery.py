@@ -15,6 +15,7 @@ from fl_fair.federation import messages
 from fl_fair.federation.server.method_strategy import MethodStrategy
 from fl_fair.federation.server.postprocessing import Postprocessor
 from fl_fair.methods._method import overrides
+from fl_fair.report.words.assurance import add_assurance
 from fl_fair.report.words.next_run import add_advice
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint, pack
@@ -157,6 +158,8 @@ class Delivery:
             conclusions["postprocessed"] = delivered
             for name, text in result.files().items():
                 directory.write(name, text)
+        elif settings.trains_to_budget:
+            add_assurance(conclusions["method"], audit, settings)
         add_advice(delivered, kept.counts, settings)
         directory.complete(conclusions | postprocessor.encoding.remarks)
 

@@ -21,6 +21,7 @@ from flwr.serverapp.strategy import Strategy
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
+from fl_fair.counts.table import Counts
 from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Reply, Request
 from fl_fair.federation.server.aggregation import weighted_mean
@@ -56,6 +57,10 @@ class MethodStrategy(Strategy):
         self._shared = ArrayRecord()  # that this round began with
         self._trained: Collection[Name] = ()  # in this round
         self.observes = overrides(method, "observe")
+        # Rows that judge the run or fit its rule must not steer it, and privacy=dp has no share.
+        spare = settings.evaluate_on == "test" and not (settings.postprocess or settings.privacy)
+        self.validates = spare and overrides(method, "observe_validation")
+        self.validation: Counts | None = None  # of this round, which the server hands over
         self.merit: float | None = None
         self.own_weights: dict[Name, Arrays] = {}
         self._apart: list[str] = []  # the names of this round's personal weights
@@ -122,6 +127,9 @@ class MethodStrategy(Strategy):
         reports = self._reports(evaluations, "report")
         asked = {name: evaluations[name] for name in evaluations if self.is_asked_to_report(name)}
         if self.observes and asked and (counts := self._clients.take_counts(asked, "train")):
+            if self.validates and self.validation is not None:
+                self._sent.add("counts of validation rows")
+                call(self.method, "observe_validation", self.validation)
             self._sent.add("counts of training rows")
             call(self.method, "observe", counts, {name: reports[name] for name in asked})
         match call(self.method, "assess_round"):

@@ -185,6 +185,8 @@ class Server:
 
         # Taken out of the replies first, so that no strategy can steer by test rows.
         counts, validation = clients.take_held_out(stage, by_name := replies.by_name())
+        if self._method:
+            self._method.validation = validation
         self._strategy.aggregate_evaluate(number, as_messages(replies))
 
         if self._settings.evaluate_on == "validation":
@@ -203,7 +205,8 @@ class Server:
         settings = self._settings
         picks = settings.training.selects or self._delivery.method_picks
         may_deliver = delivered or number == settings.rounds or picks
-        wanted = settings.training.validates or (may_deliver and settings.simulated)
+        steers = self._method is not None and self._method.validates and not delivered
+        wanted = settings.training.validates or steers or (may_deliver and settings.simulated)
         validation = wanted and settings.evaluate_on == "test"
         return replace(self._instructions, round=number, validation_counts=validation)
 

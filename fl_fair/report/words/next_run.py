@@ -35,16 +35,21 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
         return _try("To see whether this holds on another split", f"seed={settings.seed + 1}")
     checks, has_rule = audit["checks"], settings.postprocess is not None
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
-    steered = settings.strategy.name == "budget" and settings.strategy.target is None
+    steered = settings.trains_to_budget
     priced = audit["fixes"][-1] if audit["fixes"] and (exceeded or audit["concerns"]) else {}
     if flaw := audit["rule_flaw"] or priced.get("flaw"):
         return _in_place_of_the_rule(flaw, audit, settings, steered=steered)
     if exceeded and has_rule:
         return _after_the_rule(exceeded, settings)
     if steered and not has_rule:
-        missed = bool(audit.get("method", {}).get("shortfall"))
+        missed = "missed_in_training" in audit.get("method", {})
         if missed or exceeded:
             return _after_steering(settings, missed=missed, classes=classes)
+        if isinstance(settings.confidence, float) and "certificate" not in audit.get("method", {}):
+            # Not another seed, since a certificate does not cover trying until one passes.
+            if settings.split.test < 0.4:
+                return _try("To give the certificate more rows", "split.test=0.4")
+            return _try("To train to these budgets without a certificate", "bound.confidence=auto")
     caution, fix = _fix(settings, steered=steered)
     # Under the default budgets, a rule also ends a concern.
     ends_concern = audit["concerns"] and settings.budget.is_default and not (has_rule or steered)

@@ -54,13 +54,13 @@ def run_alerts(run: RunFiles) -> Iterator[str]:
         yield f"{_ENDINGS.get(run.status, 'This run ended')} {when}.{basis}{cause}"
     if not done:
         return
+    if summary.method and summary.method.shortfall:
+        yield ("Before the rule: " if summary.postprocessed else "") + summary.method.shortfall
     if _uses_group(run):
         yield (
             "The group is an input of the model, so people who differ only in it can get different "
             "decisions. To leave it out, set data.use_sensitive=false."
         )
-    if summary.method and summary.method.shortfall:
-        yield ("Before the rule: " if summary.postprocessed else "") + summary.method.shortfall
     yield from _choice_of_round(run, summary)
     if apart := run.summary.get("test_clients"):
         yield _test_clients(apart)
@@ -127,7 +127,7 @@ def _choice_of_round(run: RunFiles, summary: Summary) -> Iterator[str]:
         )
     if summary.kept_round:
         if settings.get("keep") != "best" and summary.method:
-            criterion = "by the method's own measure on the training rows"
+            criterion = "by the method's own measure"
         yield (
             f"The figures are those of round {summary.kept_round} of {done}, which was kept as "
             f"the best {criterion}."

@@ -18,9 +18,11 @@ from fl_fair.report.words import (
     scores,
     verdict,
 )
+from fl_fair.report.words.assurance import certified
 from fl_fair.report.words.phrases import capital
 from fl_fair.report.words.picture import Picture, picture, text_picture
 from fl_fair.report.words.who import who
+from fl_fair.runs.summary import summary_of
 
 _ALERTING = ("doubt", "unlearnt", "seeded_noise", "suppressed", "thin_strata", "proxy")
 
@@ -78,8 +80,9 @@ def first_screen(subject: Subject) -> Screen:
     if survey and survey.against:
         findings = [screen.who[0], *candidate.comparison(audit, survey.against)]
         return replace(screen, who=findings, action=[candidate.action(audit, survey.against)])
-    steps = _action(subject, audit)
-    return replace(screen, urgent=subject.rule_lead, action=steps, advice=subject.advice)
+    steps, method = _action(subject, audit), subject.run and summary_of(subject.run).method
+    urgent = [*subject.rule_lead, *certified(method.certificate if method else None)]
+    return replace(screen, urgent=urgent, action=steps, advice=subject.advice)
 
 
 def present_model(subject: Subject, audit: Audit) -> Iterator[Block]:

@@ -1,0 +1,66 @@
+"""What a run that trained to its budgets says of its model: a miss, or a certificate."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fl_fair.analysis.assurance import Miss, find_misses
+from fl_fair.analysis.audit import Audit
+from fl_fair.analysis.fitting.margin import certify
+from fl_fair.core.names import brief
+from fl_fair.report.formats import amount, number
+from fl_fair.runs.summary import Certificate
+from fl_fair.settings.run import Settings
+
+
+def add_assurance(method: dict[str, Any], audit: Audit, settings: Settings) -> None:
+    """Add what the delivered model's `audit` shows to the summary's entry on the `method`."""
+    rows = "all rows" if settings.evaluate_on == "all" else f"the {settings.evaluate_on} rows"
+    misses = find_misses(audit.counts, audit.checks, settings.seed)
+    sentences = [_miss(each, rows) for each in misses]
+    if "shortfall" in method:
+        method["missed_in_training"] = True
+        sentences.append(method["shortfall"])
+    if isinstance(confidence := settings.confidence, float):
+        if cause := _against_a_certificate(audit, confidence):
+            start = f"This model is not certified with {100 * confidence:.10g}% confidence"
+            sentences.insert(0, f"{start}, since {cause}")
+        else:
+            method["certificate"] = {"confidence": confidence, "rows": audit.counts.size}
+    if sentences:
+        method["shortfall"] = " ".join(sentences)
+
+
+def certified(certificate: Certificate | None) -> Iterator[str]:
+    if certificate:
+        yield (
+            f"Certified: with {100 * certificate.confidence:.10g}% confidence, this model keeps "
+            f"its budgets in the population. That is shown on {certificate.rows:,} test rows, on "
+            "which nothing was chosen."
+        )
+
+
+def _against_a_certificate(audit: Audit, confidence: float) -> str:
+    holds, remedies = certify(audit.counts, audit.budget, confidence)
+    if audit.clients_missing:
+        return "the test rows lack some clients."
+    if remedies:
+        return f"the test rows are too few. {remedies}"
+    if not holds:
+        return "it is not far enough within its budgets on the test rows."
+    return "it has not learnt enough to be called fair." if audit.model_flaw else ""
+
+
+def _miss(miss: Miss, rows: str) -> str:
+    check = miss.check
+    figure = "disparity" if check.unit == "bits" else check.unit
+    where = "" if check.client is None else f" at the client {brief(check.client)}"
+    text = (
+        f"The model misses its {miss.side} budget on {rows}: the {figure}{where} is "
+        f"{amount(check.measured or 0, check.unit)}, against {number(check.limit, check.unit)}."
+    )
+    if check.status == "exceeded":
+        return text
+    return (
+        f"{text} Net of noise, that is {miss.times:.1f} times what the budget allows, though so "
+        "few rows cannot settle it."
+    )
