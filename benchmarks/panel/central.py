@@ -94,9 +94,8 @@ def baselines(clients: Sequence[ClientRows], measure: str, seed: int) -> dict[st
     train, test = pooled(clients, "train"), pooled(clients, "test")
     classes, rows = np.unique(train.labels, return_counts=True)
     found = {"constant": score(measure, np.tile(rows, (len(test.labels), 1)), classes, test.labels)}
-    if train.table.shape[1]:
-        for name, model in {"logistic": logistic(train), "trees": trees(train, seed)}.items():
-            found[name] = score(measure, model.predict_proba(test.table), classes, test.labels)
+    for name, model in {"logistic": logistic(train), "trees": trees(train, seed)}.items():
+        found[name] = score(measure, model.predict_proba(test.table), classes, test.labels)
     return found
 
 

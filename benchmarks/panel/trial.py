@@ -16,7 +16,6 @@ from benchmarks.panel import central
 from benchmarks.panel.cases import SOURCES, Case, Folders
 from fl_fair.core.seeds import derive_seed
 from fl_fair.data.encoding import Encoding
-from fl_fair.data.given import Given
 from fl_fair.data.inputs import Features
 from fl_fair.data.rows import ClientRows
 from fl_fair.experiments.results import Run
@@ -33,10 +32,7 @@ class Trial:
 
     @cached_property
     def clients(self) -> Sequence[ClientRows]:
-        settings, given = Settings.from_config(self.run.config), SOURCES[self.case.source]
-        if (items := given(self.folders)[1].get("data")) is not None:
-            settings = settings.with_given({"data": Given(items)})
-        return Session(settings).simulated
+        return Session(Settings.from_config(self.run.config)).simulated
 
     def score(self) -> float:
         """The case's measure of the delivered model, on the rows that the run is evaluated on."""
@@ -52,6 +48,9 @@ class Trial:
     def baselines(self) -> dict[str, float]:
         """The central models' scores, which are kept for as long as the rows are the same."""
         config = self.run.config
+        if "given" in config["data"]:  # Images have no central model.
+            labels = self.run.kept_counts.array.sum(axis=(0, 1, 3))
+            return {"constant": labels.max() / labels.sum()}
         data = {key: value for key, value in config["data"].items() if key != "numbers"}
         rows = [config[key] for key in ("partition", "split", "evaluate_on", "seed")]
         key = json.dumps([self.case.measure, data, *rows], sort_keys=True)

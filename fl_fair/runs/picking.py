@@ -51,7 +51,8 @@ def _best(rows: Sequence[SeedGroup], criterion: str) -> SeedGroup:
         if criterion != "budget":
             return True, True, _mean(row, criterion)
         classes = len(row.runs[0].counts[-1].classes)
-        useful = not is_near_chance(_mean(row, "balanced_accuracy"), classes)
+        balanced = fmean(validation_figures(run).get("balanced_accuracy", 1) for run in row.runs)
+        useful = not is_near_chance(balanced, classes)
         settled = all(summary_of(run).model_flaw != "improving" for run in row.runs)
         return useful, settled and not excess(row), score(_mean(row, "accuracy"), excess(row))
 
