@@ -27,6 +27,7 @@ from fl_fair.data.partitions import PARTITIONS, Auto, Natural, deal_by_plugin
 from fl_fair.data.roles import Roles
 from fl_fair.data.rows import NO_CLIENT, NO_GROUP, TEST, TRAIN, ClientRows, Dataset, Rows
 from fl_fair.data.splits import (
+    check_fixed_parts,
     hold_out_clients,
     refuse_changing_inputs,
     refuse_clients_named_as_parts,
@@ -98,6 +99,7 @@ def load_clients(
 def _check_parts(clients: Sequence[ClientRows]) -> None:
     refuse_changing_inputs(clients)
     refuse_people_in_two_parts(clients)
+    check_fixed_parts(clients)
     training = [client for client in clients if len(client.train)]
     if not training:
         raise InputError("No row is left to train on: data.split_column holds out all of them.")
@@ -107,8 +109,8 @@ def _check_parts(clients: Sequence[ClientRows]) -> None:
         raise InputError("No row to evaluate on has a group. Check data.sensitive.")
     if TEST in training[0].train.dataset.fixed_parts:
         raise InputError(
-            "No client that trains has rows to evaluate on. Give them test rows too, or give one "
-            "test set that names no client."
+            "No client that trains has rows to evaluate on. Give them test rows too, give one "
+            "test set that names no client, or set evaluate_on=validation."
         )
     raise InputError(
         "Every client has too few rows to leave any to evaluate on. Use fewer clients, and "

@@ -1,15 +1,19 @@
 """Data that is handed over in Python: data frames or Datasets, one or one for each client."""
 
 import hashlib
+import warnings
 from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from fl_fair.core.errors import InputError
-from fl_fair.core.names import as_name, display
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.names import as_name, display, listed
 from fl_fair.data.columns import (
     ArrayColumns,
     Coded,
@@ -39,6 +43,8 @@ from fl_fair.tables.header import column_key
 # The columns that are added when held-out data joins the training data in one table.
 _PART, _CLIENT = "(part)", "(client)"
 _ARGUMENTS = {"train": "data", "validation": "validation_data", "test": "test_data"}
+# Published splits share some rows, so a smaller share than this gets only a warning.
+_MOST_OVERLAP = 0.2
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,7 @@ class Given:
         keys = item_keys({**config, "data": config["data"] | self.options})
         pieces = [_read(part, client, data, keys, seeded) for (part, client), data in named.items()]
         _check_pieces(pieces)
+        _check_class_codes(list(named.values()), keys)
 
         datasets = [piece.dataset for piece in pieces if piece.dataset is not None]
         self.tables: dict[str, Columns]
@@ -89,6 +96,7 @@ class Given:
             column = _CLIENT if self.by_client else client_column(config)
             self.tables = {"data": _Joined([_marked(p, pieces[0], column) for p in pieces])}
             self.items = {"data": LazyInputs.of(datasets)} if datasets else {}
+            _check_overlap(pieces)
         else:
             self.tables = {piece.client or "data": piece.columns for piece in pieces}
             self.items = {
@@ -212,8 +220,6 @@ def _read(part: str, client: str | None, data: Any, keys: ItemKeys, seeded: Seed
     origin = _ARGUMENTS[part] if client is None else f"{_ARGUMENTS[part]}[{client!r}]"
     name = client or "data"
     if (frame := as_frame(data, keys)) is not None:
-        import pandas as pd
-
         columns = frame_columns(frame, origin)
         rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
         content = repr((name, list(frame))).encode() + rows.tobytes()
@@ -241,6 +247,53 @@ def _check_pieces(pieces: list[_Piece]) -> None:
             check_alike(piece.dataset.shapes, first.dataset.shapes, origin, first.columns.origin)
         if (twin := seen.setdefault(piece.content, origin)) != origin:
             raise InputError(f"{origin} holds the same rows as {twin}, so they are not held out.")
+
+
+def _check_class_codes(datasets: list[Any], keys: ItemKeys) -> None:
+    """A `ClassLabel` label goes by its numbers, which may differ if Datasets were coded apart."""
+    known = [names for data in datasets if (names := class_names(data).get(str(keys.label)))]
+    for names in known:
+        longest = max(known, key=len)
+        if names != longest[: len(names)]:
+            raise InputError(
+                f"The Datasets number the classes of {keys.label!r} differently: {listed(longest)} "
+                f"in one, and {listed(names)} in another. Give them one ClassLabel."
+            )
+
+
+def _check_overlap(pieces: list[_Piece]) -> None:
+    """Rows can be equal by chance, as often between two parts as within one. More is a leak."""
+    shared = set.intersection(*(set(piece.columns.names) for piece in pieces))
+    hashes = {
+        argument: np.concatenate(own)
+        for part, argument in _ARGUMENTS.items()
+        if (own := [_row_hashes(piece, sorted(shared)) for piece in pieces if piece.part == part])
+    }
+    for (one, earlier), (other, later) in combinations(hashes.items(), 2):
+        by_chance = pd.Series(earlier).duplicated(keep=False).mean()
+        found, rows = np.isin(later, earlier).sum(), len(later)
+        fewer = min(rows, len(earlier))
+        error = np.sqrt((by_chance * (1 - by_chance) + 1 / fewer) / fewer)
+        excess = found / rows - by_chance - 4 * error
+        problem = f"{found:,} of the {rows:,} rows of {other} are also in {one}"
+        if excess > _MOST_OVERLAP:
+            raise InputError(
+                f"{problem}, so they are not held out. Take them out of {one}. If they are other "
+                "people with equal values, give a frame a column of IDs, named in data.exclude."
+            )
+        if excess > 0:
+            warnings.warn(f"{problem}, which flatters the figures.", FlFairWarning, stacklevel=2)
+
+
+def _row_hashes(piece: _Piece, names: list[str]) -> NDArray[np.uint64]:
+    parts = [] if piece.dataset is None else [piece.dataset.checksums]
+    for column in (piece.columns.arrays[name] for name in names):
+        if isinstance(column, Coded):
+            texts = np.array([*column.names, ""], dtype=object)
+            parts.append(pd.util.hash_array(texts)[column.codes])
+        else:
+            parts.append(pd.util.hash_array(column.astype(np.float64)))
+    return pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(parts))), index=False).to_numpy()
 
 
 def _marked(piece: _Piece, first: _Piece, client: str | None) -> ArrayColumns:

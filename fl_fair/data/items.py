@@ -61,6 +61,7 @@ class ScannedDataset:
     Attributes:
         columns: Each item's label, group and other names, with "" for a missing one.
         changes: Whether an item has another input when it is read again, as with augmentation.
+        checksums: Of each item's input, as it was first read.
         digest: Of all inputs, unless they change in a way that no seed repeats.
     """
 
@@ -80,6 +81,7 @@ class ScannedDataset:
                 digest.update(values)
                 checksums.append(zlib.crc32(values))
                 self._read_names(item, row)
+        self.checksums = np.array(checksums, dtype=np.uint64)
         self.changes = not self._repeats(checksums, seed=1)
         unseeded = self.changes and not self._repeats(checksums[:_SEEDED_ITEMS], seed=0)
         self.digest = "" if unseeded else digest.hexdigest()

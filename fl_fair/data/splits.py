@@ -1,6 +1,7 @@
 """Which rows train, validate and test. The user may fix that, and the rest is drawn."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,10 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import InputError
+from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.names import Name, listed
 from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.data.columns import Coded
-from fl_fair.data.rows import NO_GROUP, TEST, TRAIN, VALIDATION, ClientRows, Rows
+from fl_fair.data.rows import NO_GROUP, TEST, TRAIN, VALIDATION, ClientRows, Dataset, Rows
 from fl_fair.settings.run import Split
 
 _WORDS = {
@@ -22,6 +24,8 @@ _WORDS = {
     TEST: ("test", "testing"),
 }
 _PART_OF = {word: part for part, words in _WORDS.items() for word in words}
+# A column seems recoded if each of two parts has this share of its rows in values of its own.
+_RECODED = 0.1
 
 
 def part_codes(column: Coded) -> NDArray[np.int64]:
@@ -107,6 +111,66 @@ def refuse_people_in_two_parts(clients: Sequence[ClientRows]) -> None:
                 f"{both:,} of the people in data.person have both {one} and {other} rows. Keep "
                 "each person in one part, or let the run split the rows."
             )
+
+
+def check_fixed_parts(clients: Sequence[ClientRows]) -> None:
+    """Held-out rows from another file may be coded in another way, or belong to nobody."""
+    if all(client.train.dataset.parts is None for client in clients):
+        return
+    if idle := [client for client in clients if len(client.validation) and not len(client.train)]:
+        _warn(
+            f"{sum(len(client.validation) for client in idle):,} validation rows are not used, "
+            f"since no row trains at {listed([client.name for client in idle])}."
+        )
+    training = [client for client in clients if len(client.train)]
+    classes, columns = _values_in(client.train for client in training)
+    for part in ("validation", "test"):
+        own_classes, own_columns = _values_in(getattr(client, part) for client in training)
+        if new := [name for name in own_classes if name not in classes]:
+            raise InputError(
+                f"The {part} rows have the class {listed(new)}, and the training rows "
+                f"only {listed(list(classes))}. Code the labels alike, or leave such rows out."
+            )
+        for column, own in own_columns.items():
+            known = columns.get(column, Counter())
+            new, gone = [v for v in own if v not in known], [v for v in known if v not in own]
+            if _share(new, own) > _RECODED and _share(gone, known) > _RECODED:
+                _warn(
+                    f"In {column}, the {part} rows have {listed(new)} where the training rows "
+                    f"have {listed(gone)}. If these mean the same, spell them alike."
+                )
+
+
+def _values_in(parts: Iterable[Rows]) -> tuple[Counter[Name], dict[str, Counter[Name]]]:
+    """How many rows have each class, and each group and category."""
+    tables: dict[Dataset, list[NDArray[np.intp]]] = {}
+    for rows in parts:
+        tables.setdefault(rows.dataset, []).append(rows.index)
+    classes, columns = Counter[Name](), dict[str, Counter[Name]]()
+    for data, indices in tables.items():
+        index, key = np.concatenate(indices), data.conventions.key
+        for code, rows in zip(*np.unique(data.labels[index], return_counts=True), strict=True):
+            classes[key(data.class_names[code], label=True)] += rows
+        coded: dict[str, tuple[NDArray[np.integer], Sequence[Name]]] = {}
+        coded["the groups"] = data.groups[index], data.group_names
+        for at, (name, vocabulary) in enumerate(data.layout.categorical.items()):
+            if name not in data.layout.ids:
+                codes = data.codes[index, at] - data.layout.starts[at] - 1
+                coded[f"the column {name!r}"] = codes, vocabulary.names
+        for column, (codes, names) in coded.items():
+            own = columns.setdefault(column, Counter())
+            for code, rows in zip(*np.unique(codes[codes >= 0], return_counts=True), strict=True):
+                own[key(names[code])] += rows
+    return classes, columns
+
+
+def _share(values: Iterable[Name], among: Counter[Name]) -> float:
+    """A value of a few rows may be missing from the other part by chance."""
+    return sum(among[value] for value in values if among[value] >= 10) / max(among.total(), 1)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FlFairWarning, stacklevel=3)
 
 
 def _persons_in(parts: Iterable[Rows]) -> NDArray[np.uint64]:

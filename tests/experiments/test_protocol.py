@@ -253,6 +253,49 @@ def flat(inputs):
     return nn.Sequential(nn.Flatten(), nn.Linear(18, 8), nn.Linear(8, 1))
 
 
+def test_datasets_whose_classes_are_numbered_differently_are_refused():
+    parts = {
+        argument: tokenised(20, seed).cast_column("label", datasets.ClassLabel(names=names))
+        for seed, (argument, names) in enumerate(
+            {"data": ["a", "b"], "test_data": ["b", "a"]}.items()
+        )
+    }
+    with pytest.raises(ff.InputError, match="one ClassLabel"):
+        ff.run(**parts, sensitive="sex", model=Reader)
+
+
+def test_test_items_that_also_train_are_found_beneath_augmentation():
+    test = torch.utils.data.Subset(Pictures(400, 0), range(100))
+    with pytest.raises(ff.InputError, match="of the 100 rows of test_data are also in data"):
+        ff.run("split.validation=0", data=Augmented(400, 0), test_data=test)
+
+
+@pytest.mark.filterwarnings("error::fl_fair.FlFairWarning")
+@pytest.mark.parametrize("digits", [0, 1, 2])
+def test_rows_that_are_equal_by_chance_are_no_leak(digits):
+    train, test = (people(rows, seed).round(digits) for seed, rows in enumerate((900, 300)))
+    assert len(test.merge(train.drop_duplicates())) > 50
+    assert ff.run("rounds=1", data=train, test_data=test, **ROLES).summary["rows"] == 300
+
+
+TEST = people(200, 1)
+
+
+@pytest.mark.parametrize(
+    ("held_out", "cause"),
+    [
+        ({"test_data": pd.concat([TEST, people(300)[:12]])}, "12 of the 212 rows"),
+        ({"test_data": TEST.replace({"f": "woman"})}, "'woman' where the training rows have 'f'"),
+        ({"test_data": TEST.assign(job="B")}, "'job'.*'b' where the training rows have 'a'"),
+        ({"validation_data": TEST.replace({"east": "west"})}, "not used.*'west'"),
+    ],
+)
+def test_held_out_rows_that_do_not_fit_the_training_rows_are_named(held_out, cause):
+    held_out = {key: rows.assign(job=rows.get("job", "A")) for key, rows in held_out.items()}
+    with pytest.warns(ff.FlFairWarning, match=cause):
+        ff.run("rounds=1", data=people(300).assign(job="A"), **held_out, client="site", **ROLES)
+
+
 ROWS = people(90)
 
 
@@ -262,6 +305,10 @@ ROWS = people(90)
         ("", {"data": {"train": ROWS, "Test": ROWS[:9]}}, "test_data="),
         ("", {"data": ROWS.assign(site=["a_train", "a_val"] * 45), "client": "site"}, "split_col"),
         ("", {"data": ROWS, "test_data": ROWS.copy()}, "same rows"),
+        ("", {"data": ROWS, "test_data": ROWS[:30].iloc[:, ::-1]}, "30 of the 30 .* in data"),
+        ("", {"data": by_site(ROWS), "validation_data": ROWS[50:]}, "40 of the 40 .* in data"),
+        ("", {"data": people(50, 1), "validation_data": ROWS, "test_data": ROWS[9:]}, "81 of"),
+        ("", {"data": ROWS, "test_data": people(90, 1).eval("y = y + 1")}, "the class '2'"),
         ("", {"data": ROWS, "test_data": ROWS.drop(columns="x")}, "'x', which test_data"),
         ("", {"data": ROWS, "test_data": by_site(ROWS)}, "data has none"),
         ("", {"data": ROWS, "test_data": Pictures(9, 0)}, "all a Dataset"),
