@@ -8,6 +8,7 @@ import pkgutil
 import random
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -164,6 +165,8 @@ def _adopt_model(model: Any, section: dict[str, Any]) -> Callable[..., Any]:
     section |= _naming(getattr(model, "func", model)) | _recorded(getattr(model, "keywords", {}))
     if not hasattr(model, "func"):
         return model
+    if model.args or "name" in model.keywords:  # They can be no settings, yet tell models apart.
+        section["name"] = _name_of(model)
     # A partial's options are in the config to tell runs apart, and it holds them whole itself.
     own = inspect.signature(model)
 
@@ -180,7 +183,11 @@ def _adopt_strategy(strategy: Any, section: dict[str, Any]) -> Callable[..., Any
         return strategy
     if options := section.keys() - {"name", "_target_"}:
         raise InputError(f"Give {min(options)} to the strategy object itself, not as an override.")
-    section |= _naming(type(strategy)) | _recorded(_arguments(strategy))
+    arguments = _arguments(strategy)
+    section |= _naming(type(strategy)) | _recorded(arguments)
+    own = inspect.signature(type(strategy).__init__).parameters.get("name")
+    if "name" in arguments and (own is None or own.default != arguments["name"]):
+        section["name_"] = _plain(arguments["name"])
     try:
         pristine = deepcopy(strategy)
     except Exception as error:  # A user's attribute can raise anything.
@@ -193,9 +200,17 @@ _PLAINEST = {"data": "table", "model": "logistic", "strategy": "fedavg"}
 
 def _naming(code: Any) -> dict[str, str]:
     own = code if hasattr(code, "__qualname__") else type(code)
-    target = f"{own.__module__}.{own.__qualname__}"
-    local = inspect.isfunction(own) and ("<" in target or own.__module__ == "__main__")
-    return {"name": _telling_name(own) if local else own.__name__, "_target_": target}
+    return {"name": _name_of(own), "_target_": f"{own.__module__}.{own.__qualname__}"}
+
+
+def _name_of(code: Any) -> str:
+    """Its own name, with what tells it from others of that name if it is made on the spot."""
+    if isinstance(code, partial):
+        used = _plain(dict(enumerate(code.args)) | code.keywords)
+        return _with_values(_name_of(code.func).partition("(")[0], used, _name_of(code.func))
+    if inspect.isfunction(code) and ("<" in code.__qualname__ or code.__module__ == "__main__"):
+        return _telling_name(code)
+    return str(getattr(code, "__name__", type(code).__name__))
 
 
 def _telling_name(function: Any) -> str:
@@ -207,11 +222,32 @@ def _telling_name(function: Any) -> str:
     parameters = inspect.signature(function).parameters.values()
     used = {each.name: each.default for each in parameters if each.default is not each.empty}
     used |= {**outer.globals, **outer.nonlocals}
-    plain = {key: value for key, value in sorted(used.items()) if _is_setting(value)}
     named = [getattr(used[key], "__name__", type(used[key]).__name__) for key in sorted(used)]
-    digest = hashlib.sha256(repr((plain, named, _steps(function.__code__))).encode()).hexdigest()
-    values = ", ".join(f"{key}={value!r}" for key, value in plain.items())
-    return f"{function.__name__}({values[:60]})#{digest[:6]}"
+    used |= _entries_read(used, function.__code__)
+    plain = {key: value for key, value in sorted(used.items()) if _is_setting(value)}
+    return _with_values(function.__name__, plain, named, _steps(function.__code__))
+
+
+def _with_values(name: str, values: Mapping[str, Any], *more: Any) -> str:
+    digest = hashlib.sha256(repr((values, *more)).encode()).hexdigest()
+    shown = ", ".join(f"{key}={value!r}" for key, value in values.items())
+    return f"{name}({shown[:60]})#{digest[:6]}"
+
+
+def _entries_read(used: Mapping[str, Any], code: CodeType) -> dict[str, Any]:
+    """Such as `args.width`, but not `args.seed`. A dict of which no key is named counts whole."""
+    mentioned, entries = {*code.co_names, *code.co_consts}, {}
+    for name, value in used.items():
+        if isinstance(value, Mapping):
+            own = {key: value[key] for key in value if key in mentioned} or value
+        else:
+            own = {
+                key: part
+                for key, part in getattr(value, "__dict__", {}).items()
+                if key in mentioned
+            }
+        entries |= {f"{name}.{key}": part for key, part in own.items()}
+    return entries
 
 
 def _steps(part: Any) -> Any:
@@ -251,7 +287,7 @@ def _plain(value: Any) -> Any:
     def named(part: Any) -> Any:
         if hasattr(part, "tolist"):
             return part.tolist()
-        return f"<{getattr(part, '__name__', type(part).__name__)}>"
+        return f"<{_name_of(part)}>"
 
     return json.loads(json.dumps(value, default=named, skipkeys=True))
 

@@ -93,7 +93,7 @@ class SeedGroup:
 
     @cached_property
     def figures(self) -> list[dict[str, float]]:
-        return [delivered_figures(run) for run in self.runs]
+        return [delivered_figures(run) | _of_test_clients(run) for run in self.runs]
 
     @property
     def by_seed(self) -> dict[int, dict[str, float]]:
@@ -151,9 +151,7 @@ class Comparison:
         return [
             key
             for key in self.varying
-            if key not in (*NAMING, FIGURES_OF)
-            and not is_tunable(key)
-            and (self.picked_by or not key.startswith("bound."))
+            if _is_scenario(key) or (self.picked_by and key.startswith("bound."))
         ]
 
     def options(self, row: SeedGroup) -> list[str]:
@@ -181,10 +179,7 @@ def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
     by_seed: dict[str, dict[int, RunFiles]] = {}
     for run, _ in runs:
         settings = used_settings(run.config, with_budget=with_budget) | _facts(run)
-        # Beside a `_target_`, a name is only a label.
-        key = identity(
-            {key: settings[key] for key in settings if f"{key}._target_" not in settings}
-        )
+        key = identity({key: settings[key] for key in settings if not _is_label(key, settings)})
         groups.setdefault(key, SeedGroup(settings, [], method_name(settings)))
         first = by_seed.setdefault(key, {}).setdefault(run.config["seed"], run)
         if first is not run and not _is_idle_twin(run, first):
@@ -211,6 +206,11 @@ def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
     return Comparison(varying, rows, left_out, _notes(rows), _varying(written), swept=swept)
 
 
+def _is_label(key: str, settings: Mapping[str, Any]) -> bool:
+    """Beside a `_target_`, a name says nothing more, unless it ends in the digest of a closure."""
+    return f"{key}._target_" in settings and "#" not in str(settings[key])
+
+
 def _marks(run: RunFiles) -> tuple[str, ...]:
     summary, rule = summary_of(run), run.postprocessing and run.postprocessing.rule
     uses_group = rule.uses_group if rule else None
@@ -227,6 +227,11 @@ def _marks(run: RunFiles) -> tuple[str, ...]:
         "uses_group": uses_group,
     }
     return tuple(mark for mark in MARKS if found[mark])
+
+
+def _of_test_clients(run: RunFiles) -> dict[str, float]:
+    stored = run.summary.get("test_clients", {})
+    return {f"test_clients_{key}": value for key, value in stored.items() if is_number(value)}
 
 
 def _is_idle_twin(run: RunFiles, first: RunFiles) -> bool:
@@ -348,6 +353,10 @@ def identity(value: Any) -> str:
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def _is_scenario(key: str) -> bool:
+    return not (key in (*NAMING, FIGURES_OF) or is_tunable(key) or key.startswith("bound."))
+
+
 def _varying(rows: Sequence[SeedGroup]) -> list[str]:
     keys = list(dict.fromkeys(key for row in rows for key in row.settings))
     sections = [key.split(".")[0] for key in keys]
@@ -366,7 +375,11 @@ def _varying(rows: Sequence[SeedGroup]) -> list[str]:
         and distinct((row for row in rows if key in row.settings), key) > 1
     ]
     for key in keys:
-        if distinct(rows, *shown, key) > distinct(rows, *shown):
+        causes, section = shown, key.split(".")[0]
+        if _is_scenario(key) or section == "model":
+            # Other data is no part of a method, even if only one method was run on it.
+            causes = [each for each in shown if _is_scenario(each) or each.split(".")[0] == section]
+        if distinct(rows, *causes, key) > distinct(rows, *causes):
             shown.append(key)
     if any(row.settings[FIGURES_OF] != "trained model" for row in rows):
         shown.append(FIGURES_OF)

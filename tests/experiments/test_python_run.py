@@ -1,5 +1,7 @@
 import random
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -10,6 +12,7 @@ from torch import nn
 
 import fl_fair as ff
 from fl_fair.cli.main import main
+from fl_fair.runs.comparison import compare
 from tests.methods.own import Keywords, Pictures, frozen_backbone, people
 from tests.small_runs import intercept, stored
 
@@ -83,6 +86,43 @@ def test_a_stored_run_imports_no_code_but_takes_the_function():
     with pytest.raises(ff.InputError, match="model="):
         _ = ff.load_run(run.path).model
     assert torch.equal(ff.load_run(run.path, model=make).model.weight, run.model.weight)
+
+
+def wide(width, inputs, outputs, name=0, act=None):
+    return nn.Sequential(nn.Linear(inputs, width + name), nn.Linear(width + name, outputs))
+
+
+class Named(ff.Method):
+    def __init__(self, name):
+        self.name = name
+
+    def weigh(self, rows, reports):
+        return rows
+
+
+def of_options(options):
+    return lambda inputs, outputs: wide(options.width, inputs, outputs)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda n, seed: {"model": lambda inputs, outputs: wide(n, inputs, outputs)},
+        lambda n, seed: {"model": of_options(SimpleNamespace(width=n, seed=seed))},
+        lambda n, seed: {"model": partial(wide, n)},
+        lambda n, seed: {"model": partial(wide, width=1, name=n)},
+        lambda n, seed: {"model": partial(wide, width=1, act=lambda x: n * x)},
+        lambda n, seed: {"strategy": Named(name=n)},
+    ],
+)
+def test_compare_pools_only_the_seeds_of_one_model_and_method(options):
+    for seed, n in enumerate((2, 2, 3)):
+        own = options(n, seed) | {"output_dir": f"runs/{seed}"}
+        ff.run("rounds=1", f"seed={seed}", data=people(60), **own, **ROLES)
+    rows = compare([Path("runs")]).rows  # Marks may part the seeds of one setting.
+    settings = {run.config["seed"]: row.settings for row in rows for run in row.runs}
+    assert not any({0, 2} <= set(row.by_seed) for row in rows)
+    assert settings[0] == settings[1] != settings[2]
 
 
 def test_other_data_cannot_continue_a_run(capsys):

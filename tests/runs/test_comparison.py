@@ -5,6 +5,7 @@ import pytest
 
 from fl_fair import Counts
 from fl_fair.core.errors import InputError
+from fl_fair.report.comparison.table import caption, with_baseline
 from fl_fair.runs.comparison import compare
 from tests.runs.made_up import made_up_run
 
@@ -44,6 +45,43 @@ def test_any_other_difference_makes_another_row(tmp_path, one, other, column):
     comparison = compare([tmp_path], with_budget=True)
     assert [len(row.runs) for row in comparison.rows] == [1, 1]
     assert comparison.varying == [column]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"summary": {"data_fingerprint": "ab"}}, {"summary": {"data_fingerprint": "cd"}}),
+        ({"partition": {"name": "iid"}}, {"partition": {"name": "iid", "_target_": "own.deal"}}),
+        ({"data": {"name": "table"}}, {"data": {"name": "table", "bands": {"age": [40]}}}),
+    ],
+)
+def test_methods_that_ran_on_other_data_are_not_paired(tmp_path, one, other):
+    made_up_run(tmp_path / "a", strategy={"name": "fedavg"}, model={"name": "mlp"}, **one)
+    made_up_run(tmp_path / "b", strategy={"name": "afl"}, model={"name": "logistic"}, **other)
+    with pytest.raises(InputError, match="none can be paired"):
+        with_baseline(compare([tmp_path]), "FedAvg")
+
+
+def test_the_caption_says_which_rows_and_rounds_are_behind_the_figures(tmp_path):
+    for name, rounds, ungrouped in (("fedavg", 1, 73), ("afl", 2, 81)):
+        summary = {"rounds": rounds, "rows_without_group": {"training": 5, "test": ungrouped}}
+        config = {"strategy": {"name": name}, "rounds": "auto", "evaluate_on": "all"}
+        path = made_up_run(tmp_path / name, summary=summary, **config)
+        line = json.loads((path / "counts.jsonl").read_text())
+        lines = (json.dumps(line | {"round": at + 1}) + "\n" for at in range(rounds))
+        (path / "counts.jsonl").write_text("".join(lines))
+        (path / "rounds.csv").write_text("round\n1\n2\n")
+    text = caption(compare([tmp_path]), ["accuracy"])
+    assert all(part in text for part in ("trained on", "1 for FedAvg; 2 for AFL", "73 to 81 rows"))
+
+
+def test_test_clients_have_figures_of_their_own(tmp_path):
+    for seed, accuracy in enumerate((0.5, 0.7)):
+        made_up_run(
+            tmp_path / f"{seed}", seed=seed, summary={"test_clients": {"accuracy": accuracy}}
+        )
+    (row,) = compare([tmp_path]).rows
+    assert (row.figure("accuracy").mean, row.figure("test_clients_accuracy").mean) == (0.8, 0.6)
 
 
 def test_what_follows_from_a_choice_gets_no_column(tmp_path):

@@ -91,6 +91,7 @@ PAPER_COLUMNS = ("accuracy", *TOTALS)
 # A column of a two-column paper, or the line's own width where that is less.
 _COLUMN_WIDTH = r"\edef\flwidth{\ifdim\linewidth<3.25in \the\linewidth\else3.25in\fi}"
 _OVER_BUDGET = "†"
+_EVALUATED_ON = {"validation": "on validation rows, ", "all": "on the rows that were trained on, "}
 _SHORT = {"learning_rate": "lr", "beta": "β"}
 # Each mark's letter in LaTeX, and what it says of a run.
 _MARKS = {
@@ -109,9 +110,10 @@ def caption(comparison: Comparison, columns: Sequence[str], *, letters: bool = F
     sizes = {len(row.runs) for row in rows}
     seeds = f"{min(sizes)} seeds" if len(sizes) == 1 else "seeds"
     kept = any("kept_round" in run.summary for row in rows for run in row.runs)
+    first, *others = {row.shown("evaluate_on") for row in rows}
+    where = "on test rows, " if criterion else "" if others else _EVALUATED_ON.get(first, "")
     text = (
-        f"{'One seed' if sizes == {1} else f'Mean ± standard deviation over {seeds}'}, "
-        f"{'on test rows, ' if criterion else ''}"
+        f"{'One seed' if sizes == {1} else f'Mean ± standard deviation over {seeds}'}, {where}"
         f"in the {'round that each run kept' if kept else 'last round'}. Disparities are in bits."
     )
     if criterion:
@@ -122,7 +124,8 @@ def caption(comparison: Comparison, columns: Sequence[str], *, letters: bool = F
         text += "."
     if any(row.over_budget for row in rows):
         text += f" {_OVER_BUDGET} No setting is within the budget, and this one exceeds it least."
-    sentences = [text, _constants_text(comparison), shared_marks_text(comparison)]
+    sentences = [text, _constants_text(comparison), _rounds_text(rows), _ungrouped_text(rows)]
+    sentences.append(shared_marks_text(comparison))
     for mark, (letter, meaning) in _MARKS.items():
         if any(mark in comparison.own_marks(row) for row in rows):
             sentences.append(f"[{letter if letters else mark}] {meaning.capitalize()}.")
@@ -145,6 +148,30 @@ def _constants_text(comparison: Comparison) -> str:
         if text := option_text(row, comparison.constants(row)):
             methods.setdefault(text, []).append(row.method)
     return " ".join(f"{', '.join(dict.fromkeys(own))}: {text}." for text, own in methods.items())
+
+
+def _rounds_text(rows: Sequence[SeedGroup]) -> str:
+    """`rounds=auto` stops FedAvg at its best and no other method, which no setting shows."""
+    rounds: dict[str, set[int]] = {}
+    for row in sorted(rows, key=_method_order):
+        if row.shown("rounds") == "auto":
+            rounds.setdefault(row.method, set()).update(len(run.counts) for run in row.runs)
+    spans = {method: _span(own) for method, own in rounds.items()}
+    methods = {span: [m for m in spans if spans[m] == span] for span in spans.values()}
+    if len(methods) < 2:
+        return ""
+    parts = "; ".join(f"{span} for {', '.join(own)}" for span, own in methods.items())
+    return f"The number of rounds was not fixed: {parts}."
+
+
+def _ungrouped_text(rows: Sequence[SeedGroup]) -> str:
+    stored = (run.summary.get("rows_without_group", {}) for row in rows for run in row.runs)
+    numbers = {own.get("test", 0) for own in stored}
+    return f"Each run leaves out {_span(numbers)} rows without a group." if any(numbers) else ""
+
+
+def _span(numbers: set[int]) -> str:
+    return " to ".join(f"{number:,}" for number in sorted({min(numbers), max(numbers)}))
 
 
 def difference_caption(comparison: Comparison) -> str:
