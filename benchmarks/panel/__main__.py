@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.panel import rules
+from benchmarks.panel import budget, rules
 from benchmarks.panel.cases import CASES, Case, Folders
 from benchmarks.panel.trial import trial
 from fl_fair.data.datasets import cache_folder
@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="of every run, such as data.numbers=standard")
     parser.add_argument("--half", choices=["tuning", "untouched"], help="both by default")
     parser.add_argument("--only", default="", help="the federations whose name holds this text")
+    parser.add_argument("--budget", action="store_true", help="judge strategy=budget instead")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--cache", type=Path, default=cache_folder("panel"), help="for tables")
     options = parser.parse_intermixed_args()
@@ -68,10 +69,13 @@ def main() -> None:
     folders = Folders(options.data.resolve(), options.cache.resolve())
     warnings.simplefilter("ignore")
     seeds, overrides = range(options.seeds), options.overrides
+    cases, columns, row_of = CASES, COLUMNS, row
+    if options.budget:
+        cases, columns, row_of = (*CASES, *budget.MORE_CASES), budget.COLUMNS, budget.row
     for half in [options.half] if options.half else ["tuning", "untouched"]:
-        cases = [case for case in CASES if case.half == half and options.only in case.name]
-        show(f"The {half} half", COLUMNS, (row(case, folders, seeds, overrides) for case in cases))
-    if options.half != "untouched" and options.only in rules.TITLE:
+        chosen = [case for case in cases if case.half == half and options.only in case.name]
+        show(f"The {half} half", columns, (row_of(c, folders, seeds, overrides) for c in chosen))
+    if not options.budget and options.half != "untouched" and options.only in rules.TITLE:
         show(rules.TITLE, rules.COLUMNS, rules.rows(folders, seeds, overrides))
 
 

@@ -5,16 +5,12 @@ most twice their budgets, net of the noise floor, and its model has learnt. It i
 not within and the run does not say so first.
 """
 
-import argparse
-import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.panel.cases import CASES, Case, Folders, iid
+from benchmarks.panel.cases import Case, Folders, iid
 from benchmarks.panel.trial import trial
-from fl_fair.data.datasets import cache_folder
 
 BLIND = "data.use_sensitive=false"
 GAPS = "bound.unit=gap bound.global_budget=0.05 bound.local_budget=0.05"
@@ -64,27 +60,3 @@ def row(case: Case, folders: Folders, seeds: range, overrides: list[str]) -> lis
         *(f"{value:.4f}" for value in bits),
         *(f"{count:.0f}" for count in figures[:, 4:].sum(axis=0)),
     ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="as for benchmarks.panel")
-    parser.add_argument("overrides", nargs="*", help="of every run")
-    parser.add_argument("--half", choices=["tuning", "untouched"], help="both by default")
-    parser.add_argument("--only", default="", help="the federations whose name holds this text")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--cache", type=Path, default=cache_folder("panel"), help="for tables")
-    options = parser.parse_intermixed_args()
-    options.cache.mkdir(parents=True, exist_ok=True)
-    folders = Folders(options.data.resolve(), options.cache.resolve())
-    warnings.simplefilter("ignore")
-    for half in [options.half] if options.half else ["tuning", "untouched"]:
-        print(f"\n| The {half} half | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
-        for case in (*CASES, *MORE_CASES):
-            if case.half == half and options.only in case.name:
-                cells = row(case, folders, range(options.seeds), options.overrides)
-                print(f"| {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,8 +1,10 @@
 """The strategy that adds the fairness analysis to any other."""
 
 import inspect
+import math
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -20,16 +22,22 @@ from fl_fair.core.budget import (
     budget_of,
     client_limits,
 )
-from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTypeError
+from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTypeError, RunError
 from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_of
-from fl_fair.core.names import Name, named
+from fl_fair.core.names import Name, name_order, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.validation import Count, Whole, validate
 from fl_fair.counts.table import Counts
+from fl_fair.federation.link import kept_alive
+from fl_fair.federation.record import Record, merge_records, take_record
 from fl_fair.federation.screening import (
     Roster,
+    Screening,
+    WeightShapes,
+    check_aggregate,
+    check_weights,
+    shapes_of,
 )
-from fl_fair.federation.supervisor import Supervisor
 from fl_fair.privacy.left_out import judge_record
 from fl_fair.rules.classifier import BudgetClassifier, classifier_of
 from fl_fair.rules.fitting import fit_rule
@@ -137,14 +145,14 @@ class FairnessMonitor(Strategy):
         self._spent: dict[Name, float] = {}
         self._notes: list[str] = []
         self._recorder = Recorder(analysis)
-        self._screens = Supervisor(strategy, Roster(), min_clients=min_clients)
-        self.strategy = strategy
         self._output_dir = None if output_dir is None else Path(output_dir)
-
-    @property
-    def _supervisor(self) -> Supervisor:
-        self._screens.strategy = self.strategy  # A subclass may have replaced it.
-        return self._screens
+        self.strategy, self._roster, self._min_clients = strategy, Roster(), min_clients
+        self._timeout: float | None = 0  # seconds that the server waits, or None for no end
+        self._shapes: WeightShapes | None = None  # what the round's updates must look like
+        # The nodes of the last requests, all that were connected, and those not in the last model.
+        self._asked: list[int] = []
+        self._connected: list[int] = []
+        self._untrained: list[int] = []
 
     def start(self, *args: Any, **kwargs: Any) -> Result:
         """`Strategy.start`, which also writes the run directory if there is to be one."""
@@ -173,41 +181,100 @@ class FairnessMonitor(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """The strategy's requests for training."""
-        return self._supervisor.configure_train(server_round, arrays, config, grid)
+        self._shapes, self._untrained = shapes_of(arrays), []
+        return self._asking(self.strategy.configure_train(server_round, arrays, config, grid))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """The strategy's aggregate of the sound replies. `None` means that it gives none."""
-        return self._supervisor.aggregate_train(server_round, replies)
+        if not self._asked:
+            return self.strategy.aggregate_train(server_round, replies)
+        stage = f"Training in round {server_round}"
+        replies = list(replies)
+        # Only Flower's own aggregation is known to need replies that are alike.
+        alike = _innermost(self.strategy).aggregate_train.__module__.startswith("flwr.")
+        self._shapes = _usual_shapes(replies, self._shapes or {}) if alike else None
+        screening = Screening(self._asked, replies, self._check_update, self._roster)
+        screening.conclude(stage, minimum=min(self._min_clients, len(self._asked)))
+        self._untrained = list(screening.problems)
+        # Flower's differential privacy must see the errors: its noise is for the whole sample.
+        replies = screening.sound_replies() + screening.error_replies()
+        arrays, metrics = self.strategy.aggregate_train(server_round, replies)
+        check_aggregate(arrays, self._shapes, stage, type(self.strategy).__name__)
+        if arrays is None:
+            self._untrained = self._asked
+        return arrays, metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """The strategy's requests for evaluation."""
-        return self._supervisor.configure_evaluate(server_round, arrays, config, grid)
+        requests = self.strategy.configure_evaluate(server_round, arrays, config, grid)
+        requests = self._asking(requests)
+        # A node that the strategy did not sample is missing from the counts too.
+        self._connected = list(grid.get_node_ids())
+        return requests
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         """Analyse the clients' counts, and give the figures with the strategy's own metrics."""
-        if (found := self._supervisor.gather(server_round, replies)) is None:
+        if not self._asked:
             return self.strategy.aggregate_evaluate(server_round, replies)
+        stage = f"Evaluation in round {server_round}"
+        screening = self._take_records(stage, replies)
+        records = sorted(screening.accepted.values(), key=lambda record: name_order(record.client))
+        counts, self._scores = merge_records(records)
         try:
-            client_limits(self._recorder.analysis.budget, list(self._supervisor.roster.rows))
+            client_limits(self._recorder.analysis.budget, list(self._roster.rows))
         except InputError as unknown:
-            message = f"Evaluation in round {server_round}: {unknown} That limit is left out."
-            warnings.warn(message, FlFairWarning, stacklevel=2)
-        self._scores = found.scores
-        self._wants_rule |= any(record.scores for record in found.records)
-        for record in (record for record in found.records if record.epsilon):
-            self._spent[record.client] = self._spent.get(record.client, 0) + record.epsilon
-            judge_record(record.client, record.left_out, record.rows, record.epsilon)
-        result = self._recorder.record(server_round, found.counts, found.attendance)
+            warnings.warn(
+                f"{stage}: {unknown} That limit is left out.", FlFairWarning, stacklevel=2
+            )
+        self._wants_rule |= any(record.scores for record in records)
+        for record in records:
+            if record.epsilon:
+                self._spent[record.client] = self._spent.get(record.client, 0) + record.epsilon
+                judge_record(record.client, record.left_out, record.rows, record.epsilon)
+        attendance = self._roster.attendance(
+            asked=self._connected, answered=screening.accepted, untrained=self._untrained
+        )
+        result = self._recorder.record(server_round, counts, attendance)
         self.rounds.append(result)
-        metrics = self.strategy.aggregate_evaluate(server_round, found.replies)
+        metrics = self.strategy.aggregate_evaluate(server_round, screening.sound_replies())
         numbers = {key: value for key, value in result.to_dict().items() if type(value) is float}
         return MetricRecord({**numbers, **(metrics or {})})
+
+    def _asking(self, outgoing: Iterable[Message]) -> list[Message]:
+        requests = kept_alive(outgoing, self._timeout)
+        self._asked = [request.metadata.dst_node_id for request in requests]
+        return requests
+
+    def _check_update(self, reply: Message) -> None:
+        _check_metrics(reply, self.strategy)
+        records = list(reply.content.array_records.values())
+        if self._shapes is not None and len(records) != 1:
+            raise ValueError(f"it holds {len(records)} ArrayRecords instead of one")
+        for record in records:
+            check_weights(record, self._shapes)
+
+    def _take_records(self, stage: str, replies: Iterable[Message]) -> Screening[Record]:
+        """The sound replies lose their records, so that no strategy can steer by test rows."""
+
+        def read(reply: Message) -> Record:
+            _check_metrics(reply, self.strategy)
+            return take_record(reply)
+
+        screening = Screening(self._asked, replies, read, self._roster)
+        claims = {node: record.client for node, record in screening.accepted.items()}
+        screening.reject(self._roster.conflicts(claims))
+        screening.conclude(stage, minimum=self._min_clients)
+        if not any(record.rows for record in screening.accepted.values()):
+            raise RunError(f"{stage}: the clients that answered have no rows to count.")
+        for node, record in screening.accepted.items():
+            self._roster.enrol(node, record.client, record.rows)
+        return screening
 
     def _play(self, *args: Any, **kwargs: Any) -> Result:
         if type(self.strategy).start is not Strategy.start:
@@ -219,7 +286,7 @@ class FairnessMonitor(Strategy):
             )
         call = inspect.signature(super().start).bind(*args, **kwargs)
         call.apply_defaults()
-        self._supervisor.timeout = call.arguments["timeout"]
+        self._timeout = call.arguments["timeout"]
         result = super().start(*args, **kwargs)
         if not self.rounds:
             message = "The strategy evaluated on no client, so there is nothing to analyse."
@@ -271,3 +338,30 @@ class FairnessMonitor(Strategy):
     def _note(self, message: str) -> None:
         self._notes.append(message)
         warnings.warn(message, FlFairWarning, stacklevel=4)
+
+
+def _innermost(strategy: Strategy) -> Strategy:
+    inner = getattr(strategy, "strategy", None)
+    return _innermost(inner) if isinstance(inner, Strategy) else strategy
+
+
+def _usual_shapes(replies: Iterable[Message], sent: WeightShapes) -> WeightShapes:
+    """Those that most replies have, since clients may keep some layers. A tie goes to `sent`."""
+    votes = Counter(
+        frozenset(shapes_of(record).items())
+        for reply in replies
+        if not reply.has_error()
+        for record in reply.content.array_records.values()
+    )
+    usual = max([frozenset(sent.items()), *votes], key=votes.__getitem__)
+    return dict(usual)
+
+
+def _check_metrics(reply: Message, strategy: Strategy) -> None:
+    """Flower would fail the whole round on a missing weight, and accept a negative one."""
+    if (weighted_by := getattr(_innermost(strategy), "weighted_by_key", None)) is None:
+        return
+    records = list(reply.content.metric_records.values())
+    weight = records[0].get(weighted_by) if len(records) == 1 else None
+    if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
+        raise ValueError(f"it needs one MetricRecord, with a number of rows under {weighted_by!r}")

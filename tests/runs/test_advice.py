@@ -12,10 +12,11 @@ def audit_with(**entries):
 
 
 def test_the_fix_delivers_what_the_diagnosis_quotes(tmp_path):
-    first = small_run(tmp_path / "first", "data.rows=20000").summary
+    first = small_run(tmp_path / "first", "data.rows=20000", "rounds=4").summary
     advice = first["advice"]["command"].split()
     assert advice == ["postprocess=budget"] and first["fixes"][-1]["from_scores"]
-    after = small_run(tmp_path / "next", "data.rows=20000", *advice).summary["postprocessed"]
+    run = small_run(tmp_path / "next", "data.rows=20000", "rounds=4", *advice)
+    after = run.summary["postprocessed"]
     # The quote closes the gap on the test rows. A gap that chance leaves there moves half as many.
     leeway = 0.005 + after["global_gap"] / 2
     assert after["accuracy"] == pytest.approx(first["fixes"][-1]["accuracy"], abs=leeway)

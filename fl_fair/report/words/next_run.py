@@ -69,7 +69,7 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
 def _to_learn(audit: Mapping[str, Any], settings: Settings) -> Advice | None:
     """What to try if the model has not learnt. No fix is worth its cost until it has."""
     flaw, training = audit["model_flaw"], settings.training
-    if flaw is None or audit["rule_flaw"]:
+    if flaw is None or audit["rule_flaw"] or "missed_in_training" in audit.get("method", {}):
         return None
     if flaw == "improving":
         more = f"rounds={3 * settings.rounds}"
