@@ -14,7 +14,7 @@ from scipy.stats import norm
 
 from fl_fair.analysis.audit import audit_within
 from fl_fair.analysis.auditing.candidate import compare_models
-from fl_fair.analysis.auditing.distribution import find_distribution, in_deciles
+from fl_fair.analysis.auditing.distribution import find_distribution, in_bands
 from fl_fair.analysis.rates import LEVEL
 from fl_fair.core.budget import DEFAULT_BUDGET, Budget
 from fl_fair.core.errors import InputError
@@ -74,7 +74,7 @@ def scores(shape, groups, rows, shift, kind, trials, rng):
         found.append(each.groups[-1])
         named.append(any(own.beyond_noise for own in each.groups))
         if not shift and trial % 4 == 0:  # A whole audit is slow.
-            outcome = audit_within(in_deciles(sample), budget, level=LEVEL / 2).outcome
+            outcome = audit_within(in_bands(sample), budget, level=LEVEL / 2).outcome
             alarms.append(each.is_concern or outcome in ("over", "concern"))
     coverage = [
         covered(
@@ -99,9 +99,10 @@ def strata(number, rows, shift, kind, trials, rng):
         counts = draw(axes, places, rows, kind, rng, bins=bins)
         return find_distribution(Scores(counts=counts, bins=bins), 0, level=LEVEL / 2).groups[1]
 
-    truth, found = adjusted(None, "exact").adjusted, [adjusted(rows, kind) for _ in range(trials)]
-    coverage = covered((own.adjusted_low, truth, own.adjusted_high) for own in found)
-    return [coverage, np.mean([own.beyond_noise for own in found])]
+    truth, found = adjusted(None, "exact"), [adjusted(rows, kind) for _ in range(trials)]
+    plain = covered((own.adjusted_low, truth.adjusted, own.adjusted_high) for own in found)
+    scaled = covered((own.difference_low, truth.difference, own.difference_high) for own in found)
+    return [plain, scaled, np.mean([own.beyond_noise for own in found])]
 
 
 def models(notion, groups, rows, present, candidate, kind, trials, rng):
@@ -151,7 +152,7 @@ EXPERIMENTS = {
         [*product(("normal", "lognormal"), (2, 5), (200, 3000), (0, 0.5))],
     ),
     strata: (
-        "strata, rows, shift: the adjusted difference is covered, and called real",
+        "strata, rows, shift: the adjusted difference is covered, also standardised; called real",
         [*product((5, 200), (600, 5000), (0, 0.2))],
     ),
     models: (

@@ -10,7 +10,7 @@ from fl_fair.analysis.auditing.calibration import Calibration, calibrate
 from fl_fair.analysis.auditing.candidate import Candidate, compare_models
 from fl_fair.analysis.auditing.changes import Change, find_changes
 from fl_fair.analysis.auditing.comparisons import flagged_clients
-from fl_fair.analysis.auditing.distribution import Distribution, find_distribution, in_deciles
+from fl_fair.analysis.auditing.distribution import Distribution, find_distribution, in_bands
 from fl_fair.analysis.auditing.findings import OUTCOMES, Findings, Outcome
 from fl_fair.analysis.auditing.impact import find_reference, matching_groups
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
@@ -45,7 +45,7 @@ class Survey:
         periods: The audit of each period, from first to last, without prices of fixes.
         unjudged: The periods that have rows, but none to compare.
         each: If that was asked for, the survey of each column alone.
-        scores: For a score without a threshold. The `audit` is then that of its deciles.
+        scores: For a score without a threshold. The `audit` is then that of its bands.
         against: How a second model compares.
         outcome_with_hidden: If small groups are hidden from the figures, the outcome on all rows.
     """
@@ -137,7 +137,7 @@ def survey_of_scores(
     """Audit a score or an amount that has no threshold. The bands and the means share the level."""
     scores = pooling.pool_scores(inputs, positive)
     named = None if reference is None else find_reference(reference, scores.counts)
-    audit = audit_within(in_deciles(scores), budget, seed=seed, site=site, level=LEVEL / 2)
+    audit = audit_within(in_bands(scores), budget, seed=seed, site=site, level=LEVEL / 2)
     # One client's raw means would answer another question than the controls ask.
     worst = None if inputs.controls else next(iter(flagged_clients(audit)), None)
     found = find_distribution(scores, named, worst, LEVEL / 2)
@@ -174,8 +174,6 @@ def survey(
 
     The inputs lack groups of under `hidden_below` people. `site` names a client.
     """
-    if inputs.controls and "against" in inputs.lines:
-        raise InputError("--against compares the raw rates, so it cannot go with --control.")
     of_inputs: dict[str, Any] = {"doubts": tuple(inputs.doubts), "hidden_below": hidden_below}
     alone = pooling.each_alone(inputs, counts) if each and len(inputs.sensitive) > 1 else {}
     tables = {column: own for column, (_, own) in alone.items()}
@@ -219,11 +217,12 @@ def survey(
         )
 
     parts = {key: one(at, references.get(key), part_level) for at, key in enumerate(alone, 1)}
-    against = None
+    whole, against = one(0, references.get(None), LEVEL), None
     if "against" in inputs.lines:
         bins = next(iter(inputs.files.values())).against_bins
-        against = compare_models(pooling.with_second_model(inputs, counts), bins, notion, audit_of)
-    return replace(one(0, references.get(None), LEVEL), each=parts, against=against)
+        table = pooling.with_second_model(inputs, counts)
+        against = compare_models(table, bins, notion, audit_of, whole.audit.concerns)
+    return replace(whole, each=parts, against=against)
 
 
 def _references(

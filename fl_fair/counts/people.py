@@ -153,6 +153,7 @@ def _rates(
     if bins is not None:
         cuts = np.quantile(bins, _CUTS, weights=count, method="inverted_cdf")
         decided += [bins > cut for cut in np.unique(cuts) if cut < bins.max()]
+        decided.append(bins)  # For a mean, which a few people far out in a tail can move.
     overall = list(decided)
     if strata is not None:
         yield strata, decided

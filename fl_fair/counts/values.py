@@ -41,11 +41,27 @@ class Scores:
     high_is_favourable: bool | None = None
     outcome: Name | None = None
 
+    @property
+    def ends(self) -> Floats:
+        """Where declared bins begin and end.
+
+        The outer limits only bound what could occur, and few salaries between 120,000 and 500,000
+        are near the middle. So a wide outer bin ends where it has the mean of an exponential tail
+        that is fitted to it and its neighbour. It stays at least as wide as that neighbour.
+        """
+        ends = np.r_[self.bins.starts, (self.bins.limits or ())[-1:]]
+        rows, widths = self.counts.totals.einsum("zsyb->b").sizes.clip(1), np.diff(ends)
+        if len(rows) > 2:
+            for outer, inner, side in ((0, 1, -1), (-1, -2, 1)):
+                tail = widths[inner] * max(2 / np.log1p(rows[inner] / rows[outer]), 1)
+                ends[outer] = ends[inner] + side * min(tail, widths[outer])
+        return ends
+
     def summed(self, change: Callable[[Table], Table]) -> Values:
         """After a `change` that adds up `[group, client, bin, stratum]` cells, bin last."""
         cells = self.counts.by_stratum.sum(2).map(change)
         if self.sums is None or self.squares is None:
-            ends = np.r_[self.bins.starts, (self.bins.limits or ())[-1:]]
+            ends = self.ends
             middles = np.broadcast_to(ends[:-1] / 2 + ends[1:] / 2, cells.shape)
             return Values(cells, middles, np.zeros(cells.shape))
         means, squares = (

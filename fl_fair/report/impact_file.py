@@ -13,6 +13,7 @@ from fl_fair.core.names import Name, display, listed
 from fl_fair.core.storage import make_folder, write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.report.subject import Subject
+from fl_fair.report.words import controls
 from fl_fair.report.words.measures import place_rows, remarks
 
 _FIGURES = ("rows", "selected", "rate", "rate_low", "rate_high", "ratio", "ratio_low", "ratio_high")
@@ -69,6 +70,7 @@ def write_impact(subject: Subject, path: Path) -> None:
 
 def _basis(audit: Findings) -> list[str]:
     applies = {
+        _cell(f"rates adjusted for {controls.names(audit.counts)}"): bool(audit.counts.controls),
         "weighted rates": audit.counts.weighted,
         "with privacy noise": audit.counts.noise is not None,
         _HIDDEN: audit.hidden_below > 0,

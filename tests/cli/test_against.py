@@ -92,6 +92,24 @@ def test_only_a_fairer_model_that_is_as_good_is_recommended(
     assert ("less discriminatory alternative" in out) == recommended
 
 
+def test_coarse_bins_do_not_make_the_present_model_its_own_alternative(rows, capsys):
+    rows.assign(same=rows.old, n=50).to_csv("rows.csv", index=False)
+    found = against(capsys, f"{PRESENT} --label y --against same --count n --bins 0,0.5,0.7,1")
+    assert found["gap"]["high"] < 0 and found["owed_to_lots"] and found["fairer"] is None
+    assert found["quality"] != "worse"
+    found = against(capsys, f"{PRESENT} --label y --against new --bins 10")
+    assert found["fairer"] and not found["owed_to_lots"]
+
+
+def test_the_gap_takes_in_a_small_group_that_the_audit_is_concerned_about(capsys):
+    lines = [("a", 1, 1, 5000), ("a", 1, 0, 200), ("a", 0, 0, 4800), ("few", 1, 1, 30)]
+    lines += [("b", 1, 1, 4800), ("b", 0, 1, 200), ("b", 0, 0, 5000), ("few", 0, 0, 270)]
+    pd.DataFrame(lines, columns=["race", "p", "q", "n"]).to_csv("rows.csv", index=False)
+    found = against(capsys, "rows.csv --sensitive race --prediction p --against q --count n")
+    assert found["gap"]["present"] == pytest.approx(0.42)
+    assert (found["behind"], found["fairer"]) == ("few", None)
+
+
 def test_a_gap_that_shrinks_among_the_better_off_is_not_fairer(capsys):
     decisions = {"low": [600, 0, 0, 400], "most": [300, 0, 100, 600], "top": [100, 100, 0, 800]}
     lines = [
@@ -150,11 +168,14 @@ def test_the_page_leads_with_both_models_and_its_fix_can_be_run(rows, capsys, tm
         (f"audit {PRESENT} --against chance", "which way"),
         (f"audit {PRESENT} --against gaps", "--drop-missing"),
         (f"audit {PRESENT} --against q --label y --notion predictive_parity", "predictive_parity"),
+        (f"audit {PRESENT} --against refused", "opposite"),
+        (f"count {PRESENT} --against q --control site -o out.json", "--control"),
         (f"count {PRESENT} --against new -o out.json", "--bins"),
     ],
 )
 def test_a_column_that_is_no_second_model_is_refused(rows, capsys, line, cause):
     chance = np.random.default_rng(1).random(len(rows))
+    rows["refused"] = 1 - rows.q
     rows.assign(chance=chance, gaps=rows.new.mask(chance < 0.1)).to_csv("rows.csv", index=False)
     said = command(capsys, line)
     assert said.status == 2 and cause in said.err

@@ -60,6 +60,7 @@ def test_berkeley(capsys):
         rate in shown.split("What to do")[0] for rate in ("43.0%", "38.7%", "30.4%", "44.5%")
     )
     assert "fl-fair fix" not in shown + Path("r.html").read_text()
+    assert "adjusted for “department”" in pd.read_csv("r.csv")["note"][0]
     assert pd.read_csv("r.csv")["rate"].dropna().tolist() == pytest.approx(
         [*found["rates"].values()]
     )

@@ -104,6 +104,7 @@ def test_sites_that_count_in_different_ways_add_up_with_a_note(capsys):
     widths = {row["client"]: row["rate_high"] - row["rate_low"] for row in result["impact"]}
     assert [widths["b"], widths["c"]] == pytest.approx([widths["a"]] * 2, rel=0.15)
     assert any("--person" in note and "b.json" in note for note in result["input"]["notes"])
+    assert any("several files" in note for note in result["input"]["notes"])
     assert "--person" in command(capsys, "audit b.json c.json --person id").err
 
 

@@ -51,7 +51,7 @@ def test_the_figures_are_those_of_the_rows(pay, capsys):
         assert ratio == pytest.approx((women.pay >= cutoff).mean() / (men.pay >= cutoff).mean())
     edges = [float(band.split()[0].lstrip("≥")) for band in found["scores"]["bands"][1:]]
     bits = mutual_info_score(pay.sex, np.digitize(pay.pay, edges)) / np.log(2)
-    assert (len(edges), found["outcome"]) == (9, "over")
+    assert (len(edges), found["outcome"]) == (11, "over")
     assert found["global_disparity"] == pytest.approx(bits)
 
 
@@ -131,8 +131,83 @@ def test_with_controls_the_difference_is_that_of_a_regression_on_the_strata(pay,
     assert own["adjusted"] == pytest.approx(fit[0]) and own["beyond_noise"]
     assert own["adjusted_high"] - own["adjusted_low"] == pytest.approx(3.92 * error, rel=0.05)
     assert own["sd"] == pytest.approx(pay.pay[pay.sex == "Female"].std())
+    # Next to the spread of all grades' pay, the gap is under 0.01 standard deviations.
+    like = np.sqrt(squares / np.subtract(*inputs.shape))
+    assert own["difference"] == pytest.approx(fit[0] / like, rel=0.03)
+    assert found["outcome"] in ("over", "concern")
     found, groups = audited(capsys, f"pay.csv --score even {options}")
     assert not groups["Female"]["beyond_noise"] and "worse off" not in found["verdict"]
+
+
+def test_a_gap_that_turns_round_is_told_and_drawn_as_adjusted(pay, capsys, tmp_path):
+    woman = pay.sex == "Female"
+    senior = np.random.default_rng(4).random(len(pay)) < np.where(woman, 0.7, 0.3)
+    pay.assign(senior=senior, pay=40_000 * (1 + senior) - 2000 * woman).to_csv("pay.csv")
+    options = f"{PAY} --control senior --positive high"
+    found, groups = audited(capsys, options)
+    assert groups["Female"]["mean"] > groups["Male"]["mean"] and found["outcome"] == "over"
+    out = " ".join(command(capsys, f"audit {options} --report page.html").out.split())
+    assert all(words in out for words in ("Female is worse off", "2,000 less", "turns round"))
+    assert {"Raw", "Adjusted"} <= set(Page(tmp_path / "page.html").pieces("header", "svg"))
+
+
+@pytest.mark.parametrize(("end", "worse"), [("high", "low"), ("low", "high")])
+def test_the_group_that_is_behind_is_named_and_not_the_reference(pay, capsys, end, worse):
+    random = np.random.default_rng(5)
+    sex = random.choice(["most", "low", "high"], len(pay), p=[0.6, 0.2, 0.2])
+    lead = np.select([sex == "most", sex == worse], [0, 0.3], 1) * np.where(sex == "low", -1, 1)
+    pay.assign(sex=sex, pay=random.normal(lead)).to_csv("pay.csv", index=False)
+    assert f"group {worse} is worse off" in audited(capsys, f"{PAY} --positive {end}")[0]["verdict"]
+
+
+@pytest.mark.parametrize(("huge", "named"), [(1, True), (60, False)])
+def test_a_few_huge_values_do_not_decide_who_is_worse_off(pay, capsys, huge, named):
+    pay.loc[pay.index[pay.sex == "Female"][:huge], "pay"] = 2e7 / huge**0.5
+    pay.to_csv("pay.csv", index=False)
+    verdict = audited(capsys, f"{PAY} --positive high")[0]["verdict"]
+    assert "Male is worse" not in verdict and ("Female is worse off" in verdict) == named
+
+
+@pytest.mark.parametrize("column", ["bonus", "top"])
+def test_a_gap_among_the_highest_values_is_not_within(capsys, column):
+    random = np.random.default_rng(6)
+    man, rank = random.random(20_000) < 0.5, random.random(20_000)
+    bonus = np.where(rank > 0.94, random.lognormal(8 + man, 0.5), 0)
+    top = np.where(rank > 0.92, 0.92 + (rank - 0.92) / 2 + 0.04 * man, rank)
+    frame = pd.DataFrame({"sex": np.where(man, "M", "F"), "bonus": bonus, "top": top})
+    frame.round(4).to_csv("pay.csv", index=False)
+    found, groups = audited(capsys, f"pay.csv --sensitive sex --score {column}")
+    assert all(abs(each["difference"] or 0) < 0.2 for each in groups.values())
+    assert found["outcome"] == "over"
+
+
+def test_a_wide_last_bin_does_not_inflate_the_means(pay, capsys):
+    bins = "--bins 0,20000,30000,45000,70000,120000,5000000"
+    _, groups = audited(capsys, f"{PAY} {bins}")
+    assert groups == audited(capsys, f"{PAY} {bins}000")[1]
+    # The middles of the other bins still lie about 3% too high.
+    for sex, own in pay.groupby("sex").pay:
+        assert groups[sex]["mean"] == pytest.approx(own.mean(), rel=0.05)
+
+
+def test_a_means_interval_allows_for_the_people_of_a_long_tail(pay, capsys):
+    random = np.random.default_rng(7)
+    stays = random.geometric(0.7, 3000) + (random.random(3000) < 0.003) * 25
+    rows = pay.loc[pay.index.repeat(stays)].rename_axis("patient").reset_index()
+    rows.assign(pay=rows.groupby("patient").cumcount()).to_csv("pay.csv", index=False)
+    _, groups = audited(capsys, f"{PAY} --person patient")
+    for sex, own in pd.read_csv("pay.csv").groupby("sex"):
+        sums = (own.pay - own.pay.mean()).groupby(own.patient).sum()
+        width = groups[sex]["mean_high"] - groups[sex]["mean_low"]
+        assert width > 3.92 * np.linalg.norm(sums) / len(own)
+
+
+def test_a_few_peoples_many_rows_do_not_show_their_pay(pay, capsys, tmp_path):
+    pay.loc[:5, ["sex", "pay"]] = [["Few", 111_111 * n] for n in range(1, 7)]
+    pay.loc[pay.index[:200].repeat(12)].to_csv("pay.csv", index_label="who")
+    assert command(capsys, f"audit {PAY} --person who --report page.html").status == 0
+    text = Page(tmp_path / "page.html").text()
+    assert "Few" in text and not any(f"{111_111 * n:,}" in text for n in range(1, 7))
 
 
 def test_a_page_draws_the_curves_and_shows_nobodys_own_pay(pay, capsys, tmp_path):

@@ -3,7 +3,7 @@
 Both decide the same rows, so only the rows on which they disagree make their difference uncertain.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from typing import Literal, NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
+from fl_fair.analysis.auditing.concerns import Concern
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.impact import SMALL_SHARE, plain_values
 from fl_fair.analysis.auditing.labels import with_labels
@@ -67,11 +68,14 @@ class Candidate:
         lots: The share of the rows whose decision is drawn by lot to meet that volume exactly.
         volume: The share of favourable decisions. For predictions, it may differ.
         gap: The largest gap between two of the `compared` groups, under the audit's notion.
-        compared: The largest groups that have 30 rows and 2% of all. A smaller one's noise would
-            hide every change.
+        compared: The largest groups that have 30 rows and 2% of all, and those that the present
+            model clearly treats differently. Any other small one's noise would hide every change.
         behind: The group at the low end of the present model's largest gap.
         fairer: `None` unless the gap grows beyond chance, or else shrinks and that group gains on
             the others. A gap also shrinks if two better-off groups only trade places.
+        owed_to_lots: Whether the lots alone made it look fairer, less fair or less accurate. A
+            lottery is fair and inaccurate, so each such finding must also hold if the rows in the
+            bin of the cut-off keep their present decisions.
         accuracy: `None` unless the labels speak for the rows of both decisions.
         tolerance: The accuracy that it may lose and still be as good.
         quality: What the interval of that change shows.
@@ -87,6 +91,7 @@ class Candidate:
     compared: tuple[Name, ...]
     behind: Name | None
     fairer: bool | None
+    owed_to_lots: bool
     accuracy: Pair | None
     tolerance: float | None
     quality: Literal["better", "as_good", "worse", "unproven"] | None
@@ -108,9 +113,18 @@ class _Rates(NamedTuple):
 
 
 def compare_models(
-    table: Counts, bins: Bins | None, notion: NotionName, audit: Callable[[Counts], Findings]
+    table: Counts,
+    bins: Bins | None,
+    notion: NotionName,
+    audit: Callable[[Counts], Findings],
+    concerns: Sequence[Concern] = (),
 ) -> Candidate:
-    """The table's last axis has the candidate's classes, or else the `bins` of its score."""
+    """The table's last axis has the candidate's classes, or else the `bins` of its score.
+
+    The `concerns` are those about the present model.
+    """
+    if table.controls:
+        raise InputError("These counts have both controls and a second model. Count them again.")
     if NOTIONS[notion].by_prediction:
         raise InputError(f"--against compares decisions, and so cannot go with {notion}.")
     good, everybody = table.positive, table.cells.einsum("zsypa->zypa")
@@ -121,29 +135,45 @@ def compare_models(
         raise InputError("The privacy noise hides the rows, so the models cannot be compared.")
     high = cutoff = None
     chances = decided = (np.arange(2) == good).astype(float)
+    rises = _high_is_favourable(cells.sum(0), labelled, good)
+    if bins is None and rises == (good == 0):
+        raise InputError(
+            "The predictions of --against are mostly the opposite of the present ones. Write both "
+            "models' classes in one code."
+        )
     if bins is not None:
-        high = _high_is_favourable(cells.sum(0), labelled, good)
+        if (high := rises) is None:
+            raise InputError(
+                "The scores of --against go clearly with neither the present decisions nor any "
+                "labels, so it is not known which way they run. Check the column, or give that "
+                "model's predictions."
+            )
         chances, decided, cutoff = _at_same_volume(cells.sum(0).count, bins, good, high=high)
     # What each model gives the rows of a cell, by [model, prediction, against].
     present = (np.arange(2) == good)[:, None]
     selects = np.array(np.broadcast_arrays(present, chances), dtype=float)
+    keeps = np.array([selects[0], _keeping_decisions(chances, cells.sum(0).count, good)])
 
     volume = _rates(cells.sum(0), selects).pair()
     rarer = min(volume.present, 1 - volume.present)
     slices = cells[None]
     if labelled is not None and NOTIONS[notion].needs_labels:
         slices = labelled.swapaxes(0, 1)[NOTIONS[notion].slice_labels(2, good)]
-    compared = _largest(slices.sum((2, 3)))
+    named = {name for c in concerns if c.client is None for name in (c.group, c.other_group)}
+    compared = _largest(slices.sum((2, 3)), [table.groups.index(name) for name in named])
     gap = behind = fairer = None
+    owed_to_lots = False
     if len(compared) > 1:
-        rates = _rates(slices[:, compared], selects)
-        gap, (at, gains) = _gap(rates), _behind(rates, slices.count[:, compared].sum(axis=(2, 3)))
+        gap, at, fairer = _fairness(slices[:, compared], selects)
         behind = table.groups[compared[at]]
-        if gap.low > 0 or (gap.high < 0 and gains):
-            fairer = gap.high < 0
-    accuracy = tolerance = None
+        if fairer is not None and fairer != _fairness(slices[:, compared], keeps)[2]:
+            fairer, owed_to_lots = None, True
+    accuracy = tolerance = quality = None
     if labelled is not None:
         accuracy, tolerance = _accuracy(labelled.sum(0), selects, good)
+        quality = _quality(accuracy, tolerance)
+        if quality == "worse" and _quality(*_accuracy(labelled.sum(0), keeps, good)) != quality:
+            quality, owed_to_lots = "unproven", True
     drawn = cells.count.sum(axis=(0, 1))[chances % 1 > 0].sum() / cells.count.sum()
     classes = np.eye(2, dtype=np.int64)[np.where(decided, good, 1 - good)]
     own = table.without("against").replace(cells=table.cells.sum(3).map(lambda t: t @ classes))
@@ -157,15 +187,16 @@ def compare_models(
         compared=tuple(table.groups[at] for at in compared),
         behind=behind,
         fairer=fairer,
+        owed_to_lots=owed_to_lots,
         accuracy=accuracy,
         tolerance=tolerance,
-        quality=None if accuracy is None else _quality(accuracy, tolerance or 0),
+        quality=quality,
         groups=_groups(table.groups, cells, selects, volume.candidate),
         audit=audit(own),
     )
 
 
-def _high_is_favourable(cells: Cells, labelled: Cells | None, good: int) -> bool:
+def _high_is_favourable(cells: Cells, labelled: Cells | None, good: int) -> bool | None:
     """By whether the favourable decisions, or failing that the labels, have the higher scores."""
     tables = [cells] if labelled is None else [cells, labelled.einsum("zypa->ya")]
     for table in tables:
@@ -176,10 +207,7 @@ def _high_is_favourable(cells: Cells, labelled: Cells | None, good: int) -> bool
         error = np.sqrt((_uncertainty(table) * slopes**2).sum())
         if abs(lead := means[good] - means[1 - good]) > _CLEAR * error:
             return bool(lead > 0)
-    raise InputError(
-        "The scores of --against go clearly with neither the present decisions nor any labels, so "
-        "it is not known which way they run. Check the column, or give that model's predictions."
-    )
+    return None
 
 
 def _at_same_volume(
@@ -195,6 +223,15 @@ def _at_same_volume(
     taken = int(np.clip(last + (chances[last] >= 0.5), 1, len(rows) - 1))
     decided = (np.arange(len(rows)) < taken).astype(float)
     return chances[::step], decided[::step], bins.edges[::step][taken - 1]
+
+
+def _keeping_decisions(chances: Floats, cells: Table, good: int) -> Floats:
+    """The `chances` by `[prediction, bin]`, if a bin's places go first to those who have one."""
+    rows = cells.clip(0)
+    places, found = chances * rows.sum(axis=0), np.empty(rows.shape)
+    found[good] = ratio(places, rows[good], undefined=0)
+    found[1 - good] = ratio(places - rows[good], rows[1 - good], undefined=0)
+    return np.where(chances % 1 > 0, found.clip(0, 1), chances)
 
 
 def _uncertainty(cells: Cells) -> Floats:
@@ -216,13 +253,21 @@ def _rates(cells: Cells, gives: Floats) -> _Rates:
     return _Rates(values, squares / size**2)
 
 
-def _largest(sizes: Cells) -> list[int]:
+def _largest(sizes: Cells, named: Collection[int]) -> list[int]:
     """The groups to compare, from their sizes by `[slice, group]`."""
     rows = sizes.sizes.sum(axis=0)
     enough = (sizes.has_rows & (sizes.sizes >= FEW_ROWS)).all(axis=0)
     enough &= rows >= min(SMALL_SHARE * rows.sum(), np.sort(rows)[-2])
     order = np.argsort(-rows, kind="stable")
-    return sorted(order[enough[order]][:_MOST_GROUPS].tolist())
+    clear = [at for at in named if sizes.has_rows[:, at].all()]
+    return sorted({*order[enough[order]][:_MOST_GROUPS].tolist(), *clear})
+
+
+def _fairness(slices: Cells, selects: Floats) -> tuple[Pair, int, bool | None]:
+    """The gap, the place of the group that is `behind`, and whether the candidate is `fairer`."""
+    rates = _rates(slices, selects)
+    gap, (at, gains) = _gap(rates), _behind(rates, slices.count.sum(axis=(2, 3)))
+    return gap, at, gap.high < 0 if gap.low > 0 or (gap.high < 0 and gains) else None
 
 
 def _gap(rates: _Rates) -> Pair:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.impact import large_enough, plain_values
 from fl_fair.analysis.noise.ratios import ratio_bracket
 from fl_fair.analysis.rates import LEVEL, Bracket, rate_bracket
@@ -25,6 +26,10 @@ QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 # Cohen's small effect. At the median, it is a gap of 8 points.
 LARGE_DIFFERENCE = 0.2
 _DECILES, _PERCENTILES = np.arange(1, 10) / 10, np.arange(2, 99) / 100
+# Screens and bonuses often concern only the few at one end, who get bands if they are this many.
+_TAILS, _BAND_ROWS = np.array([0.02, 0.05, 0.95, 0.98]), 100
+# A value that has this share of the rows, as zero has among bonuses, takes up several deciles.
+_TIED = 0.2
 # The most privacy noise in a group's size, as a share of it, at which it still gets figures.
 _MOST_NOISE = 0.1
 # A small sample of pay or prices mostly lacks the long tail, and so looks steadier than it is.
@@ -44,7 +49,8 @@ class GroupMean:
             is Cohen's d. Like the mean, it has a 95% interval from `_low` to `_high`.
         beyond_noise: Whether the two means differ by more than chance, among so many groups.
         adjusted: With controls, the mean less the reference group's within the strata, in the
-            score's own unit. `difference` and `beyond_noise` are then of this.
+            score's own unit. `difference` and `beyond_noise` are then of this, and the standard
+            deviation is that within the strata.
     """
 
     name: Name
@@ -68,6 +74,7 @@ class GroupScores(GroupMean):
     """One group over all clients.
 
     Attributes:
+        few_people: Whether its quantiles and curves would show single people's values.
         quantiles: The scores below which a tenth, a quarter, half, three quarters and nine tenths
             of it lie.
         ratios: Its impact ratio at each cut-off, with `ratios_low` and `ratios_high`.
@@ -75,6 +82,7 @@ class GroupScores(GroupMean):
         roc: The false and the true positive rate at each cut-off, from the highest down.
     """
 
+    few_people: bool
     quantiles: tuple[float, ...] | None
     ratios: tuple[float | None, ...]
     ratios_low: tuple[float | None, ...]
@@ -115,16 +123,18 @@ class Distribution:
     @property
     def is_concern(self) -> bool:
         """Whether a group's mean is far from the reference's, and beyond chance."""
+        # There is no standardised difference where the values do not vary otherwise.
         return any(
-            each.beyond_noise and abs(each.difference or 0) >= LARGE_DIFFERENCE
+            each.difference is None or abs(each.difference) >= LARGE_DIFFERENCE
             for each in self.groups
+            if each.beyond_noise
         )
 
 
-def in_deciles(scores: Scores) -> Counts:
-    """The table with about ten bands of equal rows as its classes, which an audit decomposes."""
+def in_bands(scores: Scores) -> Counts:
+    """The table with bands of the score as its classes, which an audit decomposes."""
     counts = scores.counts.without_labels()
-    cuts = _nearest_edges(counts.totals.einsum("zsyb->b"), _DECILES)
+    cuts = _band_edges(counts.totals.einsum("zsyb->b"))
     if not len(cuts) and counts.noise is not None:
         raise InputError("The privacy noise hides the scores. It takes more rows, or fewer bins.")
     if not len(cuts):
@@ -141,6 +151,18 @@ def in_deciles(scores: Scores) -> Counts:
         favourable=bands[0 if scores.high_is_favourable is False else -1],
         bins=None,
     )
+
+
+def _band_edges(cells: Cells) -> Table:
+    """Those of the deciles, and more in the tails and among the values that are not widely tied."""
+    tails = _TAILS[np.minimum(_TAILS, 1 - _TAILS) * cells.sum().sizes >= _BAND_ROWS]
+    cuts = _nearest_edges(cells, _DECILES)
+    untied = cells.count < _TIED * cells.count.sum()
+    rest = cells.map(lambda table: table * untied)
+    if not untied.all() and rest.sum().has_rows:
+        bands = min(len(_DECILES) + 1 - len(cuts), int(rest.sum().sizes) // _BAND_ROWS)
+        cuts = np.union1d(cuts, _nearest_edges(rest, np.arange(1, bands) / max(bands, 1)))
+    return np.union1d(cuts, _nearest_edges(cells, tails))
 
 
 def find_distribution(
@@ -169,21 +191,25 @@ def find_distribution(
         rivals = np.broadcast_to(np.arange(len(groups)) == base, trials.shape)
     ratios = np.where(_is_clear(sizes), ratio_bracket(selected, trials, rivals), np.nan)
 
-    aucs, curves = np.full((3, len(groups)), np.nan), [()] * len(groups)
+    aucs = np.full((3, len(groups)), np.nan)
+    curves: list[tuple[tuple[float, float], ...]] = [()] * len(groups)
     if scores.outcome is not None:
         by_label = counts.known.totals.einsum("zsyb->yzb")
         high = counts.classes.index(scores.outcome)
         aucs[:] = _aucs(by_label[1 - high], by_label[high])
         curves = _roc_curves(by_label[1 - high], by_label[high], cuts)
 
-    found = []
+    found, people = [], np.fmin(sizes.shown_rows, sizes.count / sizes.as_people.design_effect)
     for at, mean in enumerate(means):
         figures = dict(zip(("auc", "auc_low", "auc_high"), plain_values(aucs[:, at]), strict=True))
         for key, line in zip(("ratios", "ratios_low", "ratios_high"), ratios, strict=True):
             figures[key] = tuple(plain_values(line[:, at]))
         quantiles = None if mean.mean is None else _quantiles(scores, cells.count[at], values[at])
         roc = () if figures["auc"] is None else curves[at]
-        found.append(GroupScores(**vars(mean), **figures, quantiles=quantiles, roc=roc))
+        few = not people[at].round() >= FEW_ROWS
+        found.append(
+            GroupScores(**vars(mean), **figures, few_people=few, quantiles=quantiles, roc=roc)
+        )
     there: tuple[GroupMean, ...] = ()
     if site is not None:
         own = scores.summed(lambda table: table[:, counts.clients.index(site)].sum(axis=2))
@@ -234,8 +260,7 @@ def _quantiles(scores: Scores, cells: Table, values: Floats) -> tuple[float, ...
     shares = _shares_below(cells)
     if scores.bins.limits is None:
         return tuple(values[np.searchsorted(shares, np.array(QUANTILES) - 1e-12)].tolist())
-    ends = [*scores.bins.starts, scores.bins.limits[1]]
-    return tuple(np.interp(QUANTILES, np.r_[0, shares], ends).tolist())
+    return tuple(np.interp(QUANTILES, np.r_[0, shares], scores.ends).tolist())
 
 
 def _means(
@@ -281,7 +306,7 @@ def _means(
     steps = stdtrit(freedom, 1 - LEVEL / 2) + lean * np.abs(skew[1]) / 2
     reach = steps * np.sqrt(ratio(spread, pooled))
     difference[base] = reach[base] = np.nan
-    tests = max(np.count_nonzero(freedom > 0) - 1, 1)
+    tests = max(int(np.count_nonzero(freedom > 0)) - 1, 1)
     least = stdtrit(freedom, 1 - level / 2 / tests) * np.sqrt(variance + variance[base])
     # Groups that all have one and the same score differ only by rounding.
     real = (np.abs(gap) > least + 1e-11 * np.abs(mean)) & ~(np.abs(difference) <= reach)
@@ -322,7 +347,8 @@ def _adjusted(
     )
     if at == base or own.sd is None or other.sd is None:
         return unknown
-    cells, values, within = (part[[at, base]] for part in strata)
+    pair = [at, base]
+    cells, values, within = strata.cells[pair], strata.means[pair], strata.within[pair]
     sizes = cells.sum(2)
     size = sizes.count * _is_clear(sizes).all(axis=0)
     rows = ratio(size, sizes.design_effect, undefined=0)
@@ -334,15 +360,27 @@ def _adjusted(
     apart = values - ratio(sums, size.sum(axis=0), undefined=0)[:, None]
     weight = (size * member[..., 0] ** 2).sum()
     gap = (cells.count * member * apart).sum() / weight
-    variances = _variance(cells, member * (apart - gap * member), member**2 * within).sum(axis=0)
+    left = apart - gap * member
+    variances = _variance(cells, member * left, member**2 * within).sum(axis=0)
     fitted = ratio(rows.sum(axis=0), rows.sum(axis=0) - 1, undefined=0)  # Each stratum fits a mean.
     error = np.sqrt(variances @ fitted * (freedom + 1) / freedom) / weight
-    margin, least = stdtrit(freedom, [1 - LEVEL / 2, 1 - level / 2]) * error
-    figures = np.array([gap, gap - margin, gap + margin])
-    sd = np.sqrt(np.average([own.sd**2, other.sd**2], weights=sizes.count.sum(axis=1)))
-    found: dict[str, Any] = {"beyond_noise": bool(abs(gap) > least + 1e-11 * abs(own.mean or 0))}
-    for key, line in (("adjusted", figures), ("difference", ratio(figures, sd))):
-        found |= dict(zip((key, f"{key}_low", f"{key}_high"), plain_values(line), strict=True))
+    step, least = stdtrit(freedom, [1 - LEVEL / 2, 1 - level / 2])
+
+    # The spread among like people. Next to that of all grades' pay, any gap would look small.
+    shared = (size.min(axis=0) > 0)[:, None]
+    squares, mass = (left**2 + within) * fitted[:, None], (size * shared[:, 0]).sum()
+    spread = (cells.count * squares * shared).sum() / mass
+    spread = spread if spread > (1e-9 * max(own.sd, other.sd)) ** 2 else np.nan
+    doubt = _variance(cells, (squares / spread - 1) * shared).sum() / (2 * mass) ** 2
+    reach = step * np.sqrt((error**2 + gap**2 * doubt) / spread)
+
+    found: dict[str, Any] = {
+        "beyond_noise": bool(abs(gap) > least * error + 1e-11 * abs(own.mean or 0))
+    }
+    margins = {"adjusted": (gap, step * error), "difference": (gap / np.sqrt(spread), reach)}
+    for key, (value, margin) in margins.items():
+        line = plain_values(np.array([value, value - margin, value + margin]))
+        found |= dict(zip((key, f"{key}_low", f"{key}_high"), line, strict=True))
     return replace(own, **found)
 
 

@@ -236,6 +236,13 @@ def read_inputs(
             f"Only some files were counted with --person. In {listed(by_row)}, each row is taken "
             "to be another person's."
         )
+    # Privacy noise leaves one row of each person at each site, so the same holds with it.
+    mailed = [path for path in paths if path not in names and inputs.files[path].by_person]
+    if mailed and len(paths) > 1:
+        inputs.note(
+            "Counts files hold no IDs, so a person in several files counts as several people. If "
+            "many are, the intervals are too narrow."
+        )
     inputs.lines = merged(*parts)
     site_checks.shared_bins(inputs.files)
     if whole and columns is not None and columns.weight is not None and columns.count is None:

@@ -104,6 +104,8 @@ class Meanings:
             raise InputError(
                 "--against compares two models at the first one's volume, so give its --threshold."
             )
+        if self.against is not None and self.control:
+            raise InputError("--against compares the raw rates, so it cannot go with --control.")
         if self.bins is not None and self.score is None and self.against is None:
             raise InputError("--bins counts by score, so give --score and not --prediction.")
         if self.score_range is not None and self.bins is None:

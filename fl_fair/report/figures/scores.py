@@ -2,16 +2,19 @@
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len
 
 from fl_fair.analysis.auditing.concerns import FOUR_FIFTHS
 from fl_fair.analysis.auditing.distribution import Distribution, GroupScores
+from fl_fair.core.names import display
 from fl_fair.report.palette import BLUE, FAINT, INK, MUTED, SERIES, VERMILION
 from fl_fair.report.style import (
     add_heading,
     legend_label,
+    literal,
     name_labels,
     new_panel,
     styled,
@@ -27,18 +30,46 @@ def score_figures(scores: Distribution) -> dict[str, Figure]:
     if not (groups := shown_groups(scores)):
         return {}
     largest = sorted(groups, key=lambda each: -(each.rows or 0))[:_MOST_LINES]
-    figures = {"rates": _spread_figure(scores, groups), "cutoffs": _cutoff_figure(scores, largest)}
+    # Raw values could show the very group ahead that the headline calls worse off.
+    adjusted = [each for each in groups if each.adjusted is not None]
+    first = _adjusted_figure(scores, adjusted) if adjusted else _spread_figure(scores, groups)
+    figures = {"rates": first, "cutoffs": _cutoff_figure(scores, largest)}
     if any(each.roc for each in largest):
         figures["roc"] = _roc_figure(largest)
     return figures
 
 
-@styled
-def _spread_figure(scores: Distribution, groups: list[GroupScores]) -> Figure:
+def _line_for_each(groups: list[GroupScores]) -> tuple[Figure, Axes]:
     names = name_labels("Group", [each.name for each in groups], 20)
     left = 0.2 + 0.072 * max(map(cell_len, names))
     figure, axes = new_panel(1.05 + 0.3 * len(groups), width=4.3, left=left, bottom=0.65)
     axes.use_sticky_edges = False
+    axes.set_yticks(range(len(groups)), names)
+    axes.set_ylim(len(groups) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.grid(axis="x")
+    return figure, axes
+
+
+@styled
+def _adjusted_figure(scores: Distribution, groups: list[GroupScores]) -> Figure:
+    figure, axes = _line_for_each(groups)
+    base = next(each for each in scores.groups if each.is_reference)
+    legend: dict[str, Artist] = {}
+    axes.axvline(0, color=INK, lw=1)
+    for at, each in enumerate(groups):
+        raw, limits = (each.mean or 0) - (base.mean or 0), (each.adjusted_low, each.adjusted_high)
+        legend["Raw"] = axes.plot(raw, at, "o", mfc="white", mec=MUTED, ms=6)[0]
+        legend["Adjusted"] = axes.plot(each.adjusted or 0, at, "o", color=INK, ms=5)[0]
+        legend["95% interval"] = axes.plot(np.array(limits), [at, at], color=INK, lw=1.5)[0]
+    add_heading(figure, f"Mean less that of {literal(display(base.name), longest=26)}", legend)
+    return figure
+
+
+@styled
+def _spread_figure(scores: Distribution, groups: list[GroupScores]) -> Figure:
+    figure, axes = _line_for_each(groups)
     marked, legend = colours_of(scores), dict[str, Artist]()
     for at, each in enumerate(groups):
         least, low, median, high, most = each.quantiles or ()
@@ -47,11 +78,6 @@ def _spread_figure(scores: Distribution, groups: list[GroupScores]) -> Figure:
         axes.barh(at, high - low, 0.55, left=low, color=colour, zorder=2)
         legend["Median"] = axes.plot(median, at, "|", color=INK, ms=12, mew=1.6)[0]
         legend["Mean"] = axes.plot(each.mean or 0, at, "o", mfc="white", mec=INK, ms=4.5)[0]
-    axes.set_yticks(range(len(groups)), names)
-    axes.set_ylim(len(groups) - 0.5, -0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
-    axes.xaxis.set_major_formatter("{x:,.10g}")
-    axes.grid(axis="x")
     add_heading(figure, "The middle half of each group's values", legend)
     return figure
 

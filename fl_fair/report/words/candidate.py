@@ -45,7 +45,8 @@ def comparison(audit: Findings, found: Candidate) -> Iterator[str]:
             f"{points(found.gap.present)} to {amount(found.gap.candidate, 'gap')} "
             f"({_change(found.gap)})."
         )
-    if found.gap and found.gap.high < 0 and not found.fairer and found.behind is not None:
+    shrinks = found.gap is not None and found.gap.high < 0 and not found.owed_to_lots
+    if shrinks and not found.fairer and found.behind is not None:
         text += f" But {group(found.behind)}, which is furthest behind, is not shown to gain."
     if (accuracy := found.accuracy) is not None:
         text += (
@@ -55,6 +56,11 @@ def comparison(audit: Findings, found: Candidate) -> Iterator[str]:
     else:
         text += " Whether it is as good cannot be told without labels for both decisions."
     yield text
+    if found.owed_to_lots:
+        yield (
+            f"Those changes may be due only to deciding {found.lots:.0%} of the rows by lot, whose "
+            "scores share a bin at the cut-off."
+        )
     if behind := [each.name for each in found.groups if each.falls_behind]:
         yield f"Under it, {named('group', behind)} would be {verb} less often, and fall behind."
     if _is_worse_locally(audit, own := found.audit):
@@ -96,7 +102,14 @@ def action(audit: Findings, found: Candidate) -> str:
         if found.cutoff is not None:
             side = "at least" if found.high_is_favourable else "below"
             text += f" It favours those whose score is {side} {found.cutoff:,.10g}."
+        if found.lots > _VISIBLE_LOTS:
+            text += (
+                f" That is only near today's volume, since {found.lots:.0%} of the rows share a "
+                "bin there."
+            )
         return f"{text} Audited by itself, its outcome is “{found.audit.outcome}”."
+    if found.owed_to_lots:
+        return "To tell the models apart, give finer --bins or scores, or the candidate's classes."
     if found.fairer is None:
         return "These rows give no reason to switch to the candidate for the sake of fairness."
     if not found.fairer:

@@ -31,7 +31,7 @@ def scope(counts: Counts) -> str:
     return f"among people with the same {names(counts)}" if counts.controls else ""
 
 
-def _where(counts: Counts, stratum: Name) -> str:
+def where(counts: Counts, stratum: Name) -> str:
     values = stratum if isinstance(stratum, tuple) else (stratum,)
     if len(values) != len(counts.controls):
         return f"in the stratum “{brief(stratum)}”"
@@ -66,18 +66,24 @@ def raw_and_adjusted(findings: Findings) -> str:
         f"{rate(adjusted[pair[0]].rate)} and {rate(adjusted[pair[1]].rate)}."
     )
     before, after = (rates[pair[1]].rate - rates[pair[0]].rate for rates in (raw, adjusted))
-    if abs(before) < _VISIBLE or (share := explained_share(before, after)) is None:
+    if abs(before) < _VISIBLE:
         return text
-    gap = f"the raw gap of {amount(abs(before), 'gap')}"
-    account = "control accounts" if len(counts.controls) == 1 else "controls account"
+    size, real = amount(abs(before), "gap"), findings.is_real("global_gap")
+    return f"{text} {accounted_for(findings, before, after, size, real=real)}"
+
+
+def accounted_for(findings: Findings, raw: float, adjusted: float, size: str, *, real: bool) -> str:
+    """How much of a raw gap of that `size` the controls take off. The rest may be `real`."""
+    share, gap = explained_share(raw, adjusted) or 0, f"the raw gap of {size}"
+    account = "control accounts" if len(findings.counts.controls) == 1 else "controls account"
     if "thin_strata" in findings.cautions:
-        gap += ", though those rates leave out many rows"
-    if share < 0:
-        return f"{text} So the {account} for none of {gap}."
+        gap += ", though that leaves out many rows"
+    if share <= 0:
+        return f"So the {account} for none of {gap}."
     if share < 1:
-        return f"{text} So the {account} for {share:.0%} of {gap}."
-    turned = " The gap turns round." if findings.is_real("global_gap") else ""
-    return f"{text} So the {account} for all of {gap}.{turned}"
+        return f"So the {account} for {share:.0%} of {gap}."
+    turned = " The gap turns round." if real else ""
+    return f"So the {account} for all of {gap}.{turned}"
 
 
 def picture(findings: Findings, part: str) -> Picture | None:
@@ -106,7 +112,7 @@ def in_stratum(findings: Findings, concern: Concern) -> str:
     assert concern.client is not None
     slice_ = "" if label is None else f"{among(counts, label, swapped)}, "
     return (
-        f"{_where(counts, concern.client)}, {slice_}{rate(concern.rate)} of {group(concern.group)} "
+        f"{where(counts, concern.client)}, {slice_}{rate(concern.rate)} of {group(concern.group)} "
         f"are {rate_name(counts, shown, label, swapped)}, against {rate(concern.other_rate)} of "
         f"{group(concern.other_group)}"
     )
