@@ -69,12 +69,13 @@ class Difference:
     """A figure less the baseline's, over the seeds that both have."""
 
     mean: float
-    interval: tuple[float, float] | None  # Student's, at 95%; None for one seed
+    interval: tuple[float, float] | None  # Student's, at 95%; None without any spread
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Difference":
         spread, pairs = Spread.of(values), len(values)
-        if spread.deviation is None:
+        # Accuracy moves in steps, so a few seeds tie by chance, which is no certainty.
+        if spread.deviation is None or spread.deviation < 1e-12:
             return cls(spread.mean, None)
         margin = float(stdtrit(pairs - 1, 0.975)) * spread.deviation / pairs**0.5
         return cls(spread.mean, (spread.mean - margin, spread.mean + margin))

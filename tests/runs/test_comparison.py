@@ -75,6 +75,14 @@ def test_the_caption_says_which_rows_and_rounds_are_behind_the_figures(tmp_path)
     assert all(part in text for part in ("trained on", "1 for FedAvg; 2 for AFL", "73 to 81 rows"))
 
 
+def test_seeds_that_tie_give_no_interval(tmp_path):
+    for seed, right in enumerate((70, 81)):
+        made_up_run(tmp_path / f"a{seed}", seed=seed, right=right, strategy={"name": "fedavg"})
+        made_up_run(tmp_path / f"b{seed}", seed=seed, right=right + 1, strategy={"name": "afl"})
+    difference = with_baseline(compare([tmp_path]), "FedAvg").rows[1].difference("accuracy")
+    assert (difference.mean, difference.interval) == (pytest.approx(0.01), None)
+
+
 def test_test_clients_have_figures_of_their_own(tmp_path):
     for seed, accuracy in enumerate((0.5, 0.7)):
         made_up_run(

@@ -67,7 +67,7 @@ def comparison_page(
         grid=comparison_grid(comparison, columns),
         caption=caption(comparison, columns),
         differences=comparison.baseline and difference_grid(comparison, columns),
-        difference_caption=difference_caption(comparison),
+        difference_caption=difference_caption(comparison, columns),
         figures={name: inline_svg(figure, _DESCRIPTIONS[name]) for name, figure in figures.items()},
         against=against,
         shared=shared,
@@ -273,7 +273,9 @@ def _differences(comparison: Comparison, columns: Sequence[str]) -> Figure:
     names = ((row_name(comparison, row), scenario_text(row, comparison.scenario)) for row in rows)
     panels[0].set_yticks(range(len(rows)), [_label(tuple(filter(None, n)), 40) for n in names])
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
-    figure.suptitle(fill(literal(difference_caption(comparison), longest=220), 110), size=8.5)
+    figure.suptitle(
+        fill(literal(difference_caption(comparison, columns), longest=220), 110), size=8.5
+    )
     return figure
 
 

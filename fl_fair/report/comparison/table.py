@@ -11,6 +11,7 @@ from rich.cells import cell_len
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import listed
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.runs.comparison import MARKS, Comparison, Difference, SeedGroup, Spread
 from fl_fair.runs.method_names import PLAIN
@@ -174,10 +175,11 @@ def _span(numbers: set[int]) -> str:
     return " to ".join(f"{number:,}" for number in sorted({min(numbers), max(numbers)}))
 
 
-def difference_caption(comparison: Comparison) -> str:
+def difference_caption(comparison: Comparison, columns: Sequence[str]) -> str:
     text = f"Mean difference from {comparison.baseline}, paired by seed, with its 95% t-interval."
-    if any(len(row.paired_seeds) < 2 for row in paired_rows(comparison)):
-        text += " An interval needs two seeds that both have."
+    found = (row.difference(key) for row in paired_rows(comparison) for key in columns)
+    if not all(each and each.interval for each in found):
+        text += " An interval needs two seeds that both have, with unequal differences."
     return text
 
 
@@ -216,7 +218,12 @@ def with_baseline(comparison: Comparison, name: str) -> Comparison:
     if len(found) < len(by_scenario(comparison)):
         notes.append(f"Some scenarios have no row {name!r}, and so no differences.")
     if not rows:
-        raise InputError(f"No other row has the scenario of {name!r}, so none can be paired.")
+        differ = (
+            f" The rows differ in {listed(comparison.scenario)}." if comparison.scenario else ""
+        )
+        raise InputError(
+            f"No other row has the scenario of {name!r}, so none can be paired.{differ}"
+        )
     return replace(
         comparison,
         rows=[rows.get(id(row), row) for row in comparison.rows],
@@ -278,7 +285,9 @@ def comparison_text(comparison: Comparison, columns: Sequence[str], form: str) -
     escape = _markdown if form == "markdown" else printable
     parts = [(comparison_grid(comparison, columns), caption(comparison, columns))]
     if comparison.baseline:
-        parts.append((difference_grid(comparison, columns), difference_caption(comparison)))
+        parts.append(
+            (difference_grid(comparison, columns), difference_caption(comparison, columns))
+        )
     return "\n".join(f"{getattr(grid, form)()}\n{escape(text)}\n" for grid, text in parts)
 
 
@@ -422,7 +431,7 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
         lines += [r"\midrule", *heading, *map(line, rows)]
     text = _latex(caption(comparison, columns, letters=True))
     if comparison.baseline:
-        text += rf" $\Delta$: {_latex(difference_caption(comparison))}"
+        text += rf" $\Delta$: {_latex(difference_caption(comparison, columns))}"
     note = across(rf"\scriptsize {text}\par")
     return "\n".join([*lines, r"\bottomrule", note, r"\end{tabular}}", ""])
 
