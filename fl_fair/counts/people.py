@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats, Table, ratio
@@ -47,7 +46,7 @@ def with_people(
     to serve all rates, so it is the largest that any of them needs. Lines that are not `fitted`
     have no say in it, and get a ρ of 1.
     """
-    count, own, persons = lines.count, lines.sampling_variance, pd.factorize(persons)[0]
+    count, own, persons = lines.count, lines.sampling_variance, _numbered(persons)
     shared = (count * np.bincount(persons, count)[persons] - own).clip(0)
     together = np.ones(len(count))
     used = count > 0 if fitted is None else fitted & (count > 0)
@@ -55,7 +54,7 @@ def with_people(
         given = labels, predictions, bins, controls
         outcomes = (None if codes is None else codes[used] for codes in given)
         rows = _Rows(count[used], own[used], shared[used], persons[used])
-        rates = _rates(rows.count, *outcomes)
+        rates = _rates(rows.weight, *outcomes)
         together[used] = _correlations(rows, groups[used], clients[used], rates)
     return replace(lines, squares=own + together * shared, clustered=own + shared)
 
@@ -65,6 +64,8 @@ def person_hashes(ids: Iterable[str]) -> NDArray[np.uint64]:
 
     Two people who are taken for one only make a result more cautious, so spellings always merge.
     """
+    import pandas as pd  # A site loads this module for every message.
+
     keys = np.array([merge_key(text) for text in ids], dtype=object)
     return pd.util.hash_array(keys, categorize=False)
 
@@ -74,17 +75,17 @@ def one_row_each(hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
 
     The person's hash picks it, so the choice is as good as random and depends on nobody else.
     """
-    rows = pd.Series(hashes).groupby(hashes)
-    places, sizes = (
-        found.to_numpy(np.uint64) for found in (rows.cumcount(), rows.transform("size"))
-    )
-    return np.equal(places, hashes % sizes)
+    order = np.argsort(hashes, kind="stable")
+    people, starts, sizes = np.unique(hashes[order], return_index=True, return_counts=True)
+    chosen = np.zeros(len(hashes), dtype=bool)
+    chosen[order[starts + (people % sizes.astype(np.uint64)).astype(np.intp)]] = True
+    return chosen
 
 
 class _Rows(NamedTuple):
     """Each line's weight, its rows' squared weights, and what it shares with its person's rows."""
 
-    count: Table
+    weight: Table
     own: Table
     shared: Table
     persons: Table
@@ -114,14 +115,14 @@ class _Places:
 
     def __init__(self, rows: _Rows, codes: Table) -> None:
         self.rows, self.codes = rows, codes
-        self.sizes = np.bincount(codes, rows.count)
+        self.sizes = np.bincount(codes, rows.weight)
         self.persons = _combined(codes, rows.persons)
         self.homes = np.zeros(self.persons.max() + 1, dtype=np.intp)
         self.homes[self.persons] = codes
         self.people = np.count_nonzero(np.bincount(self.persons, rows.shared))
         # Rates are taken from these very rows, so those who weigh most seem closest to them.
-        person_share = np.bincount(self.persons, rows.count) / self.sizes[self.homes]
-        row_share = rows.own / rows.count / self.sizes[codes]
+        person_share = np.bincount(self.persons, rows.weight) / self.sizes[self.homes]
+        row_share = rows.own / rows.weight / self.sizes[codes]
         self.person_scale = ratio(1, (1 - person_share).round(12), undefined=0)
         self.row_scale = ratio(1, (1 - row_share).round(12), undefined=0)
 
@@ -177,4 +178,8 @@ def _classes(codes: Table) -> list[Table]:
 
 def _combined(one: Table, other: Table) -> Codes:
     """A code for each pair that occurs."""
-    return pd.factorize(one.astype(np.int64) * (other.max() + 1) + other)[0]
+    return _numbered(one.astype(np.int64) * (other.max() + 1) + other)
+
+
+def _numbered(values: Table) -> Codes:
+    return np.unique(values, return_inverse=True)[1]

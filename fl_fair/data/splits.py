@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -246,6 +245,8 @@ def _by_person(
     persons: NDArray[np.uint64], shares: dict[int, float], seed: int
 ) -> NDArray[np.int64]:
     """Each row's part from its person's ID, so that all clients agree without telling anybody."""
+    import pandas as pd  # A site loads this module for every message.
+
     lots = pd.util.hash_array(persons ^ np.uint64(derive_seed(seed, "split"))) / 2**64
     return _parts_by_lot(lots, shares)
 

@@ -43,7 +43,7 @@ def audit_test_clients(
     # A test client may hold a group or a class that the others lack.
     classes = list(dict.fromkeys([*encoding.classes, *labels]))
     all_groups = list(dict.fromkeys([*encoding.groups, *groups]))
-    axes = {"group": all_groups, "client": [client.name for client in clients]}
+    axes: dict[str, Any] = {"group": all_groups, "client": [client.name for client in clients]}
     axes |= {"label": classes, "prediction": classes}
     places = {}
     for (axis, names), values in zip(

@@ -269,8 +269,9 @@ class LocalClient:
         persons = getattr(self.data, split).persons
         if persons is None or not len(rows):
             return Cells(tabulate(rows, [*places.values()], shape))
-        names = {"groups": rows.groups, "clients": np.zeros_like(outcomes), "labels": rows.labels}
-        lines = with_people(Cells(np.ones_like(outcomes)), persons, **names, **places)
+        names: dict[str, Any] = {"groups": rows.groups, "labels": rows.labels, **places}
+        ones = np.ones_like(outcomes)
+        lines = with_people(Cells(ones), persons, clients=np.zeros_like(ones), **names)
         return lines.map(lambda amounts: tabulate(rows, [*places.values()], shape, amounts))
 
     def training_loss(self) -> float | None:
