@@ -150,6 +150,20 @@ def test_a_control_that_gives_the_group_away_proves_nothing():
     assert "thin_strata" in kinds and "proxy" not in kinds
 
 
+def test_a_control_that_stands_for_the_group_gets_no_all_clear(capsys):
+    lines = [
+        (race, home, p, (9000 if race == home else 1000) * (6 if p == (home == "w") else 4))
+        for race in "bw"
+        for home in "bw"
+        for p in (0, 1)
+    ]
+    pd.DataFrame(lines, columns=["race", "home", "p", "n"]).to_csv("a.csv", index=False)
+    out = command(
+        capsys, "audit a.csv --sensitive race --prediction p --count n --control home"
+    ).out
+    assert out.startswith("Within") and "Nothing needs fixing" not in out
+
+
 def test_gaps_that_cancel_over_the_strata_are_a_concern():
     frame = loans()
     frame["p"] = ((frame["sex"] == "F") == (frame["job"] == "x")).astype(int)

@@ -280,8 +280,8 @@ def action(outcome: str, scores: Distribution) -> Iterator[str]:
         )
     elif outcome == "within" and scores.controls:
         yield (
-            "Nothing needs fixing, if it is legitimate that the values follow the controls. Check "
-            "that no bias went into those."
+            "Before you call the values fair, check that no control was set with bias, or stands "
+            "in for the group."
         )
     elif outcome == "within":
         yield "Nothing needs fixing. Check again when the values or the people change."
