@@ -56,7 +56,7 @@ federation:
   nodes: null  # how many to wait for under `flwr run`; under runtime=sites, null is all admitted
   node_timeout: 120  # seconds
   round_timeout: 3600  # seconds, for a round's training and again for its evaluation
-  secure: auto  # weights: the server gets only their sum; or none. auto is weights at real sites
+  secure: auto  # what the server gets only as sums: weights (auto, at real sites), all or none
 
 bound:
   global_budget: 0.001

@@ -28,7 +28,7 @@ class Measures(Decomposition):
     global_gap_bound: float | None
     selection_rate_ratio: float | None
     group_client_information: float
-    prediction_client_information: float
+    prediction_client_information: float | None
     interaction_information: float
     balanced_accuracy: float | None = None
     global_ratio: float | None = None

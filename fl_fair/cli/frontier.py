@@ -96,12 +96,18 @@ def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
     from fl_fair.report.words.cautions import hiding
     from fl_fair.report.words.origin import run_alerts
     from fl_fair.runs.reading import kept_counts, read_run
+    from fl_fair.runs.summary import is_summed
 
     if len(given.sources) > 1 or given.positive is not None:
         raise InputError("A run directory comes alone, with no other source and no --positive.")
     run = read_run(given.sources[0])
     if not run.counts:
         raise InputError(f"{run.path} has no complete round, so there are no counts to use.")
+    if is_summed(run):
+        raise InputError(
+            "A frontier over both budgets needs each site's table, which federation.secure=all has "
+            "hidden. The run's report has that of the global budget."
+        )
     for alert in run_alerts(run):
         warnings.warn(alert, FlFairWarning, stacklevel=1)
     if has_small_cells(run, least := fewest_people(run, given.suppress_below)):

@@ -12,6 +12,7 @@ A `Request` holds the weights and the `Instructions`. A `Reply` holds the client
 | `query.score_counts` | the counts by score bin of the rows that a rule is fitted or priced on |
 | `query.apply_rule`, with its own part of the rule | the counts of its test rows under the rule |
 | `query.ranks`, in a simulation | its test rows in fine bins of the score, and their loss |
+| `query.audit`, under federation.secure=all | as for `evaluate`, with its own audit's findings |
 | `query.own_weights` | the weights in which its fine-tuned or prepared model differs |
 | `query.mask`, with a roster of offers | under secure sums, what it kept back from its last reply |
 | `query.open`, with boxes | the seeds that open that sum |
@@ -62,10 +63,11 @@ SCORE_COUNTS = "query.score_counts"
 APPLY_RULE = "query.apply_rule"
 OWN_WEIGHTS = "query.own_weights"
 RANKS = "query.ranks"
+AUDIT = "query.audit"
 MASK, OPEN = SUMMING = "query.mask", "query.open"
 QUERIES = (
     *(CONSENT, DESCRIBE, TRAINING_COUNTS, SCORE_COUNTS, APPLY_RULE, OWN_WEIGHTS, RANKS),
-    *SUMMING,
+    *(AUDIT, *SUMMING),
 )
 
 RECEIPT = "fl-fair.spent"
@@ -120,6 +122,7 @@ class Instructions:
     roster: str = ""
     attempt: int = 0
     boxes: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # whose moments and histograms are to be summed
 
     @property
     def counted_splits(self) -> list[str]:

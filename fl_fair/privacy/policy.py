@@ -90,6 +90,8 @@ class Policy:
                 "privacy that all runs together may spend. Or add `exact: true` to answer without "
                 "noise, from which a coordinator can learn about single people."
             )
+        if self.secure == "all" and self.epsilon is not None:
+            raise InputError("epsilon needs privacy=dp, which secure: all lacks. Write weights.")
         if self.secure == "none" and (self.peers, self.min_sites) != (None, None):
             raise InputError("peers and min_sites are for secure sums, and it has secure: none.")
         for key in self.fixed:

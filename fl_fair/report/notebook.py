@@ -84,7 +84,9 @@ def _rounds_figure(run: RunFiles, subject: Subject) -> Figure:
     title = f"Each round, on the {subject.row_noun}s" if subject.row_noun != "row" else "Each round"
     if run.postprocessing is not None:
         title += ", before post-processing"
-    return run_figure(run.rounds, subject.audit, subject.kept_round, title)
+    return run_figure(
+        run.rounds, None if subject.across else subject.audit, subject.kept_round, title
+    )
 
 
 def _card(subject: Subject, figures: dict[str, Figure]) -> str:

@@ -87,7 +87,7 @@ def draw_report(subject: Subject) -> Report:
     if subject.run is not None:
         by_round = subject.run.rounds
         figures["disparity_by_round"] = rounds.disparity_rounds_figure(
-            by_round, audit, subject.kept_round
+            by_round, None if subject.across else audit, subject.kept_round
         )
         if audit.accuracy is not None:
             figures["accuracy_by_round"] = rounds.accuracy_rounds_figure(

@@ -7,6 +7,7 @@ from typing import Any
 
 from fl_fair.analysis.audit import Audit
 from fl_fair.analysis.auditing.findings import Outcome
+from fl_fair.analysis.summed import Across
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.budget import Budget, plain_budget
 from fl_fair.core.errors import InputError, SolverError
@@ -20,9 +21,12 @@ from fl_fair.runs.summary import (
     Spent,
     Stage,
     counts_by_stage,
+    is_summed,
+    stored_across,
     stored_audits,
     summary_of,
 )
+from fl_fair.runs.summed import SummedAnalysis
 
 _ROW_NOUNS = {"test": "test row", "validation": "validation row"}
 
@@ -48,6 +52,8 @@ class Subject:
         survey: For an audit of files, its calibration, periods and single columns.
         column: The column whose value is taken as favourable, if that is known.
         outcome_without_figures: The outcome, if hiding small groups leaves nothing to show.
+        across: Under federation.secure=all, the figures across sites, before and with any rule.
+            The audits are then those of the pooled table.
     """
 
     kind: str
@@ -69,12 +75,15 @@ class Subject:
     survey: Survey | None = None
     column: str | None = None
     outcome_without_figures: Outcome | None = None
+    across: Sequence[Across] = ()
 
     @property
     def outcome(self) -> str:
         """The outcome that the verdict begins with."""
         if (judged := self.survey or self.audit) is None:
             return self.outcome_without_figures or ""
+        if self.across and self.audit:
+            return self.across[-1].outcome_beside(self.audit)
         return judged.outcome
 
 
@@ -104,6 +113,18 @@ def subject_of_audit(
         files=[(file["path"], file["rows"]) for file in read["files"]],
         dropped_rows=sum(file["dropped_rows"] or 0 for file in read["files"]),
         notes=read["notes"],
+    )
+
+
+def subject_of_site(audit: Audit, config: Mapping[str, Any]) -> Subject:
+    """A site's own audit of the model of the run with this config."""
+    return Subject(
+        kind="Audit",
+        title=display(audit.counts.clients[0]),
+        settings=dict(config),
+        audit=audit,
+        row_noun=_ROW_NOUNS.get(config["evaluate_on"], "row"),
+        column=_label_column(config),
     )
 
 
@@ -147,6 +168,7 @@ def subject_of_run(run: RunFiles) -> Subject:
     return replace(
         subject,
         audit=audits[-1],
+        across=stored_across(run),
         before=audits[0] if len(audits) > 1 else None,
         advice=stages[-1].advice if stored else None,
         rule_lead=lead,
@@ -165,7 +187,8 @@ def analysis_of(run: RunFiles) -> RoundAnalysis:
         limits = dict(run.config["bound"])
         limits.pop("confidence", None)  # It is for fitting a rule, and no part of the budget.
         family, notion, seed = limits.pop("family"), run.config["notion"], run.config["seed"]
-        return RoundAnalysis(notion=notion, budget=Budget(**limits), family=family, seed=seed)
+        kind = SummedAnalysis if is_summed(run) else RoundAnalysis
+        return kind(notion=notion, budget=Budget(**limits), family=family, seed=seed)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{run.path / layout.CONFIG} is damaged: its bound, notion or seed cannot be read "

@@ -10,12 +10,13 @@ away. The outcome's one word is put back from the audit of all rows.
 import json
 from dataclasses import replace
 from itertools import compress, product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fl_fair.analysis.auditing.findings import Outcome
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.arrays import Table
 from fl_fair.core.errors import InputError
@@ -36,7 +37,7 @@ from fl_fair.report.subject import Subject, analysis_of, subject_of_run
 from fl_fair.report.words.cautions import HIDDEN_INPUT_NOTES, HIDDEN_RULE_NOTES, hiding
 from fl_fair.runs import layout
 from fl_fair.runs.reading import RunFiles
-from fl_fair.runs.summary import counts_by_stage
+from fl_fair.runs.summary import counts_by_stage, is_summed
 
 if TYPE_CHECKING:
     from fl_fair.counts.files.inputs import Inputs
@@ -127,7 +128,7 @@ def subject_to_publish(run: RunFiles, least: int | None = None) -> Subject:
         subject = replace(subject, rule_lead=[*lead, HIDDEN_RULE_NOTES], rule_notes=())
     if subject.audit is None:
         alerts = [*subject.alerts, hiding(least, whole.audit.site)]
-        return replace(subject, alerts=alerts, outcome_without_figures=whole.audit.outcome)
+        return replace(subject, alerts=alerts, outcome_without_figures=cast(Outcome, whole.outcome))
     audit = replace(subject.audit, hidden_below=least, outcome_with_hidden=whole.audit.outcome)
     audit = replace(audit, rule_flaw=whole.audit.rule_flaw, model_flaw=whole.audit.model_flaw)
     return replace(subject, audit=audit)
@@ -156,6 +157,8 @@ def _nobody_to_protect(run: RunFiles) -> bool:
 
 def run_without_small(run: RunFiles, least: int) -> RunFiles:
     """The run's tables without their small cells."""
+    if is_summed(run):
+        raise InputError("A small group cannot be taken out of sums over the sites.")
     # Privacy noise gives a cell another size in each round. What the audit hides, all rounds must.
     hidden = set().union(*(_small(table, least) for table in counts_by_stage(run)))
     after, analysis = run.postprocessing, analysis_of(run)

@@ -31,6 +31,7 @@ from fl_fair.runs.summary import (
     counts_by_stage,
     delivered_figures,
     is_number,
+    is_summed,
     stored_measures,
     summary_of,
 )
@@ -310,12 +311,12 @@ def _checked(run: RunFiles) -> RunFiles:
         raise InputError("It asks for post-processing, and has no figures from it.")
     if any(each.noise and each.accuracy is None for each in counts_by_stage(run)):
         raise InputError("Privacy noise hides all its rows, so its figures say nothing.")
-    if not _agree(stored_measures(run)[0], kept_counts(run)):
+    if not _agree(stored_measures(run)[0], kept_counts(run), summed=is_summed(run)):
         raise InputError(f"{layout.SUMMARY} does not agree with {layout.COUNTS}.")
     return run
 
 
-def _agree(stored: Measures, counts: Counts) -> bool:
+def _agree(stored: Measures, counts: Counts, *, summed: bool) -> bool:
     if stored.accuracy is None or counts.accuracy is None:
         return False
     table = (counts.array, stored.notion, counts.positive)
@@ -326,6 +327,7 @@ def _agree(stored: Measures, counts: Counts) -> bool:
     ]
     if counts.noise is None:  # Those of noisy counts rest on draws that NumPy may change.
         pairs.append((stored.global_disparity, information.global_disparity(*table)))
+    if counts.noise is None and not summed:
         pairs.append((stored.local_disparity, information.local_disparity(*table)))
     return all(abs(value - expected) < 1e-6 for value, expected in pairs)
 

@@ -17,6 +17,7 @@ RUN_ID = "run-id"
 LEDGERS = "ledgers"
 # Under secure sums: the sites of the latest sum, and the fewest that each one's policy allows.
 SUMS = "sums.json"
+SITES = "sites"  # their own reports, from a rehearsal of federation.secure=all
 
 # The columns of rounds.csv that hold a JSON list of names.
 NAME_COLUMNS = ("clients_answered", "clients_missing", "clients_missing_in_training")

@@ -14,6 +14,7 @@ from fl_fair.analysis.audit import Audit, Flag
 from fl_fair.analysis.auditing.concerns import find_concerns
 from fl_fair.analysis.auditing.findings import ModelFlaw
 from fl_fair.analysis.measures import Measures, balanced_accuracy
+from fl_fair.analysis.summed import Across
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.counts.table import Counts
@@ -142,6 +143,16 @@ def stored_measures(run: RunFiles) -> list[Measures]:
     return [_typed(Measures, stage, run) for stage in _stages(run)]
 
 
+def is_summed(run: RunFiles) -> bool:
+    """Whether the run's tables are pooled over sites that have kept their own."""
+    return run.config.get("federation", {}).get("secure") == "all"
+
+
+def stored_across(run: RunFiles) -> list[Across]:
+    """If it is summed, its figures across sites, in the stages of `stored_measures`."""
+    return [_typed(Across, stage, run) for stage in _stages(run)] if is_summed(run) else []
+
+
 def stored_audits(run: RunFiles) -> list[Audit] | None:
     """The audit of the trained model, followed by that with its rule if it has one.
 
@@ -152,6 +163,7 @@ def stored_audits(run: RunFiles) -> list[Audit] | None:
     for stage, counts in zip(_stages(run), counts_by_stage(run), strict=False):
         if "outcome" not in stage:
             return None
+        stage = stage.get("pooled", stage)
         audit = _typed(Audit, {**stage, "counts": counts}, run)
         if "left_out" not in stage and _is_outdated(audit, stage["outcome"], run):
             return None
@@ -183,16 +195,17 @@ def delivered_figures(run: RunFiles) -> dict[str, float]:
     if run.counts:
         counts = counts_by_stage(run)[-1]
         figures.setdefault("balanced_accuracy", balanced_accuracy(counts))
-        figures |= _evenness(counts)
+        figures |= _evenness(counts, by_client=not is_summed(run))
     return _numbers(figures)
 
 
-def _evenness(counts: Counts) -> dict[str, float]:
+def _evenness(counts: Counts, *, by_client: bool) -> dict[str, float]:
     """The lowest accuracy of a client and of a group, and the standard deviation among them."""
     if counts.noise is not None or not counts.has_labels:  # Noise would pass for unevenness.
         return {}
     figures = {}
-    for name, axis in (("client", "s"), ("group", "z")):
+    axes = {"client": "s", "group": "z"} if by_client else {"group": "z"}
+    for name, axis in axes.items():
         right = np.einsum(f"zsyy->{axis}", counts.array)
         rows = np.einsum(f"zsyp->{axis}", counts.array)
         accuracies = right[rows > 0] / rows[rows > 0]

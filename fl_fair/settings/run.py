@@ -33,7 +33,7 @@ from fl_fair.settings.component import Component
 BinCount = Annotated[Count, Field(ge=2, le=MAX_BINS)]
 # A simulation that fits no rule counts its test rows in so many bins, to say what one would cost.
 PRICING_BINS = 64
-Secure = Literal["none", "weights"]
+Secure = Literal["none", "weights", "all"]
 SECURE: tuple[Secure, ...] = get_args(Secure)  # each hides more than the one before
 
 
@@ -319,7 +319,8 @@ class Settings:
     def withholds_finetuned(self) -> bool:
         """Whether clients fine-tune models that must stay with them."""
         training = self.training
-        return bool(training.finetune_epochs) and not (self.simulated or training.send_finetuned)
+        is_open = self.simulated and self.secure == "none"
+        return bool(training.finetune_epochs) and not (is_open or training.send_finetuned)
 
     def with_given(self, given: Mapping[str, Any]) -> "Settings":
         """These settings, with objects from Python in the place of the groups that they name."""

@@ -181,7 +181,8 @@ def test_the_commands_of_the_compose_file(services, tmp_path, capsys, monkeypatc
     submit = ["run", "runtime=sites", "runtime.folder=study", *TABLE, "rounds=1"]
     submit += [f"federation.node_timeout={PATIENCE}"]
     assert main([*submit, "output_dir=run"]) == 0
-    expected = one_by_one(tmp_path / "expected", *TABLE, f"data.path={files}", "rounds=1")
+    alike = [f"data.path={files}", "rounds=1", "federation.secure=weights"]
+    expected = one_by_one(tmp_path / "expected", *TABLE, *alike)
     assert numbers(tmp_path / "run") == numbers(expected.path)
 
     (tmp_path / "site-b" / "rows.csv").write_text("61.5,astronaut,F,1\n48.25,cook,M,0\n")

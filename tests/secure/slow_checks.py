@@ -1,17 +1,21 @@
-"""Secure sums on real processes, which are killed at each step. Run with the other slow checks."""
+"""Too slow for every run: real processes that are killed at each step, and the sums' statistics."""
 
 import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import fl_fair as ff
+from fl_fair.analysis.summed import LocalSum
+from fl_fair.federation import messages
+from fl_fair.federation.messages import AUDIT, EVALUATE, MASK, OPEN
 from fl_fair.federation.sites.credentials import admit, public_key
-from tests.deployment.federations import SITES, numbers, one_by_one, write_sites
+from tests.deployment.federations import SITES, TABLE, Launcher, numbers, one_by_one, write_sites
 from tests.deployment.slow_checks import Study
-
-pytestmark = pytest.mark.processes
+from tests.secure.tapped import Tapped, lost
+from tests.secure.test_all import ALL, WEIGHTS, federation, simulate
 
 # `fl-fair`, which kills itself after the work of a step in round 1 if the file `kill-NAME` says so.
 MORTAL = """
@@ -76,6 +80,7 @@ def study(tmp_path_factory):
                 process.wait()
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("step", STEPS)
 def test_a_killed_coordinator_resumes_to_the_undisturbed_run(study, step):
     (study.folder / "kill-server").write_text(step)
@@ -84,6 +89,7 @@ def test_a_killed_coordinator_resumes_to_the_undisturbed_run(study, step):
     assert numbers(study.folder / name) == study.undisturbed
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("step", STEPS)
 def test_the_others_go_on_without_a_killed_site_and_open_one_sum(study, step):
     (study.folder / "kill-site-a").write_text(step)
@@ -96,6 +102,7 @@ def test_the_others_go_on_without_a_killed_site_and_open_one_sum(study, step):
     assert study.opened() - before == 1 + is_in  # The killed site had logged its own answer.
 
 
+@pytest.mark.processes
 def test_a_killed_site_that_sums_with_all_stops_the_run_until_it_is_back(study):
     study.wait_for("site-a", "Connected")
     (study.folder / "kill-site-a").write_text("query.mask")
@@ -105,3 +112,80 @@ def test_a_killed_site_that_sums_with_all_stops_the_run_until_it_is_back(study):
     study.join("site-a", None)
     assert (again := study.run("strict")).returncode == 0, again.stderr
     assert numbers(study.folder / "strict") == study.undisturbed
+
+
+@pytest.mark.parametrize("rows", [15, 400])
+def test_the_local_test_from_sums_keeps_its_level(rows):
+    rng, alarms, misses = np.random.default_rng(rows), 0, 0
+    for _ in range(trials := 200):
+        terms = []
+        for mix, rate in rng.uniform(0.15, 0.85, (3, 2)):
+            cells = rng.multinomial(rows, np.outer([mix, 1 - mix], [rate, 1 - rate]).ravel())
+            table = ff.Counts(cells.reshape(2, 1, 1, 2))
+            terms.append(LocalSum.of_site(table, "statistical_parity", rng))
+        total = LocalSum(*np.sum(terms, axis=0))
+        alarms, misses = alarms + (total.p_value <= 0.05), misses + (total.limits[0] > 0)
+    assert 0.01 <= alarms / trials <= 0.1 and misses == alarms
+
+
+@pytest.mark.parametrize(
+    ("leads", "budgets", "outcome", "concerned"),
+    [
+        ([1, -1, 0], "bound.global_budget=0.04 bound.local_budget=0.01", "over", 2),
+        ([1, -1, 0], "bound.global_budget=0.04 bound.local_budget=null", "concern", 2),
+        ([0, 0, 0], "bound.global_budget=0.04 bound.local_budget=0.04", "within", 0),
+        ([0, 0, 0], "bound.global_budget=0.04 bound.local_budget=0.001", "unproven", 0),
+        ([1, -1, 0], "bound.unit=gap bound.global_budget=0.3 bound.local_budget=0.1", "over", 2),
+        ([0, 0, 0], "bound.unit=gap bound.global_budget=0.3 bound.local_budget=0.3", "within", 0),
+    ],
+)
+def test_the_outcome_allows_for_what_only_the_sites_can_see(leads, budgets, outcome, concerned):
+    frame = federation(leads, rows=3000)
+    summed, plain = (simulate(frame, mode, "rounds=6", *budgets.split()) for mode in (ALL, WEIGHTS))
+    assert summed.summary["outcome"] == plain.summary["outcome"] == outcome
+    assert summed.summary["verdict"].startswith(outcome.capitalize())
+    at_sites = [each for each in plain.summary["concerns"] if each["client"] is not None]
+    assert summed.summary["sites_with_concern"] == len(at_sites) == concerned
+
+
+@pytest.mark.parametrize("fix", ["postprocess=budget", "strategy=budget rounds=20"])
+def test_a_global_budget_is_met_by_a_rule_or_in_training(fix):
+    frame = federation([1, 1], rows=3000)
+    options = [
+        ALL,
+        "bound.local_budget=null",
+        "bound.global_budget=0.01",
+        "data.use_sensitive=true",
+    ]
+    run = simulate(frame, *options, *fix.split())
+    decided = run.predict(frame, seed=0)
+    assert ff.decompose(counts_of(frame, frame["y"])).global_disparity > 0.08
+    assert ff.decompose(counts_of(frame, decided)).global_disparity < 0.015
+    assert (decided == frame["y"]).mean() > 0.75
+
+
+@pytest.mark.parametrize("step", [EVALUATE, MASK, AUDIT])
+def test_without_any_one_site_the_run_stops_and_then_resumes(tmp_path, step, monkeypatch):
+    monkeypatch.setattr("fl_fair.federation.client.summed._write", lambda *arguments: None)
+    sites, folder = Tapped(tmp_path), tmp_path / "run"
+    with pytest.raises(ff.RunError, match="needs all 3 sites"):
+        sites.run(ALL, "rounds=2", folder=folder, tap=lost("site-b", step, 2))
+    seeds = [messages.read_reply(each.reply).seeds for each in sites.wire if each.kind == OPEN]
+    assert {len(each) for each in seeds} == {3}
+    assert ff.load_run(folder)._repr_html_()
+    resumed, expected = sites.run(ALL, "rounds=2", folder=folder), sites.run(ALL, "rounds=2")
+    assert numbers(folder) == numbers(expected.path) and resumed.summary == expected.summary
+
+
+def counts_of(frame, decisions):
+    return ff.Counts.from_predictions(frame["y"], decisions, sensitive_features=frame["z"])
+
+
+@pytest.mark.processes
+def test_a_rehearsal_of_all_keeps_each_sites_own_report(tmp_path):
+    (write_sites(tmp_path / "sites") / "site-c.csv").unlink()
+    settings = [*TABLE, f"data.path={tmp_path}/sites", "rounds=1", ALL]
+    with Launcher(tmp_path, *settings, "runtime=processes") as launcher:
+        assert launcher.finish() == 0, launcher.stderr
+    assert numbers(launcher.path) == numbers(one_by_one(tmp_path / "expected", *settings).path)
+    assert len(list(launcher.path.glob("sites/*/report.html"))) == 2

@@ -46,7 +46,7 @@ def _reply(kind: str, request: Request, node_config: Mapping[str, Any]) -> Reply
     match kind:
         case messages.TRAIN:
             return client.train()
-        case messages.EVALUATE:
+        case messages.EVALUATE | messages.AUDIT:
             return client.evaluate()
         case messages.TRAINING_COUNTS:
             return client.count_training_rows()

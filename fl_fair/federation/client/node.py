@@ -23,6 +23,7 @@ from fl_fair.tables.source import CellError
 # The keys of a SuperNode's --node-config. Flower's simulation engine sets the last two.
 DATA_PATH, NAME, LEDGER = "data-path", "name", "ledger"
 PARTITION_ID, NUM_PARTITIONS = "partition-id", "num-partitions"
+REPORTS = "reports"  # the folder for a site's own reports
 ALLOWED = "allowed"  # from a site's policy: its labels, groups and inputs
 HISTOGRAMS = "histograms"  # false keeps those of the numeric columns at the node
 

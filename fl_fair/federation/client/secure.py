@@ -6,7 +6,7 @@ leave only under a mask. `privacy/secure_sum.py` is the protocol.
 
 import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, cast
 
 import numpy as np
@@ -20,6 +20,7 @@ from fl_fair.federation.client.node import NAME, open_session
 from fl_fair.federation.messages import Instructions, Reply, Request, Terms
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.secure_sum import Offer, Party, Trust, check_values, context_of, identity_of
+from fl_fair.settings.run import Settings
 
 TRUST = "trust"  # in a node's config, from a site's policy. Any other node has no lasting identity.
 _PARTY, _KEPT = "fl-fair.party", "fl-fair.kept-back"  # in a node's state
@@ -29,36 +30,51 @@ def answer_securely(message: Message, context: Context, call_next: Handler) -> M
     """A Flower mod. It lies outside that of privacy=dp, and so masks what has its noise."""
     request, kind = messages.read_request(message), message.metadata.message_type
     instructions = request.instructions
-    if open_session(instructions.run, instructions.config).settings.secure == "none":
+    settings = open_session(instructions.run, instructions.config).settings
+    if settings.secure == "none":
         return call_next(message, context)
     trust = cast(Trust, context.node_config.get(TRUST) or Trust())
     name = str(context.node_config.get(NAME, f"node {context.node_id}"))
     try:
-        if kind in messages.SUMMING:
-            step = _mask if kind == messages.MASK else _open
-            return Message(step(instructions, context, trust).to_records(), reply_to=message)
-        if kind == messages.OWN_WEIGHTS:
+        if kind == messages.MASK:
+            reply = _mask(instructions, context, trust)
+        elif kind == messages.OPEN:
+            reply = _open(instructions, context)
+        elif kind == messages.OWN_WEIGHTS:
             raise Refusal("Under secure sums, no model of a site's own leaves it.")
+        else:
+            _forget(context)
+            if (answer := call_next(message, context)).has_error():
+                return answer
+            reply, kept = _split(answer, request, settings, context)
+            if kept:
+                _keep_back(kept, kind, request, reply, context, trust)
     except Refusal as refusal:
         return messages.refusal(message, name, str(refusal))
+    except OverflowError as flaw:
+        raise RunError(str(flaw)) from None
+    if kind in (messages.CONSENT, messages.DESCRIBE):
+        peers = None if trust.peers is None else sorted(trust.peers)
+        identity = identity_of(trust.key.public_key())
+        reply.terms = Terms(reply.name or name, identity, peers, trust.min_sites)
+    return Message(reply.to_records(), reply_to=message)
 
-    _forget(context)
-    answer = call_next(message, context)
-    if answer.has_error():
-        return answer
+
+def _split(
+    answer: Message, request: Request, settings: Settings, context: Context
+) -> tuple[Reply, Arrays]:
+    """The app's answer as what may leave, and what is to be summed."""
     try:
         reply = messages.read_reply(answer)
-        if kind in (messages.CONSENT, messages.DESCRIBE):
-            peers = None if trust.peers is None else sorted(trust.peers)
-            identity = identity_of(trust.key.public_key())
-            reply.terms = Terms(reply.name or name, identity, peers, trust.min_sites)
-        if reply.weights is not None:
-            weights, reply.weights = reply.weights, None
-            _keep_back(weights, kind, request, reply, context, trust)
-    except (ValueError, OverflowError) as flaw:  # The coordinator cannot check what it never sees.
+    except ValueError as flaw:  # such as NaN, which the coordinator can no longer see for itself
         raise RunError(str(flaw)) from None
-    reply.spent = messages.read_receipt(answer)
-    return Message(reply.to_records(), reply_to=message)
+    if settings.secure == "all":
+        from fl_fair.federation.client.summed import split_reply  # It loads the analysis.
+
+        kind = answer.metadata.message_type
+        return split_reply(kind, reply, request.instructions, settings, context.node_config)
+    public = replace(reply, weights=None, spent=messages.read_receipt(answer))
+    return public, reply.weights or {}
 
 
 def _keep_back(
@@ -85,7 +101,7 @@ def _mask(instructions: Instructions, context: Context, trust: Trust) -> Reply:
     return Reply(masked=masked)
 
 
-def _open(instructions: Instructions, context: Context, trust: Trust) -> Reply:
+def _open(instructions: Instructions, context: Context) -> Reply:
     seeds = _party(context).open(list(map(bytes.fromhex, instructions.boxes)))
     _forget(context)
     return Reply(seeds=seeds)

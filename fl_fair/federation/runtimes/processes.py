@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import warnings
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from fl_fair.federation.isolation import LOOPBACK, environment
 from fl_fair.federation.runtimes import Launch
 from fl_fair.federation.runtimes.sites import connect, serve, wait_for
 from fl_fair.federation.sites.credentials import Coordinator, admit, public_key
+from fl_fair.federation.sites.guard import SITE_REPORTS
 from fl_fair.federation.sites.services import Service, Services, free_ports
 from fl_fair.privacy.policy import ANY, KINDS, targets_in
 from fl_fair.privacy.secure_sum import FEWEST_SITES
@@ -100,6 +102,9 @@ def _federate(
         raise RunError(f"The SuperLink and the nodes did not start within {patience} seconds.")
     watch = partial(_drop_stopped, sites, superlink)
     serve(superlink, launch, nodes=launch.nodes, resume=launch.settings.resume, watch=watch)
+    for folder in folders:  # They go with the run's end, and their user is the coordinator too.
+        for own in folder.glob(f"{SITE_REPORTS}/*"):
+            shutil.copytree(own, launch.path / layout.SITES / folder.name, dirs_exist_ok=True)
 
 
 def _policy(

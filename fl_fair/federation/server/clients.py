@@ -99,7 +99,19 @@ class Clients:
         names = {key: getattr(self.encoding, key) for key in ("groups", "classes", "pos_label")}
         if self.encoding.strata and part == "test":
             names |= {"axes": {"control": self.encoding.strata}, "controls": self._controls}
-        return named_cells(cells, clients=replies, **names)
+        return self.table(part, named_cells(cells, clients=replies, **names))
+
+    def table(self, part: str, counts: Counts, at: int = 0) -> Counts:
+        """What the latest replies tell, given their `counts`. A part may hold several tables."""
+        return counts
+
+    def counted_as(self, client: Name) -> Name:
+        """The client's name in such tables."""
+        return client
+
+    def descriptions(self, replies: Mapping[Name, Reply]) -> dict[str, Any]:
+        """Those by which to agree on an encoding, given the introductions."""
+        return {str(name): introduction_of(reply).description for name, reply in replies.items()}
 
     def take_cells(self, replies: Sequence[Reply], part: str) -> Cells:
         """One part's cells by `[group, client, ...]`, with what is known of their uncertainty."""

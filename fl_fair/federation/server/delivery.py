@@ -17,12 +17,13 @@ from fl_fair.federation.server.postprocessing import Postprocessor
 from fl_fair.methods._method import overrides
 from fl_fair.report.words.assurance import add_assurance
 from fl_fair.report.words.next_run import add_advice
+from fl_fair.report.words.summed import add_summed_advice
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.directory import RunDirectory
 from fl_fair.runs.learning import model_flaw
 from fl_fair.runs.personal import pack_personal
-from fl_fair.runs.recorder import RoundAnalysis, summary_entry
+from fl_fair.runs.recorder import RoundAnalysis
 from fl_fair.runs.round import Attendance
 from fl_fair.runs.selection import Selection
 from fl_fair.settings.run import Settings
@@ -122,21 +123,26 @@ class Delivery:
         """
         settings, kept, conclusions = self._settings, self._kept, dict[str, Any]()
         assert kept is not None
+        if self._method and kept.clients:
+            self._method.load_clients_state(kept.clients)
+        postprocessor = ask_about(kept.round, kept.weights)
+        if settings.secure == "all":
+            counts, validation = postprocessor.audit_at_sites()
+            if settings.evaluate_on == "validation":
+                validation = counts
+            kept = replace(kept, counts=counts, validation=validation)
         if kept.picked:
             conclusions["kept_round"] = kept.round
             conclusions |= self._analysis.figures(kept.counts) | kept.attendance
             if kept.validation_loss is not None:
                 conclusions["validation_loss"] = kept.validation_loss
         if self._method:
-            if kept.clients:
-                self._method.load_clients_state(kept.clients)
             conclusions |= self._method.remarks()
         if done < settings.rounds:
             conclusions["stopped_early"] = True
         if kept.validation is not None:
             conclusions["validation"] = self._analysis.measures(kept.validation)
 
-        postprocessor = ask_about(kept.round, kept.weights)
         if kept.picked or built.keys() != kept.weights.keys():
             # Whole, so that the stored model does not depend on building its frozen part alike.
             directory.write(layout.MODEL, pack(built | kept.weights, round=kept.round))
@@ -152,7 +158,7 @@ class Delivery:
             goal=postprocessor.goal(),
         )
         audit = replace(audit, model_flaw=self._flaw(kept, done))
-        delivered = conclusions = conclusions | summary_entry(audit)
+        delivered = conclusions = conclusions | postprocessor.entry(audit, self._analysis)
         if settings.postprocess is not None:
             result, delivered = postprocessor.run(self._analysis, audit.model_flaw)
             conclusions["postprocessed"] = delivered
@@ -160,7 +166,8 @@ class Delivery:
                 directory.write(name, text)
         elif settings.trains_to_budget:
             add_assurance(conclusions["method"], audit, settings)
-        add_advice(delivered, kept.counts, settings)
+        advise = add_summed_advice if settings.secure == "all" else add_advice
+        advise(delivered, kept.counts, settings)
         directory.complete(conclusions | postprocessor.encoding.remarks)
 
     def _flaw(self, kept: _Kept, done: int) -> ModelFlaw | None:

@@ -81,7 +81,7 @@ class MethodStrategy(Strategy):
         self._instructions = {}
         if overrides(self.method, "instruct"):
             for name in self._clients.roster.enrolled():
-                instruction = call(self.method, "instruct", name)
+                instruction = call(self.method, "instruct", self._clients.counted_as(name))
                 self._instructions[name] = encode(instruction, f"What {self._name}.instruct gave")
         self._keep_apart(list(arrays))
         self._shared = arrays

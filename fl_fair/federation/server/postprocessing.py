@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from flwr.app import Message
 
+from fl_fair.analysis.audit import Audit
 from fl_fair.analysis.auditing.findings import ModelFlaw
 from fl_fair.analysis.auditing.fixes import MOST_SCORE_CELLS
 from fl_fair.analysis.fitting.objective import present_rule
@@ -25,6 +26,8 @@ from fl_fair.federation.messages import Reply, Request
 from fl_fair.federation.screening import check_shapes
 from fl_fair.federation.server.clients import Clients
 from fl_fair.federation.server.method_strategy import MethodStrategy
+from fl_fair.federation.server.summed import for_each_site
+from fl_fair.report.words.summed import summed_entry
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
 from fl_fair.runs.reading import Postprocessing
@@ -56,6 +59,8 @@ class Postprocessor:
         tables, unheard = self._gather("Fitting the rule")
         score_counts, held_out, choice = self._fitting_rows(tables)
         rule = self._fit(score_counts, held_out=held_out)
+        if self.settings.secure == "all":
+            rule = for_each_site(rule, tables[:1] if held_out else tables)
         counts, attendance, validation = self._judge(rule)
         notes = [*rule.notes, *choice, *self._setting_notes(), *_unheard_note(unheard)]
         rule = replace(rule, notes=tuple(notes))
@@ -63,7 +68,7 @@ class Postprocessor:
         about["notes"] += _missing_note(attendance.missing)
         audit = analysis.audit(counts, missing=attendance.missing, dropped=self.dropped_rows)
         audit = replace(audit, goal=self.goal(), rule_flaw=rule.flaw, model_flaw=flaw)
-        summary = summary_entry(audit) | {
+        summary = self.entry(audit, analysis) | {
             "partial": bool(unheard or attendance.missing),
             "coverage": attendance.coverage,
             "clients_missing": list(attendance.missing),
@@ -73,6 +78,25 @@ class Postprocessor:
         if validation is not None:
             summary["validation"] = analysis.measures(validation)
         return Postprocessing(rule=rule, score_counts=score_counts, counts=counts), summary
+
+    def entry(self, audit: Audit, analysis: RoundAnalysis) -> dict[str, Any]:
+        """An audit as the summary holds it."""
+        if self.settings.secure == "all":
+            return summed_entry(audit, analysis)
+        return summary_entry(audit)
+
+    def audit_at_sites(self) -> tuple[Counts, Counts | None]:
+        """The test and validation counts, summed again with what each site's own audit finds."""
+        stage, clients = "The sites' own audits", self.clients
+        requests = self._requests(clients.connected(stage), messages.AUDIT, self.request)
+        check = clients.with_counts(*self.request.instructions.counted_splits)
+        return clients.take_held_out(stage, clients.ask(stage, requests, check).by_name())
+
+    @property
+    def _sees_all_rows(self) -> bool:
+        """Whether the run may ask for more than real sites send. A private budget has no share."""
+        settings = self.settings
+        return settings.simulated and not settings.privacy and settings.secure != "all"
 
     @property
     def dropped_rows(self) -> int:
@@ -106,9 +130,7 @@ class Postprocessor:
         """
         classes = len(counts.classes)
         signals = signal_count(self.settings.score_edges(classes), classes=classes)
-        if self.settings.privacy:  # whose budget has no share for this
-            return None
-        if not self.settings.simulated or counts.array.size // classes * signals > MOST_SCORE_CELLS:
+        if not self._sees_all_rows or counts.array.size // classes * signals > MOST_SCORE_CELLS:
             return None
         if counts.clients != tuple(self.clients.roster.enrolled()):  # not worth another wait
             return None
@@ -120,10 +142,10 @@ class Postprocessor:
 
     def score_figures(self, counts: Counts) -> dict[str, float | None]:
         """The AUC and the mean loss on the rows of `counts`, which only a simulation may tell."""
-        settings, clients, stage = self.settings, self.clients, "Taking the AUC"
+        clients, stage = self.clients, "Taking the AUC"
         outputs = 1 if len(counts.classes) == 2 else len(counts.classes)
         too_large = len(counts.clients) * outputs * 2 * RANK_BINS > _MOST_RANK_CELLS
-        if settings.privacy or not settings.simulated or too_large:
+        if not self._sees_all_rows or too_large:
             return {}
         if counts.clients != tuple(clients.roster.enrolled()):  # not worth another wait
             return {}
@@ -226,6 +248,7 @@ class Postprocessor:
         counts = [
             named_cells(by_part[at], bins=bins, clients=clients, **names) for at in range(parts)
         ]
+        counts = [self.clients.table("scores", table, at) for at, table in enumerate(counts)]
         return counts, [name for name in clients if name not in replies]
 
     def _judge(self, rule: Rule) -> tuple[Counts, Attendance, Counts | None]:

@@ -26,13 +26,14 @@ from fl_fair.federation import messages
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions, Reply, Request
 from fl_fair.federation.screening import check_aggregate, check_shapes, shapes_of
-from fl_fair.federation.server.clients import Clients, as_messages, introduction_of
+from fl_fair.federation.server.clients import Clients, as_messages
 from fl_fair.federation.server.delivery import Delivery, Evaluation
 from fl_fair.federation.server.method_strategy import MethodStrategy, check_hooks
 from fl_fair.federation.server.postprocessing import Postprocessor
 from fl_fair.federation.server.privacy import PrivateRun
 from fl_fair.federation.server.secure import SecureClients, for_sites
 from fl_fair.federation.server.strategy_state import capture, restore
+from fl_fair.federation.server.summed import SummedClients
 from fl_fair.federation.strategy import build_choice, spare_buffers
 from fl_fair.federation.summable import refuse_unsummable
 from fl_fair.methods._method import CLIENT_HOOKS, Method, overrides
@@ -43,6 +44,7 @@ from fl_fair.runs.reading import read_file
 from fl_fair.runs.recorder import Recorder, RoundAnalysis
 from fl_fair.runs.round import Round
 from fl_fair.runs.selection import are_skewed
+from fl_fair.runs.summed import SummedAnalysis
 from fl_fair.settings.run import Settings
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
@@ -75,13 +77,15 @@ class Server:
         if settings.secure == "none":
             self._clients = Clients(link, settings, self._instructions)
         else:
-            self._clients = SecureClients(link, settings, self._instructions, directory)
+            kind = SummedClients if settings.secure == "all" else SecureClients
+            self._clients = kind(link, settings, self._instructions, directory)
         self._strategy_name, self._method = type(choice).__name__, None
         if isinstance(choice, Method):
             check_hooks(choice)
             choice = self._method = MethodStrategy(choice, self._clients, settings)
         self._strategy: Strategy = choice
-        self._analysis = RoundAnalysis(
+        analysis = SummedAnalysis if settings.secure == "all" else RoundAnalysis
+        self._analysis = analysis(
             notion=settings.notion,
             budget=settings.budget,
             family=settings.family,
@@ -96,10 +100,9 @@ class Server:
             raise InputError(
                 "More than one site has joined. Give their number as federation.nodes."
             )
-        if self._method and overrides(self._method.method, *CLIENT_HOOKS):
-            self._instructions = replace(
-                self._instructions, method=True, clients=len(self._clients.training_rows)
-            )
+        hooked = bool(self._method and overrides(self._method.method, *CLIENT_HOOKS))
+        clients = len(self._clients.training_rows)
+        self._instructions = replace(self._instructions, method=hooked, clients=clients)
 
     def run(self, on_round: Callable[[Round], object]) -> None:
         settings, delivery, remarks = self._settings, self._delivery, self._about_data()
@@ -219,7 +222,7 @@ class Server:
     def _begin(self, nodes: int | None) -> None:
         settings, replies = self._settings, self._clients.enrol(nodes, None)
         client_limits(settings.budget, list(replies))  # refuses the name of an unknown client
-        descriptions = {str(name): introduction_of(replies[name]).description for name in replies}
+        descriptions = self._clients.descriptions(replies)
         questions.check_sites(settings, descriptions)
         encoding = Encoding.agree(descriptions)
         if self._privacy:

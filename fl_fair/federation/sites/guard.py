@@ -44,6 +44,7 @@ from fl_fair.privacy.policy import (
 from fl_fair.settings.run import Settings
 from fl_fair.tables.header import column_key
 
+SITE_REPORTS = "reports"  # in its folder
 _RUNS_AT_ONCE = 8
 _OPENING = (messages.CONSENT, messages.DESCRIBE)
 # What the reply to each message holds. A message that is not here is refused.
@@ -51,6 +52,7 @@ _KINDS = {
     **dict.fromkeys(_OPENING, COUNTS),
     messages.TRAINING_COUNTS: COUNTS,
     messages.EVALUATE: COUNTS,
+    messages.AUDIT: COUNTS,
     **dict.fromkeys((messages.TRAIN, *messages.SUMMING), WEIGHTS),
     messages.SCORE_COUNTS: SCORE_BINS,
     messages.APPLY_RULE: SCORE_BINS,
@@ -70,7 +72,11 @@ class Guard:
         self._policy, self._app, self._on_entry = policy, app, on_entry
         make_folder(policy.folder, private=True)
         self.log = SentLog(policy.folder)
-        self._node_config = node_config(policy) | {TRUST: trust_of(policy)}
+        own: dict[str, Any] = {
+            TRUST: trust_of(policy),
+            node.REPORTS: str(policy.folder / SITE_REPORTS),
+        }
+        self._node_config = node_config(policy) | own
         # By Flower's id of a run: what waits for a secure sum. It never leaves this process.
         self._state = lru_cache(maxsize=_RUNS_AT_ONCE)(lambda run: RecordDict())
         # By Flower's id of a run: the token and the config with which it was admitted.

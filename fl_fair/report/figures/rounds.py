@@ -63,7 +63,7 @@ def run_figure(
 
 @styled
 def disparity_rounds_figure(
-    rounds: "pd.DataFrame", audit: Findings, kept: int | None = None
+    rounds: "pd.DataFrame", audit: Findings | None, kept: int | None = None
 ) -> Figure:
     """Both totals in each round, as stacks of their parts. The audit gives the budgets."""
     figure, sides = new_figure(4.6, _HEIGHT, fit=False), _sides(audit)

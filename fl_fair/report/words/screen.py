@@ -16,6 +16,7 @@ from fl_fair.report.words import (
     measures,
     origin,
     scores,
+    summed,
     verdict,
 )
 from fl_fair.report.words.assurance import certified
@@ -35,6 +36,8 @@ def first_screen(subject: Subject) -> Screen:
     said = {*_ALERTING, "noise"}
     if audit and audit.one_client:
         said.add("small_clients")  # The caution about small groups says the same.
+    if subject.across:
+        said.update(summed.UNSAID)
     if survey and survey.scores:
         said.add("no_labels")  # Its bands have none, and it has no error rates.
     cautions = [flag.message for flag in flags if flag.kind not in said]
@@ -82,7 +85,22 @@ def first_screen(subject: Subject) -> Screen:
         return replace(screen, who=findings, action=[candidate.action(audit, survey.against)])
     steps, method = _action(subject, audit), subject.run and summary_of(subject.run).method
     urgent = [*subject.rule_lead, *certified(method.certificate if method else None)]
-    return replace(screen, urgent=urgent, action=steps, advice=subject.advice)
+    screen = replace(screen, urgent=urgent, action=steps, advice=subject.advice)
+    return _across_sites(screen, subject, audit, scope) if subject.across else screen
+
+
+def _across_sites(screen: Screen, subject: Subject, pooled: Audit, scope: str) -> Screen:
+    """The screen of the pooled table, with what the sums say of the sites."""
+    across, (rows, _, *facts) = subject.across[-1], screen.facts
+    effect = [action.effect(subject.before, pooled)] if subject.before else []
+    return replace(
+        screen,
+        verdict=summed.summed_verdict(across, pooled, scope),
+        facts=[rows, counted(across.sites_summed, "site"), *facts],
+        who=[*screen.who, *summed.findings(across)],
+        action=[*effect, *summed.summed_action(across, pooled)],
+        privacy=[summed.PRIVACY],
+    )
 
 
 def present_model(subject: Subject, audit: Audit) -> Iterator[Block]:

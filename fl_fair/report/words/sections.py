@@ -22,7 +22,16 @@ from fl_fair.report.outline import (
 )
 from fl_fair.report.subject import Subject
 from fl_fair.report.tradeoff import Tradeoff
-from fl_fair.report.words import action, candidate, controls, measures, origin, scores, tables
+from fl_fair.report.words import (
+    action,
+    candidate,
+    controls,
+    measures,
+    origin,
+    scores,
+    summed,
+    tables,
+)
 from fl_fair.report.words.explanation import beyond_the_budget, explanation, part_meaning
 from fl_fair.report.words.measures import calibration_summary, change_sentences, impact_meaning
 from fl_fair.report.words.phrases import FAMILIES
@@ -44,6 +53,17 @@ def sections(subject: Subject, most: int, frontier: Tradeoff | str = "") -> list
     everywhere = "" if alone else f", over all {audit.sites}"
     kind = "How large is the disparity?" if alone else "What kind of disparity is it?"
     survey = subject.survey
+    if subject.across:
+        notes = [Points(subject.rule_notes)] if subject.rule_notes else []
+        return _filled(
+            ("groups", "How does each group fare, over all sites?", write.groups()),
+            ("impact", "What are the selection rates and impact ratios?", write.impact()),
+            ("precision", "Does a prediction mean the same for every group?", write.precision()),
+            ("decomposition", "What kind of disparity is it?", summed.section(subject.across)),
+            ("postprocessing", "What does the rule do?", notes),
+            ("rounds", "How did it change over the rounds?", write.rounds(subject.run)),
+            ("frontier", "What does the global budget cost?", write.cost(frontier)),
+        )
     if survey and (found := survey.scores):
         return _filled(
             (
@@ -264,7 +284,8 @@ class _Writer:
             wide=True,
         )
         counts = self.audit.counts
-        if self.audit.accuracy is not None and counts.noise is None and not counts.controls:
+        has_bounds = counts.noise is None and not counts.controls and not self.subject.across
+        if self.audit.accuracy is not None and has_bounds:
             yield Paragraph(
                 f"The ceiling is the most that {FAMILIES[run.config['bound']['family']]} could "
                 "reach within the budgets. The best rule adjusts this model’s predictions at each "

@@ -1,0 +1,161 @@
+"""federation.secure=all: the figures of the sites' own tables, without those tables."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fl_fair as ff
+from fl_fair.analysis.summed import ALL_SITES
+from fl_fair.cli.main import main
+from fl_fair.federation import messages
+from fl_fair.privacy.policy import KINDS
+from fl_fair.runs.comparison import compare
+from fl_fair.runs.summary import delivered_figures
+from tests.deployment.federations import SCHEMA, SITES
+from tests.secure.tapped import Tapped
+
+ALL, WEIGHTS = "federation.secure=all", "federation.secure=weights"
+FIVE = ["global_disparity", "local_disparity", "unique", "redundant", "masked"]
+
+
+def federation(leads, *, groups=2, classes=2, rows=1500):
+    """At each site, group 0 is ahead in the input by its lead. The sites' mixes differ."""
+    rng, parts = np.random.default_rng(0), []
+    for site, lead in enumerate(leads):
+        group = rng.choice(groups, rows, p=rng.dirichlet([6] * groups))
+        x = rng.normal(size=rows) + lead * (group == 0)
+        y = np.digitize(x + rng.normal(0, 0.3, rows), np.linspace(-1, 1, classes + 1)[1:-1])
+        parts.append(pd.DataFrame({"x": x, "z": group, "y": y, "site": f"s{site}"}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def simulate(frame, *overrides):
+    quick = ["model=logistic", "training.learning_rate=0.1", "rounds=2", "data.positive=1"]
+    quick.append("data.client=site")
+    return ff.run(*quick, *overrides, data=frame, label="y", sensitive="z")
+
+
+@pytest.mark.parametrize(
+    ("notion", "groups", "classes"),
+    [("statistical_parity", 2, 2), ("equalized_odds", 3, 3), ("equal_opportunity", 3, 2)],
+)
+def test_every_round_has_the_figures_of_the_sites_own_tables(notion, groups, classes):
+    frame = federation([1, -1, 0.5], groups=groups, classes=classes, rows=600)
+    options = [f"notion={notion}", "training.validate=true"]
+    summed, plain = (simulate(frame, mode, *options) for mode in (ALL, WEIGHTS))
+    same = [*FIVE, "accuracy", "ceiling_accuracy", "validation_local_disparity", "validation_loss"]
+    assert plain.rounds["masked"].min() > 1e-3
+    assert summed.rounds[same].to_numpy() == pytest.approx(plain.rounds[same].to_numpy(), abs=1e-6)
+    assert [summed.summary[key] for key in FIVE] == pytest.approx(
+        [plain.summary[key] for key in FIVE], abs=1e-6
+    )
+    floors = summed.rounds["local_noise_floor"], plain.rounds["local_noise_floor"]
+    assert floors[0].to_numpy() == pytest.approx(floors[1].to_numpy(), rel=0.15)
+    assert summed.counts[-1].clients == (ALL_SITES,) and summed.summary["worst_client_gap"] is None
+    assert (summed.counts[-1].array == plain.counts[-1].array.sum(1, keepdims=True)).all()
+
+
+def test_opposite_gaps_that_the_pooled_table_hides_are_a_concern():
+    budgets = ["bound.global_budget=0.04", "bound.local_budget=null"]
+    summary = simulate(federation([1, -1, 0]), ALL, *budgets).summary
+    assert (summary["outcome"], summary["sites_with_concern"]) == ("concern", 2)
+    assert not summary["concerns"] and summary["checks"]["global"]["status"] == "met"
+
+
+def test_the_summed_descriptions_give_the_encoding_of_the_sites_own():
+    frame = federation([1, 0, 0]).assign(
+        huge=lambda rows: 3e11 + rows["x"] * 1e9,
+        tiny=lambda rows: -1e-4 * rows["x"].abs().clip(0.1),
+        gaps=lambda rows: rows["x"].where(rows["site"] != "s0"),
+        code=lambda rows: rows["site"].str[1].astype(int),
+        same=7.1,
+    )
+    with pytest.warns(ff.FlFairWarning, match="'code' is not used"):
+        summed, plain = (simulate(frame, mode, "rounds=1") for mode in (ALL, WEIGHTS))
+    ours, theirs = (json.loads((run.path / "encoding.json").read_text()) for run in (summed, plain))
+    assert any(column["edges"] for column in theirs["numeric"])
+    for own, expected in zip(ours.pop("numeric"), theirs.pop("numeric"), strict=True):
+        scale = {key: pytest.approx(expected[key], rel=1e-12) for key in ("mean", "scale")}
+        assert own == expected | scale
+    assert ours == theirs
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    sites = Tapped(tmp_path_factory.mktemp("sites"), secure="all", send=list(KINDS))
+    fix = ["postprocess=budget", "bound.local_budget=null", "training.class_weights=balanced"]
+    return sites, sites.run(ALL, "rounds=2", "training.validate=true", *fix, report=True)
+
+
+def test_no_reply_shows_a_prediction_a_loss_or_a_mean(deployed):
+    sites, _ = deployed
+    table = r"((training-|validation-|score-)?counts)\.(groups|classes|array)"
+    public = rf"sender\..*|metrics.num-examples|sum\..*|masked.words|{table}"
+    fields = pd.Series(sorted(set().union(*sites.fields().values())))
+    assert fields[~fields.str.fullmatch(public)].tolist() == []
+    replies = [messages.read_reply(each.reply) for each in sites.wire]
+    tables = [cells for reply in replies for cells in reply.counts.values()]
+    assert len(tables) > 20 and all(cells[..., 0].any() > cells[..., 1:].any() for cells in tables)
+    described = json.dumps([vars(reply.introduction) for reply in replies if reply.introduction])
+    assert "income" in described and "moments" not in described and "histogram" not in described
+
+
+def test_each_site_has_its_own_report_and_the_run_has_none_of_theirs(deployed):
+    sites, run = deployed
+    own = []
+    for site in SITES:
+        (folder,) = (sites.folder / f"{site}.state" / "reports").iterdir()
+        assert site in (folder / "report.html").read_text()
+        assert (folder / "before_the_rule.html").exists()
+        own.append(json.loads((folder / "report.json").read_text()))
+    local = np.average([a["global_disparity"] for a in own], weights=[a["rows"] for a in own])
+    assert run.summary["postprocessed"]["local_disparity"] == pytest.approx(local, abs=1e-9)
+    named = [path.name for path in run.path.iterdir() if b"site-a" in path.read_bytes()]
+    assert sorted(named) == ["checkpoint.safetensors", "rule.json", "sums.json"]
+
+
+def test_no_command_takes_the_pooled_table_for_one_sites(deployed, capsys):
+    _, run = deployed
+    assert "All rows are at one" not in (run.path / "report.html").read_text()
+    assert main(["frontier", str(run.path)]) == 2 and "secure=all" in capsys.readouterr().err
+    assert not compare([run.path]).left_out
+    row = delivered_figures(run)
+    assert row["local_disparity"] == run.summary["postprocessed"]["local_disparity"]
+    assert "worst_client_accuracy" not in row
+
+
+class Watching(ff.Method):
+    def observe(self, counts, reports):
+        self.clients = counts.clients
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name"),
+    [
+        ("postprocess=budget", "bound.local_budget=null"),
+        ("strategy=budget", "bound.local_budget=null"),
+        ("training.keep=best training.select_by=budget", "bound.local_budget=null"),
+        ("bound.local_budget={site-a:0.01}", "by name"),
+        (f"strategy._target_={__name__}.Watching", "Watching"),
+        ("strategy=fairfed", "fairfed"),
+        ("bound.family=derived", "bound.family"),
+        ("training.report_loss=true", "report_loss"),
+        ("federation.fraction=0.7", "fraction"),
+        ("data.person=job", "data.person"),
+        (f"privacy=dp {SCHEMA}", "privacy=dp"),
+    ],
+)
+def test_what_needs_one_sites_table_is_refused_before_any_message(tmp_path, overrides, name):
+    sites = Tapped(tmp_path)
+    with pytest.raises(ff.InputError, match=f"{name}.*federation.secure="):
+        sites.run(ALL, *overrides.split())
+    assert sites.wire == []
+
+
+def test_a_policy_that_demands_it_refuses_less_and_passes_its_dry_run(tmp_path, monkeypatch):
+    with pytest.raises(ff.InputError, match=r"requires federation\.secure=all"):
+        Tapped(tmp_path, secure="all").run()
+    monkeypatch.setattr("fl_fair.federation.client.summed._write", lambda *arguments: None)
+    assert main(["site", str(tmp_path / "site-a.yaml"), "--dry-run", "model=logistic"]) == 0
