@@ -90,6 +90,13 @@ def test_a_site_counts_by_stratum_only_by_its_policy_and_in_cells_of_min_count_r
         Site(folder, fixed={"data.control": "income"}).run("data.control=income")
 
 
+def test_a_site_under_the_usual_policy_stops_by_its_loss_and_keeps_its_validation_counts(folder):
+    site = Site(folder)
+    summary = ff.load_run(site.run("rounds=auto")).summary
+    assert summary["stopped_early"] and summary["kept_round"] <= summary["rounds"]
+    assert "validation" not in summary and not any("error" in entry for entry in site.entries)
+
+
 def test_histograms_leave_only_by_the_policy_and_in_cells_of_min_count_rows(folder):
     def income(site, *overrides):
         site.run(*overrides)
