@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from fl_fair.counts.table import Counts
     from fl_fair.experiments.python_run import run
     from fl_fair.experiments.results import load_run
-    from fl_fair.methods._method import Method
     from fl_fair.rules.classifier import BudgetClassifier
+    from fl_fair.training.method import Method
 
 
 __all__ = [
@@ -49,7 +49,7 @@ _HOMES = {
     "load_run": "experiments.results",
     "read_counts": "counts.files.pooling",
     "run": "experiments.python_run",
-    "Method": "methods._method",
+    "Method": "training.method",
 }
 
 

@@ -22,12 +22,12 @@ from fl_fair.experiments import run as running
 from fl_fair.experiments.config import load_config, settings_of
 from fl_fair.experiments.overrides import key_of
 from fl_fair.experiments.results import Run, as_run
-from fl_fair.methods._method import Method, arguments_of, encode
 from fl_fair.runs.round import Round
 from fl_fair.settings.component import Component
 from fl_fair.settings.run import Settings
 from fl_fair.training.batches import load_inputs
 from fl_fair.training.devices import all_seeded
+from fl_fair.training.method import Method, arguments_of, encode
 from fl_fair.training.models import build_model
 
 

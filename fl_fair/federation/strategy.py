@@ -10,8 +10,8 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYogi, QFedAvg, Strategy
 
 from fl_fair.core.errors import InputError
-from fl_fair.methods._method import Method
 from fl_fair.settings.run import Settings
+from fl_fair.training.method import Method
 
 # The server picks a round's clients. By default Flower would wait for a second one for ever.
 _ANY_NUMBER: dict[str, Any] = {

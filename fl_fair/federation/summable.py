@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from flwr.serverapp import strategy as flower
 
 from fl_fair.analysis.summed import local_limit
-from fl_fair.methods._method import Method, overrides
 from fl_fair.methods.budget import BudgetTraining
 from fl_fair.methods.fairgrad import FairGrad
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.settings.run import Settings
+from fl_fair.training.method import Method, overrides
 
 # These see the clients' models only through their mean by rows.
 _BY_THE_MEAN = (

@@ -13,7 +13,7 @@ import numpy as np
 from fl_fair.core.arrays import Floats
 from fl_fair.core.names import Name
 from fl_fair.core.validation import NonNegative, checked
-from fl_fair.methods._method import Client, Method
+from fl_fair.training.method import Client, Method
 
 
 class AFL(Method):

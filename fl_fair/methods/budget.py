@@ -26,7 +26,7 @@ from fl_fair.core.names import Name, brief
 from fl_fair.core.validation import Positive, Share, Whole, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._deviations import Deviations
-from fl_fair.methods._method import Client, Method
+from fl_fair.training.method import Client, Method
 
 _HIGHEST_PRICE = 10.0
 _HIGHEST_OWN_PRICE = 1.0  # by which a client's may differ from the others', under a shared model

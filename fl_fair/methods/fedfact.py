@@ -27,8 +27,8 @@ from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
-from fl_fair.methods._method import Client, Method
 from fl_fair.training.batches import Batch
+from fl_fair.training.method import Client, Method
 from fl_fair.training.models import forward, set_mode
 from fl_fair.training.trainer import Optimiser
 from fl_fair.training.weights import get_weights, set_weights

@@ -23,7 +23,7 @@ from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.core.validation import NonNegative, checked
 from fl_fair.counts.table import Counts
-from fl_fair.methods._method import Client, Method
+from fl_fair.training.method import Client, Method
 
 
 class FedFB(Method):

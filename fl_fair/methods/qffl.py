@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fl_fair.core.names import Name
 from fl_fair.core.validation import NonNegative, Positive, checked
-from fl_fair.methods._method import Client, Method
+from fl_fair.training.method import Client, Method
 
 _LEAST_LOSS = 1e-10
 

@@ -9,10 +9,10 @@ import torch
 
 import fl_fair as ff
 from fl_fair.experiments.config import load_settings
-from fl_fair.methods._method import Client, ThisRound
 from fl_fair.methods.fedfact import FedFACT, costs
 from fl_fair.methods.fedfb import FedFB
 from fl_fair.training.batches import Batch
+from fl_fair.training.method import Client, ThisRound
 from tests.small_runs import small_run
 
 PARITY = "statistical_parity"

@@ -26,8 +26,8 @@ from fl_fair.federation.client import privacy, private_client
 from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.messages import Instructions, Request
 from fl_fair.federation.sites.guard import Guard, node_config
-from fl_fair.methods._method import encode
 from fl_fair.privacy.policy import KINDS, Policy
+from fl_fair.training.method import encode
 from fl_fair.training.models import build_model
 from fl_fair.training.weights import get_weights
 from tests.deployment.federations import write_policy

@@ -25,7 +25,6 @@ from fl_fair.data.rows import Dataset
 from fl_fair.federation.client.node import Session
 from fl_fair.federation.client.worker import Worker
 from fl_fair.federation.messages import Reply, Request
-from fl_fair.methods._method import CLIENT_HOOKS, Method, decode, overrides
 from fl_fair.privacy.accounting import Cost
 from fl_fair.privacy.coverage import Refusal, check_range
 from fl_fair.privacy.ledger import Ledger
@@ -34,6 +33,7 @@ from fl_fair.tables.header import column_key
 from fl_fair.training.devices import torch_threads
 from fl_fair.training.dp_sgd import check_model, predict_privately, train_privately
 from fl_fair.training.lanes import Source
+from fl_fair.training.method import CLIENT_HOOKS, Method, decode, overrides
 from fl_fair.training.trainer import class_weights
 from fl_fair.training.weights import get_weights
 

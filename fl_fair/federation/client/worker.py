@@ -27,11 +27,11 @@ from fl_fair.data.inputs import EncodedRows
 from fl_fair.federation.client.node import DATA_PATH, Session
 from fl_fair.federation.messages import Reply, Request, read_weights
 from fl_fair.federation.strategy import build_choice
-from fl_fair.methods._method import Client, Method, ThisRound, call, decode, encode, overrides
 from fl_fair.rules.rule import draw
 from fl_fair.settings.run import Training
 from fl_fair.training.batches import Batch, TrainingJob, cross_entropy
 from fl_fair.training.devices import choose_device, torch_seed, torch_threads
+from fl_fair.training.method import Client, Method, ThisRound, call, decode, encode, overrides
 from fl_fair.training.models import build_model
 from fl_fair.training.prediction import predict_logits, row_factors, tabulate
 from fl_fair.training.regularizers import build_regularizer

@@ -14,7 +14,6 @@ from fl_fair.counts.table import Counts
 from fl_fair.federation import messages
 from fl_fair.federation.server.method_strategy import MethodStrategy
 from fl_fair.federation.server.postprocessing import Postprocessor
-from fl_fair.methods._method import overrides
 from fl_fair.report.words.assurance import add_assurance
 from fl_fair.report.words.next_run import add_advice
 from fl_fair.report.words.summed import add_summed_advice
@@ -27,6 +26,7 @@ from fl_fair.runs.recorder import RoundAnalysis
 from fl_fair.runs.round import Attendance
 from fl_fair.runs.selection import Selection
 from fl_fair.settings.run import Settings
+from fl_fair.training.method import overrides
 
 
 class Evaluation(NamedTuple):

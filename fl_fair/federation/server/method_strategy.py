@@ -26,7 +26,8 @@ from fl_fair.federation import messages
 from fl_fair.federation.messages import Instructions, Reply, Request
 from fl_fair.federation.server.aggregation import weighted_mean
 from fl_fair.federation.server.clients import Clients
-from fl_fair.methods._method import (
+from fl_fair.settings.run import Settings
+from fl_fair.training.method import (
     CLIENT_HOOKS,
     SERVER_HOOKS,
     Method,
@@ -37,7 +38,6 @@ from fl_fair.methods._method import (
     encode,
     overrides,
 )
-from fl_fair.settings.run import Settings
 from fl_fair.training.weights import to_numpy
 
 _MOST_DESCRIBED = 200

@@ -36,7 +36,6 @@ from fl_fair.federation.server.strategy_state import capture, restore
 from fl_fair.federation.server.summed import SummedClients
 from fl_fair.federation.strategy import build_choice, spare_buffers
 from fl_fair.federation.summable import refuse_unsummable
-from fl_fair.methods._method import CLIENT_HOOKS, Method, overrides
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint
 from fl_fair.runs.directory import RunDirectory
@@ -46,6 +45,7 @@ from fl_fair.runs.round import Round
 from fl_fair.runs.selection import are_skewed
 from fl_fair.runs.summed import SummedAnalysis
 from fl_fair.settings.run import Settings
+from fl_fair.training.method import CLIENT_HOOKS, Method, overrides
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import class_weights, reweigh

@@ -10,7 +10,7 @@ from flwr.serverapp.strategy import Strategy
 from fl_fair.core.packing import Arrays, freeze, thaw
 from fl_fair.federation.messages import read_weights, weights_record
 from fl_fair.federation.server.method_strategy import MethodStrategy
-from fl_fair.methods._method import call, freeze_value, thaw_value
+from fl_fair.training.method import call, freeze_value, thaw_value
 
 
 def capture(strategy: Strategy, arrays: Arrays) -> Any:

@@ -200,7 +200,7 @@ def _check_method(policy: Policy, settings: Settings) -> None:
         return
     from fl_fair.federation.strategy import build_choice
     from fl_fair.federation.summable import refuse_unsummable
-    from fl_fair.methods._method import Method, overrides
+    from fl_fair.training.method import Method, overrides
 
     refuse_unsummable(settings, method := build_choice(settings))
     if isinstance(method, Method):
