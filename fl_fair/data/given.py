@@ -9,7 +9,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairWarning, InputError
@@ -220,6 +219,8 @@ def _read(part: str, client: str | None, data: Any, keys: ItemKeys, seeded: Seed
     origin = _ARGUMENTS[part] if client is None else f"{_ARGUMENTS[part]}[{client!r}]"
     name = client or "data"
     if (frame := as_frame(data, keys)) is not None:
+        import pandas as pd
+
         columns = frame_columns(frame, origin)
         rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
         content = repr((name, list(frame))).encode() + rows.tobytes()
@@ -263,6 +264,8 @@ def _check_class_codes(datasets: list[Any], keys: ItemKeys) -> None:
 
 def _check_overlap(pieces: list[_Piece]) -> None:
     """Rows can be equal by chance, as often between two parts as within one. More is a leak."""
+    import pandas as pd
+
     shared = set.intersection(*(set(piece.columns.names) for piece in pieces))
     hashes = {
         argument: np.concatenate(own)
@@ -286,6 +289,8 @@ def _check_overlap(pieces: list[_Piece]) -> None:
 
 
 def _row_hashes(piece: _Piece, names: list[str]) -> NDArray[np.uint64]:
+    import pandas as pd
+
     parts = [] if piece.dataset is None else [piece.dataset.checksums]
     for column in (piece.columns.arrays[name] for name in names):
         if isinstance(column, Coded):

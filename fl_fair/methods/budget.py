@@ -90,7 +90,7 @@ class BudgetTraining(Method):
         return self.personal_layers > 0
 
     def row_weights(self, client: Client) -> Floats | None:
-        """A negative weight would leave the loss unbounded, so that row trains for other classes."""
+        """A negative weight would leave the loss unbounded, so its row trains for other classes."""
         if client.instruction is None:
             return None
         weights = np.asarray(client.instruction)[..., None]
@@ -151,7 +151,7 @@ class BudgetTraining(Method):
         kept = np.maximum(1 - ratio(step * aim, found.size(raised), undefined=0), 0)
         new = (prices + (raised * kept - prices).clip(-1, 1)).clip(-_HIGHEST_PRICE, _HIGHEST_PRICE)
         if side == "local" and not self.personal:
-            # A shared model hardly answers one client's price, which would rise until it drowns all.
+            # A shared model hardly answers one client's price, which would rise and drown all.
             common = ratio((new * rows).sum(axis=0), rows.sum(axis=0), undefined=0)
             new = common + (new - common).clip(-_HIGHEST_OWN_PRICE, _HIGHEST_OWN_PRICE)
         # The step lengthens while the prices keep their direction, and shortens if they turn.
