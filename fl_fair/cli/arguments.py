@@ -15,7 +15,7 @@ from fl_fair.core.text import printable
 if TYPE_CHECKING:
     from fl_fair.counts.files.groups import Grouping
     from fl_fair.counts.files.inputs import Inputs
-    from fl_fair.counts.files.reading import Meanings
+    from fl_fair.counts.files.meanings import Meanings
     from fl_fair.report.subject import Subject
     from fl_fair.tables.source import ReadOptions
 
@@ -164,7 +164,7 @@ def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) ->
 
 
 def meanings_in(given: Namespace) -> "Meanings":
-    from fl_fair.counts.files.reading import Meanings
+    from fl_fair.counts.files.meanings import Meanings
 
     values = {
         field.name: getattr(given, field.name) for field in fields(Meanings) if field.name in given

@@ -8,8 +8,8 @@ from fl_fair import Counts, InputError
 from fl_fair.cli.main import main
 from fl_fair.counts.files.binning import score_counts
 from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.meanings import Meanings
 from fl_fair.counts.files.pooling import by_period, each_alone, pool
-from fl_fair.counts.files.reading import Meanings
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
 COLUMNS = "--sensitive sex race --label y --score p --threshold 600 --drop-missing"

@@ -9,8 +9,8 @@ from fl_fair.counts.files import histograms as scores
 from fl_fair.counts.files.binning import score_counts
 from fl_fair.counts.files.counts_file import write_counts_file
 from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.meanings import Meanings
 from fl_fair.counts.files.pooling import one_site, pool
-from fl_fair.counts.files.reading import Meanings
 from fl_fair.tables.formats import delimited
 
 ROWS = 6000

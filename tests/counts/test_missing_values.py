@@ -9,8 +9,8 @@ import pytest
 
 import fl_fair as ff
 from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.meanings import Meanings
 from fl_fair.counts.files.pooling import by_period, each_alone, pool
-from fl_fair.counts.files.reading import Meanings
 from tests.cli.predictions import command, predictions
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")

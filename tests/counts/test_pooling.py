@@ -8,6 +8,7 @@ from fl_fair import Counts, FlFairWarning, InputError
 from fl_fair.counts.files import reading
 from fl_fair.counts.files.counts_file import write_counts_file
 from fl_fair.counts.files.inputs import read_inputs
+from fl_fair.counts.files.meanings import Meanings
 from fl_fair.counts.files.pooling import one_site, pool
 from fl_fair.tables.formats import delimited
 from tests.cli.predictions import predictions
@@ -22,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def columns(**changes):
-    return reading.Meanings(**{"sensitive": ("sex",), "label": "y", "prediction": "p"} | changes)
+    return Meanings(**{"sensitive": ("sex",), "label": "y", "prediction": "p"} | changes)
 
 
 def rows(name, content, header="sex,y,p"):

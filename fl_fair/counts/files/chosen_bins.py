@@ -11,7 +11,7 @@ from fl_fair.core.errors import FlFairWarning
 from fl_fair.counts.bins import MAX_BINS, Bins
 from fl_fair.counts.files.classes import class_key
 from fl_fair.counts.files.histograms import FEWEST_BINS, MAX_SCORE_CELLS, MOST_BINS
-from fl_fair.counts.files.reading import Meanings
+from fl_fair.counts.files.meanings import Meanings
 from fl_fair.counts.scores import edges_for
 from fl_fair.tables.reader import read_chunks
 from fl_fair.tables.source import ReadOptions

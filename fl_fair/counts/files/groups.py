@@ -13,7 +13,7 @@ from fl_fair.core.names import listed
 from fl_fair.core.words import may_mean_unknown, means_unknown
 from fl_fair.counts.codes import never_together
 from fl_fair.counts.files.lines import UNKNOWN, key_columns, names_in
-from fl_fair.counts.files.reading import by_role
+from fl_fair.counts.files.meanings import by_role
 from fl_fair.tables.spelling import is_missing, merge_key
 
 _PLACES = {"client": "site", "period": "period"}

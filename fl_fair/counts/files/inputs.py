@@ -31,8 +31,9 @@ from fl_fair.counts.files.lines import (
     shows_through_noise,
     with_fate,
 )
+from fl_fair.counts.files.meanings import Bands, Meanings
 from fl_fair.counts.files.people import LINE, People, with_people_layers
-from fl_fair.counts.files.reading import Bands, Meanings, read_lines
+from fl_fair.counts.files.reading import read_lines
 from fl_fair.tables.formats import parquet_parts
 from fl_fair.tables.paths import client_names, refuse_copies
 from fl_fair.tables.periods import in_order, widened

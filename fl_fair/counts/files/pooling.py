@@ -33,7 +33,7 @@ from fl_fair.counts.files.lines import (
     merged,
     names_in,
 )
-from fl_fair.counts.files.reading import ENDS
+from fl_fair.counts.files.meanings import ENDS
 from fl_fair.counts.table import Counts, LeftOutRows
 from fl_fair.counts.values import Scores
 from fl_fair.tables.periods import in_order

@@ -28,8 +28,9 @@ from fl_fair.counts.files.lines import (
     predictions_of,
     shows_through_noise,
 )
+from fl_fair.counts.files.meanings import Bands, Declared, Meanings, by_role
 from fl_fair.counts.files.people import People
-from fl_fair.counts.files.reading import Bands, Declared, Meanings, by_role, read_lines
+from fl_fair.counts.files.reading import read_lines
 from fl_fair.counts.laplace import discrete_laplace
 from fl_fair.tables.header import column_key
 from fl_fair.tables.paths import client_names, refuse_copies

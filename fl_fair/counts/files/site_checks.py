@@ -17,7 +17,8 @@ from fl_fair.counts.bins import Bins
 from fl_fair.counts.codes import different_codes
 from fl_fair.counts.files.classes import class_key, evident_positive
 from fl_fair.counts.files.lines import Header, names_in, renamed
-from fl_fair.counts.files.reading import Bands, by_role, refuse_unknown_code
+from fl_fair.counts.files.meanings import Bands, by_role
+from fl_fair.counts.files.reading import refuse_unknown_code
 from fl_fair.tables.header import column_key
 from fl_fair.tables.numbers import Numerals
 from fl_fair.tables.periods import apart
