@@ -45,8 +45,9 @@ def main(arguments: list[str]) -> int:
     from fl_fair.counts.files.pooling import one_site
     from fl_fair.counts.files.small_groups import without_small_groups
 
-    for path in filter(is_counts_file, given.files):
-        raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
+    for path in given.files:
+        if is_counts_file(path):
+            raise InputError(f"{path} is not a file of rows. Give counts files to `fl-fair audit`.")
     if given.epsilon is not None:
         return _count_privately(given)
     header, lines = one_site(read_files(given, name=given.name, whole=False))

@@ -51,8 +51,9 @@ def add_decision_arguments(parser: ArgumentParser) -> None:
 def check_decision_arguments(given: Namespace, inputs: Iterable[Path]) -> None:
     if given.seed is not None:
         validate("--seed", given.seed, Whole)
-    for name in set(given.keep).intersection(_OWN_COLUMNS):
-        raise InputError(f"Cannot --keep {name!r}: the output has a column of that name.")
+    for name in given.keep:
+        if name in _OWN_COLUMNS:
+            raise InputError(f"Cannot --keep {name!r}: the output has a column of that name.")
     if (output := given.output) is None:
         return
     if output.suffix.lower() in (".xlsx", ".parquet", ".tsv", ".gz", ".json"):

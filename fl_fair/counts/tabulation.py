@@ -320,7 +320,7 @@ def warn_of_guess(last: Name, *columns: Any, stacklevel: int) -> None:
     It is an error if that name, or that of one of the `columns`, speaks of a bad outcome.
     """
     names = [getattr(column, "name", None) for column in columns]
-    for name in filter(sounds_unfavourable, [last, *names]):
+    if name := next(filter(sounds_unfavourable, [last, *names]), None):
         raise InputError(
             f"Give pos_label, the favourable class. It would be {last!r}, which sorts last, but "
             f"the name {name!r} speaks of a bad outcome."

@@ -297,8 +297,10 @@ class BudgetClassifier:
             >>> ff.BudgetClassifier().set_params(local_budget=None)
             BudgetClassifier(local_budget=None)
         """
-        for name in params.keys() - (known := self.get_params()).keys():
-            raise InputError(f"BudgetClassifier has no option {name!r}.{suggest(name, known)}")
+        known = self.get_params()
+        for name in params:
+            if name not in known:
+                raise InputError(f"BudgetClassifier has no option {name!r}.{suggest(name, known)}")
         vars(self).update(params)
         return self
 

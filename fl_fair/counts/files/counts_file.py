@@ -265,8 +265,9 @@ def _cells(
         if cell["rows"] < 0 and "privacy" not in plain:
             raise _damaged(path, f"{key}.{number}.rows must not be negative")
         lists = {"group": cell["group"], "control": cell.get("control", [])}
-        for axis in (axis for axis in lists if len(lists[axis]) != sizes[axis]):
-            raise _damaged(path, f"{key}.{number}.{axis} must have {sizes[axis]} names")
+        for axis, names in lists.items():
+            if len(names) != sizes[axis]:
+                raise _damaged(path, f"{key}.{number}.{axis} must have {sizes[axis]} names")
         needed = [*lists["group"], *lists["control"], cell["client"], cell["prediction"]]
         if key == "cells" and None in needed:
             raise _damaged(path, f"{key}.{number} may have a null only as its label or period")
@@ -286,8 +287,9 @@ def _cells(
         cells[columns] = [[name or UNKNOWN for name in row] for row in cells.pop(axis)]
     if "period" in cells:
         labels = {text: period_label(text) for text in names_in(cells, "period")}
-        for text in (text for text, label in labels.items() if label is None):
-            raise _damaged(path, f"{text!r} is not a period")
+        for text, label in labels.items():
+            if label is None:
+                raise _damaged(path, f"{text!r} is not a period")
         cells["period"] = cells["period"].map(labels | {UNKNOWN: UNKNOWN})
     if "privacy" in plain:
         return cells.assign(**noise_columns(plain["privacy"]["epsilon"]))

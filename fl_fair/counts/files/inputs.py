@@ -356,8 +356,10 @@ def _respell(inputs: Inputs, grouping: Grouping = _NO_GROUPING) -> None:
             seen = names_in(inputs.lines, role)
             names |= {text: moves[key] for text in seen if (key := merge_key(text)) in moves}
         changed = {text: name for text, name in names.items() if text != name}
-        for column in inputs.lines.filter(["label", "prediction"]).columns if label else [role]:
-            inputs.lines = renamed(inputs.lines, column, changed)
+        columns = ["label", "prediction"] if label else [role]
+        for column in columns:
+            if column in inputs.lines:
+                inputs.lines = renamed(inputs.lines, column, changed)
         inputs.merged_spellings += [
             {"of": subject, "name": name, "spellings": same}
             for name, same in spellings.merged.items()

@@ -64,11 +64,12 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
         needs_positive: Whether to refuse to guess it among many classes too.
     """
     headers, seen_in = list(inputs.files.values()), inputs.classes()
-    for path in (path for path, header in inputs.files.items() if header.lacks_threshold):
-        raise InputError(
-            f"{path} has scores without a threshold, and so no decisions. Give --threshold, at "
-            "each site too. Only `fl-fair audit` does without one, if no file has one."
-        )
+    for path, header in inputs.files.items():
+        if header.lacks_threshold:
+            raise InputError(
+                f"{path} has scores without a threshold, and so no decisions. Give --threshold, at "
+                "each site too. Only `fl-fair audit` does without one, if no file has one."
+            )
     sensitive = _sensitive(inputs)
     positive = site_checks.agreed_positive(inputs.files, seen_in) if positive is None else positive
     seen = sorted(frozenset().union(*seen_in.values()))

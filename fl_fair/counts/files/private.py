@@ -56,10 +56,11 @@ def declared_names(
     """The names for each column of the cells, from the `lists` given for the file's columns."""
     roles = columns.of_names() | ({"period": columns.period} if columns.period else {})
     given = {column_key(column): names for column, names in lists.items()}
-    for column in (c for c in lists if column_key(c) not in map(column_key, roles.values())):
-        raise InputError(
-            f"--declare names {column!r}, but the columns are {listed(roles.values())}."
-        )
+    for column in lists:
+        if column_key(column) not in map(column_key, roles.values()):
+            raise InputError(
+                f"--declare names {column!r}, but the columns are {listed(roles.values())}."
+            )
     texts = {role: given.get(column_key(column), ()) for role, column in roles.items()}
     # Labels and predictions share their classes, so one list does for both.
     classes = [name for role in _CLASSES for name in texts.get(role, ())]
@@ -84,10 +85,13 @@ def declared_names(
 
 
 def _periods(texts: Sequence[str], per: str | None) -> tuple[str, ...]:
-    labels = {text: period_label(text) for text in texts}
-    for text in (text for text, label in labels.items() if label is None):
-        raise InputError(f"--declare has {text!r}, which is no period such as 2024-01 or 2024-Q1.")
-    periods = {widened(label, per) if per else label for label in labels.values() if label}
+    periods = set()
+    for text in texts:
+        if (label := period_label(text)) is None:
+            raise InputError(
+                f"--declare has {text!r}, which is no period such as 2024-01 or 2024-Q1."
+            )
+        periods.add(widened(label, per) if per else label)
     return tuple(in_order(periods))
 
 
