@@ -170,7 +170,9 @@ def _vector(argument: str, values: Any, rows: int | None) -> Any:
                 f"{argument} must have one value a row; got the shape {values.shape}.{advice}"
             )
     if rows is not None and len(values) != rows:
-        raise InputError(f"{argument} has {len(values):,} rows, but y_pred has {rows:,}.")
+        raise InputError(
+            f"{argument} has {len(values):,} rows, but there are {rows:,} predictions."
+        )
     if not len(values):
         raise InputError(f"{argument} is empty: there are no rows to count.")
     return values

@@ -2,8 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -46,8 +45,7 @@ def count_scores(
     sites, client_names = column("clients", given, len(values))
     weights = None if sample_weight is None else _weights(sample_weight, len(values))
     if persons is not None:
-        with _beside_scores():
-            persons = tabulation.person_codes(persons, len(values))
+        persons = tabulation.person_codes(persons, len(values))
     if weights is not None:
         kept = weights > 0
         persons = None if persons is None else persons[kept]
@@ -98,8 +96,7 @@ def _labels(y: Any, scores: Any, pos_label: Any) -> tuple[NDArray[Any], tuple[Na
     labels: NDArray[Any] = np.zeros(shape[:1], dtype=np.intp)
     classes: tuple[Name, ...] = ()
     if y is not None:
-        with _beside_scores():
-            labels, names = tabulation.encode("y", y, None, "classes", optional=True)
+        labels, names = tabulation.encode("y", y, None, "classes", optional=True)
         labels, classes = np.where(labels < 0, len(names), labels), tuple(names)
     if len(classes) > 1:
         return labels, classes
@@ -113,8 +110,7 @@ def _labels(y: Any, scores: Any, pos_label: Any) -> tuple[NDArray[Any], tuple[Na
 
 def _weights(sample_weight: Any, rows: int) -> Floats:
     """The weights, with a mean of 1 over the rows that they do not leave out."""
-    with _beside_scores():
-        weights = tabulation.read_weights(sample_weight, rows)
+    weights = tabulation.read_weights(sample_weight, rows)
     weights = weights / weights.max()  # so that their sum is finite
     return weights * (np.count_nonzero(weights) / weights.sum())
 
@@ -248,21 +244,12 @@ def names_by_row(argument: str, values: Any, rows: int) -> list[Name] | None:
 
 def column(argument: str, values: Any, rows: int | None) -> tuple[NDArray[Any], tuple[Name, ...]]:
     """Each row's code and the sorted names, read as `Counts.from_predictions` reads them."""
-    with _beside_scores():
-        if argument == "sensitive_features":
-            codes, names = tabulation.encode_groups(values, rows or 0)
-        else:
-            axis = "clients" if argument == "clients" else "classes"
-            codes, names = tabulation.encode(argument, values, rows, axis)
+    if argument == "sensitive_features":
+        codes, names = tabulation.encode_groups(values, rows or 0)
+    else:
+        axis = "clients" if argument == "clients" else "classes"
+        codes, names = tabulation.encode(argument, values, rows, axis)
     return codes, tuple(names)
-
-
-@contextmanager
-def _beside_scores() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(str(error).replace("but y_pred has", "but scores has")) from None
 
 
 def _numbers(scores: Any) -> Floats:

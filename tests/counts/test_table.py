@@ -93,7 +93,7 @@ def test_a_hundred_thousand_clients_fit_but_as_many_groups_do_not():
         ({"y_pred": np.ma.array([0, 1, 1, 0], mask=[0, 1, 0, 0])}, "y_pred has a missing"),
         ({"clients": pd.array([1, pd.NA, 1, 1])}, "clients has a missing"),
         ({"clients": [1, np.inf, 1, 1]}, "clients has an infinite"),
-        ({"clients": [1, 2]}, "clients has 2 rows, but y_pred has 4"),
+        ({"clients": [1, 2]}, "clients has 2 rows, but there are 4"),
         ({"y_pred": [0.2, 0.9, 0.4, 1.0]}, "y_pred.*looks like a score"),
         ({"y_pred": np.full((4, 2), 0.5)}, "y_pred.*not scores"),
         ({"y_pred": list("0101")}, "share no value"),

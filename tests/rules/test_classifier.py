@@ -163,7 +163,7 @@ def test_scores_on_another_scale_are_refused_unless_one_insists(fitted):
         ({"y": [1, 1, 1, 1]}, "only the class 1"),
         ({"y": [0.2, 0.3, 1, 0]}, "looks like a score"),
         ({"sensitive_features": list("aaaa")}, "only the group 'a'"),
-        ({"sensitive_features": list("ab")}, "has 2 rows, but scores has 4"),
+        ({"sensitive_features": list("ab")}, "has 2 rows, but there are 4"),
         ({"sensitive_features": None}, "sensitive_features must be a list"),
         ({"clients": [1, None, 1, 1]}, "clients has a missing value"),
     ],

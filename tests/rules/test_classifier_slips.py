@@ -209,7 +209,7 @@ def test_the_weighted_gap_and_its_margin_are_the_same_at_any_scale(scale):
     [
         (-np.ones(2000), "negative"),
         (np.zeros(2000), "zero in every row"),
-        ([1, 2], "has 2 rows, but scores has 2,000"),
+        ([1, 2], "has 2 rows, but there are 2,000"),
         (Y, "only the class 1"),
     ],
 )
