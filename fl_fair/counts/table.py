@@ -6,7 +6,6 @@ slice one, and `to_dict` stores it. None of them knows which axes there are, bey
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -20,12 +19,13 @@ from fl_fair.core.limits import check_cells, check_size
 from fl_fair.core.names import Name, as_name, sort_key
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
+from fl_fair.counts.checks import as_numbers, checked_cells, checked_left_out, checked_names
 from fl_fair.counts.noise import CellNoise
 from fl_fair.counts.scores import signal_axis, signal_count
 
 # Every axis that a table can have, in order, with what to do if it makes the table too large. Each
 # table has the first three, and then the prediction or else the bin of the score. An axis that is
-# listed here is counted, merged, sliced and stored. It then only needs a column to be read from.
+# listed here is counted, merged, sliced and stored, and `array` is summed over it.
 AXES = {
     "group": "Merge small groups.",
     "client": "Merge small clients.",
@@ -36,6 +36,7 @@ AXES = {
     "control": "Give fewer controls, or wider --bands.",
     "against": "Give fewer bins.",
 }
+_ARRAY_AXES = ("group", "client", "label", "prediction", "bin")
 
 Axes = Mapping[str, tuple[Any, ...]]
 LeftOutRows = Mapping[tuple[Name | None, Name | None], tuple[int, ...]]
@@ -109,10 +110,9 @@ class Counts:
             check_exact(array)
         elif row_counts is not None:
             raise InputError("Counts with privacy noise cannot have row_counts.")
-        rows = None if row_counts is None else _numbers("row_counts", row_counts)
-        vars(self).update(
-            vars(_checked(Cells(_numbers("counts", array), rows, noise=noise), names))
-        )
+        rows = None if row_counts is None else as_numbers("row_counts", row_counts)
+        cells = Cells(as_numbers("counts", array), rows, noise=noise)
+        vars(self).update(vars(_checked(cells, names)))
         check_counts(self)
 
     @classmethod
@@ -296,7 +296,7 @@ class Counts:
         return self._summed_to("control").cells if self.controls else self.totals[..., None]
 
     def _summed_to(self, *further: str) -> "Counts":
-        counts = self.without(*(axis for axis in list(self.axes)[4:] if axis not in further))
+        counts = self.without(*(axis for axis in self.axes if axis not in (*_ARRAY_AXES, *further)))
         if not self.has_labels and len(self.axes["label"]) > 1:
             counts = counts.without_labels()
         return counts
@@ -429,7 +429,7 @@ class Counts:
             "pos_label": self.pos_label,
             **self.cells.to_dict(),
         }
-        further = {axis: list(self.axes[axis]) for axis in list(self.axes)[4:]}
+        further = {axis: list(self.axes[axis]) for axis in self.axes if axis not in _ARRAY_AXES}
         if further:
             plain["axes"] = further
         if self.controls:
@@ -456,8 +456,8 @@ class Counts:
             Counts(rows=10, groups=1, clients=1, classes=['no', 'yes'])
         """
         counts = _checked(Cells.from_dict(plain), plain, Bins.from_dict(plain))
-        left_out = {_place(line[:2]): line[2:] for line in plain.get("left_out") or ()}
-        return counts.replace(left_out=_checked_left_out(left_out, counts.noise))
+        lines = plain.get("left_out") or ()
+        return counts.replace(left_out=checked_left_out(lines, noisy=counts.noise is not None))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Counts) and self.to_dict() == other.to_dict()
@@ -576,7 +576,7 @@ def check_counts(counts: object) -> None:
 def _checked(cells: Cells, given: Mapping[str, Any], bins: Bins | None = None) -> Counts:
     """A table from the names that a caller or a file has `given`, under the keys of `to_dict`."""
     shape, further = cells.shape, given.get("axes") or {}
-    if not further.keys() <= set(list(AXES)[5:]):
+    if not further.keys() <= AXES.keys() - _ARRAY_AXES:
         raise InputError(f"A table cannot have the further axes {list(further)}.")
     size = len(given["classes"]) if bins else shape[3] if len(shape) > 3 else 0
     signals = signal_count(bins.edges if bins else None, classes=size)
@@ -587,92 +587,24 @@ def _checked(cells: Cells, given: Mapping[str, Any], bins: Bins | None = None) -
             f"classes; got {list(shape)}."
         )
     check_size(groups=shape[0], clients=shape[1], classes=size)
-    classes = _checked_names("classes", given.get("classes"), size)
+    classes = checked_names("classes", given.get("classes"), size)
     if (positive := given.get("pos_label")) is not None and as_name(positive) not in classes:
         raise InputError(f"pos_label must be one of {list(classes)}; got {positive!r}.")
     axes: dict[str, tuple[Any, ...]] = {
-        "group": _checked_names("groups", given.get("groups"), shape[0]),
-        "client": _checked_names("clients", given.get("clients"), shape[1]),
+        "group": checked_names("groups", given.get("groups"), shape[0]),
+        "client": checked_names("clients", given.get("clients"), shape[1]),
         "label": (None,) if shape[2] == 1 else (*classes, None)[: shape[2]],
         **signal_axis(bins, classes),
     }
     for axis, length in zip((axis for axis in AXES if axis in further), shape[4:], strict=True):
-        axes[axis] = _checked_names(axis, further[axis], length)
+        axes[axis] = checked_names(axis, further[axis], length)
     favourable = None if positive is None else as_name(positive)
     controls = [str(name) for name in given.get("controls", ())]
     about: dict[str, Any] = {"favourable": favourable, "controls": controls, "bins": bins}
-    return Counts.of(axes, _checked_cells(cells), classes=classes, **about)
+    return Counts.of(axes, checked_cells(cells), classes=classes, **about)
 
 
 def _read_only(table: Table) -> Table:
     view = table.view()
     view.flags.writeable = False
     return view
-
-
-def _place(names: Any) -> tuple[Name | None, Name | None]:
-    client, group = (None if name is None else as_name(name) for name in names)
-    return client, group
-
-
-def _checked_left_out(left_out: LeftOutRows, noise: CellNoise | None) -> LeftOutRows:
-    for key, rows in left_out.items():
-        whole = (
-            isinstance(key, tuple)
-            and len(key) == 2
-            and np.shape(rows) == (3,)
-            and np.asarray(rows).dtype.kind in "iu"
-        )
-        if not whole or (noise is None and min(rows) < 0):
-            raise InputError(
-                f"left_out needs three numbers of rows for a client and a group: {key!r}."
-            )
-    return {_place(key): tuple(map(int, rows)) for key, rows in left_out.items() if any(rows)}
-
-
-def _numbers(argument: str, values: ArrayLike) -> NDArray[Any]:
-    try:
-        return np.array(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputTypeError(f"{argument} must be a regular array of numbers: {error}") from None
-
-
-def _checked_cells(cells: Cells) -> Cells:
-    """The cells, with integers in place of numbers that are all whole."""
-    count, rows = cells.count, cells.rows
-    negative = count < 0
-    if cells.noise is not None:
-        negative = (cells.noise.attach(count) < 0) & (cells.noise.variance == 0)
-    for wrong, rule in ((~np.isfinite(count), "be finite"), (negative, "not be negative")):
-        if wrong.any():
-            cell = np.argwhere(wrong)[0].tolist()
-            raise InputError(f"counts must {rule}; cell {cell} is {count[tuple(cell)]:g}.")
-    if rows is not None:
-        if rows.shape != count.shape or not _is_whole(rows) or (rows < 0).any():
-            raise InputError(f"row_counts must be whole numbers of shape {count.shape}.")
-        if count[rows == 0].any():
-            raise InputError("row_counts has no rows in a cell where the counts have weight.")
-        rows = rows.astype(np.int64)
-    count = count.astype(np.int64 if _is_whole(count) else np.float64)
-    return dataclasses.replace(cells, count=count, rows=rows)
-
-
-def _is_whole(table: Table) -> bool:
-    # Beyond 2**53 a float is always whole, and no longer an exact count.
-    return bool(np.abs(table).max() < 2**53 / table.size and (table == np.rint(table)).all())
-
-
-def _checked_names(argument: str, names: Iterable[Any] | None, length: int) -> tuple[Name, ...]:
-    if names is None:
-        return tuple(range(length))
-    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
-        raise InputTypeError(f"{argument} must be a list of names, in order; got {names!r}.")
-    result = tuple(as_name(name) for name in names)
-    if len(result) != length:
-        raise InputError(f"{argument} has {len(result)} names, but the counts have {length}.")
-    if any(isinstance(name, float) and not np.isfinite(name) for name in result):
-        raise InputError(f"{argument} holds a missing or infinite name. Give it a proper name.")
-    if len(set(result)) < length:
-        repeated = Counter(result).most_common(1)[0][0]
-        raise InputError(f"{argument} holds the name {repeated!r} more than once.")
-    return result
