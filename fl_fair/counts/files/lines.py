@@ -108,7 +108,7 @@ def merged(*parts: pd.DataFrame, without: Iterable[str] = ()) -> pd.DataFrame:
     lines = pd.concat(parts, ignore_index=True).drop(columns=list(without), errors="ignore")
     names = name_columns(lines)
     if any(len(part.columns) < len(lines.columns) for part in parts):
-        lines[names] = lines[names].fillna(UNKNOWN)
+        lines[names] = lines[names].astype(object).fillna(UNKNOWN)
         lines = lines.fillna(0).astype(dict.fromkeys(lines.filter(like="noise at "), np.int64))
     sums = lines.groupby(names, observed=True, sort=False, as_index=False).sum()
     return sums.astype(dict.fromkeys(names, object))
