@@ -61,3 +61,13 @@ def test_every_axis_survives_json(rows):
     table = table_of(rows)
     back = ff.Counts.from_dict(json.loads(json.dumps(table.to_dict())))
     assert back.axes == table.axes and np.array_equal(back.cells.count, table.cells.count)
+
+
+@pytest.mark.parametrize("wrong", [[1, 2], [1, 2, 0.5], [1, 2, -3]])
+def test_stored_rows_that_were_left_out_are_three_whole_numbers(wrong):
+    plain = ff.Counts([[[[4, 1], [2, 3]]]]).to_dict()
+    lines = [["north", None, 1, 2, 3], [None, ["f", "old"], 0, 1, 0], [None, None, 0, 0, 0]]
+    found = ff.Counts.from_dict(plain | {"left_out": lines}).left_out
+    assert found == {("north", None): (1, 2, 3), (None, ("f", "old")): (0, 1, 0)}
+    with pytest.raises(ff.InputError, match="left_out"):
+        ff.Counts.from_dict(plain | {"left_out": [["north", None, *wrong]]})
