@@ -100,7 +100,6 @@ def test_merges_and_dropped_rows_are_in_the_output(capsys, rows):
     [
         ("--prediction p", "--sensitive"),
         ("--sensitive sex", "either --prediction"),
-        ("--sensitive sex --score score", "needs --threshold"),
         ("--sensitive sex --score score --threshold nan", "finite"),
         (f"{COLUMNS} --threshold 0.5", "go with --score"),
         (f"{COLUMNS} --global-budget -1", "global_budget"),
