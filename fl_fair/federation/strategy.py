@@ -1,4 +1,4 @@
-"""The run's strategy: how it is built, and server optimisers made safe."""
+"""Builds the run's strategy, and keeps a server optimiser from stepping a model's buffers."""
 
 from collections.abc import Collection, Iterable
 from copy import copy
@@ -44,7 +44,7 @@ def build_choice(settings: Settings) -> Method | Strategy:
 _OPTIMISERS = (FedAdagrad, FedAdam, FedYogi, FedAvgM, QFedAvg)
 
 
-def spare_buffers(strategy: Strategy, buffers: Collection[str]) -> None:
+def exclude_buffers_from_step(strategy: Strategy, buffers: Collection[str]) -> None:
     """Make each server optimiser in `strategy` aggregate `buffers` without stepping them.
 
     With momentum, a step overshoots, so batch norm's running variance would become negative.
@@ -53,7 +53,7 @@ def spare_buffers(strategy: Strategy, buffers: Collection[str]) -> None:
     """
     for inner in vars(strategy).values():
         if isinstance(inner, Strategy):
-            spare_buffers(inner, buffers)
+            exclude_buffers_from_step(inner, buffers)
     own = type(strategy)
     optimiser = next((kind for kind in own.__mro__ if kind in _OPTIMISERS), None)
     if not buffers or optimiser is None:

@@ -77,7 +77,7 @@ def test_parameters_get_flowers_step_also_from_moments_that_include_buffers(
     strategy = [FLOWER + name, *OPTIMISERS[name]]
     expected = run(tmp_path / "whole", *strategy)
     with monkeypatch.context() as unchanged:
-        unchanged.setattr(server, "spare_buffers", lambda strategy, buffers: None)
+        unchanged.setattr(server, "exclude_buffers_from_step", lambda strategy, buffers: None)
         run(tmp_path / "cut", *strategy, "rounds=1")
     model = run(tmp_path / "cut", *strategy, "resume=true")
     for key in model.keys() - set(BUFFERS):

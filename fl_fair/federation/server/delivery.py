@@ -158,7 +158,8 @@ class Delivery:
             goal=postprocessor.goal(),
         )
         audit = replace(audit, model_flaw=self._flaw(kept, done))
-        delivered = conclusions = conclusions | postprocessor.entry(audit, self._analysis)
+        conclusions |= postprocessor.entry(audit, self._analysis)
+        delivered = conclusions  # the entry that gets the advice
         if settings.postprocess is not None:
             result, delivered = postprocessor.run(self._analysis, audit.model_flaw)
             conclusions["postprocessed"] = delivered

@@ -34,7 +34,7 @@ from fl_fair.federation.server.privacy import PrivateRun
 from fl_fair.federation.server.secure import SecureClients, for_sites
 from fl_fair.federation.server.strategy_state import capture, restore
 from fl_fair.federation.server.summed import SummedClients
-from fl_fair.federation.strategy import build_choice, spare_buffers
+from fl_fair.federation.strategy import build_choice, exclude_buffers_from_step
 from fl_fair.federation.summable import refuse_unsummable
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint
@@ -55,6 +55,9 @@ from fl_fair.training.weights import frozen_digest, frozen_names, get_weights, u
 class Server:
     """Runs the rounds itself, since Flower's `Strategy.start` can neither resume nor stop."""
 
+    _arrays: ArrayRecord  # the shared weights
+    _done: int  # the number of rounds that made them
+
     def __init__(
         self,
         link: Link,
@@ -65,11 +68,13 @@ class Server:
         token: str,
     ) -> None:
         """Enrol the clients, and start afresh or from the directory's checkpoint."""
-        settings = for_sites(given := settings, _sites_expected(link, directory, nodes))
+        given = settings
+        settings = for_sites(given, _sites_expected(link, directory, nodes))
         self._settings, self._directory = settings, directory
         self._instructions = Instructions(run=token, config=json.dumps(settings.config))
-        choice, self._privacy = build_choice(settings), None
+        choice = build_choice(settings)
         refuse_unsummable(settings, choice)
+        self._privacy = None
         if settings.privacy:
             self._privacy = PrivateRun(settings, choice, directory)
             self._instructions = self._privacy.with_account(self._instructions)
@@ -82,8 +87,10 @@ class Server:
         self._strategy_name, self._method = type(choice).__name__, None
         if isinstance(choice, Method):
             check_hooks(choice)
-            choice = self._method = MethodStrategy(choice, self._clients, settings)
-        self._strategy: Strategy = choice
+            self._method = MethodStrategy(choice, self._clients, settings)
+            self._strategy: Strategy = self._method
+        else:
+            self._strategy = choice
         analysis = SummedAnalysis if settings.secure == "all" else RoundAnalysis
         self._analysis = analysis(
             notion=settings.notion,
@@ -187,7 +194,8 @@ class Server:
         replies = clients.ask(stage, requests, check)
 
         # Taken out of the replies first, so that no strategy can steer by test rows.
-        counts, validation = clients.take_held_out(stage, by_name := replies.by_name())
+        by_name = replies.by_name()
+        counts, validation = clients.take_held_out(stage, by_name)
         if self._method:
             self._method.validation = validation
         self._strategy.aggregate_evaluate(number, as_messages(replies))
@@ -268,7 +276,7 @@ class Server:
         if self._method:
             self._method.buffers = buffers
         else:
-            spare_buffers(self._strategy, buffers)
+            exclude_buffers_from_step(self._strategy, buffers)
 
     def _reweighing(self) -> tuple[float, ...]:
         """The factors in the loss that all clients share, by `[group, label]`, if there are any."""
