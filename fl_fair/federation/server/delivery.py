@@ -189,8 +189,8 @@ class Delivery:
 
     def restore(self, state: dict[str, Any], last: Checkpoint, directory: RunDirectory) -> None:
         self.selection = Selection(self._settings.training, **state["selection"])
-        best = state["best"] or {}
-        number = best.get("round", self.selection.best_round) if best else last.round
+        best = state["best"]
+        number = best["round"] if best else last.round
         self._kept = _Kept(
             round=number,
             weights=last.weights,

@@ -189,10 +189,10 @@ class MethodStrategy(Strategy):
         self._states = {name: own.tobytes() for name, own in state["states"].items()}
         self._sent.update(state["sent"])
         self.own_weights = {}
-        for name, (clients, stack) in state.get("personal", {}).items():
+        for name, (clients, stack) in state["personal"].items():
             for at, client in enumerate(json.loads(clients)):
                 self.own_weights.setdefault(client, {})[name] = stack[at, ...]
-        self._shortfall = state.get("shortfall", "")
+        self._shortfall = state["shortfall"]
 
     def _select(self, nodes: Iterable[int], number: int) -> list[int]:
         offered = {self._clients.roster.label(node): node for node in nodes}
