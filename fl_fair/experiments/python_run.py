@@ -1,15 +1,11 @@
 """`fl_fair.run`: a run from Python, with the caller's own data, model and method."""
 
-import hashlib
 import inspect
-import json
 import os
 import pkgutil
 import random
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import partial
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -20,6 +16,7 @@ from fl_fair.data.clients import data_source
 from fl_fair.data.given import Given
 from fl_fair.experiments import run as running
 from fl_fair.experiments.config import load_config, settings_of
+from fl_fair.experiments.naming import as_setting, is_setting, name_of
 from fl_fair.experiments.overrides import key_of
 from fl_fair.experiments.results import Run, as_run
 from fl_fair.runs.round import Round
@@ -102,7 +99,7 @@ def run(
     if output_dir is not None:
         config["output_dir"] = os.fspath(output_dir)
     roles = {"label": label, "sensitive": sensitive, "client": client}
-    config["data"] |= {key: _plain(value) for key, value in roles.items() if value is not None}
+    config["data"] |= {key: as_setting(value) for key, value in roles.items() if value is not None}
 
     parts = {"train": objects.get("data"), "validation": validation_data, "test": test_data}
     parts = {part: value for part, value in parts.items() if value is not None}
@@ -166,7 +163,7 @@ def _adopt_model(model: Any, section: dict[str, Any]) -> Callable[..., Any]:
     if not hasattr(model, "func"):
         return model
     if model.args or "name" in model.keywords:  # They can be no settings, yet tell models apart.
-        section["name"] = _name_of(model)
+        section["name"] = name_of(model)
     # A partial's options are in the config to tell runs apart, and it holds them whole itself.
     own = inspect.signature(model)
 
@@ -187,7 +184,7 @@ def _adopt_strategy(strategy: Any, section: dict[str, Any]) -> Callable[..., Any
     section |= _naming(type(strategy)) | _recorded(arguments)
     own = inspect.signature(type(strategy).__init__).parameters.get("name")
     if "name" in arguments and (own is None or own.default != arguments["name"]):
-        section["name_"] = _plain(arguments["name"])
+        section["name_"] = as_setting(arguments["name"])
     try:
         pristine = deepcopy(strategy)
     except Exception as error:  # A user's attribute can raise anything.
@@ -200,67 +197,7 @@ _PLAINEST = {"data": "table", "model": "logistic", "strategy": "fedavg"}
 
 def _naming(code: Any) -> dict[str, str]:
     own = code if hasattr(code, "__qualname__") else type(code)
-    return {"name": _name_of(own), "_target_": f"{own.__module__}.{own.__qualname__}"}
-
-
-def _name_of(code: Any) -> str:
-    """Its own name, with what tells it from others of that name if it is made on the spot."""
-    if isinstance(code, partial):
-        used = _plain(dict(enumerate(code.args)) | code.keywords)
-        return _with_values(_name_of(code.func).partition("(")[0], used, _name_of(code.func))
-    if inspect.isfunction(code) and ("<" in code.__qualname__ or code.__module__ == "__main__"):
-        return _telling_name(code)
-    return str(getattr(code, "__name__", type(code).__name__))
-
-
-def _telling_name(function: Any) -> str:
-    """Such as `<lambda>(width=64)#3fa2c1`, since lambdas and closures share their own names.
-
-    It has the numbers and texts that the function takes from outside, and a digest of all it uses.
-    """
-    outer = inspect.getclosurevars(function)
-    parameters = inspect.signature(function).parameters.values()
-    used = {each.name: each.default for each in parameters if each.default is not each.empty}
-    used |= {**outer.globals, **outer.nonlocals}
-    named = [getattr(used[key], "__name__", type(used[key]).__name__) for key in sorted(used)]
-    used |= _entries_read(used, function.__code__)
-    plain = {key: value for key, value in sorted(used.items()) if _is_setting(value)}
-    return _with_values(function.__name__, plain, named, _steps(function.__code__))
-
-
-def _with_values(name: str, values: Mapping[str, Any], *more: Any) -> str:
-    digest = hashlib.sha256(repr((values, *more)).encode()).hexdigest()
-    shown = ", ".join(f"{key}={value!r}" for key, value in values.items())
-    return f"{name}({shown[:60]})#{digest[:6]}"
-
-
-def _entries_read(used: Mapping[str, Any], code: CodeType) -> dict[str, Any]:
-    """Such as `args.width`, but not `args.seed`. A dict of which no key is named counts whole."""
-    mentioned, entries = {*code.co_names, *code.co_consts}, {}
-    for name, value in used.items():
-        if isinstance(value, Mapping):
-            own = {key: value[key] for key in value if key in mentioned} or value
-        else:
-            own = {
-                key: part
-                for key, part in getattr(value, "__dict__", {}).items()
-                if key in mentioned
-            }
-        entries |= {f"{name}.{key}": part for key, part in own.items()}
-    return entries
-
-
-def _steps(part: Any) -> Any:
-    """Compiled code in a form that is the same in every process."""
-    if isinstance(part, CodeType):
-        return [part.co_code, part.co_names, *map(_steps, part.co_consts)]
-    return sorted(map(repr, part)) if isinstance(part, frozenset) else part
-
-
-def _is_setting(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_setting, value))
-    return value is None or isinstance(value, int | float | str | np.number)
+    return {"name": name_of(own), "_target_": f"{own.__module__}.{own.__qualname__}"}
 
 
 def _arguments(strategy: Any) -> dict[str, Any]:
@@ -270,7 +207,7 @@ def _arguments(strategy: Any) -> dict[str, Any]:
     if isinstance(strategy, Method):
         positional, keywords = arguments_of(strategy)
         defaults = {name: each.default for name, each in signature.parameters.items()}
-        passed = {name: default for name, default in defaults.items() if _is_setting(default)}
+        passed = {name: default for name, default in defaults.items() if is_setting(default)}
         passed |= dict(zip(list(signature.parameters)[1:], positional, strict=False)) | keywords
     names, held = [*signature.parameters, *passed], getattr(strategy, "__dict__", {})
     return passed | {name: held[name] for name in names if name in held}
@@ -278,18 +215,7 @@ def _arguments(strategy: Any) -> dict[str, Any]:
 
 def _recorded(options: Mapping[str, Any]) -> dict[str, Any]:
     """Options as the config can hold them. Its own two keys are not theirs to take."""
-    return {key: _plain(options[key]) for key in options if key not in ("name", "_target_")}
-
-
-def _plain(value: Any) -> Any:
-    """The value as plain data, with a mere name for what has no such form."""
-
-    def named(part: Any) -> Any:
-        if hasattr(part, "tolist"):
-            return part.tolist()
-        return f"<{_name_of(part)}>"
-
-    return json.loads(json.dumps(value, default=named, skipkeys=True))
+    return {key: as_setting(options[key]) for key in options if key not in ("name", "_target_")}
 
 
 def _check_reach(group: str, value: Any, config: Mapping[str, Any]) -> None:
