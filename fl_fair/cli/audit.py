@@ -64,7 +64,8 @@ def main(arguments: list[str]) -> int:
     hide_all = safe is not None and given.suppress_below is not None
     with _quiet(hide_all):
         whole = _subject(inputs, given, budget)
-        published = whole = replace(whole, advice=_advice(whole, inputs, given, arguments))
+        whole = replace(whole, advice=_advice(whole, inputs, given, arguments))
+    published = whole
     if safe is not None:
         with _quiet(not hide_all):
             published = _without_small(whole, safe, given, budget, least)

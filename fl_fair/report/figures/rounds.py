@@ -139,8 +139,11 @@ def _draw_totals(
     numbers, sides = rounds["round"].to_numpy(), _sides(audit)
     for axes, side in zip(panels, sides, strict=True):
         below = np.zeros(len(rounds))
-        for part in STACKS[side] if sides[1:] else ["global_disparity"]:
-            values, colour = rounds[part].to_numpy(float), COLOURS[part] if sides[1:] else SKY
+        colours = {"global_disparity": SKY}
+        if len(sides) > 1:
+            colours = {part: COLOURS[part] for part in STACKS[side]}
+        for part, colour in colours.items():
+            values = rounds[part].to_numpy(float)
             if len(rounds) <= _MOST_BARS:
                 axes.bar(numbers, values, 0.76, below, color=colour)
             else:
