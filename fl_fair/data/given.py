@@ -44,6 +44,8 @@ _PART, _CLIENT = "(part)", "(client)"
 _ARGUMENTS = {"train": "data", "validation": "validation_data", "test": "test_data"}
 # Published splits share some rows, so a smaller share than this gets only a warning.
 _MOST_OVERLAP = 0.2
+# Two clients' held-out rows may be equal by chance if they are fewer.
+_MANY_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class Given:
             column = _CLIENT if self.by_client else client_column(config)
             self.tables = {"data": _Joined([_marked(p, pieces[0], column) for p in pieces])}
             self.items = {"data": LazyInputs.of(datasets)} if datasets else {}
+            _check_copies(pieces)
             _check_overlap(pieces)
         else:
             self.tables = {piece.client or "data": piece.columns for piece in pieces}
@@ -259,6 +262,21 @@ def _check_class_codes(datasets: list[Any], keys: ItemKeys) -> None:
             raise InputError(
                 f"The Datasets number the classes of {keys.label!r} differently: {listed(longest)} "
                 f"in one, and {listed(names)} in another. Give them one ClassLabel."
+            )
+
+
+def _check_copies(pieces: list[_Piece]) -> None:
+    """Rows that are held out at every client would count many times, and make noise look real."""
+    seen: dict[tuple[str, bytes], str] = {}
+    for piece in pieces:
+        if piece.part == "train" or len(piece.columns) < _MANY_ROWS:
+            continue
+        rows = np.sort(_row_hashes(piece, sorted(piece.columns.names))).tobytes()
+        origin = piece.columns.origin
+        if (twin := seen.setdefault((piece.part, rows), origin)) != origin:
+            raise InputError(
+                f"{origin} holds the same rows as {twin}, so each person would count twice. Give "
+                f"each client its own rows, or give {_ARGUMENTS[piece.part]} as one table."
             )
 
 

@@ -264,6 +264,13 @@ def test_datasets_whose_classes_are_numbered_differently_are_refused():
         ff.run(**parts, sensitive="sex", model=Reader)
 
 
+def test_one_test_set_for_every_client_is_refused():
+    train, test = by_site(people(900, 0)), people(300, 1).drop(columns="site")
+    copies = {site: test.sample(frac=1, random_state=at) for at, site in enumerate(train)}
+    with pytest.raises(ff.InputError, match="count twice"):
+        ff.run(*QUICK, data=train, test_data=copies, **ROLES)
+
+
 def test_test_items_that_also_train_are_found_beneath_augmentation():
     test = torch.utils.data.Subset(Pictures(400, 0), range(100))
     with pytest.raises(ff.InputError, match="of the 100 rows of test_data are also in data"):
