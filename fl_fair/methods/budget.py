@@ -93,10 +93,9 @@ class BudgetTraining(Method):
         """A negative weight would leave the loss unbounded, so its row trains for other classes."""
         if client.instruction is None:
             return None
-        weights = np.asarray(client.instruction)[..., None]
-        if weights.min() >= 0:
-            return weights[..., 0]
-        own = np.eye(len(client.classes))
+        if client.instruction.min() >= 0:
+            return client.instruction
+        weights, own = client.instruction[..., None], np.eye(len(client.classes))
         return np.where(weights >= 0, weights * own, -weights * (1 - own) / (len(own) - 1))
 
     def observe_validation(self, counts: Counts) -> None:

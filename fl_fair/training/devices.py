@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -43,16 +42,18 @@ def torch_threads(count: int) -> Iterator[None]:
 def torch_seed(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch for a while, for models that draw random numbers themselves, as dropout does."""
     # Left to themselves, `fork_rng` would start every GPU, and `torch.manual_seed` seed them all.
-    on_cpu = device.type == "cpu"
-    forked: dict[str, Any] = (
-        {"devices": []} if on_cpu else {"devices": [device], "device_type": device.type}
-    )
-    with torch.random.fork_rng(**forked):
-        torch.default_generator.manual_seed(seed)
-        if not on_cpu:
-            state = torch.Generator(device).manual_seed(seed).get_state()
-            torch.get_device_module(device).set_rng_state(state, device)
-        yield
+    before = torch.default_generator.get_state()
+    torch.default_generator.manual_seed(seed)
+    try:
+        if device.type == "cpu":
+            yield
+        else:
+            with torch.random.fork_rng(devices=[device], device_type=device.type):
+                state = torch.Generator(device).manual_seed(seed).get_state()
+                torch.get_device_module(device).set_rng_state(state, device)
+                yield
+    finally:
+        torch.default_generator.set_state(before)
 
 
 @contextmanager

@@ -85,6 +85,12 @@ def predict_stacked(
     model: nn.Module, parts: Sequence[EncodedRows], weights: Sequence[Arrays], device: torch.device
 ) -> Iterator[tuple[NDArray[np.intp], EncodedRows, NDArray[np.float32]]]:
     """Each part's outputs under its own weights, as pieces of (each row's part, rows, logits)."""
+    first = weights[0]
+    if len(parts) > 1 and all(own[name] is first[name] for own in weights for name in first):
+        # Under one model for all, their rows are one part.
+        for _, rows, logits in predict_stacked(model, [_joined(parts)], [first], device):
+            yield np.repeat(np.arange(len(parts)), list(map(len, parts))), rows, logits
+        return
     for block in _blocks(model, [len(part) for part in parts]):
         sizes = np.array([len(parts[at]) for at in block])
         rows = _joined([parts[at] for at in block])

@@ -1,6 +1,8 @@
 """The server calls the clients directly: no processes, no sockets, and no start-up."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -22,8 +24,23 @@ class InProcess:
 
     def run(self, launch: Launch) -> None:
         grid = InProcessGrid(launch.client_app, launch.nodes, vectorize=self.vectorize)
-        with server_identity(_RUN_ID):
+        with server_identity(_RUN_ID), _sparing_the_collector():
             launch.server_app(grid, Context(_RUN_ID, SERVER_NODE_ID, {}, RecordDict(), {}))
+
+
+@contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """Many clients' messages set off full collections, which need not search all of torch."""
+    import torch  # noqa: F401 (its objects are most of those to be spared)
+
+    if gc.get_freeze_count():  # The caller manages this.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 class InProcessGrid(Grid):
