@@ -1,10 +1,12 @@
 """federation.secure=weights between sites with policies, in this process and on a tapped wire."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from flwr.app import Context, Message, RecordDict
 from safetensors.numpy import load_file
 from scipy.stats import chisquare
 
@@ -128,6 +130,36 @@ def test_no_site_masks_for_a_coordinator_that_breaks_the_protocol(tmp_path, tamp
     with pytest.raises(ff.InputError, match=f"site-a refuses.*{cause}"):
         sites.run(tap=tamper)
     assert sites.answered(TRAIN, 1) == SITES and sites.answered(MASK, 1) == []
+
+
+def with_frozen_layer(inputs, outputs):
+    frozen = torch.nn.Linear(inputs, 4).requires_grad_(False)
+    return torch.nn.Sequential(frozen, torch.nn.Linear(4, outputs))
+
+
+def with_another_encoding(request):
+    encoding = json.loads(request.instructions.encoding)
+    encoding["numeric"][0]["mean"] += 100
+    instructions = replace(request.instructions, encoding=json.dumps(encoding))
+    return request._replace(instructions=instructions)
+
+
+def with_other_frozen_weights(request):
+    return request._replace(own_weights={"0.bias": np.full(4, 9, np.float32)})
+
+
+@pytest.mark.parametrize("change", [with_another_encoding, with_other_frozen_weights])
+def test_an_earlier_message_leaves_nothing_that_the_signatures_miss(tmp_path, change):
+    model = f"{__name__}.with_frozen_layer"
+    sites = Tapped(tmp_path, targets=[model], **PINNED)
+
+    def ask_first(site, kind, round, message):
+        if (site, kind) == ("site-b", TRAIN):
+            earlier = Message(change(messages.read_request(message)).to_records(), 1, TRAIN)
+            sites.guards[site](earlier, Context(0, 1, {}, RecordDict(), {}))
+
+    options = f"model._target_={model}", "data.numbers=standard"
+    assert distance(sites.run(*options, tap=ask_first), sites.run(*options)) == 0
 
 
 @pytest.mark.parametrize("step", [TRAIN, MASK])

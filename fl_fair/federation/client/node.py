@@ -12,8 +12,6 @@ from typing import Any
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.data.clients import Allowed, data_source, load_clients, load_site
 from fl_fair.data.columns import FileColumns
-from fl_fair.data.encoding import Encoding
-from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
 from fl_fair.privacy.coverage import refuse_uncovered
 from fl_fair.privacy.ledger import split_secret
@@ -36,7 +34,6 @@ class Session:
         self.settings = settings
         self._sites: dict[tuple[str, str | None], ClientRows] = {}
         self._secrets: dict[Path, str] = {}
-        self._encoded: dict[tuple[int, str], EncodedRows] = {}
 
     def rows(self, node_config: Mapping[str, Any]) -> ClientRows:
         """A node with a file of its own reads that file, whatever the server says about paths."""
@@ -77,13 +74,6 @@ class Session:
         return [
             {PARTITION_ID: number, NUM_PARTITIONS: len(clients)} for number in range(len(clients))
         ]
-
-    def encoded(self, client: ClientRows, split: str, encoding: Encoding) -> EncodedRows:
-        rows = getattr(client, split)
-        key = (id(client), "train" if rows is client.train else split)
-        if key not in self._encoded:
-            self._encoded[key] = encoding.apply(rows)
-        return self._encoded[key]
 
     @cached_property
     def simulated(self) -> Sequence[ClientRows]:

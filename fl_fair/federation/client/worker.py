@@ -24,6 +24,7 @@ from fl_fair.counts.people import with_people
 from fl_fair.counts.scores import model_signals, most_likely, signal_count
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
+from fl_fair.data.rows import ClientRows
 from fl_fair.federation.client.node import DATA_PATH, Session
 from fl_fair.federation.messages import Reply, Request, read_weights
 from fl_fair.federation.strategy import build_choice
@@ -36,7 +37,7 @@ from fl_fair.training.models import build_model
 from fl_fair.training.prediction import predict_logits, row_factors, tabulate
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import Objective, logit_shift, reweigh, train
-from fl_fair.training.weights import frozen_digest, get_weights, set_weights
+from fl_fair.training.weights import frozen_digest, frozen_names, get_weights, set_weights
 
 Predict = Callable[[torch.nn.Module, EncodedRows], torch.Tensor]
 
@@ -52,11 +53,13 @@ class Worker:
         self.device = choose_device(settings.training.device)
         model = self.new_model()
         self._frozen = frozen_digest(model)
+        self._sent_names = model.state_dict().keys() - frozen_names(model)
         self.model = model.to(self.device)
         self.regularizer = build_regularizer(settings.regularizer, groups=groups, classes=classes)
         self.training_for = lru_cache(maxsize=4096)(settings.training_for)
         self.serving: LocalClient | None = None  # whose weights the model holds
         self._shared: tuple[ArrayRecord | None, Arrays] = None, {}
+        self._encoded: dict[tuple[int, str], EncodedRows] = {}
 
     def new_model(self) -> torch.nn.Module:
         settings, inputs = self.settings, self.encoding.model_inputs
@@ -77,11 +80,21 @@ class Worker:
                 "This client builds other frozen weights than the server does, and those are not "
                 "sent. The model must load the same file everywhere, or draw them with torch."
             )
+        # A frozen weight would stay in the model, which a later sum's signatures would not show.
+        if self.settings.secure != "none" and set(request.arrays) != self._sent_names:
+            raise InputError("The message does not hold just the weights that the model shares.")
         # In one process, every client of a round is sent the very same record.
         if request.arrays is not self._shared[0]:
             self._shared = request.arrays, read_weights(request.arrays)
         weights = self._shared[1] | (request.own_weights or {})
         return LocalClient(self, node_config, request, weights, predict or self._predict)
+
+    def encoded(self, client: ClientRows, split: str) -> EncodedRows:
+        rows = getattr(client, split)
+        key = (id(client), "train" if rows is client.train else split)
+        if key not in self._encoded:
+            self._encoded[key] = self.encoding.apply(rows)
+        return self._encoded[key]
 
     def _predict(self, model: torch.nn.Module, rows: EncodedRows) -> torch.Tensor:
         return predict_logits(model, rows.features, self.device, self.settings.training.batch_size)
@@ -221,7 +234,7 @@ class LocalClient:
         return np.array(json.loads(self.instructions.rule), dtype=np.float64)
 
     def rows(self, split: str) -> EncodedRows:
-        return self.worker.session.encoded(self.data, split, self.worker.encoding)
+        return self.worker.encoded(self.data, split)
 
     def logits(self, split: str, model: torch.nn.Module | None = None) -> torch.Tensor:
         with torch_threads(self.settings.training.threads):
