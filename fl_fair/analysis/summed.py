@@ -29,6 +29,7 @@ from fl_fair.counts.table import Counts
 ALL_SITES = "all sites"  # the one client of a pooled table
 _SHUFFLES = 1000
 _ROUNDING = 1e-9
+_RESOLUTION = 1e-6  # of a site's disparity, in bits
 
 
 class LocalSum(NamedTuple):
@@ -46,9 +47,11 @@ class LocalSum(NamedTuple):
     def of_site(cls, counts: Counts, notion: NotionName, rng: np.random.Generator) -> "LocalSum":
         (tables,) = sides_of(counts, notion).local.cells.count
         null = np.concatenate(list(shuffled_information(tables, _SHUFFLES, rng))).sum(axis=1)
-        # Their further digits are only the draws', and would be a fingerprint of the table.
+        mass, rows = float(information_mass(tables).sum()), float(tables.sum())
+        # Further digits mean nothing, and would be a fingerprint of the table.
         mean, variance = np.round([null.mean(), null.var()], 2).tolist()
-        return cls(float(information_mass(tables).sum()), mean, variance, float(tables.sum()))
+        step = 2.0 ** math.floor(math.log2(_RESOLUTION * max(rows, 1)))
+        return cls(round(mass / step) * step, mean, variance, rows)
 
     @property
     def disparity(self) -> float:

@@ -1,5 +1,6 @@
 """A description's moments and histograms as arrays that add up, so that no site shows its own."""
 
+import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from fractions import Fraction
@@ -13,7 +14,8 @@ from fl_fair.data.bins import bins_for
 from fl_fair.tables.header import column_key
 
 # Sums of squares range too widely for a secure sum's fixed point, so they go as long numbers.
-_DIGIT_BITS, _DIGITS, _UNIT = 20, 56, Fraction(1, 2**380)
+_BASE, _DIGITS, _UNIT = 10**6, 56, Fraction(1, 10**114)
+_SIGNIFICANT = 12
 # The cells of a histogram are values of three significant digits. These are all from 1e-6 to 1e12.
 _POSITIVE = [float(f"{digits}e{power}") for power in range(-8, 10) for digits in range(100, 1000)]
 _CELLS = [0.0, *_POSITIVE, *(-value for value in _POSITIVE)]
@@ -46,9 +48,7 @@ def figures_of(description: Mapping[str, Any], keys: Sequence[str], *, bins: boo
     bins = bins and bins_for(2**53, max(len(keys), 1)) > 1
     for key in keys:
         column = columns.get(key, {})
-        moments = column.get("moments", {"count": 0, "mean": 0, "variance": 0})
-        count, mean, variance = (Fraction(moments[name]) for name in ("count", "mean", "variance"))
-        sums = count, count * mean, count * (variance + mean**2)
+        sums = _power_sums(**column["moments"]) if "moments" in column else [Fraction()] * 3
         figures[f"moments {key}"] = np.array([_digits(each) for each in sums])
         if bins:
             figures[f"histogram {key}"] = histogram = np.zeros(len(_CELLS))
@@ -81,10 +81,24 @@ def with_sums(descriptions: Mapping[str, Any], sums: Arrays) -> dict[str, Any]:
     return filled
 
 
+def _power_sums(count: int, mean: float, variance: float) -> list[Fraction]:
+    """The sums of the values to the powers 0, 1 and 2, without the rounding errors of floats.
+
+    Those errors would be a fingerprint, by which a search could find each site's own mean.
+    """
+    total = _rounded(count * Fraction(mean), count * (abs(mean) + math.sqrt(variance)))
+    squares = _rounded(total**2 / count + count * Fraction(variance), count * variance)
+    return [Fraction(count), total, squares]
+
+
+def _rounded(number: Fraction, size: float) -> Fraction:
+    return round(number, _SIGNIFICANT - 1 - math.floor(math.log10(size))) if size else number
+
+
 def _digits(number: Fraction) -> list[float]:
     whole, sign = round(abs(number) / _UNIT), -1.0 if number < 0 else 1.0
-    return [sign * ((whole >> (_DIGIT_BITS * place)) % 2**_DIGIT_BITS) for place in range(_DIGITS)]
+    return [sign * (whole // _BASE**place % _BASE) for place in range(_DIGITS)]
 
 
 def _number(digits: Floats) -> Fraction:
-    return _UNIT * sum(int(digit) << (_DIGIT_BITS * place) for place, digit in enumerate(digits))
+    return _UNIT * sum(int(digit) * _BASE**place for place, digit in enumerate(digits))

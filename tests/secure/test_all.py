@@ -5,14 +5,17 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from flwr.app import ConfigRecord
 
 import fl_fair as ff
-from fl_fair.analysis.summed import ALL_SITES
+from fl_fair.analysis.summed import ALL_SITES, LocalSum
 from fl_fair.cli.main import main
+from fl_fair.data.summed import figures_of
 from fl_fair.federation import messages
 from fl_fair.privacy.policy import KINDS
 from fl_fair.runs.comparison import compare
 from fl_fair.runs.summary import delivered_figures
+from fl_fair.training.method import encode
 from tests.deployment.federations import SCHEMA, SITES
 from tests.secure.tapped import Tapped
 
@@ -64,6 +67,70 @@ def test_opposite_gaps_that_the_pooled_table_hides_are_a_concern():
     assert not summary["concerns"] and summary["checks"]["global"]["status"] == "met"
 
 
+@pytest.mark.parametrize(
+    ("notion", "local"),
+    [("equal_opportunity", "statistical_parity"), ("statistical_parity", "equal_opportunity")],
+)
+def test_a_site_without_rows_for_one_notion_is_judged_by_the_other(notion, local):
+    frame = federation([0, 0, 2], rows=1000)
+    frame.loc[frame["site"] == "s2", "y"] = 0
+    options = f"notion={notion}", f"bound.local_notion={local}", "bound.unit=gap"
+    options += "bound.local_budget=0.3", "bound.global_budget=null", "training.threshold=0.3"
+    summed, plain = (simulate(frame, mode, *options).summary for mode in (ALL, WEIGHTS))
+    assert summed["checks"]["local"]["status"] == plain["checks"]["local"]["status"]
+    assert summed["outcome"] == plain["outcome"] and summed["outcome"] in ("over", "concern")
+    assert summed["sites_with_concern"] == 1
+
+
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_the_summed_moments_do_not_tell_how_the_values_are_dealt(unit):
+    def summed(parts):
+        moments = ({"count": len(x), "mean": x.mean(), "variance": x.var()} for x in parts)
+        described = ({"columns": {"x": {"moments": each}}} for each in moments)
+        digits = sum(figures_of(each, ["x"], bins=False)["moments x"] for each in described)
+        return [sum(int(digit) * 10 ** (6 * at) for at, digit in enumerate(row)) for row in digits]
+
+    rng = np.random.default_rng(0)
+    values = rng.integers(-20, 90, 700) * unit
+    dealt = [summed(np.split(rng.permutation(values), [181, 410])) for _ in range(5)]
+    assert all(each == dealt[0] for each in dealt)
+
+
+def test_local_disparity_has_no_digits_beyond_a_millionth_of_a_bit():
+    rng, rows = np.random.default_rng(0), 2000
+    for cells in rng.multinomial(rows, [0.3, 0.2, 0.2, 0.3], 5):
+        table = ff.Counts(cells.reshape(2, 1, 1, 2))
+        own = LocalSum.of_site(table, "statistical_parity", rng)
+        assert own.disparity == pytest.approx(ff.decompose(table).local_disparity, abs=5e-7)
+        assert own.mass % 2**-9 == 0
+
+
+def test_no_site_masks_if_one_has_other_instructions(tmp_path):
+    def instruct(site, kind, round, message):
+        if (site, kind) == ("site-b", messages.TRAIN):
+            silencing = {"instruction": encode(np.zeros((2, 2)), ""), "state": b""}
+            message.content["fl-fair.method"] = ConfigRecord(silencing)
+
+    sites = Tapped(tmp_path)
+    with pytest.raises(ff.InputError, match=r"site-a refuses.*other settings"):
+        sites.run(ALL, "strategy=budget", "bound.local_budget=null", tap=instruct)
+    assert sites.answered(messages.MASK, 1) == []
+
+
+def test_a_run_that_stopped_in_its_first_round_resumes_with_the_same_sites_only(tmp_path):
+    def interrupt(site, kind, round, message):
+        if kind == messages.EVALUATE:
+            raise KeyboardInterrupt
+
+    sites, folder = Tapped(tmp_path), tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt), pytest.warns(match="2 of 3"):
+        sites.run(ALL, folder=folder, sites=SITES[:2], tap=interrupt)
+    sites.wire.clear()
+    with pytest.raises(ff.RunError, match="over site-a and site-b"):
+        sites.run(ALL, folder=folder)
+    assert {each.kind for each in sites.wire} == {messages.DESCRIBE}
+
+
 def test_the_summed_descriptions_give_the_encoding_of_the_sites_own():
     frame = federation([1, 0, 0]).assign(
         huge=lambda rows: 3e11 + rows["x"] * 1e9,
@@ -77,7 +144,7 @@ def test_the_summed_descriptions_give_the_encoding_of_the_sites_own():
     ours, theirs = (json.loads((run.path / "encoding.json").read_text()) for run in (summed, plain))
     assert any(column["edges"] for column in theirs["numeric"])
     for own, expected in zip(ours.pop("numeric"), theirs.pop("numeric"), strict=True):
-        scale = {key: pytest.approx(expected[key], rel=1e-12) for key in ("mean", "scale")}
+        scale = {key: pytest.approx(expected[key], rel=1e-9) for key in ("mean", "scale")}
         assert own == expected | scale
     assert ours == theirs
 
@@ -92,14 +159,19 @@ def deployed(tmp_path_factory):
 def test_no_reply_shows_a_prediction_a_loss_or_a_mean(deployed):
     sites, _ = deployed
     table = r"((training-|validation-|score-)?counts)\.(groups|classes|array)"
-    public = rf"sender\..*|metrics.num-examples|sum\..*|masked.words|{table}"
+    sender = r"sender\.(name|training_rows|test_rows|description)"
+    sums = r"sum\.(kept|boxes|seeds|(offer|terms)\..*)"
+    public = rf"{sender}|metrics.num-examples|{sums}|masked.words|{table}"
     fields = pd.Series(sorted(set().union(*sites.fields().values())))
     assert fields[~fields.str.fullmatch(public)].tolist() == []
     replies = [messages.read_reply(each.reply) for each in sites.wire]
     tables = [cells for reply in replies for cells in reply.counts.values()]
     assert len(tables) > 20 and all(cells[..., 0].any() > cells[..., 1:].any() for cells in tables)
-    described = json.dumps([vars(reply.introduction) for reply in replies if reply.introduction])
-    assert "income" in described and "moments" not in described and "histogram" not in described
+    described = [reply.introduction.description for reply in replies if reply.introduction]
+    names = {"format_version", "conventions", "dropped_rows", "groups", "classes", "columns"}
+    assert set().union(*described) == names
+    columns = [column for each in described for column in each["columns"].values()]
+    assert set().union(*columns) == {"kind", "missing", "categories"}
 
 
 def test_each_site_has_its_own_report_and_the_run_has_none_of_theirs(deployed):
@@ -111,7 +183,7 @@ def test_each_site_has_its_own_report_and_the_run_has_none_of_theirs(deployed):
         assert (folder / "before_the_rule.html").exists()
         own.append(json.loads((folder / "report.json").read_text()))
     local = np.average([a["global_disparity"] for a in own], weights=[a["rows"] for a in own])
-    assert run.summary["postprocessed"]["local_disparity"] == pytest.approx(local, abs=1e-9)
+    assert run.summary["postprocessed"]["local_disparity"] == pytest.approx(local, abs=5e-7)
     named = [path.name for path in run.path.iterdir() if b"site-a" in path.read_bytes()]
     assert sorted(named) == ["checkpoint.safetensors", "rule.json", "sums.json"]
 

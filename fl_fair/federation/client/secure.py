@@ -48,7 +48,7 @@ def answer_securely(message: Message, context: Context, call_next: Handler) -> M
                 return answer
             reply, kept = _split(answer, request, settings, context)
             if kept:
-                _keep_back(kept, kind, request, reply, context, trust)
+                _keep_back(kept, kind, _alike(request, settings), reply, context, trust)
     except Refusal as refusal:
         return messages.refusal(message, name, str(refusal))
     except OverflowError as flaw:
@@ -118,11 +118,16 @@ def _forget(context: Context) -> None:
         context.state.pop(key, None)
 
 
+def _alike(request: Request, settings: Settings) -> Request:
+    """What every site must have been sent alike. Under `weights`, a method treats each apart."""
+    return request if settings.secure == "all" else request._replace(instruction=b"", state=b"")
+
+
 def _digest(request: Request, kept: object) -> str:
-    """Of what every site must have been sent alike: the settings, the encoding and the model."""
     arrays = sorted((request.arrays or {}).items())
     layout = [(name, array.dtype, tuple(array.shape), len(array.data)) for name, array in arrays]
-    digest = hashlib.sha256(repr((request.instructions, layout, kept)).encode())
+    told = request.instructions, request.instruction, request.state
+    digest = hashlib.sha256(repr((told, layout, kept)).encode())
     for _, array in arrays:
         digest.update(array.data)
     return digest.hexdigest()

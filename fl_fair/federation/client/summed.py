@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from fl_fair.analysis.audit import Audit, audit_within
+from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.rates import LEVEL
 from fl_fair.analysis.summed import NOTHING, LocalSum, Tally, binds_each_site, local_limit
 from fl_fair.core.errors import FlFairError, InputError
 from fl_fair.core.goal import goal_of
+from fl_fair.core.notions import NotionName
 from fl_fair.core.packing import Arrays
 from fl_fair.core.seeds import generator
 from fl_fair.core.storage import make_folder, to_json, write_atomically
@@ -91,7 +93,12 @@ def _conclude(
     budget, limit = settings.budget, local_limit(settings.budget)
     # At one site, global and local are one figure, and the local limit is the one that applies.
     own = replace(budget, global_budget=limit, global_notion=budget.local_notion)
-    tally, budgeted = Tally(concern=False), NOTHING
+    notion, tally, budgeted = settings.notion, Tally(concern=False), NOTHING
+    # A site that has no rows for one of two notions is still judged by the other.
+    if not _has_rows(table, budget.local_notion):
+        own = replace(own, global_budget=None, local_budget=None)
+    elif limit is not None and not _has_rows(table, notion):
+        notion = budget.local_notion
     if limit is not None and not binds_each_site(budget):
         rng = generator(settings.seed, "shuffling", str(table.clients[0]), "test")
         budgeted = LocalSum.of_site(table, budget.local_notion, rng)
@@ -99,7 +106,7 @@ def _conclude(
         audit = audit_within(
             table,
             own,
-            notion=settings.notion,
+            notion=notion,
             seed=settings.seed,
             goal=goal_of(None, None, None),
             # The sites share half of the false alarms, and the pooled table has the other half.
@@ -116,6 +123,10 @@ def _conclude(
             folder /= f"{datetime.now(UTC):%Y-%m-%d}-{run}"
             _write(audit, settings, folder / ("report" if is_delivered else "before_the_rule"))
     return {"tally": np.array(tally, dtype=float), "budgeted": np.array(budgeted, dtype=float)}
+
+
+def _has_rows(table: Counts, notion: NotionName) -> bool:
+    return bool(sides_of(table, notion).local.cells.count.any())
 
 
 def _reports_folder(node_config: Mapping[str, Any]) -> Path | None:

@@ -9,7 +9,7 @@ from flwr.app import Message
 
 from fl_fair.analysis.summed import ALL_SITES, LocalSum, Pooled, Sums, Tally, pooled_table
 from fl_fair.core.errors import RunError
-from fl_fair.core.names import Name
+from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.table import Counts, merge
 from fl_fair.data.description import checked_description
@@ -47,6 +47,12 @@ class SummedClients(SecureClients):
 
     def descriptions(self, replies: Mapping[Name, Reply]) -> dict[str, Any]:
         descriptions, stage = super().descriptions(replies), "Summing the descriptions"
+        for earlier in self._opened.values():  # of a run that stopped before its first checkpoint
+            if set(earlier) != descriptions.keys():
+                raise RunError(
+                    f"This run has opened sums over {listed(earlier, quoted=False)}, and one over "
+                    "other sites would show the difference. Resume it with just those sites."
+                )
         for site, description in descriptions.items():
             checked_description(site, description)
         if not (columns := measured_columns(descriptions)):
