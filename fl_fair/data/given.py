@@ -316,7 +316,8 @@ def _row_hashes(piece: _Piece, names: list[str]) -> NDArray[np.uint64]:
             parts.append(pd.util.hash_array(texts)[column.codes])
         else:
             parts.append(pd.util.hash_array(column.astype(np.float64)))
-    return pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(parts))), index=False).to_numpy()
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(parts))), index=False)
+    return hashes.to_numpy(np.uint64)
 
 
 def _marked(piece: _Piece, first: _Piece, client: str | None) -> ArrayColumns:

@@ -18,6 +18,7 @@ from typing import Any
 
 import httpx
 from flwr.app import Context, Message, Metadata, RecordDict
+from flwr.app.message.message import make_message as make_message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SubStatus
 from flwr.proto import control_pb2, fab_pb2, runtime_pb2
 from flwr.serverapp import Grid

@@ -49,7 +49,7 @@ from fl_fair.core.packing import Arrays
 from fl_fair.core.validation import convert
 from fl_fair.core.version import __version__
 from fl_fair.counts.laplace import check_epsilon
-from fl_fair.federation.flower_internals import fill_message, readdressed
+from fl_fair.federation.flower_internals import fill_message, make_message, readdressed
 from fl_fair.privacy.accounting import Guarantee
 from fl_fair.privacy.left_out import LeftOut
 from fl_fair.privacy.secure_sum import Masked, Offer
@@ -387,7 +387,7 @@ class LazyMessage(Message):
 def serialisable(message: Message) -> Message:
     """The message as Flower's own class, which is all that can go to another process."""
     if isinstance(message, LazyMessage):
-        return Message(message.content, metadata=message.metadata)
+        return make_message(message.metadata, message.content)
     return message
 
 

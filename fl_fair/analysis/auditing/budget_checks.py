@@ -115,8 +115,7 @@ def check_budget(
     elif each_client and not (in_bits and sides.has_one_client):
         least, most, real = _client_ranges(noise, in_bits=in_bits)
     else:  # An only client's disparity is the local total, and has that interval.
-        found = _total_range(noise, side, in_bits=in_bits)
-        least, most, real = (np.resize(figure, len(measured)) for figure in found)
+        least, most, real = _total_range(noise, side, len(measured), in_bits=in_bits)
 
     judged = compared & np.isfinite(limits)
     excess = np.where(judged, measured - limits, -np.inf)
@@ -161,10 +160,11 @@ def _groups_differ(tables: Cells, noise: Noise, side: Side, level: float) -> boo
     return test.significant and test.measured > test.gross_ceiling + beyond
 
 
-def _total_range(noise: Noise, side: Side, *, in_bits: bool) -> _Range:
+def _total_range(noise: Noise, side: Side, figures: int, *, in_bits: bool) -> _Range:
     interval = noise.intervals.get(f"{side}_disparity" if in_bits else "global_gap")
     low, high = (interval.low, interval.high) if interval else (np.nan, np.nan)
-    return _Range(np.array([low]), np.array([high]), np.array([noise.test_of(side).significant]))
+    real = noise.test_of(side).significant
+    return _Range(np.full(figures, low), np.full(figures, high), np.full(figures, real))
 
 
 def _client_ranges(noise: Noise, *, in_bits: bool) -> _Range:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import FlFairWarning
 from fl_fair.counts.bins import MAX_BINS, Bins
 from fl_fair.counts.files.classes import class_key
@@ -34,7 +35,9 @@ def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOpti
     with warnings.catch_warnings(action="ignore", category=FlFairWarning):
         if columns.against is not None and _holds_classes(paths, column, options):
             return columns
-        values, rows, clients = np.empty(0), np.empty(0), set(map(str, paths))
+        values: Floats = np.empty(0)
+        rows: Floats = np.empty(0)
+        clients = set(map(str, paths))
         for path in paths:
             needed = [column, *filter(None, [columns.client])]
             for table in read_chunks(path, required=needed, columns=(), options=options):
@@ -43,7 +46,7 @@ def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOpti
                 scores = table.numbers(column)
                 scores = scores[~np.isnan(scores)]
                 values, at = np.unique(np.r_[values, scores], return_inverse=True)
-                rows = np.bincount(at, np.r_[rows, np.ones(len(scores))])
+                rows = np.bincount(at, np.r_[rows, np.ones(len(scores))]).astype(float)
                 while len(values) > _MOST_VALUES:  # Neighbours merge, which moves no quantile far.
                     starts = np.arange(0, len(values), 2)
                     values, rows = values[starts], np.add.reduceat(rows, starts)

@@ -1,6 +1,6 @@
 """Keeps whose each row is while files are read, since a person's rows can be anywhere in them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -47,8 +47,8 @@ class People:
         """The lines with their layers for people, and the number of `people` that each adds."""
         rows, persons, at = self._placed(lines)
 
-        def codes(*columns: str) -> NDArray[np.intp]:
-            return lines.groupby(list(columns)).ngroup().to_numpy()[at]
+        def codes(*columns: Hashable) -> NDArray[np.intp]:
+            return lines.groupby(list(columns)).ngroup().to_numpy(np.intp)[at]
 
         groups, counted = list(lines.filter(like="group_")), (lines["fate"] == COUNTED).to_numpy()
         names = {"groups": codes(*groups), "clients": codes("client")}

@@ -274,7 +274,8 @@ class LocalClient:
 
         With controls, the test rows have a last axis for their strata.
         """
-        rows, encoding, shape = self.rows(split), self.worker.encoding, (*self.worker.cells, size)
+        rows, encoding = self.rows(split), self.worker.encoding
+        shape: tuple[int, ...] = (*self.worker.cells, size)
         places = {kind: outcomes}
         if encoding.strata and split == "test":
             places["controls"] = encoding.strata_of(self.data.test)
