@@ -136,6 +136,11 @@ def method_name(settings: Mapping[str, Any], *, in_full: bool = False) -> str:
     return " + ".join([name("strategy", "fedavg"), *(each for each in added if each != "none")])
 
 
+def averages_plainly(settings: Mapping[str, Any]) -> bool:
+    """Whether the strategy is FedAvg, whatever the method adds to it."""
+    return settings.get("strategy", "fedavg") == "fedavg" and not settings.get("strategy._target_")
+
+
 def is_tunable(key: str) -> bool:
     """Whether a setting is a method's to choose. Every other one describes the scenario."""
     sections = ("strategy", "regularizer", "postprocess", "training", "model", "rounds")

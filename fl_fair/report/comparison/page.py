@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import chain, cycle
 from textwrap import fill
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,10 +24,10 @@ from fl_fair.report.comparison.table import (
     marks_text,
     option_text,
     paired_rows,
-    row_name,
     scenario_text,
     shared_marks_text,
     title,
+    unmarked_name,
 )
 from fl_fair.report.html import render
 from fl_fair.report.palette import COLOURS, INK, MARKERS, MUTED, SERIES
@@ -43,6 +43,14 @@ _DESCRIPTIONS = {
     "tradeoff": "Accuracy against global disparity, and against local disparity",
     "differences": "Each row's difference from the baseline, with its interval",
 }
+
+
+class _Name(NamedTuple):
+    """What a series or a row is called. Any part may be empty."""
+
+    method: str
+    marks: str
+    settings: tuple[str, ...]
 
 
 def comparison_page(
@@ -165,7 +173,7 @@ def add_legend(figure: Figure, axes: Axes, columns: int = 6) -> None:
 
 def _series(
     comparison: Comparison, against: str | None, *, whole_methods: bool = False
-) -> dict[tuple[str, ...], list[SeedGroup]]:
+) -> dict[_Name, list[SeedGroup]]:
     """The rows that differ only in `against`, or with `whole_methods` in any of a method's options.
 
     Each series is under its method and the values of the other settings.
@@ -173,13 +181,13 @@ def _series(
     named = any(row.method != PLAIN for row in comparison.rows)
     # A picked setting may change along a line.
     whole_methods |= bool(comparison.picked_by and against)
-    series: dict[tuple[str, ...], list[SeedGroup]] = {}
+    series: dict[_Name, list[SeedGroup]] = {}
     for row in chain(*by_scenario(comparison).values()):
         options = [key for key in comparison.options(row) if key != against and not whole_methods]
         scenario = (scenario_text(row, [key]) for key in comparison.scenario if key != against)
-        method = f"{row.method if named else ''} {marks_text(comparison, row)}".strip()
-        name = (method, option_text(row, options), *scenario)
-        series.setdefault(tuple(filter(None, name)), []).append(row)
+        settings = tuple(filter(None, (option_text(row, options), *scenario)))
+        name = _Name(row.method if named else "", marks_text(comparison, row), settings)
+        series.setdefault(name, []).append(row)
     if against:
         for rows in series.values():
             rows.sort(key=lambda row: row.settings.get(against, 0))
@@ -200,11 +208,11 @@ def _strokes(
     return list(strokes.values())
 
 
-def _label(name: tuple[str, ...], width: int) -> str:
+def _label(name: _Name, width: int) -> str:
     # A name may be cut, but never its marks.
-    parts = (part.partition(" [") for part in name)
-    texts = (literal(start, longest=width) + literal(mark + end) for start, mark, end in parts)
-    text = ", ".join(texts) or "all runs"
+    method = f"{literal(name.method, longest=width)} {name.marks}".strip()
+    settings = [literal(each, longest=width) for each in name.settings]
+    text = ", ".join(filter(None, [method, *settings])) or "all runs"
     return fill(text, width, break_long_words=False, break_on_hyphens=False, max_lines=4)
 
 
@@ -216,7 +224,7 @@ def _means(rows: Sequence[SeedGroup], key: str) -> tuple[np.ndarray, np.ndarray]
 
 
 @styled
-def _panels(series: dict[tuple[str, ...], list[SeedGroup]], against: str) -> Figure:
+def _panels(series: dict[_Name, list[SeedGroup]], against: str) -> Figure:
     across = min(len(series), 2 if len(series) == 4 else 3)
     down = math.ceil(len(series) / across)
     figure = new_figure(_WIDTH, 0.6 + 2.1 * down)
@@ -233,7 +241,7 @@ def _panels(series: dict[tuple[str, ...], list[SeedGroup]], against: str) -> Fig
         else:
             axes.locator_params(axis="x", nbins=4)
         axes.set_xlabel(literal(against, longest=40))
-        axes.set_title(_label(name, 78 // across) if name else "", size=8.5)
+        axes.set_title(_label(name, 78 // across) if any(name) else "", size=8.5)
     for axes in panels[::across]:
         axes.set_ylabel("Disparity (bits)")
     for axes in panels[len(series) :]:
@@ -243,7 +251,7 @@ def _panels(series: dict[tuple[str, ...], list[SeedGroup]], against: str) -> Fig
 
 
 @styled
-def _bars(series: dict[tuple[str, ...], list[SeedGroup]]) -> Figure:
+def _bars(series: dict[_Name, list[SeedGroup]]) -> Figure:
     labels = [_label(name, 40) for name, rows in series.items() for _ in rows]
     figure = new_figure(_WIDTH, 1.0 + 0.34 * len(labels))
     draw_bars(axes := figure.subplots(), labels, [row for rows in series.values() for row in rows])
@@ -270,8 +278,12 @@ def _differences(comparison: Comparison, columns: Sequence[str]) -> Figure:
         axes.grid(axis="x")
     for axes in panels[len(columns) :]:
         axes.remove()
-    names = ((row_name(comparison, row), scenario_text(row, comparison.scenario)) for row in rows)
-    panels[0].set_yticks(range(len(rows)), [_label(tuple(filter(None, n)), 40) for n in names])
+    labels = []
+    for row in rows:
+        scenario = (scenario_text(row, comparison.scenario),)
+        name = _Name(unmarked_name(comparison, row), marks_text(comparison, row), scenario)
+        labels.append(_label(name, 40))
+    panels[0].set_yticks(range(len(rows)), labels)
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
     figure.suptitle(
         fill(literal(difference_caption(comparison, columns), longest=220), 110), size=8.5

@@ -14,7 +14,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.runs.comparison import MARKS, Comparison, Difference, SeedGroup, Spread
-from fl_fair.runs.method_names import PLAIN
+from fl_fair.runs.method_names import PLAIN, averages_plainly
 from fl_fair.runs.summary import SCORE_FIGURES, is_number
 
 _LATEX = {
@@ -185,8 +185,11 @@ def difference_caption(comparison: Comparison, columns: Sequence[str]) -> str:
 
 def row_name(comparison: Comparison, row: SeedGroup) -> str:
     """Such as `FairFed, β=1 [personal]`."""
-    name = ", ".join(filter(None, (row.method, option_text(row, comparison.options(row)))))
-    return f"{name} {marks_text(comparison, row)}".rstrip()
+    return f"{unmarked_name(comparison, row)} {marks_text(comparison, row)}".rstrip()
+
+
+def unmarked_name(comparison: Comparison, row: SeedGroup) -> str:
+    return ", ".join(filter(None, (row.method, option_text(row, comparison.options(row)))))
 
 
 def marks_text(comparison: Comparison, row: SeedGroup) -> str:
@@ -203,7 +206,7 @@ def with_baseline(comparison: Comparison, name: str) -> Comparison:
         matches = [(own, row) for own, row in named if own.casefold() == wanted] or [
             (own, row)
             for own, row in named
-            if wanted in (row.method.casefold(), own.casefold().partition(" [")[0])
+            if wanted in (row.method.casefold(), unmarked_name(comparison, row).casefold())
         ]
         if len(matches) > 1:
             choices = " or ".join(repr(own) for own, _ in matches)
@@ -360,7 +363,7 @@ def by_scenario(comparison: Comparison) -> dict[str, list[SeedGroup]]:
 
 
 def _method_order(row: SeedGroup) -> tuple[bool, str]:
-    return row.method.split(" + ")[0] != PLAIN, row.method
+    return not averages_plainly(row.settings), row.method
 
 
 def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLUMNS) -> str:
@@ -373,8 +376,7 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
     )
     headings = [re.split("[_ ]", text) for text in titles]
     cells = {
-        id(row): [spread_text(key, row.figure(key)).partition(" ± ") for key in columns]
-        for row in comparison.rows
+        id(row): [_spread_parts(key, row.figure(key)) for key in columns] for row in comparison.rows
     }
     paired = {
         id(row): [difference_text(key, row.difference(key)) for key in columns]
@@ -384,8 +386,8 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
     numbers = 0.0
     for at, words in enumerate(headings):
         widths = [0.54 * max(map(len, words))]
-        for mean, sign, spread in (own[at] for own in cells.values()):
-            widths.append(0.5 * len(mean) - 0.2 + 0.4 * len(spread) + 0.55 * bool(sign))
+        for mean, spread in (own[at] for own in cells.values()):
+            widths.append(0.5 * len(mean) - 0.2 + 0.4 * len(spread) + 0.55 * bool(spread))
         widths += [0.37 * len(own[at][1]) for own in paired.values()]
         numbers += 0.6 + max(widths)
     width = _COLUMN_WIDTH if numbers <= 22 else rf"\def\flwidth{{{numbers + 13:.1f}em}}"
@@ -402,8 +404,8 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
             f"seeds: {len(row.runs)}" if uneven else "",
         )
         figures = (
-            _latex(mean) + (rf"{{\tiny$\pm${spread}}}" if sign else "")
-            for mean, sign, spread in cells[id(row)]
+            _latex(mean) + (rf"{{\tiny$\pm${spread}}}" if spread else "")
+            for mean, spread in cells[id(row)]
         )
         label = _breakable(", ".join(filter(None, parts)))
         if letters := [_MARKS[mark][0] for mark in comparison.own_marks(row)]:
@@ -510,10 +512,16 @@ def difference_text(key: str, difference: Difference | None) -> tuple[str, str]:
 
 
 def spread_text(key: str, spread: Spread | None) -> str:
+    mean, deviation = _spread_parts(key, spread)
+    return f"{mean} ± {deviation}" if deviation else mean
+
+
+def _spread_parts(key: str, spread: Spread | None) -> tuple[str, str]:
+    """The mean, and its deviation if it has one."""
     if spread is None:
-        return "–"
-    mean = number_text(key, spread.mean)
-    return mean if spread.deviation is None else f"{mean} ± {number_text(key, spread.deviation)}"
+        return "–", ""
+    deviation = "" if spread.deviation is None else number_text(key, spread.deviation)
+    return number_text(key, spread.mean), deviation
 
 
 def _csv_setting(row: SeedGroup, key: str) -> str:
