@@ -3,7 +3,12 @@
 from argparse import ArgumentParser
 
 from fl_fair.cli.arguments import file_path, format_options, new_parser
-from fl_fair.cli.decisions import add_decision_arguments, check_decision_arguments, write_decisions
+from fl_fair.cli.decisions import (
+    add_decision_arguments,
+    add_rule_columns,
+    check_decision_arguments,
+    write_decisions,
+)
 from fl_fair.core.names import listed
 
 
@@ -64,15 +69,8 @@ def _parser() -> ArgumentParser:
     )
     add = parser.add_argument
     add("rule", type=file_path, metavar="RULE.json", help="a rule, or one site's part of it")
-    either = parser.add_mutually_exclusive_group(required=True).add_argument
-    either("--score", metavar="COLUMN", help="the model's score, on the scale that was counted")
-    either("--prediction", metavar="COLUMN", help="its class, for a rule fitted without scores")
-    add(
-        "--sensitive",
-        nargs="+",
-        action="extend",
-        metavar="COLUMN",
-        help="the groups (default: the columns that the rule names)",
+    add_rule_columns(
+        add, add_signal=parser.add_mutually_exclusive_group(required=True).add_argument
     )
     add("--any-scale", action="store_true", help="decide scores that seem to be on another scale")
     add_decision_arguments(parser)

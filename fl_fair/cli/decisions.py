@@ -1,9 +1,9 @@
-"""What `predict` and `apply` share: their options, and the CSV of decisions that they write."""
+"""The options of the commands that decide rows, and the CSV that `predict` and `apply` write."""
 
 import csv
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +46,19 @@ def add_decision_arguments(parser: ArgumentParser) -> None:
         help="of the random decisions (default: 0, but new draws for a file of under 100 rows)",
     )
     add_reading_arguments(parser)
+
+
+def add_rule_columns(add: Callable[..., object], *, add_signal: Callable[..., object]) -> None:
+    """The columns that a rule reads. `add_signal` adds the two of which it takes one."""
+    add_signal("--score", metavar="COLUMN", help="the model's score, on the scale that was counted")
+    add_signal("--prediction", metavar="COLUMN", help="its class, for a rule fitted without scores")
+    add(
+        "--sensitive",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="the groups (default: the columns that the rule names)",
+    )
 
 
 def check_decision_arguments(given: Namespace, inputs: Iterable[Path]) -> None:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from fl_fair.cli.arguments import check_output_file, file_path, new_parser
+from fl_fair.cli.decisions import add_rule_columns
 from fl_fair.core.errors import InputError
 from fl_fair.core.installation import require_extra, require_full
 from fl_fair.core.storage import write_atomically
@@ -104,15 +105,7 @@ def _parser() -> ArgumentParser:
     either("--client", metavar="NAME", help="export only what decides at this client")
     either("--client-column", metavar="COLUMN", help="the column that names each row's client")
     add = parser.add_argument_group("a rule").add_argument
-    add("--score", metavar="COLUMN", help="the model's score, on the scale that was counted")
-    add("--prediction", metavar="COLUMN", help="its class, for a rule fitted without scores")
-    add(
-        "--sensitive",
-        nargs="+",
-        action="extend",
-        metavar="COLUMN",
-        help="the groups (default: the columns that the rule names)",
-    )
+    add_rule_columns(add, add_signal=add)
     add("--any-scale", action="store_true", help="also decide scores outside the rule's range")
     add = parser.add_argument_group("a run").add_argument
     add("--no-rule", action="store_true", help="export the model alone")
