@@ -12,8 +12,9 @@ from flwr.app import ArrayRecord, Message
 from fl_fair.core.errors import FlFairWarning, InputError, RunError
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.federation import messages
+from fl_fair.federation.array_records import check_finite, values_of
 from fl_fair.federation.link import NODE_LOST, WHY_ABSENT, is_lost
-from fl_fair.federation.messages import SiteRefusal, check_finite, values_of
+from fl_fair.federation.messages import SiteRefusal
 from fl_fair.runs.round import Attendance
 
 # Every round sorts all clients several times.

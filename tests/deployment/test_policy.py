@@ -18,6 +18,7 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
+from fl_fair.federation.array_records import weights_record
 from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.messages import Instructions
 from fl_fair.federation.sites.credentials import Coordinator
@@ -52,7 +53,7 @@ class Site:
     def ask(self, kind, told, weights=None):
         content = RecordDict({"config": told.to_record()})
         if weights is not None:
-            content["arrays"] = messages.weights_record(weights)
+            content["arrays"] = weights_record(weights)
         return self.guard(Message(content, 2, kind), Context(1, 2, {}, RecordDict(), {}))
 
     def enrol(self, *overrides, **more):

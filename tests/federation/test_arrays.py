@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from flwr.app import Array
 
-from fl_fair.federation.messages import to_array, values_of
+from fl_fair.federation.array_records import to_array, values_of
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 from torch import nn
 
 from fl_fair import InputError, RunError
-from fl_fair.federation.messages import read_weights
+from fl_fair.federation.array_records import read_weights
 from fl_fair.federation.server.strategy_state import capture, restore
 from tests.small_runs import intercept, small_run, stored
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import fl_fair as ff
-from fl_fair.federation import messages
+from fl_fair.federation.array_records import read_weights
 from tests.methods.own import Everything
 from tests.small_runs import SMALL, intercept, stored
 
@@ -33,7 +33,7 @@ def test_the_average_follows_the_weights(monkeypatch):
 
     def note(reply, client, number):
         if reply.metadata.message_type == "train":
-            sent[client] = messages.read_weights(reply.content["arrays"])["0.bias"]
+            sent[client] = read_weights(reply.content["arrays"])["0.bias"]
         return reply
 
     intercept(monkeypatch, note)

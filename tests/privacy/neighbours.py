@@ -21,6 +21,7 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
+from fl_fair.federation.array_records import read_weights, weights_record
 from fl_fair.federation.client import node as site
 from fl_fair.federation.client import privacy, private_client
 from fl_fair.federation.flower_internals import server_identity
@@ -166,7 +167,7 @@ class Case:
             return np.array([self.size - len(client.train)])
 
         def ask(kind, told, weights=None, instruction=b""):
-            arrays = None if weights is None else messages.weights_record(weights)
+            arrays = None if weights is None else weights_record(weights)
             content = Request(told, arrays, instruction).to_records()
             context = Context(runs.setdefault(told.run, next(_run_ids)), 2, {}, RecordDict(), {})
             with (
@@ -239,7 +240,7 @@ def _answer(kind, reply):
     form, counts, weights = {}, {}, None
     for name, record in reply.content.items():
         if name == "arrays":
-            arrays = messages.read_weights(record)
+            arrays = read_weights(record)
             weights = np.concatenate([array.ravel() for array in arrays.values()])
             form[name] = {key: (array.shape, array.dtype) for key, array in arrays.items()}
         elif name == "fl-fair.left-out":

@@ -16,6 +16,7 @@ from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
+from fl_fair.federation.array_records import read_weights, weights_record
 from fl_fair.federation.client import handlers
 from fl_fair.federation.client.worker import LocalClient
 from fl_fair.federation.flower_internals import server_identity, set_message_id
@@ -74,7 +75,7 @@ def test_every_field_of_every_message_is_in_the_ledger_or_public(tmp_path, monke
                 assert left_out == dict(zip("yz", kept, strict=True))
         elif kind == "train":
             kept = on_record(client, "weights", number)[1]
-            sent = messages.read_weights(content.pop("arrays"))
+            sent = read_weights(content.pop("arrays"))
             assert {k: v.tolist() for k, v in sent.items()} == {k: kept[k].tolist() for k in kept}
         elif kind == "query.score_counts":
             table = json.loads(content["fl-fair.score-counts"].pop("json"))
@@ -279,7 +280,7 @@ def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
         "0.weight": np.zeros((1, Encoding.from_dict(encoding).width), "f"),
         "0.bias": np.zeros(1, "f"),
     }
-    arrays = messages.weights_record(weights)
+    arrays = weights_record(weights)
     assert "no share" in site.ask("training_counts", arrays, round=1).error.reason
     assert "no share" in site.ask("own_weights", arrays).error.reason
     # These would fail or not, depending on the rows.

@@ -13,6 +13,7 @@ from scipy.stats import chisquare
 import fl_fair as ff
 from fl_fair.cli.main import main
 from fl_fair.federation import messages
+from fl_fair.federation.array_records import read_weights, weights_record
 from fl_fair.federation.messages import MASK, OPEN, TRAIN
 from fl_fair.federation.sites.credentials import public_key
 from fl_fair.privacy.secure_sum import Party, Trust
@@ -103,9 +104,9 @@ def test_each_field_on_the_wire_is_public_or_masked_and_no_mask_recurs(tmp_path)
 
 def send_another_model(site, kind, round, message):
     if (site, kind) == ("site-b", TRAIN):
-        weights = messages.read_weights(message.content["arrays"])
+        weights = read_weights(message.content["arrays"])
         weights["0.bias"] += 1e-3
-        message.content["arrays"] = messages.weights_record(weights)
+        message.content["arrays"] = weights_record(weights)
 
 
 def swap_a_key(site, kind, round, message):

@@ -25,8 +25,9 @@ from fl_fair.counts.scores import model_signals, most_likely, signal_count
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import EncodedRows
 from fl_fair.data.rows import ClientRows
+from fl_fair.federation.array_records import read_weights
 from fl_fair.federation.client.node import DATA_PATH, Session
-from fl_fair.federation.messages import Reply, Request, read_weights
+from fl_fair.federation.messages import Reply, Request
 from fl_fair.federation.strategy import build_choice
 from fl_fair.rules.rule import draw
 from fl_fair.settings.run import Training

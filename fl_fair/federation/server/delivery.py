@@ -11,7 +11,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.table import Counts
-from fl_fair.federation import messages
+from fl_fair.federation.array_records import read_weights
 from fl_fair.federation.server.method_strategy import MethodStrategy
 from fl_fair.federation.server.postprocessing import Postprocessor
 from fl_fair.report.words.assurance import add_assurance
@@ -81,7 +81,7 @@ class Delivery:
         if best or not picked:
             self._kept = _Kept(
                 round=number,
-                weights=messages.read_weights(arrays),
+                weights=read_weights(arrays),
                 counts=found.counts,
                 validation=found.validation,
                 validation_loss=found.validation_loss,

@@ -23,6 +23,7 @@ from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.table import Counts
 from fl_fair.federation import messages
+from fl_fair.federation.array_records import read_weights, weights_record
 from fl_fair.federation.messages import Instructions, Reply, Request
 from fl_fair.federation.server.aggregation import weighted_mean
 from fl_fair.federation.server.clients import Clients
@@ -100,9 +101,9 @@ class MethodStrategy(Strategy):
                 # Copies, or a client that sits out would keep a whole round's weights in memory.
                 self.own_weights[name] = {key: np.array(model[key]) for key in self._apart}
         if overrides(self.method, "aggregate"):
-            return messages.weights_record(self._aggregate(trained, rows, reports)), None
+            return weights_record(self._aggregate(trained, rows, reports)), None
         weights = self._checked(call(self.method, "weigh", dict(rows), reports), rows)
-        return messages.weights_record(weighted_mean(trained, weights)), None
+        return weights_record(weighted_mean(trained, weights)), None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -211,7 +212,7 @@ class MethodStrategy(Strategy):
         self, trained: Mapping[Name, Arrays], rows: Mapping[Name, Any], reports: Mapping[Name, Any]
     ) -> Arrays:
         """The method gets no buffers, since a long step would make a running variance negative."""
-        shared = messages.read_weights(self._shared)
+        shared = read_weights(self._shared)
         names = [name for name in shared if name not in self.buffers]
         buffers = {
             c: {n: own[n] for n in shared if n in self.buffers} for c, own in trained.items()

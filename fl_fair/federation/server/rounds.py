@@ -23,6 +23,7 @@ from fl_fair.data import questions
 from fl_fair.data.clients import data_source
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation import messages
+from fl_fair.federation.array_records import read_weights, weights_record
 from fl_fair.federation.link import Link
 from fl_fair.federation.messages import Instructions, Reply, Request
 from fl_fair.federation.screening import check_aggregate, check_shapes, shapes_of
@@ -224,7 +225,7 @@ class Server:
     def _ask_about(self, number: int, weights: Arrays) -> Postprocessor:
         # The round seeds the fine-tuning, so each client gets the model that it evaluated.
         instructions = self._instructions_for(number, delivered=True)
-        request = Request(instructions, messages.weights_record(weights))
+        request = Request(instructions, weights_record(weights))
         return Postprocessor(self._settings, self._clients, self._method, request)
 
     def _begin(self, nodes: int | None) -> None:
@@ -270,7 +271,7 @@ class Server:
         )
 
     def _start_from(self, weights: Arrays, done: int, frozen: str) -> None:
-        self._arrays, self._done = messages.weights_record(weights), done
+        self._arrays, self._done = weights_record(weights), done
         self._instructions = replace(self._instructions, frozen=frozen)
         buffers = untrained_names(self._model) & weights.keys()
         if self._method:
@@ -326,7 +327,7 @@ class Server:
             "delivery": freeze(self._delivery.state(), arrays, _whole_counts),
             "method_clients": freeze(self._method and self._method.clients_state(), arrays),
         }
-        weights = messages.read_weights(self._arrays)
+        weights = read_weights(self._arrays)
         return Checkpoint(round=self._done, weights=weights, state=state, arrays=arrays)
 
     def _about_data(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
 from fl_fair.core.packing import Arrays, freeze, thaw
-from fl_fair.federation.messages import read_weights, weights_record
+from fl_fair.federation.array_records import read_weights, weights_record
 from fl_fair.federation.server.method_strategy import MethodStrategy
 from fl_fair.training.method import call, freeze_value, thaw_value
 
