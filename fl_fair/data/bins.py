@@ -24,10 +24,13 @@ def histogram(values: NDArray[np.float64], min_count: int) -> Histogram:
     """Counts of the values, rounded to three significant digits, each of `min_count` rows or more.
 
     Rarer values are rounded to two digits and then to one, and those still too rare are left out.
+    The column's mean is sent too, and with the cells it gives the sum of the rows that they do not
+    tell exactly. If those are too few, the rarest cell is left out to join them.
     """
     values = values[~np.isnan(values)]
     values = np.where(np.abs(values) < _TINY, 0.0, values)
     counts: Counter[float] = Counter()
+    untold = len(values)
     for digits in (3, 2, 1):
         if len(values) < min_count:
             break
@@ -38,7 +41,10 @@ def histogram(values: NDArray[np.float64], min_count: int) -> Histogram:
         common = rows >= min_count
         for cell, count in zip(cells[common].tolist(), rows[common].tolist(), strict=True):
             counts[float(f"{cell:.3g}")] += count
+        untold -= int((common[cell_of] & np.isclose(values, cells[cell_of], 1e-9, 0)).sum())
         values = values[~common[cell_of]]
+    if counts and 0 < untold < min_count:
+        del counts[min(counts, key=counts.__getitem__)]
     return sorted(counts.items())
 
 

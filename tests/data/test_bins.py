@@ -32,6 +32,13 @@ def test_rare_values_are_rounded_further_and_lone_ones_stay_at_the_site():
     assert histogram(np.array(values), 3) == [(0, 3), (560, 3), (1230, 3), (7000, 3)]
 
 
+@pytest.mark.parametrize("lone", [[11], [7, 9], [1234]])
+def test_the_mean_less_the_cells_has_min_count_rows_behind_it(lone):
+    children = [0.0] * 40 + [1] * 30 + [2] * 20 + [3] * 6
+    assert histogram(np.array(children), 5) == [(0, 40), (1, 30), (2, 20), (3, 6)]
+    assert histogram(np.array(children + lone), 5) == [(0, 40), (1, 30), (2, 20)]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_every_cell_has_min_count_rows_and_no_row_counts_twice(seed):
     rng = np.random.default_rng(seed)
