@@ -6,7 +6,7 @@ from typing import Any
 from fl_fair.analysis.assurance import Miss, find_misses
 from fl_fair.analysis.audit import Audit
 from fl_fair.analysis.fitting.margin import certify
-from fl_fair.core.names import brief
+from fl_fair.core.names import brief, named
 from fl_fair.report.formats import amount, number
 from fl_fair.runs.summary import Certificate
 from fl_fair.settings.run import Settings
@@ -43,6 +43,10 @@ def _against_a_certificate(audit: Audit, confidence: float) -> str:
     holds, remedies = certify(audit.counts, audit.budget, confidence)
     if audit.clients_missing:
         return "the test rows lack some clients."
+    if empty := audit.cautions.get("empty_groups"):
+        return f"no test row can be compared in {named('group', empty)}."
+    if audit.left_out and audit.left_out.could_overturn:
+        return "the rows that were left out of the test could overturn its result."
     if remedies:
         return f"the test rows are too few. {remedies}"
     if not holds:
