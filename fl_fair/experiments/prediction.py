@@ -23,6 +23,7 @@ from fl_fair.data.given import as_frame, client_column, item_keys
 from fl_fair.data.inputs import Features
 from fl_fair.data.items import LazyInputs, ScannedDataset, check_alike
 from fl_fair.data.new_rows import NewRows, encode_new_rows
+from fl_fair.report.words.phrases import MODEL_FLAWS
 from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, decide, places_among
 from fl_fair.rules.rule import Rule, load_rule, warn_of_stored
 from fl_fair.runs import layout
@@ -137,6 +138,7 @@ class Predictor:
             self.unfinished = f"The run is unfinished, and its model is that after round {number}."
         if use_rule and _setting(config, "postprocess", "name") == "budget":
             self.rule = self._read_rule(summary)
+        self.cautions = [*_cautions(summary, with_rule=self.rule is not None)]
 
     @property
     def is_personal(self) -> bool:
@@ -162,6 +164,8 @@ class Predictor:
         rule, features = self.rule, rows.features
         self.check(shared=shared, unfinished=unfinished)
         self._check_rows(rows, average=average)
+        for caution in self.cautions:
+            _warn(caution)
         decider = self._decider(rule, rows, average) if rule else None
         logits = self.logits(features) if shared else self._own_logits(rows, client, average)
         binary = logits.shape[1] == 1
@@ -339,6 +343,17 @@ class Predictor:
             raise InputError(f"The rule decides by group, so the rows need {columns}.")
         advice = Advice(f"Correct {columns}. {says.average}", f"{says.client} {says.average}")
         return Decider(rule=rule, advice=advice, average=average, spelling=conventions.key)
+
+
+def _cautions(summary: Mapping[str, Any], *, with_rule: bool) -> Iterator[str]:
+    """What the run said against its decisions, for one who never saw its report."""
+    stage = summary["postprocessed"] if with_rule else summary
+    if flaw := MODEL_FLAWS.get(stage.get("model_flaw")):
+        yield f"The run found that its model {flaw}. See its report before you rely on it."
+    if not with_rule and (shortfall := _setting(summary, "method", "shortfall")):
+        yield f"The run fell short of its aim. {shortfall}"
+    if with_rule and stage.get("outcome") == "over":
+        yield "The run fell short of its aim. With its rule, it was over a budget when tested."
 
 
 def _loaded(model: "nn.Module", weights: Arrays, source: Path) -> "nn.Module":

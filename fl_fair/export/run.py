@@ -73,7 +73,7 @@ def run_onnx(
     graph.output("output_probability", probabilities, TensorProto.DOUBLE, len(encoding.classes))
     graph.output("output_unseen", unseen, TensorProto.INT64)
     classes = f"output_probability has the classes {listed(encoding.classes, most=len(names))}."
-    return graph.finish("\n".join([*(rule.notes if rule else ()), classes]))
+    return graph.finish("\n".join([*predictor.cautions, *(rule.notes if rule else ()), classes]))
 
 
 def _model(predictor: Predictor, client: str | None, *, shared: bool) -> nn.Module:

@@ -125,3 +125,9 @@ def test_a_rule_with_lots_is_refused(tmp_path, capsys):
     export(run, status=2)
     assert "draws lots" in capsys.readouterr().err
     assert not (tmp_path / "model.onnx").exists()
+
+
+def test_the_file_and_the_terminal_say_that_the_model_has_not_learnt(tmp_path, capsys):
+    session = export(trained(tmp_path, "rounds=1", *PLAIN), "--no-rule")
+    assert "still improving" in session.get_modelmeta().description
+    assert "still improving" in capsys.readouterr().err

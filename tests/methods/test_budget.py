@@ -1,4 +1,5 @@
 import re
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -241,6 +242,20 @@ def test_too_few_test_rows_give_no_certificate_and_the_run_says_so_first():
     run = trained(people(rows=1000), "evaluate_on=test", "bound.confidence=0.95", "rounds=2")
     assert "certificate" not in run.summary["method"]
     assert re.match("This model is not certified.*too few", run.summary["method"]["shortfall"])
+    with pytest.warns(ff.FlFairWarning, match="not certified"):
+        run.predict(people(rows=10))
+
+
+@pytest.mark.parametrize(("name", "cause"), [("other", "no test row"), (None, "left out")])
+def test_no_certificate_speaks_for_people_whom_the_test_lacks(name, cause):
+    frame = people(rows=3000).astype({"sex": object})
+    frame["part"] = np.resize(["train", "test"], len(frame))
+    frame.loc[(frame.y == 0) & ((frame.part == "train") | (name is None)), "sex"] = name
+    budget = "bound.unit=gap", "bound.global_budget=0.3", "bound.local_budget=null"
+    settings = "evaluate_on=test", "data.split_column=part", "bound.confidence=0.95", "rounds=8"
+    with warnings.catch_warnings(action="ignore"):
+        method = trained(frame, *budget, *settings).summary["method"]
+    assert "certificate" not in method and cause in method["shortfall"]
 
 
 @pytest.mark.parametrize("setting", ["evaluate_on=all", "evaluate_on=validation"])
