@@ -225,7 +225,7 @@ def _marks(run: RunFiles) -> tuple[str, ...]:
         "shortfall": summary.method and summary.method.shortfall,
         "lottery": rule and rule.random_share > 0,
         "constant": (summary.postprocessed or summary).is_constant,
-        "unlearnt": summary.model_flaw,
+        "unlearnt": (summary.postprocessed or summary).model_flaw,
         "uses_group": uses_group,
     }
     return tuple(mark for mark in MARKS if found[mark])

@@ -131,6 +131,12 @@ class Postprocess:
     def names_its_aim(self) -> bool:
         return (self.objective, self.volume, self.cost_ratio) != (None, None, None)
 
+    @property
+    def has_costs(self) -> bool:
+        """Whether it names an aim other than plain accuracy."""
+        priced = (self.volume, self.cost_ratio) != (None, None)
+        return priced or self.objective not in (None, "accuracy")
+
     def goal(self, confidence: Confidence) -> Goal:
         return goal_of(self.objective, self.volume, self.cost_ratio, confidence, self.deterministic)
 

@@ -151,6 +151,9 @@ def test_a_run_that_adjusts_for_skewed_labels_resumes_exactly(tmp_path):
         ([[560, 340], [30, 70]], False, "weak"),
         ([[560, 340], [30, 70]], True, None),
         ([[650, 50], [150, 150]], False, None),
+        # 65% balanced accuracy. Guessing has a standard error of 7.9 points here, and then of 2.5.
+        ([[500, 500], [1, 4]], True, "weak"),
+        ([[500, 500], [10, 40]], True, None),
     ],
 )
 def test_a_weak_model_by_hand(confusion, has_costs, flaw):
@@ -176,3 +179,35 @@ def test_an_improving_model_is_passed_as_fair_nowhere_and_the_advice_ends_that(t
     assert "still improving" in capsys.readouterr().out
     main(["compare", str(tmp_path)])
     assert "[unlearnt]" in capsys.readouterr().out
+
+
+def people(chance, rows=3000):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(rows, 2)), columns=["a", "b"])
+    return frame.assign(y=(rng.random(rows) < chance(frame)).astype(int), z=np.arange(rows) % 2)
+
+
+def run_on(frame, path, *overrides):
+    return ff.run(*LOOSE, *overrides, data=frame, label="y", sensitive="z", output_dir=path)
+
+
+def test_a_weak_model_gets_advice_that_helps_and_predict_warns_of_it(tmp_path):
+    frame = people(lambda rows: rows.a * rows.b > 0)
+    line = run_on(frame, tmp_path / "line", "model=logistic", "data.numbers=standard")
+    assert (line.summary["outcome"], line.summary["model_flaw"]) == ("unproven", "weak")
+    with pytest.warns(ff.FlFairWarning, match="barely beats"):
+        line.predict(frame)
+    better = run_on(frame, tmp_path / "better", line.summary["advice"]["command"])
+    assert better.summary["accuracy"] > 0.95
+
+
+def test_a_rule_with_its_own_aim_is_judged_by_its_own_decisions(tmp_path, capsys):
+    frame = people(lambda rows: np.where(rows.a > 1, 0.25, 0.005))
+    aim = "postprocess=budget", "postprocess.objective=balanced_accuracy", "model=logistic"
+    found = run_on(frame, tmp_path / "run", *aim)
+    ruled = found.summary["postprocessed"]
+    assert found.summary["model_flaw"] == "weak" and ruled["balanced_accuracy"] > 0.8
+    assert (ruled["outcome"], ruled["model_flaw"]) == ("within", None)
+    assert "class_weights" not in ruled["advice"]["command"]
+    main(["compare", str(tmp_path)])
+    assert "unlearnt" not in capsys.readouterr().out

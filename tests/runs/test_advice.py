@@ -79,6 +79,14 @@ def test_a_lottery_is_replaced_by_training():
     assert (settings.strategy.name, settings.postprocess) == ("budget", None)
 
 
+def test_a_run_without_a_rule_is_not_told_to_drop_its_rule():
+    check = {"status": "exceeded", "limit": 0.01, "measured": 0.3, "unit": "bits"}
+    goal = {"objective": "accuracy", "volume": None}
+    audit = audit_with(checks={"global": check}, fixes=[{"flaw": "lottery"}], goal=goal)
+    advice = next_step(audit, load_settings(["strategy=budget", "rounds=60"]))
+    assert advice.command == "rounds=120 training.decay=0.96"
+
+
 def test_a_budget_that_training_missed_is_told_everywhere(tmp_path, capsys):
     overrides = ["data=synthetic", "data.rows=3000", "strategy=budget", "rounds=5"]
     assert main(["run", *overrides, "strategy.step=0.001", f"output_dir={tmp_path}"]) == 0

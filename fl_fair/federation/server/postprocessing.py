@@ -30,6 +30,7 @@ from fl_fair.federation.server.summed import for_each_site
 from fl_fair.report.words.summed import summed_entry
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule
+from fl_fair.runs.learning import model_flaw
 from fl_fair.runs.reading import Postprocessing
 from fl_fair.runs.recorder import RoundAnalysis, dropped_from_evaluation, summary_entry
 from fl_fair.runs.round import Attendance
@@ -55,7 +56,7 @@ class Postprocessor:
         return self.clients.encoding
 
     def run(self, analysis: RoundAnalysis, flaw: ModelFlaw | None) -> tuple[Postprocessing, Any]:
-        """The result, and its entry in the summary. A rule does not mend the model's `flaw`."""
+        """The result, and its entry in the summary. `flaw` is that of the model alone."""
         tables, unheard = self._gather("Fitting the rule")
         score_counts, held_out, choice = self._fitting_rows(tables)
         rule = self._fit(score_counts, held_out=held_out)
@@ -67,6 +68,9 @@ class Postprocessor:
         about = rule.about()
         about["notes"] += _missing_note(attendance.missing)
         audit = analysis.audit(counts, missing=attendance.missing, dropped=self.dropped_rows)
+        if flaw == "weak" and self.settings.postprocess and self.settings.postprocess.has_costs:
+            # Good scores for a rare label are a constant only at the model's own threshold.
+            flaw = model_flaw(counts, [], has_costs=True)
         audit = replace(audit, goal=self.goal(), rule_flaw=rule.flaw, model_flaw=flaw)
         summary = self.entry(audit, analysis) | {
             "partial": bool(unheard or attendance.missing),

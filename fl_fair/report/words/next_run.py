@@ -15,11 +15,12 @@ from fl_fair.settings.auto import FIXED_ROUNDS
 from fl_fair.settings.run import Settings
 
 _WITHOUT_GROUP = "strategy=budget data.use_sensitive=false"
+_UNEVEN = 1.5  # the ratio of two classes' rows from which class weights change much
 
 
 def add_advice(audit: dict[str, Any], counts: Counts, settings: Settings) -> None:
     """Give the summary's entry for the delivered model its `advice`, which ends its diagnosis."""
-    advice = _for_rare_label(counts, settings) or _to_learn(audit, settings)
+    advice = _for_rare_label(counts, settings) or _to_learn(audit, counts, settings)
     advice = advice or next_step(audit, settings, classes=len(counts.classes))
     audit["advice"] = asdict(advice)
     audit["diagnosis"].append(f"{advice.sentence} {advice.command}")
@@ -66,7 +67,7 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
     return _try("To see whether this holds on another split", f"seed={settings.seed + 1}")
 
 
-def _to_learn(audit: Mapping[str, Any], settings: Settings) -> Advice | None:
+def _to_learn(audit: Mapping[str, Any], counts: Counts, settings: Settings) -> Advice | None:
     """What to try if the model has not learnt. No fix is worth its cost until it has."""
     flaw, training = audit["model_flaw"], settings.training
     if flaw is None or audit["rule_flaw"] or "missed_in_training" in audit.get("method", {}):
@@ -82,19 +83,30 @@ def _to_learn(audit: Mapping[str, Any], settings: Settings) -> Advice | None:
         return None  # The noise or the budget may be the cause.
     if "learning_rate" not in settings.adapted:
         return _try("To let each client choose its steps", "training.learning_rate=auto")
-    if training.class_weights is None:
+    rows = counts.totals.einsum("zsyp->y").count
+    if rows.max() > _UNEVEN * rows.min() and not _has_own_aim(settings):
         purpose = "The inputs may say little of the label. To see whether they tell classes apart"
         return _try(purpose, "training.class_weights=balanced")
-    return None
+    if settings.model.name == "logistic" and settings.model.target is None:
+        return _try("To let the model learn how the inputs act together", "model=mlp")
+    purpose = "The inputs seem to say little of the label, so look for better ones."
+    return _try(f"{purpose} To rule out an unlucky start", f"seed={settings.seed + 1}")
+
+
+def _has_own_aim(settings: Settings) -> bool:
+    """Whether the user has said what the errors cost. A rule's aim wins over class weights."""
+    training, rule = settings.training, settings.postprocess
+    has_costs = training.class_weights is not None or training.threshold != 0.5
+    return has_costs or (rule is not None and rule.names_its_aim)
 
 
 def _for_rare_label(counts: Counts, settings: Settings) -> Advice | None:
     """What to try if the model all but ignores a rare class, which makes any model look fair."""
-    training, confusion = settings.training, counts.totals.sum((0, 1))
+    confusion = counts.totals.sum((0, 1))
     rows = confusion.count.sum(axis=1).clip(0)
     rare = confusion.sum(1).has_rows & (rows < 0.3 * rows.sum() / len(rows))
     ignored = rare & (confusion.count.sum(axis=0) <= 0.1 * rows)
-    if training.class_weights is not None or training.threshold != 0.5 or not ignored.any():
+    if _has_own_aim(settings) or not ignored.any():
         return None
     at = int(ignored.argmax())
     share = rows[at] / rows.sum()
@@ -144,6 +156,9 @@ def _in_place_of_the_rule(
             "To keep the model's share of favourable decisions",
             "postprocess=budget postprocess.objective=volume postprocess.cost_ratio=null",
         )
+    if steered and settings.postprocess is None:
+        more = f"rounds={2 * settings.rounds} training.decay=0.96"
+        return _try("No rule would be of use here. To give the prices more time", more)
     if steered:
         return _try("To judge the trained model without a rule", f"{without_rule} rounds=60")
     if settings.budget.group_blind:
