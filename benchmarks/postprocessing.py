@@ -32,6 +32,7 @@ PARTITIONS = {
     "synergy 0.803": ("partition=synergy partition.level=0.803", 0.78),
 }
 BEST = Goal(objective="accuracy", confidence=None, deterministic=False)
+PAPER = "training.learning_rate=0.001 data.numbers=standard"
 NO_MARGIN = "bound.confidence=null postprocess.deterministic=false"
 
 
@@ -39,7 +40,7 @@ def runs(overrides, options):
     for seed in range(options.seeds):
         with tempfile.TemporaryDirectory() as folder:
             common = f"postprocess=budget seed={seed} rounds={options.rounds} output_dir={folder}"
-            yield run(load_settings(f"{common} {overrides}".split()), report=False)
+            yield run(load_settings(f"{common} {PAPER} {overrides}".split()), report=False)
 
 
 def excess(result):
