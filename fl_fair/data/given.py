@@ -317,7 +317,7 @@ def _row_hashes(piece: _Piece, names: list[str]) -> NDArray[np.uint64]:
         else:
             parts.append(pd.util.hash_array(column.astype(np.float64)))
     hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(parts))), index=False)
-    return hashes.to_numpy(np.uint64)
+    return hashes.to_numpy().astype(np.uint64)
 
 
 def _marked(piece: _Piece, first: _Piece, client: str | None) -> ArrayColumns:

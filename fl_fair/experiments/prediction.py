@@ -348,7 +348,7 @@ class Predictor:
 def _cautions(summary: Mapping[str, Any], *, with_rule: bool) -> Iterator[str]:
     """What the run said against its decisions, for one who never saw its report."""
     stage = summary["postprocessed"] if with_rule else summary
-    if flaw := MODEL_FLAWS.get(stage.get("model_flaw")):
+    if flaw := MODEL_FLAWS.get(stage.get("model_flaw", "")):
         yield f"The run found that its model {flaw}. See its report before you rely on it."
     if not with_rule and (shortfall := _setting(summary, "method", "shortfall")):
         yield f"The run fell short of its aim. {shortfall}"

@@ -264,7 +264,8 @@ class Settings:
 
     def training_for(self, number: int, rows: int | None = None) -> Training:
         """The settings of a round, from 1 on, for a client with so many training rows."""
-        training, steps = self.training, {}
+        training = self.training
+        steps: dict[str, Any] = {}
         own = {key: value for key, value in vars(training).items() if key not in self.adapted}
         factor = {
             "constant": 1.0,
@@ -281,7 +282,8 @@ class Settings:
                     factor = auto.falling_rate(number)
         steps = {key: value for key, value in steps.items() if key in self.adapted}
         rate = steps.get("learning_rate", training.learning_rate) * factor
-        return replace(training, **steps | {"learning_rate": max(rate, 1e-300)})
+        steps["learning_rate"] = max(rate, 1e-300)
+        return replace(training, **steps)
 
     @property
     def score_bins(self) -> int:

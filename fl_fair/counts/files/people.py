@@ -48,7 +48,7 @@ class People:
         rows, persons, at = self._placed(lines)
 
         def codes(*columns: Hashable) -> NDArray[np.intp]:
-            return lines.groupby(list(columns)).ngroup().to_numpy(np.intp)[at]
+            return lines.groupby(list(columns)).ngroup().to_numpy().astype(np.intp)[at]
 
         groups, counted = list(lines.filter(like="group_")), (lines["fate"] == COUNTED).to_numpy()
         names = {"groups": codes(*groups), "clients": codes("client")}

@@ -125,7 +125,7 @@ def read_lines(
             of_rows, known = numbers[alike.ngroup().to_numpy()], ~np.isnan(scores)
             histograms.add(of_rows[known], scores[known], rows["rows"].to_numpy()[known])
         if persons is not None:
-            lines[LINE] = people.add(persons, rows, alike.ngroup().to_numpy(np.intp))
+            lines[LINE] = people.add(persons, rows, alike.ngroup().to_numpy().astype(np.intp))
         parts.append(lines)
         if sum(map(len, parts[1:])) > max(len(parts[0]), _LINES_BEFORE_MERGING):
             parts = [merged(*parts)]
