@@ -22,10 +22,11 @@ from fl_fair.analysis.auditing.budget_checks import limited_sides
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget, budget_among
-from fl_fair.core.names import Name, brief
+from fl_fair.core.names import Name
 from fl_fair.core.validation import Positive, Share, Whole, checked
 from fl_fair.counts.table import Counts
 from fl_fair.methods._deviations import Deviations
+from fl_fair.report.words.assurance import not_reached
 from fl_fair.training.method import Client, Method
 
 _HIGHEST_PRICE = 10.0
@@ -106,7 +107,7 @@ class BudgetTraining(Method):
         budget, present = budget_among(self.budget, counts.clients), self._enrol(counts)
         validation, self.validation = self.validation, None
         rows = np.asarray(counts.array).clip(0).sum(axis=3).swapaxes(0, 1)
-        excess, over, missed = 0.0, 0, []
+        excess, over, missed = 0.0, 0, {}
         for side in limited_sides(budget, counts):
             found = Deviations(counts, validation, budget, side)
             limit, aim = found.allowed, found.aim(self.margin)
@@ -116,14 +117,15 @@ class BudgetTraining(Method):
             excess += found.excess(limit)
             over += found.is_over(limit)
             self.opposed_rounds += side == "local" and found.are_opposed()
-            missed += _miss(found, noisy=counts.noise is not None)
+            if miss := found.miss():
+                missed[side] = miss
 
         skill = max((balanced_accuracy(counts) or 0) - 1 / len(counts.classes), 0)
         score = skill * math.exp(-_PENALTY * excess) * _IF_OVER**over
         # The best of many noisy tables would just be the luckiest.
         picks = self.keep == "best" and counts.noise is None
         self.merit = self._merit(score, excess) if picks else None
-        self.shortfall = f"A budget was not reached: {'; '.join(missed)}." if missed else ""
+        self.shortfall = not_reached(missed, noisy=counts.noise is not None)
         self._try_personal_layers(score, excess)
 
         weights = 1 - self._total()
@@ -201,20 +203,6 @@ class BudgetTraining(Method):
 
     def _total(self) -> Floats:
         return self.prices["global"] + self.prices["local"]
-
-
-def _miss(found: Deviations, *, noisy: bool) -> list[str]:
-    if (miss := found.miss()) is None:
-        return []
-    rows, check = miss
-    figure = "disparity" if check.unit == "bits" else check.unit
-    where = "" if check.client is None else f" at the client {brief(check.client)}"
-    unit = " bits" if check.unit == "bits" else ""
-    basis = "the noisy training counts" if noisy else f"the {rows} rows"
-    return [
-        f"on {basis}, the {found.side} {figure}{where} is {check.measured:.3g}{unit}, against "
-        f"{check.limit:g}"
-    ]
 
 
 build = BudgetTraining

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fl_fair.analysis.fitting.changes import Changes, changes_of
+from fl_fair.analysis.fitting.margin import TooFewRowsError
 from fl_fair.analysis.fitting.objective import present_rule, usable_rows
 from fl_fair.analysis.fitting.search import find_rule, is_constant, random_share
 from fl_fair.analysis.shrinkage import without_noise
@@ -14,7 +15,7 @@ from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
 from fl_fair.counts.table import Counts
-from fl_fair.report.words.rule import notes_on
+from fl_fair.report.words.rule import notes_on, too_few_rows
 from fl_fair.rules.fitted import Caller, Fitted
 from fl_fair.rules.rule import Rule
 from fl_fair.rules.scale import share_like_chances
@@ -44,7 +45,10 @@ def fit_rule(
     doubt = _doubt(counts, goal) or doubt
     noise, counts = counts.noise, usable_rows(without_noise(counts), budget, goal)
     present = present_rule(counts, decided)
-    found = find_rule(counts, budget, goal, present)
+    try:
+        found = find_rule(counts, budget, goal, present)
+    except TooFewRowsError as error:
+        raise InputError(too_few_rows(error)) from None
     chances, share = found.chances, random_share(counts, found.chances)
     changes = None if present is None else changes_of(counts, present, chances)
     fit = Fitted(

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from fl_fair.core.arrays import Floats, ratio, total
 from fl_fair.core.budget import Budget, Unit, slack
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import DEFAULT_CONFIDENCE
-from fl_fair.core.names import brief
+from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
@@ -44,20 +44,65 @@ _CONFIDENCES = (DEFAULT_CONFIDENCE, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5)
 _LEFT, _LEFT_WITHOUT_CONFIDENCE = 0.2, 0.5
 
 
+@dataclass(frozen=True)
+class Remedies:
+    """What would carry a confidence that the rows cannot: more `rows`, or looser `limits`.
+
+    `rows` is `None` if no likely number would do. `limits` has "global" or "local" for each budget
+    that falls short, and is empty unless all of those can be carried.
+    """
+
+    rows: float | None
+    limits: dict[str, float]
+    unit: Unit
+
+
+@dataclass(frozen=True)
+class Thinnest:
+    """The rows that a limit lacks most. Their `label` and `client` are `None` if any will do."""
+
+    group: Name
+    label: Name | None
+    client: Name | None
+    rows: float
+    effective_rows: float
+    unit: Unit
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """The confidence that the "global" and the "local" budget have `reached`, or 0 if under half.
+
+    A limit of zero has no `remedies`.
+    """
+
+    reached: dict[str, float]
+    remedies: Remedies | None = None
+    thinnest: Thinnest | None = None
+
+
+class TooFewRowsError(InputError):
+    """The rows cannot carry the confidence that was asked for."""
+
+    def __init__(self, problem: str, remedies: Remedies, thinnest: Thinnest | None) -> None:
+        super().__init__(problem)
+        self.remedies, self.thinnest = remedies, thinnest
+
+
 @dataclass(frozen=True, eq=False)
 class Margin:
     """A rule's `chances`, and the tighter `budget` that it was fitted to.
 
     `confidence` is the share of samples in which such a rule keeps the budgets in the population,
-    or `None` if not even half can be shown. `shortfall` says why it is less than was aimed at,
-    and `thinnest` which rows are most lacking, which may name a client.
+    or `None` if not even half can be shown. `shortfall` is why it is less than was aimed at: the
+    rows are too few, the rule is "group_blind" at several clients, or any margin would leave it
+    "useless".
     """
 
     chances: Floats
     budget: Budget
     confidence: float | None
-    shortfall: tuple[str, ...] = ()
-    thinnest: str = ""
+    shortfall: Shortfall | Literal["group_blind", "useless"] | None = None
 
 
 def keeps_margin(counts: Counts, budget: Budget, confidence: float, chances: Floats) -> bool:
@@ -67,8 +112,8 @@ def keeps_margin(counts: Counts, budget: Budget, confidence: float, chances: Flo
     return all(map(_Side.keeps, sides, [joint] * 2, _usage(counts, budget, joint.count)))
 
 
-def certify(counts: Counts, budget: Budget, confidence: float) -> tuple[bool, str]:
-    """`keeps_margin` for a model's own decisions, and what it would take if the rows are too few."""
+def certify(counts: Counts, budget: Budget, confidence: float) -> tuple[bool, Remedies | None]:
+    """`keeps_margin` for a model's own decisions, with remedies if the rows are too few."""
     same = np.eye(len(counts.classes))
     joint = _decided(counts, same)
     short = [
@@ -76,7 +121,7 @@ def certify(counts: Counts, budget: Budget, confidence: float) -> tuple[bool, st
     ]
     if short:
         return False, _remedies(short, joint)
-    return keeps_margin(counts, budget, confidence, same), ""
+    return keeps_margin(counts, budget, confidence, same), None
 
 
 def fit_with_margin(
@@ -85,7 +130,7 @@ def fit_with_margin(
     """The best rule that keeps the budget in the population, for `confidence` of all samples.
 
     `start` is the best rule without a margin, from whose rates the first margins are taken. If the
-    rows cannot carry the confidence, an `InputError` says what would.
+    rows cannot carry the confidence, a `TooFewRowsError` holds what would.
     """
     local, overall = _sides(counts, budget, confidence)
     several = len(counts.clients) > 1
@@ -106,11 +151,7 @@ def fit_with_most_margin(counts: Counts, budget: Budget, fit: Fit, start: Floats
     """`fit_with_margin` for rows that cannot carry the default confidence."""
     found = _tightened(counts, budget, DEFAULT_CONFIDENCE, fit, start, strict=False)
     if budget.group_blind and len(counts.clients) > 1:
-        cause = (
-            "A group-blind rule with thresholds for each client fits the luck of its sample, so no "
-            "confidence can be given for it. On new people it may well be over its budgets."
-        )
-        return replace(found, confidence=None, shortfall=(cause,), thinnest="")
+        return replace(found, confidence=None, shortfall="group_blind")
     return found
 
 
@@ -149,7 +190,7 @@ def _tightened(
     tight = allowed = [aim(side, joint) for side in sides]
     for spare in _SPARE:
         if strict and any((limits <= 0).any() for limits in allowed):
-            raise InputError(" ".join(_too_few(sides, joint, confidence)).rstrip())
+            raise _too_few(sides, joint, confidence)
         tight = [
             np.minimum(old, new * (1 - spare)) for old, new in zip(tight, allowed, strict=True)
         ]
@@ -170,30 +211,16 @@ def _tightened(
     if strict:
         raise InputError("No rule kept its margin for new rows. Loosen the budget, or add rows.")
     reached = list(map(_Side.reached, sides, [joint] * 2, used))
-    return Margin(chances, budget, min(reached) or None, *_shortfall(sides, joint, reached))
+    return Margin(chances, budget, min(reached) or None, _shortfall(sides, joint, reached))
 
 
-def _shortfall(
-    sides: list["_Side"], joint: Cells, reached: list[float]
-) -> tuple[tuple[str, ...], str]:
-    """What each budget has reached and what the default confidence would take; and `thinnest`."""
-    limited = {
-        _name(side): f"{share:.0%}" if share else "under 50%"
-        for side, share in zip(sides, reached, strict=True)
-        if side.is_limited
-    }
-    if len(set(limited.values())) == 1:
-        shown = next(iter(limited.values()))
-    else:
-        shown = f"{limited['global']} for the global budget, and {limited['local']} for the local"
-    first = (
-        f"The rule has the largest margin for new people that these rows can carry. The confidence "
-        f"that it reaches is {shown}, where {DEFAULT_CONFIDENCE:.0%} was aimed at."
-    )
+def _shortfall(sides: list["_Side"], joint: Cells, reached: list[float]) -> Shortfall:
+    pairs = list(zip(sides, reached, strict=True))
+    limited = {_name(side): share for side, share in pairs if side.is_limited}
     if any((side.limits == 0).any() for side in sides):
-        return (first, "No number of rows can show exact fairness."), ""
-    short = [side for side, share in zip(sides, reached, strict=True) if share < DEFAULT_CONFIDENCE]
-    return (first, _remedies(short, joint)), _thinnest(short[0], joint)
+        return Shortfall(limited)
+    short = [side for side, share in pairs if share < DEFAULT_CONFIDENCE]
+    return Shortfall(limited, _remedies(short, joint), _thinnest(short[0], joint))
 
 
 def _usage(counts: Counts, budget: Budget, joint: Floats) -> tuple[Floats, Floats]:
@@ -389,16 +416,16 @@ def _joint_effect(tables: Cells) -> Floats:
     return ratio(square, mean, undefined=1)
 
 
-def _too_few(sides: list[_Side], joint: Cells, confidence: float) -> tuple[str, ...]:
+def _too_few(sides: list[_Side], joint: Cells, confidence: float) -> TooFewRowsError:
     short = [side for side in sides if (side.allowed(joint) <= 0).any()]
     problem = (
         f"The {sides[0].counts.size:,} fitting rows are too few to guarantee the "
         f"{' and the '.join(map(_name, short))} budget with {100 * confidence:.10g}% confidence."
     )
-    return problem, _remedies(short, joint), _thinnest(short[0], joint)
+    return TooFewRowsError(problem, _remedies(short, joint), _thinnest(short[0], joint))
 
 
-def _remedies(short: list[_Side], joint: Cells) -> str:
+def _remedies(short: list[_Side], joint: Cells) -> Remedies:
     """What rows or limits would carry the budgets that fall `short`."""
     counts = short[0].counts
 
@@ -407,7 +434,7 @@ def _remedies(short: list[_Side], joint: Cells) -> str:
         room = side.allowed(joint, times=times / (_LABEL_LEEWAY if labelled else 1))
         return bool(((room > 0) & (room >= _LEEWAY**side.power * side.limits)).all())
 
-    def least_limit(side: _Side) -> str | None:
+    def least_limit(side: _Side) -> float | None:
         def with_limit(limit: float) -> _Side:
             return replace(side, limits=np.maximum(side.limits, limit))
 
@@ -415,32 +442,25 @@ def _remedies(short: list[_Side], joint: Cells) -> str:
         steps = [n / 10**power for power in range(finest, 1, -1) for n in range(10, 100)]
         steps = [step for step in steps if step <= 0.5]  # A looser one would be no budget.
         at = bisect_left(steps, True, key=lambda limit: carries(with_limit(limit)))
-        if at == len(steps):
-            return None
-        unit = " bits" if side.unit == "bits" else ""
-        return f"a {_name(side)} budget of {slack(steps[at], side.unit):g}{unit}"
+        return None if at == len(steps) else float(slack(steps[at], side.unit))
 
     factors = np.geomspace(1, 1e3, 300).tolist()
     at = bisect_left(factors, True, key=lambda times: all(carries(side, times) for side in short))
-    needed = "No likely number of rows would give the full confidence."
+    rows = None
     if at < len(factors):
         rows = float(f"{counts.size * factors[at] * 1.05:.2g}")  # so as not to round down
-        needed = f"The full confidence takes about {rows:,.0f} rows."
-    carried = [text for side in short if (text := least_limit(side))]
-    other = ""
-    if len(carried) == len(short):
-        other = f" These rows should carry {' and '.join(carried)}."
-    return needed + other
+    limits = {_name(side): limit for side in short if (limit := least_limit(side)) is not None}
+    return Remedies(rows, limits if len(limits) == len(short) else {}, short[0].unit)
 
 
 def _name(side: _Side) -> str:
     return "global" if side.scope == "global" else "local"
 
 
-def _thinnest(side: _Side, joint: Cells) -> str:
+def _thinnest(side: _Side, joint: Cells) -> Thinnest | None:
     """The rows that a limit lacks most, unless it is on a sum in which all rows count alike."""
     if side.unit == "bits" and side.scope != "each":
-        return ""
+        return None
     tables, seen = side.blocks(joint)
     room = ratio(side.allowed(joint), np.minimum(side.limits, 1), undefined=0.0)
     failing = seen & (room == room.min())[:, None, None]
@@ -450,13 +470,11 @@ def _thinnest(side: _Side, joint: Cells) -> str:
     counts = side.counts
     several = side.scope == "each" and len(counts.clients) > 1
     label = NOTIONS[side.notion].slice_labels(len(counts.classes), counts.positive)[part]
-    text = f"Group {brief(counts.groups[group])} has {sizes[at]:,.0f} rows"
-    if label is not None:
-        text += f" with the label {brief(counts.classes[label])}"
-    if several:
-        text += f" at client {brief(counts.clients[block])}"
-    if effective[at] < 0.9 * sizes[at]:
-        text += f", which say as much as {effective[at]:,.0f} independent ones"
-    if side.unit == "ratio":
-        text += ", and a ratio needs many of them to be accepted"
-    return f"{text}."
+    return Thinnest(
+        group=counts.groups[group],
+        label=None if label is None else counts.classes[label],
+        client=counts.clients[block] if several else None,
+        rows=float(sizes[at]),
+        effective_rows=float(effective[at]),
+        unit=side.unit,
+    )

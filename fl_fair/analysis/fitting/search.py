@@ -130,11 +130,7 @@ class _Search:
             found = margin.fit_with_most_margin(counts, budget, self.fit, best)
             if not self.flaw(found.chances) or self.flaw(best):
                 return found
-        cause = (
-            "The rule has no margin for new people, since any would leave a constant or a lottery. "
-            "On them it will often be over its budgets."
-        )
-        return Margin(self.fit(counts, budget), budget, None, (cause,))
+        return Margin(self.fit(counts, budget), budget, None, "useless")
 
     def price(self, chances: Floats) -> float:
         """Against the best rule with lots, and without a margin."""

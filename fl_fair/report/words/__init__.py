@@ -17,6 +17,7 @@ page and a notebook. Those of the first five also reach `verdict`, `diagnosis` o
     assurance    Did a run that trained to its budgets keep them?
     summed       What holds across sites whose own tables the coordinator never saw?
     rule         What must whoever deploys a rule know? `changes` has who gains and loses by it.
+    margin       Why has a rule or a certificate less confidence than was aimed at?
     fix          What did the rule of `fl-fair fix` change?
     next_run     Which overrides should be tried next?
 

@@ -1,13 +1,15 @@
 """What a run that trained to its budgets says of its model: a miss, or a certificate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fl_fair.analysis.assurance import Miss, find_misses
 from fl_fair.analysis.audit import Audit
+from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side
 from fl_fair.analysis.fitting.margin import certify
 from fl_fair.core.names import brief, named
 from fl_fair.report.formats import amount, number
+from fl_fair.report.words.margin import remedies_text
 from fl_fair.runs.summary import Certificate
 from fl_fair.settings.run import Settings
 
@@ -30,6 +32,19 @@ def add_assurance(method: dict[str, Any], audit: Audit, settings: Settings) -> N
         method["shortfall"] = " ".join(sentences)
 
 
+def not_reached(missed: Mapping[Side, tuple[str, BudgetCheck]], *, noisy: bool) -> str:
+    """The budgets that a round of training has missed, each with the name of its rows."""
+    parts = []
+    for side, (rows, check) in missed.items():
+        basis = "the noisy training counts" if noisy else f"the {rows} rows"
+        unit = " bits" if check.unit == "bits" else ""
+        parts.append(
+            f"on {basis}, the {side} {_figure(check)} is {check.measured:.3g}{unit}, against "
+            f"{check.limit:g}"
+        )
+    return f"A budget was not reached: {'; '.join(parts)}." if parts else ""
+
+
 def certified(certificate: Certificate | None) -> Iterator[str]:
     if certificate:
         yield (
@@ -48,18 +63,21 @@ def _against_a_certificate(audit: Audit, confidence: float) -> str:
     if audit.left_out and audit.left_out.could_overturn:
         return "the rows that were left out of the test could overturn its result."
     if remedies:
-        return f"the test rows are too few. {remedies}"
+        return f"the test rows are too few. {remedies_text(remedies)}"
     if not holds:
         return "it is not far enough within its budgets on the test rows."
     return "it has not learnt enough to be called fair." if audit.model_flaw else ""
 
 
+def _figure(check: BudgetCheck) -> str:
+    figure = "disparity" if check.unit == "bits" else check.unit
+    return figure if check.client is None else f"{figure} at the client {brief(check.client)}"
+
+
 def _miss(miss: Miss, rows: str) -> str:
     check = miss.check
-    figure = "disparity" if check.unit == "bits" else check.unit
-    where = "" if check.client is None else f" at the client {brief(check.client)}"
     text = (
-        f"The model misses its {miss.side} budget on {rows}: the {figure}{where} is "
+        f"The model misses its {miss.side} budget on {rows}: the {_figure(check)} is "
         f"{amount(check.measured or 0, check.unit)}, against {number(check.limit, check.unit)}."
     )
     if check.status == "exceeded":

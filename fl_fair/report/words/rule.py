@@ -6,6 +6,7 @@ import numpy as np
 
 from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.fitting.changes import Changes
+from fl_fair.analysis.fitting.margin import TooFewRowsError
 from fl_fair.analysis.fitting.search import PLAIN_PRICE, Found, is_constant, random_share
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
@@ -14,6 +15,7 @@ from fl_fair.core.names import brief, named
 from fl_fair.counts.noise import CellNoise
 from fl_fair.counts.table import Counts
 from fl_fair.report.words.changes import moves_sentences, overall_sentences
+from fl_fair.report.words.margin import remedies_text, shortfall_sentences, thinnest_text
 from fl_fair.rules.fitted import Caller, Fitted, scores_run_backwards
 from fl_fair.rules.rule import Notes
 
@@ -68,6 +70,12 @@ def notes_on(fit: Fitted, *, naming: bool = True) -> Notes:
     if not naming:
         notes.append("This is one client's part of the rule. Its notes are of the whole rule.")
     return Notes(tuple(filter(None, notes)), warning, tuple(lead), promise)
+
+
+def too_few_rows(error: TooFewRowsError) -> str:
+    """Why there is no rule, and the ways out."""
+    text = f"{error} {remedies_text(error.remedies)}"
+    return f"{text} {thinnest_text(error.thinnest)}" if error.thinnest else text
 
 
 def _flaw(fit: Fitted, *, naming: bool) -> str:
@@ -214,9 +222,7 @@ def _shift(budget: Budget, goal: Goal, changes: Changes | None, caller: Caller) 
 def _margin(found: Found, promise: str | None, doubt: str | None, *, naming: bool) -> Iterator[str]:
     """What holds on new people."""
     margin = found.margin
-    yield from margin.shortfall
-    if margin.thinnest and naming:
-        yield margin.thinnest
+    yield from shortfall_sentences(margin, naming=naming)
     if promise:
         yield promise
     elif margin.confidence:
