@@ -156,6 +156,11 @@ def problem_of(counts: Counts, family: Family) -> Problem:
     )
 
 
+def has_bounds(counts: Counts) -> bool:
+    """Whether bounds on accuracy can be given, so that `problem_of` takes these counts."""
+    return counts.has_labels and counts.noise is None and not counts.controls
+
+
 def _refuse_noise(counts: Counts) -> None:
     if counts.noise is not None:
         raise InputError(

@@ -28,8 +28,6 @@ def rates_of(successes: Cells, trials: Cells) -> Floats:
 
 def rough_rates(successes: Cells, trials: Cells) -> Floats:
     """The rates around which limits are set. They are NaN only where there are surely no rows."""
-    if trials.noise is None:
-        return ratio(successes.count, trials.count)
     yes, no = successes.count.clip(0), (trials.count - successes.count).clip(0)
     return np.where(trials.may_have_rows, ratio(yes, yes + no, undefined=0.5), np.nan)
 
@@ -59,7 +57,7 @@ def uncut_limits(successes: Cells, trials: Cells, tail: float) -> tuple[Floats, 
     """
     yes, no, effect = successes, trials - successes, design_effect(successes, trials)
     low, high = _clopper_pearson(yes.count.clip(0) / effect, no.count.clip(0) / effect, tail)
-    if trials.noise is None:
+    if trials.noise is None:  # The rest squares the counts, which extreme weights would not bear.
         return low, high
     rates = rough_rates(successes, trials)
     down = np.hypot(rates - low, rates - _least_rate(yes, no, tail))

@@ -171,6 +171,11 @@ def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[
     return result
 
 
+def round_line(header: str, row: Mapping[str, Any]) -> list[Any]:
+    """A round's cells in `rounds.csv`. A run that an earlier release began keeps its columns."""
+    return [row.get(column) for column in header.split(",")]
+
+
 def job_folders(names: Sequence[str], sweep: Path) -> list[str]:
     """The folder of each job of a sweep, which is its name unless it was begun under another.
 
@@ -221,3 +226,8 @@ def counts_file(path: Path, stored: Any) -> dict[str, Any]:
             "Run `fl-fair count` again."
         )
     return stored | {"format_version": COUNTS_FORMAT}
+
+
+def sent_log(path: Path) -> None:
+    """Make a site's log its owner's alone. An earlier release left it readable by all."""
+    path.chmod(0o600)

@@ -19,6 +19,8 @@ from fl_fair.counts.noise import CellNoise
 
 # Noise alone puts under one empty cell in a hundred this many standard deviations above zero.
 _CLEAR = 3
+# For the total of a table, on which a whole result rests.
+_CLEAR_IN_ALL = 5
 _NOISE = "noise at "
 # The layers other than the noise, each with its key in plain data.
 _STORED = {"count": "counts", "rows": "row_counts", "squares": "squares", "clustered": "clustered"}
@@ -107,9 +109,7 @@ class Cells:
     @property
     def has_rows(self) -> NDArray[np.bool_]:
         """Where there are rows beyond doubt."""
-        if self.noise is None:
-            return self.count > 0
-        return self.count > _CLEAR * np.sqrt(self.noise.variance.clip(0))
+        return self.count > _CLEAR * np.sqrt(self.noise_variance.clip(0))
 
     @property
     def may_have_rows(self) -> NDArray[np.bool_]:
@@ -119,6 +119,21 @@ class Cells:
     def hidden(self) -> NDArray[np.bool_]:
         """Where privacy noise hides whether there are rows."""
         return self.may_have_rows & ~self.has_rows
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there are surely no rows, which noisy cells never tell."""
+        return not (self.count.any() or self.noise_variance.any())
+
+    @property
+    def shows_through_noise(self) -> bool:
+        """Whether all cells together hold rows, beyond what their privacy noise could make up."""
+        return bool(self.count.sum() > _CLEAR_IN_ALL * np.sqrt(self.noise_variance.sum()))
+
+    @property
+    def floored(self) -> Table:
+        """The counts with at least one row in each noisy cell, so that shares of them exist."""
+        return np.maximum(self.count, self.noise_variance > 0)
 
     @property
     def shown_rows(self) -> Table:
@@ -202,7 +217,7 @@ class Cells:
         if self.weighted or self.squares is not None:
             raise InputError(
                 "Privacy noise needs plain counts of rows: a row with a large weight, or a person "
-                "with many rows, would show through it."
+                "with many rows, would show through it. Count without the weights or the persons."
             )
         noise = CellNoise.on_every_cell(epsilon, self.shape, seeded=seed is not None)
         return self + Cells(discrete_laplace(epsilon, self.shape, seed), noise=noise)

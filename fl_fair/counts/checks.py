@@ -40,10 +40,12 @@ def as_numbers(argument: str, values: ArrayLike) -> NDArray[Any]:
 
 def checked_cells(cells: Cells) -> Cells:
     """The cells, with integers in place of numbers that are all whole."""
-    count, rows = cells.count, cells.rows
-    negative = count < 0
-    if cells.noise is not None:
-        negative = (cells.noise.attach(count) < 0) & (cells.noise.variance == 0)
+    count, rows, variance = cells.count, cells.rows, cells.noise_variance
+    if variance.shape != count.shape:
+        raise InputError(
+            f"The noise has the shape {list(variance.shape)}, and the counts {list(count.shape)}."
+        )
+    negative = (count < 0) & (variance == 0)
     for wrong, rule in ((~np.isfinite(count), "be finite"), (negative, "not be negative")):
         if wrong.any():
             cell = np.argwhere(wrong)[0].tolist()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fl_fair.core.arrays import Floats, NoisyCells, Table, ratio
+from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.errors import InputError
 from fl_fair.core.validation import Flag, validate
 from fl_fair.counts.laplace import check_epsilon, laplace_variance
@@ -68,14 +68,6 @@ class CellNoise:
                 up, down = rng.negative_binomial(cells[held], -math.expm1(-epsilon), shape)
             noise[:, held] += up - down
         return noise
-
-    def attach(self, cells: Table) -> Table:
-        """The cells that have this noise, marked so that code for exact counts refuses them."""
-        if cells.shape != self.shape:
-            raise InputError(
-                f"The noise has the shape {list(self.shape)}, and the counts {list(cells.shape)}."
-            )
-        return cells.view(NoisyCells)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, in which one number of `draws` stands for the same number in every cell."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fl_fair.core.arrays import Table, check_exact
+from fl_fair.core.arrays import NoisyCells, Table, check_exact
 from fl_fair.core.errors import InputError, InputTypeError
 from fl_fair.core.limits import check_cells, check_size
 from fl_fair.core.names import Name, as_name, sort_key
@@ -231,11 +231,6 @@ class Counts:
             >>> private.noise.epsilons, private.noise.seeded, abs(private.rows - 2000) < 100
             ((1.0,), False, True)
         """
-        if self.weighted:
-            raise InputError(
-                "Privacy noise needs plain counts of rows: a row with a large weight would show "
-                "through it. Count without the weights."
-            )
         shown = self if self.has_labels else self.without_labels()
         return shown.replace(cells=shown.cells.with_noise(epsilon, seed), left_out={})
 
@@ -305,7 +300,7 @@ class Counts:
     def array(self) -> NDArray[Any]:
         """The counts by `[group, client, label, prediction]`."""
         array = _read_only(self.totals.count)
-        return array if self.noise is None else self.noise.attach(array)
+        return array if self.noise is None else array.view(NoisyCells)
 
     @property
     def row_counts(self) -> NDArray[np.int64] | None:
@@ -389,9 +384,8 @@ class Counts:
     @property
     def rows(self) -> int | None:
         """The number of rows, or `None` if only their weights are known. Noise blurs it."""
-        if self.row_counts is not None:
-            return int(self.row_counts.sum())
-        return None if self.weighted else max(int(self.array.sum()), 0)
+        rows = self.totals.sum().shown_rows
+        return None if np.isnan(rows) else int(rows)
 
     @property
     def size(self) -> int:
@@ -410,7 +404,7 @@ class Counts:
         if not self.has_labels or self.array.sum() <= 0:
             return None
         share = float(np.einsum("zsyy->", self.array) / self.array.sum())
-        return share if self.noise is None else min(max(share, 0.0), 1.0)
+        return min(max(share, 0.0), 1.0)
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data that `from_dict` reads back, also after a trip through JSON.
@@ -569,7 +563,7 @@ def check_counts(counts: object) -> None:
             f"counts must be a Counts; got {type(counts).__name__}. "
             "Use Counts(array) or Counts.from_predictions(...)."
         )
-    if counts.noise is None and not counts.array.any():
+    if counts.totals.is_empty:
         raise InputError("counts are all zero: there are no rows to analyse.")
 
 

@@ -156,11 +156,10 @@ class Deviations:
         passed = _passed_by_chance(self._freedom, 0.01 / len(self._freedom))
         return self._floor * ratio(passed, self._freedom, undefined=0)
 
-    def _noisiness(self) -> Floats | float:
+    def _noisiness(self) -> Floats:
         """The variance that privacy noise adds, at most, as a multiple of that of sampling."""
-        if (noise := self._training.noise) is None:
-            return 0.0
-        spread = ratio(self._by_label(noise.variance)[0], self._rows * self._variance, undefined=0)
+        noise = self._by_label(self._training.totals.noise_variance)[0]
+        spread = ratio(noise, self._rows * self._variance, undefined=0)
         return ratio(self._sum(spread), self._freedom, undefined=0) / 2
 
     def _sliced(self, table: Table) -> Table:

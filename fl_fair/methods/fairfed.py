@@ -32,9 +32,7 @@ class FairFed(Method):
         self.first_rows = 0  # n, which a client that is first heard later is measured against
 
     def observe(self, counts: Counts, reports: Mapping[Name, Any]) -> None:
-        if counts.noise:  # Privacy noise can make a cell negative, or a client seem empty.
-            plain = np.asarray(counts.array).clip(1)
-            counts = Counts(plain, clients=counts.clients, pos_label=counts.positive)
+        counts = Counts(counts.totals.floored, clients=counts.clients, pos_label=counts.positive)
         rows = counts.array.sum(axis=(0, 2, 3))
         self.first_rows = self.first_rows or int(rows.sum())
         distances = gap_distances(counts, self.notion)

@@ -33,8 +33,7 @@ class FairGrad(Method):
         self.cell_weights: Floats | None = None
 
     def observe(self, counts: Counts, reports: Mapping[Name, Any]) -> None:
-        # Privacy noise can make a cell negative, and even the total.
-        pooled = np.asarray(counts.array).sum(axis=1).clip(1 if counts.noise else 0)
+        pooled = counts.totals.sum(1).floored
         table = pooled / pooled.sum()
         shares = table.sum(axis=-1)
         violations, slopes = linear_violations(table, self.notion, counts.positive)

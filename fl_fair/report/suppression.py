@@ -152,7 +152,7 @@ def _nobody_to_protect(run: RunFiles) -> bool:
     """Whether one user holds all rows, or else privacy noise already covers every cell."""
     if run.config.get("runtime", {}).get("name") in ("inprocess", "ray"):
         return True
-    return all(table.noise is not None and table.noise.variance.all() for table in run.counts)
+    return all(table.totals.noise_variance.all() for table in run.counts)
 
 
 def run_without_small(run: RunFiles, least: int) -> RunFiles:

@@ -23,7 +23,7 @@ import filelock
 import yaml
 
 from fl_fair.core.errors import FlFairError, InputError, RunError
-from fl_fair.core.migrations import RUN_FORMAT
+from fl_fair.core.migrations import RUN_FORMAT, round_line
 from fl_fair.core.storage import despite_readers, make_folder, to_json, write_atomically
 from fl_fair.core.version import __version__
 from fl_fair.counts.table import Counts
@@ -93,8 +93,7 @@ class RunDirectory:
         row = result.to_dict()
         if not self._rounds:
             self._rounds.append(_csv_line(row))
-        # A run that an earlier release began keeps the columns that it has.
-        self._rounds.append(_csv_line(row.get(key) for key in self._rounds[0].split(",")))
+        self._rounds.append(_csv_line(round_line(self._rounds[0], row)))
         line = {"round": result.number, **result.counts.to_dict()}
         self._counts.append(json.dumps(line, separators=(",", ":"), ensure_ascii=False))
         if self._summary["status"] == "completed":

@@ -8,7 +8,7 @@ from typing import Any
 
 from fl_fair.analysis.audit import Audit, audit_within
 from fl_fair.analysis.auditing.absent import Absent
-from fl_fair.analysis.bound import problem_of
+from fl_fair.analysis.bound import has_bounds, problem_of
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.significance import p_values
 from fl_fair.analysis.solving.solve import excess_load, solve_each
@@ -95,7 +95,7 @@ class RoundAnalysis:
     ) -> list[float | None]:
         """The budgets are solved together, which takes little longer than one of them alone."""
         empty: list[float | None] = [None] * len(budgets)
-        if not counts.has_labels or counts.noise is not None or counts.controls:
+        if not has_bounds(counts):
             return empty
         problem = problem_of(counts, family)
         excess = next(filter(None, (excess_load(problem, budget) for budget in budgets)), None)

@@ -1,6 +1,5 @@
 """The files' rows by bins of their score: the table that a fix is priced or fitted on."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +15,6 @@ from fl_fair.counts.files.inputs import Inputs
 from fl_fair.counts.files.lines import count_lines, places_of
 from fl_fair.counts.files.pooling import turned
 from fl_fair.counts.table import Counts, count_rows
-
-# In standard deviations of the noise in the total of all cells.
-_LEAST_SIGNAL = 5
 
 
 def score_counts(inputs: Inputs, counts: Counts) -> Counts | None:
@@ -60,7 +56,7 @@ def fitting_counts(inputs: Inputs, counts: Counts) -> Counts | None:
 
     It is `None` if the files hold only predicted classes.
     """
-    if counts.noise and (counts.rows or 0) < _LEAST_SIGNAL * math.sqrt(counts.noise.variance.sum()):
+    if not counts.totals.shows_through_noise:
         raise InputError(
             "The privacy noise hides even the number of rows, so a rule would be fitted to noise. "
             "It takes more rows, fewer cells or a higher --epsilon."

@@ -29,7 +29,6 @@ UNKNOWN = ""
 COUNTED, DROPPED, UNLISTED = "counted", "dropped", "unlisted"
 SCORE_SUMS = ("score_sum", "score_squares")
 MAX_ROWS = 10**12
-_LEAST_SIGNAL = 5  # standard deviations of the noise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +157,7 @@ def noise_columns(epsilon: float) -> dict[str, int]:
 
 def shows_through_noise(lines: pd.DataFrame) -> bool:
     """Whether the lines hold any rows, beyond what their privacy noise could make up."""
-    total = Cells.from_layers(_layers(lines)).sum()
-    return bool(total.count > _LEAST_SIGNAL * total.noise_variance**0.5)
+    return Cells.from_layers(_layers(lines)).shows_through_noise
 
 
 def combinations_of(lines: pd.DataFrame, axis: str, values: Sequence[Sequence[str]]) -> list[Name]:

@@ -94,7 +94,7 @@ class Clients:
     def take_counts(self, replies: Mapping[Name, Reply], part: str) -> Counts | None:
         """One part's counts as one table, or `None` if it has no rows. The replies lose them."""
         cells = self.take_cells(list(replies.values()), part)
-        if cells.noise is None and not cells.count.any():
+        if cells.is_empty:
             return None
         names = {key: getattr(self.encoding, key) for key in ("groups", "classes", "pos_label")}
         if self.encoding.strata and part == "test":

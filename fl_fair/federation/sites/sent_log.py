@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fl_fair.core import migrations
 from fl_fair.core.errors import RunError
 from fl_fair.federation.messages import RECEIPT
 from fl_fair.privacy.coverage import Refusal
@@ -26,7 +27,7 @@ class SentLog:
         self.path = folder / LOG
         self.answered: dict[tuple[str, str], set[str]] = defaultdict(set)
         # What the ledger must hold: each account's number of releases, and the most that one run
-        # has spent, which is all that a log of release 0.1 tells.
+        # has spent by its receipts.
         self._releases: dict[str, int] = {}
         self._spent, self._ledger = 0.0, ""
         with suppress(FileNotFoundError), self.path.open("rb") as lines:
@@ -40,7 +41,7 @@ class SentLog:
         try:
             self.path.touch(mode=0o600)
             with self.path.open("a+b") as file:
-                self.path.chmod(0o600)  # An earlier release made it readable by all.
+                migrations.sent_log(self.path)
                 file.seek(max(file.tell() - 1, 0))
                 if file.read(1) not in (b"", b"\n"):
                     line = b"\n" + line

@@ -9,7 +9,7 @@ from fl_fair.counts.table import Counts
 from fl_fair.report.formats import UNDEFINED, amount, bits, counted, percent, points
 from fl_fair.report.outline import Block, Points, Row, TextTable
 from fl_fair.report.words import budgets
-from fl_fair.report.words.phrases import capital, rate_name
+from fl_fair.report.words.phrases import capital, rate_name, roughly
 from fl_fair.report.words.sections import BRIEF
 from fl_fair.rules.rule import Rule
 
@@ -70,10 +70,10 @@ def outline(
     if several:
         tables.append(_changes(found, "client", at_clients, changes.clients if changes else ()))
     notions = dict.fromkeys((budget.global_notion, budget.local_notion))
-    about = "" if counts.noise is None else "about "
+    fitted = roughly(counts, counted(counts.rows or 0, "row"))
     title = (
         f"A rule for {' overall, and locally for '.join(notions).replace('_', ' ')}, fitted on "
-        f"{about}{counted(counts.rows or 0, 'row')} of {counted(len(counts.clients), 'site')}."
+        f"{fitted} of {counted(len(counts.clients), 'site')}."
     )
     meaning = f"“After” is what to expect of the rule on these rows. {budgets.meaning(counts)}"
     if counts.noise is not None:

@@ -88,5 +88,9 @@ def tally(counts: Counts, share: Share) -> str:
     if share.count is None:
         basis = "adjusted" if counts.controls else "by weight"
         return "" if share.rows is None else f"{basis}, of {share.rows:,}"
-    text = f"{share.count:,} of {share.rows:,}"
-    return text if counts.noise is None else f"about {text}"
+    return roughly(counts, f"{share.count:,} of {share.rows:,}")
+
+
+def roughly(counts: Counts, rows: str) -> str:
+    """Words for a number of rows, with "about" in front if privacy noise blurs it."""
+    return rows if counts.noise is None else f"about {rows}"

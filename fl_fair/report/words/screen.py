@@ -20,7 +20,7 @@ from fl_fair.report.words import (
     verdict,
 )
 from fl_fair.report.words.assurance import certified
-from fl_fair.report.words.phrases import capital
+from fl_fair.report.words.phrases import capital, roughly
 from fl_fair.report.words.picture import Picture, picture, text_picture
 from fl_fair.report.words.who import who
 from fl_fair.runs.summary import summary_of
@@ -128,9 +128,8 @@ def leading(subject: Subject, audit: Audit) -> tuple[Audit, str]:
 def _facts(audit: Audit, row_noun: str) -> list[str]:
     counts = audit.counts
     noun = f"weighted {row_noun}" if counts.weighted else row_noun
-    about = "about " if "noise" in audit.cautions else ""
     return [
-        "weighted rows" if counts.rows is None else about + counted(counts.rows, noun),
+        "weighted rows" if counts.rows is None else roughly(counts, counted(counts.rows, noun)),
         counted(len(counts.clients), audit.site),
         counted(len(counts.groups), "group"),
         NOTIONS[audit.notion].words,

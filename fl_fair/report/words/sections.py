@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from fl_fair.analysis.audit import Audit
+from fl_fair.analysis.bound import has_bounds
 from fl_fair.analysis.decomposition import PARTS
 from fl_fair.analysis.survey import Survey
 from fl_fair.core.names import display
@@ -283,9 +284,7 @@ class _Writer:
             },
             wide=True,
         )
-        counts = self.audit.counts
-        has_bounds = counts.noise is None and not counts.controls and not self.subject.across
-        if self.audit.accuracy is not None and has_bounds:
+        if has_bounds(self.audit.counts) and not self.subject.across:
             yield Paragraph(
                 f"The ceiling is the most that {FAMILIES[run.config['bound']['family']]} could "
                 "reach within the budgets. The best rule adjusts this model’s predictions at each "
