@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_fair.counts.files import binning
+from fl_fair.counts.files import binning, first_reading
 from fl_fair.counts.files import histograms as scores
 from fl_fair.counts.files.binning import score_counts
 from fl_fair.counts.files.counts_file import write_counts_file
@@ -12,6 +12,7 @@ from fl_fair.counts.files.inputs import read_inputs
 from fl_fair.counts.files.meanings import Meanings
 from fl_fair.counts.files.pooling import one_site, pool
 from fl_fair.tables.formats import delimited
+from fl_fair.tables.source import ReadOptions
 
 ROWS = 6000
 SCALES = {
@@ -93,3 +94,17 @@ def test_files_are_clients_and_some_inputs_give_no_bins(tmp_path, monkeypatch):
     assert score_counts(*read([counted, paths[1]], 0.0)) is None
     monkeypatch.setattr(binning, "MAX_SCORE_CELLS", 4 * 2 * 31)
     assert score_counts(*read(paths, 0.0)) is None
+
+
+@pytest.mark.parametrize("changes", [{"threshold": None}, {"threshold": 0.5, "weight": "age"}])
+def test_a_first_reading_chooses_the_same_bins_for_a_sorted_file(changes, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 10_000)
+    monkeypatch.setattr(first_reading, "_NARROW_BINS", 512)
+    frame, path = people(lambda z: z), tmp_path / "rows.csv"
+    columns = Meanings(sensitive=("sex",), score="p", **changes)
+    found = []
+    for rows in (frame, frame.sort_values("p")):
+        rows.to_csv(path, index=False)
+        found.append(first_reading.with_chosen_bins([path], columns, ReadOptions()).score_bins())
+    assert found[0] == found[1]
+    assert np.bincount(found[1].codes(frame["p"])).max() < ROWS / 12

@@ -1,8 +1,11 @@
-"""Keeps the scores of files while they are read, so that a fix can be priced from scores.
+"""Keeps the scores of files while they are read, and then chooses bins that suit them.
 
 Which bins suit the scores is known only after the last row. So the rows are first counted in
 narrow bins, by their distance from the threshold to a number of binary digits. Digits are dropped
 whenever there are too many bins, and the result does not depend on the order of the rows.
+
+Plain rows with a threshold are counted here in their only reading. For others, `first_reading.py`
+counts the score alone here, and the rows are then read in its bins.
 """
 
 from collections.abc import Hashable, Sequence
@@ -30,8 +33,11 @@ class Histograms:
     Lines that differ only in their period share one, unless `by_period`, which takes more room.
     """
 
-    def __init__(self, threshold: float, *, by_period: bool = False) -> None:
+    def __init__(
+        self, threshold: float, *, by_period: bool = False, narrow_bins: int | None = None
+    ) -> None:
         self._threshold, self.by_period = threshold, by_period
+        self._narrow_bins = narrow_bins or _NARROW_BINS
         self._numbers: dict[Hashable, int] = {}
         self._dropped_digits = 0
         # The lowest and the highest score in each narrow bin, in rising order.
@@ -53,7 +59,7 @@ class Histograms:
             return
         old, new = self._keys(self._lows), self._keys(scores)
         keys = np.sort(pd.unique(np.concatenate([old, new])))
-        while len(keys) > min(_NARROW_BINS, _NARROW_CELLS // len(self._numbers)):
+        while len(keys) > min(self._narrow_bins, _NARROW_CELLS // len(self._numbers)):
             self._dropped_digits += 1
             old, new, keys = old >> 1, new >> 1, keys >> 1
             keys = keys[np.r_[True, keys[1:] != keys[:-1]]]
@@ -70,6 +76,13 @@ class Histograms:
             self._rows[: len(before), kept] = np.add.reduceat(before, starts, axis=1)
         np.add.at(self._rows.reshape(-1), numbers * len(keys) + new, rows)
         self._lows, self._highs = lows, highs
+
+    def edges(self, bins: int, *, near: float | None) -> tuple[float, ...]:
+        """Those of at most so many bins for all rows together, which crowd `near` any score."""
+        if self._rows is None or not len(self._highs):
+            return ()
+        ends = _ends(self._highs, self._rows.sum(axis=0, keepdims=True), bins, near)
+        return tuple(round_between(self._highs[at], self._lows[at + 1]) for at in ends)
 
     def binned(
         self, numbers: NDArray[Any], groups: NDArray[Any], bins: int, *, turned: bool, private: bool
@@ -91,10 +104,8 @@ class Histograms:
             lows, highs = self._limits(self._keys(lows))
         by_group = np.zeros((groups.max() + 1, len(highs)), dtype=np.int64)
         np.add.at(by_group, groups, rows)
-        high = highs >= self._threshold
-        volume = by_group[:, high].sum() / by_group.sum()
-        crossing = np.flatnonzero(np.diff(high))
-        ends = np.union1d(bin_ends(highs, by_group, bins=bins - 1, volume=volume), crossing)
+        crossing = np.flatnonzero(np.diff(highs >= self._threshold))
+        ends = np.union1d(_ends(highs, by_group, bins - 1, self._threshold), crossing)
         edges = tuple(
             self._threshold if at in crossing else round_between(highs[at], lows[at + 1])
             for at in ends
@@ -118,3 +129,9 @@ class Histograms:
         below = np.minimum(self._threshold - distances, np.nextafter(self._threshold, -np.inf))
         lows, highs = np.where(keys < 0, below, self._threshold + distances)
         return lows, highs
+
+
+def _ends(highs: Floats, rows: Table, bins: int, near: float | None) -> NDArray[np.intp]:
+    """The last narrow bin in each bin but the last. `rows` are by `[group, narrow bin]`."""
+    volume = None if near is None else rows[:, highs >= near].sum() / rows.sum()
+    return bin_ends(highs, rows, bins=bins, volume=volume)

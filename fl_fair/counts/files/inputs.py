@@ -13,8 +13,8 @@ from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import listed
 from fl_fair.counts.files import overlap, site_checks
-from fl_fair.counts.files.chosen_bins import with_chosen_bins
 from fl_fair.counts.files.counts_file import is_counts_file, read_counts_file
+from fl_fair.counts.files.first_reading import with_chosen_bins
 from fl_fair.counts.files.groups import Grouping, refuse_two_codes, unknown_groups
 from fl_fair.counts.files.histograms import Histograms
 from fl_fair.counts.files.lines import (

@@ -1,4 +1,4 @@
-"""Bins for a score that `Histograms` cannot keep, chosen in a first reading of its column."""
+"""Reads a score's column ahead of the rest, where each row's bin must be known as it is read."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,18 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import FlFairWarning
 from fl_fair.counts.bins import MAX_BINS, Bins
 from fl_fair.counts.files.classes import class_key
-from fl_fair.counts.files.histograms import FEWEST_BINS, MAX_SCORE_CELLS, MOST_BINS
+from fl_fair.counts.files.histograms import FEWEST_BINS, MAX_SCORE_CELLS, MOST_BINS, Histograms
 from fl_fair.counts.files.meanings import Meanings
-from fl_fair.counts.scores import edges_for
 from fl_fair.tables.reader import read_chunks
 from fl_fair.tables.source import ReadOptions
 from fl_fair.tables.spelling import is_missing
 
-_MOST_VALUES = 100_000
+# One histogram alone has room for finer bins than one for each group and client.
+_NARROW_BINS = 100_000
 
 
 def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOptions) -> Meanings:
@@ -35,9 +34,8 @@ def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOpti
     with warnings.catch_warnings(action="ignore", category=FlFairWarning):
         if columns.against is not None and _holds_classes(paths, column, options):
             return columns
-        values: Floats = np.empty(0)
-        rows: Floats = np.empty(0)
-        clients = set(map(str, paths))
+        histograms, clients = Histograms(0.0, narrow_bins=_NARROW_BINS), set(map(str, paths))
+        everyone = histograms.numbers([column])
         for path in paths:
             needed = [column, *filter(None, [columns.client])]
             for table in read_chunks(path, required=needed, columns=(), options=options):
@@ -45,21 +43,14 @@ def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOpti
                     clients.update(table.cells(columns.client)[1])
                 scores = table.numbers(column)
                 scores = scores[~np.isnan(scores)]
-                values, at = np.unique(np.r_[values, scores], return_inverse=True)
-                rows = np.bincount(at, np.r_[rows, np.ones(len(scores))]).astype(float)
-                while len(values) > _MOST_VALUES:  # Neighbours merge, which moves no quantile far.
-                    starts = np.arange(0, len(values), 2)
-                    values, rows = values[starts], np.add.reduceat(rows, starts)
+                histograms.add(everyone, scores, np.ones(len(scores), dtype=np.int64))
     most = min(max(MAX_SCORE_CELLS // len(clients), FEWEST_BINS), MAX_BINS)
     if columns.control:  # Each stratum takes as much room as a client.
         most = min(most, 2 * MOST_BINS)
-    volume = None
-    if columns.against is None and columns.threshold is not None and len(values):
-        # These are for a rule, whose thresholds will lie near today's.
+    near = columns.threshold if columns.against is None else None
+    if near is not None:  # These are for a rule, whose thresholds will lie near today's.
         most = min(most // 2, MOST_BINS) - 1
-        volume = rows[values >= columns.threshold].sum() / rows.sum()
-    edges = edges_for(values, bins=most, weights=rows, volume=volume) if len(values) > 1 else ()
-    return replace(columns, chosen_bins=Bins(edges))
+    return replace(columns, chosen_bins=Bins(histograms.edges(most, near=near)))
 
 
 def _holds_classes(paths: Sequence[Path], column: str, options: ReadOptions) -> bool:
