@@ -327,8 +327,8 @@ def _agree(stored: Measures, counts: Counts, *, summed: bool) -> bool:
     ]
     if counts.noise is None:  # Those of noisy counts rest on draws that NumPy may change.
         pairs.append((stored.global_disparity, information.global_disparity(*table)))
-    if counts.noise is None and not summed:
-        pairs.append((stored.local_disparity, information.local_disparity(*table)))
+        if not summed:
+            pairs.append((stored.local_disparity, information.local_disparity(*table)))
     return all(abs(value - expected) < 1e-6 for value, expected in pairs)
 
 

@@ -40,7 +40,7 @@ def test_rates_and_ratios_equal_fairlearns():
             assert [row.ratio for row in ours] == pytest.approx((rates / rates.max()).tolist())
             assert ours[0].ratio == pytest.approx(demographic_parity_ratio(**rows, **extra))
             assert [row.rows for row in ours] == np.bincount(group[at]).tolist()
-            assert (ours[0].ratio_low is None) == (weights is not None)
+            assert 0 < ours[0].ratio_low < ours[0].ratio < ours[0].ratio_high
 
 
 def test_limits_against_a_named_reference_solve_their_equation():

@@ -63,7 +63,8 @@ class Histograms:
             self._dropped_digits += 1
             old, new, keys = old >> 1, new >> 1, keys >> 1
             keys = keys[np.r_[True, keys[1:] != keys[:-1]]]
-        old, new = (pd.Index(keys).get_indexer(pd.Index(part)) for part in (old, new))
+        index = pd.Index(keys)
+        old, new = index.get_indexer(pd.Index(old)), index.get_indexer(pd.Index(new))
         lows, highs = np.full(len(keys), np.inf), np.full(len(keys), -np.inf)
         np.minimum.at(lows, np.r_[old, new], np.r_[self._lows, scores])
         np.maximum.at(highs, np.r_[old, new], np.r_[self._highs, scores])

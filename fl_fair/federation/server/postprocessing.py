@@ -241,7 +241,7 @@ class Postprocessor:
         silent = Reply(counts={"scores": np.zeros(shape, dtype=np.int64)})
         everyone = [replies.get(name, silent) for name in clients]
         cells = self.clients.take_cells(everyone, "scores")
-        if cells.noise is None and not cells.count.any():
+        if cells.is_empty:
             raise RunError(
                 f"{stage}: the clients that answered have no rows to fit it on. "
                 "Raise split.validation, or set postprocess.fit_on=training_and_validation."
