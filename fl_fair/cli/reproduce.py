@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fl_fair.cli.arguments import new_parser
 from fl_fair.cli.run import closing_status, run_with_progress
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import suggest
 from fl_fair.core.storage import make_folder
 from fl_fair.core.text import printable
 from fl_fair.paper import EXPERIMENTS, QUICK

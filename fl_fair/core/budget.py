@@ -6,9 +6,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import Name, as_name, display
+from fl_fair.core.names import Name, as_name, display, suggest
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.validation import Flag, NonNegative, model, validate
 

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
 
 RUN_FORMAT = 3
@@ -79,6 +78,20 @@ _NEW_DEFAULTS = {
     ("postprocess", "fit_on"): "auto",
     ("postprocess", "objective"): None,
 }
+
+
+def check_format(source: object, header: object, *, newest: int) -> None:
+    """Refuse a file without a `format_version`, or with one that this release does not know."""
+    version = header.get("format_version") if isinstance(header, Mapping) else None
+    if type(version) is not int or version < 1:
+        raise InputError(
+            f"{source} is damaged or not from fl-fair: its format_version is {version!r}."
+        )
+    if version > newest:
+        raise InputError(
+            f"{source} has format {version}, and this fl-fair reads up to format {newest}. "
+            "Upgrade fl-fair to open it."
+        )
 
 
 def run_file(path: Path, stored: Any) -> dict[str, Any]:

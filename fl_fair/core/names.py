@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence, Set
+from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 from fl_fair.core.bands import band_limits
@@ -55,6 +56,12 @@ def named(noun: str, names: Iterable[Name]) -> str:
     if len(given) > 1:
         noun = plural(noun)
     return f"{noun} {listed(given, quoted=False, most=3)}"
+
+
+def suggest(given: object, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" if a known name is close to the given one, or else ""."""
+    close = get_close_matches(str(given), list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
 def plural(noun: str) -> str:

@@ -14,8 +14,8 @@ from typing import Annotated, Any, TypeVar, dataclass_transform
 import pydantic
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import suggest
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

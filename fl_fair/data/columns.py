@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.bands import band_codes, band_names
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.names import suggest
 from fl_fair.data.roles import Conventions
 from fl_fair.tables.header import column_key
 from fl_fair.tables.source import CellError, name_rows

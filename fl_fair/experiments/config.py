@@ -23,9 +23,9 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from fl_fair.core import migrations
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError, MissingFileError
 from fl_fair.core.installation import CONF
+from fl_fair.core.names import suggest
 from fl_fair.experiments.overrides import as_typed, escaped, key_of, refuse_unused
 from fl_fair.runs import layout
 from fl_fair.runs.claiming import as_begun, flatten

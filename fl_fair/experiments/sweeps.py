@@ -24,8 +24,8 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from fl_fair.core import migrations
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, RunError
+from fl_fair.core.names import suggest
 from fl_fair.core.storage import fresh_path, make_folder
 from fl_fair.data import questions
 from fl_fair.experiments.config import ConfigSource, explained_errors, plain, settings_of

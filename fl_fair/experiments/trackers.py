@@ -22,9 +22,9 @@ from typing import Any, Literal, NamedTuple
 import filelock
 import yaml
 
-from fl_fair.core.checks import check_format
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.installation import require_extra
+from fl_fair.core.migrations import check_format
 from fl_fair.core.storage import to_json, write_atomically
 from fl_fair.core.validation import validate
 from fl_fair.runs.claiming import flatten

@@ -20,8 +20,8 @@ import numpy as np
 import safetensors.numpy
 
 from fl_fair.core import migrations
-from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
+from fl_fair.core.migrations import check_format
 from fl_fair.core.packing import Arrays
 from fl_fair.core.seeds import derive_seed
 from fl_fair.core.storage import make_folder, to_json, write_atomically

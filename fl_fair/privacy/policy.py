@@ -12,9 +12,10 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import Field, FiniteFloat, PositiveInt
 
-from fl_fair.core.checks import check_format, suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.installation import CONF
+from fl_fair.core.migrations import check_format
+from fl_fair.core.names import suggest
 from fl_fair.core.validation import convert, validate
 from fl_fair.privacy.coverage import Refusal
 from fl_fair.privacy.ledger import Ledger

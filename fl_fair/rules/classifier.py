@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, Unit, budget_of
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
 from fl_fair.core.goal import OPTIONS, Confidence, Deterministic, Goal, Objective
+from fl_fair.core.names import suggest
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.validation import Flag, Whole, validate

@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import FlFairWarning, InputError
-from fl_fair.core.names import Name, display, listed
+from fl_fair.core.names import Name, display, listed, suggest
 from fl_fair.core.seeds import derive_seed
 from fl_fair.counts.scores import signals_of
 from fl_fair.rules.rule import Rule, draw

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import suggest
 from fl_fair.core.validation import convert
 
 # A group's factories by name, or the name of a package with a module for each choice, whose

@@ -11,9 +11,8 @@ from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.noise.ratios import ratio_bracket
 from fl_fair.analysis.rates import Bracket, rate_bracket
 from fl_fair.core.arrays import Table, total
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import Name, as_name, display, listed
+from fl_fair.core.names import Name, as_name, display, listed, suggest
 from fl_fair.core.notions import DEFAULT_NOTION
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts

@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives import serialization as keys
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from fl_fair.core.checks import check_format
 from fl_fair.core.errors import InputError
+from fl_fair.core.migrations import check_format
 from fl_fair.core.storage import make_folder, to_json, write_atomically
 from fl_fair.federation.isolation import LOOPBACK
 from fl_fair.privacy.policy import Policy, is_key, split_address

@@ -9,9 +9,8 @@ from io import StringIO
 from rich.cells import cell_len
 
 from fl_fair.analysis.decomposition import PARTS, TOTALS
-from fl_fair.core.checks import suggest
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import listed
+from fl_fair.core.names import listed, suggest
 from fl_fair.core.text import printable, spreadsheet_text
 from fl_fair.runs.comparison import MARKS, Comparison, Difference, SeedGroup, Spread
 from fl_fair.runs.method_names import PLAIN, averages_plainly
