@@ -405,13 +405,20 @@ def _without_auto(values: Mapping[str, Any]) -> dict[str, Any]:
         rounds = auto.PRIVATE_ROUNDS if private else auto.FIXED_ROUNDS
     chosen = auto.PLAIN_STEPS | ending
     chosen = {key: value for key, value in chosen.items() if training.get(key) == "auto"}
+    resolved = convert(Training, training | chosen, key="training")
+    stalls = resolved.patience and (resolved.keep, resolved.select_by) == ("best", "loss")
+    if training.get("label_skew") == "adjust" and not stalls:
+        raise InputError(
+            "training.label_skew=adjust acts when the validation loss stalls, so it needs "
+            "training.keep=best, training.select_by=loss and a training.patience."
+        )
     numbers = values["data"].options.get("numbers", "standard")
     if validate("data.numbers", numbers, Literal["auto", "bins", "standard"]) == "auto":
         # A model of the user's own may count on one input for each number.
         numbers = "standard" if private or values["model"].target else "bins"
     return {
         "rounds": rounds,
-        "training": convert(Training, training | chosen, key="training"),
+        "training": resolved,
         "adapted": frozenset(() if private else chosen.keys() & auto.PLAIN_STEPS),
         "numbers": numbers,
     }

@@ -50,6 +50,9 @@ def test_the_users_own_settings_win():
     assert ending("rounds=7") == (7, "last", None, "accuracy")
     assert ending("training.keep=last", "training.patience=null")[:3] == (100, "last", None)
     assert ending("training.patience=2") == (100, "best", 2, "accuracy")
+    assert load_settings(["training.label_skew=adjust"]).training.label_skew == "adjust"
+    with pytest.raises(InputError, match="label_skew=adjust"):
+        load_settings(["rounds=7", "training.label_skew=adjust"])
 
 
 @pytest.mark.parametrize(
@@ -211,3 +214,11 @@ def test_a_rule_with_its_own_aim_is_judged_by_its_own_decisions(tmp_path, capsys
     assert "class_weights" not in ruled["advice"]["command"]
     main(["compare", str(tmp_path)])
     assert "unlearnt" not in capsys.readouterr().out
+
+
+def test_one_wild_value_in_the_validation_rows_does_not_end_the_run(tmp_path):
+    frame = people(lambda rows: rows.a * rows.b > 0, rows=900)
+    frame["part"] = np.resize(["train"] * 3 + ["validation", "test"], len(frame))
+    frame.loc[3, ["a", "b", "y"]] = 9999, 9999, 0
+    summary = run_on(frame, tmp_path, "data.split_column=part", "partition.clients=5").summary
+    assert summary["accuracy"] > 0.94 and summary["validation_loss"] < 0.3

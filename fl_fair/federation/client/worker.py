@@ -40,6 +40,9 @@ from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import Objective, logit_shift, reweigh, train
 from fl_fair.training.weights import frozen_digest, frozen_names, get_weights, set_weights
 
+# Of a validation row, in nats. One wild value would otherwise pick the round and end the run.
+_MOST_LOSS = 10.0
+
 Predict = Callable[[torch.nn.Module, EncodedRows], torch.Tensor]
 
 
@@ -297,8 +300,8 @@ class LocalClient:
         return float(cross_entropy(self.logits("train"), labels).mean())
 
     def weighted_losses(self, logits: torch.Tensor, rows: EncodedRows) -> Floats:
-        """Each row's loss, with the factors that all clients share."""
-        losses = cross_entropy(logits, torch.from_numpy(rows.labels)).numpy()
+        """Each validation row's loss, with the factors that all clients share."""
+        losses = cross_entropy(logits, torch.from_numpy(rows.labels)).numpy().clip(max=_MOST_LOSS)
         return losses * self._shared_factors()[rows.groups, rows.labels]
 
     def job(self, *, finetuning: bool = False) -> TrainingJob:
