@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -175,7 +176,26 @@ def test_a_narrower_choice_is_never_better(counts, budget, variant, option):
 @given(any_counts(), budgets, variants, st.data())
 def test_order_and_scale_change_nothing(counts, budget, variant, data):
     one, other = (bound(c, **budget, **variant) for c in (counts, data.draw(rearranged(counts))))
-    assert max(one.accuracy, other.accuracy) <= min(one.upper_bound, other.upper_bound) + 1e-9
+    # A rule may be over a budget of 0 by rounding, which gains where the clients' mixes are alike.
+    slack = 1e-5 if list(budget.values()) == [0, 0] else 1e-9
+    assert max(one.accuracy, other.accuracy) <= min(one.upper_bound, other.upper_bound) + slack
+
+
+def test_nearly_equal_mixes_of_groups_gain_nothing_from_rounding():
+    """With both budgets at 0, any difference in the mixes forces one rate on all cells."""
+    labels = np.array([[[98, 117, 469], [81, 214, 290]], [[184, 375, 476], [88, 259, 538]]])
+    counts = Counts(labels[..., None] * np.eye(3))
+    rows = labels.sum(axis=2, keepdims=True)
+    # The best shared rates lie where each is some cell's share of that label, but for one.
+    shares = (labels / rows).reshape(-1, 3)
+    rates = [
+        np.insert(pair, free, 1 - sum(pair))
+        for free in range(3)
+        for pair in product(*np.delete(shares, free, axis=1).T)
+    ]
+    expected = max(np.minimum(labels, rows * each).sum() for each in rates) / labels.sum()
+    best = bound(counts, global_budget=0, local_budget=0)
+    assert best.accuracy == pytest.approx(expected, abs=1e-5)
 
 
 @seeded(30)

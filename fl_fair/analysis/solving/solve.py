@@ -27,6 +27,9 @@ from fl_fair.core.progress import working
 # The distance from accuracy to upper bound at which a solver stops, at which no other is tried,
 # and beyond which there is no answer.
 AIM, GOOD, ACCEPTABLE = 1e-7, 1e-6, 1e-5
+# A rule that beats the proven bound by more is within a budget of 0 only by rounding, as when the
+# clients' mixes of groups are all but equal. The search then goes on for a tighter bound.
+_BEYOND = 1e-9
 # The accuracy to give for a nat less of disparity, when ties are broken.
 _PENALTIES = (1e-4, 1e-6)
 # The numbers in a batch's largest array. Beyond the processor's cache, batching gains nothing.
@@ -130,6 +133,7 @@ class Search:
         self.unknowns = choices.gain.size
         self.tried: list[str] = []
         self.volume_price = 0.0
+        self.beyond: Floats | None = None
 
     @property
     def gap(self) -> float:
@@ -140,6 +144,18 @@ class Search:
         # By a margin, so that rounding does not displace an exact rule such as a constant.
         if (checked := self.checked(rule, least=self.accuracy + 1e-10)) is not None:
             self.keep(checked)
+        if self.gap < -_BEYOND:
+            self.beyond = self.rule
+            self.keep(repair.constant_rule(self.problem))
+
+    def settle(self) -> None:
+        """If the solver only ever beat its bound, mix that rule with a constant down to it."""
+        if self.beyond is None or self.gap <= AIM:
+            return
+        constant = repair.constant_rule(self.problem)
+        least, most = self.problem.accuracy(constant), self.problem.accuracy(self.beyond)
+        share = (self.upper_bound - AIM - least) / (most - least)
+        self.consider(share * self.beyond + (1 - share) * constant)
 
     def checked(self, rule: Floats | None, *, least: float) -> Floats | None:
         """The rule brought within the budget, if its accuracy is then above `least`."""
@@ -221,6 +237,7 @@ def _close_gaps(problem: Problem, searches: list[Search]) -> None:
             program = build(problem, [search.budget for search in unsolved])
             attempt(program, partial(_judge, program, unsolved))
             for search in unsolved:
+                search.settle()
                 search.tried.append(f"{name}, which left {search.gap:.1e}")
         enough = GOOD
 
