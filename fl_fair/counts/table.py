@@ -127,7 +127,10 @@ class Counts:
         bins: Bins | None = None,
         left_out: LeftOutRows | None = None,
     ) -> "Counts":
-        """A table with any `axes`, from parts that are known to be sound. It may have no rows."""
+        """A table with any `axes`, from parts that are known to be sound. It may have no rows.
+
+        `cells`, `classes`, `favourable`, `controls`, `bins` and `left_out` become its attributes.
+        """
         counts = object.__new__(cls)
         vars(counts).update(
             axes={axis: tuple(axes[axis]) for axis in AXES if axis in axes},
@@ -235,7 +238,7 @@ class Counts:
         return shown.replace(cells=shown.cells.with_noise(epsilon, seed), left_out={})
 
     def replace(self, **changes: Any) -> "Counts":
-        """A copy with other values for some of the arguments of `of`."""
+        """A copy with `changes` to some of the arguments of `of`."""
         parts = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return Counts.of(**parts | changes)
 
@@ -244,7 +247,7 @@ class Counts:
         return self.replace(axes={**self.axes, **axes}, cells=self.cells.map(change))
 
     def select(self, **axes: Sequence[Any]) -> "Counts":
-        """The cells with these names, in this order. A name that the table lacks gets no rows."""
+        """The cells with these names along `axes`, in this order. A new name gets no rows."""
         if all(tuple(names) == self.axes[axis] for axis, names in axes.items()):
             return self
 

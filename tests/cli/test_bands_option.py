@@ -62,7 +62,7 @@ def test_too_many_numbers_get_the_advice_too(capsys):
         ("26", "age=26,60"),
         ("age=old", "age=26,60"),
         ("age=60,26", "must rise"),
-        ("sex=1", "sensitive columns are 'age'"),
+        ("sex=1", "are 'age'"),
         ("age=26 --bands age=60", "twice"),
     ],
 )

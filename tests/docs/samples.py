@@ -38,6 +38,8 @@ def people(seed=0, rows=400):
             **{name: draw.integers(20, 60, rows) for name in ("age", "duration")},
             **{name: draw.integers(3, size=rows) for name in ("region", "product")},
             "year": draw.integers(2019, 2024, rows),
+            "grade": draw.choice(["A", "B"], rows),
+            "income": draw.integers(10_000, 90_000, rows),
         }
     )
 
@@ -48,6 +50,11 @@ def write_file(name):
     match name:
         case "predictions.csv" | "decisions.csv" | "rows.csv" | "loans.csv" | "bank-full.csv":
             people().to_csv(path, index=False)
+        case "stays.csv":
+            stays = people().assign(patient=lambda rows: rows["id"] // 2)
+            stays.assign(age=np.where(stays["patient"] % 2, "old", "young")).to_csv(
+                path, index=False
+            )
         case "north.csv" | "south.csv" | "applicants.csv":
             people(seed=ord(name[0])).to_csv(path, index=False)
         case "loans.xlsx" | "patients.xlsx":

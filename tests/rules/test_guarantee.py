@@ -117,7 +117,7 @@ def test_what_can_carry_no_guarantee():
     ):
         with pytest.raises(InputError, match=cause):
             fitted(*given, confidence=0.95)
-    with pytest.raises(InputError, match=r"such as 0\.95"):
+    with pytest.raises(InputError, match=r"confidence must be below 1.*got 95"):
         fitted(counts, budget, confidence=95)
 
 
