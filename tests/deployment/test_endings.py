@@ -73,7 +73,7 @@ def test_a_port_in_use_is_named_and_nothing_is_left(tmp_path, monkeypatch, capsy
 
 @pytest.mark.parametrize(
     ("override", "message"),
-    [("runtime.port=70000", "from 1 to 65535"), ("runtime.tls=maybe", "runtime.tls should be")],
+    [("runtime.port=70000", "from 1 to 65535"), ("runtime.tls=maybe", "runtime.tls .* boolean")],
 )
 def test_bad_options_are_refused(override, message, tmp_path):
     with pytest.raises(ff.InputError, match=message):

@@ -11,6 +11,7 @@ import pytest
 import fl_fair as ff
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation.client import node as sites
+from fl_fair.federation.client.worker import Worker
 from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.sites.guard import node_config
 from fl_fair.privacy.ledger import read_accounts
@@ -61,15 +62,15 @@ def test_a_number_that_no_run_needs_is_refused_by_the_site_itself(folder, overri
 
 
 def test_the_model_meets_no_row_until_the_ledger_holds_the_cost(folder, monkeypatch):
-    encoded, seen = sites.Session.encoded, []
+    encoded, seen = Worker.encoded, []
 
-    def spy(session, client, split, encoding):
+    def spy(worker, client, split):
         (account,) = read_accounts(folder / "site-a.ledger").values()
         latest = account["releases"][-1]
         seen.append((latest["cost"]["kind"], split in latest["cost"]["parts"], latest["answer"]))
-        return encoded(session, client, split, encoding)
+        return encoded(worker, client, split)
 
-    monkeypatch.setattr(sites.Session, "encoded", spy)
+    monkeypatch.setattr(Worker, "encoded", spy)
     every = ["strategy=budget", "postprocess=budget", "postprocess.bins=4", "privacy.epsilon=100"]
     Site(folder, epsilon=100, send=list(KINDS)).run(*PRIVATE, *every)
     assert set(seen) == {(kind, True, None) for kind in releases(folder)[2:]}
@@ -79,7 +80,7 @@ def test_the_model_meets_no_row_until_the_ledger_holds_the_cost(folder, monkeypa
 def test_the_site_takes_no_encoding_but_its_own(folder, monkeypatch):
     site = Site(folder, epsilon=3)
     told, weights = site.enrol(*PRIVATE, account=ACCOUNT)
-    monkeypatch.setattr(sites.Session, "encoded", pytest.fail)
+    monkeypatch.setattr(Worker, "encoded", pytest.fail)
     encoding = Encoding.from_dict(json.loads(told.encoding))
     for change in ({"missing": False}, {"mean": 61.5}, {"scale": 1e-9}):
         inputs = (replace(encoding.inputs[0], **change), *encoding.inputs[1:])

@@ -7,10 +7,13 @@ import fl_fair as ff
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.experiments.server_app import Assignment, serve
+from fl_fair.federation import messages
 from fl_fair.federation.client.node import Session
+from fl_fair.federation.client.worker import Worker
 from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from tests.deployment.federations import SITES, TABLE, numbers, one_by_one, write_sites
+from tests.small_runs import intercept
 
 HEADER = "income,job,sex,approved\n"
 ROWS = "50,cook,F,1\n60,cook,M,0\n" * 20
@@ -23,13 +26,13 @@ def sites(tmp_path):
     return write_sites(tmp_path / "sites")
 
 
-def federate(sites, *overrides):
+def federate(sites, *overrides, runtime="sites"):
     """The two apps, with a server that is told of no file."""
     grid = InProcessGrid(client_app.app, len(SITES))
     for context, site in zip(grid._contexts.values(), SITES, strict=True):
         context.node_config = {"data-path": str(sites / f"{site}.csv")}
     assignment = Assignment(
-        settings=load_settings([*TABLE, "rounds=1", *overrides]),
+        settings=load_settings([*TABLE, "rounds=1", f"runtime={runtime}", *overrides]),
         path=sites.parent / "run",
         token=str(sites),
         nodes=len(SITES),
@@ -42,14 +45,25 @@ def federate(sites, *overrides):
 
 
 def test_sites_give_the_counts_of_their_simulation(sites, tmp_path):
-    expected = one_by_one(tmp_path / "expected", *TABLE, f"data.path={sites}", "rounds=1")
+    alike = [f"data.path={sites}", "rounds=1", "federation.secure=weights"]
+    expected = one_by_one(tmp_path / "expected", *TABLE, *alike)
     assert numbers(federate(sites, "data.path=elsewhere.csv")) == numbers(expected.path)
 
 
-def test_a_site_keeps_its_scores_from_a_server_that_fits_no_rule(sites):
+def test_real_sites_are_asked_for_no_scores_or_ranks_if_no_rule_is_fitted(sites, monkeypatch):
+    asked, fine = set(), {messages.SCORE_COUNTS, messages.RANKS}
+    intercept(monkeypatch, lambda reply, *_: asked.add(reply.metadata.message_type) or reply)
+    federate(sites)
+    assert messages.EVALUATE in asked and not asked & fine
     simulation = one_by_one(sites.parent / "simulation", *TABLE, f"data.path={sites}", "rounds=1")
-    assert simulation.summary["fixes"][0]["from_scores"]
-    assert not ff.load_run(federate(sites)).summary["fixes"][0]["from_scores"]
+    assert fine <= asked
+    assert simulation.summary["fixes"][0]["from_scores"] and simulation.summary["auc"] > 0.5
+
+
+def test_a_site_keeps_its_scores_from_a_server_that_takes_it_for_simulated(sites):
+    with pytest.warns(ff.FlFairWarning, match="AUC goes on without site-a, site-b and site-c"):
+        summary = ff.load_run(federate(sites, runtime="inprocess")).summary
+    assert not summary["fixes"][0]["from_scores"] and "auc" not in summary
 
 
 @pytest.mark.parametrize(
@@ -115,7 +129,7 @@ def test_the_error_of_a_sites_own_reader_stays_at_the_site(sites, caplog):
 
 
 def test_an_unforeseen_error_is_told_by_its_kind_alone(sites, monkeypatch, caplog):
-    monkeypatch.setattr(Session, "encoded", lambda *arguments: int("Zelda"))
+    monkeypatch.setattr(Worker, "encoded", lambda *arguments: int("Zelda"))
     with pytest.raises(ff.RunError, match="ValueError; the node's own log") as caught:
         federate(sites)
     assert "Zelda" not in str(caught.value)

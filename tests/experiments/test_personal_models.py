@@ -102,9 +102,14 @@ def test_a_model_that_its_weights_do_not_explain_is_not_saved(tmp_path):
 @pytest.mark.parametrize("send", [False, True])
 def test_fine_tuned_models_leave_real_sites_only_on_request(tmp_path, monkeypatch, send):
     monkeypatch.setattr(Settings, "simulated", False)
-    trained(tmp_path, "training.finetune_epochs=1", f"training.send_finetuned={send}")
-    assert (tmp_path / "personal.safetensors").exists() == send
-    assert ("personal_models" in json.loads((tmp_path / "summary.json").read_text())) == send
+    settings = ["training.finetune_epochs=1", f"training.send_finetuned={send}"]
+    if send:  # Real sites sum securely by default, and must agree to show their weights.
+        with pytest.raises(ff.InputError, match=r"send_finetuned.*federation\.secure=none"):
+            trained(tmp_path / "refused", *settings)
+        settings.append("federation.secure=none")
+    path = trained(tmp_path / "run", *settings).path
+    assert (path / "personal.safetensors").exists() == send
+    assert ("personal_models" in json.loads((path / "summary.json").read_text())) == send
 
 
 class FirstIsBest(ff.Method):

@@ -17,13 +17,14 @@ from unittest.mock import patch
 import numpy as np
 from flwr.app import Context, Message, RecordDict
 
+from fl_fair.counts import cells as count_cells
 from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
 from fl_fair.federation import messages
 from fl_fair.federation.array_records import read_weights, weights_record
 from fl_fair.federation.client import node as site
-from fl_fair.federation.client import privacy, private_client
+from fl_fair.federation.client import privacy
 from fl_fair.federation.flower_internals import server_identity
 from fl_fair.federation.messages import Instructions, Request
 from fl_fair.federation.sites.guard import Guard, node_config
@@ -173,7 +174,7 @@ class Case:
             with (
                 patch.object(secrets, "token_bytes", np.random.default_rng(self.seed).bytes),
                 patch.object(privacy, "discrete_laplace", partial(size_noise, told)),
-                patch.object(private_client, "discrete_laplace", _no_noise),
+                patch.object(count_cells, "discrete_laplace", _no_noise),
             ):
                 reply = guard(Message(content, 2, kind), context)
             found.append(_answer(kind, reply))
@@ -201,7 +202,9 @@ class Case:
             validation_counts=True,
         )
         ask = partial(ask, instruction=encode(instruction, "") if told.method else b"")
-        for kind in ("train", "query.training_counts", "evaluate", "query.own_weights"):
+        for kind in ("train", "query.training_counts", "evaluate"):
+            ask(kind, told, weights)
+        for kind in (messages.OWN_WEIGHTS, messages.RANKS):
             ask(kind, told, weights)
         scores = _answer("", ask("query.score_counts", told, weights)).counts.get(("fitting", ""))
         bins = 3 if scores is None else scores.shape[-1]

@@ -287,9 +287,10 @@ def test_a_site_refuses_seeds_and_whatever_is_not_in_the_plan(tmp_path, state):
     assert "agreed groups" in site.ask("apply_rule", arrays, rule="[[[1, 0]]]").error.reason
     fewer = json.dumps(encoding | {"groups": ["F", "X"]})
     assert "declared schema" in site.ask("score_counts", arrays, encoding=fewer).error.reason
-    # All rows land in the middle bin, so the others hold only noise, for a quarter of ε = 3.
+    # Every score is 0.5, where bin 500 begins. The others hold only noise, for a quarter of ε = 3.
     cells = messages.read_reply(site.ask("score_counts", arrays)).counts["scores"]
-    assert np.delete(cells, 499, axis=2).var() == pytest.approx(stats.dlaplace(0.75).var(), rel=0.2)
+    assert cells.sum(axis=(0, 1)).argmax() == 500
+    assert np.delete(cells, 500, axis=2).var() == pytest.approx(stats.dlaplace(0.75).var(), rel=0.2)
 
 
 def test_the_cause_of_a_failure_stays_at_the_site(tmp_path, state, caplog):
