@@ -81,7 +81,7 @@ def test_what_the_paper_says_of_its_figures_holds_for_its_tables_and_can_fail():
 def test_one_set_of_training_settings_and_shared_runs_made_once():
     planned = plan_experiments(EXPERIMENTS, ["seed=0"], ConfigSource())
     jobs = [job for each in planned.values() for job in each]
-    defaults = load_config(["evaluate_on=all"])
+    defaults = load_config(["+experiment=paper"])
     for key in defaults.keys() - {"data", "partition", "regularizer"}:
         assert all(job.config[key] == defaults[key] for job in jobs), key
     for one in jobs:
