@@ -8,7 +8,7 @@ import pytest
 import fl_fair as ff
 from tests.deployment.federations import CHECKOUT, Launcher
 from tests.deployment.test_flwr_run import simulation  # noqa: F401
-from tests.experiments.test_questions import GAPS, QUICK, site
+from tests.experiments.test_questions import GAPS, QUICK, noisy_site
 from tests.experiments.test_trackers import NAMES, check, environment, mlflow_runs  # noqa: F401
 from tests.small_runs import SMALL, small_run, stored
 
@@ -59,15 +59,16 @@ def test_a_tracker_under_flwr_run(simulation, monkeypatch):  # noqa: F811
 
 @pytest.mark.processes
 def test_two_real_sites_are_not_within_once_the_unfair_one_stops(tmp_path):
-    site(20_000).to_csv(tmp_path / "a.csv", index=False)
-    site(2000, lead=2).to_csv(tmp_path / "b.csv", index=False)
+    noisy_site(20_000).to_csv(tmp_path / "a.csv", index=False)
+    noisy_site(2000, lead=2).to_csv(tmp_path / "b.csv", index=False)
     table = ["data=table", "data.path=[a.csv,b.csv]", "data.label=y", "data.sensitive=sex"]
     table.append("federation.secure=none")  # or the run would stop with one site left
-    with Launcher(tmp_path, *table, *QUICK, *GAPS, "rounds=4", "runtime=processes") as launcher:
-        launcher.wait_for_round(1)
+    with Launcher(tmp_path, *table, *QUICK, *GAPS, "rounds=6", "runtime=processes") as launcher:
+        launcher.wait_for_round(3)
         next(p for p in launcher.running("site") if p.cmdline()[-1].endswith("-1.yaml")).kill()
         assert launcher.finish() == 0
     run = ff.load_run(launcher.path)
     assert run.rounds["worst_client_gap"][0] > 0.1 and run.summary["clients_missing"] == ["b"]
     assert {check["status"] for check in run.summary["checks"].values()} == {"met"}
+    assert run.summary["model_flaw"] is None
     assert run.summary["outcome"] == "unproven" and "Within" not in launcher.stdout

@@ -23,12 +23,18 @@ def _without_reports(tmp_path, monkeypatch):
     monkeypatch.setattr(server_app, "write_report", lambda path: None)
 
 
-def site(rows=200, *, lead=0.0, seed=0):
+def site(rows=200, *, lead=0.0, seed=0, noise=0.0):
     """Men's incomes, from which the label follows, are higher by `lead`."""
     rng = np.random.default_rng(seed)
     sex = np.resize(["F", "M"], rows)
     income = rng.normal(lead * (sex == "M"), 1)
-    return pd.DataFrame({"income": income, "sex": sex, "y": (income > 0).astype(int)})
+    label = income + rng.logistic(0, noise, rows) > 0
+    return pd.DataFrame({"income": income, "sex": sex, "y": label.astype(int)})
+
+
+def noisy_site(rows, **options):
+    """The noise is a floor for the loss, so a model has finished learning within a few rounds."""
+    return site(rows, noise=0.3, **options)
 
 
 def run(data, *overrides, label="y", **options):
@@ -36,7 +42,10 @@ def run(data, *overrides, label="y", **options):
 
 
 def delivered_outcome(run):
-    return run.summary.get("postprocessed", run.summary)["outcome"]
+    """Of a model that has learnt, since any other is unproven whomever the run lacks."""
+    delivered = run.summary.get("postprocessed", run.summary)
+    assert delivered["model_flaw"] is None
+    return delivered["outcome"]
 
 
 def question(data, *overrides, **options):
@@ -135,11 +144,11 @@ def test_a_large_budget_needs_its_unit(capsys):
 @pytest.mark.parametrize("rule", ["postprocess=none", "postprocess=budget"])
 @pytest.mark.filterwarnings("ignore::fl_fair.FlFairWarning")
 def test_a_run_is_not_within_without_its_unfair_site(rule, monkeypatch, capsys):
-    fair = site(20_000)
-    assert delivered_outcome(run(fair, *GAPS, rule)) == "within"
-    intercept(monkeypatch, lambda reply, client, number: None if client and number > 1 else reply)
-    sites = {"a": fair, "b": site(2000, lead=2)}
-    cut = run(sites, *GAPS, rule, "rounds=2", "federation.round_timeout=0.2", output_dir="cut")
+    fair, options = noisy_site(20_000), [*GAPS, rule, "rounds=4"]
+    assert delivered_outcome(run(fair, *options)) == "within"
+    intercept(monkeypatch, lambda reply, client, number: None if client and number > 3 else reply)
+    sites = {"a": fair, "b": noisy_site(2000, lead=2)}
+    cut = run(sites, *options, "federation.round_timeout=0.2", output_dir="cut")
     assert cut.rounds["worst_client_gap"][0] > 0.1 and cut.summary["clients_missing"] == ["b"]
     assert delivered_outcome(cut) == "unproven"
     assert main(["compare", "cut"]) == 0
@@ -149,8 +158,8 @@ def test_a_run_is_not_within_without_its_unfair_site(rule, monkeypatch, capsys):
 @pytest.mark.parametrize(("unknown", "outcome"), [(10, "within"), (4000, "unproven")])
 @pytest.mark.filterwarnings("ignore:Left out")
 def test_a_run_is_not_within_if_its_dropped_rows_could_overturn_that(unknown, outcome):
-    rows = pd.concat([site(20_000), site(unknown).assign(sex=None, income=-3.0, y=0)])
-    done = run(rows, *GAPS, "data.drop_missing=true")
+    rows = pd.concat([noisy_site(20_000), site(unknown).assign(sex=None, income=-3.0, y=0)])
+    done = run(rows, *GAPS, "rounds=3", "data.drop_missing=true")
     assert delivered_outcome(done) == outcome
     assert f"leave out {unknown:,} rows" in compare([done.path]).notes[0]
 
@@ -158,7 +167,8 @@ def test_a_run_is_not_within_if_its_dropped_rows_could_overturn_that(unknown, ou
 @pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.parametrize("budget", [GAPS, []], ids=["each client", "their average"])
 def test_rows_that_one_small_site_drops_are_not_spread_over_all(budget):
-    sites, options = {"large": site(40_000), "small": site(2000, seed=1)}, ["evaluate_on=all"]
+    sites = {"large": noisy_site(40_000), "small": noisy_site(2000, seed=1)}
+    options = ["evaluate_on=all", "rounds=3"]
     assert delivered_outcome(run(sites, *budget, *options)) == "within"
     sites["small"] = pd.concat([sites["small"], site(600).assign(sex=None, income=-3.0, y=0)])
     assert delivered_outcome(run(sites, *budget, *options, "data.drop_missing=true")) == "unproven"
