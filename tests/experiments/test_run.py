@@ -12,12 +12,14 @@ from fl_fair.experiments.run import run
 from tests.small_runs import SMALL, intercept, small_run, stored
 
 
-def adult(path, *overrides):
-    return run(load_settings([f"output_dir={path}", *overrides])).summary
+def briefly_on_adult(path, *overrides):
+    """A few rounds show the disparities, long before the run would stop by itself."""
+    settings = load_settings([f"output_dir={path}", "rounds=5", *overrides])
+    return run(settings, report=False).summary
 
 
 def test_the_default_run_is_accurate_and_its_disparity_is_unique(tmp_path):
-    summary = adult(tmp_path)
+    summary = run(load_settings([f"output_dir={tmp_path}"])).summary
     assert summary["rows"] == 9768
     assert summary["accuracy"] >= 0.845
     assert summary["global_disparity"] == pytest.approx(0.036, abs=0.005)
@@ -32,13 +34,13 @@ def test_the_default_run_is_accurate_and_its_disparity_is_unique(tmp_path):
     ],
 )
 def test_the_papers_splits_show_their_part(overrides, part, tmp_path):
-    summary = adult(tmp_path, *overrides)
+    summary = briefly_on_adult(tmp_path, *overrides)
     assert summary[part] > (summary["unique"] + summary["redundant"] + summary["masked"]) / 2
     assert summary["dominant_part"] == part
 
 
 def test_the_regulariser_lowers_the_disparity(tmp_path):
-    summary = adult(tmp_path, "regularizer=fairtorch", "regularizer.beta=0.1")
+    summary = briefly_on_adult(tmp_path, "regularizer=fairtorch", "regularizer.beta=0.1")
     assert max(summary["global_disparity"], summary["local_disparity"]) < 0.012
 
 

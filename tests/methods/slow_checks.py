@@ -1,4 +1,4 @@
-"""A user's method on real Ray workers."""
+"""A user's method on real Ray workers, and training within further kinds of budget."""
 
 import importlib
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import fl_fair as ff
+from tests.methods.budget_runs import CASES, QUICK_CASES, check_stored_model
 from tests.methods.own import Everything
 from tests.small_runs import SMALL, stored
 
@@ -19,3 +20,8 @@ def test_ray_gives_the_same_bytes(monkeypatch):
     method = importlib.import_module("own").Everything(2.0)
     expected = ff.run(*SMALL, strategy=Everything(2.0))
     assert stored(ff.run(*SMALL, "runtime=ray", strategy=method).path) == stored(expected.path)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case not in QUICK_CASES])
+def test_the_stored_model_keeps_the_budgets_without_the_group(case):
+    check_stored_model(case)
