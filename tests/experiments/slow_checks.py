@@ -29,7 +29,9 @@ def test_a_tracker_under_each_runtime(runtime, name, scratch):
 
 
 def test_parallel_jobs_share_a_new_mlflow_database(scratch):
-    command("-m", *SMALL, "tracker=mlflow", "seed=0,1", "hydra/launcher=joblib", "output_dir=sweep")
+    # After only two rounds, the comparison would rightly warn that the model is still improving.
+    sweep = [*SMALL[:-1], "rounds=auto", "seed=0,1", "hydra/launcher=joblib"]
+    command("-m", *sweep, "tracker=mlflow", "output_dir=sweep")
     paths = [file.parent for file in scratch.rglob("summary.json")]
     assert len(paths) == len(mlflow_runs()[1]) == 2
     for path in paths:
