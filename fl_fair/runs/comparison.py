@@ -4,7 +4,7 @@ import json
 import os
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -171,10 +171,13 @@ class Comparison:
         return [key for key in used if key not in others]
 
 
-def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
+def compare(
+    paths: Iterable[Path], *, with_budget: bool = False, marks: Collection[str] = MARKS
+) -> Comparison:
     """Compare the runs in or under these folders. It is an error if none has finished.
 
-    `with_budget` keeps runs apart by `bound` even where it had no effect on the model.
+    `with_budget` keeps runs apart by `bound` even where it had no effect on the model, and
+    `marks` are those that keep seeds apart.
     """
     runs, left_out = _collect_runs(paths)
     groups: dict[str, SeedGroup] = {}
@@ -189,11 +192,12 @@ def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
     if not groups:
         reasons = "".join(f"\n  {each.path}: {each.reason}" for each in left_out)
         raise InputError(f"There is no finished run to compare.{reasons}")
-    marks, rows = {run.path: own for run, own in runs}, []
+    marked = {run.path: tuple(mark for mark in own if mark in marks) for run, own in runs}
+    rows = []
     for key, each in by_seed.items():
         alike: dict[tuple[str, ...], list[RunFiles]] = {}
         for seed in sorted(each):
-            alike.setdefault(marks[each[seed].path], []).append(each[seed])
+            alike.setdefault(marked[each[seed].path], []).append(each[seed])
         rows += [replace(groups[key], runs=alike[own], marks=own) for own in sorted(alike)]
     rows = _named_apart(rows)
     varying = _varying(rows)

@@ -5,10 +5,11 @@ import pytest
 from fl_fair.experiments.config import ConfigSource, load_config
 from fl_fair.paper import EXPERIMENTS
 from fl_fair.paper.experiments import TABLES, plan_experiments
-from fl_fair.paper.sections import figure4_section, figure6_section
+from fl_fair.paper.sections import figure4_section, figure6_section, section
 from fl_fair.paper.tables import examples_section, table_section
 from fl_fair.runs.comparison import Comparison, SeedGroup
 from fl_fair.runs.reading import RunFiles
+from tests.runs.made_up import made_up_run
 
 
 def as_published(name, changes=None):
@@ -35,6 +36,18 @@ def test_the_published_rows_add_up_but_for_the_papers_one_slip():
         if abs(entry.figures["unique"] + entry.figures[part] - entry.figures[total]) > 0.001
     ]
     assert slips == [("table4", "α = 0.25")]
+
+
+def test_a_seed_that_was_still_improving_is_averaged_with_the_others(tmp_path):
+    runs = [
+        made_up_run(
+            tmp_path / str(seed), seed=seed, right=right, summary=summary, partition={"alpha": 0.25}
+        )
+        for seed, (right, summary) in enumerate([(80, {}), (90, {"model_flaw": "improving"})])
+    ]
+    rows = section("table4", {"table4": runs}, quick=False).grid.rows
+    (ours,) = (row for row in rows if row[1] == "ours")
+    assert ours[-1].startswith("85.00")
 
 
 def test_the_examples():
