@@ -112,8 +112,7 @@ def write_decisions(
 def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:
     from fl_fair.rules.decider import BATCH_ROWS
 
-    warned = rule.warning or ""
-    notes = [note for note in rule.notes if note not in warned]
+    notes = rule.further_notes
     if seed is None and rows < BATCH_ROWS and not rule.deterministic:
         notes.append(
             f"The file has under {BATCH_ROWS} rows, so its random decisions are drawn anew each "

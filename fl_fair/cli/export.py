@@ -79,7 +79,7 @@ def _export_rule(given: Namespace) -> None:
         low, high = (round(limit, 5) + 0.0 for limit in limits)
         undecided += f", and for a score outside {low:g} to {high:g}"
     _say(
-        [note for note in rule.notes if note not in (rule.warning or "")],
+        rule.further_notes,
         [f"Wrote {given.output}. It gives the decision as text, and NULL for {undecided}."],
     )
 

@@ -24,6 +24,11 @@ def as_name(value: Any) -> Name:
     return value if isinstance(value, str | int | float) else str(value)
 
 
+def parts_of(name: Name) -> tuple[Name, ...]:
+    """The name's value in each column that it was made of."""
+    return name if isinstance(name, tuple) else (name,)
+
+
 def display(name: Name) -> str:
     """The name as people read it. It is still the user's text: escape it for the medium."""
     return " / ".join(map(display, name)) if isinstance(name, tuple) else str(name)

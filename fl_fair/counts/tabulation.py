@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, in_other_codes, sort_key, warn_of_codes
+from fl_fair.core.names import Name, as_name, in_other_codes, parts_of, sort_key, warn_of_codes
 from fl_fair.core.words import means_unknown, sounds_unfavourable
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.codes import never_together
@@ -288,7 +288,7 @@ def _refuse_two_codes(
     rows: NDArray[Any], groups: Sequence[Name], as_group: Collection[Any]
 ) -> None:
     """`rows` are by `[group, client]`. Each sensitive column is looked at by itself."""
-    parts = [name if isinstance(name, tuple) else (name,) for name in groups]
+    parts = [parts_of(name) for name in groups]
     for values in zip(*parts, strict=False):
         codes, names = pd.factorize(pd.Series(values, dtype=object))
         by_value = np.zeros((len(names), rows.shape[1]))
@@ -305,7 +305,7 @@ def _refuse_unknown(groups: _Column, as_group: Collection[Any]) -> None:
     """A value such as "Unknown" is as much a missing value as `None` is."""
     if isinstance(as_group, str):
         raise InputTypeError(f"as_group must be a list of values, such as [{as_group!r}].")
-    parts = [name if isinstance(name, tuple) else (name,) for name in groups.names]
+    parts = [parts_of(name) for name in groups.names]
     for value in dict.fromkeys(part for name in parts for part in name):
         if means_unknown(value) and value not in as_group:
             _refuse_rows(

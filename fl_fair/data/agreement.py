@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from fl_fair.core.bands import suggest_bands
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import check_cells, check_size
-from fl_fair.core.names import Name, display, listed, name_order
+from fl_fair.core.names import Name, display, listed, name_order, parts_of
 from fl_fair.core.validation import convert
 from fl_fair.data.bins import agree_bins
 from fl_fair.data.description import ColumnDescription, Description, checked_description
@@ -260,7 +260,7 @@ def agree_groups(
 
 def band_advice(groups: Sequence[Name], conventions: Conventions) -> list[str]:
     """A suggestion of `data.bands` for each sensitive column that holds many numbers."""
-    by_column = zip(*(n if isinstance(n, tuple) else (n,) for n in groups), strict=False)
+    by_column = zip(*map(parts_of, groups), strict=False)
     pairs = zip(conventions.sensitive, by_column, strict=False)
     return [text for name, values in pairs if (text := suggest_bands(name, values, run=True))]
 

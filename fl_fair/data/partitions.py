@@ -18,7 +18,7 @@ from pydantic import Field
 
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.limits import MAX_CLIENTS
-from fl_fair.core.names import listed
+from fl_fair.core.names import listed, parts_of
 from fl_fair.core.validation import Count, Positive, Share, Whole, validate
 from fl_fair.data.columns import Coded
 from fl_fair.data.rows import Dataset
@@ -309,7 +309,7 @@ def _deal_by_partitioner(
 def _offered_columns(dataset: Dataset) -> dict[str, Codes]:
     """The codes of the label and the group, as `label` and `group` and under their own names."""
     columns = {"label": dataset.labels, "group": dataset.groups}
-    values = [name if isinstance(name, tuple) else (name,) for name in dataset.group_names]
+    values = [parts_of(name) for name in dataset.group_names]
     for column, names in zip(
         dataset.conventions.sensitive, zip(*values, strict=True), strict=False
     ):

@@ -13,13 +13,12 @@ from onnx import TensorProto
 from torch import Tensor, nn
 
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import display, listed
+from fl_fair.core.names import display, listed, parts_of
 from fl_fair.data.encoding import Encoding
 from fl_fair.experiments.prediction import OWN_MODELS, Predictor
 from fl_fair.export.columns import model_inputs, name_places
 from fl_fair.export.decisions import certain_decisions, client_place, rule_for
 from fl_fair.export.graph import OPSET, Graph
-from fl_fair.rules.file_rows import group_parts
 from fl_fair.rules.rule import Rule
 from fl_fair.training.models import forward
 
@@ -122,7 +121,7 @@ def _groups(graph: Graph, rule: Rule, encoding: Encoding) -> str | int:
     if rule.budget.group_blind:
         return 0
     conventions, places, own = encoding.conventions, [], []
-    by_column = zip(*map(group_parts, rule.groups), strict=True)
+    by_column = zip(*map(parts_of, rule.groups), strict=True)
     for column, values in zip(conventions.sensitive, by_column, strict=True):
         known = list(dict.fromkeys(values))
         places.append(graph.column(name_places(graph, column, known, conventions)))

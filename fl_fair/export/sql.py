@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from fl_fair.core.bands import band_limits
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import Name, display
+from fl_fair.core.names import Name, display, parts_of
 from fl_fair.export.decisions import certain_decisions
-from fl_fair.rules.file_rows import group_parts
 from fl_fair.rules.rule import Rule
 
 # Beyond any score, yet short of infinity, for which SQL has no literal.
@@ -27,7 +26,7 @@ def rule_sql(
 ) -> str:
     """`signal`, `sensitive` and `client` are columns. A score beyond `limits` gets no decision."""
     decisions = certain_decisions(rule, "`fl-fair fix --deterministic`")
-    known = zip(*map(group_parts, rule.groups), strict=True)
+    known = zip(*map(parts_of, rule.groups), strict=True)
     tests = [_tests(column, names) for column, names in zip(sensitive, known, strict=False)]
     in_group = [" AND ".join(each) for each in zip(*tests, strict=True)]
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fl_fair.core.arrays import Floats
 from fl_fair.core.bands import band_limits
 from fl_fair.core.errors import InputError
-from fl_fair.core.names import Name, display, listed
+from fl_fair.core.names import Name, display, listed, parts_of
 from fl_fair.rules.decider import Names, places_among, unknown_names
 from fl_fair.rules.rule import Rule
 from fl_fair.tables.header import column_key
@@ -39,7 +39,7 @@ def group_columns_for(rule: Rule, given: Sequence[str] | None) -> list[str]:
     if rule.budget.group_blind:
         return []
     own = [display(column) for column in rule.sensitive_columns or ()]
-    columns, parts = list(given or own), len(group_parts(rule.groups[0]))
+    columns, parts = list(given or own), len(parts_of(rule.groups[0]))
     if len(columns) != parts:
         wanted = "1 column" if parts == 1 else f"{parts} columns"
         if own:
@@ -63,7 +63,7 @@ def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | N
     """`columns` are those from `group_columns_for`."""
     if not columns:
         return None
-    known = zip(*map(group_parts, rule.groups), strict=True)
+    known = zip(*map(parts_of, rule.groups), strict=True)
     parts = [names_in(table, column, own) for column, own in zip(columns, known, strict=True)]
     if len(parts) == 1:
         return parts[0]
@@ -72,7 +72,7 @@ def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | N
 
 def spelling(name: Name, *, label: bool = False) -> Name:
     """What two spellings of a name in a file have in common."""
-    return tuple(merge_key(display(part), label=label) for part in group_parts(name))
+    return tuple(merge_key(display(part), label=label) for part in parts_of(name))
 
 
 def _scores(table: FileTable, column: str) -> Floats:
@@ -92,10 +92,6 @@ def _predictions(rule: Rule, table: FileTable, column: str) -> NDArray[np.intp]:
         problem, hint = unknown_names("class", names, places, rule.classes)
         raise InputError(f"{problem}{hint} Correct {column!r}.")
     return places
-
-
-def group_parts(group: Name) -> tuple[Name, ...]:
-    return group if isinstance(group, tuple) else (group,)
 
 
 def names_in(

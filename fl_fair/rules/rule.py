@@ -93,6 +93,11 @@ class Rule:
         """Whether the signals are the bins of one score."""
         return self.bins is not None and len(self.classes) == 2
 
+    @property
+    def further_notes(self) -> list[str]:
+        """The notes that the `warning` has not given."""
+        return [note for note in self.notes if note not in (self.warning or "")]
+
     def chances_for(
         self, groups: NDArray[Any], clients: NDArray[Any], signals: NDArray[Any]
     ) -> Floats:

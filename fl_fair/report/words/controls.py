@@ -10,7 +10,7 @@ from fl_fair.analysis.auditing.concerns import Concern, strata_as_clients
 from fl_fair.analysis.auditing.controls import compared_shares, explained_share
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.labels import rows_for
-from fl_fair.core.names import Name, brief, display, listed, named
+from fl_fair.core.names import Name, brief, display, listed, named, parts_of
 from fl_fair.counts.table import Counts
 from fl_fair.report.formats import UNDEFINED, amount, percent, rate, whole
 from fl_fair.report.outline import Badge, Block, Paragraph, Row, TextTable
@@ -32,7 +32,7 @@ def scope(counts: Counts) -> str:
 
 
 def where(counts: Counts, stratum: Name) -> str:
-    values = stratum if isinstance(stratum, tuple) else (stratum,)
+    values = parts_of(stratum)
     if len(values) != len(counts.controls):
         return f"in the stratum “{brief(stratum)}”"
     parts = (f"“{brief(c)}” is {brief(v)}" for c, v in zip(counts.controls, values, strict=True))
