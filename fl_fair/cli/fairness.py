@@ -82,11 +82,12 @@ def read_pooled(given: Namespace, budget: Budget) -> tuple["Inputs", "Counts"]:
         raise InputError("--score needs --threshold, the score that people are decided by today.")
     inputs = read(given, needs_site=True)
     if inputs.controls:
-        inputs.note(
+        raise InputError(
             f"These files have the controls {listed(inputs.controls)}, which a rule cannot allow "
-            "for. It evens out the raw rates, also between people who differ in them."
+            "for. It would even out the raw rates, also between people who differ in them. If that "
+            "is what you want, count again without --control."
         )
-    return inputs, pooled(inputs, given, budget).without("control")
+    return inputs, pooled(inputs, given, budget)
 
 
 def pooled(inputs: "Inputs", given: Namespace, budget: Budget) -> "Counts":

@@ -25,6 +25,7 @@ _WORDS = {
 _PART_OF = {word: part for part, words in _WORDS.items() for word in words}
 # A column seems recoded if each of two parts has this share of its rows in values of its own.
 _RECODED = 0.1
+_GROUPS = "the groups"
 
 
 def part_codes(column: Coded) -> NDArray[np.int64]:
@@ -134,10 +135,14 @@ def check_fixed_parts(clients: Sequence[ClientRows]) -> None:
             known = columns.get(column, Counter())
             new, gone = [v for v in own if v not in known], [v for v in known if v not in own]
             if _share(new, own) > _RECODED and _share(gone, known) > _RECODED:
-                _warn(
+                problem = (
                     f"In {column}, the {part} rows have {listed(new)} where the training rows "
                     f"have {listed(gone)}. If these mean the same, spell them alike."
                 )
+                # An input may really change between the parts, as a year does.
+                if column == _GROUPS:
+                    raise InputError(problem)
+                _warn(problem)
 
 
 def _values_in(parts: Iterable[Rows]) -> tuple[Counter[Name], dict[str, Counter[Name]]]:
@@ -151,7 +156,7 @@ def _values_in(parts: Iterable[Rows]) -> tuple[Counter[Name], dict[str, Counter[
         for code, rows in zip(*np.unique(data.labels[index], return_counts=True), strict=True):
             classes[key(data.class_names[code], label=True)] += rows
         coded: dict[str, tuple[NDArray[np.integer], Sequence[Name]]] = {}
-        coded["the groups"] = data.groups[index], data.group_names
+        coded[_GROUPS] = data.groups[index], data.group_names
         for at, (name, vocabulary) in enumerate(data.layout.categorical.items()):
             if name not in data.layout.ids:
                 codes = data.codes[index, at] - data.layout.starts[at] - 1

@@ -164,6 +164,14 @@ def test_a_control_that_stands_for_the_group_gets_no_all_clear(capsys):
     assert out.startswith("Within") and "Nothing needs fixing" not in out
 
 
+def test_no_rule_is_fitted_on_counts_with_controls(capsys):
+    loans().to_csv("a.csv", index=False)
+    assert command(capsys, f"count a.csv {LOANS} --control grade -o a.json").status == 0
+    outcome = command(capsys, "fix a.json -o rule.json")
+    assert outcome.status == 2 and "without --control" in outcome.err
+    assert not Path("rule.json").exists()
+
+
 def test_gaps_that_cancel_over_the_strata_are_a_concern():
     frame = loans()
     frame["p"] = ((frame["sex"] == "F") == (frame["job"] == "x")).astype(int)

@@ -288,11 +288,16 @@ def test_rows_that_are_equal_by_chance_are_no_leak(digits):
 TEST = people(200, 1)
 
 
+def test_held_out_groups_in_another_code_are_refused():
+    test = TEST.replace({"f": "woman"})
+    with pytest.raises(ff.InputError, match="'woman' where the training rows have 'f'"):
+        ff.run("rounds=1", data=people(300), test_data=test, client="site", **ROLES)
+
+
 @pytest.mark.parametrize(
     ("held_out", "cause"),
     [
         ({"test_data": pd.concat([TEST, people(300)[:12]])}, "12 of the 212 rows"),
-        ({"test_data": TEST.replace({"f": "woman"})}, "'woman' where the training rows have 'f'"),
         ({"test_data": TEST.assign(job="B")}, "'job'.*'b' where the training rows have 'a'"),
         ({"validation_data": TEST.replace({"east": "west"})}, "not used.*'west'"),
     ],
