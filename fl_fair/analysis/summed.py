@@ -2,7 +2,7 @@
 
 Unique information depends only on the pooled table and on the sites' sizes, so it is that of a
 stand-in in which every site treats a group as all do together. Local disparity is a sum over the
-sites, and so are its mean and variance under chance. Masked is local less unique.
+sites, and so is its mean under chance. Masked is local less unique.
 """
 
 import math
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaincc, gammainccinv, ndtri
+from scipy.special import chdtrc, chdtri, ndtri
 
 from fl_fair.analysis.auditing.budget_checks import BudgetCheck, Side, Status
 from fl_fair.analysis.auditing.findings import Findings, Outcome
@@ -29,55 +29,65 @@ from fl_fair.counts.table import Counts
 ALL_SITES = "all sites"  # the one client of a pooled table
 _SHUFFLES = 1000
 _ROUNDING = 1e-9
-_RESOLUTION = 1e-6  # of a site's disparity, in bits
+_G = 2 * math.log(2)  # rows times bits, times this, is the G statistic
 
 
 class LocalSum(NamedTuple):
-    """A site's rows times its disparity in bits, with that figure's moments under chance.
+    """A site's G statistic of disparity, and its mean under chance. All four fields add up.
 
-    All four add up over the sites.
+    With all their digits, the sums would be a fingerprint: among a few sites, only one set of
+    tables that fit the sizes would have them. So each site rounds, and the more coarsely the fewer
+    there are. The sum is off by at most 1, which is less than its standard deviation by chance.
+    The mean of a large site is a whole number, its degrees of freedom, and so tells nothing.
     """
 
-    mass: float
+    statistic: float
     mean: float
-    variance: float
     rows: float
+    sites: float
 
     @classmethod
-    def of_site(cls, counts: Counts, notion: NotionName, rng: np.random.Generator) -> "LocalSum":
+    def of_site(
+        cls, counts: Counts, notion: NotionName, rng: np.random.Generator, *, sites: int
+    ) -> "LocalSum":
         (tables,) = sides_of(counts, notion).local.cells.count
         null = np.concatenate(list(shuffled_information(tables, _SHUFFLES, rng))).sum(axis=1)
-        mass, rows = float(information_mass(tables).sum()), float(tables.sum())
-        # Further digits mean nothing, and would be a fingerprint of the table.
-        mean, variance = np.round([null.mean(), null.var()], 2).tolist()
-        step = 2.0 ** math.floor(math.log2(_RESOLUTION * max(rows, 1)))
-        return cls(round(mass / step) * step, mean, variance, rows)
+        exact, step = _G * np.array([information_mass(tables).sum(), null.mean()]), _step(sites)
+        statistic, mean = (np.round(exact / step) * step).tolist()
+        return cls(statistic, mean, float(tables.sum()), 1)
 
     @property
     def disparity(self) -> float:
-        return self.mass / self.rows
+        return self._in_bits(self.statistic)
 
     @property
     def floor(self) -> float:
-        return self.mean / self.rows
+        return self._in_bits(self.mean)
 
     @property
     def p_value(self) -> float:
-        """By the gamma law with these moments, which is the chi-square one for large sites."""
-        if not (self.mean and self.variance):
-            return 1.0
-        scale = self.variance / self.mean
-        return float(gammaincc(self.mean / scale, self.mass / scale))
+        """By the chi-square law with this mean."""
+        return float(chdtrc(self.mean, self._least)) if self.mean else 1.0
 
     @property
     def limits(self) -> tuple[float, float]:
         """Of the true disparity. Its root behaves as a length, as in the limits of one client."""
-        length, chance = math.sqrt(self.mass), math.sqrt(self.mass)
-        if self.mean and self.variance:
-            scale = self.variance / self.mean
-            chance = math.sqrt(scale * gammainccinv(self.mean / scale, LEVEL))
-        most = length + ndtri(1 - LEVEL / 2) / math.sqrt(2 * math.log(2))
-        return max(length - chance, 0) ** 2 / self.rows, float(most**2 / self.rows)
+        chance = chdtri(self.mean, LEVEL) if self.mean else self._least
+        low = max(math.sqrt(self._least) - math.sqrt(chance), 0)
+        high = math.sqrt(self.statistic + 1) + ndtri(1 - LEVEL / 2)
+        return self._in_bits(low**2), self._in_bits(high**2)
+
+    @property
+    def _least(self) -> float:
+        """The statistic with a continuity correction."""
+        return max(self.statistic - _step(round(self.sites)) / 2, 0)
+
+    def _in_bits(self, statistic: float) -> float:
+        return float(statistic / _G / self.rows)
+
+
+def _step(sites: int) -> float:
+    return 1 / math.ceil(sites / 2)
 
 
 NOTHING = LocalSum(0, 0, 0, 0)
@@ -167,8 +177,8 @@ def pooled_table(sizes: Counts, cells: Table) -> Counts:
 def measure_sums(counts: Pooled, notion: NotionName) -> Measures:
     """As `measure` of the sites' own tables, without the figures that need those."""
     pooled, parts = measure(counts, notion=notion), measure(counts.stand_in, notion=notion)
-    local = counts.sums.local.disparity
-    unique = min(parts.unique, pooled.global_disparity, local)
+    unique = min(parts.unique, pooled.global_disparity)
+    local = max(counts.sums.local.disparity, unique)  # The sites' rounding may fall below it.
     return replace(
         pooled,
         local_disparity=local,

@@ -106,7 +106,7 @@ class Instructions:
     class_shares: tuple[float, ...] = ()  # of all training rows, once logits are adjusted for them
     frozen: str = ""  # a fingerprint of the weights that are not sent
     method: bool = False  # whether a method's client half is to run
-    clients: int = 0  # how many take part, for that half
+    clients: int = 0  # how many take part
     without_report: bool = False  # whether its hook `report` is to be left out
     training_counts: bool = False
     validation_counts: bool = False

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import fl_fair as ff
-from fl_fair.analysis.summed import LocalSum
 from fl_fair.federation import messages
 from fl_fair.federation.messages import AUDIT, EVALUATE, MASK, OPEN
 from fl_fair.federation.sites.credentials import admit, public_key
 from tests.deployment.federations import SITES, TABLE, Launcher, numbers, one_by_one, write_sites
 from tests.deployment.slow_checks import Study
 from tests.secure.tapped import Tapped, lost
-from tests.secure.test_all import ALL, WEIGHTS, federation, simulate
+from tests.secure.test_all import ALL, WEIGHTS, federation, local_sum, simulate
 
-# `fl-fair`, which kills itself after the work of a step in round 1 if the file `kill-NAME` says so.
+# `fl-fair`, which kills itself after the work of a step if the file `kill-NAME` names it. With two
+# steps there, that is the second, once the first has begun.
 MORTAL = """
 import os, pathlib, signal, sys
 from fl_fair.cli.main import main
@@ -28,9 +28,13 @@ def mortal(step, kind_of):
     def run(self, given, *more):
         given = given if more else list(given)
         kind, result = kind_of(given).metadata.message_type, step(self, given, *more)
-        if (order := pathlib.Path(f"kill-{sys.argv[1]}")).exists() and order.read_text() == kind:
-            order.unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
+        if (order := pathlib.Path(f"kill-{sys.argv[1]}")).exists():
+            steps = order.read_text().split()
+            if steps == [kind] * len(steps):
+                order.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            elif steps[0] == kind:
+                order.write_text(steps[1])
         return result
     return run
 
@@ -48,8 +52,8 @@ class MortalStudy(Study):
     def join(self, site, min_sites):
         self.restart(site, peers=[f"{each}.pub" for each in SITES], min_sites=min_sites)
 
-    def run(self, name):
-        options = [*self.submit, "rounds=1", f"output_dir={name}", "resume=true"]
+    def run(self, name, *overrides):
+        options = [*self.submit, "rounds=1", f"output_dir={name}", "resume=true", *overrides]
         command = [sys.executable, "-c", MORTAL, "server", "run", *options]
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
 
@@ -67,6 +71,7 @@ def study(tmp_path_factory):
     files = f"data.path='{study.folder}/site-?.csv'"
     settings = [*study.settings, "rounds=1", "federation.secure=weights", files]
     study.undisturbed = numbers(one_by_one(study.folder / "expected", *settings).path)
+    study.undisturbed_all = numbers(one_by_one(study.folder / "expected-all", *settings, ALL).path)
     try:
         study.start("superlink")
         study.wait_for("superlink", "Listening")
@@ -114,16 +119,33 @@ def test_a_killed_site_that_sums_with_all_stops_the_run_until_it_is_back(study):
     assert numbers(study.folder / "strict") == study.undisturbed
 
 
+@pytest.mark.processes
+@pytest.mark.parametrize("victim", ["site-a", "server"])
+@pytest.mark.parametrize("step", [EVALUATE, MASK, OPEN, AUDIT])
+def test_under_all_a_kill_at_any_step_changes_no_figure(study, victim, step):
+    study.wait_for("site-a", "Connected")
+    (order := study.folder / f"kill-{victim}").write_text(f"{EVALUATE} {step}")
+    ended = study.run(name := f"all-{victim}-{step}", ALL)
+    assert not order.exists()
+    if victim == "server":
+        assert ended.returncode == -signal.SIGKILL
+    else:
+        assert ended.returncode == 1 and "needs all 3 sites" in ended.stderr, ended.stderr
+        study.join("site-a", None)
+    assert (again := study.run(name, ALL)).returncode == 0, again.stderr
+    assert numbers(study.folder / name) == study.undisturbed_all
+
+
+@pytest.mark.parametrize("sites", [2, 3, 10])
 @pytest.mark.parametrize("rows", [15, 400])
-def test_the_local_test_from_sums_keeps_its_level(rows):
+def test_the_local_test_from_sums_keeps_its_level(rows, sites):
     rng, alarms, misses = np.random.default_rng(rows), 0, 0
-    for _ in range(trials := 200):
-        terms = []
-        for mix, rate in rng.uniform(0.15, 0.85, (3, 2)):
-            cells = rng.multinomial(rows, np.outer([mix, 1 - mix], [rate, 1 - rate]).ravel())
-            table = ff.Counts(cells.reshape(2, 1, 1, 2))
-            terms.append(LocalSum.of_site(table, "statistical_parity", rng))
-        total = LocalSum(*np.sum(terms, axis=0))
+    for _ in range(trials := 300):
+        tables = [
+            rng.multinomial(rows, np.outer([mix, 1 - mix], [rate, 1 - rate]).ravel())
+            for mix, rate in rng.uniform(0.15, 0.85, (sites, 2))
+        ]
+        total = local_sum(tables, rng)
         alarms, misses = alarms + (total.p_value <= 0.05), misses + (total.limits[0] > 0)
     assert 0.01 <= alarms / trials <= 0.1 and misses == alarms
 

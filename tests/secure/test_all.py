@@ -1,11 +1,15 @@
 """federation.secure=all: the figures of the sites' own tables, without those tables."""
 
 import json
+from dataclasses import replace
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import ConfigRecord
+from scipy.stats import chi2_contingency
 
 import fl_fair as ff
 from fl_fair.analysis.summed import ALL_SITES, LocalSum
@@ -20,7 +24,8 @@ from tests.deployment.federations import SCHEMA, SITES
 from tests.secure.tapped import Tapped
 
 ALL, WEIGHTS = "federation.secure=all", "federation.secure=weights"
-FIVE = ["global_disparity", "local_disparity", "unique", "redundant", "masked"]
+PARITY = "statistical_parity"
+ROUNDING = 1 / (2 * np.log(2))  # of local disparity at most, in bits times rows
 
 
 def federation(leads, *, groups=2, classes=2, rows=1500):
@@ -48,12 +53,18 @@ def test_every_round_has_the_figures_of_the_sites_own_tables(notion, groups, cla
     frame = federation([1, -1, 0.5], groups=groups, classes=classes, rows=600)
     options = [f"notion={notion}", "training.validate=true"]
     summed, plain = (simulate(frame, mode, *options) for mode in (ALL, WEIGHTS))
-    same = [*FIVE, "accuracy", "ceiling_accuracy", "validation_local_disparity", "validation_loss"]
     assert plain.rounds["masked"].min() > 1e-3
-    assert summed.rounds[same].to_numpy() == pytest.approx(plain.rounds[same].to_numpy(), abs=1e-6)
-    assert [summed.summary[key] for key in FIVE] == pytest.approx(
-        [plain.summary[key] for key in FIVE], abs=1e-6
-    )
+    exact = ["global_disparity", "unique", "redundant", "accuracy", "ceiling_accuracy"]
+    for key in [*exact, "validation_loss"]:
+        assert summed.rounds[key].to_numpy() == pytest.approx(plain.rounds[key], abs=1e-6)
+    for key in exact[:3]:
+        assert summed.summary[key] == pytest.approx(plain.summary[key], abs=1e-6)
+    cells = plain.counts[-1].array
+    compared = cells[:, :, 1].sum() if notion == "equal_opportunity" else cells.sum()
+    for key in ("local_disparity", "masked"):
+        rounding = ROUNDING / compared
+        assert summed.rounds[key].to_numpy() == pytest.approx(plain.rounds[key], abs=rounding)
+        assert summed.summary[key] == pytest.approx(plain.summary[key], abs=rounding)
     floors = summed.rounds["local_noise_floor"], plain.rounds["local_noise_floor"]
     assert floors[0].to_numpy() == pytest.approx(floors[1].to_numpy(), rel=0.15)
     assert summed.counts[-1].clients == (ALL_SITES,) and summed.summary["worst_client_gap"] is None
@@ -96,13 +107,60 @@ def test_the_summed_moments_do_not_tell_how_the_values_are_dealt(unit):
     assert all(each == dealt[0] for each in dealt)
 
 
-def test_local_disparity_has_no_digits_beyond_a_millionth_of_a_bit():
-    rng, rows = np.random.default_rng(0), 2000
-    for cells in rng.multinomial(rows, [0.3, 0.2, 0.2, 0.3], 5):
-        table = ff.Counts(cells.reshape(2, 1, 1, 2))
-        own = LocalSum.of_site(table, "statistical_parity", rng)
-        assert own.disparity == pytest.approx(ff.decompose(table).local_disparity, abs=5e-7)
-        assert own.mass % 2**-9 == 0
+def local_sum(tables, rng):
+    terms = (
+        LocalSum.of_site(ff.Counts(cells.reshape(2, 1, 1, 2)), PARITY, rng, sites=len(tables))
+        for cells in tables
+    )
+    return LocalSum(*np.sum(list(terms), axis=0))
+
+
+@pytest.mark.parametrize("sites", [2, 3, 4, 9, 50])
+def test_the_sum_is_the_g_statistic_to_within_one_however_many_sites_round(sites):
+    rng = np.random.default_rng(sites)
+    tables = rng.multinomial(2000, [0.3, 0.2, 0.2, 0.3], sites).reshape(-1, 2, 2)
+    tests = [chi2_contingency(t, correction=False, lambda_="log-likelihood") for t in tables]
+    total, exact = local_sum(tables, rng), sum(test.statistic for test in tests)
+    assert total.statistic == pytest.approx(exact, abs=1)
+    assert total.limits[0] < exact * ROUNDING / total.rows < total.limits[1]
+    assert total.mean == pytest.approx(sites, rel=0.05)
+
+
+def test_a_search_of_all_tables_that_fit_the_sums_singles_out_no_sites_own():
+    """Three small sites, and a coordinator who knows the seed of their shuffles."""
+    sizes, favoured = np.array([[9, 14], [12, 10], [8, 15]]), np.array([[2, 9], [6, 4], [3, 11]])
+
+    @cache
+    def term(site, *own):
+        cells = np.stack([sizes[site] - own, own], axis=1).reshape(2, 1, 1, 2)
+        rng = np.random.default_rng(site)
+        return np.array(LocalSum.of_site(ff.Counts(cells), PARITY, rng, sites=3))
+
+    def summed(tables):
+        return sum(term(site, *own) for site, own in enumerate(tables)).tolist()
+
+    fitting, published = [], summed(favoured)
+    for first, second in product(np.ndindex(*sizes[0] + 1), np.ndindex(*sizes[1] + 1)):
+        third = favoured.sum(axis=0) - first - second
+        if (third >= 0).all() and (third <= sizes[2]).all():
+            tables = first, second, tuple(third)
+            if summed(tables) == published:
+                fitting.append(tables)
+    for site, candidates in enumerate(zip(*fitting, strict=True)):
+        gaps = np.diff(np.array(candidates) / sizes[site])
+        assert len(set(candidates)) >= 20 and gaps.min() < 0 < gaps.max()
+
+
+def test_no_site_masks_if_it_was_told_of_more_sites_than_the_sum_has(tmp_path, monkeypatch):
+    sent = messages.requests_for
+
+    def inflated(nodes, kind, request):
+        told = replace(request.instructions, clients=1000)
+        return sent(nodes, kind, request._replace(instructions=told))
+
+    monkeypatch.setattr(messages, "requests_for", inflated)
+    with pytest.raises(ff.InputError, match="at least 1000 sites, and this sum has 3"):
+        Tapped(tmp_path).run(ALL)
 
 
 def test_no_site_masks_if_one_has_other_instructions(tmp_path):
@@ -183,7 +241,8 @@ def test_each_site_has_its_own_report_and_the_run_has_none_of_theirs(deployed):
         assert (folder / "before_the_rule.html").exists()
         own.append(json.loads((folder / "report.json").read_text()))
     local = np.average([a["global_disparity"] for a in own], weights=[a["rows"] for a in own])
-    assert run.summary["postprocessed"]["local_disparity"] == pytest.approx(local, abs=5e-7)
+    rounding = ROUNDING / sum(a["rows"] for a in own)
+    assert run.summary["postprocessed"]["local_disparity"] == pytest.approx(local, abs=rounding)
     named = [path.name for path in run.path.iterdir() if b"site-a" in path.read_bytes()]
     assert sorted(named) == ["checkpoint.safetensors", "rule.json", "sums.json"]
 

@@ -48,7 +48,7 @@ def answer_securely(message: Message, context: Context, call_next: Handler) -> M
                 return answer
             reply, kept = _split(answer, request, settings, context)
             if kept:
-                _keep_back(kept, kind, _alike(request, settings), reply, context, trust)
+                _keep_back(kept, kind, request, settings, reply, context, trust)
     except Refusal as refusal:
         return messages.refusal(message, name, str(refusal))
     except OverflowError as flaw:
@@ -78,24 +78,34 @@ def _split(
 
 
 def _keep_back(
-    kept: Arrays, kind: str, request: Request, reply: Reply, context: Context, trust: Trust
+    kept: Arrays,
+    kind: str,
+    request: Request,
+    settings: Settings,
+    reply: Reply,
+    context: Context,
+    trust: Trust,
 ) -> None:
     """Store the arrays, and give the reply their shapes and an offer in their place."""
     values = np.concatenate([kept[name].ravel() for name in sorted(kept)], dtype=np.float64)
     check_values(values)
     reply.kept = {name: kept[name].shape for name in sorted(kept)}
     run, number = request.instructions.run, request.instructions.round
-    bound = context_of(run=run, round=number, purpose=kind, digest=_digest(request, reply.kept))
+    digest = _digest(_alike(request, settings), reply.kept)
+    bound = context_of(run=run, round=number, purpose=kind, digest=digest)
     mean = kind == messages.TRAIN
     party, reply.offer = Party.begin(bound, trust, reply.name, (reply.rows or 0) if mean else 1)
     context.state[_PARTY] = ConfigRecord(asdict(party))
-    context.state[_KEPT] = ConfigRecord({"values": values.tobytes(), "mean": mean})
+    # Under `all`, the values are rounded only as much as a sum of so many sites needs.
+    sites = request.instructions.clients if settings.secure == "all" else 0
+    context.state[_KEPT] = ConfigRecord({"values": values.tobytes(), "mean": mean, "sites": sites})
 
 
 def _mask(instructions: Instructions, context: Context, trust: Trust) -> Reply:
     party, kept = _party(context), cast(Any, context.state[_KEPT])
     roster = [Offer(**offer) for offer in json.loads(instructions.roster)]
     values = np.frombuffer(kept["values"], np.float64)
+    trust = replace(trust, min_sites=max(trust.min_sites, kept["sites"]))
     masked = party.mask(values, roster, instructions.attempt, trust, mean=kept["mean"])
     context.state[_PARTY] = ConfigRecord(asdict(party))
     return Reply(masked=masked)

@@ -66,7 +66,8 @@ def split_reply(
     tables = {part: _table(reply, part, instructions) for part in reply.counts if part != "train"}
     for part, table in tables.items():
         rng = generator(settings.seed, "shuffling", reply.name, part)
-        kept[f"local {part}"] = np.array(LocalSum.of_site(table, settings.notion, rng))
+        local = LocalSum.of_site(table, settings.notion, rng, sites=instructions.clients)
+        kept[f"local {part}"] = np.array(local)
     if kind in (messages.AUDIT, messages.APPLY_RULE):
         kept |= _conclude(tables["test"], kind, instructions, settings, node_config)
     return public, kept
@@ -101,7 +102,7 @@ def _conclude(
         notion = budget.local_notion
     if limit is not None and not binds_each_site(budget):
         rng = generator(settings.seed, "shuffling", str(table.clients[0]), "test")
-        budgeted = LocalSum.of_site(table, budget.local_notion, rng)
+        budgeted = LocalSum.of_site(table, budget.local_notion, rng, sites=instructions.clients)
     try:
         audit = audit_within(
             table,

@@ -107,8 +107,8 @@ def section(stages: Sequence[Across]) -> Iterator[Block]:
     """`stages` are the trained model, and then that with its rule if there is one."""
     yield Paragraph(
         "Global disparity, over all sites together, is unique plus redundant. Local disparity, "
-        "within sites, is unique plus masked. All five come from sums over the sites, and equal "
-        "those of their own tables.",
+        "within sites, is unique plus masked. All five come from sums over the sites. Each site "
+        "has rounded its share of local disparity, and so of masked, by less than chance moves it.",
         "lead",
     )
     last = stages[-1]
