@@ -1,6 +1,5 @@
 """Global and local disparity, split into unique, redundant and masked parts."""
 
-import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
@@ -10,7 +9,7 @@ from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.unique import SOLVERS, Solver, unique_information
 from fl_fair.core.arrays import Floats, Table, ratio, total
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.validation import validate
 from fl_fair.counts.table import Counts, check_counts
@@ -96,12 +95,11 @@ def decompose(
     validate("solver", solver, Literal[*SOLVERS])
     parts = net_decomposition(counts, notion, solver)
     if counts.noise and (hidden := sides_of(counts, notion).local.hidden_share) > _MOST_HIDDEN:
-        message = (
+        warn(
             f"Privacy noise hides the groups that hold {hidden:.0%} of the rows "
             "at their clients, so local disparity and the parts are rough and may be far too low. "
             "Use `audit`, whose intervals say how rough."
         )
-        warnings.warn(message, FlFairWarning, stacklevel=2)
     return parts
 
 

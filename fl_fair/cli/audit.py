@@ -3,7 +3,6 @@
 import json
 import shlex
 import sys
-import warnings
 from argparse import ArgumentParser, Namespace
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -23,7 +22,7 @@ from fl_fair.cli.arguments import (
 from fl_fair.cli.fairness import add_budget_arguments, add_input_arguments, budget_in, pooled, read
 from fl_fair.cli.goal import add_goal_arguments, goal_in
 from fl_fair.core.budget import Budget
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, without_warnings
 from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.notions import DEFAULT_NOTION, ENFORCEABLE
 from fl_fair.core.text import printable
@@ -113,11 +112,7 @@ def _fewest_people(inputs: "Inputs", given: Namespace) -> int:
 
 def _quiet(wanted: bool) -> AbstractContextManager[object]:
     """Of the two audits, only the one that is printed gives warnings."""
-    return (
-        warnings.catch_warnings(action="ignore", category=FlFairWarning)
-        if wanted
-        else nullcontext()
-    )
+    return without_warnings() if wanted else nullcontext()
 
 
 def _subject(

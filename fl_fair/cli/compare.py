@@ -2,13 +2,12 @@
 
 import argparse
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fl_fair.cli.arguments import add_suppression_argument, new_parser
-from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.errors import InputError, RunError, warn
 from fl_fair.core.storage import write_page
 from fl_fair.core.text import printable
 from fl_fair.runs import layout
@@ -63,7 +62,7 @@ def print_comparison(
     sys.stdout.flush()
     left_out = [f"Left out {each.path}: {each.reason}" for each in comparison.left_out]
     for message in (*left_out, *comparison.notes):
-        warnings.warn(printable(message), FlFairWarning, 2)
+        warn(printable(message))
 
 
 def _write_files(
@@ -86,7 +85,7 @@ def _write_files(
             )
             if options.report or options.figures:
                 raise InputError(problem)
-            warnings.warn(printable(problem), FlFairWarning, 2)
+            warn(printable(problem))
             return
     figures = comparison_figures(comparison, against, options.columns)
     if options.figures:
@@ -103,7 +102,7 @@ def _write_files(
         except (InputError, RunError) as error:
             if options.report:
                 raise
-            warnings.warn(f"{error} Name another place with --report.", FlFairWarning, 2)
+            warn(f"{error} Name another place with --report.")
         else:
             _announce(page)
 

@@ -1,7 +1,6 @@
 """`fl-fair count`: one site's rows to a counts file that can be sent instead of them."""
 
 import math
-import warnings
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import replace
 from typing import Any
@@ -21,7 +20,7 @@ from fl_fair.cli.arguments import (
     read_options,
     values_in,
 )
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.text import printable
 from fl_fair.core.validation import Count, validate
 from fl_fair.tables.formats import READABLE
@@ -64,11 +63,9 @@ def main(arguments: list[str]) -> int:
         )
     write_counts_file(given.output, header, lines, overwrite=given.overwrite)
     if not given.min_cell_size and (small := _small(written, SMALL_CELL)):
-        warnings.warn(
+        warn(
             f"Small cells can identify a person: {small}. Read the file before you send it, or "
-            "set --min-cell-size.",
-            FlFairWarning,
-            stacklevel=1,
+            "set --min-cell-size."
         )
     rows = sum(cell["rows"] for cell in cells)
     others = lines["rows"].sum() - rows

@@ -1,6 +1,5 @@
 """`fl-fair frontier`: the accuracy that each pair of budgets allows, as a figure and a CSV."""
 
-import warnings
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -20,7 +19,7 @@ from fl_fair.cli.arguments import (
     number,
 )
 from fl_fair.core.budget import UNITS, Budget
-from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.errors import InputError, MissingFileError, warn
 from fl_fair.core.limits import FEWEST_PEOPLE
 from fl_fair.core.notions import NOTIONS
 from fl_fair.core.storage import make_folder, write_atomically
@@ -109,10 +108,10 @@ def _read_run(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]:
             "hidden. The run's report has that of the global budget."
         )
     for alert in run_alerts(run):
-        warnings.warn(alert, FlFairWarning, stacklevel=1)
+        warn(alert)
     if has_small_cells(run, least := fewest_people(run, given.suppress_below)):
         run = run_without_small(run, least)
-        warnings.warn(hiding(least, "client"), FlFairWarning, stacklevel=1)
+        warn(hiding(least, "client"))
     analysis = analysis_of(run)
     own: dict[str, Any] = asdict(common_limit(analysis.budget)) | {"family": analysis.family}
     # As in the run's own ceiling: a blind model can still use proxies.
@@ -156,7 +155,7 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
     least = FEWEST_PEOPLE if given.suppress_below is None else given.suppress_below
     if (safe := inputs_without_small(inputs, least)) is not None:
         inputs = safe
-        warnings.warn(hiding(least, "site"), FlFairWarning, stacklevel=1)
+        warn(hiding(least, "site"))
     counts = pool(inputs, positive=given.positive, needs_positive=directed)
     return problem_of(counts, options["family"]), counts, options
 

@@ -2,14 +2,13 @@
 
 import argparse
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import warn
 from fl_fair.core.text import printable
 
 if TYPE_CHECKING:
@@ -74,7 +73,7 @@ def run_with_progress(sweep: "Sweep") -> list["JobResult"]:
             warned.setdefault(message, []).append(outcome.path.name)
     for message, (first, *others) in warned.items():
         more = f" and {len(others)} more" if others else ""
-        warnings.warn(f"{first}{more}: {message}", FlFairWarning, 2)
+        warn(f"{first}{more}: {message}")
     return outcomes
 
 

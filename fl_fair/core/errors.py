@@ -1,4 +1,9 @@
-"""The exceptions. The command line exits with 2 for an `InputError`, and with 1 for the others."""
+"""Errors and warnings. The command line exits with 2 for an `InputError`, and with 1 for others."""
+
+import inspect
+import traceback
+import warnings
+from contextlib import AbstractContextManager
 
 
 class FlFairError(Exception):
@@ -77,3 +82,16 @@ class FlFairWarning(UserWarning):
         Traceback (most recent call last):
         fl_fair.core.errors.FlFairWarning: 'waiting' is taken as the favourable class...
     """
+
+
+def warn(message: str) -> None:
+    """Give an `FlFairWarning`, at the line from which the user called the package."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    outermost = max(at for at, name in enumerate(modules, 1) if name.startswith("fl_fair."))
+    warnings.warn(message, FlFairWarning, stacklevel=outermost + 1)
+
+
+def without_warnings() -> AbstractContextManager[object]:
+    """A block that gives no `FlFairWarning`, as for work that has given them once already."""
+    return warnings.catch_warnings(action="ignore", category=FlFairWarning)

@@ -2,13 +2,12 @@
 
 import math
 import re
-import warnings
 from collections.abc import Iterable, Sequence, Set
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 from fl_fair.core.bands import band_limits
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import warn
 
 # An intersection of several sensitive columns is a tuple, never a joined string.
 Name: TypeAlias = str | int | float | bool | tuple["Name", ...]
@@ -125,13 +124,11 @@ def in_other_codes(first: Sequence[Name], second: Sequence[Name]) -> bool:
     return 0 in low and 0 not in high and (shifted <= high or high <= shifted) and bool(shifted)
 
 
-def warn_of_codes(sides: dict[str, Sequence[Name]], *, stacklevel: int) -> None:
+def warn_of_codes(sides: dict[str, Sequence[Name]]) -> None:
     """Warn of classes in two codes. `sides` maps each place to the classes found there."""
     found = " and ".join(f"{list(names[:12])} in {where}" for where, names in sides.items())
     classes = len(set().union(*sides.values()))
-    warnings.warn(
+    warn(
         f"The classes seem to be in different codes: {found}. They are counted as {classes} "
-        "classes. If the codes stand for the same classes, the figures are wrong, so use one code.",
-        FlFairWarning,
-        stacklevel=stacklevel + 1,
+        "classes. If the codes stand for the same classes, the figures are wrong, so use one code."
     )

@@ -1,6 +1,5 @@
 """Rows to counts: reads columns of any type, and says which argument is wrong."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, parts_of, sort_key, warn_of_codes
 from fl_fair.core.words import means_unknown, sounds_unfavourable
@@ -57,9 +56,9 @@ def tabulate(
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
     if true and in_other_codes(true.names, predicted.names):
-        warn_of_codes({"y_true": true.names, "y_pred": predicted.names}, stacklevel=3)
+        warn_of_codes({"y_true": true.names, "y_pred": predicted.names})
     if pos_label is None:
-        warn_of_guess(classes[-1], y_pred, y_true, stacklevel=4)
+        warn_of_guess(classes[-1], y_pred, y_true)
     elif as_name(pos_label) not in classes:
         raise InputError(f"pos_label must be one of {classes}; got {pos_label!r}.")
 
@@ -316,7 +315,7 @@ def _refuse_unknown(groups: _Column, as_group: Collection[Any]) -> None:
             )
 
 
-def warn_of_guess(last: Name, *columns: Any, stacklevel: int) -> None:
+def warn_of_guess(last: Name, *columns: Any) -> None:
     """Warn that the last class was taken as the favourable one, unless its name says so.
 
     It is an error if that name, or that of one of the `columns`, speaks of a bad outcome.
@@ -328,11 +327,9 @@ def warn_of_guess(last: Name, *columns: Any, stacklevel: int) -> None:
             f"the name {name!r} speaks of a bad outcome."
         )
     if isinstance(last, str) and not truth(last) and last.casefold() != "y":
-        warnings.warn(
+        warn(
             f"{last!r} is taken as the favourable class, since it sorts last. Selection rates and "
-            "equal opportunity depend on that, so give pos_label.",
-            FlFairWarning,
-            stacklevel=stacklevel,
+            "equal opportunity depend on that, so give pos_label."
         )
 
 

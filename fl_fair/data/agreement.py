@@ -4,14 +4,13 @@ It sees only the sites' descriptions, and merges the names that they spell diffe
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeAlias
 
 from fl_fair.core.bands import suggest_bands
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import check_cells, check_size
 from fl_fair.core.names import Name, display, listed, name_order, parts_of
 from fl_fair.core.validation import convert
@@ -39,7 +38,7 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
 
     def note(message: str) -> None:
         notes.append(message)
-        warnings.warn(message, FlFairWarning, stacklevel=2)
+        warn(message)
 
     groups = agree_groups([d["groups"] for d in sites.values()], conventions, note)
     classes = agree_classes([d["classes"] for d in sites.values()], conventions, note)

@@ -1,6 +1,5 @@
 """Turns a table's columns into a data set, given their roles."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, name_order
 from fl_fair.counts.people import person_hashes
@@ -225,11 +224,9 @@ def _complete_rows(
     if not keep.any():
         raise InputError(f"{columns.origin} has no row with both a group and a label.")
     if not keep.all():
-        warnings.warn(
+        warn(
             f"Left out {np.count_nonzero(~keep):,} of the {len(keep):,} rows of {columns.origin}, "
-            "which lack a group, a label or a client.",
-            FlFairWarning,
-            stacklevel=2,
+            "which lack a group, a label or a client."
         )
     return keep
 
@@ -314,11 +311,9 @@ def _warn_of_undeclared(
     known = set(map(conventions.key, declared))
     outside = [i for i, text in enumerate(column.names) if conventions.key(text) not in known]
     if rows := np.count_nonzero(np.isin(column.codes, outside)):
-        warnings.warn(
+        warn(
             f"The column {name!r} of {columns.origin} has a value outside its schema in "
-            f"{rows:,} rows, which sets no input.",
-            FlFairWarning,
-            stacklevel=2,
+            f"{rows:,} rows, which sets no input."
         )
 
 

@@ -1,6 +1,5 @@
 """Each client's rows: all of them for a simulation, or one site's for a real node."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.bands import checked_edges
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed, name_order
 from fl_fair.core.seeds import generator
@@ -65,11 +64,9 @@ def load_clients(
     if isinstance(dealer, Auto):
         dealer = dealer.dealer(natural_clients=has_clients) or dealer
     if has_clients and not isinstance(dealer, Natural):
-        warnings.warn(
+        warn(
             f"This data has clients of its own. partition={partition.target or partition.name} "
-            "pools their rows and deals them anew; partition=column keeps them.",
-            FlFairWarning,
-            stacklevel=2,
+            "pools their rows and deals them anew; partition=column keeps them."
         )
     if len(datasets) > 1:
         parts = {name: _every_row(datasets[name]) for name in sorted(datasets, key=name_order)}
@@ -284,12 +281,10 @@ def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
         owners = Coded(dataset.clients.copy(), dataset.client_names)
         placed = owners.codes != NO_CLIENT
         if not placed.all():
-            warnings.warn(
+            warn(
                 f"{np.count_nonzero(~placed):,} held-out rows name no client, so each client gets "
                 "its training rows' mix of groups and labels from them. The figures by client "
-                "show no other difference between clients. For that, give held-out rows by client.",
-                FlFairWarning,
-                stacklevel=2,
+                "show no other difference between clients. For that, give held-out rows by client."
             )
     else:
         raise InputError(

@@ -1,6 +1,5 @@
 """A table's columns, from a file or from memory, and how one is read as names or as numbers."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.bands import band_codes, band_names
-from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.names import suggest
 from fl_fair.data.roles import Conventions
 from fl_fair.tables.header import column_key
@@ -283,11 +282,9 @@ def read_names(
     present = [t for t in column.names if not is_missing(t, conventions.missing, label=label)]
     spellings = unify(present, label=label, merge=conventions.merge_spellings)
     if spellings.merged:
-        warnings.warn(
+        warn(
             f"In the column {name!r} of {columns.origin}, read {spellings.describe()}. "
-            "Set data.merge_spellings=false to keep them apart.",
-            FlFairWarning,
-            stacklevel=2,
+            "Set data.merge_spellings=false to keep them apart."
         )
     unified = {text: spellings.names[code] for text, code in spellings.codes.items()}
     return column.renamed(map(unified.get, column.names))

@@ -5,7 +5,6 @@ an error would show that the row is there. The site's own warnings say what did 
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.bands import band_names
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.counts.people import one_row_each
@@ -78,11 +77,9 @@ def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
         left_out[name] = int(np.count_nonzero(lost)) - outside, outside
         keep &= ~lost
     if (lost := used & ~keep).any():
-        warnings.warn(
+        warn(
             f"Left out {lost.sum():,} of the {used.sum():,} rows of {columns.origin}, "
-            "which lack a declared group or label, or a client.",
-            FlFairWarning,
-            stacklevel=2,
+            "which lack a declared group or label, or a client."
         )
 
     sizes = [len(names[name].names) for name in sensitive]
@@ -194,4 +191,4 @@ def _warn(
 ) -> None:
     if rows.any():
         message = f"The column {name!r} has {flaw} in {columns.locate(rows)}{values}."
-        warnings.warn(f"{message} It counts as missing.", FlFairWarning, stacklevel=2)
+        warn(f"{message} It counts as missing.")

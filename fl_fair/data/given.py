@@ -1,7 +1,6 @@
 """Data that is handed over in Python: data frames or Datasets, one or one for each client."""
 
 import hashlib
-import warnings
 from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.names import as_name, display, listed
 from fl_fair.data.columns import (
     ArrayColumns,
@@ -303,7 +302,7 @@ def _check_overlap(pieces: list[_Piece]) -> None:
                 "people with equal values, give a frame a column of IDs, named in data.exclude."
             )
         if excess > 0:
-            warnings.warn(f"{problem}, which flatters the figures.", FlFairWarning, stacklevel=2)
+            warn(f"{problem}, which flatters the figures.")
 
 
 def _row_hashes(piece: _Piece, names: list[str]) -> NDArray[np.uint64]:

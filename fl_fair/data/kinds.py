@@ -1,12 +1,11 @@
 """What an input column holds, where the user has not said: dates, numbers with slips, or IDs."""
 
 import re
-import warnings
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.data.columns import Coded, Columns, PooledColumns, read_numbers
 from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Converted
@@ -64,7 +63,7 @@ def warn_of_numbers(columns: Columns, name: str, column: Coded) -> None:
     mostly = distinct >= _MANY_VALUES and numbers.sum() >= 4 * text.sum()
     if mostly or distinct >= 0.8 * len(column.names):
         found = f"but also text: {_quoted(columns, column, text)}" if text.any() else "as text"
-        _warn(
+        warn(
             f"The column {name!r} holds mostly numbers {found}. It is taken as categories. If it "
             "holds codes, add it to data.categorical. Otherwise correct any text, or name it in "
             "data.missing, and add the column to data.numeric."
@@ -132,7 +131,7 @@ def _are_few(text: NDArray[np.bool_], values: NDArray[np.bool_], distinct: int) 
 def _warn_of_text(
     columns: Columns, name: str, column: Coded, text: NDArray[np.bool_], kind: str
 ) -> None:
-    _warn(
+    warn(
         f"The column {name!r} holds mostly {kind} but also text: {_quoted(columns, column, text)}. "
         "A new run takes those cells as missing. Correct or empty them, or add the column to "
         "data.categorical if it holds codes."
@@ -147,7 +146,3 @@ def _quoted(columns: Columns, column: Coded, chosen: NDArray[np.bool_]) -> str:
         for code in codes[:5]
     ]
     return "; ".join(shown) + (f"; and {len(codes) - 5:,} more texts" if len(codes) > 5 else "")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FlFairWarning, stacklevel=3)

@@ -7,7 +7,6 @@ only which rows go where. In the formulas, Z is the group, S the client's side a
 
 import math
 import pkgutil
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, TypeAlias
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import MAX_CLIENTS
 from fl_fair.core.names import listed, parts_of
 from fl_fair.core.validation import Count, Positive, Share, Whole, validate
@@ -295,11 +294,7 @@ def _deal_by_partitioner(
             "both trained and tested on. Choose a partitioner that gives a row to one client."
         )
     if unused := np.count_nonzero(uses == 0):
-        warnings.warn(
-            f"{name} gave {unused:,} of {len(dataset):,} rows to no client, so they go unused.",
-            FlFairWarning,
-            stacklevel=2,
-        )
+        warn(f"{name} gave {unused:,} of {len(dataset):,} rows to no client, so they go unused.")
     owners = np.full(len(dataset), -1)
     for number, part in enumerate(parts):
         owners[part] = number

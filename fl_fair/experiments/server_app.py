@@ -1,7 +1,6 @@
 """The one ServerApp, for every runtime."""
 
 import shlex
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from threading import Event
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fl_fair.core.errors import FlFairError, FlFairWarning
+from fl_fair.core.errors import FlFairError, warn
 from fl_fair.data.rows import ClientRows
 from fl_fair.experiments.trackers import tracking
 from fl_fair.federation.link import Link
@@ -82,9 +81,7 @@ def write_report(path: Path) -> None:
         write_run_report(read_run(path))
     except Exception as error:
         cause = str(error) if isinstance(error, FlFairError) else f"{type(error).__name__}: {error}"
-        warnings.warn(
+        warn(
             f"The run is saved, but its report could not be written. {cause.rstrip('.')}. "
-            f"Try again with `fl-fair report {shlex.quote(str(path))}`.",
-            FlFairWarning,
-            stacklevel=2,
+            f"Try again with `fl-fair report {shlex.quote(str(path))}`."
         )

@@ -22,7 +22,7 @@ from typing import Any, Literal, NamedTuple
 import filelock
 import yaml
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.installation import require_extra
 from fl_fair.core.migrations import check_format
 from fl_fair.core.storage import to_json, write_atomically
@@ -203,11 +203,9 @@ class _Copy:
             action(*arguments)
         except Exception as error:
             self._failed = True
-            warnings.warn(
+            warn(
                 f"tracker={self._name} failed, and gets nothing more from this run, whose own "
-                f"files are not affected. {type(error).__name__}: {error}",
-                FlFairWarning,
-                stacklevel=2,
+                f"files are not affected. {type(error).__name__}: {error}"
             )
 
     def start(self, tracker: Any, config: Mapping[str, Any]) -> None:

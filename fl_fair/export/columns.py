@@ -2,14 +2,13 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto
 
 from fl_fair.core.bands import band_names
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import without_warnings
 from fl_fair.core.names import Name, display, listed
 from fl_fair.data.columns import ArrayColumns, code_texts, of_column, read_names
 from fl_fair.data.encoding import Encoding
@@ -115,7 +114,7 @@ def _text_places(
     place_of: Callable[[Name | None], int],
 ) -> str:
     # `predict`'s own reader says what each spelling means.
-    with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+    with without_warnings():
         table = ArrayColumns("the export", {column: code_texts(spellings)})
         read = read_names(table, column, conventions)
     # A later pattern wins, so a real name goes before what onnxruntime makes of pandas's gaps.

@@ -3,7 +3,6 @@
 import inspect
 import math
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -15,14 +14,8 @@ from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fl_fair.core.budget import (
-    Family,
-    Unit,
-    budget_among,
-    budget_of,
-    client_limits,
-)
-from fl_fair.core.errors import FlFairError, FlFairWarning, InputError, InputTypeError, RunError
+from fl_fair.core.budget import Family, Unit, budget_among, budget_of, client_limits
+from fl_fair.core.errors import FlFairError, InputError, InputTypeError, RunError, warn
 from fl_fair.core.goal import Confidence, Deterministic, Goal, Objective, goal_of
 from fl_fair.core.names import Name, name_order, named
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
@@ -229,9 +222,7 @@ class FairnessMonitor(Strategy):
         try:
             client_limits(self._recorder.analysis.budget, list(self._roster.rows))
         except InputError as unknown:
-            warnings.warn(
-                f"{stage}: {unknown} That limit is left out.", FlFairWarning, stacklevel=2
-            )
+            warn(f"{stage}: {unknown} That limit is left out.")
         self._wants_rule |= any(record.scores for record in records)
         for record in records:
             if record.epsilon:
@@ -278,19 +269,16 @@ class FairnessMonitor(Strategy):
 
     def _play(self, *args: Any, **kwargs: Any) -> Result:
         if type(self.strategy).start is not Strategy.start:
-            warnings.warn(
+            warn(
                 f"{type(self.strategy).__name__}.start is not called, since the monitor runs the "
-                "rounds. Move that method to a subclass of FairnessMonitor.",
-                FlFairWarning,
-                stacklevel=3,
+                "rounds. Move that method to a subclass of FairnessMonitor."
             )
         call = inspect.signature(super().start).bind(*args, **kwargs)
         call.apply_defaults()
         self._timeout = call.arguments["timeout"]
         result = super().start(*args, **kwargs)
         if not self.rounds:
-            message = "The strategy evaluated on no client, so there is nothing to analyse."
-            warnings.warn(message, FlFairWarning, stacklevel=3)
+            warn("The strategy evaluated on no client, so there is nothing to analyse.")
             return result
         if self._spent:
             self._note(
@@ -337,7 +325,7 @@ class FairnessMonitor(Strategy):
 
     def _note(self, message: str) -> None:
         self._notes.append(message)
-        warnings.warn(message, FlFairWarning, stacklevel=4)
+        warn(message)
 
 
 def _innermost(strategy: Strategy) -> Strategy:

@@ -1,7 +1,6 @@
 """`counts_record`: what a client in somebody else's Flower app sends to the monitor."""
 
 import json
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 from flwr.app import ConfigRecord, Message
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, in_other_codes, listed, sort_key, warn_of_codes
 from fl_fair.counts.bins import Bins
@@ -173,12 +172,12 @@ def counts_record(
         left_out = Cells(np.array([np.count_nonzero(~known)])).with_noise(epsilon).count.item()
         record = Record(counted(axes), record.scores, left_out)
         if not known.all():
-            _warn(
+            warn(
                 "Rows with a value that is missing or not declared, or with a score beyond the "
                 "bins, are left out of the record."
             )
         if record.client in _counted_privately:
-            _warn(
+            warn(
                 f"Each private record spends its epsilon of {epsilon:g}, so counting the same rows "
                 "again spends as much again. Evaluate in few rounds, or only in the last."
             )
@@ -234,7 +233,7 @@ def merge_records(records: Sequence[Record]) -> tuple[Counts, Counts | None]:
     tables = [record.counts for record in records]
     counts = merge(tables)
     if counts.noise is None and (sides := _other_codes(tables, counts)):
-        warn_of_codes(sides, stacklevel=2)
+        warn_of_codes(sides)
     if not (sent := [record.scores for record in records if record.scores is not None]):
         return counts, None
     if len(counts.classes) > 2:
@@ -288,7 +287,7 @@ def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> C
     groups, classes = _names("groups", groups, least=1), _names("classes", classes, least=2)
     check_size(groups=len(groups), classes=len(classes))
     if pos_label is None:
-        warn_of_guess(classes[-1], stacklevel=4)
+        warn_of_guess(classes[-1])
     shape = len(groups), 1, len(classes) if labelled else 1, len(classes)
     return Counts(np.ones(shape), groups=groups, classes=classes, pos_label=pos_label)
 
@@ -349,7 +348,3 @@ def _score(row: Any, high: int) -> float:
         return float(row[high] if isinstance(row, list | tuple) and len(row) == 2 else row)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         return np.nan
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FlFairWarning, stacklevel=3)

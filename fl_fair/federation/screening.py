@@ -1,6 +1,5 @@
 """Who belongs to the federation, and which of a round's replies are sound."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Generic, TypeVar
 
 from flwr.app import ArrayRecord, Message
 
-from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.errors import InputError, RunError, warn
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.federation import messages
 from fl_fair.federation.array_records import check_finite, values_of
@@ -158,8 +157,7 @@ class Screening(Generic[T]):
                 f"{minimum} must. {causes}"
             )
         if self.problems:
-            message = f"{stage} goes on without {self.explain(self.problems)}"
-            warnings.warn(message, FlFairWarning, stacklevel=2)
+            warn(f"{stage} goes on without {self.explain(self.problems)}")
 
     def by_name(self) -> dict[Name, T]:
         """What the sound replies hold, in the order of their clients' names."""
@@ -208,8 +206,7 @@ def check_aggregate(
 ) -> None:
     """Stop at a model that the strategy has spoilt, and warn if it gave none."""
     if arrays is None:
-        message = f"{stage}: the strategy gave no new model, so the last one is kept."
-        warnings.warn(message, FlFairWarning, stacklevel=3)
+        warn(f"{stage}: the strategy gave no new model, so the last one is kept.")
         return
     try:
         check_weights(arrays, shapes)

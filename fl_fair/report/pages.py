@@ -1,7 +1,6 @@
 """Writes the report of a run or an audit, and its figures as files."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.bound import problem_of, score_problem
 from fl_fair.analysis.frontier import at_volume, model_volume
-from fl_fair.core.errors import FlFairWarning, InputError, SolverError
+from fl_fair.core.errors import InputError, SolverError, warn
 from fl_fair.core.storage import write_page
 from fl_fair.report import formats
 from fl_fair.report.figures import clients, decomposition, rounds, tradeoff
@@ -20,12 +19,7 @@ from fl_fair.report.figures.measures import survey_figures
 from fl_fair.report.figures.opening import rates_figure
 from fl_fair.report.figures.scores import score_figures
 from fl_fair.report.html import render
-from fl_fair.report.outline import (
-    Row,
-    Screen,
-    Section,
-    TextTable,
-)
+from fl_fair.report.outline import Row, Screen, Section, TextTable
 from fl_fair.report.style import inline_svg, save_figure
 from fl_fair.report.subject import Subject
 from fl_fair.report.suppression import subject_to_publish
@@ -126,7 +120,8 @@ def _tradeoff(audit: Findings, run: RunFiles | None) -> Tradeoff | str:
     try:
         return find_tradeoff(problem, budget, models, one_client=audit.one_client)
     except (SolverError, InputError) as error:
-        warnings.warn(reason := frontier_failed(error), FlFairWarning, stacklevel=2)
+        reason = frontier_failed(error)
+        warn(reason)
         return reason
 
 

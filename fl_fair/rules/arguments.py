@@ -1,7 +1,6 @@
 """A caller's scores, labels, groups and clients, as the arrays that a rule works on."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -11,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, as_name, display
 from fl_fair.counts import tabulation
@@ -224,7 +223,7 @@ def in_fitted_order(features: Any, known: tuple[Name, ...] | None, groups: Seque
         )
     else:
         return features
-    warnings.warn(message, FlFairWarning, stacklevel=4)
+    warn(message)
     return features
 
 

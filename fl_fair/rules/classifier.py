@@ -180,7 +180,7 @@ class BudgetClassifier:
         if self.pos_label is None and (
             budget.needs_positive or goal.holds_volume or goal.cost_ratio
         ):
-            warn_of_guess(counts.pos_label, stacklevel=3)
+            warn_of_guess(counts.pos_label)
         columns = arguments.column_names(sensitive_features)
         # The likeliest of more than two classes is the model's own decision, and aims at accuracy.
         goal = replace(goal, implied=goal.is_plain_accuracy)

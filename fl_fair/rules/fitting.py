@@ -1,6 +1,5 @@
 """Fits a rule to a goal within a budget, and refuses one that nobody should deploy."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from fl_fair.analysis.fitting.objective import present_rule, usable_rows
 from fl_fair.analysis.fitting.search import find_rule, is_constant, random_share
 from fl_fair.analysis.shrinkage import without_noise
 from fl_fair.core.budget import Budget
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
 from fl_fair.counts.table import Counts
@@ -66,7 +65,7 @@ def fit_rule(
     if found.flaw and goal.deterministic is not False and caller != "run":
         raise InputError(said.warning)
     if said.warning:
-        warnings.warn(said.warning, FlFairWarning, stacklevel=3)
+        warn(said.warning)
     rows = counts.mass.sum(axis=2)
     rule = Rule(
         groups=counts.groups,

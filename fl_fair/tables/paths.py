@@ -3,12 +3,11 @@
 import glob
 import hashlib
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
-from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.errors import InputError, MissingFileError, warn
 from fl_fair.tables.formats import FORMATS, parquet_parts
 from fl_fair.tables.spelling import merge_key
 
@@ -53,7 +52,7 @@ def _expand(path: Path) -> list[Path]:
         found = _tables([match for match in matches if match not in above])
         problem = f"There is no file {path}."
         if len(found) > 1 and found[1] in parquet_parts(found[0].parent):
-            _warn(
+            warn(
                 f"The files in {found[0].parent} are parts of one table, and each is read as a "
                 "site. To read them as one, give that folder as data.path."
             )
@@ -78,10 +77,6 @@ def _tables(paths: list[Path]) -> list[Path]:
     # Hidden files, and the locks that Excel leaves beside an open workbook, are not sites.
     shown = (path for path in paths if not path.name.startswith((".", "~$")))
     return sorted(path for path in shown if path.is_file() or parquet_parts(path))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FlFairWarning, stacklevel=2)
 
 
 def site_name(path: Path) -> str:

@@ -1,12 +1,11 @@
 """What the readers of all formats share: the options, the file's state, and the errors."""
 
 import codecs
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.validation import Flag, Whole, model
 
 
@@ -81,7 +80,7 @@ class InputFile:
         message = f"{self.path}: {message}"
         if message not in self.notes:
             self.notes.append(message)
-            warnings.warn(message, FlFairWarning, stacklevel=2)
+            warn(message)
 
     def cell_error(self, column: str, row: int, value: str, cause: str) -> CellError:
         return CellError(

@@ -1,6 +1,5 @@
 """What the best rule on top of the model would leave and cost, for each budget and for both."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,18 +10,13 @@ from fl_fair.analysis.auditing.budget_checks import limited_sides
 from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.fitting.changes import Changes, changes_of
 from fl_fair.analysis.fitting.margin import deal
-from fl_fair.analysis.fitting.objective import (
-    has_labels,
-    present_rule,
-    problem_for,
-    usable_rows,
-)
+from fl_fair.analysis.fitting.objective import has_labels, present_rule, problem_for, usable_rows
 from fl_fair.analysis.fitting.search import Flaw, Found, find_rule
 from fl_fair.analysis.solving import repair
 from fl_fair.analysis.solving.solve import excess_load, solve_tables
 from fl_fair.core.arrays import Floats, defined
 from fl_fair.core.budget import Budget
-from fl_fair.core.errors import FlFairWarning, InputError, SolverError
+from fl_fair.core.errors import InputError, SolverError, warn
 from fl_fair.core.goal import Goal
 from fl_fair.core.progress import working
 from fl_fair.counts.table import Counts
@@ -226,4 +220,4 @@ def _one_limit(budget: Budget) -> bool:
 
 
 def _warn(what: str, cause: SolverError | str) -> None:
-    warnings.warn(f"The audit leaves out {what}: {cause}", FlFairWarning, stacklevel=6)
+    warn(f"The audit leaves out {what}: {cause}")

@@ -4,7 +4,6 @@ Two groups are solved exactly, here. More groups go to the methods of `many_grou
 leave unproven goes to the libraries in `external`.
 """
 
-import warnings
 from typing import Literal, get_args
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from fl_fair.analysis.unique.external import solve_with_cvxpy, solve_with_dit
 from fl_fair.analysis.unique.many_groups import ACCEPTED_GAP, solve_by_scaling, solve_many_groups
 from fl_fair.core.arrays import Floats, Table, total
-from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.errors import SolverError, warn
 
 Solver = Literal["auto", "dit"]
 SOLVERS: tuple[Solver, ...] = get_args(Solver)
@@ -60,12 +59,10 @@ def unique_information(
     errors[needed] = abs(values[needed] - np.maximum(lower, 0))
     if not rough and joints.shape[1] > 2 and errors.max() > max(tolerance, 1e-6):
         groups, clients, classes = tables.shape[1:]
-        warnings.warn(
+        warn(
             f"With {groups:,} groups, {clients:,} clients and {classes:,} classes, unique, "
             f"redundant and masked disparity are proven only to {errors.max():.1e} bits. Both "
-            "totals are exact. Merge small groups, clients or classes for a closer split.",
-            FlFairWarning,
-            stacklevel=4,
+            "totals are exact. Merge small groups, clients or classes for a closer split."
         )
     return values, errors
 

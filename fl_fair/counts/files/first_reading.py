@@ -1,13 +1,12 @@
 """Reads a score's column ahead of the rest, where each row's bin must be known as it is read."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import without_warnings
 from fl_fair.counts.bins import MAX_BINS, Bins
 from fl_fair.counts.files.classes import class_key
 from fl_fair.counts.files.histograms import FEWEST_BINS, MAX_SCORE_CELLS, MOST_BINS, Histograms
@@ -31,7 +30,7 @@ def with_chosen_bins(paths: Sequence[Path], columns: Meanings, options: ReadOpti
     if column is None or columns.bins is not None:
         return columns
     # The second reading gives the same warnings.
-    with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+    with without_warnings():
         if columns.against is not None and _holds_classes(paths, column, options):
             return columns
         histograms, clients = Histograms(0.0, narrow_bins=_NARROW_BINS), set(map(str, paths))

@@ -1,7 +1,6 @@
 """Reads the files of an audit, and gives each value one spelling over all of them."""
 
 import shlex
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fl_fair.core.bands import suggest_bands
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn, without_warnings
 from fl_fair.core.names import listed
 from fl_fair.counts.files import overlap, site_checks
 from fl_fair.counts.files.counts_file import is_counts_file, read_counts_file
@@ -130,7 +129,7 @@ class Inputs:
             notes=[],
             doubts=[],
         )
-        with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+        with without_warnings():
             _respell(inputs)
         return inputs
 
@@ -142,7 +141,7 @@ class Inputs:
         self.notes.append(message)
         if doubt:
             self.doubts.append(message)
-        warnings.warn(message, FlFairWarning, stacklevel=2)
+        warn(message)
 
     def to_dict(self) -> dict[str, Any]:
         everyone = self.lines.groupby("file")["rows"].sum()
@@ -269,7 +268,7 @@ def read_inputs(
     site_checks.check_clients(by_file, shards=shards, note=inputs.note)
     if not allow_overlap and columns is not None and columns.count is None and len(of_rows) > 1:
         # The first reading has given the same warnings.
-        with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+        with without_warnings():
             overlap.refuse_shared_rows(of_rows, columns.required(), options)
     _check_periods(inputs, per)
     if LINE in inputs.lines:

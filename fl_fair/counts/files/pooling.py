@@ -2,14 +2,13 @@
 
 import os
 import shlex
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError, MissingFileError
+from fl_fair.core.errors import InputError, InputTypeError, MissingFileError, without_warnings
 from fl_fair.core.names import listed
 from fl_fair.core.words import sounds_unfavourable
 from fl_fair.counts.files import classes as naming
@@ -276,7 +275,7 @@ def each_alone(inputs: Inputs, counts: Counts) -> dict[str, tuple[Inputs, Counts
             inputs.note(f"The column {column!r} has only {listed(groups)}, so nothing to compare.")
             continue
         # Pooling the intersection has given the same warnings.
-        with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+        with without_warnings():
             result[column] = alone, pool(alone, positive=str(counts.pos_label))
     return result
 

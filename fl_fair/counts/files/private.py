@@ -1,7 +1,6 @@
 """A site's private counts: a cell for every combination of declared names, each with noise."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from fl_fair.core.bands import band_names
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, without_warnings
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import listed
 from fl_fair.counts.files.groups import Grouping
@@ -123,7 +122,7 @@ def count_privately(
 
     parts, people = [], People()
     # What the reader remarks on depends on single rows.
-    with warnings.catch_warnings(action="ignore", category=FlFairWarning):
+    with without_warnings():
         for path, client in clients.items():
             header, lines, _ = read_lines(
                 path,

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, without_warnings
 from fl_fair.data.clients import Allowed, data_source, load_clients, load_site
 from fl_fair.data.columns import FileColumns
 from fl_fair.data.rows import ClientRows
@@ -103,7 +102,7 @@ class Session:
         if len({client.train.dataset for client in self._dealt}) == 1:
             return {}
         source = data_source(self.settings.data)
-        with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # given once already
+        with without_warnings():  # given once already
             tables = source.read(source.roles(), seed=self.settings.seed)
         if not all(isinstance(table, FileColumns) for table in tables.values()):
             return {}

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import without_warnings
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.scores import signal_count
@@ -186,7 +185,7 @@ _open_run = lru_cache(maxsize=1)(_CheckedRun)
 
 def _declared_encoding(dataset: Dataset, agreed: Encoding) -> Encoding:
     """The encoding that follows from the schema. The server only orders and spells the columns."""
-    with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # the server gives them
+    with without_warnings():  # the server gives them
         own = Encoding.agree({"": describe_declared(dataset)})
     inputs = {column_key(column.name): column for column in own.inputs}
     if sorted(column_key(column.name) for column in agreed.inputs) == sorted(inputs):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from flwr.app import Message
 
-from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.errors import InputError, RunError, warn
 from fl_fair.core.names import Name, listed
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.noise import CellNoise
@@ -68,8 +67,7 @@ class Clients:
         nodes = self.roster.in_order(present & self.roster.names.keys())
         self._check_connected(stage, nodes)
         if away := self.roster.away(nodes):
-            message = f"{stage} goes on without {listed(away, quoted=False)}: {NODE_LOST}."
-            warnings.warn(message, FlFairWarning, stacklevel=2)
+            warn(f"{stage} goes on without {listed(away, quoted=False)}: {NODE_LOST}.")
         return nodes
 
     def with_counts(self, *parts: str, shape: tuple[int, ...] | None = None) -> Check:
@@ -217,8 +215,7 @@ class Clients:
                 shortfall += f" (not {listed(absent, quoted=False)})"
             if len(connected) < least:
                 raise RunError(f"{shortfall}, and at least {least} must. {WHY_ABSENT}.")
-            message = f"{shortfall}. The run goes on without the others. {WHY_ABSENT}."
-            warnings.warn(message, FlFairWarning, 3)
+            warn(f"{shortfall}. The run goes on without the others. {WHY_ABSENT}.")
         return connected
 
     def _introductions(self, nodes: Iterable[int]) -> Screening[Reply]:

@@ -3,7 +3,6 @@
 import inspect
 import json
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -18,7 +17,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.table import Counts
@@ -314,4 +313,4 @@ def check_hooks(method: Method) -> None:
             f"{name} overrides no hook, so it is FedAvg. The hooks: {', '.join(hooks)}."
         )
     if problems:
-        warnings.warn(" ".join(problems), FlFairWarning, stacklevel=2)
+        warn(" ".join(problems))

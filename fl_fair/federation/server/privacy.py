@@ -2,13 +2,12 @@
 
 import math
 import uuid
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from flwr.app import Message
 
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import warn
 from fl_fair.core.names import Name
 from fl_fair.data.encoding import Encoding
 from fl_fair.federation.messages import Instructions, Reply, read_receipt
@@ -73,15 +72,12 @@ class PrivateRun:
             drop_missing=bool(self._settings.data.options.get("drop_missing")),
         )
         if privacy.seeded:
-            message = (
-                "With privacy.seeded=true, the noise follows from the seed: it is not private."
-            )
-            warnings.warn(message, FlFairWarning, stacklevel=2)
+            warn("With privacy.seeded=true, the noise follows from the seed: it is not private.")
         if not dropped:
             return encoding
         note = (
             f"By a noisy count, about {dropped:,} rows lack a declared group or label. They are in "
             "no figure."
         )
-        warnings.warn(note, FlFairWarning, stacklevel=2)
+        warn(note)
         return replace(encoding, dropped_rows=dropped, notes=(*encoding.notes, note))
