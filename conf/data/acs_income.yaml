@@ -5,8 +5,10 @@ defaults:
 
 name: acs_income
 _target_: null
-path: null  # a folder of Census files, or one prepared table; null downloads into the cache
-year: 2018  # of the Census files
+# A folder of the Census's psam_pNN.csv, which need the extra `acs`; null downloads them. Or one
+# table with the columns AGEP COW SCHL MAR OCCP POBP RELP WKHP SEX RAC1P PINCP STATE.
+path: null
+year: 2018  # of the Census files, from 2017 on
 states: null  # such as [CA,TX]; null for all
 sensitive: SEX  # or RAC1P, another column, or several: [SEX,RAC1P]
 control: null  # legitimate factors: groups are compared among the test rows that agree in them

@@ -1,4 +1,4 @@
-# UCI Adult, shipped with the package. The label is an income above $50,000.
+# UCI Adult, shipped with the package. The label is an income above $50,000. `?` is a category.
 name: adult
 _target_: null
 sensitive: sex  # or another column, or several: [sex,race]

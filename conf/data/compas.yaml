@@ -1,4 +1,6 @@
-# ProPublica's COMPAS file, with the usual filter. The favourable class is no new charge in two years.
+# ProPublica's COMPAS file. The favourable class is no new charge in two years. The usual filter
+# keeps screenings within 30 days of the arrest, with is_recid not -1 and a degree other than O.
+# The inputs are race, sex, age, the charge degree and the four counts of earlier offences.
 name: compas
 _target_: null
 path: null  # compas-scores-two-years.csv, or its folder; null downloads it into the cache

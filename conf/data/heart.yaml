@@ -1,4 +1,5 @@
-# UCI Heart Disease: four hospitals. The group is sex.
+# UCI Heart Disease: four hospitals. The group is sex, and the label is num > 0.
+# `?` is missing, and so is a chol or trestbps of 0.
 defaults:
   - override /partition@_global_.partition: column
   - _self_

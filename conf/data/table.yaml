@@ -19,8 +19,8 @@ positive: null  # the favourable class; null is 1, true or yes, unless the label
 use_sensitive: null  # true makes the sensitive columns inputs; null only if `features` has them
 features: null  # the input columns, in order; null for all that have no other role
 exclude: []  # columns to keep out of the inputs
-categorical: []  # columns whose numbers are codes
-numeric: []  # columns in which text is an error
+categorical: []  # columns whose numbers are codes, or whose dates are categories
+numeric: []  # columns in which text is an error; elsewhere a few such cells count as missing
 schema: null  # what is known without the rows: {job: [nurse, cook], age: {mean: 40, scale: 12}}
 numbers: auto  # bins, or standard: one input a number, as your own model and privacy=dp get
 min_count: 5  # the fewest training rows behind a mean or a category's name that a client sends

@@ -1,2 +1,3 @@
+# Logistic regression.
 name: logistic
 _target_: null

@@ -1,4 +1,5 @@
-# Each group's rows are dealt in shares drawn from a Dirichlet distribution.
+# Each group's rows are dealt in shares drawn from a Dirichlet distribution. LoGoFair's split
+# for its alpha is concentration=2*alpha, balanced=true and min_group_rows=20.
 name: dirichlet
 _target_: null
 clients: 5

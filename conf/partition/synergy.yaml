@@ -1,4 +1,5 @@
-# A row's side is its label xor its group.
+# A row's side is its label xor its group, and a client's is the xor of its index's bits.
+# It needs two groups and two classes.
 name: synergy
 _target_: null
 clients: 2

@@ -1,1 +1,2 @@
+# The same, from each client's own training rows.
 name: local

@@ -1,3 +1,4 @@
+# Cost-sensitive training with personal models. It has its own limits, and does not read `bound`.
 name: fedfact
 _target_: null
 global_gap: 0.01  # the gap between the two groups' rates that is allowed over all clients

@@ -1,3 +1,4 @@
+# q-FedAvg, in which a client with a high loss counts for more.
 name: qffl
 _target_: null
 q: 1.0  # how much more a client with a high loss counts; 0 is FedAvg

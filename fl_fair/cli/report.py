@@ -34,7 +34,9 @@ def _parser() -> ArgumentParser:
     parser = new_parser("report", "Rebuild the HTML report of a run, finished or not.")
     add = parser.add_argument
     add("run", type=file_path, metavar="RUN", help="a run directory")
-    add("-o", "--output", type=file_path, metavar="FILE", help="default: RUN/report.html")
+    add(
+        "-o", "--output", type=file_path, metavar="FILE", help="the page (default: RUN/report.html)"
+    )
     add_figure_arguments(parser)
     add_suppression_argument(parser)
     return parser

@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
         "--output-dir",
         type=Path,
         metavar="DIR",
-        help="default: outputs/paper, or outputs/paper-quick",
+        help="for the page, figures and runs (default: outputs/paper, or outputs/paper-quick)",
     )
     add("--format", choices=["text", "markdown", "latex"], default="text", help="of the tables")
     add(

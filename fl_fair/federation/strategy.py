@@ -1,4 +1,10 @@
-"""Builds the run's strategy, and keeps a server optimiser from stepping a model's buffers."""
+"""Builds the run's strategy, and keeps a server optimiser from stepping a model's buffers.
+
+Any Flower strategy can be the `_target_`. An option with a `_target_` of its own is built first,
+which is how Flower's privacy wrappers get their inner strategy. They draw their noise without the
+run's seed, and it covers the buffers too, so use GroupNorm or LayerNorm under them. The client
+implements FedProx's term, and refuses a strategy that asks for anything else.
+"""
 
 from collections.abc import Collection, Iterable
 from copy import copy

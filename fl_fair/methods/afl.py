@@ -3,6 +3,10 @@
 The clients' models are averaged with shares λ, which start equal. With F_k the mean loss of client
 k under the weights that the round began with, λ then moves to the nearest point to λ + step·F that
 is again a set of shares. If only some clients train, they keep the sum of their shares.
+
+The paper takes one gradient step a round and averages its iterates. Here clients train as in any
+run, and one round's model is delivered. It was checked against rounds computed from this formula,
+and not against the paper's full text.
 """
 
 from collections.abc import Mapping

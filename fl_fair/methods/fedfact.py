@@ -9,6 +9,13 @@ A client trains the shared model and one of its own on that loss. It decides wit
 and shifts to the one whose loss is lower by exponential weights. The paper mixes the two models'
 probabilities. Here their weights are mixed, so that a client's model is one that can be stored.
 The last round's mixtures are delivered, and no average over the rounds.
+
+It was checked against the abstract and an independent implementation, AllenMa97/fairness_fl_code,
+from which the default step, rate and bounds are second-hand. That code bounds the sum of two
+multipliers, and here each is bounded. By a third party's notes, the authors' code reports the
+shared model, which `run.predict(rows, shared_model=True)` applies. The variants for more classes,
+other notions and post-processing are left out. A client with only a few rows of a group gets a huge
+n/n_ak, and its model suffers.
 """
 
 from collections.abc import Mapping

@@ -10,6 +10,11 @@ each round sets λ(0,a) += s·F_a and λ(0,0) −= s·ΣF_a, within [0, 2n_a/n],
 
 The authors' code bounds every group by group 0's share, 2n_0/n. Here each has its own, so that
 its rows keep their total weight, whichever group comes first.
+
+It was checked against that code, yzeng58/Improving-Fairness-via-Federated-Learning, and not against
+the paper's full text. The code adds the constant n(0,a)/n_a once for each client. Here it is added
+once, which makes R_a a rate. declearn also normalises the step, which neither does. The variants
+for other notions are left out.
 """
 
 from collections.abc import Mapping

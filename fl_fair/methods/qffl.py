@@ -4,6 +4,10 @@ It minimises Σ p_k·F_k^(q+1), where p_k is client k's share of the rows and F_
 F_k under the shared weights w, and Δ_k = L·(w − w_k) from the weights w_k that the client trained,
 
     w ← w − Σ p_k·F_k^q·Δ_k / Σ p_k·(q·F_k^(q−1)·‖Δ_k‖² + L·F_k^q)
+
+q-FedAvg draws clients in proportion to p_k, and here they are weighted by it. The paper's L is
+1 / the learning rate of SGD, which would hardly train with Adam's small rates. It was checked
+against rounds computed from this formula, and not against the paper's full text.
 """
 
 from collections.abc import Mapping

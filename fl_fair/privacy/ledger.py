@@ -3,6 +3,10 @@
 One folder stands for one table of rows. It has a subfolder for each run, with `ledger.json` and the
 latest answer of each kind. Neither holds anything that is not paid for. A site's folder
 also has the secret by which its rows are split.
+
+A ledger lists the run's settings, every release with its noise, and what is spent. A release is
+refused if it is not in the plan, would overspend, or was already made for another model. So a
+resume fails if the repeated round is averaged over other clients than before.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""Whether a run's model has learnt. One that has not treats all groups alike, and looks fair."""
+"""Whether a run's model has learnt. One that has not treats all groups alike, and looks fair.
+
+It is `improving` if the last quarter of the rounds took over 1% off the loss. It is `weak` if its
+balanced accuracy is near that of guessing, or its accuracy near that of a constant.
+"""
 
 from collections.abc import Sequence
 

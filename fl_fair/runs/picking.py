@@ -1,4 +1,8 @@
-"""Picks each method's setting in a comparison. It reads validation figures only."""
+"""Picks each method's setting in a comparison. It reads validation figures only.
+
+The options of the strategy, the regulariser and post-processing are picked over, and so are
+`training`, `model` and `rounds`. All other settings make up the scenario.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

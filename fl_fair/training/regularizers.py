@@ -1,4 +1,9 @@
-"""Regularisers: penalties on unfair scores, which are added to a batch's loss."""
+"""Regularisers: penalties on unfair scores, which are added to a batch's loss.
+
+A `_target_` gives a loss that is called as FairTorch's are, with one logit a row for two classes,
+and the codes of groups and labels as floats. Its own parameters are not trained, and simulated
+clients share one copy. FairTorch itself needs `pip install --no-deps`, since it pins an old torch.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""A real federation on this machine: `fl-fair coordinator`, and `fl-fair site` for each client."""
+"""A real federation on this machine: `fl-fair coordinator`, and `fl-fair site` for each client.
+
+Each policy has the other sites as its peers, a `min_sites` of 2, no total ε and no limit on small
+groups. Where each client is a file, a site is given only its own. The keys last for the run alone.
+"""
 
 import os
 import re
