@@ -19,10 +19,11 @@ from tests.docs.pages import CHECKOUT, PAGES, anchors, blocks, links, quoted
 
 # By page and first words. Any other block has to run. The arguments of `fl-fair` are still checked.
 NOT_RUN = {
-    "README.md": {"make demo": "creates an environment, and runs these tests"},
+    "README.md": {
+        "make demo": "creates an environment, and runs these tests",
+        "pip install .": "needs a package index; `make wheel-check` and `make skinny-check`",
+    },
     "architecture.md": {"rows → partition": "a diagram"},
-    "bound.md": {"accuracy = (": "a formula"},
-    "concepts.md": {"global = ": "a formula"},
     "deployment.md": {
         "fl-fair run runtime=processes": "downloads its data; deployment/test_processes.py",
         "export FLWR_DISABLE": "deployment/test_flwr_run.py",
@@ -32,7 +33,6 @@ NOT_RUN = {
         "ray start": "needs other machines; deployment/slow_checks.py",
         "cd docker": "needs Docker; deployment/test_flwr_run.py",
     },
-    "install.md": {"pip install .": "needs a package index; `make skinny-check`"},
     "monitor.md": {
         "flwr run examples/monitor-app": "deployment/slow_checks.py",
         "flwr run examples/sklearn-app": "deployment/slow_checks.py",
@@ -89,11 +89,14 @@ def check_arguments(block):
 def use_fragment(page, block):
     """Each block of data is given to the code that reads such data."""
     match page, block.language:
-        case "audit.md", "json":
+        case "formats.md", "json" if "fl-fair counts" in block.text:
             Path("example.json").write_text(block.text)
             assert main(["audit", "example.json"]) == 0
-        case "postprocessing.md", "json":
-            lines = Path("fair/rule.json").read_text().splitlines()
+        case "formats.md", "json":
+            provide(["rows.csv"])
+            columns = ["--sensitive", "sex", "--score", "chance", "--threshold", "0.5"]
+            assert main(["fix", "rows.csv", *columns, "-o", "rule.json"]) == 0
+            lines = Path("rule.json").read_text().splitlines()
             real = next(line for line in lines if '"steps"' in line and '"at_least"' in line)
             assert set(re.findall(r'"(\w+)":', block.text)) == set(re.findall(r'"(\w+)":', real))
         case "data.md", "yaml":

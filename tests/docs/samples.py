@@ -7,7 +7,6 @@ import pandas as pd
 from flwr.app import ArrayRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
-import fl_fair as ff
 from fl_fair.cli.main import main
 from fl_fair.data.datasets import adult
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
@@ -82,13 +81,6 @@ def variables(page):
     rows = people()
     columns = {"y_true": rows["y"], "y_pred": rows["p"], "sex": rows["sex"]}
     match page:
-        case "decomposition.md":
-            return columns | {"hospital": rows["site"]}
-        case "noise.md":
-            counts = ff.Counts.from_predictions(
-                rows["y"], rows["p"], sensitive_features=rows["sex"], clients=rows["site"]
-            )
-            return {"ff": ff, "counts": counts}
         case "monitor.md":
             return columns | {
                 "scores": rows["chance"],
