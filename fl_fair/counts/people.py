@@ -3,7 +3,8 @@
 A row of weight w, whose person's rows weigh K in all, adds w² + ρ·w·(K − w) to its cell's variance,
 where ρ is how closely a person's rows move together. It is fitted so that a rate's variance is at
 least Σ(f − kp)², for people with k rows and f successes at the rate p. These `squares` add up like
-any counts, so nobody who reads them needs to know who the people are.
+any counts, so nobody who reads them needs to know who the people are. One ρ serves all of a group's
+rates at a client, so intervals err on the wide side, most of all in one period of many.
 """
 
 from collections.abc import Iterable, Iterator
