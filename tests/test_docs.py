@@ -2,7 +2,6 @@
 
 import re
 import sys
-from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 
@@ -10,11 +9,14 @@ import pytest
 import yaml
 
 import fl_fair as ff
+from fl_fair import federation
 from fl_fair.cli.main import COMMANDS, main
 from fl_fair.core.installation import CONF
 from fl_fair.experiments import server_app
 from fl_fair.federation.flower_internals import server_identity
-from tests.docs import samples
+from fl_fair.training.method import CLIENT_HOOKS, SERVER_HOOKS
+from tests.docs import options, samples
+from tests.docs.options import parser
 from tests.docs.pages import CHECKOUT, PAGES, anchors, blocks, links, quoted
 
 # By page and first words. Any other block has to run. The arguments of `fl-fair` are still checked.
@@ -25,13 +27,15 @@ NOT_RUN = {
     },
     "architecture.md": {"rows → partition": "a diagram"},
     "deployment.md": {
-        "fl-fair run runtime=processes": "downloads its data; deployment/test_processes.py",
         "export FLWR_DISABLE": "deployment/test_flwr_run.py",
         "for site in cleveland hungarian switzerland va; do\n": "deployment/slow_checks.py",
         "fl-fair coordinator": "deployment/slow_checks.py",
         "for site in cleveland hungarian switzerland va; do fl-fair": "deployment/slow_checks.py",
-        "ray start": "needs other machines; deployment/slow_checks.py",
         "cd docker": "needs Docker; deployment/test_flwr_run.py",
+    },
+    "experiments.md": {
+        "pip install hydra-submitit": "needs a cluster, and its launcher",
+        "fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few",
     },
     "monitor.md": {
         "flwr run examples/monitor-app": "deployment/slow_checks.py",
@@ -41,15 +45,12 @@ NOT_RUN = {
     "start-auditor.md": {"python3 -m venv": "needs a package index; `make skinny-check`"},
     "start-engineer.md": {
         "python3 -m venv": "needs a package index",
-        "fl-fair run runtime=processes": "starts real processes; deployment/test_processes.py",
+        "fl-fair run runtime=processes postprocess": "real processes; deployment/test_processes.py",
+        "fl-fair run runtime=processes data": "real processes; deployment/test_processes.py",
     },
-    "sweeps.md": {"pip install hydra-submitit": "needs a cluster, and its launcher"},
 }
+WRITTEN = {name: path for name, path in PAGES.items() if name != "options.md"}
 SHORT = ["rounds=1", "training.epochs=1", "training.batch_size=512"]
-
-
-def parser(command):
-    return import_module(f"fl_fair.cli.{command}")._parser()
 
 
 def provide(words):
@@ -99,12 +100,6 @@ def use_fragment(page, block):
             lines = Path("rule.json").read_text().splitlines()
             real = next(line for line in lines if '"steps"' in line and '"at_least"' in line)
             assert set(re.findall(r'"(\w+)":', block.text)) == set(re.findall(r'"(\w+)":', real))
-        case "data.md", "yaml":
-            roles = "defaults: [table, _self_]\npath: rows.csv\nlabel: y\nsensitive: sex\n"
-            write("mine/data/known.yaml", roles + block.text)
-            provide(["rows.csv"])
-            assert main(["run", "--config-dir", "mine", "data=known", "output_dir=k", *SHORT]) == 0
-            assert ff.load_run("k").config["data"]["schema"] == yaml.safe_load(block.text)["schema"]
         case _:
             pytest.fail(f"Say here how to use this block, or list it in NOT_RUN:\n{block.text}")
 
@@ -114,7 +109,7 @@ def write(name, text):
     Path(name).write_text(text)
 
 
-@pytest.mark.parametrize("page", [name for name, path in PAGES.items() if blocks(path)])
+@pytest.mark.parametrize("page", [name for name, path in WRITTEN.items() if blocks(path)])
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     if page != "README.md":  # drawing takes longer than these runs
@@ -163,17 +158,25 @@ def test_the_readme_links_to_every_page():
     assert PAGES.keys() - linked == {"README.md"}
 
 
+def test_the_page_of_options_is_that_of_the_code():
+    assert PAGES["options.md"].read_text(encoding="utf-8") == options.page(), "Run `make docs`."
+
+
+def test_every_public_name_and_hook_is_named():
+    spans = " ".join(span for spans in quoted(PAGES["python.md"]) for span in spans)
+    public = {*ff.__all__, *federation.__all__, *SERVER_HOOKS, *CLIENT_HOOKS}
+    assert public - set(re.findall(r"\w+", spans)) == set()
+
+
 def config_keys():
     """The keys of the primary config's sections, and those of every group's choices."""
     primary = yaml.safe_load((CONF / "config.yaml").read_text())
-    sections = [(name, values) for name, values in primary.items() if isinstance(values, dict)]
+    sections = list(primary.items())
     groups = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "experiment"]
     choices = [(path.parent.name, yaml.safe_load(path.read_text())) for path in groups]
     choices = [(name, values.get(name, values)) for name, values in choices]
-    return [
-        {f"{name}.{key}" for name, values in found if isinstance(values, dict) for key in values}
-        for found in (sections, choices)
-    ]
+    found = [(name, values) for name, values in sections + choices if isinstance(values, dict)]
+    return {f"{name}.{key}" for name, values in found for key in values}
 
 
 def named_keys(page, sections):
@@ -189,13 +192,13 @@ def named_keys(page, sections):
 
 
 def test_the_config_keys_and_choices_exist():
-    keys = set.union(*config_keys())
+    keys = config_keys()
     sections = {key.partition(".")[0] for key in keys}
     named = {(page, key) for page in PAGES for key in named_keys(page, sections)}
     # Python names that look like config keys.
-    python = {("api.md", "federation.FairnessMonitor"), ("monitor.md", "strategy.rounds")}
+    python = {("python.md", f"federation.{name}") for name in federation.__all__}
+    python |= {("monitor.md", "strategy.rounds"), ("monitor.md", "strategy.rule")}
     assert {(page, key) for page, key in named - python if key not in keys} == set()
-    assert config_keys()[0] <= {key for page, key in named if page == "config.md"}
 
     for page, path in PAGES.items():
         for word in " ".join(span for spans in quoted(path) for span in spans).split():
@@ -206,7 +209,7 @@ def test_the_config_keys_and_choices_exist():
 
 def test_the_commands_and_flags_exist():
     flags = {command: set(parser(command)._option_string_actions) for command in COMMANDS}
-    for page, path in PAGES.items():
+    for page, path in WRITTEN.items():
         for span in (span for spans in quoted(path) for span in spans):
             words = span.replace("[no-]", "no-").split()
             if words[0] == "fl-fair" and len(words) > 1 and not words[1].startswith("-"):

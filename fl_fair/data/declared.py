@@ -2,6 +2,10 @@
 
 No row can change how another is read or which part it is in. None can cause an error either, since
 an error would show that the row is there. The site's own warnings say what did not fit.
+
+The header is the first row that has the required names, and gives the separator. Text is UTF-8
+unless a byte order mark or the user says otherwise, and any other byte is Windows-1252. A line
+with too many cells or a broken quote is a row of missing values, and a row of totals is like any.
 """
 
 import math

@@ -222,7 +222,8 @@ def deal_by_plugin(
 ) -> Coded:
     """Call the user's own partition, and check that it gives each row one client.
 
-    It may also be, or return, a partitioner of flwr-datasets. A row that such a one leaves out
+    It may also be, or return, a partitioner of flwr-datasets. That gets `partition.clients` as its
+    `num_partitions`, and the run's `seed`, and sees the rows shuffled. A row that it leaves out
     gets the code −1.
     """
     groups = dataset.groups

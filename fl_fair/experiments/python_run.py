@@ -43,6 +43,15 @@ def run(
 ) -> Run:
     """Train a federation, analyse every round, and store the run. Every argument is optional.
 
+    Of a Dataset's dict items, the label is by default `label` or `labels`, and the group `group`.
+    The inputs are the entries in `data.features`, or else those that hold many numbers, or else a
+    Pillow image, as `[3, height, width]` from 0 to 1. The model gets several as keyword arguments.
+    Augmentation repeats with the seed if it uses the global generator of torch, NumPy or `random`.
+
+    A model's trained parameters and buffers are averaged, and its frozen ones are not sent. A
+    frozen part, or a single batch norm or dropout layer, keeps its `.eval()` mode. A model with
+    weights of 16 bits to train is given 32, since small steps would round to nothing.
+
     Args:
         *overrides: Any overrides of `fl-fair run`, one in each string, such as `"rounds=20"`.
         data: A data frame or a `Dataset`, which `partition` deals to clients, or a dict with one

@@ -57,6 +57,10 @@ class FairnessMonitor(Strategy):
     sends a malformed reply is left out with a warning, and the round is marked as partial. If
     their records have scores in the last round, `start` then fits a rule within the budgets.
 
+    Under Flower's own aggregation, a reply whose layers differ from most is malformed. A server
+    optimiser steps all that it is sent, so keep batch norm's statistics from it. A privacy wrapper
+    of Flower's adds noise to the weights only, and the counts stay outside its guarantee.
+
     Args:
         strategy: Does the sampling and the aggregation. It never sees the counts of test rows.
         global_budget: The most global disparity that you accept, or `None` for no limit.

@@ -135,7 +135,9 @@ class Method:
     In every hook, `self.this_round` has the round's `number`, its `learning_rate`, and the number
     of `clients`. Every array that a hook is handed is a tensor, apart from those in `Counts`.
 
-    A subclass's `__init__` may take any arguments and options. The run's config records them.
+    A subclass's `__init__` may take any arguments and options. The run's config records them. On
+    the command line, an argument `notion` is given the run's. Start a helper's name with an
+    underscore, since a public name that is close to a hook's is taken for a slip.
 
     Example:
         >>> import fl_fair as ff

@@ -8,7 +8,6 @@ from flwr.app import ArrayRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
 from fl_fair.cli.main import main
-from fl_fair.data.datasets import adult
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 from tests.federation.test_monitor import client_app
 from tests.small_runs import small_run
@@ -47,7 +46,7 @@ def write_file(name):
     """Make the file or folder `name`, if it is one that a reader is taken to have."""
     path = Path(name)
     match name:
-        case "predictions.csv" | "decisions.csv" | "rows.csv" | "loans.csv" | "bank-full.csv":
+        case "predictions.csv" | "decisions.csv" | "rows.csv" | "loans.csv":
             people().to_csv(path, index=False)
         case "stays.csv":
             stays = people().assign(patient=lambda rows: rows["id"] // 2)
@@ -56,23 +55,15 @@ def write_file(name):
             )
         case "north.csv" | "south.csv" | "applicants.csv":
             people(seed=ord(name[0])).to_csv(path, index=False)
-        case "loans.xlsx" | "patients.xlsx":
+        case "patients.xlsx":
             people().to_excel(path, index=False)
         case "patients.json":
             people().to_json(path)
-        case "hospitals/":
-            path.mkdir()
-            for seed in range(2):
-                people(seed).to_csv(path / f"hospital{seed}.csv", index=False)
         case "north.json" | "south.json":
             rows = path.with_suffix(".csv")
             people(seed=ord(name[0])).to_csv(rows, index=False)
             columns = ["--label", "sick", "--prediction", "flagged", "--sensitive", "sex"]
             assert main(["count", str(rows), *columns, "-o", name]) == 0
-        case "new_rows.csv":
-            source = Path(adult.__file__).with_name("_adult_files") / "adult.data.gz"
-            rows = pd.read_csv(source, names=adult._COLUMNS, nrows=20, skipinitialspace=True)
-            rows.to_csv(path, index=False)
         case "RUN":
             small_run(path, "rounds=1")
 

@@ -1,4 +1,9 @@
-"""Holds every message to a site's policy before the client sees it, and logs what is sent."""
+"""Holds every message to a site's policy before the client sees it, and logs what is sent.
+
+Most breaches are refused at a run's first message, and no site spends privacy until all have
+accepted. The sizes of the parts, the groups and the model, and the number of messages, can only be
+checked later, though always before the reply leaves. What other sites have sent by then is spent.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,9 @@
-"""A site's log of its replies, which also shows when its privacy ledger has lost entries."""
+"""A site's log of its replies, which also shows when its privacy ledger has lost entries.
+
+A line is written before its reply leaves. It has the `time`, the type of `message`, the `run` and
+the `round`, in a private run the `ledger` and its number of `releases`, and either the `error` or
+all that was `sent`. A table's `array` is by group, label and prediction.
+"""
 
 import json
 import os
