@@ -1,5 +1,6 @@
 """Small helpers for arrays of counts, in which a figure with no rows behind it is NaN."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,3 +46,18 @@ def ratio(numerator: Any, denominator: Any, *, undefined: float = np.nan) -> Flo
 def defined(value: Any) -> float | None:
     """A figure as results hold it: `None` in place of NaN."""
     return float(value) if np.isfinite(value) else None
+
+
+def plain_values(values: Table) -> list[Any]:
+    """The same for an array: Python's own numbers, and a tuple of them for each line of a table."""
+    cells = np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
+    return list(map(tuple, cells) if values.ndim == 2 else cells)
+
+
+def records(names: Sequence[Any], columns: Mapping[str, Table | None]) -> list[dict[str, Any]]:
+    """For each `name`, its plain value in each column. A column that is `None` is not known."""
+    plain = {"name": names} | {
+        key: [None] * len(names) if values is None else plain_values(values)
+        for key, values in columns.items()
+    }
+    return [dict(zip(plain, row, strict=True)) for row in zip(*plain.values(), strict=True)]

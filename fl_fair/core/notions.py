@@ -5,11 +5,12 @@ each. Every measure, test, bound and rule works on slices, whatever the notion. 
 the label and the prediction change places, so it can be measured, but no rule can be held to it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name
 from fl_fair.core.validation import validate
 
 if TYPE_CHECKING:
@@ -58,6 +59,10 @@ class Notion:
     def slice_labels(self, classes: int, positive: int) -> list[int | None]:
         """The position of each slice's class, with `None` for a slice of all rows."""
         return [None] if self.labels is None else [*range(classes)[self.labels(positive)]]
+
+    def slice_names(self, classes: Sequence[Name], positive: int) -> list[Name | None]:
+        """The same by name."""
+        return [None] if self.labels is None else [*classes[self.labels(positive)]]
 
     def slices(self, table: "Table", positive: int) -> "Table":
         """A `[group, client, label, prediction]` table as `[slice, group, client, prediction]`."""

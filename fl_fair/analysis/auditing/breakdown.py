@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from fl_fair.analysis.information import information_mass
 from fl_fair.analysis.measures import selection_rates
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.rates import LEVEL, rates_of
-from fl_fair.core.arrays import Floats, ratio, total
+from fl_fair.core.arrays import Floats, ratio, records, total
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NotionName
 from fl_fair.counts.cells import Cells
@@ -74,7 +75,7 @@ def group_figures(counts: Counts) -> tuple[GroupFigures, ...]:
         "accuracy": _accuracies((with_labels(counts) or counts).totals.sum(1)),
         **_rates(counts, lambda cells: cells.sum(1)),
     }
-    return tuple(GroupFigures(**record) for record in _records(counts.groups, columns))
+    return tuple(GroupFigures(**record) for record in records(counts.groups, columns))
 
 
 def client_figures(
@@ -112,9 +113,9 @@ def client_figures(
             "gap_high": noise.client_gaps.high,
         }
         order = np.lexsort((noise.local.site_floors - disparities, ~significant))
-    records, flags = _records(counts.clients, columns), client_flags(compared, notion)
+    figures, flags = records(counts.clients, columns), client_flags(compared, notion)
     return tuple(
-        ClientFigures(**records[index], flags=tuple(key for key in flags if flags[key][index]))
+        ClientFigures(**figures[index], flags=tuple(key for key in flags if flags[key][index]))
         for index in order.tolist()
     )
 
@@ -161,19 +162,6 @@ def _rates(counts: Counts, arrange: Callable[[Cells], Cells]) -> dict[str, Float
     }
 
 
-def _records(names: tuple[Name, ...], columns: dict[str, Any]) -> list[dict[str, Any]]:
-    """Turn columns of arrays, or `None` for an unknown column, into rows of plain values."""
-    plain: dict[str, Any] = {"name": names}
-    for key, values in columns.items():
-        if values is None:
-            plain[key] = [None] * len(names)
-        else:
-            cells = values.astype(object)
-            cells[np.isnan(values)] = None
-            plain[key] = map(tuple, cells.tolist()) if values.ndim == 2 else cells.tolist()
-    return [dict(zip(plain, row, strict=True)) for row in zip(*plain.values(), strict=True)]
-
-
 # With fewer rows, a rate of one half is not known to within 18 points.
 FEW_ROWS = 30
 
@@ -198,7 +186,7 @@ def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, .
         if counts.noise.seeded:
             cautions["seeded_noise"] = ()
         cautions["noise"] = ()
-    predicted = _chosen(counts.classes, cells.einsum("zsyp->p").has_rows)
+    predicted = tuple(compress(counts.classes, cells.einsum("zsyp->p").has_rows))
     if len(predicted) == 1:
         cautions["constant_model"] = predicted
     if not cells.is_sample:
@@ -219,10 +207,10 @@ def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, .
         cautions["proxy"] = shown
     for kind, applies in _group_flags(compared, notion).items():
         if applies.any():
-            cautions[f"{kind}_groups"] = _chosen(counts.groups, applies)
+            cautions[f"{kind}_groups"] = tuple(compress(counts.groups, applies))
     for kind, applies in client_flags(compared, notion).items():
         if applies.any():
-            cautions[f"{kind}_clients"] = _chosen(counts.clients, applies)
+            cautions[f"{kind}_clients"] = tuple(compress(counts.clients, applies))
     return cautions
 
 
@@ -238,7 +226,3 @@ def _group_flags(counts: Counts, notion: NotionName) -> dict[str, Any]:
 
 def _are_few(sizes: Cells) -> NDArray[np.bool_]:
     return sizes.has_rows & (sizes.shown_rows < FEW_ROWS)
-
-
-def _chosen(names: tuple[Name, ...], wanted: NDArray[np.bool_]) -> tuple[Name, ...]:
-    return tuple(names[index] for index in np.flatnonzero(wanted))

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_fair.analysis.auditing.error_rates import Rate, as_rates
-from fl_fair.analysis.auditing.impact import plain_values
 from fl_fair.analysis.noise.contrasts import contrast, stratum_weights
 from fl_fair.analysis.rates import LEVEL, rates_of
-from fl_fair.core.arrays import Table
+from fl_fair.core.arrays import Table, plain_values
 from fl_fair.core.names import Name
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts

@@ -14,10 +14,10 @@ from scipy.special import ndtri
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.auditing.concerns import Concern
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.impact import SMALL_SHARE, plain_values
+from fl_fair.analysis.auditing.impact import SMALL_SHARE
 from fl_fair.analysis.auditing.labels import with_labels
 from fl_fair.analysis.rates import LEVEL
-from fl_fair.core.arrays import Floats, Table, ratio
+from fl_fair.core.arrays import Floats, Table, plain_values, ratio
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName

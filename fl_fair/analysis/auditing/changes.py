@@ -113,13 +113,12 @@ def _search(
         return None
     best = int(np.where(real, _evidence(successes, trials), -1).argmax())
     period, lasting, (part, group, place) = candidates[best]
-    among = notion.slice_labels(len(counts.classes), counts.positive)[part]
     rates = rates_of(successes[:, best], trials[:, best])
     return Change(
         client=None if pooled else counts.clients[place],
         period=period,
         lasting=lasting,
-        among=None if among is None else counts.classes[among],
+        among=notion.slice_names(counts.classes, counts.positive)[part],
         group=counts.groups[group],
         reference=counts.groups[references[place]],
         gap=float(rates[0] - rates[1]),

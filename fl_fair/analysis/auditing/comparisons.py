@@ -180,8 +180,7 @@ def _rate_to_compare(
     else:
         check = findings.checks.get(_side(client))
         notion = NOTIONS[check.notion if check and check.status == "exceeded" else findings.notion]
-        positions = notion.slice_labels(len(counts.classes), counts.positive)
-        labels = [None if at is None else counts.classes[at] for at in positions]
+        labels = notion.slice_names(counts.classes, counts.positive)
         swapped = notion.by_prediction
         spread = [(_surplus(*_rates(counts, client, y, swapped)) ** 2).sum(axis=0) for y in labels]
         part, column = divmod(int(np.argmax(spread)), len(counts.classes))

@@ -113,8 +113,7 @@ def group_behind(counts: Counts, notion: NotionName) -> Behind | None:
     if not behind.any():
         return None
     part, worst = np.unravel_index(np.where(behind, ratio(rates, best), 2).argmin(), rates.shape)
-    label = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)[part]
-    among = None if label is None else counts.classes[label]
+    among = NOTIONS[notion].slice_names(counts.classes, counts.positive)[part]
     return Behind(among, counts.groups[worst], counts.groups[rivals[part].argmax()])
 
 
@@ -143,9 +142,9 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
 
     # Of a place's concerns, one about the favourable class is the easiest to read, and above all
     # among those who should have had it, where an error harms them.
-    labels = NOTIONS[notion].slice_labels(len(counts.classes), counts.positive)
+    labels = NOTIONS[notion].slice_names(counts.classes, counts.positive)
     swapped = NOTIONS[notion].by_prediction
-    harmless = np.array([label != counts.positive and not swapped for label in labels])[part]
+    harmless = np.array([label != counts.pos_label and not swapped for label in labels])[part]
     found = np.lexsort((-gravity, harmless, predicted != counts.positive))
     found = found[gravity[found] > 0]
     found = found[np.unique(place[found], return_index=True)[1]]
@@ -158,10 +157,9 @@ def _search(counts: Counts, notion: NotionName, pooled: bool, *, level: float) -
         else:
             apart = _gravity(rates[at], rates[at, better], up, down[better])
         counted = counts.classes[predicted[at]]
-        among = None if (label := labels[part[at]]) is None else counts.classes[label]
         yield Concern(
             client=None if pooled else counts.clients[place[at]],
-            label=counted if swapped else among,
+            label=counted if swapped else labels[part[at]],
             prediction=counts.classes[part[at]] if swapped else counted,
             group=counts.groups[worse],
             rate=float(rates[at, worse]),

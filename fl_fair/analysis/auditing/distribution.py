@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
-from fl_fair.analysis.auditing.impact import large_enough, plain_values
+from fl_fair.analysis.auditing.impact import large_enough
 from fl_fair.analysis.noise.ratios import ratio_bracket
 from fl_fair.analysis.rates import LEVEL, Bracket, rate_bracket
-from fl_fair.core.arrays import Floats, Table, ratio
+from fl_fair.core.arrays import Floats, Table, plain_values, ratio, records
 from fl_fair.core.bands import band_names
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name
@@ -199,17 +199,15 @@ def find_distribution(
         aucs[:] = _aucs(by_label[1 - high], by_label[high])
         curves = _roc_curves(by_label[1 - high], by_label[high], cuts)
 
-    found, people = [], np.fmin(sizes.shown_rows, sizes.count / sizes.as_people.design_effect)
-    for at, mean in enumerate(means):
-        figures = dict(zip(("auc", "auc_low", "auc_high"), plain_values(aucs[:, at]), strict=True))
-        for key, line in zip(("ratios", "ratios_low", "ratios_high"), ratios, strict=True):
-            figures[key] = tuple(plain_values(line[:, at]))
+    people = np.fmin(sizes.shown_rows, sizes.count / sizes.as_people.design_effect)
+    columns = {"few_people": ~(people.round() >= FEW_ROWS)}
+    columns |= zip(("auc", "auc_low", "auc_high"), aucs, strict=True)
+    columns |= zip(("ratios", "ratios_low", "ratios_high"), ratios.swapaxes(1, 2), strict=True)
+    found = []
+    for at, (mean, figures) in enumerate(zip(means, records(groups, columns), strict=True)):
         quantiles = None if mean.mean is None else _quantiles(scores, cells.count[at], values[at])
         roc = () if figures["auc"] is None else curves[at]
-        few = not people[at].round() >= FEW_ROWS
-        found.append(
-            GroupScores(**vars(mean), **figures, few_people=few, quantiles=quantiles, roc=roc)
-        )
+        found.append(GroupScores(**vars(mean) | figures, quantiles=quantiles, roc=roc))
     there: tuple[GroupMean, ...] = ()
     if site is not None:
         own = scores.summed(lambda table: table[:, counts.clients.index(site)].sum(axis=2))
@@ -313,6 +311,7 @@ def _means(
 
     columns = {
         "rows": sizes.shown_rows,
+        "is_reference": np.arange(len(names)) == base,
         "mean": mean,
         "mean_low": mean - down,
         "mean_high": mean + up,
@@ -320,17 +319,9 @@ def _means(
         "difference": difference,
         "difference_low": difference - reach,
         "difference_high": difference + reach,
+        "beyond_noise": real,
     }
-    plain = {key: plain_values(column) for key, column in columns.items()}
-    return tuple(
-        GroupMean(
-            name=name,
-            is_reference=at == base,
-            beyond_noise=bool(real[at]),
-            **{key: column[at] for key, column in plain.items()},
-        )
-        for at, name in enumerate(names)
-    )
+    return tuple(GroupMean(**record) for record in records(names, columns))
 
 
 def _adjusted(

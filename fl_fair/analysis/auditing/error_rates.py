@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
-from fl_fair.analysis.auditing.impact import plain_values
 from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.noise.contrasts import contrast
 from fl_fair.analysis.rates import LEVEL, rate_bracket, rates_of
-from fl_fair.core.arrays import Floats, Table
+from fl_fair.core.arrays import Floats, Table, plain_values
 from fl_fair.core.budget import LARGE_GAP
 from fl_fair.core.names import Name
 from fl_fair.counts.cells import Cells

@@ -1,7 +1,6 @@
 """Each group's selection rate and impact ratio, over all clients and at each one."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from fl_fair.analysis.auditing.breakdown import FEW_ROWS
 from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.noise.ratios import ratio_bracket
 from fl_fair.analysis.rates import Bracket, rate_bracket
-from fl_fair.core.arrays import Table, total
+from fl_fair.core.arrays import Table, plain_values, total
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name, display, listed, suggest
 from fl_fair.core.notions import DEFAULT_NOTION
@@ -96,11 +95,6 @@ def _with_any_mix(rates: Bracket, successes: Cells, trials: Cells) -> Bracket:
     low = rates.value - np.hypot(rates.value - rates.low, shift)
     high = rates.value + np.hypot(rates.high - rates.value, shift)
     return Bracket(rates.value, low.clip(0), high.clip(max=1))
-
-
-def plain_values(values: Table) -> list[Any]:
-    """Python's own numbers, with `None` in place of NaN and infinity."""
-    return list(np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist())
 
 
 def large_enough(rows: Table) -> NDArray[np.bool_]:

@@ -469,10 +469,9 @@ def _thinnest(side: _Side, joint: Cells) -> Thinnest | None:
     block, part, group = at = np.unravel_index(effective.argmin(), sizes.shape)
     counts = side.counts
     several = side.scope == "each" and len(counts.clients) > 1
-    label = NOTIONS[side.notion].slice_labels(len(counts.classes), counts.positive)[part]
     return Thinnest(
         group=counts.groups[group],
-        label=None if label is None else counts.classes[label],
+        label=NOTIONS[side.notion].slice_names(counts.classes, counts.positive)[part],
         client=counts.clients[block] if several else None,
         rows=float(sizes[at]),
         effective_rows=float(effective[at]),
