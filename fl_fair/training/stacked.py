@@ -7,6 +7,7 @@ the rounding may differ.
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 from fl_fair.core.packing import Arrays
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.settings.run import Training
-from fl_fair.training.batches import PADDING, TrainingJob, batch_order, load_batches
+from fl_fair.training.batches import PADDING, Batch, TrainingJob, batch_order, load_batches
 from fl_fair.training.models import as_logits
 from fl_fair.training.prediction import check_logits
 from fl_fair.training.trainer import Objective, Optimiser
@@ -102,7 +103,8 @@ def predict_stacked(
             filled = places < sizes[:clients, None]
             index = (offsets[:clients, None] + places) * filled
             inputs = torch.from_numpy(cast(Features, rows.features).dense(index)).to(device)
-            outputs = _forward(model, [tensor[:clients] for tensor in stacked], inputs)
+            values = _forward(model, [tensor[:clients] for tensor in stacked], inputs)
+            outputs = as_logits(values[-1])
             logits[index[filled]] = check_logits(outputs[torch.from_numpy(filled)]).numpy()
             done += len(places)
         yield np.repeat(block, sizes), rows, logits
@@ -150,18 +152,23 @@ def _train_block(
     optimiser = Optimiser(stacked, training)
     shifts = [job.shift for job in jobs if job.shift is not None]
     shift = torch.from_numpy(np.array(shifts)).to(device)
+    by_hand = _is_plain(model, objective)
     active: list[Tensor] = []
     busy = (order[:, :, 0] != PADDING).sum(axis=1).tolist()
     for batch, clients in zip(load_batches(rows, row_weights, order, device), busy, strict=True):
         if not active or clients < len(active[0]):
-            active = [tensor[:clients].requires_grad_() for tensor in stacked]
+            active = [tensor[:clients].requires_grad_(not by_hand) for tensor in stacked]
             start = [tensor[:clients] for tensor in start]
             optimiser.keep_first(clients)
         batch = batch.first(clients)
-        logits = _forward(model, active, batch.inputs)
+        values = _forward(model, active, batch.inputs)
+        logits = as_logits(values[-1])
         if shifts:
             logits = logits + shift[:clients, None]
-        optimiser.step(active, objective.loss(logits, batch, active, start))
+        if by_hand:
+            optimiser.apply(active, _backward(model, active, values, logits, batch))
+        else:
+            optimiser.step(active, objective.loss(logits, batch, active, start))
     return stacked
 
 
@@ -178,13 +185,42 @@ def _stacked_order(jobs: list[TrainingJob], batch_size: int) -> np.ndarray:
     return np.where(stacked == PADDING, PADDING, stacked + (np.cumsum(sizes) - sizes)[:, None])
 
 
-def _forward(model: nn.Module, weights: list[Tensor], values: Tensor) -> Tensor:
+def _forward(model: nn.Module, weights: list[Tensor], inputs: Tensor) -> list[Tensor]:
+    """The inputs, and then each layer's outputs."""
     assert isinstance(model, nn.Sequential)
-    remaining = iter(weights)
+    remaining, values = iter(weights), [inputs]
     for layer in model:
         if isinstance(layer, nn.Linear):
             matrix, bias = next(remaining), next(remaining)
-            values = torch.baddbmm(bias, values, matrix)
+            values.append(torch.baddbmm(bias, values[-1], matrix))
         else:
-            values = layer(values)
-    return as_logits(values)
+            values.append(layer(values[-1]))
+    return values
+
+
+def _is_plain(model: nn.Module, objective: Objective) -> bool:
+    """Whether `_backward` applies: ReLU units, one logit, and cross-entropy alone."""
+    assert isinstance(model, nn.Sequential)
+    widths = [layer.out_features for layer in model if type(layer) is nn.Linear]
+    relu = all(type(layer) in (nn.Linear, nn.ReLU) for layer in model)
+    return relu and widths[-1] == 1 and objective == Objective()
+
+
+def _backward(
+    model: nn.Module, weights: list[Tensor], values: list[Tensor], logits: Tensor, batch: Batch
+) -> list[Tensor]:
+    """The gradient of `Objective.loss`. For a few clients, autograd nearly doubles a step."""
+    assert isinstance(model, nn.Sequential)
+    shares = batch.weights * batch.present.sum(-1, keepdim=True).reciprocal()
+    slope = (logits.sigmoid() - batch.labels.unsqueeze(-1)) * shares.unsqueeze(-1)
+    matrices, gradients = weights[::2], []
+    for layer, (inputs, outputs) in reversed(list(zip(model, pairwise(values), strict=True))):
+        if isinstance(layer, nn.ReLU):
+            slope *= outputs.sign()
+            continue
+        gradients += [slope.sum(1, keepdim=True), inputs.mT.bmm(slope)]
+        matrix = matrices.pop()
+        if not matrices:
+            break
+        slope = slope.bmm(matrix.mT)
+    return gradients[::-1]

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from fl_fair.experiments.config import load_settings
 from fl_fair.settings.component import Component
 from fl_fair.training import stacked
 from fl_fair.training.batches import PADDING, TrainingJob, batch_order
-from fl_fair.training.devices import choose_device
+from fl_fair.training.devices import choose_device, torch_seed
 from fl_fair.training.models import build_model
 from fl_fair.training.regularizers import build_regularizer
 from fl_fair.training.trainer import Objective, reweigh, train
@@ -102,6 +103,30 @@ def test_stacked_clients_reach_the_weights_that_they_reach_alone(
         for key, expected in get_weights(alone).items():
             np.testing.assert_allclose(together[key][at], expected, atol=5e-6)
             assert not np.array_equal(expected, get_weights(start)[key])
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [nn.Linear(6, 1)],
+        lambda: [nn.ReLU(), nn.Linear(6, 4), nn.Linear(4, 3), nn.ReLU(True), nn.Linear(3, 1)],
+        lambda: [nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, 1)],
+        lambda: [nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, 2)],
+    ],
+)
+def test_stacked_gradients_are_autograds(layers):
+    # Adam would hide a gradient of the wrong size.
+    plain = ["training.optimizer=sgd", "training.batch_size=16", "training.learning_rate=0.1"]
+    training, shift = load_settings(plain).training, np.array([0.7], np.float32)
+    jobs = [replace(job(size), shift=shift) for size in (37, 5)]
+    with torch_seed(0, CPU):
+        start = nn.Sequential(*layers())
+    together = stacked.train_stacked(start, jobs, Objective(), training, CPU, workers=1)
+    for at, work in enumerate(jobs):
+        alone = copy.deepcopy(start)
+        train(alone, work, Objective(), training, CPU)
+        for key, expected in get_weights(alone).items():
+            np.testing.assert_allclose(together[key][at], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
