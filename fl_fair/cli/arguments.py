@@ -160,7 +160,12 @@ def add_notion_arguments(add: Callable[..., object], default: str = SUPPRESS) ->
         choices += f" (default: {default})"
     add("--notion", choices=NOTIONS, default=default, metavar="NOTION", help=choices)
     for side in ("global", "local"):
-        add(f"--{side}-notion", choices=NOTIONS, metavar="NOTION", help="if not --notion")
+        add(
+            f"--{side}-notion",
+            choices=NOTIONS,
+            metavar="NOTION",
+            help=f"the {side} budget's, if not --notion",
+        )
 
 
 def meanings_in(given: Namespace) -> "Meanings":

@@ -204,7 +204,7 @@ def _parser() -> ArgumentParser:
             nargs="+",
             type=number,
             metavar="LIMIT",
-            help="default: from exact fairness to where the budget stops costing accuracy",
+            help="the grid (default: from exact fairness to where it stops costing accuracy)",
         )
     add(
         "--objective",
