@@ -6,8 +6,8 @@ also has the secret by which its rows are split.
 
 A ledger lists the run's settings, every release with its noise, and what is spent. A release is
 refused if it is not in the plan, would overspend, or was already made for another model. So a
-resume fails if the repeated round is averaged over other clients than before. Simulated clients keep
-theirs in the run directory, which all machines of a Ray cluster must then share.
+resume fails if the repeated round is averaged over other clients than before. Simulated clients
+keep theirs in the run directory, which all machines of a Ray cluster must then share.
 """
 
 import hashlib
