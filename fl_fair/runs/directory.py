@@ -30,7 +30,7 @@ from fl_fair.counts.table import Counts
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import Checkpoint, pack
 from fl_fair.runs.claiming import check_claim
-from fl_fair.runs.reading import read_lines, read_summary
+from fl_fair.runs.reading import parsing, read_lines, read_summary
 from fl_fair.runs.round import Round
 
 
@@ -115,10 +115,8 @@ class RunDirectory:
 
     def counts_of(self, number: int) -> Counts:
         """Those of a round that is stored, as a resumed run needs them."""
-        try:
+        with parsing(self.path / layout.COUNTS):
             return Counts.from_dict(json.loads(self._counts[number - 1]))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{self.path / layout.COUNTS} is damaged: {error}") from error
 
     def complete(self, conclusions: Mapping[str, Any]) -> None:
         self._write_summary({**self._summary, **conclusions, "status": "completed"})

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.packing import Arrays
 from fl_fair.runs.checkpoint import pack, unpack
+from fl_fair.runs.reading import parsing
 
 
 def pack_personal(models: Mapping[Name, Arrays], *, round: int) -> bytes:
@@ -21,12 +21,10 @@ def pack_personal(models: Mapping[Name, Arrays], *, round: int) -> bytes:
 
 def read_personal(path: Path) -> dict[Name, Arrays]:
     arrays, notes = unpack(path)
-    try:
+    with parsing(path):
         clients = [as_name(name) for name in notes["clients"]]
         models: dict[Name, Arrays] = {name: {} for name in clients}
         for key, array in arrays.items():
             position, name = key.split("/", 1)
             models[clients[int(position)]][name] = array
-    except (LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error!r}") from error
     return models

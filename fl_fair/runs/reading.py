@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from io import StringIO
@@ -84,10 +85,8 @@ def read_run(path: str | os.PathLike[str]) -> RunFiles:
     summary = read_summary(folder)
     done = summary["rounds"]
     lines = read_lines(folder / layout.COUNTS, done)
-    try:
+    with parsing(folder / layout.COUNTS):
         counts = tuple(Counts.from_dict(json.loads(line)) for line in lines)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{folder / layout.COUNTS} is damaged: {error}") from error
     table = "\n".join(read_lines(folder / layout.ROUNDS, done + 1 if done else 0))
     postprocessing = None
     if "postprocessed" in summary:
@@ -142,12 +141,18 @@ def read_lines(path: Path, count: int) -> list[str]:
 
 
 def read_file(path: Path, parse: Callable[[str], T]) -> T:
-    """Parse a text file. Any failure is an `InputError` that names the file."""
-    try:
+    with parsing(path):
         return parse(path.read_text(encoding="utf-8"))
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """A block that reads a run's file. Any failure is an `InputError` that names the file."""
+    try:
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, TypeError, yaml.YAMLError) as error:
+    except (LookupError, ValueError, TypeError, yaml.YAMLError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
@@ -178,9 +183,7 @@ class Postprocessing:
         if rule.warning is None:  # or else the run's notes hold it
             warn_of_stored(rule)
         tables = migrations.run_file(path, read_file(path, json.loads))
-        try:
+        with parsing(path):
             score_counts = Counts.from_dict(tables["score_counts"])
             counts = Counts.from_dict(tables["counts"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
         return cls(rule=rule, score_counts=score_counts, counts=counts)
