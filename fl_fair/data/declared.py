@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.bands import band_names
-from fl_fair.core.errors import InputError, warn
+from fl_fair.core.errors import warn
 from fl_fair.core.limits import check_size
 from fl_fair.core.names import Name, listed, name_order
 from fl_fair.counts.people import one_row_each
@@ -34,17 +34,15 @@ from fl_fair.data.assembly import (
 from fl_fair.data.columns import Coded, Columns, read_names, read_numbers
 from fl_fair.data.roles import Roles, Scale, ordered_classes
 from fl_fair.data.rows import Dataset, Layout, Vocabulary
-from fl_fair.privacy.coverage import Refusal, check_range
+from fl_fair.privacy.coverage import Refusal, check_range, refusing
 from fl_fair.tables.header import column_key
 
 
 def assemble_declared(columns: Columns, roles: Roles) -> Dataset:
     """As `assemble`. A value outside the schema counts as missing."""
     conventions = roles.conventions
-    try:
+    with refusing():
         label, sensitive, client, inputs = find_roles(columns, roles)
-    except InputError as error:
-        raise Refusal(str(error)) from None
     schema = _schema(roles, inputs, [label, *sensitive])
     columns = cast(Columns, _Forgiving(columns))
 

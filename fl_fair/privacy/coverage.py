@@ -1,12 +1,13 @@
 """Which settings a private run can cover, and the one kind of error that may leave its clients."""
 
-from collections.abc import Mapping
-from importlib.util import find_spec
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated
 
 from pydantic import Field
 
 from fl_fair.core.errors import InputError
+from fl_fair.core.installation import require_extra
 from fl_fair.core.validation import Number, validate
 from fl_fair.settings.run import Settings
 
@@ -15,12 +16,19 @@ class Refusal(InputError):
     """An error that depends on no row, but only on the settings, the columns and the ledger."""
 
 
-def check_range(name: str, value: object, *, least: float = 0, most: float = 1e6) -> None:
-    """Refuse a number from the server that no real run needs."""
+@contextmanager
+def refusing() -> Iterator[None]:
+    """A block that reads no row, so that its errors may leave a client."""
     try:
-        validate(f"Under privacy=dp, {name}", value, Annotated[Number, Field(ge=least, le=most)])
+        yield
     except InputError as error:
         raise Refusal(str(error)) from None
+
+
+def check_range(name: str, value: object, *, least: float = 0, most: float = 1e6) -> None:
+    """Refuse a number from the server that no real run needs."""
+    with refusing():
+        validate(f"Under privacy=dp, {name}", value, Annotated[Number, Field(ge=least, le=most)])
 
 
 def refuse_uncovered(settings: Settings) -> None:
@@ -57,8 +65,5 @@ def refuse_uncovered(settings: Settings) -> None:
     if isinstance(training.class_weights, Mapping):
         for name, weight in training.class_weights.items():
             check_range(f"training.class_weights.{name}", weight, least=1e-6)
-    if find_spec("opacus") is None:
-        raise Refusal(
-            "privacy=dp needs Opacus, which is the extra `privacy`. In a clone of fl-fair, run "
-            '`pip install ".[privacy]"`.'
-        )
+    with refusing():
+        require_extra("privacy=dp", "privacy", "opacus")

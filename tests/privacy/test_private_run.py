@@ -12,6 +12,7 @@ from scipy import stats
 from torch import nn
 
 import fl_fair as ff
+from fl_fair.core import installation
 from fl_fair.data.encoding import Encoding
 from fl_fair.experiments import client_app
 from fl_fair.experiments.config import load_settings
@@ -22,7 +23,7 @@ from fl_fair.federation.client.worker import LocalClient
 from fl_fair.federation.flower_internals import server_identity, set_message_id
 from fl_fair.federation.messages import Instructions, Request
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
-from fl_fair.privacy import coverage, ledger
+from fl_fair.privacy import ledger
 from fl_fair.runs.comparison import compare
 from tests.deployment.federations import SCHEMA, TABLE, write_sites
 from tests.methods.own import people
@@ -200,7 +201,7 @@ def test_objects_that_cannot_be_covered_are_refused(arguments, cause, scratch):
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(coverage, "find_spec", lambda name: None)
+    monkeypatch.setattr(installation, "find_spec", lambda name: name != "opacus")
     with pytest.raises(ff.InputError, match=r"\[privacy\]"):
         small_run(tmp_path, *PRIVATE)
 
