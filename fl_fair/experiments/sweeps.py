@@ -167,7 +167,6 @@ class JobResult:
 
     path: Path
     error: str | None = None
-    skipped: bool = False  # it had finished before
     warnings: tuple[str, ...] = ()
 
 
@@ -251,7 +250,7 @@ class Sweep:
         """Run the jobs that have not finished, and return a result for every job, in order."""
         ended = {outcome.path: outcome for outcome in self.run_jobs(self.pending())}
         paths = [self.folder / job.name for job in self.jobs]
-        return [ended.get(path, JobResult(path=path, skipped=True)) for path in paths]
+        return [ended.get(path, JobResult(path=path)) for path in paths]
 
     def _has_finished(self, job: SweepJob) -> bool:
         path = self.folder / job.name

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.analysis.auditing.budget_checks import check_budget, excess_over, limited_sides
+from fl_fair.analysis.information import conditional_information
 from fl_fair.analysis.measures import balanced_accuracy
 from fl_fair.core.budget import Budget
 from fl_fair.counts.table import Counts
@@ -64,15 +65,10 @@ class Selection:
 
 def are_skewed(labels: NDArray[np.int64]) -> bool:
     """Whether clients differ in their classes far beyond chance, by rows of `[client, class]`."""
-
-    def entropy(rows: NDArray[np.int64]) -> float:
-        shares = rows[rows > 0] / rows.sum()
-        return float(-shares @ np.log(shares))
-
-    of_classes = entropy(labels.sum(axis=0))
-    shared = entropy(labels.sum(axis=1)) + of_classes - entropy(labels)
-    by_chance = (labels.shape[0] - 1) * (labels.shape[1] - 1) / (2 * labels.sum())
-    return shared - by_chance > _SKEWED * of_classes
+    # What the class tells of itself is all that there is to know of it.
+    entropy = conditional_information(np.diag(labels.sum(axis=0)))
+    by_chance = (labels.shape[0] - 1) * (labels.shape[1] - 1) / (2 * labels.sum() * np.log(2))
+    return bool(conditional_information(labels) - by_chance > _SKEWED * entropy)
 
 
 def score(accuracy: float, excess: float) -> float:

@@ -15,7 +15,6 @@ from fl_fair.core.errors import InputError
 from fl_fair.report.comparison.table import (
     PAPER_COLUMNS,
     by_scenario,
-    capital,
     caption,
     comparison_grid,
     difference_caption,
@@ -32,6 +31,7 @@ from fl_fair.report.comparison.table import (
 from fl_fair.report.html import render
 from fl_fair.report.palette import COLOURS, INK, MARKERS, MUTED, SERIES
 from fl_fair.report.style import inline_svg, literal, new_figure, styled, tick_percent
+from fl_fair.report.words.phrases import capital
 from fl_fair.runs.comparison import Comparison, SeedGroup
 from fl_fair.runs.method_names import PLAIN
 from fl_fair.runs.summary import is_number

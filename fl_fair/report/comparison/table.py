@@ -12,6 +12,7 @@ from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed, suggest
 from fl_fair.core.text import printable, spreadsheet_text
+from fl_fair.report.words.phrases import capital
 from fl_fair.runs.comparison import MARKS, Comparison, Difference, SeedGroup, Spread
 from fl_fair.runs.method_names import PLAIN, averages_plainly
 from fl_fair.runs.summary import SCORE_FIGURES, is_number
@@ -486,10 +487,6 @@ def title(key: str) -> str:
     if in_percent(key):
         return f"{key} (%)"
     return "AUC" if key == "auc" else key.removesuffix("_disparity")
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def in_percent(key: str) -> bool:
