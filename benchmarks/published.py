@@ -1,7 +1,8 @@
 """fl-fair beside FedFACT's published figures, on Adult and COMPAS, split as in the field.
 
 Settings are chosen on validation rows, which then rejoin the training rows. Finished runs are kept
-in the folder. It exits with 1 if a published figure is ahead.
+in the folder. It exits with 1 if a published figure is ahead. The split follows LoGoFair's code, as
+do COMPAS's two groups and the use of its own score as an input.
 """
 
 import argparse

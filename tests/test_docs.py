@@ -41,7 +41,6 @@ NOT_RUN = {
         "flwr run examples/monitor-app": "deployment/slow_checks.py",
         "flwr run examples/sklearn-app": "deployment/slow_checks.py",
     },
-    "paper.md": {"fl-fair reproduce": "dozens of runs; cli/test_reproduce.py runs a few"},
     "start-auditor.md": {"python3 -m venv": "needs a package index; `make skinny-check`"},
     "start-engineer.md": {
         "python3 -m venv": "needs a package index",

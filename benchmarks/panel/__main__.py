@@ -1,7 +1,15 @@
 """The default settings on real federations, beside central models on the same rows.
 
-DATA has the folders acs, bank, compas, diabetes, dutch, fairface and heart, as docs/benchmarks.md
-describes. To choose a default, use `--half tuning evaluate_on=validation`, which reads no test row.
+To choose a default, use `--half tuning evaluate_on=validation`, which reads no test row. In DATA:
+
+  acs/*.csv           ACSIncome 2018 as one table (Ding and others 2021); 60,000 rows are drawn
+  bank/bank-full.csv  UCI Bank Marketing (Moro, Laureano and Cortez 2011, CC BY 4.0)
+  compas/*.csv        ProPublica's two-year file (Angwin and others 2016)
+  diabetes/*.csv      Diabetes 130-US Hospitals (Strack and others 2014, CC BY 4.0); first stays
+  dutch/*.arff        The Dutch census of 2001 (Van der Laan 2001); 24,000 rows are drawn
+  fairface/           FairFace (Kärkkäinen and Joo 2021, CC BY 4.0): faces.jpg has 128 x 128 tiles
+                      in the order of labels.csv
+  heart/              UCI Heart Disease's processed.*.data (Janosi and others 1988, CC BY 4.0)
 """
 
 import argparse
@@ -56,7 +64,9 @@ def show(title: str, columns: Sequence[str], rows: Iterable[list[str]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("overrides", nargs="*", help="of every run, such as data.numbers=standard")
     parser.add_argument("--half", choices=["tuning", "untouched"], help="both by default")
