@@ -161,7 +161,10 @@ def test_a_control_that_stands_for_the_group_gets_no_all_clear(capsys):
     out = command(
         capsys, "audit a.csv --sensitive race --prediction p --count n --control home"
     ).out
-    assert out.startswith("Within") and "Nothing needs fixing" not in out
+    assert out.startswith("Unproven") and "without that control" in " ".join(out.split())
+    line = "audit a.csv --sensitive race --score p --count n --control home --json"
+    scores = command(capsys, line).json
+    assert scores["outcome"] == "unproven" and "stand in for the group" in scores["verdict"]
 
 
 def test_no_rule_is_fitted_on_counts_with_controls(capsys):

@@ -131,7 +131,8 @@ class Findings(Measures):
           model predicts one class for everybody, or its rule is nearly a constant or a lottery, or
           a run's model is still improving or barely beats a constant, or
           a client is missing, or rows that were left out could overturn the result, or a group of
-          30 rows or more is measured far behind, or the strata of the controls are too thin.
+          30 rows or more is measured far behind, or the strata of the controls are too thin, or
+          the controls stand in for the group.
         - `within`: the upper limits are within the budgets.
         """
         return self.outcome_with_hidden or self.outcome_as_shown
@@ -146,7 +147,9 @@ class Findings(Measures):
             return "concern"
         if not checks or not all(check.proven for check in checks):
             return "unproven"
-        missing = self.clients_missing or self.groups_missing or "thin_strata" in self.cautions
+        if "thin_strata" in self.cautions or "proxy" in self.cautions:
+            return "unproven"
+        missing = self.clients_missing or self.groups_missing
         if missing or (self.left_out and self.left_out.could_overturn):
             return "unproven"
         useless = self.rule_flaw or self.model_flaw or "constant_model" in self.cautions

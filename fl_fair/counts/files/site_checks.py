@@ -43,6 +43,8 @@ def aligned(
     traits = dict.fromkeys(
         (_weighing, _controls, _second_model), "Count all sites in the same way."
     )
+    # Rows that are taken for different people would narrow the intervals of the whole table.
+    traits[_persons] = "Count all with --person. Where each row is another person, number the rows."
     if not mixed:
         traits[_rule] = "If each site does decide by its own, give --mixed-thresholds."
     for trait, way_out in traits.items():
@@ -199,6 +201,10 @@ def _controls(header: Header) -> str:
 
 def _weighing(header: Header) -> str:
     return "with weights" if "weight" in header.columns else "without weights"
+
+
+def _persons(header: Header) -> str:
+    return "with --person" if header.by_person else "without --person"
 
 
 def _second_model(header: Header) -> str:

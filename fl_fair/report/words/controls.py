@@ -155,11 +155,6 @@ def action(findings: Findings) -> str | None:
             f"Find out why the rates differ {scope(counts)}. No rule is recommended: fl-fair's "
             "rules even out the raw rates, which is another question."
         )
-    if findings.outcome == "within" and "proxy" in findings.cautions:
-        return (
-            f"Do not call the model fair on this alone: deciding by {names(counts)} is nearly "
-            "deciding by the group. Show that it is needed, and audit without that control too."
-        )
     if findings.outcome == "within":
         return (
             f"Nothing needs fixing, if it is legitimate to decide by {names(counts)}. Check that "
@@ -167,6 +162,11 @@ def action(findings: Findings) -> str | None:
         )
     if "thin_strata" in findings.cautions:
         return "Do not call the model fair yet. Give fewer controls, or put numbers in wider bands."
+    if "proxy" in findings.cautions:
+        return (
+            f"Do not call the model fair on this alone: deciding by {names(counts)} is nearly "
+            "deciding by the group. Show that it is needed, and audit without that control too."
+        )
     return None
 
 

@@ -35,6 +35,8 @@ def cause(audit: Audit, scores: Distribution) -> str:
         return f"{text} Those that were left out could overturn the result."
     if "thin_strata" in audit.cautions:
         return f"{text} Too few have somebody of another group to be compared with."
+    if "proxy" in audit.cautions:
+        return f"{text} The controls stand in for the group, so audit without them too."
     if needed := audit.rows_to_settle:
         return f"{text} About {needed:,} rows would settle it."
     return text if audit.checks else f"{text} No budget is set."

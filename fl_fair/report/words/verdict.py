@@ -141,6 +141,8 @@ def _why_unproven(findings: Findings) -> str:
         return f"no row of {missing} has a label, so the figures do not speak for everybody."
     if "thin_strata" in findings.cautions:
         return "too few have somebody of another group to be compared with."
+    if "proxy" in findings.cautions:
+        return "a low disparity says little, as that is nearly the same as being in one group."
     if (left := findings.left_out) and left.could_overturn:
         how = "are treated differently from the others, and " if not left.undecided else ""
         return f"the rows that were left out {how}could overturn the result."
