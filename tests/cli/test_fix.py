@@ -118,8 +118,7 @@ def test_each_site_gets_only_its_own_part_and_plain_thresholds_draw_no_lots(caps
     )
 
 
-@pytest.mark.parametrize("options", ["--confidence 0.9", "--deterministic"])
-def test_a_sites_part_names_no_other_site_in_its_notes(capsys, options):
+def test_a_sites_part_names_no_other_site_in_its_notes(capsys):
     frame = predictions(6000)
     frame["site"] = frame["site"].replace({"b": "Secret", "c": "Secret too"})
     frame = frame[(frame["site"] != "Secret too") | (frame["sex"] == "Male")]
@@ -128,7 +127,9 @@ def test_a_sites_part_names_no_other_site_in_its_notes(capsys, options):
     frame.to_csv("all.csv", index=False)
     columns = "--client site --sensitive sex --label y --score score --threshold 0.5 --bins 32"
     budgets = "--unit gap --global-budget 0.3 --local-budget 0.1"
-    command(capsys, f"fix all.csv {columns} {budgets} {options} -o rule.json --site-rules parts")
+    line = f"fix all.csv {columns} {budgets} -o rule.json --site-rules parts"
+    assert "At client Secret, plain thresholds" in command(capsys, f"{line} --deterministic").err
+    command(capsys, f"{line} --confidence 0.9")
     assert "Secret" in str(json.loads(Path("rule.json").read_text())["notes"])
     assert "Secret" not in Path("parts/a.rule.json").read_text()
 

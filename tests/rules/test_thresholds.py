@@ -95,6 +95,18 @@ def test_a_budget_finer_than_a_bin_is_refused_with_its_cause():
     assert accuracy(counts.array, loose) == pytest.approx(0.9)
 
 
+def test_plain_thresholds_that_would_turn_a_whole_site_down_are_refused():
+    fine = sample(shares(32), [4000])
+    coarse = np.zeros_like(fine)  # Its groups' rates can be equal only at 0 and at 1.
+    coarse[:, 0, :, 4], coarse[:, 0, :, 28] = [[60, 5], [30, 5]], [[5, 30], [5, 60]]
+    counts = score_counts(np.concatenate([fine, coarse], axis=1))
+    budget = Budget(local_budget=0.05, unit="gap")
+    with pytest.raises(InputError, match=r"At client 1, plain thresholds halve.*do not insist"):
+        fitted(counts, budget, deterministic=True)
+    rates = (coarse @ fitted(counts, budget, deterministic="auto").chances[:, 1:])[..., 1]
+    assert 0.3 < rates.sum() / coarse.sum() < 0.7
+
+
 def test_nothing_is_drawn_for_empty_bins_or_unknown_clients_or_after_loading(tmp_path):
     rng = np.random.default_rng(0)
     sex, site = rng.integers(2, size=900), rng.integers(6, size=900)

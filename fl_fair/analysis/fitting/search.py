@@ -24,7 +24,7 @@ from fl_fair.core.goal import DEFAULT_CONFIDENCE, Goal
 from fl_fair.core.names import Name
 from fl_fair.counts.table import Counts
 
-Flaw = Literal["constant", "lottery"]
+Flaw = Literal["constant", "lottery", "coarse"]
 
 # The accuracy that plain thresholds may cost, unless they were asked for.
 PLAIN_PRICE = 0.005
@@ -48,7 +48,7 @@ class Found:
         is_limited: Whether the budget has any limit.
         has_labels: Whether the labels were used, or only the order of the scores.
         unchanged: Whether the rule is the model's own decisions.
-        strays: The clients at which plain thresholds, once insisted on, are far from the best rule.
+        strays: The clients at which plain thresholds, once insisted on, halve or double a decision.
         flaw: Why nobody should deploy it, if that is so.
     """
 
@@ -82,6 +82,7 @@ def find_rule(counts: Counts, budget: Budget, goal: Goal, present: Floats | None
         found = search.with_most_margin(best)
     else:
         found = margin.fit_with_margin(counts, budget, confidence, search.fit, best)
+    strays = search.strays(found) if goal.deterministic is True else ()
     return Found(
         problem=problem,
         margin=found,
@@ -89,8 +90,8 @@ def find_rule(counts: Counts, budget: Budget, goal: Goal, present: Floats | None
         is_limited=limited,
         has_labels=has_labels(counts),
         unchanged=found.chances is present,
-        strays=search.strays(found) if goal.deterministic is True else (),
-        flaw=search.flaw(found.chances),
+        strays=strays,
+        flaw=search.flaw(found.chances) or ("coarse" if strays else None),
     )
 
 
@@ -145,7 +146,10 @@ class _Search:
             return ()
         problem, best = self._best(counts, found.budget)
         reach = thresholds.reach_of(problem, best.rule, counts.size)
-        far = thresholds.distances(problem, best.rule, found.chances) > reach
+        fewer, more = np.sort(
+            [problem.joint(rule).sum(axis=(0, 2)) for rule in (best.rule, found.chances)], axis=0
+        )
+        far = (more - fewer > np.maximum(fewer, reach[:, None])).any(axis=1)
         return tuple(compress(counts.clients, far))
 
     def flaw(self, chances: Floats) -> Flaw | None:

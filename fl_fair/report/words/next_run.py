@@ -144,7 +144,9 @@ def _fix(settings: Settings, *, steered: bool) -> tuple[str, str]:
 def _in_place_of_the_rule(
     flaw: str, audit: Mapping[str, Any], settings: Settings, *, steered: bool
 ) -> Advice:
-    """If the run's rule, or the one that it priced, is nearly a constant or mostly a lottery."""
+    """If the run's rule, or the one that it priced, has a flaw."""
+    if flaw == "coarse":
+        return _try("To let the rule draw lots where it must", "postprocess.deterministic=auto")
     without_rule = "postprocess=none"
     if settings.confidence not in (None, "auto"):
         without_rule += " bound.confidence=auto"

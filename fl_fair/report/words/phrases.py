@@ -21,7 +21,11 @@ MODEL_FLAWS = {
     "improving": "was still improving when training ended",
     "weak": "barely beats giving everybody the same decision, if at all",
 }
-FLAWS: dict[Flaw, str] = {"constant": "nearly a constant", "lottery": "mostly a lottery"}
+FLAWS: dict[Flaw, str] = {
+    "constant": "nearly a constant",
+    "lottery": "mostly a lottery",
+    "coarse": "far from the best rule's in some place",
+}
 
 # By whether yes is the favourable class, and then by whether the prediction is yes.
 _VERBS = {

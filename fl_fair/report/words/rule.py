@@ -53,8 +53,6 @@ def notes_on(fit: Fitted, *, naming: bool = True) -> Notes:
         *_unchanged(goal, found),
         *_margin(found, promise, fit.doubt, naming=naming),
     ]
-    if found.strays and naming:
-        lead.insert(0, _strays(found))
     share = random_share(counts, found.chances)
     rest = [
         *_changes(fit, naming=naming),
@@ -94,6 +92,11 @@ def _flaw(fit: Fitted, *, naming: bool) -> str:
             ways.insert(0, "give BudgetClassifier the probabilities of all classes")
         elif counts.bins is None:
             ways.insert(0, "fit it on the model's scores in place of its predicted classes")
+    elif found.flaw == "coarse":
+        where = named("client", found.strays) if naming else "some clients"
+        problem = f"At {where}, plain thresholds halve or double how many get a decision."
+        problem += f" {_coarseness(counts, budget)}" if naming else ""
+        ways[:0] = ["do not insist on plain thresholds", "use finer scores"]
     else:
         problem = _constant(counts, found.chances)
         # Without the group, a volume or other costs would only turn the constant into a lottery.
@@ -192,13 +195,6 @@ def _random(share: float) -> str:
         return "No decision on the fitting rows is random."
     shown = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
     return f"{shown} of the decisions on the fitting rows are drawn by lot."
-
-
-def _strays(found: Found) -> str:
-    return (
-        f"At {named('client', found.strays)}, plain thresholds decide far otherwise than the best "
-        "rule would. Check the rates there, or do not insist on plain thresholds."
-    )
 
 
 def _shift(budget: Budget, goal: Goal, changes: Changes | None, caller: Caller) -> Iterator[str]:
