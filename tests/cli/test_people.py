@@ -95,17 +95,21 @@ def test_a_person_is_followed_over_files_and_spellings(capsys):
     assert limits(both) == pytest.approx(limits(command(capsys, f"audit one.csv {options}").json))
 
 
-def test_sites_that_count_in_different_ways_add_up_with_a_note(capsys):
+def test_sites_add_up_only_if_all_are_counted_by_person(capsys):
     command(capsys, f"count {saved(people(), times=5)} {COLUMNS} --person id --name a -o a.json")
-    command(capsys, f"count {saved(people(seed=1))} {COLUMNS} --name b -o b.json")
-    noisy = f"{COLUMNS} --epsilon 1 --declare sex=f,m --declare y=0,1 --name c"
+    command(capsys, f"count {saved(people(seed=1))} {COLUMNS} --name b -o rows.json")
+    refused = command(capsys, "audit a.json rows.json")
+    assert refused.status == 2 and "rows.json without --person" in refused.err
+    command(capsys, f"count {saved(people(seed=1))} {COLUMNS} --person id --name b -o b.json")
+    noisy = f"{COLUMNS} --epsilon 1 --declare sex=f,m --declare y=0,1 --person id --name c"
     command(capsys, f"count {saved(people(seed=2))} {noisy} -o c.json")
     result = command(capsys, f"audit a.json b.json c.json {NO_BUDGETS}").json
     widths = {row["client"]: row["rate_high"] - row["rate_low"] for row in result["impact"]}
     assert [widths["b"], widths["c"]] == pytest.approx([widths["a"]] * 2, rel=0.15)
-    assert any("--person" in note and "b.json" in note for note in result["input"]["notes"])
     assert any("several files" in note for note in result["input"]["notes"])
-    assert "--person" in command(capsys, "audit b.json c.json --person id").err
+    assert "--person" in command(capsys, "audit rows.json --person id").err
+    command(capsys, "audit a.json b.json --report r.html --suppress-below 0")
+    assert "several files" in Path("r.html").read_text()
 
 
 def test_a_row_without_a_person_is_an_error_or_left_out(capsys):
