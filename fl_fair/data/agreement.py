@@ -178,7 +178,7 @@ def _with_bins(
     for column in inputs:
         if isinstance(column, NumericInput):
             histograms = [own.get("histogram", ()) for own in described[column.name].values()]
-            edges, centres = agree_bins(histograms, columns=numeric)
+            edges, centres = agree_bins(histograms, columns=numeric, deviation=column.scale)
             column = replace(column, edges=edges, centres=centres)
         binned.append(column)
     return tuple(binned)

@@ -17,6 +17,8 @@ MAX_BINS = 64  # of one column
 _MAX_INPUTS = 1024  # that bins add to a model
 # Each bin adds weights, which a small table would learn by heart.
 _ROWS_PER_INPUT = 100
+# Where the middle values span less of the deviation than this, standardising makes them all alike.
+_SQUEEZED, _SQUEEZED_BINS = 0.1, 3
 _TINY = 1e-100
 
 
@@ -54,19 +56,20 @@ def bins_for(rows: int, columns: int) -> int:
 
 
 def agree_bins(
-    histograms: Iterable[Histogram], *, columns: int
+    histograms: Iterable[Histogram], *, columns: int, deviation: float
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """One column's edges, and the mean of each bin's input. Both are empty if bins add nothing."""
     total: Counter[float] = Counter()
     for pairs in histograms:
         total.update(dict(pairs))
-    bins = bins_for(total.total(), columns)
-    if bins < 2 or len(total) < 3:
+    if len(total) < 3:
         return (), ()
     values = np.array(sorted(total))
     rows = np.array([total[value] for value in values], dtype=float)
-    edges = _quantiles(values, rows, bins)
-    if len(edges) < 3:
+    bins = bins_for(total.total(), columns)
+    if bins < 2 and np.ptp(np.percentile(values, [25, 75])) < _SQUEEZED * deviation:
+        bins = min(_SQUEEZED_BINS, _MAX_INPUTS // columns)
+    if bins < 2 or len(edges := _quantiles(values, rows, bins)) < 3:
         return (), ()
     inputs = np.clip((values[:, None] - edges[:-1]) / np.diff(edges), 0, 1)
     return tuple(edges.tolist()), tuple(np.round(rows @ inputs / rows.sum(), 3).tolist())

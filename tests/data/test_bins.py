@@ -52,16 +52,18 @@ def test_every_cell_has_min_count_rows_and_no_row_counts_twice(seed):
 
 def test_edges_are_quantiles_in_which_no_value_takes_more_than_one_bin():
     even = [(float(value), 4) for value in range(1, 101)]
-    assert agree_bins([even[:30], even[30:]], columns=1)[0] == (1, 25, 50, 75, 100)
-    edges, _ = agree_bins([[(0.0, 310)], [(float(v), 1) for v in range(1, 91)]], columns=1)
+    assert agree_bins([even[:30], even[30:]], columns=1, deviation=30)[0] == (1, 25, 50, 75, 100)
+    edges, _ = agree_bins(
+        [[(0.0, 310)], [(float(v), 1) for v in range(1, 91)]], columns=1, deviation=30
+    )
     assert edges == (0, 30, 60, 90)
 
 
 def test_a_small_or_wide_table_and_a_flag_get_no_bins():
     spread = [(float(value), 10) for value in range(100)]
-    assert len(agree_bins([spread], columns=1)[1]) == 10
-    assert agree_bins([spread], columns=6) == ((), ())
-    assert agree_bins([[(0.0, 5000), (1.0, 5000)]], columns=1) == ((), ())
+    assert len(agree_bins([spread], columns=1, deviation=30)[1]) == 10
+    assert agree_bins([spread], columns=6, deviation=30) == ((), ())
+    assert agree_bins([[(0.0, 5000), (1.0, 5000)]], columns=1, deviation=0.5) == ((), ())
 
 
 def test_bins_follow_the_other_inputs_and_rise_across_their_edges():
@@ -77,6 +79,19 @@ def test_bins_follow_the_other_inputs_and_rise_across_their_edges():
     expected = {0: [0, 0], 10: [1, 0], 40: [1, 1], -1: [1, 1 / 6]}
     wanted = np.array([expected[value] for value in np.nan_to_num(x[rows.index], nan=-1)])
     np.testing.assert_allclose(after[:, -2:], wanted - [0.75, 0.25], atol=1e-6)
+
+
+def test_a_small_table_gets_bins_only_where_standardising_makes_most_values_alike():
+    normal = np.random.default_rng(0).normal(size=(700, 8))
+    frame = pd.DataFrame(normal, columns=list("abcdefgh"))
+    frame["a"], frame["c"] = np.sinh(3 * frame["a"]), frame["c"].clip(-1, 1).round()
+    frame.loc[:2, "b"] = 999_999
+    (client,) = clients = clients_of(frame, "partition=iid", "partition.clients=1")
+    encoding = agreed(clients)
+    assert [column.name for column in encoding.numeric if column.edges] == ["a", "b"]
+    bins = encoding.features(client.train).dense(np.arange(700))[:, -6:].reshape(700, 2, 3)
+    for at in (0, 1):
+        assert np.corrcoef(bins[:, at].sum(axis=1), normal[client.train.index, at])[0, 1] > 0.9
 
 
 def test_no_histogram_is_sent_of_an_id_or_of_a_declared_column():
