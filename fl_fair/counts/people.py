@@ -28,6 +28,11 @@ _MOST_CLASSES = 8
 # A group's or a site's own ρ counts as much as that of all rows once it rests on so many people.
 _PEOPLE = 10
 
+COUNTED_APART = (
+    "Counts hold no IDs, so a person who is counted by several sites, or in several files, counts "
+    "as several people. If many are, the intervals are too narrow."
+)
+
 
 def with_people(
     lines: Cells,

@@ -32,6 +32,7 @@ from fl_fair.counts.files.lines import (
     with_fate,
 )
 from fl_fair.counts.files.small_groups import few_labels
+from fl_fair.counts.people import COUNTED_APART
 from fl_fair.counts.table import Counts
 from fl_fair.report.subject import Subject, analysis_of, subject_of_run
 from fl_fair.report.words.cautions import HIDDEN_INPUT_NOTES, HIDDEN_RULE_NOTES, hiding
@@ -83,14 +84,15 @@ def inputs_without_small(inputs: "Inputs", least: int) -> "Inputs | None":
     histograms = inputs.histograms
     if histograms and (inputs.controls or ("period" in names and not histograms.by_period)):
         histograms = None
+    # A note can tell on a hidden row, as one on its spelling of a decision does.
+    notes = [note if note == COUNTED_APART else HIDDEN_INPUT_NOTES for note in inputs.notes]
     return replace(
         inputs,
         lines=merged(lines, without=["decided"]),
         histograms=histograms,
         suppressed=True,
         merged_spellings=[],
-        # A note can tell on a hidden row, as one on its spelling of a decision does.
-        notes=[HIDDEN_INPUT_NOTES] if inputs.notes else [],
+        notes=list(dict.fromkeys(notes)),
         doubts=[],
     )
 

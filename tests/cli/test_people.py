@@ -108,8 +108,17 @@ def test_sites_add_up_only_if_all_are_counted_by_person(capsys):
     assert [widths["b"], widths["c"]] == pytest.approx([widths["a"]] * 2, rel=0.15)
     assert any("several files" in note for note in result["input"]["notes"])
     assert "--person" in command(capsys, "audit rows.json --person id").err
-    command(capsys, "audit a.json b.json --report r.html --suppress-below 0")
+    command(capsys, "audit a.json b.json --report r.html")
     assert "several files" in Path("r.html").read_text()
+
+
+def test_a_page_that_hides_small_groups_still_says_that_people_are_counted_apart(capsys):
+    frame = people()
+    frame.loc[:1, "sex"] = "x"
+    command(capsys, f"count {saved(people(seed=1))} {COLUMNS} --person id --name a -o a.json")
+    command(capsys, f"audit a.json {saved(frame)} {COLUMNS} --person id --report r.html")
+    page = Path("r.html").read_text()
+    assert "no formal guarantee" in page and "several files" in page
 
 
 def test_a_row_without_a_person_is_an_error_or_left_out(capsys):

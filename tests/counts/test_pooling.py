@@ -201,7 +201,7 @@ def test_sites_with_other_codes():
     path = rows("a.csv", BINARY)
     with pytest.raises(InputError, match="Sites name the classes differently"):
         pooled(path, rows("b.csv", "F,good,good M,bad,bad"))
-    with pytest.warns(FlFairWarning, match="Sites differ in their classes"):
+    with pytest.raises(InputError, match=r"classes differently.*--no-merge-spellings"):
         pooled(path, rows("b.csv", "F,1,1 M,2,2"), positive="1")
     with pytest.raises(InputError, match="'F' and 'Female' in the column 'sex' one group"):
         pooled(path, rows("b.csv", "Female,1,1 Male,0,0"))

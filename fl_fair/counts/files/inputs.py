@@ -33,6 +33,7 @@ from fl_fair.counts.files.lines import (
 from fl_fair.counts.files.meanings import Bands, Meanings
 from fl_fair.counts.files.people import LINE, People, with_people_layers
 from fl_fair.counts.files.reading import read_lines
+from fl_fair.counts.people import COUNTED_APART
 from fl_fair.tables.formats import parquet_parts
 from fl_fair.tables.paths import client_names, refuse_copies
 from fl_fair.tables.periods import in_order, widened
@@ -230,19 +231,10 @@ def read_inputs(
         )
     if any(LINE in part or "clustered" in part for part in parts):
         parts = list(map(with_people_layers, parts))
-    by_row = [str(path) for path, header in inputs.files.items() if not header.by_person]
-    if 0 < len(by_row) < len(inputs.files):
-        inputs.note(
-            f"Only some files were counted with --person. In {listed(by_row)}, each row is taken "
-            "to be another person's."
-        )
     # Privacy noise leaves one row of each person at each site, so the same holds with it.
     mailed = [path for path in paths if path not in names and inputs.files[path].by_person]
     if mailed and len(paths) > 1:
-        inputs.note(
-            "Counts files hold no IDs, so a person in several files counts as several people. If "
-            "many are, the intervals are too narrow."
-        )
+        inputs.note(COUNTED_APART)
     inputs.lines = merged(*parts)
     site_checks.shared_bins(inputs.files)
     if whole and columns is not None and columns.weight is not None and columns.count is None:
@@ -273,7 +265,7 @@ def read_inputs(
     _check_periods(inputs, per)
     if LINE in inputs.lines:
         inputs.lines = people.allow_for(inputs.lines)
-    site_checks.check_codes(inputs.classes(), inputs.note)
+    site_checks.check_codes(inputs.classes(), as_written=not options.merge_spellings)
     if whole:
         refuse_two_codes(inputs.counted, inputs.sensitive, grouping)
     return inputs

@@ -161,16 +161,13 @@ def check_clients(
         note(f"Added up the rows of sites that are in several files: {listed(clients)}.")
 
 
-def check_codes(names: Mapping[Path, frozenset[str]], note: Callable[[str], None]) -> None:
-    """Notice files whose `names` of classes are in different codes."""
-    if clash := _clash(names):
-        # Sites may each see a few of many classes, but these are not numbers here and words there.
-        numeric = {
-            any(class_key(name).isdecimal() for name in seen) for seen in names.values() if seen
-        }
-        if len(numeric) > 1:
-            raise InputError(f"Sites name the classes differently: {clash}. Write all in one code.")
-        note(f"Sites differ in their classes: {clash}. If these mean the same, write them alike.")
+def check_codes(names: Mapping[Path, frozenset[str]], *, as_written: bool) -> None:
+    """Refuse files whose `names` of classes are in different codes, as a run does."""
+    if not as_written and (clash := _clash(names)):
+        raise InputError(
+            f"Sites name the classes differently: {clash}. Write all in one code. If they really "
+            "are other classes, give --no-merge-spellings, which takes every name as it is written."
+        )
 
 
 def agreed_positive(
