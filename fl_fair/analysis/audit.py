@@ -117,6 +117,8 @@ class Audit(Findings):
         rule_flaw: After a run's rule, whether that is nearly a `constant` or mostly a `lottery`.
         model_flaw: Whether a run's model is still `improving`, or so `weak` that it barely beats a
             constant.
+        dealt: Whether some of a run's rows name no client, and were dealt to the clients by their
+            mixes of groups and labels. They cannot prove a local budget.
         doubts: The warnings about the input that could reverse who is worse off.
         hidden_below: The size under which groups are hidden from these figures, or 0.
         outcome_with_hidden: If small groups are hidden from these figures, the outcome on all rows.

@@ -82,6 +82,7 @@ def agree(descriptions: Mapping[str, Any]) -> dict[str, Any]:
         "shapes": shapes,
         "dropped_rows": sum(description["dropped_rows"] for description in sites.values()),
         "ungrouped_rows": (training, test),
+        "dealt": tuple(sorted({part for d in sites.values() for part in d.get("dealt", ())})),
         "notes": tuple(notes),
     }
 

@@ -31,6 +31,7 @@ from fl_fair.data.splits import (
     refuse_changing_inputs,
     refuse_clients_named_as_parts,
     refuse_people_in_two_parts,
+    refuse_rows_in_two_parts,
     split_rows,
 )
 from fl_fair.privacy.coverage import Refusal
@@ -81,6 +82,8 @@ def load_clients(
     ]
     if split.test_clients:
         clients = hold_out_clients(clients, split.test_clients, seed)
+    if isinstance(dealer, Natural):
+        clients = [replace(client, dealt=_dealt_parts(client)) for client in clients]
     if not private:
         _check_parts(clients)
     seen = set()
@@ -91,6 +94,13 @@ def load_clients(
         elif private or len(client.train):
             seen.add(client.train.dataset)
     return clients
+
+
+def _dealt_parts(client: ClientRows) -> tuple[str, ...]:
+    if (owners := client.train.dataset.clients) is None:
+        return ()
+    parts = {"validation": client.validation, "test": client.test}
+    return tuple(part for part, rows in parts.items() if NO_CLIENT in owners[rows.index])
 
 
 def _check_parts(clients: Sequence[ClientRows]) -> None:
@@ -147,6 +157,8 @@ def load_site(
     key = secret if private else None
     client = split_rows(name, rows, split, seed=seed, evaluate_on=evaluate_on, secret=key)
     refuse_people_in_two_parts([client])
+    if not private:
+        refuse_rows_in_two_parts(dataset)
     if not private and not len(client.train):
         raise InputError(f"The site {name} has no row to train on. Check data.split_column.")
     return client
@@ -252,6 +264,8 @@ def _parse(
             if parts := [part for each in items.values() for part in each.parts]:
                 items = {"pooled": LazyInputs.of(parts)}
         datasets = {name: _assemble(tables[name], roles, items.get(name)) for name in tables}
+        for dataset in datasets.values():
+            refuse_rows_in_two_parts(dataset)
         # The version is taken again, since reading may have downloaded the files.
         _parsed[key, source.version(seed=seed)] = datasets, has_clients
     return next(iter(_parsed.values()))
@@ -280,12 +294,6 @@ def _deal(dataset: Dataset, dealer: Any, seed: int) -> dict[str, Rows]:
     elif dataset.clients is not None:
         owners = Coded(dataset.clients.copy(), dataset.client_names)
         placed = owners.codes != NO_CLIENT
-        if not placed.all():
-            warn(
-                f"{np.count_nonzero(~placed):,} held-out rows name no client, so each client gets "
-                "its training rows' mix of groups and labels from them. The figures by client "
-                "show no other difference between clients. For that, give held-out rows by client."
-            )
     else:
         raise InputError(
             "partition=column needs partition.column, the column that names each row's client, "

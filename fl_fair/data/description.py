@@ -46,6 +46,7 @@ class Description(TypedDict):
     conventions: dict[str, Any]
     dropped_rows: _Count
     ungrouped_rows: NotRequired[tuple[_Count, _Count]]  # that train, and that would have tested
+    dealt: NotRequired[tuple[Literal["validation", "test"], ...]]  # only in a simulation
     groups: _Names
     classes: _Names
     strata: NotRequired[_Names]  # of the test rows
@@ -75,6 +76,8 @@ def describe(client: ClientRows, *, histograms: bool = False) -> dict[str, Any]:
     training = int(np.count_nonzero(dataset.groups[client.train.index] == NO_GROUP))
     if training or client.ungrouped_test_rows:
         description["ungrouped_rows"] = [training, client.ungrouped_test_rows]
+    if client.dealt:
+        description["dealt"] = client.dealt
     if dataset.strata is not None:
         strata = np.unique(dataset.strata[client.test.index])
         description["strata"] = [dataset.stratum_names[code] for code in strata]

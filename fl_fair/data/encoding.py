@@ -37,6 +37,7 @@ class Encoding:
     inputs: tuple[NumericInput | CategoricalInput, ...]
     dropped_rows: int
     ungrouped_rows: tuple[int, int] = (0, 0)  # that train, and that would have been evaluated on
+    dealt: tuple[str, ...] = ()  # as in `ClientRows`, at any client
     strata: tuple[Name, ...] = ()  # of data.control, among the test rows
     notes: tuple[str, ...] = ()
     shapes: Shapes | None = None  # of a torch Dataset's inputs, which are then used as they are
@@ -74,6 +75,8 @@ class Encoding:
     def remarks(self) -> dict[str, Any]:
         """What a run's summary says was done to the data."""
         remarks = {"dropped_rows": self.dropped_rows, "notes": list(self.notes)}
+        if "test" in self.dealt:
+            remarks["dealt"] = True
         if any(self.ungrouped_rows):
             training, test = self.ungrouped_rows
             remarks["rows_without_group"] = {"training": training, "test": test}
@@ -131,6 +134,7 @@ class Encoding:
             "dropped_rows": self.dropped_rows,
             "ungrouped_rows": list(self.ungrouped_rows),
             "notes": list(self.notes),
+            **({"dealt": list(self.dealt)} if self.dealt else {}),
             **({"strata": list(self.strata)} if self.strata else {}),
             **({} if self.shapes is None else {"shapes": self.shapes}),
         }
@@ -161,6 +165,7 @@ class Encoding:
                 inputs=tuple(columns[name] for name in order),
                 dropped_rows=plain["dropped_rows"],
                 ungrouped_rows=tuple(plain["ungrouped_rows"]),
+                dealt=tuple(plain.get("dealt", ())),
                 notes=tuple(plain["notes"]),
                 shapes={key: tuple(pair) for key, pair in plain.get("shapes", {}).items()} or None,
             )

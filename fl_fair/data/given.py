@@ -4,13 +4,12 @@ import hashlib
 from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import InputError, warn
+from fl_fair.core.errors import InputError
 from fl_fair.core.names import as_name, display, listed
 from fl_fair.data.columns import (
     ArrayColumns,
@@ -41,8 +40,6 @@ from fl_fair.tables.header import column_key
 # The columns that are added when held-out data joins the training data in one table.
 _PART, _CLIENT = "(part)", "(client)"
 _ARGUMENTS = {"train": "data", "validation": "validation_data", "test": "test_data"}
-# Published splits share some rows, so a smaller share than this gets only a warning.
-_MOST_OVERLAP = 0.2
 # Two clients' held-out rows may be equal by chance if they are fewer.
 _MANY_ROWS = 20
 
@@ -97,7 +94,6 @@ class Given:
             self.tables = {"data": _Joined([_marked(p, pieces[0], column) for p in pieces])}
             self.items = {"data": LazyInputs.of(datasets)} if datasets else {}
             _check_copies(pieces)
-            _check_overlap(pieces)
         else:
             self.tables = {piece.client or "data": piece.columns for piece in pieces}
             self.items = {
@@ -277,32 +273,6 @@ def _check_copies(pieces: list[_Piece]) -> None:
                 f"{origin} holds the same rows as {twin}, so each person would count twice. Give "
                 f"each client its own rows, or give {_ARGUMENTS[piece.part]} as one table."
             )
-
-
-def _check_overlap(pieces: list[_Piece]) -> None:
-    """Rows can be equal by chance, as often between two parts as within one. More is a leak."""
-    import pandas as pd
-
-    shared = set.intersection(*(set(piece.columns.names) for piece in pieces))
-    hashes = {
-        argument: np.concatenate(own)
-        for part, argument in _ARGUMENTS.items()
-        if (own := [_row_hashes(piece, sorted(shared)) for piece in pieces if piece.part == part])
-    }
-    for (one, earlier), (other, later) in combinations(hashes.items(), 2):
-        by_chance = pd.Series(earlier).duplicated(keep=False).mean()
-        found, rows = np.isin(later, earlier).sum(), len(later)
-        fewer = min(rows, len(earlier))
-        error = np.sqrt((by_chance * (1 - by_chance) + 1 / fewer) / fewer)
-        excess = found / rows - by_chance - 4 * error
-        problem = f"{found:,} of the {rows:,} rows of {other} are also in {one}"
-        if excess > _MOST_OVERLAP:
-            raise InputError(
-                f"{problem}, so they are not held out. Take them out of {one}. If they are other "
-                "people with equal values, give a frame a column of IDs, named in data.exclude."
-            )
-        if excess > 0:
-            warn(f"{problem}, which flatters the figures.")
 
 
 def _row_hashes(piece: _Piece, names: list[str]) -> NDArray[np.uint64]:

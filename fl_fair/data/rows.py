@@ -131,6 +131,7 @@ class ClientRows:
 
     Of the clients that share a table, the first has its `dropped_rows` and its `left_out`.
     Only training rows may lack a group: `ungrouped_test_rows` were taken out of `test` for that.
+    A real client's `dealt` parts hold rows that name no client, and only follow its mix.
     """
 
     name: str
@@ -140,3 +141,4 @@ class ClientRows:
     dropped_rows: int = 0
     left_out: LeftOut | None = None
     ungrouped_test_rows: int = 0
+    dealt: tuple[str, ...] = ()

@@ -1,7 +1,6 @@
 """Which rows train, validate and test. The user may fix that, and the rest is drawn."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.names import Name, listed
 from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.data.columns import Coded
@@ -26,6 +25,10 @@ _PART_OF = {word: part for part, words in _WORDS.items() for word in words}
 # A column seems recoded if each of two parts has this share of its rows in values of its own.
 _RECODED = 0.1
 _GROUPS = "the groups"
+# The share of a part that may also be in another, as it is in published splits.
+_HARMLESS_OVERLAP = 0.01
+# No honest difference between two parts makes this share of their rows equal beyond chance.
+_GROSS_OVERLAP = 0.2
 
 
 def part_codes(column: Coded) -> NDArray[np.int64]:
@@ -113,12 +116,50 @@ def refuse_people_in_two_parts(clients: Sequence[ClientRows]) -> None:
             )
 
 
+def refuse_rows_in_two_parts(data: Dataset) -> None:
+    """Rows can be equal by chance, as often between two parts as within one. More is a leak."""
+    if data.parts is None:
+        return
+    import pandas as pd  # A site loads this module for every message.
+
+    columns = [*data.numbers.T, *data.codes.T, data.groups, data.labels, data.persons]
+    if data.items is not None:
+        columns.append(np.concatenate([p.checksums for p in data.items.parts])[data.items.rows])
+    table = pd.DataFrame({at: column for at, column in enumerate(columns) if column is not None})
+    kinds, _ = pd.factorize(pd.util.hash_pandas_object(table, index=False))
+    rows = {
+        words[0]: np.bincount(kinds[data.parts == part], minlength=len(kinds))
+        for part, words in _WORDS.items()
+        if part in data.parts
+    }
+    for (one, earlier), (other, later) in combinations(rows.items(), 2):
+        if _is_leak(earlier, later):
+            raise InputError(
+                f"{later[earlier > 0].sum():,} of the {later.sum():,} {other} rows are also among "
+                f"the {one} rows, so they are not held out. Take them out of the {one} rows. If "
+                "they are other people with equal values, name a column of IDs in data.person."
+            )
+
+
+def _is_leak(earlier: NDArray[np.intp], later: NDArray[np.intp]) -> bool:
+    """Both say how often each distinct row occurs in one part."""
+    rows, fewer = later.sum(), min(earlier.sum(), later.sum())
+    by_chance = earlier[earlier > 1].sum() / earlier.sum()
+    error = np.sqrt((by_chance * (1 - by_chance) + 1 / fewer) / fewer)
+    excess = later[earlier > 0].sum() / rows - by_chance - 4 * error
+    # A part from another population may have an excess too. But of the rows that occur twice,
+    # chance splits at most twice the geometric mean of those within each part (Cauchy-Schwarz).
+    first, split, second = np.bincount(later[earlier + later == 2], minlength=3)
+    copies = split - 2 * (np.sqrt(first) + 1) * (np.sqrt(second) + 1)
+    return bool(excess > _GROSS_OVERLAP or (excess > 0 and copies > _HARMLESS_OVERLAP * rows))
+
+
 def check_fixed_parts(clients: Sequence[ClientRows]) -> None:
     """Held-out rows from another file may be coded in another way, or belong to nobody."""
     if all(client.train.dataset.parts is None for client in clients):
         return
     if idle := [client for client in clients if len(client.validation) and not len(client.train)]:
-        _warn(
+        warn(
             f"{sum(len(client.validation) for client in idle):,} validation rows are not used, "
             f"since no row trains at {listed([client.name for client in idle])}."
         )
@@ -142,7 +183,7 @@ def check_fixed_parts(clients: Sequence[ClientRows]) -> None:
                 # An input may really change between the parts, as a year does.
                 if column == _GROUPS:
                     raise InputError(problem)
-                _warn(problem)
+                warn(problem)
 
 
 def _values_in(parts: Iterable[Rows]) -> tuple[Counter[Name], dict[str, Counter[Name]]]:
@@ -171,10 +212,6 @@ def _values_in(parts: Iterable[Rows]) -> tuple[Counter[Name], dict[str, Counter[
 def _share(values: Iterable[Name], among: Counter[Name]) -> float:
     """A value of a few rows may be missing from the other part by chance."""
     return sum(among[value] for value in values if among[value] >= 10) / max(among.total(), 1)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FlFairWarning, stacklevel=3)
 
 
 def _persons_in(parts: Iterable[Rows]) -> NDArray[np.uint64]:

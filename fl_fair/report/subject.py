@@ -153,7 +153,9 @@ def subject_of_run(run: RunFiles) -> Subject:
         dropped = dropped_from_evaluation(summary.dropped_rows, run.config)
         try:
             audits = [
-                how.audit(counts, missing=stage.clients_missing, dropped=dropped)
+                how.audit(
+                    counts, missing=stage.clients_missing, dropped=dropped, dealt=summary.dealt
+                )
                 for counts, stage in zip(counts_by_stage(run), stages, strict=False)
             ]
         except (InputError, SolverError) as error:

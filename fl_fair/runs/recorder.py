@@ -70,10 +70,14 @@ class RoundAnalysis:
         *,
         missing: Iterable[Name] = (),
         dropped: int = 0,
+        dealt: bool = False,
         goal: Goal | None = None,
     ) -> Audit:
-        """The counts lack `missing` clients and `dropped` rows. With a `goal`, it prices a fix."""
-        return audit_within(
+        """The counts lack `missing` clients and `dropped` rows. With a `goal`, it prices a fix.
+
+        Rows that were `dealt` to the clients cannot prove a local budget.
+        """
+        audit = audit_within(
             counts,
             self.budget_for(counts),
             notion=self.notion,
@@ -85,6 +89,9 @@ class RoundAnalysis:
             ),
             site="client",
         )
+        if dealt and "local" in audit.checks:
+            audit.checks["local"] = replace(audit.checks["local"], proven=False, rows_needed=None)
+        return replace(audit, dealt=dealt)
 
     def budget_for(self, counts: Counts) -> Budget:
         """The budget without the limits of clients that did not answer."""

@@ -114,7 +114,7 @@ class Summary(Stage):
         versions: The version of each library that it used.
         partial_rounds: The numbers of the rounds that lacked a client.
         data_fingerprint: Of the user's files, in a simulation that is not private.
-        dropped_rows, notes: What was done to the data.
+        dropped_rows, dealt, notes: What was done to the data.
         kept_round: The round whose model is delivered, or `None` if none was chosen.
         postprocessed: `None` unless the run has fitted and tested a rule.
         privacy: `None` unless the run is under `privacy=dp`.
@@ -125,6 +125,7 @@ class Summary(Stage):
     partial_rounds: tuple[int, ...] = ()
     data_fingerprint: str | None = None
     dropped_rows: int = 0
+    dealt: bool = False
     notes: tuple[str, ...] = ()
     kept_round: int | None = None
     stopped_early: bool = False

@@ -89,11 +89,26 @@ def test_a_pooled_test_set_follows_the_partition_and_steers_nothing():
     assert np.abs(tested - trained / trained.sum(1, keepdims=True) * cells[:, None]).max() < 1
 
 
-def test_a_pooled_test_set_for_real_clients_says_what_it_cannot_show():
-    test = people(200, 1).drop(columns="site")
-    with pytest.warns(ff.FlFairWarning, match="200 held-out rows name no client"):
-        run = ff.run(*QUICK, data=by_site(people()), test_data=test, **ROLES)
-    assert run.summary["accuracy"] == np.mean(run.predict(test) == test.y)
+def test_a_pooled_test_set_for_real_clients_proves_no_local_budget():
+    test = people(8000, 1).assign(sex=["f", "m"] * 4000)
+    settings = "bound.unit=gap", "bound.global_budget=0.1", "bound.local_budget=0.2"
+    options, pooled = {"data": by_site(people()), **ROLES}, test.drop(columns="site")
+    assert ff.run(*settings, test_data=by_site(test), **options).summary["outcome"] == "within"
+    run = ff.run(*settings, test_data=pooled, **options)
+    assert run.summary["accuracy"] == np.mean(run.predict(pooled) == test.y)
+    assert run.summary["outcome"] == "unproven" and "name no client" in run.summary["verdict"]
+    assert [check["proven"] for check in run.summary["checks"].values()] == [True, False]
+    run = ff.run(*settings, "bound.local_budget=null", test_data=pooled, **options)
+    assert run.summary["outcome"] == "within"
+
+
+def test_rows_that_name_no_client_give_a_rule_no_guarantee():
+    held_out = {"validation_data": people(3000, 2), "test_data": people(300, 1)}
+    held_out = {part: rows.drop(columns="site") for part, rows in held_out.items()}
+    rule = "postprocess=budget", "bound.confidence=0.9", "bound.unit=gap"
+    budgets = "bound.global_budget=0.2", "bound.local_budget=0.3"
+    run = ff.run(*QUICK, *rule, *budgets, data=by_site(people()), **held_out, **ROLES)
+    assert run.postprocessing.rule.guarantee is None and run.summary["postprocessed"]["dealt"]
 
 
 class Augmented(Pictures):
@@ -198,8 +213,9 @@ def test_every_method_takes_rows_without_a_group(choice):
 def test_a_private_run_keeps_to_a_fixed_test_set():
     schema = "data.schema={y:[0,1],sex:[f,m],x:{mean:0,scale:1}}"
     private = ("privacy=dp", "privacy.epsilon=200", "rounds=1", schema, "data.features=[x]")
-    run = ff.run(*private, data=people(600), test_data=people(250, 1), **ROLES)
-    assert run.counts[-1].array.sum() == pytest.approx(250, abs=3)
+    test = people(250, 1).drop(columns="site")
+    run = ff.run(*private, data=by_site(people(600)), test_data=test, **ROLES)
+    assert run.counts[-1].array.sum() == pytest.approx(250, abs=3) and run.summary["dealt"]
 
 
 def tokenised(rows, seed):
@@ -273,8 +289,30 @@ def test_one_test_set_for_every_client_is_refused():
 
 def test_test_items_that_also_train_are_found_beneath_augmentation():
     test = torch.utils.data.Subset(Pictures(400, 0), range(100))
-    with pytest.raises(ff.InputError, match="of the 100 rows of test_data are also in data"):
+    with pytest.raises(ff.InputError, match="of the 100 test rows are also among the train"):
         ff.run("split.validation=0", data=Augmented(400, 0), test_data=test)
+
+
+def test_a_few_test_rows_that_also_train_are_refused_in_any_split():
+    train = people(900)
+    test = pd.concat([people(285, 1), train[:15]])
+    with pytest.raises(ff.InputError, match="15 of the 300 test rows"):
+        ff.run(data=train, test_data=test, **ROLES)
+    table = pd.concat([train.assign(part="train"), test.assign(part="test")])
+    with pytest.raises(ff.InputError, match="15 of the 300 test rows"):
+        ff.run("data.split_column=part", data=table, **ROLES)
+    ff.run(
+        "rounds=1", "data.split_column=part", "data.person=id",
+        data=table.assign(id=range(1200)), **ROLES,
+    )  # fmt: skip
+
+
+def test_test_rows_from_the_crowded_part_of_a_table_are_no_leak():
+    train, others = people(900).round(2), people(3000, 1).round(2)
+    test = others[others.x.abs() < 0.3][:600]
+    chance, found = train.duplicated(keep=False).mean(), len(test.merge(train.drop_duplicates()))
+    assert found / 600 > chance + 0.1
+    assert ff.run("rounds=1", data=train, test_data=test, **ROLES).summary["rows"] == 600
 
 
 @pytest.mark.filterwarnings("error::fl_fair.FlFairWarning")
@@ -297,7 +335,6 @@ def test_held_out_groups_in_another_code_are_refused():
 @pytest.mark.parametrize(
     ("held_out", "cause"),
     [
-        ({"test_data": pd.concat([TEST, people(300)[:12]])}, "12 of the 212 rows"),
         ({"test_data": TEST.assign(job="B")}, "'job'.*'b' where the training rows have 'a'"),
         ({"validation_data": TEST.replace({"east": "west"})}, "not used.*'west'"),
     ],

@@ -61,6 +61,7 @@ class Findings(Measures):
     site: str = "client"
     rule_flaw: Flaw | None = None
     model_flaw: ModelFlaw | None = None
+    dealt: bool = False
     doubts: tuple[str, ...] = ()
     hidden_below: int = 0
     outcome_with_hidden: Outcome | None = None
@@ -85,6 +86,11 @@ class Findings(Measures):
         """Whether all budgets are the same limit on the same figure, as at a single client."""
         terms = {(check.notion, check.limit) for check in self.checks.values()}
         return self.one_client and len(terms) < 2
+
+    @property
+    def local_is_dealt(self) -> bool:
+        """Whether there is a local budget, which the rows cannot prove since they were `dealt`."""
+        return self.dealt and "local" in self.checks
 
     @property
     def rows_to_settle(self) -> int | None:
@@ -132,7 +138,7 @@ class Findings(Measures):
           a run's model is still improving or barely beats a constant, or
           a client is missing, or rows that were left out could overturn the result, or a group of
           30 rows or more is measured far behind, or the strata of the controls are too thin, or
-          the controls stand in for the group.
+          the controls stand in for the group, or a local budget is judged on `dealt` rows.
         - `within`: the upper limits are within the budgets.
         """
         return self.outcome_with_hidden or self.outcome_as_shown
@@ -147,7 +153,7 @@ class Findings(Measures):
             return "concern"
         if not checks or not all(check.proven for check in checks):
             return "unproven"
-        if "thin_strata" in self.cautions or "proxy" in self.cautions:
+        if self.local_is_dealt or "thin_strata" in self.cautions or "proxy" in self.cautions:
             return "unproven"
         missing = self.clients_missing or self.groups_missing
         if missing or (self.left_out and self.left_out.could_overturn):

@@ -120,11 +120,12 @@ def _introduction(client: ClientRows, settings: Settings, rows: int) -> Introduc
     """What follows from the settings, the schema and the noisy number of training rows."""
     split = settings.split
     share = split.validation if settings.evaluate_on == "validation" else split.test
+    dealt = {"dealt": client.dealt} if client.dealt else {}
     return Introduction(
         name=client.name,
         training_rows=rows,
         test_rows=math.ceil(rows * share / (1 - split.validation - split.test)),
-        description=describe_declared(client.train.dataset),
+        description=describe_declared(client.train.dataset) | dealt,
     )
 
 

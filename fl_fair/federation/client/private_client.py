@@ -190,9 +190,8 @@ def _declared_encoding(dataset: Dataset, agreed: Encoding) -> Encoding:
     inputs = {column_key(column.name): column for column in own.inputs}
     if sorted(column_key(column.name) for column in agreed.inputs) == sorted(inputs):
         ordered = [replace(inputs[column_key(c.name)], name=c.name) for c in agreed.inputs]
-        own = replace(
-            own, inputs=tuple(ordered), dropped_rows=agreed.dropped_rows, notes=agreed.notes
-        )
+        remarks = {key: getattr(agreed, key) for key in ("dropped_rows", "dealt", "notes")}
+        own = replace(own, inputs=tuple(ordered), **remarks)
     if json.dumps(own.to_dict(), sort_keys=True) != json.dumps(agreed.to_dict(), sort_keys=True):
         raise Refusal("The server's encoding does not fit the declared schema.")
     return own

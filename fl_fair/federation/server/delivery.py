@@ -155,6 +155,7 @@ class Delivery:
             None if settings.postprocess else postprocessor.scores_of(kept.counts),
             missing=kept.attendance["clients_missing"],
             dropped=postprocessor.dropped_rows,
+            dealt=postprocessor.dealt,
             goal=postprocessor.goal(),
         )
         audit = replace(audit, model_flaw=self._flaw(kept, done))

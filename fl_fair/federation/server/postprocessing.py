@@ -67,7 +67,9 @@ class Postprocessor:
         rule = replace(rule, notes=tuple(notes))
         about = rule.about()
         about["notes"] += _missing_note(attendance.missing)
-        audit = analysis.audit(counts, missing=attendance.missing, dropped=self.dropped_rows)
+        audit = analysis.audit(
+            counts, missing=attendance.missing, dropped=self.dropped_rows, dealt=self.dealt
+        )
         if flaw == "weak" and self.settings.postprocess and self.settings.postprocess.has_costs:
             # Good scores for a rare label are a constant only at the model's own threshold.
             flaw = model_flaw(counts, [], has_costs=True)
@@ -106,6 +108,10 @@ class Postprocessor:
     def dropped_rows(self) -> int:
         dropped = dropped_from_evaluation(self.encoding.dropped_rows, self.settings.config)
         return dropped + self.encoding.ungrouped_rows[1]
+
+    @property
+    def dealt(self) -> bool:
+        return "test" in self.encoding.dealt
 
     def goal(self) -> Goal:
         """What the config asks of a rule, or else the costs that the model was trained to."""
@@ -201,6 +207,8 @@ class Postprocessor:
         settings, doubt = self.settings, None
         if not held_out:
             doubt = "the model was trained on the fitting rows"
+        elif "validation" in self.encoding.dealt:
+            doubt = "some of the fitting rows name no client"
         elif settings.training.selects:
             doubt = "the fitting rows also picked the model's round"
         try:

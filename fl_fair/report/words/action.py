@@ -86,6 +86,8 @@ def _task(findings: Findings, found: list[Comparison]) -> str:
 def _to_settle(findings: Findings) -> str:
     if findings.clients_missing:
         return f"Check it again with every {findings.site}."
+    if findings.local_is_dealt:
+        return "Give the held-out rows by client, or set bound.local_budget=null."
     if findings.groups_missing:
         return "Check it again with labels for every group."
     if findings.left_out and findings.left_out.could_overturn:

@@ -58,6 +58,8 @@ def _against_a_certificate(audit: Audit, confidence: float) -> str:
     holds, remedies = certify(audit.counts, audit.budget, confidence)
     if audit.clients_missing:
         return "the test rows lack some clients."
+    if audit.local_is_dealt:
+        return "test rows that name no client cannot show the local budget."
     if empty := audit.cautions.get("empty_groups"):
         return f"no test row can be compared in {named('group', empty)}."
     if audit.left_out and audit.left_out.could_overturn:

@@ -35,6 +35,10 @@ _MESSAGES = {
     "hidden_clients": "Privacy noise hides whether some group has rows to compare at {clients}, so "
     "that group's rates there are withheld, and left out of the measured gaps and ratios.",
 }
+_DEALT = (
+    "Held-out rows that name no client were dealt to the clients by their mixes of groups and "
+    "labels. So the figures by client show no other difference between clients."
+)
 HIDDEN_INPUT_NOTES = "The notes on the input are not shown, since they cover the small groups too."
 HIDDEN_RULE_NOTES = (
     "The rule's notes rest in part on small groups, so they are not shown. Read them in rule.json "
@@ -51,6 +55,8 @@ def flags(audit: Audit) -> Iterator[Flag]:
         yield Flag("suppressed", hiding(audit.hidden_below, audit.site))
     for doubt in audit.doubts:
         yield Flag("doubt", doubt)
+    if audit.dealt:
+        yield Flag("dealt", _DEALT)
     if audit.model_flaw and "constant_model" not in audit.cautions:
         text = f"The model {MODEL_FLAWS[audit.model_flaw]}. A better one may be less fair."
         yield Flag("unlearnt", text)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fl_fair.analysis.audit import Audit
 from fl_fair.core.notions import NOTIONS
+from fl_fair.counts.people import COUNTED_APART
 from fl_fair.report.formats import counted
 from fl_fair.report.outline import Block, Paragraph, Points, Screen
 from fl_fair.report.subject import Subject
@@ -25,7 +26,7 @@ from fl_fair.report.words.picture import Picture, picture, text_picture
 from fl_fair.report.words.who import who
 from fl_fair.runs.summary import summary_of
 
-_ALERTING = ("doubt", "unlearnt", "seeded_noise", "suppressed", "thin_strata", "proxy")
+_ALERTING = ("doubt", "dealt", "unlearnt", "seeded_noise", "suppressed", "thin_strata", "proxy")
 
 
 def first_screen(subject: Subject) -> Screen:
@@ -42,6 +43,9 @@ def first_screen(subject: Subject) -> Screen:
         said.add("no_labels")  # Its bands have none, and it has no error rates.
     cautions = [flag.message for flag in flags if flag.kind not in said]
     cautions += origin.dropped(subject.dropped_rows)
+    by_person = subject.settings.get("data", {}).get("person") is not None
+    if by_person and audit and (subject.across or not audit.one_client):
+        cautions.append(COUNTED_APART)
     screen = Screen(
         title=f"{subject.kind} {subject.title}",
         outcome=subject.outcome,
@@ -53,7 +57,6 @@ def first_screen(subject: Subject) -> Screen:
     if audit is None:
         return screen
     scope = "after post-processing" if subject.before else ""
-    by_person = subject.settings.get("data", {}).get("person") is not None
     spent = [origin.privacy_spent(subject.spent, by_person=by_person)] if subject.spent else []
     screen = replace(
         screen,

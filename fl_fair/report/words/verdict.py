@@ -139,6 +139,8 @@ def _why_unproven(findings: Findings) -> str:
     if findings.groups_missing:
         missing = named("group", findings.groups_missing)
         return f"no row of {missing} has a label, so the figures do not speak for everybody."
+    if findings.local_is_dealt:
+        return "rows that name no client cannot show that the model meets the local budget."
     if "thin_strata" in findings.cautions:
         return "too few have somebody of another group to be compared with."
     if "proxy" in findings.cautions:
