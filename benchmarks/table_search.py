@@ -53,7 +53,7 @@ def main():
         for site, flagged, size in zip(sites, left, sizes, strict=True):
             line = f"  {site}: {np.unique(flagged, axis=1).shape[1]} tables"
             if size.all():
-                women, men = 100 * flagged / size[:, None]
+                women, men = flagged / size[:, None] * 100
                 line += f", gaps of {(men - women).min():.0f} to {(men - women).max():.0f} points"
             print(line)
 

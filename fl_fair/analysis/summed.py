@@ -52,8 +52,12 @@ class LocalSum(NamedTuple):
     ) -> "LocalSum":
         (tables,) = sides_of(counts, notion).local.cells.count
         null = np.concatenate(list(shuffled_information(tables, _SHUFFLES, rng))).sum(axis=1)
-        exact, step = _G * np.array([information_mass(tables).sum(), null.mean()]), _step(sites)
-        statistic, mean = (np.round(exact / step) * step).tolist()
+        exact, chance, step = _G * information_mass(tables).sum(), _G * null.mean(), _step(sites)
+        # A mean near 0 would tell that some site gives everybody one decision. Raising it towards
+        # that of a large site with two classes only makes the test more cautious.
+        freedom = np.maximum(np.count_nonzero(tables.sum(axis=2), axis=1) - 1, 0).sum()
+        chance = np.clip(freedom, chance, chance + 2 * step)
+        statistic, mean = (np.round(np.array([exact, chance]) / step) * step).tolist()
         return cls(statistic, mean, float(tables.sum()), 1)
 
     @property

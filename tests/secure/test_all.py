@@ -126,6 +126,12 @@ def test_the_sum_is_the_g_statistic_to_within_one_however_many_sites_round(sites
     assert total.mean == pytest.approx(sites, rel=0.05)
 
 
+@pytest.mark.parametrize("flagged", [0, 1, 12, 25])
+def test_the_mean_does_not_tell_of_a_site_where_all_get_one_decision(flagged):
+    table = ff.Counts(np.array([[2, 0], [25 - flagged, flagged]]).reshape(2, 1, 1, 2))
+    assert LocalSum.of_site(table, PARITY, np.random.default_rng(0), sites=2).mean == 1
+
+
 def test_a_search_of_all_tables_that_fit_the_sums_singles_out_no_sites_own():
     """Three small sites, and a coordinator who knows the seed of their shuffles."""
     sizes, favoured = np.array([[9, 14], [12, 10], [8, 15]]), np.array([[2, 9], [6, 4], [3, 11]])
