@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -8,8 +7,8 @@ from fairlearn import metrics
 
 import fl_fair as ff
 from tests.cli.predictions import COLUMNS, command, predictions
+from tests.data.config import real_data
 
-BANK = Path(__file__).parents[2].parent / "shared/data/bank/bank-full.csv.gz"
 QUICK = "--global-budget none --local-budget none --json"
 
 
@@ -137,11 +136,11 @@ assert not {{"torch", "flwr", "hydra"}} & set(sys.modules)
     assert process.returncode == 0, process.stderr
 
 
-@pytest.mark.skipif(not BANK.exists(), reason="needs the Bank Marketing file")
 def test_the_bank_file_as_it_is(capsys):
-    line = f"audit {BANK} --prediction y --sensitive marital --client month {QUICK}"
+    path = real_data("bank") / "bank-full.csv.gz"
+    line = f"audit {path} --prediction y --sensitive marital --client month {QUICK}"
     result = command(capsys, line).json
-    bank = pd.read_csv(BANK, sep=";")
+    bank = pd.read_csv(path, sep=";")
     rates = (bank.y == "yes").groupby(bank.marital).mean()
     assert (result["rows"], result["pos_label"]) == (45_211, "yes")
     assert result["global_gap"] == pytest.approx(rates.max() - rates.min())

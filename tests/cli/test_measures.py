@@ -9,7 +9,7 @@ import pytest
 from fairlearn.metrics import MetricFrame, selection_rate
 
 from tests.cli.predictions import COLUMNS, command, predictions
-from tests.data.config import shared_data
+from tests.data.config import real_data
 
 NO_BUDGET = "--global-budget none --local-budget none"
 BOTH = "--prediction p --sensitive sex age --client site --drop-missing"
@@ -183,7 +183,7 @@ def test_the_page_has_every_breakdown_and_keeps_names_as_text(capsys, rows):
 
 
 def test_compas_shows_both_sides_of_its_dispute(capsys):
-    path = next(shared_data("compas").glob("*.csv*"))
+    path = next(real_data("compas").glob("*.csv*"))
     columns = "--label two_year_recid --score decile_score --threshold 5 --sensitive race"
     out = command(capsys, f"audit {path} {columns} --positive 0 --score-for 1").out
     opening = out.partition("What to do")[0]

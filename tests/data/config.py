@@ -1,5 +1,6 @@
 """Components as the shipped YAML files define them."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -39,8 +40,10 @@ def agree(clients):
     return Encoding.agree({client.name: describe(client) for client in clients})
 
 
-def shared_data(name):
-    path = ROOT.parent / "shared" / "data" / name
-    if not path.exists():
-        pytest.skip(f"{name} is not available")
+def real_data(name):
+    """The folder of a data set that may not be shipped, in the one that FL_FAIR_DATA names."""
+    if not (folder := os.environ.get("FL_FAIR_DATA")):
+        pytest.skip(f"needs FL_FAIR_DATA, a folder with {name}/ in it")
+    if not (path := ROOT / folder / name).exists():
+        pytest.skip(f"needs {path}")
     return path

@@ -15,7 +15,7 @@ from fl_fair.data.clients import load_site
 from fl_fair.data.datasets import acs_income, compas, heart
 from fl_fair.data.description import describe
 from fl_fair.tables.reader import read_table
-from tests.data.config import ROOT, SPLIT, agree, data, load, partition, shared_data
+from tests.data.config import ROOT, SPLIT, agree, data, load, partition, real_data
 
 ONE = partition("iid", clients=1)
 
@@ -111,7 +111,7 @@ def test_heart_download(publisher, monkeypatch, tmp_path, capsys):
 
 
 def test_the_real_hospitals(tmp_path):
-    folder = shared_data("heart")
+    folder = real_data("heart")
     source = data("heart", path=str(folder))
     counts = cells(load(source, evaluate_on="all"))
     assert [sum(hospital) for hospital in counts] == [303, 294, 123, 200]
@@ -181,7 +181,7 @@ def test_compas_download_and_changed_files(publisher, compas_file, tmp_path):
 
 def test_the_real_compas_file():
     def counted(**options):
-        source = data("compas", path=str(shared_data("compas")), **options)
+        source = data("compas", path=str(real_data("compas")), **options)
         return cells(load(source, ONE, evaluate_on="all"))
 
     assert counted() == [[1661, 1514, 1148, 1849]]
@@ -210,14 +210,14 @@ def test_acs_download_gives_the_task_of_folktables(publisher, year, relation):
 
 
 def test_prepared_acs_file():
-    path = shared_data("acs") / "acsincome_2018_46states.csv.gz"
+    path = real_data("acs") / "acsincome_2018_46states.csv.gz"
     clients = load(data("acs_income", path=str(path), sensitive="RAC1P"), evaluate_on="all")
     assert (len(clients), sum(len(client.train) for client in clients)) == (46, 1_121_894)
     assert len(agree(clients).groups) == 9
 
 
 def test_the_bank_file_as_it_is():
-    path = shared_data("bank") / "bank-full.csv.gz"
+    path = real_data("bank") / "bank-full.csv.gz"
     source = data("table", path=str(path), label="y", sensitive="marital", exclude="duration")
     clients = load(source, ONE, evaluate_on="all")
     rows = agree(clients).apply(clients[0].train)

@@ -25,7 +25,6 @@ SITES = ["site-a", "site-b", "site-c"]
 TABLE = ["data=table", "data.label=approved", "data.sensitive=sex", "training.learning_rate=0.01"]
 SCHEMA = "data.schema={approved:[0,1],sex:[F,M],job:[cook,nurse,pilot],income:{mean:50,scale:10}}"
 SYNTHETIC = ["data=synthetic", "data.rows=900", "partition.clients=2"]
-HEART = CHECKOUT.parent / "shared" / "data" / "heart"
 NODE = "--isolation"  # a word in the command of a site's SuperNode
 PATIENCE = 900  # seconds; only a fault or a very busy machine comes near it
 

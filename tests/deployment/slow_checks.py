@@ -25,10 +25,10 @@ from fl_fair.federation.isolation import quiet_ray
 from fl_fair.federation.runtimes.sites import _PROJECT, connect
 from fl_fair.federation.sites.credentials import Coordinator, admit, public_key
 from fl_fair.federation.sites.services import Services, free_ports
+from tests.data.config import real_data
 from tests.deployment import test_flwr_run
 from tests.deployment.federations import (
     CHECKOUT,
-    HEART,
     NODE,
     PATIENCE,
     SCHEMA,
@@ -123,14 +123,14 @@ def test_sites_whose_columns_differ_exit_with_2(tmp_path):
     assert not launcher.path.exists()
 
 
-@pytest.mark.skipif(not HEART.is_dir(), reason="needs the Heart Disease files")
 def test_the_manuals_four_hospitals(tmp_path):
     """Its text is typed into one shell as it stands, but for a port that is free."""
+    files = real_data("heart")
     manual = (CHECKOUT / "docs" / "deployment.md").read_text().split("\n## ")[1]
     manual = manual.replace("8000", str(*free_ports(1)))
     policies, coordinator, training = re.findall(r"```sh\n(.*?)```", manual, flags=re.DOTALL)
     pause = "until test -e go; do sleep 0.2; done\n"
-    for file in HEART.glob("processed.*.data"):
+    for file in files.glob("processed.*.data"):
         shutil.copy(file, tmp_path)
     with chdir(tmp_path), Services() as services:
         shell = services.start("bash", "bash", "-ec", policies + coordinator + pause + training)
@@ -139,7 +139,7 @@ def test_the_manuals_four_hospitals(tmp_path):
         output = finish(shell)
     assert shell.exit_status == 0, output
     assert "the site would send" in output and "warning:" not in output
-    heart = ["data=heart", f"data.path='{HEART}'", "rounds=5", SUMMED]
+    heart = ["data=heart", f"data.path='{files}'", "rounds=5", SUMMED]
     expected = one_by_one(tmp_path / "expected", *heart)
     assert numbers(tmp_path / "heart") == numbers(expected.path)
     for name in re.findall(r"is in `(.*?)`", manual):

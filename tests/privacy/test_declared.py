@@ -9,7 +9,7 @@ from fl_fair.data.clients import load_clients, load_site
 from fl_fair.data.declared import describe_declared
 from fl_fair.data.encoding import Encoding
 from fl_fair.experiments.config import load_settings
-from tests.data.config import shared_data
+from tests.data.config import real_data
 from tests.deployment.federations import SCHEMA, TABLE, write_sites
 
 PARTS = ("train", "validation", "test")
@@ -99,7 +99,7 @@ def test_an_unfit_schema_is_refused(schema, cause, lines, tmp_path):
     ],
 )
 def test_a_built_in_schema_covers_every_row_with_its_own_group_and_label(overrides, file):
-    path = [f"data.path={shared_data(file)}"] if file else []
+    path = [f"data.path={real_data(file)}"] if file else []
     settings = load_settings([*overrides.split(), *path])
 
     def cells(*, private):  # A value outside the schema would warn, which is an error here.
