@@ -249,7 +249,8 @@ def _check_min_count(
             logging.getLogger(__name__).warning("Too few %s rows are of %s.", part, listed(small))
             raise Refusal(
                 f"A group has fewer {part} rows than its policy's min_count, which is "
-                f"{policy.min_count}. Use wider groups, another split, or privacy=dp."
+                f"{policy.min_count}. Use wider groups, another split, or privacy=dp. Or the site "
+                "can write `min_count: 1`, and so let its counts tell of single people."
             )
     if (strata := client.test.dataset.strata) is not None:
         cells = (groups * (strata.max() + 1) + strata)[client.test.index]
