@@ -5,13 +5,14 @@ READY := $(VENV)/.ready
 # A command to run the tests and benchmarks under, such as one that cuts off the network.
 ISOLATE ?= $(wildcard ../shared/tools/loopback-only)
 
-.PHONY: demo install test test-quick test-slow lint wheel-check skinny-check bench
+.PHONY: demo install test test-quick test-slow lint wheel-check skinny-check docs bench
 
 demo: $(READY)
 	$(BIN)/fl-fair run
 
 install: $(READY)
 
+# With FL_FAIR_DATA=FOLDER, the tests also read the real data in its acs/, bank/, compas/ and heart/.
 test: $(READY)
 	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
@@ -30,10 +31,13 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 wheel-check: $(READY)
-	.ci/wheel-check $(VENV)
+	ISOLATE=$(abspath $(ISOLATE)) .ci/wheel-check $(VENV)
 
 skinny-check: $(READY)
 	ISOLATE=$(abspath $(ISOLATE)) .ci/skinny-check $(VENV)
+
+docs: $(READY)
+	$(BIN)/python tests/docs/options.py > docs/options.md
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.pfl_environment

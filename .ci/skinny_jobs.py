@@ -1,6 +1,7 @@
 """The jobs of fl-fair-skinny, for `skinny-check` to run in a fresh environment."""
 
 import shutil
+import sqlite3
 import subprocess
 import sys
 from importlib.metadata import distributions
@@ -47,6 +48,11 @@ def alone() -> None:
     command("fix north.json south.json --deterministic -o rule.json")
     command(f"apply rule.json north.csv {columns} --client north -o decided.csv")
     assert len(pd.read_csv("decided.csv")) == 2000
+    command("export rule.json --score score --client north -o rule.sql")
+    database = sqlite3.connect(":memory:")
+    rows[:2000].to_sql("north", database)
+    served = database.execute(f"SELECT (\n{Path('rule.sql').read_text()}\n) FROM north")
+    assert [int(decision) for (decision,) in served] == list(pd.read_csv("decided.csv").prediction)
     assert ff.read_counts("north.json", "south.json").with_noise(1.0).rows > 3900
     command("frontier north.json south.json --size 3")
     shutil.copytree(CHECKOUT / "tests/promises/format_1/run", "run")
