@@ -34,10 +34,8 @@ def exact(predictor, clients):
     for client in clients:
         rows = encoding.apply(client.test)
         names = [encoding.groups[code] for code in rows.groups]
-        new = NewRows(rows.features, names, None, client.test.index)
-        columns.append(
-            [rows.groups, rows.labels, predictor.predict(new, client=client.name).decisions]
-        )
+        new = NewRows(rows.features, names, None)
+        columns.append([rows.groups, rows.labels, predictor.predict(new, client=client.name)])
     groups, labels, decisions = np.concatenate(columns, axis=1)
     gap = abs(decisions[groups == 0].mean() - decisions[groups == 1].mean())
     return np.mean(decisions == labels), gap

@@ -1,6 +1,8 @@
 """`fl-fair apply`: a rule's decisions for a file of scores, as CSV in the same order."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fl_fair.cli.arguments import file_path, format_options, new_parser
 from fl_fair.cli.decisions import (
@@ -11,23 +13,50 @@ from fl_fair.cli.decisions import (
 )
 from fl_fair.core.names import listed
 
+if TYPE_CHECKING:
+    from fl_fair.rules.decider import Piece
+    from fl_fair.rules.rule import Rule
+    from fl_fair.tables.table import FileTable
+
 
 def main(arguments: list[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     check_decision_arguments(given, [given.rule, given.file])
 
-    from fl_fair.rules import file_rows
-    from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, decide
-    from fl_fair.rules.rule import load_rule, warn_of_stored
-    from fl_fair.tables.reader import read_table
-    from fl_fair.tables.source import ReadOptions
+    from fl_fair.rules.rule import load_rule
 
     rule = load_rule(given.rule)
+    write_decisions(
+        given,
+        rule,
+        _pieces(given, rule),
+        classes=rule.classes,
+        # With all their digits, since a score on any scale must stay on its side of an edge.
+        score_text=lambda score: repr(score).removesuffix(".0"),
+        source="rule",
+    )
+    return 0
+
+
+def _pieces(given: Namespace, rule: "Rule") -> Iterator[tuple["FileTable", "Piece"]]:
+    from fl_fair.rules import file_rows
+    from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, Piece
+    from fl_fair.rules.rule import warn_of_stored
+    from fl_fair.tables.numbers import number_evidence
+    from fl_fair.tables.reader import read_pieces
+    from fl_fair.tables.source import ReadOptions
+
     signal = file_rows.signal_column_for(rule, given.score, given.prediction)
     sensitive = file_rows.group_columns_for(rule, given.sensitive)
-    required = [signal, *sensitive, *filter(None, [given.client_column]), *given.keep]
-    options = ReadOptions(missing=tuple(given.missing), **format_options(given))
-    table = read_table(given.file, required=required, columns=(), options=options)
+    used = [signal, *sensitive, *filter(None, [given.client_column])]
+    tables = read_pieces(
+        given.file,
+        required=[*used, *given.keep],
+        columns=(),
+        options=ReadOptions(missing=tuple(given.missing), **format_options(given)),
+        # A group or a client may be a number too, which is put in its band.
+        evidence=[(column, number_evidence) for column in used],
+    )
     warn_of_stored(rule)
     decider = Decider(
         rule=rule,
@@ -40,24 +69,13 @@ def main(arguments: list[str]) -> int:
         any_scale=given.any_scale,
         spelling=file_rows.spelling,
     )
-    clients = None if given.client is None else [given.client] * len(table)
-    if given.client_column is not None:
-        clients = file_rows.names_in(table, given.client_column, rule.clients)
-    values = file_rows.scores_in(table, signal, rule)
-    chances = decider.chances(values, file_rows.groups_in(table, sensitive, rule), clients)
-    write_decisions(
-        given,
-        rule,
-        rows=table.row_numbers,
-        kept=table,
-        classes=rule.classes,
-        decisions=decide(chances, "auto" if given.seed is None else given.seed, values, chances),
-        # With all their digits, since a score on any scale must stay on its side of an edge.
-        scores=None if rule.bins is None else [repr(v).removesuffix(".0") for v in values.tolist()],
-        chances=chances[:, rule.positive],
-        source="rule",
-    )
-    return 0
+    for table, values in file_rows.scores_in(tables, signal, rule):
+        clients = None if given.client is None else [given.client] * len(table)
+        if given.client_column is not None:
+            clients = file_rows.names_in(table, given.client_column, rule.clients)
+        chances = decider.chances(values, file_rows.groups_in(table, sensitive, rule), clients)
+        yield table, Piece(None if rule.bins is None else values, chances, (values, chances))
+    decider.check()
 
 
 def _parser() -> ArgumentParser:

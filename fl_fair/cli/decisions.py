@@ -2,14 +2,15 @@
 
 import csv
 import sys
+import tempfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import StringIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from fl_fair.cli.arguments import add_reading_arguments, check_output_file, file_path
-from fl_fair.core.errors import InputError
+from fl_fair.core.errors import InputError, RunError
 from fl_fair.core.names import Name, display
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable, spreadsheet_text
@@ -17,8 +18,7 @@ from fl_fair.core.validation import Whole, validate
 from fl_fair.tables.formats import READABLE
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
+    from fl_fair.rules.decider import Lots, Piece
     from fl_fair.rules.rule import Rule
     from fl_fair.tables.table import FileTable
 
@@ -77,36 +77,82 @@ def check_decision_arguments(given: Namespace, inputs: Iterable[Path]) -> None:
 def write_decisions(
     given: Namespace,
     rule: "Rule | None",
+    pieces: Iterable[tuple["FileTable", "Piece"]],
     *,
-    rows: "NDArray[Any]",
-    kept: "FileTable | None",
     classes: Sequence[Name],
-    decisions: "NDArray[Any]",
-    scores: list[str] | None,
-    chances: "NDArray[Any] | None",
+    score_text: Callable[[float], str],
     source: str,
 ) -> None:
-    """Write a line for each of the file's `rows`. `kept` has the columns to copy."""
-    columns: dict[str, list[Any]] = {"row": rows.tolist()}
-    for name, (codes, texts) in ((name, kept.cells(name)) for name in given.keep if kept):
-        cells = list(map(_cell, texts))
-        columns[_cell(name)] = [cells[code] for code in codes.tolist()]
-    names = [_cell(display(name)) for name in classes]
-    columns["prediction"] = [names[at] for at in decisions.tolist()]
-    if scores is not None:
-        columns["score"] = scores
-    if chances is not None:
-        columns["positive_chance"] = [f"{value:.6g}" for value in chances.tolist()]
-    text = StringIO()
-    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-    if rule:
-        for note in _notes(rule, len(rows), given.seed):
-            print(printable(note), file=sys.stderr)
-    if given.output is None:
-        sys.stdout.write(text.getvalue())
-    else:
-        write_atomically(given.output, text.getvalue(), overwrite=given.overwrite)
-        print(printable(f"Wrote {given.output}: {len(rows):,} rows, decided by the {source}."))
+    """Draw the lots, and write a line for each row of the `pieces`.
+
+    The lots depend on all rows, and an error in the last one must leave no output. So the pieces
+    wait in a file without a name, which is beside the output since /tmp is often held in memory.
+    """
+    import numpy as np
+    import pyarrow as pa
+
+    from fl_fair.rules.rule import draw
+
+    names = np.array([_cell(display(name)) for name in classes], dtype=object)
+
+    def texts(waiting: IO[bytes], luck: np.random.Generator) -> Iterator[str]:
+        waiting.seek(0)
+        for number, batch in enumerate(pa.ipc.open_stream(waiting)):
+            columns: dict[str, Iterable[Any]] = {"row": batch["row"].to_numpy().tolist()}
+            for name in given.keep:
+                cells = np.array([*map(_cell, batch[name].dictionary.to_pylist())], dtype=object)
+                columns[_cell(name)] = cells[batch[name].indices.to_numpy()]
+            chances = batch["prediction"].flatten().to_numpy().reshape(len(batch), -1)
+            columns["prediction"] = names[draw(chances, luck)]
+            if "score" in batch.schema.names:
+                columns["score"] = map(score_text, batch["score"].to_numpy().tolist())
+            if rule:
+                columns["positive_chance"] = map(
+                    "{:.6g}".format, chances[:, rule.positive].tolist()
+                )
+            writer = csv.writer(text := StringIO(), lineterminator="\n")
+            if number == 0:
+                writer.writerow(columns)
+            writer.writerows(zip(*columns.values(), strict=True))
+            yield text.getvalue()
+
+    folder = given.output.resolve().parent if given.output else tempfile.gettempdir()
+    try:
+        with tempfile.TemporaryFile(dir=folder) as waiting:
+            lots = _set_aside(pieces, given.keep, waiting)
+            lines = texts(waiting, lots.generator("auto" if given.seed is None else given.seed))
+            for note in _notes(rule, lots.rows, given.seed) if rule else ():
+                print(printable(note), file=sys.stderr)
+            if given.output is None:
+                for text in lines:
+                    sys.stdout.write(text)
+                return
+            write_atomically(given.output, lines, overwrite=given.overwrite)
+    except InputError:  # A missing file is an OSError too.
+        raise
+    except OSError as error:
+        place = given.output or f"in {folder}, which TMPDIR can change"
+        raise RunError(f"Cannot write {place}: {error.strerror or error}.") from error
+    print(printable(f"Wrote {given.output}: {lots.rows:,} rows, decided by the {source}."))
+
+
+def _set_aside(
+    pieces: Iterable[tuple["FileTable", "Piece"]], keep: Sequence[str], file: IO[bytes]
+) -> "Lots":
+    """Store the output's columns, with each row's chances in place of its prediction."""
+    import pyarrow as pa
+
+    from fl_fair.rules.decider import Lots
+
+    lots, stream = Lots(), None
+    for table, (scores, chances, inputs) in pieces:
+        lots.add(chances, *inputs)
+        columns = {"row": table.row_numbers, **{name: table.array(name) for name in keep}}
+        columns["prediction"] = pa.FixedSizeListArray.from_arrays(chances.ravel(), chances.shape[1])
+        batch = pa.record_batch(columns if scores is None else columns | {"score": scores})
+        stream = stream or pa.ipc.new_stream(file, batch.schema)
+        stream.write_batch(batch)
+    return lots
 
 
 def _notes(rule: "Rule", rows: int, seed: int | None) -> list[str]:

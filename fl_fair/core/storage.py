@@ -7,7 +7,7 @@ import os
 import stat
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,7 @@ _PAUSES = (0.01, 0.04, 0.15, 0.3, *[0.5] * 9)  # five seconds in all
 
 def write_atomically(
     path: Path,
-    content: str | bytes,
+    content: str | bytes | Iterator[str],
     *,
     overwrite: bool = True,
     private: bool = False,
@@ -40,7 +40,8 @@ def write_atomically(
             raise RunError(f"Cannot write {path}: it is not a plain file.")
         draft.touch(mode=0o600 if private or old else 0o666, exist_ok=False)
         with draft.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            for part in [content] if isinstance(content, str | bytes) else content:
+                file.write(part.encode() if isinstance(part, str) else part)
             file.flush()
             os.fsync(file.fileno())
         if old and not private:

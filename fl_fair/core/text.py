@@ -9,6 +9,8 @@ _SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+(?:[eE][+-]?[0-9]+)?")
 
 def printable(text: str) -> str:
     """Spell out control characters, which could move the cursor or reorder what is shown."""
+    if text.isprintable():
+        return text
     return "".join(
         character.encode("unicode_escape").decode()
         if unicodedata.category(character) in ("Cc", "Cs") or character in _BIDI_CONTROLS

@@ -1,17 +1,30 @@
 """Reads rows to predict for, with nothing but a saved encoding."""
 
 import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import FlFairWarning, InputError
 from fl_fair.core.names import Name
 from fl_fair.data.assembly import stack_inputs
-from fl_fair.data.columns import Coded, Columns, FileColumns, find_column, read_names, read_numbers
+from fl_fair.data.columns import (
+    Coded,
+    Columns,
+    FileColumns,
+    find_column,
+    of_column,
+    read_names,
+    read_numbers,
+)
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import Features, NumericInput, translation
 from fl_fair.data.items import LazyInputs
@@ -20,29 +33,36 @@ from fl_fair.data.roles import Conventions
 from fl_fair.data.rows import Layout, Vocabulary
 from fl_fair.tables.dates import ORDER_PROBLEMS, Dates
 from fl_fair.tables.header import column_key
-from fl_fair.tables.reader import read_table
+from fl_fair.tables.numbers import number_evidence
+from fl_fair.tables.reader import Evidence, read_pieces
+from fl_fair.tables.source import ReadOptions
+from fl_fair.tables.spelling import is_missing, tidy
+from fl_fair.tables.table import FileTable
 
 # Among fewer rows, all may have a rare category by chance.
 _MANY_ROWS = 20
+# So many of a column's texts are searched for spellings to warn of. All are merged in any case.
+_MOST_NAMES = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NewRows:
-    """A file's rows, in its order.
+    """A table's rows, or a piece of them, in its order.
 
     Attributes:
         groups: Each row's group, spelled as in the encoding if it is known there, and `None`
             where a cell is empty. `None` altogether if the file lacks a sensitive column.
         clients: Likewise each row's client, if a column was named.
-        row_numbers: Each row's number as a spreadsheet shows it.
-        unmatched: The input columns in which none of many rows has a value that the model knows.
+        unmatched: The input columns in which none of many rows has a value that the model knows,
+            in this piece or an earlier one.
+        table: The rows as they were read, if they are from a file.
     """
 
     features: Features | LazyInputs
     groups: list[Name | None] | None
     clients: list[str | None] | None
-    row_numbers: NDArray[np.int64]
     unmatched: tuple[str, ...] = ()
+    table: FileTable | None = None
 
     def __len__(self) -> int:
         return len(self.features)
@@ -53,22 +73,57 @@ def read_new_rows(
     encoding: Encoding,
     *,
     client: str | None = None,
+    keep: Sequence[str] = (),
     read_as: dict[str, Any] | None = None,
-) -> NewRows:
-    """Encode a file that needs no labels. `read_as` holds fields of the reader's options."""
+) -> Iterator[NewRows]:
+    """Encode a file that needs no labels, in pieces. `read_as` holds fields of `ReadOptions`."""
     if encoding.shapes:
         raise InputError("This model takes a torch Dataset. Use run.predict(dataset) in Python.")
-    conventions = encoding.conventions
-    required = [column.name for column in encoding.inputs]
-    options = conventions.read_options(**(read_as or {}))
-    table = read_table(path, required=[*required, *([client] if client else [])], options=options)
-    return encode_new_rows(FileColumns(table), encoding, client, table.row_numbers)
+    conventions, clients = encoding.conventions, [client] if client else []
+    evidence: list[tuple[str, Evidence]] = [
+        (c.name, _date_evidence if c.dates else number_evidence) for c in encoding.numeric
+    ]
+    for name in (*(c.name for c in encoding.categorical), *conventions.sensitive, *clients):
+        banded = of_column(conventions.bands, name, [])
+        evidence.append((name, number_evidence if banded else _name_evidence))
+    tables = read_pieces(
+        path,
+        required=[*(column.name for column in encoding.inputs), *clients, *keep],
+        options=conventions.read_options(**(read_as or {})),
+        evidence=evidence,
+    )
+    return encode_new_rows(map(FileColumns, tables), encoding, client)
 
 
 def encode_new_rows(
-    columns: Columns, encoding: Encoding, client: str | None, row_numbers: NDArray[np.int64]
+    pieces: Iterable[Columns], encoding: Encoding, client: str | None
+) -> Iterator[NewRows]:
+    """Encode the pieces of a table. `client` is the column of clients, if any."""
+    unseen, gaps, rows = Counter[str](), Counter[str](), 0
+    for columns in pieces:
+        # The first piece holds the evidence of all, and so has given the warnings of all.
+        quiet = warnings.catch_warnings(action="ignore", category=FlFairWarning)
+        with quiet if rows else nullcontext():
+            new = _encode(columns, encoding, client, unseen, gaps)
+        rows += len(columns)
+        unmatched = (name for name, n in (unseen + gaps).items() if n >= max(rows, _MANY_ROWS))
+        table = columns.table if isinstance(columns, FileColumns) else None
+        yield replace(new, unmatched=tuple(unmatched), table=table)
+    _warn_of(
+        "a category that is empty, or was unseen or rare in training, which sets no input",
+        unseen,
+    )
+    _warn_of("no number, and get the mean of the training rows", gaps)
+
+
+def _encode(
+    columns: Columns,
+    encoding: Encoding,
+    client: str | None,
+    unseen: Counter[str],
+    gaps: Counter[str],
 ) -> NewRows:
-    """Encode a table from a file or from memory. `client` is the column of clients, if any."""
+    """Adds to the rows of each column that have an `unseen` category, or `gaps` for numbers."""
     conventions = encoding.conventions
     own = {c.name: find_column(columns, c.name, setting="The model") for c in encoding.inputs}
     numeric = {
@@ -82,15 +137,10 @@ def encode_new_rows(
     every_row = np.ones(len(columns), dtype=bool)
     _, numbers, codes = stack_inputs(layout, [*numeric.values()], [*coded.values()], every_row)
     features = translation(layout, encoding.inputs, conventions)(numbers, codes)
-    unseen = dict(zip(coded, np.count_nonzero(features.ones < 0, axis=0).tolist(), strict=True))
-    _warn_of(
-        "a category that is empty, or was unseen or rare in training, which sets no input",
-        unseen,
+    unseen.update(dict(zip(coded, (features.ones < 0).sum(axis=0).tolist(), strict=True)))
+    gaps.update(
+        {c.name: int(np.isnan(numeric[c.name]).sum()) for c in encoding.numeric if not c.missing}
     )
-    gaps = {c.name: int(np.isnan(numeric[c.name]).sum()) for c in encoding.numeric if not c.missing}
-    _warn_of("no number, and get the mean of the training rows", gaps)
-    least = max(len(columns), _MANY_ROWS)
-    unmatched = tuple(name for name, rows in (unseen | gaps).items() if rows >= least)
 
     groups: list[Name | None] | None = None
     if set(map(column_key, conventions.sensitive)) <= set(map(column_key, columns.names)):
@@ -102,7 +152,18 @@ def encode_new_rows(
         spelled = {row: known.get(conventions.key(name), name) for row, name in names.items()}
         groups = [spelled.get(row) for row in found]
     clients = _per_row(read_names(columns, client, conventions)) if client else None
-    return NewRows(features, groups, clients, row_numbers, unmatched)
+    return NewRows(features, groups, clients)
+
+
+def _name_evidence(texts: pa.Array, _: ReadOptions) -> pa.Array:
+    return pc.unique(texts)[:_MOST_NAMES]
+
+
+def _date_evidence(texts: pa.Array, options: ReadOptions) -> pa.Array:
+    dates = ["" if is_missing(text, options.missing) else tidy(text) for text in texts.to_pylist()]
+    return pa.concat_arrays(
+        [_name_evidence(texts, options), texts.take(Dates.parse(dates).evidence())]
+    )
 
 
 def _read_dates(
@@ -118,12 +179,14 @@ def _read_dates(
             f"{value!r} in the column {name!r}, {place}, is not a date. Write it as YYYY-MM-DD, "
             "or empty it."
         )
-    order = dates.order(column.codes)
-    if order == "unclear" and wanted.dates == dates.order(column.codes, "day first") == "plain":
+    # The names include those of the file's other pieces.
+    every = np.arange(len(column.names))
+    order = dates.order(every)
+    if order == "unclear" and wanted.dates == dates.order(every, "day first") == "plain":
         order = "plain"  # Training files with dates such as 31-Mar-24 are stored so too.
     if order in ORDER_PROBLEMS:
         problem = f"The dates in the column {name!r} of {columns.origin} {ORDER_PROBLEMS[order]}."
-        if (order := dates.order(column.codes, wanted.dates)) in ORDER_PROBLEMS:
+        if (order := dates.order(every, wanted.dates)) in ORDER_PROBLEMS:
             raise InputError(f"{problem} Write them as YYYY-MM-DD.")
         warnings.warn(
             f"{problem} They are read {wanted.dates}, as in training. If that is wrong, write "
@@ -131,10 +194,9 @@ def _read_dates(
             FlFairWarning,
             stacklevel=3,
         )
-    days = dates.days(column.codes, order)
     if dates.short_years:
-        check_century(columns, name, np.append(days, wanted.mean))
-    return days
+        check_century(columns, name, np.append(dates.days(every, order), wanted.mean))
+    return dates.days(column.codes, order)
 
 
 def _per_row(column: Coded) -> list[str | None]:

@@ -2,9 +2,9 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,7 +24,7 @@ from fl_fair.data.inputs import Features
 from fl_fair.data.items import LazyInputs, ScannedDataset, check_alike
 from fl_fair.data.new_rows import NewRows, encode_new_rows
 from fl_fair.report.words.phrases import MODEL_FLAWS
-from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, decide, places_among
+from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, Piece, decide, places_among
 from fl_fair.rules.rule import Rule, load_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
@@ -73,18 +73,6 @@ IN_PYTHON = Wording(
     unfinished="To decide with its model all the same, give unfinished=True.",
     without='Or give handle_unknown="average" to decide without them.',
 )
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Predictions:
-    """For each row: its class's position, the model's score, and the chance of a positive decision.
-
-    `scores` needs two classes, and `chances` a rule.
-    """
-
-    decisions: NDArray[np.int64]
-    scores: Floats | None
-    chances: Floats | None
 
 
 class Predictor:
@@ -146,40 +134,53 @@ class Predictor:
         return bool(self.personal) or self._unsaved
 
     def predict(
+        self, rows: NewRows, *, seed: int | None = None, **request: Any
+    ) -> NDArray[np.int64]:
+        """The place of each row's class. The `request` is as for `pieces`."""
+        ((_, piece),) = self.pieces([rows], **request)
+        return decide(piece.chances, "auto" if seed is None else seed, *piece.inputs)
+
+    def pieces(
         self,
-        rows: NewRows,
+        table: Iterable[NewRows],
         *,
         client: str | None = None,
         average: bool = False,
-        seed: int | None = None,
         shared: bool = False,
         unfinished: bool = False,
-    ) -> Predictions:
-        """Decide each row. `client` names the client of all rows, if they name none themselves.
+    ) -> Iterator[tuple[NewRows, Piece]]:
+        """The chances of each piece of a table, which hold only if no error follows the last.
 
-        With `average`, an unknown client or group gets the mean rule of the known ones, and an
-        unknown client gets the shared model. Nothing but the model of the run's figures decides,
-        unless the caller asks for the `shared` one or accepts an `unfinished` run.
+        `client` names the client of all rows, if they name none themselves. With `average`, an
+        unknown client or group gets the mean rule of the known ones, and an unknown client gets the
+        shared model. Nothing but the model of the run's figures decides, unless the caller asks for
+        the `shared` one or accepts an `unfinished` run.
         """
-        rule, features = self.rule, rows.features
         self.check(shared=shared, unfinished=unfinished)
+        decider = self._decider(self.rule, average) if self.rule else None
+        strangers: dict[Name | None, None] = {}
+        for rows in table:
+            if self.rule and rows.groups is None and not self.rule.budget.group_blind:
+                raise InputError(f"The rule decides by group, so the rows need {self._sensitive}.")
+            features = rows.features
+            logits = self.logits(features) if shared else self._own_logits(rows, client, strangers)
+            scores = model_scores(logits) if logits.shape[1] == 1 else None
+            if decider is None:
+                certain = np.eye(len(self.encoding.classes))[most_likely(logits, self.threshold)]
+                yield rows, Piece(scores, certain, ())
+                continue
+            clients = rows.clients if rows.clients or client is None else [client] * len(rows)
+            signals = softmax(logits) if scores is None else scores
+            inputs = (
+                (features.numbers, features.ones) if isinstance(features, Features) else (logits,)
+            )
+            yield rows, Piece(scores, decider.chances(signals, rows.groups, clients), inputs)
         self._check_rows(rows, average=average)
         for caution in self.cautions:
             _warn(caution)
-        decider = self._decider(rule, rows, average) if rule else None
-        logits = self.logits(features) if shared else self._own_logits(rows, client, average)
-        binary = logits.shape[1] == 1
-        scores = model_scores(logits) if binary else None
-        if rule is None or decider is None:
-            decisions = most_likely(logits, self.threshold)
-            return Predictions(decisions=decisions, scores=scores, chances=None)
-        clients = rows.clients if rows.clients or client is None else [client] * len(rows)
-        chances = decider.chances(
-            softmax(logits) if scores is None else scores, rows.groups, clients
-        )
-        inputs = (features.numbers, features.ones) if isinstance(features, Features) else (logits,)
-        decisions = decide(chances, "auto" if seed is None else seed, *inputs)
-        return Predictions(decisions=decisions, scores=scores, chances=chances[:, rule.positive])
+        self._check_clients(list(strangers), average=average)
+        if decider:
+            decider.check()
 
     def probabilities(
         self,
@@ -193,7 +194,9 @@ class Predictor:
         """The model's probabilities as `[row, class]`, before any threshold or rule."""
         self.check(shared=shared, unfinished=unfinished)
         self._check_rows(rows, average=average)
-        logits = self.logits(rows.features) if shared else self._own_logits(rows, client, average)
+        strangers: dict[Name | None, None] = {}
+        logits = self.logits(rows.features) if shared else self._own_logits(rows, client, strangers)
+        self._check_clients(list(strangers), average=average)
         if logits.shape[1] > 1:
             return softmax(logits)
         return np.column_stack([model_scores(-logits), model_scores(logits)])
@@ -214,6 +217,15 @@ class Predictor:
             raise InputError(
                 f"No row has a value in {listed(rows.unmatched)} that the model knows. Write them "
                 f"as in the training data. {self._says.without}"
+            )
+
+    def _check_clients(self, strangers: Sequence[Name | None], *, average: bool) -> None:
+        if strangers and not average:
+            raise InputError(f"{self._no_model_for(strangers)} {self._says.client}")
+        if strangers:
+            _warn(
+                f"{self._no_model_for(strangers)} The shared model takes its place, with no "
+                "promise of fairness."
             )
 
     def encode(self, data: Any, *, by_row: bool) -> NewRows:
@@ -238,7 +250,7 @@ class Predictor:
         client = self.client_column
         if not (by_row and (self.rule or self.personal) and client in columns.names):
             client = None
-        rows = encode_new_rows(columns, self.encoding, client, np.arange(len(columns)) + 1)
+        (rows,) = encode_new_rows([columns], self.encoding, client)
         return rows if inputs is None else replace(rows, features=inputs)
 
     @cached_property
@@ -285,8 +297,10 @@ class Predictor:
         model = self.model if client is None else self.model_for(client)
         return predict_logits(model, features, torch.device("cpu"), rows=rows).numpy()
 
-    def _own_logits(self, rows: NewRows, client: str | None, average: bool) -> NDArray[np.float32]:
-        """Each row's outputs from the model of its client."""
+    def _own_logits(
+        self, rows: NewRows, client: str | None, strangers: dict[Name | None, None]
+    ) -> NDArray[np.float32]:
+        """Each row's outputs from the model of its client. One without is added to `strangers`."""
         if not self.personal or not len(rows):
             return self.logits(rows.features)
         if rows.clients is None and client is None and self.rule is None:
@@ -296,13 +310,7 @@ class Predictor:
         names = self._spelled(rows.clients or [client] * len(rows), list(self.personal))
         for place, name in enumerate(names):
             places.setdefault(name, []).append(place)
-        if strangers := [name for name in places if name not in self.personal]:
-            if not average:
-                raise InputError(f"{self._no_model_for(strangers)} {self._says.client}")
-            _warn(
-                f"{self._no_model_for(strangers)} The shared model takes its place, with no "
-                "promise of fairness."
-            )
+        strangers |= dict.fromkeys(name for name in places if name not in self.personal)
         parts = [
             self.logits(rows.features, name if name in self.personal else None, at)
             for name, at in places.items()
@@ -336,12 +344,15 @@ class Predictor:
         warn_of_stored(rule)
         return rule
 
-    def _decider(self, rule: Rule, rows: NewRows, average: bool) -> Decider:
+    @property
+    def _sensitive(self) -> str:
+        return " and ".join(map(repr, self.encoding.conventions.sensitive))
+
+    def _decider(self, rule: Rule, average: bool) -> Decider:
         conventions, says = self.encoding.conventions, self._says
-        columns = " and ".join(map(repr, conventions.sensitive))
-        if rows.groups is None and not rule.budget.group_blind:
-            raise InputError(f"The rule decides by group, so the rows need {columns}.")
-        advice = Advice(f"Correct {columns}. {says.average}", f"{says.client} {says.average}")
+        advice = Advice(
+            f"Correct {self._sensitive}. {says.average}", f"{says.client} {says.average}"
+        )
         return Decider(rule=rule, advice=advice, average=average, spelling=conventions.key)
 
 

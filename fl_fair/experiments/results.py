@@ -141,7 +141,7 @@ class Run(RunFiles):
         found = predictor.predict(
             predictor.encode(data, by_row=client is None), seed=seed, **request
         )
-        return _as_values([str(name) for name in predictor.encoding.classes])[found.decisions]
+        return _as_values([str(name) for name in predictor.encoding.classes])[found]
 
     def predict_proba(
         self,

@@ -32,12 +32,12 @@ def audit_test_clients(
         own_groups = [known_groups.get(key(name), name) for name in data.group_names]
         own_classes = [known_classes.get(key(name, label=True), name) for name in data.class_names]
         row_groups: list[Any] = [own_groups[code] for code in data.groups[index].tolist()]
-        rows = NewRows(encoding.features(client.test), row_groups, None, index + 1)
+        rows = NewRows(encoding.features(client.test), row_groups, None)
         with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # that it is new
             found = predictor.predict(rows, client=client.name, average=True, seed=settings.seed)
         groups += row_groups
         labels += [own_classes[code] for code in data.labels[index].tolist()]
-        decisions += [encoding.classes[code] for code in found.decisions.tolist()]
+        decisions += [encoding.classes[code] for code in found.tolist()]
         owners += [client.name] * len(index)
 
     # A test client may hold a group or a class that the others lack.

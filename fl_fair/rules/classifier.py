@@ -398,7 +398,9 @@ class BudgetClassifier:
         sites = arguments.names_by_row("clients", clients, len(values))
         average = self.handle_unknown == "average"
         decider = Decider(rule=rule, advice=_ADVICE, average=average, any_scale=self.any_scale)
-        return decider.chances(values, groups, sites), values
+        chances = decider.chances(values, groups, sites)
+        decider.check()
+        return chances, values
 
 
 def classifier_of(rule: Rule, kind: type[_Classifier]) -> _Classifier:

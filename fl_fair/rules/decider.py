@@ -2,8 +2,8 @@
 
 import hashlib
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from fl_fair.core.names import Name, display, listed, suggest
 from fl_fair.core.seeds import derive_seed
 from fl_fair.counts.scores import signals_of
 from fl_fair.rules.rule import Rule, draw
-from fl_fair.rules.scale import check_scale
+from fl_fair.rules.scale import Scale
 
 Names = Sequence[Name | None]
 Seed = int | Literal["auto"] | None
@@ -38,47 +38,98 @@ class Advice(NamedTuple):
     scale: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Decider:
-    """A rule, with what its caller allows.
+class Piece(NamedTuple):
+    """Rows that lack only their lots.
 
     Attributes:
+        scores: Each row's one score, if it has one.
+        chances: By `[row, decision]`.
+        inputs: What the lots depend on, beside the seed.
+    """
+
+    scores: Floats | None
+    chances: Floats
+    inputs: tuple[NDArray[Any], ...]
+
+
+class Strangers:
+    """The names that are not among the `known` ones, in all rows so far."""
+
+    def __init__(self, kind: str, known: Sequence[Name], spelling: Callable[[Name], Name]) -> None:
+        self.kind, self._known, self._spelling = kind, known, spelling
+        self.names: dict[Name | None, None] = {}
+        self._unknown = self._rows = 0
+
+    def places(self, names: Names) -> NDArray[np.intp]:
+        """As `places_among`."""
+        places = places_among(self._known, names, self._spelling)
+        self.names |= dict.fromkeys(compress(names, places < 0))
+        self._unknown += int(np.count_nonzero(places < 0))
+        self._rows += len(names)
+        return places
+
+    def describe(self) -> tuple[str, str]:
+        """Which names have no place, and what the rule knows instead."""
+        shown = ["(none given)" if name is None else name for name in self.names]
+        problem = (
+            f"The rule does not know the {self.kind} of {self._unknown:,} of {self._rows:,} rows: "
+            f"{listed(shown, quoted=None not in self.names)}."
+        )
+        hint = suggest(next(iter(self.names)), list(map(display, self._known)))
+        return problem, f"{hint} It knows {listed(self._known)}."
+
+
+class Decider:
+    """A rule for the rows of one call, which may come in pieces. No chance holds before `check`.
+
+    Args:
         average: Whether an unknown client or group gets the mean rule of the known ones.
         any_scale: Whether to decide scores that seem to be on another scale than the fitted ones.
         spelling: Gives what two spellings of one name have in common.
     """
 
-    rule: Rule
-    advice: Advice
-    average: bool = False
-    any_scale: bool = False
-    spelling: Callable[[Name], Name] = display
+    def __init__(
+        self,
+        *,
+        rule: Rule,
+        advice: Advice,
+        average: bool = False,
+        any_scale: bool = False,
+        spelling: Callable[[Name], Name] = display,
+    ) -> None:
+        self._rule, self._advice, self._average = rule, advice, average
+        self._scale = None if any_scale else Scale.of(rule)
+        self._groups = Strangers("group", rule.groups, spelling)
+        self._clients = Strangers("client", rule.clients, spelling)
 
     def chances(self, scores: NDArray[Any], groups: Names | None, clients: Names | None) -> Floats:
         """Each row's chance of each decision. `scores` are as `signals_of` takes them.
 
         A group-blind rule needs no `groups`, and the rule of one client no `clients`.
         """
-        rule, unnamed = self.rule, [None] * len(scores)
-        if not self.any_scale:
-            check_scale(rule, scores, self.advice.scale)
+        rule, unnamed = self._rule, [None] * len(scores)
+        if self._scale:
+            self._scale.add(scores)
         at_group = at_client = np.zeros(len(scores), dtype=np.intp)
         if not rule.budget.group_blind:
-            at_group = self._places("group", groups or unnamed, rule.groups, self.advice.group)
+            at_group = self._groups.places(groups or unnamed)
         if clients is not None or len(rule.clients) > 1:
-            at_client = self._places("client", clients or unnamed, rule.clients, self.advice.client)
+            at_client = self._clients.places(clients or unnamed)
         signals = signals_of(scores, rule.bins, classes=len(rule.classes))
         return rule.chances_for(at_group, at_client, signals)
 
-    def _places(self, kind: str, names: Names, known: Sequence[Name], advice: str) -> NDArray[Any]:
-        places = places_among(known, names, self.spelling)
-        if (places < 0).any():
-            problem, hint = unknown_names(kind, names, places, known)
-            if not self.average:
-                raise InputError(f"{problem}{hint} {advice}")
-            remedy = f"They get the average over its {kind}s, with no promise of fairness."
-            warnings.warn(f"{problem} {remedy}", FlFairWarning, stacklevel=3)
-        return places
+    def check(self) -> None:
+        """Judge the scale and the names of all rows together."""
+        says = self._advice
+        if self._scale:
+            self._scale.check(says.scale)
+        for strangers, advice in ((self._groups, says.group), (self._clients, says.client)):
+            if strangers.names:
+                problem, hint = strangers.describe()
+                if not self._average:
+                    raise InputError(f"{problem}{hint} {advice}")
+                remedy = f"the average over its {strangers.kind}s, with no promise of fairness"
+                warnings.warn(f"{problem} They get {remedy}.", FlFairWarning, stacklevel=3)
 
 
 def places_among(
@@ -104,36 +155,43 @@ def places_among(
     return np.array([found[name] for name in names], dtype=np.intp)
 
 
-def unknown_names(
-    kind: str, names: Names, places: NDArray[np.intp], known: Sequence[Name]
-) -> tuple[str, str]:
-    """Which `names` have no place, and what the rule knows instead."""
-    strangers = list(dict.fromkeys(compress(names, places < 0)))
-    shown = ["(none given)" if name is None else name for name in strangers]
-    problem = (
-        f"The rule does not know the {kind} of {np.count_nonzero(places < 0):,} of "
-        f"{len(names):,} rows: {listed(shown, quoted=None not in strangers)}."
-    )
-    return problem, f"{suggest(strangers[0], list(map(display, known)))} It knows {listed(known)}."
-
-
-def decide(chances: Floats, seed: Seed, *inputs: NDArray[Any]) -> NDArray[np.int64]:
-    """Decisions for one call's rows, which `seed` and `inputs` fix together.
+class Lots:
+    """The luck of one call's rows, which a seed and the inputs of all its pieces fix together.
 
     Equal calls then get equal draws, so `auto` seeds only a batch. Nothing is kept between calls,
     since forked workers and freshly loaded rules would all start alike.
     """
-    if seed == "auto":
-        seed = 0 if len(chances) >= BATCH_ROWS else None
-    if seed is None:
-        return draw(chances, None)
-    if len(chances) < _FEW_ROWS and (chances.max(axis=1) < 1).any():
-        warnings.warn(
-            "With a given seed, equal rows that are decided one or a few at a time all get the "
-            "same random draw, which can undo the rule's fairness. Leave the seed out, or decide "
-            "all rows at once.",
-            FlFairWarning,
-            stacklevel=3,
-        )
-    digests = (hashlib.sha256(array.tobytes()).hexdigest() for array in inputs)
-    return draw(chances, derive_seed(seed, "decisions", *digests))
+
+    def __init__(self) -> None:
+        self.rows, self._drawn = 0, False
+        self._hashes: dict[int, Any] = defaultdict(hashlib.sha256)
+
+    def add(self, chances: Floats, *inputs: NDArray[Any]) -> None:
+        self.rows += len(chances)
+        self._drawn |= bool((chances.max(axis=1) < 1).any())
+        for place, array in enumerate(inputs):
+            self._hashes[place].update(array.tobytes())
+
+    def generator(self, seed: Seed) -> np.random.Generator:
+        """What `draw` takes, for one piece after another."""
+        if seed == "auto":
+            seed = 0 if self.rows >= BATCH_ROWS else None
+        if seed is None:
+            return np.random.default_rng()
+        if self.rows < _FEW_ROWS and self._drawn:
+            warnings.warn(
+                "With a given seed, equal rows that are decided one or a few at a time all get the "
+                "same random draw, which can undo the rule's fairness. Leave the seed out, or "
+                "decide all rows at once.",
+                FlFairWarning,
+                stacklevel=4,
+            )
+        digests = (each.hexdigest() for each in self._hashes.values())
+        return np.random.default_rng(derive_seed(seed, "decisions", *digests))
+
+
+def decide(chances: Floats, seed: Seed, *inputs: NDArray[Any]) -> NDArray[np.int64]:
+    """Decisions for a call whose rows are in one piece."""
+    lots = Lots()
+    lots.add(chances, *inputs)
+    return draw(chances, lots.generator(seed))

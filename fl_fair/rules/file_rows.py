@@ -1,17 +1,16 @@
 """A file's scores, groups and clients, as a `Decider` takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.arrays import Floats
 from fl_fair.core.bands import band_limits
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, display, listed, parts_of
-from fl_fair.rules.decider import Names, places_among, unknown_names
+from fl_fair.rules.decider import Names, Strangers
 from fl_fair.rules.rule import Rule
 from fl_fair.tables.header import column_key
 from fl_fair.tables.source import name_rows
@@ -54,9 +53,14 @@ def group_columns_for(rule: Rule, given: Sequence[str] | None) -> list[str]:
     return [by_key.get(column_key(name)) or next(others, name) for name in own] or columns
 
 
-def scores_in(table: FileTable, column: str, rule: Rule) -> NDArray[Any]:
-    """The scores or, for a rule without bins, the places of the predicted classes."""
-    return _predictions(rule, table, column) if rule.bins is None else _scores(table, column)
+def scores_in(
+    tables: Iterable[FileTable], column: str, rule: Rule
+) -> Iterator[tuple[FileTable, NDArray[Any]]]:
+    """Each piece of a file with its scores or, for a rule without bins, its classes' places.
+
+    A row without one is an error after the last piece, so that the message counts all such rows.
+    """
+    return _predictions(rule, tables, column) if rule.bins is None else _scores(tables, column)
 
 
 def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | None:
@@ -75,23 +79,31 @@ def spelling(name: Name, *, label: bool = False) -> Name:
     return tuple(merge_key(display(part), label=label) for part in parts_of(name))
 
 
-def _scores(table: FileTable, column: str) -> Floats:
-    scores = table.numbers(column)
-    if len(empty := table.row_numbers[np.isnan(scores)]):
+def _scores(tables: Iterable[FileTable], column: str) -> Iterator[tuple[FileTable, NDArray[Any]]]:
+    first, total = list[int](), 0
+    for table in tables:
+        scores = table.numbers(column)
+        empty = table.row_numbers[np.isnan(scores)]
+        first, total = [*first, *empty[:5].tolist()][:5], total + len(empty)
+        if not total:
+            yield table, scores
+    if total:
         raise InputError(
-            f"{table.source.path}: the score {column!r} is missing in {name_rows(empty.tolist())}. "
+            f"{table.source.path}: the score {column!r} is missing in {name_rows(first, total)}. "
             "A rule cannot decide without it, so fill it in or leave those rows out."
         )
-    return scores
 
 
-def _predictions(rule: Rule, table: FileTable, column: str) -> NDArray[np.intp]:
-    names = names_in(table, column, rule.classes, label=True)
-    places = places_among(rule.classes, names, partial(spelling, label=True))
-    if (places < 0).any():
-        problem, hint = unknown_names("class", names, places, rule.classes)
-        raise InputError(f"{problem}{hint} Correct {column!r}.")
-    return places
+def _predictions(
+    rule: Rule, tables: Iterable[FileTable], column: str
+) -> Iterator[tuple[FileTable, NDArray[Any]]]:
+    strangers = Strangers("class", rule.classes, partial(spelling, label=True))
+    for table in tables:
+        places = strangers.places(names_in(table, column, rule.classes, label=True))
+        if not strangers.names:
+            yield table, places
+    if strangers.names:
+        raise InputError(f"{''.join(strangers.describe())} Correct {column!r}.")
 
 
 def names_in(

@@ -198,7 +198,7 @@ def warn_of_stored(rule: Rule) -> None:
         warnings.warn(message, FlFairWarning, stacklevel=3)
 
 
-def draw(chances: Floats, seed: int | None) -> NDArray[np.int64]:
+def draw(chances: Floats, seed: np.random.Generator | int | None) -> NDArray[np.int64]:
     """A decision for each row of `[row, decision]`."""
     cumulative = chances.cumsum(axis=1)
     luck = np.random.default_rng(seed).random((len(chances), 1)) * cumulative[:, -1:]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -53,7 +54,7 @@ class Dates:
     """
 
     readings: dict[DateOrder, NDArray[np.float64]]
-    short_years: bool
+    short: NDArray[np.bool_]  # the texts whose year has two digits
 
     @classmethod
     def parse(cls, texts: Sequence[str]) -> "Dates":
@@ -65,7 +66,12 @@ class Dates:
             order: np.fmax(clear, _days(dates, formats)) + of_day
             for order, formats in _FORMATS.items()
         }
-        return cls(readings, any(date and not re.search(r"\d{4}", date) for date in dates))
+        short = [bool(date) and not re.search(r"\d{4}", date) for date in dates]
+        return cls(readings, np.array(short))
+
+    @property
+    def short_years(self) -> bool:
+        return bool(self.short.any())
 
     @property
     def found(self) -> NDArray[np.bool_]:
@@ -84,6 +90,17 @@ class Dates:
         if chosen != given and len(alike) < len(fits):
             return "unclear"
         return "plain" if {"day first", "month first"} <= alike else chosen
+
+    def evidence(self) -> list[int]:
+        """The places of a few texts that show the same order, span and short years as all do."""
+        readings = list(self.readings.values())
+        signs = [
+            self.short,
+            *(self.found & np.isnan(days) for days in readings),
+            *(np.abs(one - other) > 0 for one, other in combinations(readings, 2)),
+            *(np.nan_to_num(sign * days, nan=-np.inf) for days in readings for sign in (1, -1)),
+        ]
+        return [int(sign.argmax()) for sign in signs]
 
     def days(self, codes: NDArray[np.integer], order: DateOrder) -> NDArray[np.float64]:
         return self.readings.get(order, self.readings["day first"])[codes]

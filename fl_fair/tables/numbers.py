@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fl_fair.tables.source import InputFile, option
+from fl_fair.tables.source import InputFile, ReadOptions, option
 from fl_fair.tables.spelling import MISSING_MARKERS
 
 _EXPONENT = r"([eE][+-]?[0-9]+)?"
@@ -55,6 +55,14 @@ class Numerals:
         point, comma = self._reads["."], self._reads[","]
         return {mark for mark, only in ((".", point > comma), (",", comma > point)) if only.any()}
 
+    def kinds(self) -> list[NDArray[np.bool_]]:
+        """The texts that are no number, that prove either mark, and that need one to be read."""
+        point, comma = self._reads["."], self._reads[","]
+        return [self.other, point > comma, comma > point, *map(self._either, ".,")]
+
+    def _either(self, written: str) -> NDArray[np.bool_]:
+        return _matches(self._texts, _EITHER[written]) & ~self.missing
+
     def convert(
         self, source: InputFile, column: str
     ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -65,7 +73,7 @@ class Numerals:
         use_comma = self._reads[","] > self._reads["."]
         unclear = np.zeros(len(self._texts), dtype=bool)
         for written in ".,":
-            either = _matches(self._texts, _EITHER[written]) & ~self.missing
+            either = self._either(written)
             mark = _decimal_mark(source, seen, written)
             if mark is None:
                 unclear |= either
@@ -91,6 +99,11 @@ class Numerals:
             if re.fullmatch(_PLAIN, marker.strip()):
                 values[values == float(marker)] = np.nan
         return values, unclear
+
+
+def number_evidence(texts: pa.Array, options: ReadOptions) -> pa.Array:
+    """One text of each kind, which show whether the column is numeric, and with which mark."""
+    return texts.take([kind.argmax() for kind in Numerals(texts, options.missing).kinds()])
 
 
 def marks_in(rows: Iterable[list[str]]) -> set[str]:

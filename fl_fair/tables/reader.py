@@ -8,7 +8,7 @@ import pkgutil
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -27,14 +27,20 @@ from fl_fair.tables.formats import (
 )
 from fl_fair.tables.formats.delimited import open_bytes
 from fl_fair.tables.formats.sheet import Sheet, TextBatch
-from fl_fair.tables.header import select
+from fl_fair.tables.header import column_key, select
 from fl_fair.tables.source import CellError, InputFile, ReadOptions, name_rows, option
 from fl_fair.tables.spelling import merge_key
 from fl_fair.tables.table import FileTable
 
 _DEFAULTS = ReadOptions()
+_NO_TEXTS = pa.array([], pa.string())
 TOTALS = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean)( ?:| \(.*\))?")
 _FOOTER_ROWS = 5
+# A multiple of the rows that a model takes at once, so that it rounds as it would on a whole table.
+PIECE_ROWS = 65_536
+
+# Picks the few of a column's distinct texts that settle how all of them are read.
+Evidence = Callable[[pa.Array, ReadOptions], pa.Array]
 
 
 def read_table(
@@ -50,7 +56,8 @@ def read_table(
         required: Columns that must exist. They also tell the header from title rows above it.
         columns: The other columns to read, which must exist too. `None` reads all named ones.
     """
-    table = FileTable.join(list(_chunks(path, required, columns, options)))
+    source = InputFile(Path(path).expanduser(), options)
+    table = FileTable.join(list(_chunks(source, required, columns)))
     return table.without_copies([*required, *(columns or ())])
 
 
@@ -62,20 +69,46 @@ def read_chunks(
     options: ReadOptions = _DEFAULTS,
 ) -> Iterator[FileTable]:
     """Like `read_table`, in chunks of a few megabytes. Each chunk has its own category codes."""
-    for table in _chunks(path, required, columns, options):
+    for table in _chunks(InputFile(Path(path).expanduser(), options), required, columns):
         yield table.without_copies([*required, *(columns or ())])
 
 
-def _chunks(
+def read_pieces(
     path: str | os.PathLike[str],
+    *,
     required: Sequence[str],
-    columns: Sequence[str] | None,
-    options: ReadOptions,
+    columns: Sequence[str] | None = None,
+    options: ReadOptions = _DEFAULTS,
+    evidence: Sequence[tuple[str, Evidence]],
 ) -> Iterator[FileTable]:
-    source = InputFile(Path(path).expanduser(), options)
+    """Like `read_chunks`, in pieces of `PIECE_ROWS` that are each read as the whole file would be.
+
+    The last row may be the first to show a column's decimal mark. So a first reading gathers the
+    `evidence` of each column that the file has, and every piece has it among its distinct texts.
+    """
+    source, needed = InputFile(Path(path).expanduser(), options), [*required, *(columns or ())]
+    found: dict[tuple[str, Evidence], pa.Array] = {}
+    rows = 0
+    for table in _chunks(source, required, columns, PIECE_ROWS):
+        table, rows = table.without_copies(needed), rows + len(table)
+        for name, array in zip(table.columns, table.arrays, strict=True):
+            for pick in (pick for of, pick in evidence if column_key(of) == column_key(name)):
+                texts = pa.concat_arrays([found.get((name, pick), _NO_TEXTS), array.dictionary])
+                found[name, pick] = pick(texts, options)
+    for piece in [table] if rows == len(table) else _chunks(source, required, columns, PIECE_ROWS):
+        piece = piece.without_copies(needed)
+        for (name, _), texts in found.items():
+            piece.add_texts(name, texts)
+        yield piece
+
+
+def _chunks(
+    source: InputFile, required: Sequence[str], columns: Sequence[str] | None, rows: int = 0
+) -> Iterator[FileTable]:
+    """Chunks of so many `rows`, or else as the format's reader gives them."""
     try:
         with _open(source, [*required, *(columns or ())]) as sheet:
-            yield from _tables(source, sheet, required, columns)
+            yield from _tables(source, sheet, required, columns, rows)
     except (EOFError, OSError, ParseError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as e:
         if isinstance(e, InputError):
             raise
@@ -106,7 +139,11 @@ def _open(source: InputFile, required: Sequence[str]) -> AbstractContextManager[
 
 
 def _tables(
-    source: InputFile, sheet: Sheet, required: Sequence[str], columns: Sequence[str] | None
+    source: InputFile,
+    sheet: Sheet,
+    required: Sequence[str],
+    columns: Sequence[str] | None,
+    rows: int,
 ) -> Iterator[FileTable]:
     if not sheet.names:
         raise InputError(f"{source.path} is empty.")
@@ -119,16 +156,29 @@ def _tables(
         if not source.options.private:
             batches = _without_headers(source, sheet.names, read, batches)
         batches = _without_footer(source, batches)
+    if rows:
+        batches = _resized(batches, rows)
     names, empty = [sheet.names[place] for place in places], True
     for batch in (batch for batch in batches if len(batch.row_numbers)):
         empty = False
         arrays = [batch.arrays[read.index(place)].dictionary_encode() for place in places]
         yield FileTable(source, names, arrays, batch.row_numbers)
     if empty and source.options.private:
-        nothing = pa.array([], pa.string()).dictionary_encode()
+        nothing = _NO_TEXTS.dictionary_encode()
         yield FileTable(source, names, [nothing] * len(names), np.empty(0, np.int64))
     elif empty:
         raise InputError(f"{source.path} has a header, but no rows.")
+
+
+def _resized(batches: Iterator[TextBatch], rows: int) -> Iterator[TextBatch]:
+    held = None
+    for batch in batches:
+        held = batch if held is None else held + batch
+        while len(held.row_numbers) > rows:
+            yield held[:rows]
+            held = held[rows:]
+    if held is not None:
+        yield held
 
 
 def _without_headers(
@@ -191,13 +241,12 @@ def _without_footer(source: InputFile, batches: Iterator[TextBatch]) -> Iterator
             yield held
             held = batch
         else:
-            arrays = [pa.concat_arrays(two) for two in zip(held.arrays, batch.arrays, strict=True)]
-            held = TextBatch(arrays, np.concatenate([held.row_numbers, batch.row_numbers]))
+            held += batch
     if skip is None and not source.options.private:
         _refuse_totals(source, held)
     elif skip:
         source.note(f"left out the footer, {name_rows(held.row_numbers[-skip:].tolist())}.")
-        held = TextBatch([array[:-skip] for array in held.arrays], held.row_numbers[:-skip])
+        held = held[:-skip]
     if len(held.row_numbers):
         yield held
 

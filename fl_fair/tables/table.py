@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fl_fair.tables.header import locate
@@ -72,7 +73,7 @@ class FileTable:
             (numerals.other | np.isinf(values), "is not a finite number. Correct it or empty it."),
             (unclear, f"may be a fraction or a thousand. {way_out}"),
         ):
-            if wrong.any():
+            if wrong[codes].any():
                 row = int(wrong[codes].argmax())
                 text = array.dictionary[int(codes[row])].as_py()
                 raise self.source.cell_error(name, int(self.row_numbers[row]), text, cause)
@@ -103,6 +104,13 @@ class FileTable:
         # Encoded anew, so that no text of a row that is gone stays among the distinct ones.
         arrays = [a.filter(mask).dictionary_decode().dictionary_encode() for a in self.arrays]
         return FileTable(self.source, self.columns, arrays, self.row_numbers[rows])
+
+    def add_texts(self, column: str, texts: pa.Array) -> None:
+        """Add to a column's distinct texts some of other rows, which bear on how it is read."""
+        place = self.columns.index(column)
+        own = self.arrays[place]
+        distinct = pc.unique(pa.concat_arrays([own.dictionary, texts]))
+        self.arrays[place] = pa.DictionaryArray.from_arrays(own.indices, distinct)
 
     def without_copies(self, needed: Iterable[str]) -> "FileTable":
         """The table with identical columns of one name kept once. No needed one may stay twice."""

@@ -53,7 +53,8 @@ def predict(tmp_path):
         rows.to_csv(tmp_path / "new.csv", index=False)
         stored = Encoding.from_dict(json.loads(json.dumps(encoding.to_dict())))
         assert stored == encoding
-        return read_new_rows(tmp_path / "new.csv", stored)
+        (new,) = read_new_rows(tmp_path / "new.csv", stored)
+        return new
 
     return read
 

@@ -241,14 +241,14 @@ def test_new_rows(sites, tmp_path):
     rows.loc[:1, "job"] = "pilot"
     rows.to_csv(path, index=False)
     with pytest.warns(FlFairWarning, match="2 in 'job'"):
-        new = read_new_rows(path, encoding, client="site")
+        (new,) = read_new_rows(path, encoding, client="site")
     expected = dense(encoding.apply(clients[0].train).features)
     expected[:2, 1:4] = 0
     assert np.array_equal(dense(new.features), expected)
     assert (new.groups, new.clients) == (list(frame(0).sex), ["a"] * 120)
     rows.drop(columns="age").to_csv(path, index=False)
     with pytest.raises(InputError, match="no column 'age'"):
-        read_new_rows(path, encoding)
+        next(read_new_rows(path, encoding))
 
 
 def test_merged_spellings_are_warned_of_and_kept(sites):

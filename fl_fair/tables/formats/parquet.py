@@ -28,7 +28,11 @@ def open_parquet(source: InputFile, required: Sequence[str]) -> Iterator[Sheet]:
         wanted, row = [(stored[at], stored[:at].count(stored[at])) for at in places], 1
         for part in parts:
             fixed = _partition(source, part)
-            with part.open("rb") as raw, pyarrow.parquet.ParquetFile(raw, pre_buffer=False) as file:
+            # Without a buffer, Arrow holds a whole group of rows, which may be the whole file.
+            with (
+                part.open("rb") as raw,
+                pyarrow.parquet.ParquetFile(raw, pre_buffer=False, buffer_size=2**18) as file,
+            ):
                 if odd := set(_names(file, fixed)).symmetric_difference(stored):
                     raise InputError(
                         f"{parts[0]} and {part} are not parts of one table: only one has the "

@@ -22,6 +22,13 @@ class TextBatch:
     arrays: list[pa.Array]
     row_numbers: NDArray[np.int64]
 
+    def __add__(self, below: "TextBatch") -> "TextBatch":
+        arrays = [pa.concat_arrays(two) for two in zip(self.arrays, below.arrays, strict=True)]
+        return TextBatch(arrays, np.concatenate([self.row_numbers, below.row_numbers]))
+
+    def __getitem__(self, rows: slice) -> "TextBatch":
+        return TextBatch([array[rows] for array in self.arrays], self.row_numbers[rows])
+
 
 @dataclass(frozen=True)
 class Sheet:
