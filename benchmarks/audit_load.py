@@ -1,21 +1,29 @@
 """How an audit's time and peak memory grow with its cells, along each axis of the table.
 
 python -m benchmarks.audit_load [--quick] [--notion NOTION] [--unit UNIT] [--no-labels]
+python -m benchmarks.audit_load --periods
 
 Each audit runs in a fresh process. Growth is the cost for each cell over that of the first table
-in its series, so 1 is linear.
+in its series, so 1 is linear. The series of periods times `fl-fair audit` on a file, without
+the start of Python and the imports.
 """
 
 import argparse
+import io
 import resource
 import sys
+import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fl_fair import Counts, audit
+from fl_fair.cli.main import main as command
 from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS
 
 # Groups, clients and classes.
@@ -26,6 +34,7 @@ SERIES = {
     "groups and clients": [(100, 100, 2), (300, 300, 2), (1000, 1000, 2)],
     "all three": [(20, 20, 20), (40, 40, 40), (70, 70, 70)],
 }
+PERIODS, CLIENTS, MOST_RATIO = (12, 120), 100, 11
 
 
 def table(groups, clients, classes, labels=True):
@@ -56,13 +65,42 @@ def trial(shape, labels, options):
     return array.size, seconds, max(peak_megabytes() - before, 1), fixes, result.solver_gap
 
 
+def seconds_for(periods, folder):
+    """CPU seconds of an audit by month, from a file with a line for each cell."""
+    array = table(2, CLIENTS * periods, 2)
+    months = pd.period_range("2010-01", periods=periods, freq="M")
+    axes = {"sex": ["F", "M"], "site": range(CLIENTS), "month": months, "y": [0, 1], "p": [0, 1]}
+    cells = pd.MultiIndex.from_product(axes.values(), names=list(axes))
+    pd.Series(array.ravel(), cells, name="n").to_csv(path := Path(folder, "cells.csv"))
+    options = "--count n --label y --prediction p --sensitive sex --client site --period month"
+    start = time.process_time()
+    with redirect_stdout(io.StringIO()):
+        if command(["audit", str(path), *options.split()]):
+            sys.exit(f"The audit of {periods} periods failed.")
+    return time.process_time() - start
+
+
+def by_periods():
+    with tempfile.TemporaryDirectory() as folder:
+        _, few, many = (seconds_for(periods, folder) for periods in (2, *PERIODS))
+    met = many <= MOST_RATIO * few
+    print(
+        f"{CLIENTS} clients: {few:.2f} s for {PERIODS[0]} periods, {many:.2f} s for {PERIODS[1]}. "
+        f"That is {many / few:.1f} times; at most {MOST_RATIO}: {'met' if met else 'MISSED'}"
+    )
+    return 0 if met else 1
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="leave out each series' last table")
     parser.add_argument("--notion", choices=NOTIONS, default=DEFAULT_NOTION)
     parser.add_argument("--unit", choices=("bits", "gap"), default="bits")
     parser.add_argument("--no-labels", action="store_true")
+    parser.add_argument("--periods", action="store_true", help="only the series of periods")
     given = parser.parse_args()
+    if given.periods:
+        return by_periods()
     options = {"notion": given.notion, "unit": given.unit}
     print("groups × clients × classes      cells  seconds growth      MB growth  fixes     error")
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
@@ -79,7 +117,8 @@ def main():
                     f"{megabytes:>7.0f} {megabytes / cells / first[1]:>6.2f}  {fixes:<9} {gap:.0e}",
                     flush=True,
                 )
+    return by_periods()
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

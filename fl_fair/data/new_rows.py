@@ -1,6 +1,5 @@
 """Reads rows to predict for, with nothing but a saved encoding."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn, without_warnings
 from fl_fair.core.names import Name
 from fl_fair.data.assembly import stack_inputs
 from fl_fair.data.columns import (
@@ -102,8 +101,7 @@ def encode_new_rows(
     unseen, gaps, rows = Counter[str](), Counter[str](), 0
     for columns in pieces:
         # The first piece holds the evidence of all, and so has given the warnings of all.
-        quiet = warnings.catch_warnings(action="ignore", category=FlFairWarning)
-        with quiet if rows else nullcontext():
+        with without_warnings() if rows else nullcontext():
             new = _encode(columns, encoding, client, unseen, gaps)
         rows += len(columns)
         unmatched = (name for name, n in (unseen + gaps).items() if n >= max(rows, _MANY_ROWS))
@@ -188,11 +186,9 @@ def _read_dates(
         problem = f"The dates in the column {name!r} of {columns.origin} {ORDER_PROBLEMS[order]}."
         if (order := dates.order(every, wanted.dates)) in ORDER_PROBLEMS:
             raise InputError(f"{problem} Write them as YYYY-MM-DD.")
-        warnings.warn(
+        warn(
             f"{problem} They are read {wanted.dates}, as in training. If that is wrong, write "
-            "them as YYYY-MM-DD.",
-            FlFairWarning,
-            stacklevel=3,
+            "them as YYYY-MM-DD."
         )
     if dates.short_years:
         check_century(columns, name, np.append(dates.days(every, order), wanted.mean))
@@ -206,6 +202,4 @@ def _per_row(column: Coded) -> list[str | None]:
 
 def _warn_of(problem: str, rows: dict[str, int]) -> None:
     if counts := [f"{count:,} in {name!r}" for name, count in rows.items() if count]:
-        warnings.warn(
-            f"Some rows have {problem}: {', '.join(counts)}.", FlFairWarning, stacklevel=3
-        )
+        warn(f"Some rows have {problem}: {', '.join(counts)}.")

@@ -1,7 +1,6 @@
 """A stored run's encoding, model and rule, applied to a file of new rows."""
 
 import json
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.errors import FlFairWarning, InputError, InputTypeError
+from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.names import Name, listed
 from fl_fair.core.packing import Arrays
 from fl_fair.counts.scores import model_scores, most_likely, softmax
@@ -177,7 +176,7 @@ class Predictor:
             yield rows, Piece(scores, decider.chances(signals, rows.groups, clients), inputs)
         self._check_rows(rows, average=average)
         for caution in self.cautions:
-            _warn(caution)
+            warn(caution)
         self._check_clients(list(strangers), average=average)
         if decider:
             decider.check()
@@ -223,7 +222,7 @@ class Predictor:
         if strangers and not average:
             raise InputError(f"{self._no_model_for(strangers)} {self._says.client}")
         if strangers:
-            _warn(
+            warn(
                 f"{self._no_model_for(strangers)} The shared model takes its place, with no "
                 "promise of fairness."
             )
@@ -241,7 +240,7 @@ class Predictor:
             dataset = ScannedDataset(data, "data", unlabelled)
             check_alike(dataset.shapes, shapes, "data", "the run's data")
             if dataset.changes:
-                _warn("The data gives another input each time, so its decisions are random too.")
+                warn("The data gives another input each time, so its decisions are random too.")
             inputs = LazyInputs.of([dataset])
             texts = {name: code_texts(values) for name, values in dataset.columns.items()}
             columns = ArrayColumns("the data", {"(row)": inputs.rows, **texts})
@@ -389,7 +388,3 @@ def _targets(section: Any) -> Iterator[Any]:
 def _setting(config: Mapping[str, Any], section: str, key: str) -> Any:
     values = config.get(section)
     return values.get(key) if isinstance(values, Mapping) else None
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FlFairWarning, stacklevel=3)

@@ -1,13 +1,12 @@
 """The figures of a simulation's test clients, which meet its model only when the run has ended."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import without_warnings
 from fl_fair.core.names import Name
 from fl_fair.counts.table import count_rows
 from fl_fair.counts.tabulation import amounts_of
@@ -33,7 +32,7 @@ def audit_test_clients(
         own_classes = [known_classes.get(key(name, label=True), name) for name in data.class_names]
         row_groups: list[Any] = [own_groups[code] for code in data.groups[index].tolist()]
         rows = NewRows(encoding.features(client.test), row_groups, None)
-        with warnings.catch_warnings(action="ignore", category=FlFairWarning):  # that it is new
+        with without_warnings():  # that it is new
             found = predictor.predict(rows, client=client.name, average=True, seed=settings.seed)
         groups += row_groups
         labels += [own_classes[code] for code in data.labels[index].tolist()]

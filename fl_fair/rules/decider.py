@@ -1,7 +1,6 @@
 """Decides new rows by a rule, for `apply`, `predict` and `BudgetClassifier` alike."""
 
 import hashlib
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import compress
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
-from fl_fair.core.errors import FlFairWarning, InputError
+from fl_fair.core.errors import InputError, warn
 from fl_fair.core.names import Name, display, listed, suggest
 from fl_fair.core.seeds import derive_seed
 from fl_fair.counts.scores import signals_of
@@ -129,7 +128,7 @@ class Decider:
                 if not self._average:
                     raise InputError(f"{problem}{hint} {advice}")
                 remedy = f"the average over its {strangers.kind}s, with no promise of fairness"
-                warnings.warn(f"{problem} They get {remedy}.", FlFairWarning, stacklevel=3)
+                warn(f"{problem} They get {remedy}.")
 
 
 def places_among(
@@ -179,12 +178,10 @@ class Lots:
         if seed is None:
             return np.random.default_rng()
         if self.rows < _FEW_ROWS and self._drawn:
-            warnings.warn(
+            warn(
                 "With a given seed, equal rows that are decided one or a few at a time all get the "
                 "same random draw, which can undo the rule's fairness. Leave the seed out, or "
-                "decide all rows at once.",
-                FlFairWarning,
-                stacklevel=4,
+                "decide all rows at once."
             )
         digests = (each.hexdigest() for each in self._hashes.values())
         return np.random.default_rng(derive_seed(seed, "decisions", *digests))

@@ -1,7 +1,6 @@
 """A decision rule, and its file. It gives each decision a chance, by group, client and signal."""
 
 import json
-import warnings
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -15,7 +14,7 @@ from fl_fair.analysis.fitting.tidying import likeliest
 from fl_fair.core import migrations
 from fl_fair.core.arrays import Floats
 from fl_fair.core.budget import Budget, budget_among, plain_budget
-from fl_fair.core.errors import FlFairWarning, InputError, MissingFileError
+from fl_fair.core.errors import InputError, MissingFileError, warn
 from fl_fair.core.goal import OPTIONS, Confidence, Goal
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.validation import Flag, Share, Whole, validate
@@ -195,7 +194,7 @@ def warn_of_stored(rule: Rule) -> None:
             "chance. Fit it again before you deploy it."
         )
     if message:
-        warnings.warn(message, FlFairWarning, stacklevel=3)
+        warn(message)
 
 
 def draw(chances: Floats, seed: np.random.Generator | int | None) -> NDArray[np.int64]:
