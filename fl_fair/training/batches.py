@@ -1,6 +1,7 @@
 """Which rows a client trains on at each step. Both training paths take their batches from here."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.utils.data import default_collate
 
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.data.items import LazyInputs
+from fl_fair.training.devices import all_seeded, torch_seed
 
 PADDING = -1
 
@@ -90,6 +92,19 @@ class TrainingJob:
     epochs: int
     seed: int
     shift: NDArray[np.float32] | None = None  # of the logits, `[outputs]`
+
+    def batches(self, size: int, device: torch.device) -> Iterator[Batch]:
+        """Those of all epochs, without padding."""
+        order = batch_order(len(self.rows), epochs=self.epochs, batch_size=size, seed=self.seed)
+        padded = load_batches(self.rows, self.row_weights, order, device)
+        return map(Batch.first, padded, (order != PADDING).sum(axis=1).tolist())
+
+
+def seeded_for(
+    features: Features | LazyInputs, seed: int, device: torch.device
+) -> AbstractContextManager[None]:
+    """Seeds all that may draw random numbers while these rows are read and a model runs on them."""
+    return (all_seeded if isinstance(features, LazyInputs) else torch_seed)(seed, device)
 
 
 def load_batches(

@@ -21,6 +21,13 @@ from fl_fair.training.devices import torch_seed
 HALF_PRECISION = (torch.bfloat16, torch.float16)
 # An attribute, since it must survive a copy of the model.
 _STAYS_IN_EVAL = "fl_fair_stays_in_eval"
+# Layers that draw no random numbers, and take their input in any layout.
+ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Tanh, nn.Identity)
+_CNN_LAYERS = {
+    *(nn.Sequential, nn.Conv2d, nn.Linear, nn.Flatten, *ELEMENTWISE),
+    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d),
+    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm),
+}
 
 
 def build_model(
@@ -52,7 +59,28 @@ def build_model(
 
 def forward(model: nn.Module, inputs: Any) -> Tensor:
     """The logits. A dict goes in as keyword arguments, as Hugging Face's models take it."""
+    if getattr(inputs, "ndim", 0) == 4 and inputs.is_cpu and is_plain_cnn(model):
+        # The CPU's kernels are faster in this layout. A user's own code may fail on it, in `view`.
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
     return as_logits(_outputs(model, inputs))
+
+
+def is_plain_cnn(model: nn.Module) -> bool:
+    """Whether the model is a CNN that runs none of the user's code and draws no random numbers."""
+    kinds = set(map(type, model.modules()))
+    return nn.Conv2d in kinds and kinds <= _CNN_LAYERS and not is_hooked(model)
+
+
+def is_hooked(model: nn.Module) -> bool:
+    """Whether the user's code is attached to a layer or a weight."""
+    return any(tensor._backward_hooks for tensor in model.parameters()) or any(
+        "forward" in vars(part)
+        or part._forward_pre_hooks
+        or part._forward_hooks
+        or part._backward_pre_hooks
+        or part._backward_hooks
+        for part in model.modules()
+    )
 
 
 def as_logits(outputs: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """A model's outputs for a client's rows, and their counts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,12 @@ from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import RunError
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.data.items import LazyInputs
-from fl_fair.training.batches import load_inputs
-from fl_fair.training.devices import all_seeded, torch_seed
+from fl_fair.training.batches import load_inputs, seeded_for
 from fl_fair.training.models import forward
 
 _ROWS_AT_ONCE = 4096
 
 
-@torch.no_grad()
 def predict_logits(
     model: nn.Module,
     features: Features | LazyInputs,
@@ -32,14 +30,26 @@ def predict_logits(
 
     `rows` picks some of the rows, and `None` takes all.
     """
-    model.eval()
+    with seeded_for(features, 0, device):
+        return logits_of(model, input_batches(features, device, batch_size, rows))
+
+
+def input_batches(
+    features: Features | LazyInputs,
+    device: torch.device,
+    batch_size: int,
+    rows: Sequence[int] | None = None,
+) -> Iterator[Any]:
     size = _ROWS_AT_ONCE if isinstance(features, Features) else batch_size
     index = np.arange(len(features)) if rows is None else np.asarray(rows)
-    pieces = np.split(index, range(size, len(index), size))
-    seeded = all_seeded if isinstance(features, LazyInputs) else torch_seed
-    with seeded(0, device):
-        outputs = [forward(model, load_inputs(features, at, device)) for at in pieces]
-    return check_logits(torch.cat(outputs))
+    for piece in np.split(index, range(size, len(index), size)):
+        yield load_inputs(features, piece, device)
+
+
+@torch.no_grad()
+def logits_of(model: nn.Module, batches: Iterable[Any]) -> Tensor:
+    model.eval()
+    return check_logits(torch.cat([forward(model, inputs) for inputs in batches]))
 
 
 def check_logits(logits: Tensor) -> Tensor:

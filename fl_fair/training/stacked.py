@@ -19,12 +19,11 @@ from fl_fair.core.packing import Arrays
 from fl_fair.data.inputs import EncodedRows, Features
 from fl_fair.settings.run import Training
 from fl_fair.training.batches import PADDING, Batch, TrainingJob, batch_order, load_batches
-from fl_fair.training.models import as_logits
+from fl_fair.training.models import ELEMENTWISE, as_logits, is_hooked
 from fl_fair.training.prediction import check_logits
 from fl_fair.training.trainer import Objective, Optimiser
 from fl_fair.training.weights import get_weights
 
-_ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Tanh, nn.Identity)
 # Small enough for the cache. Blocks do not depend on the number of cores, so neither do results.
 _BLOCK_WEIGHTS = 2**19
 _ROWS_AT_ONCE = 4096  # of a block, in a prediction
@@ -38,11 +37,11 @@ def can_stack(model: nn.Module, objective: Objective) -> bool:
         return False
     linear = [layer for layer in model if type(layer) is nn.Linear]
     return (
-        all(type(layer) is nn.Linear or type(layer) in _ELEMENTWISE for layer in model)
+        all(type(layer) is nn.Linear or type(layer) in ELEMENTWISE for layer in model)
         # Rules out a missing bias, shared or frozen weights, and buffers.
         and sum(tensor.requires_grad for tensor in model.parameters()) == 2 * len(linear)
         and len(model.state_dict()) == 2 * len(linear)
-        and not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
+        and not is_hooked(model)
     )
 
 

@@ -1,6 +1,6 @@
 """Local training of one client: the loss, the optimiser, and the loop over its batches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,8 @@ from torch.optim.sgd import sgd
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.data.encoding import Encoding
-from fl_fair.data.items import LazyInputs
 from fl_fair.settings.run import Training
-from fl_fair.training.batches import PADDING, Batch, TrainingJob, batch_order, load_batches
-from fl_fair.training.devices import all_seeded, torch_seed
+from fl_fair.training.batches import Batch, TrainingJob, seeded_for
 from fl_fair.training.models import forward, set_mode
 from fl_fair.training.regularizers import Regularizer
 
@@ -160,23 +158,27 @@ def train(
     device: torch.device,
 ) -> None:
     """Train `model` in place, with a fresh optimiser."""
-    order = batch_order(
-        len(job.rows), epochs=job.epochs, batch_size=training.batch_size, seed=job.seed
-    )
+    with seeded_for(job.rows.features, job.seed, device):
+        descend(model, job.batches(training.batch_size, device), job.shift, objective, training)
+
+
+def descend(
+    model: nn.Module,
+    batches: Iterable[Batch],
+    shift: NDArray[np.float32] | None,
+    objective: Objective,
+    training: Training,
+) -> None:
+    """Take a step on each batch. The caller seeds whatever random numbers that draws."""
     set_mode(model, training=True)
     weights: list[Tensor] = [tensor for tensor in model.parameters() if tensor.requires_grad]
     start = [tensor.detach().clone() for tensor in weights if objective.proximal_mu]
     optimiser = Optimiser(weights, training)
-    sizes = (order != PADDING).sum(axis=1).tolist()
-    batches = load_batches(job.rows, job.row_weights, order, device)
     norms = [part for part in model.modules() if isinstance(part, _BatchNorm) and part.training]
-    seeded = all_seeded if isinstance(job.rows.features, LazyInputs) else torch_seed
-    with seeded(job.seed, device):
-        for batch, size in zip(batches, sizes, strict=True):
-            for norm in norms:
-                norm.train(size > 1)  # a lone row has no variance, so it takes the running one
-            rows = batch.first(size)
-            logits = forward(model, rows.inputs)
-            if job.shift is not None:
-                logits = logits + torch.from_numpy(job.shift).to(logits)
-            optimiser.step(weights, objective.loss(logits, rows, weights, start))
+    for batch in batches:
+        for norm in norms:
+            norm.train(len(batch.labels) > 1)  # a lone row has no variance but the running one
+        logits = forward(model, batch.inputs)
+        if shift is not None:
+            logits = logits + torch.from_numpy(shift).to(logits)
+        optimiser.step(weights, objective.loss(logits, batch, weights, start))

@@ -152,6 +152,8 @@ def test_other_models_are_not_stacked():
     shared, frozen, hooked = nn.Linear(6, 6), nn.Linear(6, 1), nn.Linear(6, 1)
     frozen.bias.requires_grad_(False)
     hooked.register_forward_hook(lambda module, inputs, output: 2 * output)
+    masked = nn.Linear(6, 1)
+    masked.weight.register_hook(lambda gradient: 0 * gradient)
     others = [
         nn.Linear(6, 1),
         nn.Sequential(nn.Dropout(), nn.Linear(6, 1)),
@@ -160,6 +162,7 @@ def test_other_models_are_not_stacked():
         nn.Sequential(shared, shared),
         nn.Sequential(frozen),
         nn.Sequential(hooked),
+        nn.Sequential(masked),
     ]
     assert not any(stacked.can_stack(other, Objective()) for other in others)
 

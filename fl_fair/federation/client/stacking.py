@@ -16,6 +16,7 @@ from fl_fair.core.packing import Arrays
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.scores import most_likely
 from fl_fair.federation import messages
+from fl_fair.federation.client import threaded
 from fl_fair.federation.client.handlers import worker_for
 from fl_fair.federation.client.node import open_session
 from fl_fair.federation.client.worker import LocalClient
@@ -46,11 +47,14 @@ def answer_together(
             return None
         worker = worker_for(instructions)
         clients = list(map(worker.client, node_configs, requests))
-        if worker.encoding.shapes is not None or clients[0].has_hook("prepare"):
+        if clients[0].has_hook("prepare"):
             return None
-        if messages.RANKS in kinds:  # Encoding so many bins would take longer than counting them.
-            return list(map(messages.reply_in_process, incoming, map(LocalClient.rank, clients)))
-        replies = _train(clients) if messages.TRAIN in kinds else _evaluate(clients)
+        if worker.encoding.shapes is not None:
+            replies = threaded.answer(incoming[0].metadata.message_type, clients)
+        elif messages.RANKS in kinds:  # Encoding so many bins would take longer than counting them.
+            replies = list(map(LocalClient.rank, clients))
+        else:
+            replies = _train(clients) if messages.TRAIN in kinds else _evaluate(clients)
     except FlFairError:
         return None
     if replies is None:
@@ -69,9 +73,7 @@ def _read_requests(incoming: Sequence[Message]) -> list[Request]:
 def _train(clients: list[LocalClient]) -> list[Reply] | None:
     first, worker = clients[0], clients[0].worker
     objective = Objective(worker.regularizer, first.instructions.proximal_mu)
-    if first.has_hook("before_training", "loss", "after_training") or not can_stack(
-        worker.model, objective
-    ):
+    if first.steers_training or not can_stack(worker.model, objective):
         return None
     losses = [client.training_loss() for client in clients]
     by_steps: dict[tuple[int, int, float], list[LocalClient]] = {}

@@ -120,6 +120,7 @@ class LocalClient:
         self.data = worker.session.rows(node_config)
         self._is_site = DATA_PATH in node_config
         self._view: Client | None = None
+        self.known_logits: dict[str, torch.Tensor] = {}  # by split, if a thread has found them
 
     def train(self) -> Reply:
         loss = self.training_loss()
@@ -156,7 +157,7 @@ class LocalClient:
         self._fine_tune()
         logits, labels = self.logits("test"), self.rows("test").labels
         reply = self.counted({"ranks": Cells(count_ranks(logits.numpy(), labels))})
-        reply.test_loss = float(cross_entropy(logits.double(), torch.from_numpy(labels)).sum())
+        reply.test_loss = float(self._losses(logits.double(), labels).sum())
         return reply
 
     def apply_rule(self) -> Reply:
@@ -215,6 +216,11 @@ class LocalClient:
         return self.worker.training_for(self.instructions.round, len(self.data.train))
 
     @property
+    def steers_training(self) -> bool:
+        """Whether the method has a hook that takes part in training the model."""
+        return self.has_hook("before_training", "loss", "after_training")
+
+    @property
     def reports(self) -> bool:
         return self.has_hook("report") and not self.instructions.without_report
 
@@ -241,6 +247,8 @@ class LocalClient:
         return self.worker.encoded(self.data, split)
 
     def logits(self, split: str, model: torch.nn.Module | None = None) -> torch.Tensor:
+        if model is None and split in self.known_logits:
+            return self.known_logits[split]
         with torch_threads(self.settings.training.threads):
             return self._predict(self.model if model is None else model, self.rows(split))
 
@@ -296,13 +304,16 @@ class LocalClient:
         """The model's mean loss on the training rows, if the settings let it leave the client."""
         if not self.settings.training.report_loss:
             return None
-        labels = torch.from_numpy(self.rows("train").labels)
-        return float(cross_entropy(self.logits("train"), labels).mean())
+        return float(self._losses(self.logits("train"), self.rows("train").labels).mean())
 
     def weighted_losses(self, logits: torch.Tensor, rows: EncodedRows) -> Floats:
         """Each validation row's loss, with the factors that all clients share."""
-        losses = cross_entropy(logits, torch.from_numpy(rows.labels)).numpy().clip(max=_MOST_LOSS)
+        losses = self._losses(logits, rows.labels).clip(max=_MOST_LOSS)
         return losses * self._shared_factors()[rows.groups, rows.labels]
+
+    def _losses(self, logits: torch.Tensor, labels: NDArray[np.int64]) -> Floats:
+        with torch_threads(self.settings.training.threads):
+            return cross_entropy(logits, torch.from_numpy(labels)).numpy()
 
     def job(self, *, finetuning: bool = False) -> TrainingJob:
         rows, factors = self.rows("train"), self._shared_factors()
