@@ -27,7 +27,9 @@ class Regularizer:
     stackable: bool
 
 
-def build_regularizer(regularizer: Component, *, groups: int, classes: int) -> Regularizer | None:
+def build_regularizer(
+    regularizer: Component, *, groups: int, classes: int, device: torch.device | str = "cpu"
+) -> Regularizer | None:
     options = dict(regularizer.options)
     beta = options.pop("beta", None)
     validate("regularizer.beta", beta, NonNegative)
@@ -39,6 +41,8 @@ def build_regularizer(regularizer: Component, *, groups: int, classes: int) -> R
             "regularizer._target_ must give a loss to call as loss(x, logits, z, y); "
             f"got {type(built)}."
         )
+    if isinstance(built, torch.nn.Module):
+        built.to(device)
     return Regularizer(_from_fairtorch_signature(built, groups, classes), beta, stackable=False)
 
 

@@ -1,13 +1,20 @@
 """The optimiser and the seeding, on weights and devices that the built-in models do not use."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from fl_fair.experiments.config import load_settings
+from fl_fair.settings.component import Component
+from fl_fair.training import stacked
 from fl_fair.training.devices import torch_seed
-from fl_fair.training.trainer import Optimiser
+from fl_fair.training.regularizers import build_regularizer
+from fl_fair.training.trainer import Objective, Optimiser, descend
+from fl_fair.training.weights import get_weights
+from tests.training.test_training import TRAINING, job, model
 
 LAYOUTS = {
     "contiguous": lambda values: values.clone(),
@@ -48,3 +55,30 @@ def test_only_the_device_in_use_is_seeded_and_restored(monkeypatch):
     (seeded, first), restored = written
     assert (generator().set_state(seeded).initial_seed(), first) == (7, device)
     assert restored == ("the state of cuda:1", device)
+
+
+@pytest.mark.parametrize("regularizer", ["none", "equalized_odds"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_training_leaves_no_tensor_behind_on_the_cpu(regularizer, classes):
+    """Like a GPU, the meta device refuses to compute with CPU tensors. It lacks fused Adam."""
+    meta, training = torch.device("meta"), replace(TRAINING, optimizer="sgd", momentum=0.9)
+    component = Component("regularizer", regularizer, None, {"beta": 0.1})
+    objective = Objective(build_regularizer(component, groups=3, classes=classes))
+    shift = np.ones(1 if classes == 2 else classes, np.float32)
+    jobs = [replace(job(size, classes=classes), shift=shift) for size in (20, 5)]
+    weights, network = get_weights(model(classes=classes)), model(classes=classes).to(meta)
+    descend(network, jobs[0].batches(16, meta), shift, objective, training)
+    start = stacked._stack(network, [weights, weights])
+    reached = stacked._train_block(network, jobs, start, objective, training, meta)
+    assert all(tensor.is_meta for tensor in reached)
+
+
+def test_a_users_regularizer_goes_to_the_device():
+    own = torch.nn.Linear(1, 1)
+    component = Component("regularizer", "own", f"{__name__}.given", {"beta": 0.1, "loss": own})
+    build_regularizer(component, groups=2, classes=2, device="meta")
+    assert own.weight.is_meta
+
+
+def given(loss):
+    return loss

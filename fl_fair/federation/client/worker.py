@@ -59,7 +59,9 @@ class Worker:
         self._frozen = frozen_digest(model)
         self._sent_names = model.state_dict().keys() - frozen_names(model)
         self.model = model.to(self.device)
-        self.regularizer = build_regularizer(settings.regularizer, groups=groups, classes=classes)
+        self.regularizer = build_regularizer(
+            settings.regularizer, groups=groups, classes=classes, device=self.device
+        )
         self.training_for = lru_cache(maxsize=4096)(settings.training_for)
         self.serving: LocalClient | None = None  # whose weights the model holds
         self._shared: tuple[ArrayRecord | None, Arrays] = None, {}
