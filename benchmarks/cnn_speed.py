@@ -7,6 +7,7 @@ out by itself, which shows how much of the difference that makes.
 """
 
 import argparse
+import re
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from benchmarks import pfl_environment
 from benchmarks.panel.cases import Folders, fairface, small_cnn
 
 CLIENTS, RATE = 20, 0.001
+ROUND_LINE = re.compile(r" +\d+( +(?P<accuracy>[\d.]+)%)?\n")
 
 
 def deal(items):
@@ -67,18 +69,20 @@ def ours(splits, rounds):
 
 def pfl(*command):
     """The same, from the line that pfl prints after each round."""
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        lines = [(time.perf_counter(), line.split()) for line in process.stdout]
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        lines = [(time.perf_counter(), line) for line in process.stdout]
     if process.returncode:
-        sys.exit(f"This failed: {' '.join(process.args)}")
-    ends = [end for end, words in lines if words and words[0].isdecimal()]
-    return ends, float(lines[-1][1][1].removesuffix("%")) / 100
+        sys.exit("".join(line for _, line in lines) + f"This failed: {' '.join(process.args)}")
+    rounds = {end: found for end, line in lines if (found := ROUND_LINE.fullmatch(line))}
+    return list(rounds), float(rounds[max(rounds)]["accuracy"]) / 100
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds fairface/faces.jpg and labels.csv.gz")
-    parser.add_argument("--rounds", type=int, default=15, help="at least 3")
+    parser.add_argument("--rounds", type=int, default=12, help="at least 3")
     parser.add_argument(
         "--pfl", type=Path, default=pfl_environment.DEFAULT, help="its environment, made if missing"
     )
