@@ -1,7 +1,8 @@
 """The best accuracy that a fairness budget allows (the AGLFOP of Hamman and Dutta, 2024)."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,8 @@ def problem_of(counts: Counts, family: Family) -> Problem:
             'other question, give counts.without("control").'
         )
     _refuse_noise(counts)
-    table = counts.array / counts.array.max()
+    # A power of two scales without rounding, so equal labels give equal problems, to the bit.
+    table = np.ldexp(counts.array.astype(np.float64), -math.frexp(counts.array.max())[1])
     by_label = table.sum(axis=3, keepdims=True) * np.eye(len(counts.classes))
     return Problem(
         mass=table if family == "derived" else by_label,
@@ -154,6 +156,19 @@ def problem_of(counts: Counts, family: Family) -> Problem:
         positive=counts.positive,
         model=table.sum(axis=1) if family == "hull" else None,
     )
+
+
+def merge_alike(problem: Problem) -> Problem:
+    """A family's problem with one client for each distinct table. Small clients share theirs.
+
+    Unless a budget names clients, the best accuracy stays: the mean of such clients' rules is as
+    accurate as they are, and by convexity as fair.
+    """
+    tables, first, copies = np.unique(problem.mass, axis=1, return_index=True, return_counts=True)
+    if len(first) == len(problem.clients):
+        return problem
+    clients = tuple(problem.clients[at] for at in first)
+    return replace(problem, mass=tables * copies[:, None, None], clients=clients)
 
 
 def has_bounds(counts: Counts) -> bool:

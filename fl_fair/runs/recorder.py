@@ -8,9 +8,10 @@ from typing import Any
 
 from fl_fair.analysis.audit import Audit, audit_within
 from fl_fair.analysis.auditing.absent import Absent
-from fl_fair.analysis.bound import has_bounds, problem_of
+from fl_fair.analysis.bound import has_bounds, merge_alike, problem_of
 from fl_fair.analysis.measures import measure
 from fl_fair.analysis.noise.significance import p_values
+from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import excess_load, solve_each
 from fl_fair.core.budget import Budget, Family, budget_among
 from fl_fair.core.errors import FlFairWarning, SolverError
@@ -35,6 +36,10 @@ class RoundAnalysis:
     seed: int
     # Every round has about the same size, so one warning does for all.
     _warned_of_size: list[str] = field(default_factory=list, init=False, repr=False, compare=False)
+    # By family, the last question and its answer. The ceiling's is the same in most rounds.
+    _solved: dict[Family, tuple[object, list[float | None]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def figures(self, counts: Counts) -> dict[str, Any]:
         """The measures, their noise and the three bounds, which need exact counts."""
@@ -108,7 +113,7 @@ class RoundAnalysis:
         excess = next(filter(None, (excess_load(problem, budget) for budget in budgets)), None)
         try:
             if not excess:
-                return [best.accuracy for best in solve_each(problem, budgets)]
+                return self._solve(family, problem, budgets)
         except SolverError as error:
             if len(budgets) == 1:
                 message = f"This round's {family} bound is left empty. {error}"
@@ -120,6 +125,19 @@ class RoundAnalysis:
             message = f"Bounds on accuracy are left empty in rounds of this size. {excess}"
             warnings.warn(message, FlFairWarning, 2)
         return empty
+
+    def _solve(
+        self, family: Family, problem: Problem, budgets: tuple[Budget, ...]
+    ) -> list[float | None]:
+        """Only the very same question is looked up, so a resumed run gets the same answers."""
+        tables = (table.tobytes() for table in (problem.mass, problem.model) if table is not None)
+        question = (budgets, problem.clients, problem.positive, problem.mass.shape, *tables)
+        if family not in self._solved or self._solved[family][0] != question:
+            if not any(isinstance(budget.local_budget, Mapping) for budget in budgets):
+                problem = merge_alike(problem)
+            found = solve_each(problem, budgets)
+            self._solved[family] = question, [best.accuracy for best in found]
+        return self._solved[family][1]
 
 
 def summary_entry(audit: Audit) -> dict[str, Any]:

@@ -62,6 +62,43 @@ def test_rounds_leave_out_such_bounds_with_one_warning():
     assert rounds[1]["global_disparity"] > 0
 
 
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("any", {"local_budget": 0.01}),
+        ("hull", {"local_budget": 0.01, "worst_client": True}),
+        ("any", {"local_budget": 0.1, "unit": "gap", "local_notion": "equalized_odds"}),
+        ("derived", {"local_budget": 0.02, "group_blind": True}),
+        ("any", {"local_budget": {0: 0.0, 4: 0.01}}),
+    ],
+)
+def test_a_rounds_bounds_are_those_of_its_whole_table_when_clients_are_alike(family, options):
+    cells = table(2, 3, 2) + 9 * np.eye(2, dtype=int)
+    counts, options = ff.Counts(cells[:, [0, 1, 0, 0, 2, 2]]), {"global_budget": 0.003, **options}
+    analysis = RoundAnalysis(
+        notion="statistical_parity", budget=Budget(**options), family=family, seed=0
+    )
+    figures = analysis.figures(counts)
+    for key, kind in (("ceiling_accuracy", family), ("derived_accuracy", "derived")):
+        whole = ff.bound(counts, family=kind, **options)
+        assert figures[key] == pytest.approx(whole.accuracy, abs=1e-6)
+
+
+@pytest.mark.parametrize("family", ["any", "hull"])
+def test_a_rounds_figures_do_not_depend_on_the_rounds_before(family):
+    def analysis():
+        return RoundAnalysis(notion="statistical_parity", budget=BUDGET, family=family, seed=0)
+
+    first = table(2, 3, 2)
+    labels = first.sum(axis=3, keepdims=True)
+    better = (labels - labels // 7) * np.eye(2, dtype=int) + labels // 7 * (
+        1 - np.eye(2, dtype=int)
+    )
+    running = analysis()
+    for cells in (first, better, better[:, :2], better[::-1, :2, ::-1] + 1):
+        assert running.figures(ff.Counts(cells)) == analysis().figures(ff.Counts(cells))
+
+
 @pytest.mark.parametrize("shape", [(40, 40, 3), (3, 20, 12), (30, 2, 12)])
 def test_scaling_brackets_what_newton_proves(shape):
     joints = np.stack([table(*shape, labels=False)[:, :, 0]] * 2).astype(float)
