@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 # A command to run the tests and benchmarks under, such as one that cuts off the network.
 ISOLATE ?= $(wildcard ../shared/tools/loopback-only)
+# A folder of real data that may not be shipped, in acs/, bank/, compas/ and heart/. Its tests skip without it.
+export FL_FAIR_DATA ?= $(abspath $(wildcard ../shared/data))
 
 .PHONY: demo install test test-quick test-slow lint wheel-check skinny-check docs bench
 
@@ -12,7 +14,6 @@ demo: $(READY)
 
 install: $(READY)
 
-# With FL_FAIR_DATA=FOLDER, the tests also read the real data in its acs/, bank/, compas/ and heart/.
 test: $(READY)
 	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 

@@ -215,7 +215,8 @@ def conclude_across(pooled: Findings, counts: Pooled, budget: Budget) -> dict[st
     assert counts.sums.tally is not None
     checks, concerned = dict(pooled.checks), round(counts.sums.tally.concern)
     if (limit := local_limit(budget)) is not None:
-        checks["local"] = _check_local_budget(counts, budget, limit)
+        local = _check_local_budget(counts, budget, limit)
+        checks["local"] = replace(local, proven=local.proven and not pooled.dealt)
     outcome = replace(pooled, checks=checks).outcome
     if concerned and outcome != "over":
         outcome = "concern"
