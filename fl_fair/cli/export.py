@@ -12,7 +12,7 @@ from fl_fair.core.storage import write_atomically
 from fl_fair.core.text import printable
 
 _FOR_RULES = ("score", "prediction", "sensitive", "any_scale")
-_FOR_RUNS = ("no_rule", "shared_model", "unfinished", "trust_code")
+_FOR_RUNS = ("no_rule", "shared_model", "unfinished", "allow_flawed", "trust_code")
 
 
 def main(arguments: list[str]) -> int:
@@ -49,6 +49,8 @@ def _export_run(given: Namespace) -> None:
 
     predictor = Predictor(given.source, use_rule=not given.no_rule, trust=given.trust_code)
     predictor.check(shared=given.shared_model, unfinished=given.unfinished)
+    if not given.allow_flawed:
+        predictor.refuse_flawed()
     model = run_onnx(predictor, given.client, given.client_column, shared=given.shared_model)
     write_atomically(given.output, model.SerializeToString(), overwrite=given.overwrite)
     columns = [f"  {column.name}: {column.doc_string}" for column in model.graph.input]
@@ -111,5 +113,10 @@ def _parser() -> ArgumentParser:
     add("--no-rule", action="store_true", help="export the model alone")
     add("--shared-model", action="store_true", help="use it in place of the personal models")
     add("--unfinished", action="store_true", help="accept the model of a run that has not ended")
+    add(
+        "--allow-flawed",
+        action="store_true",
+        help="accept a model that has not learnt, or missed its budget",
+    )
     add("--trust-code", action="store_true", help="import the model._target_ that the run names")
     return parser

@@ -14,6 +14,8 @@ def main(arguments: list[str]) -> int:
     from fl_fair.experiments.prediction import Predictor
 
     predictor = Predictor(given.run, use_rule=given.rule, trust=given.trust_code)
+    if not given.allow_flawed:
+        predictor.refuse_flawed()
     encoding = predictor.encoding
     # Options that were not given stay as they were for the run's own files.
     read_as = format_options(given) | {"missing": (*encoding.conventions.missing, *given.missing)}
@@ -50,5 +52,10 @@ def _parser() -> ArgumentParser:
     add("--no-rule", dest="rule", action="store_false", help="use the model alone")
     add("--shared-model", action="store_true", help="use it in place of the personal models")
     add("--unfinished", action="store_true", help="accept the model of a run that has not ended")
+    add(
+        "--allow-flawed",
+        action="store_true",
+        help="accept a model that has not learnt, or missed its budget",
+    )
     add("--trust-code", action="store_true", help="import the model._target_ that the run names")
     return parser

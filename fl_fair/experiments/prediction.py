@@ -22,11 +22,12 @@ from fl_fair.data.given import as_frame, client_column, item_keys
 from fl_fair.data.inputs import Features
 from fl_fair.data.items import LazyInputs, ScannedDataset, check_alike
 from fl_fair.data.new_rows import NewRows, encode_new_rows
-from fl_fair.report.words.phrases import MODEL_FLAWS
+from fl_fair.report.words.phrases import FLAWS, MODEL_FLAWS
 from fl_fair.rules.decider import AVERAGE, NAME_CLIENT, Advice, Decider, Piece, decide, places_among
 from fl_fair.rules.rule import Rule, load_rule, warn_of_stored
 from fl_fair.runs import layout
 from fl_fair.runs.checkpoint import unpack
+from fl_fair.runs.learning import is_near_chance
 from fl_fair.runs.personal import read_personal
 from fl_fair.runs.reading import read_config, read_file, read_summary
 from fl_fair.settings.component import Component
@@ -49,6 +50,7 @@ class Wording(NamedTuple):
     alone: str
     average: str
     client: str
+    flawed: str
     shared: str
     unfinished: str
     without: str
@@ -59,6 +61,7 @@ ON_COMMAND_LINE = Wording(
     alone="Give {} for the model alone, which is held to no budget.",
     average=AVERAGE,
     client=NAME_CLIENT,
+    flawed="To use it all the same, give --allow-flawed.",
     shared="Give --shared-model for the shared one, to which those figures do not apply.",
     unfinished="To decide with its model all the same, give --unfinished.",
     without="Or give --unknown average to decide without them.",
@@ -68,6 +71,7 @@ IN_PYTHON = Wording(
     alone="run.shared_model is the model alone, which is held to no budget.",
     average='Or give handle_unknown="average" for the mean rule of the known ones.',
     client="Name one with client=, or keep the run's client column in the data.",
+    flawed="To use it all the same, give allow_flawed=True.",
     shared="Give shared_model=True for the shared one, to which those figures do not apply.",
     unfinished="To decide with its model all the same, give unfinished=True.",
     without='Or give handle_unknown="average" to decide without them.',
@@ -125,7 +129,12 @@ class Predictor:
             self.unfinished = f"The run is unfinished, and its model is that after round {number}."
         if use_rule and _setting(config, "postprocess", "name") == "budget":
             self.rule = self._read_rule(summary)
-        self.cautions = [*_cautions(summary, with_rule=self.rule is not None)]
+        stage = summary["postprocessed"] if self.rule else summary
+        # Any run is compared with a budget, but only these two were asked to meet it.
+        held = self.rule is not None or _setting(config, "strategy", "name") == "budget"
+        self._flaws = [*_flaws(stage, len(self.encoding.classes), held_to_budget=held)]
+        # What the run said against its decisions, for one who never saw its report.
+        self.cautions = [*self._flaws, *_doubts(stage)]
 
     @property
     def is_personal(self) -> bool:
@@ -210,6 +219,12 @@ class Predictor:
             raise InputError(f"This run's rule is for each client's own model. {alone}")
         if self._unsaved and not shared:
             raise InputError(f"{OWN_MODELS}, {_UNSAVED}. {says.shared}")
+
+    def refuse_flawed(self) -> None:
+        """Refuse decisions that the run itself found useless, or over the budget that it had."""
+        if self._flaws:
+            advice = f"The run's report says what to try next. {self._says.flawed}"
+            raise InputError(" ".join([*self._flaws, advice]))
 
     def _check_rows(self, rows: NewRows, *, average: bool) -> None:
         if rows.unmatched and not average:
@@ -355,15 +370,24 @@ class Predictor:
         return Decider(rule=rule, advice=advice, average=average, spelling=conventions.key)
 
 
-def _cautions(summary: Mapping[str, Any], *, with_rule: bool) -> Iterator[str]:
-    """What the run said against its decisions, for one who never saw its report."""
-    stage = summary["postprocessed"] if with_rule else summary
-    if flaw := MODEL_FLAWS.get(stage.get("model_flaw", "")):
+def _flaws(stage: Mapping[str, Any], classes: int, *, held_to_budget: bool) -> Iterator[str]:
+    # A model that is still improving is not called weak, however little it has learnt so far.
+    balanced = stage.get("balanced_accuracy")
+    guesses = balanced is not None and is_near_chance(balanced, classes)
+    if stage.get("rule_flaw") == "constant":
+        yield f"The run found that its rule is {FLAWS['constant']}."
+    elif guesses or stage.get("model_flaw") == "weak":
+        yield f"The run found that its model {MODEL_FLAWS['weak']}."
+    if held_to_budget and stage.get("outcome") == "over":
+        yield "The run fell short of its aim: it was over a budget when tested."
+
+
+def _doubts(stage: Mapping[str, Any]) -> Iterator[str]:
+    if stage.get("model_flaw") == "improving":
+        flaw = MODEL_FLAWS["improving"]
         yield f"The run found that its model {flaw}. See its report before you rely on it."
-    if not with_rule and (shortfall := _setting(summary, "method", "shortfall")):
+    if shortfall := _setting(stage, "method", "shortfall"):
         yield f"The run fell short of its aim. {shortfall}"
-    if with_rule and stage.get("outcome") == "over":
-        yield "The run fell short of its aim. With its rule, it was over a budget when tested."
 
 
 def _loaded(model: "nn.Module", weights: Arrays, source: Path) -> "nn.Module":

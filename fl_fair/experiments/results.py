@@ -113,6 +113,7 @@ class Run(RunFiles):
         seed: int | None = None,
         shared_model: bool = False,
         unfinished: bool = False,
+        allow_flawed: bool = False,
     ) -> NDArray[Any]:
         """The class that the run decides for each row, with its rule if it has one.
 
@@ -133,10 +134,15 @@ class Run(RunFiles):
                 run's figures do not hold for it.
             unfinished: Decide with the latest model of a run that has not ended. By default that
                 is an error.
+            allow_flawed: Decide although the run found that its model has not learnt, or that it
+                is over a budget which it was asked to meet. By default that is an error.
         """
+        validate("allow_flawed", allow_flawed, Flag)
         if seed is not None:
             validate("seed", seed, Whole)
         predictor = self._deciding
+        if not allow_flawed:
+            predictor.refuse_flawed()
         request = _request(client, handle_unknown, shared_model, unfinished)
         found = predictor.predict(
             predictor.encode(data, by_row=client is None), seed=seed, **request

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from fl_fair import BudgetClassifier, Counts
+from fl_fair import BudgetClassifier, Counts, InputError, load_run
 from fl_fair.cli.main import main
 from tests.postprocessed_runs import loans, loans_run
 
@@ -180,6 +180,44 @@ def test_a_column_with_nothing_that_the_model_knows_is_refused(predict, column):
     table = loans(30).assign(**column)
     assert f"No row has a value in {next(iter(column))!r}" in predict(table, *BY_BANK, status=2)[1]
     assert len(predict(table, *BY_BANK, "--unknown", "average")[0]) == 30
+
+
+@pytest.mark.parametrize(
+    ("found", "cause"),
+    [
+        ({"model_flaw": "weak"}, "barely beats"),
+        ({"model_flaw": "improving", "balanced_accuracy": 0.52}, "barely beats"),
+        ({"rule_flaw": "constant"}, "nearly a constant"),
+        ({"outcome": "over"}, "over a budget"),
+    ],
+)
+def test_a_flawed_run_decides_only_on_request(predict, edited, stored, capsys, found, cause):
+    path, ruled = edited(), stored.summary["postprocessed"] | found
+    (path / "summary.json").write_text(json.dumps(stored.summary | {"postprocessed": ruled}))
+    error = predict(loans(5), *BY_BANK, run=path, status=2)[1]
+    assert cause in error and "--allow-flawed" in error
+    result, warning = predict(loans(5), *BY_BANK, "--allow-flawed", run=path)
+    assert len(result) == 5 and cause in warning
+    assert main(["export", str(path), "-o", str(path / "model.onnx")]) == 2
+    assert cause in capsys.readouterr().err
+    with pytest.raises(InputError, match=f"{cause}.*allow_flawed=True"):
+        load_run(path).predict(loans(5))
+
+
+@pytest.mark.parametrize(("strategy", "status"), [("fedavg", 0), ("budget", 2)])
+def test_only_a_run_that_was_asked_to_is_held_to_a_budget(
+    predict, edited, stored, strategy, status
+):
+    assert stored.summary["outcome"] == "over"
+    path = edited(postprocess={"name": "none"}, strategy={"name": strategy})
+    assert ("over a budget" in predict(loans(5), run=path, status=status)[1]) == bool(status)
+
+
+def test_a_model_that_really_has_not_learnt_is_refused(predict, tmp_path):
+    noise = loans().assign(repaid=np.random.default_rng(1).permutation(loans().repaid))
+    noise.to_csv(tmp_path / "loans.csv", index=False)
+    run = loans_run(tmp_path, "postprocess=none")
+    assert "barely beats" in predict(loans(5), run=run.path, status=2)[1]
 
 
 def test_weights_of_another_model_are_refused(predict, edited):

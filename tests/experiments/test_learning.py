@@ -194,11 +194,11 @@ def run_on(frame, path, *overrides):
     return ff.run(*LOOSE, *overrides, data=frame, label="y", sensitive="z", output_dir=path)
 
 
-def test_a_weak_model_gets_advice_that_helps_and_predict_warns_of_it(tmp_path):
+def test_a_weak_model_gets_advice_that_helps_and_predict_refuses_it(tmp_path):
     frame = people(lambda rows: rows.a * rows.b > 0)
     line = run_on(frame, tmp_path / "line", "model=logistic", "data.numbers=standard")
     assert (line.summary["outcome"], line.summary["model_flaw"]) == ("unproven", "weak")
-    with pytest.warns(ff.FlFairWarning, match="barely beats"):
+    with pytest.raises(ff.InputError, match="barely beats"):
         line.predict(frame)
     better = run_on(frame, tmp_path / "better", line.summary["advice"]["command"])
     assert better.summary["accuracy"] > 0.95
