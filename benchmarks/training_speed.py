@@ -32,6 +32,7 @@ FL_FAIR = [sys.executable, "-m", "fl_fair"]
 # What the stock app and pfl do. The defaults would take other steps, on other inputs.
 PINNED = ("data.numbers=standard", "training.epochs=2", "training.batch_size=64")
 PAPER_RATE = 0.001
+PARTS = ("baselines", "budget", "rows", "start")
 # Small clients take few steps. At the paper's rate their model would still predict one class, and
 # that is cheaper to analyse.
 QUICK_RATE = 0.03
@@ -91,7 +92,7 @@ def ours(*overrides):
 
 def encoded_adult(clients):
     """fl-fair's own rows and encoding, which the stock app is handed ready-made."""
-    settings = load_settings([f"partition.clients={clients}"])
+    settings = load_settings([*PINNED, f"partition.clients={clients}"])
     sites = load_clients(
         settings.data, settings.partition, settings.split, seed=0, evaluate_on="test"
     )
@@ -124,21 +125,32 @@ def show(title, **costs):
     print(f"{title:<40}" + "".join(f"{name:>14}" for name in costs))
     labels = "whole process, s", "a round, s", "memory, MB", "largest resident, MB", "accuracy, %"
     for label, *figures in zip(labels, *map(astuple, costs.values()), strict=True):
-        print(f"  {label:<38}" + "".join(f"{figure:14.3f}" for figure in figures), flush=True)
+        print(f"  {label:<38}" + "".join(f"{figure:14.3f}" for figure in figures))
+    first = next(iter(costs.values()))
+    for label, key in ("whole process", "whole"), ("a round", "round"):
+        ratios = (getattr(cost, key) / getattr(first, key) for cost in costs.values())
+        label += ", times the first"
+        print(f"  {label:<38}" + "".join(f"{ratio:14.2f}" for ratio in ratios), flush=True)
 
 
-def against_others(clients, repeats, arithmetic, pfl_python):
+def against_others(clients, repeats, pfl_folder):
+    """With 2 clients, these are the paper's settings."""
     rounds, rate = (10, PAPER_RATE) if clients == 2 else (4, QUICK_RATE)
     overrides = f"partition.clients={clients} rounds={rounds} training.learning_rate={rate}"
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "adult.npz"), **encoded_adult(clients))
         task = path, clients, rounds, rate
-        runs = {"fl-fair": partial(ours, *overrides.split()), "stock": partial(stock, *task)}
+        runs = {"fl-fair": partial(ours, *overrides.split())}
         if clients >= 100:
-            runs["pfl"] = partial(pfl, pfl_python, *task)
+            runs["pfl"] = partial(pfl, pfl_environment.pfl_python(pfl_folder), *task)
+        if clients == 2:
+            runs["stock"] = partial(stock, *task)
         costs = dict(zip(runs, in_turn(repeats, *runs.values()), strict=True))
+        if clients != 2:  # With many clients, one run takes minutes.
+            costs["stock"] = stock(*task)
     show(f"Adult, {clients} clients, {rounds} rounds", **costs)
-    print(f"  not arithmetic: {1 - arithmetic / costs['fl-fair'].round:.1%} of our round")
+    if np.ptp([cost.accuracy for cost in costs.values()]) > 1:
+        sys.exit("The accuracies are over a point apart, so the sides did not do the same work.")
     return costs
 
 
@@ -149,7 +161,6 @@ def budget_against_fedavg(repeats):
     costs = in_turn(repeats, *(partial(ours, *common, *choice) for choice in choices))
     names = "FedAvg", "budget, same", "budget, own"
     show("Adult, 1000 clients, 10 rounds", **dict(zip(names, costs, strict=True)))
-    return costs
 
 
 def growth_on_acs(path):
@@ -160,7 +171,6 @@ def growth_on_acs(path):
         small = ours(*common, f"data.path={tenth}", "partition.clients=1000")
     large = ours(*common, f"data.path={path}", "partition.clients=10000")
     show("ACS, 4 rounds, by clients", **{"1,000": small, "10,000": large})
-    return small, large
 
 
 def growth_in_rows():
@@ -170,53 +180,13 @@ def growth_in_rows():
     show("Synthetic, 10 clients, 4 rounds, by rows", **costs)
 
 
-def print_targets(costs, budget, acs):
-    """Each ratio that was measured, beside its target."""
-
-    def speed_up(clients, other, key="round"):
-        if found := costs.get(clients):
-            return getattr(found[other], key) / getattr(found["fl-fair"], key)
-        return None
-
-    (fedavg, same, own), (small, large) = budget, acs or (None, None)
-    at_least = [
-        ("A round, 1,000 clients, against pfl's training alone", speed_up(1000, "pfl"), 3),
-        ("The same, against stock Flower", speed_up(1000, "stock"), 35),
-        ("A round, 100 clients, against stock", speed_up(100, "stock"), 15),
-        ("The whole default run, against stock", speed_up(2, "stock", "whole"), 4),
-    ]
-    at_most = [
-        ("ACS, 10,000 clients against 1,000: a round", acs and large.round / small.round, 12),
-        ("  the whole process", acs and large.whole / small.whole, 12),
-        ("  its memory, GB", acs and large.resident / 1e3, 3),
-        (
-            "A round of strategy=budget, 1,000 clients, against FedAvg",
-            own.round / fedavg.round,
-            1.5,
-        ),
-        ("  with FedAvg's training settings", same.round / fedavg.round, 1.5),
-    ]
-    for words, sign, rows in (("at least", 1, at_least), ("at most", -1, at_most)):
-        for label, found, target in rows:
-            if found is None:
-                print(f"{label:<58}  not measured")
-            else:
-                verdict = "met" if sign * found >= sign * target else "MISSED"
-                print(f"{label:<58}{found:7.2f}  {words} {target:<4}{verdict}")
-
-
-def arithmetic_seconds():
-    """A round's matrix products on Adult, at the rate of one core on a large product."""
-    import torch
-
-    arrays = encoded_adult(2)
-    (training, inputs), test = arrays["train_inputs"].shape, len(arrays["test_inputs"])
-    first, others = inputs * 32, 32 * 32 + 32
-    # Training needs each layer's output and weight gradient, and its input gradient past the first.
-    operations = 2 * (2 * training * (2 * first + 3 * others) + test * (first + others))
-    torch.set_num_threads(1)
-    matrix = torch.rand(1024, 1024)
-    return operations / (2 * 1024**3 / fastest(lambda: matrix @ matrix))
+def start_up():
+    for name, command in (
+        ("fl-fair --help", [*FL_FAIR, "--help"]),
+        ("Python starting", [sys.executable, "-c", "pass"]),
+    ):
+        seconds = fastest(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL))
+        print(f"{name}: {1e3 * seconds:.0f} ms")
 
 
 def fastest(action, repeats=10):
@@ -251,39 +221,29 @@ def plot(costs, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clients", type=int, nargs="+", default=[2, 10, 100, 1000])
-    parser.add_argument("--repeats", type=int, default=3, help="below 1,000 clients")
-    parser.add_argument("--plot", type=Path, default=Path("outputs/round_cost.png"))
-    parser.add_argument("--acs", type=Path, help="ACSIncome as one prepared CSV table")
-    parser.add_argument(
-        "--pfl", type=Path, default=pfl_environment.DEFAULT, help="its environment, made if missing"
-    )
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--clients", type=int, nargs="+", default=[2, 10, 100, 1000], help="against the baselines")
+    add("--repeats", type=int, default=3, help="above 2 clients, the stock app runs once")
+    add("--plot", type=Path, default=Path("outputs/round_cost.png"))
+    add("--acs", type=Path, help="ACSIncome as one prepared CSV table")
+    add("--pfl", type=Path, default=pfl_environment.DEFAULT, help="its venv, made if missing")
     options = parser.parse_args()
 
     # As installing does for the baselines' code. A checkout may hold no bytecode.
     compileall.compile_dir(Path(fl_fair.__file__).parent, quiet=1)
-    pfl_python, arithmetic = pfl_environment.pfl_python(options.pfl), arithmetic_seconds()
-    costs = {
-        clients: against_others(
-            clients, options.repeats if clients < 1000 else 1, arithmetic, pfl_python
-        )
-        for clients in options.clients
-    }
-    plot(costs, options.plot)
-    budget = budget_against_fedavg(options.repeats)
-    acs = options.acs and growth_on_acs(options.acs)
-    growth_in_rows()
-
-    start_up = [
-        fastest(
-            lambda command=command: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        )
-        for command in ([*FL_FAIR, "--help"], [sys.executable, "-c", "pass"])
-    ]
-    print(
-        f"fl-fair --help: {1e3 * start_up[0]:.0f} ms; Python starting: {1e3 * start_up[1]:.0f} ms"
-    )
-    print_targets(costs, budget, acs)
+    if "baselines" in options.parts:
+        costs = {n: against_others(n, options.repeats, options.pfl) for n in options.clients}
+        if len(costs) > 1:
+            plot(costs, options.plot)
+    if "budget" in options.parts:
+        budget_against_fedavg(options.repeats)
+    if options.acs:
+        growth_on_acs(options.acs)
+    if "rows" in options.parts:
+        growth_in_rows()
+    if "start" in options.parts:
+        start_up()
 
 
 if __name__ == "__main__":
