@@ -17,7 +17,6 @@ from fl_fair.core.names import Name, listed, name_order
 from fl_fair.core.notions import NOTIONS
 from fl_fair.core.words import may_mean_unknown, sounds_unfavourable
 from fl_fair.counts.codes import different_codes, never_together
-from fl_fair.counts.files.classes import evident_positive
 from fl_fair.data.agreement import shared_conventions
 from fl_fair.data.clients import data_source
 from fl_fair.data.datasets import column_names
@@ -25,7 +24,7 @@ from fl_fair.data.description import checked_description
 from fl_fair.data.roles import Conventions
 from fl_fair.settings.run import Settings
 from fl_fair.tables.header import column_key
-from fl_fair.tables.spelling import MISSING_MARKERS, merge_key
+from fl_fair.tables.spelling import MISSING_MARKERS, evident_positive, merge_key
 
 
 def check_config(settings: Settings) -> None:
@@ -150,7 +149,7 @@ def _check_favourable(
     classes: Sequence[Name], conventions: Conventions, settings: Settings
 ) -> None:
     """Of more than two classes, the last one will do where no figure depends on the choice."""
-    if conventions.positive is not None or evident_positive(list(map(str, classes))) is not None:
+    if conventions.positive is not None or evident_positive(classes) is not None:
         return
     directed = settings.budget.needs_positive or NOTIONS[settings.notion].needs_positive
     if len(classes) == 2 or directed or any(map(sounds_unfavourable, classes)):

@@ -2,10 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from fl_fair.core.names import natural_order
+from fl_fair.core.names import Name, natural_order
+
+N = TypeVar("N", bound=Name)
 
 # Never a number. A client or a category may really be called one of these.
 MISSING_MARKERS = frozenset(
@@ -47,6 +50,12 @@ def merge_key(text: str, *, label: bool = False) -> str:
 def truth(name: object) -> bool | None:
     """Whether a class says yes, as 1 and TRUE do, or no, as 0 and -1 do. Any other gives `None`."""
     return {"1": True, "0": False, "-1": False}.get(merge_key(str(name), label=True))
+
+
+def evident_positive(classes: Sequence[N]) -> N | None:
+    """The class 1, TRUE or yes, where the other is its opposite."""
+    by_truth = {truth(name): name for name in classes}
+    return by_truth[True] if len(classes) == 2 and set(by_truth) == {True, False} else None
 
 
 def is_missing(text: str, markers: Iterable[str], *, label: bool = False) -> bool:

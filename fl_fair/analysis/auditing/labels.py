@@ -9,7 +9,7 @@ from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS, NotionName
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
-from fl_fair.tables.spelling import truth
+from fl_fair.tables.spelling import evident_positive
 
 # If one decision's rows have a label this much less often, an error rate can be off by 1.3 points.
 _NEARLY_AS_OFTEN = 0.95
@@ -60,12 +60,4 @@ def _missing_by_decision(counts: Counts, labelled: Counts) -> bool:
 
 def event(counts: Counts) -> Name:
     """The class that people count: yes of yes and no, and otherwise the favourable one."""
-    return next((name for name, yes in yes_and_no(counts).items() if yes), counts.pos_label)
-
-
-def yes_and_no(counts: Counts) -> dict[Name, bool]:
-    """Whether each class is the yes or the no, or nothing if the classes are not such a pair."""
-    codes = {name: truth(name) for name in counts.classes}
-    if len(codes) != 2 or set(codes.values()) != {True, False}:
-        return {}
-    return {name: bool(code) for name, code in codes.items()}
+    return evident_positive(counts.classes) or counts.pos_label

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
-from fl_fair.tables.spelling import OPPOSITES, merge_key, truth
+from fl_fair.tables.spelling import OPPOSITES, merge_key
 
 _FRACTION = re.compile(r"[+-]?[0-9]*([.,][0-9]*[1-9][0-9]*(e[+-]?[0-9]+)?|e-[0-9]+) ?%?")
 _USE_SCORE = "Give it as --score, with a --threshold."
@@ -66,9 +66,3 @@ def complete(classes: Sequence[str], named: Iterable[str]) -> list[str]:
     if len(result) == 1:
         result.append(OPPOSITES.get(result[0].casefold(), f"not {result[0]}"))
     return result
-
-
-def evident_positive(classes: Sequence[str]) -> str | None:
-    """The class 1, TRUE or yes, where the other is its opposite."""
-    by_truth = {truth(name): name for name in classes}
-    return by_truth[True] if len(classes) == 2 and set(by_truth) == {True, False} else None

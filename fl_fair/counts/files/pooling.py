@@ -13,7 +13,6 @@ from fl_fair.core.names import listed
 from fl_fair.core.words import sounds_unfavourable
 from fl_fair.counts.files import classes as naming
 from fl_fair.counts.files import site_checks
-from fl_fair.counts.files.classes import evident_positive
 from fl_fair.counts.files.counts_file import is_counts_file
 from fl_fair.counts.files.groups import Grouping
 from fl_fair.counts.files.inputs import Inputs, read_inputs
@@ -37,7 +36,7 @@ from fl_fair.counts.table import Counts, LeftOutRows
 from fl_fair.counts.values import Scores
 from fl_fair.tables.periods import in_order
 from fl_fair.tables.source import ReadOptions
-from fl_fair.tables.spelling import truth, unify
+from fl_fair.tables.spelling import evident_positive, truth, unify
 
 
 def one_site(inputs: Inputs) -> tuple[Header, pd.DataFrame]:

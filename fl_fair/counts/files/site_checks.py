@@ -15,7 +15,7 @@ from fl_fair.core.errors import InputError
 from fl_fair.core.names import listed
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.codes import different_codes
-from fl_fair.counts.files.classes import class_key, evident_positive
+from fl_fair.counts.files.classes import class_key
 from fl_fair.counts.files.lines import Header, names_in, renamed
 from fl_fair.counts.files.meanings import Bands, by_role
 from fl_fair.counts.files.reading import refuse_unknown_code
@@ -23,6 +23,7 @@ from fl_fair.tables.header import column_key
 from fl_fair.tables.numbers import Numerals
 from fl_fair.tables.periods import apart
 from fl_fair.tables.source import InputFile, ReadOptions
+from fl_fair.tables.spelling import evident_positive
 
 
 def aligned(

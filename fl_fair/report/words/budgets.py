@@ -7,7 +7,7 @@ import numpy as np
 from fl_fair.analysis.auditing.budget_checks import Side
 from fl_fair.analysis.auditing.comparisons import compare
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.labels import rows_for, yes_and_no
+from fl_fair.analysis.auditing.labels import rows_for
 from fl_fair.analysis.information import information_mass, slices
 from fl_fair.core.arrays import Table, total
 from fl_fair.core.budget import DEFAULT_BUDGET
@@ -16,6 +16,7 @@ from fl_fair.core.notions import NOTIONS
 from fl_fair.counts.table import Counts
 from fl_fair.report.formats import amount, rate
 from fl_fair.report.words.phrases import group, rate_name
+from fl_fair.tables.spelling import evident_positive
 
 _STEPS = 2000
 
@@ -49,7 +50,7 @@ def meaning(counts: Counts, column: str | None = None) -> str:
     text = f"The value “{brief(counts.pos_label)}”{where} is taken as the favourable outcome."
     if len(counts.classes) > 2:
         return f"{text} Getting any class less often counts as being worse off."
-    if not yes_and_no(counts):
+    if not evident_positive(counts.classes):
         return text
     good, bad = counts.pos_label, counts.classes[1 - counts.positive]
     return (

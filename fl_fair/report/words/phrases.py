@@ -2,15 +2,12 @@
 
 import re
 
-from fl_fair.analysis.auditing.comparisons import (
-    Comparison,
-    Share,
-)
+from fl_fair.analysis.auditing.comparisons import Comparison, Share
 from fl_fair.analysis.auditing.findings import Findings
-from fl_fair.analysis.auditing.labels import yes_and_no
 from fl_fair.analysis.fitting.search import Flaw
 from fl_fair.core.names import Name, brief
 from fl_fair.counts.table import Counts
+from fl_fair.tables.spelling import evident_positive
 
 FAMILIES: dict[str, str] = {
     "any": "any model",
@@ -61,8 +58,8 @@ def rate_name(
     if swapped:
         return f"truly “{brief(prediction)}”"
     verb = f"predicted “{brief(prediction)}”"
-    if codes := yes_and_no(counts):
-        verb = _VERBS[codes[counts.pos_label]][codes[prediction]]
+    if yes := evident_positive(counts.classes):
+        verb = _VERBS[counts.pos_label == yes][prediction == yes]
     return verb if label is None else f"{'rightly' if label == prediction else 'wrongly'} {verb}"
 
 
