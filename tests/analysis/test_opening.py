@@ -116,3 +116,14 @@ def test_the_opening_says_which_groups_and_rates_it_compares():
     # The selection rates have a ratio of 0.94, and the refusals one of two thirds.
     text = who(selected(one=(8500, 10_000), two=(9000, 10_000)))
     assert "15.0% of group one" in text and "four fifths" in text
+
+
+@pytest.mark.parametrize("sides", [("global", "local"), ("global",), ("local",)])
+@pytest.mark.parametrize(("unit", "limit"), [("ratio", 0.8), ("gap", 0.2)])
+def test_the_headline_names_a_group_that_breaks_the_budget(unit, limit, sides):
+    # Rates of 90%, 78% and 65%. The large group's gap is the most certain, but within the budget.
+    counts = selected(best=(9000, 10_000), large=(11_700, 15_000), small=(650, 1000))
+    limits = {f"{side}_budget": limit if side in sides else None for side in ("global", "local")}
+    result = audit(counts, unit=unit, **limits)
+    assert result.outcome == "over" and "group small is worse off" in result.verdict
+    assert "large" in result.diagnosis[1]

@@ -1,7 +1,8 @@
 """Which two groups a summary compares, where, and by which rate.
 
 The audit has already decided where a difference is beyond noise. Of the pairs there, this picks the
-one with the most evidence, since the largest gap tends to be that of the smallest group.
+one with the most evidence, since the largest gap tends to be that of the smallest group. Where a
+budget on rates is exceeded, it picks among the pairs that exceed it.
 """
 
 from dataclasses import dataclass
@@ -9,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_fair.analysis.auditing.breakdown import FEW_ROWS
-from fl_fair.analysis.auditing.budget_checks import Side
+from fl_fair.analysis.auditing.budget_checks import Side, excess_over
 from fl_fair.analysis.auditing.concerns import Concern, far_apart
 from fl_fair.analysis.auditing.findings import Findings
 from fl_fair.analysis.auditing.labels import event
 from fl_fair.analysis.rates import rates_of
 from fl_fair.analysis.standardisation import standardised
-from fl_fair.core.arrays import Floats, ratio
+from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.names import Name
 from fl_fair.core.notions import NOTIONS
 from fl_fair.counts.cells import Cells
@@ -148,7 +149,8 @@ def compare(findings: Findings, client: Name | None) -> Comparison | None:
         allowed &= far_apart(less, more) | far_apart(1 - more, 1 - less)
     enough = (np.minimum(rows[:, None], rows) >= FEW_ROWS) & (evidence >= _CLEAR)
     asked = enough & np.array([counts.groups[z] == findings.reference for z in chosen])
-    best = np.lexsort([key.ravel() for key in (evidence, asked, enough, allowed)])[-1]
+    over = enough & _over_budget(findings, client, less, more)
+    best = np.lexsort([key.ravel() for key in (evidence, asked, over, enough, allowed)])[-1]
     worse, better = divmod(best, len(chosen))
 
     prediction = _to_show(counts, None if swapped else label, column, rates[worse], rates[better])
@@ -162,6 +164,17 @@ def compare(findings: Findings, client: Name | None) -> Comparison | None:
         concern=concern,
         swapped=swapped,
     )
+
+
+def _over_budget(findings: Findings, client: Name | None, less: Floats, more: Floats) -> Table:
+    """The pairs of rates that break an exceeded budget on gaps or ratios. Bits blame no pair."""
+    check = findings.checks.get(_side(client))
+    if client is None and findings.one_client and not (check and check.status == "exceeded"):
+        check = findings.checks.get("local")
+    if check is None or check.status != "exceeded" or check.unit == "bits":
+        return np.zeros_like(more - less, dtype=bool)
+    measured = ratio(less, more, undefined=1) if check.unit == "ratio" else more - less
+    return np.greater(excess_over(check.limit, measured, check.unit), 0)
 
 
 def _side(client: Name | None) -> Side:
