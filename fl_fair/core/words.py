@@ -10,7 +10,9 @@ _UNFAVOURABLE = re.compile(
     r"|default\w*|delinquen\w*|charged? ?off|bankrupt\w*|fraud\w*|risk[sy]?|flagged|alert\w*"
     r"|suspicious|recid\w*|re ?offen\w*|(re)?arrest\w*|convict\w*|detain\w*|churn\w*|attrition"
     r"|sick|disease\w*|died|dead|death|mortality|readmi\w*|abgelehnt|ablehnung|rechaz\w*"
-    r"|turn(ed)? ?down|denegad\w*|rejet\w*|afgewezen)\b"
+    r"|search(ed)?|frisk\w*|citation|cited|ticketed|handcuff\w*|use of force|force used|jail\w*"
+    r"|incarcerat\w*|guilty|violation|foreclos\w*|repossess\w*|arrears|overdue|past due"
+    r"|writ(e|ten) ?off|turn(ed)? ?down|denegad\w*|rejet\w*|afgewezen)\b"
 )
 _UNKNOWN = (
     r"unk(nown)?|(asked but |race |sex |gender |ethnicity )unknown|missing|invalid|blank"

@@ -58,6 +58,8 @@ def rates(counts):
 def test_words():
     bad = "denied LOAN_DENIED isRejected not_hired two_year_recid high-risk Refusé is_fraud flagged"
     fine = "approved hired y p denver case_no badge approved_flag repaid notified defaulxt brisk"
+    bad += " personSearch frisked citationIssued use_of_force foreclosed past_due written_off"
+    fine += " research_grant labor_force solicited"
     assert all(map(sounds_unfavourable, bad.split()))
     assert not any(map(sounds_unfavourable, fine.split()))
     unknown = ["Unknown", "DECLINED", "Prefer not to say", "N/A", "#N/A", "?", "NaN", "NULL"]
