@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 import fl_fair as ff
 from fl_fair.analysis.noise.ratios import ratio_bracket
 from fl_fair.counts.cells import Cells
+from fl_fair.report.words.measures import sites_table
 
 
 def counts_of(*groups, **names):
@@ -77,3 +78,12 @@ def test_a_ratio_is_undefined_where_the_reference_is_absent_or_never_selected():
 def test_an_unknown_reference_is_refused_with_the_groups():
     with pytest.raises(ff.InputError, match=r"'woman'.*'women'"):
         ff.audit(counts_of([(1, 2)], [(1, 2)], groups=["men", "women"]), reference="woman")
+
+
+def test_the_sites_with_the_lowest_ratios_are_listed_first():
+    # Ratios of 0.85, 0.6 and, on two people, 0.55. The first site has the most bits.
+    minority, majority = [(850, 1000), (27, 50), (1, 2)], [(1000, 1000), (1800, 2000), (90, 100)]
+    result = ff.audit(counts_of(minority, majority, clients=["bits", "ratio", "few"]))
+    assert result.clients[0].name == "bits"
+    titles = [row.title for row in sites_table(result, 6).rows]
+    assert titles[::2] == ["ratio: 0", "bits: 0", "few: 0"]

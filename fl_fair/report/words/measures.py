@@ -84,8 +84,14 @@ def impact_table(audit: Findings, clients: Sequence[Name | None] = (None,)) -> T
 
 
 def sites_table(audit: Findings, most: int) -> TextTable:
-    """The impact table of the worst clients: as many whole ones as fit in `most` lines, or one."""
+    """The impact table of the clients with the lowest ratios: as many as fit in `most` lines."""
+    lowest: dict[Name | None, float] = {}
+    for row in audit.impact:
+        # A handful of rows can give any ratio, so only its upper limit counts.
+        figure = row.ratio_high if row.rows is not None and row.rows < FEW_ROWS else row.ratio
+        lowest[row.client] = min(lowest.get(row.client, 1), 1 if figure is None else figure)
     clients = [client.name for client in audit.clients] if len(audit.clients) > 1 else []
+    clients.sort(key=lambda name: lowest.get(name, 1))
     return impact_table(audit, clients[: max(most // len(audit.groups), 1)])
 
 
