@@ -132,10 +132,14 @@ def _subject(
         options |= {"notion": given.notion, "goal": goal_in(given), "each": given.each}
         found = survey(inputs, pooled(inputs, given, budget), budget, **options)
     columns = ("label", "prediction", "score", "threshold", "client", "weight", "period")
-    used = {key: vars(given)[key] for key in (*columns, "person", "reference", "against")}
+    others = ("person", "count", "control", "bands", "positive", "score_for", "reference")
+    used = {key: vars(given)[key] for key in (*columns, *others, "against")}
     if all(map(is_counts_file, given.files)):  # They do not hold their columns' names.
         used |= dict.fromkeys(("label", "prediction", "score", "against"))
-    return replace(subject_of_audit(found.audit, inputs.to_dict(), used), survey=found)
+    subject = subject_of_audit(found.audit, inputs.to_dict(), used)
+    if found.scores:  # Its classes are bands of values, which the user never named.
+        del subject.settings["positive_class"]
+    return replace(subject, survey=found)
 
 
 def _without_small(
@@ -217,6 +221,8 @@ def _advice(
         header.threshold is not None and header.bins is None for header in inputs.files.values()
     )
     sentence = before_fix_command(audit, lacks_bins=lacks_bins, has_rows=given.score is not None)
+    if budget:
+        sentence = f"Your budgets may let this concern stand, so the fix has others. {sentence}"
     command = ["fl-fair", "fix", *files, *rest, *budget, "-o", "rule.json"]
     return Advice(sentence, shlex.join(command))
 

@@ -72,6 +72,14 @@ def test_an_audits_page_says_what_was_audited_and_when(capsys, tmp_path):
     assert page.row("rows.csv") == ["1,200", checksum]
 
 
+def test_an_audits_page_has_the_options_that_shape_its_figures(rows, capsys, tmp_path):
+    rows.assign(homeTown=rows["site"], age=rows.index % 80).to_csv("towns.csv", index=False)
+    options = "--score score --positive low --client homeTown --control age --bands age=37"
+    command(capsys, f"audit towns.csv --sensitive sex {options} --report a.html")
+    text = Page(tmp_path / "a.html").text("body")
+    assert "age=37" in text and "positive_class" not in text and "hometown" not in text
+
+
 @pytest.mark.parametrize(
     ("budget", "passed"),
     [
@@ -83,7 +91,9 @@ def test_the_fix_that_an_audit_recommends_runs(rows, capsys, tmp_path, budget, p
     rows.to_csv("my rows.csv", index=False)
     line = "--score score --threshold 0.5 --label y --sensitive sex --seed 1 'my rows.csv'"
     assert main(["audit", *shlex.split(f"{line} --each {budget}")]) == 0
-    (advised,) = [line for line in capsys.readouterr().out.splitlines() if "fl-fair fix" in line]
+    said = capsys.readouterr().out
+    assert ("so the fix has others" in said) == (passed != budget)
+    (advised,) = [line for line in said.splitlines() if "fl-fair fix" in line]
     assert passed in advised and main(shlex.split(advised)[1:]) == 0
     assert (tmp_path / "rule.json").is_file()
 

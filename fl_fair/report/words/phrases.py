@@ -43,7 +43,7 @@ def group(name: Name) -> str:
 
 def site_noun(column: str | None) -> str:
     """What to call a client: its column's name if that reads as one noun, and otherwise "site"."""
-    noun = (column or "").lower()
+    noun = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column or "").lower()
     return noun if re.fullmatch(r"[a-z]{2,19}[a-rt-z]", noun) else "site"
 
 

@@ -41,7 +41,7 @@ def who(findings: Findings) -> Iterator[str]:
         yield from _nobody(findings)
     else:
         lead = found[0]
-        yield _rates(findings, lead) + _why_a_concern(findings, lead) + _people(findings, lead)
+        yield _rates(findings, lead) + _people(findings, lead) + _why_a_concern(findings, lead)
     for each in found[:1]:
         yield from _other_groups(findings.counts, each, small_only=False)
     yield from _impact_ratio(findings, found[0] if found else None)
@@ -176,7 +176,10 @@ def _why_a_concern(findings: Findings, lead: Comparison) -> str:
     low, high = sorted((lead.worse.rate, lead.better.rate))
     other = lead.prediction != findings.counts.pos_label
     if other and findings.outcome_as_shown == "concern" and low < FOUR_FIFTHS * high:
-        return " The lower rate is under four fifths of the higher."
+        return (
+            " The lower of these rates is under four fifths of the higher, which is a concern "
+            "whatever the impact ratio."
+        )
     return ""
 
 
