@@ -108,6 +108,12 @@ def test_a_run_leaves_the_margin_but_gives_no_guarantee_on_training_rows(tmp_pat
     assert "no guarantee, since the model was trained" in " ".join(result.rule.lead)
 
 
+def test_a_margin_that_falls_short_on_training_rows_is_no_guarantee_either(tmp_path):
+    limits = ["bound.unit=gap", "bound.global_budget=0.15", "bound.local_budget=0.01"]
+    lead = " ".join(loans_run(tmp_path, *limits).postprocessing.rule.lead)
+    assert "under 50%" in lead and "no guarantee, since the model was trained" in lead
+
+
 @pytest.mark.parametrize(
     "costs",
     [

@@ -6,7 +6,7 @@ import numpy as np
 
 from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.fitting.changes import Changes
-from fl_fair.analysis.fitting.margin import TooFewRowsError
+from fl_fair.analysis.fitting.margin import Shortfall, TooFewRowsError
 from fl_fair.analysis.fitting.search import PLAIN_PRICE, Found, is_constant, random_share
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
@@ -221,6 +221,8 @@ def _margin(found: Found, promise: str | None, doubt: str | None, *, naming: boo
     yield from shortfall_sentences(margin, naming=naming)
     if promise:
         yield promise
+    elif doubt and isinstance(margin.shortfall, Shortfall):  # which has named the confidence
+        yield f"The margin is no guarantee, since {doubt}."
     elif margin.confidence:
         yield (
             f"The rule leaves the margin for {margin.confidence:.0%} confidence on new people. "
