@@ -11,6 +11,19 @@ from typing import Any
 from fl_fair.core.errors import InputError
 from fl_fair.core.text import printable
 
+_TABLES = "Each array of counts is by group, label, and prediction or range of scores."
+_MASKS = (
+    "What is listed under `kept` leaves only as masked `words`. The `seeds` open only the sum.\n"
+    "A copy of this site stood in for its peers, so the keys, `peers` and `min_sites` above are "
+    "not its own."
+)
+_SIZES = (
+    "Each array of counts gives only the people by group and label. All of them are put in the "
+    "first column, whatever was predicted."
+)
+# How to read a dry run, by federation.secure.
+_LEGENDS = {"none": _TABLES, "weights": f"{_TABLES}\n{_MASKS}", "all": f"{_SIZES}\n{_MASKS}"}
+
 
 def main(arguments: list[str]) -> int:
     parser = _parser()
@@ -31,7 +44,8 @@ def main(arguments: list[str]) -> int:
     if options.dry_run:
         from fl_fair.experiments.dry_run import dry_run
 
-        dry_run(policy, options.overrides, _show)
+        secure = dry_run(policy, options.overrides, _show).secure
+        print(f"\nThis run has federation.secure={secure}.\n{_LEGENDS[secure]}")
         print("\nThe policy allows this run. Nothing was sent, and no privacy budget was spent.")
         return 0
     if os.name == "nt":

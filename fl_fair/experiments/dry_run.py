@@ -24,11 +24,12 @@ from fl_fair.federation.sites.credentials import trust_of
 from fl_fair.federation.sites.guard import Guard, node_config
 from fl_fair.federation.sites.sent_log import SentLog
 from fl_fair.privacy.policy import Policy
+from fl_fair.settings.run import Settings
 
 
 def dry_run(
     policy: Policy, overrides: Sequence[str], on_entry: Callable[[dict[str, Any]], object]
-) -> None:
+) -> Settings:
     """One round of the plainest run that the policy allows, unless `overrides` say otherwise."""
     given = {override.partition("=")[0].lstrip("+~") for override in overrides}
     usual = [each for each in _usual(policy) if each.partition("=")[0].lstrip("+") not in given]
@@ -44,14 +45,14 @@ def dry_run(
         trial = replace(alone, folder=folder, ledger=folder / "ledger")
         with suppress(FileNotFoundError):  # A copy, so that the limit holds and nothing is spent.
             shutil.copytree(ledger, folder / "ledger")
-        guards = [Guard(trial, client_app.app, on_entry)]
+        guards = [Guard(trial, client_app.app, on_entry, reports=False)]
         if settings.secure != "none":  # A sum needs a peer, so a copy of the site stands in.
             own = folder / "peer"
             peer = replace(trial, name=f"{policy.name} (copy)", folder=own, ledger=own, min_count=1)
             if policy.partition is not None:
                 position, clients = policy.partition
                 peer = replace(peer, partition=((position + 1) % clients, clients))
-            guards.append(Guard(peer, client_app.app, id))
+            guards.append(Guard(peer, client_app.app, id, reports=False))
 
         def app(message: Message, context: Context) -> Message:
             return guards[int(context.node_config[PARTITION_ID])](message, context)
@@ -66,6 +67,7 @@ def dry_run(
             on_round=id,
         )
         serve(grid, assignment)
+    return settings
 
 
 def _usual(policy: Policy) -> Iterator[str]:

@@ -54,6 +54,7 @@ class Subject:
         outcome_without_figures: The outcome, if hiding small groups leaves nothing to show.
         across: Under federation.secure=all, the figures across sites, before and with any rule.
             The audits are then those of the pooled table.
+        is_one_of_many: Whether this is a site's own audit of a federation's model.
     """
 
     kind: str
@@ -76,6 +77,7 @@ class Subject:
     column: str | None = None
     outcome_without_figures: Outcome | None = None
     across: Sequence[Across] = ()
+    is_one_of_many: bool = False
 
     @property
     def outcome(self) -> str:
@@ -116,11 +118,12 @@ def subject_of_audit(
     )
 
 
-def subject_of_site(audit: Audit, config: Mapping[str, Any]) -> Subject:
-    """A site's own audit of the model of the run with this config."""
+def subject_of_site(audit: Audit, config: Mapping[str, Any], stage: str) -> Subject:
+    """A site's own audit of the run with this config. `stage` says whether a rule is applied."""
     return Subject(
         kind="Audit",
-        title=display(audit.counts.clients[0]),
+        title=display(audit.counts.clients[0]) + stage,
+        is_one_of_many=True,
         settings=dict(config),
         audit=audit,
         row_noun=_ROW_NOUNS.get(config["evaluate_on"], "row"),

@@ -76,6 +76,16 @@ def test_opposite_gaps_that_the_pooled_table_hides_are_a_concern():
     summary = simulate(federation([1, -1, 0]), ALL, *budgets).summary
     assert (summary["outcome"], summary["sites_with_concern"]) == ("concern", 2)
     assert not summary["concerns"] and summary["checks"]["global"]["status"] == "met"
+    assert "federation.secure=weights" in summary["advice"]["command"]
+
+
+def test_the_advice_keeps_the_tables_hidden_while_sums_can_help():
+    frame, options = federation([1, 1, 1]), [ALL, "rounds=6", "data.use_sensitive=true"]
+    summary = simulate(frame, *options).summary
+    assert "Each of the 3 sites has a concern" in " ".join(summary["diagnosis"])
+    assert summary["advice"]["command"] == "postprocess=budget bound.local_budget=null"
+    fixed = simulate(frame, *options, *summary["advice"]["command"].split()).summary
+    assert fixed["postprocessed"]["sites_with_concern"] == 0
 
 
 @pytest.mark.parametrize(
@@ -243,8 +253,10 @@ def test_each_site_has_its_own_report_and_the_run_has_none_of_theirs(deployed):
     own = []
     for site in SITES:
         (folder,) = (sites.folder / f"{site}.state" / "reports").iterdir()
-        assert site in (folder / "report.html").read_text()
-        assert (folder / "before_the_rule.html").exists()
+        page = (folder / "report.html").read_text()
+        assert f"{site}, with the rule" in page and "whether the model has learnt" in page
+        assert "Set a fairness budget" not in page
+        assert f"{site}, before the rule" in (folder / "before_the_rule.html").read_text()
         own.append(json.loads((folder / "report.json").read_text()))
     local = np.average([a["global_disparity"] for a in own], weights=[a["rows"] for a in own])
     rounding = ROUNDING / sum(a["rows"] for a in own)
@@ -291,8 +303,10 @@ def test_what_needs_one_sites_table_is_refused_before_any_message(tmp_path, over
     assert sites.wire == []
 
 
-def test_a_policy_that_demands_it_refuses_less_and_passes_its_dry_run(tmp_path, monkeypatch):
+def test_a_policy_that_demands_it_refuses_less_and_passes_its_dry_run(tmp_path, capsys, caplog):
     with pytest.raises(ff.InputError, match=r"requires federation\.secure=all"):
         Tapped(tmp_path, secure="all").run()
-    monkeypatch.setattr("fl_fair.federation.client.summed._write", lambda *arguments: None)
     assert main(["site", str(tmp_path / "site-a.yaml"), "--dry-run", "model=logistic"]) == 0
+    shown = capsys.readouterr()
+    assert "whatever was predicted" in shown.out and "stood in for its peers" in shown.out
+    assert "own report" not in shown.err + caplog.text  # It would be in a folder that is gone.

@@ -122,7 +122,7 @@ def _conclude(
         if folder := _reports_folder(node_config):
             run = hashlib.sha256(instructions.run.encode()).hexdigest()[:8]
             folder /= f"{datetime.now(UTC):%Y-%m-%d}-{run}"
-            _write(audit, settings, folder / ("report" if is_delivered else "before_the_rule"))
+            _write(audit, settings, folder, is_delivered=is_delivered)
     return {"tally": np.array(tally, dtype=float), "budgeted": np.array(budgeted, dtype=float)}
 
 
@@ -131,21 +131,24 @@ def _has_rows(table: Counts, notion: NotionName) -> bool:
 
 
 def _reports_folder(node_config: Mapping[str, Any]) -> Path | None:
-    """A simulated client has no folder of its own."""
+    """A simulated client has no folder of its own, and a dry run keeps nothing."""
     if REPORTS in node_config:
-        return Path(str(node_config[REPORTS]))
+        return Path(str(node_config[REPORTS])) if node_config[REPORTS] else None
     ledgers = own_ledger(node_config) if DATA_PATH in node_config else None
     return ledgers and ledgers / "reports"
 
 
-def _write(audit: Audit, settings: Settings, path: Path) -> None:
+def _write(audit: Audit, settings: Settings, folder: Path, *, is_delivered: bool) -> None:
     from fl_fair.report.pages import draw_report
     from fl_fair.report.subject import subject_of_site
 
+    path, stage = folder / "report", ", with the rule" if settings.postprocess else ""
+    if not is_delivered:
+        path, stage = folder / "before_the_rule", ", before the rule"
     try:
-        make_folder(path.parent, private=True)
+        make_folder(folder, private=True)
         write_atomically(path.with_suffix(".json"), to_json(audit.to_dict()))
-        draw_report(subject_of_site(audit, settings.config)).write(path.with_suffix(".html"))
+        draw_report(subject_of_site(audit, settings.config, stage)).write(path.with_suffix(".html"))
     except Exception as error:  # The others' run does not fail for it, and is not told the cause.
         _log.error("Cannot write %s: %s", path, error, exc_info=not isinstance(error, FlFairError))
     else:

@@ -73,13 +73,15 @@ class Guard:
         policy: Policy,
         app: Callable[[Message, Context], Message],
         on_entry: Callable[[dict[str, Any]], object],
+        *,
+        reports: bool = True,
     ) -> None:
         self._policy, self._app, self._on_entry = policy, app, on_entry
         make_folder(policy.folder, private=True)
         self.log = SentLog(policy.folder)
         own: dict[str, Any] = {
             TRUST: trust_of(policy),
-            node.REPORTS: str(policy.folder / SITE_REPORTS),
+            node.REPORTS: str(policy.folder / SITE_REPORTS) if reports else "",
         }
         self._node_config = node_config(policy) | own
         # By Flower's id of a run: what waits for a secure sum. It never leaves this process.

@@ -25,6 +25,7 @@ from fl_fair.report.words.phrases import (
 )
 
 SEE_ALL_ROWS = "To see what the outcome rests on, make a private report with --suppress-below 0."
+SET_A_BUDGET = "Set a fairness budget, so that the model can be held to it."
 
 # Less than this does not show in a percentage with one decimal.
 _VISIBLE = 0.0005
@@ -65,7 +66,7 @@ def action(findings: Findings) -> Iterator[str]:
     elif findings.model_flaw or "constant_model" in findings.cautions:
         yield "Train a model that tells people apart, and check that one."
     elif not findings.checks:
-        yield "Set a fairness budget, so that the model can be held to it."
+        yield SET_A_BUDGET
     else:
         yield f"Do not call the model fair yet. {_to_settle(findings)}"
 

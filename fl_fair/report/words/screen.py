@@ -162,6 +162,8 @@ def _action(subject: Subject, audit: Audit) -> list[str]:
                 "fix, audit that part by itself."
             ]
         return list(action.action(survey.worst[2]))
+    if subject.is_one_of_many:
+        return summed.own_action(audit)
     if subject.before is None:
         return list(action.action(audit))
     effect = action.effect(subject.before, audit)

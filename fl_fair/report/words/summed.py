@@ -28,6 +28,13 @@ ASK_THE_SITES = (
     "Ask each site to read its own report. One rule or model for all sites, which is all that sums "
     "can fit, may not mend a disparity within sites."
 )
+# On a site's own report, which knows neither the pooled table nor how training went.
+NO_OWN_BUDGET = "The run sets no budget for single sites, so judge the rates and their intervals."
+TELL_THE_COORDINATOR = "Tell the coordinator if you want this mended, since the sums name no site."
+SEE_THE_WHOLE = (
+    "This page judges one site's rows. The coordinator's report says whether the model has learnt, "
+    "and whether it is fair over all sites."
+)
 PRIVACY = (
     "The coordinator got each site's numbers of people by group and label. It got the weights, the "
     "predictions and the losses only as sums over all sites."
@@ -79,7 +86,9 @@ def findings(across: Across) -> Iterator[str]:
     if (concerned := across.sites_with_concern) is None:
         return
     sites = across.sites_summed
-    if concerned:
+    if concerned == sites:
+        yield f"Each of the {sites} sites has a concern, which its own report shows."
+    elif concerned:
         yield (
             f"{concerned} of the {sites} sites {'has' if concerned == 1 else 'have'} a concern. "
             "Each site has its own report, and the sums do not name any."
@@ -101,6 +110,16 @@ def summed_action(across: Across, pooled: Audit) -> list[str]:
     if across.outcome == "within":
         return steps
     return steps or ["Do not call the model fair within the sites yet. Their own reports say more."]
+
+
+def own_action(audit: Audit) -> list[str]:
+    """For a site, which cannot set a budget or fit the federation's rule."""
+    steps = [
+        NO_OWN_BUDGET if step == action.SET_A_BUDGET else step for step in action.action(audit)
+    ]
+    if audit.outcome in ("over", "concern"):
+        steps.append(TELL_THE_COORDINATOR)
+    return [*steps, SEE_THE_WHOLE]
 
 
 def section(stages: Sequence[Across]) -> Iterator[Block]:
@@ -127,8 +146,11 @@ def section(stages: Sequence[Across]) -> Iterator[Block]:
 
 def add_summed_advice(entry: dict[str, Any], counts: Counts, settings: Settings) -> None:
     """As `add_advice`, but never a run that the sums would refuse."""
-    local = entry["checks"].get("local", {})
-    if entry["sites_with_concern"] or local.get("status") == "exceeded":
+    exceeded = {side for side, check in entry["checks"].items() if check["status"] == "exceeded"}
+    # A fix for the pooled table often mends the sites too, and needs none of their tables.
+    has_fix = settings.postprocess is not None or settings.trains_to_budget
+    sums_can_help = not has_fix and ("global" in exceeded or entry["concerns"])
+    if (entry["sites_with_concern"] or "local" in exceeded) and not sums_can_help:
         command = "federation.secure=weights postprocess=budget"
         if local_limit(settings.budget) is None:
             command += f" bound.local_budget={settings.budget.global_budget or DEFAULT_BUDGET}"
@@ -139,6 +161,7 @@ def add_summed_advice(entry: dict[str, Any], counts: Counts, settings: Settings)
         advice = Advice(**entry["advice"])
         if "=budget" in advice.command:
             command = re.sub(r" bound\.local_budget=\S+", "", advice.command)
-            advice = Advice(advice.sentence, f"{command} bound.local_budget=null")
+            sentence = advice.sentence.replace("the budgets", "the global budget")
+            advice = Advice(sentence, f"{command} bound.local_budget=null")
     entry["advice"] = asdict(advice)
     entry["diagnosis"].append(f"{advice.sentence} {advice.command}")
