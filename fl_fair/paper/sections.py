@@ -34,8 +34,7 @@ def section(name: str, runs: Mapping[str, Sequence[Path]], *, quick: bool) -> Se
     If any of them cannot be used, the section says why and shows no result.
     """
     try:
-        # The paper averages all seeds of a setting, however each one's training ended.
-        sets = [compare(runs[config], marks=()) for config in EXPERIMENTS[name]]
+        sets = [compare(runs[config]) for config in EXPERIMENTS[name]]
     except InputError as error:
         return Section(name=name, title=name, problems=str(error).split("\n"))
     if left_out := [each for comparison in sets for each in comparison.left_out]:

@@ -4,7 +4,7 @@ import json
 import os
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -84,12 +84,14 @@ class Difference:
 
 @dataclass(frozen=True)
 class SeedGroup:
-    """Runs with the same settings and the same `MARKS`, and different seeds."""
+    """Runs with the same settings and different seeds."""
 
     settings: Mapping[str, Any]
     runs: Sequence[RunFiles]
     method: str = PLAIN
-    marks: tuple[str, ...] = ()
+    # How many of the seeds have each of `MARKS`. Marks are outcomes, so parting the seeds by them
+    # would give a method a row of its lucky ones.
+    marks: Counter[str] = field(default_factory=Counter)
     over_budget: bool = False  # It was picked although it is over budget on the validation rows.
     baseline: "SeedGroup | None" = None
 
@@ -141,11 +143,11 @@ class Comparison:
 
     @property
     def shared_marks(self) -> list[str]:
-        return [mark for mark in MARKS if all(mark in row.marks for row in self.rows)]
+        return [m for m in MARKS if all(row.marks[m] == len(row.runs) for row in self.rows)]
 
     def own_marks(self, row: SeedGroup) -> list[str]:
-        """The row's marks that some other row lacks."""
-        return [mark for mark in row.marks if mark not in self.shared_marks]
+        """The row's marks that some run lacks."""
+        return [mark for mark in MARKS if row.marks[mark] and mark not in self.shared_marks]
 
     @property
     def scenario(self) -> list[str]:
@@ -171,13 +173,10 @@ class Comparison:
         return [key for key in used if key not in others]
 
 
-def compare(
-    paths: Iterable[Path], *, with_budget: bool = False, marks: Collection[str] = MARKS
-) -> Comparison:
+def compare(paths: Iterable[Path], *, with_budget: bool = False) -> Comparison:
     """Compare the runs in or under these folders. It is an error if none has finished.
 
-    `with_budget` keeps runs apart by `bound` even where it had no effect on the model, and
-    `marks` are those that keep seeds apart.
+    `with_budget` keeps runs apart by `bound` even where it had no effect on the model.
     """
     runs, left_out = _collect_runs(paths)
     groups: dict[str, SeedGroup] = {}
@@ -192,13 +191,12 @@ def compare(
     if not groups:
         reasons = "".join(f"\n  {each.path}: {each.reason}" for each in left_out)
         raise InputError(f"There is no finished run to compare.{reasons}")
-    marked = {run.path: tuple(mark for mark in own if mark in marks) for run, own in runs}
+    marked = {run.path: own for run, own in runs}
     rows = []
     for key, each in by_seed.items():
-        alike: dict[tuple[str, ...], list[RunFiles]] = {}
-        for seed in sorted(each):
-            alike.setdefault(marked[each[seed].path], []).append(each[seed])
-        rows += [replace(groups[key], runs=alike[own], marks=own) for own in sorted(alike)]
+        seeds = [each[seed] for seed in sorted(each)]
+        marks = Counter(mark for run in seeds for mark in marked[run.path])
+        rows.append(replace(groups[key], runs=seeds, marks=marks))
     rows = _named_apart(rows)
     varying = _varying(rows)
     rows.sort(key=lambda row: [_order(row, key) for key in varying])
@@ -435,8 +433,6 @@ def _notes(rows: Sequence[SeedGroup]) -> list[str]:
             "A private run stores no fingerprint of a data frame, so such runs on different "
             "frames may share a row."
         )
-    if len({identity(row.settings) for row in rows}) < len(rows):
-        notes.append("Some seeds of one setting have other marks, and so a row of their own.")
     if len({tuple(run.config["seed"] for run in row.runs) for row in rows}) > 1:
         notes.append("The rows do not all have the same seeds.")
     if len({identity(summary.versions) for summary in summaries.values()}) > 1:

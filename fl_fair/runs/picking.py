@@ -21,25 +21,14 @@ from fl_fair.runs.summary import is_number, summary_of, validation_figures
 def pick(comparison: Comparison, criterion: str) -> Comparison:
     """Keep the best setting of each method in each scenario. A tie goes to the earlier one.
 
-    `criterion` is one of `training.select_by`, and is applied to the means over all of a setting's
-    seeds. If those have several rows, to pick one of them would be to pick its seeds.
+    `criterion` is one of `training.select_by`, and is applied to the means over a setting's seeds.
     """
-    rivals: dict[str, dict[str, list[SeedGroup]]] = {}
+    rivals: dict[str, list[SeedGroup]] = {}
     for row in comparison.rows:
         fixed = {key: value for key, value in row.settings.items() if not is_tunable(key)}
         scenario = {key: fixed[key] for key in fixed if key not in NAMING}
-        settings = rivals.setdefault(identity([row.method, scenario]), {})
-        settings.setdefault(identity(row.settings), []).append(row)
-    rows = []
-    for settings in rivals.values():
-        whole = [
-            replace(parts[0], runs=[run for part in parts for run in part.runs])
-            for parts in settings.values()
-        ]
-        best = _best(whole, criterion)
-        rows += [
-            replace(row, over_budget=best.over_budget) for row in settings[identity(best.settings)]
-        ]
+        rivals.setdefault(identity([row.method, scenario]), []).append(row)
+    rows = [_best(settings, criterion) for settings in rivals.values()]
     return replace(comparison, rows=rows, picked_by=criterion)
 
 

@@ -208,22 +208,22 @@ def test_what_cannot_be_picked_is_explained(add, tmp_path, capsys, changes, mess
 PERSONAL = {"method": {"name": "Own", "personal": True, "shortfall": "It missed."}}
 
 
-def test_seeds_with_personal_models_are_marked_and_never_averaged_in(add, tmp_path, capsys):
+def test_a_mean_is_over_all_seeds_and_says_how_many_are_marked(add, tmp_path, capsys):
     for seed, own in enumerate(({}, PERSONAL, PERSONAL)):
         add(seed=seed, right=80)
-        add(strategy=OWN, seed=seed, right=90 if own else 60, summary=own)
+        add(strategy=OWN, seed=seed, right=80 if own else 50, summary=own)
     keys = ("method", "seeds", "accuracy_mean", "personal", "shortfall", "lottery")
     assert [tuple(map(row.get, keys)) for row in rows_of(capsys, tmp_path)] == [
-        ("FedAvg", "3", "0.8000000000000002", "False", "False", "False"),
-        ("GroupDRO", "1", "0.6", "False", "False", "False"),
-        ("GroupDRO", "2", "0.9", "True", "True", "False"),
+        ("FedAvg", "3", "0.8000000000000002", "0", "0", "0"),
+        ("GroupDRO", "3", "0.7000000000000001", "2", "2", "0"),
     ]
-    for form, mark in (("text", "personal, shortfall"), ("latex", "[p,s]")):
+    marks = "personal in 2 of 3, shortfall in 2 of 3"
+    for form, mark in (("text", marks), ("latex", "[p in 2 of 3,s in 2 of 3]")):
         lines = printed(capsys, tmp_path, tmp_path, "--format", form).splitlines()
-        assert ["90.00" in line for line in lines if mark in line] == [True]
+        assert ["70.00" in line for line in lines if mark in line] == [True]
     printed(capsys, tmp_path, "--format", "markdown")
     page = (tmp_path / "comparison.html").read_text()
-    assert ">personal, shortfall</td>" in page
+    assert f">{marks}</td>" in page
     assert page.count("GroupDRO [personal, shortfall]") >= 2  # in both figures
 
 
@@ -233,10 +233,7 @@ def test_picking_cannot_pick_a_settings_best_seeds(add, tmp_path, capsys):
             summary = validated(accuracies[seed], 0) | own
             add(strategy={"name": "fairfed", "beta": beta}, seed=seed, summary=summary)
     rows = rows_of(capsys, tmp_path, "--pick")
-    assert [(row["strategy.beta"], row["personal"]) for row in rows] == [
-        ("2", "False"),
-        ("2", "True"),
-    ]
+    assert [(row["strategy.beta"], row["personal"]) for row in rows] == [("2", "1")]
 
 
 def test_differences_are_paired_by_seed_within_a_scenario(add, tmp_path, capsys):
@@ -302,7 +299,7 @@ def test_the_further_figures_agree_with_scikit_learn(tmp_path, capsys, classes):
     }
     (row,) = rows_of(capsys, run.path, "--columns", ",".join(expected))
     assert {key: float(row[f"{key}_mean"]) for key in expected} == pytest.approx(expected, abs=5e-4)
-    assert row["uses_group"] == "True"
+    assert row["uses_group"] == "1"
 
 
 def test_an_older_run_shows_what_it_did_not_record(add, tmp_path, capsys):

@@ -170,6 +170,6 @@ def test_a_run_that_is_fair_by_deciding_nothing_is_named(tmp_path):
     made_up_run(tmp_path / "sound")
     made_up_run(tmp_path / "constant", seed=1, summary=constant)
     comparison = compare([tmp_path])
-    assert [row.marks for row in comparison.rows] == [(), ("constant",)]
+    assert [row.marks for row in comparison.rows] == [{"constant": 1}]
     note = comparison.notes[0]
     assert note.endswith(f"lottery, as in {tmp_path / 'constant'}.")

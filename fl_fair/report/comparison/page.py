@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from fl_fair.analysis.decomposition import PARTS, TOTALS
 from fl_fair.core.errors import InputError
@@ -30,7 +31,7 @@ from fl_fair.report.comparison.table import (
 )
 from fl_fair.report.html import render
 from fl_fair.report.palette import COLOURS, INK, MARKERS, MUTED, SERIES
-from fl_fair.report.style import inline_svg, literal, new_figure, styled, tick_percent
+from fl_fair.report.style import inline_svg, literal, new_figure, styled
 from fl_fair.report.words.phrases import capital
 from fl_fair.runs.comparison import Comparison, SeedGroup
 from fl_fair.runs.method_names import PLAIN
@@ -344,7 +345,7 @@ def _tradeoff(comparison: Comparison, against: str | None) -> Figure:
         axes.locator_params(axis="x", nbins=5)
         axes.grid()
     panels[0].set_ylabel("Accuracy")
-    panels[0].yaxis.set_major_formatter(tick_percent)
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
     if len(series) > 1:
         add_legend(figure, panels[0], columns=across)
     return figure

@@ -333,8 +333,13 @@ def _method_text(row: SeedGroup) -> str:
 
 
 def _marks_column(comparison: Comparison, rows: Sequence[SeedGroup]) -> dict[str, list[str]]:
-    marks = [", ".join(comparison.own_marks(row)) for row in rows]
+    marks = [", ".join(m + _in_seeds(row, m) for m in comparison.own_marks(row)) for row in rows]
     return {"marks": marks} if any(marks) else {}
+
+
+def _in_seeds(row: SeedGroup, mark: str) -> str:
+    marked, seeds = row.marks[mark], len(row.runs)
+    return f" in {marked} of {seeds}" if marked < seeds else ""
 
 
 def _figure_cells(rows: Sequence[SeedGroup], columns: Sequence[str]) -> list[list[str]]:
@@ -408,7 +413,7 @@ def comparison_latex(comparison: Comparison, columns: Sequence[str] = PAPER_COLU
             for mean, spread in cells[id(row)]
         )
         label = _breakable(", ".join(filter(None, parts)))
-        if letters := [_MARKS[mark][0] for mark in comparison.own_marks(row)]:
+        if letters := [_MARKS[m][0] + _in_seeds(row, m) for m in comparison.own_marks(row)]:
             label += f" [{','.join(letters)}]"
         lines = [[rf"\raggedright\hangindent1em {label}", *figures]]
         if row.baseline:
@@ -473,7 +478,7 @@ def comparison_csv(comparison: Comparison, columns: Sequence[str] = COLUMNS) -> 
         for spread in map(row.figure, columns):
             cells += (spread.mean, spread.deviation) if spread else (None, None)
         cells += [_csv_text(row.method), *(_csv_setting(row, key) for key in further)]
-        cells += [*(row.over_budget for _ in flags), *(mark in row.marks for mark in MARKS)]
+        cells += [*(row.over_budget for _ in flags), *(row.marks[mark] for mark in MARKS)]
         if row.baseline:
             cells += [_csv_text(row_name(comparison, row.baseline)), len(row.paired_seeds)]
             for each in map(row.difference, columns):
