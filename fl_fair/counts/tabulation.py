@@ -33,8 +33,13 @@ def tabulate(
     weights: Any,
     persons: Any,
     as_group: Collection[Any],
+    *,
+    is_part: bool = False,
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]:
-    """The arguments of `Counts.from_predictions` as the axes, places and amounts to count."""
+    """The arguments of `Counts.from_predictions` as the axes, places and amounts to count.
+
+    If the table `is_part` of a federation's, its labels may well lack a class that is predicted.
+    """
     check_order(
         y_true=y_true,
         y_pred=y_pred,
@@ -56,6 +61,12 @@ def tabulate(
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
     if true and in_other_codes(true.names, predicted.names):
+        if not is_part:
+            raise InputError(
+                f"The classes seem to be in different codes: {true.names[:12]} in y_true and "
+                f"{predicted.names[:12]} in y_pred. Use one code for both. If these really are "
+                f"{len(classes)} classes, give their table of counts to Counts()."
+            )
         warn_of_codes({"y_true": true.names, "y_pred": predicted.names})
     if pos_label is None:
         warn_of_guess(classes[-1], y_pred, y_true)

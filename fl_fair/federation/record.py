@@ -17,7 +17,7 @@ from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.laplace import check_epsilon
 from fl_fair.counts.table import Counts, count_rows, merge
-from fl_fair.counts.tabulation import check_order, control_names, native, warn_of_guess
+from fl_fair.counts.tabulation import check_order, control_names, native, tabulate, warn_of_guess
 
 _KEY = "fl-fair.counts"
 _UNNAMED = ""
@@ -114,7 +114,16 @@ def counts_record(
         raise InputError("A private record with control_features, and no other, needs strata.")
     features = {"sensitive_features": sensitive_features, "control_features": control_features}
     if epsilon is None:
-        counts = Counts.from_predictions(y_true, y_pred, pos_label=pos_label, **features)
+        given = y_true, y_pred, sensitive_features, None, control_features
+        found, places, amounts = tabulate(*given, pos_label, None, None, (), is_part=True)
+        counts = count_rows(
+            found,
+            places,
+            amounts,
+            classes=found["prediction"],
+            favourable=None if pos_label is None else as_name(pos_label),
+            controls=control_names(control_features),
+        )
         check_order(y_pred=y_pred, scores=scores)
     else:
         check_epsilon(epsilon)

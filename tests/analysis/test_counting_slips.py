@@ -13,15 +13,18 @@ from fl_fair.federation.record import merge_records, read_record
 SEX = list("ffmm")
 
 
-@pytest.mark.parametrize("count", [Counts.from_predictions, counts_record])
 @pytest.mark.parametrize(
     ("labels", "predictions"),
     [([1, 2], [0, 1]), ([-1, 1], [0, 1]), ([0, 1], [-1, 1]), ([1, 2, 3, 4], [0, 1, 2])],
 )
-def test_other_codes_are_named(count, labels, predictions):
+def test_other_codes_are_refused_unless_a_client_may_lack_a_class(labels, predictions):
+    columns = np.resize(labels, 4), np.resize(predictions, 4)
+    with pytest.raises(InputError, match="different codes") as refused:
+        Counts.from_predictions(*columns, sensitive_features=SEX)
     with pytest.warns(FlFairWarning, match="different codes") as caught:
-        count(np.resize(labels, 4), np.resize(predictions, 4), sensitive_features=SEX)
-    assert f"{labels} in y_true and {predictions} in y_pred" in str(caught[0].message)
+        counts_record(*columns, sensitive_features=SEX)
+    for message in (refused.value, caught[0].message):
+        assert f"{labels} in y_true and {predictions} in y_pred" in str(message)
 
 
 @pytest.mark.parametrize("predictions", [[0, 1, 1, 1], [0, 2, 7, 7]])
