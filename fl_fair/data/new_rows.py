@@ -1,9 +1,9 @@
 """Reads rows to predict for, with nothing but a saved encoding."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, warn, without_warnings
-from fl_fair.core.names import Name
+from fl_fair.core.names import Name, listed
 from fl_fair.data.assembly import stack_inputs
 from fl_fair.data.columns import (
     Coded,
@@ -40,6 +40,10 @@ from fl_fair.tables.table import FileTable
 
 # Among fewer rows, all may have a rare category by chance.
 _MANY_ROWS = 20
+# A category with this share of the rows was hardly too rare to be named in training.
+_COMMON = 0.05
+# At most 1% of the training rows lie so many standard deviations from their mean.
+_FAR = 10
 # So many of a column's texts are searched for spellings to warn of. All are merged in any case.
 _MOST_NAMES = 10_000
 
@@ -52,19 +56,51 @@ class NewRows:
         groups: Each row's group, spelled as in the encoding if it is known there, and `None`
             where a cell is empty. `None` altogether if the file lacks a sensitive column.
         clients: Likewise each row's client, if a column was named.
-        unmatched: The input columns in which none of many rows has a value that the model knows,
-            in this piece or an earlier one.
+        mismatches: A sentence for each input column that is plainly not written as in training,
+            to judge by this piece and the earlier ones.
         table: The rows as they were read, if they are from a file.
     """
 
     features: Features | LazyInputs
     groups: list[Name | None] | None
     clients: list[str | None] | None
-    unmatched: tuple[str, ...] = ()
+    mismatches: tuple[str, ...] = ()
     table: FileTable | None = None
 
     def __len__(self) -> int:
         return len(self.features)
+
+
+@dataclass
+class _Tally:
+    """For each input column, how many of the rows so far the model cannot read as in training."""
+
+    rows: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)
+    far: Counter[str] = field(default_factory=Counter)
+    values: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def mismatches(self, encoding: Encoding) -> Iterator[str]:
+        for name, rows in (self.unseen + self.gaps).items():
+            if rows >= max(self.rows, _MANY_ROWS):
+                yield f"No row has a value in {name!r} that the model knows."
+        for name, rows in self.far.items():
+            if rows >= max(self.rows / 2, _MANY_ROWS):
+                yield f"Most numbers in {name!r} are far from the training data's. Check the unit."
+        key, many = encoding.conventions.key, max(_COMMON * self.rows, _MANY_ROWS)
+        for column in encoding.categorical:
+            if not many <= self.unseen[column.name] < self.rows:
+                continue
+            values, known = self.values[column.name], set(map(key, column.categories))
+            new = [text for text, rows in values.items() if rows >= many and key(text) not in known]
+            present = set(map(key, values))
+            # A new category alone is no sign of another code, but one in the place of another is.
+            if new and (gone := [text for text in column.categories if key(text) not in present]):
+                yield (
+                    f"In {column.name!r}, many rows have {listed(new)}, which the model does not "
+                    f"know, and none has {listed(gone)}."
+                )
 
 
 def read_new_rows(
@@ -98,30 +134,22 @@ def encode_new_rows(
     pieces: Iterable[Columns], encoding: Encoding, client: str | None
 ) -> Iterator[NewRows]:
     """Encode the pieces of a table. `client` is the column of clients, if any."""
-    unseen, gaps, rows = Counter[str](), Counter[str](), 0
+    tally = _Tally()
     for columns in pieces:
         # The first piece holds the evidence of all, and so has given the warnings of all.
-        with without_warnings() if rows else nullcontext():
-            new = _encode(columns, encoding, client, unseen, gaps)
-        rows += len(columns)
-        unmatched = (name for name, n in (unseen + gaps).items() if n >= max(rows, _MANY_ROWS))
+        with without_warnings() if tally.rows else nullcontext():
+            new = _encode(columns, encoding, client, tally)
         table = columns.table if isinstance(columns, FileColumns) else None
-        yield replace(new, unmatched=tuple(unmatched), table=table)
+        yield replace(new, mismatches=tuple(tally.mismatches(encoding)), table=table)
     _warn_of(
         "a category that is empty, or was unseen or rare in training, which sets no input",
-        unseen,
+        tally.unseen,
     )
-    _warn_of("no number, and get the mean of the training rows", gaps)
+    _warn_of("no number, and get the mean of the training rows", tally.gaps)
 
 
-def _encode(
-    columns: Columns,
-    encoding: Encoding,
-    client: str | None,
-    unseen: Counter[str],
-    gaps: Counter[str],
-) -> NewRows:
-    """Adds to the rows of each column that have an `unseen` category, or `gaps` for numbers."""
+def _encode(columns: Columns, encoding: Encoding, client: str | None, tally: _Tally) -> NewRows:
+    """One piece's rows, which are also added to the `tally`."""
     conventions = encoding.conventions
     own = {c.name: find_column(columns, c.name, setting="The model") for c in encoding.inputs}
     numeric = {
@@ -135,10 +163,16 @@ def _encode(
     every_row = np.ones(len(columns), dtype=bool)
     _, numbers, codes = stack_inputs(layout, [*numeric.values()], [*coded.values()], every_row)
     features = translation(layout, encoding.inputs, conventions)(numbers, codes)
-    unseen.update(dict(zip(coded, (features.ones < 0).sum(axis=0).tolist(), strict=True)))
-    gaps.update(
-        {c.name: int(np.isnan(numeric[c.name]).sum()) for c in encoding.numeric if not c.missing}
-    )
+    tally.rows += len(columns)
+    tally.unseen.update(dict(zip(coded, (features.ones < 0).sum(axis=0).tolist(), strict=True)))
+    for name, column in coded.items():
+        sizes = np.bincount(column.codes[column.codes >= 0])
+        tally.values[name].update({column.names[at]: int(sizes[at]) for at in sizes.nonzero()[0]})
+    for c in encoding.numeric:
+        if not c.missing:
+            tally.gaps[c.name] += int(np.isnan(numeric[c.name]).sum())
+        if not c.dates:  # New rows' dates are bound to lie after the old ones.
+            tally.far[c.name] += int((abs(numeric[c.name] - c.mean) > _FAR * c.scale).sum())
 
     groups: list[Name | None] | None = None
     if set(map(column_key, conventions.sensitive)) <= set(map(column_key, columns.names)):

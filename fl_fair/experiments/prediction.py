@@ -64,7 +64,7 @@ ON_COMMAND_LINE = Wording(
     flawed="To use it all the same, give --allow-flawed.",
     shared="Give --shared-model for the shared one, to which those figures do not apply.",
     unfinished="To decide with its model all the same, give --unfinished.",
-    without="Or give --unknown average to decide without them.",
+    without="Or give --unknown average to decide all the same.",
 )
 IN_PYTHON = Wording(
     trust="Hand over that function yourself: load_run(path, model=...).",
@@ -74,7 +74,7 @@ IN_PYTHON = Wording(
     flawed="To use it all the same, give allow_flawed=True.",
     shared="Give shared_model=True for the shared one, to which those figures do not apply.",
     unfinished="To decide with its model all the same, give unfinished=True.",
-    without='Or give handle_unknown="average" to decide without them.',
+    without='Or give handle_unknown="average" to decide all the same.',
 )
 
 
@@ -227,11 +227,9 @@ class Predictor:
             raise InputError(" ".join([*self._flaws, advice]))
 
     def _check_rows(self, rows: NewRows, *, average: bool) -> None:
-        if rows.unmatched and not average:
-            raise InputError(
-                f"No row has a value in {listed(rows.unmatched)} that the model knows. Write them "
-                f"as in the training data. {self._says.without}"
-            )
+        if rows.mismatches and not average:
+            advice = f"Write the values as in the training data. {self._says.without}"
+            raise InputError(" ".join([*rows.mismatches, advice]))
 
     def _check_clients(self, strangers: Sequence[Name | None], *, average: bool) -> None:
         if strangers and not average:

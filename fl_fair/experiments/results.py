@@ -127,8 +127,8 @@ class Run(RunFiles):
                 for several clients need either.
             handle_unknown: With `average`, a client or group that the rule does not know gets
                 the mean rule of the known ones, and a client without a personal model gets the
-                shared one. By default it is an error, as is an input column in which no row has
-                a value that the model knows.
+                shared one. By default it is an error, as is an input column that is plainly in
+                other codes or units than in training.
             seed: Makes a rule's random decisions repeatable, as in `BudgetClassifier`.
             shared_model: Decide with the shared model in place of the clients' personal ones. The
                 run's figures do not hold for it.

@@ -102,7 +102,7 @@ def test_the_last_row_settles_the_order_of_dates(both_ways):
 
 def test_a_piece_is_not_judged_by_itself(both_ways):
     assert both_ways(APPLY, changed("score", np.linspace(0, 1, 100))).status == 0
-    assert both_ways(PREDICT, changed("job", ["cook"], "poet")).status == 0
+    assert both_ways(PREDICT, changed("job", ["cook", "nurse"], "poet")).status == 0
 
 
 @pytest.mark.parametrize(

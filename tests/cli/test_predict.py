@@ -183,6 +183,27 @@ def test_a_column_with_nothing_that_the_model_knows_is_refused(predict, column):
 
 
 @pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        (loans(200).replace({"cook": "chef"}), "have 'chef', which the model does not know"),
+        (loans(200).eval("income = income * 12"), "Most numbers in 'income' are far"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Some rows have a category")
+def test_a_column_in_other_codes_or_units_is_refused(predict, stored, table, cause):
+    assert cause in predict(table, *BY_BANK, status=2)[1]
+    with pytest.raises(InputError, match=cause):
+        load_run(stored.path).predict_proba(table)
+    assert len(predict(table, *BY_BANK, "--unknown", "average")[0]) == 200
+
+
+def test_a_further_category_and_a_few_outliers_are_decided(predict):
+    table = loans(200)
+    table.loc[:50, ["job", "income"]] = "poet", 5000
+    assert "51 in 'job'" in predict(table, *BY_BANK)[1]
+
+
+@pytest.mark.parametrize(
     ("found", "cause"),
     [
         ({"model_flaw": "weak"}, "barely beats"),
