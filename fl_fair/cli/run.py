@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +67,10 @@ def run_with_progress(sweep: "Sweep") -> list["JobResult"]:
     """Run the sweep, with a line on standard error as each job ends, and each warning once."""
     total, left = len(sweep.jobs), len(sweep.pending())
     _say(f"Jobs: {total}, of which {total - left} finished before. Folder: {sweep.folder}")
-    outcomes = replace(sweep, on_job=_show).run()
+    # A long folder name is cut, and may lose the very settings that tell the jobs apart.
+    shared = set.intersection(*(set(job.overrides) for job in sweep.jobs))
+    own = {job.name: [text for text in job.overrides if text not in shared] for job in sweep.jobs}
+    outcomes = replace(sweep, on_job=partial(_show, own)).run()
     warned: dict[str, list[str]] = {}
     for outcome in outcomes:
         for message in outcome.warnings:
@@ -87,8 +91,11 @@ def closing_status(outcomes: Sequence["JobResult"]) -> int:
     return 1 if failed else 0
 
 
-def _show(outcome: "JobResult") -> None:
-    _say(f"{'finished' if outcome.error is None else 'FAILED':<8}  {outcome.path.name}")
+def _show(overrides: Mapping[str, Sequence[str]], outcome: "JobResult") -> None:
+    name = outcome.path.name
+    unnamed = [text for text in overrides[name] if text.lstrip("+") not in name.split(",")]
+    status = "finished" if outcome.error is None else "FAILED"
+    _say("  ".join([f"{status:<8}", *unnamed, name]))
 
 
 def _say(line: str) -> None:
