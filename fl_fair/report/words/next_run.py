@@ -33,7 +33,7 @@ def _try(purpose: str, overrides: str) -> Advice:
 def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2) -> Advice:
     """`audit` is the summary's entry for the delivered model."""
     if audit.get("adjusted"):  # A rule or a method would even out the raw rates.
-        return _try("To see whether this holds on another split", f"seed={settings.seed + 1}")
+        return _try("To see whether this holds with another seed", f"seed={settings.seed + 1}")
     checks, has_rule = audit["checks"], settings.postprocess is not None
     exceeded = {side: check for side, check in checks.items() if check["status"] == "exceeded"}
     steered = settings.trains_to_budget
@@ -64,7 +64,7 @@ def next_step(audit: Mapping[str, Any], settings: Settings, *, classes: int = 2)
         )
     if settings.evaluate_on != "test":
         return _try("To check this on held-out rows", "evaluate_on=test")
-    return _try("To see whether this holds on another split", f"seed={settings.seed + 1}")
+    return _try("To see whether this holds with another seed", f"seed={settings.seed + 1}")
 
 
 def _to_learn(audit: Mapping[str, Any], counts: Counts, settings: Settings) -> Advice | None:
