@@ -25,8 +25,7 @@ _MESSAGES = {
     "hidden_groups": "Even over all {sites}, privacy noise hides the rows to compare in {groups}, "
     "whose rates are therefore withheld.",
     "empty_groups": "There are no rows to compare in {groups}.",
-    "small_groups": "Even over all {sites}, there are fewer than {few} rows to compare in "
-    "{groups}.",
+    "small_groups": "In all, there are fewer than {few} rows to compare in {groups}.",
     "empty_clients": "There are no rows to compare at {clients}.",
     "one_group_clients": "No two groups can be compared at {clients}, so no local disparity can "
     "show there.",

@@ -30,7 +30,7 @@ ASK_THE_SITES = (
 )
 # On a site's own report, which knows neither the pooled table nor how training went.
 NO_OWN_BUDGET = "The run sets no budget for single sites, so judge the rates and their intervals."
-TELL_THE_COORDINATOR = "Tell the coordinator if you want this mended, since the sums name no site."
+TELL_THE_COORDINATOR = "The coordinator does not get this page, so tell it if you want this mended."
 SEE_THE_WHOLE = (
     "This page judges one site's rows. The coordinator's report says whether the model has learnt, "
     "and whether it is fair over all sites."
