@@ -28,7 +28,7 @@ _OWN_COLUMNS = ("row", "prediction", "score", "positive_chance")
 def add_decision_arguments(parser: ArgumentParser) -> None:
     add, path = parser.add_argument, file_path
     add("file", type=path, metavar="FILE", help=f"{READABLE}; it needs no labels")
-    add("-o", "--output", type=path, metavar="OUT.csv", help="default: standard output")
+    add("-o", "--output", type=path, metavar="OUT.csv", help="the decisions (default: stdout)")
     add("--overwrite", action="store_true", help="replace the output if it exists")
     either = parser.add_mutually_exclusive_group().add_argument
     either("--client", metavar="NAME", help="the client whose rule decides every row")
