@@ -14,6 +14,7 @@ demo: $(READY)
 
 install: $(READY)
 
+# TESTS="-m 'not processes'" leaves out the tests that start Ray or Flower.
 test: $(READY)
 	$(ISOLATE) $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 

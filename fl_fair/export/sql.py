@@ -1,4 +1,8 @@
-"""A rule as one expression of standard SQL. It is NULL for a row that the rule cannot decide."""
+"""A rule as one expression of standard SQL. It is NULL for a row that the rule cannot decide.
+
+Names match without the spaces around them, in any letter case that the database's `LOWER` knows. A
+column that was put in bands must hold the numbers.
+"""
 
 import re
 from collections.abc import Sequence
