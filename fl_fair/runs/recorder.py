@@ -1,7 +1,6 @@
 """Turns each round's counts into figures and stores them, for the server and for the monitor."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +13,7 @@ from fl_fair.analysis.noise.significance import p_values
 from fl_fair.analysis.solving.problem import Problem
 from fl_fair.analysis.solving.solve import excess_load, solve_each
 from fl_fair.core.budget import Budget, Family, budget_among
-from fl_fair.core.errors import FlFairWarning, SolverError
+from fl_fair.core.errors import SolverError, warn
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name, as_name
 from fl_fair.core.notions import NotionName
@@ -116,14 +115,12 @@ class RoundAnalysis:
                 return self._solve(family, problem, budgets)
         except SolverError as error:
             if len(budgets) == 1:
-                message = f"This round's {family} bound is left empty. {error}"
-                warnings.warn(message, FlFairWarning, 2)
+                warn(f"This round's {family} bound is left empty. {error}")
         if len(budgets) > 1:  # One budget's trouble must not cost the other its bound.
             return [self._best_accuracies(counts, family, budget)[0] for budget in budgets]
         if excess and not self._warned_of_size:
             self._warned_of_size.append(excess)
-            message = f"Bounds on accuracy are left empty in rounds of this size. {excess}"
-            warnings.warn(message, FlFairWarning, 2)
+            warn(f"Bounds on accuracy are left empty in rounds of this size. {excess}")
         return empty
 
     def _solve(

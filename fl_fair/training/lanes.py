@@ -5,7 +5,6 @@ weights can be chosen that magnify this. So every batch here has the same size, 
 its place, or lane, regardless of the others.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import TypeAlias, TypeVar
 
@@ -14,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fl_fair.core.errors import FlFairWarning
+from fl_fair.core.errors import warn
 from fl_fair.data.inputs import Features
 from fl_fair.training.batches import PADDING
 
@@ -51,11 +50,9 @@ def in_lanes(
             for half in np.array_split(places, 2):
                 pending.append(np.where(np.isin(np.arange(lanes), half), batch, PADDING))
     if failures:
-        warnings.warn(
+        warn(
             "The model raises an error on some rows. Under privacy=dp it learns nothing from them, "
-            f"and their logits count as 0. {failures[0]}",
-            FlFairWarning,
-            stacklevel=2,
+            f"and their logits count as 0. {failures[0]}"
         )
 
 

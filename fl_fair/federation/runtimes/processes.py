@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import sys
-import warnings
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from typing import Any
 import psutil
 import yaml
 
-from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.errors import InputError, RunError, warn
 from fl_fair.data.clients import data_source
 from fl_fair.federation.client.node import DATA_PATH, NAME, NUM_PARTITIONS, PARTITION_ID
 from fl_fair.federation.flower_internals import SuperLink
@@ -71,8 +70,7 @@ class Processes:
             finally:
                 if troubled:
                     with suppress(OSError):
-                        message = f"The logs of Flower's processes are in {services.keep_logs()}."
-                        warnings.warn(message, FlFairWarning, stacklevel=2)
+                        warn(f"The logs of Flower's processes are in {services.keep_logs()}.")
 
 
 def _federate(
@@ -151,8 +149,7 @@ def _drop_stopped(sites: list[Service], superlink: SuperLink) -> None:
         for node in re.findall(r"SuperNode ID: (\d+)", site.output()):
             with suppress(RunError):  # a node that left in good order has done this itself
                 superlink.unregister(int(node))
-        message = f"{site.name} stopped with exit status {site.exit_status}."
-        warnings.warn(message, FlFairWarning, stacklevel=2)
+        warn(f"{site.name} stopped with exit status {site.exit_status}.")
 
 
 def _check_memory(nodes: int) -> None:

@@ -1,7 +1,6 @@
 """Real sites behind `fl-fair coordinator`. The server runs in the command's own process."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-from fl_fair.core.errors import FlFairWarning, InputError, RunError
+from fl_fair.core.errors import InputError, RunError, warn
 from fl_fair.core.version import __version__
 from fl_fair.federation.flower_internals import SERVER_NODE_ID, Lost, SuperLink
 from fl_fair.federation.isolation import LOOPBACK
@@ -68,8 +67,7 @@ class Sites:
                     return serve(superlink, launch, nodes=nodes, resume=resume, absent=absent)
                 except Lost as error:
                     # A SuperLink keeps nothing on disk, and a resumed run ends as any other does.
-                    message = f"{error} If it is back in {patience:g} seconds, the run goes on."
-                    warnings.warn(message, FlFairWarning, stacklevel=2)
+                    warn(f"{error} If it is back in {patience:g} seconds, the run goes on.")
                     resume = True
                     if not wait_for(superlink, nodes=0, seconds=patience):
                         raise RunError(f"{error} Start it again, and add resume=true.") from None
