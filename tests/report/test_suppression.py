@@ -112,6 +112,20 @@ def test_leaving_out_a_wronged_group_does_not_improve_the_outcome(capsys):
     assert command(capsys, f"{line} --suppress-below 30").json["outcome"] == "within"
 
 
+def test_a_headline_says_that_its_budgets_are_judged_without_the_small_groups(capsys):
+    """The gaps at a and b cancel, so only the few of group x break the global budget."""
+    cells = {("a", "f"): (300, 700), ("a", "m"): (700, 300), ("a", "x"): (29, 0)}
+    cells |= {("b", "f"): (700, 300), ("b", "m"): (300, 700)}
+    rows = [(*cell, p, n) for cell, sizes in cells.items() for p, n in enumerate(sizes)]
+    pd.DataFrame(rows, columns=["site", "sex", "p", "n"]).to_csv("table.csv", index=False)
+    line = "audit table.csv --count n --prediction p --sensitive sex --client site --json"
+    whole, shown = (command(capsys, f"{line} --suppress-below {n}").json for n in (0, 30))
+    assert whole["verdict"].startswith("Over: the model exceeds both")
+    assert shown["verdict"].startswith(
+        "Over: with small groups hidden, the model exceeds the local"
+    )
+
+
 def test_no_output_of_a_runs_report_depends_on_a_hidden_cell(capsys):
     found = []
     for cell in ([[5, 0], [0, 0]], [[0, 2], [0, 3]]):

@@ -105,6 +105,9 @@ def _cause(findings: Findings) -> str:
 def _over(findings: Findings, found: list[Comparison]) -> str:
     sides = [side for side, check in findings.checks.items() if check.status == "exceeded"]
     cause = f"the model exceeds {_budgets(findings, sides)}"
+    # Only the outcome is that of all rows, on which another budget may be the one exceeded.
+    if findings.hidden_below and len(findings.checks) > 1 and not findings.one_budget:
+        cause = f"with small groups hidden, {cause}"
     if "weighted" in findings.cautions:
         cause += " as measured with weights"
     if found and not (lead := found[0]).few:
