@@ -27,7 +27,7 @@ def rule_for(
     """The whole rule if a `column` names each row's client, and otherwise one client's part."""
     if client is not None:
         return rule.part(client_place(rule.clients, client, spelling))
-    if column is None and len(rule.clients) > 1:
+    if column is None and rule.differs_by_client:
         raise InputError(f"The rule is for the clients {listed(rule.clients)}. {NAME_CLIENT}")
     return rule
 

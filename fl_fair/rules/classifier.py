@@ -196,7 +196,7 @@ class BudgetClassifier:
             scores: The model's scores, in the form that `fit` was given.
             sensitive_features: Each row's group. Columns that have names are matched by name. It
                 may be `None` for a group-blind rule.
-            clients: Each row's client. It may be `None` for a rule of one client.
+            clients: Each row's client. It may be `None` if the rule is the same at all.
 
         Returns:
             An array by `[row, class]`, in the order of `classes_`. A chance of 0 means never.
@@ -220,7 +220,7 @@ class BudgetClassifier:
             scores: The model's scores, in the form that `fit` was given.
             sensitive_features: Each row's group. Columns that have names are matched by name. It
                 may be `None` for a group-blind rule.
-            clients: Each row's client. It may be `None` for a rule of one client.
+            clients: Each row's client. It may be `None` if the rule is the same at all.
 
         Returns:
             An array with one of `classes_` for each row.

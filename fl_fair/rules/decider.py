@@ -104,7 +104,7 @@ class Decider:
     def chances(self, scores: NDArray[Any], groups: Names | None, clients: Names | None) -> Floats:
         """Each row's chance of each decision. `scores` are as `signals_of` takes them.
 
-        A group-blind rule needs no `groups`, and the rule of one client no `clients`.
+        A group-blind rule needs no `groups`, and one that is the same at all clients no `clients`.
         """
         rule, unnamed = self._rule, [None] * len(scores)
         if self._scale:
@@ -112,7 +112,7 @@ class Decider:
         at_group = at_client = np.zeros(len(scores), dtype=np.intp)
         if not rule.budget.group_blind:
             at_group = self._groups.places(groups or unnamed)
-        if clients is not None or len(rule.clients) > 1:
+        if clients is not None or rule.differs_by_client:
             at_client = self._clients.places(clients or unnamed)
         signals = signals_of(scores, rule.bins, classes=len(rule.classes))
         return rule.chances_for(at_group, at_client, signals)

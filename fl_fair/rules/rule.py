@@ -93,6 +93,10 @@ class Rule:
         return self.bins is not None and len(self.classes) == 2
 
     @property
+    def differs_by_client(self) -> bool:
+        return bool((self.chances != self.chances[:, :1]).any())
+
+    @property
     def further_notes(self) -> list[str]:
         """The notes that the `warning` has not given."""
         return [note for note in self.notes if note not in (self.warning or "")]

@@ -265,6 +265,16 @@ def test_each_site_has_its_own_report_and_the_run_has_none_of_theirs(deployed):
     assert sorted(named) == ["checkpoint.safetensors", "rule.json", "sums.json"]
 
 
+def test_its_one_rule_decides_rows_that_name_no_site():
+    frame = federation([1, 1, 1], rows=500)
+    run = simulate(frame, ALL, "postprocess=budget", "bound.local_budget=null")
+    rows = frame.drop(columns="site")
+    for site in ("s0", "s2"):
+        assert np.array_equal(run.predict(rows), run.predict(rows, client=site))
+    with pytest.raises(ff.InputError, match="does not know the client"):
+        run.predict(rows, client="s3")
+
+
 def test_no_command_takes_the_pooled_table_for_one_sites(deployed, capsys):
     _, run = deployed
     assert "All rows are at one" not in (run.path / "report.html").read_text()
