@@ -372,8 +372,8 @@ def _flaws(stage: Mapping[str, Any], classes: int, *, held_to_budget: bool) -> I
     # A model that is still improving is not called weak, however little it has learnt so far.
     balanced = stage.get("balanced_accuracy")
     guesses = balanced is not None and is_near_chance(balanced, classes)
-    if stage.get("rule_flaw") == "constant":
-        yield f"The run found that its rule is {FLAWS['constant']}."
+    if flaw := FLAWS.get(stage.get("rule_flaw", "")):
+        yield f"The run found that its rule's decisions are {flaw}."
     elif guesses or stage.get("model_flaw") == "weak":
         yield f"The run found that its model {MODEL_FLAWS['weak']}."
     if held_to_budget and stage.get("outcome") == "over":

@@ -209,6 +209,8 @@ def test_a_further_category_and_a_few_outliers_are_decided(predict):
         ({"model_flaw": "weak"}, "barely beats"),
         ({"model_flaw": "improving", "balanced_accuracy": 0.52}, "barely beats"),
         ({"rule_flaw": "constant"}, "nearly a constant"),
+        ({"rule_flaw": "lottery"}, "mostly a lottery"),
+        ({"rule_flaw": "coarse"}, "far from the best"),
         ({"outcome": "over"}, "over a budget"),
     ],
 )
