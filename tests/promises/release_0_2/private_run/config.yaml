@@ -1,0 +1,126 @@
+rounds: 2
+seed: 0
+output_dir: private_run
+resume: true
+evaluate_on: test
+notion: statistical_parity
+split:
+  validation: 0.1
+  test: 0.2
+  test_clients: 0
+training:
+  epochs: auto
+  batch_size: 512
+  learning_rate: 0.3
+  optimizer: sgd
+  momentum: 0.0
+  adam_epsilon: auto
+  weight_decay: 0.0
+  schedule: auto
+  decay: 0.99
+  class_weights: null
+  threshold: 0.5
+  validate: false
+  keep: auto
+  patience: auto
+  select_by: auto
+  label_skew: auto
+  device: cpu
+  threads: 1
+  finetune_epochs: 0
+  send_finetuned: false
+  report_loss: false
+federation:
+  fraction: 1.0
+  reports: all
+  min_clients: 1
+  nodes: null
+  node_timeout: 120
+  round_timeout: 3600
+  secure: auto
+bound:
+  global_budget: 0.001
+  local_budget: 0.001
+  family: any
+  global_notion: statistical_parity
+  local_notion: statistical_parity
+  unit: bits
+  worst_client: false
+  group_blind: false
+  confidence: auto
+partition:
+  name: auto
+  _target_: null
+  column: null
+  clients: null
+data:
+  name: table
+  _target_: null
+  path: null
+  label: approved
+  sensitive: sex
+  control: null
+  bands: null
+  as_group: null
+  client: null
+  person: null
+  split_column: null
+  positive: null
+  use_sensitive: null
+  features:
+  - income
+  - grade
+  exclude: []
+  categorical: []
+  numeric: []
+  schema:
+    approved:
+    - 0
+    - 1
+    sex:
+    - F
+    - M
+    grade:
+    - a
+    - b
+    income:
+      mean: 50
+      scale: 10
+  numbers: auto
+  min_count: 5
+  drop_missing: false
+  merge_spellings: true
+  missing: []
+  missing_codes: null
+  decimal: null
+  date_order: null
+  encoding: null
+  sheet: null
+  skip_footer: null
+  header: null
+model:
+  name: logistic
+  _target_: null
+regularizer:
+  name: none
+  _target_: null
+  beta: 0.1
+strategy:
+  name: fedavg
+  _target_: null
+reweighing:
+  name: none
+postprocess:
+  name: none
+privacy:
+  name: dp
+  epsilon: 3.0
+  delta: 1.0e-05
+  clip: 3.0
+  seeded: false
+runtime:
+  name: sites
+  folder: null
+  address: null
+tracker:
+  name: none
