@@ -21,6 +21,7 @@ MORE_CASES = (
     Case(
         "Adult, blind, synergy 0.803", "adult", f"partition=synergy partition.level=0.803 {BLIND}"
     ),
+    Case("Adult, synergy 0.803", "adult", "partition=synergy partition.level=0.803"),
     Case("COMPAS, blind", "compas", f"{iid(5)} {BLIND}"),
     Case("ACS, blind, both gaps 0.05", "acs", f"data.sensitive=RAC1P {BLIND} {GAPS}"),
     Case("FairFace, equalized odds", "fairface", f"{iid(5)} notion=equalized_odds"),

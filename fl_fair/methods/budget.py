@@ -31,7 +31,7 @@ from fl_fair.training.method import Client, Method
 
 _HIGHEST_PRICE = 10.0
 _HIGHEST_OWN_PRICE = 1.0  # by which a client's may differ from the others', under a shared model
-_LEAST_PRIVATE_WEIGHT = 0.02
+_LEAST_WEIGHT = 0.02  # where none may be negative
 # Until this round the model still learns, and may be fair only for knowing nothing.
 _SETTLED = 15
 # The shared model has the first rounds. Personal layers then have until the second to prove useful.
@@ -129,8 +129,10 @@ class BudgetTraining(Method):
         self._try_personal_layers(score, excess)
 
         weights = 1 - self._total()
-        if counts.noise is not None:  # DP-SGD takes only a weight for a row's own label.
-            weights = np.maximum(weights, _LEAST_PRIVATE_WEIGHT)
+        # DP-SGD takes only a weight for a row's own label. And where clients pull apart, training
+        # for other labels makes the model swing from one extreme to the other.
+        if counts.noise is not None or self._are_opposed:
+            weights = np.maximum(weights, _LEAST_WEIGHT)
         # Their mean stays 1, so that high prices do not lengthen the optimiser's steps.
         mean = ratio((np.abs(weights[present]) * rows).sum(), rows.sum(), undefined=1)
         self.weights = weights / max(float(mean), 0.1)
@@ -144,6 +146,10 @@ class BudgetTraining(Method):
     def __deepcopy__(self, memo: object) -> Self:
         """Each client gets a copy for each message. It changes nothing, and there may be many."""
         return copy(self)
+
+    @property
+    def _are_opposed(self) -> bool:
+        return self.opposed_rounds > 1  # One may be an overshoot.
 
     def _reprice(self, found: Deviations, aim: Floats, own: list[int], rows: Floats) -> None:
         side = found.side
@@ -178,9 +184,11 @@ class BudgetTraining(Method):
             self.earned |= self._earns_personal_layers(score, excess)
         elif _TRIAL_BEGINS / 2 < self.rounds <= _TRIAL_BEGINS:
             self.shared_best = max(self.shared_best, (score, excess))
-        wanted = self.personal_layers > 0 and self.opposed_rounds > 1  # One may be an overshoot.
-        if self.rounds == _TRIAL_BEGINS and wanted:
-            self.personal, self.shared_prices = True, deepcopy(self.prices)
+        if self.rounds == _TRIAL_BEGINS and self.personal_layers and self._are_opposed:
+            self.personal, self.shared_prices = True, self.prices
+            # Personal layers answer strongly, so the shared model's prices would be far too high.
+            self.prices = {side: np.zeros_like(prices) for side, prices in self.prices.items()}
+            self.moves = deepcopy(self.prices)
             self.steps = dict.fromkeys(self.steps, self.first_step)
         if self.rounds == _TRIAL_ENDS and self.personal and not self.earned:
             self.personal = False

@@ -25,3 +25,11 @@ def test_ray_gives_the_same_bytes(monkeypatch):
 @pytest.mark.parametrize("case", [case for case in CASES if case not in QUICK_CASES])
 def test_the_stored_model_keeps_the_budgets_without_the_group(case):
     check_stored_model(case)
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_it_comes_to_rest_on_adult_where_clients_need_opposite_corrections(blind):
+    synergy = "partition=synergy", "partition.level=0.803"
+    summary = ff.run("strategy=budget", *synergy, f"data.use_sensitive={not blind}").summary
+    assert summary["accuracy"] > 0.775  # A constant has 0.76, and the best rule 0.79.
+    assert max(summary["global_disparity"], summary["local_disparity"]) < 0.003

@@ -75,6 +75,15 @@ def test_layers_become_personal_only_for_opposite_needs_beyond_chance(rows, seco
     assert steering.keep_apart(LAYERS) == own
 
 
+def test_opposed_clients_train_for_no_other_label_and_personal_layers_start_without_prices():
+    steering, opposed = method(local_budget=0.001), table(a=(0.1, 0.9), b=(0.7, 0.3))
+    for _ in range(5):
+        steering.observe(opposed, {})
+    assert 0 < steering.instruct("a").min() < 0.1
+    steering.observe(opposed, {})
+    assert steering.keep_apart(LAYERS) and (steering.instruct("a") == 1).all()
+
+
 def merits(steering, *tables):
     return [steering.observe(each, {}) or steering.assess_round()[0] for each in tables]
 
