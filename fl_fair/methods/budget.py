@@ -34,8 +34,9 @@ _HIGHEST_OWN_PRICE = 1.0  # by which a client's may differ from the others', und
 _LEAST_WEIGHT = 0.02  # where none may be negative
 # Until this round the model still learns, and may be fair only for knowing nothing.
 _SETTLED = 15
-# The shared model has the first rounds. Personal layers then have until the second to prove useful.
-_TRIAL_BEGINS, _TRIAL_ENDS = 6, 16
+# The shared model has the first rounds. Personal layers may begin between the first two of these,
+# and have until the third to prove useful.
+_TRIAL_BEGINS, _LAST_BEGINNING, _TRIAL_ENDS = 6, 10, 16
 _PENALTY = 10  # An excess of 0.1, which is a gap of about 0.1, leaves 1/e of a round's merit.
 _IF_OVER = 0.95  # the share of it that is left for each budget that is over by however little
 
@@ -182,9 +183,10 @@ class BudgetTraining(Method):
     def _try_personal_layers(self, score: float, excess: float) -> None:
         if self.personal:
             self.earned |= self._earns_personal_layers(score, excess)
-        elif _TRIAL_BEGINS / 2 < self.rounds <= _TRIAL_BEGINS:
+        elif _TRIAL_BEGINS / 2 < self.rounds <= _LAST_BEGINNING:
             self.shared_best = max(self.shared_best, (score, excess))
-        if self.rounds == _TRIAL_BEGINS and self.personal_layers and self._are_opposed:
+        may_begin = _TRIAL_BEGINS <= self.rounds <= _LAST_BEGINNING and not self.personal
+        if may_begin and self.personal_layers and self._are_opposed:
             self.personal, self.shared_prices = True, self.prices
             # Personal layers answer strongly, so the shared model's prices would be far too high.
             self.prices = {side: np.zeros_like(prices) for side, prices in self.prices.items()}

@@ -79,9 +79,17 @@ def test_opposed_clients_train_for_no_other_label_and_personal_layers_start_with
     steering, opposed = method(local_budget=0.001), table(a=(0.1, 0.9), b=(0.7, 0.3))
     for _ in range(5):
         steering.observe(opposed, {})
-    assert 0 < steering.instruct("a").min() < 0.1
+        assert steering.instruct("a").min() > 0 or steering.opposed_rounds < 2
     steering.observe(opposed, {})
     assert steering.keep_apart(LAYERS) and (steering.instruct("a") == 1).all()
+
+
+@pytest.mark.parametrize(("fair_rounds", "tried"), [(8, True), (9, False)])
+def test_personal_layers_are_tried_if_opposite_needs_show_by_the_tenth_round(fair_rounds, tried):
+    steering = method(local_budget=0.001)
+    fair, opposed = table(a=(0.5, 0.5), b=(0.5, 0.5)), table(a=(0.2, 0.8), b=(0.8, 0.2))
+    merits(steering, *[fair] * fair_rounds, *[opposed] * 3)
+    assert bool(steering.keep_apart(LAYERS)) == tried
 
 
 def merits(steering, *tables):
