@@ -32,7 +32,9 @@ def test_ray_has_the_counts_of_the_in_process_run_and_ends_on_sigterm(tmp_path, 
         launcher.process.terminate()
         assert launcher.finish() == 130
     stall.unlink()
-    assert launcher.stderr == "fl-fair: error: interrupted.\n"
+    # On a busy machine, the run also says for whom it is waiting.
+    said = [line for line in launcher.stderr.splitlines() if not line.startswith("Waiting for ")]
+    assert said == ["fl-fair: error: interrupted."]
     wait_for(lambda: not launcher.survivors(), "Ray's processes to end")
     run = ff.load_run(launcher.path)
     assert run.status == "interrupted"

@@ -147,13 +147,13 @@ def test_rounding_turns_down_no_small_site_whole():
 
     def fitted(deterministic):
         model = ff.BudgetClassifier(**options, volume=0.3, pos_label=1, deterministic=deterministic)
-        return model.fit(scores, labels, **given), model.predict_proba(scores, **given)[:, 1]
+        return model.fit(scores, labels, **given).predict_proba(scores, **given)[:, 1]
 
-    (_, best), (_, default), (insisted, plain) = map(fitted, (False, "auto", True))
-    assert plain[site].mean() < 0.6 * best[site].mean()
+    best, default = fitted(False), fitted("auto")
     assert default[site].mean() == pytest.approx(best[site].mean(), abs=0.01)
     assert set(default[~site]) == {0, 1}
-    assert "At client True" in insisted.rule_.lead[0]
+    with pytest.raises(ff.InputError, match="At client True, plain thresholds halve or double"):
+        fitted(True)
 
 
 def test_chances_are_refused_by_a_rule_for_log_odds_and_a_low_scoring_sites_odds_are_not():
