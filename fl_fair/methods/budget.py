@@ -131,8 +131,10 @@ class BudgetTraining(Method):
 
         weights = 1 - self._total()
         # DP-SGD takes only a weight for a row's own label. And where clients pull apart, training
-        # for other labels makes the model swing from one extreme to the other.
-        if counts.noise is not None or self._are_opposed:
+        # for other labels makes the model swing from one extreme to the other. Early on, one sign
+        # of that is enough, since the swings would hide the second.
+        suspected = self.opposed_rounds > 0 and self.rounds < _TRIAL_BEGINS
+        if counts.noise is not None or suspected or self._are_opposed:
             weights = np.maximum(weights, _LEAST_WEIGHT)
         # Their mean stays 1, so that high prices do not lengthen the optimiser's steps.
         mean = ratio((np.abs(weights[present]) * rows).sum(), rows.sum(), undefined=1)

@@ -79,7 +79,7 @@ def test_opposed_clients_train_for_no_other_label_and_personal_layers_start_with
     steering, opposed = method(local_budget=0.001), table(a=(0.1, 0.9), b=(0.7, 0.3))
     for _ in range(5):
         steering.observe(opposed, {})
-        assert steering.instruct("a").min() > 0 or steering.opposed_rounds < 2
+        assert steering.instruct("a").min() > 0
     steering.observe(opposed, {})
     assert steering.keep_apart(LAYERS) and (steering.instruct("a") == 1).all()
 
