@@ -35,7 +35,7 @@ _LEAST_WEIGHT = 0.02  # where none may be negative
 # Until this round the model still learns, and may be fair only for knowing nothing.
 _SETTLED = 15
 # The shared model has the first rounds. Personal layers may begin between the first two of these,
-# and have until the third to prove useful.
+# and have until the third to prove useful, or for as long after it as their excess falls.
 _TRIAL_BEGINS, _LAST_BEGINNING, _TRIAL_ENDS = 6, 10, 16
 _PENALTY = 10  # An excess of 0.1, which is a gap of about 0.1, leaves 1/e of a round's merit.
 _IF_OVER = 0.95  # the share of it that is left for each budget that is over by however little
@@ -74,6 +74,7 @@ class BudgetTraining(Method):
         # The shared model's best score before the trial with its excess, and its last prices.
         self.shared_best = (0.0, math.inf)
         self.shared_prices: dict[str, Floats] = {}
+        self.excess = math.inf  # of the last round
         self.merit: float | None = None
         self.shortfall = ""
         self.validation: Counts | None = None  # only until `observe`
@@ -194,7 +195,8 @@ class BudgetTraining(Method):
             self.prices = {side: np.zeros_like(prices) for side, prices in self.prices.items()}
             self.moves = deepcopy(self.prices)
             self.steps = dict.fromkeys(self.steps, self.first_step)
-        if self.rounds == _TRIAL_ENDS and self.personal and not self.earned:
+        is_closing_in, self.excess = excess < self.excess, excess
+        if self.rounds >= _TRIAL_ENDS and self.personal and not (self.earned or is_closing_in):
             self.personal = False
             for side, prices in self.shared_prices.items():
                 self.prices[side][: len(prices)] = prices

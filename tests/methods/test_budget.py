@@ -105,6 +105,14 @@ def test_personal_layers_stay_only_if_they_halve_the_excess(gap, earned):
     assert (np.argmax(found) >= 6) == earned
 
 
+def test_a_trial_of_personal_layers_goes_on_while_the_excess_falls():
+    steering = method(local_budget=0.001)
+    merits(steering, *[table(a=(0.1, 0.9), b=(0.9, 0.1))] * 15)
+    for low, goes_on in [(0.15, True), (0.2, True), (0.2, False)]:
+        steering.observe(table(a=(low, 1 - low), b=(1 - low, low)), {})
+        assert bool(steering.keep_apart(LAYERS)) == goes_on
+
+
 def test_no_round_is_picked_for_being_fair_without_having_learnt():
     def model(right, gap):
         rates = [[[r, 1 - r], [1 - r, r]] for r in (right, right)]
