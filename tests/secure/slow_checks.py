@@ -188,7 +188,9 @@ def test_a_global_budget_is_met_by_a_rule_or_in_training(fix):
 
 @pytest.mark.parametrize("step", [EVALUATE, MASK, AUDIT])
 def test_without_any_one_site_the_run_stops_and_then_resumes(tmp_path, step, monkeypatch):
-    monkeypatch.setattr("fl_fair.federation.client.summed._write", lambda *arguments: None)
+    monkeypatch.setattr(
+        "fl_fair.federation.client.summed._write", lambda *arguments, **options: None
+    )
     sites, folder = Tapped(tmp_path), tmp_path / "run"
     with pytest.raises(ff.RunError, match="needs all 3 sites"):
         sites.run(ALL, "rounds=2", folder=folder, tap=lost("site-b", step, 2))
