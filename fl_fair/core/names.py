@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 from fl_fair.core.bands import band_limits
-from fl_fair.core.errors import warn
 
 # An intersection of several sensitive columns is a tuple, never a joined string.
 Name: TypeAlias = str | int | float | bool | tuple["Name", ...]
@@ -122,13 +121,3 @@ def in_other_codes(first: Sequence[Name], second: Sequence[Name]) -> bool:
     low, high = (one, other) if 0 in one else (other, one)
     shifted = {name + 1 for name in low if isinstance(name, int | float)}
     return 0 in low and 0 not in high and (shifted <= high or high <= shifted) and bool(shifted)
-
-
-def warn_of_codes(sides: dict[str, Sequence[Name]]) -> None:
-    """Warn of classes in two codes. `sides` maps each place to the classes found there."""
-    found = " and ".join(f"{list(names[:12])} in {where}" for where, names in sides.items())
-    classes = len(set().union(*sides.values()))
-    warn(
-        f"The classes seem to be in different codes: {found}. They are counted as {classes} "
-        "classes. If the codes stand for the same classes, the figures are wrong, so use one code."
-    )

@@ -1,11 +1,13 @@
 """Tells when sites seem to write one group, or one class, in different codes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fl_fair.core.names import Name, parts_of
 
 T = TypeVar("T")
 
@@ -40,6 +42,15 @@ def never_together(rows: NDArray[Any], names: Sequence[T]) -> list[tuple[T, T]]:
         if (company[a] or company[b])
         and (common[a, b] or (company[a] and company[b] and not (met[a] & met[b]).any()))
     ]
+
+
+def groups_apart(rows: NDArray[Any], groups: Sequence[Name]) -> Iterator[tuple[Name, Name]]:
+    """The same from the rows by `[site, group]`, within each sensitive column by itself."""
+    for values in zip(*map(parts_of, groups), strict=False):
+        places = {value: at for at, value in enumerate(dict.fromkeys(values))}
+        by_value = np.zeros((len(places), len(rows)))
+        np.add.at(by_value, [places[value] for value in values], rows.T)
+        yield from never_together(by_value.T, list(places))
 
 
 def different_codes(

@@ -1,6 +1,6 @@
 """Rows to counts: reads columns of any type, and says which argument is wrong."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, in_other_codes, parts_of, sort_key, warn_of_codes
+from fl_fair.core.names import Name, as_name, in_other_codes, parts_of, sort_key
 from fl_fair.core.words import means_unknown, sounds_unfavourable
 from fl_fair.counts.cells import Cells
-from fl_fair.counts.codes import never_together
+from fl_fair.counts.codes import groups_apart
 from fl_fair.counts.people import with_people
 from fl_fair.tables.spelling import truth
 
@@ -38,7 +38,8 @@ def tabulate(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]:
     """The arguments of `Counts.from_predictions` as the axes, places and amounts to count.
 
-    If the table `is_part` of a federation's, its labels may well lack a class that is predicted.
+    If the table `is_part` of a federation's, its labels may well lack a class that is predicted, so
+    the server judges the codes.
     """
     check_order(
         y_true=y_true,
@@ -55,19 +56,17 @@ def tabulate(
     if true and not true.names:
         true = None
     groups = encode_groups(sensitive_features, rows)
-    _refuse_unknown(groups, as_group)
+    _refuse_unknown(groups, as_group, is_part=is_part)
     constant = _Column(np.zeros(rows, dtype=np.intp), [0])
     sites = constant if clients is None else encode("clients", clients, rows, "clients")
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
-    if true and in_other_codes(true.names, predicted.names):
-        if not is_part:
-            raise InputError(
-                f"The classes seem to be in different codes: {true.names[:12]} in y_true and "
-                f"{predicted.names[:12]} in y_pred. Use one code for both. If these really are "
-                f"{len(classes)} classes, give their table of counts to Counts()."
-            )
-        warn_of_codes({"y_true": true.names, "y_pred": predicted.names})
+    if true and not is_part and in_other_codes(true.names, predicted.names):
+        raise InputError(
+            f"The classes seem to be in different codes: {true.names[:12]} in y_true and "
+            f"{predicted.names[:12]} in y_pred. Use one code for both. If these really are "
+            f"{len(classes)} classes, give their table of counts to Counts()."
+        )
     if pos_label is None:
         warn_of_guess(classes[-1], y_pred, y_true)
     elif as_name(pos_label) not in classes:
@@ -84,7 +83,12 @@ def tabulate(
     if len(sites.names) > 1:
         shape = len(groups.names), len(sites.names)
         sizes = np.bincount(groups.codes * shape[1] + sites.codes, minlength=shape[0] * shape[1])
-        _refuse_two_codes(sizes.reshape(shape), groups.names, as_group)
+        for first, second in groups_apart(sizes.reshape(shape).T, groups.names):
+            if first not in as_group and second not in as_group:
+                raise InputError(
+                    f"Are {first!r} and {second!r} in sensitive_features one group? No client has "
+                    f"both. If so, write them alike. If not, give as_group=[{second!r}]."
+                )
     weights = None if weights is None else read_weights(weights, rows)
     persons = None if persons is None else person_codes(persons, rows)
     return axes, places, amounts_of(places, weights, persons)
@@ -294,35 +298,19 @@ def _classes(true: _Column | None, predicted: _Column, pos_label: Any) -> list[N
     return sorted(names, key=sort_key)
 
 
-def _refuse_two_codes(
-    rows: NDArray[Any], groups: Sequence[Name], as_group: Collection[Any]
-) -> None:
-    """`rows` are by `[group, client]`. Each sensitive column is looked at by itself."""
-    parts = [parts_of(name) for name in groups]
-    for values in zip(*parts, strict=False):
-        codes, names = pd.factorize(pd.Series(values, dtype=object))
-        by_value = np.zeros((len(names), rows.shape[1]))
-        np.add.at(by_value, codes, rows)
-        for first, second in never_together(by_value.T, list(names)):
-            if first not in as_group and second not in as_group:
-                raise InputError(
-                    f"Are {first!r} and {second!r} in sensitive_features one group? No client has "
-                    f"both. If so, write them alike. If not, give as_group=[{second!r}]."
-                )
-
-
-def _refuse_unknown(groups: _Column, as_group: Collection[Any]) -> None:
+def _refuse_unknown(groups: _Column, as_group: Collection[Any], *, is_part: bool) -> None:
     """A value such as "Unknown" is as much a missing value as `None` is."""
     if isinstance(as_group, str):
         raise InputTypeError(f"as_group must be a list of values, such as [{as_group!r}].")
     parts = [parts_of(name) for name in groups.names]
     for value in dict.fromkeys(part for name in parts for part in name):
         if means_unknown(value) and value not in as_group:
+            way = "declare the groups and classes" if is_part else f"give as_group=[{value!r}]"
             _refuse_rows(
                 "sensitive_features",
                 np.array([value in name for name in parts])[groups.codes],
                 repr(value),
-                f"Drop those rows, or give as_group=[{value!r}] to compare them as a group.",
+                f"Drop those rows, or {way} to compare them as a group.",
             )
 
 

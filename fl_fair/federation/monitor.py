@@ -22,7 +22,7 @@ from fl_fair.core.notions import DEFAULT_NOTION, NOTIONS, NotionName
 from fl_fair.core.validation import Count, Whole, validate
 from fl_fair.counts.table import Counts
 from fl_fair.federation.link import kept_alive
-from fl_fair.federation.record import Record, merge_records, take_record
+from fl_fair.federation.record import Record, check_codes, merge_records, take_record
 from fl_fair.federation.screening import (
     Roster,
     Screening,
@@ -139,6 +139,7 @@ class FairnessMonitor(Strategy):
         self.rule: BudgetClassifier | None = None
         self._wants_rule = self._goal != Goal()
         self._scores: Counts | None = None
+        self._first_records: dict[Name, Record] = {}
         self._spent: dict[Name, float] = {}
         self._notes: list[str] = []
         self._recorder = Recorder(analysis)
@@ -222,6 +223,10 @@ class FairnessMonitor(Strategy):
         stage = f"Evaluation in round {server_round}"
         screening = self._take_records(stage, replies)
         records = sorted(screening.accepted.values(), key=lambda record: name_order(record.client))
+        # A client's codes are judged once, so that no turn of the model stops a long run.
+        if new := {r.client: r for r in records if r.client not in self._first_records}:
+            self._first_records |= new
+            check_codes(self._first_records.values())
         counts, self._scores = merge_records(records)
         try:
             client_limits(self._recorder.analysis.budget, list(self._roster.rows))

@@ -1,7 +1,7 @@
 """`counts_record`: what a client in somebody else's Flower app sends to the monitor."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, in_other_codes, listed, sort_key, warn_of_codes
+from fl_fair.core.names import Name, as_name, in_other_codes, listed, sort_key
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
+from fl_fair.counts.codes import groups_apart
 from fl_fair.counts.laplace import check_epsilon
 from fl_fair.counts.table import Counts, count_rows, merge
 from fl_fair.counts.tabulation import check_order, control_names, native, tabulate, warn_of_guess
@@ -29,11 +30,15 @@ _counted_privately: set[Name] = set()
 
 
 class Record(NamedTuple):
-    """One client's table, any table by score bin, and its noisy number of rows in neither."""
+    """One client's table, any table by score bin, and its noisy number of rows in neither.
+
+    Its names are `declared`, or else those that its rows happen to have.
+    """
 
     counts: Counts
     scores: Counts | None = None
     left_out: int = 0
+    declared: bool = False
 
     @property
     def client(self) -> Name:
@@ -86,11 +91,13 @@ def counts_record(
         epsilon: Adds noise, so that adding or removing one row changes the chance of any record by
             a factor of at most exp(epsilon). With `scores`, each of the two tables gets half. Each
             call on the same rows spends it again. With `None`, the counts are exact.
-        groups: With `epsilon`, all groups that can occur, as tuples for several columns. A row of
-            any other group or class, or with a score beyond the bins, is left out. The record
-            counts such rows with noise, and the monitor stops at a notable share.
-        classes: With `epsilon`, all classes that can occur.
-        strata: With `epsilon` and `control_features`, all their values, given as `groups` are.
+        groups: All groups that can occur, as tuples for several columns. `epsilon` needs them. The
+            monitor then does not take two that no client has both of for two codes of one group.
+            A row of any other group or class, or with a score beyond the bins, is an error. With
+            `epsilon`, it is left out and counted with noise, and the monitor stops at a notable
+            share of such rows.
+        classes: With `groups`, all classes that can occur.
+        strata: With `groups` and `control_features`, all their values, given as `groups` are.
 
     Example:
         >>> from flwr.app import RecordDict
@@ -100,20 +107,25 @@ def counts_record(
     """
     if scores is None and (bins is not None or score_for is not None):
         raise InputError("bins and score_for go with scores.")
-    if len({epsilon is None, groups is None, classes is None}) > 1:
+    declared = groups is not None
+    if declared != (classes is not None):
+        raise InputError("groups and classes go together. Declare both, or neither.")
+    if epsilon is not None and not declared:
         raise InputError(
-            "epsilon, groups and classes go together: a private record needs all groups and "
-            "classes declared, since a list taken from the rows would show a rare one."
+            "A private record needs all groups and classes declared, since a list taken from the "
+            "rows would show a rare one."
         )
     if scores is not None and control_features is not None:
         raise InputError(
             "scores are for a rule, which evens out the raw rates. That is another question than "
             "control_features ask, so give one of the two."
         )
-    if (strata is None) != (epsilon is None or control_features is None):
-        raise InputError("A private record with control_features, and no other, needs strata.")
+    if (strata is not None) != (declared and control_features is not None):
+        raise InputError("A record with groups and control_features, and no other, needs strata.")
+    if epsilon is not None:
+        check_epsilon(epsilon)
     features = {"sensitive_features": sensitive_features, "control_features": control_features}
-    if epsilon is None:
+    if not declared:
         given = y_true, y_pred, sensitive_features, None, control_features
         found, places, amounts = tabulate(*given, pos_label, None, None, (), is_part=True)
         counts = count_rows(
@@ -126,13 +138,12 @@ def counts_record(
         )
         check_order(y_pred=y_pred, scores=scores)
     else:
-        check_epsilon(epsilon)
         counts = _declared(groups, classes, pos_label, labelled=y_true is not None)
         check_order(y_true=y_true, y_pred=y_pred, scores=scores, **features)
     counts = counts.replace(
         axes={**counts.axes, "client": [_UNNAMED if client is None else as_name(client)]}
     )
-    if scores is None and epsilon is None:
+    if scores is None and not declared:
         return _written(Record(counts))
 
     high = counts.pos_label if score_for is None else as_name(score_for)
@@ -149,7 +160,12 @@ def counts_record(
     share = epsilon and epsilon / (1 if values is None else 2)
     known = np.all([column >= 0 for column in places.values()], axis=0)
     if epsilon is None and not known.all():
-        raise InputError("With scores, give the groups and classes as text or as numbers.")
+        raise InputError(
+            f"Some rows ({np.count_nonzero(~known):,} of {len(known):,}) have a group, class or "
+            "stratum that is missing or not declared. Drop them, or declare their values."
+            if declared
+            else "With scores, give the groups and classes as text or as numbers."
+        )
 
     def counted(axes: Mapping[str, Any], bins: Bins | None = None) -> Counts:
         table = count_rows(
@@ -162,7 +178,7 @@ def counts_record(
         )
         return table.with_noise(share) if share else table
 
-    record = Record(counts)
+    by_score = None
     if values is not None:
         scale = Bins.declared(_DEFAULT_BINS if bins is None else bins)
         scale = replace(scale, low_is_favourable=high != counts.pos_label)
@@ -175,11 +191,12 @@ def counts_record(
             )
         places["bin"] = scale.codes(values)
         binned = {**counts.without("prediction").axes, "bin": range(len(scale))}
-        record = Record(counts, counted(binned, scale))
+        by_score = counted(binned, scale)
+    record = Record(counted(axes) if declared else counts, by_score, declared=declared)
     if epsilon is not None:
         # These rows are in no other cell, so their count costs nothing more.
         left_out = Cells(np.array([np.count_nonzero(~known)])).with_noise(epsilon).count.item()
-        record = Record(counted(axes), record.scores, left_out)
+        record = record._replace(left_out=left_out)
         if not known.all():
             warn(
                 "Rows with a value that is missing or not declared, or with a score beyond the "
@@ -202,6 +219,8 @@ def _written(record: Record) -> ConfigRecord:
         plain["scores"] = record.scores.to_dict() | favourable
     if record.counts.noise is not None:
         plain["left_out"] = record.left_out
+    if record.declared:
+        plain["declared"] = True
     return ConfigRecord({_KEY: json.dumps(plain, separators=(",", ":"))})
 
 
@@ -227,6 +246,7 @@ def read_record(text: str, *, unnamed: Name = _UNNAMED) -> Record:
 
     plain = {**json.loads(text)}
     left_out, binned = int(plain.pop("left_out", 0)), plain.pop("scores", None)
+    declared = bool(plain.pop("declared", False))
     counts, scores = table(plain), None if binned is None else table(binned)
     if counts.bins is not None:
         raise ValueError("it has no counts by prediction")
@@ -234,15 +254,12 @@ def read_record(text: str, *, unnamed: Name = _UNNAMED) -> Record:
         scores.ordered and scores.without("bin").axes == counts.without("prediction").axes
     ):
         raise ValueError("its counts by score bin do not fit its groups and classes")
-    return Record(counts, scores, left_out)
+    return Record(counts, scores, left_out, declared)
 
 
 def merge_records(records: Sequence[Record]) -> tuple[Counts, Counts | None]:
     """All clients' table, and that by score bin if every client sent one."""
-    tables = [record.counts for record in records]
-    counts = merge(tables)
-    if counts.noise is None and (sides := _other_codes(tables, counts)):
-        warn_of_codes(sides)
+    counts = merge([record.counts for record in records])
     if not (sent := [record.scores for record in records if record.scores is not None]):
         return counts, None
     if len(counts.classes) > 2:
@@ -253,14 +270,40 @@ def merge_records(records: Sequence[Record]) -> tuple[Counts, Counts | None]:
     return counts, scores if len(sent) == len(records) else None
 
 
-def _other_codes(tables: Sequence[Counts], counts: Counts) -> dict[str, Sequence[Name]]:
+def check_codes(records: Collection[Record]) -> None:
+    """Refuse clients that seem to write one group, or one class, in different codes."""
+    tables, declared = [record.counts for record in records], any(r.declared for r in records)
+    counts, way_out = merge(tables), "declare all groups and classes in every counts_record"
+    if sides := _other_codes(tables, counts, declared=declared):
+        found = " and ".join(f"{list(names[:12])} in {where}" for where, names in sides.items())
+        raise InputError(
+            f"The classes seem to be in different codes: {found}. Use one code. If these really "
+            f"are {len(counts.classes)} classes, {way_out}."
+        )
+    rows = np.zeros((len(tables), len(counts.groups)))
+    places = {group: at for at, group in enumerate(counts.groups)}
+    for own, table in zip(rows, tables, strict=True):
+        # A client knows the code of each group that it declares, even with no row of it.
+        own[[places[group] for group in table.groups]] = table.totals.einsum("zsyp->z").count.clip(
+            1
+        )
+    for first, second in groups_apart(rows, counts.groups):
+        raise InputError(
+            f"Are {first!r} and {second!r} in sensitive_features one group? No client has both. If "
+            f"so, write them alike. If not, {way_out}."
+        )
+
+
+def _other_codes(
+    tables: Sequence[Counts], counts: Counts, *, declared: bool
+) -> dict[str, Sequence[Name]]:
     """Two sets of classes that look like different codes, by where they were found."""
     if len(counts.classes) == 2:
         return {}
     holders: dict[tuple[Name, ...], Name] = {}
     for table in tables:
         holders.setdefault(table.classes, table.clients[0])
-    if counts.has_labels:
+    if counts.has_labels and not declared:
         labels, predictions = _used(counts.array, counts.classes)
         if in_other_codes(labels, predictions):
             return {"the clients' labels": labels, "their predictions": predictions}

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 import torch
 
-from fl_fair import Counts, FlFairWarning, InputError
+from fl_fair import Counts, InputError
 from fl_fair.federation import counts_record
-from fl_fair.federation.record import merge_records, read_record
+from fl_fair.federation.record import check_codes, read_record
 
 SEX = list("ffmm")
 
@@ -17,14 +17,14 @@ SEX = list("ffmm")
     ("labels", "predictions"),
     [([1, 2], [0, 1]), ([-1, 1], [0, 1]), ([0, 1], [-1, 1]), ([1, 2, 3, 4], [0, 1, 2])],
 )
-def test_other_codes_are_refused_unless_a_client_may_lack_a_class(labels, predictions):
+def test_labels_and_predictions_in_other_codes_are_refused(labels, predictions):
     columns = np.resize(labels, 4), np.resize(predictions, 4)
     with pytest.raises(InputError, match="different codes") as refused:
         Counts.from_predictions(*columns, sensitive_features=SEX)
-    with pytest.warns(FlFairWarning, match="different codes") as caught:
-        counts_record(*columns, sensitive_features=SEX)
-    for message in (refused.value, caught[0].message):
-        assert f"{labels} in y_true and {predictions} in y_pred" in str(message)
+    assert f"{labels} in y_true and {predictions} in y_pred" in str(refused.value)
+    with pytest.raises(InputError, match="different codes") as refused:
+        check_codes(tables(columns, columns))
+    assert f"{labels} in the clients' labels and {predictions} in their" in str(refused.value)
 
 
 @pytest.mark.parametrize("predictions", [[0, 1, 1, 1], [0, 2, 7, 7]])
@@ -33,9 +33,9 @@ def test_classes_that_few_rows_lack_are_no_other_code(predictions):
     assert counts.rows == 4
 
 
-def tables(*clients):
+def tables(*clients, **declared):
     records = (
-        counts_record(labels, predictions, sensitive_features=SEX, client=name)
+        counts_record(labels, predictions, sensitive_features=SEX, client=name, **declared)
         for name, (labels, predictions) in zip("ab", clients, strict=True)
     )
     return [read_record(*record.values()) for record in records]
@@ -53,20 +53,19 @@ def tables(*clients):
     ],
 )
 def test_codes_that_differ_only_across_clients(clients, found):
-    parts = tables(*clients)
-    with pytest.warns(FlFairWarning, match=found):
-        merge_records(parts)
+    with pytest.raises(InputError, match=found):
+        check_codes(tables(*clients))
+    check_codes(tables(*clients, groups=["f", "m"], classes=[-1, 0, 1, 2]))
 
 
 def test_the_server_names_a_client_whose_own_codes_differ():
-    with pytest.warns(FlFairWarning):
-        parts = tables(([0, 1] * 2,) * 2, ([1, 2] * 2, [0, 1] * 2))
-    with pytest.warns(FlFairWarning, match="labels of client 'b'"):
-        merge_records(parts)
+    with pytest.raises(InputError, match="labels of client 'b'"):
+        check_codes(tables(([0, 1] * 2,) * 2, ([1, 2] * 2, [0, 1] * 2)))
 
 
 def test_a_client_that_lacks_a_class_is_no_other_code():
-    assert merge_records(tables(([0, 1, 2, 2],) * 2, ([1, 2] * 2,) * 2))[0].accuracy == 1
+    check_codes(parts := tables(([0, 1, 2, 2],) * 2, ([1, 2] * 2,) * 2))
+    assert [part.counts.classes for part in parts] == [(0, 1, 2), (1, 2)]
 
 
 @pytest.mark.parametrize("form", [pd.Series, pd.DataFrame, lambda column: {"sex": column}])

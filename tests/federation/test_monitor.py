@@ -10,6 +10,7 @@ from flwr.serverapp import strategy as flower
 import fl_fair as ff
 from fl_fair.federation import FairnessMonitor, counts_record
 from fl_fair.federation.flower_internals import server_identity
+from fl_fair.federation.record import read_record
 from fl_fair.federation.runtimes.inprocess import InProcessGrid
 
 
@@ -105,6 +106,71 @@ def test_clients_may_be_unnamed_and_hold_other_classes():
     counts = monitor.rounds[-1].counts
     assert (counts.clients, counts.classes) == (("node 2", "node 3", "node 4"), (0, 1, 2, 3))
     assert counts.array[:, :, 3].sum() == rows(2)[2].sum()
+
+
+def coded_app(codes, **declared):
+    """The last site writes its groups in other `codes`."""
+
+    def record(site, labels, predictions, groups):
+        groups = np.where(groups == "m", "m", "f")
+        if site == 2:
+            groups = [codes[group] for group in groups]
+        return counts_record(labels, predictions, sensitive_features=groups, **declared)
+
+    return client_app(record)
+
+
+@pytest.mark.parametrize("codes", [{"f": 0, "m": 1}, {"f": "F", "m": "M"}, {"f": "w", "m": "m"}])
+def test_groups_in_two_codes_stop_the_first_round_unless_they_are_declared(codes):
+    monitor = FairnessMonitor(flower.FedAvg())
+    with pytest.raises(ff.InputError, match=r"one group\? No client has both.*declare all groups"):
+        start(monitor, coded_app(codes))
+    assert not monitor.rounds
+
+    monitor, groups = FairnessMonitor(flower.FedAvg()), {"f", "m", *codes.values()}
+    start(monitor, coded_app(codes, groups=groups, classes=[0, 1]))
+    counts = monitor.rounds[-1].counts
+    assert (set(counts.groups), counts.rows, counts.noise) == (groups, 600, None)
+
+
+def test_private_clients_that_declare_other_codes_are_refused():
+    def record(site, labels, predictions, groups):
+        names = ["f", "m"] if site else ["F", "M"]
+        sex = np.where(groups == "m", *names)
+        declared = {"groups": names, "classes": [0, 1], "client": f"coded {site}"}
+        return counts_record(labels, predictions, sensitive_features=sex, epsilon=1, **declared)
+
+    with pytest.raises(ff.InputError, match="No client has both"):
+        start(FairnessMonitor(flower.FedAvg()), client_app(record))
+
+
+def test_a_later_round_of_the_same_clients_is_not_judged_again():
+    """Clients of two classes each, whose models end by predicting only their own."""
+    asked = []
+
+    def record(site, labels, _, groups):
+        asked.append(site)
+        own = labels + 2 * site
+        predictions = np.arange(len(own)) % 6 if asked.count(site) == 1 else own
+        return counts_record(own, predictions, sensitive_features=groups)
+
+    monitor = FairnessMonitor(flower.FedAvg())
+    start(monitor, client_app(record))
+    assert monitor.rounds[-1].counts.accuracy == 1
+
+
+def test_declared_names_give_the_exact_table_and_take_no_other_row():
+    columns, sex = ([0, 1, 1, 0], [1, 1, 0, 0]), ["f", "Unknown", "f", "f"]
+    with pytest.raises(ff.InputError, match="declare the groups and classes to compare them"):
+        counts_record(*columns, sensitive_features=sex)
+    record = counts_record(
+        *columns, sensitive_features=sex, groups=["f", "Unknown"], classes=[0, 1]
+    )
+    counts = read_record(*record.values()).counts
+    assert counts.groups == ("Unknown", "f")
+    assert counts.array[:, 0].tolist() == [[[0, 0], [0, 1]], [[1, 1], [1, 0]]]
+    with pytest.raises(ff.InputError, match=r"\(1 of 4\).* not declared"):
+        counts_record(*columns, sensitive_features=sex, groups=["f", "m"], classes=[0, 1])
 
 
 def test_a_forgotten_record_is_named():
