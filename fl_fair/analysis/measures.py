@@ -1,6 +1,7 @@
 """The figures that every round records: functions of the table alone, which need no seed."""
 
 from dataclasses import asdict, dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ import numpy as np
 from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.decomposition import Decomposition, net_decomposition
 from fl_fair.analysis.rates import rates_of
-from fl_fair.core.arrays import Floats, defined
+from fl_fair.core.arrays import Floats, defined, ratio
+from fl_fair.core.names import Name
 from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.counts.cells import Cells
 from fl_fair.counts.table import Counts
+
+_STANDARD_ERRORS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +78,29 @@ def balanced_accuracy(counts: Counts) -> float | None:
     rows = confusion.sum(1)
     rates = rates_of(confusion.map(np.diag), rows)[rows.has_rows]
     return float(rates.mean()) if len(rates) else None
+
+
+def backwards_clients(counts: Counts) -> tuple[Name, ...]:
+    """The clients whose scores, or predictions of two classes, clearly go against the labels.
+
+    If only all clients together show that, it is all of them.
+    """
+    if len(counts.classes) > 2 or counts.noise is not None:
+        return ()
+    # Cochran and Armitage's test for trend, summed over a client's groups.
+    cells = counts.with_unit_weights().known.array
+    rows, positives = cells.sum(axis=2), cells[:, :, counts.positive if counts.ordered else 1]
+    shares = ratio(rows, rows.sum(axis=-1, keepdims=True), undefined=0.0)
+    centred = np.arange(counts.signals) - (shares @ np.arange(counts.signals))[..., None]
+    rate = ratio(positives.sum(axis=-1), rows.sum(axis=-1), undefined=0.0)[..., None]
+    trends = (positives * centred).sum(axis=(0, 2))
+    variances = (rate * (1 - rate) * rows * centred**2).sum(axis=(0, 2))
+
+    def falls(trend: Any, variance: Any) -> Any:
+        return trend < -_STANDARD_ERRORS * np.sqrt(variance) - 1e-6
+
+    own = tuple(compress(counts.clients, falls(trends, variances)))
+    return own or (counts.clients if falls(trends.sum(), variances.sum()) else ())
 
 
 def selection_rates(tables: Cells, positive: int) -> Floats:

@@ -67,7 +67,6 @@ def _pieces(given: Namespace, rule: "Rule") -> Iterator[tuple["FileTable", "Piec
         ),
         average=given.unknown == "average",
         any_scale=given.any_scale,
-        spelling=file_rows.spelling,
     )
     for table, values in file_rows.scores_in(tables, signal, rule):
         clients = None if given.client is None else [given.client] * len(table)

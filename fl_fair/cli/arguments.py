@@ -97,12 +97,6 @@ def add_column_arguments(parser: ArgumentParser) -> None:
         help="for dates like 03/04/2024 or 24-03-04",
     )
     add("--drop-missing", action="store_true", help="leave out, and count, rows that lack a value")
-    add(
-        "--no-merge-spellings",
-        dest="merge_spellings",
-        action="store_false",
-        help="keep apart values such as Female and female, or 1 and yes",
-    )
 
 
 def add_audit_only_arguments(parser: ArgumentParser) -> None:
@@ -136,6 +130,12 @@ def add_group_arguments(add: Callable[..., object]) -> None:
         help="a value that is a group of its own, such as NA or Unknown; may be repeated",
     )
     add("--allow-overlap", action="store_true", help="accept files that seem to share people")
+    add(
+        "--no-merge-spellings",
+        dest="merge_spellings",
+        action="store_false",
+        help="keep apart values such as Female and female, or 1 and yes",
+    )
 
 
 def add_reading_arguments(parser: ArgumentParser) -> None:

@@ -65,13 +65,14 @@ def _export_rule(given: Namespace) -> None:
     from fl_fair.export.decisions import rule_for
     from fl_fair.export.sql import rule_sql
     from fl_fair.rules import file_rows
+    from fl_fair.rules.decider import spelling_of
     from fl_fair.rules.rule import load_rule, warn_of_stored
     from fl_fair.rules.scale import score_range
 
     whole = load_rule(given.source)
     signal = file_rows.signal_column_for(whole, given.score, given.prediction)
     sensitive = file_rows.group_columns_for(whole, given.sensitive)
-    rule = rule_for(whole, given.client, given.client_column, file_rows.spelling)
+    rule = rule_for(whole, given.client, given.client_column, spelling_of)
     limits = None if given.any_scale else score_range(rule)
     text = rule_sql(rule, signal, sensitive, given.client_column, limits)
     warn_of_stored(rule)

@@ -32,7 +32,6 @@ def main(arguments: list[str]) -> int:
     from fl_fair.counts.files.binning import fitting_counts
     from fl_fair.report.terminal import print_blocks
     from fl_fair.report.words.fix import outline
-    from fl_fair.rules.fitted import scores_run_backwards
     from fl_fair.rules.fitting import fit_rule
     from fl_fair.rules.parts import check_parts_folder, part_paths, write_rule
 
@@ -50,13 +49,6 @@ def main(arguments: list[str]) -> int:
             "--score with --threshold, or --label, at each site too."
         )
     scores = scores or counts.with_unit_weights()
-    if scores.noise is None and scores_run_backwards(scores):
-        turned = scores.bins is not None and scores.bins.low_is_favourable
-        meant = counts.classes[1 - counts.positive if turned else counts.positive]
-        raise InputError(
-            f"A high score is taken to predict {meant!r}, but it clearly goes with the other "
-            "class. Name the class that it predicts with --score-for, at each site too."
-        )
     rule, changes = fit_rule(
         scores,
         budget,

@@ -131,6 +131,7 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
     from fl_fair.counts.files.pooling import pool
     from fl_fair.report.suppression import inputs_without_small
     from fl_fair.report.words.cautions import hiding
+    from fl_fair.tables.source import ReadOptions
 
     for path in given.sources:
         if not path.exists():
@@ -148,6 +149,7 @@ def _read_counts(given: Namespace) -> tuple["Problem", "Counts", dict[str, Any]]
     )
     inputs = read_inputs(
         given.sources,
+        options=ReadOptions(merge_spellings=given.merge_spellings),
         mixed_thresholds=given.mixed_thresholds,
         grouping=grouping_in(given),
         allow_overlap=given.allow_overlap,

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 MANY_VALUES = 12
 # What surveys and registers write for an unknown age or amount.
 _UNKNOWN_CODES = (-9999, -999, -99, -9, -8, -1, 777, 888, 997, 998, 999, 7777, 8888, 9998, 9999)
+# Among fewer rows, such a number may lie far from the others by chance.
+ROWS_TO_TELL_A_CODE = 20
 
 _EDGE = r"(-?[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?)"
 _BAND = re.compile(rf"(?:{_EDGE} to )?<{_EDGE}|≥{_EDGE}")

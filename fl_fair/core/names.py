@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Set
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
@@ -102,22 +102,3 @@ def natural_order(name: str) -> tuple[list[str | float], str]:
         return ["=", *limits[:1]], name
     parts = re.split(r"([0-9]{1,18})", name.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
-
-
-def in_other_codes(first: Sequence[Name], second: Sequence[Name]) -> bool:
-    """Whether two sets of classes look like two codes for the same classes.
-
-    It is not enough that each has a class of its own, which is usual in few rows of many classes.
-    """
-    one, other = set(first), set(second)
-    if one <= other or other <= one or min(len(one), len(other)) < 2:
-        return False
-    if len(one) == len(other) == 2:
-        return True
-    spellings = {str(name).strip().casefold() for name in one | other}
-    if len(spellings) < len(one | other):
-        return True
-    # Classes that are counted from 0 on one side, and from 1 on the other.
-    low, high = (one, other) if 0 in one else (other, one)
-    shifted = {name + 1 for name in low if isinstance(name, int | float)}
-    return 0 in low and 0 not in high and (shifted <= high or high <= shifted) and bool(shifted)

@@ -159,8 +159,8 @@ class Counts:
     ) -> "Counts":
         """Count rows that are given as lists, arrays, Series or tensors, matched by position.
 
-        Series that hold one index in different orders are an error. So are labels and predictions
-        that seem to be in different codes, such as 0 and 1 beside -1 and 1.
+        Series that hold one index in different orders are an error. So are classes that seem to be
+        in different codes, such as 0 and 1 beside -1 and 1, and two spellings of a group or client.
 
         Args:
             y_true: The labels, or `None` if they are unknown. A row whose label is `None` or NaN

@@ -1,6 +1,6 @@
 """Rows to counts: reads columns of any type, and says which argument is wrong."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, in_other_codes, parts_of, sort_key
-from fl_fair.core.words import means_unknown, sounds_unfavourable
+from fl_fair.core.names import Name, as_name, display, parts_of, sort_key
+from fl_fair.core.words import may_mean_unknown, means_unknown, sounds_unfavourable
 from fl_fair.counts.cells import Cells
-from fl_fair.counts.codes import groups_apart
+from fl_fair.counts.codes import classes_apart, groups_apart
 from fl_fair.counts.people import with_people
-from fl_fair.tables.spelling import truth
+from fl_fair.tables.spelling import merge_key, truth
 
 
 class _Column(NamedTuple):
@@ -59,14 +59,12 @@ def tabulate(
     _refuse_unknown(groups, as_group, is_part=is_part)
     constant = _Column(np.zeros(rows, dtype=np.intp), [0])
     sites = constant if clients is None else encode("clients", clients, rows, "clients")
+    refuse_spellings("sensitive_features", groups.names)
+    refuse_spellings("clients", sites.names)
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
-    if true and not is_part and in_other_codes(true.names, predicted.names):
-        raise InputError(
-            f"The classes seem to be in different codes: {true.names[:12]} in y_true and "
-            f"{predicted.names[:12]} in y_pred. Use one code for both. If these really are "
-            f"{len(classes)} classes, give their table of counts to Counts()."
-        )
+    if len(classes) > 2 and not is_part:
+        _refuse_two_codes(true, predicted, sites, classes)
     if pos_label is None:
         warn_of_guess(classes[-1], y_pred, y_true)
     elif as_name(pos_label) not in classes:
@@ -83,15 +81,42 @@ def tabulate(
     if len(sites.names) > 1:
         shape = len(groups.names), len(sites.names)
         sizes = np.bincount(groups.codes * shape[1] + sites.codes, minlength=shape[0] * shape[1])
-        for first, second in groups_apart(sizes.reshape(shape).T, groups.names):
-            if first not in as_group and second not in as_group:
-                raise InputError(
-                    f"Are {first!r} and {second!r} in sensitive_features one group? No client has "
-                    f"both. If so, write them alike. If not, give as_group=[{second!r}]."
-                )
+        pairs = groups_apart(sizes.reshape(shape).T, groups.names)
+        if unanswered := [pair for pair in pairs if not set(pair) & set(as_group)]:
+            first, second = unanswered[0]
+            separate = [*as_group, *dict.fromkeys(name for _, name in unanswered)]
+            raise InputError(
+                f"Are {first!r} and {second!r} in sensitive_features one group? No client has "
+                f"both. If so, write them alike. If not, give as_group={separate}."
+            )
     weights = None if weights is None else read_weights(weights, rows)
     persons = None if persons is None else person_codes(persons, rows)
     return axes, places, amounts_of(places, weights, persons)
+
+
+def _refuse_two_codes(
+    true: _Column | None, predicted: _Column, sites: _Column, classes: list[Name]
+) -> None:
+    shape = len(sites.names), len(classes) + 1 if true else 1, len(classes)
+    places = sites.codes, _among(classes, true) if true else 0, _among(classes, predicted)
+    rows = np.bincount(np.ravel_multi_index(places, shape), minlength=np.prod(shape))
+    if found := classes_apart(rows.reshape(shape)[:, : len(classes)], sites.names, classes):
+        raise InputError(
+            f"{found} Use one code. If these really are {len(classes)} classes, give their table "
+            "of counts to Counts()."
+        )
+
+
+def refuse_spellings(argument: str, names: Sequence[Name]) -> None:
+    """A caller's names are kept as they are, so two spellings of one would split its rows."""
+    for values in zip(*map(parts_of, names), strict=False):
+        seen: dict[str, Name] = {}
+        for value in values:
+            if (first := seen.setdefault(merge_key(display(value)), value)) != value:
+                raise InputError(
+                    f"{argument} has both {first!r} and {value!r}. If they are one, write them "
+                    "alike. If not, give them names that differ by more than their spelling."
+                )
 
 
 def person_codes(persons: Any, rows: int) -> NDArray[np.intp]:
@@ -304,8 +329,11 @@ def _refuse_unknown(groups: _Column, as_group: Collection[Any], *, is_part: bool
         raise InputTypeError(f"as_group must be a list of values, such as [{as_group!r}].")
     parts = [parts_of(name) for name in groups.names]
     for value in dict.fromkeys(part for name in parts for part in name):
-        if means_unknown(value) and value not in as_group:
-            way = "declare the groups and classes" if is_part else f"give as_group=[{value!r}]"
+        doubtful = isinstance(value, str) and (may_mean_unknown(value) or not merge_key(value))
+        if (doubtful or means_unknown(value)) and value not in as_group:
+            way = f"give as_group={[*as_group, value]}"
+            if is_part:
+                way = "declare the groups and classes"
             _refuse_rows(
                 "sensitive_features",
                 np.array([value in name for name in parts])[groups.codes],

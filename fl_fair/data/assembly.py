@@ -20,6 +20,7 @@ from fl_fair.data.columns import (
     find_column,
     read_names,
     read_numbers,
+    refuse_unknown_codes,
 )
 from fl_fair.data.items import LazyInputs
 from fl_fair.data.roles import Conventions, Roles, Scale, ordered_classes
@@ -38,6 +39,7 @@ def assemble(columns: Columns, roles: Roles, items: LazyInputs | None = None) ->
         name: read_names(columns, name, conventions, label=name == label)
         for name in (label, *sensitive)
     }
+    refuse_unknown_codes(columns, conventions)
     parts = read_parts(columns, roles)
     if parts is not None and (unknown := parts < 0).any():
         raise InputError(

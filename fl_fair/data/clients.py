@@ -31,6 +31,7 @@ from fl_fair.data.splits import (
     refuse_changing_inputs,
     refuse_clients_named_as_parts,
     refuse_people_in_two_parts,
+    refuse_rows_at_two_sites,
     refuse_rows_in_two_parts,
     split_rows,
 )
@@ -266,6 +267,7 @@ def _parse(
         datasets = {name: _assemble(tables[name], roles, items.get(name)) for name in tables}
         for dataset in datasets.values():
             refuse_rows_in_two_parts(dataset)
+        refuse_rows_at_two_sites(datasets)
         # The version is taken again, since reading may have downloaded the files.
         _parsed[key, source.version(seed=seed)] = datasets, has_clients
     return next(iter(_parsed.values()))

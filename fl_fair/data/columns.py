@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.bands import band_codes, band_names
+from fl_fair.core.bands import ROWS_TO_TELL_A_CODE, band_codes, band_names, unknown_code
 from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.names import suggest
 from fl_fair.data.roles import Conventions
@@ -288,6 +288,21 @@ def read_names(
         )
     unified = {text: spellings.names[code] for text, code in spellings.codes.items()}
     return column.renamed(map(unified.get, column.names))
+
+
+def refuse_unknown_codes(columns: Columns, conventions: Conventions) -> None:
+    """Ask about a number that would put people of an unknown group into a band."""
+    if len(columns) < ROWS_TO_TELL_A_CODE:
+        return
+    for name in columns.names:
+        edges = of_column(conventions.bands, name, [])
+        if edges and (code := unknown_code(read_numbers(columns, name, conventions), edges)):
+            found = f"in the column {name!r} of {columns.origin} seems to mean that it is unknown"
+            raise CellError(
+                f"{code} {found}. Empty those cells. A new run can also list it in "
+                "data.missing_codes, or give it a band of its own.",
+                f"A number in the column {name!r} seems to mean that it is unknown.",
+            )
 
 
 def read_numbers(

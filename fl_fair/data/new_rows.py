@@ -23,6 +23,7 @@ from fl_fair.data.columns import (
     of_column,
     read_names,
     read_numbers,
+    refuse_unknown_codes,
 )
 from fl_fair.data.encoding import Encoding
 from fl_fair.data.inputs import Features, NumericInput, translation
@@ -78,16 +79,22 @@ class _Tally:
     rows: int = 0
     unseen: Counter[str] = field(default_factory=Counter)
     gaps: Counter[str] = field(default_factory=Counter)
-    far: Counter[str] = field(default_factory=Counter)
+    # By client, with `None` for all rows, since one site's unit may differ from the others'.
+    sizes: Counter[str | None] = field(default_factory=Counter)
+    far: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     values: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     def mismatches(self, encoding: Encoding) -> Iterator[str]:
         for name, rows in (self.unseen + self.gaps).items():
             if rows >= max(self.rows, _MANY_ROWS):
                 yield f"No row has a value in {name!r} that the model knows."
-        for name, rows in self.far.items():
-            if rows >= max(self.rows / 2, _MANY_ROWS):
-                yield f"Most numbers in {name!r} are far from the training data's. Check the unit."
+        odd: dict[str, list[str | None]] = defaultdict(list)
+        for (name, client), rows in self.far.items():
+            if rows >= max(self.sizes[client] / 2, _MANY_ROWS):
+                odd[name].append(client)
+        for name, clients in odd.items():
+            where = repr(name) if None in clients else f"{name!r} at {listed(map(str, clients))}"
+            yield f"Most numbers in {where} are far from the training data's. Check the unit."
         key, many = encoding.conventions.key, max(_COMMON * self.rows, _MANY_ROWS)
         for column in encoding.categorical:
             if not many <= self.unseen[column.name] < self.rows:
@@ -168,11 +175,15 @@ def _encode(columns: Columns, encoding: Encoding, client: str | None, tally: _Ta
     for name, column in coded.items():
         sizes = np.bincount(column.codes[column.codes >= 0])
         tally.values[name].update({column.names[at]: int(sizes[at]) for at in sizes.nonzero()[0]})
+    refuse_unknown_codes(columns, conventions)
+    sites = read_names(columns, client, conventions) if client else None
+    tally.sizes.update(_by_client(every_row, sites))
     for c in encoding.numeric:
         if not c.missing:
             tally.gaps[c.name] += int(np.isnan(numeric[c.name]).sum())
         if not c.dates:  # New rows' dates are bound to lie after the old ones.
-            tally.far[c.name] += int((abs(numeric[c.name] - c.mean) > _FAR * c.scale).sum())
+            far = _by_client(_are_far(numeric[c.name], c), sites)
+            tally.far.update({(c.name, site): rows for site, rows in far.items()})
 
     groups: list[Name | None] | None = None
     if set(map(column_key, conventions.sensitive)) <= set(map(column_key, columns.names)):
@@ -183,8 +194,26 @@ def _encode(columns: Columns, encoding: Encoding, client: str | None, tally: _Ta
         names = {row: row if len(row) > 1 else row[0] for row in set(found) if None not in row}
         spelled = {row: known.get(conventions.key(name), name) for row, name in names.items()}
         groups = [spelled.get(row) for row in found]
-    clients = _per_row(read_names(columns, client, conventions)) if client else None
-    return NewRows(features, groups, clients)
+    return NewRows(features, groups, None if sites is None else _per_row(sites))
+
+
+def _are_far(numbers: NDArray[np.float64], column: NumericInput) -> NDArray[np.bool_]:
+    """A smaller unit gives numbers near 0, which can be few deviations from the mean."""
+    far: NDArray[np.bool_] = abs(numbers - column.mean) > _FAR * column.scale
+    if column.edges:  # They span the training rows' numbers, but for rare ones.
+        lowest, highest = column.edges[0], column.edges[-1]
+        far &= (numbers < lowest) | (numbers > highest)
+        far |= (lowest > 0) & (numbers < lowest / 2)
+    return far
+
+
+def _by_client(chosen: NDArray[np.bool_], clients: Coded | None) -> dict[str | None, int]:
+    """How many rows are chosen, in all and at each client that has any."""
+    rows: dict[str | None, int] = {None: int(chosen.sum())}
+    if clients is not None:
+        sizes = np.bincount(clients.codes[chosen & (clients.codes >= 0)])
+        rows |= {clients.names[at]: int(sizes[at]) for at in sizes.nonzero()[0]}
+    return rows
 
 
 def _name_evidence(texts: pa.Array, _: ReadOptions) -> pa.Array:

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from fl_fair.core.seeds import derive_seed, generator
 from fl_fair.data.columns import Coded
 from fl_fair.data.rows import NO_GROUP, TEST, TRAIN, VALIDATION, ClientRows, Dataset, Rows
 from fl_fair.settings.run import Split
+from fl_fair.tables.header import column_key
 
 _WORDS = {
     TRAIN: ("train", "training"),
@@ -25,6 +27,7 @@ _PART_OF = {word: part for part, words in _WORDS.items() for word in words}
 # A column seems recoded if each of two parts has this share of its rows in values of its own.
 _RECODED = 0.1
 _GROUPS = "the groups"
+_SAMPLE_ROWS = 100_000  # of all sites together, among which shared ones are looked for
 # The share of a part that may also be in another, as it is in published splits.
 _HARMLESS_OVERLAP = 0.01
 # No honest difference between two parts makes this share of their rows equal beyond chance.
@@ -120,13 +123,7 @@ def refuse_rows_in_two_parts(data: Dataset) -> None:
     """Rows can be equal by chance, as often between two parts as within one. More is a leak."""
     if data.parts is None:
         return
-    import pandas as pd  # A site loads this module for every message.
-
-    columns = [*data.numbers.T, *data.codes.T, data.groups, data.labels, data.persons]
-    if data.items is not None:
-        columns.append(np.concatenate([p.checksums for p in data.items.parts])[data.items.rows])
-    table = pd.DataFrame({at: column for at, column in enumerate(columns) if column is not None})
-    kinds, _ = pd.factorize(pd.util.hash_pandas_object(table, index=False))
+    kinds = np.unique(_row_hashes(data), return_inverse=True)[1]
     rows = {
         words[0]: np.bincount(kinds[data.parts == part], minlength=len(kinds))
         for part, words in _WORDS.items()
@@ -139,6 +136,48 @@ def refuse_rows_in_two_parts(data: Dataset) -> None:
                 f"the {one} rows, so they are not held out. Take them out of the {one} rows. If "
                 "they are other people with equal values, name a column of IDs in data.person."
             )
+
+
+def refuse_rows_at_two_sites(sites: Mapping[str, Dataset]) -> None:
+    """Each site draws its own split, so a row that two have could both train and test."""
+    if len(sites) < 2 or any(data.persons is not None for data in sites.values()):
+        return
+    hashes = {name: _row_hashes(data) for name, data in sites.items()}
+    every = np.concatenate([*hashes.values()])
+    # A sample by hash takes a row at all of its sites or at none.
+    limit = np.sort(every)[:_SAMPLE_ROWS][-1]
+    distinct, everywhere = np.unique(every[every <= limit], return_counts=True)
+    for name, own in hashes.items():
+        here = np.bincount(np.searchsorted(distinct, own[own <= limit]), minlength=len(distinct))
+        others = everywhere - here
+        if here.any() and others.any() and _is_leak(others, here):
+            raise InputError(
+                f"About {here[others > 0].sum() / here.sum():.0%} of the rows of {name!r} are also "
+                "at other sites, so the model could be tested on rows that it has trained on. Keep "
+                "each row at one site, or name a column of IDs in data.person."
+            )
+
+
+def _row_hashes(data: Dataset) -> NDArray[Any]:
+    """Equal rows get equal hashes, also in tables that number their names differently."""
+    import pandas as pd  # A site loads this module for every message.
+
+    def named(names: Sequence[Name], codes: NDArray[np.integer]) -> NDArray[np.uint64]:
+        texts = np.array([*map(str, names), ""], dtype=object)
+        return pd.util.hash_array(texts)[codes]
+
+    layout = data.layout
+    columns: dict[str, Any] = dict(zip(layout.numeric, data.numbers.T, strict=True))
+    for at, (name, vocabulary) in enumerate(layout.categorical.items()):
+        columns[name] = named(vocabulary.names, data.codes[:, at] - layout.starts[at] - 1)
+    ordered = [columns[name] for name in sorted(columns, key=column_key)]
+    ordered += [named(data.group_names, data.groups), named(data.class_names, data.labels)]
+    if data.persons is not None:
+        ordered.append(data.persons)
+    if data.items is not None:
+        ordered.append(np.concatenate([p.checksums for p in data.items.parts])[data.items.rows])
+    table = pd.DataFrame(dict(enumerate(ordered)))
+    return pd.util.hash_pandas_object(table, index=False).to_numpy(np.uint64)
 
 
 def _is_leak(earlier: NDArray[np.intp], later: NDArray[np.intp]) -> bool:

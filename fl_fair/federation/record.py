@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from fl_fair.core.errors import InputError, warn
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, in_other_codes, listed, sort_key
+from fl_fair.core.names import Name, as_name, listed, sort_key
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.cells import Cells
-from fl_fair.counts.codes import groups_apart
+from fl_fair.counts.codes import classes_apart, groups_apart
 from fl_fair.counts.laplace import check_epsilon
 from fl_fair.counts.table import Counts, count_rows, merge
 from fl_fair.counts.tabulation import check_order, control_names, native, tabulate, warn_of_guess
@@ -138,7 +138,7 @@ def counts_record(
         )
         check_order(y_pred=y_pred, scores=scores)
     else:
-        counts = _declared(groups, classes, pos_label, labelled=y_true is not None)
+        counts = _declared(groups, classes, pos_label, y_true, y_pred)
         check_order(y_true=y_true, y_pred=y_pred, scores=scores, **features)
     counts = counts.replace(
         axes={**counts.axes, "client": [_UNNAMED if client is None else as_name(client)]}
@@ -274,12 +274,12 @@ def check_codes(records: Collection[Record]) -> None:
     """Refuse clients that seem to write one group, or one class, in different codes."""
     tables, declared = [record.counts for record in records], any(r.declared for r in records)
     counts, way_out = merge(tables), "declare all groups and classes in every counts_record"
-    if sides := _other_codes(tables, counts, declared=declared):
-        found = " and ".join(f"{list(names[:12])} in {where}" for where, names in sides.items())
-        raise InputError(
-            f"The classes seem to be in different codes: {found}. Use one code. If these really "
-            f"are {len(counts.classes)} classes, {way_out}."
-        )
+    by_client = counts.totals.einsum("zsyp->syp").sizes
+    if not declared and (found := classes_apart(by_client, counts.clients, counts.classes)):
+        raise InputError(f"{found} Use one code. If they really are other classes, {way_out}.")
+    if len(lists := {r.counts.classes for r in records if r.declared}) > 1:
+        found = ", and ".join(sorted(map(listed, lists))[:2])
+        raise InputError(f"The clients declare different classes: {found}. Give one list to all.")
     rows = np.zeros((len(tables), len(counts.groups)))
     places = {group: at for at, group in enumerate(counts.groups)}
     for own, table in zip(rows, tables, strict=True):
@@ -294,53 +294,13 @@ def check_codes(records: Collection[Record]) -> None:
         )
 
 
-def _other_codes(
-    tables: Sequence[Counts], counts: Counts, *, declared: bool
-) -> dict[str, Sequence[Name]]:
-    """Two sets of classes that look like different codes, by where they were found."""
-    if len(counts.classes) == 2:
-        return {}
-    holders: dict[tuple[Name, ...], Name] = {}
-    for table in tables:
-        holders.setdefault(table.classes, table.clients[0])
-    if counts.has_labels and not declared:
-        labels, predictions = _used(counts.array, counts.classes)
-        if in_other_codes(labels, predictions):
-            return {"the clients' labels": labels, "their predictions": predictions}
-        # A small client can look odd by chance, but not in a class that all lack on one side.
-        one_sided = set(labels) ^ set(predictions)
-        if one_sided and len(holders) > 1:
-            for table in tables:
-                own, predicted = _used(table.array, table.classes)
-                if one_sided & {*own, *predicted} and in_other_codes(own, predicted):
-                    return {
-                        f"the labels of client {table.clients[0]!r}": own,
-                        "its predictions": predicted,
-                    }
-    widest = max(holders, key=len)
-    if len(widest) < len(counts.classes):
-        for classes, client in holders.items():
-            # Codes that start alike, as 0 and 1 beside 0 and 2, are clients with different classes.
-            if classes[0] != widest[0] and in_other_codes(widest, classes):
-                where = "the counts of client {!r}".format
-                return {where(holders[widest]): widest, where(client): classes}
-    return {}
-
-
-def _used(array: NDArray[Any], classes: tuple[Name, ...]) -> tuple[list[Name], list[Name]]:
-    """The classes that occur as labels, and those that occur as predictions."""
-    confusion = array.reshape(-1, *array.shape[-2:]).sum(axis=0)
-    labels, predictions = (np.flatnonzero(confusion.sum(axis)) for axis in (1, 0))
-    return [classes[at] for at in labels], [classes[at] for at in predictions]
-
-
-def _declared(groups: Any, classes: Any, pos_label: Any, *, labelled: bool) -> Counts:
+def _declared(groups: Any, classes: Any, pos_label: Any, y_true: Any, y_pred: Any) -> Counts:
     """A table that has the declared names, and holds nothing of the rows."""
     groups, classes = _names("groups", groups, least=1), _names("classes", classes, least=2)
     check_size(groups=len(groups), classes=len(classes))
     if pos_label is None:
-        warn_of_guess(classes[-1])
-    shape = len(groups), 1, len(classes) if labelled else 1, len(classes)
+        warn_of_guess(classes[-1], y_pred, y_true)
+    shape = len(groups), 1, 1 if y_true is None else len(classes), len(classes)
     return Counts(np.ones(shape), groups=groups, classes=classes, pos_label=pos_label)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import InputError, InputTypeError, warn
 from fl_fair.core.limits import check_size
-from fl_fair.core.names import Name, as_name, display
+from fl_fair.core.names import Name, as_name, display, listed
 from fl_fair.counts import tabulation
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.scores import edges_for, margin_edges, signal_axis, signals_of, softmax
@@ -42,6 +42,8 @@ def count_scores(
     groups, group_names = column("sensitive_features", sensitive_features, len(values))
     given = np.zeros(len(values), dtype=int) if clients is None else clients
     sites, client_names = column("clients", given, len(values))
+    tabulation.refuse_spellings("sensitive_features", group_names)
+    tabulation.refuse_spellings("clients", client_names)
     weights = None if sample_weight is None else _weights(sample_weight, len(values))
     if persons is not None:
         persons = tabulation.person_codes(persons, len(values))
@@ -135,7 +137,13 @@ def read_scores(scores: Any, classes: Sequence[Name], positive: int) -> NDArray[
         )
     by_class = shape[1:] == (len(classes),)
     if len(classes) > 2 and not by_class:
-        codes, names = column("scores", scores, None)
+        try:
+            codes, names = column("scores", scores, None)
+        except InputError as error:
+            raise InputError(
+                f"There are {len(classes)} classes, {listed(classes)}. If some mean the same, "
+                f"write them alike in y. If not, {error}"
+            ) from None
         for name in names:
             if name not in classes:
                 raise InputError(f"scores holds {name!r}, which is not among {list(classes)}.")

@@ -20,12 +20,11 @@ from fl_fair.core.notions import DEFAULT_NOTION, NotionName
 from fl_fair.core.storage import write_atomically
 from fl_fair.core.validation import Flag, Whole, validate
 from fl_fair.counts.tabulation import check_order, warn_of_guess
-from fl_fair.report.words.rule import backwards
 from fl_fair.rules import arguments
 from fl_fair.rules.decider import UNKNOWN_CHOICES, Advice, Decider, Seed, decide
-from fl_fair.rules.fitted import scores_run_backwards
 from fl_fair.rules.fitting import fit_rule
 from fl_fair.rules.rule import Rule, load_rule, rule_text, warn_of_stored
+from fl_fair.rules.scale import check_one_scale
 from fl_fair.settings.run import BinCount
 
 _Classifier = TypeVar("_Classifier", bound="BudgetClassifier")
@@ -75,7 +74,8 @@ class BudgetClassifier:
             order.
         handle_unknown: With `error`, a client or group that `fit` did not see is refused. With
             `average`, it gets the mean rule of the known ones, and a warning.
-        any_scale: Whether to decide scores that seem to be on another scale than the fitted ones.
+        any_scale: Whether to take scores that seem to be on another scale than the fitted ones, or
+            than another client's.
         seed: With a seed that you give, the same rows get the same decisions, so give none to
             decide rows one at a time. With `auto`, a call of under 100 rows draws anew, and a
             larger one uses the seed 0. With `None`, every call draws anew.
@@ -175,12 +175,12 @@ class BudgetClassifier:
             pos_label=self.pos_label,
             volume=goal.volume,
         )
-        if scores_run_backwards(counts):
-            raise InputError(backwards(counts))
+        if not self.any_scale:
+            check_one_scale(counts, _ADVICE.scale)
         if self.pos_label is None and (
             budget.needs_positive or goal.holds_volume or goal.cost_ratio
         ):
-            warn_of_guess(counts.pos_label)
+            warn_of_guess(counts.pos_label, y)
         columns = arguments.column_names(sensitive_features)
         # The likeliest of more than two classes is the model's own decision, and aims at accuracy.
         goal = replace(goal, implied=goal.is_plain_accuracy)

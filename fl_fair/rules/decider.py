@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats
 from fl_fair.core.errors import InputError, warn
-from fl_fair.core.names import Name, display, listed, suggest
+from fl_fair.core.names import Name, display, listed, parts_of, suggest
 from fl_fair.core.seeds import derive_seed
 from fl_fair.counts.scores import signals_of
 from fl_fair.rules.rule import Rule, draw
-from fl_fair.rules.scale import Scale
+from fl_fair.rules.scale import Scales
+from fl_fair.tables.spelling import merge_key
 
 Names = Sequence[Name | None]
 Seed = int | Literal["auto"] | None
@@ -49,6 +50,11 @@ class Piece(NamedTuple):
     scores: Floats | None
     chances: Floats
     inputs: tuple[NDArray[Any], ...]
+
+
+def spelling_of(name: Name, *, label: bool = False) -> Name:
+    """What two spellings of a name have in common."""
+    return tuple(merge_key(display(part), label=label) for part in parts_of(name))
 
 
 class Strangers:
@@ -94,10 +100,10 @@ class Decider:
         advice: Advice,
         average: bool = False,
         any_scale: bool = False,
-        spelling: Callable[[Name], Name] = display,
+        spelling: Callable[[Name], Name] = spelling_of,
     ) -> None:
         self._rule, self._advice, self._average = rule, advice, average
-        self._scale = None if any_scale else Scale.of(rule)
+        self._scale = None if any_scale else Scales.of(rule)
         self._groups = Strangers("group", rule.groups, spelling)
         self._clients = Strangers("client", rule.clients, spelling)
 
@@ -107,13 +113,13 @@ class Decider:
         A group-blind rule needs no `groups`, and one that is the same at all clients no `clients`.
         """
         rule, unnamed = self._rule, [None] * len(scores)
-        if self._scale:
-            self._scale.add(scores)
         at_group = at_client = np.zeros(len(scores), dtype=np.intp)
         if not rule.budget.group_blind:
             at_group = self._groups.places(groups or unnamed)
         if clients is not None or rule.differs_by_client:
             at_client = self._clients.places(clients or unnamed)
+        if self._scale:
+            self._scale.add(scores, at_client)
         signals = signals_of(scores, rule.bins, classes=len(rule.classes))
         return rule.chances_for(at_group, at_client, signals)
 

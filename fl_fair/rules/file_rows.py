@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_fair.core.bands import band_limits
+from fl_fair.core.bands import ROWS_TO_TELL_A_CODE, band_limits, unknown_code
 from fl_fair.core.errors import InputError
 from fl_fair.core.names import Name, display, listed, parts_of
-from fl_fair.rules.decider import Names, Strangers
+from fl_fair.rules.decider import Names, Strangers, spelling_of
 from fl_fair.rules.rule import Rule
 from fl_fair.tables.header import column_key
 from fl_fair.tables.source import name_rows
-from fl_fair.tables.spelling import is_missing, merge_key
+from fl_fair.tables.spelling import is_missing
 from fl_fair.tables.table import FileTable
 
 
@@ -74,11 +74,6 @@ def groups_in(table: FileTable, columns: Sequence[str], rule: Rule) -> Names | N
     return [None if None in row else row for row in zip(*parts, strict=True)]
 
 
-def spelling(name: Name, *, label: bool = False) -> Name:
-    """What two spellings of a name in a file have in common."""
-    return tuple(merge_key(display(part), label=label) for part in parts_of(name))
-
-
 def _scores(tables: Iterable[FileTable], column: str) -> Iterator[tuple[FileTable, NDArray[Any]]]:
     first, total = list[int](), 0
     for table in tables:
@@ -97,7 +92,7 @@ def _scores(tables: Iterable[FileTable], column: str) -> Iterator[tuple[FileTabl
 def _predictions(
     rule: Rule, tables: Iterable[FileTable], column: str
 ) -> Iterator[tuple[FileTable, NDArray[Any]]]:
-    strangers = Strangers("class", rule.classes, partial(spelling, label=True))
+    strangers = Strangers("class", rule.classes, partial(spelling_of, label=True))
     for table in tables:
         places = strangers.places(names_in(table, column, rule.classes, label=True))
         if not strangers.names:
@@ -113,6 +108,12 @@ def names_in(
     bands = {name: band_limits(display(name)) for name in known}
     if all(bands.values()) and table.is_numeric(column):
         values, codes = np.unique(table.numbers(column), return_inverse=True)
+        edges = sorted({edge for limits in bands.values() for edge in limits or ()})
+        if len(table) >= ROWS_TO_TELL_A_CODE and (code := unknown_code(values, edges)):
+            raise InputError(
+                f"{table.source.path}: {code} in the column {column!r} seems to mean that it is "
+                f"unknown. Correct it, or give --missing={code} --unknown average."
+            )
         names: list[Name | None] = [None if np.isnan(v) else f"{v:g}" for v in values]
         for name, limits in bands.items():
             for at in range(*np.searchsorted(values, limits or ())):

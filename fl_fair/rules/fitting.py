@@ -8,13 +8,14 @@ from fl_fair.analysis.fitting.changes import Changes, changes_of
 from fl_fair.analysis.fitting.margin import TooFewRowsError
 from fl_fair.analysis.fitting.objective import present_rule, usable_rows
 from fl_fair.analysis.fitting.search import find_rule, is_constant, random_share
+from fl_fair.analysis.measures import backwards_clients
 from fl_fair.analysis.shrinkage import without_noise
 from fl_fair.core.budget import Budget
 from fl_fair.core.errors import InputError, warn
 from fl_fair.core.goal import Goal
 from fl_fair.core.names import Name
 from fl_fair.counts.table import Counts
-from fl_fair.report.words.rule import notes_on, too_few_rows
+from fl_fair.report.words.rule import backwards, notes_on, too_few_rows
 from fl_fair.rules.fitted import Caller, Fitted
 from fl_fair.rules.rule import Rule
 from fl_fair.rules.scale import share_like_chances
@@ -34,13 +35,15 @@ def fit_rule(
     """The rule, and what it changes if the model's own decisions are known.
 
     A constant or a lottery is an `InputError`, unless the goal allows lots or the `caller` is a
-    run, which may be one point of a sweep.
+    run, which may be one point of a sweep. So are scores that run backwards, except in a run.
 
     Args:
         decided: The counts of the model's own decisions, for bins without a `threshold`.
         doubt: Why the margin is no guarantee, if the caller knows a reason.
         scores_use_group: Whether the model has the group among its inputs, if that is known.
     """
+    if caller != "run" and counts.ordered and (turned := backwards_clients(counts)):
+        raise InputError(backwards(counts, turned, caller))
     doubt = _doubt(counts, goal) or doubt
     noise, counts = counts.noise, usable_rows(without_noise(counts), budget, goal)
     present = present_rule(counts, decided)

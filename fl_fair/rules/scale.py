@@ -1,9 +1,13 @@
 """Refuses scores that are plainly on another scale than those which a rule was fitted on."""
 
+from collections import defaultdict
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fl_fair.core.arrays import Floats, Table, ratio
 from fl_fair.core.errors import InputError
+from fl_fair.core.names import Name, brief
 from fl_fair.counts.bins import Bins
 from fl_fair.counts.table import Counts
 from fl_fair.rules.rule import Rule
@@ -18,14 +22,44 @@ _STRAYS = 0.1
 _MANY = 20
 # More different scores than this are not needed to tell chances, even at a share of 0.999.
 _ENOUGH_DISTINCT = 10_000
+# One client among many gets less room, which tells chances at a share of 0.9.
+_DISTINCT_AT_CLIENT = 100
 # The share of a declared range by which a score may leave it, and the range of rounded chances.
 _ROUNDING, _CHANCES = 1e-9, (-1e-6, 1 + 1e-6)
 
 
-class Scale:
-    """What the scores so far show of their scale, in a fixed amount of memory."""
+class Scales:
+    """The scale of all scores so far, and of each client's, which may be a small part of them."""
 
     def __init__(self, rule: Rule, bins: Bins) -> None:
+        self._all, self._clients = _Scale(rule, bins, _ENOUGH_DISTINCT), rule.clients
+        self._own: dict[int, _Scale] = defaultdict(lambda: _Scale(rule, bins, _DISTINCT_AT_CLIENT))
+
+    @classmethod
+    def of(cls, rule: Rule) -> "Scales | None":
+        """`None` if the rule has no edges on one score."""
+        return cls(rule, rule.bins) if rule.ordered and rule.bins and rule.bins.edges else None
+
+    def add(self, scores: Table, clients: NDArray[np.intp]) -> None:
+        """`clients` are places in the rule, or -1 for one that it does not know."""
+        self._all.add(scores)
+        order = np.argsort(clients, kind="stable")
+        places, starts = np.unique(clients[order], return_index=True)
+        for place, own in zip(places.tolist(), np.split(scores[order], starts)[1:], strict=True):
+            self._own[place].add(own)
+
+    def check(self, insist: str) -> None:
+        """`insist` is the option with which the caller would decide the scores all the same."""
+        self._all.check("these", insist)
+        for place, own in self._own.items():
+            if place >= 0 and own.rows >= _MANY and len(self._own) > 1:
+                own.check(f"those of {brief(self._clients[place])!r}", insist)
+
+
+class _Scale:
+    """What some scores show of their scale, in a fixed amount of memory."""
+
+    def __init__(self, rule: Rule, bins: Bins, most_distinct: int) -> None:
         self._bins, self._like_chances = bins, rule.like_chances
         first, last = bins.edges[0], bins.edges[-1]
         reach = (last - first) / 2 or abs(last)
@@ -34,24 +68,22 @@ class Scale:
         # Of the scores below the usual range, within it, and above it.
         self._rows = np.zeros(3, dtype=np.int64)
         self._least, self._most = np.full(3, np.inf), np.full(3, -np.inf)
-        self._distinct = np.empty(0)
+        self._distinct, self._most_distinct = np.empty(0), most_distinct
 
-    @classmethod
-    def of(cls, rule: Rule) -> "Scale | None":
-        """`None` if the rule has no edges on one score."""
-        return cls(rule, rule.bins) if rule.ordered and rule.bins and rule.bins.edges else None
+    @property
+    def rows(self) -> int:
+        return int(self._rows.sum())
 
     def add(self, scores: Table) -> None:
         zones = (scores >= self._usual[0]).astype(np.intp) + (scores > self._usual[1])
         self._rows += np.bincount(zones, minlength=3)
         np.minimum.at(self._least, zones, scores)
         np.maximum.at(self._most, zones, scores)
-        if len(self._distinct) < _ENOUGH_DISTINCT:
-            self._distinct = np.union1d(self._distinct, scores)[:_ENOUGH_DISTINCT]
+        if len(self._distinct) < self._most_distinct:
+            self._distinct = np.union1d(self._distinct, scores)[: self._most_distinct].copy()
 
-    def check(self, insist: str) -> None:
-        """`insist` is the option with which the caller would decide the scores all the same."""
-        if not self._rows.any():
+    def check(self, whose: str, insist: str) -> None:
+        if not self.rows:
             return
         bins, least, most = self._bins, self._least.min(), self._most.max()
         first, last = bins.edges[0], bins.edges[-1]
@@ -62,13 +94,13 @@ class Scale:
         else:
             return
         raise InputError(
-            f"{fitted}, but these run from {least:g} to {most:g}, so they seem to be on another "
+            f"{fitted}, but {whose} run from {least:g} to {most:g}, so they seem to be on another "
             f"scale. Convert them or, if they are right, give {insist}."
         )
 
     def _is_apart(self, beyond_edges: bool) -> bool:
         """Whether the scores lie well beyond those that were seen, in a range not declared."""
-        rows = self._rows.sum()
+        rows = self.rows
         if self._bins.limits:
             return False
         if self._for_chances:
@@ -107,10 +139,35 @@ def share_like_chances(counts: Counts) -> float | None:
     """The highest share of scores from 0 to 1, over all rows and at any client of some size."""
     if counts.bins is None or not counts.ordered:
         return None
+    rows = counts.mass.sum(axis=(0, 1, 2))
+    overall = ratio(rows @ _chance_bins(counts.bins), rows.sum(), undefined=0.0)
+    highest = max([float(overall), *_chance_shares(counts, counts.bins).values()])
+    return max(round(highest, 3), _LEAST_SHARE)
+
+
+def check_one_scale(counts: Counts, insist: str) -> None:
+    """Refuse to fit on chances at one client beside, say, percentages at another."""
+    if counts.bins is None or not counts.ordered:
+        return
+    if not (shares := _chance_shares(counts, counts.bins)):
+        return
+    least, most = min(shares, key=shares.__getitem__), max(shares, key=shares.__getitem__)
+    if shares[most] > 1 - _LEAST_SHARE and shares[least] < 0.5:
+        raise InputError(
+            f"The scores of {brief(most)!r} lie from 0 to 1, and most of those of {brief(least)!r} "
+            f"do not, so they seem to be on two scales. Convert them or, if they are right, give "
+            f"{insist}."
+        )
+
+
+def _chance_shares(counts: Counts, bins: Bins) -> dict[Name, float]:
+    """For each client of some size, the share of its scores that may lie from 0 to 1."""
     rows = counts.mass.sum(axis=(0, 2))
-    rows = np.vstack([rows.sum(axis=0), rows[rows.sum(axis=1) >= _ENOUGH_ROWS]])
-    shares = ratio(rows @ _chance_bins(counts.bins), rows.sum(axis=1), undefined=0.0)
-    return max(round(float(shares.max()), 3), _LEAST_SHARE)
+    sizes, inside = rows.sum(axis=1), rows @ _chance_bins(bins)
+    return {
+        counts.clients[at]: float(inside[at] / sizes[at])
+        for at in np.flatnonzero(sizes >= _ENOUGH_ROWS)
+    }
 
 
 def _chance_bins(bins: Bins) -> Floats:

@@ -21,10 +21,10 @@ def test_labels_and_predictions_in_other_codes_are_refused(labels, predictions):
     columns = np.resize(labels, 4), np.resize(predictions, 4)
     with pytest.raises(InputError, match="different codes") as refused:
         Counts.from_predictions(*columns, sensitive_features=SEX)
-    assert f"{labels} in y_true and {predictions} in y_pred" in str(refused.value)
+    assert f"{labels} in the labels and {predictions} in the predictions" in str(refused.value)
     with pytest.raises(InputError, match="different codes") as refused:
         check_codes(tables(columns, columns))
-    assert f"{labels} in the clients' labels and {predictions} in their" in str(refused.value)
+    assert f"{labels} in the labels and {predictions} in the" in str(refused.value)
 
 
 @pytest.mark.parametrize("predictions", [[0, 1, 1, 1], [0, 2, 7, 7]])
@@ -35,7 +35,13 @@ def test_classes_that_few_rows_lack_are_no_other_code(predictions):
 
 def tables(*clients, **declared):
     records = (
-        counts_record(labels, predictions, sensitive_features=SEX, client=name, **declared)
+        counts_record(
+            None if labels is None else np.tile(labels, 10),
+            np.tile(predictions, 10),
+            sensitive_features=SEX * 10,
+            client=name,
+            **declared,
+        )
         for name, (labels, predictions) in zip("ab", clients, strict=True)
     )
     return [read_record(*record.values()) for record in records]
@@ -48,7 +54,7 @@ def tables(*clients, **declared):
         ([(None, [0, 1] * 2), (None, [-1, 1] * 2)], r"\[0, 1\] .* client 'a' and \[-1, 1\]"),
         (
             [([1] * 4, [0, 1] * 2), ([2] * 4, [1] * 4)],
-            r"\[1, 2\] in the clients' labels and \[0, 1",
+            r"\[1, 2\] in the labels and \[0, 1",
         ),
     ],
 )

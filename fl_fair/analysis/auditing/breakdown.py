@@ -14,7 +14,7 @@ from fl_fair.analysis.auditing.controls import given_away, thinly_compared
 from fl_fair.analysis.auditing.labels import rows_for, with_labels
 from fl_fair.analysis.contingency import sides_of
 from fl_fair.analysis.information import information_mass
-from fl_fair.analysis.measures import selection_rates
+from fl_fair.analysis.measures import backwards_clients, selection_rates
 from fl_fair.analysis.noise.assessment import Noise
 from fl_fair.analysis.rates import LEVEL, rates_of
 from fl_fair.core.arrays import Floats, ratio, records, total
@@ -189,6 +189,8 @@ def find_cautions(counts: Counts, notion: NotionName) -> dict[str, tuple[Name, .
     predicted = tuple(compress(counts.classes, cells.einsum("zsyp->p").has_rows))
     if len(predicted) == 1:
         cautions["constant_model"] = predicted
+    if counts.bins is None and (turned := backwards_clients(counts)):
+        cautions["backwards"] = turned
     if not cells.is_sample:
         cautions["weighted"] = ()
     elif cells.clustered is not None:

@@ -11,6 +11,7 @@ import pandas as pd
 from fl_fair.core.errors import InputError, InputTypeError, MissingFileError, without_warnings
 from fl_fair.core.names import listed
 from fl_fair.core.words import sounds_unfavourable
+from fl_fair.counts.codes import classes_apart
 from fl_fair.counts.files import classes as naming
 from fl_fair.counts.files import site_checks
 from fl_fair.counts.files.counts_file import is_counts_file
@@ -97,6 +98,9 @@ def pool(inputs: Inputs, *, positive: str | None = None, needs_positive: bool = 
     left_out = _left_out(inputs, lines, chosen)
     about = {"classes": classes, "favourable": chosen, "controls": inputs.controls}
     counts = count_lines(kept, axes, left_out=left_out, **about)
+    if inputs.merges_spellings and counts.noise is None:
+        by_site = counts.totals.einsum("zsyp->syp").sizes
+        site_checks.refuse_codes(classes_apart(by_site, counts.clients, counts.classes))
     accuracy = (counts.labelled or counts).accuracy
     _note_direction(inputs, confirmed=(accuracy or 0) > 0.6)
     if len(classes) == 2 and accuracy is not None and accuracy < 0.4:
@@ -287,11 +291,13 @@ def read_counts(
     as_group: Collection[str] = (),
     missing: Collection[str] = (),
     allow_overlap: bool = False,
+    merge_spellings: bool = True,
 ) -> Counts:
     """Load files from `fl-fair count`, and merge them as `fl-fair audit` does.
 
     Spellings of one name are merged with a warning, and files that were not counted alike are
-    refused. Score bins and periods are added up.
+    refused. Score bins and periods are added up. Messages name the options as the command does, so
+    `--no-merge-spellings` is `merge_spellings=False` here.
 
     Args:
         paths: One file for each site.
@@ -303,6 +309,7 @@ def read_counts(
             `Unknown` are left out, and two values that no site has both of are an error.
         missing: More values that mean that the group is unknown.
         allow_overlap: Whether to accept two sites with the very same counts.
+        merge_spellings: With `False`, every name is taken as it is written.
 
     Returns:
         The table of all sites. Its names are text, and it carries any site's privacy noise and the
@@ -330,7 +337,7 @@ def read_counts(
         raise InputTypeError("as_group and missing are lists of values.")
     inputs = read_inputs(
         files,
-        options=ReadOptions(missing=tuple(missing)),
+        options=ReadOptions(missing=tuple(missing), merge_spellings=merge_spellings),
         mixed_thresholds=mixed_thresholds,
         grouping=Grouping(merge or {}, as_group),
         allow_overlap=allow_overlap,

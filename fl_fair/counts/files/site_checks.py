@@ -165,9 +165,14 @@ def check_clients(
 def check_codes(names: Mapping[Path, frozenset[str]], *, as_written: bool) -> None:
     """Refuse files whose `names` of classes are in different codes, as a run does."""
     if not as_written and (clash := _clash(names)):
+        refuse_codes(f"Sites name the classes differently: {clash}.")
+
+
+def refuse_codes(found: str | None) -> None:
+    if found:
         raise InputError(
-            f"Sites name the classes differently: {clash}. Write all in one code. If they really "
-            "are other classes, give --no-merge-spellings, which takes every name as it is written."
+            f"{found} Write all in one code. If they really are other classes, give "
+            "--no-merge-spellings, which takes every name as it is written."
         )
 
 

@@ -21,6 +21,8 @@ _MESSAGES = {
     "no_labels": "Without true labels, accuracy and error rates are unknown.",
     "labels_by_decision": "Whether a row has a true label depends on its decision, so accuracy and "
     "error rates would mislead, and are withheld. The selection rates use all rows.",
+    "backwards": "At {clients}, the predictions clearly go against the labels. If the two classes "
+    "are swapped there, so is who is worse off.",
     "one_client": "All rows are at one {site}, so differences between {sites} cannot show.",
     "hidden_groups": "Even over all {sites}, privacy noise hides the rows to compare in {groups}, "
     "whose rates are therefore withheld.",

@@ -8,15 +8,16 @@ from fl_fair.analysis.bound import score_problem
 from fl_fair.analysis.fitting.changes import Changes
 from fl_fair.analysis.fitting.margin import Shortfall, TooFewRowsError
 from fl_fair.analysis.fitting.search import PLAIN_PRICE, Found, is_constant, random_share
+from fl_fair.analysis.measures import backwards_clients
 from fl_fair.core.arrays import Floats, ratio
 from fl_fair.core.budget import Budget
 from fl_fair.core.goal import Goal
-from fl_fair.core.names import brief, named
+from fl_fair.core.names import Name, brief, named
 from fl_fair.counts.noise import CellNoise
 from fl_fair.counts.table import Counts
 from fl_fair.report.words.changes import moves_sentences, overall_sentences
 from fl_fair.report.words.margin import remedies_text, shortfall_sentences, thinnest_text
-from fl_fair.rules.fitted import Caller, Fitted, scores_run_backwards
+from fl_fair.rules.fitted import Caller, Fitted
 from fl_fair.rules.rule import Notes
 
 # How each caller asks for lots, for a volume, and for costs.
@@ -129,8 +130,8 @@ def _cautions(fit: Fitted, *, naming: bool) -> Iterator[str | None]:
     counts, goal, found = fit.counts, fit.goal, fit.found
     if found.flaw:
         yield _flaw(fit, naming=naming)
-    if scores_run_backwards(counts):
-        yield backwards(counts)
+    if counts.ordered and backwards_clients(counts) == counts.clients:
+        yield backwards(counts, counts.clients, fit.caller)
     if goal.is_plain_accuracy and not found.flaw:
         yield _weakness(counts.known, found.chances)
     asked = goal.deterministic is True or goal.confidence not in (None, "auto")
@@ -140,11 +141,21 @@ def _cautions(fit: Fitted, *, naming: bool) -> Iterator[str | None]:
             yield _coarseness(counts, fit.budget)
 
 
-def backwards(counts: Counts) -> str:
-    return (
-        f"Higher scores go with fewer labels {counts.pos_label!r}, but a rule takes a high score "
-        "to stand for that class. Check pos_label, or reverse the scores."
-    )
+def backwards(counts: Counts, clients: tuple[Name, ...], caller: Caller) -> str:
+    """That the scores of these clients go against their labels."""
+    turned = counts.bins is not None and counts.bins.low_is_favourable
+    meant = counts.classes[1 - counts.positive if turned else counts.positive]
+    found = f"Higher scores go with fewer labels {meant!r}"
+    if clients != counts.clients:
+        return (
+            f"{found} at {named('client', clients)}, but a rule takes a high score to stand for "
+            "that class everywhere. Check which way the scores and the labels run there. If both "
+            "are right, the model does not work there, so leave those rows out."
+        )
+    way_out = "Check pos_label, or reverse the scores."
+    if caller == "command":
+        way_out = "Name the class that it predicts with --score-for, at each site too."
+    return f"{found}, but a rule takes a high score to stand for that class. {way_out}"
 
 
 def _weakness(counts: Counts, chances: Floats) -> str | None:
