@@ -58,7 +58,9 @@ def test_labels_of_any_type():
     words = count(y_true=["no", "ok", "ok", "no"], y_pred=["no", "ok", "no", "ok"], pos_label="no")
     assert (words.classes, words.positive) == (("no", "ok"), 0)
     assert count(y_pred=[False, True, False, True]) == count(y_pred=[0.0, 1, 0, 1]) == count()
-    assert count(clients=["007", 7, "NA", "7"]).clients == (7, "007", "7", "NA")
+    assert count(clients=["007", 7, "NA", "8"]).clients == (7, "007", "8", "NA")
+    with pytest.raises(InputError, match="clients has both 7 and '7'"):
+        count(clients=["007", 7, "NA", "7"])
 
 
 def test_without_labels_and_with_one_class():

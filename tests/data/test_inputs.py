@@ -37,6 +37,8 @@ def sites(tmp_path):
 
     def write(*frames, dealer=None, suffix="csv", **options):
         paths = [str(tmp_path / f"{name}.{suffix}") for name in "ab"[: len(frames)]]
+        # The second site gets the other labels, since a run refuses sites that share their rows.
+        frames = frames[0], *(rows.assign(y=1 - rows.y) for rows in frames[1:])
         for path, rows in zip(paths, frames, strict=True):
             getattr(rows, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
         roles = {"label": "y", "sensitive": "sex", "use_sensitive": True}

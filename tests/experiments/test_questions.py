@@ -147,7 +147,7 @@ def test_a_run_is_not_within_without_its_unfair_site(rule, monkeypatch, capsys):
     fair, options = noisy_site(20_000), [*GAPS, rule, "rounds=4"]
     assert delivered_outcome(run(fair, *options)) == "within"
     intercept(monkeypatch, lambda reply, client, number: None if client and number > 3 else reply)
-    sites = {"a": fair, "b": noisy_site(2000, lead=2)}
+    sites = {"a": fair, "b": noisy_site(2000, lead=2, seed=1)}
     cut = run(sites, *options, "federation.round_timeout=0.2", output_dir="cut")
     assert cut.rounds["worst_client_gap"][0] > 0.1 and cut.summary["clients_missing"] == ["b"]
     assert delivered_outcome(cut) == "unproven"
