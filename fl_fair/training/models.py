@@ -67,19 +67,20 @@ def forward(model: nn.Module, inputs: Any) -> Tensor:
 
 def is_plain_cnn(model: nn.Module) -> bool:
     """Whether the model is a CNN that runs none of the user's code and draws no random numbers."""
-    kinds = set(map(type, model.modules()))
-    return nn.Conv2d in kinds and kinds <= _CNN_LAYERS and not is_hooked(model)
+    parts = list(model.modules())
+    kinds = set(map(type, parts))
+    return nn.Conv2d in kinds and kinds <= _CNN_LAYERS and not any(map(is_hooked, parts))
 
 
-def is_hooked(model: nn.Module) -> bool:
-    """Whether the user's code is attached to a layer or a weight."""
-    return any(tensor._backward_hooks for tensor in model.parameters()) or any(
+def is_hooked(part: nn.Module) -> bool:
+    """Whether the user's code is attached to this layer itself, or to one of its weights."""
+    return bool(
         "forward" in vars(part)
         or part._forward_pre_hooks
         or part._forward_hooks
         or part._backward_pre_hooks
         or part._backward_hooks
-        for part in model.modules()
+        or any(t is not None and t._backward_hooks for t in part._parameters.values())
     )
 
 

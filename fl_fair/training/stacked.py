@@ -41,7 +41,7 @@ def can_stack(model: nn.Module, objective: Objective) -> bool:
         # Rules out a missing bias, shared or frozen weights, and buffers.
         and sum(tensor.requires_grad for tensor in model.parameters()) == 2 * len(linear)
         and len(model.state_dict()) == 2 * len(linear)
-        and not is_hooked(model)
+        and not any(map(is_hooked, model.modules()))
     )
 
 

@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from itertools import takewhile
+from queue import SimpleQueue
 from threading import Event, Semaphore
 from typing import Any, TypeAlias
 
 import torch
 
+from fl_fair.core.packing import Arrays
 from fl_fair.federation import messages
 from fl_fair.federation.array_records import check_finite
 from fl_fair.federation.client.worker import LocalClient
@@ -24,13 +26,13 @@ from fl_fair.training.devices import torch_threads
 from fl_fair.training.models import is_plain_cnn
 from fl_fair.training.prediction import input_batches, logits_of
 from fl_fair.training.trainer import Objective, descend
-from fl_fair.training.weights import get_weights
+from fl_fair.training.weights import get_weights, set_weights
 
 # The inputs and weights that all running and waiting clients may hold: 512 MB in 32 bits.
 _MOST_VALUES = 2**27
 
-# A client's work for a thread. It takes batches for as long as its argument says so.
-_Task: TypeAlias = Callable[[Callable[[object], bool]], Any]
+# A client's work with a thread's model. It takes batches for as long as the function says so.
+_Task: TypeAlias = Callable[[torch.nn.Module, Callable[[object], bool]], Any]
 
 
 def answer(kind: str, clients: Sequence[LocalClient]) -> list[Reply] | None:
@@ -56,11 +58,10 @@ def _train(clients: Sequence[LocalClient]) -> list[Reply] | None:
 
     def read(client: LocalClient) -> _Task:
         loss, job, training = client.training_loss(), client.job(), client.training
-        model = deepcopy(client.model)
         with seeded_for(job.rows.features, job.seed, worker.device):
             batches = list(job.batches(training.batch_size, worker.device))
 
-        def task(goes_on: Callable[[object], bool]) -> Any:
+        def task(model: torch.nn.Module, goes_on: Callable[[object], bool]) -> Any:
             descend(model, takewhile(goes_on, batches), job.shift, objective, training)
             weights = get_weights(model, client.received)
             check_finite(weights.values())
@@ -84,11 +85,11 @@ def _evaluate(clients: Sequence[LocalClient]) -> list[Reply] | None:
         return [split for split in wanted if len(client.rows(split))]
 
     def read(client: LocalClient) -> _Task:
-        model, batches = deepcopy(client.model), {}
+        batches = {}
         for split in splits(client):
             with seeded_for(features := client.rows(split).features, 0, device):
                 batches[split] = list(input_batches(features, device, training.batch_size))
-        return lambda goes_on: {
+        return lambda model, goes_on: {
             split: logits_of(model, takewhile(goes_on, batches[split])) for split in batches
         }
 
@@ -113,13 +114,32 @@ def _in_threads(
         return None
     threads = min(max(torch.get_num_threads() // own, 1), room)
     places, stopped, futures = Semaphore(threads + 1), Event(), []
+    models = SimpleQueue[torch.nn.Module]()
+    for _ in range(threads):
+        models.put(deepcopy(worker.model))
+
+    def goes_on(_: object) -> bool:
+        return not stopped.is_set()
+
+    def with_spare_model(task: _Task, weights: Arrays) -> Any:
+        model = models.get()
+        try:
+            set_weights(model, weights)
+            return task(model, goes_on)
+        finally:
+            models.put(model)
+
     # Left to itself, a new thread would compute on all cores, and so round differently.
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(own,))
     with torch_threads(own), pool:
         try:
             for client in clients:
                 places.acquire()
-                futures.append(pool.submit(read(client), lambda _: not stopped.is_set()))
+                task = read(client)
+                if client.has_hook("row_weights"):  # It may have changed the model in any way.
+                    futures.append(pool.submit(task, deepcopy(client.model), goes_on))
+                else:
+                    futures.append(pool.submit(with_spare_model, task, client.received))
                 futures[-1].add_done_callback(lambda _: places.release())
             return [future.result() for future in futures]
         finally:
