@@ -83,24 +83,27 @@ def balanced_accuracy(counts: Counts) -> float | None:
 def backwards_clients(counts: Counts) -> tuple[Name, ...]:
     """The clients whose scores, or predictions of two classes, clearly go against the labels.
 
-    If only all clients together show that, it is all of them.
+    If all clients together show that, and none the opposite, it is all of them.
     """
     if len(counts.classes) > 2 or counts.noise is not None:
         return ()
     # Cochran and Armitage's test for trend, summed over a client's groups.
-    cells = counts.with_unit_weights().known.array
+    known = counts.with_unit_weights().known
+    cells = known.array
     rows, positives = cells.sum(axis=2), cells[:, :, counts.positive if counts.ordered else 1]
     shares = ratio(rows, rows.sum(axis=-1, keepdims=True), undefined=0.0)
     centred = np.arange(counts.signals) - (shares @ np.arange(counts.signals))[..., None]
     rate = ratio(positives.sum(axis=-1), rows.sum(axis=-1), undefined=0.0)[..., None]
     trends = (positives * centred).sum(axis=(0, 2))
     variances = (rate * (1 - rate) * rows * centred**2).sum(axis=(0, 2))
+    variances *= np.fmax(known.totals.einsum("zsyp->s").design_effect, 1)
 
     def falls(trend: Any, variance: Any) -> Any:
         return trend < -_STANDARD_ERRORS * np.sqrt(variance) - 1e-6
 
-    own = tuple(compress(counts.clients, falls(trends, variances)))
-    return own or (counts.clients if falls(trends.sum(), variances.sum()) else ())
+    if falls(trends.sum(), variances.sum()) and not falls(-trends, variances).any():
+        return counts.clients
+    return tuple(compress(counts.clients, falls(trends, variances)))
 
 
 def selection_rates(tables: Cells, positive: int) -> Floats:

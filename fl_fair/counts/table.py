@@ -156,6 +156,7 @@ class Counts:
         sample_weight: Any = None,
         persons: Any = None,
         as_group: Collection[Any] = (),
+        as_written: bool = False,
     ) -> "Counts":
         """Count rows that are given as lists, arrays, Series or tensors, matched by position.
 
@@ -180,6 +181,8 @@ class Counts:
             as_group: Values such as "Unknown" or "Declined" that are to be compared as groups.
                 Otherwise they are missing values, and an error. So is a pair of groups that no
                 client has both of, which may be one group's two codes, unless one is listed here.
+            as_written: Whether names that seem to be two spellings, or classes that seem to be in
+                two codes, really differ, as where each client holds other classes.
 
         Returns:
             The table, with the names along each axis in sorted order.
@@ -195,7 +198,8 @@ class Counts:
         from fl_fair.counts.tabulation import control_names, tabulate  # It loads pandas.
 
         columns = y_true, y_pred, sensitive_features, clients, control_features
-        axes, places, amounts = tabulate(*columns, pos_label, sample_weight, persons, as_group)
+        options = pos_label, sample_weight, persons, as_group
+        axes, places, amounts = tabulate(*columns, *options, as_written=as_written)
         return count_rows(
             axes,
             places,

@@ -35,6 +35,7 @@ def tabulate(
     as_group: Collection[Any],
     *,
     is_part: bool = False,
+    as_written: bool = False,
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]:
     """The arguments of `Counts.from_predictions` as the axes, places and amounts to count.
 
@@ -59,11 +60,13 @@ def tabulate(
     _refuse_unknown(groups, as_group, is_part=is_part)
     constant = _Column(np.zeros(rows, dtype=np.intp), [0])
     sites = constant if clients is None else encode("clients", clients, rows, "clients")
-    refuse_spellings("sensitive_features", groups.names)
-    refuse_spellings("clients", sites.names)
+    if not as_written:
+        way = "declare the groups and classes" if is_part else "give as_written=True"
+        refuse_spellings("sensitive_features", groups.names, way)
+        refuse_spellings("clients", sites.names, way)
     classes = _classes(true, predicted, pos_label)
     check_size(groups=len(groups.names), clients=len(sites.names), classes=len(classes))
-    if len(classes) > 2 and not is_part:
+    if len(classes) > 2 and not (is_part or as_written):
         _refuse_two_codes(true, predicted, sites, classes)
     if pos_label is None:
         warn_of_guess(classes[-1], y_pred, y_true)
@@ -102,12 +105,12 @@ def _refuse_two_codes(
     rows = np.bincount(np.ravel_multi_index(places, shape), minlength=np.prod(shape))
     if found := classes_apart(rows.reshape(shape)[:, : len(classes)], sites.names, classes):
         raise InputError(
-            f"{found} Use one code. If these really are {len(classes)} classes, give their table "
-            "of counts to Counts()."
+            f"{found} Use one code. If these really are {len(classes)} classes, give "
+            "as_written=True."
         )
 
 
-def refuse_spellings(argument: str, names: Sequence[Name]) -> None:
+def refuse_spellings(argument: str, names: Sequence[Name], way_out: str = "rename one") -> None:
     """A caller's names are kept as they are, so two spellings of one would split its rows."""
     for values in zip(*map(parts_of, names), strict=False):
         seen: dict[str, Name] = {}
@@ -115,7 +118,7 @@ def refuse_spellings(argument: str, names: Sequence[Name]) -> None:
             if (first := seen.setdefault(merge_key(display(value)), value)) != value:
                 raise InputError(
                     f"{argument} has both {first!r} and {value!r}. If they are one, write them "
-                    "alike. If not, give them names that differ by more than their spelling."
+                    f"alike. If not, {way_out}."
                 )
 
 

@@ -265,9 +265,10 @@ def _parse(
             if parts := [part for each in items.values() for part in each.parts]:
                 items = {"pooled": LazyInputs.of(parts)}
         datasets = {name: _assemble(tables[name], roles, items.get(name)) for name in tables}
-        for dataset in datasets.values():
-            refuse_rows_in_two_parts(dataset)
-        refuse_rows_at_two_sites(datasets)
+        if not roles.private:  # There, no row may cause an error.
+            for dataset in datasets.values():
+                refuse_rows_in_two_parts(dataset)
+            refuse_rows_at_two_sites(datasets)
         # The version is taken again, since reading may have downloaded the files.
         _parsed[key, source.version(seed=seed)] = datasets, has_clients
     return next(iter(_parsed.values()))

@@ -153,7 +153,7 @@ def refuse_rows_at_two_sites(sites: Mapping[str, Dataset]) -> None:
         if here.any() and others.any() and _is_leak(others, here):
             raise InputError(
                 f"About {here[others > 0].sum() / here.sum():.0%} of the rows of {name!r} are also "
-                "at other sites, so the model could be tested on rows that it has trained on. Keep "
+                "at other sites, so they would count twice, or both train and test the model. Keep "
                 "each row at one site, or name a column of IDs in data.person."
             )
 

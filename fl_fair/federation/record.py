@@ -18,7 +18,14 @@ from fl_fair.counts.cells import Cells
 from fl_fair.counts.codes import classes_apart, groups_apart
 from fl_fair.counts.laplace import check_epsilon
 from fl_fair.counts.table import Counts, count_rows, merge
-from fl_fair.counts.tabulation import check_order, control_names, native, tabulate, warn_of_guess
+from fl_fair.counts.tabulation import (
+    check_order,
+    control_names,
+    encode,
+    native,
+    tabulate,
+    warn_of_guess,
+)
 
 _KEY = "fl-fair.counts"
 _UNNAMED = ""
@@ -157,6 +164,13 @@ def counts_record(
     if strata is not None:
         axes["control"], columns["control"] = _names("strata", strata, least=1), control_features
     places, values = _read(axes, columns, scores, counts.classes.index(high))
+    if epsilon is None and y_true is not None:
+        unlabelled = encode("y_true", y_true, None, "classes", optional=True).codes < 0
+        if unlabelled.any():
+            axes["label"], places["label"][unlabelled] = (
+                (*counts.classes, None),
+                len(counts.classes),
+            )
     share = epsilon and epsilon / (1 if values is None else 2)
     known = np.all([column >= 0 for column in places.values()], axis=0)
     if epsilon is None and not known.all():
@@ -190,7 +204,8 @@ def counts_record(
                 "range(300, 851, 25)."
             )
         places["bin"] = scale.codes(values)
-        binned = {**counts.without("prediction").axes, "bin": range(len(scale))}
+        binned = {key: axes[key] for key in axes if key != "prediction"}
+        binned["bin"] = tuple(range(len(scale)))
         by_score = counted(binned, scale)
     record = Record(counted(axes) if declared else counts, by_score, declared=declared)
     if epsilon is not None:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fl_fair as ff
+from fl_fair.analysis.measures import backwards_clients
 from fl_fair.cli.main import main
 from fl_fair.federation import counts_record
 from fl_fair.federation.record import check_codes, read_record
@@ -73,6 +74,25 @@ def test_no_rule_is_fitted_to_a_site_that_runs_backwards(rows, capsys, column):
     assert "fewer labels '1' at client south," in said(capsys, wrong, FIX)
 
 
+def test_scores_that_run_backwards_everywhere_are_not_blamed_on_some_sites(rows):
+    rows = pd.concat([rows[rows.site != "south"], rows[rows.site == "south"][:20]])
+    with pytest.raises(ff.InputError, match=r"fewer labels 1, but .* Check pos_label"):
+        ff.BudgetClassifier().fit(1 - rows.score, rows.y, **who(rows))
+
+
+def test_few_people_with_many_rows_do_not_run_backwards_by_chance():
+    rng, people = np.random.default_rng(0), np.arange(3000).repeat(20)
+    score = rng.random(3000)
+    labels = (rng.random(3000) < 0.3 + 0.4 * score)[people]
+    options = {"sensitive_features": people % 2, "clients": people // 30}
+
+    def turned(**persons):
+        counts = ff.Counts.from_predictions(labels, score[people] > 0.5, **options, **persons)
+        return backwards_clients(counts)
+
+    assert turned() and not turned(persons=people)
+
+
 @pytest.mark.parametrize("weight", [None, 1000.0])
 @pytest.mark.parametrize("pos_label", [0, 1])
 def test_an_audit_names_a_site_whose_predictions_are_swapped(rows, weight, pos_label):
@@ -90,6 +110,8 @@ def test_classes_in_another_code_within_one_table(rows, capsys, columns):
     wrong = at_south(rows, **{name: rows[name] + 1 for name in columns})
     with pytest.raises(ff.InputError, match=r"different codes.*\[1, 2\] in .* client 'south'"):
         ff.Counts.from_predictions(wrong.y, wrong.pred, pos_label=1, **who(rows))
+    options = {"pos_label": 1, "as_written": True, **who(rows)}
+    assert ff.Counts.from_predictions(wrong.y, wrong.pred, **options).classes == (0, 1, 2)
     audit = f"audit rows.csv {COLUMNS} --prediction pred --positive 1"
     assert "client 'south'" in said(capsys, wrong, audit)
     said(capsys, wrong, f"{audit} --no-merge-spellings", status=0)
@@ -168,6 +190,25 @@ def test_clients_that_declare_other_classes_are_refused(rows):
 
     with pytest.raises(ff.InputError, match="declare different classes: 0 and 1, and 1 and 2"):
         check_codes([record(0), record(1)])
+
+
+def test_a_declared_record_keeps_rows_without_a_label(rows):
+    columns = rows.y.mask(rows.age < 40), rows.pred
+    declared = {"groups": ["f", "m"], "classes": [0, 1], "client": 0}
+    sent = counts_record(*columns, sensitive_features=rows.sex, **declared)
+    expected = ff.Counts.from_predictions(*columns, sensitive_features=rows.sex)
+    assert read_record(*sent.values()).counts == expected
+    assert expected.labelled.rows == (rows.age >= 40).sum()
+
+
+def test_no_shared_row_fails_a_private_run():
+    table = loans(600)[["income", "sex", "repaid"]].assign(part=["train", "test"] * 300)
+    twice = pd.concat([table, table[::-1].assign(part="test")])
+    schema = "data.schema={income:{mean:50,scale:12},sex:[Female,Male],repaid:['no','yes']}"
+    private = "privacy=dp", "privacy.epsilon=3", "data.split_column=part", schema
+    sites = {"a": twice, "b": table}
+    run = ff.run(*QUICK, *private, data=sites, label="repaid", sensitive="sex")
+    assert run.status == "completed"
 
 
 def test_a_rule_knows_a_name_in_another_spelling(rows):
