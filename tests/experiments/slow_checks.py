@@ -62,7 +62,7 @@ def test_a_tracker_under_flwr_run(simulation, monkeypatch):  # noqa: F811
 @pytest.mark.processes
 def test_two_real_sites_are_not_within_once_the_unfair_one_stops(tmp_path):
     noisy_site(20_000).to_csv(tmp_path / "a.csv", index=False)
-    noisy_site(2000, lead=2).to_csv(tmp_path / "b.csv", index=False)
+    noisy_site(2000, lead=2, seed=1).to_csv(tmp_path / "b.csv", index=False)
     table = ["data=table", "data.path=[a.csv,b.csv]", "data.label=y", "data.sensitive=sex"]
     table.append("federation.secure=none")  # or the run would stop with one site left
     with Launcher(tmp_path, *table, *QUICK, *GAPS, "rounds=6", "runtime=processes") as launcher:
