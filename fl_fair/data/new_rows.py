@@ -76,13 +76,16 @@ class NewRows:
 class _Tally:
     """For each input column, how many of the rows so far the model cannot read as in training."""
 
-    rows: int = 0
     unseen: Counter[str] = field(default_factory=Counter)
     gaps: Counter[str] = field(default_factory=Counter)
     # By client, with `None` for all rows, since one site's unit may differ from the others'.
     sizes: Counter[str | None] = field(default_factory=Counter)
     far: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     values: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    @property
+    def rows(self) -> int:
+        return self.sizes[None]
 
     def mismatches(self, encoding: Encoding) -> Iterator[str]:
         for name, rows in (self.unseen + self.gaps).items():
@@ -170,7 +173,6 @@ def _encode(columns: Columns, encoding: Encoding, client: str | None, tally: _Ta
     every_row = np.ones(len(columns), dtype=bool)
     _, numbers, codes = stack_inputs(layout, [*numeric.values()], [*coded.values()], every_row)
     features = translation(layout, encoding.inputs, conventions)(numbers, codes)
-    tally.rows += len(columns)
     tally.unseen.update(dict(zip(coded, (features.ones < 0).sum(axis=0).tolist(), strict=True)))
     for name, column in coded.items():
         sizes = np.bincount(column.codes[column.codes >= 0])
@@ -200,10 +202,8 @@ def _encode(columns: Columns, encoding: Encoding, client: str | None, tally: _Ta
 def _are_far(numbers: NDArray[np.float64], column: NumericInput) -> NDArray[np.bool_]:
     """A smaller unit gives numbers near 0, which can be few deviations from the mean."""
     far: NDArray[np.bool_] = abs(numbers - column.mean) > _FAR * column.scale
-    if column.edges:  # They span the training rows' numbers, but for rare ones.
-        lowest, highest = column.edges[0], column.edges[-1]
-        far &= (numbers < lowest) | (numbers > highest)
-        far |= (lowest > 0) & (numbers < lowest / 2)
+    if column.edges and (lowest := column.edges[0]) > 0:  # Only rare training rows were lower.
+        far |= numbers < lowest / 2
     return far
 
 

@@ -167,10 +167,8 @@ def counts_record(
     if epsilon is None and y_true is not None:
         unlabelled = encode("y_true", y_true, None, "classes", optional=True).codes < 0
         if unlabelled.any():
-            axes["label"], places["label"][unlabelled] = (
-                (*counts.classes, None),
-                len(counts.classes),
-            )
+            axes["label"] = (*counts.classes, None)
+            places["label"][unlabelled] = len(counts.classes)
     share = epsilon and epsilon / (1 if values is None else 2)
     known = np.all([column >= 0 for column in places.values()], axis=0)
     if epsilon is None and not known.all():
@@ -287,21 +285,29 @@ def merge_records(records: Sequence[Record]) -> tuple[Counts, Counts | None]:
 
 def check_codes(records: Collection[Record]) -> None:
     """Refuse clients that seem to write one group, or one class, in different codes."""
-    tables, declared = [record.counts for record in records], any(r.declared for r in records)
+    tables = [record.counts for record in records]
     counts, way_out = merge(tables), "declare all groups and classes in every counts_record"
-    by_client = counts.totals.einsum("zsyp->syp").sizes
-    if not declared and (found := classes_apart(by_client, counts.clients, counts.classes)):
-        raise InputError(f"{found} Use one code. If they really are other classes, {way_out}.")
-    if len(lists := {r.counts.classes for r in records if r.declared}) > 1:
-        found = ", and ".join(sorted(map(listed, lists))[:2])
-        raise InputError(f"The clients declare different classes: {found}. Give one list to all.")
+    if lists := {record.counts.classes for record in records if record.declared}:
+        if len(lists) > 1:
+            found = ", and ".join(sorted(map(listed, lists))[:2])
+            raise InputError(
+                f"The clients declare different classes: {found}. Give one list to all."
+            )
+        if others := set(counts.classes).difference(*lists):
+            raise InputError(
+                f"Some clients have the class {listed(others)}, which the others do not declare. "
+                f"Use one code, and {way_out}."
+            )
+    elif sides := classes_apart(
+        counts.totals.einsum("zsyp->syp").sizes, counts.clients, counts.classes
+    ):
+        raise InputError(f"{sides} Use one code. If they really are other classes, {way_out}.")
     rows = np.zeros((len(tables), len(counts.groups)))
     places = {group: at for at, group in enumerate(counts.groups)}
     for own, table in zip(rows, tables, strict=True):
         # A client knows the code of each group that it declares, even with no row of it.
-        own[[places[group] for group in table.groups]] = table.totals.einsum("zsyp->z").count.clip(
-            1
-        )
+        sizes = table.totals.einsum("zsyp->z").count.clip(1)
+        own[[places[group] for group in table.groups]] = sizes
     for first, second in groups_apart(rows, counts.groups):
         raise InputError(
             f"Are {first!r} and {second!r} in sensitive_features one group? No client has both. If "

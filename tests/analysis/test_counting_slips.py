@@ -8,7 +8,7 @@ import torch
 
 from fl_fair import Counts, InputError
 from fl_fair.federation import counts_record
-from fl_fair.federation.record import check_codes, read_record
+from fl_fair.federation.record import check_codes, merge_records, read_record
 
 SEX = list("ffmm")
 
@@ -24,7 +24,7 @@ def test_labels_and_predictions_in_other_codes_are_refused(labels, predictions):
     assert f"{labels} in the labels and {predictions} in the predictions" in str(refused.value)
     with pytest.raises(InputError, match="different codes") as refused:
         check_codes(tables(columns, columns))
-    assert f"{labels} in the labels and {predictions} in the" in str(refused.value)
+    assert f"{labels} in the labels and {predictions} in the predictions" in str(refused.value)
 
 
 @pytest.mark.parametrize("predictions", [[0, 1, 1, 1], [0, 2, 7, 7]])
@@ -72,6 +72,7 @@ def test_the_server_names_a_client_whose_own_codes_differ():
 def test_a_client_that_lacks_a_class_is_no_other_code():
     check_codes(parts := tables(([0, 1, 2, 2],) * 2, ([1, 2] * 2,) * 2))
     assert [part.counts.classes for part in parts] == [(0, 1, 2), (1, 2)]
+    assert merge_records(parts)[0].accuracy == 1
 
 
 @pytest.mark.parametrize("form", [pd.Series, pd.DataFrame, lambda column: {"sex": column}])

@@ -105,6 +105,17 @@ def test_an_audit_names_a_site_whose_predictions_are_swapped(rows, weight, pos_l
     assert "backwards" not in flagged(np.random.default_rng(1).permutation(rows.pred))
 
 
+def test_an_audit_with_a_swapped_site_is_not_within(rows):
+    def audited(predictions):
+        counts = ff.Counts.from_predictions(rows.y, predictions, **who(rows))
+        return ff.audit(counts, global_budget=0.02, local_budget=0.02)
+
+    assert audited(rows.pred).outcome == "within"
+    swapped = audited(at_south(rows, pred=1 - rows.pred).pred)
+    assert swapped.outcome == "unproven"
+    assert "swapped at site south" in swapped.verdict
+
+
 @pytest.mark.parametrize("columns", [["y", "pred"], ["y"]])
 def test_classes_in_another_code_within_one_table(rows, capsys, columns):
     wrong = at_south(rows, **{name: rows[name] + 1 for name in columns})
@@ -190,6 +201,9 @@ def test_clients_that_declare_other_classes_are_refused(rows):
 
     with pytest.raises(ff.InputError, match="declare different classes: 0 and 1, and 1 and 2"):
         check_codes([record(0), record(1)])
+    undeclared = counts_record(None, rows.pred + 1, sensitive_features=rows.sex, client=1)
+    with pytest.raises(ff.InputError, match="class 2, which the others do not declare"):
+        check_codes([record(0), read_record(*undeclared.values())])
 
 
 def test_a_declared_record_keeps_rows_without_a_label(rows):

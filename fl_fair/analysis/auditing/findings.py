@@ -138,7 +138,8 @@ class Findings(Measures):
           a run's model is still improving or barely beats a constant, or
           a client is missing, or rows that were left out could overturn the result, or a group of
           30 rows or more is measured far behind, or the strata of the controls are too thin, or
-          the controls stand in for the group, or a local budget is judged on `dealt` rows.
+          the controls stand in for the group, or a local budget is judged on `dealt` rows, or a
+          client's predictions clearly go against its labels.
         - `within`: the upper limits are within the budgets.
         """
         return self.outcome_with_hidden or self.outcome_as_shown
@@ -153,7 +154,7 @@ class Findings(Measures):
             return "concern"
         if not checks or not all(check.proven for check in checks):
             return "unproven"
-        if self.local_is_dealt or "thin_strata" in self.cautions or "proxy" in self.cautions:
+        if self.local_is_dealt or self.cautions.keys() & {"thin_strata", "proxy", "backwards"}:
             return "unproven"
         missing = self.clients_missing or self.groups_missing
         if missing or (self.left_out and self.left_out.could_overturn):

@@ -65,6 +65,8 @@ def action(findings: Findings) -> Iterator[str]:
         yield "Do not call the model fair yet. Train it to the end, and check that one."
     elif findings.model_flaw or "constant_model" in findings.cautions:
         yield "Train a model that tells people apart, and check that one."
+    elif "backwards" in findings.cautions:
+        yield "Check which class each prediction and each label stands for, and audit again."
     elif not findings.checks:
         yield SET_A_BUDGET
     else:

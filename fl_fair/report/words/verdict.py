@@ -121,7 +121,7 @@ def _harm_is_known(findings: Findings, lead: Comparison) -> bool:
     """Whether it is sure which of the two groups is the worse off."""
     counts = findings.counts
     clear = len(counts.classes) == 2 or (lead.prediction == counts.pos_label and not lead.swapped)
-    return clear and not findings.doubts
+    return clear and not findings.doubts and "backwards" not in findings.cautions
 
 
 def _budgets(findings: Findings, sides: list[Side]) -> str:
@@ -136,6 +136,8 @@ def _why_unproven(findings: Findings) -> str:
         return "the model treats the groups alike only by predicting one class for everybody."
     if findings.model_flaw:
         return f"a low disparity says little, as the model {MODEL_FLAWS[findings.model_flaw]}."
+    if turned := findings.cautions.get("backwards"):
+        return f"the two classes may be swapped at {named(findings.site, turned)}."
     if findings.clients_missing:
         missing = named(findings.site, findings.clients_missing)
         return f"the figures lack {missing}, so they do not speak for everybody."
